@@ -1,0 +1,15 @@
+/* The learning rate of each step, by the formulas of Hugging Face's schedulers. */
+#pragma once
+
+#include "runtime/basics.h"
+
+typedef enum { PT_CONSTANT_RATE, PT_COSINE_RATE, PT_LINEAR_RATE } pt_rate_curve;
+
+typedef struct {
+    pt_rate_curve curve;
+    double peak, floor;
+    int64_t warmup_steps;
+} pt_rate_options;
+
+/* `step` counts from 0, so a warm-up's first step has a rate of 0. */
+double pt_learning_rate(const pt_rate_options *options, int64_t step, int64_t total_steps);

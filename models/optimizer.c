@@ -1,0 +1,67 @@
+#include "models/optimizer.h"
+
+pt_status pt_optimizer_open(pt_optimizer *optimizer, const pt_stage *stage,
+                            const pt_optimizer_options *options) {
+    *optimizer = (pt_optimizer){.stage = stage, .options = options};
+    if (options->rule == PT_SGD && options->nesterov && options->momentum == 0)
+        return PT_REFUSE("train.nesterov needs a train.momentum above 0");
+    pt_shape shape = stage->gradients.shape;
+    if (options->rule != PT_SGD || options->momentum > 0)
+        PT_TRY_AT(pt_tensor_zeros(stage->device, PT_F32, shape, &optimizer->first_moments),
+                  "optimizer state");
+    if (options->rule != PT_SGD)
+        PT_TRY_AT(pt_tensor_zeros(stage->device, PT_F32, shape, &optimizer->second_moments),
+                  "optimizer state");
+    return pt_tensor_zeros(stage->device, PT_U8, PT_SHAPE(sizeof(pt_update_state)), &optimizer->state);
+}
+
+void pt_optimizer_close(pt_optimizer *optimizer) {
+    pt_tensor_release(&optimizer->first_moments);
+    pt_tensor_release(&optimizer->second_moments);
+    pt_tensor_release(&optimizer->state);
+}
+
+double *pt_optimizer_squared_norm(const pt_optimizer *optimizer) {
+    return &((pt_update_state *)optimizer->state.data)->squared_norm;
+}
+
+pt_status pt_optimizer_measure(pt_optimizer *optimizer) {
+    const pt_stage *stage = optimizer->stage;
+    return stage->device->kernels->sum_squares(stage->device, pt_tensor_count(&stage->gradients),
+                                               stage->gradients.data, pt_optimizer_squared_norm(optimizer));
+}
+
+pt_status pt_optimizer_begin_step(pt_optimizer *optimizer) {
+    pt_device *device = optimizer->stage->device;
+    const pt_optimizer_options *options = optimizer->options;
+    return device->kernels->begin_update(device, options->clip_norm, options->betas[0], options->betas[1],
+                                         optimizer->state.data);
+}
+
+static float *slice(const pt_tensor *flat, const pt_bucket *bucket) {
+    return flat->data ? (float *)flat->data + bucket->elements.first : NULL;
+}
+
+pt_status pt_optimizer_update(pt_optimizer *optimizer, int index, double learning_rate) {
+    const pt_stage *stage = optimizer->stage;
+    const pt_optimizer_options *options = optimizer->options;
+    const pt_bucket *bucket = &stage->packing.buckets[index];
+    pt_update update = {
+        .rule = options->rule,
+        .count = bucket->elements.count,
+        .decayed_count = bucket->decayed_count,
+        .weights = slice(&stage->weights, bucket),
+        .gradients = slice(&stage->gradients, bucket),
+        .first_moments = slice(&optimizer->first_moments, bucket),
+        .second_moments = slice(&optimizer->second_moments, bucket),
+        .state = optimizer->state.data,
+        .learning_rate = (float)learning_rate,
+        .weight_decay = (float)options->weight_decay,
+        .epsilon = (float)options->epsilon,
+        .momentum = (float)options->momentum,
+        .nesterov = options->nesterov,
+        .first_rate = (float)(1.0 - options->betas[0]),
+        .second_rate = (float)(1.0 - options->betas[1]),
+    };
+    return stage->device->kernels->update(stage->device, &update);
+}

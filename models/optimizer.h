@@ -1,0 +1,32 @@
+/* SGD, Adam and AdamW over a stage's flat buffers, a bucket at a time. */
+#pragma once
+
+#include "models/stage.h"
+
+typedef struct {
+    pt_update_rule rule;
+    double momentum;
+    bool nesterov;
+    double betas[2], epsilon;
+    double weight_decay;
+    double clip_norm; /* 0: none */
+} pt_optimizer_options;
+
+typedef struct {
+    const pt_stage *stage;
+    const pt_optimizer_options *options;
+    pt_tensor first_moments, second_moments; /* as far as the rule has them */
+    pt_tensor state;                         /* one pt_update_state */
+} pt_optimizer;
+
+pt_status pt_optimizer_open(pt_optimizer *optimizer, const pt_stage *stage,
+                            const pt_optimizer_options *options);
+void pt_optimizer_close(pt_optimizer *optimizer);
+
+/* For clipping, measure this stage's gradients, then add the other stages' figures to the squared norm
+ * (a double on the device) before the step begins. */
+pt_status pt_optimizer_measure(pt_optimizer *optimizer);
+double *pt_optimizer_squared_norm(const pt_optimizer *optimizer);
+
+pt_status pt_optimizer_begin_step(pt_optimizer *optimizer);
+pt_status pt_optimizer_update(pt_optimizer *optimizer, int bucket, double learning_rate);

@@ -1,0 +1,34 @@
+/* One micro-batch on its way through a stage, forward and back. It owns the values, what backward needs of
+ * them, and their gradients, and releases each after its last reader. */
+#pragma once
+
+#include "models/stage.h"
+
+typedef struct {
+    pt_tensor value, gradient; /* of the value with this number */
+    /* Kept by the node with this number. */
+    pt_tensor saved;                  /* until its backward_input */
+    pt_tensor input, output_gradient; /* until its backward_weight */
+} pt_pass_slot;
+
+typedef struct {
+    const pt_stage *stage;
+    pt_pass_slot *slots; /* one for each value of the graph */
+    pt_range rows;       /* of the whole batch; there may be none */
+    uint64_t step;
+    bool training;
+} pt_pass;
+
+pt_status pt_pass_open(pt_pass *pass, const pt_stage *stage);
+void pt_pass_close(pt_pass *pass);
+
+/* A tensor for this micro-batch's rows of a value, or of its gradient. */
+pt_status pt_pass_take(const pt_pass *pass, int value, pt_tensor *tensor);
+
+/* Needs the node's inputs among the slots' values. */
+pt_status pt_pass_forward(pt_pass *pass, int node);
+/* Needs the gradient of the node's output, and adds to those of its inputs. It runs for every node whose
+ * output needs a gradient. */
+pt_status pt_pass_backward_input(pt_pass *pass, int node);
+/* Runs for every trainable node, at any time after its backward_input. */
+pt_status pt_pass_backward_weight(pt_pass *pass, int node, bool accumulate);

@@ -1,0 +1,27 @@
+#include "models/layer.h"
+
+extern const pt_layer_type pt_linear_layer, pt_silu_layer, pt_tanh_layer, pt_sigmoid_layer, pt_gelu_layer,
+    pt_dropout_layer, pt_flatten_layer, pt_add_layer;
+
+static const pt_layer_type *const types[] = {
+    &pt_linear_layer, &pt_relu_layer,    &pt_silu_layer,    &pt_tanh_layer, &pt_sigmoid_layer,
+    &pt_gelu_layer,   &pt_dropout_layer, &pt_flatten_layer, &pt_add_layer,
+};
+
+int pt_layer_type_count(void) {
+    return PT_LENGTH(types); /* NOLINT(bugprone-sizeof-expression): an array of pointers */
+}
+
+const pt_layer_type *pt_layer_type_at(int index) {
+    return types[index];
+}
+
+pt_status pt_layer_type_find(const char *name, const pt_layer_type **type) {
+    const char *names[sizeof types / sizeof(void *) + 1] = {0};
+    for (int i = 0; i < pt_layer_type_count(); i++)
+        names[i] = types[i]->name;
+    int index;
+    PT_TRY(pt_parse_choice(name, names, &index));
+    *type = types[index];
+    return PT_OK;
+}

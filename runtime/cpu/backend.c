@@ -1,0 +1,135 @@
+#include "runtime/clock.h"
+#include "runtime/cpu/internal.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#define HUGE_PAGE (2 * PT_MIB)
+
+int pt_cpu_parallel(const pt_device *device, int64_t count, int64_t grain, pt_cpu_work *work,
+                    const void *job) {
+    int64_t grains = count / grain;
+    int parts = (int)pt_min(grains, device->request.threads);
+    if (parts <= 1) {
+        work(job, (pt_range){0, count}, 0);
+        return 1;
+    }
+    /* The whole team runs, since libgomp ends and restarts threads whenever a team's size changes. */
+#pragma omp parallel for schedule(static, 1) num_threads(device->request.threads)
+    for (int part = 0; part < parts; part++) {
+        pt_range piece = pt_range_piece(grains, parts, part);
+        int64_t first = piece.first * grain;
+        work(job, (pt_range){first, part == parts - 1 ? count - first : piece.count * grain}, part);
+    }
+    return parts;
+}
+
+static pt_status open_device(pt_device *device) {
+    device->request.threads = (int)pt_min(pt_max(device->request.threads, 1), PT_CPU_MAX_THREADS);
+    snprintf(device->name, sizeof device->name, "cpu");
+    snprintf(device->model, sizeof device->model, "%.255s", pt_cpu_model().text);
+    return pt_cpu_matmul_open(device);
+}
+
+static pt_status reserve(pt_device *device, int64_t bytes, void **data) {
+    bool huge = bytes >= HUGE_PAGE;
+    int error = posix_memalign(data, huge ? HUGE_PAGE : PT_ALIGNMENT, (size_t)bytes);
+    if (error != 0)
+        return PT_FAIL("out of memory");
+    if (huge) /* only a hint: huge pages spare matrix products many TLB misses */
+        madvise(*data, (size_t)(bytes - bytes % HUGE_PAGE), MADV_HUGEPAGE);
+    return PT_OK;
+}
+
+static void unpin(pt_device *device, void *data) {
+    free(data);
+}
+
+static void unreserve(pt_device *device, void *data, int64_t bytes) {
+    unpin(device, data);
+}
+
+static pt_status copy(pt_device *device, pt_stream stream, pt_direction direction, void *to, const void *from,
+                      int64_t bytes) {
+    memcpy(to, from, (size_t)bytes);
+    return PT_OK;
+}
+
+static pt_status zero(pt_device *device, void *data, int64_t bytes) {
+    memset(data, 0, (size_t)bytes);
+    return PT_OK;
+}
+
+/* Work is done as it is queued, so an event is only the time at which it was recorded. */
+typedef struct {
+    bool timed;
+    double seconds;
+} moment;
+
+static pt_status create_event(pt_device *device, bool timed, pt_event **event) {
+    moment *created;
+    PT_NEW(created, 1);
+    created->timed = timed;
+    *event = (pt_event *)created;
+    return PT_OK;
+}
+
+static void destroy_event(pt_device *device, pt_event *event) {
+    free(event);
+}
+
+static pt_status record_event(pt_device *device, pt_event *event, pt_stream stream) {
+    moment *recorded = (moment *)event;
+    if (recorded->timed)
+        recorded->seconds = device->request.shares_cores ? pt_clock_thread() : pt_clock_wall();
+    return PT_OK;
+}
+
+static pt_status await_event(pt_device *device, pt_event *event, pt_stream stream) {
+    return PT_OK;
+}
+
+static pt_status query_event(pt_device *device, pt_event *event, bool *reached) {
+    *reached = true;
+    return PT_OK;
+}
+
+static pt_status time_events(pt_device *device, pt_event *from, pt_event *to, double *seconds) {
+    *seconds = ((moment *)to)->seconds - ((moment *)from)->seconds;
+    return PT_OK;
+}
+
+static const pt_kernels kernels = {
+    .matmul = pt_cpu_matmul,
+    .sum_columns = pt_cpu_sum_columns,
+    .activate = pt_cpu_activate,
+    .activate_backward = pt_cpu_activate_backward,
+    .dropout = pt_cpu_dropout,
+    .add = pt_cpu_add,
+    .fill_uniform = pt_cpu_fill_uniform,
+    .cross_entropy = pt_cpu_cross_entropy,
+    .pointwise_loss = pt_cpu_pointwise_loss,
+    .sum_squares = pt_cpu_sum_squares,
+    .begin_update = pt_cpu_begin_update,
+    .update = pt_cpu_update,
+};
+
+const pt_backend pt_cpu_backend = {
+    .is_host = true,
+    .kernels = &kernels,
+    .open = open_device,
+    .close = pt_cpu_matmul_close,
+    .reserve = reserve,
+    .unreserve = unreserve,
+    .pin = reserve,
+    .unpin = unpin,
+    .copy = copy,
+    .zero = zero,
+    .create_event = create_event,
+    .destroy_event = destroy_event,
+    .record_event = record_event,
+    .await_event = await_event,
+    .query_event = query_event,
+    .time_events = time_events,
+};

@@ -1,0 +1,10 @@
+/* The CPU back end: oneDNN for matrix products, and vectorised loops on OpenMP threads for the rest. */
+#pragma once
+
+#include "runtime/device.h"
+
+extern const pt_backend pt_cpu_backend;
+
+pt_phrase pt_cpu_model(void);
+pt_phrase pt_cpu_instruction_sets(void); /* those that matter to the kernels: "AVX2, FMA" */
+pt_phrase pt_cpu_library_version(void);  /* "oneDNN 2.6.3" */

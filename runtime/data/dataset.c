@@ -1,0 +1,210 @@
+#include "runtime/data/dataset.h"
+
+#include "runtime/data/catalog.h"
+#include "runtime/data/synthetic.h"
+#include "runtime/kernels.h"
+
+#include <math.h>
+
+enum { DEFAULT_SYNTHETIC_SAMPLES = 4096 };
+
+int64_t pt_label_form_count(const pt_label_form *form) {
+    int64_t outputs = pt_shape_count(form->output);
+    return form->kind == PT_CLASS_LABELS ? outputs / pt_shape_last(form->output) : outputs;
+}
+
+static int64_t row_size(const pt_array *array) {
+    return pt_shape_count(pt_shape_of_sample(array->shape));
+}
+
+static pt_status check_finite(const pt_array *array) {
+    enum { TILE = 4096 };
+    float values[TILE];
+    int64_t count = pt_type_is_real(array->type) ? pt_shape_count(array->shape) : 0;
+    for (int64_t first = 0; first < count; first += TILE) {
+        int64_t length = pt_min(TILE, count - first);
+        pt_array_read(array, (pt_range){first, length}, values);
+        for (int64_t i = 0; i < length; i++)
+            if (!isfinite(values[i]))
+                return PT_REFUSE(
+                    "row %s holds %g at element %s (both counted from 0), which is no finite 32-bit number",
+                    pt_text_number((first + i) / row_size(array)).text, pt_array_at(array, first + i),
+                    pt_text_number((first + i) % row_size(array)).text);
+    }
+    return PT_OK;
+}
+
+static pt_status load_rows(const char *path, pt_array *array) {
+    PT_TRY(pt_array_load(path, array));
+    if (array->shape.rank == 0 || pt_shape_count(array->shape) == 0)
+        return PT_REFUSE("%s: it holds no samples: its shape is %s", path, pt_shape_text(array->shape).text);
+    PT_TRY_AT(check_finite(array), "%s", path);
+    return PT_OK;
+}
+
+static pt_status load_pair(const char *key, const char *inputs_path, const char *labels_path,
+                           pt_array *inputs, pt_array *labels) {
+    if (inputs_path)
+        PT_TRY(load_rows(inputs_path, inputs));
+    if (!inputs_path || !labels_path)
+        return PT_REFUSE("data.%s and data.%s_labels go together: set data.%s%s too", key, key, key,
+                         inputs_path ? "_labels" : "");
+    PT_TRY(load_rows(labels_path, labels));
+    if (inputs->shape.size[0] != labels->shape.size[0])
+        return PT_REFUSE("%s has %s, but %s has labels for %s", inputs_path,
+                         pt_text_counted(inputs->shape.size[0], "sample").text, labels_path,
+                         pt_text_number(labels->shape.size[0]).text);
+    return PT_OK;
+}
+
+static pt_status load_own_files(pt_dataset *dataset) {
+    const pt_data_options *options = dataset->options;
+    if (!options->train && !options->train_labels)
+        return PT_REFUSE("the config names no data: set data.dataset, or data.train and data.train_labels");
+    PT_TRY(load_pair("train", options->train, options->train_labels, &dataset->train_inputs,
+                     &dataset->train_labels));
+    dataset->shape =
+        dataset->train_inputs.shape.rank > 1 ? pt_shape_of_sample(dataset->train_inputs.shape) : PT_SHAPE(1);
+    if (!options->test && !options->test_labels)
+        return PT_OK;
+
+    PT_TRY(
+        load_pair("test", options->test, options->test_labels, &dataset->test_inputs, &dataset->test_labels));
+    pt_shape test_shape = pt_shape_of_sample(dataset->test_inputs.shape);
+    /* Equal sizes aren't enough unless one side is flat: (28, 28, 3) is not (3, 28, 28). */
+    bool reshaped = test_shape.rank <= 1 || dataset->shape.rank <= 1;
+    if (reshaped ? pt_shape_count(test_shape) != pt_shape_count(dataset->shape)
+                 : !pt_shape_equal(test_shape, dataset->shape))
+        return PT_REFUSE("%s has samples of shape %s, but those of %s have shape %s", options->test,
+                         pt_shape_text(test_shape).text, options->train, pt_shape_text(dataset->shape).text);
+    return PT_OK;
+}
+
+static pt_status load_source(pt_dataset *dataset, const pt_listener *listener) {
+    const pt_data_options *options = dataset->options;
+    if (options->source == PT_OWN_FILES)
+        return load_own_files(dataset);
+    if (options->train || options->train_labels || options->test || options->test_labels)
+        return PT_REFUSE("data.dataset and files of your own (data.train, data.test) are both set; keep one");
+    if (options->source == PT_FASHION_MNIST)
+        return pt_catalog_load_fashion_mnist(dataset, listener);
+    if (options->shape.rank == 0)
+        return PT_REFUSE("synthetic data need data.shape, the shape of one sample, such as 784 or 1,28,28");
+    dataset->shape = options->shape;
+    return PT_OK;
+}
+
+/* Chooses the rows that train and those that test. */
+static pt_status divide_rows(pt_dataset *dataset) {
+    const pt_data_options *options = dataset->options;
+    int64_t present =
+        options->source == PT_SYNTHETIC ? DEFAULT_SYNTHETIC_SAMPLES : dataset->train_inputs.shape.size[0];
+    if (options->source != PT_SYNTHETIC && options->samples > present)
+        return PT_REFUSE("data.samples is %s, but the training data have only %s",
+                         pt_text_number(options->samples).text, pt_text_number(present).text);
+    int64_t rows = options->samples > 0 ? options->samples : present;
+    dataset->train =
+        (pt_samples){.inputs = &dataset->train_inputs, .labels = &dataset->train_labels, .count = rows};
+    dataset->test = (pt_samples){.inputs = &dataset->test_inputs,
+                                 .labels = &dataset->test_labels,
+                                 .count = dataset->test_inputs.shape.size[0]};
+    if (options->validation == 0)
+        return PT_OK;
+
+    if (dataset->test.count > 0)
+        return PT_REFUSE("data.validation holds training samples out for want of test data, and these data "
+                         "have some; remove it");
+    int64_t held_out = pt_max(llround(options->validation * (double)rows), 1);
+    if (held_out >= rows)
+        return PT_REFUSE("data.validation = %g leaves none of %s to train on", options->validation,
+                         pt_text_counted(rows, "sample").text);
+    dataset->train.order = pt_permutation_of(pt_random_for(dataset->seed, "validation", "", 0), rows);
+    dataset->train.count = rows - held_out;
+    dataset->test = dataset->train;
+    dataset->test.first = rows - held_out;
+    dataset->test.count = held_out;
+    return PT_OK;
+}
+
+pt_status pt_dataset_open(pt_dataset *dataset, const pt_data_options *options, uint64_t seed,
+                          const pt_listener *listener) {
+    *dataset = (pt_dataset){.options = options, .seed = seed};
+    PT_TRY(load_source(dataset, listener));
+    if (options->shape.rank > 0) {
+        if (pt_shape_count(options->shape) != pt_shape_count(dataset->shape))
+            return PT_REFUSE("data.shape %s doesn't fit the data, whose samples have shape %s",
+                             pt_shape_text(options->shape).text, pt_shape_text(dataset->shape).text);
+        dataset->shape = options->shape;
+    }
+    return divide_rows(dataset);
+}
+
+static bool starts_at_one(const pt_array *labels, int64_t classes) {
+    for (int64_t i = 0; i < pt_shape_count(labels->shape); i++)
+        if (pt_array_at(labels, i) < 1 || pt_array_at(labels, i) > (double)classes)
+            return false;
+    return true;
+}
+
+static pt_status check_label(const pt_array *labels, int64_t index, pt_label_kind kind, int64_t classes) {
+    double label = pt_array_at(labels, index);
+    if (kind == PT_PROBABILITY_LABELS && (label < 0 || label > 1))
+        return PT_REFUSE("the label %g is out of range: bce takes labels from 0 to 1", label);
+    if (kind != PT_CLASS_LABELS || label == PT_IGNORED_LABEL)
+        return PT_OK;
+    if (label != floor(label))
+        return PT_REFUSE("the label %g is not a class number; for a regression, set train.loss = mse", label);
+    if (label < 0 || label >= (double)classes)
+        return PT_REFUSE("the label %.0f is out of range: there are %s, numbered from 0%s", label,
+                         pt_text_counted(classes, "class").text,
+                         classes == 1 ? " (for one yes-or-no output, set train.loss = bce)"
+                         : starts_at_one(labels, classes) ? ", and these labels seem to start at 1"
+                                                          : "");
+    return PT_OK;
+}
+
+static pt_status check_labels(pt_dataset *dataset, const pt_array *labels, const char *path,
+                              int64_t classes) {
+    const pt_label_form *form = &dataset->form;
+    const char *name = path ? path : "the data set";
+    int64_t wanted = pt_label_form_count(form);
+    if (row_size(labels) != wanted) {
+        const char *hint = form->kind == PT_CLASS_LABELS && row_size(labels) == pt_shape_count(form->output)
+                               ? "; cross_entropy takes class numbers, not one-hot rows"
+                           : form->kind == PT_CLASS_LABELS && form->output.rank > 1
+                               ? "; is a flatten layer missing?"
+                               : "";
+        return PT_REFUSE("%s: it has %s for each sample, but the model's output of shape %s needs %s%s", name,
+                         pt_text_counted(row_size(labels), "label").text, pt_shape_text(form->output).text,
+                         pt_text_number(wanted).text, hint);
+    }
+    for (int64_t i = 0, count = pt_shape_count(labels->shape); i < count && form->kind != PT_REAL_LABELS;
+         i++) {
+        PT_TRY_AT(check_label(labels, i, form->kind, classes), "%s: row %s (counted from 0)", name,
+                  pt_text_number(i / wanted).text);
+        dataset->ignores_labels |= pt_array_at(labels, i) == PT_IGNORED_LABEL;
+    }
+    return PT_OK;
+}
+
+pt_status pt_dataset_fit_labels(pt_dataset *dataset, pt_label_form form) {
+    const pt_data_options *options = dataset->options;
+    dataset->form = form;
+    int64_t outputs = pt_shape_last(form.output), classes = options->classes > 0 ? options->classes : outputs;
+    if (form.kind == PT_CLASS_LABELS && classes > outputs)
+        return PT_REFUSE("data.classes is %s, but the model's last layer has only %s",
+                         pt_text_number(classes).text, pt_text_counted(outputs, "output").text);
+    if (options->source == PT_SYNTHETIC)
+        return pt_synthetic_generate(dataset, dataset->train.count + dataset->test.count, classes);
+    PT_TRY(check_labels(dataset, &dataset->train_labels, options->train_labels, classes));
+    if (dataset->test_labels.data)
+        PT_TRY(check_labels(dataset, &dataset->test_labels, options->test_labels, classes));
+    return PT_OK;
+}
+
+void pt_dataset_close(pt_dataset *dataset) {
+    pt_array_close(&dataset->train_inputs);
+    pt_array_close(&dataset->train_labels);
+    pt_array_close(&dataset->test_inputs);
+    pt_array_close(&dataset->test_labels);
+}

@@ -1,0 +1,53 @@
+/* The samples of a run. Every worker opens all of them, and reads only its own share of each batch. */
+#pragma once
+
+#include "runtime/io/array.h"
+#include "runtime/notice.h"
+#include "runtime/random.h"
+
+typedef enum { PT_FASHION_MNIST, PT_SYNTHETIC, PT_OWN_FILES } pt_data_source;
+
+/* A zero or NULL means "not set". */
+typedef struct {
+    pt_data_source source;
+    char *train, *train_labels, *test, *test_labels;
+    double validation;
+    pt_shape shape;
+    int64_t classes, samples;
+} pt_data_options;
+
+typedef enum { PT_CLASS_LABELS, PT_REAL_LABELS, PT_PROBABILITY_LABELS } pt_label_kind;
+
+/* The labels that a model and its loss ask for. */
+typedef struct {
+    pt_label_kind kind;
+    pt_shape
+        output; /* of the model, for one sample; under PT_CLASS_LABELS its last size counts the classes */
+} pt_label_form;
+
+/* Rows of a pair of arrays: all of them, or some of a shuffled order. */
+typedef struct {
+    const pt_array *inputs, *labels;
+    int64_t count;
+    int64_t first;        /* place in `order` */
+    pt_permutation order; /* with a count of 0, the arrays' own */
+} pt_samples;
+
+/* It must stay where it is: `train` and `test` point into it. */
+typedef struct {
+    const pt_data_options *options;
+    uint64_t seed;
+    pt_shape shape; /* of one input */
+    pt_label_form form;
+    bool ignores_labels;    /* some class label is PT_IGNORED_LABEL */
+    pt_samples train, test; /* `test` may be empty */
+    pt_array train_inputs, train_labels, test_inputs, test_labels;
+} pt_dataset;
+
+/* Opening takes two steps, because the model is built from `shape` and the labels must suit the model. */
+pt_status pt_dataset_open(pt_dataset *dataset, const pt_data_options *options, uint64_t seed,
+                          const pt_listener *listener);
+pt_status pt_dataset_fit_labels(pt_dataset *dataset, pt_label_form form);
+void pt_dataset_close(pt_dataset *dataset);
+
+int64_t pt_label_form_count(const pt_label_form *form); /* labels for each sample */

@@ -1,0 +1,36 @@
+/* Which samples make up a batch, and reading any part of one. A batch depends on the seed and the step
+ * alone, so workers agree on it without a word. */
+#pragma once
+
+#include "runtime/data/dataset.h"
+
+typedef struct {
+    const pt_dataset *dataset;
+    const pt_samples *samples;
+    int64_t batch_size;
+    bool shuffle;
+} pt_sampler;
+
+typedef struct {
+    const pt_sampler *sampler;
+    int64_t step, epoch; /* from 0 */
+    pt_range places;     /* in the epoch's order; the last batch may be short */
+    pt_permutation order;
+} pt_batch;
+
+int64_t pt_sampler_steps_per_epoch(const pt_sampler *sampler);
+pt_batch pt_sampler_batch(const pt_sampler *sampler, int64_t step);
+
+/* The row of the data's arrays that stands at `index` in the batch. */
+int64_t pt_batch_row(const pt_batch *batch, int64_t index);
+void pt_batch_read_inputs(const pt_batch *batch, pt_range part, float *inputs);
+/* Class labels are written as int64_t, and others as float. */
+void pt_batch_read_labels(const pt_batch *batch, pt_range part, void *labels);
+
+/* The labels of a whole batch that count, and their weight: what its loss is divided by. */
+typedef struct {
+    int64_t count;
+    double weight;
+} pt_label_census;
+
+pt_label_census pt_batch_count_labels(const pt_batch *batch, const double *class_weights);

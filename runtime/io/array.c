@@ -1,0 +1,145 @@
+#include "runtime/io/array.h"
+
+#include <math.h>
+#include <string.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files are read and written as little-endian");
+
+/* Copies the file's elements into row-major order and this machine's byte order. */
+static void rearrange(const pt_array_header *header, const unsigned char *from, unsigned char *to) {
+    const pt_shape *shape = &header->shape;
+    int64_t size = pt_type_size(header->type), count = pt_shape_count(*shape);
+    for (int64_t index = 0; index < count; index++, to += size) {
+        int64_t source = header->column_major ? 0 : index;
+        for (int64_t axis = shape->rank - 1, rest = index; axis >= 0 && header->column_major; axis--) {
+            source = source * shape->size[axis] + rest % shape->size[axis];
+            rest /= shape->size[axis];
+        }
+        for (int64_t byte = 0; byte < size; byte++)
+            to[byte] = from[source * size + (header->big_endian ? size - 1 - byte : byte)];
+    }
+}
+
+static pt_status read_header(const pt_file *file, pt_array_header *header) {
+    if (file->size == 0)
+        return PT_REFUSE("the file is empty");
+    if (pt_npy_recognise(file))
+        return pt_npy_read_header(file, header);
+    if (pt_idx_recognise(file))
+        return pt_idx_read_header(file, header);
+    if (file->size >= 4 && memcmp(file->bytes, "PK\3\4", 4) == 0)
+        return PT_REFUSE("this is a zip archive (.npz or .pt); save each array by itself with numpy.save");
+    return PT_REFUSE("this is neither a .npy nor an IDX file");
+}
+
+static pt_status load(const char *path, pt_array *array) {
+    PT_TRY(pt_file_read(path, &array->storage));
+    pt_array_header header = {0};
+    PT_TRY(read_header(&array->storage, &header));
+    PT_TRY(pt_shape_check(header.shape));
+    int64_t needed = pt_shape_count(header.shape) * pt_type_size(header.type);
+    int64_t present = array->storage.size - header.header_bytes;
+    if (present != needed)
+        return PT_REFUSE("the file is %s: its shape %s takes %s bytes, and it has %s",
+                         present < needed ? "cut off" : "longer than its header says",
+                         pt_shape_text(header.shape).text, pt_text_number(needed).text,
+                         pt_text_number(present).text);
+
+    array->data = array->storage.bytes + header.header_bytes;
+    array->type = header.type;
+    array->shape = header.shape;
+    if (!header.column_major && (!header.big_endian || pt_type_size(header.type) == 1))
+        return PT_OK;
+    pt_array arranged;
+    void *data;
+    PT_TRY(pt_array_create(header.type, header.shape, &arranged, &data));
+    rearrange(&header, array->data, data);
+    pt_array_close(array);
+    *array = arranged;
+    return PT_OK;
+}
+
+pt_status pt_array_load(const char *path, pt_array *array) {
+    PT_TRY_AT(load(path, array), "%s", path);
+    return PT_OK;
+}
+
+pt_status pt_array_create(pt_type type, pt_shape shape, pt_array *array, void **data) {
+    PT_TRY(pt_shape_check(shape));
+    int64_t bytes = pt_shape_count(shape) * pt_type_size(type);
+    *data = malloc((size_t)pt_max(bytes, 1));
+    if (!*data)
+        return PT_FAIL("out of host memory for %s of data", pt_text_bytes(bytes).text);
+    *array =
+        (pt_array){.data = *data, .type = type, .shape = shape, .storage = {.bytes = *data, .size = bytes}};
+    return PT_OK;
+}
+
+void pt_array_close(pt_array *array) {
+    pt_file_close(&array->storage);
+    *array = (pt_array){0};
+}
+
+static float from_half(uint16_t bits) {
+    int exponent = bits >> 10 & 0x1F, fraction = bits & 0x3FF;
+    float size = exponent == 0x1F ? (fraction ? NAN : INFINITY)
+                 : exponent == 0  ? (float)fraction * 0x1p-24F
+                                  : (float)(fraction + 0x400) * 0x1p-25F * (float)(1 << exponent);
+    return bits & 0x8000 ? -size : size;
+}
+
+double pt_array_at(const pt_array *array, int64_t index) {
+    union {
+        float f32;
+        double f64;
+        int8_t i8;
+        int16_t i16;
+        int32_t i32;
+        int64_t i64;
+        uint64_t bits;
+    } element = {.bits = 0};
+    int64_t size = pt_type_size(array->type);
+    memcpy(&element, array->data + index * size, (size_t)size);
+    switch (array->type) {
+    case PT_F32:
+        return element.f32;
+    case PT_F64:
+        return element.f64;
+    case PT_F16:
+        return from_half((uint16_t)element.bits);
+    case PT_BF16:
+        element.bits <<= 16;
+        return element.f32;
+    case PT_I8:
+        return element.i8;
+    case PT_I16:
+        return element.i16;
+    case PT_I32:
+        return element.i32;
+    case PT_I64:
+        return (double)element.i64;
+    case PT_BOOL:
+        return element.bits != 0;
+    default:
+        return (double)element.bits;
+    }
+}
+
+void pt_array_read(const pt_array *array, pt_range elements, float *values) {
+    const unsigned char *from = array->data + elements.first * pt_type_size(array->type);
+    if (array->type == PT_F32) {
+        memcpy(values, from, (size_t)elements.count * sizeof(float));
+    } else if (array->type == PT_U8) {
+        for (int64_t i = 0; i < elements.count; i++)
+            values[i] = from[i];
+    } else if (array->type == PT_F64) { /* NumPy's default, and so worth a loop of its own */
+        for (int64_t i = 0; i < elements.count; i++) {
+            double value;
+            memcpy(&value, from + i * (int64_t)sizeof value, sizeof value);
+            values[i] = (float)value;
+        }
+    } else {
+        for (int64_t i = 0; i < elements.count; i++)
+            values[i] = (float)pt_array_at(array, elements.first + i);
+    }
+}

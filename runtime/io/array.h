@@ -1,0 +1,35 @@
+/* Arrays of numbers on the host, in whatever type their file has: .npy or IDX, plain or gzipped. */
+#pragma once
+
+#include "runtime/io/file.h"
+#include "runtime/shape.h"
+
+/* Row-major, in this machine's byte order, and not necessarily aligned. */
+typedef struct {
+    const unsigned char *data;
+    pt_type type;
+    pt_shape shape;
+    pt_file storage; /* empty where the array borrows its data */
+} pt_array;
+
+/* Knows the format by the file's content. */
+pt_status pt_array_load(const char *path, pt_array *array);
+/* An array on the heap, for the caller to fill through `data`. */
+pt_status pt_array_create(pt_type type, pt_shape shape, pt_array *array, void **data);
+void pt_array_close(pt_array *array);
+
+double pt_array_at(const pt_array *array, int64_t index);
+void pt_array_read(const pt_array *array, pt_range elements, float *values);
+
+/* What the header of an array's file says. Each format's reader fills one in. */
+typedef struct {
+    pt_type type;
+    pt_shape shape;
+    int64_t header_bytes;
+    bool big_endian, column_major;
+} pt_array_header;
+
+bool pt_npy_recognise(const pt_file *file);
+pt_status pt_npy_read_header(const pt_file *file, pt_array_header *header);
+bool pt_idx_recognise(const pt_file *file);
+pt_status pt_idx_read_header(const pt_file *file, pt_array_header *header);

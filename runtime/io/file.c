@@ -1,0 +1,166 @@
+#include "runtime/io/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zlib.h>
+
+/* Doubles a full heap buffer. */
+static pt_status make_room(pt_file *file, int64_t *capacity) {
+    if (file->size < *capacity)
+        return PT_OK;
+    *capacity = pt_max(2 * *capacity, 64 * PT_KIB);
+    void *grown = realloc((void *)file->bytes, (size_t)*capacity);
+    if (!grown)
+        return PT_FAIL("out of host memory after reading %s of it", pt_text_bytes(file->size).text);
+    file->bytes = grown;
+    return PT_OK;
+}
+
+static pt_status read_stream(int descriptor, pt_file *file) {
+    for (int64_t capacity = 0;;) {
+        PT_TRY(make_room(file, &capacity));
+        ssize_t count = read(descriptor, (void *)(file->bytes + file->size), (size_t)(capacity - file->size));
+        if (count == 0)
+            return PT_OK;
+        if (count < 0 && errno != EINTR)
+            return PT_REFUSE("%s", strerror(errno));
+        file->size += pt_max(count, 0);
+    }
+}
+
+static pt_status read_descriptor(int descriptor, pt_file *file) {
+    struct stat facts;
+    if (fstat(descriptor, &facts) != 0)
+        return PT_REFUSE("%s", strerror(errno));
+    if (S_ISDIR(facts.st_mode))
+        return PT_REFUSE("it is a folder, not a file");
+    if (S_ISREG(facts.st_mode) && facts.st_size > 0) {
+        void *bytes = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+        if (bytes != MAP_FAILED) {
+            *file = (pt_file){.bytes = bytes, .size = facts.st_size, .mapped = true};
+            return PT_OK;
+        }
+    }
+    return read_stream(descriptor, file);
+}
+
+static bool is_gzip(const unsigned char *bytes, int64_t size) {
+    return size >= 2 && bytes[0] == 0x1F && bytes[1] == 0x8B;
+}
+
+static pt_status inflate_all(z_stream *stream, const pt_file *packed, pt_file *file) {
+    const unsigned char *end = packed->bytes + packed->size;
+    stream->next_in = (unsigned char *)packed->bytes;
+    for (int64_t capacity = 0;;) {
+        PT_TRY(make_room(file, &capacity));
+        stream->avail_in = (uInt)pt_min(end - stream->next_in, PT_GIB);
+        stream->next_out = (unsigned char *)file->bytes + file->size;
+        stream->avail_out = (uInt)pt_min(capacity - file->size, PT_GIB);
+        int result = inflate(stream, Z_NO_FLUSH);
+        file->size = stream->next_out - file->bytes;
+        if (result == Z_STREAM_END && !is_gzip(stream->next_in, end - stream->next_in))
+            return PT_OK;
+        if (result == Z_STREAM_END) /* another member follows, as pigz and cat leave them */
+            result = inflateReset(stream);
+        if (result == Z_BUF_ERROR)
+            return PT_REFUSE("the file is cut off: its gzip data end early");
+        if (result != Z_OK)
+            return PT_REFUSE("its gzip data are damaged (%s)", stream->msg ? stream->msg : "no detail");
+    }
+}
+
+static pt_status unpack(pt_file *file) {
+    z_stream stream = {0};
+    if (inflateInit2(&stream, MAX_WBITS + 16) != Z_OK)
+        return PT_FAIL("out of host memory");
+    pt_file packed = *file;
+    *file = (pt_file){0};
+    pt_status status = inflate_all(&stream, &packed, file);
+    inflateEnd(&stream);
+    pt_file_close(&packed);
+    return status;
+}
+
+pt_status pt_file_read(const char *path, pt_file *file) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return PT_REFUSE("%s", errno == ENOENT ? "no such file" : strerror(errno));
+    pt_status status = read_descriptor(descriptor, file);
+    close(descriptor);
+    PT_TRY(status);
+    /* The third byte tells gzip from a safetensors header whose length happens to start alike. */
+    return is_gzip(file->bytes, file->size) && file->size > 2 && file->bytes[2] == Z_DEFLATED ? unpack(file)
+                                                                                              : PT_OK;
+}
+
+void pt_file_close(pt_file *file) {
+    if (file->mapped)
+        munmap((void *)file->bytes, (size_t)file->size);
+    else
+        free((void *)file->bytes);
+    *file = (pt_file){0};
+}
+
+bool pt_file_exists(const char *path) {
+    return access(path, F_OK) == 0;
+}
+
+pt_status pt_folder_create(const char *path) {
+    char partial[PATH_MAX];
+    if (snprintf(partial, sizeof partial, "%s/", path) >= (int)sizeof partial)
+        return PT_REFUSE("can't create the folder %.200s...: its name is too long", path);
+    for (char *slash = strchr(partial + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        struct stat facts;
+        int error = mkdir(partial, 0777) == 0 ? 0 : errno;
+        if (error != 0 && (stat(partial, &facts) != 0 || !S_ISDIR(facts.st_mode)))
+            return PT_REFUSE("can't create the folder %s: %s", partial,
+                             error == EEXIST ? "a file has that name" : strerror(error));
+        *slash = '/';
+    }
+    return PT_OK;
+}
+
+pt_status pt_path_resolve(const char *folder, const char *path, char **absolute) {
+    const char *home = getenv("HOME");
+    if (strncmp(path, "~/", 2) == 0 && home)
+        return pt_text_set(absolute, "%s%s", home, path + 1);
+    if (path[0] == '/')
+        return pt_text_set(absolute, "%s", path);
+    char resolved[PATH_MAX];
+    if (!realpath(folder ? folder : ".", resolved))
+        return PT_REFUSE("can't find the folder that %s is relative to: %s", path, strerror(errno));
+    return pt_text_set(absolute, "%s/%s", strcmp(resolved, "/") == 0 ? "" : resolved,
+                       path + (strncmp(path, "./", 2) == 0 ? 2 : 0));
+}
+
+pt_status pt_draft_open(pt_draft *draft, const char *path) {
+    PT_TRY(pt_text_set(&draft->path, "%s", path));
+    PT_TRY(pt_text_set(&draft->temporary_path, "%s.%d.partial", path, (int)getpid()));
+    draft->stream = fopen(draft->temporary_path, "we");
+    return draft->stream ? PT_OK : PT_FAIL("can't write %s: %s", path, strerror(errno));
+}
+
+pt_status pt_draft_commit(pt_draft *draft) {
+    if (fflush(draft->stream) != 0 || ferror(draft->stream) || fsync(fileno(draft->stream)) != 0 ||
+        rename(draft->temporary_path, draft->path) != 0)
+        return PT_FAIL("can't write %s: %s", draft->path, strerror(errno));
+    free(draft->temporary_path);
+    draft->temporary_path = NULL;
+    return PT_OK;
+}
+
+void pt_draft_close(pt_draft *draft) {
+    if (draft->stream)
+        fclose(draft->stream);
+    if (draft->temporary_path)
+        unlink(draft->temporary_path);
+    free(draft->temporary_path);
+    free(draft->path);
+    *draft = (pt_draft){0};
+}

@@ -1,0 +1,25 @@
+/* safetensors: an 8-byte length, a JSON table of tensors, then their elements. */
+#pragma once
+
+#include "runtime/io/array.h"
+
+typedef struct {
+    const char *name;
+    pt_array array;
+} pt_named_array;
+
+/* Names and elements are borrowed from the open file. */
+typedef struct {
+    pt_named_array *tensors;
+    int count;
+    pt_file file;
+    struct json_t *table;
+} pt_safetensors;
+
+pt_status pt_safetensors_open(pt_safetensors *weights, const char *path);
+const pt_array *pt_safetensors_find(const pt_safetensors *weights, const char *name); /* or NULL */
+void pt_safetensors_close(pt_safetensors *weights);
+
+/* Writes all that comes before the elements, from each tensor's name, type and shape. The caller then
+ * writes the elements in the same order, in pieces of any size. */
+pt_status pt_safetensors_write_header(FILE *stream, const pt_named_array *tensors, int count);
