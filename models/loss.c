@@ -13,7 +13,7 @@ const double *pt_loss_class_weights(const pt_loss_options *options) {
 }
 
 pt_status pt_loss_open(pt_loss *loss, pt_device *device, const pt_loss_options *options, pt_shape output) {
-    int64_t classes = pt_shape_last(output), bytes = classes * (int64_t)sizeof(float);
+    int64_t classes = pt_shape_last(output);
     *loss = (pt_loss){.device = device, .options = options, .weight_sum = (double)classes};
     const double *weights = pt_loss_class_weights(options);
     if (!weights)
@@ -22,22 +22,20 @@ pt_status pt_loss_open(pt_loss *loss, pt_device *device, const pt_loss_options *
         return PT_REFUSE("train.class_weights lists %s, but the model has %s",
                          pt_text_counted(options->class_weights.count, "weight").text,
                          pt_text_counted(classes, "class").text);
-    PT_TRY(device->backend->pin(device, bytes, &loss->pinned_weights));
+    PT_TRY(pt_mirror_open(&loss->class_weights, device, PT_F32, PT_SHAPE(classes)));
     loss->weight_sum = 0;
     for (int64_t i = 0; i < classes; i++) {
-        ((float *)loss->pinned_weights)[i] = (float)weights[i];
+        ((float *)loss->class_weights.host)[i] = (float)weights[i];
         loss->weight_sum += weights[i];
     }
     if (loss->weight_sum == 0)
         return PT_REFUSE("train.class_weights are all 0, so nothing would be learned");
-    PT_TRY(pt_tensor_take(device, PT_F32, PT_SHAPE(classes), PT_LASTING, &loss->class_weights));
-    return device->backend->copy(device, PT_STREAM_COMPUTE, PT_TO_DEVICE, loss->class_weights.data,
-                                 loss->pinned_weights, bytes);
+    return pt_mirror_copy(&loss->class_weights, device, PT_STREAM_COMPUTE, PT_TO_DEVICE,
+                          (pt_range){0, classes});
 }
 
 void pt_loss_close(pt_loss *loss) {
-    pt_tensor_release(&loss->class_weights);
-    pt_device_unpin(loss->device, &loss->pinned_weights);
+    pt_mirror_close(&loss->class_weights, loss->device);
 }
 
 pt_status pt_loss_run(const pt_loss *loss, const pt_tensor *outputs, const pt_tensor *labels,
@@ -58,7 +56,7 @@ pt_status pt_loss_run(const pt_loss *loss, const pt_tensor *outputs, const pt_te
                                       .classes = pt_shape_last(outputs->shape),
                                       .logits = outputs->data,
                                       .labels = labels->data,
-                                      .class_weights = loss->class_weights.data,
+                                      .class_weights = loss->class_weights.tensor.data,
                                       .weight_sum = (float)loss->weight_sum,
                                       .smoothing = (float)loss->options->label_smoothing,
                                       .gradient_scale = scale,

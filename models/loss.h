@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runtime/data/dataset.h"
-#include "runtime/device.h"
+#include "runtime/mirror.h"
 
 typedef enum { PT_CROSS_ENTROPY, PT_MSE, PT_BCE } pt_loss_kind;
 
@@ -16,8 +16,7 @@ typedef struct {
 typedef struct {
     pt_device *device;
     const pt_loss_options *options;
-    pt_tensor class_weights;
-    void *pinned_weights;
+    pt_mirror class_weights;
     double weight_sum;
 } pt_loss;
 

@@ -1,0 +1,69 @@
+/* Moves tensors between the workers' devices, by one transport for the whole job.
+ *
+ * Transfers are posted in groups. A group follows all that was queued on the compute stream before it, and
+ * waiting for it makes later work on that stream follow the group. Either call may block the host, and in
+ * between the buffers belong to the communicator. There are no tags: transfers between two workers match in
+ * order, and a team's workers post their sums in one order. */
+#pragma once
+
+#include "parallel/grid.h"
+#include "parallel/world.h"
+#include "runtime/device.h"
+
+typedef enum { PT_TRANSFER_SEND, PT_TRANSFER_RECEIVE, PT_TRANSFER_SUM } pt_transfer_kind;
+
+/* One of no elements is skipped, on both sides. */
+typedef struct {
+    pt_transfer_kind kind;
+    int peer;          /* the other rank, of a send or receive */
+    pt_team_kind team; /* of a sum, which is in place and leaves the same bits on every member */
+    void *data;
+    int64_t count;
+    pt_type type; /* PT_F32 or PT_F64 for a sum */
+} pt_transfer;
+
+typedef struct pt_communicator pt_communicator;
+typedef struct pt_group pt_group;
+
+typedef struct {
+    const char *name;
+    pt_status (*open)(pt_communicator *communicator); /* every worker calls it */
+    void (*close)(pt_communicator *communicator);
+    pt_status (*post)(pt_communicator *communicator, const pt_transfer *transfers, int count,
+                      pt_group **group);
+    pt_status (*wait)(pt_communicator *communicator, pt_group *group,
+                      const char *what); /* and forgets the group */
+    pt_status (*progress)(pt_communicator *communicator, bool *advanced);
+} pt_transport;
+
+struct pt_communicator {
+    const pt_transport *transport;
+    pt_world *world;
+    pt_device *device;
+    pt_grid grid;
+    void *state;         /* the transport's */
+    bool needs_host;     /* some transfer advances only while the host calls progress */
+    double host_seconds; /* spent moving data, where the device is the host */
+};
+
+extern const pt_transport pt_mpi_transport; /* for devices whose memory is the host's */
+
+/* It must stay where it is: while it is open, every wait of the world advances it. */
+pt_status pt_communicator_open(pt_communicator *communicator, const pt_transport *transport, pt_world *world,
+                               pt_device *device, pt_grid grid);
+void pt_communicator_close(pt_communicator *communicator);
+
+/* `*group` is NULL if there was nothing to move. */
+pt_status pt_communicator_post(pt_communicator *communicator, const pt_transfer *transfers, int count,
+                               pt_group **group);
+pt_status pt_communicator_wait(pt_communicator *communicator, pt_group *group, const char *what);
+/* Posts a group and waits for it. */
+pt_status pt_communicator_run(pt_communicator *communicator, const pt_transfer *transfers, int count,
+                              const char *what);
+
+pt_team pt_communicator_team(const pt_communicator *communicator, pt_team_kind kind);
+
+/* Makes the host wait, within the deadline, until the device has reached an event. */
+pt_status pt_host_await(pt_world *world, pt_device *device, pt_event *event, const char *what);
+/* The same for all that is queued on the compute stream. */
+pt_status pt_host_await_compute(pt_world *world, pt_device *device, const char *what);

@@ -1,0 +1,126 @@
+#include "parallel/executor.h"
+
+static pt_status build_program(pt_executor *executor, pt_step_program *step, pt_step_kind kind) {
+    PT_TRY(pt_step_program_build(step, executor->job.layout, executor->job.graph, kind));
+    PT_TRY_AT(pt_step_program_check(step),
+              "a fault in ptrain, please report it: its step program is unsound");
+    return PT_OK;
+}
+
+pt_status pt_executor_open(pt_executor *executor, const pt_job *job) {
+    const pt_layout *layout = job->layout;
+    pt_world *world = job->communicator->world;
+    pt_device *device = job->communicator->device;
+    *executor = (pt_executor){.job = *job,
+                              .world = world,
+                              .device = device,
+                              .stage_index = pt_grid_stage(layout->grid, world->rank),
+                              .replica = pt_grid_replica(layout->grid, world->rank),
+                              .frame_count = device->backend->is_host ? 1 : PT_MAX_FRAMES};
+    PT_TRY(build_program(executor, &executor->training,
+                         job->optimizer->clip_norm > 0 ? PT_TRAIN_CLIPPED : PT_TRAIN));
+    PT_TRY(build_program(executor, &executor->evaluation, PT_EVALUATE));
+    int groups = (int)pt_max(executor->training.stages[executor->stage_index].group_count,
+                             executor->evaluation.stages[executor->stage_index].group_count);
+    PT_NEW(executor->postings, groups);
+    executor->posting_count = groups;
+
+    PT_TRY(pt_loss_open(&executor->loss, device, job->loss, pt_graph_output(job->graph)));
+    PT_TRY(pt_stage_open(&executor->stage, device, job->graph, pt_layout_nodes(layout, executor->stage_index),
+                         layout->bucket_bytes, job->seed));
+    PT_TRY(pt_optimizer_open(&executor->optimizer, &executor->stage, job->optimizer));
+    PT_NEW(executor->micro_batches, layout->micro_batches);
+    for (int i = 0; i < layout->micro_batches; i++)
+        PT_TRY(pt_pass_open(&executor->micro_batches[i].pass, &executor->stage));
+    for (int i = 0; i < executor->frame_count; i++)
+        PT_TRY_AT(pt_frame_open(&executor->frames[i], device, job->dataset, layout, world->rank), "batches");
+    return PT_OK;
+}
+
+void pt_executor_close(pt_executor *executor) {
+    for (int i = 0; i < executor->frame_count; i++)
+        pt_frame_close(&executor->frames[i]);
+    for (int i = 0; executor->micro_batches && i < executor->job.layout->micro_batches; i++)
+        pt_pass_close(&executor->micro_batches[i].pass);
+    for (int i = 0; i < executor->posting_count; i++)
+        free(executor->postings[i].sent);
+    free(executor->micro_batches);
+    free(executor->postings);
+    pt_optimizer_close(&executor->optimizer);
+    pt_stage_close(&executor->stage);
+    pt_loss_close(&executor->loss);
+    pt_step_program_destroy(&executor->training);
+    pt_step_program_destroy(&executor->evaluation);
+    *executor = (pt_executor){0};
+}
+
+static pt_status queue(pt_executor *executor, const pt_batch *batch, bool training, double learning_rate) {
+    pt_device *device = executor->device;
+    const pt_job *job = &executor->job;
+    pt_frame *frame = &executor->frames[executor->queued++ % executor->frame_count];
+    frame->batch = *batch;
+    frame->census = pt_batch_count_labels(batch, pt_loss_class_weights(job->loss));
+    frame->training = training;
+    frame->learning_rate = learning_rate;
+    frame->loaded_rows = 0;
+    for (int i = 0; i < job->layout->micro_batches; i++) {
+        pt_pass *pass = &executor->micro_batches[i].pass;
+        pass->rows = pt_layout_rows(job->layout, batch->places.count, i, executor->replica);
+        pass->step = (uint64_t)batch->step;
+        pass->training = training;
+    }
+
+    double communication_before = job->communicator->host_seconds;
+    PT_TRY(device->backend->zero(device, frame->totals.tensor.data, sizeof(pt_loss_totals)));
+    PT_TRY(pt_executor_interpret(
+        executor, &(training ? &executor->training : &executor->evaluation)->stages[executor->stage_index],
+        frame));
+    PT_TRY(pt_timesheet_switch(&frame->timesheet, device, PT_OTHERWISE));
+    frame->host_communication_seconds = job->communicator->host_seconds - communication_before;
+    PT_TRY(pt_mirror_copy(&frame->totals, device, PT_STREAM_COMPUTE, PT_TO_HOST, (pt_range){0, 1}));
+    return device->backend->record_event(device, frame->finished, PT_STREAM_COMPUTE);
+}
+
+pt_status pt_executor_queue_training(pt_executor *executor, const pt_batch *batch, double learning_rate) {
+    return queue(executor, batch, true, learning_rate);
+}
+
+pt_status pt_executor_queue_evaluation(pt_executor *executor, const pt_batch *batch) {
+    return queue(executor, batch, false, 0);
+}
+
+static pt_status account(pt_executor *executor, pt_frame *frame) {
+    double seconds[PT_ACTIVITY_COUNT] = {0};
+    PT_TRY(pt_timesheet_settle(&frame->timesheet, executor->device, seconds));
+    if (!frame->training)
+        return PT_OK;
+    pt_effort *effort = &executor->effort;
+    effort->samples +=
+        pt_layout_replica_rows(executor->job.layout, frame->batch.places.count, executor->replica);
+    effort->compute_seconds += seconds[PT_COMPUTING];
+    effort->communication_seconds +=
+        executor->device->backend->is_host ? frame->host_communication_seconds : seconds[PT_SUMMING];
+    return PT_OK;
+}
+
+pt_status pt_executor_collect(pt_executor *executor, pt_step_result *result) {
+    pt_frame *frame = &executor->frames[executor->collected++ % executor->frame_count];
+    PT_TRY(pt_host_await(executor->world, executor->device, frame->finished, "the device to finish a step"));
+    PT_TRY(account(executor, frame));
+    const pt_loss_totals *own = frame->totals.host;
+    double sums[] = {own->loss, own->correct, own->absolute_error};
+    PT_TRY(pt_world_sum(executor->world, sums, PT_LENGTH(sums)));
+    *result = (pt_step_result){.batch = frame->batch,
+                               .learning_rate = frame->learning_rate,
+                               .totals = {sums[0], sums[1], sums[2]},
+                               .census = frame->census};
+    return PT_OK;
+}
+
+bool pt_executor_is_full(const pt_executor *executor) {
+    return executor->queued - executor->collected == executor->frame_count;
+}
+
+bool pt_executor_is_empty(const pt_executor *executor) {
+    return executor->queued == executor->collected;
+}

@@ -1,0 +1,81 @@
+/* The one executor: it holds a worker's stage and runs its programs, under every layout and on every back
+ * end. Steps are queued and later collected, so that on a GPU the host can stay a step ahead. */
+#pragma once
+
+#include "models/loss.h"
+#include "models/optimizer.h"
+#include "models/pass.h"
+#include "parallel/frame.h"
+#include "parallel/program.h"
+
+/* All of it outlives the executor. */
+typedef struct {
+    pt_communicator *communicator;
+    const pt_graph *graph;
+    const pt_layout *layout;
+    const pt_dataset *dataset;
+    const pt_loss_options *loss;
+    const pt_optimizer_options *optimizer;
+    uint64_t seed;
+} pt_job;
+
+/* A group of transfers between its posting and its wait. */
+typedef struct {
+    pt_group *group;
+    const pt_instruction *first;
+    pt_tensor *sent; /* kept alive until then */
+    int sent_count;
+} pt_posting;
+
+typedef struct {
+    pt_pass pass;
+    pt_tensor labels;
+} pt_micro_batch;
+
+/* This worker's part in the training steps collected so far. */
+typedef struct {
+    int64_t samples;
+    double compute_seconds, communication_seconds;
+} pt_effort;
+
+enum { PT_MAX_FRAMES = 2 };
+
+/* It must stay where it is. */
+typedef struct {
+    pt_job job;
+    pt_world *world;
+    pt_device *device;
+    int stage_index, replica;
+    pt_stage stage;
+    pt_optimizer optimizer;
+    pt_loss loss;
+    pt_step_program training, evaluation;
+    pt_micro_batch *micro_batches;
+    pt_posting *postings; /* by group */
+    int posting_count;
+    pt_frame frames[PT_MAX_FRAMES];
+    int frame_count;
+    int64_t queued, collected; /* steps */
+    pt_effort effort;
+} pt_executor;
+
+/* Of a whole batch, and the same on every worker. */
+typedef struct {
+    pt_batch batch;
+    double learning_rate;
+    pt_loss_totals totals;
+    pt_label_census census;
+} pt_step_result;
+
+pt_status pt_executor_open(pt_executor *executor, const pt_job *job);
+void pt_executor_close(pt_executor *executor);
+
+/* Every worker makes these calls in the same order. A step may be queued unless the executor is full. */
+pt_status pt_executor_queue_training(pt_executor *executor, const pt_batch *batch, double learning_rate);
+pt_status pt_executor_queue_evaluation(pt_executor *executor, const pt_batch *batch);
+pt_status pt_executor_collect(pt_executor *executor, pt_step_result *result); /* the oldest step */
+bool pt_executor_is_full(const pt_executor *executor);
+bool pt_executor_is_empty(const pt_executor *executor);
+
+/* Queues one program's instructions for the step in `frame`. */
+pt_status pt_executor_interpret(pt_executor *executor, const pt_program *program, pt_frame *frame);

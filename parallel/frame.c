@@ -1,0 +1,45 @@
+#include "parallel/frame.h"
+
+pt_status pt_frame_open(pt_frame *frame, pt_device *device, const pt_dataset *dataset,
+                        const pt_layout *layout, int rank) {
+    frame->device = device;
+    int stage = pt_grid_stage(layout->grid, rank);
+    int64_t rows = pt_layout_replica_rows(layout, layout->batch_size, pt_grid_replica(layout->grid, rank));
+    if (layout->shares.weights) /* rounding can give a replica one row more of a shorter micro-batch */
+        rows += layout->micro_batches;
+    if (stage == 0)
+        PT_TRY(pt_mirror_open(&frame->inputs, device, PT_F32, pt_shape_of_batch(rows, dataset->shape)));
+    if (stage == layout->grid.stages - 1)
+        PT_TRY(pt_mirror_open(&frame->labels, device, dataset->form.kind == PT_CLASS_LABELS ? PT_I64 : PT_F32,
+                              PT_SHAPE(rows, pt_label_form_count(&dataset->form))));
+    PT_TRY(pt_mirror_open(&frame->totals, device, PT_U8, PT_SHAPE(1, sizeof(pt_loss_totals))));
+    PT_TRY(device->backend->create_event(device, false, &frame->uploaded));
+    return device->backend->create_event(device, false, &frame->finished);
+}
+
+void pt_frame_close(pt_frame *frame) {
+    pt_mirror_close(&frame->inputs, frame->device);
+    pt_mirror_close(&frame->labels, frame->device);
+    pt_mirror_close(&frame->totals, frame->device);
+    pt_device_destroy_event(frame->device, &frame->uploaded);
+    pt_device_destroy_event(frame->device, &frame->finished);
+    pt_timesheet_destroy(&frame->timesheet, frame->device);
+}
+
+pt_status pt_frame_load(pt_frame *frame, pt_range rows, pt_tensor *inputs, pt_tensor *labels) {
+    pt_device *device = frame->device;
+    pt_range place = {frame->loaded_rows, rows.count};
+    frame->loaded_rows += rows.count;
+    if (frame->inputs.host) {
+        pt_batch_read_inputs(&frame->batch, rows, pt_mirror_host_row(&frame->inputs, place.first));
+        PT_TRY(pt_mirror_copy(&frame->inputs, device, PT_STREAM_COPY, PT_TO_DEVICE, place));
+        *inputs = pt_tensor_rows(&frame->inputs.tensor, place);
+    }
+    if (frame->labels.host) {
+        pt_batch_read_labels(&frame->batch, rows, pt_mirror_host_row(&frame->labels, place.first));
+        PT_TRY(pt_mirror_copy(&frame->labels, device, PT_STREAM_COPY, PT_TO_DEVICE, place));
+        *labels = pt_tensor_rows(&frame->labels.tensor, place);
+    }
+    PT_TRY(device->backend->record_event(device, frame->uploaded, PT_STREAM_COPY));
+    return device->backend->await_event(device, frame->uploaded, PT_STREAM_COMPUTE);
+}

@@ -1,0 +1,31 @@
+/* All that belongs to one step between its queuing and its collection: this worker's share of the batch, and
+ * the loss that comes back. With two frames, the host prepares a step while a GPU runs the one before. */
+#pragma once
+
+#include "parallel/layout.h"
+#include "parallel/timesheet.h"
+#include "runtime/data/sampler.h"
+#include "runtime/mirror.h"
+
+typedef struct {
+    pt_device *device;
+    pt_mirror inputs, labels; /* on the first and on the last stage */
+    pt_mirror totals;         /* one pt_loss_totals */
+    pt_event *uploaded, *finished;
+    pt_timesheet timesheet;
+
+    pt_batch batch;
+    pt_label_census census;
+    double learning_rate;
+    bool training;
+    int64_t loaded_rows;
+    double host_communication_seconds;
+} pt_frame;
+
+pt_status pt_frame_open(pt_frame *frame, pt_device *device, const pt_dataset *dataset,
+                        const pt_layout *layout, int rank);
+void pt_frame_close(pt_frame *frame);
+
+/* Reads some rows of the batch and sends them to the device, beside the compute that is queued. The tensors
+ * borrow the frame's memory; one that this stage doesn't need is left as it is. */
+pt_status pt_frame_load(pt_frame *frame, pt_range rows, pt_tensor *inputs, pt_tensor *labels);

@@ -1,0 +1,75 @@
+#include "parallel/scatter.h"
+
+#include <math.h>
+
+pt_range pt_share_of(pt_shares shares, int64_t rows, int replica) {
+    if (!shares.weights)
+        return pt_range_piece(rows, shares.replicas, replica);
+    double total = 0, before = 0;
+    for (int i = 0; i < shares.replicas; i++) {
+        before = i == replica ? total : before;
+        total += shares.weights[i];
+    }
+    /* Rounding the borders, not the sizes, leaves no row out and none twice. */
+    int64_t first = llround((double)rows * (before / total));
+    int64_t end = llround((double)rows * ((before + shares.weights[replica]) / total));
+    return (pt_range){first, end - first};
+}
+
+static pt_transfer transfer_of(pt_transfer_kind kind, int peer, const pt_tensor *tensor) {
+    return (pt_transfer){.kind = kind,
+                         .peer = peer,
+                         .data = tensor->data,
+                         .count = pt_tensor_count(tensor),
+                         .type = tensor->type};
+}
+
+static pt_status move_rows(pt_communicator *communicator, pt_shares shares, int64_t rows,
+                           const pt_tensor *whole, const pt_tensor *part, bool outward) {
+    pt_team team = pt_communicator_team(communicator, PT_TEAM_REPLICAS);
+    const char *what = outward ? "a scatter" : "a gather";
+    if (team.own > 0) {
+        pt_transfer transfer =
+            transfer_of(outward ? PT_TRANSFER_RECEIVE : PT_TRANSFER_SEND, team.first, part);
+        return pt_communicator_run(communicator, &transfer, 1, what);
+    }
+    pt_device *device = communicator->device;
+    pt_tensor own = pt_tensor_rows(whole, pt_share_of(shares, rows, 0));
+    PT_TRY(device->backend->copy(device, PT_STREAM_COMPUTE, PT_WITHIN_DEVICE, outward ? part->data : own.data,
+                                 outward ? own.data : part->data, pt_tensor_bytes(&own)));
+    pt_transfer *transfers;
+    PT_NEW(transfers, team.size);
+    for (int member = 1; member < team.size; member++) {
+        pt_tensor theirs = pt_tensor_rows(whole, pt_share_of(shares, rows, member));
+        transfers[member - 1] = transfer_of(outward ? PT_TRANSFER_SEND : PT_TRANSFER_RECEIVE,
+                                            pt_team_rank(team, member), &theirs);
+    }
+    pt_status status = pt_communicator_run(communicator, transfers, team.size - 1, what);
+    free(transfers);
+    return status;
+}
+
+pt_status pt_scatter(pt_communicator *communicator, pt_shares shares, int64_t rows, const pt_tensor *whole,
+                     pt_tensor *part) {
+    return move_rows(communicator, shares, rows, whole, part, true);
+}
+
+pt_status pt_gather(pt_communicator *communicator, pt_shares shares, int64_t rows, const pt_tensor *part,
+                    pt_tensor *whole) {
+    return move_rows(communicator, shares, rows, whole, part, false);
+}
+
+/* Those that have the tensor double in each round. */
+pt_status pt_replicate(pt_communicator *communicator, pt_tensor *tensor) {
+    pt_team team = pt_communicator_team(communicator, PT_TEAM_REPLICAS);
+    for (int holders = 1; holders < team.size; holders *= 2) {
+        bool sends = team.own < holders;
+        int partner = sends ? team.own + holders : team.own - holders;
+        if (sends ? partner >= team.size : partner >= holders)
+            continue;
+        pt_transfer transfer =
+            transfer_of(sends ? PT_TRANSFER_SEND : PT_TRANSFER_RECEIVE, pt_team_rank(team, partner), tensor);
+        PT_TRY(pt_communicator_run(communicator, &transfer, 1, "a copy of the weights"));
+    }
+    return PT_OK;
+}

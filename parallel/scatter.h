@@ -1,0 +1,19 @@
+/* Dividing rows among a stage's replicas, and moving them accordingly. Any share may be empty. Every
+ * replica calls each function, with replica 0 as the source or the destination. */
+#pragma once
+
+#include "parallel/communicator.h"
+
+typedef struct {
+    int replicas;
+    const double *weights; /* one for each replica, or NULL for equal shares */
+} pt_shares;
+
+pt_range pt_share_of(pt_shares shares, int64_t rows, int replica);
+
+/* `whole` has `rows` rows, and matters on replica 0 alone; `part` has this replica's share of them. */
+pt_status pt_scatter(pt_communicator *communicator, pt_shares shares, int64_t rows, const pt_tensor *whole,
+                     pt_tensor *part);
+pt_status pt_gather(pt_communicator *communicator, pt_shares shares, int64_t rows, const pt_tensor *part,
+                    pt_tensor *whole);
+pt_status pt_replicate(pt_communicator *communicator, pt_tensor *tensor);

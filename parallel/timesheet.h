@@ -1,0 +1,27 @@
+/* What a device's compute stream spent one step on, measured by events, so that the host never waits for it.
+ */
+#pragma once
+
+#include "runtime/device.h"
+
+typedef enum {
+    PT_COMPUTING,
+    PT_SUMMING, /* waiting for a sum over workers */
+    PT_OTHERWISE,
+    PT_ACTIVITY_COUNT
+} pt_activity;
+
+typedef struct {
+    pt_event *event;
+    pt_activity activity; /* from this event to the next */
+} pt_timesheet_entry;
+
+typedef struct {
+    pt_timesheet_entry *entries; /* their events are kept for the next step */
+    int count, event_count;
+} pt_timesheet;
+
+pt_status pt_timesheet_switch(pt_timesheet *sheet, pt_device *device, pt_activity activity);
+/* Adds up the entries, which the stream has passed, and clears them. The last one has no length. */
+pt_status pt_timesheet_settle(pt_timesheet *sheet, pt_device *device, double seconds[PT_ACTIVITY_COUNT]);
+void pt_timesheet_destroy(pt_timesheet *sheet, pt_device *device);

@@ -1,0 +1,82 @@
+/* How workers wait for each other, and agree that something went wrong. */
+#include "parallel/world.h"
+
+#include "runtime/clock.h"
+
+#include <math.h>
+#include <sched.h>
+#include <stdio.h>
+#include <time.h>
+
+/* A worker with cores of its own polls through a short wait; one that shares them yields at once. Both then
+ * sleep, for a fraction of the time waited so far, so that waking late costs little. */
+static void rest(const pt_world *world, double waited) {
+    const double patience = world->shares_cores ? 100e-6 : 20e-3, longest_sleep = 1e-3;
+    if (waited > patience)
+        nanosleep(&(struct timespec){.tv_nsec = (long)(1e9 * fmin(waited / 32, longest_sleep))}, NULL);
+    else if (world->shares_cores)
+        sched_yield();
+}
+
+pt_status pt_world_wait(pt_world *world, pt_condition *condition, void *context, const char *what) {
+    bool met = false;
+    PT_TRY(condition(context, &met));
+    for (double since = pt_clock_wall(); !met;) {
+        bool advanced = false;
+        if (world->progress)
+            PT_TRY(world->progress(world->progress_context, &advanced));
+        PT_TRY(condition(context, &met));
+        double now = pt_clock_wall();
+        if (met || advanced)
+            since = now;
+        else if (now - since > world->timeout)
+            return PT_FAIL(
+                "no progress in %g s of waiting for %s; a worker may have hung or lost its network. "
+                "If a step really takes that long, raise device.timeout",
+                world->timeout, what);
+        else
+            rest(world, now - since);
+    }
+    return PT_OK;
+}
+
+static pt_status is_done(void *context, bool *met) {
+    pt_request *request = context;
+    PT_TRY(pt_request_test(request));
+    *met = !request->pending;
+    return PT_OK;
+}
+
+pt_status pt_world_finish(pt_world *world, pt_request *request, const char *what) {
+    return pt_world_wait(world, is_done, request, what);
+}
+
+static pt_status share_first_error(pt_world *world, const pt_status *statuses) {
+    int first = -1, failures = 0;
+    for (int rank = world->size - 1; rank >= 0; rank--)
+        if (statuses[rank] != PT_OK) {
+            first = rank;
+            failures++;
+        }
+    if (failures == 0)
+        return PT_OK;
+    /* Worker 0 alone handles the run's folder, so its refusals need no name. */
+    if (first == world->rank && failures < world->size && (first > 0 || statuses[first] == PT_FAILED))
+        pt_error_prefix("worker %d on %s", world->rank, world->host);
+    char message[PT_MESSAGE_SIZE] = "";
+    snprintf(message, sizeof message, "%s", pt_error_message());
+    PT_TRY(pt_world_broadcast(world, message, sizeof message, first));
+    pt_error_set("%s", message);
+    world->failed_together = true;
+    return statuses[first];
+}
+
+pt_status pt_world_agree(pt_world *world, pt_status status) {
+    pt_status *statuses;
+    PT_NEW(statuses, world->size);
+    pt_status agreed = pt_world_gather_all(world, &status, sizeof status, statuses);
+    if (agreed == PT_OK)
+        agreed = share_first_error(world, statuses);
+    free(statuses);
+    return agreed;
+}

@@ -1,0 +1,11 @@
+/* A model's weights in one safetensors file, which knows no layout. They pass through a small buffer, so no
+ * worker ever holds more than its own stage. Every worker calls these functions, and all get the same status.
+ */
+#pragma once
+
+#include "parallel/executor.h"
+
+/* Each stage's first replica reads the file, and hands its part to the others. */
+pt_status pt_weights_load(pt_executor *executor, const char *path);
+/* Worker 0 writes the file; `path` matters there alone. */
+pt_status pt_weights_save(pt_executor *executor, const char *path);

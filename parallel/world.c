@@ -1,0 +1,177 @@
+#include "parallel/world.h"
+
+#include <mpi.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#define DEFAULT_TIMEOUT 600.0
+
+struct pt_mpi {
+    MPI_Comm all;
+    bool started_here;
+    bool synchronous_sends; /* for tests: buffering hides deadlocks */
+};
+
+_Static_assert(sizeof(MPI_Request) <= sizeof(uintptr_t),
+               "a pt_request holds an MPI_Request"); /* NOLINT(bugprone-sizeof-expression) */
+
+static pt_status check(int code) {
+    if (code == MPI_SUCCESS)
+        return PT_OK;
+    char text[MPI_MAX_ERROR_STRING] = "";
+    MPI_Error_string(code, text, &(int){0});
+    return PT_FAIL("MPI failed: %s", text);
+}
+
+static long number_in(const char *variable) {
+    const char *text = getenv(variable);
+    return text ? strtol(text, NULL, 10) : 0;
+}
+
+static bool has_process_manager(void) {
+    return getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMIX_RANK") || getenv("PMI_RANK");
+}
+
+bool pt_world_is_launched(void) {
+    return has_process_manager() || number_in("SLURM_STEP_NUM_TASKS") > 1;
+}
+
+pt_phrase pt_world_library_version(void) {
+    char text[MPI_MAX_LIBRARY_VERSION_STRING] = "";
+    MPI_Get_library_version(text, &(int){0});
+    return pt_phrase_of("%.*s", (int)strcspn(text, ",\n"), text);
+}
+
+/* Whether the kernel lets workers copy straight from each other's memory. Containers often forbid it. */
+static bool allows_single_copy(void) {
+    char from = 0, to;
+    if (process_vm_readv(getpid(), &(struct iovec){&to, 1}, 1, &(struct iovec){&from, 1}, 1, 0) != 1)
+        return false;
+    FILE *policy = fopen("/proc/sys/kernel/yama/ptrace_scope", "re");
+    int scope = policy ? fgetc(policy) : '0';
+    if (policy)
+        fclose(policy);
+    return scope == '0' || scope == '1'; /* Open MPI lifts level 1 itself */
+}
+
+/* Defaults for Open MPI; what the user has set stays. */
+static void choose_settings(void) {
+    long size = number_in("OMPI_COMM_WORLD_SIZE");
+    bool is_one_host = size > 0 && size == number_in("OMPI_COMM_WORLD_LOCAL_SIZE");
+    if (is_one_host && !getenv("OMPI_MCA_pml") && !getenv("OMPI_MCA_btl")) { /* no network need be probed */
+        setenv("OMPI_MCA_pml", "ob1", 0);
+        setenv("OMPI_MCA_btl", "self,vader", 0);
+    }
+    if (!allows_single_copy()) {
+        setenv("OMPI_MCA_btl_vader_single_copy_mechanism", "none", 0);
+        setenv("OMPI_MCA_smsc", "^cma", 0);
+    }
+}
+
+static pt_status join(pt_world *world, bool is_started) {
+    PT_NEW(world->mpi, 1);
+    *world->mpi = (struct pt_mpi){.all = MPI_COMM_NULL,
+                                  .synchronous_sends = number_in("PTRAIN_SYNCHRONOUS_SENDS") != 0};
+    if (!is_started) {
+        choose_settings();
+        PT_TRY(check(MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &(int){0})));
+        world->mpi->started_here = true;
+    }
+    PT_TRY(check(MPI_Comm_dup(MPI_COMM_WORLD, &world->mpi->all)));
+    PT_TRY(check(MPI_Comm_set_errhandler(world->mpi->all, MPI_ERRORS_RETURN)));
+    MPI_Comm_rank(world->mpi->all, &world->rank);
+    MPI_Comm_size(world->mpi->all, &world->size);
+    MPI_Comm local;
+    PT_TRY(check(
+        MPI_Comm_split_type(world->mpi->all, MPI_COMM_TYPE_SHARED, world->rank, MPI_INFO_NULL, &local)));
+    MPI_Comm_rank(local, &world->local_rank);
+    MPI_Comm_size(local, &world->local_size);
+    return check(MPI_Comm_free(&local));
+}
+
+pt_status pt_world_open(pt_world *world) {
+    /* Until the workers have compared their cores, it is safer to assume that they share them. */
+    *world = (pt_world){.size = 1, .local_size = 1, .timeout = DEFAULT_TIMEOUT, .shares_cores = true};
+    gethostname(world->host, sizeof world->host - 1);
+    int is_started = 0;
+    MPI_Initialized(&is_started);
+    if (is_started || (has_process_manager() && number_in("OMPI_COMM_WORLD_SIZE") != 1))
+        PT_TRY(join(world, is_started));
+    long tasks = number_in("SLURM_STEP_NUM_TASKS");
+    if (world->size == 1 && tasks > 1 && !getenv("OMPI_COMM_WORLD_SIZE")) {
+        world->rank = (int)number_in("SLURM_PROCID"); /* so that only one of them says it */
+        world->failed_together = true;
+        return PT_REFUSE(
+            "Slurm started %ld tasks, but MPI sees only one, so each would train a copy of its own; "
+            "start them with 'srun --mpi=pmix', or with mpirun",
+            tasks);
+    }
+    return PT_OK;
+}
+
+void pt_world_close(pt_world *world) {
+    if (world->mpi && world->mpi->all != MPI_COMM_NULL)
+        MPI_Comm_free(&world->mpi->all);
+    if (world->mpi && world->mpi->started_here)
+        MPI_Finalize();
+    free(world->mpi);
+    world->mpi = NULL;
+}
+
+void pt_world_abort(pt_world *world, int exit_status) {
+    fflush(NULL);
+    if (world->mpi)
+        MPI_Abort(MPI_COMM_WORLD, exit_status);
+    _exit(exit_status);
+}
+
+static MPI_Request *native(pt_request *request) {
+    request->pending = true;
+    return (MPI_Request *)&request->handle;
+}
+
+pt_status pt_request_test(pt_request *request) {
+    int done = 1;
+    if (request->pending)
+        PT_TRY(check(MPI_Test(native(request), &done, MPI_STATUS_IGNORE)));
+    request->pending = !done;
+    return PT_OK;
+}
+
+pt_status pt_world_send(pt_world *world, pt_channel channel, int peer, const void *data, int64_t bytes,
+                        pt_request *request) {
+    return check((world->mpi->synchronous_sends ? MPI_Issend : MPI_Isend)(
+        data, (int)bytes, MPI_BYTE, peer, (int)channel, world->mpi->all, native(request)));
+}
+
+pt_status pt_world_receive(pt_world *world, pt_channel channel, int peer, void *data, int64_t bytes,
+                           pt_request *request) {
+    return check(MPI_Irecv(data, (int)bytes, MPI_BYTE, peer, (int)channel, world->mpi->all, native(request)));
+}
+
+pt_status pt_world_sum(pt_world *world, double *values, int count) {
+    pt_request request = {0};
+    if (world->size > 1)
+        PT_TRY(check(MPI_Iallreduce(MPI_IN_PLACE, values, count, MPI_DOUBLE, MPI_SUM, world->mpi->all,
+                                    native(&request))));
+    return pt_world_finish(world, &request, "the other workers");
+}
+
+pt_status pt_world_gather_all(pt_world *world, const void *mine, int bytes, void *all) {
+    pt_request request = {0};
+    if (world->size > 1)
+        PT_TRY(check(
+            MPI_Iallgather(mine, bytes, MPI_BYTE, all, bytes, MPI_BYTE, world->mpi->all, native(&request))));
+    else
+        memcpy(all, mine, (size_t)bytes);
+    return pt_world_finish(world, &request, "the other workers");
+}
+
+pt_status pt_world_broadcast(pt_world *world, void *data, int bytes, int root) {
+    pt_request request = {0};
+    if (world->size > 1)
+        PT_TRY(check(MPI_Ibcast(data, bytes, MPI_BYTE, root, world->mpi->all, native(&request))));
+    return pt_world_finish(world, &request, pt_phrase_of("worker %d", root).text);
+}

@@ -1,0 +1,59 @@
+/* The workers of a job, and small messages between their hosts. This wraps MPI; a lone worker never starts
+ * it. */
+#pragma once
+
+#include "runtime/text.h"
+
+enum { PT_HOST_NAME_SIZE = 72 };
+
+/* Advances work in the background while the world waits, and says whether any of it finished. */
+typedef pt_status pt_progress(void *context, bool *advanced);
+
+typedef struct {
+    int rank, size;
+    int local_rank, local_size; /* on this host */
+    char host[PT_HOST_NAME_SIZE];
+    double timeout;       /* seconds that a wait may last without progress */
+    bool shares_cores;    /* a waiting worker must give its core away */
+    bool failed_together; /* every worker has the last error, so they can end in good order */
+    pt_progress *progress;
+    void *progress_context;
+    struct pt_mpi *mpi;
+} pt_world;
+
+/* Whether mpirun or srun started this process. */
+bool pt_world_is_launched(void);
+pt_phrase pt_world_library_version(void);
+
+pt_status pt_world_open(pt_world *world);
+void pt_world_close(pt_world *world);
+/* Ends every worker, this one too: for an error that the others don't know of. */
+_Noreturn void pt_world_abort(pt_world *world, int exit_status);
+
+/* The one loop in which a worker waits. `what` completes "waiting for ...". */
+typedef pt_status pt_condition(void *context, bool *met);
+pt_status pt_world_wait(pt_world *world, pt_condition *condition, void *context, const char *what);
+
+/* Every worker calls these, in the same order. */
+pt_status pt_world_sum(pt_world *world, double *values, int count);
+pt_status pt_world_gather_all(pt_world *world, const void *mine, int bytes, void *all);
+pt_status pt_world_broadcast(pt_world *world, void *data, int bytes, int root);
+/* Gives every worker the status and message of the first that failed, so that it is said once. */
+pt_status pt_world_agree(pt_world *world, pt_status status);
+
+/* Between two workers, the messages of one channel arrive in order. */
+typedef enum { PT_CHANNEL_TRANSFERS, PT_CHANNEL_SUMS, PT_CHANNEL_FILES } pt_channel;
+
+typedef struct {
+    uintptr_t handle;
+    bool pending;
+} pt_request;
+
+#define PT_LARGEST_MESSAGE PT_GIB /* bytes: MPI counts in int */
+
+pt_status pt_world_send(pt_world *world, pt_channel channel, int peer, const void *data, int64_t bytes,
+                        pt_request *request);
+pt_status pt_world_receive(pt_world *world, pt_channel channel, int peer, void *data, int64_t bytes,
+                           pt_request *request);
+pt_status pt_request_test(pt_request *request); /* clears `pending` once it is done */
+pt_status pt_world_finish(pt_world *world, pt_request *request, const char *what);

@@ -1,0 +1,32 @@
+#include "runtime/mirror.h"
+
+pt_status pt_mirror_open(pt_mirror *mirror, pt_device *device, pt_type type, pt_shape shape) {
+    PT_TRY(pt_tensor_take(device, type, shape, PT_LASTING, &mirror->tensor));
+    if (!device->backend->is_host)
+        return device->backend->pin(device, pt_max(pt_tensor_bytes(&mirror->tensor), 1), &mirror->host);
+    mirror->host = mirror->tensor.data;
+    return PT_OK;
+}
+
+void pt_mirror_close(pt_mirror *mirror, pt_device *device) {
+    if (mirror->host != mirror->tensor.data)
+        pt_device_unpin(device, &mirror->host);
+    pt_tensor_release(&mirror->tensor);
+    mirror->host = NULL;
+}
+
+void *pt_mirror_host_row(const pt_mirror *mirror, int64_t row) {
+    pt_tensor before = pt_tensor_rows(&mirror->tensor, (pt_range){0, row});
+    return (char *)mirror->host + pt_tensor_bytes(&before);
+}
+
+pt_status pt_mirror_copy(const pt_mirror *mirror, pt_device *device, pt_stream stream, pt_direction direction,
+                         pt_range rows) {
+    if (device->backend->is_host)
+        return PT_OK;
+    pt_tensor part = pt_tensor_rows(&mirror->tensor, rows);
+    void *host = pt_mirror_host_row(mirror, rows.first);
+    bool inward = direction == PT_TO_DEVICE;
+    return device->backend->copy(device, stream, direction, inward ? part.data : host,
+                                 inward ? host : part.data, pt_tensor_bytes(&part));
+}

@@ -1,0 +1,18 @@
+/* A lasting tensor with a twin in pinned host memory, for data that cross between host and device. Where the
+ * device is the host, the two are one, and nothing is copied. */
+#pragma once
+
+#include "runtime/device.h"
+
+typedef struct {
+    pt_tensor tensor;
+    void *host;
+} pt_mirror;
+
+pt_status pt_mirror_open(pt_mirror *mirror, pt_device *device, pt_type type, pt_shape shape);
+void pt_mirror_close(pt_mirror *mirror, pt_device *device);
+
+void *pt_mirror_host_row(const pt_mirror *mirror, int64_t row);
+/* Queues a copy of some rows. The host's side is left alone until the stream has passed it. */
+pt_status pt_mirror_copy(const pt_mirror *mirror, pt_device *device, pt_stream stream, pt_direction direction,
+                         pt_range rows);
