@@ -1,0 +1,164 @@
+#include "launch/ini.h"
+#include "launch/keys.h"
+
+#include <libgen.h>
+#include <string.h>
+
+/* Where the entries being read come from. */
+typedef struct {
+    pt_config *config;
+    const char *folder; /* that input paths are relative to; NULL for the current one */
+} source;
+
+/* "bias = false" is one word, like "bias=false". */
+static pt_status split_layer(const char *text, pt_words *words) {
+    char *joined = NULL;
+    PT_TRY(pt_text_set(&joined, "%s", text));
+    char *to = joined;
+    for (const char *from = text; *from; from++) {
+        bool is_blank = *from == ' ' || *from == '\t';
+        if (!is_blank || (from[strspn(from, " \t")] != '=' && (to == joined || to[-1] != '=')))
+            *to++ = *from;
+    }
+    *to = '\0';
+    pt_words_destroy(words);
+    pt_status status = pt_words_split(words, joined, " \t");
+    free(joined);
+    return status;
+}
+
+/* An override replaces the layer of its name, or else is added at the end. */
+static pt_status set_layer(pt_config *config, const pt_ini_entry *entry) {
+    pt_model_options *model = &config->model;
+    int index = 0;
+    while (index < model->layer_count && strcmp(model->layers[index].name, entry->key) != 0)
+        index++;
+    if (index < model->layer_count && entry->line > 0)
+        return PT_REFUSE("a layer named '%s' stands at %s already", entry->key, model->layers[index].place);
+    if (index == model->layer_count) {
+        PT_GROW(model->layers, model->layer_count);
+        model->layers[model->layer_count++] = (pt_layer_spec){0};
+    }
+    pt_layer_spec *layer = &model->layers[index];
+    PT_TRY(pt_text_set(&layer->name, "%s", entry->key));
+    PT_TRY(entry->line > 0 ? pt_text_set(&layer->place, "%s:%d", config->path, entry->line)
+                           : pt_text_set(&layer->place, "the command line"));
+    return split_layer(entry->value, &layer->words);
+}
+
+static pt_status set_key(const source *source, const pt_key *key, const pt_ini_entry *entry) {
+    pt_config *config = source->config;
+    pt_setting *setting = &config->settings[key - pt_keys];
+    if (setting->line > 0 && entry->line > 0)
+        return PT_REFUSE("it is set on line %d already", setting->line);
+    setting->line = entry->line;
+    if (!*entry->value) {
+        if (entry->line > 0 && key->fallback)
+            return PT_REFUSE("it has no value");
+        free(setting->text);
+        setting->text = NULL;
+        return pt_key_store(key, config, key->fallback);
+    }
+    PT_TRY(key->kind == PT_KEY_PATH ? pt_path_resolve(source->folder, entry->value, &setting->text)
+                                    : pt_text_set(&setting->text, "%s", entry->value));
+    return pt_key_store(key, config, setting->text);
+}
+
+static pt_status take_entry(void *context, const pt_ini_entry *entry) {
+    const source *source = context;
+    int index;
+    PT_TRY_AT(pt_parse_choice(entry->section, pt_section_names, &index), "unknown section");
+    const char *section = pt_section_names[index];
+    if (!entry->key)
+        return PT_OK;
+    if (strcmp(section, "layers") == 0)
+        return set_layer(source->config, entry);
+    const pt_key *key;
+    PT_TRY(pt_key_find(section, entry->key, &key));
+    PT_TRY_AT(set_key(source, key, entry), "%s.%s", key->section, key->name);
+    return PT_OK;
+}
+
+static pt_status take_override(pt_config *config, char *text) {
+    PT_TRY(pt_ini_check_text(text));
+    char *equals = strchr(text, '='), *dot = strchr(text, '.');
+    if (!equals || !dot || dot + 1 >= equals) {
+        text[strcspn(text, "=")] = '\0';
+        for (const pt_key *key = pt_keys; key < pt_keys + pt_key_count; key++)
+            if (strcmp(key->name, text) == 0)
+                return PT_REFUSE("an override names its section, as in %s.%s=...", key->section, key->name);
+        return PT_REFUSE("an override is written section.key=value");
+    }
+    *dot = *equals = '\0';
+    pt_ini_entry entry = {
+        .section = pt_text_trim(text), .key = pt_text_trim(dot + 1), .value = pt_text_trim(equals + 1)};
+    return take_entry(&(source){config, NULL}, &entry);
+}
+
+/* `scratch` is a heap string for the functions that write into their argument. */
+static pt_status load(pt_config *config, const char *const *overrides, int override_count, char **scratch) {
+    PT_NEW(config->settings, pt_key_count);
+    for (const pt_key *key = pt_keys; key < pt_keys + pt_key_count; key++)
+        PT_TRY(pt_key_store(key, config, key->fallback));
+    PT_TRY(pt_text_set(scratch, "%s", config->path));
+    PT_TRY(pt_ini_read(config->path, take_entry, &(source){config, dirname(*scratch)}));
+    for (int i = 0; i < override_count; i++) {
+        PT_TRY(pt_text_set(scratch, "%s", overrides[i]));
+        PT_TRY_AT(take_override(config, *scratch), "the override '%s'", overrides[i]);
+    }
+    const pt_key *dataset;
+    PT_TRY(pt_key_find("data", "dataset", &dataset));
+    if (!config->settings[dataset - pt_keys].text)
+        config->data.source = PT_OWN_FILES;
+    return PT_OK;
+}
+
+pt_status pt_config_load(pt_config *config, const char *path, const char *const *overrides,
+                         int override_count) {
+    PT_TRY(pt_text_set(&config->path, "%s", path));
+    char *scratch = NULL;
+    pt_status status = load(config, overrides, override_count, &scratch);
+    free(scratch);
+    return status;
+}
+
+void pt_config_destroy(pt_config *config) {
+    for (int i = 0; i < pt_key_count && config->settings; i++) {
+        pt_key_store(&pt_keys[i], config, NULL);
+        free(config->settings[i].text);
+    }
+    for (int i = 0; i < config->model.layer_count; i++) {
+        free(config->model.layers[i].name);
+        free(config->model.layers[i].place);
+        pt_words_destroy(&config->model.layers[i].words);
+    }
+    free(config->model.layers);
+    free(config->settings);
+    free(config->path);
+    *config = (pt_config){0};
+}
+
+pt_status pt_config_review(const pt_config *config, const pt_listener *listener) {
+    const pt_optimizer_options *optimizer = &config->optimizer;
+    bool is_sgd = optimizer->rule == PT_SGD, has_classes = config->loss.kind == PT_CROSS_ENTROPY;
+    const struct {
+        bool is_idle;
+        const char *key, *reason;
+    } keys[] = {
+        {!is_sgd && optimizer->momentum > 0, "momentum", "it is for optimizer = sgd"},
+        {!is_sgd && optimizer->nesterov, "nesterov", "it is for optimizer = sgd"},
+        {!has_classes && config->loss.label_smoothing > 0, "label_smoothing",
+         "it is for loss = cross_entropy"},
+        {!has_classes && config->loss.class_weights.count > 0, "class_weights",
+         "it is for loss = cross_entropy"},
+        {config->rate.curve == PT_CONSTANT_RATE && config->rate.floor > 0, "min_lr",
+         "lr_schedule is constant"},
+        {optimizer->weight_decay == 0 && config->model.no_decay.count > 0, "no_decay", "weight_decay is 0"},
+    };
+    for (int i = 0; i < PT_LENGTH(keys); i++)
+        if (keys[i].is_idle)
+            pt_notify(listener, "train.%s has no effect: %s", keys[i].key, keys[i].reason);
+    if (config->rate.curve != PT_CONSTANT_RATE && config->rate.floor > config->rate.peak)
+        return PT_REFUSE("train.min_lr (%g) is above train.lr (%g)", config->rate.floor, config->rate.peak);
+    return PT_OK;
+}

@@ -1,0 +1,57 @@
+/* A run's config: an INI file and overrides, turned into the plain options that each part of ptrain takes. */
+#pragma once
+
+#include "models/learning_rate.h"
+#include "models/loss.h"
+#include "models/optimizer.h"
+#include "parallel/layout.h"
+#include "parallel/placement.h"
+
+typedef struct {
+    int64_t epochs, steps; /* steps wins, unless it is 0 */
+    int64_t batch_size, seed;
+    bool shuffle;
+    char *init;
+} pt_train_options;
+
+typedef struct {
+    char *dir;
+    int64_t log_every, eval_every; /* 0: at each epoch's end */
+} pt_output_options;
+
+/* What the user wrote for one key. */
+typedef struct {
+    char *text; /* NULL if the key isn't set; input paths are absolute */
+    int line;   /* in the file; 0 for an override */
+} pt_setting;
+
+typedef struct {
+    pt_data_options data;
+    pt_model_options model;
+    pt_train_options train;
+    pt_loss_options loss;
+    pt_optimizer_options optimizer;
+    pt_rate_options rate;
+    pt_layout_options layout;
+    pt_device_options device;
+    pt_output_options output;
+    char *path;
+    pt_setting *settings; /* one for each key */
+} pt_config;
+
+/* Each override is "section.key=value"; an empty value restores the default. */
+pt_status pt_config_load(pt_config *config, const char *path, const char *const *overrides,
+                         int override_count);
+void pt_config_destroy(pt_config *config);
+
+/* Refuses keys that contradict each other, and tells of those that the others leave without effect. */
+pt_status pt_config_review(const pt_config *config, const pt_listener *listener);
+
+/* The whole config, in a form that runs again from any folder and on any number of workers. */
+void pt_config_write(const pt_config *config, FILE *stream);
+/* Equal on two workers unless they would train different things. Paths and devices may differ. */
+uint64_t pt_config_fingerprint(const pt_config *config);
+
+/* How a config spells each choice, by its enum; each list ends with NULL. */
+extern const char *const pt_dataset_names[],
+    *const pt_loss_names[], *const pt_optimizer_names[], *const pt_mode_names[], *const pt_schedule_names[];

@@ -1,0 +1,17 @@
+/* The JSON that a run leaves for scripts. Each function returns a new reference, or NULL without memory. */
+#pragma once
+
+#include "launch/trainer.h"
+
+#include <jansson.h>
+
+json_t *pt_document_train_line(const pt_train_metrics *metrics);
+json_t *pt_document_test_line(const pt_test_metrics *metrics, pt_loss_kind loss);
+json_t *pt_document_summary(const pt_session *session, const pt_outcome *outcome);
+
+/* Writes a document and a line end, and drops the reference. */
+pt_status pt_document_write(json_t *document, FILE *stream, bool on_one_line);
+
+/* What is left of the run's time when a worker's computing and communicating are taken away. */
+double pt_idle_seconds(const pt_effort *effort, const pt_outcome *outcome);
+double pt_samples_per_second(const pt_session *session, const pt_outcome *outcome);

@@ -1,0 +1,120 @@
+#include "launch/program/command_line.h"
+
+#include "runtime/io/file.h"
+
+#include <string.h>
+
+void command_line_print_help(FILE *stream) {
+    fputs("ptrain trains a model on one device or many, with the same result on every layout.\n"
+          "\n"
+          "usage: ptrain [train] CONFIG [options] [section.key=value ...]\n"
+          "\n"
+          "  ptrain configs/mlp.ini                 one worker, on all the CPU's cores\n"
+          "  ptrain -n 4 configs/mlp.ini            four workers\n"
+          "  mpirun -np 4 ptrain configs/mlp.ini    one worker for each rank\n"
+          "  ptrain -n 4 configs/mlp.ini parallel.mode=model train.epochs=3\n"
+          "\n"
+          "options:\n"
+          "  -n N            start N workers\n"
+          "  --weights FILE  start from these weights, in place of train.init\n"
+          "  --overwrite     replace the run in output.dir\n"
+          "  --json          print the result as one JSON document\n"
+          "  -h, --help      print this\n"
+          "  --version       print the versions of ptrain and its libraries\n"
+          "\n"
+          "exit status: 0 done; 1 the run failed; 2 usage, config or input refused; 128+N signal N\n"
+          "docs/config.md lists the sections and keys of a config.\n",
+          stream);
+}
+
+typedef enum { WORKERS, WEIGHTS, OVERWRITE, JSON, HELP, SHORT_HELP, VERSION, OPTION_COUNT } option;
+static const char *const option_names[OPTION_COUNT] = {"-n",     "--weights", "--overwrite", "--json",
+                                                       "--help", "-h",        "--version"};
+
+/* `*value` is what is attached to the option, as in -n4 or --weights=FILE; or NULL. */
+static pt_status find_option(const char *argument, option *found, const char **value) {
+    pt_spelling spelling = {.typed = argument};
+    for (*found = 0; *found < OPTION_COUNT; ++*found) {
+        const char *name = option_names[*found];
+        pt_spelling_offer(&spelling, name);
+        if (strncmp(argument, name, strlen(name)) != 0)
+            continue;
+        const char *rest = argument + strlen(name);
+        *value = *rest == '=' ? rest + 1 : *rest ? rest : NULL;
+        if (!*rest || (*found <= WEIGHTS && *rest == '=') ||
+            (*found == WORKERS && strchr("0123456789", *rest)))
+            return PT_OK;
+    }
+    return PT_REFUSE("unknown option %s%s", argument,
+                     pt_spelling_is_close(&spelling) ? pt_spelling_hint(&spelling).text
+                                                     : "; see ptrain --help");
+}
+
+static pt_status take_option(command_line *line, char ***next) {
+    option found;
+    const char *value = NULL;
+    PT_TRY(find_option(**next, &found, &value));
+    if (found <= WEIGHTS && !value)
+        value = *++*next;
+    if (found <= WEIGHTS && (!value || !*value))
+        return PT_REFUSE("%s needs %s", option_names[found],
+                         found == WORKERS ? "a number of workers" : "a file");
+    int64_t workers;
+    switch (found) {
+    case WORKERS:
+        PT_TRY_AT(pt_parse_integer(value, (pt_bounds){1, 65536}, &workers), "-n");
+        line->workers = (int)workers;
+        return PT_OK;
+    case WEIGHTS:
+        return pt_text_set(&line->weights_override, "train.init=%s", value);
+    case OVERWRITE:
+        line->overwrite = true;
+        return PT_OK;
+    case JSON:
+        line->json = true;
+        return PT_OK;
+    default:
+        line->command = found == VERSION ? COMMAND_VERSION : COMMAND_HELP;
+        return PT_OK;
+    }
+}
+
+static const char *const command_names[] = {
+    [COMMAND_TRAIN] = "train", [COMMAND_HELP] = "help", [COMMAND_VERSION] = "version", NULL};
+
+static pt_status take_word(command_line *line, const char *word, bool is_first) {
+    int index;
+    if (is_first && pt_parse_choice(word, command_names, &index) == PT_OK) {
+        line->command = line->command == COMMAND_TRAIN ? (command)index : line->command;
+    } else if (strchr(word, '=') && (line->config || !pt_file_exists(word))) {
+        line->overrides[line->override_count++] = word;
+    } else if (!line->config) {
+        line->config = word;
+    } else {
+        if (!pt_file_exists(line->config) && !strpbrk(line->config, "./"))
+            PT_TRY_AT(pt_parse_choice(line->config, command_names, &index), "unknown command");
+        return PT_REFUSE("'%s' is neither an option nor a section.key=value override, and the config is %s",
+                         word, line->config);
+    }
+    return PT_OK;
+}
+
+pt_status command_line_parse(command_line *line, int count, char **arguments) {
+    PT_NEW(line->overrides, count + 1);
+    bool is_first_word = true;
+    for (char **next = arguments + 1; next < arguments + count; next++) {
+        bool is_option = (*next)[0] == '-';
+        PT_TRY(is_option ? take_option(line, &next) : take_word(line, *next, is_first_word));
+        is_first_word &= is_option;
+    }
+    if (line->weights_override)
+        line->overrides[line->override_count++] = line->weights_override;
+    if (line->command == COMMAND_TRAIN && !line->config)
+        return PT_REFUSE("name a config to train, as in 'ptrain configs/mlp.ini'; see ptrain --help");
+    return PT_OK;
+}
+
+void command_line_destroy(command_line *line) {
+    free(line->overrides);
+    free(line->weights_override);
+}

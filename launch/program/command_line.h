@@ -1,0 +1,23 @@
+/* ptrain's arguments. Options and overrides may stand anywhere. */
+#pragma once
+
+#include "runtime/text.h"
+
+#include <stdio.h>
+
+typedef enum { COMMAND_TRAIN, COMMAND_HELP, COMMAND_VERSION } command;
+
+/* Strings are borrowed from the arguments. */
+typedef struct {
+    command command;
+    const char *config;
+    const char **overrides;
+    int override_count;
+    char *weights_override; /* --weights, as the last override */
+    int workers;            /* 0 if -n isn't given */
+    bool json, overwrite;
+} command_line;
+
+pt_status command_line_parse(command_line *line, int count, char **arguments);
+void command_line_destroy(command_line *line);
+void command_line_print_help(FILE *stream);

@@ -1,0 +1,18 @@
+/* The commands that run on every worker. Only worker 0 prints their results. */
+#pragma once
+
+#include "launch/program/command_line.h"
+#include "launch/program/console.h"
+
+typedef struct {
+    const command_line *line;
+    const pt_config *config;
+    pt_world *world;
+    console *console;
+} invocation;
+
+pt_status command_train(const invocation *invocation);
+
+/* If `status` is an error that the other workers don't know of, says it and ends them all. Call it before
+ * cleaning up: they may be waiting, and transfers may be under way. */
+void abort_if_alone(const invocation *invocation, pt_status status);

@@ -1,0 +1,87 @@
+#include "launch/program/commands.h"
+#include "launch/program/launcher.h"
+#include "runtime/cpu/cpu.h"
+
+#include <errno.h>
+#include <string.h>
+
+void abort_if_alone(const invocation *invocation, pt_status status) {
+    pt_world *world = invocation->world;
+    if (status == PT_OK || world->failed_together || world->size == 1)
+        return;
+    console_say(invocation->console, "ptrain: error: worker %d on %s: %s", world->rank, world->host,
+                pt_error_message());
+    pt_world_abort(world, (int)status);
+}
+
+static void print_version(void) {
+    printf("ptrain %s\n%s, %s\n", PTRAIN_VERSION, pt_cpu_library_version().text,
+           pt_world_library_version().text);
+}
+
+static pt_status check_worker_count(const command_line *line, const pt_world *world) {
+    if (line->workers == 0 || line->workers == world->size)
+        return PT_OK;
+    return PT_REFUSE("-n asks for %s, but the launcher has started %d; under mpirun or srun, leave -n out",
+                     pt_text_counted(line->workers, "worker").text, world->size);
+}
+
+/* `status` is that of reading the command line and the config, which each worker did by itself. */
+static pt_status work(const invocation *invocation, pt_status status) {
+    pt_world *world = invocation->world;
+    PT_TRY(pt_world_open(world));
+    PT_TRY(pt_world_agree(world, status == PT_OK ? check_worker_count(invocation->line, world) : status));
+    command command = invocation->line->command;
+    if (command == COMMAND_TRAIN)
+        return command_train(invocation);
+    if (world->rank == 0 && command == COMMAND_VERSION)
+        print_version();
+    else if (world->rank == 0)
+        command_line_print_help(stdout);
+    return PT_OK;
+}
+
+static pt_status read_request(command_line *line, pt_config *config, int count, char **arguments) {
+    PT_TRY(command_line_parse(line, count, arguments));
+    return line->command == COMMAND_TRAIN
+               ? pt_config_load(config, line->config, line->overrides, line->override_count)
+               : PT_OK;
+}
+
+/* How many workers this process should start. With 1, it is the worker. */
+static int workers_to_start(command_line *line, const pt_config *config) {
+    if (line->command != COMMAND_TRAIN)
+        line->workers = 0;
+    if (line->command != COMMAND_TRAIN || pt_world_is_launched())
+        return 1;
+    return line->workers > 0 ? line->workers : pt_placement_default_workers(&config->device);
+}
+
+int main(int count, char **arguments) {
+    command_line line = {0};
+    pt_config config = {0};
+    pt_world world = {0};
+    console console = {0};
+    console_open(&console);
+    invocation invocation = {&line, &config, &world, &console};
+
+    int launched_status = 0;
+    pt_status status = read_request(&line, &config, count, arguments);
+    int workers = status == PT_OK ? workers_to_start(&line, &config) : 1;
+    if (workers > 1) {
+        status = launcher_run(workers, count, arguments, &launched_status);
+    } else {
+        status = work(&invocation, status);
+        abort_if_alone(&invocation, status);
+    }
+    if (fflush(stdout) != 0 && status == PT_OK)
+        status = PT_FAIL("can't write to standard output: %s", strerror(errno));
+    if (status != PT_OK && world.rank == 0)
+        console_say(&console, "ptrain: error: %s", pt_error_message());
+
+    console_close(&console);
+    pt_world_close(&world);
+    pt_config_destroy(&config);
+    command_line_destroy(&line);
+    return status != PT_OK ? (int)status : launched_status;
+}

@@ -1,0 +1,108 @@
+#include "launch/program/overview.h"
+
+#include "launch/documents.h"
+
+#include <math.h>
+#include <string.h>
+
+static pt_phrase data_text(const pt_session *session) {
+    const pt_data_options *options = &session->config->data;
+    const pt_dataset *dataset = &session->dataset;
+    return pt_phrase_of("%s: %s of shape %s, %s to test",
+                        options->source == PT_OWN_FILES ? strrchr(options->train, '/') + 1
+                                                        : pt_dataset_names[options->source],
+                        pt_text_counted(dataset->train.count, "sample").text,
+                        pt_shape_text(dataset->shape).text,
+                        dataset->test.count > 0 ? pt_text_number(dataset->test.count).text : "none");
+}
+
+static pt_phrase model_text(const pt_graph *graph) {
+    pt_range all = {0, graph->node_count};
+    int64_t parameters = pt_graph_count_parameters(graph, all, false),
+            trainable = pt_graph_count_parameters(graph, all, true);
+    return pt_phrase_of("%s, %s, %s trainable", pt_text_counted(graph->node_count, "layer").text,
+                        pt_text_counted(parameters, "parameter").text,
+                        trainable == parameters ? "all" : pt_text_number(trainable).text);
+}
+
+static pt_phrase layout_text(const pt_session *session) {
+    const pt_layout *layout = &session->layout;
+    pt_grid grid = layout->grid;
+    pt_phrase phrase = session->world->size == 1 ? pt_phrase_of("one worker")
+                       : grid.stages == 1        ? pt_phrase_of("data parallel, %d replicas", grid.replicas)
+                       : grid.replicas == 1
+                           ? pt_phrase_of("model parallel, %d stages", grid.stages)
+                           : pt_phrase_of("hybrid, %d stages of %d replicas", grid.stages, grid.replicas);
+    if (grid.stages > 1 || layout->micro_batches > 1)
+        pt_phrase_append(&phrase, ", %s", pt_text_counted(layout->micro_batches, "micro-batch").text);
+    if (grid.stages > 1)
+        pt_phrase_append(&phrase, " under %s", pt_schedule_names[layout->schedule]);
+    if (session->world->size > 1)
+        pt_phrase_append(&phrase, ", over %s", session->communicator.transport->name);
+    return phrase;
+}
+
+static pt_phrase layers_text(const pt_graph *graph, pt_range nodes) {
+    enum { MOST_LISTED = 4 };
+    const pt_node *first = &graph->nodes[nodes.first];
+    if (nodes.count > MOST_LISTED)
+        return pt_phrase_of("%s to %s (%d)", first->name, first[nodes.count - 1].name, (int)nodes.count);
+    pt_phrase phrase = {""};
+    for (int i = 0; i < nodes.count; i++)
+        pt_phrase_append(&phrase, "%s%s", i > 0 ? ", " : "", first[i].name);
+    return phrase;
+}
+
+static int host_width(const pt_session *session) {
+    size_t width = strlen("host");
+    for (int rank = 0; rank < session->world->size; rank++)
+        width = (size_t)pt_max((int64_t)width, (int64_t)strlen(session->workers[rank].host));
+    return (int)width;
+}
+
+void overview_print_plan(console *console, const pt_session *session, const char *folder) {
+    const pt_config *config = session->config;
+    const pt_layout *layout = &session->layout;
+    int64_t batch = pt_min(layout->batch_size, session->dataset.train.count);
+    console_say(console, "data    %s", data_text(session).text);
+    console_say(console, "model   %s", model_text(&session->graph).text);
+    console_say(console, "train   %s of %s, %s, %s", pt_text_counted(session->total_steps, "step").text,
+                pt_text_counted(batch, "sample").text, pt_optimizer_names[config->optimizer.rule],
+                pt_loss_names[config->loss.kind]);
+    console_say(console, "layout  %s", layout_text(session).text);
+    console_say(console, "device  %s", session->device.model);
+    console_say(console, "output  %s", folder);
+    console_say(console, "%s", "");
+    int width = host_width(session);
+    console_say(console, "worker  %-*s  device  threads  samples   parameters  layers", width, "host");
+    for (int rank = 0; rank < session->world->size; rank++) {
+        const pt_worker_report *worker = &session->workers[rank];
+        pt_range nodes = pt_layout_nodes(layout, pt_grid_stage(layout->grid, rank));
+        console_say(
+            console, "%6d  %-*s  %-7s %7d  %7s  %11s  %s", rank, width, worker->host, worker->device,
+            worker->threads,
+            pt_text_number(pt_layout_replica_rows(layout, batch, pt_grid_replica(layout->grid, rank))).text,
+            pt_text_number(pt_graph_count_parameters(&session->graph, nodes, false)).text,
+            layers_text(&session->graph, nodes).text);
+    }
+    console_say(console, "%s", "");
+}
+
+void overview_print_outcome(FILE *stream, const pt_session *session, const pt_outcome *outcome,
+                            const char *folder) {
+    fprintf(stream, "\nworker  device     compute  communication       idle  peak memory\n");
+    for (int rank = 0; rank < session->world->size; rank++) {
+        const pt_worker_report *worker = &session->workers[rank];
+        fprintf(stream, "%6d  %-7s %8.2f s  %11.2f s  %7.2f s  %11s\n", rank, worker->device,
+                worker->effort.compute_seconds, worker->effort.communication_seconds,
+                pt_idle_seconds(&worker->effort, outcome), pt_text_bytes(worker->memory.peak_allocated).text);
+    }
+    fprintf(stream, "\n%s in %.1f s: %.2f ms a step, %s samples/s\n",
+            pt_text_counted(outcome->steps, "step").text, outcome->seconds, 1e3 * outcome->step_seconds,
+            pt_text_number(llround(pt_samples_per_second(session, outcome))).text);
+    fprintf(stream, "train loss %.4f", outcome->train_loss);
+    if (outcome->test.samples > 0)
+        fprintf(stream, "  %s  on %s", console_describe_test(&outcome->test).text,
+                pt_text_counted(outcome->test.samples, "sample").text);
+    fprintf(stream, "\nweights and metrics are in %s\n", folder);
+}

@@ -1,0 +1,8 @@
+/* What a person is told before a run and after it. */
+#pragma once
+
+#include "launch/program/console.h"
+
+void overview_print_plan(console *console, const pt_session *session, const char *folder);
+void overview_print_outcome(FILE *stream, const pt_session *session, const pt_outcome *outcome,
+                            const char *folder);

@@ -1,0 +1,42 @@
+/* One worker's part of a run, built from a config and ready to step. All that can be checked before the
+ * first step is checked here. */
+#pragma once
+
+#include "launch/config.h"
+#include "parallel/executor.h"
+
+/* What the others know of a worker. */
+typedef struct {
+    char host[PT_HOST_NAME_SIZE];
+    char device[16], device_model[256];
+    int threads;
+    pt_effort effort;
+    pt_memory_counters memory;
+    int64_t peak_resident_bytes; /* of the whole process, data and libraries included */
+} pt_worker_report;
+
+/* It must stay where it is. */
+typedef struct {
+    pt_world *world;
+    const pt_config *config;
+    pt_dataset dataset;
+    pt_graph graph;
+    pt_layout layout;
+    pt_sampler train, test;
+    int64_t total_steps;
+    pt_placement placement;
+    pt_device device;
+    pt_communicator communicator;
+    pt_executor executor;
+    pt_worker_report *workers; /* by rank */
+} pt_session;
+
+/* Every worker calls it, and all get the same status. Only worker 0's listener hears what holds for all. */
+pt_status pt_session_open(pt_session *session, pt_world *world, const pt_config *config,
+                          const pt_listener *listener);
+/* After an error that the other workers don't know of, abort the world instead: transfers may be under way.
+ */
+void pt_session_close(pt_session *session);
+
+/* Every worker calls it, to bring `workers` up to date. */
+pt_status pt_session_gather_reports(pt_session *session);

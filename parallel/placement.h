@@ -1,0 +1,30 @@
+/* Gives each worker a device and threads, and the job a transport. */
+#pragma once
+
+#include "parallel/communicator.h"
+#include "parallel/cores.h"
+#include "runtime/notice.h"
+
+typedef enum { PT_DEVICE_AUTO, PT_DEVICE_CPU, PT_DEVICE_CUDA } pt_device_type;
+typedef enum { PT_TRANSPORT_AUTO, PT_TRANSPORT_NCCL, PT_TRANSPORT_MPI } pt_transport_choice;
+
+typedef struct {
+    pt_device_type type;
+    pt_reals ids;    /* GPUs by local rank; whole numbers */
+    int64_t threads; /* 0: the worker's share of the cores */
+    double timeout;
+    pt_transport_choice transport;
+} pt_device_options;
+
+typedef struct {
+    const pt_backend *backend;
+    pt_device_request request;
+    const pt_transport *transport;
+} pt_placement;
+
+/* Every worker calls it, and all get the same status. It opens no device. */
+pt_status pt_placement_choose(pt_placement *placement, pt_world *world, const pt_device_options *options,
+                              const pt_listener *listener);
+
+/* How many workers to start on this host when the user names no number. */
+int pt_placement_default_workers(const pt_device_options *options);
