@@ -23,7 +23,8 @@ function(ptrain_sources variable)
 endfunction()
 
 ptrain_sources(library_sources
-  runtime/*.c runtime/cpu/*.c runtime/data/*.c runtime/io/*.c models/*.c models/layers/*.c parallel/*.c launch/*.c)
+  runtime/*.c runtime/cpu/*.c runtime/data/*.c runtime/io/*.c models/*.c models/layers/*.c parallel/*.c
+  launch/*.c launch/checks/*.c)
 add_library(libptrain STATIC ${library_sources})
 set_target_properties(libptrain PROPERTIES OUTPUT_NAME ptrain)
 target_link_libraries(libptrain PUBLIC ptrain_options ptrain_dependencies)

@@ -190,9 +190,7 @@ static pt_status check_finishing(const pt_step_program *step, walker *walkers) {
     return PT_OK;
 }
 
-pt_status pt_step_program_check(const pt_step_program *step) {
-    for (int stage = 0; stage < step->stage_count; stage++)
-        PT_TRY_AT(check_order(step, stage), "stage %d", stage);
+pt_status pt_step_program_check_transfers(const pt_step_program *step) {
     walker *walkers;
     PT_NEW(walkers, step->stage_count);
     pt_status status = check_finishing(step, walkers);
@@ -200,4 +198,10 @@ pt_status pt_step_program_check(const pt_step_program *step) {
         free(walkers[stage].is_met);
     free(walkers);
     return status;
+}
+
+pt_status pt_step_program_check(const pt_step_program *step) {
+    for (int stage = 0; stage < step->stage_count; stage++)
+        PT_TRY_AT(check_order(step, stage), "stage %d", stage);
+    return pt_step_program_check_transfers(step);
 }

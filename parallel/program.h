@@ -46,7 +46,9 @@ pt_status pt_step_program_build(pt_step_program *step, const pt_layout *layout, 
 void pt_step_program_destroy(pt_step_program *step);
 
 /* Proves that the step finishes even if every group of transfers blocks its worker, where it is posted, until
- * its peers arrive: the worst that MPI or NCCL may do. Also that nothing is read before it has arrived. */
+ * its peers arrive: the worst that MPI or NCCL may do. */
+pt_status pt_step_program_check_transfers(const pt_step_program *step);
+/* That, and that nothing is read before it is there. */
 pt_status pt_step_program_check(const pt_step_program *step);
 
 bool pt_instruction_is_transfer(const pt_instruction *instruction);

@@ -1,0 +1,19 @@
+/* Self-tests of a device and of the links between workers. `ptrain doctor` runs them on a user's machine, and
+ * the test suite on every back end. */
+#pragma once
+
+#include "parallel/communicator.h"
+
+/* Each kernel check runs one kernel on many sizes, empty, odd and misaligned ones too, and compares every
+ * buffer, and the guard bytes round it, with what plain double-precision loops on the CPU leave there. */
+int pt_kernel_check_count(void);
+const char *pt_kernel_check_name(int index);
+pt_status pt_kernel_check_run(int index, pt_world *world, pt_device *device);
+
+/* Each transfer check moves data whose right values are known. Every worker calls it. */
+int pt_transfer_check_count(void);
+const char *pt_transfer_check_name(int index);
+pt_status pt_transfer_check_run(int index, pt_communicator *communicator);
+
+/* The yardstick: slow, simple, and sharing no formula with a back end. */
+extern const pt_kernels pt_reference_kernels;

@@ -1,0 +1,113 @@
+#include "launch/checks/trial.h"
+
+#include "launch/checks/checks.h"
+#include "runtime/cpu/cpu.h"
+#include "runtime/io/array.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { GUARD = PT_ALIGNMENT / sizeof(float), GUARD_BYTE = 0x4B }; /* as a float, 1.3e7: it shows in any sum */
+
+int pt_trial_choose(pt_trial *trial, int count) {
+    int choice = trial->choices % count;
+    trial->choices /= count;
+    return choice;
+}
+
+void *pt_trial_host(const pt_trial *trial) {
+    const pt_trial_buffer *buffer = &trial->buffers[trial->buffer_count - 1];
+    return pt_mirror_host_row(&buffer->mirror, buffer->first);
+}
+
+pt_status pt_trial_take(pt_trial *trial, pt_type type, int64_t count, double low, double high,
+                        void *device_pointer) {
+    pt_trial_buffer *buffer = &trial->buffers[trial->buffer_count++];
+    *buffer = (pt_trial_buffer){.type = type, .first = GUARD + trial->misaligned, .count = count};
+    PT_TRY(pt_mirror_open(&buffer->mirror, trial->device, type, PT_SHAPE(buffer->first + count + GUARD)));
+    memset(buffer->mirror.host, GUARD_BYTE, (size_t)pt_tensor_bytes(&buffer->mirror.tensor));
+    void *elements = pt_trial_host(trial);
+    pt_random random = {.key = (uint64_t)trial->buffer_count, .step = (uint64_t)count};
+    pt_random_block block = {{0}};
+    for (int64_t i = 0; i < count; i++) {
+        block = i % 4 == 0 ? pt_philox(random, (uint64_t)i) : block;
+        double unit = pt_random_unit(block.word[i % 4]);
+        if (type == PT_I64)
+            ((int64_t *)elements)[i] = (int64_t)(low + floor(unit * (high - low + 1)));
+        else if (type == PT_F64)
+            ((double *)elements)[i] = low + unit * (high - low);
+        else
+            ((float *)elements)[i] = (float)(low + unit * (high - low));
+    }
+    void *on_device = pt_tensor_rows(&buffer->mirror.tensor, (pt_range){buffer->first, count}).data;
+    memcpy(device_pointer, &on_device, sizeof on_device);
+    return PT_OK;
+}
+
+static pt_status copy_all(const pt_trial *trial, pt_direction direction) {
+    for (int i = 0; i < trial->buffer_count; i++) {
+        const pt_mirror *mirror = &trial->buffers[i].mirror;
+        PT_TRY(pt_mirror_copy(mirror, trial->device, PT_STREAM_COMPUTE, direction,
+                              (pt_range){0, mirror->tensor.shape.size[0]}));
+    }
+    return PT_OK;
+}
+
+pt_status pt_trial_upload(pt_trial *trial) {
+    return copy_all(trial, PT_TO_DEVICE);
+}
+
+static pt_status compare_buffer(const pt_trial_buffer *found, const pt_trial_buffer *expected,
+                                double tolerance) {
+    pt_array got = {.data = found->mirror.host, .type = found->type},
+             wanted = {.data = expected->mirror.host, .type = found->type};
+    for (int64_t i = 0; i < found->mirror.tensor.shape.size[0]; i++) {
+        double a = pt_array_at(&got, i), b = pt_array_at(&wanted, i);
+        bool is_guard = i < found->first || i >= found->first + found->count;
+        if (found->is_opaque && !is_guard)
+            continue;
+        if (a != b && !(isnan(a) && isnan(b)) && (is_guard || !(fabs(a - b) <= tolerance * (1 + fabs(b)))))
+            return PT_FAIL("%s %s is %.9g, not %.9g", is_guard ? "the guard at" : "element",
+                           pt_text_number(i - found->first).text, a, b);
+    }
+    return PT_OK;
+}
+
+static pt_status run_pair(pt_trial_function *function, pt_world *world, pt_trial *trial,
+                          pt_trial *reference) {
+    PT_TRY(function(reference));
+    if (reference->choices > 0) /* the number is past the last combination */
+        return PT_OK;
+    PT_TRY(function(trial));
+    PT_TRY(copy_all(trial, PT_TO_HOST));
+    PT_TRY(pt_host_await_compute(world, trial->device, "a kernel"));
+    for (int i = 0; i < trial->buffer_count; i++)
+        PT_TRY_AT(compare_buffer(&trial->buffers[i], &reference->buffers[i], trial->tolerance), "buffer %d",
+                  i);
+    return PT_OK;
+}
+
+static void close_trial(pt_trial *trial) {
+    for (int i = 0; i < trial->buffer_count; i++)
+        pt_mirror_close(&trial->buffers[i].mirror, trial->device);
+}
+
+pt_status pt_trial_run_all(pt_trial_function *function, pt_world *world, pt_device *device) {
+    pt_device host = {0};
+    pt_status status = pt_device_open(&host, &pt_cpu_backend, (pt_device_request){.threads = 1});
+    for (int number = 0, left_over = 0; status == PT_OK && left_over == 0; number++) {
+        pt_trial trial = {.device = device, .kernels = device->kernels, .choices = number, .tolerance = 2e-6};
+        trial.misaligned = pt_trial_choose(&trial, 2);
+        pt_trial reference = trial;
+        reference.device = &host;
+        reference.kernels = &pt_reference_kernels;
+        status = run_pair(function, world, &trial, &reference);
+        if (status != PT_OK)
+            pt_error_prefix("%s%s", reference.description.text, trial.misaligned ? ", misaligned" : "");
+        left_over = reference.choices;
+        close_trial(&trial);
+        close_trial(&reference);
+    }
+    pt_device_close(&host);
+    return status;
+}

@@ -1,0 +1,42 @@
+/* A trial is one call of a kernel, on buffers with known contents. The same function sets it up twice: on the
+ * device under test, and on the host with the reference kernels. */
+#pragma once
+
+#include "parallel/communicator.h"
+#include "runtime/mirror.h"
+
+enum { PT_TRIAL_BUFFERS = 8 };
+
+typedef struct {
+    pt_mirror mirror; /* guard, elements, guard */
+    pt_type type;
+    int64_t first, count; /* elements */
+    bool is_opaque;       /* only its guards are compared */
+} pt_trial_buffer;
+
+typedef struct {
+    pt_device *device;
+    const pt_kernels *kernels;
+    int choices;      /* what is left of the trial's number */
+    bool misaligned;  /* buffers start one element past a boundary */
+    double tolerance; /* of a difference, over 1 + the expected size */
+    pt_phrase description;
+    pt_trial_buffer buffers[PT_TRIAL_BUFFERS];
+    int buffer_count;
+} pt_trial;
+
+typedef pt_status pt_trial_function(pt_trial *trial);
+
+/* Runs the function with every combination of the choices that it makes, which must not depend on each other.
+ */
+pt_status pt_trial_run_all(pt_trial_function *function, pt_world *world, pt_device *device);
+
+/* A number below `count`. */
+int pt_trial_choose(pt_trial *trial, int count);
+
+/* A buffer of PT_F32, PT_F64 or PT_I64, with seeded values from `low` to `high`. It stays on the host, where
+ * `pt_trial_host` can change it, until pt_trial_upload. Bounds of NaN suit what must be overwritten. */
+pt_status pt_trial_take(pt_trial *trial, pt_type type, int64_t count, double low, double high,
+                        void *device_pointer);
+void *pt_trial_host(const pt_trial *trial); /* the elements of the latest buffer */
+pt_status pt_trial_upload(pt_trial *trial);

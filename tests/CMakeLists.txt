@@ -1,0 +1,56 @@
+find_path(cmocka_INCLUDE_DIR cmocka.h REQUIRED)
+find_library(cmocka_LIBRARY cmocka REQUIRED)
+add_library(PkgConfig::cmocka UNKNOWN IMPORTED)
+set_target_properties(PkgConfig::cmocka PROPERTIES
+  IMPORTED_LOCATION ${cmocka_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${cmocka_INCLUDE_DIR})
+
+add_library(test_support STATIC support/testing.c support/devices.c support/runs.c)
+target_link_libraries(test_support PUBLIC ptrain_options ptrain_dependencies PkgConfig::cmocka)
+
+# test_program(FOLDER/NAME) builds FOLDER/test_NAME.c as test_NAME.
+function(test_program path)
+  string(REPLACE "/" "/test_" source ${path})
+  get_filename_component(target ${source} NAME)
+  add_executable(${target} ${source}.c)
+  target_link_libraries(${target} PRIVATE test_support libptrain)
+endfunction()
+
+# ptrain_test(NAME [SLOW] [WORKERS N] [ENVIRONMENT VARIABLE=value...] COMMAND ...). All but SLOW ones are quick.
+function(ptrain_test name)
+  cmake_parse_arguments(test "SLOW" "WORKERS" "ENVIRONMENT;COMMAND" ${ARGN})
+  if(test_WORKERS)
+    list(POP_FRONT test_COMMAND target)
+    # mpiruns that share a session folder race to make and remove it.
+    set(test_COMMAND sh -c "export TMPDIR=$(mktemp -d) && trap 'rm -r $TMPDIR' EXIT && \"$@\"" sh
+      ${PTRAIN_MPIRUN} --allow-run-as-root --oversubscribe --bind-to none -np ${test_WORKERS} $<TARGET_FILE:${target}>)
+  endif()
+  add_test(NAME ${name} COMMAND ${test_COMMAND})
+  set(environment PTRAIN_PROGRAM=$<TARGET_FILE:ptrain> PTRAIN_MPIRUN=${PTRAIN_MPIRUN} PYTHONDONTWRITEBYTECODE=1
+    ASAN_OPTIONS=allocator_may_return_null=1
+    LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/support/leaks.supp:print_suppressions=0
+    ${test_ENVIRONMENT})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" SKIP_RETURN_CODE 77 TIMEOUT 600)
+  if(NOT test_SLOW)
+    set_tests_properties(${name} PROPERTIES LABELS quick)
+  endif()
+endfunction()
+
+foreach(path runtime/allocator runtime/files runtime/kernels runtime/sampling models/gradients models/graph
+    parallel/programs parallel/splitter launch/config launch/memory runs/errors runs/layouts runs/outputs runs/pitfalls)
+  test_program(${path})
+  string(REPLACE "/" "." name ${path})
+  get_filename_component(topic ${path} NAME)
+  ptrain_test(${name} COMMAND test_${topic})
+endforeach()
+
+test_program(parallel/transfers)
+ptrain_test(parallel.transfers.3 WORKERS 3 COMMAND test_transfers)
+ptrain_test(parallel.transfers.6.synchronous WORKERS 6 ENVIRONMENT PTRAIN_SYNCHRONOUS_SENDS=1 COMMAND test_transfers)
+ptrain_test(launch.memory.3 WORKERS 3 COMMAND test_memory)
+ptrain_test(project.includes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/includes.sh)
+
+set(PTRAIN_PYTHON python3 CACHE STRING "A Python with PyTorch, safetensors and pytest")
+ptrain_test(project.clean_shell SLOW COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/clean_shell.sh ${PTRAIN_PYTHON})
+foreach(topic pytorch download terminal)
+  ptrain_test(python.${topic} SLOW COMMAND ${PTRAIN_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${topic}.py)
+endforeach()

@@ -1,0 +1,59 @@
+/* Runs alone or under mpirun: after the first epoch, with its short batch and its evaluation, the allocator
+ * reserves nothing more, and every step gives back what it took. */
+#include "launch/trainer.h"
+#include "tests/support/devices.h"
+
+typedef struct {
+    const pt_memory_counters *counters;
+    pt_memory_counters after_first_epoch;
+} watch;
+
+static pt_status compare_counters(void *context, const pt_test_metrics *test) {
+    watch *watch = context;
+    if (test->epoch == 1)
+        watch->after_first_epoch = *watch->counters;
+    if (memcmp(watch->counters, &watch->after_first_epoch, sizeof *watch->counters) != 0)
+        return PT_FAIL("epoch %d changed the allocator's counters", (int)test->epoch);
+    return PT_OK;
+}
+
+static pt_status watch_run(pt_world *world, const char *mode) {
+    pt_phrase type = pt_phrase_of("device.type=%s", tested_device_type());
+    const char *overrides[] = {"data.dataset=synthetic",
+                               "data.shape=8",
+                               "data.samples=1100",
+                               "data.validation=0.15",
+                               "layers.a=linear 400",
+                               "layers.b=gelu",
+                               "layers.c=dropout 0.1",
+                               "layers.d=linear 16",
+                               "layers.e=linear 700",
+                               "layers.f=relu",
+                               "layers.g=linear 3",
+                               "train.epochs=3",
+                               "train.batch_size=400",
+                               type.text,
+                               mode};
+    pt_config config = {0};
+    pt_session session;
+    PT_TRY(pt_config_load(&config, "/dev/null", overrides, sizeof overrides / sizeof(char *)));
+    PT_TRY(pt_session_open(&session, world, &config, NULL));
+    watch watch = {&session.device.allocator.counters};
+    pt_outcome outcome;
+    PT_TRY(pt_train(&session, &(pt_observer){&watch, .evaluated = compare_counters}, &outcome));
+    pt_session_close(&session);
+    pt_config_destroy(&config);
+    return outcome.test.epoch == 3 ? PT_OK : PT_FAIL("the run ended early");
+}
+
+int main(void) {
+    pt_world world;
+    require_tested_device();
+    if (pt_world_open(&world) != PT_OK || watch_run(&world, "parallel.mode=data") != PT_OK ||
+        watch_run(&world, "parallel.mode=model") != PT_OK) {
+        printf("worker %d: %s\n", world.rank, pt_error_message());
+        pt_world_abort(&world, 1);
+    }
+    pt_world_close(&world);
+    return 0;
+}
