@@ -1,0 +1,86 @@
+/* Checks a launch and queues it with a copy of its arguments. */
+#include "cudart/errors.h"
+#include "device/blocks.h"
+#include "device/memory.h"
+#include "device/queue.h"
+
+#include <limits.h>
+#include <string.h>
+
+struct launch {
+    int gpu;
+    bool fails, stalls;
+    struct grid grid;
+    _Alignas(64) char arguments[];
+};
+
+static enum progress run_launch(void *payload) {
+    const struct launch *launch = payload;
+    if (launch->stalls)
+        return WORK_BLOCKED;
+    if (launch->fails) {
+        simulated_stick(cudaErrorLaunchFailure);
+        return WORK_DONE;
+    }
+    simulated_memory_open(launch->gpu);
+    blocks_run(&launch->grid);
+    return WORK_DONE;
+}
+
+static bool fits(dim3 size, unsigned width, unsigned height, unsigned depth) {
+    return size.x && size.y && size.z && size.x <= width && size.y <= height && size.z <= depth;
+}
+
+static cudaError_t check_limits(const cudaLaunchConfig_t *config, const char *name) {
+    dim3 grid = config->gridDim, block = config->blockDim;
+    if (!fits(grid, INT_MAX, MAX_GRID_HEIGHT, MAX_GRID_HEIGHT) ||
+        !fits(block, MAX_BLOCK_THREADS, MAX_BLOCK_THREADS, MAX_BLOCK_DEPTH) ||
+        block.x * block.y * block.z > MAX_BLOCK_THREADS)
+        return REFUSE(
+            cudaErrorInvalidConfiguration,
+            "%s: a grid of (%u, %u, %u) blocks of (%u, %u, %u) threads is outside the launch limits", name,
+            grid.x, grid.y, grid.z, block.x, block.y, block.z);
+    if (config->dynamicSmemBytes > MAX_SHARED_BYTES)
+        return REFUSE(cudaErrorInvalidValue, "%s: a block has at most 48 KiB of shared memory", name);
+    if (config->numAttrs)
+        return REFUSE(cudaErrorNotSupported, "%s: launch attributes are not simulated", name);
+    return cudaSuccess;
+}
+
+/* Pageable memory cannot be hidden from a kernel that runs on the host, so it is caught here. */
+static cudaError_t check_pointers(const struct simulated_kernel *kernel, int gpu) {
+    for (size_t index = 0; index < kernel->pointer_count; index++) {
+        const char *reason =
+            kernel->pointers[index] ? simulated_unreachable(gpu, kernel->pointers[index], 0) : NULL;
+        if (reason)
+            return simulated_stick(REFUSE(cudaErrorIllegalAddress, "%s: kernel argument %zu %s", kernel->name,
+                                          index + 1, reason));
+    }
+    return cudaSuccess;
+}
+
+cudaError_t simulated_launch(const cudaLaunchConfig_t *config, const struct simulated_kernel *kernel) {
+    ENTER();
+    REQUIRE(config, "the configuration is NULL");
+    int gpu;
+    cudaStream_t stream = config->stream;
+    TRY(simulated_context(&gpu));
+    TRY(simulated_stream_on(kernel->name, gpu, &stream));
+    TRY(check_limits(config, kernel->name));
+    TRY(check_pointers(kernel, gpu));
+
+    struct launch *launch = simulated_allocate(sizeof *launch + kernel->argument_bytes);
+    memcpy(launch->arguments, kernel->arguments, kernel->argument_bytes);
+    launch->gpu = gpu;
+    launch->fails = simulated_fault_strikes(FAULT_KERNEL, gpu);
+    launch->stalls = simulated_fault_strikes(FAULT_STALL, gpu);
+    launch->grid = (struct grid){.name = kernel->name,
+                                 .run_thread = kernel->run_thread,
+                                 .arguments = launch->arguments,
+                                 .size = config->gridDim,
+                                 .block_size = config->blockDim,
+                                 .dynamic_shared_bytes = config->dynamicSmemBytes,
+                                 .seed = mix(simulated_settings()->seed, simulated_count(COUNT_LAUNCHES))};
+    simulated_enqueue(stream, run_launch, launch);
+    return remember(simulated_sticky_error());
+}

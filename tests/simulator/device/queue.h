@@ -1,0 +1,50 @@
+/* Streams, and the scheduler that runs their work: only when the host waits or polls, and then in a seeded
+ * order that respects nothing but the dependencies that CUDA promises. */
+#ifndef SIMULATED_QUEUE_H
+#define SIMULATED_QUEUE_H
+
+#include "device/process.h"
+
+enum progress { WORK_DONE, WORK_MOVED, WORK_BLOCKED };
+typedef enum progress work_function(void *payload);
+
+/* Kept after it is destroyed, since events may still point into it. */
+struct CUstream_st {
+    struct CUstream_st *next;
+    struct work *head, *tail;
+    uint64_t queued, finished;
+    int gpu;
+    unsigned flags;
+    int priority;
+    bool destroyed;
+    int promised_launches; /* NCCL calls that returned ncclInProgress and are not queued yet */
+    uint64_t seen_by_default_stream, seen_of_default_stream;
+    unsigned luck; /* the scheduler's preference in this round; 0 once its work has blocked */
+};
+
+/* The moment at which a stream has finished `count` pieces of work. With no stream, it is long past. */
+struct point {
+    cudaStream_t stream;
+    uint64_t count;
+};
+
+cudaStream_t stream_create(int gpu, unsigned flags, int priority);
+/* Turns a handle into a live stream of any device; the default stream is that of `gpu`. */
+cudaError_t stream_find(const char *call, int gpu, cudaStream_t *stream);
+/* The same, for a call that queues work, which needs a stream of `gpu`. */
+cudaError_t simulated_stream_on(const char *call, int gpu, cudaStream_t *stream);
+
+/* Takes the payload, and frees it once `run` has returned WORK_DONE. Until then `run` is called again. */
+struct point simulated_enqueue(cudaStream_t stream, work_function *run, void *payload);
+void simulated_enqueue_wait(cudaStream_t stream, struct point point);
+/* The point after all that new work on the stream would have to follow. */
+struct point simulated_stream_end(cudaStream_t stream);
+bool simulated_reached(struct point point);
+
+/* Runs a seeded amount of work, perhaps none, and says whether the point is reached. */
+bool simulated_poll(struct point point);
+/* These block the host, and fail only with the sticky error. */
+cudaError_t queue_wait(struct point point);
+cudaError_t queue_drain(int gpu);
+
+#endif

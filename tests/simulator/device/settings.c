@@ -1,0 +1,117 @@
+#include "device/settings.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static struct settings settings;
+
+static _Noreturn void refuse(const char *name) {
+    fprintf(stderr, "simulator: %s has a value that is not understood\n", name);
+    _exit(2);
+}
+
+static const char *variable(const char *name) {
+    const char *text = getenv(name);
+    return text && *text ? text : NULL;
+}
+
+/* Reads a number that ends the text or is followed by the separator, and moves past both. */
+static uint64_t take_number(const char *name, const char **text, char separator) {
+    char *end;
+    errno = 0;
+    uint64_t value = strtoull(*text, &end, 10);
+    if (!isdigit((unsigned char)**text) || errno || (*end && *end != separator))
+        refuse(name);
+    *text = *end ? end + 1 : end;
+    return value;
+}
+
+static uint64_t read_number(const char *name, uint64_t fallback, uint64_t least, uint64_t most) {
+    const char *text = variable(name);
+    uint64_t value = text ? take_number(name, &text, '\0') : fallback;
+    if (value < least || value > most)
+        refuse(name);
+    return value;
+}
+
+/* The index of the word that the variable holds up to any colon; 0 when it is unset. */
+static int read_word(const char *name, const char *const *words) {
+    const char *text = variable(name);
+    if (!text)
+        return 0;
+    size_t length = strcspn(text, ":");
+    for (int index = 0; words[index]; index++)
+        if (strlen(words[index]) == length && strncmp(words[index], text, length) == 0)
+            return index;
+    refuse(name);
+}
+
+static void read_used_memory(void) {
+    const char *name = "SIMULATED_USED_MEMORY";
+    const char *text = variable(name);
+    for (int gpu = 0; text && *text; gpu++) {
+        uint64_t bytes = take_number(name, &text, ',');
+        if (gpu == MAX_GPUS || bytes > settings.memory)
+            refuse(name);
+        settings.used_memory[gpu] = bytes;
+    }
+}
+
+static void read_fault(void) {
+    const char *name = "SIMULATED_FAULT";
+    const char *text = variable(name);
+    settings.fault =
+        read_word(name, (const char *[]){"none", "malloc", "kernel", "collective", "stall", NULL});
+    if (!text || settings.fault == FAULT_NONE)
+        return;
+    text = strchr(text, ':');
+    if (!text)
+        refuse(name);
+    text++;
+    uint64_t gpu = take_number(name, &text, ':');
+    settings.fault_ordinal = take_number(name, &text, '\0');
+    if (gpu >= (uint64_t)settings.gpus || settings.fault_ordinal == 0)
+        refuse(name);
+    settings.fault_gpu = (int)gpu;
+}
+
+static void read_settings(void) {
+    settings.gpus = (int)read_number("SIMULATED_GPUS", 1, 0, MAX_GPUS);
+    settings.multiprocessors = (int)read_number("SIMULATED_MULTIPROCESSORS", 2, 1, 1024);
+    settings.driver =
+        read_word("SIMULATED_DRIVER", (const char *[]){"good", "none", "old", "mismatch", NULL});
+    settings.heuristic =
+        read_word("SIMULATED_HEURISTIC", (const char *[]){"sometimes", "always", "never", NULL});
+    settings.seed = read_number("SIMULATED_SEED", 0, 0, UINT64_MAX);
+    settings.memory = read_number("SIMULATED_MEMORY", UINT64_C(8) << 30, 1, UINT64_C(1) << 40);
+    settings.exclusive = read_number("SIMULATED_EXCLUSIVE", 0, 0, 1);
+    settings.no_nccl = read_number("SIMULATED_NO_NCCL", 0, 0, 1);
+    settings.no_nvml = read_number("SIMULATED_NO_NVML", 0, 0, 1);
+    settings.no_protection_keys = read_number("SIMULATED_NO_PROTECTION_KEYS", 0, 0, 1);
+    read_used_memory();
+    read_fault();
+}
+
+const struct settings *simulated_settings(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_settings);
+    return &settings;
+}
+
+struct identity simulated_identity(int gpu) {
+    /* Rotated, so that with two GPUs or more none has the same index in NVML as in CUDA. */
+    struct identity identity = {.bus_index = (gpu + 1) % simulated_settings()->gpus};
+    identity.bus = 0x1aU + 8U * (unsigned)identity.bus_index;
+    char *text = identity.uuid_text + sprintf(identity.uuid_text, "GPU");
+    for (int byte = 0; byte < 16; byte++) {
+        identity.uuid[byte] = (unsigned char)(byte == 0 ? 0xa0U + (unsigned)gpu : mix(gpu, byte));
+        bool starts_group = byte == 0 || (byte >= 4 && byte <= 10 && byte % 2 == 0);
+        text += sprintf(text, "%s%02x", starts_group ? "-" : "", identity.uuid[byte]);
+    }
+    return identity;
+}

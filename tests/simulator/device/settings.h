@@ -1,0 +1,53 @@
+/* The simulated machine, as the SIMULATED_* variables describe it. A GPU's number is its place in CUDA's
+ * default order before CUDA_VISIBLE_DEVICES applies; the libraries use no other name for it. */
+#ifndef SIMULATED_SETTINGS_H
+#define SIMULATED_SETTINGS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { MAX_GPUS = 16, NO_GPU = -1 };
+
+enum driver_state { DRIVER_GOOD, DRIVER_NONE, DRIVER_OLD, DRIVER_MISMATCH };
+enum fault_kind { FAULT_NONE, FAULT_MALLOC, FAULT_KERNEL, FAULT_COLLECTIVE, FAULT_STALL };
+enum heuristic_mood { HEURISTIC_SOMETIMES, HEURISTIC_ALWAYS, HEURISTIC_NEVER };
+
+struct settings {
+    int gpus;
+    int multiprocessors;
+    enum driver_state driver;
+    enum heuristic_mood heuristic;
+    uint64_t seed;
+    uint64_t memory;
+    uint64_t used_memory[MAX_GPUS];
+    bool exclusive;
+    bool no_nccl;
+    bool no_nvml;
+    bool no_protection_keys;
+    enum fault_kind fault;
+    int fault_gpu;
+    uint64_t fault_ordinal;
+};
+
+struct identity {
+    int bus_index; /* place on the PCI bus, which is NVML's index */
+    unsigned bus;
+    unsigned char uuid[16];
+    char uuid_text[41];
+};
+
+#define SIMULATED_GPU_NAME "Simulated GPU"
+
+/* Read at the first call. A value that makes no sense ends the process: the test would prove nothing. */
+const struct settings *simulated_settings(void);
+struct identity simulated_identity(int gpu);
+
+/* Mixes a value into a hash. Start from the seed for a choice that must not depend on timing. */
+static inline uint64_t mix(uint64_t hash, uint64_t value) {
+    uint64_t bits = (hash ^ (hash >> 29)) * 0xd6e8feb86659fd93U + value + 0x9e3779b97f4a7c15U;
+    bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9U;
+    bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebU;
+    return bits ^ (bits >> 31);
+}
+
+#endif
