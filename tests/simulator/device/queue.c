@@ -140,14 +140,14 @@ static struct point enqueue(cudaStream_t stream, struct work work) {
     if (stream->promised_launches)
         simulated_stick(REFUSE(cudaErrorLaunchFailure, "a stream was used while an NCCL call on it was still "
                                                        "ncclInProgress; poll ncclCommGetAsyncError first"));
-    if (stream->queued - stream->finished > QUEUE_DEPTH)
-        run_round((struct point){stream, stream->finished + QUEUE_DEPTH / 2}, UINT_MAX);
     simulated_stream_end(stream);
     append(stream, work);
     return (struct point){stream, stream->queued};
 }
 
 struct point simulated_enqueue(cudaStream_t stream, work_function *run, void *payload) {
+    if (stream->queued - stream->finished > QUEUE_DEPTH)
+        run_round((struct point){stream, stream->finished + QUEUE_DEPTH / 2}, UINT_MAX);
     return enqueue(stream, (struct work){.run = run, .payload = payload});
 }
 
