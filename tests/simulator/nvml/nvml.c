@@ -1,0 +1,223 @@
+/* NVML sees every GPU, in bus order. On each it shows this process, if that has a context there, and one
+ * invented process that holds the GPU's share of SIMULATED_USED_MEMORY. */
+#include "device/contexts.h"
+#include "device/memory.h"
+#include "nvml/nvml_interface.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Above any id that Linux gives out. */
+enum { FIRST_INVENTED_PID = 5000000 };
+
+#define TRY(step)                                                                                            \
+    do {                                                                                                     \
+        nvmlReturn_t failure = (step);                                                                       \
+        if (failure)                                                                                         \
+            return failure;                                                                                  \
+    } while (0)
+
+struct nvmlDevice_st {
+    int gpu;
+};
+
+static struct nvmlDevice_st devices[MAX_GPUS];
+static unsigned users;
+
+static nvmlReturn_t check(const char *call, bool arguments_given) {
+    if (!users)
+        return REFUSE(NVML_ERROR_UNINITIALIZED, "%s: NVML is not initialised", call);
+    return arguments_given ? NVML_SUCCESS
+                           : REFUSE(NVML_ERROR_INVALID_ARGUMENT, "%s: an argument is not valid", call);
+}
+
+static nvmlReturn_t check_device(const char *call, nvmlDevice_t device, const void *result) {
+    bool known = false;
+    for (int gpu = 0; gpu < simulated_settings()->gpus; gpu++)
+        known |= device == &devices[gpu];
+    return check(call, known && result);
+}
+
+static nvmlReturn_t give_text(char *buffer, unsigned length, const char *text) {
+    if (strlen(text) >= length)
+        return NVML_ERROR_INSUFFICIENT_SIZE;
+    memcpy(buffer, text, strlen(text) + 1);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlInit_v2(void) {
+    ENTER();
+    if (simulated_settings()->no_nvml || simulated_settings()->driver == DRIVER_NONE)
+        return NVML_ERROR_DRIVER_NOT_LOADED;
+    if (simulated_settings()->driver == DRIVER_MISMATCH)
+        return NVML_ERROR_LIB_RM_VERSION_MISMATCH;
+    for (int gpu = 0; gpu < MAX_GPUS; gpu++)
+        devices[gpu].gpu = gpu;
+    users++;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlShutdown(void) {
+    ENTER();
+    TRY(check(__func__, true));
+    users--;
+    return NVML_SUCCESS;
+}
+
+const char *nvmlErrorString(nvmlReturn_t result) {
+    static const char *const texts[] = {
+        [NVML_SUCCESS] = "Success",
+        [NVML_ERROR_UNINITIALIZED] = "Uninitialized",
+        [NVML_ERROR_INVALID_ARGUMENT] = "Invalid Argument",
+        [NVML_ERROR_NOT_SUPPORTED] = "Not Supported",
+        [NVML_ERROR_NO_PERMISSION] = "Insufficient Permissions",
+        [NVML_ERROR_NOT_FOUND] = "Not Found",
+        [NVML_ERROR_INSUFFICIENT_SIZE] = "Insufficient Size",
+        [NVML_ERROR_DRIVER_NOT_LOADED] = "Driver Not Loaded",
+        [NVML_ERROR_LIB_RM_VERSION_MISMATCH] = "Driver/library version mismatch",
+    };
+    return (size_t)result < sizeof texts / sizeof *texts && texts[result] ? texts[result] : "Unknown Error";
+}
+
+nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned length) {
+    ENTER();
+    TRY(check(__func__, version));
+    const char *previous = CUDART_VERSION >= 13000 ? "535.104.05" : "470.82.01";
+    return give_text(version, length, simulated_settings()->driver == DRIVER_OLD ? previous : "580.65.06");
+}
+
+/* Unlike the other texts, a name is cropped to fit. */
+nvmlReturn_t nvmlSystemGetProcessName(unsigned pid, char *name, unsigned length) {
+    ENTER();
+    TRY(check(__func__, name && length));
+    bool invented =
+        pid - FIRST_INVENTED_PID < MAX_GPUS && simulated_settings()->used_memory[pid - FIRST_INVENTED_PID];
+    if (!invented && pid != (unsigned)getpid())
+        return NVML_ERROR_NOT_FOUND;
+    snprintf(name, length, "%s", invented ? "other-process" : program_invocation_name);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
+    ENTER();
+    TRY(check(__func__, count));
+    *count = (unsigned)simulated_settings()->gpus;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device) {
+    ENTER();
+    TRY(check(__func__, device && index < (unsigned)simulated_settings()->gpus));
+    for (int gpu = 0; gpu < simulated_settings()->gpus; gpu++)
+        if ((unsigned)simulated_identity(gpu).bus_index == index)
+            *device = &devices[gpu];
+    return NVML_SUCCESS;
+}
+
+/* domain:bus:device.function in hexadecimal, each with any number of digits. */
+static bool parse_bus_id(const char *text, unsigned long parts[4]) {
+    for (int part = 0; part < 4; part++) {
+        char *end;
+        parts[part] = strtoul(text, &end, 16);
+        if (end == text || *end != "::."[part])
+            return false;
+        text = end + 1;
+    }
+    return true;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, nvmlDevice_t *device) {
+    ENTER();
+    unsigned long parts[4] = {0};
+    TRY(check(__func__, device && bus_id && parse_bus_id(bus_id, parts)));
+    for (int gpu = 0; gpu < simulated_settings()->gpus; gpu++) {
+        if (!parts[0] && parts[1] == simulated_identity(gpu).bus && !parts[2] && !parts[3]) {
+            *device = &devices[gpu];
+            return NVML_SUCCESS;
+        }
+    }
+    return NVML_ERROR_NOT_FOUND;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
+    ENTER();
+    TRY(check(__func__, device && uuid));
+    for (int gpu = 0; gpu < simulated_settings()->gpus; gpu++) {
+        struct identity identity = simulated_identity(gpu);
+        if (strcmp(uuid, identity.uuid_text) == 0) {
+            *device = &devices[gpu];
+            return NVML_SUCCESS;
+        }
+    }
+    return NVML_ERROR_NOT_FOUND;
+}
+
+nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *index) {
+    ENTER();
+    TRY(check_device(__func__, device, index));
+    *index = (unsigned)simulated_identity(device->gpu).bus_index;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned length) {
+    ENTER();
+    TRY(check_device(__func__, device, name));
+    return give_text(name, length, SIMULATED_GPU_NAME);
+}
+
+nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned length) {
+    ENTER();
+    TRY(check_device(__func__, device, uuid));
+    struct identity identity = simulated_identity(device->gpu);
+    return give_text(uuid, length, identity.uuid_text);
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) {
+    ENTER();
+    TRY(check_device(__func__, device, memory));
+    uint64_t total = simulated_settings()->memory;
+    uint64_t used = simulated_settings()->used_memory[device->gpu] + simulated_memory_held(device->gpu);
+    used = used < total ? used : total;
+    *memory = (nvmlMemory_t){.total = total, .free = total - used, .used = used};
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *utilization) {
+    ENTER();
+    TRY(check_device(__func__, device, utilization));
+    bool busy = simulated_settings()->used_memory[device->gpu];
+    *utilization = (nvmlUtilization_t){.gpu = busy ? 90 : 0, .memory = busy ? 40 : 0};
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t device, nvmlComputeMode_t *mode) {
+    ENTER();
+    TRY(check_device(__func__, device, mode));
+    *mode = simulated_settings()->exclusive ? NVML_COMPUTEMODE_EXCLUSIVE_PROCESS : NVML_COMPUTEMODE_DEFAULT;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
+                                                     nvmlProcessInfo_t *processes) {
+    ENTER();
+    TRY(check_device(__func__, device, count));
+    TRY(check(__func__, processes || !*count));
+    nvmlProcessInfo_t running[2];
+    unsigned found = 0, room = *count;
+    uint64_t others = simulated_settings()->used_memory[device->gpu];
+    if (others)
+        running[found++] = (nvmlProcessInfo_t){FIRST_INVENTED_PID + device->gpu, others, UINT_MAX, UINT_MAX};
+    if (simulated_has_context(device->gpu))
+        running[found++] =
+            (nvmlProcessInfo_t){getpid(), simulated_memory_held(device->gpu), UINT_MAX, UINT_MAX};
+    *count = found;
+    if (found > room)
+        return NVML_ERROR_INSUFFICIENT_SIZE;
+    for (unsigned index = 0; index < found; index++)
+        processes[index] = running[index];
+    return NVML_SUCCESS;
+}
