@@ -36,6 +36,20 @@ simulated_library(cudart ${CUDAToolkit_VERSION_MAJOR}
 # DT_RPATH, unlike DT_RUNPATH, comes before LD_LIBRARY_PATH and also serves a dlopen that ASan intercepts.
 target_link_options(simulated_cudart INTERFACE LINKER:--disable-new-dtags)
 
+set(cublas_common cublas/library.c cublas/product_checks.c cublas/product_loops.c)
+simulated_library(cublas ${CUDAToolkit_VERSION_MAJOR} cublas/cublas.c ${cublas_common})
+simulated_library(cublasLt ${CUDAToolkit_VERSION_MAJOR} cublas/lt_descriptors.c cublas/lt_matmul.c ${cublas_common})
+
+simulated_library(nvml 1 nvml/nvml.c)
+set_target_properties(simulated_nvml PROPERTIES OUTPUT_NAME nvidia-ml)
+
+if(PTRAIN_NCCL_INCLUDE_DIR)
+    simulated_library(nccl 2
+        nccl/batch.c nccl/calls.c nccl/communicator.c nccl/deadlock.c nccl/group.c nccl/launch.c
+        nccl/lifetime.c nccl/meeting.c nccl/operation.c nccl/reduction.c)
+    target_include_directories(simulated_nccl SYSTEM PUBLIC ${PTRAIN_NCCL_INCLUDE_DIR})
+endif()
+
 # Adds .cu files to a target, compiled as host C++ for the simulated device.
 function(simulated_kernel_sources target)
     set(options -O2 -ffp-contract=off -fno-strict-aliasing -fno-math-errno -Wno-unknown-pragmas
@@ -58,3 +72,5 @@ function(simulated_kernel_sources target)
     target_compile_features(${target} PRIVATE cxx_std_17)
     target_include_directories(${target} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 endfunction()
+
+add_subdirectory(tests)

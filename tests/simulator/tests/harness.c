@@ -1,0 +1,114 @@
+#include "harness.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static pid_t fork_child(void) {
+    fflush(NULL);
+    pid_t child = fork();
+    assert_true(child >= 0);
+    if (child == 0)
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+    return child;
+}
+
+static bool succeeded(pid_t child) {
+    int status;
+    return waitpid(child, &status, 0) > 0 && WIFEXITED(status) && WEXITSTATUS(status) == 0;
+}
+
+static void set_environment(const char *pairs) {
+    for (char **entry = environ; *entry;) {
+        char name[128];
+        snprintf(name, sizeof name, "%.*s", (int)strcspn(*entry, "="), *entry);
+        bool matters = strstr(name, "SIMULATED_") == name || strstr(name, "CUDA_") == name ||
+                       strstr(name, "NCCL_") == name;
+        if (matters && strcmp(name, "SIMULATED_SEED") != 0)
+            unsetenv(name);
+        else
+            entry++;
+    }
+    static char text[512];
+    snprintf(text, sizeof text, "CMOCKA_TEST_ABORT=1 %s", pairs ? pairs : "");
+    for (char *pair = strtok(text, " "); pair; pair = strtok(NULL, " "))
+        putenv(pair);
+}
+
+static bool holds_all(const char *output, const char *phrases) {
+    while (*phrases) {
+        size_t length = strcspn(phrases, "|");
+        if (!memmem(output, strlen(output), phrases, length))
+            return false;
+        phrases += length + (phrases[length] == '|');
+    }
+    return true;
+}
+
+void run_scenario(void **state) {
+    const struct scenario *scenario = *state;
+    FILE *errors = tmpfile();
+    assert_non_null(errors);
+    pid_t child = fork_child();
+    if (child == 0) {
+        dup2(fileno(errors), STDERR_FILENO);
+        dup2(fileno(errors), STDOUT_FILENO);
+        /* cmocka's handlers would carry on with the next case in this process. */
+        static const int caught[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGSYS};
+        for (size_t index = 0; index < sizeof caught / sizeof *caught; index++)
+            signal(caught[index], SIG_DFL);
+        setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+        set_environment(scenario->environment);
+        scenario->body();
+        exit(0);
+    }
+    bool as_expected = succeeded(child) != scenario->crashes;
+    static char output[1 << 14];
+    rewind(errors);
+    output[fread(output, 1, sizeof output - 1, errors)] = '\0';
+    fclose(errors);
+    if (!as_expected || (scenario->reports ? !holds_all(output, scenario->reports) : *output != '\0')) {
+        fputs(output, stderr);
+        fail_msg("%s",
+                 as_expected ? "the reports are not those expected" : "the process did not end as expected");
+    }
+}
+
+void in_processes(int count, void (*body)(int index)) {
+    for (int index = 0; index < count; index++) {
+        if (fork_child() == 0) {
+            body(index);
+            exit(0);
+        }
+    }
+    /* In the order they end: the first failure ends this process, and so those that wait for the failed one.
+     */
+    for (int index = 0; index < count; index++)
+        assert_true(succeeded(-1));
+}
+
+cudaStream_t new_stream(void) {
+    cudaStream_t stream;
+    OK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    return stream;
+}
+
+void *upload(const void *values, size_t bytes) {
+    void *device;
+    OK(cudaMalloc(&device, bytes));
+    if (values) {
+        OK(cudaMemcpy(device, values, bytes, cudaMemcpyHostToDevice));
+        OK(cudaStreamSynchronize(NULL));
+    }
+    return device;
+}
+
+void download(void *values, const void *device, size_t bytes) {
+    OK(cudaDeviceSynchronize());
+    OK(cudaMemcpy(values, device, bytes, cudaMemcpyDeviceToHost));
+}

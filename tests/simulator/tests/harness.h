@@ -1,0 +1,42 @@
+/* Runs each case in a process of its own, since settings are read once and errors stick. */
+#ifndef SIMULATOR_HARNESS_H
+#define SIMULATOR_HARNESS_H
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+#include <cuda_runtime_api.h>
+
+struct scenario {
+    void (*body)(void);
+    const char *environment; /* NAME=value pairs, separated by spaces */
+    const char *reports; /* phrases that stderr must hold, separated by |; NULL if it must report nothing */
+    bool crashes;
+};
+
+void run_scenario(void **state);
+#define SCENARIO(function, ...)                                                                              \
+    {                                                                                                        \
+#function, run_scenario, NULL, NULL, &(struct scenario) {                                            \
+            .body = function, __VA_ARGS__                                                                    \
+        }                                                                                                    \
+    }
+#define PLAIN(function) SCENARIO(function, .environment = NULL)
+
+/* Every library's success is 0. */
+#define OK(call) assert_int_equal(call, 0)
+
+/* Runs the body in `count` processes at once, and requires that all succeed. */
+void in_processes(int count, void (*body)(int index));
+
+cudaStream_t new_stream(void);
+/* A copy on the current device, which has landed; fresh memory if `values` is NULL. */
+void *upload(const void *values, size_t bytes);
+/* Waits for the whole device first. */
+void download(void *values, const void *device, size_t bytes);
+
+#endif
