@@ -52,7 +52,7 @@ endif()
 
 # Adds .cu files to a target, compiled as host C++ for the simulated device.
 function(simulated_kernel_sources target)
-    set(options -O2 -ffp-contract=off -fno-strict-aliasing -fno-math-errno -Wno-unknown-pragmas
+    set(options -std=c++17 -O2 -ffp-contract=off -fno-strict-aliasing -fno-math-errno -Wno-unknown-pragmas
         -fsanitize=alignment)
     if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
         list(APPEND options -fsanitize-trap=alignment)
@@ -69,7 +69,6 @@ function(simulated_kernel_sources target)
         target_sources(${target} PRIVATE ${wrapper})
         set_source_files_properties(${wrapper} TARGET_DIRECTORY ${target} PROPERTIES COMPILE_OPTIONS "${options}")
     endforeach()
-    target_compile_features(${target} PRIVATE cxx_std_17)
     target_include_directories(${target} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 endfunction()
 

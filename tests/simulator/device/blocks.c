@@ -245,9 +245,10 @@ void blocks_run(const struct grid *grid) {
     simulated_running.grid_size = grid->size;
     shuffle_threads(grid);
 
-    /* A stride with no factor in common with the count visits every block once. */
+    /* A stride with no factor in common with the count visits every block once. Block 0 is never first. */
     uint64_t count = (uint64_t)grid->size.x * grid->size.y * grid->size.z;
-    uint64_t index = mix(grid->seed, 1) % count, stride = mix(grid->seed, 2) % count;
+    uint64_t index = count > 1 ? 1 + mix(grid->seed, 1) % (count - 1) : 0;
+    uint64_t stride = mix(grid->seed, 2) % count;
     while (common_divisor(stride, count) != 1)
         stride++;
     for (uint64_t done = 0; done < count && !simulated_sticky_error(); done++) {

@@ -130,7 +130,7 @@ bool memory_release(struct allocation *allocation) {
     simulated_memory_open(NO_GPU);
 
     struct allocation **link = &live;
-    while (*link != allocation)
+    while (*link && *link != allocation)
         link = &(*link)->next;
     *link = allocation->next;
     if (allocation->gpu != NO_GPU)
