@@ -107,8 +107,13 @@ static void launches_past_the_limits_are_refused(void) {
     OK(cudaDeviceSynchronize());
 }
 
-static void a_misaligned_vector_is_sticky(void) {
+static void a_misaligned_access_is_sticky(void) {
+#ifdef __clang__
+    /* Clang does not check the copy of a whole struct, so only a scalar can be caught. */
+    OK(launch(ADD_ONE_THROUGH_ADDRESS, 1, 1, NULL, (uintptr_t)upload(NULL, 64) + 1));
+#else
     OK(launch(ADD_ONE_BY_FOURS, 1, 1, (float *)upload(NULL, 64) + 1, 0));
+#endif
     expect_sticky(cudaErrorMisalignedAddress);
 }
 
@@ -168,7 +173,7 @@ int main(void) {
         PLAIN(shuffles_respect_widths_and_masks),
         PLAIN(mathematics_is_available),
         SCENARIO(launches_past_the_limits_are_refused, .reports = "launch limits"),
-        SCENARIO(a_misaligned_vector_is_sticky, .reports = "misaligned"),
+        SCENARIO(a_misaligned_access_is_sticky, .reports = "misaligned"),
         SCENARIO(an_overrun_is_sticky, .reports = "left the bounds"),
         SCENARIO(a_small_overrun_shows_at_the_free, .reports = "just outside"),
         SCENARIO(a_host_pointer_is_sticky, .reports = "argument 1 is neither"),
