@@ -15,6 +15,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 include(cmake/options.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/cuda.cmake)
 
 function(ptrain_sources variable)
   list(TRANSFORM ARGN PREPEND "${PROJECT_SOURCE_DIR}/")
@@ -22,16 +23,48 @@ function(ptrain_sources variable)
   set(${variable} ${files} PARENT_SCOPE)
 endfunction()
 
-ptrain_sources(library_sources
-  runtime/*.c runtime/cpu/*.c runtime/data/*.c runtime/io/*.c models/*.c models/layers/*.c parallel/*.c
-  launch/*.c launch/checks/*.c)
-add_library(libptrain STATIC ${library_sources})
+# The tests link these parts in other ways too, such as on the simulated GPU, so each is compiled once.
+function(ptrain_part name)
+  ptrain_sources(files ${ARGN})
+  add_library(${name} OBJECT EXCLUDE_FROM_ALL ${files})
+  target_link_libraries(${name} PUBLIC ptrain_options ptrain_dependencies)
+endfunction()
+
+ptrain_part(ptrain_core runtime/*.c runtime/cpu/*.c runtime/cuda/nvml.c runtime/data/*.c runtime/io/*.c
+  models/*.c models/layers/*.c parallel/*.c launch/*.c launch/checks/*.c)
+ptrain_part(ptrain_program launch/program/*.c)
+target_compile_definitions(ptrain_program PRIVATE PTRAIN_MPIRUN="${PTRAIN_MPIRUN}")
+ptrain_part(ptrain_no_cuda runtime/cuda/absent.c parallel/nccl/absent.c)
+
+add_library(libptrain STATIC $<TARGET_OBJECTS:ptrain_core>)
 set_target_properties(libptrain PROPERTIES OUTPUT_NAME ptrain)
 target_link_libraries(libptrain PUBLIC ptrain_options ptrain_dependencies)
 
-ptrain_sources(program_sources launch/program/*.c)
-add_executable(ptrain ${program_sources})
-target_compile_definitions(ptrain PRIVATE PTRAIN_MPIRUN="${PTRAIN_MPIRUN}")
+if(PTRAIN_HAS_CUDA)
+  ptrain_part(ptrain_cuda runtime/cuda/backend.c runtime/cuda/blas.c runtime/cuda/survey.c)
+  target_include_directories(ptrain_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  target_compile_definitions(ptrain_cuda PRIVATE PTRAIN_CUDA_TARGETS="${PTRAIN_CUDA_TARGETS}")
+  if(PTRAIN_NCCL_INCLUDE_DIR)
+    target_sources(ptrain_cuda PRIVATE parallel/nccl/transport.c)
+    target_include_directories(ptrain_cuda SYSTEM PRIVATE ${PTRAIN_NCCL_INCLUDE_DIR})
+  else()
+    target_sources(ptrain_cuda PRIVATE parallel/nccl/absent.c)
+  endif()
+
+  ptrain_sources(kernel_sources runtime/cuda/*.cu)
+  add_library(ptrain_kernels OBJECT ${kernel_sources})
+  target_include_directories(ptrain_kernels PRIVATE ${PROJECT_SOURCE_DIR})
+  target_compile_options(ptrain_kernels PRIVATE ${PTRAIN_NVCC_OPTIONS})
+
+  target_sources(libptrain PRIVATE $<TARGET_OBJECTS:ptrain_cuda> $<TARGET_OBJECTS:ptrain_kernels>)
+  target_link_libraries(libptrain PUBLIC CUDA::cudart_static stdc++)
+  list(TRANSFORM PTRAIN_CUDA_LIBRARY_DIRS PREPEND "LINKER:-rpath," OUTPUT_VARIABLE search_paths)
+  target_link_options(libptrain INTERFACE ${search_paths})
+else()
+  target_sources(libptrain PRIVATE $<TARGET_OBJECTS:ptrain_no_cuda>)
+endif()
+
+add_executable(ptrain $<TARGET_OBJECTS:ptrain_program>)
 target_link_libraries(ptrain PRIVATE libptrain)
 
 if(PTRAIN_TESTS)

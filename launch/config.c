@@ -100,22 +100,23 @@ static pt_status load(pt_config *config, const char *const *overrides, int overr
     PT_NEW(config->settings, pt_key_count);
     for (const pt_key *key = pt_keys; key < pt_keys + pt_key_count; key++)
         PT_TRY(pt_key_store(key, config, key->fallback));
-    PT_TRY(pt_text_set(scratch, "%s", config->path));
-    PT_TRY(pt_ini_read(config->path, take_entry, &(source){config, dirname(*scratch)}));
+    if (config->path) {
+        PT_TRY(pt_text_set(scratch, "%s", config->path));
+        PT_TRY(pt_ini_read(config->path, take_entry, &(source){config, dirname(*scratch)}));
+    }
     for (int i = 0; i < override_count; i++) {
         PT_TRY(pt_text_set(scratch, "%s", overrides[i]));
         PT_TRY_AT(take_override(config, *scratch), "the override '%s'", overrides[i]);
     }
-    const pt_key *dataset;
-    PT_TRY(pt_key_find("data", "dataset", &dataset));
-    if (!config->settings[dataset - pt_keys].text)
+    if (!pt_config_sets(config, "data", "dataset"))
         config->data.source = PT_OWN_FILES;
     return PT_OK;
 }
 
 pt_status pt_config_load(pt_config *config, const char *path, const char *const *overrides,
                          int override_count) {
-    PT_TRY(pt_text_set(&config->path, "%s", path));
+    if (path)
+        PT_TRY(pt_text_set(&config->path, "%s", path));
     char *scratch = NULL;
     pt_status status = load(config, overrides, override_count, &scratch);
     free(scratch);
@@ -136,6 +137,11 @@ void pt_config_destroy(pt_config *config) {
     free(config->settings);
     free(config->path);
     *config = (pt_config){0};
+}
+
+bool pt_config_sets(const pt_config *config, const char *section, const char *name) {
+    const pt_key *key;
+    return pt_key_find(section, name, &key) == PT_OK && config->settings[key - pt_keys].text;
 }
 
 pt_status pt_config_review(const pt_config *config, const pt_listener *listener) {

@@ -39,10 +39,11 @@ typedef struct {
     pt_setting *settings; /* one for each key */
 } pt_config;
 
-/* Each override is "section.key=value"; an empty value restores the default. */
+/* Each override is "section.key=value"; an empty value restores the default. `path` may be NULL. */
 pt_status pt_config_load(pt_config *config, const char *path, const char *const *overrides,
                          int override_count);
 void pt_config_destroy(pt_config *config);
+bool pt_config_sets(const pt_config *config, const char *section, const char *name);
 
 /* Refuses keys that contradict each other, and tells of those that the others leave without effect. */
 pt_status pt_config_review(const pt_config *config, const pt_listener *listener);

@@ -66,7 +66,9 @@ static pt_status is_reached(void *context, bool *met) {
 }
 
 pt_status pt_host_await(pt_world *world, pt_device *device, pt_event *event, const char *what) {
-    return pt_world_wait(world, is_reached, &(awaited){device, event}, what);
+    pt_status status = pt_world_wait(world, is_reached, &(awaited){device, event}, what);
+    device->is_lost |= world->has_stalled;
+    return status;
 }
 
 pt_status pt_host_await_compute(pt_world *world, pt_device *device, const char *what) {

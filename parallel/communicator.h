@@ -46,7 +46,8 @@ struct pt_communicator {
     double host_seconds; /* spent moving data, where the device is the host */
 };
 
-extern const pt_transport pt_mpi_transport; /* for devices whose memory is the host's */
+extern const pt_transport pt_mpi_transport;    /* for devices whose memory is the host's */
+extern const pt_transport pt_staged_transport; /* MPI for those whose memory isn't */
 
 /* It must stay where it is: while it is open, every wait of the world advances it. */
 pt_status pt_communicator_open(pt_communicator *communicator, const pt_transport *transport, pt_world *world,

@@ -1,5 +1,6 @@
 #include "parallel/placement.h"
 
+#include "parallel/gpu_assignment.h"
 #include "runtime/cpu/cpu.h"
 
 static int choose_threads(const pt_device_options *options, pt_cores cores) {
@@ -8,21 +9,71 @@ static int choose_threads(const pt_device_options *options, pt_cores cores) {
     return (int)(asked > 0 ? pt_min(asked, INT16_MAX) : pt_max((int64_t)cores.share, 1));
 }
 
-pt_status pt_placement_choose(pt_placement *placement, pt_world *world, const pt_device_options *options,
-                              const pt_listener *listener) {
-    world->timeout = options->timeout;
-    pt_cores cores;
-    PT_TRY(pt_cores_divide(world, &cores));
-    int threads = choose_threads(options, cores);
-    world->shares_cores = threads > cores.share;
-    *placement = (pt_placement){
-        &pt_cpu_backend, {.threads = threads, .shares_cores = world->shares_cores}, &pt_mpi_transport};
-    if (world->shares_cores && world->local_size > 1)
-        pt_notify(listener, "%d workers share %s, so they take turns: this shows the layout, not its speed",
-                  world->local_size, pt_text_counted(cores.host_cores, "core").text);
+/* A job runs on GPUs or on CPUs, never on both. */
+static pt_status check_survey(const pt_gpu_survey *survey, const pt_device_options *options,
+                              bool others_have_gpus) {
+    const char *reason = survey->absence.text;
+    if (survey->count > 0)
+        return PT_OK;
+    if (options->type == PT_DEVICE_CUDA)
+        return PT_REFUSE("device.type is cuda, but %s", reason);
+    if (survey->is_broken)
+        return PT_REFUSE("%s. To train on the CPU instead, set device.type = cpu", reason);
+    if (others_have_gpus)
+        return PT_REFUSE(
+            "other workers use GPUs, but %s. Give every worker one, or set device.type = cpu for all",
+            reason);
+    if (options->transport == PT_TRANSPORT_NCCL)
+        return PT_REFUSE("device.transport is nccl, which needs GPUs, but %s", reason);
     return PT_OK;
 }
 
-int pt_placement_default_workers(const pt_device_options *options) {
-    return 1;
+static pt_status choose_device(pt_placement *placement, pt_world *world, const pt_device_options *options,
+                               const pt_listener *listener) {
+    pt_gpu_survey survey = {.absence = {"device.type is cpu"}};
+    if (options->type != PT_DEVICE_CPU)
+        pt_gpu_survey_take(&survey);
+    double workers_with_gpus = survey.count > 0;
+    PT_TRY(pt_world_sum(world, &workers_with_gpus, 1));
+    PT_TRY(pt_world_agree(world, check_survey(&survey, options, workers_with_gpus > 0)));
+    if (survey.count > 0) {
+        placement->backend = pt_gpu_backend();
+        return pt_gpu_assign(placement, world, &survey, options, listener);
+    }
+    placement->backend = &pt_cpu_backend;
+    placement->transport = &pt_mpi_transport;
+    if (options->type == PT_DEVICE_AUTO)
+        pt_notify(listener, "using the CPU: %s", survey.absence.text);
+    if (options->ids.count > 0)
+        pt_notify(listener, "device.ids has no effect on the CPU");
+    return PT_OK;
+}
+
+pt_status pt_placement_choose(pt_placement *placement, pt_world *world, const pt_device_options *options,
+                              const pt_listener *listener) {
+    *placement = (pt_placement){0};
+    world->timeout = options->timeout;
+    pt_cores cores;
+    PT_TRY(pt_cores_divide(world, &cores));
+    PT_TRY(choose_device(placement, world, options, listener));
+    bool is_host = placement->backend->is_host;
+    placement->request.threads = is_host ? choose_threads(options, cores) : 1; /* one thread feeds a GPU */
+    placement->request.shares_cores = world->shares_cores = placement->request.threads > cores.share;
+    if (is_host && world->shares_cores && world->local_size > 1)
+        pt_notify(listener, "%d workers share %s, so they take turns: this shows the layout, not its speed",
+                  world->local_size, pt_text_counted(cores.host_cores, "core").text);
+    if (!is_host && options->threads > 1)
+        pt_notify(listener, "device.threads has no effect on a GPU");
+    return PT_OK;
+}
+
+int pt_placement_default_workers(const pt_device_options *options, int fewest) {
+    pt_gpu_survey survey = {0};
+    if (options->type != PT_DEVICE_CPU)
+        pt_gpu_survey_take(&survey);
+    if (survey.count == 0)
+        return fewest;
+    int gpus = options->ids.count > 0 ? options->ids.count : survey.count;
+    bool may_share = !survey.gpus[0].is_exclusive && options->transport != PT_TRANSPORT_NCCL;
+    return may_share ? (int)pt_max(gpus, fewest) : gpus;
 }

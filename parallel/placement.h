@@ -26,5 +26,6 @@ typedef struct {
 pt_status pt_placement_choose(pt_placement *placement, pt_world *world, const pt_device_options *options,
                               const pt_listener *listener);
 
-/* How many workers to start on this host when the user names no number. */
-int pt_placement_default_workers(const pt_device_options *options);
+/* How many workers to start on this host when the user names no number: one for each GPU, and at least
+ * `fewest` wherever workers may share a device. */
+int pt_placement_default_workers(const pt_device_options *options, int fewest);

@@ -18,6 +18,19 @@ static void rest(const pt_world *world, double waited) {
         sched_yield();
 }
 
+/* Workers stall together. Later ranks hold out a little longer, so that one of them tells the user. */
+static double deadline_of(const pt_world *world) {
+    return world->timeout + 3.0 * (double)pt_min(world->rank, 3);
+}
+
+static pt_status give_up(pt_world *world, const char *what) {
+    world->has_stalled = true;
+    return PT_FAIL("no progress in %g s of waiting for %s; a worker may have hung or lost its network. "
+                   "If a step really takes that long, raise device.timeout%s%s",
+                   deadline_of(world), what, world->stall_advice ? ". " : "",
+                   world->stall_advice ? world->stall_advice : "");
+}
+
 pt_status pt_world_wait(pt_world *world, pt_condition *condition, void *context, const char *what) {
     bool met = false;
     PT_TRY(condition(context, &met));
@@ -29,11 +42,8 @@ pt_status pt_world_wait(pt_world *world, pt_condition *condition, void *context,
         double now = pt_clock_wall();
         if (met || advanced)
             since = now;
-        else if (now - since > world->timeout)
-            return PT_FAIL(
-                "no progress in %g s of waiting for %s; a worker may have hung or lost its network. "
-                "If a step really takes that long, raise device.timeout",
-                world->timeout, what);
+        else if (now - since > deadline_of(world))
+            return give_up(world, what);
         else
             rest(world, now - since);
     }
@@ -72,6 +82,8 @@ static pt_status share_first_error(pt_world *world, const pt_status *statuses) {
 }
 
 pt_status pt_world_agree(pt_world *world, pt_status status) {
+    if (world->has_stalled)
+        return status;
     pt_status *statuses;
     PT_NEW(statuses, world->size);
     pt_status agreed = pt_world_gather_all(world, &status, sizeof status, statuses);

@@ -13,9 +13,11 @@ typedef struct {
     int rank, size;
     int local_rank, local_size; /* on this host */
     char host[PT_HOST_NAME_SIZE];
-    double timeout;       /* seconds that a wait may last without progress */
-    bool shares_cores;    /* a waiting worker must give its core away */
-    bool failed_together; /* every worker has the last error, so they can end in good order */
+    double timeout;           /* seconds that a wait may last without progress */
+    bool shares_cores;        /* a waiting worker must give its core away */
+    bool failed_together;     /* every worker has the last error, so they can end in good order */
+    bool has_stalled;         /* a wait ran out of time, so no orderly end can be hoped for */
+    const char *stall_advice; /* the transport's, for a wait that runs out of time; or NULL */
     pt_progress *progress;
     void *progress_context;
     struct pt_mpi *mpi;

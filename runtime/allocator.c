@@ -54,7 +54,8 @@ static pt_status add_segment(pt_device *device, pool pool, int64_t bytes, pt_blo
 }
 
 static void return_segment(const pt_block *first) {
-    first->device->backend->unreserve(first->device, first->data, first->segment_bytes);
+    if (!first->device->is_lost)
+        first->device->backend->unreserve(first->device, first->data, first->segment_bytes);
     first->device->allocator.counters.reserved -= first->segment_bytes;
 }
 

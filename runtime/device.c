@@ -9,7 +9,8 @@ void pt_device_close(pt_device *device) {
     if (!device->backend)
         return;
     pt_allocator_destroy(device);
-    device->backend->close(device);
+    if (!device->is_lost)
+        device->backend->close(device);
     *device = (pt_device){0};
 }
 
@@ -29,7 +30,7 @@ void pt_device_destroy_event(pt_device *device, pt_event **event) {
 }
 
 void pt_device_unpin(pt_device *device, void **data) {
-    if (*data)
+    if (*data && !device->is_lost)
         device->backend->unpin(device, *data);
     *data = NULL;
 }

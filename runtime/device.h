@@ -60,6 +60,7 @@ struct pt_device {
     char name[16];   /* "cpu", "cuda:1" */
     char model[256]; /* the processor's or the card's own name */
     void *state;     /* the back end's */
+    bool is_lost;    /* its queued work may never end, and giving memory back would wait for that */
     pt_allocator allocator;
     pt_tensor workspace;
 };

@@ -114,3 +114,10 @@ typedef struct {
 PT_INLINE bool pt_activation_saves_output(pt_activation activation) {
     return activation == PT_RELU || activation == PT_TANH || activation == PT_SIGMOID;
 }
+
+/* Whether two products differ only in their data, so that a library's plan for one serves the other. */
+PT_INLINE bool pt_matmul_has_same_form(const pt_matmul *a, const pt_matmul *b) {
+    return a->rows == b->rows && a->columns == b->columns && a->depth == b->depth &&
+           a->transpose_a == b->transpose_a && a->transpose_b == b->transpose_b &&
+           a->accumulate == b->accumulate && !a->bias == !b->bias && a->relu == b->relu;
+}

@@ -1,3 +1,4 @@
+set(PTRAIN_PYTHON python3 CACHE STRING "A Python with PyTorch, safetensors and pytest")
 find_path(cmocka_INCLUDE_DIR cmocka.h REQUIRED)
 find_library(cmocka_LIBRARY cmocka REQUIRED)
 add_library(PkgConfig::cmocka UNKNOWN IMPORTED)
@@ -7,12 +8,17 @@ set_target_properties(PkgConfig::cmocka PROPERTIES
 add_library(test_support STATIC support/testing.c support/devices.c support/runs.c)
 target_link_libraries(test_support PUBLIC ptrain_options ptrain_dependencies PkgConfig::cmocka)
 
-# test_program(FOLDER/NAME) builds FOLDER/test_NAME.c as test_NAME.
+# test_program(FOLDER/NAME [simulated]) builds FOLDER/test_NAME.c as test_NAME, or as test_NAME_simulated.
 function(test_program path)
   string(REPLACE "/" "/test_" source ${path})
   get_filename_component(target ${source} NAME)
+  set(library libptrain)
+  if(ARGN)
+    string(APPEND target _simulated)
+    set(library libptrain_simulated)
+  endif()
   add_executable(${target} ${source}.c)
-  target_link_libraries(${target} PRIVATE test_support libptrain)
+  target_link_libraries(${target} PRIVATE test_support ${library})
 endfunction()
 
 # ptrain_test(NAME [SLOW] [WORKERS N] [ENVIRONMENT VARIABLE=value...] COMMAND ...). All but SLOW ones are quick.
@@ -49,8 +55,9 @@ ptrain_test(parallel.transfers.6.synchronous WORKERS 6 ENVIRONMENT PTRAIN_SYNCHR
 ptrain_test(launch.memory.3 WORKERS 3 COMMAND test_memory)
 ptrain_test(project.includes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/includes.sh)
 
-set(PTRAIN_PYTHON python3 CACHE STRING "A Python with PyTorch, safetensors and pytest")
 ptrain_test(project.clean_shell SLOW COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/clean_shell.sh ${PTRAIN_PYTHON})
 foreach(topic pytorch download terminal)
   ptrain_test(python.${topic} SLOW COMMAND ${PTRAIN_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${topic}.py)
 endforeach()
+
+include(gpu.cmake)

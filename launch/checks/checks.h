@@ -2,7 +2,7 @@
  * the test suite on every back end. */
 #pragma once
 
-#include "parallel/communicator.h"
+#include "launch/config.h"
 
 /* Each kernel check runs one kernel on many sizes, empty, odd and misaligned ones too, and compares every
  * buffer, and the guard bytes round it, with what plain double-precision loops on the CPU leave there. */
@@ -14,6 +14,9 @@ pt_status pt_kernel_check_run(int index, pt_world *world, pt_device *device);
 int pt_transfer_check_count(void);
 const char *pt_transfer_check_name(int index);
 pt_status pt_transfer_check_run(int index, pt_communicator *communicator);
+
+/* Trains a small model for some steps on all workers, and on one CPU worker, and compares the losses. */
+pt_status pt_run_check(pt_world *world, const pt_device_options *device, pt_mode mode, double *difference);
 
 /* The yardstick: slow, simple, and sharing no formula with a back end. */
 extern const pt_kernels pt_reference_kernels;

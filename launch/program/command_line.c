@@ -8,8 +8,10 @@ void command_line_print_help(FILE *stream) {
     fputs("ptrain trains a model on one device or many, with the same result on every layout.\n"
           "\n"
           "usage: ptrain [train] CONFIG [options] [section.key=value ...]\n"
+          "       ptrain devices                    list the GPUs and the CPU\n"
+          "       ptrain doctor [device.key=value]  test kernels, transfers and training here\n"
           "\n"
-          "  ptrain configs/mlp.ini                 one worker, on all the CPU's cores\n"
+          "  ptrain configs/mlp.ini                 a worker for each GPU, or one on the CPU's cores\n"
           "  ptrain -n 4 configs/mlp.ini            four workers\n"
           "  mpirun -np 4 ptrain configs/mlp.ini    one worker for each rank\n"
           "  ptrain -n 4 configs/mlp.ini parallel.mode=model train.epochs=3\n"
@@ -80,7 +82,8 @@ static pt_status take_option(command_line *line, char ***next) {
 }
 
 static const char *const command_names[] = {
-    [COMMAND_TRAIN] = "train", [COMMAND_HELP] = "help", [COMMAND_VERSION] = "version", NULL};
+    [COMMAND_TRAIN] = "train", [COMMAND_DOCTOR] = "doctor",   [COMMAND_DEVICES] = "devices",
+    [COMMAND_HELP] = "help",   [COMMAND_VERSION] = "version", NULL};
 
 static pt_status take_word(command_line *line, const char *word, bool is_first) {
     int index;
@@ -111,6 +114,10 @@ pt_status command_line_parse(command_line *line, int count, char **arguments) {
         line->overrides[line->override_count++] = line->weights_override;
     if (line->command == COMMAND_TRAIN && !line->config)
         return PT_REFUSE("name a config to train, as in 'ptrain configs/mlp.ini'; see ptrain --help");
+    if (line->command == COMMAND_DEVICES && (line->config || line->override_count > 0 || line->workers > 0))
+        return PT_REFUSE("ptrain devices takes no argument but --json");
+    if (line->command == COMMAND_DOCTOR && (line->overwrite || line->weights_override))
+        return PT_REFUSE("ptrain doctor takes neither --overwrite nor --weights");
     return PT_OK;
 }
 

@@ -12,6 +12,8 @@ typedef struct {
 } invocation;
 
 pt_status command_train(const invocation *invocation);
+pt_status command_doctor(const invocation *invocation);
+pt_status command_devices(const invocation *invocation);
 
 /* If `status` is an error that the other workers don't know of, says it and ends them all. Call it before
  * cleaning up: they may be waiting, and transfers may be under way. */

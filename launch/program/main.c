@@ -1,23 +1,42 @@
 #include "launch/program/commands.h"
 #include "launch/program/launcher.h"
 #include "runtime/cpu/cpu.h"
+#include "runtime/cuda/gpu.h"
 
 #include <errno.h>
 #include <string.h>
 
 void abort_if_alone(const invocation *invocation, pt_status status) {
     pt_world *world = invocation->world;
-    if (status == PT_OK || world->failed_together || world->size == 1)
+    if (status == PT_OK || world->failed_together || (world->size == 1 && !world->has_stalled))
         return;
-    console_say(invocation->console, "ptrain: error: worker %d on %s: %s", world->rank, world->host,
-                pt_error_message());
+    if (world->size > 1)
+        pt_error_prefix("worker %d on %s", world->rank, world->host);
+    console_say(invocation->console, "ptrain: error: %s", pt_error_message());
     pt_world_abort(world, (int)status);
 }
 
-static void print_version(void) {
-    printf("ptrain %s\n%s, %s\n", PTRAIN_VERSION, pt_cpu_library_version().text,
-           pt_world_library_version().text);
+static pt_status command_help(const invocation *invocation) {
+    if (invocation->world->rank == 0)
+        command_line_print_help(stdout);
+    return PT_OK;
 }
+
+static pt_status command_version(const invocation *invocation) {
+    if (invocation->world->rank == 0)
+        printf("ptrain %s\n%s, %s, %s\n", PTRAIN_VERSION, pt_cpu_library_version().text,
+               pt_world_library_version().text, pt_gpu_build_description().text);
+    return PT_OK;
+}
+
+static const struct {
+    pt_status (*run)(const invocation *invocation);
+    int fewest_default_workers; /* 0: it needs neither workers nor a config */
+} commands[] = {
+    [COMMAND_TRAIN] = {command_train, 1},  [COMMAND_DOCTOR] = {command_doctor, 2},
+    [COMMAND_DEVICES] = {command_devices}, [COMMAND_HELP] = {command_help},
+    [COMMAND_VERSION] = {command_version},
+};
 
 static pt_status check_worker_count(const command_line *line, const pt_world *world) {
     if (line->workers == 0 || line->workers == world->size)
@@ -31,30 +50,23 @@ static pt_status work(const invocation *invocation, pt_status status) {
     pt_world *world = invocation->world;
     PT_TRY(pt_world_open(world));
     PT_TRY(pt_world_agree(world, status == PT_OK ? check_worker_count(invocation->line, world) : status));
-    command command = invocation->line->command;
-    if (command == COMMAND_TRAIN)
-        return command_train(invocation);
-    if (world->rank == 0 && command == COMMAND_VERSION)
-        print_version();
-    else if (world->rank == 0)
-        command_line_print_help(stdout);
-    return PT_OK;
+    return commands[invocation->line->command].run(invocation);
 }
 
 static pt_status read_request(command_line *line, pt_config *config, int count, char **arguments) {
     PT_TRY(command_line_parse(line, count, arguments));
-    return line->command == COMMAND_TRAIN
-               ? pt_config_load(config, line->config, line->overrides, line->override_count)
-               : PT_OK;
+    if (commands[line->command].fewest_default_workers > 0)
+        return pt_config_load(config, line->config, line->overrides, line->override_count);
+    line->workers = 0;
+    return PT_OK;
 }
 
 /* How many workers this process should start. With 1, it is the worker. */
-static int workers_to_start(command_line *line, const pt_config *config) {
-    if (line->command != COMMAND_TRAIN)
-        line->workers = 0;
-    if (line->command != COMMAND_TRAIN || pt_world_is_launched())
+static int workers_to_start(const command_line *line, const pt_config *config) {
+    int fewest = commands[line->command].fewest_default_workers;
+    if (fewest == 0 || pt_world_is_launched())
         return 1;
-    return line->workers > 0 ? line->workers : pt_placement_default_workers(&config->device);
+    return line->workers > 0 ? line->workers : pt_placement_default_workers(&config->device, fewest);
 }
 
 int main(int count, char **arguments) {

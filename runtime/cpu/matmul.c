@@ -126,16 +126,10 @@ static pt_status build_plan(plan *plan, dnnl_engine_t engine) {
     return PT_OK;
 }
 
-static bool same_form(const pt_matmul *a, const pt_matmul *b) {
-    return a->rows == b->rows && a->columns == b->columns && a->depth == b->depth &&
-           a->transpose_a == b->transpose_a && a->transpose_b == b->transpose_b && !a->bias == !b->bias &&
-           a->relu == b->relu;
-}
-
 static pt_status find_plan(library *library, const pt_matmul *product, plan **found) {
     for (int i = 0; i < library->plan_count; i++) {
         *found = &library->plans[i];
-        if ((*found)->primitive && same_form(&(*found)->form, product))
+        if ((*found)->primitive && pt_matmul_has_same_form(&(*found)->form, product))
             return PT_OK;
     }
     PT_GROW(library->plans, library->plan_count);

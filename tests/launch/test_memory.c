@@ -36,7 +36,7 @@ static pt_status watch_run(pt_world *world, const char *mode) {
                                mode};
     pt_config config = {0};
     pt_session session;
-    PT_TRY(pt_config_load(&config, "/dev/null", overrides, sizeof overrides / sizeof(char *)));
+    PT_TRY(pt_config_load(&config, NULL, overrides, sizeof overrides / sizeof(char *)));
     PT_TRY(pt_session_open(&session, world, &config, NULL));
     watch watch = {&session.device.allocator.counters};
     pt_outcome outcome;

@@ -33,7 +33,7 @@ int main(void) {
     if (pt_placement_choose(&placement, &world, &options, NULL) != PT_OK) {
         printf("skipped: %s\n", pt_error_message());
         pt_world_close(&world);
-        return SKIPPED;
+        return status_without_device();
     }
     if (check_all(&world, &placement) != PT_OK) {
         printf("worker %d: %s\n", world.rank, pt_error_message());

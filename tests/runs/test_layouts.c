@@ -3,19 +3,10 @@
 
 #define TOLERANCE 1e-4
 
-/* Shuffling, dropout, a skip connection, clipping, decay, and last batches that are short. */
-static const char config[] = "[data]\ndataset = synthetic\nshape = 3,4\nsamples = 96\nvalidation = 0.22\n"
-                             "[layers]\nflat = flatten\nfc1 = linear 24\nact1 = relu\ndrop1 = dropout "
-                             "0.2\nfc2 = linear 17\nact2 = gelu\n"
-                             "fc3 = linear 24\nskip = add with=act1\ndrop2 = dropout 0.1\nfc4 = linear 5\n"
-                             "[train]\nepochs = 3\nbatch_size = 18\nlr = 0.02\neps = 1e-3\nweight_decay = "
-                             "0.1\nno_decay = *.bias\nclip_norm = 0.8\n"
-                             "[output]\nlog_every = 1\n";
-
 static int prepare(void **state) {
     if (enter_scratch_folder(state) != 0)
         return -1;
-    write_text("a.ini", "%s", config);
+    write_text("a.ini", "%s", demanding_config);
     train_reference("reference", "a.ini");
     return 0;
 }
@@ -76,7 +67,7 @@ static void other_losses_and_frozen_stages_match(void **state) {
 static void the_same_command_gives_the_same_bits(void **state) {
     for (int pipelined = 0; pipelined < 2; pipelined++) {
         train("first", 3, "a.ini parallel.mode=%s", pipelined ? "model" : "data");
-        train("second", 3, "SIMULATED_SEED=99 a.ini parallel.mode=%s", pipelined ? "model" : "data");
+        train("second", 3, "a.ini parallel.mode=%s", pipelined ? "model" : "data");
         assert_runs_identical("first", "second");
     }
     train("second", 1, "a.ini train.seed=1");

@@ -46,8 +46,9 @@ static void a_logged_loss_is_the_mean_since_the_last_line(void **state) {
 }
 
 static void the_summary_describes_the_layout(void **state) {
-    outcome result =
-        train("run", 4, "a.ini parallel.mode=hybrid parallel.split=fc2 parallel.shares=3,1 parallel.micro_batches=2 --json");
+    outcome result = train(
+        "run", 4,
+        "a.ini parallel.mode=hybrid parallel.split=fc2 parallel.shares=3,1 parallel.micro_batches=2 --json");
     json_t *printed = json_loads(result.output, 0, NULL),
            *written = json_load_file("run/summary.json", 0, NULL);
     assert_true(printed && json_equal(printed, written));
@@ -80,6 +81,13 @@ static void help_and_version_go_to_standard_output(void **state) {
     assert_int_equal(count_occurrences(result.output, "ptrain " PTRAIN_VERSION), 1);
 }
 
+static void doctor_passes_the_cpu(void **state) {
+    outcome result = shell("ptrain doctor device.type=cpu");
+    assert_contains(result.output, "ok     transfer sum");
+    assert_int_equal(count_occurrences(result.output, "verdict: all "), 1);
+    assert_int_equal(result.status, 0);
+}
+
 static void threads_follow_the_cores_that_a_worker_may_use(void **state) {
     const char *one_core = "taskset -c \"$(sed -n 's/^Cpus_allowed_list:[^0-9]*\\([0-9]*\\).*/\\1/p' "
                            "/proc/self/status)\" env -u OMP_NUM_THREADS";
@@ -97,6 +105,7 @@ int main(void) {
         cmocka_unit_test(the_summary_describes_the_layout),
         cmocka_unit_test(each_run_gets_a_new_folder),
         cmocka_unit_test(help_and_version_go_to_standard_output),
+        cmocka_unit_test(doctor_passes_the_cpu),
         cmocka_unit_test(threads_follow_the_cores_that_a_worker_may_use),
     };
     return cmocka_run_group_tests(tests, prepare, leave_scratch_folder);

@@ -20,13 +20,17 @@ static pt_status place_alone(pt_world *world, int threads, pt_placement *placeme
     return pt_placement_choose(placement, world, &options, NULL);
 }
 
+int status_without_device(void) {
+    return getenv("PTRAIN_TEST_NEEDS_DEVICE") || !tests_a_gpu() ? EXIT_FAILURE : SKIPPED;
+}
+
 void require_tested_device(void) {
     pt_world world;
     pt_placement placement;
     if (place_alone(&world, 1, &placement) == PT_OK)
         return;
     printf("skipped: %s\n", pt_error_message());
-    exit(SKIPPED);
+    exit(status_without_device());
 }
 
 void open_tested_device(pt_world *world, pt_device *device, int threads) {

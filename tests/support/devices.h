@@ -6,6 +6,8 @@
 
 const char *tested_device_type(void);
 bool tests_a_gpu(void);
+/* A skip, unless PTRAIN_TEST_NEEDS_DEVICE says that the device must be there. */
+int status_without_device(void);
 /* Ends the program as skipped, with the reason, if this machine has no such device. */
 void require_tested_device(void);
 

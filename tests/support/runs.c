@@ -4,6 +4,14 @@
 
 #include <sys/wait.h>
 
+const char demanding_config[] = "[data]\ndataset = synthetic\nshape = 3,4\nsamples = 96\nvalidation = 0.22\n"
+                                "[layers]\nflat = flatten\nfc1 = linear 24\nact1 = relu\ndrop1 = dropout "
+                                "0.2\nfc2 = linear 17\nact2 = gelu\n"
+                                "fc3 = linear 24\nskip = add with=act1\ndrop2 = dropout 0.1\nfc4 = linear 5\n"
+                                "[train]\nepochs = 3\nbatch_size = 18\nlr = 0.02\neps = 1e-3\nweight_decay = "
+                                "0.1\nno_decay = *.bias\nclip_norm = 0.8\n"
+                                "[output]\nlog_every = 1\n";
+
 static const char prelude[] = "ptrain() { timeout -k 5 300 \"$PTRAIN_PROGRAM\" \"$@\"; }; "
                               "mpirun() { timeout -k 5 300 \"$PTRAIN_MPIRUN\" --allow-run-as-root "
                               "--oversubscribe --bind-to none \"$@\"; }; ";
@@ -35,6 +43,8 @@ static outcome train_on(const char *device, const char *folder, int workers, con
                            (int)(config - arguments), arguments, workers, device, config, folder);
     if (result.status != 0)
         stop_test("%d workers, %s: exit status %d\n%s", workers, arguments, result.status, result.errors);
+    if (strstr(result.errors, "simulator: "))
+        stop_test("%s broke a rule of CUDA's:\n%s", arguments, result.errors);
     return result;
 }
 

@@ -5,6 +5,10 @@
 
 #include <jansson.h>
 
+/* Shuffling, dropout, a skip connection, clipping, decay, and last batches that are short. It ends within
+ * [output]. */
+extern const char demanding_config[];
+
 /* Its strings last until the next command. */
 typedef struct {
     int status;

@@ -1,0 +1,208 @@
+/* Every group goes to the communication stream, whichever NCCL communicator it uses. That gives a GPU's
+ * transfers one order, the program's, which the checker has proved to finish. The host only queues them.
+ *
+ * The communicators are non-blocking, so that no NCCL call can outlast the deadline. */
+#include "parallel/nccl/transport.h"
+
+#include "runtime/cuda/gpu.h"
+#include "runtime/shared_library.h"
+
+#include <nccl.h>
+
+typedef struct {
+    PT_FUNCTION(ncclGetVersion);
+    PT_FUNCTION(ncclGetUniqueId);
+    PT_FUNCTION(ncclCommInitRankConfig);
+    PT_FUNCTION(ncclCommGetAsyncError);
+    PT_FUNCTION(ncclCommFinalize);
+    PT_FUNCTION(ncclCommDestroy);
+    PT_FUNCTION(ncclCommAbort);
+    PT_FUNCTION(ncclGetErrorString);
+    PT_FUNCTION(ncclGetLastError);
+    PT_FUNCTION(ncclGroupStart);
+    PT_FUNCTION(ncclGroupEnd);
+    PT_FUNCTION(ncclSend);
+    PT_FUNCTION(ncclRecv);
+    PT_FUNCTION(ncclAllReduce);
+} library;
+
+enum { EVERYONE = PT_TEAM_COUNT, CIRCLE_COUNT };
+
+typedef struct {
+    library api;
+    ncclComm_t circles[CIRCLE_COUNT]; /* a team has one of its own unless it is everyone, or one worker */
+    pt_event *ready;
+} nccl_state;
+
+#define REMEDIES                                                                                             \
+    "NCCL_DEBUG=INFO shows more; the usual remedies are NCCL_P2P_DISABLE=1, or device.transport = mpi"
+
+static pt_status load(library *api) {
+    const pt_symbol symbols[] = {PT_SYMBOL(api, ncclGetVersion),
+                                 PT_SYMBOL(api, ncclGetUniqueId),
+                                 PT_SYMBOL(api, ncclCommInitRankConfig),
+                                 PT_SYMBOL(api, ncclCommGetAsyncError),
+                                 PT_SYMBOL(api, ncclCommFinalize),
+                                 PT_SYMBOL(api, ncclCommDestroy),
+                                 PT_SYMBOL(api, ncclCommAbort),
+                                 PT_SYMBOL(api, ncclGetErrorString),
+                                 PT_SYMBOL(api, ncclGetLastError),
+                                 PT_SYMBOL(api, ncclGroupStart),
+                                 PT_SYMBOL(api, ncclGroupEnd),
+                                 PT_SYMBOL(api, ncclSend),
+                                 PT_SYMBOL(api, ncclRecv),
+                                 PT_SYMBOL(api, ncclAllReduce)};
+    return pt_shared_library_load("libnccl.so.2", symbols, PT_LENGTH(symbols));
+}
+
+static pt_status check(const pt_communicator *communicator, ncclResult_t result) {
+    if (result == ncclSuccess || result == ncclInProgress)
+        return PT_OK;
+    PT_TRY(pt_gpu_check_health(communicator->device)); /* a kernel's fault says more than NCCL can */
+    const library *api = &((nccl_state *)communicator->state)->api;
+    const char *detail = api->ncclGetLastError(NULL);
+    return PT_FAIL("NCCL failed on %s: %s%s%s. " REMEDIES, communicator->device->name,
+                   api->ncclGetErrorString(result), detail && *detail ? ": " : "", detail ? detail : "");
+}
+
+/* Whether NCCL has finished the host's part of every call. It also brings asynchronous errors to light. */
+static pt_status is_settled(void *context, bool *met) {
+    const pt_communicator *communicator = context;
+    const nccl_state *state = communicator->state;
+    *met = true;
+    for (int circle = 0; circle < CIRCLE_COUNT; circle++) {
+        ncclResult_t result = ncclSuccess;
+        if (state->circles[circle])
+            PT_TRY(check(communicator, state->api.ncclCommGetAsyncError(state->circles[circle], &result)));
+        PT_TRY(check(communicator, result));
+        *met &= result == ncclSuccess;
+    }
+    return PT_OK;
+}
+
+static pt_status settle(pt_communicator *communicator, const char *what) {
+    return pt_world_wait(communicator->world, is_settled, communicator, what);
+}
+
+/* The team's first worker makes its id, and MPI hands the ids round. */
+static pt_status join_circle(pt_communicator *communicator, int circle, pt_team team) {
+    nccl_state *state = communicator->state;
+    ncclUniqueId id = {0}, *ids;
+    if (team.own == 0)
+        PT_TRY(check(communicator, state->api.ncclGetUniqueId(&id)));
+    PT_NEW(ids, communicator->world->size);
+    pt_status status = pt_world_gather_all(communicator->world, &id, sizeof id, ids);
+    id = ids[team.first];
+    free(ids);
+    PT_TRY(status);
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    PT_TRY(check(communicator, state->api.ncclCommInitRankConfig(&state->circles[circle], team.size, id,
+                                                                 team.own, &config)));
+    return settle(communicator, "NCCL to connect the workers");
+}
+
+static pt_status open_transport(pt_communicator *communicator) {
+    pt_world *world = communicator->world;
+    pt_device *device = communicator->device;
+    nccl_state *state;
+    PT_NEW(state, 1);
+    communicator->state = state;
+    world->stall_advice = REMEDIES;
+    PT_TRY(load(&state->api));
+    PT_TRY(device->backend->create_event(device, false,
+                                         &state->ready)); /* which selects the GPU for NCCL, too */
+    PT_TRY(join_circle(communicator, EVERYONE, (pt_team){0, 1, world->size, world->rank}));
+    for (int kind = 0; kind < PT_TEAM_COUNT; kind++) {
+        pt_team team = pt_communicator_team(communicator, (pt_team_kind)kind);
+        if (team.size > 1 && team.size < world->size)
+            PT_TRY(join_circle(communicator, kind, team));
+    }
+    return PT_OK;
+}
+
+static void close_transport(pt_communicator *communicator) {
+    nccl_state *state = communicator->state;
+    pt_phrase pending_error = pt_phrase_of("%s", pt_error_message());
+    bool is_sound = true;
+    for (int circle = 0; circle < CIRCLE_COUNT; circle++) {
+        ncclComm_t own = state->circles[circle];
+        if (!own)
+            continue;
+        is_sound = is_sound && check(communicator, state->api.ncclCommFinalize(own)) == PT_OK &&
+                   settle(communicator, "NCCL to finish") == PT_OK;
+        (is_sound ? state->api.ncclCommDestroy : state->api.ncclCommAbort)(own);
+        state->circles[circle] = NULL;
+    }
+    if (!is_sound) /* the work is done, or an earlier error is on its way to the user */
+        pt_error_set("%s", pending_error.text);
+    pt_device_destroy_event(communicator->device, &state->ready);
+    communicator->world->stall_advice = NULL;
+    free(state);
+}
+
+static ncclResult_t enqueue(const nccl_state *state, const pt_transfer *transfer, cudaStream_t stream) {
+    size_t count = (size_t)transfer->count, bytes = count * (size_t)pt_type_size(transfer->type);
+    if (transfer->kind == PT_TRANSFER_SEND)
+        return state->api.ncclSend(transfer->data, bytes, ncclUint8, transfer->peer, state->circles[EVERYONE],
+                                   stream);
+    if (transfer->kind == PT_TRANSFER_RECEIVE)
+        return state->api.ncclRecv(transfer->data, bytes, ncclUint8, transfer->peer, state->circles[EVERYONE],
+                                   stream);
+    ncclComm_t circle = state->circles[state->circles[transfer->team] ? (int)transfer->team : EVERYONE];
+    return state->api.ncclAllReduce(transfer->data, transfer->data, count,
+                                    transfer->type == PT_F64 ? ncclFloat64 : ncclFloat32, ncclSum, circle,
+                                    stream);
+}
+
+/* A group is the event that follows its transfers. */
+static pt_status post(pt_communicator *communicator, const pt_transfer *transfers, int count,
+                      pt_group **group) {
+    const nccl_state *state = communicator->state;
+    pt_device *device = communicator->device;
+    void *stream;
+    PT_TRY(device->backend->record_event(device, state->ready, PT_STREAM_COMPUTE));
+    PT_TRY(device->backend->await_event(device, state->ready, PT_STREAM_COMMUNICATION));
+    PT_TRY(pt_gpu_native_stream(device, PT_STREAM_COMMUNICATION, &stream));
+    PT_TRY(check(communicator, state->api.ncclGroupStart()));
+    for (int i = 0; i < count; i++)
+        PT_TRY(check(communicator, enqueue(state, &transfers[i], stream)));
+    PT_TRY(check(communicator, state->api.ncclGroupEnd()));
+    PT_TRY(settle(communicator, "NCCL to queue a transfer"));
+
+    pt_event *done;
+    PT_TRY(device->backend->create_event(device, false, &done));
+    *group = (pt_group *)done;
+    return device->backend->record_event(device, done, PT_STREAM_COMMUNICATION);
+}
+
+static pt_status wait(pt_communicator *communicator, pt_group *group, const char *what) {
+    pt_device *device = communicator->device;
+    pt_event *done = (pt_event *)group;
+    pt_status status = device->backend->await_event(device, done, PT_STREAM_COMPUTE);
+    pt_device_destroy_event(device, &done);
+    return status;
+}
+
+static pt_status progress(pt_communicator *communicator, bool *advanced) {
+    bool is_idle;
+    PT_TRY(is_settled(communicator, &is_idle));
+    return is_idle ? pt_gpu_check_health(communicator->device) : PT_OK; /* until then the stream is NCCL's */
+}
+
+pt_status pt_nccl_find(const pt_transport **transport, pt_phrase *version) {
+    static const pt_transport nccl = {.name = "nccl",
+                                      .open = open_transport,
+                                      .close = close_transport,
+                                      .post = post,
+                                      .wait = wait,
+                                      .progress = progress};
+    library api;
+    int code = 0;
+    PT_TRY(load(&api));
+    if (api.ncclGetVersion(&code) != ncclSuccess)
+        return PT_REFUSE("libnccl.so.2 doesn't answer");
+    *version = pt_phrase_of("NCCL %d.%d.%d", code / 10000, code / 100 % 100, code % 100);
+    *transport = &nccl;
+    return PT_OK;
+}

@@ -1,0 +1,222 @@
+#include "runtime/cuda/internal.h"
+
+#include <nvtx3/nvToolsExt.h>
+#include <stdio.h>
+
+/* Enters the device, and returns from the calling function if that or the call fails. */
+#define TRY_ON(device, call, doing)                                                                          \
+    do {                                                                                                     \
+        PT_TRY(pt_cuda_enter(device));                                                                       \
+        PT_TRY(pt_cuda_check((device), (call), (doing)));                                                    \
+    } while (0)
+
+pt_status pt_cuda_check(const pt_device *device, cudaError_t error, const char *doing) {
+    if (error == cudaSuccess)
+        return PT_OK;
+    cudaGetLastError(); /* or cuBLAS would report it again */
+    if (error == cudaErrorNoKernelImageForDevice || error == cudaErrorUnsupportedPtxVersion)
+        return PT_REFUSE(
+            "this ptrain (%s) has no code that runs on %s, the %s; run scripts/setup on this machine",
+            pt_gpu_build_description().text, device->name, device->model);
+    if (error == cudaErrorDevicesUnavailable)
+        return PT_REFUSE("%s is in exclusive mode and another process has it, or it is barred from use; see "
+                         "'ptrain devices', and choose another with device.ids",
+                         device->name);
+    bool is_from_kernel = error == cudaErrorLaunchFailure || error == cudaErrorIllegalAddress ||
+                          error == cudaErrorMisalignedAddress || error == cudaErrorIllegalInstruction ||
+                          error == cudaErrorLaunchTimeout || error == cudaErrorECCUncorrectable;
+    if (is_from_kernel)
+        return PT_FAIL(
+            "a kernel failed on %s, at or before this point: %s (%s); 'ptrain doctor' tests the GPU",
+            device->name, cudaGetErrorString(error), cudaGetErrorName(error));
+    return PT_FAIL("%s failed at %s: %s (%s)", device->name, doing, cudaGetErrorString(error),
+                   cudaGetErrorName(error));
+}
+
+pt_status pt_cuda_enter(const pt_device *device) {
+    return pt_cuda_check(device, cudaSetDevice(device->request.index), "being selected");
+}
+
+static cudaStream_t stream_of(const pt_device *device, pt_stream stream) {
+    return ((const pt_cuda *)device->state)->streams[stream];
+}
+
+static pt_status open_device(pt_device *device) {
+    snprintf(device->name, sizeof device->name, "cuda:%d", device->request.index);
+    pt_cuda *cuda;
+    PT_NEW(cuda, 1);
+    device->state = cuda;
+    struct cudaDeviceProp properties;
+    TRY_ON(device, cudaGetDeviceProperties(&properties, device->request.index), "describing itself");
+    snprintf(device->model, sizeof device->model, "%s", properties.name);
+    cuda->multiprocessors = properties.multiProcessorCount;
+
+    /* Transfers go first, so that they overlap with compute rather than queue behind it. */
+    int lowest, highest;
+    TRY_ON(device, cudaDeviceGetStreamPriorityRange(&lowest, &highest), "making streams");
+    for (int stream = 0; stream < PT_STREAM_COUNT; stream++)
+        TRY_ON(device,
+               cudaStreamCreateWithPriority(&cuda->streams[stream], cudaStreamNonBlocking,
+                                            stream == PT_STREAM_COMPUTE ? lowest : highest),
+               "making streams");
+
+    void *workspace; /* cuBLAS asks for more from Hopper on */
+    PT_TRY(pt_device_workspace(device, properties.major >= 9 ? 32 * PT_MIB : PT_CUDA_LEAST_WORKSPACE,
+                               &workspace));
+    PT_TRY(pt_cuda_fill_uniform(device, (pt_random){0}, 0, 1,
+                                workspace)); /* fails now if no code suits the GPU */
+    return pt_cuda_blas_open(device);
+}
+
+static void close_device(pt_device *device) {
+    pt_cuda *cuda = device->state;
+    if (!cuda)
+        return;
+    cudaSetDevice(device->request.index);
+    pt_cuda_blas_close(device);
+    for (int stream = 0; stream < PT_STREAM_COUNT; stream++)
+        if (cuda->streams[stream])
+            cudaStreamDestroy(cuda->streams[stream]);
+    free(cuda);
+}
+
+static pt_status reserve(pt_device *device, int64_t bytes, void **data) {
+    PT_TRY(pt_cuda_enter(device));
+    cudaError_t error = cudaMalloc(data, (size_t)bytes);
+    if (error != cudaErrorMemoryAllocation)
+        return pt_cuda_check(device, error, "reserving memory");
+    cudaGetLastError();
+    size_t free_bytes = 0, total_bytes = 0;
+    cudaMemGetInfo(&free_bytes, &total_bytes);
+    return PT_FAIL("out of memory, with %s of %s free; raise parallel.micro_batches, or spread the model "
+                   "with parallel.mode = model",
+                   pt_text_bytes((int64_t)free_bytes).text, pt_text_bytes((int64_t)total_bytes).text);
+}
+
+/* Functions that give something back leave the last error's message alone. */
+static void unreserve(pt_device *device, void *data, int64_t bytes) {
+    cudaSetDevice(device->request.index);
+    cudaFree(data);
+}
+
+static pt_status pin(pt_device *device, int64_t bytes, void **data) {
+    TRY_ON(device, cudaMallocHost(data, (size_t)bytes), "pinning host memory");
+    return PT_OK;
+}
+
+static void unpin(pt_device *device, void *data) {
+    cudaSetDevice(device->request.index);
+    cudaFreeHost(data);
+}
+
+static pt_status copy(pt_device *device, pt_stream stream, pt_direction direction, void *to, const void *from,
+                      int64_t bytes) {
+    static const enum cudaMemcpyKind kinds[] = {[PT_TO_DEVICE] = cudaMemcpyHostToDevice,
+                                                [PT_TO_HOST] = cudaMemcpyDeviceToHost,
+                                                [PT_WITHIN_DEVICE] = cudaMemcpyDeviceToDevice};
+    if (bytes > 0)
+        TRY_ON(device, cudaMemcpyAsync(to, from, (size_t)bytes, kinds[direction], stream_of(device, stream)),
+               "a copy");
+    return PT_OK;
+}
+
+static pt_status zero(pt_device *device, void *data, int64_t bytes) {
+    if (bytes > 0)
+        TRY_ON(device, cudaMemsetAsync(data, 0, (size_t)bytes, stream_of(device, PT_STREAM_COMPUTE)),
+               "clearing memory");
+    return PT_OK;
+}
+
+static pt_status create_event(pt_device *device, bool timed, pt_event **event) {
+    cudaEvent_t created;
+    TRY_ON(device, cudaEventCreateWithFlags(&created, timed ? cudaEventDefault : cudaEventDisableTiming),
+           "making an event");
+    *event = (pt_event *)created;
+    return PT_OK;
+}
+
+static void destroy_event(pt_device *device, pt_event *event) {
+    cudaSetDevice(device->request.index);
+    cudaEventDestroy((cudaEvent_t)event);
+}
+
+static pt_status record_event(pt_device *device, pt_event *event, pt_stream stream) {
+    TRY_ON(device, cudaEventRecord((cudaEvent_t)event, stream_of(device, stream)), "recording an event");
+    return PT_OK;
+}
+
+static pt_status await_event(pt_device *device, pt_event *event, pt_stream stream) {
+    TRY_ON(device, cudaStreamWaitEvent(stream_of(device, stream), (cudaEvent_t)event, 0),
+           "joining two streams");
+    return PT_OK;
+}
+
+static pt_status query_event(pt_device *device, pt_event *event, bool *reached) {
+    PT_TRY(pt_cuda_enter(device));
+    cudaError_t answer = cudaEventQuery((cudaEvent_t)event);
+    *reached = answer == cudaSuccess;
+    return answer == cudaErrorNotReady ? PT_OK : pt_cuda_check(device, answer, "its queued work");
+}
+
+static pt_status time_events(pt_device *device, pt_event *from, pt_event *to, double *seconds) {
+    float milliseconds;
+    TRY_ON(device, cudaEventElapsedTime(&milliseconds, (cudaEvent_t)from, (cudaEvent_t)to), "timing a step");
+    *seconds = 1e-3 * milliseconds;
+    return PT_OK;
+}
+
+static void begin_range(const char *name) {
+    nvtxRangePushA(name);
+}
+
+static void end_range(void) {
+    nvtxRangePop();
+}
+
+pt_status pt_gpu_native_stream(pt_device *device, pt_stream stream, void **native) {
+    *native = stream_of(device, stream);
+    return pt_cuda_enter(device);
+}
+
+pt_status pt_gpu_check_health(pt_device *device) {
+    PT_TRY(pt_cuda_enter(device));
+    cudaError_t answer = cudaStreamQuery(stream_of(device, PT_STREAM_COMMUNICATION));
+    return answer == cudaErrorNotReady ? PT_OK : pt_cuda_check(device, answer, "its queued work");
+}
+
+const pt_backend *pt_gpu_backend(void) {
+    static const pt_kernels kernels = {
+        .matmul = pt_cuda_matmul,
+        .sum_columns = pt_cuda_sum_columns,
+        .activate = pt_cuda_activate,
+        .activate_backward = pt_cuda_activate_backward,
+        .dropout = pt_cuda_dropout,
+        .add = pt_cuda_add,
+        .fill_uniform = pt_cuda_fill_uniform,
+        .cross_entropy = pt_cuda_cross_entropy,
+        .pointwise_loss = pt_cuda_pointwise_loss,
+        .sum_squares = pt_cuda_sum_squares,
+        .begin_update = pt_cuda_begin_update,
+        .update = pt_cuda_update,
+    };
+    static const pt_backend backend = {
+        .kernels = &kernels,
+        .open = open_device,
+        .close = close_device,
+        .reserve = reserve,
+        .unreserve = unreserve,
+        .pin = pin,
+        .unpin = unpin,
+        .copy = copy,
+        .zero = zero,
+        .create_event = create_event,
+        .destroy_event = destroy_event,
+        .record_event = record_event,
+        .await_event = await_event,
+        .query_event = query_event,
+        .time_events = time_events,
+        .begin_range = begin_range,
+        .end_range = end_range,
+    };
+    return &backend;
+}

@@ -1,0 +1,260 @@
+/* Matrix products through cuBLASLt where it can fuse a bias or a ReLU, and through cuBLAS otherwise. Both are
+ * column-major, so our c = a · b is asked for as cᵀ = bᵀ · aᵀ. */
+#include "runtime/cuda/internal.h"
+#include "runtime/shared_library.h"
+
+#include <cublasLt.h>
+#include <cublas_v2.h>
+
+typedef struct {
+    PT_FUNCTION(cublasCreate_v2);
+    PT_FUNCTION(cublasDestroy_v2);
+    PT_FUNCTION(cublasSetStream_v2);
+    PT_FUNCTION(cublasSetWorkspace_v2);
+    PT_FUNCTION(cublasGetProperty);
+    PT_FUNCTION(cublasGetStatusString);
+    PT_FUNCTION(cublasGemmEx_64);
+    PT_FUNCTION(cublasLtCreate);
+    PT_FUNCTION(cublasLtDestroy);
+    PT_FUNCTION(cublasLtMatmulDescInit_internal);
+    PT_FUNCTION(cublasLtMatmulDescSetAttribute);
+    PT_FUNCTION(cublasLtMatrixLayoutInit_internal);
+    PT_FUNCTION(cublasLtMatmulPreferenceInit_internal);
+    PT_FUNCTION(cublasLtMatmulPreferenceSetAttribute);
+    PT_FUNCTION(cublasLtMatmulAlgoGetHeuristic);
+    PT_FUNCTION(cublasLtMatmul);
+} library;
+
+/* What cuBLASLt's heuristic said of one form of product. Asking costs as much as many launches. */
+typedef struct {
+    pt_matmul form;
+    uint32_t alignment; /* of every operand, in bytes */
+    bool is_fused;
+    cublasLtMatmulAlgo_t algorithm;
+} plan;
+
+struct pt_blas {
+    library api;
+    cublasHandle_t plain;
+    cublasLtHandle_t fusing;
+    plan *plans;
+    int plan_count;
+};
+
+#define TRY_BLAS(device, function, ...)                                                                      \
+    PT_TRY(check(device, blas_of(device)->api.function(__VA_ARGS__), #function))
+#define TEXT_OF(number) #number
+#define SONAME(library, major) "lib" library ".so." TEXT_OF(major)
+
+static struct pt_blas *blas_of(const pt_device *device) {
+    return ((const pt_cuda *)device->state)->blas;
+}
+
+static cudaStream_t stream_of(const pt_device *device) {
+    return ((const pt_cuda *)device->state)->streams[PT_STREAM_COMPUTE];
+}
+
+static pt_status check(pt_device *device, cublasStatus_t result, const char *function) {
+    if (result == CUBLAS_STATUS_SUCCESS)
+        return PT_OK;
+    PT_TRY(pt_gpu_check_health(device)); /* an earlier kernel's fault says more than cuBLAS can */
+    return PT_FAIL("%s failed on %s: %s", function, device->name,
+                   blas_of(device)->api.cublasGetStatusString(result));
+}
+
+static pt_status load(library *api) {
+    const pt_symbol fusing[] = {PT_SYMBOL(api, cublasLtCreate),
+                                PT_SYMBOL(api, cublasLtDestroy),
+                                PT_SYMBOL(api, cublasLtMatmulDescInit_internal),
+                                PT_SYMBOL(api, cublasLtMatmulDescSetAttribute),
+                                PT_SYMBOL(api, cublasLtMatrixLayoutInit_internal),
+                                PT_SYMBOL(api, cublasLtMatmulPreferenceInit_internal),
+                                PT_SYMBOL(api, cublasLtMatmulPreferenceSetAttribute),
+                                PT_SYMBOL(api, cublasLtMatmulAlgoGetHeuristic),
+                                PT_SYMBOL(api, cublasLtMatmul)};
+    const pt_symbol plain[] = {PT_SYMBOL(api, cublasCreate_v2),    PT_SYMBOL(api, cublasDestroy_v2),
+                               PT_SYMBOL(api, cublasSetStream_v2), PT_SYMBOL(api, cublasSetWorkspace_v2),
+                               PT_SYMBOL(api, cublasGetProperty),  PT_SYMBOL(api, cublasGetStatusString),
+                               PT_SYMBOL(api, cublasGemmEx_64)};
+    PT_TRY(pt_shared_library_load(SONAME("cublasLt", CUBLAS_VER_MAJOR), fusing, PT_LENGTH(fusing)));
+    return pt_shared_library_load(SONAME("cublas", CUBLAS_VER_MAJOR), plain, PT_LENGTH(plain));
+}
+
+pt_status pt_cuda_blas_open(pt_device *device) {
+    struct pt_blas *blas;
+    PT_NEW(blas, 1);
+    ((pt_cuda *)device->state)->blas = blas;
+    PT_TRY_AT(load(&blas->api),
+              "cuBLAS %d is needed; add its folder to LD_LIBRARY_PATH, or run scripts/setup --cuda",
+              CUBLAS_VER_MAJOR);
+    TRY_BLAS(device, cublasCreate_v2, &blas->plain);
+    TRY_BLAS(device, cublasSetStream_v2, blas->plain, stream_of(device)); /* first: it resets the workspace */
+    TRY_BLAS(device, cublasSetWorkspace_v2, blas->plain, device->workspace.data,
+             (size_t)pt_tensor_bytes(&device->workspace));
+    TRY_BLAS(device, cublasLtCreate, &blas->fusing);
+    return PT_OK;
+}
+
+void pt_cuda_blas_close(pt_device *device) {
+    struct pt_blas *blas = blas_of(device);
+    if (!blas)
+        return;
+    if (blas->fusing)
+        blas->api.cublasLtDestroy(blas->fusing);
+    if (blas->plain)
+        blas->api.cublasDestroy_v2(blas->plain);
+    free(blas->plans);
+    free(blas);
+}
+
+pt_phrase pt_cuda_blas_version(void) {
+    library api;
+    int parts[3] = {0};
+    if (load(&api) != PT_OK)
+        return pt_phrase_of("no cuBLAS %d", CUBLAS_VER_MAJOR);
+    api.cublasGetProperty(MAJOR_VERSION, &parts[0]);
+    api.cublasGetProperty(MINOR_VERSION, &parts[1]);
+    api.cublasGetProperty(PATCH_LEVEL, &parts[2]);
+    return pt_phrase_of("cuBLAS %d.%d.%d", parts[0], parts[1], parts[2]);
+}
+
+/* A matrix as cuBLAS sees it in memory; its leading dimension is its height. */
+typedef struct {
+    const float *data;
+    cublasOperation_t operation;
+    int64_t height, width;
+} operand;
+
+static operand operand_of(const float *data, int64_t rows, int64_t columns, bool transposed) {
+    return transposed ? (operand){data, CUBLAS_OP_T, rows, columns}
+                      : (operand){data, CUBLAS_OP_N, columns, rows};
+}
+
+enum { LEFT, RIGHT, RESULT, OPERANDS };
+
+static void list_operands(const pt_matmul *product, operand operands[OPERANDS]) {
+    operands[LEFT] = operand_of(product->b, product->depth, product->columns, product->transpose_b);
+    operands[RIGHT] = operand_of(product->a, product->rows, product->depth, product->transpose_a);
+    operands[RESULT] = operand_of(product->c, product->rows, product->columns, false);
+}
+
+static pt_status multiply_plainly(pt_device *device, const pt_matmul *product) {
+    const float one = 1, kept = product->accumulate ? 1 : 0;
+    operand of[OPERANDS];
+    list_operands(product, of);
+    TRY_BLAS(device, cublasGemmEx_64, blas_of(device)->plain, of[LEFT].operation, of[RIGHT].operation,
+             product->columns, product->rows, product->depth, &one, of[LEFT].data, CUDA_R_32F,
+             of[LEFT].height, of[RIGHT].data, CUDA_R_32F, of[RIGHT].height, &kept, product->c, CUDA_R_32F,
+             of[RESULT].height, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+    return PT_OK;
+}
+
+/* cuBLASLt's descriptors may live on the stack, and then need no destroying. */
+typedef struct {
+    cublasLtMatmulDescOpaque_t operation;
+    cublasLtMatrixLayoutOpaque_t layouts[OPERANDS];
+} description;
+
+static pt_status describe(pt_device *device, const pt_matmul *product, description *description) {
+    operand of[OPERANDS];
+    list_operands(product, of);
+    for (int i = 0; i < OPERANDS; i++)
+        TRY_BLAS(device, cublasLtMatrixLayoutInit_internal, &description->layouts[i],
+                 sizeof description->layouts[i], CUDA_R_32F, (uint64_t)of[i].height, (uint64_t)of[i].width,
+                 of[i].height);
+    cublasLtMatmulDesc_t operation = &description->operation;
+    cublasLtEpilogue_t ending = !product->bias  ? CUBLASLT_EPILOGUE_RELU
+                                : product->relu ? CUBLASLT_EPILOGUE_RELU_BIAS
+                                                : CUBLASLT_EPILOGUE_BIAS;
+    TRY_BLAS(device, cublasLtMatmulDescInit_internal, operation, sizeof description->operation,
+             CUBLAS_COMPUTE_32F, CUDA_R_32F);
+    TRY_BLAS(device, cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSA,
+             &of[LEFT].operation, sizeof(int32_t));
+    TRY_BLAS(device, cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSB,
+             &of[RIGHT].operation, sizeof(int32_t));
+    TRY_BLAS(device, cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_EPILOGUE, &ending,
+             sizeof(uint32_t));
+    if (product->bias)
+        TRY_BLAS(device, cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+                 &product->bias, sizeof(void *));
+    return PT_OK;
+}
+
+static pt_status ask_heuristic(pt_device *device, description *description, plan *plan) {
+    static const cublasLtMatmulPreferenceAttributes_t alignments[] = {
+        CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+        CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES};
+    cublasLtMatmulPreferenceOpaque_t preference;
+    uint64_t workspace_bytes = (uint64_t)pt_tensor_bytes(&device->workspace);
+    TRY_BLAS(device, cublasLtMatmulPreferenceInit_internal, &preference, sizeof preference);
+    TRY_BLAS(device, cublasLtMatmulPreferenceSetAttribute, &preference,
+             CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &workspace_bytes, sizeof workspace_bytes);
+    for (int i = 0; i < PT_LENGTH(alignments); i++)
+        TRY_BLAS(device, cublasLtMatmulPreferenceSetAttribute, &preference, alignments[i], &plan->alignment,
+                 sizeof plan->alignment);
+
+    struct pt_blas *blas = blas_of(device);
+    cublasLtMatrixLayoutOpaque_t *layouts = description->layouts;
+    cublasLtMatmulHeuristicResult_t best = {0};
+    int found = 0;
+    cublasStatus_t result = blas->api.cublasLtMatmulAlgoGetHeuristic(
+        blas->fusing, &description->operation, &layouts[LEFT], &layouts[RIGHT], &layouts[RESULT],
+        &layouts[RESULT], &preference, 1, &best, &found);
+    plan->is_fused = result == CUBLAS_STATUS_SUCCESS && found > 0 && best.state == CUBLAS_STATUS_SUCCESS;
+    plan->algorithm = best.algo;
+    return PT_OK;
+}
+
+static pt_status find_plan(pt_device *device, const pt_matmul *product, description *description,
+                           const plan **found) {
+    struct pt_blas *blas = blas_of(device);
+    uintptr_t addresses =
+        (uintptr_t)product->a | (uintptr_t)product->b | (uintptr_t)product->c | (uintptr_t)product->bias;
+    plan wanted = {.form = *product, .alignment = addresses % 16 == 0 ? 16 : sizeof(float)};
+    for (int i = 0; i < blas->plan_count; i++) {
+        *found = &blas->plans[i];
+        if (pt_matmul_has_same_form(&(*found)->form, product) && (*found)->alignment == wanted.alignment &&
+            (uintptr_t)(*found)->form.bias % 16 ==
+                (uintptr_t)product->bias % 16) /* the heuristic looks at this itself */
+            return PT_OK;
+    }
+    PT_TRY(ask_heuristic(device, description, &wanted));
+    PT_GROW(blas->plans, blas->plan_count);
+    blas->plans[blas->plan_count] = wanted;
+    *found = &blas->plans[blas->plan_count++];
+    return PT_OK;
+}
+
+static pt_status multiply_fused(pt_device *device, const pt_matmul *product, bool *is_done) {
+    description description;
+    const plan *plan;
+    PT_TRY(describe(device, product, &description));
+    PT_TRY(find_plan(device, product, &description, &plan));
+    *is_done = plan->is_fused;
+    const float one = 1, zero = 0;
+    cublasLtMatrixLayoutOpaque_t *layouts = description.layouts;
+    if (plan->is_fused)
+        TRY_BLAS(device, cublasLtMatmul, blas_of(device)->fusing, &description.operation, &one, product->b,
+                 &layouts[LEFT], product->a, &layouts[RIGHT], &zero, product->c, &layouts[RESULT], product->c,
+                 &layouts[RESULT], &plan->algorithm, device->workspace.data,
+                 (size_t)pt_tensor_bytes(&device->workspace), stream_of(device));
+    return PT_OK;
+}
+
+pt_status pt_cuda_matmul(pt_device *device, const pt_matmul *product) {
+    int64_t results = product->rows * product->columns;
+    if (results == 0 || product->depth == 0)
+        return device->backend->zero(device, product->c,
+                                     product->accumulate ? 0 : results * (int64_t)sizeof(float));
+    PT_TRY(pt_cuda_enter(device));
+    bool has_ending = product->bias || product->relu, is_done = false;
+    /* cuBLASLt takes 32-bit sizes, and a product with a vector is better left to cuBLAS. */
+    bool suits_fusing = pt_max(pt_max(product->rows, product->columns), product->depth) <= INT32_MAX &&
+                        product->columns > 1 && product->depth > 1;
+    if (has_ending && suits_fusing)
+        PT_TRY(multiply_fused(device, product, &is_done));
+    if (is_done)
+        return PT_OK;
+    PT_TRY(multiply_plainly(device, product));
+    return has_ending ? pt_cuda_finish_product(device, product) : PT_OK;
+}

@@ -1,0 +1,92 @@
+#include "runtime/cuda/internal.h"
+#include "runtime/cuda/nvml.h"
+#include "runtime/io/file.h"
+
+static pt_phrase version_text(int version) {
+    return pt_phrase_of("%d.%d", version / 1000, version % 1000 / 10);
+}
+
+static int driver_version(void) {
+    int version = 0;
+    return cudaDriverGetVersion(&version) == cudaSuccess ? version : 0;
+}
+
+static void explain_absence(pt_gpu_survey *survey, cudaError_t error) {
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    bool has_driver = error != cudaErrorStubLibrary && driver_version() > 0;
+    bool hides_all = visible && (!visible[0] || visible[0] == '-');
+    if (hides_all || (error == cudaErrorNoDevice && visible)) {
+        survey->absence = pt_phrase_of("CUDA_VISIBLE_DEVICES='%s' leaves no GPU", visible);
+    } else if (error == cudaErrorNoDevice || error == cudaSuccess) {
+        survey->absence = pt_phrase_of("the NVIDIA driver sees no GPU");
+    } else if (!has_driver) {
+        survey->is_broken = pt_file_exists("/dev/nvidia0");
+        survey->absence = pt_phrase_of(
+            "%s", survey->is_broken ? "there is a GPU, but the driver's libcuda.so.1 can't be loaded"
+                                    : "there is no NVIDIA driver");
+    } else if (error == cudaErrorInsufficientDriver) {
+        survey->is_broken = true;
+        survey->absence =
+            pt_phrase_of("the NVIDIA driver supports CUDA %s, and this ptrain was built for %s; update the "
+                         "driver, or rebuild with scripts/setup --cuda",
+                         version_text(driver_version()).text, version_text(CUDART_VERSION).text);
+    } else {
+        survey->is_broken = true;
+        survey->absence = pt_phrase_of(
+            "CUDA can't start: %s (%s)%s", cudaGetErrorString(error), cudaGetErrorName(error),
+            error == cudaErrorSystemDriverMismatch ? "; after a driver update, restart the machine"
+            : error == cudaErrorSystemNotReady     ? "; is NVIDIA's fabric manager running?"
+                                                   : "");
+    }
+}
+
+static cudaError_t describe(int index, pt_gpu *gpu) {
+    struct cudaDeviceProp properties;
+    int mode = cudaComputeModeDefault;
+    cudaError_t error = cudaGetDeviceProperties(&properties, index);
+    if (error == cudaSuccess)
+        error = cudaDeviceGetAttribute(&mode, cudaDevAttrComputeMode, index);
+    if (error != cudaSuccess)
+        return error;
+    *gpu = (pt_gpu){.major = properties.major,
+                    .minor = properties.minor,
+                    .total_bytes = (int64_t)properties.totalGlobalMem,
+                    .is_exclusive = mode == cudaComputeModeExclusiveProcess};
+    snprintf(gpu->name, sizeof gpu->name, "%s", properties.name);
+    pt_phrase uuid = {"GPU"};
+    for (int byte = 0; byte < 16; byte++)
+        pt_phrase_append(&uuid, "%s%02x", byte == 0 || (byte >= 4 && byte <= 10 && byte % 2 == 0) ? "-" : "",
+                         (unsigned char)properties.uuid.bytes[byte]);
+    snprintf(gpu->uuid, sizeof gpu->uuid, "%.40s", uuid.text);
+    return cudaDeviceGetPCIBusId(gpu->bus_id, sizeof gpu->bus_id, index);
+}
+
+void pt_gpu_survey_take(pt_gpu_survey *survey) {
+    *survey = (pt_gpu_survey){0};
+    int count = 0; /* a failed call leaves it unwritten */
+    cudaError_t error = cudaGetDeviceCount(&count);
+    count = (int)pt_min(count, PT_MAX_GPUS);
+    for (int index = 0; index < count && error == cudaSuccess; index++)
+        error = describe(index, &survey->gpus[index]);
+    if (error == cudaSuccess && count > 0)
+        survey->count = count;
+    else
+        explain_absence(survey, error);
+}
+
+bool pt_gpu_can_access(int gpu, int peer) {
+    int can = 0;
+    return cudaDeviceCanAccessPeer(&can, gpu, peer) == cudaSuccess && can;
+}
+
+pt_phrase pt_gpu_build_description(void) {
+    return pt_phrase_of("CUDA %s for %s", version_text(CUDART_VERSION).text, PTRAIN_CUDA_TARGETS);
+}
+
+pt_phrase pt_gpu_library_versions(void) {
+    if (driver_version() == 0)
+        return (pt_phrase){"no driver"};
+    pt_phrase driver = pt_nvml_driver_version();
+    return pt_phrase_of("driver %s%sfor CUDA %s, %s", driver.text, driver.text[0] ? " " : "",
+                        version_text(driver_version()).text, pt_cuda_blas_version().text);
+}

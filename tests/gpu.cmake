@@ -1,0 +1,67 @@
+# The tests of the CUDA back end: on a real GPU where there is one, and on the simulated device.
+
+# Lists a test that couldn't be built as skipped.
+function(skipped_test name remedy)
+  ptrain_test(${name} COMMAND sh -c "echo 'skipped: ${remedy}' && exit 77")
+  message(STATUS "ptrain: the test ${name} is skipped: ${remedy}")
+endfunction()
+
+if(NOT PTRAIN_HAS_CUDA)
+  skipped_test(gpu.all "this build has no CUDA toolkit, which scripts/setup --cuda installs")
+  skipped_test(simulated.all "the simulated GPU needs the CUDA toolkit, which scripts/setup --cuda installs")
+  return()
+endif()
+
+# These skip themselves, with the reason, where there is no GPU. scripts/lib/bundle/check runs the same.
+set(on_gpu PTRAIN_TEST_DEVICE=cuda)
+foreach(topic kernels allocator memory layouts pitfalls)
+  ptrain_test(gpu.${topic} ENVIRONMENT ${on_gpu} COMMAND test_${topic})
+endforeach()
+ptrain_test(gpu.transfers WORKERS 2 ENVIRONMENT ${on_gpu} COMMAND test_transfers)
+
+if(NOT PTRAIN_NCCL_INCLUDE_DIR)
+  skipped_test(simulated.all "the simulated GPU needs the header of NCCL, which scripts/setup --cuda installs")
+  return()
+endif()
+
+add_subdirectory(simulator)
+add_library(libptrain_simulated STATIC $<TARGET_OBJECTS:ptrain_core> $<TARGET_OBJECTS:ptrain_cuda>)
+set_target_properties(libptrain_simulated PROPERTIES OUTPUT_NAME ptrain_simulated)
+simulated_kernel_sources(libptrain_simulated ${kernel_sources})
+target_link_libraries(libptrain_simulated PUBLIC ptrain_options ptrain_dependencies simulated_cudart)
+add_dependencies(libptrain_simulated simulated_libraries)
+
+add_executable(ptrain-simulated $<TARGET_OBJECTS:ptrain_program>)
+target_link_libraries(ptrain-simulated PRIVATE libptrain_simulated)
+
+# A build without CUDA that finds the simulated NVML, as one on a GPU machine finds the real one.
+add_executable(ptrain-without-cuda
+  $<TARGET_OBJECTS:ptrain_program> $<TARGET_OBJECTS:ptrain_core> $<TARGET_OBJECTS:ptrain_no_cuda>)
+target_link_libraries(ptrain-without-cuda PRIVATE ptrain_dependencies)
+target_link_options(ptrain-without-cuda PRIVATE
+  LINKER:--disable-new-dtags LINKER:-rpath,$<TARGET_FILE_DIR:simulated_nvml>)
+
+foreach(path runtime/allocator runtime/kernels runtime/gpu_threads parallel/transfers launch/memory
+    runs/layouts runs/pitfalls runs/gpu_layouts runs/gpu_choice runs/gpu_faults)
+  test_program(${path} simulated)
+endforeach()
+
+function(simulated_test name gpus)
+  cmake_parse_arguments(test "" "" "ENVIRONMENT" ${ARGN})
+  ptrain_test(simulated.${name} ${test_UNPARSED_ARGUMENTS})
+  set_property(TEST simulated.${name} APPEND PROPERTY ENVIRONMENT ${on_gpu} PTRAIN_TEST_NEEDS_DEVICE=1 SIMULATED_GPUS=${gpus}
+    PTRAIN_PROGRAM=$<TARGET_FILE:ptrain-simulated> PTRAIN_PROGRAM_WITHOUT_CUDA=$<TARGET_FILE:ptrain-without-cuda>
+    ${test_ENVIRONMENT})
+  set_property(TEST simulated.${name} PROPERTY FAIL_REGULAR_EXPRESSION "simulator: ")
+endfunction()
+
+simulated_test(kernels 1 COMMAND test_kernels_simulated)
+simulated_test(kernels.large_gpu_without_lt 1 COMMAND test_kernels_simulated
+  ENVIRONMENT SIMULATED_MULTIPROCESSORS=132 SIMULATED_HEURISTIC=never SIMULATED_SEED=1)
+simulated_test(transfers.nccl 4 WORKERS 4 COMMAND test_transfers_simulated)
+simulated_test(transfers.staged 2 WORKERS 6 COMMAND test_transfers_simulated ENVIRONMENT PTRAIN_SYNCHRONOUS_SENDS=1)
+simulated_test(memory 3 WORKERS 3 COMMAND test_memory_simulated)
+foreach(topic allocator gpu_threads layouts pitfalls gpu_layouts gpu_choice gpu_faults)
+  simulated_test(${topic} 4 COMMAND test_${topic}_simulated)
+endforeach()
+simulated_test(pytorch 3 SLOW COMMAND ${PTRAIN_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/python/test_pytorch.py)

@@ -1,0 +1,79 @@
+/* Four workers on simulated GPUs, under several stream orders and both transports. */
+#include "tests/support/runs.h"
+
+static int prepare(void **state) {
+    if (enter_scratch_folder(state) != 0)
+        return -1;
+    write_text("a.ini", "%s", demanding_config);
+    train_reference("reference", "a.ini");
+    return 0;
+}
+
+static void they_match_one_cpu_worker_on_four_gpus_on_two_and_on_one(void **state) {
+    static const char *const modes[] = {"data", "model", "hybrid"};
+    for (int gpus = 4; gpus >= 1; gpus /= 2)
+        for (int seed = 1; seed <= 9; seed++) {
+            outcome result = train(
+                "run", 4,
+                "SIMULATED_GPUS=%d SIMULATED_SEED=%d PTRAIN_SYNCHRONOUS_SENDS=%d a.ini parallel.mode=%s",
+                gpus, seed, seed % 2, modes[seed % 3]);
+            assert_runs_match("run", "reference", 1e-4);
+            assert_int_equal(count_occurrences(result.errors, "won't be faster"), gpus < 4);
+            assert_string_equal(summary_json("run", "layout/transport").text,
+                                gpus == 4 ? "\"nccl\"" : "\"mpi\"");
+            assert_string_equal(summary_json("run", "workers/3/device").text,
+                                pt_phrase_of("\"cuda:%d\"", 3 % gpus).text);
+        }
+}
+
+static void mpi_serves_where_nccl_is_missing_or_turned_off(void **state) {
+    assert_int_equal(count_occurrences(train("run", 4, "SIMULATED_NO_NCCL=1 a.ini").errors, "can't use NCCL"),
+                     1);
+    assert_runs_match("run", "reference", 1e-4);
+    assert_null(strstr(train("run", 4, "a.ini device.transport=mpi parallel.mode=model").errors, "NCCL"));
+    assert_runs_match("run", "reference", 1e-4);
+    assert_string_equal(summary_json("run", "layout/transport").text, "\"mpi\"");
+}
+
+/* Several buckets, and boundaries of several of the staged transport's chunks. */
+static void large_transfers_match(void **state) {
+    write_text("wide.ini", "[data]\ndataset = synthetic\nshape = 8\nsamples = 8\n[layers]\na = linear "
+                           "140000\nb = tanh\nc = linear 16\nd = linear 3\n"
+                           "[train]\nsteps = 2\nbatch_size = 8\noptimizer = sgd\n[parallel]\nmode = "
+                           "hybrid\nsplit = c\nmicro_batches = 2\n");
+    train_reference("wide", "wide.ini parallel.mode=data");
+    for (int gpus = 4; gpus >= 1; gpus -= 3) {
+        train("run", 4, "SIMULATED_GPUS=%d wide.ini", gpus);
+        assert_runs_match("run", "wide", 1e-4);
+    }
+}
+
+static long logged_total(const char *name) {
+    return strtol(shell("awk '$1 == \"%s\" { total += $2 } END { print total }' log/*.log", name).output,
+                  NULL, 10);
+}
+
+static void under_nccl_steps_add_no_call_that_blocks_the_host(void **state) {
+    for (int pipelined = 0; pipelined < 2; pipelined++) {
+        long blocking_calls[2];
+        for (int longer = 0; longer < 2; longer++) {
+            shell("rm -rf log; mkdir log");
+            train("run", 4, "SIMULATED_LOG=log a.ini train.epochs=%d parallel.mode=%s", longer ? 4 : 1,
+                  pipelined ? "model" : "data");
+            blocking_calls[longer] = logged_total("synchronizations");
+        }
+        assert_int_equal(blocking_calls[1], blocking_calls[0]);
+        assert_true(logged_total("nccl_calls") > 0 && logged_total("lt_matmuls") > 0 &&
+                    logged_total("gemms") > 0);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(they_match_one_cpu_worker_on_four_gpus_on_two_and_on_one),
+        cmocka_unit_test(mpi_serves_where_nccl_is_missing_or_turned_off),
+        cmocka_unit_test(large_transfers_match),
+        cmocka_unit_test(under_nccl_steps_add_no_call_that_blocks_the_host),
+    };
+    return cmocka_run_group_tests(tests, prepare, leave_scratch_folder);
+}
