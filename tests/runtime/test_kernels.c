@@ -1,5 +1,6 @@
 /* The one kernel suite, on whichever back end is under test. */
 #include "launch/checks/checks.h"
+#include "runtime/cpu/cpu.h"
 #include "tests/support/devices.h"
 
 static void check_all_with(int threads) {
@@ -20,6 +21,26 @@ static void kernels_match_the_reference_on_several_threads(void **state) {
         check_all_with(3);
     else
         skip();
+}
+
+/* The CPU multiplies by a matrix of such a width in blocks. Whole numbers make the sums exact. */
+static void a_product_with_a_power_of_two_stride_is_right(void **state) {
+    enum { ROWS = 17, COLUMNS = 2560, DEPTH = 300 };
+    static float a[ROWS * DEPTH], b[DEPTH * COLUMNS], found[ROWS * COLUMNS], expected[ROWS * COLUMNS];
+    uint64_t seed = 0;
+    for (int i = 0; i < DEPTH * COLUMNS; i++)
+        b[i] = a[i % (ROWS * DEPTH)] = (float)(draw(&seed, 9) - 4);
+    pt_device device;
+    assert_ok(pt_device_open(&device, &pt_cpu_backend, (pt_device_request){.threads = 2}));
+    for (int form = 0; form < 4; form++) {
+        pt_matmul product = {ROWS, COLUMNS, DEPTH, a, b, found, .transpose_a = form % 2, .accumulate = form / 2};
+        assert_ok(device.kernels->matmul(&device, &product));
+        product.c = expected;
+        assert_ok(pt_reference_kernels.matmul(&device, &product));
+        for (int i = 0; i < ROWS * COLUMNS; i++)
+            assert_near(found[i], expected[i], 0);
+    }
+    pt_device_close(&device);
 }
 
 static const pt_kernels *true_kernels;
@@ -56,7 +77,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(kernels_match_the_reference),
         cmocka_unit_test(kernels_match_the_reference_on_several_threads),
-        cmocka_unit_test(the_suite_notices_a_wrong_kernel),
+        cmocka_unit_test(a_product_with_a_power_of_two_stride_is_right),
+cmocka_unit_test(the_suite_notices_a_wrong_kernel),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
