@@ -109,10 +109,8 @@ def main() -> None:
     for number in range(1, arguments.rounds + 1):
         for cell in cells:
             measure(cell, arguments.program, arguments.device)
-            print(
-                f"round {number}: {cell.workload}, {cell.layout}: {cell.ours[-1]:.2f} ms against {cell.theirs[-1]:.2f}",
-                file=sys.stderr,
-            )
+            times = f"{cell.ours[-1]:.2f} ms against {cell.theirs[-1]:.2f}"
+            print(f"round {number}: {cell.workload}, {cell.layout}: {times}", file=sys.stderr)
     print_table(cells)
     limits = RESIDENT_LIMIT if arguments.device == "cpu" else {}
     sys.exit(

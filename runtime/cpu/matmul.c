@@ -153,11 +153,13 @@ static pt_status multiply_with_primitive(pt_device *device, const pt_matmul *pro
 }
 
 /* Adds to some of c's columns the product over part of the depth. `b` is that block of b. */
-static pt_status multiply_block(const pt_matmul *product, pt_range depth, pt_range columns, const float *b, int64_t b_stride) {
-    TRY_DNNL(dnnl_sgemm(product->transpose_a ? 'T' : 'N', product->transpose_b ? 'T' : 'N', product->rows, columns.count, depth.count, 1.0F,
-                        product->a + depth.first * (product->transpose_a ? product->rows : 1),
-                        product->transpose_a ? product->rows : product->depth, b, b_stride,
-                        product->accumulate || depth.first > 0 ? 1.0F : 0.0F, product->c + columns.first, product->columns));
+static pt_status multiply_block(const pt_matmul *product, pt_range depth, pt_range columns, const float *b,
+                                int64_t b_stride) {
+    TRY_DNNL(dnnl_sgemm(
+        product->transpose_a ? 'T' : 'N', product->transpose_b ? 'T' : 'N', product->rows, columns.count,
+        depth.count, 1.0F, product->a + depth.first * (product->transpose_a ? product->rows : 1),
+        product->transpose_a ? product->rows : product->depth, b, b_stride,
+        product->accumulate || depth.first > 0 ? 1.0F : 0.0F, product->c + columns.first, product->columns));
     return PT_OK;
 }
 
@@ -172,28 +174,36 @@ typedef struct {
 static void restride_work(const void *job, pt_range rows, int part) {
     const restride_job *copy = job;
     for (int64_t row = rows.first; row < rows.first + rows.count; row++)
-        memcpy(copy->to + row * (copy->width + CACHE_LINE_FLOATS), copy->from + row * copy->from_stride, (size_t)copy->width * sizeof(float));
+        memcpy(copy->to + row * (copy->width + CACHE_LINE_FLOATS), copy->from + row * copy->from_stride,
+               (size_t)copy->width * sizeof(float));
 }
 
 /* For few rows, sgemm reads b where it lies rather than packing it. If b's rows are a multiple of 2 KiB
  * apart, they then fight over a few cache sets, which halves the speed. */
 static bool would_thrash_the_cache(const pt_matmul *product) {
     const double packing_threshold = 0.0038; /* oneDNN's own */
-    return !product->transpose_b && product->columns % 512 == 0 && product->rows >= CACHE_LINE_FLOATS && product->depth >= BLOCK_DEPTH / 2 &&
+    return !product->transpose_b && product->columns % 512 == 0 && product->rows >= CACHE_LINE_FLOATS &&
+           product->depth >= BLOCK_DEPTH / 2 &&
            1.0 / (double)product->rows + 1.0 / (double)product->columns >= packing_threshold;
 }
 
 static pt_status multiply_with_sgemm(pt_device *device, const pt_matmul *product) {
     if (!would_thrash_the_cache(product))
-        return multiply_block(product, (pt_range){0, product->depth}, (pt_range){0, product->columns}, product->b,
-                              product->transpose_b ? product->depth : product->columns);
+        return multiply_block(product, (pt_range){0, product->depth}, (pt_range){0, product->columns},
+                              product->b, product->transpose_b ? product->depth : product->columns);
     void *block;
-    PT_TRY(pt_device_workspace(device, BLOCK_DEPTH * (pt_min(product->columns, BLOCK_COLUMNS) + CACHE_LINE_FLOATS) * (int64_t)sizeof(float), &block));
+    PT_TRY(pt_device_workspace(device,
+                               BLOCK_DEPTH * (pt_min(product->columns, BLOCK_COLUMNS) + CACHE_LINE_FLOATS) *
+                                   (int64_t)sizeof(float),
+                               &block));
     for (int64_t left = 0; left < product->columns; left += BLOCK_COLUMNS)
         for (int64_t top = 0; top < product->depth; top += BLOCK_DEPTH) {
-            pt_range depth = {top, pt_min(BLOCK_DEPTH, product->depth - top)}, columns = {left, pt_min(BLOCK_COLUMNS, product->columns - left)};
-            restride_job job = {product->b + top * product->columns + left, block, product->columns, columns.count};
-            pt_cpu_parallel(device, depth.count, pt_divide_up(PT_CPU_GRAIN, columns.count), restride_work, &job);
+            pt_range depth = {top, pt_min(BLOCK_DEPTH, product->depth - top)},
+                     columns = {left, pt_min(BLOCK_COLUMNS, product->columns - left)};
+            restride_job job = {product->b + top * product->columns + left, block, product->columns,
+                                columns.count};
+            pt_cpu_parallel(device, depth.count, pt_divide_up(PT_CPU_GRAIN, columns.count), restride_work,
+                            &job);
             PT_TRY(multiply_block(product, depth, columns, block, columns.count + CACHE_LINE_FLOATS));
         }
     return PT_OK;

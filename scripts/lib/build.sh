@@ -35,3 +35,11 @@ build() {
     if ((status != 0)) || grep -q 'warning' "$log"; then grep -v '^\[' "$log" >&2 || true; fi
     return "$status"
 }
+
+install_test_libraries() {
+    if uses_conda; then
+        conda_install "$tools/build" cmocka
+    else
+        apt_install libcmocka-dev || say "can't install cmocka; going on in case it is there"
+    fi
+}

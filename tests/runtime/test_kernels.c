@@ -33,7 +33,8 @@ static void a_product_with_a_power_of_two_stride_is_right(void **state) {
     pt_device device;
     assert_ok(pt_device_open(&device, &pt_cpu_backend, (pt_device_request){.threads = 2}));
     for (int form = 0; form < 4; form++) {
-        pt_matmul product = {ROWS, COLUMNS, DEPTH, a, b, found, .transpose_a = form % 2, .accumulate = form / 2};
+        pt_matmul product = {
+            ROWS, COLUMNS, DEPTH, a, b, found, .transpose_a = form % 2, .accumulate = form / 2};
         assert_ok(device.kernels->matmul(&device, &product));
         product.c = expected;
         assert_ok(pt_reference_kernels.matmul(&device, &product));
@@ -78,7 +79,7 @@ int main(void) {
         cmocka_unit_test(kernels_match_the_reference),
         cmocka_unit_test(kernels_match_the_reference_on_several_threads),
         cmocka_unit_test(a_product_with_a_power_of_two_stride_is_right),
-cmocka_unit_test(the_suite_notices_a_wrong_kernel),
+        cmocka_unit_test(the_suite_notices_a_wrong_kernel),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
