@@ -29,4 +29,4 @@ pt_status pt_optimizer_measure(pt_optimizer *optimizer);
 double *pt_optimizer_squared_norm(const pt_optimizer *optimizer);
 
 pt_status pt_optimizer_begin_step(pt_optimizer *optimizer);
-pt_status pt_optimizer_update(pt_optimizer *optimizer, int bucket, double learning_rate);
+pt_status pt_optimizer_update(pt_optimizer *optimizer, int index, double learning_rate);

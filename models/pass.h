@@ -26,7 +26,7 @@ void pt_pass_close(pt_pass *pass);
 pt_status pt_pass_take(const pt_pass *pass, int value, pt_tensor *tensor);
 
 /* Needs the node's inputs among the slots' values. */
-pt_status pt_pass_forward(pt_pass *pass, int node);
+pt_status pt_pass_forward(pt_pass *pass, int index);
 /* Needs the gradient of the node's output, and adds to those of its inputs. It runs for every node whose
  * output needs a gradient. */
 pt_status pt_pass_backward_input(pt_pass *pass, int node);

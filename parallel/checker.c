@@ -138,8 +138,9 @@ static int find_open(const walker *walker, pt_operation operation, int peer) {
     return -1;
 }
 
-static pt_status meet_peers(walker *walkers, int stages, int stage, int index, bool *moved) {
-    const pt_instruction *instruction = &walkers[stage].program->instructions[index];
+static pt_status meet_peers(const pt_step_program *step, walker *walkers, int stage, int index, bool *moved) {
+    const pt_instruction *instruction = &step->stages[stage].instructions[index];
+    int stages = step->stage_count;
     int peer = instruction->peer;
     if (instruction->operation == PT_REDUCE) {
         *moved = walkers[stage].is_met[index] = true;
@@ -153,7 +154,7 @@ static pt_status meet_peers(walker *walkers, int stages, int stage, int index, b
         int receive = find_open(&walkers[peer], PT_RECEIVE, stage);
         if (receive < 0)
             return PT_OK;
-        int expected = walkers[peer].program->instructions[receive].micro_batch;
+        int expected = step->stages[peer].instructions[receive].micro_batch;
         if (expected != instruction->micro_batch)
             return PT_FAIL("stage %d sends micro-batch %d where stage %d expects %d", stage,
                            instruction->micro_batch, peer, expected);
@@ -176,7 +177,7 @@ static pt_status check_finishing(const pt_step_program *step, walker *walkers) {
             bool all_met = walker->first < walker->end;
             for (int index = walker->first; index < walker->end; index++) {
                 if (!walker->is_met[index])
-                    PT_TRY(meet_peers(walkers, stages, stage, index, &moved));
+                    PT_TRY(meet_peers(step, walkers, stage, index, &moved));
                 all_met &= walker->is_met[index];
             }
             if (all_met)

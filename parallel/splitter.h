@@ -10,4 +10,4 @@ pt_status pt_split_by_cost(const pt_graph *graph, int stages, int *cuts);
 pt_status pt_split_by_names(const pt_graph *graph, int stages, const pt_words *names, int *cuts);
 
 /* Of forward and backward together, for one sample. */
-double pt_split_node_cost(const pt_graph *graph, int node);
+double pt_split_node_cost(const pt_graph *graph, int index);

@@ -10,7 +10,7 @@ typedef struct {
 } pt_symbol;
 
 /* A member of a table of functions, and the entry that fills it: both are named after the function. */
-#define PT_FUNCTION(name) __typeof__(name) *(name)
+#define PT_FUNCTION(name) __typeof__(name) *name /* NOLINT(bugprone-macro-parentheses): a declaration */
 #define PT_SYMBOL(table, name)                                                                               \
     { #name, &(table)->name }
 

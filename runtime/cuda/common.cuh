@@ -44,6 +44,14 @@ pt_status launch(pt_device *device, void (*kernel)(Parameters...), dim3 grid, Ar
     return pt_cuda_check(device, cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
 }
 
+__device__ __forceinline__ int lane_index() {
+    return static_cast<int>(threadIdx.x % WARP);
+}
+
+__device__ __forceinline__ int warp_index() {
+    return static_cast<int>(threadIdx.x / WARP);
+}
+
 /* Element-wise kernels give each thread four neighbouring elements at a time: one 16-byte access. */
 struct quad {
     float at[4];
@@ -103,8 +111,8 @@ __device__ __forceinline__ Value reduce(Value value, Combine combine) {
     if constexpr (THREADS == BLOCK) {
         __shared__ Value of_warps[BLOCK / WARP];
         __syncthreads(); /* the previous call's readers are done */
-        if (threadIdx.x % WARP == 0)
-            of_warps[threadIdx.x / WARP] = value;
+        if (lane_index() == 0)
+            of_warps[warp_index()] = value;
         __syncthreads();
         value = of_warps[0];
 #pragma unroll

@@ -27,12 +27,22 @@ __global__ void __launch_bounds__(BLOCK)
     }
 }
 
-/* In the order of pt_activation. */
-#define FOR_EACH_ACTIVATION(kernel)                                                                          \
-    {                                                                                                        \
-        kernel<PT_RELU>, kernel<PT_SILU>, kernel<PT_TANH>, kernel<PT_SIGMOID>, kernel<PT_GELU>,              \
-            kernel<PT_GELU_TANH>                                                                             \
-    }
+struct activation_kernels {
+    decltype(&activate<PT_RELU>) forward;
+    decltype(&activate_backward<PT_RELU>) backward;
+};
+
+template <pt_activation ACTIVATION>
+activation_kernels kernels_of() {
+    return {activate<ACTIVATION>, activate_backward<ACTIVATION>};
+}
+
+activation_kernels kernels_of(pt_activation activation) {
+    const activation_kernels in_order[] = {kernels_of<PT_RELU>(), kernels_of<PT_SILU>(),
+                                           kernels_of<PT_TANH>(), kernels_of<PT_SIGMOID>(),
+                                           kernels_of<PT_GELU>(), kernels_of<PT_GELU_TANH>()};
+    return in_order[activation];
+}
 
 __global__ void __launch_bounds__(BLOCK) add(int64_t count, const float *a, const float *b, float *sum) {
     FOR_EACH_QUAD(first, count) {
@@ -102,15 +112,14 @@ __global__ void __launch_bounds__(BLOCK)
 
 pt_status pt_cuda_activate(pt_device *device, pt_activation activation, int64_t count, const float *input,
                            float *output) {
-    decltype(&activate<PT_RELU>) kernels[] = FOR_EACH_ACTIVATION(activate);
-    return launch(device, kernels[activation], blocks_for_quads(device, count), count, input, output);
+    return launch(device, kernels_of(activation).forward, blocks_for_quads(device, count), count, input,
+                  output);
 }
 
 pt_status pt_cuda_activate_backward(pt_device *device, pt_activation activation, int64_t count,
                                     const float *saved, const float *output_gradient, float *input_gradient) {
-    decltype(&activate_backward<PT_RELU>) kernels[] = FOR_EACH_ACTIVATION(activate_backward);
-    return launch(device, kernels[activation], blocks_for_quads(device, count), count, saved, output_gradient,
-                  input_gradient);
+    return launch(device, kernels_of(activation).backward, blocks_for_quads(device, count), count, saved,
+                  output_gradient, input_gradient);
 }
 
 pt_status pt_cuda_add(pt_device *device, int64_t count, const float *a, const float *b, float *sum) {

@@ -10,7 +10,7 @@ __global__ void __launch_bounds__(BLOCK)
     sum_columns(int64_t rows, int64_t columns, const float *__restrict__ matrix, bool accumulate,
                 float *__restrict__ sums) {
     __shared__ float of_warps[WARPS][WARP];
-    int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
+    int lane = lane_index(), warp = warp_index();
     pt_range band = pt_range_piece(rows, gridDim.y, blockIdx.y);
     for (int64_t left = (int64_t)blockIdx.x * WARP; left < columns; left += (int64_t)gridDim.x * WARP) {
         int64_t column = left + lane;
@@ -50,8 +50,8 @@ __global__ void __launch_bounds__(BLOCK)
 __global__ void __launch_bounds__(BLOCK)
     add_partials(int count, int width, const double *__restrict__ partials, bool accumulate,
                  double *__restrict__ totals) {
-    int lane = threadIdx.x % WARP;
-    for (int column = threadIdx.x / WARP; column < width; column += WARPS) {
+    int lane = lane_index();
+    for (int column = warp_index(); column < width; column += WARPS) {
         double sum = 0.0;
         for (int row = lane; row < count; row += WARP)
             sum += partials[row * width + column];

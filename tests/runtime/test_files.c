@@ -11,7 +11,7 @@ static void assert_array(const char *path, pt_shape shape, const double *expecte
     pt_array array = {0};
     assert_ok(pt_array_load(path, &array));
     assert_true(pt_shape_equal(array.shape, shape));
-    float values[16];
+    float values[16] = {0};
     pt_array_read(&array, (pt_range){0, pt_shape_count(shape)}, values);
     for (int i = 0; i < pt_shape_count(shape); i++)
         assert_near(values[i], expected[i], 0);
