@@ -108,7 +108,7 @@ static pt_status load(pt_config *config, const char *const *overrides, int overr
         PT_TRY(pt_text_set(scratch, "%s", overrides[i]));
         PT_TRY_AT(take_override(config, *scratch), "the override '%s'", overrides[i]);
     }
-    if (!pt_config_sets(config, "data", "dataset"))
+    if (!pt_config_text(config, "data", "dataset"))
         config->data.source = PT_OWN_FILES;
     return PT_OK;
 }
@@ -139,9 +139,9 @@ void pt_config_destroy(pt_config *config) {
     *config = (pt_config){0};
 }
 
-bool pt_config_sets(const pt_config *config, const char *section, const char *name) {
+const char *pt_config_text(const pt_config *config, const char *section, const char *name) {
     const pt_key *key;
-    return pt_key_find(section, name, &key) == PT_OK && config->settings[key - pt_keys].text;
+    return pt_key_find(section, name, &key) == PT_OK ? config->settings[key - pt_keys].text : NULL;
 }
 
 pt_status pt_config_review(const pt_config *config, const pt_listener *listener) {

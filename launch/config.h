@@ -43,7 +43,8 @@ typedef struct {
 pt_status pt_config_load(pt_config *config, const char *path, const char *const *overrides,
                          int override_count);
 void pt_config_destroy(pt_config *config);
-bool pt_config_sets(const pt_config *config, const char *section, const char *name);
+/* What the user wrote for a key, or NULL. */
+const char *pt_config_text(const pt_config *config, const char *section, const char *name);
 
 /* Refuses keys that contradict each other, and tells of those that the others leave without effect. */
 pt_status pt_config_review(const pt_config *config, const pt_listener *listener);
@@ -54,5 +55,10 @@ void pt_config_write(const pt_config *config, FILE *stream);
 uint64_t pt_config_fingerprint(const pt_config *config);
 
 /* How a config spells each choice, by its enum; each list ends with NULL. */
-extern const char *const pt_dataset_names[],
-    *const pt_loss_names[], *const pt_optimizer_names[], *const pt_mode_names[], *const pt_schedule_names[];
+extern const char *const pt_dataset_names[];
+extern const char *const pt_loss_names[];
+extern const char *const pt_optimizer_names[];
+extern const char *const pt_mode_names[];
+extern const char *const pt_schedule_names[];
+extern const char *const pt_loss_place_names[];
+extern const char *const pt_sharding_names[];

@@ -2,26 +2,26 @@
 
 #include <math.h>
 
-/* JSON has no NaN. */
-static json_t *number(double value) {
+json_t *pt_document_number(double value) {
     return isfinite(value) ? json_real(value) : json_null();
 }
 
 json_t *pt_document_train_line(const pt_train_metrics *metrics) {
     return json_pack("{s:s, s:I, s:I, s:o, s:o, s:o}", "event", "train", "step", (json_int_t)metrics->step,
-                     "epoch", (json_int_t)metrics->epoch, "loss", number(metrics->loss), "lr",
-                     number(metrics->learning_rate), "samples_per_second",
-                     number(metrics->samples_per_second));
+                     "epoch", (json_int_t)metrics->epoch, "loss", pt_document_number(metrics->loss), "lr",
+                     pt_document_number(metrics->learning_rate), "samples_per_second",
+                     pt_document_number(metrics->samples_per_second));
 }
 
 static void add_test_fields(json_t *object, const char *prefix, const pt_test_metrics *test,
                             pt_loss_kind loss) {
-    json_object_set_new(object, pt_phrase_of("%sloss", prefix).text, number(test->loss));
+    json_object_set_new(object, pt_phrase_of("%sloss", prefix).text, pt_document_number(test->loss));
     if (loss == PT_MSE) {
-        json_object_set_new(object, pt_phrase_of("%srmse", prefix).text, number(test->rmse));
-        json_object_set_new(object, pt_phrase_of("%smae", prefix).text, number(test->mae));
+        json_object_set_new(object, pt_phrase_of("%srmse", prefix).text, pt_document_number(test->rmse));
+        json_object_set_new(object, pt_phrase_of("%smae", prefix).text, pt_document_number(test->mae));
     } else {
-        json_object_set_new(object, pt_phrase_of("%saccuracy", prefix).text, number(test->accuracy));
+        json_object_set_new(object, pt_phrase_of("%saccuracy", prefix).text,
+                            pt_document_number(test->accuracy));
     }
     json_object_set_new(object, pt_phrase_of("%ssamples", prefix).text, json_integer(test->samples));
 }
@@ -48,43 +48,58 @@ double pt_idle_seconds(const pt_effort *effort, const pt_outcome *outcome) {
 static json_t *layout_document(const pt_session *session) {
     const pt_layout *layout = &session->layout;
     json_t *split = json_array(), *shares = json_array();
-    for (int stage = 1; stage < layout->grid.stages; stage++)
-        json_array_append_new(split, json_string(session->graph.nodes[layout->cuts[stage]].name));
+    for (int part = 1; part < pt_layout_part_count(layout); part++)
+        json_array_append_new(split, json_string(session->graph.nodes[layout->cuts[part]].name));
     for (int replica = 0; replica < layout->grid.replicas; replica++)
         json_array_append_new(shares,
                               json_integer(pt_layout_replica_rows(layout, batch_rows(session), replica)));
-    return json_pack("{s:s, s:i, s:i, s:i, s:s, s:o, s:o, s:s}", "mode", pt_mode_names[layout->mode],
-                     "replicas", layout->grid.replicas, "stages", layout->grid.stages, "micro_batches",
-                     layout->micro_batches, "schedule", pt_schedule_names[layout->schedule], "split", split,
-                     "shares", shares, "transport", session->communicator.transport->name);
+    json_t *document = json_pack("{s:s, s:i, s:i, s:i, s:s, s:i}", "mode", pt_mode_names[layout->mode],
+                                 "replicas", layout->grid.replicas, "stages", layout->grid.stages,
+                                 "micro_batches", layout->micro_batches, "schedule",
+                                 pt_schedule_names[layout->schedule], "chunks", layout->chunks);
+    json_object_set_new(document, "split", split);
+    json_object_set_new(document, "shares", shares);
+    json_object_set_new(document, "loss", json_string(pt_loss_place_names[layout->loss]));
+    json_object_set_new(document, "shard", json_string(pt_sharding_names[layout->sharding]));
+    json_object_set_new(document, "recompute", json_boolean(layout->recompute));
+    json_object_set_new(document, "transport", json_string(session->communicator.transport->name));
+    return document;
 }
 
 static json_t *worker_document(const pt_session *session, const pt_outcome *outcome, int rank) {
     const pt_worker_report *worker = &session->workers[rank];
-    pt_range nodes = pt_layout_nodes(&session->layout, pt_grid_stage(session->layout.grid, rank));
+    pt_portion portion = pt_layout_portion_of(&session->layout, rank);
     json_t *layers = json_array();
-    for (int64_t node = nodes.first; node < nodes.first + nodes.count; node++)
-        json_array_append_new(layers, json_string(session->graph.nodes[node].name));
+    for (int node = 0; node < session->graph.node_count; node++)
+        if (pt_portion_holds(&portion, node))
+            json_array_append_new(layers, json_string(session->graph.nodes[node].name));
     json_t *document = json_pack("{s:i, s:s, s:s, s:s, s:i, s:o}", "rank", rank, "host", worker->host,
                                  "device", worker->device, "device_model", worker->device_model, "threads",
                                  worker->threads, "layers", layers);
+    json_object_set_new(document, "stage", json_integer(pt_grid_stage(session->layout.grid, rank)));
+    json_object_set_new(document, "replica", json_integer(pt_grid_replica(session->layout.grid, rank)));
     json_object_set_new(document, "samples", json_integer(worker->effort.samples));
-    json_object_set_new(document, "compute_seconds", number(worker->effort.compute_seconds));
-    json_object_set_new(document, "communication_seconds", number(worker->effort.communication_seconds));
-    json_object_set_new(document, "idle_seconds", number(pt_idle_seconds(&worker->effort, outcome)));
+    json_object_set_new(document, "compute_seconds", pt_document_number(worker->effort.compute_seconds));
+    json_object_set_new(document, "communication_seconds",
+                        pt_document_number(worker->effort.communication_seconds));
+    json_object_set_new(document, "idle_seconds",
+                        pt_document_number(pt_idle_seconds(&worker->effort, outcome)));
     json_object_set_new(document, "peak_allocated_bytes", json_integer(worker->memory.peak_allocated));
     json_object_set_new(document, "peak_reserved_bytes", json_integer(worker->memory.peak_reserved));
     json_object_set_new(document, "peak_resident_bytes", json_integer(worker->peak_resident_bytes));
     return document;
 }
 
-json_t *pt_document_summary(const pt_session *session, const pt_outcome *outcome) {
+static json_t *run_document(const pt_session *session, const pt_outcome *outcome, bool has_results) {
     json_t *summary = json_pack("{s:i, s:I}", "format", 1, "steps", (json_int_t)outcome->steps);
-    json_object_set_new(summary, "step_ms", number(1e3 * outcome->step_seconds));
-    json_object_set_new(summary, "samples_per_second", number(pt_samples_per_second(session, outcome)));
-    json_object_set_new(summary, "train_seconds", number(outcome->seconds));
-    json_object_set_new(summary, "train_loss", number(outcome->train_loss));
-    add_test_fields(summary, "test_", &outcome->test, session->config->loss.kind);
+    json_object_set_new(summary, "step_ms", pt_document_number(1e3 * outcome->step_seconds));
+    json_object_set_new(summary, "samples_per_second",
+                        pt_document_number(pt_samples_per_second(session, outcome)));
+    json_object_set_new(summary, "train_seconds", pt_document_number(outcome->seconds));
+    if (has_results) {
+        json_object_set_new(summary, "train_loss", pt_document_number(outcome->train_loss));
+        add_test_fields(summary, "test_", &outcome->test, session->config->loss.kind);
+    }
     pt_range all = {0, session->graph.node_count};
     json_object_set_new(summary, "parameters",
                         json_integer(pt_graph_count_parameters(&session->graph, all, false)));
@@ -96,6 +111,14 @@ json_t *pt_document_summary(const pt_session *session, const pt_outcome *outcome
         json_array_append_new(workers, worker_document(session, outcome, rank));
     json_object_set_new(summary, "workers", workers);
     return summary;
+}
+
+json_t *pt_document_summary(const pt_session *session, const pt_outcome *outcome) {
+    return run_document(session, outcome, true);
+}
+
+json_t *pt_document_work(const pt_session *session, const pt_outcome *outcome) {
+    return run_document(session, outcome, false);
 }
 
 pt_status pt_document_write(json_t *document, FILE *stream, bool on_one_line) {

@@ -9,6 +9,10 @@ json_t *pt_document_train_line(const pt_train_metrics *metrics);
 json_t *pt_document_test_line(const pt_test_metrics *metrics, pt_loss_kind loss);
 json_t *pt_document_summary(const pt_session *session, const pt_outcome *outcome);
 
+/* The summary without its losses. */
+json_t *pt_document_work(const pt_session *session, const pt_outcome *outcome);
+json_t *pt_document_number(double value); /* null unless it is finite: JSON has no NaN */
+
 /* Writes a document and a line end, and drops the reference. */
 pt_status pt_document_write(json_t *document, FILE *stream, bool on_one_line);
 

@@ -11,7 +11,9 @@ const char *const pt_dataset_names[] = {"fashion-mnist", "synthetic", NULL};
 const char *const pt_loss_names[] = {"cross_entropy", "mse", "bce", NULL};
 const char *const pt_optimizer_names[] = {"adamw", "adam", "sgd", NULL};
 const char *const pt_mode_names[] = {"data", "model", "hybrid", NULL};
-const char *const pt_schedule_names[] = {"1f1b", "gpipe", NULL};
+const char *const pt_schedule_names[] = {"1f1b", "gpipe", "interleaved", "zero_bubble", NULL};
+const char *const pt_loss_place_names[] = {"parallel", "primary", NULL};
+const char *const pt_sharding_names[] = {"none", "optimizer", "gradients", NULL};
 static const char *const rate_curves[] = {"constant", "cosine", "linear", NULL};
 static const char *const device_types[] = {"auto", "cpu", "cuda", NULL};
 static const char *const transports[] = {"auto", "nccl", "mpi", NULL};
@@ -63,6 +65,10 @@ const pt_key pt_keys[] = {
     {"parallel", "split",        PT_KEY_WORDS,    AT(layout.split)},
     {"parallel", "micro_batches", PT_KEY_INTEGER, AT(layout.micro_batches), .bounds = {1, 4096}},
     {"parallel", "schedule",     PT_KEY_CHOICE,   AT(layout.schedule), "1f1b", .choices = pt_schedule_names},
+    {"parallel", "chunks",       PT_KEY_INTEGER,  AT(layout.chunks), .bounds = {1, PT_MAX_CHUNKS}},
+    {"parallel", "loss",         PT_KEY_CHOICE,   AT(layout.loss), "parallel", .choices = pt_loss_place_names},
+    {"parallel", "shard",        PT_KEY_CHOICE,   AT(layout.sharding), "none", .choices = pt_sharding_names},
+    {"parallel", "recompute",    PT_KEY_BOOLEAN,  AT(layout.recompute), "false"},
     {"parallel", "shares",       PT_KEY_REALS,    AT(layout.shares), "equal", NOT_NEGATIVE,
                                                   .alias = "equal", .alias_of = ""},
 

@@ -3,9 +3,10 @@
 #include "parallel/weights_file.h"
 
 #include <string.h>
+#include <xxhash.h>
 
 /* All that needs no device and no other worker. */
-static pt_status prepare(pt_session *session, const pt_listener *listener) {
+static pt_status read_problem(pt_session *session, const pt_listener *listener) {
     const pt_config *config = session->config;
     const pt_listener *once = session->world->rank == 0 ? listener : NULL;
     pt_dataset *dataset = &session->dataset;
@@ -19,7 +20,7 @@ static pt_status prepare(pt_session *session, const pt_listener *listener) {
                                                               : "no layer has weights");
 
     int64_t batch_size = pt_min(config->train.batch_size, pt_max(dataset->train.count, dataset->test.count));
-    PT_TRY(pt_layout_plan(&session->layout, &config->layout, graph, session->world->size, batch_size, once));
+
     PT_TRY(pt_dataset_fit_labels(dataset, pt_loss_label_form(&config->loss, pt_graph_output(graph))));
     session->train = (pt_sampler){dataset, &dataset->train, batch_size, config->train.shuffle};
     session->test = (pt_sampler){dataset, &dataset->test, batch_size, false};
@@ -47,10 +48,35 @@ static pt_status compare_with_first_worker(pt_session *session) {
     return pt_world_agree(world, status);
 }
 
-static pt_status open_device_work(pt_session *session) {
+pt_status pt_session_prepare(pt_session *session, pt_world *world, const pt_config *config,
+                             const pt_listener *listener) {
+    *session = (pt_session){.world = world, .config = config};
+    PT_TRY(pt_world_agree(world, read_problem(session, listener)));
+    PT_TRY(compare_with_first_worker(session));
+    return pt_placement_choose(&session->placement, world, &config->device,
+                               world->rank == 0 ? listener : NULL);
+}
+
+static pt_status seat_workers(pt_session *session) {
+    pt_world *world = session->world;
+    uint64_t own = XXH64(world->host, strlen(world->host), 0), *hosts;
+    PT_NEW(hosts, world->size);
+    pt_status status = pt_world_gather_all(world, &own, sizeof own, hosts);
+    if (status == PT_OK)
+        status = pt_layout_seat(&session->layout, &session->graph, hosts);
+    free(hosts);
+    return status;
+}
+
+pt_status pt_session_start(pt_session *session, const pt_layout_options *options,
+                           const pt_listener *listener) {
     const pt_config *config = session->config;
     pt_world *world = session->world;
     const pt_placement *placement = &session->placement;
+    PT_TRY(
+        pt_world_agree(world, pt_layout_plan(&session->layout, options, &session->graph, world->size,
+                                             session->train.batch_size, world->rank == 0 ? listener : NULL)));
+    PT_TRY(seat_workers(session));
     PT_TRY(pt_world_agree(world, pt_device_open(&session->device, placement->backend, placement->request)));
     PT_TRY(pt_communicator_open(&session->communicator, placement->transport, world, &session->device,
                                 session->layout.grid));
@@ -62,29 +88,30 @@ static pt_status open_device_work(pt_session *session) {
                   .optimizer = &config->optimizer,
                   .seed = (uint64_t)config->train.seed};
     PT_TRY(pt_world_agree(world, pt_executor_open(&session->executor, &job)));
+    PT_NEW(session->workers, world->size);
+    return pt_session_gather_reports(session);
+}
+
+void pt_session_stop(pt_session *session) {
+    free(session->workers);
+    session->workers = NULL;
+    pt_executor_close(&session->executor);
+    pt_communicator_close(&session->communicator);
+    pt_device_close(&session->device);
+    pt_layout_destroy(&session->layout);
+}
+
+pt_status pt_session_open(pt_session *session, pt_world *world, const pt_config *config,
+                          const pt_listener *listener) {
+    PT_TRY(pt_session_prepare(session, world, config, listener));
+    PT_TRY(pt_session_start(session, &config->layout, listener));
     if (config->train.init)
         PT_TRY_AT(pt_weights_load(&session->executor, config->train.init), "train.init");
     return PT_OK;
 }
 
-pt_status pt_session_open(pt_session *session, pt_world *world, const pt_config *config,
-                          const pt_listener *listener) {
-    *session = (pt_session){.world = world, .config = config};
-    PT_TRY(pt_world_agree(world, prepare(session, listener)));
-    PT_TRY(compare_with_first_worker(session));
-    PT_TRY(
-        pt_placement_choose(&session->placement, world, &config->device, world->rank == 0 ? listener : NULL));
-    PT_TRY(open_device_work(session));
-    PT_NEW(session->workers, world->size);
-    return pt_session_gather_reports(session);
-}
-
 void pt_session_close(pt_session *session) {
-    free(session->workers);
-    pt_executor_close(&session->executor);
-    pt_communicator_close(&session->communicator);
-    pt_device_close(&session->device);
-    pt_layout_destroy(&session->layout);
+    pt_session_stop(session);
     pt_graph_destroy(&session->graph);
     pt_dataset_close(&session->dataset);
     *session = (pt_session){0};

@@ -38,5 +38,13 @@ pt_status pt_session_open(pt_session *session, pt_world *world, const pt_config 
  */
 void pt_session_close(pt_session *session);
 
+/* The steps of opening, for those who try several layouts on one problem: prepare it once, then start and
+ * stop under each. Starting draws the initial weights, and leaves train.init alone. */
+pt_status pt_session_prepare(pt_session *session, pt_world *world, const pt_config *config,
+                             const pt_listener *listener);
+pt_status pt_session_start(pt_session *session, const pt_layout_options *options,
+                           const pt_listener *listener);
+void pt_session_stop(pt_session *session);
+
 /* Every worker calls it, to bring `workers` up to date. */
 pt_status pt_session_gather_reports(pt_session *session);

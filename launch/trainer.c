@@ -138,15 +138,17 @@ static int compare_floats(const void *a, const void *b) {
     return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
 }
 
+double pt_median(float *values, int64_t count) {
+    qsort(values, (size_t)count, sizeof(float), compare_floats);
+    return 0.5 * (values[(count - 1) / 2] + values[count / 2]);
+}
+
 pt_status pt_train(pt_session *session, const pt_observer *observer, pt_outcome *outcome) {
     *outcome = (pt_outcome){.test = {.loss = NAN, .accuracy = NAN, .rmse = NAN, .mae = NAN}};
     trainer trainer = {.session = session, .observer = observer, .outcome = outcome};
     pt_status status = run_steps(&trainer);
-    if (status == PT_OK && trainer.step_seconds) {
-        qsort(trainer.step_seconds, (size_t)outcome->steps, sizeof(float), compare_floats);
-        outcome->step_seconds =
-            0.5 * (trainer.step_seconds[(outcome->steps - 1) / 2] + trainer.step_seconds[outcome->steps / 2]);
-    }
+    if (status == PT_OK && trainer.step_seconds)
+        outcome->step_seconds = pt_median(trainer.step_seconds, outcome->steps);
     free(trainer.step_seconds);
     return status;
 }

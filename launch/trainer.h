@@ -35,3 +35,6 @@ typedef struct {
 /* Every worker calls these, and all get the same metrics. */
 pt_status pt_train(pt_session *session, const pt_observer *observer, pt_outcome *outcome);
 pt_status pt_evaluate(pt_session *session, pt_test_metrics *test);
+
+/* Sorts the values, of which there is at least one. */
+double pt_median(float *values, int64_t count);

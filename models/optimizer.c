@@ -5,7 +5,7 @@ pt_status pt_optimizer_open(pt_optimizer *optimizer, const pt_stage *stage,
     *optimizer = (pt_optimizer){.stage = stage, .options = options};
     if (options->rule == PT_SGD && options->nesterov && options->momentum == 0)
         return PT_REFUSE("train.nesterov needs a train.momentum above 0");
-    pt_shape shape = stage->gradients.shape;
+    pt_shape shape = PT_SHAPE(stage->packing.trainable_count / stage->packing.portion.shard_count);
     if (options->rule != PT_SGD || options->momentum > 0)
         PT_TRY_AT(pt_tensor_zeros(stage->device, PT_F32, shape, &optimizer->first_moments),
                   "optimizer state");
@@ -27,8 +27,15 @@ double *pt_optimizer_squared_norm(const pt_optimizer *optimizer) {
 
 pt_status pt_optimizer_measure(pt_optimizer *optimizer) {
     const pt_stage *stage = optimizer->stage;
-    return stage->device->kernels->sum_squares(stage->device, pt_tensor_count(&stage->gradients),
-                                               stage->gradients.data, pt_optimizer_squared_norm(optimizer));
+    pt_device *device = stage->device;
+    double *sum = pt_optimizer_squared_norm(optimizer);
+    if (stage->packing.portion.sharding != PT_SHARD_OPTIMIZER || stage->packing.bucket_count == 0)
+        return device->kernels->sum_squares(device, pt_tensor_count(&stage->gradients), stage->gradients.data,
+                                            false, sum);
+    for (int bucket = 0; bucket < stage->packing.bucket_count; bucket++) /* the shards lie apart */
+        PT_TRY(device->kernels->sum_squares(device, pt_packing_shard(&stage->packing, bucket).count,
+                                            pt_stage_shard_gradients(stage, bucket), bucket > 0, sum));
+    return PT_OK;
 }
 
 pt_status pt_optimizer_begin_step(pt_optimizer *optimizer) {
@@ -38,22 +45,25 @@ pt_status pt_optimizer_begin_step(pt_optimizer *optimizer) {
                                          optimizer->state.data);
 }
 
-static float *slice(const pt_tensor *flat, const pt_bucket *bucket) {
-    return flat->data ? (float *)flat->data + bucket->elements.first : NULL;
+static float *slice(const pt_tensor *flat, int64_t first) {
+    return flat->data ? (float *)flat->data + first : NULL;
 }
 
 pt_status pt_optimizer_update(pt_optimizer *optimizer, int index, double learning_rate) {
     const pt_stage *stage = optimizer->stage;
     const pt_optimizer_options *options = optimizer->options;
     const pt_bucket *bucket = &stage->packing.buckets[index];
+    pt_range shard = pt_packing_shard(&stage->packing, index);
+    int64_t offset = pt_packing_shard_offset(&stage->packing, index);
     pt_update update = {
         .rule = options->rule,
-        .count = bucket->elements.count,
-        .decayed_count = bucket->decayed_count,
-        .weights = slice(&stage->weights, bucket),
-        .gradients = slice(&stage->gradients, bucket),
-        .first_moments = slice(&optimizer->first_moments, bucket),
-        .second_moments = slice(&optimizer->second_moments, bucket),
+        .count = shard.count,
+        .decayed_count =
+            pt_min(pt_max(bucket->elements.first + bucket->decayed_count - shard.first, 0), shard.count),
+        .weights = slice(&stage->weights, shard.first),
+        .gradients = pt_stage_shard_gradients(stage, index),
+        .first_moments = slice(&optimizer->first_moments, offset),
+        .second_moments = slice(&optimizer->second_moments, offset),
         .state = optimizer->state.data,
         .learning_rate = (float)learning_rate,
         .weight_decay = (float)options->weight_decay,

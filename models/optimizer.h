@@ -1,4 +1,4 @@
-/* SGD, Adam and AdamW over a stage's flat buffers, a bucket at a time. */
+/* SGD, Adam and AdamW over a stage's flat buffers, a bucket's shard at a time. */
 #pragma once
 
 #include "models/stage.h"
@@ -23,7 +23,7 @@ pt_status pt_optimizer_open(pt_optimizer *optimizer, const pt_stage *stage,
                             const pt_optimizer_options *options);
 void pt_optimizer_close(pt_optimizer *optimizer);
 
-/* For clipping, measure this stage's gradients, then add the other stages' figures to the squared norm
+/* For clipping, measure this worker's shards, then add the other workers' figures to the squared norm
  * (a double on the device) before the step begins. */
 pt_status pt_optimizer_measure(pt_optimizer *optimizer);
 double *pt_optimizer_squared_norm(const pt_optimizer *optimizer);

@@ -1,25 +1,54 @@
 /* Where a worker's parameters lie in its flat buffers. Weights, gradients and optimizer state all follow
- * the same order, which depends on the graph alone: trainable parameters in buckets, in the order in which
+ * the same order, which depends on no processor: trainable parameters in buckets, in the order in which
  * backward finishes them, then the frozen ones. */
 #pragma once
 
 #include "models/graph.h"
 
-/* Parameters whose gradients are exchanged together, and updated by one kernel. */
+enum { PT_MAX_CHUNKS = 32 };
+
+/* What is divided among the holders of the same nodes. Each step adds to the one before. */
+typedef enum { PT_SHARD_NONE, PT_SHARD_OPTIMIZER, PT_SHARD_GRADIENTS } pt_sharding;
+
+/* What one worker holds of a model. */
 typedef struct {
-    pt_range elements;
+    pt_range chunks[PT_MAX_CHUNKS]; /* of nodes, in running order */
+    int chunk_count;
+    int64_t bucket_bytes; /* a bucket is closed once it holds this much */
+    pt_sharding sharding;
+    int shard, shard_count; /* it updates this one of so many equal parts of each bucket */
+} pt_portion;
+
+/* Parameters whose gradients are exchanged together, and updated by one kernel. A bucket lies within one
+ * chunk, and a node's parameters stay together. */
+typedef struct {
+    pt_range elements;     /* with padding at the end, so that they divide into shards */
+    int64_t filled_count;  /* before that padding */
     int64_t decayed_count; /* those under weight decay come first */
-    int first_node;        /* the bucket is complete once this node's backward has run */
+    int first_node,
+        last_node; /* both are trainable, so backward begins the bucket at one and ends it at the other */
 } pt_bucket;
 
 typedef struct {
-    int64_t (*offsets)[PT_MAX_LAYER_PARAMETERS]; /* in elements, by node; only those of `nodes` are set */
-    pt_range nodes;
+    int bucket;                               /* -1 unless the node is held and trainable */
+    int64_t offsets[PT_MAX_LAYER_PARAMETERS]; /* in elements */
+} pt_node_place;
+
+typedef struct {
+    pt_portion portion;
+    pt_node_place *places; /* by node of the whole graph */
     pt_bucket *buckets;
     int bucket_count;
     int64_t trainable_count, count; /* elements, with padding */
 } pt_packing;
 
-/* A bucket is closed once it holds `bucket_bytes`; a node's parameters stay together. */
-pt_status pt_packing_plan(pt_packing *packing, const pt_graph *graph, pt_range nodes, int64_t bucket_bytes);
+bool pt_portion_holds(const pt_portion *portion, int node);
+int64_t pt_portion_count_parameters(const pt_portion *portion, const pt_graph *graph, bool trainable_only);
+
+pt_status pt_packing_plan(pt_packing *packing, const pt_graph *graph, const pt_portion *portion);
 void pt_packing_destroy(pt_packing *packing);
+
+/* The elements of a bucket that this worker updates. */
+pt_range pt_packing_shard(const pt_packing *packing, int bucket);
+/* Where they start in a buffer that holds nothing but this worker's shards. */
+int64_t pt_packing_shard_offset(const pt_packing *packing, int bucket);

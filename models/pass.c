@@ -14,6 +14,8 @@ void pt_pass_close(pt_pass *pass) {
         pt_tensor_release(&slot->saved);
         pt_tensor_release(&slot->input);
         pt_tensor_release(&slot->output_gradient);
+        for (int j = 0; j < PT_MAX_LAYER_INPUTS; j++)
+            pt_tensor_release(&slot->kept[j]);
     }
     free(pass->slots);
     *pass = (pt_pass){0};
@@ -55,7 +57,7 @@ static pt_layer_call call_for(const pt_pass *pass, int node) {
     return call;
 }
 
-pt_status pt_pass_forward(pt_pass *pass, int index) {
+pt_status pt_pass_forward(pt_pass *pass, int index, pt_forward_yield yield) {
     const pt_graph *graph = pass->stage->graph;
     pt_layer_call call = call_for(pass, index);
     const pt_node *node = call.node;
@@ -64,12 +66,14 @@ pt_status pt_pass_forward(pt_pass *pass, int index) {
     for (int i = 0; i < node->input_count; i++)
         inputs[i] = pass->slots[node->inputs[i]].value;
 
-    pt_saving saves =
-        pass->training && pt_graph_passes_gradient(graph, index) ? node->saves : PT_SAVES_NOTHING;
-    if (saves == PT_SAVES_INPUT)
+    bool saves = yield & PT_SAVED_VALUES;
+    pt_saving saving = saves && pt_graph_passes_gradient(graph, index) ? node->saves : PT_SAVES_NOTHING;
+    if (saving == PT_SAVES_INPUT)
         slot->saved = pt_tensor_share(&inputs[0]);
-    if (pass->training && pt_node_is_trainable(node))
+    if (saves && pt_node_is_trainable(node))
         slot->input = pt_tensor_share(&inputs[0]);
+    if (yield == PT_SAVED_VALUES && saving != PT_SAVES_OUTPUT)
+        return PT_OK;
     if (!node->type->forward || node->already_done || (node->type->training_only && !pass->training)) {
         *output = share_as(pass, &inputs[0], index + 1);
     } else {
@@ -77,7 +81,7 @@ pt_status pt_pass_forward(pt_pass *pass, int index) {
         PT_TRY(take_result(pass, &inputs[0], node->type->elementwise && is_last_reader, index + 1, output));
         PT_TRY(node->type->forward(&call, inputs, output));
     }
-    if (saves == PT_SAVES_OUTPUT)
+    if (saving == PT_SAVES_OUTPUT)
         slot->saved = pt_tensor_share(output);
 
     for (int i = 0; i < node->input_count; i++)
@@ -144,4 +148,30 @@ pt_status pt_pass_backward_weight(pt_pass *pass, int node, bool accumulate) {
     pt_tensor_release(&slot->input);
     pt_tensor_release(&slot->output_gradient);
     return PT_OK;
+}
+
+void pt_pass_keep_inputs(pt_pass *pass, int first_node, int end_node) {
+    for (int index = first_node; index < end_node; index++) {
+        const pt_node *node = &pass->stage->graph->nodes[index];
+        for (int i = 0; i < node->input_count; i++)
+            if (node->inputs[i] <= first_node)
+                pass->slots[index].kept[i] = pt_tensor_share(&pass->slots[node->inputs[i]].value);
+    }
+}
+
+void pt_pass_restore_inputs(pt_pass *pass, int first_node, int end_node) {
+    for (int index = first_node; index < end_node; index++) {
+        const pt_node *node = &pass->stage->graph->nodes[index];
+        for (int i = 0; i < node->input_count; i++)
+            if (node->inputs[i] <= first_node) {
+                pt_tensor *value = &pass->slots[node->inputs[i]].value;
+                pt_tensor_release(value); /* another reader may have restored it */
+                *value = pt_tensor_move(&pass->slots[index].kept[i]);
+            }
+    }
+}
+
+void pt_pass_drop_values(pt_pass *pass, int end_node) {
+    for (int value = 0; value <= end_node; value++)
+        pt_tensor_release(&pass->slots[value].value);
 }

@@ -1,5 +1,5 @@
-/* One micro-batch on its way through a stage, forward and back. It owns the values, what backward needs of
- * them, and their gradients, and releases each after its last reader. */
+/* One micro-batch on its way through a chunk of a stage, forward and back. It owns the values, what backward
+ * needs of them, and their gradients, and releases each after its last reader. */
 #pragma once
 
 #include "models/stage.h"
@@ -7,8 +7,9 @@
 typedef struct {
     pt_tensor value, gradient; /* of the value with this number */
     /* Kept by the node with this number. */
-    pt_tensor saved;                  /* until its backward_input */
-    pt_tensor input, output_gradient; /* until its backward_weight */
+    pt_tensor saved;                     /* until its backward_input */
+    pt_tensor input, output_gradient;    /* until its backward_weight */
+    pt_tensor kept[PT_MAX_LAYER_INPUTS]; /* its inputs from before its segment, until that is recomputed */
 } pt_pass_slot;
 
 typedef struct {
@@ -25,10 +26,23 @@ void pt_pass_close(pt_pass *pass);
 /* A tensor for this micro-batch's rows of a value, or of its gradient. */
 pt_status pt_pass_take(const pt_pass *pass, int value, pt_tensor *tensor);
 
+/* What a forward leaves behind. */
+typedef enum {
+    PT_OUTPUT = 1,
+    PT_SAVED_VALUES = 2, /* what backward needs; asked for alone, it may spare the node's work */
+    PT_OUTPUT_AND_SAVED_VALUES = 3
+} pt_forward_yield;
+
 /* Needs the node's inputs among the slots' values. */
-pt_status pt_pass_forward(pt_pass *pass, int index);
+pt_status pt_pass_forward(pt_pass *pass, int index, pt_forward_yield yield);
 /* Needs the gradient of the node's output, and adds to those of its inputs. It runs for every node whose
  * output needs a gradient. */
 pt_status pt_pass_backward_input(pt_pass *pass, int node);
 /* Runs for every trainable node, at any time after its backward_input. */
 pt_status pt_pass_backward_weight(pt_pass *pass, int node, bool accumulate);
+
+/* To recompute a segment of nodes: keep its inputs before a forward that saves nothing. Later, restore them
+ * for a forward that saves, and drop what that leaves for later nodes, which have run already. */
+void pt_pass_keep_inputs(pt_pass *pass, int first_node, int end_node);
+void pt_pass_restore_inputs(pt_pass *pass, int first_node, int end_node);
+void pt_pass_drop_values(pt_pass *pass, int end_node);

@@ -1,4 +1,4 @@
-/* Consecutive nodes of a graph, with their weights and gradients on one device. */
+/* A worker's portion of a graph, with its weights and gradients on one device. */
 #pragma once
 
 #include "models/packing.h"
@@ -8,14 +8,24 @@ typedef struct {
     const pt_graph *graph;
     uint64_t seed;
     pt_packing packing;
-    pt_tensor weights, gradients; /* flat; the padding stays zero */
+    /* Flat, and the padding stays zero. Under PT_SHARD_GRADIENTS, the gradients are this worker's shards
+     * only. */
+    pt_tensor weights, gradients;
+    pt_tensor
+        *bucket_gradients; /* where backward writes: part of `gradients`, or an open bucket's own room */
 } pt_stage;
 
 /* Draws the initial weights, which depend on the seed and each parameter's name alone. */
-pt_status pt_stage_open(pt_stage *stage, pt_device *device, const pt_graph *graph, pt_range nodes,
-                        int64_t bucket_bytes, uint64_t seed);
+pt_status pt_stage_open(pt_stage *stage, pt_device *device, const pt_graph *graph, const pt_portion *portion,
+                        uint64_t seed);
 void pt_stage_close(pt_stage *stage);
 
-bool pt_stage_holds(const pt_stage *stage, int node);
 float *pt_stage_weight(const pt_stage *stage, int node, int parameter);
 float *pt_stage_gradient(const pt_stage *stage, int node, int parameter); /* NULL if it is frozen */
+/* The gradients of the elements that pt_packing_shard names. */
+float *pt_stage_shard_gradients(const pt_stage *stage, int bucket);
+
+/* Under PT_SHARD_GRADIENTS, a bucket's whole gradients exist only between these two calls. Closing keeps this
+ * worker's shard of them, or adds it to what an earlier micro-batch left. */
+pt_status pt_stage_open_bucket(pt_stage *stage, int index);
+pt_status pt_stage_close_bucket(pt_stage *stage, int index, bool accumulate);

@@ -1,208 +1,226 @@
-/* Checks a step's programs without running them. Replicas run the same program, so their sums always meet,
- * and one pipeline stands for all. */
-#include "parallel/program.h"
+/* Follows each program through the states of its nodes, buckets and groups, and then plays them together. */
+#include "parallel/timeline.h"
 
-/* The last instruction before `end` that has this operation and micro-batch, and this peer if it is a
- * transfer; or -1. */
-static int find_before(const pt_program *program, int end, pt_operation operation, int micro_batch,
-                       int peer) {
-    for (int index = end - 1; index >= 0; index--) {
-        const pt_instruction *candidate = &program->instructions[index];
-        if (candidate->operation == operation && candidate->micro_batch == micro_batch &&
-            (!pt_instruction_is_transfer(candidate) || candidate->peer == peer))
-            return index;
-    }
-    return -1;
-}
+typedef enum { UNTOUCHED, FORGOTTEN, SAVED, INPUT_DONE, WEIGHT_DONE } node_state;
 
-/* Where things stand in one program, as instruction numbers; -1 for nowhere. */
+/* One micro-batch in one chunk. */
 typedef struct {
-    int posted, awaited;
-} group_places;
+    bool is_loaded, has_values, is_gathered, has_loss, has_gradients;
+    int forward_count; /* of nodes */
+} visit;
 
-static pt_status locate_groups(const pt_program *program, group_places *groups) {
-    for (int group = 0; group < program->group_count; group++)
-        groups[group] = (group_places){-1, -1};
-    for (int index = 0; index < program->count; index++) {
-        const pt_instruction *instruction = &program->instructions[index];
-        bool waits = instruction->operation == PT_WAIT;
-        if (!waits && !pt_instruction_is_transfer(instruction))
-            continue;
-        if (instruction->group < 0 || instruction->group >= program->group_count)
-            return PT_FAIL("instruction %d names a group that doesn't exist", index);
-        group_places *places = &groups[instruction->group];
-        if (waits ? places->posted < 0 || places->awaited >= 0 : places->posted >= 0)
-            return PT_FAIL("instruction %d: group %d must be posted once, then waited for once", index,
-                           instruction->group);
-        *(waits ? &places->awaited : &places->posted) = index;
-        if (!waits)
-            index = pt_program_group_end(program, index) - 1;
+typedef struct {
+    int filled, summed, closed; /* micro-batches */
+    bool is_open, is_updated, is_shared;
+} bucket_state;
+
+typedef struct {
+    const pt_step_program *step;
+    const pt_layout *layout;
+    const pt_program *program;
+    uint8_t *nodes; /* a node_state for each micro-batch and node */
+    visit *visits;
+    bucket_state *buckets;
+    const pt_instruction **pending; /* by group */
+    bool is_measured, has_begun_update;
+    int norm_sums;
+} inspection;
+
+/* Whether an instruction may run, and if so, what it changes. */
+static bool allow(bool is_ready, bool *consequence) {
+    *consequence |= is_ready;
+    return is_ready;
+}
+
+static uint8_t *nodes_of(const inspection *check, int micro_batch) {
+    return check->nodes + (ptrdiff_t)micro_batch * check->step->graph->node_count;
+}
+
+static visit *visit_of(const inspection *check, const pt_instruction *instruction) {
+    return &check->visits[instruction->micro_batch * check->layout->chunks + instruction->chunk];
+}
+
+static bool move_nodes(inspection *check, const pt_instruction *instruction, node_state from, node_state to) {
+    uint8_t *nodes = nodes_of(check, instruction->micro_batch);
+    for (int node = instruction->first_node; node < instruction->end_node; node++) {
+        if (nodes[node] != from)
+            return false;
+        nodes[node] = (uint8_t)to;
     }
-    for (int group = 0; group < program->group_count; group++)
-        if (groups[group].posted >= 0 && groups[group].awaited < 0)
-            return PT_FAIL("group %d is never waited for", group);
-    return PT_OK;
+    return true;
 }
 
-static bool has_arrived(const pt_program *program, const group_places *groups, int index, int peer) {
-    int receive = find_before(program, index, PT_RECEIVE, program->instructions[index].micro_batch, peer);
-    return receive >= 0 && groups[program->instructions[receive].group].awaited < index;
+/* Whether backward has reached `node` from its chunk's end. */
+static bool has_come_back_to(const inspection *check, const pt_instruction *instruction, int node) {
+    pt_range chunk = check->program->packing.portion.chunks[instruction->chunk];
+    for (; node < chunk.first + chunk.count; node++)
+        if (check->step->graph->values[node + 1].needs_gradient)
+            return nodes_of(check, instruction->micro_batch)[node] >= INPUT_DONE;
+    return visit_of(check, instruction)->has_gradients;
 }
 
-/* Whether gradients that are summed at all have been summed before instruction `index`. A bucket of -1 means
- * each. */
-static bool is_reduced(const pt_program *program, const group_places *groups, int index,
-                       pt_operation reduction, int bucket) {
-    for (const pt_instruction *other = program->instructions; other < program->instructions + program->count;
-         other++)
-        if (other->operation == reduction && (bucket < 0 || other->bucket == bucket) &&
-            groups[other->group].awaited > index)
+static bool fill_bucket(inspection *check, const pt_instruction *instruction) {
+    const pt_packing *packing = &check->program->packing;
+    int index = packing->places[instruction->first_node].bucket;
+    if (index < 0 || !move_nodes(check, instruction, INPUT_DONE, WEIGHT_DONE))
+        return false;
+    bucket_state *bucket = &check->buckets[index];
+    bool is_in_turn = bucket->filled == instruction->micro_batch;
+    bucket->filled += instruction->first_node == packing->buckets[index].first_node;
+    return is_in_turn && bucket->is_open == (check->layout->sharding == PT_SHARD_GRADIENTS);
+}
+
+static bool is_complete(const inspection *check, const bucket_state *bucket) {
+    const pt_layout *layout = check->layout;
+    return layout->micro_batches == (layout->sharding == PT_SHARD_GRADIENTS ? bucket->closed
+                                     : layout->grid.replicas > 1            ? bucket->summed
+                                                                            : bucket->filled);
+}
+
+static bool are_all_complete(const inspection *check) {
+    for (int bucket = 0; bucket < check->program->packing.bucket_count; bucket++)
+        if (!is_complete(check, &check->buckets[bucket]))
             return false;
     return true;
 }
 
-static bool has_its_inputs(const pt_step_program *step, int stage, const group_places *groups, int index) {
-    const pt_program *program = &step->stages[stage];
-    const pt_instruction *instruction = &program->instructions[index];
-    int micro_batch = instruction->micro_batch;
-    bool is_last = stage == step->stage_count - 1;
+static bool finish_group(inspection *check, int group) {
+    const pt_instruction *transfer = check->pending[group];
+    check->pending[group] = NULL;
+    if (!transfer)
+        return false;
+    visit *visit = visit_of(check, transfer);
+    if (transfer->operation == PT_RECEIVE || transfer->operation == PT_SCATTER)
+        *(transfer->gradients ? &visit->has_gradients : &visit->has_values) = true;
+    if (transfer->operation == PT_REDUCE)
+        check->buckets[transfer->bucket].summed = transfer->micro_batch + 1;
+    visit->is_gathered |= transfer->operation == PT_GATHER;
+    check->norm_sums += transfer->operation == PT_REDUCE_NORM;
+    return true;
+}
+
+static bool follow_micro_batch(inspection *check, const pt_instruction *instruction) {
+    pt_range chunk = check->program->packing.portion.chunks[instruction->chunk];
+    visit *visit = visit_of(check, instruction);
+    bool has_primary = pt_layout_has_primary(check->layout),
+         has_outputs = visit->forward_count == chunk.count;
     switch (instruction->operation) {
+    case PT_LOAD:
+        visit->has_values |= chunk.first == 0 && !has_primary;
+        return allow(!visit->is_loaded, &visit->is_loaded);
     case PT_FORWARD:
-        return stage == 0 ? find_before(program, index, PT_LOAD, micro_batch, 0) >= 0
-                          : has_arrived(program, groups, index, stage - 1);
+        visit->forward_count += instruction->end_node - instruction->first_node;
+        return visit->has_values && instruction->end_node == chunk.first + visit->forward_count &&
+               move_nodes(check, instruction, UNTOUCHED, instruction->forgets ? FORGOTTEN : SAVED);
+    case PT_RECOMPUTE:
+        return has_outputs && move_nodes(check, instruction, FORGOTTEN, SAVED);
     case PT_LOSS:
-        return find_before(program, index, PT_LOAD, micro_batch, 0) >= 0 &&
-               find_before(program, index, PT_FORWARD, micro_batch, 0) >= 0;
+        visit->has_gradients |= !has_primary;
+        return allow(visit->is_loaded && has_outputs && visit->is_gathered == has_primary, &visit->has_loss);
     case PT_BACKWARD_INPUT:
-        if (index > 0 && instruction[-1].micro_batch == micro_batch &&
-            (instruction[-1].operation == PT_BACKWARD_INPUT ||
-             instruction[-1].operation == PT_BACKWARD_WEIGHT))
-            return true; /* it goes on from work that was checked */
-        return is_last ? find_before(program, index, PT_LOSS, micro_batch, 0) >= 0
-                       : has_arrived(program, groups, index, stage + 1);
+        return has_come_back_to(check, instruction, instruction->end_node) &&
+               move_nodes(check, instruction, SAVED, INPUT_DONE);
     case PT_BACKWARD_WEIGHT:
-        return find_before(program, index, PT_BACKWARD_INPUT, micro_batch, 0) >= 0;
+        return fill_bucket(check, instruction);
     case PT_SEND:
-        if (!pt_instruction_carries_gradients(instruction, stage))
-            return find_before(program, index, PT_FORWARD, micro_batch, 0) >= 0;
-        /* A stage of frozen layers may only hand a skip connection's gradient on. */
-        return find_before(program, index, PT_BACKWARD_INPUT, micro_batch, 0) >= 0 ||
-               has_arrived(program, groups, index, stage + 1);
-    case PT_MEASURE_NORM:
-        return is_reduced(program, groups, index, PT_REDUCE, -1);
-    case PT_BEGIN_UPDATE:
-        return is_reduced(program, groups, index, PT_REDUCE_NORM, -1);
-    case PT_UPDATE:
-        return is_reduced(program, groups, index, PT_REDUCE, instruction->bucket);
+        return instruction->gradients ? has_come_back_to(check, instruction, (int)chunk.first) : has_outputs;
+    case PT_SCATTER:
+        return instruction->gradients ? visit->has_loss : visit->is_loaded;
+    case PT_GATHER:
+        return has_outputs;
     default:
-        return true;
+        return instruction->operation == PT_RECEIVE;
     }
 }
 
-static pt_status check_order(const pt_step_program *step, int stage) {
-    const pt_program *program = &step->stages[stage];
-    group_places *groups;
-    PT_NEW(groups, program->group_count);
-    pt_status status = locate_groups(program, groups);
-    for (int index = 0; index < program->count && status == PT_OK; index++)
-        if (!has_its_inputs(step, stage, groups, index))
-            status = PT_FAIL("instruction %d runs before its input is ready", index);
-    free(groups);
-    return status;
-}
-
-/* A stage that is played with blocking groups: it stands at one, from `first` to `end`, or at its program's
- * end. */
-typedef struct {
-    const pt_program *program;
-    int first, end;
-    bool *is_met; /* by instruction */
-} walker;
-
-static void walk_to_next_group(walker *walker) {
-    const pt_program *program = walker->program;
-    for (walker->first = walker->end; walker->first < program->count; walker->first++)
-        if (pt_instruction_is_transfer(&program->instructions[walker->first]))
-            break;
-    walker->end = pt_program_group_end(program, walker->first);
-}
-
-/* The first transfer of this kind that the stage is waiting at, or -1. */
-static int find_open(const walker *walker, pt_operation operation, int peer) {
-    for (int index = walker->first; index < walker->end; index++) {
-        const pt_instruction *instruction = &walker->program->instructions[index];
-        if (!walker->is_met[index] && instruction->operation == operation &&
-            (peer < 0 || instruction->peer == peer))
-            return index;
+static bool follow(inspection *check, const pt_instruction *instruction) {
+    const pt_layout *layout = check->layout;
+    bucket_state *bucket = &check->buckets[instruction->bucket];
+    int norm_teams = (layout->sharding != PT_SHARD_NONE) + (layout->grid.stages > 1);
+    if (pt_instruction_is_transfer(instruction)) {
+        if (check->pending[instruction->group])
+            return false;
+        check->pending[instruction->group] = instruction;
     }
-    return -1;
+    switch (instruction->operation) {
+    case PT_WAIT:
+        return finish_group(check, instruction->group);
+    case PT_OPEN_BUCKET:
+        return allow(!bucket->is_open, &bucket->is_open);
+    case PT_REDUCE:
+        return bucket->filled == instruction->micro_batch + 1;
+    case PT_CLOSE_BUCKET:
+        bucket->is_open = false;
+        return ++bucket->closed == bucket->summed;
+    case PT_MEASURE_NORM:
+        return allow(are_all_complete(check), &check->is_measured);
+    case PT_REDUCE_NORM:
+        return check->is_measured;
+    case PT_BEGIN_UPDATE:
+        return allow(check->step->kind == PT_TRAIN || (check->is_measured && check->norm_sums == norm_teams),
+                     &check->has_begun_update);
+    case PT_UPDATE:
+        return allow(check->has_begun_update && is_complete(check, bucket) && !bucket->is_updated,
+                     &bucket->is_updated);
+    case PT_SHARE_WEIGHTS:
+        return allow(bucket->is_updated, &bucket->is_shared);
+    default:
+        return follow_micro_batch(check, instruction);
+    }
 }
 
-static pt_status meet_peers(const pt_step_program *step, walker *walkers, int stage, int index, bool *moved) {
-    const pt_instruction *instruction = &step->stages[stage].instructions[index];
-    int stages = step->stage_count;
-    int peer = instruction->peer;
-    if (instruction->operation == PT_REDUCE) {
-        *moved = walkers[stage].is_met[index] = true;
-    } else if (instruction->operation == PT_REDUCE_NORM) {
-        for (int other = 0; other < stages; other++)
-            if (find_open(&walkers[other], PT_REDUCE_NORM, -1) < 0)
-                return PT_OK;
-        for (int other = 0; other < stages; other++)
-            *moved = walkers[other].is_met[find_open(&walkers[other], PT_REDUCE_NORM, -1)] = true;
-    } else if (instruction->operation == PT_SEND && peer >= 0 && peer < stages) {
-        int receive = find_open(&walkers[peer], PT_RECEIVE, stage);
-        if (receive < 0)
-            return PT_OK;
-        int expected = step->stages[peer].instructions[receive].micro_batch;
-        if (expected != instruction->micro_batch)
-            return PT_FAIL("stage %d sends micro-batch %d where stage %d expects %d", stage,
-                           instruction->micro_batch, peer, expected);
-        *moved = walkers[stage].is_met[index] = walkers[peer].is_met[receive] = true;
+static pt_status check_leftovers(const inspection *check) {
+    const pt_packing *packing = &check->program->packing;
+    const pt_graph *graph = check->step->graph;
+    bool trains = check->step->kind != PT_EVALUATE;
+    for (int group = 0; group < check->program->group_count; group++)
+        if (check->pending[group])
+            return PT_FAIL("group %d is never waited for", group);
+    for (int node = 0; node < graph->node_count; node++) {
+        node_state last = !pt_portion_holds(&packing->portion, node)           ? UNTOUCHED
+                          : !trains || !graph->values[node + 1].needs_gradient ? SAVED
+                          : packing->places[node].bucket < 0                   ? INPUT_DONE
+                                                                               : WEIGHT_DONE;
+        for (int micro_batch = 0; micro_batch < check->layout->micro_batches; micro_batch++)
+            if (nodes_of(check, micro_batch)[node] != last)
+                return PT_FAIL("layer %s is left unfinished for micro-batch %d", graph->nodes[node].name,
+                               micro_batch);
     }
+    for (int bucket = 0; bucket < packing->bucket_count && trains; bucket++)
+        if (!(check->layout->sharding == PT_SHARD_NONE ? check->buckets[bucket].is_updated
+                                                       : check->buckets[bucket].is_shared))
+            return PT_FAIL("bucket %d is never updated on every replica", bucket);
     return PT_OK;
 }
 
-static pt_status check_finishing(const pt_step_program *step, walker *walkers) {
-    int stages = step->stage_count;
-    for (int stage = 0; stage < stages; stage++) {
-        walkers[stage].program = &step->stages[stage];
-        PT_NEW(walkers[stage].is_met, step->stages[stage].count);
-        walk_to_next_group(&walkers[stage]);
-    }
-    for (bool moved = true; moved;) {
-        moved = false;
-        for (int stage = 0; stage < stages; stage++) {
-            walker *walker = &walkers[stage];
-            bool all_met = walker->first < walker->end;
-            for (int index = walker->first; index < walker->end; index++) {
-                if (!walker->is_met[index])
-                    PT_TRY(meet_peers(step, walkers, stage, index, &moved));
-                all_met &= walker->is_met[index];
-            }
-            if (all_met)
-                walk_to_next_group(walker);
-            moved |= all_met;
-        }
-    }
-    for (int stage = 0; stage < stages; stage++)
-        if (walkers[stage].first < walkers[stage].end)
-            return PT_FAIL("stage %d waits for ever at instruction %d", stage, walkers[stage].first);
-    return PT_OK;
+static pt_status inspect(inspection *check) {
+    const pt_program *program = check->program;
+    int micro_batches = check->layout->micro_batches;
+    PT_NEW(check->nodes, (int64_t)micro_batches * check->step->graph->node_count);
+    PT_NEW(check->visits, micro_batches * check->layout->chunks);
+    PT_NEW(check->buckets, program->packing.bucket_count);
+    PT_NEW(check->pending, program->group_count);
+    for (int index = 0; index < program->count; index++)
+        if (!follow(check, &program->instructions[index]))
+            return PT_FAIL("instruction %d runs before its input is ready, or for the second time", index);
+    return check_leftovers(check);
 }
 
-pt_status pt_step_program_check_transfers(const pt_step_program *step) {
-    walker *walkers;
-    PT_NEW(walkers, step->stage_count);
-    pt_status status = check_finishing(step, walkers);
-    for (int stage = 0; stage < step->stage_count; stage++)
-        free(walkers[stage].is_met);
-    free(walkers);
+static pt_status check_stage(const pt_step_program *step, int stage) {
+    inspection check = {.step = step, .layout = step->layout, .program = &step->stages[stage]};
+    pt_status status = inspect(&check);
+    free(check.nodes);
+    free(check.visits);
+    free(check.buckets);
+    free(check.pending);
     return status;
 }
 
 pt_status pt_step_program_check(const pt_step_program *step) {
     for (int stage = 0; stage < step->stage_count; stage++)
-        PT_TRY_AT(check_order(step, stage), "stage %d", stage);
-    return pt_step_program_check_transfers(step);
+        PT_TRY_AT(check_stage(step, stage), "stage %d", stage);
+    pt_timeline timeline;
+    pt_status status = pt_timeline_play(&timeline, step, (pt_costs){.transfers_block = true});
+    pt_timeline_destroy(&timeline);
+    return status;
 }

@@ -1,5 +1,17 @@
 #include "parallel/communicator.h"
 
+pt_transfer pt_transfer_of(pt_transfer_kind kind, int peer, const pt_tensor *tensor) {
+    return (pt_transfer){.kind = kind,
+                         .peer = peer,
+                         .data = tensor->data,
+                         .count = pt_tensor_count(tensor),
+                         .type = tensor->type};
+}
+
+bool pt_transfer_is_for_team(const pt_transfer *transfer) {
+    return transfer->kind != PT_TRANSFER_SEND && transfer->kind != PT_TRANSFER_RECEIVE;
+}
+
 static pt_status progress(void *context, bool *advanced) {
     pt_communicator *communicator = context;
     return communicator->transport->progress(communicator, advanced);
@@ -28,16 +40,26 @@ pt_team pt_communicator_team(const pt_communicator *communicator, pt_team_kind k
     return pt_grid_team(communicator->grid, communicator->world->rank, kind);
 }
 
+static pt_status pretend(pt_device *device, const pt_transfer *transfers, int count) {
+    for (const pt_transfer *transfer = transfers; transfer < transfers + count; transfer++)
+        if (transfer->kind == PT_TRANSFER_RECEIVE)
+            PT_TRY(device->backend->zero(device, transfer->data,
+                                         transfer->count * pt_type_size(transfer->type)));
+    return PT_OK;
+}
+
 pt_status pt_communicator_post(pt_communicator *communicator, const pt_transfer *transfers, int count,
                                pt_group **group) {
+    *group = NULL;
+    if (communicator->is_muted)
+        return pretend(communicator->device, transfers, count);
     pt_transfer *moving;
     PT_NEW(moving, count);
     int moving_count = 0;
     for (const pt_transfer *transfer = transfers; transfer < transfers + count; transfer++)
-        if (transfer->count > 0 && (transfer->kind != PT_TRANSFER_SUM ||
+        if (transfer->count > 0 && (!pt_transfer_is_for_team(transfer) ||
                                     pt_communicator_team(communicator, transfer->team).size > 1))
             moving[moving_count++] = *transfer;
-    *group = NULL;
     pt_status status =
         moving_count > 0 ? communicator->transport->post(communicator, moving, moving_count, group) : PT_OK;
     free(moving);

@@ -3,24 +3,34 @@
  * Transfers are posted in groups. A group follows all that was queued on the compute stream before it, and
  * waiting for it makes later work on that stream follow the group. Either call may block the host, and in
  * between the buffers belong to the communicator. There are no tags: transfers between two workers match in
- * order, and a team's workers post their sums in one order. */
+ * order, and a team's workers post the team's in one order. */
 #pragma once
 
 #include "parallel/grid.h"
 #include "parallel/world.h"
 #include "runtime/device.h"
 
-typedef enum { PT_TRANSFER_SEND, PT_TRANSFER_RECEIVE, PT_TRANSFER_SUM } pt_transfer_kind;
+/* A team's transfers are in place. For the last two, the data are equal parts, one for each member. */
+typedef enum {
+    PT_TRANSFER_SEND,
+    PT_TRANSFER_RECEIVE,
+    PT_TRANSFER_SUM,         /* leaves the same bits on every member */
+    PT_TRANSFER_SUM_PARTS,   /* each member gets the sum of its own part: a reduce-scatter */
+    PT_TRANSFER_SHARE_PARTS, /* each member's own part goes to all: an all-gather */
+} pt_transfer_kind;
 
 /* One of no elements is skipped, on both sides. */
 typedef struct {
     pt_transfer_kind kind;
     int peer;          /* the other rank, of a send or receive */
-    pt_team_kind team; /* of a sum, which is in place and leaves the same bits on every member */
+    pt_team_kind team; /* of the other kinds */
     void *data;
     int64_t count;
     pt_type type; /* PT_F32 or PT_F64 for a sum */
 } pt_transfer;
+
+pt_transfer pt_transfer_of(pt_transfer_kind kind, int peer, const pt_tensor *tensor);
+bool pt_transfer_is_for_team(const pt_transfer *transfer);
 
 typedef struct pt_communicator pt_communicator;
 typedef struct pt_group pt_group;
@@ -43,6 +53,7 @@ struct pt_communicator {
     pt_grid grid;
     void *state;         /* the transport's */
     bool needs_host;     /* some transfer advances only while the host calls progress */
+    bool is_muted;       /* for a rehearsal: nothing moves, and receives bring zeros */
     double host_seconds; /* spent moving data, where the device is the host */
 };
 

@@ -1,4 +1,4 @@
-#include "parallel/executor.h"
+#include "parallel/interpreter.h"
 
 static pt_status build_program(pt_executor *executor, pt_step_program *step, pt_step_kind kind) {
     PT_TRY(pt_step_program_build(step, executor->job.layout, executor->job.graph, kind));
@@ -26,12 +26,13 @@ pt_status pt_executor_open(pt_executor *executor, const pt_job *job) {
     executor->posting_count = groups;
 
     PT_TRY(pt_loss_open(&executor->loss, device, job->loss, pt_graph_output(job->graph)));
-    PT_TRY(pt_stage_open(&executor->stage, device, job->graph, pt_layout_nodes(layout, executor->stage_index),
-                         layout->bucket_bytes, job->seed));
+    pt_portion portion = pt_layout_portion_of(layout, world->rank);
+    PT_TRY(pt_stage_open(&executor->stage, device, job->graph, &portion, job->seed));
     PT_TRY(pt_optimizer_open(&executor->optimizer, &executor->stage, job->optimizer));
-    PT_NEW(executor->micro_batches, layout->micro_batches);
-    for (int i = 0; i < layout->micro_batches; i++)
-        PT_TRY(pt_pass_open(&executor->micro_batches[i].pass, &executor->stage));
+    PT_NEW(executor->labels, layout->micro_batches);
+    PT_NEW(executor->passes, layout->micro_batches * layout->chunks);
+    for (; executor->pass_count < layout->micro_batches * layout->chunks; executor->pass_count++)
+        PT_TRY(pt_pass_open(&executor->passes[executor->pass_count], &executor->stage));
     for (int i = 0; i < executor->frame_count; i++)
         PT_TRY_AT(pt_frame_open(&executor->frames[i], device, job->dataset, layout, world->rank), "batches");
     return PT_OK;
@@ -40,11 +41,12 @@ pt_status pt_executor_open(pt_executor *executor, const pt_job *job) {
 void pt_executor_close(pt_executor *executor) {
     for (int i = 0; i < executor->frame_count; i++)
         pt_frame_close(&executor->frames[i]);
-    for (int i = 0; executor->micro_batches && i < executor->job.layout->micro_batches; i++)
-        pt_pass_close(&executor->micro_batches[i].pass);
+    for (int i = 0; i < executor->pass_count; i++)
+        pt_pass_close(&executor->passes[i]);
     for (int i = 0; i < executor->posting_count; i++)
         free(executor->postings[i].sent);
-    free(executor->micro_batches);
+    free(executor->passes);
+    free(executor->labels);
     free(executor->postings);
     pt_optimizer_close(&executor->optimizer);
     pt_stage_close(&executor->stage);
@@ -62,10 +64,11 @@ static pt_status queue(pt_executor *executor, const pt_batch *batch, bool traini
     frame->census = pt_batch_count_labels(batch, pt_loss_class_weights(job->loss));
     frame->training = training;
     frame->learning_rate = learning_rate;
-    frame->loaded_rows = 0;
-    for (int i = 0; i < job->layout->micro_batches; i++) {
-        pt_pass *pass = &executor->micro_batches[i].pass;
-        pass->rows = pt_layout_rows(job->layout, batch->places.count, i, executor->replica);
+    frame->loaded_inputs = frame->loaded_labels = 0;
+    for (int i = 0; i < executor->pass_count; i++) {
+        pt_pass *pass = &executor->passes[i];
+        pass->rows =
+            pt_layout_rows(job->layout, batch->places.count, i / job->layout->chunks, executor->replica);
         pass->step = (uint64_t)batch->step;
         pass->training = training;
     }
@@ -99,7 +102,7 @@ static pt_status account(pt_executor *executor, pt_frame *frame) {
         pt_layout_replica_rows(executor->job.layout, frame->batch.places.count, executor->replica);
     effort->compute_seconds += seconds[PT_COMPUTING];
     effort->communication_seconds +=
-        executor->device->backend->is_host ? frame->host_communication_seconds : seconds[PT_SUMMING];
+        executor->device->backend->is_host ? frame->host_communication_seconds : seconds[PT_COMMUNICATING];
     return PT_OK;
 }
 
@@ -123,4 +126,13 @@ bool pt_executor_is_full(const pt_executor *executor) {
 
 bool pt_executor_is_empty(const pt_executor *executor) {
     return executor->queued == executor->collected;
+}
+
+pt_status pt_executor_rehearse(pt_executor *executor, const pt_batch *batch) {
+    pt_communicator *communicator = executor->job.communicator;
+    communicator->is_muted = true;
+    pt_status status = pt_executor_queue_training(executor, batch, 0);
+    communicator->is_muted = false;
+    PT_TRY(pt_world_agree(executor->world, status));
+    return pt_executor_collect(executor, &(pt_step_result){0});
 }

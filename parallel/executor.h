@@ -22,15 +22,10 @@ typedef struct {
 /* A group of transfers between its posting and its wait. */
 typedef struct {
     pt_group *group;
-    const pt_instruction *first;
+    const pt_instruction *instruction;
     pt_tensor *sent; /* kept alive until then */
     int sent_count;
 } pt_posting;
-
-typedef struct {
-    pt_pass pass;
-    pt_tensor labels;
-} pt_micro_batch;
 
 /* This worker's part in the training steps collected so far. */
 typedef struct {
@@ -50,8 +45,11 @@ typedef struct {
     pt_optimizer optimizer;
     pt_loss loss;
     pt_step_program training, evaluation;
-    pt_micro_batch *micro_batches;
-    pt_posting *postings; /* by group */
+    pt_pass *passes; /* by micro-batch, then chunk */
+    int pass_count;
+    pt_tensor *labels;        /* by micro-batch */
+    pt_pass_slot whole_batch; /* the primary's inputs, then its outputs and their gradient */
+    pt_posting *postings;     /* by group */
     int posting_count;
     pt_frame frames[PT_MAX_FRAMES];
     int frame_count;
@@ -77,5 +75,6 @@ pt_status pt_executor_collect(pt_executor *executor, pt_step_result *result); /*
 bool pt_executor_is_full(const pt_executor *executor);
 bool pt_executor_is_empty(const pt_executor *executor);
 
-/* Queues one program's instructions for the step in `frame`. */
-pt_status pt_executor_interpret(pt_executor *executor, const pt_program *program, pt_frame *frame);
+/* Trains on a batch with every transfer left out, so that a worker whose memory is too small fails without
+ * leaving the others waiting; all get the same status. It spoils the weights. */
+pt_status pt_executor_rehearse(pt_executor *executor, const pt_batch *batch);

@@ -1,12 +1,18 @@
 #include "parallel/frame.h"
 
+static int64_t most_rows_loaded(const pt_layout *layout, int replica) {
+    if (pt_layout_has_primary(layout))
+        return replica == 0 ? layout->batch_size : 0;
+    /* Rounding uneven shares can give a replica one row more of a shorter micro-batch. */
+    return pt_layout_replica_rows(layout, layout->batch_size, replica) +
+           (layout->shares.weights ? layout->micro_batches : 0);
+}
+
 pt_status pt_frame_open(pt_frame *frame, pt_device *device, const pt_dataset *dataset,
                         const pt_layout *layout, int rank) {
     frame->device = device;
     int stage = pt_grid_stage(layout->grid, rank);
-    int64_t rows = pt_layout_replica_rows(layout, layout->batch_size, pt_grid_replica(layout->grid, rank));
-    if (layout->shares.weights) /* rounding can give a replica one row more of a shorter micro-batch */
-        rows += layout->micro_batches;
+    int64_t rows = most_rows_loaded(layout, pt_grid_replica(layout->grid, rank));
     if (stage == 0)
         PT_TRY(pt_mirror_open(&frame->inputs, device, PT_F32, pt_shape_of_batch(rows, dataset->shape)));
     if (stage == layout->grid.stages - 1)
@@ -28,14 +34,16 @@ void pt_frame_close(pt_frame *frame) {
 
 pt_status pt_frame_load(pt_frame *frame, pt_range rows, pt_tensor *inputs, pt_tensor *labels) {
     pt_device *device = frame->device;
-    pt_range place = {frame->loaded_rows, rows.count};
-    frame->loaded_rows += rows.count;
-    if (frame->inputs.host) {
+    if (inputs) {
+        pt_range place = {frame->loaded_inputs, rows.count};
+        frame->loaded_inputs += rows.count;
         pt_batch_read_inputs(&frame->batch, rows, pt_mirror_host_row(&frame->inputs, place.first));
         PT_TRY(pt_mirror_copy(&frame->inputs, device, PT_STREAM_COPY, PT_TO_DEVICE, place));
         *inputs = pt_tensor_rows(&frame->inputs.tensor, place);
     }
-    if (frame->labels.host) {
+    if (labels) {
+        pt_range place = {frame->loaded_labels, rows.count};
+        frame->loaded_labels += rows.count;
         pt_batch_read_labels(&frame->batch, rows, pt_mirror_host_row(&frame->labels, place.first));
         PT_TRY(pt_mirror_copy(&frame->labels, device, PT_STREAM_COPY, PT_TO_DEVICE, place));
         *labels = pt_tensor_rows(&frame->labels.tensor, place);

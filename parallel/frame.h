@@ -18,7 +18,7 @@ typedef struct {
     pt_label_census census;
     double learning_rate;
     bool training;
-    int64_t loaded_rows;
+    int64_t loaded_inputs, loaded_labels; /* rows */
     double host_communication_seconds;
 } pt_frame;
 
@@ -27,5 +27,5 @@ pt_status pt_frame_open(pt_frame *frame, pt_device *device, const pt_dataset *da
 void pt_frame_close(pt_frame *frame);
 
 /* Reads some rows of the batch and sends them to the device, beside the compute that is queued. The tensors
- * borrow the frame's memory; one that this stage doesn't need is left as it is. */
+ * borrow the frame's memory; either may be NULL. */
 pt_status pt_frame_load(pt_frame *frame, pt_range rows, pt_tensor *inputs, pt_tensor *labels);

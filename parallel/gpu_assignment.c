@@ -114,10 +114,10 @@ static findings review_claims(const meeting *meeting) {
 }
 
 static pt_status choose_transport(const meeting *meeting, const pt_listener *listener,
-                                  const pt_transport *nccl, const pt_transport **transport) {
+                                  const pt_transport *nccl, pt_placement *placement) {
     findings found = review_claims(meeting);
     pt_transport_choice choice = meeting->options->transport;
-    *transport = &pt_staged_transport;
+    placement->transport = &pt_staged_transport;
     if (found.exclusive.text[0])
         return PT_REFUSE("%s, which is in exclusive mode and takes one process. Start one worker for each "
                          "GPU (-np %d), or have the mode set to DEFAULT with nvidia-smi -c",
@@ -131,14 +131,16 @@ static pt_status choose_transport(const meeting *meeting, const pt_listener *lis
                          "device.transport = auto",
                          found.nccl_trouble.text);
 
-    if (found.shared.text[0])
-        pt_notify(listener,
-                  "%d workers share %s and talk through MPI; that won't be faster than one worker a GPU",
-                  meeting->world->size, pt_text_counted(found.gpus, "GPU").text);
-    else if (found.nccl_trouble.text[0])
+    if (found.shared.text[0]) {
+        placement->sharing = pt_phrase_of("%d workers share %s", meeting->world->size,
+                                          pt_text_counted(found.gpus, "GPU").text);
+        pt_notify(listener, "%s and talk through MPI; that won't be faster than one worker a GPU",
+                  placement->sharing.text);
+    } else if (found.nccl_trouble.text[0]) {
         pt_notify(listener, "%s, so the workers talk through MPI, which is slower", found.nccl_trouble.text);
-    else if (nccl)
-        *transport = nccl;
+    } else if (nccl) {
+        placement->transport = nccl;
+    }
     return PT_OK;
 }
 
@@ -159,7 +161,7 @@ static pt_status hold_meeting(meeting *meeting, const pt_listener *listener, pt_
     if (wants_nccl && pt_nccl_find(&nccl, &(pt_phrase){""}) != PT_OK)
         own->nccl_trouble = pt_phrase_of("%s", pt_error_message());
     PT_TRY(exchange_claims(meeting));
-    return pt_world_agree(world, choose_transport(meeting, listener, nccl, &placement->transport));
+    return pt_world_agree(world, choose_transport(meeting, listener, nccl, placement));
 }
 
 pt_status pt_gpu_assign(pt_placement *placement, pt_world *world, const pt_gpu_survey *survey,

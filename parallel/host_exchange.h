@@ -1,8 +1,9 @@
 /* Transfers between host buffers over MPI, none of which blocks.
  *
- * Sums are made of sends and receives, a chunk at a time: each member adds up one part of the chunk and hands
- * the result round. Unlike MPI_Iallreduce, that promises the same bits on every member and in every run, and
- * needs no memory but a scratch buffer that the caller counts. */
+ * A team's transfers are made of sends and receives. Each member has a part of the data; a slice at a time,
+ * it adds up the others' copies of that part, and hands the result round. Unlike MPI_Iallreduce, that
+ * promises the same bits on every member and in every run, and needs no memory but a scratch buffer that the
+ * caller counts. */
 #pragma once
 
 #include "parallel/communicator.h"
@@ -11,8 +12,9 @@
 typedef struct pt_host_transfer {
     pt_transfer transfer;
     bool finished;
-    int64_t done;    /* elements of a sum */
-    bool is_sharing; /* the chunk's parts are added up, and on their way round */
+    bool has_begun;
+    int64_t done;    /* elements of each member's part */
+    bool is_sharing; /* the slices are on their way round, rather than to be added up */
     pt_request *requests;
     int request_count;
     struct pt_host_transfer *next;
@@ -22,7 +24,7 @@ typedef struct {
     pt_world *world;
     pt_grid grid;
     char *scratch;
-    pt_host_transfer *unfinished; /* oldest first; only the oldest sum is active */
+    pt_host_transfer *unfinished; /* oldest first; of the teams' transfers, only the oldest is active */
 } pt_host_exchange;
 
 int64_t pt_host_exchange_scratch_bytes(pt_grid grid);

@@ -4,6 +4,7 @@
 
 /* Large enough to use a link's bandwidth, and small enough that most of the exchange overlaps backward. */
 #define BUCKET_BYTES (8 * PT_MIB)
+#define SHARDED_BUCKET_BYTES (4 * PT_MIB) /* two of them are most of what is left of the gradients */
 
 static pt_status choose_grid(const pt_layout_options *options, int workers, const pt_listener *listener,
                              pt_grid *grid) {
@@ -52,34 +53,111 @@ static int64_t choose_micro_batches(pt_grid grid, int64_t batch_size) {
                   rows);
 }
 
+static pt_status check_primary(const pt_layout_options *options) {
+    const char *conflict = options->mode != PT_MODE_DATA        ? "parallel.mode = data"
+                           : options->micro_batches > 1         ? "parallel.micro_batches = 1"
+                           : options->sharding != PT_SHARD_NONE ? "parallel.shard = none"
+                                                                : NULL;
+    if (options->loss == PT_PARALLEL_LOSS || !conflict)
+        return PT_OK;
+    return PT_REFUSE(
+        "parallel.loss = primary is the classic DataParallel, which gathers a whole batch from whole "
+        "replicas: it needs %s",
+        conflict);
+}
+
+int pt_layout_chunks(const pt_layout_options *options, int stages) {
+    if (options->schedule != PT_SCHEDULE_INTERLEAVED || stages == 1)
+        return 1;
+    return options->chunks > 0 ? (int)options->chunks : 2;
+}
+
+static void choose_chunks(pt_layout *layout, const pt_layout_options *options, const pt_listener *listener) {
+    bool is_interleaved = options->schedule == PT_SCHEDULE_INTERLEAVED;
+    layout->chunks = pt_layout_chunks(options, layout->grid.stages);
+    if (options->chunks > 0 && !is_interleaved)
+        pt_notify(listener, "parallel.chunks has no effect: it is for parallel.schedule = interleaved");
+    else if (is_interleaved && layout->grid.stages == 1)
+        pt_notify(listener, "parallel.schedule = interleaved has no effect with one stage");
+}
+
+static pt_status choose_cuts(pt_layout *layout, const pt_words *split, const pt_graph *graph,
+                             const pt_listener *listener) {
+    int parts = pt_layout_part_count(layout);
+    if (layout->chunks > 1 && parts > graph->node_count)
+        return PT_REFUSE(
+            "%d stages of %d chunks are more than the model's %s: lower parallel.chunks, or choose "
+            "another parallel.schedule",
+            layout->grid.stages, layout->chunks, pt_text_counted(graph->node_count, "layer").text);
+    if (layout->chunks > 1 && split->count > 0 && split->count != parts - 1)
+        return PT_REFUSE(
+            "parallel.split lists %s, but %d stages of %d chunks need %d: the first layer of each "
+            "chunk after the first, in the model's order",
+            pt_text_counted(split->count, "layer").text, layout->grid.stages, layout->chunks, parts - 1);
+    PT_NEW(layout->cuts, parts + 1);
+    if (split->count > 0 && parts > 1)
+        return pt_split_by_names(graph, parts, split, layout->cuts);
+    if (split->count > 0)
+        pt_notify(listener, "parallel.split has no effect with one stage");
+    return pt_split_by_cost(graph, parts, layout->cuts);
+}
+
 pt_status pt_layout_plan(pt_layout *layout, const pt_layout_options *options, const pt_graph *graph,
                          int workers, int64_t batch_size, const pt_listener *listener) {
     *layout = (pt_layout){.mode = options->mode,
                           .schedule = options->schedule,
-                          .batch_size = batch_size,
-                          .bucket_bytes = BUCKET_BYTES};
+                          .loss = options->loss,
+                          .recompute = options->recompute,
+                          .batch_size = batch_size};
+    PT_TRY(check_primary(options));
     PT_TRY(choose_grid(options, workers, listener, &layout->grid));
     PT_TRY(choose_shares(layout, &options->shares, listener));
+    if (layout->grid.replicas > 1)
+        layout->sharding = options->sharding;
+    else if (options->sharding != PT_SHARD_NONE)
+        pt_notify(listener, "parallel.shard has no effect with one replica");
+    layout->bucket_bytes = options->bucket_bytes > 0                ? options->bucket_bytes
+                           : layout->sharding == PT_SHARD_GRADIENTS ? SHARDED_BUCKET_BYTES
+                                                                    : BUCKET_BYTES;
     layout->micro_batches =
         (int)(options->micro_batches > 0 ? options->micro_batches
                                          : choose_micro_batches(layout->grid, batch_size));
-
-    int stages = layout->grid.stages;
-    PT_NEW(layout->cuts, stages + 1);
-    if (options->split.count > 0 && stages > 1)
-        return pt_split_by_names(graph, stages, &options->split, layout->cuts);
-    if (options->split.count > 0)
-        pt_notify(listener, "parallel.split has no effect with one stage");
-    return pt_split_by_cost(graph, stages, layout->cuts);
+    choose_chunks(layout, options, listener);
+    return choose_cuts(layout, &options->split, graph, listener);
 }
 
 void pt_layout_destroy(pt_layout *layout) {
     free(layout->cuts);
+    free(layout->seating);
     *layout = (pt_layout){0};
 }
 
-pt_range pt_layout_nodes(const pt_layout *layout, int stage) {
-    return (pt_range){layout->cuts[stage], layout->cuts[stage + 1] - layout->cuts[stage]};
+int pt_layout_part_count(const pt_layout *layout) {
+    return layout->grid.stages * layout->chunks;
+}
+
+int pt_layout_part(const pt_layout *layout, int stage, int chunk) {
+    return chunk * layout->grid.stages + stage;
+}
+
+pt_range pt_layout_nodes(const pt_layout *layout, int part) {
+    return (pt_range){layout->cuts[part], layout->cuts[part + 1] - layout->cuts[part]};
+}
+
+pt_portion pt_layout_portion(const pt_layout *layout, int stage, int replica) {
+    bool is_sharded = layout->sharding != PT_SHARD_NONE;
+    pt_portion portion = {.chunk_count = layout->chunks,
+                          .bucket_bytes = layout->bucket_bytes,
+                          .sharding = layout->sharding,
+                          .shard = is_sharded ? replica : 0,
+                          .shard_count = is_sharded ? layout->grid.replicas : 1};
+    for (int chunk = 0; chunk < layout->chunks; chunk++)
+        portion.chunks[chunk] = pt_layout_nodes(layout, pt_layout_part(layout, stage, chunk));
+    return portion;
+}
+
+pt_portion pt_layout_portion_of(const pt_layout *layout, int rank) {
+    return pt_layout_portion(layout, pt_grid_stage(layout->grid, rank), pt_grid_replica(layout->grid, rank));
 }
 
 pt_range pt_layout_rows(const pt_layout *layout, int64_t batch_rows, int micro_batch, int replica) {
@@ -93,4 +171,8 @@ int64_t pt_layout_replica_rows(const pt_layout *layout, int64_t batch_rows, int 
     for (int micro_batch = 0; micro_batch < layout->micro_batches; micro_batch++)
         rows += pt_layout_rows(layout, batch_rows, micro_batch, replica).count;
     return rows;
+}
+
+bool pt_layout_has_primary(const pt_layout *layout) {
+    return layout->loss == PT_PRIMARY_LOSS && layout->grid.replicas > 1;
 }

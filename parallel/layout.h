@@ -1,28 +1,39 @@
 /* Where a run's work is done: which worker holds which layers, and reads which rows. */
 #pragma once
 
-#include "models/graph.h"
+#include "models/packing.h"
 #include "parallel/scatter.h"
 #include "parallel/schedule.h"
 #include "runtime/notice.h"
 
 typedef enum { PT_MODE_DATA, PT_MODE_MODEL, PT_MODE_HYBRID } pt_mode;
+typedef enum { PT_PARALLEL_LOSS, PT_PRIMARY_LOSS } pt_loss_place;
 
 /* A zero or an empty list leaves the choice to ptrain. */
 typedef struct {
     pt_mode mode;
-    int64_t stages, micro_batches;
+    int64_t stages, chunks, micro_batches;
     pt_words split;
     pt_schedule schedule;
+    pt_loss_place loss;
+    pt_sharding sharding;
+    bool recompute;
     pt_reals shares;
+    int64_t bucket_bytes;
 } pt_layout_options;
 
+/* The model is cut into parts, which are dealt out to the stages in turn. A stage's parts are its chunks. */
 typedef struct {
     pt_mode mode;
     pt_grid grid;
-    int *cuts; /* see splitter.h */
+    int *seating; /* what the grid's tables point into */
+    int chunks;
+    int *cuts; /* of the parts; see splitter.h */
     int micro_batches;
     pt_schedule schedule;
+    pt_loss_place loss;
+    pt_sharding sharding;
+    bool recompute;
     pt_shares shares; /* borrowed from the options */
     int64_t batch_size;
     int64_t bucket_bytes;
@@ -32,7 +43,19 @@ pt_status pt_layout_plan(pt_layout *layout, const pt_layout_options *options, co
                          int workers, int64_t batch_size, const pt_listener *listener);
 void pt_layout_destroy(pt_layout *layout);
 
-pt_range pt_layout_nodes(const pt_layout *layout, int stage);
+/* Seats the workers so that as few bytes as may be cross between hosts. `hosts` has a number for each rank,
+ * equal for those on one host. */
+pt_status pt_layout_seat(pt_layout *layout, const pt_graph *graph, const uint64_t *hosts);
+
+int pt_layout_chunks(const pt_layout_options *options, int stages); /* that each stage would hold */
+int pt_layout_part_count(const pt_layout *layout);
+int pt_layout_part(const pt_layout *layout, int stage, int chunk);
+pt_range pt_layout_nodes(const pt_layout *layout, int part);
+pt_portion pt_layout_portion(const pt_layout *layout, int stage, int replica);
+pt_portion pt_layout_portion_of(const pt_layout *layout, int rank);
+
 /* A batch is cut into micro-batches, and each of those is shared among the replicas. */
 pt_range pt_layout_rows(const pt_layout *layout, int64_t batch_rows, int micro_batch, int replica);
 int64_t pt_layout_replica_rows(const pt_layout *layout, int64_t batch_rows, int replica);
+/* Whether one replica takes the loss for others. */
+bool pt_layout_has_primary(const pt_layout *layout);

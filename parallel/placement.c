@@ -59,9 +59,12 @@ pt_status pt_placement_choose(pt_placement *placement, pt_world *world, const pt
     bool is_host = placement->backend->is_host;
     placement->request.threads = is_host ? choose_threads(options, cores) : 1; /* one thread feeds a GPU */
     placement->request.shares_cores = world->shares_cores = placement->request.threads > cores.share;
-    if (is_host && world->shares_cores && world->local_size > 1)
-        pt_notify(listener, "%d workers share %s, so they take turns: this shows the layout, not its speed",
-                  world->local_size, pt_text_counted(cores.host_cores, "core").text);
+    if (is_host && world->shares_cores && world->local_size > 1) {
+        placement->sharing = pt_phrase_of("%d workers share %s", world->local_size,
+                                          pt_text_counted(cores.host_cores, "core").text);
+        pt_notify(listener, "%s, so they take turns: this shows the layout, not its speed",
+                  placement->sharing.text);
+    }
     if (!is_host && options->threads > 1)
         pt_notify(listener, "device.threads has no effect on a GPU");
     return PT_OK;

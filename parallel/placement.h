@@ -20,6 +20,7 @@ typedef struct {
     const pt_backend *backend;
     pt_device_request request;
     const pt_transport *transport;
+    pt_phrase sharing; /* "4 workers share 2 cores", or nothing */
 } pt_placement;
 
 /* Every worker calls it, and all get the same status. It opens no device. */

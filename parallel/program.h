@@ -5,54 +5,70 @@
 #include "parallel/layout.h"
 
 typedef enum {
-    PT_LOAD, /* the inputs on the first stage, and the labels on the last */
+    PT_LOAD, /* the inputs in the model's first part, and the labels in its last */
     PT_FORWARD,
+    PT_RECOMPUTE, /* a segment whose forward forgot */
     PT_LOSS,
     PT_BACKWARD_INPUT,
     PT_BACKWARD_WEIGHT,
-    PT_SEND,    /* values to a later stage, or their gradients to an earlier one */
-    PT_RECEIVE, /* the reverse */
-    PT_REDUCE,  /* sums a bucket over the replicas */
+    PT_OPEN_BUCKET, /* where gradients are sharded */
+    PT_CLOSE_BUCKET,
     PT_MEASURE_NORM,
-    PT_REDUCE_NORM, /* over the stages */
-    PT_WAIT,
     PT_BEGIN_UPDATE,
     PT_UPDATE,
+    PT_WAIT,
+
+    /* Each of the rest posts one group of transfers. */
+    PT_SEND,        /* values to the next part, or gradients to the one before */
+    PT_RECEIVE,     /* the reverse */
+    PT_SCATTER,     /* from the primary: the inputs, or the outputs' gradient */
+    PT_GATHER,      /* to the primary: the outputs */
+    PT_REDUCE,      /* sums a bucket over the replicas; under sharding, each gets the sum of its shard only */
+    PT_REDUCE_NORM, /* over a team */
+    PT_SHARE_WEIGHTS, /* each replica hands round the shard that it has updated */
 } pt_operation;
 
 typedef struct {
     pt_operation operation;
-    int micro_batch;
+    int micro_batch, chunk;
     int first_node, end_node; /* of forward and backward work */
+    bool forgets;             /* a forward keeps only these nodes' inputs */
+    bool gradients;           /* travel, rather than values */
     int peer;                 /* the other stage of a send or receive */
+    pt_team_kind team;
     int bucket;
-    int group; /* neighbouring transfers with one number are posted together; a wait names one */
+    int group; /* that a transfer posts, or a wait names */
 } pt_instruction;
 
 typedef struct {
     pt_instruction *instructions;
     int count, group_count;
+    pt_packing packing; /* for its buckets */
 } pt_program;
 
-typedef struct {
-    pt_program *stages;
-    int stage_count, micro_batches;
-} pt_step_program;
-
 typedef enum { PT_EVALUATE, PT_TRAIN, PT_TRAIN_CLIPPED } pt_step_kind;
+
+/* The layout and the graph outlive it. */
+typedef struct {
+    const pt_layout *layout;
+    const pt_graph *graph;
+    pt_step_kind kind;
+    pt_program *stages;
+    int stage_count;
+} pt_step_program;
 
 pt_status pt_step_program_build(pt_step_program *step, const pt_layout *layout, const pt_graph *graph,
                                 pt_step_kind kind);
 void pt_step_program_destroy(pt_step_program *step);
 
-/* Proves that the step finishes even if every group of transfers blocks its worker, where it is posted, until
- * its peers arrive: the worst that MPI or NCCL may do. */
-pt_status pt_step_program_check_transfers(const pt_step_program *step);
-/* That, and that nothing is read before it is there. */
+/* Proves that all work is done once, that nothing is read before it is there, and that the step finishes even
+ * if every group of transfers blocks its worker, where it is posted, until its peers arrive: the worst that
+ * MPI or NCCL may do. */
 pt_status pt_step_program_check(const pt_step_program *step);
 
+/* Whether a part's forward, or its backward, waits for a neighbouring part. */
+bool pt_step_program_receives(const pt_step_program *step, int part, bool gradients);
+
 bool pt_instruction_is_transfer(const pt_instruction *instruction);
-/* Whether a send or receive on `stage` carries gradients. */
-bool pt_instruction_carries_gradients(const pt_instruction *instruction, int stage);
-/* The end of the group that starts at instruction `first`. */
-int pt_program_group_end(const pt_program *program, int first);
+/* The cut that a send or receive on `stage` crosses. */
+int pt_instruction_cut(const pt_instruction *instruction, const pt_layout *layout, int stage);

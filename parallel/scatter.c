@@ -16,22 +16,14 @@ pt_range pt_share_of(pt_shares shares, int64_t rows, int replica) {
     return (pt_range){first, end - first};
 }
 
-static pt_transfer transfer_of(pt_transfer_kind kind, int peer, const pt_tensor *tensor) {
-    return (pt_transfer){.kind = kind,
-                         .peer = peer,
-                         .data = tensor->data,
-                         .count = pt_tensor_count(tensor),
-                         .type = tensor->type};
-}
-
 static pt_status move_rows(pt_communicator *communicator, pt_shares shares, int64_t rows,
-                           const pt_tensor *whole, const pt_tensor *part, bool outward) {
+                           const pt_tensor *whole, const pt_tensor *part, bool outward, pt_group **group) {
     pt_team team = pt_communicator_team(communicator, PT_TEAM_REPLICAS);
-    const char *what = outward ? "a scatter" : "a gather";
+
     if (team.own > 0) {
         pt_transfer transfer =
-            transfer_of(outward ? PT_TRANSFER_RECEIVE : PT_TRANSFER_SEND, team.first, part);
-        return pt_communicator_run(communicator, &transfer, 1, what);
+            pt_transfer_of(outward ? PT_TRANSFER_RECEIVE : PT_TRANSFER_SEND, pt_team_rank(team, 0), part);
+        return pt_communicator_post(communicator, &transfer, 1, group);
     }
     pt_device *device = communicator->device;
     pt_tensor own = pt_tensor_rows(whole, pt_share_of(shares, rows, 0));
@@ -41,22 +33,22 @@ static pt_status move_rows(pt_communicator *communicator, pt_shares shares, int6
     PT_NEW(transfers, team.size);
     for (int member = 1; member < team.size; member++) {
         pt_tensor theirs = pt_tensor_rows(whole, pt_share_of(shares, rows, member));
-        transfers[member - 1] = transfer_of(outward ? PT_TRANSFER_SEND : PT_TRANSFER_RECEIVE,
-                                            pt_team_rank(team, member), &theirs);
+        transfers[member - 1] = pt_transfer_of(outward ? PT_TRANSFER_SEND : PT_TRANSFER_RECEIVE,
+                                               pt_team_rank(team, member), &theirs);
     }
-    pt_status status = pt_communicator_run(communicator, transfers, team.size - 1, what);
+    pt_status status = pt_communicator_post(communicator, transfers, team.size - 1, group);
     free(transfers);
     return status;
 }
 
 pt_status pt_scatter(pt_communicator *communicator, pt_shares shares, int64_t rows, const pt_tensor *whole,
-                     pt_tensor *part) {
-    return move_rows(communicator, shares, rows, whole, part, true);
+                     pt_tensor *part, pt_group **group) {
+    return move_rows(communicator, shares, rows, whole, part, true, group);
 }
 
 pt_status pt_gather(pt_communicator *communicator, pt_shares shares, int64_t rows, const pt_tensor *part,
-                    pt_tensor *whole) {
-    return move_rows(communicator, shares, rows, whole, part, false);
+                    pt_tensor *whole, pt_group **group) {
+    return move_rows(communicator, shares, rows, whole, part, false, group);
 }
 
 /* Those that have the tensor double in each round. */
@@ -67,8 +59,8 @@ pt_status pt_replicate(pt_communicator *communicator, pt_tensor *tensor) {
         int partner = sends ? team.own + holders : team.own - holders;
         if (sends ? partner >= team.size : partner >= holders)
             continue;
-        pt_transfer transfer =
-            transfer_of(sends ? PT_TRANSFER_SEND : PT_TRANSFER_RECEIVE, pt_team_rank(team, partner), tensor);
+        pt_transfer transfer = pt_transfer_of(sends ? PT_TRANSFER_SEND : PT_TRANSFER_RECEIVE,
+                                              pt_team_rank(team, partner), tensor);
         PT_TRY(pt_communicator_run(communicator, &transfer, 1, "a copy of the weights"));
     }
     return PT_OK;

@@ -11,9 +11,11 @@ typedef struct {
 
 pt_range pt_share_of(pt_shares shares, int64_t rows, int replica);
 
-/* `whole` has `rows` rows, and matters on replica 0 alone; `part` has this replica's share of them. */
+/* These two post a group, which the caller waits for. `whole` has `rows` rows, and matters on replica 0
+ * alone; `part` has this replica's share of them. */
 pt_status pt_scatter(pt_communicator *communicator, pt_shares shares, int64_t rows, const pt_tensor *whole,
-                     pt_tensor *part);
+                     pt_tensor *part, pt_group **group);
 pt_status pt_gather(pt_communicator *communicator, pt_shares shares, int64_t rows, const pt_tensor *part,
-                    pt_tensor *whole);
+                    pt_tensor *whole, pt_group **group);
+
 pt_status pt_replicate(pt_communicator *communicator, pt_tensor *tensor);

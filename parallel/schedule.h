@@ -3,12 +3,30 @@
 
 #include "runtime/basics.h"
 
-typedef enum { PT_SCHEDULE_1F1B, PT_SCHEDULE_GPIPE } pt_schedule;
+typedef enum {
+    PT_SCHEDULE_1F1B,
+    PT_SCHEDULE_GPIPE,
+    PT_SCHEDULE_INTERLEAVED,
+    PT_SCHEDULE_ZERO_BUBBLE
+} pt_schedule;
 
 typedef struct {
-    bool backward;
-    int micro_batch;
+    pt_schedule schedule;
+    int stages, chunks, micro_batches;
+} pt_pipeline;
+
+typedef enum {
+    PT_TASK_FORWARD,
+    PT_TASK_BACKWARD, /* as far as the stage before needs it */
+    PT_TASK_WEIGHTS,  /* the weight gradients that backward left */
+    PT_TASK_KINDS
+} pt_task_kind;
+
+typedef struct {
+    pt_task_kind kind;
+    int micro_batch, chunk;
 } pt_task;
 
-/* The task at `index`, from 0 to twice the micro-batches. */
-pt_task pt_schedule_task(pt_schedule schedule, int stages, int micro_batches, int stage, int index);
+/* Fills `tasks` with one of each kind, or with only the forward one, for each micro-batch and chunk. Returns
+ * their count. A chunk sees its micro-batches in order. */
+int pt_schedule_order(pt_pipeline pipeline, int stage, bool forward_only, pt_task *tasks);

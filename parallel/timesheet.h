@@ -4,12 +4,7 @@
 
 #include "runtime/device.h"
 
-typedef enum {
-    PT_COMPUTING,
-    PT_SUMMING, /* waiting for a sum over workers */
-    PT_OTHERWISE,
-    PT_ACTIVITY_COUNT
-} pt_activity;
+typedef enum { PT_COMPUTING, PT_COMMUNICATING, PT_OTHERWISE, PT_ACTIVITY_COUNT } pt_activity;
 
 typedef struct {
     pt_event *event;

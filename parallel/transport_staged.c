@@ -3,10 +3,7 @@
  * has a lane, so that a send never holds up the receive that its peer is waiting on. */
 #include "parallel/host_exchange.h"
 
-enum {
-    LANES = 4,
-    SLOTS = 2
-}; /* a stage sends to and receives from two neighbours; a copy overlaps a message */
+enum { LANES = 4, SLOTS = 2 }; /* a lane's copy overlaps its message */
 #define SLOT_BYTES PT_MIB
 
 typedef enum { DOWNLOADING, EXCHANGING, UPLOADING, DONE } phase;
@@ -14,7 +11,9 @@ typedef enum { DOWNLOADING, EXCHANGING, UPLOADING, DONE } phase;
 /* One chunk on its way. */
 typedef struct {
     phase phase;
-    pt_transfer chunk; /* on the device */
+    pt_transfer chunk; /* on the device: the same slice of each part, starting in the first */
+    int parts, own;
+    int64_t part_bytes;
     void *host;
     pt_event *copied;
     pt_host_transfer exchange;
@@ -22,7 +21,8 @@ typedef struct {
 
 typedef struct {
     pt_transfer transfer;
-    int64_t issued; /* elements */
+    int parts, own; /* 1 and 0, unless each member of a team has a part */
+    int64_t issued; /* elements of each part */
     bool has_lane, finished;
 } errand;
 
@@ -75,22 +75,43 @@ static void close_transport(pt_communicator *communicator) {
     free(state);
 }
 
+/* Of a team's parts, a worker sends or gets either all, or its own alone. */
+static bool moves_part(const slot *slot, int part, pt_direction direction) {
+    pt_transfer_kind kind = slot->chunk.kind;
+    if (direction == PT_TO_HOST)
+        return kind != PT_TRANSFER_SHARE_PARTS || part == slot->own;
+    return kind == PT_TRANSFER_SHARE_PARTS ? part != slot->own : part == slot->own;
+}
+
 static pt_status start_copy(pt_device *device, slot *slot, pt_direction direction) {
     bool inward = direction == PT_TO_DEVICE;
-    PT_TRY(device->backend->copy(
-        device, PT_STREAM_COMMUNICATION, direction, inward ? slot->chunk.data : slot->host,
-        inward ? slot->host : slot->chunk.data, slot->chunk.count * pt_type_size(slot->chunk.type)));
+    int64_t bytes = slot->chunk.count / slot->parts * pt_type_size(slot->chunk.type);
+    for (int part = 0; part < slot->parts; part++) {
+        char *on_device = (char *)slot->chunk.data + part * slot->part_bytes,
+             *on_host = (char *)slot->host + part * bytes;
+        if (moves_part(slot, part, direction))
+            PT_TRY(device->backend->copy(device, PT_STREAM_COMMUNICATION, direction,
+                                         inward ? on_device : on_host, inward ? on_host : on_device, bytes));
+    }
     return device->backend->record_event(device, slot->copied, PT_STREAM_COMMUNICATION);
+}
+
+static int64_t left_to_issue(const errand *errand) {
+    return errand->transfer.count / errand->parts - errand->issued;
 }
 
 /* A received chunk has nothing to download, and finds its slot's event reached from before. */
 static pt_status issue_chunk(pt_device *device, errand *errand, slot *slot) {
     int64_t size = pt_type_size(errand->transfer.type);
+    int64_t count = pt_min(left_to_issue(errand), SLOT_BYTES / size / errand->parts);
     slot->chunk = errand->transfer;
     slot->chunk.data = (char *)errand->transfer.data + errand->issued * size;
-    slot->chunk.count = pt_min(errand->transfer.count - errand->issued, SLOT_BYTES / size);
+    slot->chunk.count = count * errand->parts;
+    slot->parts = errand->parts;
+    slot->own = errand->own;
+    slot->part_bytes = errand->transfer.count / errand->parts * size;
     slot->phase = DOWNLOADING;
-    errand->issued += slot->chunk.count;
+    errand->issued += count;
     return slot->chunk.kind == PT_TRANSFER_RECEIVE ? PT_OK : start_copy(device, slot, PT_TO_HOST);
 }
 
@@ -112,7 +133,7 @@ static pt_status advance_slot(staged_state *state, slot *slot, bool *moved) {
 
 static pt_status advance_lane(staged_state *state, lane *lane, bool *moved) {
     errand *errand = lane->errand;
-    for (; lane->busy < SLOTS && errand->issued < errand->transfer.count; lane->busy++)
+    for (; lane->busy < SLOTS && left_to_issue(errand) > 0; lane->busy++)
         PT_TRY(issue_chunk(state->device, errand, &lane->slots[(lane->oldest + lane->busy) % SLOTS]));
     for (int age = 0; age < lane->busy; age++) {
         slot *slot = &lane->slots[(lane->oldest + age) % SLOTS];
@@ -122,7 +143,7 @@ static pt_status advance_lane(staged_state *state, lane *lane, bool *moved) {
     }
     for (; lane->busy > 0 && lane->slots[lane->oldest].phase == DONE; lane->busy--)
         lane->oldest = (lane->oldest + 1) % SLOTS;
-    if (lane->busy == 0 && errand->issued == errand->transfer.count) {
+    if (lane->busy == 0 && left_to_issue(errand) == 0) {
         errand->finished = true;
         lane->errand = NULL;
         state->groups->unfinished--;
@@ -130,14 +151,16 @@ static pt_status advance_lane(staged_state *state, lane *lane, bool *moved) {
     return PT_OK;
 }
 
-/* The first errand that has no lane, and no unfinished one to the same peer, or sum, before it. */
+static bool share_an_order(const pt_transfer *a, const pt_transfer *b) {
+    return pt_transfer_is_for_team(a) ? pt_transfer_is_for_team(b) : a->kind == b->kind && a->peer == b->peer;
+}
+
+/* The first errand that has no lane, and no unfinished one that it must follow. */
 static errand *next_errand(staged_group *group) {
     for (errand *candidate = group->errands; candidate < group->errands + group->count; candidate++) {
         bool must_wait = candidate->has_lane;
         for (const errand *earlier = group->errands; earlier < candidate && !must_wait; earlier++)
-            must_wait = !earlier->finished && earlier->transfer.kind == candidate->transfer.kind &&
-                        (earlier->transfer.kind == PT_TRANSFER_SUM ||
-                         earlier->transfer.peer == candidate->transfer.peer);
+            must_wait = !earlier->finished && share_an_order(&earlier->transfer, &candidate->transfer);
         if (!must_wait) {
             candidate->has_lane = true;
             return candidate;
@@ -182,8 +205,13 @@ static pt_status post(pt_communicator *communicator, const pt_transfer *transfer
         return PT_FAIL("out of host memory");
     *posted = (pt_group *)group;
     group->count = group->unfinished = count;
-    for (int i = 0; i < count; i++)
-        group->errands[i].transfer = transfers[i];
+    for (int i = 0; i < count; i++) {
+        bool has_parts =
+            transfers[i].kind == PT_TRANSFER_SUM_PARTS || transfers[i].kind == PT_TRANSFER_SHARE_PARTS;
+        pt_team team =
+            has_parts ? pt_communicator_team(communicator, transfers[i].team) : (pt_team){.size = 1};
+        group->errands[i] = (errand){.transfer = transfers[i], .parts = team.size, .own = team.own};
+    }
     while (*link)
         link = &(*link)->next;
     *link = group;

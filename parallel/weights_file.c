@@ -89,8 +89,10 @@ static pt_status load_stage(courier *courier, const char *path) {
     PT_TRY(open_courier(courier));
     PT_TRY(pt_safetensors_open(&courier->file, path));
     PT_TRY_AT(compare_tables(courier), "%s", path);
-    for (int node = (int)stage->packing.nodes.first; pt_stage_holds(stage, node); node++)
-        for (int i = 0; i < stage->graph->nodes[node].parameter_count; i++)
+    for (int node = 0; node < stage->graph->node_count; node++)
+        for (int i = 0;
+             i < stage->graph->nodes[node].parameter_count && pt_portion_holds(&stage->packing.portion, node);
+             i++)
             PT_TRY_AT(load_parameter(courier, stage->graph->nodes[node].parameters[i].name,
                                      pt_stage_weight(stage, node, i)),
                       "%s", path);
@@ -140,10 +142,10 @@ static pt_status save_model(courier *courier, const char *path) {
     pt_world *world = executor->world;
     const pt_layout *layout = executor->job.layout;
     PT_TRY(pt_world_agree(world, begin_file(courier, path)));
-    for (int stage = 0; stage < layout->grid.stages; stage++) {
-        int owner = pt_grid_rank(layout->grid, stage, 0);
-        for (int node = layout->cuts[stage];
-             node < layout->cuts[stage + 1] && (world->rank == 0 || world->rank == owner); node++)
+    for (int part = 0; part < pt_layout_part_count(layout); part++) {
+        int owner = pt_grid_rank(layout->grid, part % layout->grid.stages, 0);
+        for (int node = layout->cuts[part];
+             node < layout->cuts[part + 1] && (world->rank == 0 || world->rank == owner); node++)
             for (int i = 0; i < executor->job.graph->nodes[node].parameter_count; i++)
                 PT_TRY(save_parameter(courier, owner, node, i));
     }

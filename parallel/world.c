@@ -120,6 +120,13 @@ void pt_world_close(pt_world *world) {
     world->mpi = NULL;
 }
 
+pt_world pt_world_alone(const pt_world *world) {
+    pt_world alone = {
+        .size = 1, .local_size = 1, .timeout = world->timeout, .shares_cores = world->shares_cores};
+    memcpy(alone.host, world->host, sizeof alone.host);
+    return alone;
+}
+
 void pt_world_abort(pt_world *world, int exit_status) {
     fflush(NULL);
     if (world->mpi)

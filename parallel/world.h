@@ -32,6 +32,9 @@ void pt_world_close(pt_world *world);
 /* Ends every worker, this one too: for an error that the others don't know of. */
 _Noreturn void pt_world_abort(pt_world *world, int exit_status);
 
+/* A world of this worker alone, which needs no closing. */
+pt_world pt_world_alone(const pt_world *world);
+
 /* The one loop in which a worker waits. `what` completes "waiting for ...". */
 typedef pt_status pt_condition(void *context, bool *met);
 pt_status pt_world_wait(pt_world *world, pt_condition *condition, void *context, const char *what);

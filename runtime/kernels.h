@@ -104,7 +104,8 @@ typedef struct {
     pt_status (*cross_entropy)(pt_device *device, const pt_cross_entropy *loss);
     pt_status (*pointwise_loss)(pt_device *device, const pt_pointwise_loss *loss);
 
-    pt_status (*sum_squares)(pt_device *device, int64_t count, const float *values, double *sum);
+    pt_status (*sum_squares)(pt_device *device, int64_t count, const float *values, bool accumulate,
+                             double *sum);
     /* Counts a step and derives the rest of `state`. A `clip_norm` of 0 clips nothing. */
     pt_status (*begin_update)(pt_device *device, double clip_norm, double beta1, double beta2,
                               pt_update_state *state);

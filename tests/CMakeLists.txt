@@ -5,7 +5,7 @@ add_library(PkgConfig::cmocka UNKNOWN IMPORTED)
 set_target_properties(PkgConfig::cmocka PROPERTIES
   IMPORTED_LOCATION ${cmocka_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${cmocka_INCLUDE_DIR})
 
-add_library(test_support STATIC support/testing.c support/devices.c support/runs.c)
+add_library(test_support STATIC support/testing.c support/devices.c support/plans.c support/runs.c)
 target_link_libraries(test_support PUBLIC ptrain_options ptrain_dependencies PkgConfig::cmocka)
 
 # test_program(FOLDER/NAME [simulated]) builds FOLDER/test_NAME.c as test_NAME, or as test_NAME_simulated.
@@ -28,11 +28,12 @@ function(ptrain_test name)
     list(POP_FRONT test_COMMAND target)
     # mpiruns that share a session folder race to make and remove it.
     set(test_COMMAND sh -c "export TMPDIR=$(mktemp -d) && trap 'rm -r $TMPDIR' EXIT && \"$@\"" sh
-      ${PTRAIN_MPIRUN} --allow-run-as-root --oversubscribe --bind-to none -np ${test_WORKERS} $<TARGET_FILE:${target}>)
+      ${PTRAIN_MPIRUN} --allow-run-as-root --oversubscribe --bind-to none -np ${test_WORKERS} $<TARGET_FILE:${target}>
+      ${test_COMMAND})
   endif()
   add_test(NAME ${name} COMMAND ${test_COMMAND})
   set(environment PTRAIN_PROGRAM=$<TARGET_FILE:ptrain> PTRAIN_MPIRUN=${PTRAIN_MPIRUN} PYTHONDONTWRITEBYTECODE=1
-    ASAN_OPTIONS=allocator_may_return_null=1
+    PTRAIN_TWO_HOSTS=${CMAKE_CURRENT_SOURCE_DIR}/support/two_hosts.sh ASAN_OPTIONS=allocator_may_return_null=1
     LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/support/leaks.supp:print_suppressions=0
     ${test_ENVIRONMENT})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" SKIP_RETURN_CODE 77 TIMEOUT 600)
@@ -42,7 +43,8 @@ function(ptrain_test name)
 endfunction()
 
 foreach(path runtime/allocator runtime/files runtime/kernels runtime/sampling models/gradients models/graph
-    parallel/programs parallel/splitter launch/config launch/memory runs/errors runs/layouts runs/outputs runs/pitfalls)
+    parallel/programs parallel/schedules parallel/seating parallel/splitter launch/config launch/memory
+    runs/bench runs/errors runs/hosts runs/layouts runs/outputs runs/peaks runs/pitfalls)
   test_program(${path})
   string(REPLACE "/" "." name ${path})
   get_filename_component(topic ${path} NAME)
@@ -53,6 +55,15 @@ test_program(parallel/transfers)
 ptrain_test(parallel.transfers.3 WORKERS 3 COMMAND test_transfers)
 ptrain_test(parallel.transfers.6.synchronous WORKERS 6 ENVIRONMENT PTRAIN_SYNCHRONOUS_SENDS=1 COMMAND test_transfers)
 ptrain_test(launch.memory.3 WORKERS 3 COMMAND test_memory)
+test_program(launch/any_layout)
+foreach(workers RANGE 1 6)
+  ptrain_test(launch.any_layout.${workers} WORKERS ${workers} ENVIRONMENT PTRAIN_SYNCHRONOUS_SENDS=1 COMMAND test_any_layout 60)
+endforeach()
+
+add_executable(draw_schedules parallel/draw_schedules.c)
+target_link_libraries(draw_schedules PRIVATE test_support libptrain)
+ptrain_test(project.pictures COMMAND sh -c "mkdir -p schedules && \"$0\" schedules && diff -r schedules \"$1\""
+  $<TARGET_FILE:draw_schedules> ${PROJECT_SOURCE_DIR}/docs/schedules)
 ptrain_test(project.includes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/includes.sh)
 
 ptrain_test(project.clean_shell SLOW COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/clean_shell.sh ${PTRAIN_PYTHON})

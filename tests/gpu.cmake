@@ -14,10 +14,11 @@ endif()
 
 # These skip themselves, with the reason, where there is no GPU. scripts/lib/bundle/check runs the same.
 set(on_gpu PTRAIN_TEST_DEVICE=cuda)
-foreach(topic kernels allocator memory layouts pitfalls)
+foreach(topic kernels allocator memory layouts pitfalls bench)
   ptrain_test(gpu.${topic} ENVIRONMENT ${on_gpu} COMMAND test_${topic})
 endforeach()
 ptrain_test(gpu.transfers WORKERS 2 ENVIRONMENT ${on_gpu} COMMAND test_transfers)
+ptrain_test(gpu.any_layout WORKERS 4 ENVIRONMENT ${on_gpu} COMMAND test_any_layout)
 
 if(NOT PTRAIN_NCCL_INCLUDE_DIR)
   skipped_test(simulated.all "the simulated GPU needs the header of NCCL, which scripts/setup --cuda installs")
@@ -41,8 +42,8 @@ target_link_libraries(ptrain-without-cuda PRIVATE ptrain_dependencies)
 target_link_options(ptrain-without-cuda PRIVATE
   LINKER:--disable-new-dtags LINKER:-rpath,$<TARGET_FILE_DIR:simulated_nvml>)
 
-foreach(path runtime/allocator runtime/kernels runtime/gpu_threads parallel/transfers launch/memory
-    runs/layouts runs/pitfalls runs/gpu_layouts runs/gpu_choice runs/gpu_faults)
+foreach(path runtime/allocator runtime/kernels runtime/gpu_threads parallel/transfers launch/any_layout launch/memory
+    runs/bench runs/layouts runs/pitfalls runs/gpu_layouts runs/gpu_choice runs/gpu_faults)
   test_program(${path} simulated)
 endforeach()
 
@@ -61,7 +62,15 @@ simulated_test(kernels.large_gpu_without_lt 1 COMMAND test_kernels_simulated
 simulated_test(transfers.nccl 4 WORKERS 4 COMMAND test_transfers_simulated)
 simulated_test(transfers.staged 2 WORKERS 6 COMMAND test_transfers_simulated ENVIRONMENT PTRAIN_SYNCHRONOUS_SENDS=1)
 simulated_test(memory 3 WORKERS 3 COMMAND test_memory_simulated)
-foreach(topic allocator gpu_threads layouts pitfalls gpu_layouts gpu_choice gpu_faults)
+foreach(workers RANGE 1 6)
+  simulated_test(any_layout.nccl.${workers} 6 WORKERS ${workers} COMMAND test_any_layout_simulated 15
+    ENVIRONMENT SIMULATED_SEED=${workers})
+endforeach()
+foreach(workers 3 4 6)
+  simulated_test(any_layout.staged.${workers} 2 WORKERS ${workers} COMMAND test_any_layout_simulated 15 100
+    ENVIRONMENT SIMULATED_SEED=${workers} PTRAIN_SYNCHRONOUS_SENDS=1)
+endforeach()
+foreach(topic allocator gpu_threads bench layouts pitfalls gpu_layouts gpu_choice gpu_faults)
   simulated_test(${topic} 4 COMMAND test_${topic}_simulated)
 endforeach()
 simulated_test(pytorch 3 SLOW COMMAND ${PTRAIN_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/python/test_pytorch.py)

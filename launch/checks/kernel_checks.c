@@ -182,9 +182,10 @@ static pt_status check_sum_squares(pt_trial *trial) {
     float *values;
     double *sum;
     PT_TRY(take_floats(trial, count, pt_trial_choose(trial, 2) ? 1 : 1e25, &values));
-    PT_TRY(pt_trial_take(trial, PT_F64, 1, NAN, NAN, &sum));
+    bool accumulate = pt_trial_choose(trial, 2);
+    PT_TRY(pt_trial_take(trial, PT_F64, 1, accumulate ? 1 : NAN, accumulate ? 9 : NAN, &sum));
     PT_TRY(pt_trial_upload(trial));
-    return trial->kernels->sum_squares(trial->device, count, values, sum);
+    return trial->kernels->sum_squares(trial->device, count, values, accumulate, sum);
 }
 
 /* Two steps, so that the state's count shows. The state itself is judged by what it does to the weights. */

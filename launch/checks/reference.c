@@ -139,8 +139,9 @@ static pt_status pointwise_loss(pt_device *device, const pt_pointwise_loss *loss
     return PT_OK;
 }
 
-static pt_status sum_squares(pt_device *device, int64_t count, const float *values, double *sum) {
-    *sum = 0;
+static pt_status sum_squares(pt_device *device, int64_t count, const float *values, bool accumulate,
+                             double *sum) {
+    *sum = accumulate ? *sum : 0;
     for (int64_t i = 0; i < count; i++)
         *sum += (double)values[i] * values[i];
     return PT_OK;

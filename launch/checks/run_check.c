@@ -50,7 +50,7 @@ static pt_status compare_runs(pt_world *world, const pt_config *config, const pt
     const double tolerance = 1e-4;
     double found[LOSSES] = {0}, expected[LOSSES] = {0};
     PT_TRY(run(world, config, device, found));
-    pt_world alone = {.size = 1, .local_size = 1};
+    pt_world alone = pt_world_alone(world);
     PT_TRY(run(&alone, config,
                &(pt_device_options){.type = PT_DEVICE_CPU, .threads = 1, .timeout = device->timeout},
                expected));

@@ -52,12 +52,7 @@ static pt_status expect(rig *rig, int index, int64_t first, pattern pattern) {
 }
 
 static pt_transfer transfer_of(const rig *rig, int index, pt_transfer_kind kind, int peer) {
-    const pt_tensor *tensor = &rig->buffers[index].tensor;
-    return (pt_transfer){.kind = kind,
-                         .peer = peer,
-                         .data = tensor->data,
-                         .count = pt_tensor_count(tensor),
-                         .type = tensor->type};
+    return pt_transfer_of(kind, peer, &rig->buffers[index].tensor);
 }
 
 static pattern pattern_of(int rank) {
@@ -65,6 +60,13 @@ static pattern pattern_of(int rank) {
 }
 
 static const pattern blank = {-1, 0};
+
+static pattern total_of(pt_team team) {
+    pattern total = {0, team.size};
+    for (int member = 0; member < team.size; member++)
+        total.offset += pattern_of(pt_team_rank(team, member)).offset;
+    return total;
+}
 
 /* Several sums are under way at once, as buckets are. */
 static pt_status check_sums(rig *rig) {
@@ -79,16 +81,30 @@ static pt_status check_sums(rig *rig) {
     }
     for (int i = 0; i < BUFFERS; i++) {
         pt_team team = pt_communicator_team(communicator, (pt_team_kind)(i % PT_TEAM_COUNT));
-        pattern total = {0, team.size};
-        for (int member = 0; member < team.size; member++)
-            total.offset += pattern_of(pt_team_rank(team, member)).offset;
         PT_TRY(pt_communicator_wait(communicator, groups[i], "a sum"));
-        PT_TRY(expect(rig, i, i, total));
+        PT_TRY(expect(rig, i, i, total_of(team)));
     }
     return PT_OK;
 }
 
-/* Every worker sends before it receives, as pipeline stages do, so this finishes only if groups work. */
+/* The two halves of a sum, as sharding uses them. */
+static pt_status check_parts(rig *rig) {
+    pt_communicator *communicator = rig->communicator;
+    for (int kind = 0; kind < PT_TEAM_COUNT; kind++) {
+        pt_team team = pt_communicator_team(communicator, (pt_team_kind)kind);
+        PT_TRY(fill(rig, kind, PT_F32, (pt_range){0, pt_round_up(rig->count, team.size)},
+                    pattern_of(communicator->world->rank)));
+        pt_transfer transfer = transfer_of(rig, kind, PT_TRANSFER_SUM_PARTS, 0);
+        transfer.team = (pt_team_kind)kind;
+        PT_TRY(pt_communicator_run(communicator, &transfer, 1, "a reduce-scatter"));
+        transfer.kind = PT_TRANSFER_SHARE_PARTS;
+        PT_TRY(pt_communicator_run(communicator, &transfer, 1, "an all-gather"));
+        PT_TRY(expect(rig, kind, 0, total_of(team)));
+    }
+    return PT_OK;
+}
+
+/* Every worker sends before it receives, so this finishes only if groups work. */
 static pt_status check_exchange(rig *rig) {
     const pt_world *world = rig->communicator->world;
     if (world->size == 1)
@@ -110,15 +126,18 @@ static pt_status check_exchange(rig *rig) {
 
 static pt_status scatter_and_gather(rig *rig, pt_team team, pt_shares shares) {
     pt_range all = {0, team.own == 0 ? rig->count : 0}, own = pt_share_of(shares, rig->count, team.own);
-    PT_TRY(fill(rig, 0, PT_F32, all, pattern_of(team.first)));
+    PT_TRY(fill(rig, 0, PT_F32, all, pattern_of(pt_team_rank(team, 0))));
     PT_TRY(fill(rig, 1, PT_F32, own, blank));
     PT_TRY(fill(rig, 2, PT_F32, all, blank));
-    PT_TRY(
-        pt_scatter(rig->communicator, shares, rig->count, &rig->buffers[0].tensor, &rig->buffers[1].tensor));
-    PT_TRY(
-        pt_gather(rig->communicator, shares, rig->count, &rig->buffers[1].tensor, &rig->buffers[2].tensor));
-    PT_TRY(expect(rig, 1, own.first, pattern_of(team.first)));
-    return expect(rig, 2, 0, pattern_of(team.first));
+    pt_group *group;
+    PT_TRY(pt_scatter(rig->communicator, shares, rig->count, &rig->buffers[0].tensor, &rig->buffers[1].tensor,
+                      &group));
+    PT_TRY(pt_communicator_wait(rig->communicator, group, "a scatter"));
+    PT_TRY(pt_gather(rig->communicator, shares, rig->count, &rig->buffers[1].tensor, &rig->buffers[2].tensor,
+                     &group));
+    PT_TRY(pt_communicator_wait(rig->communicator, group, "a gather"));
+    PT_TRY(expect(rig, 1, own.first, pattern_of(pt_team_rank(team, 0))));
+    return expect(rig, 2, 0, pattern_of(pt_team_rank(team, 0)));
 }
 
 static pt_status check_equal_shares(rig *rig) {
@@ -141,7 +160,7 @@ static pt_status check_replicate(rig *rig) {
     pt_team team = pt_communicator_team(rig->communicator, PT_TEAM_REPLICAS);
     PT_TRY(fill(rig, 0, PT_F32, (pt_range){0, rig->count}, pattern_of(rig->communicator->world->rank)));
     PT_TRY(pt_replicate(rig->communicator, &rig->buffers[0].tensor));
-    return expect(rig, 0, 0, pattern_of(team.first));
+    return expect(rig, 0, 0, pattern_of(pt_team_rank(team, 0)));
 }
 
 static const struct {
@@ -149,6 +168,7 @@ static const struct {
     pt_status (*function)(rig *rig);
 } checks[] = {
     {"sum", check_sums},
+    {"reduce-scatter and all-gather", check_parts},
     {"send and receive", check_exchange},
     {"scatter and gather", check_equal_shares},
     {"uneven scatter and gather", check_uneven_shares},

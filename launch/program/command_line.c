@@ -8,6 +8,7 @@ void command_line_print_help(FILE *stream) {
     fputs("ptrain trains a model on one device or many, with the same result on every layout.\n"
           "\n"
           "usage: ptrain [train] CONFIG [options] [section.key=value ...]\n"
+          "       ptrain bench CONFIG               compare the layouts' speed and each device's load\n"
           "       ptrain devices                    list the GPUs and the CPU\n"
           "       ptrain doctor [device.key=value]  test kernels, transfers and training here\n"
           "\n"
@@ -81,9 +82,13 @@ static pt_status take_option(command_line *line, char ***next) {
     }
 }
 
-static const char *const command_names[] = {
-    [COMMAND_TRAIN] = "train", [COMMAND_DOCTOR] = "doctor",   [COMMAND_DEVICES] = "devices",
-    [COMMAND_HELP] = "help",   [COMMAND_VERSION] = "version", NULL};
+static const char *const command_names[] = {[COMMAND_TRAIN] = "train",
+                                            [COMMAND_BENCH] = "bench",
+                                            [COMMAND_DOCTOR] = "doctor",
+                                            [COMMAND_DEVICES] = "devices",
+                                            [COMMAND_HELP] = "help",
+                                            [COMMAND_VERSION] = "version",
+                                            NULL};
 
 static pt_status take_word(command_line *line, const char *word, bool is_first) {
     int index;
@@ -114,10 +119,14 @@ pt_status command_line_parse(command_line *line, int count, char **arguments) {
         line->overrides[line->override_count++] = line->weights_override;
     if (line->command == COMMAND_TRAIN && !line->config)
         return PT_REFUSE("name a config to train, as in 'ptrain configs/mlp.ini'; see ptrain --help");
+    if (line->command == COMMAND_BENCH && !line->config)
+        return PT_REFUSE(
+            "name a config to compare the layouts on, as in 'ptrain bench configs/imbalance.ini'");
     if (line->command == COMMAND_DEVICES && (line->config || line->override_count > 0 || line->workers > 0))
         return PT_REFUSE("ptrain devices takes no argument but --json");
-    if (line->command == COMMAND_DOCTOR && (line->overwrite || line->weights_override))
-        return PT_REFUSE("ptrain doctor takes neither --overwrite nor --weights");
+    if ((line->command == COMMAND_BENCH || line->command == COMMAND_DOCTOR) &&
+        (line->overwrite || line->weights_override))
+        return PT_REFUSE("ptrain %s takes neither --overwrite nor --weights", command_names[line->command]);
     return PT_OK;
 }
 

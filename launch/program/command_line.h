@@ -5,7 +5,14 @@
 
 #include <stdio.h>
 
-typedef enum { COMMAND_TRAIN, COMMAND_DOCTOR, COMMAND_DEVICES, COMMAND_HELP, COMMAND_VERSION } command;
+typedef enum {
+    COMMAND_TRAIN,
+    COMMAND_BENCH,
+    COMMAND_DOCTOR,
+    COMMAND_DEVICES,
+    COMMAND_HELP,
+    COMMAND_VERSION
+} command;
 
 /* Strings are borrowed from the arguments. */
 typedef struct {

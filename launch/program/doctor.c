@@ -161,7 +161,7 @@ pt_status command_doctor(const invocation *invocation) {
                      .options = invocation->config->device,
                      .facts = json_object(),
                      .checks = json_array()};
-    if (!pt_config_sets(invocation->config, "device", "timeout"))
+    if (!pt_config_text(invocation->config, "device", "timeout"))
         doctor.options.timeout = PATIENCE;
     pt_status status = examine(&doctor);
     if (doctor.world->rank == 0)

@@ -33,9 +33,9 @@ static const struct {
     pt_status (*run)(const invocation *invocation);
     int fewest_default_workers; /* 0: it needs neither workers nor a config */
 } commands[] = {
-    [COMMAND_TRAIN] = {command_train, 1},  [COMMAND_DOCTOR] = {command_doctor, 2},
-    [COMMAND_DEVICES] = {command_devices}, [COMMAND_HELP] = {command_help},
-    [COMMAND_VERSION] = {command_version},
+    [COMMAND_TRAIN] = {command_train, 1},   [COMMAND_BENCH] = {command_bench, 2},
+    [COMMAND_DOCTOR] = {command_doctor, 2}, [COMMAND_DEVICES] = {command_devices},
+    [COMMAND_HELP] = {command_help},        [COMMAND_VERSION] = {command_version},
 };
 
 static pt_status check_worker_count(const command_line *line, const pt_world *world) {

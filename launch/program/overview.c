@@ -16,7 +16,7 @@ static pt_phrase data_text(const pt_session *session) {
                         dataset->test.count > 0 ? pt_text_number(dataset->test.count).text : "none");
 }
 
-static pt_phrase model_text(const pt_graph *graph) {
+pt_phrase overview_describe_model(const pt_graph *graph) {
     pt_range all = {0, graph->node_count};
     int64_t parameters = pt_graph_count_parameters(graph, all, false),
             trainable = pt_graph_count_parameters(graph, all, true);
@@ -37,12 +37,21 @@ static pt_phrase layout_text(const pt_session *session) {
         pt_phrase_append(&phrase, ", %s", pt_text_counted(layout->micro_batches, "micro-batch").text);
     if (grid.stages > 1)
         pt_phrase_append(&phrase, " under %s", pt_schedule_names[layout->schedule]);
+    if (layout->chunks > 1)
+        pt_phrase_append(&phrase, " with %d chunks a stage", layout->chunks);
+    if (pt_layout_has_primary(layout))
+        pt_phrase_append(&phrase, ", the loss on the primary");
+    if (layout->sharding != PT_SHARD_NONE)
+        pt_phrase_append(&phrase, ", optimizer state%s sharded",
+                         layout->sharding == PT_SHARD_GRADIENTS ? " and gradients" : "");
+    if (layout->recompute)
+        pt_phrase_append(&phrase, ", recomputing");
     if (session->world->size > 1)
         pt_phrase_append(&phrase, ", over %s", session->communicator.transport->name);
     return phrase;
 }
 
-static pt_phrase layers_text(const pt_graph *graph, pt_range nodes) {
+static pt_phrase chunk_text(const pt_graph *graph, pt_range nodes) {
     enum { MOST_LISTED = 4 };
     const pt_node *first = &graph->nodes[nodes.first];
     if (nodes.count > MOST_LISTED)
@@ -50,6 +59,14 @@ static pt_phrase layers_text(const pt_graph *graph, pt_range nodes) {
     pt_phrase phrase = {""};
     for (int i = 0; i < nodes.count; i++)
         pt_phrase_append(&phrase, "%s%s", i > 0 ? ", " : "", first[i].name);
+    return phrase;
+}
+
+static pt_phrase layers_text(const pt_graph *graph, const pt_portion *portion) {
+    pt_phrase phrase = {""};
+    for (int chunk = 0; chunk < portion->chunk_count; chunk++)
+        pt_phrase_append(&phrase, "%s%s", chunk > 0 ? "; " : "",
+                         chunk_text(graph, portion->chunks[chunk]).text);
     return phrase;
 }
 
@@ -65,7 +82,7 @@ void overview_print_plan(console *console, const pt_session *session, const char
     const pt_layout *layout = &session->layout;
     int64_t batch = pt_min(layout->batch_size, session->dataset.train.count);
     console_say(console, "data    %s", data_text(session).text);
-    console_say(console, "model   %s", model_text(&session->graph).text);
+    console_say(console, "model   %s", overview_describe_model(&session->graph).text);
     console_say(console, "train   %s of %s, %s, %s", pt_text_counted(session->total_steps, "step").text,
                 pt_text_counted(batch, "sample").text, pt_optimizer_names[config->optimizer.rule],
                 pt_loss_names[config->loss.kind]);
@@ -77,13 +94,13 @@ void overview_print_plan(console *console, const pt_session *session, const char
     console_say(console, "worker  %-*s  device  threads  samples   parameters  layers", width, "host");
     for (int rank = 0; rank < session->world->size; rank++) {
         const pt_worker_report *worker = &session->workers[rank];
-        pt_range nodes = pt_layout_nodes(layout, pt_grid_stage(layout->grid, rank));
+        pt_portion portion = pt_layout_portion_of(layout, rank);
         console_say(
             console, "%6d  %-*s  %-7s %7d  %7s  %11s  %s", rank, width, worker->host, worker->device,
             worker->threads,
             pt_text_number(pt_layout_replica_rows(layout, batch, pt_grid_replica(layout->grid, rank))).text,
-            pt_text_number(pt_graph_count_parameters(&session->graph, nodes, false)).text,
-            layers_text(&session->graph, nodes).text);
+            pt_text_number(pt_portion_count_parameters(&portion, &session->graph, false)).text,
+            layers_text(&session->graph, &portion).text);
     }
     console_say(console, "%s", "");
 }

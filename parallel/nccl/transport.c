@@ -24,13 +24,16 @@ typedef struct {
     PT_FUNCTION(ncclSend);
     PT_FUNCTION(ncclRecv);
     PT_FUNCTION(ncclAllReduce);
+    PT_FUNCTION(ncclReduceScatter);
+    PT_FUNCTION(ncclAllGather);
 } library;
 
 enum { EVERYONE = PT_TEAM_COUNT, CIRCLE_COUNT };
 
 typedef struct {
     library api;
-    ncclComm_t circles[CIRCLE_COUNT]; /* a team has one of its own unless it is everyone, or one worker */
+    ncclComm_t
+        circles[CIRCLE_COUNT]; /* a team has one of its own unless it is one worker, or everyone in order */
     pt_event *ready;
 } nccl_state;
 
@@ -51,7 +54,9 @@ static pt_status load(library *api) {
                                  PT_SYMBOL(api, ncclGroupEnd),
                                  PT_SYMBOL(api, ncclSend),
                                  PT_SYMBOL(api, ncclRecv),
-                                 PT_SYMBOL(api, ncclAllReduce)};
+                                 PT_SYMBOL(api, ncclAllReduce),
+                                 PT_SYMBOL(api, ncclReduceScatter),
+                                 PT_SYMBOL(api, ncclAllGather)};
     return pt_shared_library_load("libnccl.so.2", symbols, PT_LENGTH(symbols));
 }
 
@@ -92,7 +97,7 @@ static pt_status join_circle(pt_communicator *communicator, int circle, pt_team 
         PT_TRY(check(communicator, state->api.ncclGetUniqueId(&id)));
     PT_NEW(ids, communicator->world->size);
     pt_status status = pt_world_gather_all(communicator->world, &id, sizeof id, ids);
-    id = ids[team.first];
+    id = ids[pt_team_rank(team, 0)];
     free(ids);
     PT_TRY(status);
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
@@ -100,6 +105,13 @@ static pt_status join_circle(pt_communicator *communicator, int circle, pt_team 
     PT_TRY(check(communicator, state->api.ncclCommInitRankConfig(&state->circles[circle], team.size, id,
                                                                  team.own, &config)));
     return settle(communicator, "NCCL to connect the workers");
+}
+
+static bool is_in_rank_order(pt_team team) {
+    for (int member = 0; member < team.size; member++)
+        if (pt_team_rank(team, member) != member)
+            return false;
+    return true;
 }
 
 static pt_status open_transport(pt_communicator *communicator) {
@@ -115,7 +127,7 @@ static pt_status open_transport(pt_communicator *communicator) {
     PT_TRY(join_circle(communicator, EVERYONE, (pt_team){0, 1, world->size, world->rank}));
     for (int kind = 0; kind < PT_TEAM_COUNT; kind++) {
         pt_team team = pt_communicator_team(communicator, (pt_team_kind)kind);
-        if (team.size > 1 && team.size < world->size)
+        if (team.size > 1 && (team.size < world->size || !is_in_rank_order(team)))
             PT_TRY(join_circle(communicator, kind, team));
     }
     return PT_OK;
@@ -141,7 +153,9 @@ static void close_transport(pt_communicator *communicator) {
     free(state);
 }
 
-static ncclResult_t enqueue(const nccl_state *state, const pt_transfer *transfer, cudaStream_t stream) {
+static ncclResult_t enqueue(const pt_communicator *communicator, const pt_transfer *transfer,
+                            cudaStream_t stream) {
+    const nccl_state *state = communicator->state;
     size_t count = (size_t)transfer->count, bytes = count * (size_t)pt_type_size(transfer->type);
     if (transfer->kind == PT_TRANSFER_SEND)
         return state->api.ncclSend(transfer->data, bytes, ncclUint8, transfer->peer, state->circles[EVERYONE],
@@ -150,9 +164,16 @@ static ncclResult_t enqueue(const nccl_state *state, const pt_transfer *transfer
         return state->api.ncclRecv(transfer->data, bytes, ncclUint8, transfer->peer, state->circles[EVERYONE],
                                    stream);
     ncclComm_t circle = state->circles[state->circles[transfer->team] ? (int)transfer->team : EVERYONE];
-    return state->api.ncclAllReduce(transfer->data, transfer->data, count,
-                                    transfer->type == PT_F64 ? ncclFloat64 : ncclFloat32, ncclSum, circle,
-                                    stream);
+    ncclDataType_t type = transfer->type == PT_F64 ? ncclFloat64 : ncclFloat32;
+    if (transfer->kind == PT_TRANSFER_SUM)
+        return state->api.ncclAllReduce(transfer->data, transfer->data, count, type, ncclSum, circle, stream);
+    pt_team team = pt_communicator_team(communicator, transfer->team);
+    size_t members = (size_t)team.size;
+    char *own = (char *)transfer->data + bytes / members * (size_t)team.own;
+    if (transfer->kind == PT_TRANSFER_SUM_PARTS)
+        return state->api.ncclReduceScatter(transfer->data, own, count / members, type, ncclSum, circle,
+                                            stream);
+    return state->api.ncclAllGather(own, transfer->data, count / members, type, circle, stream);
 }
 
 /* A group is the event that follows its transfers. */
@@ -166,7 +187,7 @@ static pt_status post(pt_communicator *communicator, const pt_transfer *transfer
     PT_TRY(pt_gpu_native_stream(device, PT_STREAM_COMMUNICATION, &stream));
     PT_TRY(check(communicator, state->api.ncclGroupStart()));
     for (int i = 0; i < count; i++)
-        PT_TRY(check(communicator, enqueue(state, &transfers[i], stream)));
+        PT_TRY(check(communicator, enqueue(communicator, &transfers[i], stream)));
     PT_TRY(check(communicator, state->api.ncclGroupEnd()));
     PT_TRY(settle(communicator, "NCCL to queue a transfer"));
 

@@ -52,11 +52,12 @@ PT_VECTORISED static void squares_work(const void *job, pt_range range, int part
     squares->partial_sums[part] = pt_lanes_total(lanes);
 }
 
-pt_status pt_cpu_sum_squares(pt_device *device, int64_t count, const float *values, double *sum) {
+pt_status pt_cpu_sum_squares(pt_device *device, int64_t count, const float *values, bool accumulate,
+                             double *sum) {
     double partial_sums[PT_CPU_MAX_THREADS];
     int parts =
         pt_cpu_parallel(device, count, PT_CPU_GRAIN, squares_work, &(squares_job){values, partial_sums});
-    *sum = 0.0;
+    *sum = accumulate ? *sum : 0.0;
     for (int part = 0; part < parts; part++)
         *sum += partial_sums[part];
     return PT_OK;

@@ -39,7 +39,8 @@ pt_status pt_cuda_fill_uniform(pt_device *device, pt_random random, float bound,
                                float *values);
 pt_status pt_cuda_cross_entropy(pt_device *device, const pt_cross_entropy *loss);
 pt_status pt_cuda_pointwise_loss(pt_device *device, const pt_pointwise_loss *loss);
-pt_status pt_cuda_sum_squares(pt_device *device, int64_t count, const float *values, double *sum);
+pt_status pt_cuda_sum_squares(pt_device *device, int64_t count, const float *values, bool accumulate,
+                              double *sum);
 pt_status pt_cuda_begin_update(pt_device *device, double clip_norm, double beta1, double beta2,
                                pt_update_state *state);
 pt_status pt_cuda_update(pt_device *device, const pt_update *update);

@@ -81,8 +81,9 @@ pt_status pt_cuda_add_partials(pt_device *device, int count, int width, bool acc
                   accumulate, totals);
 }
 
-pt_status pt_cuda_sum_squares(pt_device *device, int64_t count, const float *values, double *sum) {
+pt_status pt_cuda_sum_squares(pt_device *device, int64_t count, const float *values, bool accumulate,
+                              double *sum) {
     int blocks = blocks_for_quads(device, count);
     PT_TRY(launch(device, sum_squares, blocks, count, values, static_cast<double *>(device->workspace.data)));
-    return pt_cuda_add_partials(device, blocks, 1, false, sum);
+    return pt_cuda_add_partials(device, blocks, 1, accumulate, sum);
 }

@@ -50,7 +50,10 @@ int main(void) {
     pt_world world;
     require_tested_device();
     if (pt_world_open(&world) != PT_OK || watch_run(&world, "parallel.mode=data") != PT_OK ||
-        watch_run(&world, "parallel.mode=model") != PT_OK) {
+        watch_run(&world, "parallel.mode=model") != PT_OK ||
+        watch_run(&world, "parallel.loss=primary") != PT_OK ||
+        watch_run(&world, "parallel.shard=gradients") != PT_OK ||
+        watch_run(&world, "parallel.recompute=true") != PT_OK) {
         printf("worker %d: %s\n", world.rank, pt_error_message());
         pt_world_abort(&world, 1);
     }

@@ -42,7 +42,7 @@ static double run(model *model, bool accumulate) {
     int nodes = model->graph.node_count;
     pass->slots[0].value = pt_tensor_rows(&model->input, pass->rows);
     for (int node = 0; node < nodes; node++)
-        assert_ok(pt_pass_forward(pass, node));
+        assert_ok(pt_pass_forward(pass, node, PT_OUTPUT_AND_SAVED_VALUES));
     pt_pass_slot *output = &pass->slots[nodes];
     assert_ok(pt_pass_take(pass, nodes, &output->gradient));
     double objective = 0;
@@ -86,8 +86,8 @@ static void check_model(const char *middle, bool *is_covered) {
     assert_ok(pt_device_open(&model.device, &pt_cpu_backend, (pt_device_request){.threads = 1}));
     assert_ok(build_graph(&model.graph, PT_SHAPE(2, 3),
                           pt_phrase_of("first linear 4; %s; last linear 2", middle).text, NULL));
-    assert_ok(pt_stage_open(&model.stage, &model.device, &model.graph, (pt_range){0, model.graph.node_count},
-                            PT_MIB, 1));
+    pt_portion whole = {{{0, model.graph.node_count}}, 1, PT_MIB, .shard_count = 1};
+    assert_ok(pt_stage_open(&model.stage, &model.device, &model.graph, &whole, 1));
     assert_ok(pt_pass_open(&model.pass, &model.stage));
     model.pass.rows = (pt_range){0, ROWS};
     model.pass.training = true;

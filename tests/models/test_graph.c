@@ -40,7 +40,8 @@ static void frozen_layers_get_no_gradients(void **state) {
     assert_false(graph.values[2].needs_gradient);
     assert_false(pt_graph_passes_gradient(&graph, 2));
     pt_packing packing = {0};
-    assert_ok(pt_packing_plan(&packing, &graph, (pt_range){0, 5}, 64 * 64 * sizeof(float)));
+    assert_ok(pt_packing_plan(&packing, &graph,
+                              &(pt_portion){{{0, 5}}, 1, sizeof(float) * 64 * 64, .shard_count = 1}));
     assert_int_equal(packing.trainable_count, 2 * 64 * 64 + 3 * 64);
     assert_int_equal(packing.count, 4 * 64 * 65);
     assert_int_equal(packing.bucket_count, 2);

@@ -1,60 +1,24 @@
-#include "parallel/program.h"
-#include "tests/support/testing.h"
-
-typedef struct {
-    pt_graph graph;
-    pt_layout layout;
-    pt_step_program step;
-} plan;
-
-static plan make_plan(pt_layout_options options, int replicas, pt_step_kind kind, const char *freeze) {
-    pt_phrase layers = {""};
-    for (int i = 0; i < options.stages + 1; i++)
-        pt_phrase_append(&layers, "l%d linear 4;", i);
-    plan plan = {0};
-    options.mode = PT_MODE_HYBRID;
-    assert_ok(build_graph(&plan.graph, PT_SHAPE(4), layers.text, freeze));
-    assert_ok(pt_layout_plan(&plan.layout, &options, &plan.graph, (int)options.stages * replicas, 64, NULL));
-    plan.layout.bucket_bytes = 1;
-    assert_ok(pt_step_program_build(&plan.step, &plan.layout, &plan.graph, kind));
-    return plan;
-}
-
-static void destroy_plan(plan *plan) {
-    pt_step_program_destroy(&plan->step);
-    pt_layout_destroy(&plan->layout);
-    pt_graph_destroy(&plan->graph);
-}
-
-static void assert_order(pt_schedule schedule, int stages, int micro_batches, int stage,
-                         const char *expected) {
-    pt_phrase order = {""};
-    for (int i = 0; i < 2 * micro_batches; i++) {
-        pt_task task = pt_schedule_task(schedule, stages, micro_batches, stage, i);
-        pt_phrase_append(&order, "%s%c%d", i > 0 ? " " : "", task.backward ? 'B' : 'F', task.micro_batch);
-    }
-    assert_string_equal(order.text, expected);
-}
-
-static void schedules_have_their_published_order(void **state) {
-    assert_order(PT_SCHEDULE_GPIPE, 3, 3, 2, "F0 F1 F2 B0 B1 B2");
-    assert_order(PT_SCHEDULE_1F1B, 3, 5, 0, "F0 F1 F2 B0 F3 B1 F4 B2 B3 B4");
-    assert_order(PT_SCHEDULE_1F1B, 3, 5, 1, "F0 F1 B0 F2 B1 F3 B2 F4 B3 B4");
-    assert_order(PT_SCHEDULE_1F1B, 3, 3, 2, "F0 B0 F1 B1 F2 B2");
-    assert_order(PT_SCHEDULE_1F1B, 4, 2, 0, "F0 F1 B0 B1");
-}
+#include "tests/support/plans.h"
 
 static void the_checker_accepts_every_program(void **state) {
+    uint64_t random = 1;
     for (int stages = 1; stages <= 16; stages++)
         for (int micro_batches = 1; micro_batches <= 64; micro_batches++)
-            for (pt_schedule schedule = PT_SCHEDULE_1F1B; schedule <= PT_SCHEDULE_GPIPE; schedule++) {
-                int variety = stages + micro_batches;
+            for (pt_schedule schedule = PT_SCHEDULE_1F1B; schedule <= PT_SCHEDULE_ZERO_BUBBLE; schedule++) {
                 pt_layout_options options = {
                     .stages = stages, .micro_batches = micro_batches, .schedule = schedule};
-                plan plan = make_plan(options, 1 + variety % 2, (pt_step_kind)(variety % 3),
-                                      variety % 5 == 0 && stages > 1 ? "l0.*,l1.*" : NULL);
-                assert_ok(pt_step_program_check(&plan.step));
-                destroy_plan(&plan);
+                options.chunks = 2 + draw(&random, 3);
+                options.sharding = (pt_sharding)draw(&random, 3);
+                options.recompute = draw(&random, 2);
+                int replicas = 1 + draw(&random, 2);
+                pt_step_kind kind = draw(&random, 2) ? PT_TRAIN : PT_TRAIN_CLIPPED;
+                plan *plan = make_plan(options, replicas, kind,
+                                       stages > 1 && draw(&random, 5) == 0 ? "l0.*,l1.*,l2.*" : NULL);
+                assert_ok(pt_step_program_check(&plan->step));
+                pt_step_program_destroy(&plan->step);
+                assert_ok(pt_step_program_build(&plan->step, &plan->layout, &plan->graph, PT_EVALUATE));
+                assert_ok(pt_step_program_check(&plan->step));
+                destroy_plan(plan);
             }
 }
 
@@ -73,9 +37,9 @@ static void swap(pt_instruction *a, pt_instruction *b) {
     *b = held;
 }
 
-static plan sound_plan(void) {
-    plan plan = make_plan((pt_layout_options){.stages = 2, .micro_batches = 4}, 2, PT_TRAIN_CLIPPED, NULL);
-    assert_ok(pt_step_program_check(&plan.step));
+static plan *sound_plan(void) {
+    plan *plan = make_plan((pt_layout_options){.stages = 2, .micro_batches = 4}, 2, PT_TRAIN_CLIPPED, NULL);
+    assert_ok(pt_step_program_check(&plan->step));
     return plan;
 }
 
@@ -84,66 +48,92 @@ static void assert_rejected(plan *plan, const char *piece) {
     destroy_plan(plan);
 }
 
-static void the_checker_rejects_broken_programs(void **state) {
-    plan plan = sound_plan();
-    swap(find(&plan, 1, PT_FORWARD, 0), find(&plan, 1, PT_WAIT, 0));
-    assert_rejected(&plan, "before its input is ready");
+static void the_checker_rejects_work_out_of_order(void **state) {
+    plan *plan = sound_plan();
+    swap(find(plan, 1, PT_FORWARD, 0), find(plan, 1, PT_WAIT, 0));
+    assert_rejected(plan, "before its input is ready");
 
     plan = sound_plan();
-    *find(&plan, 0, PT_WAIT, 0) = (pt_instruction){PT_LOAD};
-    assert_rejected(&plan, "never waited for");
+    swap(find(plan, 1, PT_REDUCE_NORM, 0) + 1, find(plan, 1, PT_BEGIN_UPDATE, 0));
+    assert_rejected(plan, "before its input is ready");
 
     plan = sound_plan();
-    find(&plan, 0, PT_SEND, 1)->micro_batch = 0;
-    assert_rejected(&plan, "sends micro-batch 0 where stage 1 expects 1");
+    pt_instruction *reduce = find(plan, 0, PT_REDUCE, 3);
+    swap(reduce - 1, reduce);
+    assert_rejected(plan, "before its input is ready");
 
     plan = sound_plan();
-    swap(find(&plan, 1, PT_REDUCE_NORM, 0) + 1, find(&plan, 1, PT_BEGIN_UPDATE, 0));
-    assert_rejected(&plan, "before its input is ready");
-
-    plan = sound_plan();
-    pt_instruction *norm = find(&plan, 1, PT_REDUCE_NORM, 0);
-    norm[0] = norm[1] = (pt_instruction){PT_LOAD};
-    assert_rejected(&plan, "stage 0 waits for ever");
+    find(plan, 0, PT_SEND, 1)->micro_batch = 0;
+    assert_rejected(plan, "sends micro-batch 0 where stage 1 expects 1");
 }
 
-/* Two stages that each send before they receive finish only if the two transfers form one group. */
-static void the_checker_rejects_an_ungrouped_exchange(void **state) {
-    for (int apart = 0; apart < 2; apart++) {
-        pt_instruction first[] = {{PT_LOAD, 1},
-                                  {PT_FORWARD, 1},
-                                  {PT_SEND, 1, .peer = 1},
-                                  {PT_RECEIVE, 0, .peer = 1, .group = apart},
-                                  {PT_WAIT},
-                                  {PT_WAIT, .group = 1}};
-        pt_instruction second[] = {{PT_SEND, 0, .peer = 0},
-                                   {PT_RECEIVE, 1, .peer = 0, .group = apart},
-                                   {PT_WAIT},
-                                   {PT_WAIT, .group = 1}};
-        pt_program programs[] = {{first, 5 + apart, 2}, {second, 3 + apart, 2}};
-        pt_step_program step = {programs, 2, 2};
-        if (apart)
-            assert_error(pt_step_program_check_transfers(&step), PT_FAILED, "waits for ever");
-        else
-            assert_ok(pt_step_program_check_transfers(&step));
+/* Two stages that each send before they receive finish only while a buffer happens to be large enough. */
+static void the_checker_rejects_sends_that_face_each_other(void **state) {
+    plan *plan = sound_plan();
+    pt_instruction *receive = find(plan, 0, PT_RECEIVE, 1);
+    for (; receive[-1].operation != PT_SEND || receive[-1].micro_batch != 2; receive++)
+        swap(receive, receive + 1);
+    assert_rejected(plan, "waits for ever");
+}
+
+static void remove_each_instruction_in_turn(pt_layout_options options, int replicas) {
+    plan *plan = make_plan(options, replicas, PT_TRAIN_CLIPPED, NULL);
+    for (pt_program *program = plan->step.stages; program < plan->step.stages + plan->step.stage_count;
+         program++) {
+        pt_instruction *instructions = program->instructions;
+        for (int index = 0; index < program->count; index++) {
+            pt_instruction removed = instructions[index];
+            size_t tail = (size_t)(--program->count - index) * sizeof removed;
+            memmove(&instructions[index], &instructions[index + 1], tail);
+            if (pt_step_program_check(&plan->step) == PT_OK)
+                stop_test("instruction %d, of operation %d, wasn't missed", index, removed.operation);
+            memmove(&instructions[index + 1], &instructions[index], tail);
+            instructions[index] = removed;
+            program->count++;
+        }
     }
+    assert_ok(pt_step_program_check(&plan->step));
+    destroy_plan(plan);
 }
 
-static void a_bucket_is_summed_while_backward_goes_on(void **state) {
-    plan plan = make_plan((pt_layout_options){.stages = 1, .micro_batches = 2}, 2, PT_TRAIN, NULL);
-    const pt_instruction *reduce = find(&plan, 0, PT_REDUCE, 0);
-    assert_true(reduce[-1].operation == PT_BACKWARD_WEIGHT && reduce[-1].micro_batch == 1);
-    assert_int_equal(reduce[1].operation, PT_BACKWARD_INPUT);
-    destroy_plan(&plan);
+static void the_checker_misses_any_instruction_that_is_left_out(void **state) {
+    remove_each_instruction_in_turn((pt_layout_options){.stages = 1, .loss = PT_PRIMARY_LOSS}, 2);
+    for (pt_schedule schedule = PT_SCHEDULE_1F1B; schedule <= PT_SCHEDULE_ZERO_BUBBLE; schedule++)
+        for (pt_sharding sharding = PT_SHARD_NONE; sharding <= PT_SHARD_GRADIENTS; sharding++)
+            remove_each_instruction_in_turn((pt_layout_options){.stages = 3,
+                                                                .micro_batches = 4,
+                                                                .schedule = schedule,
+                                                                .sharding = sharding,
+                                                                .recompute = true},
+                                            2);
+}
+
+static void whole_gradients_exist_in_two_buckets_at_most(void **state) {
+    pt_layout_options options = {.stages = 2,
+                                 .chunks = 3,
+                                 .micro_batches = 3,
+                                 .schedule = PT_SCHEDULE_INTERLEAVED,
+                                 .sharding = PT_SHARD_GRADIENTS};
+    plan *plan = make_plan(options, 2, PT_TRAIN, NULL);
+    const pt_program *program = &plan->step.stages[0];
+    int open = 0, most = 0;
+    for (int i = 0; i < program->count; i++) {
+        open += (program->instructions[i].operation == PT_OPEN_BUCKET) -
+                (program->instructions[i].operation == PT_CLOSE_BUCKET);
+        most = (int)pt_max(most, open);
+    }
+    assert_int_equal(program->packing.bucket_count, 6);
+    assert_int_equal(most, 2);
+    destroy_plan(plan);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(schedules_have_their_published_order),
         cmocka_unit_test(the_checker_accepts_every_program),
-        cmocka_unit_test(the_checker_rejects_broken_programs),
-        cmocka_unit_test(the_checker_rejects_an_ungrouped_exchange),
-        cmocka_unit_test(a_bucket_is_summed_while_backward_goes_on),
+        cmocka_unit_test(the_checker_rejects_work_out_of_order),
+        cmocka_unit_test(the_checker_rejects_sends_that_face_each_other),
+        cmocka_unit_test(the_checker_misses_any_instruction_that_is_left_out),
+        cmocka_unit_test(whole_gradients_exist_in_two_buckets_at_most),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

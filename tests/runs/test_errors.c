@@ -38,6 +38,21 @@ static void each_mistake_is_said_once_under_mpirun(void **state) {
                       "its fc1.weight has the shape (2, 4), but the model's has (4, 2)");
 }
 
+static void layouts_that_cannot_be_are_refused_with_the_reason(void **state) {
+    assert_refused_on(2, "a.ini parallel.loss=primary parallel.mode=model", "it needs parallel.mode = data");
+    assert_refused_on(1, "a.ini parallel.loss=primary parallel.micro_batches=2",
+                      "it needs parallel.micro_batches = 1");
+    assert_refused_on(1, "a.ini parallel.loss=primary parallel.shard=optimizer",
+                      "it needs parallel.shard = none");
+    assert_refused_on(3, "a.ini parallel.mode=hybrid", "3 workers can't be divided among 2 stages");
+    assert_refused_on(2, "a.ini parallel.mode=model parallel.schedule=interleaved",
+                      "2 stages of 2 chunks are more than the model's 2 layers");
+    assert_refused_on(2,
+                      "a.ini layers.c=relu layers.d=relu parallel.mode=model parallel.schedule=interleaved "
+                      "parallel.split=c",
+                      "2 stages of 2 chunks need 3");
+}
+
 static void data_that_dont_suit_are_named(void **state) {
     write_npy("other.npy", "<i4", "(3,)", (int32_t[]){0, 1, 2}, 12);
     assert_refused_on(1, "a.ini data.train_labels=other.npy", "has 4 samples, but");
@@ -125,6 +140,7 @@ static void an_error_in_the_middle_of_a_run_names_its_worker(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_mistake_is_said_once_under_mpirun),
+        cmocka_unit_test(layouts_that_cannot_be_are_refused_with_the_reason),
         cmocka_unit_test(data_that_dont_suit_are_named),
         cmocka_unit_test(mistakes_in_the_command_are_named),
         cmocka_unit_test(a_folder_that_holds_a_run_is_kept),

@@ -43,9 +43,37 @@ static void large_transfers_match(void **state) {
                            "hybrid\nsplit = c\nmicro_batches = 2\n");
     train_reference("wide", "wide.ini parallel.mode=data");
     for (int gpus = 4; gpus >= 1; gpus -= 3) {
-        train("run", 4, "SIMULATED_GPUS=%d wide.ini", gpus);
+        train("run", 4, "SIMULATED_GPUS=%d wide.ini parallel.shard=%s", gpus,
+              gpus == 4 ? "none" : "optimizer");
         assert_runs_match("run", "wide", 1e-4);
     }
+}
+
+/* Its weights alone are more than a GPU holds. */
+static void a_model_larger_than_any_worker_trains_and_is_saved(void **state) {
+    write_text("large.ini", "[data]\ndataset = synthetic\nshape = 1024\nsamples = 2\n[train]\nsteps = "
+                            "1\noptimizer = sgd\nlr = 1\n[layers]\n");
+    shell("for i in 1 2 3 4 5 6; do echo \"l$i = linear 1024\"; done >>large.ini");
+    train_reference("large", "large.ini");
+    assert_contains(shell("SIMULATED_MEMORY=24000000 ptrain -n 1 large.ini").errors,
+                    "weights: cuda:0 can't give");
+    train(
+        "run", 6,
+        "SIMULATED_GPUS=6 SIMULATED_MEMORY=24000000 large.ini parallel.mode=model parallel.micro_batches=1");
+    assert_runs_match("run", "large", 1e-4);
+}
+
+static void bench_skips_the_layouts_that_run_out_of_memory(void **state) {
+    write_text("classes.ini", "[data]\ndataset = synthetic\nshape = 1\nsamples = 64\n[train]\nsteps = "
+                              "1\n[layers]\nhead = linear 9000\n");
+    outcome result = shell("SIMULATED_MEMORY=$((12 << 20)) ptrain bench classes.ini");
+    assert_int_equal(result.status, 0);
+    assert_contains(result.output, "single         skipped: the loss: cuda:0 can't give");
+    assert_contains(result.output, "data-primary   skipped: worker 0");
+    assert_contains(result.output, "For 'data', start 4 workers");
+    result = shell("SIMULATED_MEMORY=$((5 << 20)) ptrain bench classes.ini");
+    assert_int_equal(result.status, 1);
+    assert_contains(result.errors, "no layout can run");
 }
 
 static long logged_total(const char *name) {
@@ -54,12 +82,15 @@ static long logged_total(const char *name) {
 }
 
 static void under_nccl_steps_add_no_call_that_blocks_the_host(void **state) {
-    for (int pipelined = 0; pipelined < 2; pipelined++) {
+    static const char *const layouts[] = {"parallel.mode=data", "parallel.mode=model",
+                                          "parallel.loss=primary",
+                                          "parallel.mode=hybrid parallel.shard=gradients "
+                                          "parallel.schedule=interleaved parallel.recompute=true"};
+    for (size_t i = 0; i < sizeof layouts / sizeof(char *); i++) {
         long blocking_calls[2];
         for (int longer = 0; longer < 2; longer++) {
             shell("rm -rf log; mkdir log");
-            train("run", 4, "SIMULATED_LOG=log a.ini train.epochs=%d parallel.mode=%s", longer ? 4 : 1,
-                  pipelined ? "model" : "data");
+            train("run", 4, "SIMULATED_LOG=log a.ini train.epochs=%d %s", longer ? 4 : 1, layouts[i]);
             blocking_calls[longer] = logged_total("synchronizations");
         }
         assert_int_equal(blocking_calls[1], blocking_calls[0]);
@@ -73,6 +104,8 @@ int main(void) {
         cmocka_unit_test(they_match_one_cpu_worker_on_four_gpus_on_two_and_on_one),
         cmocka_unit_test(mpi_serves_where_nccl_is_missing_or_turned_off),
         cmocka_unit_test(large_transfers_match),
+        cmocka_unit_test(a_model_larger_than_any_worker_trains_and_is_saved),
+        cmocka_unit_test(bench_skips_the_layouts_that_run_out_of_memory),
         cmocka_unit_test(under_nccl_steps_add_no_call_that_blocks_the_host),
     };
     return cmocka_run_group_tests(tests, prepare, leave_scratch_folder);

@@ -40,6 +40,11 @@ static void every_key_of_the_layout_leaves_the_result(void **state) {
         {4, "parallel.mode=model parallel.split=fc1,act1,act2"},
         {4, "parallel.mode=hybrid parallel.shares=2,1"},
         {3, "parallel.shares=0,5,2 parallel.micro_batches=4"},
+        {3, "parallel.loss=primary parallel.shares=0,1,2"},
+        {4, "parallel.mode=hybrid parallel.schedule=interleaved parallel.shard=gradients "
+            "parallel.recompute=true"},
+        {4, "parallel.mode=model parallel.schedule=zero_bubble parallel.micro_batches=3"},
+        {3, "parallel.shard=optimizer"},
         {1, "device.threads=2"},
     };
     for (int i = 0; i < PT_LENGTH(layouts); i++) {
@@ -59,7 +64,8 @@ static void other_losses_and_frozen_stages_match(void **state) {
         train_reference("other", runs[i]);
         train("run", 3, "%s", runs[i]);
         assert_runs_match("run", "other", TOLERANCE);
-        train("run", 4, "%s parallel.mode=model parallel.split=fc2,fc3,fc4", runs[i]);
+        train("run", 4, "%s parallel.mode=%s parallel.split=fc2,fc3,fc4", runs[i],
+              i < 2 ? "model" : "hybrid parallel.schedule=interleaved parallel.shard=optimizer");
         assert_runs_match("run", "other", TOLERANCE);
     }
 }

@@ -1,0 +1,23 @@
+/* Runs one config under several layouts, warmed up and in turns, and judges them. */
+#pragma once
+
+#include "launch/contenders.h"
+
+typedef struct {
+    pt_session session;
+    pt_contenders contenders;
+    int rounds;
+    pt_phrase sharing; /* how workers share cores or GPUs, or nothing */
+} pt_bench;
+
+/* Every worker calls it; worker 0 gets the figures, and its listener the progress. A layout that can't start,
+ * as for want of memory, is skipped. Only one is in memory at a time. */
+pt_status pt_bench_run(pt_bench *bench, pt_world *world, const pt_config *config,
+                       const pt_listener *listener);
+void pt_bench_close(pt_bench *bench);
+
+/* The fastest, but never the primary's loss, which is there for comparison. */
+const pt_contender *pt_bench_winner(const pt_bench *bench);
+/* Adds a sentence for each finding. */
+pt_status pt_bench_judge(const pt_bench *bench, pt_words *verdict);
+json_t *pt_bench_document(const pt_bench *bench, const pt_words *verdict);

@@ -1,0 +1,114 @@
+/* ptrain bench: a table of the layouts, bars of each worker's load, and a verdict. */
+#include "launch/program/commands.h"
+
+#include "launch/bench.h"
+#include "launch/program/overview.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { BAR_WIDTH = 24, PAGE_WIDTH = 100 };
+
+static void print_table(const pt_contenders *contenders) {
+    printf("%-14s %10s %12s %9s %11s %15s %17s\n", "layout", "ms a step", "samples/s", "speed-up",
+           "efficiency", "time imbalance", "memory imbalance");
+    for (const pt_contender *contender = contenders->items; contender < contenders->items + contenders->count;
+         contender++) {
+        if (!pt_contender_ran(contender)) {
+            printf("%-14s skipped: %s\n", contender->name, contender->skipped.text);
+            continue;
+        }
+        double speedup = pt_contender_speedup(contender, contenders);
+        printf("%-14s %10.2f %12s %9s %11s %15.2f %17.2f\n", contender->name,
+               1e3 * contender->outcome.step_seconds,
+               pt_text_number(llround(contender->samples_per_second)).text,
+               isnan(speedup) ? "-" : pt_phrase_of("%.2f", speedup).text,
+               isnan(speedup) ? "-" : pt_phrase_of("%.0f%%", 100 * speedup / contender->worker_count).text,
+               pt_contender_time_imbalance(contender), pt_contender_memory_imbalance(contender));
+    }
+}
+
+/* The shares are of the whole bar, and add up to 1 at most. */
+static pt_phrase bar(double first_share, double second_share, char filler) {
+    pt_phrase bar = {""};
+    for (int i = 0; i < BAR_WIDTH; i++) {
+        double place = (i + 0.5) / BAR_WIDTH;
+        bar.text[i] = (char)(place < first_share ? '#' : place < first_share + second_share ? '=' : filler);
+    }
+    return bar;
+}
+
+static void print_bars(const pt_contender *contender, int64_t largest_peak) {
+    const pt_outcome *outcome = &contender->outcome;
+    printf("\n%s\n", contender->name);
+    for (int rank = 0; rank < contender->worker_count; rank++) {
+        const pt_worker_report *worker = &contender->workers[rank];
+        double compute = worker->effort.compute_seconds / outcome->seconds;
+        double communication = worker->effort.communication_seconds / outcome->seconds;
+        printf("  %3d %-7s [%s] %3.0f%% %3.0f%% %3.0f%%   [%s] %10s\n", rank, worker->device,
+               bar(compute, communication, '.').text, 100 * compute, 100 * communication,
+               100 * pt_idle_seconds(&worker->effort, outcome) / outcome->seconds,
+               bar((double)worker->memory.peak_allocated / (double)largest_peak, 0, ' ').text,
+               pt_text_bytes(worker->memory.peak_allocated).text);
+    }
+}
+
+static void print_wrapped(const char *text) {
+    while (strlen(text) > PAGE_WIDTH) {
+        const char *space = memrchr(text, ' ', PAGE_WIDTH + 1);
+        if (!space)
+            break;
+        printf("%.*s\n", (int)(space - text), text);
+        text = space + 1;
+    }
+    puts(text);
+}
+
+static void print_report(const pt_bench *bench, const pt_words *verdict) {
+    const pt_contenders *contenders = &bench->contenders;
+    const pt_contender *winner = pt_bench_winner(bench), *end = contenders->items + contenders->count;
+    printf("model   %s\n", overview_describe_model(&bench->session.graph).text);
+    printf("device  %s\n", winner->workers[0].device_model);
+    printf("bench   %s, batches of %s, %s\n\n", pt_text_counted(bench->session.world->size, "worker").text,
+           pt_text_number(pt_min(bench->session.train.batch_size, bench->session.dataset.train.count)).text,
+           pt_text_counted(bench->rounds, "round").text);
+    print_table(contenders);
+    printf("\nImbalance is the largest worker's compute time, or peak memory, over the mean.\n\n"
+           "%-14s%-44s%s\n",
+           "worker", "# compute  = communication  . idle", "peak memory");
+    int64_t largest_peak = 1;
+    for (const pt_contender *contender = contenders->items; contender < end; contender++)
+        largest_peak =
+            pt_max(largest_peak, pt_contender_ran(contender) ? pt_contender_largest_peak(contender) : 0);
+    for (const pt_contender *contender = contenders->items; contender < end; contender++)
+        if (pt_contender_ran(contender))
+            print_bars(contender, largest_peak);
+    putchar('\n');
+    for (int i = 0; i < verdict->count; i++)
+        print_wrapped(verdict->items[i]);
+    printf("\nFor '%s', start %s, with this in place of the config's section:\n\n%s", winner->name,
+           pt_text_counted(winner->worker_count, "worker").text, winner->section);
+}
+
+static pt_status report(const pt_bench *bench, bool as_json) {
+    pt_words verdict = {0};
+    pt_status status = pt_bench_judge(bench, &verdict);
+    if (status == PT_OK && as_json)
+        status = pt_document_write(pt_bench_document(bench, &verdict), stdout, false);
+    else if (status == PT_OK)
+        print_report(bench, &verdict);
+    pt_words_destroy(&verdict);
+    return status;
+}
+
+pt_status command_bench(const invocation *invocation) {
+    pt_world *world = invocation->world;
+    pt_listener listener = console_listener(invocation->console);
+    pt_bench bench = {0};
+    pt_status status = pt_bench_run(&bench, world, invocation->config, &listener);
+    if (status == PT_OK)
+        status = pt_world_agree(world, world->rank == 0 ? report(&bench, invocation->line->json) : PT_OK);
+    abort_if_alone(invocation, status);
+    pt_bench_close(&bench);
+    return status;
+}

@@ -1,0 +1,213 @@
+/* Runs under mpirun: seeded draws of a model, data and a layout, each against one CPU worker.
+ *
+ * usage: test_any_layout [CASES [FIRST_SEED]] */
+#include "launch/trainer.h"
+#include "tests/support/devices.h"
+
+#define TOLERANCE 1e-4
+
+enum { MOST_LAYERS = 32, MOST_FIGURES = 256 };
+
+typedef struct {
+    uint64_t random;
+    int workers;
+    pt_words settings;
+} dealer;
+
+static int below(dealer *dealer, int count) {
+    return draw(&dealer->random, count);
+}
+
+/* `text` is overrides with semicolons between them. */
+static void set(dealer *dealer, pt_phrase text) {
+    assert_ok(pt_words_split(&dealer->settings, text.text, ";"));
+}
+
+static void set_one_of(dealer *dealer, const char *choices) {
+    pt_words words = {0};
+    assert_ok(pt_words_split(&words, choices, "|"));
+    set(dealer, pt_phrase_of("%s", words.items[below(dealer, words.count)]));
+    pt_words_destroy(&words);
+}
+
+/* Most widths are equal, so that skips of any length have somewhere to come from. */
+static void draw_model(dealer *dealer, int layers) {
+    static const char *const plain[] = {"relu", "tanh", "gelu", "silu", "sigmoid", "dropout 0.25", "flatten"};
+    int usual = 2 + below(dealer, 12), widths[MOST_LAYERS + 1] = {usual};
+    bool freezes = below(dealer, 3) == 0;
+    pt_phrase frozen = {"train.freeze="};
+    set(dealer, pt_phrase_of("data.shape=%d", usual));
+    for (int layer = 1; layer < layers; layer++) {
+        int kind = below(dealer, 8), other = below(dealer, layer);
+        widths[layer] = widths[layer - 1];
+        if (kind < 4) {
+            widths[layer] = below(dealer, 4) ? usual : 1 + below(dealer, 70);
+            set(dealer, pt_phrase_of("layers.l%d=linear %d bias=%d", layer, widths[layer], kind > 0));
+            if (freezes && below(dealer, 3))
+                pt_phrase_append(&frozen, "l%d.%s,", layer, below(dealer, 4) ? "*" : "weight");
+        } else if (kind < 6 && widths[other] == widths[layer]) {
+            set(dealer, pt_phrase_of("layers.l%d=add with=%s", layer,
+                                     other ? pt_phrase_of("l%d", other).text : "input"));
+        } else {
+            set(dealer,
+                pt_phrase_of("layers.l%d=%s", layer, plain[below(dealer, sizeof plain / sizeof(char *))]));
+        }
+    }
+    set(dealer, pt_phrase_of("layers.l%d=linear %d", layers, 2 + below(dealer, 4)));
+    set(dealer, frozen);
+}
+
+static void draw_training(dealer *dealer) {
+    int samples = 5 + below(dealer, 36);
+    set(dealer, pt_phrase_of("data.dataset=synthetic; data.validation=0.3; data.samples=%d", samples));
+    set(dealer,
+        pt_phrase_of("train.steps=5; train.batch_size=%d; train.eps=1e-3", 1 + below(dealer, samples)));
+    set_one_of(dealer,
+               "train.loss=cross_entropy | train.label_smoothing=0.1 | train.loss=mse | train.loss=bce");
+    set_one_of(dealer,
+               "train.optimizer=sgd; train.lr=0.03 | train.optimizer=sgd; train.lr=0.02; train.momentum=0.9 |"
+               "train.optimizer=adam; train.lr=0.01 | train.optimizer=adamw; train.lr=0.01");
+    set_one_of(
+        dealer,
+        "train.weight_decay=0 | train.weight_decay=0.3 | train.weight_decay=0.3; train.no_decay=*.bias");
+    set_one_of(dealer, "train.clip_norm=0 | train.clip_norm=0.2");
+}
+
+static void draw_split(dealer *dealer, int layers, int parts) {
+    pt_phrase split = {"parallel.split="};
+    for (int layer = 2, left = parts - 1; layer <= layers; layer++)
+        if (below(dealer, layers + 1 - layer) < left) {
+            pt_phrase_append(&split, "l%d,", layer);
+            left--;
+        }
+    set(dealer, split);
+}
+
+static void draw_shares(dealer *dealer, int replicas) {
+    pt_phrase shares = {"parallel.shares="};
+    for (int replica = 0, sure = below(dealer, replicas); replica < replicas; replica++)
+        pt_phrase_append(&shares, "%d,", below(dealer, 4) + (replica == sure));
+    set(dealer, shares);
+}
+
+/* Returns how many layers the model needs. */
+static int draw_layout(dealer *dealer) {
+    int stages = 1 + below(dealer, dealer->workers);
+    while (dealer->workers % stages != 0)
+        stages--;
+    int schedule = below(dealer, 4), chunks = schedule == PT_SCHEDULE_INTERLEAVED ? 2 + below(dealer, 2) : 1;
+    int layers = stages * chunks + below(dealer, 12);
+    set(dealer, pt_phrase_of("parallel.mode=%s; parallel.stages=%d; parallel.schedule=%s; parallel.chunks=%d",
+                             stages == 1                 ? "data"
+                             : stages == dealer->workers ? "model"
+                                                         : "hybrid",
+                             stages, pt_schedule_names[schedule], chunks));
+    set_one_of(dealer, "parallel.recompute=false | parallel.recompute=true");
+    if (stages == 1 && below(dealer, 3) == 0) {
+        set(dealer, (pt_phrase){"parallel.loss=primary"});
+    } else {
+        set_one_of(dealer, "parallel.shard=none | parallel.shard=optimizer | parallel.shard=gradients");
+        if (below(dealer, 4))
+            set(dealer, pt_phrase_of("parallel.micro_batches=%d", 1 + below(dealer, 2 * stages + 2)));
+    }
+    if (below(dealer, 2))
+        draw_split(dealer, layers, stages * chunks);
+    if (below(dealer, 2))
+        draw_shares(dealer, dealer->workers / stages);
+    return layers;
+}
+
+typedef struct {
+    pt_session session;
+    double figures[MOST_FIGURES];
+    int count;
+} run;
+
+static pt_status note_step(void *context, const pt_train_metrics *step) {
+    run *run = context;
+    run->figures[run->count++] = step->loss;
+    return PT_OK;
+}
+
+static pt_status note_test(void *context, const pt_test_metrics *test) {
+    run *run = context;
+    run->figures[run->count++] = test->loss;
+    return PT_OK;
+}
+
+static pt_status train(run *run, pt_world *world, const pt_config *config) {
+    PT_TRY(pt_session_open(&run->session, world, config, NULL));
+    return pt_train(&run->session, &(pt_observer){run, .stepped = note_step, .evaluated = note_test},
+                    &(pt_outcome){0});
+}
+
+/* Every replica checks its own copy. */
+static pt_status compare_weights(pt_session *found, const pt_session *expected) {
+    const pt_stage *stage = &found->executor.stage;
+    pt_device *device = &found->device;
+    void *copy;
+    PT_TRY(device->backend->pin(device, pt_tensor_bytes(&stage->weights) + 1, &copy));
+    PT_TRY(device->backend->copy(device, PT_STREAM_COMPUTE, PT_TO_HOST, copy, stage->weights.data,
+                                 pt_tensor_bytes(&stage->weights)));
+    PT_TRY(pt_host_await_compute(found->world, device, "the weights"));
+    for (int node = 0; node < found->graph.node_count; node++)
+        for (int i = 0;
+             i < found->graph.nodes[node].parameter_count && pt_portion_holds(&stage->packing.portion, node);
+             i++) {
+            const pt_parameter *parameter = &found->graph.nodes[node].parameters[i];
+            const float *ours = (float *)copy + stage->packing.places[node].offsets[i];
+            const float *theirs = pt_stage_weight(&expected->executor.stage, node, i);
+            for (int64_t j = 0; j < pt_shape_count(parameter->shape); j++)
+                if (!(fabsf(ours[j] - theirs[j]) <= TOLERANCE))
+                    return PT_FAIL("%s[%d] is %.9g, not %.9g", parameter->name, (int)j, ours[j], theirs[j]);
+        }
+    pt_device_unpin(device, &copy);
+    return PT_OK;
+}
+
+static pt_status try_case(pt_world *world, dealer *dealer) {
+    draw_model(dealer, draw_layout(dealer));
+    draw_training(dealer);
+    pt_config config = {0};
+    PT_TRY(
+        pt_config_load(&config, NULL, (const char *const *)dealer->settings.items, dealer->settings.count));
+    pt_config plain = config;
+    plain.layout = (pt_layout_options){0};
+    plain.device = (pt_device_options){.type = PT_DEVICE_CPU, .threads = 1, .timeout = 60};
+    config.device = tested_device_options();
+    config.layout.bucket_bytes =
+        (int64_t)256 * below(dealer, 8); /* so that small models have several buckets */
+
+    run found = {0}, expected = {0};
+    pt_world alone = pt_world_alone(world);
+    PT_TRY(train(&expected, &alone, &plain));
+    PT_TRY(train(&found, world, &config));
+    for (int i = 0; i < MOST_FIGURES; i++)
+        if (!(fabs(found.figures[i] - expected.figures[i]) <= TOLERANCE))
+            return PT_FAIL("loss %d is %.9g, not %.9g", i, found.figures[i], expected.figures[i]);
+    PT_TRY(compare_weights(&found.session, &expected.session));
+    pt_session_close(&found.session);
+    pt_session_close(&expected.session);
+    pt_config_destroy(&config);
+    return PT_OK;
+}
+
+int main(int count, char **arguments) {
+    long cases = count > 1 ? strtol(arguments[1], NULL, 10) : 40,
+         first = count > 2 ? strtol(arguments[2], NULL, 10) : 1;
+    pt_world world;
+    require_tested_device();
+    assert_ok(pt_world_open(&world));
+    for (long seed = first; seed < first + cases; seed++) {
+        dealer dealer = {.random = (uint64_t)(seed * 64 + world.size) << 32, .workers = world.size};
+        if (try_case(&world, &dealer) != PT_OK) {
+            printf("seed %ld, worker %d of %d: %s\n", seed, world.rank, world.size, pt_error_message());
+            for (int i = 0; i < dealer.settings.count; i++)
+                printf("'%s' ", dealer.settings.items[i]);
+            pt_world_abort(&world, 1);
+        }
+        pt_words_destroy(&dealer.settings);
+    }
+    pt_world_close(&world);
+    return 0;
+}

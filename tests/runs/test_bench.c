@@ -1,0 +1,127 @@
+/* ptrain bench, judged by all that doesn't depend on a clock. */
+#include "tests/support/runs.h"
+
+static int prepare(void **state) {
+    if (enter_scratch_folder(state) != 0)
+        return -1;
+    write_text(
+        "a.ini",
+        "[data]\ndataset = synthetic\nshape = 6\nsamples = 64\n[layers]\nfc1 = linear 8\nact = relu\n"
+        "fc2 = linear 4\nhead = linear 300\n[train]\nsteps = 2\nbatch_size = 32\n[device]\ntype = %s\n",
+        tested_device_type());
+    return 0;
+}
+
+/* Leaves the document as bench/summary.json. */
+static void bench(const char *command) {
+    outcome result = shell("mkdir -p bench && %s --json >bench/summary.json", command);
+    if (result.status != 0 || strstr(result.errors, "simulator: "))
+        stop_test("%s: exit status %d\n%s", command, result.status, result.errors);
+}
+
+static double figure(int layout, const char *path) {
+    return summary_number("bench", pt_phrase_of("layouts/%d/%s", layout, path).text);
+}
+
+static pt_phrase text(int layout, const char *path) {
+    return summary_json("bench", pt_phrase_of("layouts/%d/%s", layout, path).text);
+}
+
+static void assert_imbalance(int layout, int workers, const char *name, const char *field) {
+    double largest = 0, total = 0;
+    for (int rank = 0; rank < workers; rank++) {
+        double value = figure(layout, pt_phrase_of("workers/%d/%s", rank, field).text);
+        largest = fmax(largest, value);
+        total += value;
+    }
+    assert_near(figure(layout, name), total > 0 ? largest * workers / total : 1, 1e-6);
+}
+
+static void every_layout_runs_and_its_figures_agree(void **state) {
+    static const struct {
+        const char *name;
+        int stages, replicas;
+    } layouts[] = {
+        {"single", 1, 1}, {"data-primary", 1, 4}, {"data", 1, 4}, {"model", 4, 1}, {"hybrid-2x2", 2, 2}};
+    bench("mpirun -np 4 \"$PTRAIN_PROGRAM\" bench a.ini");
+    for (int i = 0; i < PT_LENGTH(layouts); i++) {
+        int workers = layouts[i].stages * layouts[i].replicas;
+        assert_string_equal(text(i, "name").text, pt_phrase_of("\"%s\"", layouts[i].name).text);
+        assert_near(figure(i, "layout/stages"), layouts[i].stages, 0);
+        assert_near(figure(i, "workers/0/samples"), figure(i, "steps") * 32 / layouts[i].replicas, 0);
+        assert_near(figure(i, "samples_per_second") * figure(i, "step_ms"), 32e3, 1e-2);
+        assert_near(figure(i, "speedup") * figure(i, "step_ms") / figure(0, "step_ms"), 1, 1e-6);
+        assert_near(figure(i, "efficiency") * workers / figure(i, "speedup"), 1, 1e-6);
+        assert_imbalance(i, workers, "time_imbalance", "compute_seconds");
+        assert_imbalance(i, workers, "memory_imbalance", "peak_allocated_bytes");
+    }
+    assert_near(figure(2, "memory_imbalance"), 1, 1e-9);
+    assert_true(figure(1, "workers/0/peak_allocated_bytes") > figure(2, "workers/0/peak_allocated_bytes"));
+    assert_int_equal(shell("test -e runs").status, 1);
+}
+
+static void the_report_ends_with_lines_that_run_as_pasted(void **state) {
+    outcome result = shell("ptrain -n 2 bench a.ini parallel.shard=optimizer parallel.recompute=yes "
+                           "parallel.schedule=interleaved "
+                           "parallel.shares=3,1 | tee report.txt");
+    assert_int_equal(count_occurrences(result.output, "\ndata-primary"), 2);
+    assert_int_equal(count_occurrences(result.output, "%   ["), 1 + 3 * 2);
+    assert_contains(result.output, "is the fastest");
+    result = shell("{ cat a.ini; sed -n '/^.parallel.$/,$p' report.txt; } >pasted.ini; "
+                   "ptrain pasted.ini output.dir=pasted -n $(sed -n 's/.*start \\([0-9]*\\) worker.*/\\1/p' "
+                   "report.txt)");
+    assert_int_equal(result.status, 0);
+    assert_null(strstr(result.errors, "no effect"));
+    assert_string_equal(summary_json("pasted", "layout/recompute").text, "true");
+}
+
+static void each_layout_keeps_the_keys_that_it_can(void **state) {
+    bench(
+        "ptrain -n 2 bench a.ini parallel.mode=model parallel.shard=gradients parallel.schedule=zero_bubble "
+        "parallel.micro_batches=3 parallel.split=head parallel.shares=3,1");
+    assert_string_equal(text(1, "config").text,
+                        "\"[parallel]\\nmode = data\\nloss = primary\\nshares = 3,1\\n\"");
+    assert_string_equal(text(2, "layout/shard").text, "\"gradients\"");
+    assert_string_equal(
+        text(3, "config").text,
+        "\"[parallel]\\nmode = model\\nsplit = head\\nmicro_batches = 3\\nschedule = zero_bubble\\n\"");
+    assert_string_equal(text(3, "layout/split").text, "[\"head\"]");
+}
+
+static void a_layout_that_cannot_run_has_only_its_reason(void **state) {
+    bench("ptrain -n 2 bench a.ini parallel.schedule=interleaved parallel.chunks=3");
+    assert_contains(text(3, "").text, "{\"name\":\"model\",\"skipped\":\"2 stages of 3 chunks are more than");
+    bench("ptrain -n 1 bench a.ini");
+    assert_string_equal(text(2, "").text, "{\"name\":\"data\",\"skipped\":\"it needs two workers or more\"}");
+    assert_string_equal(summary_json("bench", "fastest").text, "\"single\"");
+}
+
+static void bare_it_starts_two_workers_and_says_that_they_share(void **state) {
+    bench("CUDA_VISIBLE_DEVICES=0 taskset -c \"$(sed -n 's/Cpus_allowed_list:\\s*\\([0-9]*\\).*/\\1/p' "
+          "/proc/self/status)\" "
+          "\"$PTRAIN_PROGRAM\" bench a.ini");
+    assert_near(figure(2, "layout/replicas"), 2, 0);
+    assert_string_equal(summary_json("bench", "workers_share_devices").text, "true");
+    assert_contains(summary_json("bench", "verdict/0").text,
+                    tests_a_gpu() ? "2 workers share 1 GPU" : "2 workers share 1 core");
+}
+
+static void bad_input_is_refused_once(void **state) {
+    assert_run_refused(shell("ptrain bench"), "name a config");
+    assert_run_refused(shell("ptrain bench a.ini --overwrite"), "takes neither");
+    assert_run_refused(shell("ptrain -n 2 bench a.ini layers.fc2='linear 0'"), "fc2");
+    assert_run_refused(shell("ptrain -n 2 bench a.ini train.class_weights=1,2"), "class_weights");
+}
+
+int main(void) {
+    require_tested_device();
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_layout_runs_and_its_figures_agree),
+        cmocka_unit_test(the_report_ends_with_lines_that_run_as_pasted),
+        cmocka_unit_test(each_layout_keeps_the_keys_that_it_can),
+        cmocka_unit_test(a_layout_that_cannot_run_has_only_its_reason),
+        cmocka_unit_test(bare_it_starts_two_workers_and_says_that_they_share),
+        cmocka_unit_test(bad_input_is_refused_once),
+    };
+    return cmocka_run_group_tests(tests, prepare, leave_scratch_folder);
+}

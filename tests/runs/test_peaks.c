@@ -1,0 +1,66 @@
+/* What each layout saves, in peak allocated bytes, which don't depend on timing. */
+#include "tests/support/runs.h"
+
+static void write_config(const char *path, int width, int layers, int classes, int batch_size) {
+    write_text(path,
+               "[data]\ndataset = synthetic\nshape = %d\nsamples = %d\n[train]\nsteps = 2\nbatch_size = "
+               "%d\n[layers]\n",
+               width, batch_size, batch_size);
+    shell("for i in $(seq %d); do echo \"l$i = linear %d\"; done >>%s; echo 'last = linear %d' >>%s",
+          layers - 1, width, path, classes, path);
+}
+
+static double peak_of(int rank) {
+    return summary_number("run", pt_phrase_of("workers/%d/peak_allocated_bytes", rank).text);
+}
+
+static double largest_peak(int workers, const char *arguments) {
+    train("run", workers, "%s device.threads=1", arguments);
+    double largest = 0;
+    for (int rank = 0; rank < workers; rank++)
+        largest = fmax(largest, peak_of(rank));
+    return largest;
+}
+
+static void assert_share_at_most(double limit, double whole, int workers, const char *arguments) {
+    double share = largest_peak(workers, arguments) / whole;
+    print_message("%s: %.3f\n", arguments, share);
+    assert_true(share <= limit);
+}
+
+static void the_parallel_loss_spares_the_primary(void **state) {
+    write_config("classes.ini", 16, 2, 50000, 256);
+    double largest = largest_peak(4, "classes.ini");
+    for (int rank = 0; rank < 4; rank++)
+        assert_true(peak_of(rank) >= 0.95 * largest);
+    train("run", 4, "classes.ini parallel.loss=primary");
+    for (int rank = 1; rank < 4; rank++)
+        assert_true(peak_of(0) > 2 * peak_of(rank));
+}
+
+static void stages_and_shards_divide_a_model_that_is_mostly_state(void **state) {
+    write_config("state.ini", 1024, 8, 1024, 16);
+    double whole = largest_peak(1, "state.ini");
+    assert_share_at_most(0.36, whole, 4, "state.ini parallel.mode=model");
+    assert_share_at_most(0.70, whole, 4, "state.ini parallel.shard=optimizer");
+    assert_share_at_most(0.58, whole, 4, "state.ini parallel.shard=gradients");
+    assert_share_at_most(0.58, whole, 4, "state.ini parallel.shard=gradients parallel.micro_batches=4");
+}
+
+static void recomputing_and_1f1b_shrink_a_model_that_is_mostly_activations(void **state) {
+    write_config("deep.ini", 32, 64, 32, 8192);
+    assert_share_at_most(0.4, largest_peak(1, "deep.ini"), 1, "deep.ini parallel.recompute=true");
+    shell("printf '[parallel]\\nmode = model\\nmicro_batches = 16\\n' >>deep.ini");
+    double gpipe = largest_peak(2, "deep.ini parallel.schedule=gpipe");
+    assert_share_at_most(0.3, gpipe, 2, "deep.ini");
+    assert_share_at_most(0.3, gpipe, 2, "deep.ini parallel.schedule=gpipe parallel.recompute=true");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_parallel_loss_spares_the_primary),
+        cmocka_unit_test(stages_and_shards_divide_a_model_that_is_mostly_state),
+        cmocka_unit_test(recomputing_and_1f1b_shrink_a_model_that_is_mostly_activations),
+    };
+    return cmocka_run_group_tests(tests, enter_scratch_folder, leave_scratch_folder);
+}
