@@ -8,22 +8,17 @@ bool pt_executor_is_primary(const pt_executor *executor) {
     return pt_layout_has_primary(executor->job.layout) && executor->replica == 0;
 }
 
-static pt_status switch_to(const pt_executor *executor, pt_frame *frame, pt_activity activity) {
-    return pt_timesheet_switch(&frame->timesheet, executor->device, activity);
-}
-
-/* A CPU does nothing else while it moves data; a GPU goes on with its queue. */
-static pt_status turn_to_transfers(const pt_executor *executor, pt_frame *frame) {
-    return executor->device->backend->is_host ? switch_to(executor, frame, PT_OTHERWISE) : PT_OK;
-}
-
-/* MPI moves data only while it is called, so it gets a turn after every layer. */
-static pt_status tend_transfers(const pt_executor *executor, pt_frame *frame) {
+/* Posts a transfer, if there is one, and gives MPI a turn: it moves data only while it is called, so this
+ * follows every layer. The time that a CPU spends on it is the communicator's to count. */
+static pt_status tend_transfers(pt_executor *executor, const pt_instruction *transfer, pt_frame *frame) {
     pt_communicator *communicator = executor->job.communicator;
-    if (!communicator->needs_host)
-        return PT_OK;
-    PT_TRY(turn_to_transfers(executor, frame));
-    return communicator->transport->progress(communicator, &(bool){false});
+    double before = communicator->host_seconds;
+    if (transfer)
+        PT_TRY(pt_executor_post(executor, transfer, frame));
+    else if (communicator->needs_host)
+        PT_TRY(communicator->transport->progress(communicator, &(bool){false}));
+    pt_timesheet_deduct(&frame->timesheet, communicator->host_seconds - before);
+    return PT_OK;
 }
 
 static pt_status run_node(pt_pass *pass, const pt_instruction *instruction, int node) {
@@ -44,7 +39,7 @@ static pt_status run_node(pt_pass *pass, const pt_instruction *instruction, int 
 }
 
 /* A backward instruction has one node. */
-static pt_status run_nodes(const pt_executor *executor, const pt_instruction *instruction, pt_frame *frame) {
+static pt_status run_nodes(pt_executor *executor, const pt_instruction *instruction, pt_frame *frame) {
     pt_pass *pass = pt_executor_pass(executor, instruction);
     if (instruction->forgets)
         pt_pass_keep_inputs(pass, instruction->first_node, instruction->end_node);
@@ -52,12 +47,11 @@ static pt_status run_nodes(const pt_executor *executor, const pt_instruction *in
         pt_pass_restore_inputs(pass, instruction->first_node, instruction->end_node);
     for (int node = instruction->first_node; node < instruction->end_node; node++) {
         const char *name = executor->job.graph->nodes[node].name;
-        PT_TRY(switch_to(executor, frame, PT_COMPUTING));
         pt_device_begin_range(executor->device, name);
         pt_status status = run_node(pass, instruction, node);
         pt_device_end_range(executor->device);
         PT_TRY_AT(status, "layer %s", name);
-        PT_TRY(tend_transfers(executor, frame));
+        PT_TRY(tend_transfers(executor, NULL, frame));
     }
     if (instruction->operation == PT_RECOMPUTE)
         pt_pass_drop_values(pass, instruction->end_node);
@@ -96,11 +90,9 @@ static pt_status run_loss(pt_executor *executor, const pt_instruction *instructi
 static pt_status run_instruction(pt_executor *executor, const pt_instruction *instruction, pt_frame *frame) {
     if (instruction->operation == PT_WAIT)
         return pt_executor_wait(executor, instruction->group, frame);
-    if (pt_instruction_is_transfer(instruction)) {
-        PT_TRY(turn_to_transfers(executor, frame));
-        return pt_executor_post(executor, instruction, frame);
-    }
-    PT_TRY(switch_to(executor, frame, PT_COMPUTING));
+    if (pt_instruction_is_transfer(instruction))
+        return tend_transfers(executor, instruction, frame);
+    PT_TRY(pt_timesheet_switch(&frame->timesheet, executor->device, PT_COMPUTING));
     switch (instruction->operation) {
     case PT_LOAD:
         return run_load(executor, instruction, frame);
@@ -116,7 +108,7 @@ static pt_status run_instruction(pt_executor *executor, const pt_instruction *in
         return pt_optimizer_begin_step(&executor->optimizer);
     case PT_UPDATE:
         PT_TRY(pt_optimizer_update(&executor->optimizer, instruction->bucket, frame->learning_rate));
-        return tend_transfers(executor, frame);
+        return tend_transfers(executor, NULL, frame);
     default:
         return run_nodes(executor, instruction, frame);
     }

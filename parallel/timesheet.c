@@ -10,7 +10,13 @@ pt_status pt_timesheet_switch(pt_timesheet *sheet, pt_device *device, pt_activit
     }
     pt_timesheet_entry *entry = &sheet->entries[sheet->count++];
     entry->activity = activity;
+    entry->deducted_seconds = 0;
     return device->backend->record_event(device, entry->event, PT_STREAM_COMPUTE);
+}
+
+void pt_timesheet_deduct(pt_timesheet *sheet, double seconds) {
+    if (sheet->count > 0)
+        sheet->entries[sheet->count - 1].deducted_seconds += seconds;
 }
 
 pt_status pt_timesheet_settle(pt_timesheet *sheet, pt_device *device, double seconds[PT_ACTIVITY_COUNT]) {
@@ -19,7 +25,7 @@ pt_status pt_timesheet_settle(pt_timesheet *sheet, pt_device *device, double sec
         if (sheet->entries[i].activity != PT_OTHERWISE)
             PT_TRY(device->backend->time_events(device, sheet->entries[i].event, sheet->entries[i + 1].event,
                                                 &length));
-        seconds[sheet->entries[i].activity] += length;
+        seconds[sheet->entries[i].activity] += length - sheet->entries[i].deducted_seconds;
     }
     sheet->count = 0;
     return PT_OK;

@@ -9,6 +9,7 @@ typedef enum { PT_COMPUTING, PT_COMMUNICATING, PT_OTHERWISE, PT_ACTIVITY_COUNT }
 typedef struct {
     pt_event *event;
     pt_activity activity; /* from this event to the next */
+    double deducted_seconds;
 } pt_timesheet_entry;
 
 typedef struct {
@@ -17,6 +18,8 @@ typedef struct {
 } pt_timesheet;
 
 pt_status pt_timesheet_switch(pt_timesheet *sheet, pt_device *device, pt_activity activity);
+/* For an interruption that was timed elsewhere, which spares two readings of the clock. */
+void pt_timesheet_deduct(pt_timesheet *sheet, double seconds);
 /* Adds up the entries, which the stream has passed, and clears them. The last one has no length. */
 pt_status pt_timesheet_settle(pt_timesheet *sheet, pt_device *device, double seconds[PT_ACTIVITY_COUNT]);
 void pt_timesheet_destroy(pt_timesheet *sheet, pt_device *device);

@@ -35,18 +35,20 @@ static double now(const pt_communicator *communicator) {
     return communicator->world->shares_cores ? pt_clock_thread() : pt_clock_wall();
 }
 
-static pt_status progress(pt_communicator *communicator, bool *advanced) {
+/* `start` is when this turn at the transfers began. */
+static pt_status progress_since(pt_communicator *communicator, double start, bool *advanced) {
     const double longest_empty_poll = 10e-6; /* one that takes longer has copied part of a message */
     mpi_state *state = communicator->state;
-    if (!state->exchange.unfinished)
-        return PT_OK;
-    double start = now(communicator);
     PT_TRY(pt_host_exchange_progress(&state->exchange, advanced));
     double seconds = now(communicator) - start;
     if (*advanced || seconds > longest_empty_poll)
         communicator->host_seconds += seconds;
     communicator->needs_host = state->exchange.unfinished != NULL;
     return PT_OK;
+}
+
+static pt_status progress(pt_communicator *communicator, bool *advanced) {
+    return communicator->needs_host ? progress_since(communicator, now(communicator), advanced) : PT_OK;
 }
 
 static pt_status post(pt_communicator *communicator, const pt_transfer *transfers, int count,
@@ -60,8 +62,7 @@ static pt_status post(pt_communicator *communicator, const pt_transfer *transfer
     for (; group->count < count; group->count++)
         PT_TRY(pt_host_exchange_start(&state->exchange, transfers[group->count],
                                       &group->transfers[group->count]));
-    communicator->host_seconds += now(communicator) - start;
-    return progress(communicator, &(bool){false});
+    return progress_since(communicator, start, &(bool){true});
 }
 
 static pt_status has_finished(void *context, bool *met) {

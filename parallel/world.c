@@ -34,8 +34,10 @@ static bool has_process_manager(void) {
     return getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMIX_RANK") || getenv("PMI_RANK");
 }
 
+/* A shell that srun started as its one task passes these variables on, and its user may start workers. */
 bool pt_world_is_launched(void) {
-    return has_process_manager() || number_in("SLURM_STEP_NUM_TASKS") > 1;
+    long tasks = number_in("SLURM_STEP_NUM_TASKS");
+    return has_process_manager() || tasks > 1 || (tasks == 1 && number_in("SLURM_TASK_PID") == getpid());
 }
 
 pt_phrase pt_world_library_version(void) {

@@ -65,7 +65,7 @@ static void draw_training(dealer *dealer) {
     set_one_of(dealer,
                "train.loss=cross_entropy | train.label_smoothing=0.1 | train.loss=mse | train.loss=bce");
     set_one_of(dealer,
-               "train.optimizer=sgd; train.lr=0.03 | train.optimizer=sgd; train.lr=0.02; train.momentum=0.9 |"
+               "train.optimizer=sgd; train.lr=0.01 | train.optimizer=sgd; train.lr=0.004; train.momentum=0.9 |"
                "train.optimizer=adam; train.lr=0.01 | train.optimizer=adamw; train.lr=0.01");
     set_one_of(
         dealer,

@@ -53,6 +53,19 @@ static void layouts_that_cannot_be_are_refused_with_the_reason(void **state) {
                       "2 stages of 2 chunks need 3");
 }
 
+static void under_slurm_tasks_neither_train_apart_nor_start_workers(void **state) {
+    assert_run_refused(shell("SLURM_STEP_NUM_TASKS=4 SLURM_PROCID=0 ptrain a.ini"),
+                       "'srun --mpi=pmix', or with mpirun");
+    outcome other = shell("SLURM_STEP_NUM_TASKS=4 SLURM_PROCID=3 ptrain a.ini");
+    assert_int_equal(other.status, 2);
+    assert_string_equal(other.errors, "");
+    assert_run_refused(
+        shell("SLURM_STEP_NUM_TASKS=1 sh -c 'SLURM_TASK_PID=$$ exec \"$PTRAIN_PROGRAM\" -n 2 a.ini'"),
+        "leave -n out");
+    assert_contains(train("in_a_shell", 2, "SLURM_STEP_NUM_TASKS=1 SLURM_TASK_PID=$$ a.ini").errors,
+                    "2 replicas");
+}
+
 static void data_that_dont_suit_are_named(void **state) {
     write_npy("other.npy", "<i4", "(3,)", (int32_t[]){0, 1, 2}, 12);
     assert_refused_on(1, "a.ini data.train_labels=other.npy", "has 4 samples, but");
@@ -141,6 +154,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_mistake_is_said_once_under_mpirun),
         cmocka_unit_test(layouts_that_cannot_be_are_refused_with_the_reason),
+        cmocka_unit_test(under_slurm_tasks_neither_train_apart_nor_start_workers),
         cmocka_unit_test(data_that_dont_suit_are_named),
         cmocka_unit_test(mistakes_in_the_command_are_named),
         cmocka_unit_test(a_folder_that_holds_a_run_is_kept),
