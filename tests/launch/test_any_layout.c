@@ -64,9 +64,10 @@ static void draw_training(dealer *dealer) {
         pt_phrase_of("train.steps=5; train.batch_size=%d; train.eps=1e-3", 1 + below(dealer, samples)));
     set_one_of(dealer,
                "train.loss=cross_entropy | train.label_smoothing=0.1 | train.loss=mse | train.loss=bce");
-    set_one_of(dealer,
-               "train.optimizer=sgd; train.lr=0.01 | train.optimizer=sgd; train.lr=0.004; train.momentum=0.9 |"
-               "train.optimizer=adam; train.lr=0.01 | train.optimizer=adamw; train.lr=0.01");
+    set_one_of(
+        dealer,
+        "train.optimizer=sgd; train.lr=0.01 | train.optimizer=sgd; train.lr=0.004; train.momentum=0.9 |"
+        "train.optimizer=adam; train.lr=0.01 | train.optimizer=adamw; train.lr=0.01");
     set_one_of(
         dealer,
         "train.weight_decay=0 | train.weight_decay=0.3 | train.weight_decay=0.3; train.no_decay=*.bias");
