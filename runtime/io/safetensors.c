@@ -5,6 +5,10 @@
 
 enum { LENGTH_BYTES = 8 };
 
+static int64_t bytes_of(const pt_array *array) {
+    return pt_shape_count(array->shape) * pt_type_size(array->type);
+}
+
 static pt_status read_entry(json_t *entry, const unsigned char *data, int64_t data_bytes, pt_array *array) {
     const char *type;
     json_t *sizes;
@@ -23,11 +27,37 @@ static pt_status read_entry(json_t *entry, const unsigned char *data, int64_t da
         array->shape.size[array->shape.rank++] = json_integer_value(json_array_get(sizes, axis));
     }
     PT_TRY(pt_shape_check(array->shape));
-    if (begin < 0 || end < begin || end - begin != pt_shape_count(array->shape) * pt_type_size(array->type))
+    if (begin < 0 || end < begin || end - begin != bytes_of(array))
         return PT_REFUSE("its place in the file doesn't suit its shape %s", pt_shape_text(array->shape).text);
     if (end > data_bytes)
         return PT_REFUSE("the file is cut off before this tensor's end");
     array->data = data + begin;
+    return PT_OK;
+}
+
+static int compare_places(const void *a, const void *b) {
+    const pt_range *left = a, *right = b;
+    return left->first != right->first ? (left->first > right->first) - (left->first < right->first)
+                                       : (left->count > right->count) - (left->count < right->count);
+}
+
+/* The tensors must fill the file exactly. With no checksum, nothing else shows that bytes have crept in. */
+static pt_status check_places(const pt_safetensors *weights, const unsigned char *data, int64_t data_bytes) {
+    pt_range *places;
+    PT_NEW(places, weights->count);
+    for (int i = 0; i < weights->count; i++)
+        places[i] = (pt_range){weights->tensors[i].array.data - data, bytes_of(&weights->tensors[i].array)};
+    qsort(places, (size_t)weights->count, sizeof *places, compare_places);
+    int64_t end = 0;
+    int in_place = 0;
+    while (in_place < weights->count && places[in_place].first == end)
+        end += places[in_place++].count;
+    free(places);
+    if (in_place < weights->count)
+        return PT_REFUSE("its header is damaged: its tensors overlap or leave a gap");
+    if (end < data_bytes)
+        return PT_REFUSE("the file is longer than its header says: its tensors take %s bytes, and it has %s",
+                         pt_text_number(end).text, pt_text_number(data_bytes).text);
     return PT_OK;
 }
 
@@ -62,7 +92,7 @@ static pt_status read_table(pt_safetensors *weights, const char *path) {
         PT_TRY_AT(read_entry(entry, file->bytes + data_start, file->size - data_start, &tensor->array),
                   "tensor %s", name);
     }
-    return PT_OK;
+    return check_places(weights, file->bytes + data_start, file->size - data_start);
 }
 
 pt_status pt_safetensors_open(pt_safetensors *weights, const char *path) {
@@ -89,7 +119,7 @@ static json_t *entry_of(const pt_array *array, int64_t *offset) {
     for (int axis = 0; axis < array->shape.rank; axis++)
         json_array_append_new(sizes, json_integer(array->shape.size[axis]));
     json_int_t begin = *offset;
-    *offset += pt_shape_count(array->shape) * pt_type_size(array->type);
+    *offset += bytes_of(array);
     return json_pack("{s:s, s:o, s:[II]}", "dtype", pt_type_name(array->type), "shape", sizes, "data_offsets",
                      begin, (json_int_t)*offset);
 }

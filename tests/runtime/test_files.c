@@ -89,6 +89,27 @@ static void weights_come_back_as_written(void **state) {
     pt_safetensors_close(&weights);
 }
 
+/* Two tensors of one byte and an empty one, at the given offsets, and then `data_bytes` of data. */
+static pt_status try_places(int first, int second, int empty, size_t data_bytes) {
+    char file[256] = "";
+    uint64_t length = (uint64_t)snprintf(file + sizeof length, sizeof file - sizeof length,
+                                         "{\"a\":{\"dtype\":\"U8\",\"shape\":[1],\"data_offsets\":[%d,%d]},"
+                                         "\"b\":{\"dtype\":\"U8\",\"shape\":[1],\"data_offsets\":[%d,%d]},"
+                                         "\"c\":{\"dtype\":\"U8\",\"shape\":[0],\"data_offsets\":[%d,%d]}}",
+                                         first, first + 1, second, second + 1, empty, empty);
+    memcpy(file, &length, sizeof length);
+    write_bytes("w", file, sizeof length + length + data_bytes);
+    return try_weights("w");
+}
+
+static void tensors_must_fill_their_file_exactly(void **state) {
+    assert_ok(try_places(0, 1, 2, 2));
+    assert_ok(try_places(1, 0, 0, 2));
+    assert_refused(try_places(0, 1, 2, 3), "longer than its header says");
+    assert_refused(try_places(0, 0, 0, 2), "overlap or leave a gap");
+    assert_refused(try_places(0, 2, 0, 3), "overlap or leave a gap");
+}
+
 /* Every shortening is refused; a changed byte is refused or read, and never worse. */
 static void assert_damage_is_survived(const char *path, pt_status (*try_file)(const char *)) {
     FILE *file = fopen(path, "r");
@@ -143,6 +164,7 @@ int main(void) {
         cmocka_unit_test(npy_is_read_in_any_type_and_order),
         cmocka_unit_test(what_is_no_array_is_named),
         cmocka_unit_test(weights_come_back_as_written),
+        cmocka_unit_test(tensors_must_fill_their_file_exactly),
         cmocka_unit_test(damaged_files_are_refused),
         cmocka_unit_test(a_draft_replaces_its_file_only_when_committed),
     };
