@@ -32,6 +32,10 @@ endfunction()
 
 ptrain_part(ptrain_core runtime/*.c runtime/cpu/*.c runtime/cuda/nvml.c runtime/data/*.c runtime/io/*.c
   models/*.c models/layers/*.c parallel/*.c launch/*.c launch/checks/*.c)
+if(PTRAIN_SANITIZE)
+  target_sources(ptrain_dependencies INTERFACE
+    $<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:${PROJECT_SOURCE_DIR}/cmake/sanitizer_defaults.c>)
+endif()
 ptrain_part(ptrain_program launch/program/*.c)
 target_compile_definitions(ptrain_program PRIVATE PTRAIN_MPIRUN="${PTRAIN_MPIRUN}")
 ptrain_part(ptrain_no_cuda runtime/cuda/absent.c parallel/nccl/absent.c)
