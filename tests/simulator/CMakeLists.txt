@@ -15,7 +15,8 @@ function(simulated_library name major)
     target_include_directories(${target} SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
     target_compile_definitions(${target} PRIVATE _GNU_SOURCE)
     # Optimised in every build type, because whole training runs go through it.
-    target_compile_options(${target} PRIVATE -O3 -ffp-contract=off -Wall -Wextra -Werror)
+    target_compile_options(${target} PRIVATE -O3 -ffp-contract=off -Wall -Wextra
+        $<$<BOOL:${PTRAIN_WERROR}>:-Werror>)
     # nodelete: queued work may still point into a library that the program has closed.
     target_link_options(${target} PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
     target_link_libraries(${target} PRIVATE m Threads::Threads)

@@ -2,7 +2,7 @@ add_library(simulator_harness OBJECT harness.c)
 target_link_libraries(simulator_harness PUBLIC simulated_cudart PkgConfig::cmocka m)
 target_include_directories(simulator_harness PUBLIC ..)
 target_compile_definitions(simulator_harness PUBLIC _GNU_SOURCE)
-target_compile_options(simulator_harness PUBLIC -Wall -Wextra -Werror)
+target_compile_options(simulator_harness PUBLIC -Wall -Wextra $<$<BOOL:${PTRAIN_WERROR}>:-Werror>)
 
 function(simulator_test name)
     add_executable(simulator_${name} test_${name}.c)

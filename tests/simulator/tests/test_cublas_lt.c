@@ -96,7 +96,7 @@ static void the_heuristic_sometimes_finds_nothing(void) {
         assert_int_equal(search(), first);
         found += first;
     }
-    assert_in_range(found, 50, 95);
+    assert_true(found >= 50 && found <= 95);
 }
 
 static void the_algorithm_holds_the_caller_to_its_promises(void) {

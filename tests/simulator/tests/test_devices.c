@@ -31,7 +31,7 @@ static void old_driver(void) {
     int version = 0;
     expect_no_cuda(cudaErrorInsufficientDriver);
     OK(cudaDriverGetVersion(&version));
-    assert_in_range(version, 1, CUDART_VERSION / 1000 * 1000 - 1);
+    assert_true(version >= 1 && version <= CUDART_VERSION / 1000 * 1000 - 1);
     OK(nvmlInit_v2());
 }
 

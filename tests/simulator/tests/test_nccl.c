@@ -116,7 +116,7 @@ ON_RANKS(4, non_blocking_communicators_split_and_reduce) {
         if (round % 7 == 0)
             expect(sum, (int[]){round % 2 ? 2 + rank % 2 * 2 : 6}, 1);
     }
-    assert_in_range(in_progress, 3, 40);
+    assert_true(in_progress >= 3 && in_progress <= 40);
     OK(settle(pair, ncclCommFinalize(pair)));
     OK(ncclCommDestroy(pair) | ncclCommDestroy(few) | ncclCommDestroy(world));
 }
