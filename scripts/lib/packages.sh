@@ -48,7 +48,7 @@ conda_client() {
 
 # conda_install PREFIX SPEC...: installs from conda-forge whichever specs it hasn't installed there before.
 conda_install() {
-    local prefix=$1 client verb=install spec missing=()
+    local prefix=$1 client verb=install spec output missing=()
     shift
     for spec in "$@"; do
         grep -qxF -- "$spec" "$prefix/.ptrain-specs" 2>/dev/null || missing+=("$spec")
@@ -57,8 +57,11 @@ conda_install() {
     client=$(conda_client) || return 1
     [[ -d $prefix/conda-meta ]] || verb=create
     say "installing ${missing[*]} from conda-forge into ${prefix#"$PWD"/}"
-    "$client" "$verb" -y -q -p "$prefix" --override-channels -c conda-forge "${missing[@]}" >/dev/null ||
+    # Not with -q, under which micromamba doesn't say why it fails.
+    if ! output=$("$client" "$verb" -y -p "$prefix" --override-channels -c conda-forge "${missing[@]}" 2>&1); then
+        tail -n 40 <<<"$output" >&2
         die "$client couldn't install ${missing[*]}"
+    fi
     printf '%s\n' "${missing[@]}" >>"$prefix/.ptrain-specs"
 }
 
