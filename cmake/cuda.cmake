@@ -29,9 +29,23 @@ endif()
 
 # CMake 3.22 knows neither all-major nor the newest architectures, so nvcc is told directly.
 set(CMAKE_CUDA_ARCHITECTURES OFF)
+set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_CUDA_RUNTIME_LIBRARY None) # each program names its own: NVIDIA's, or the simulated one
 enable_language(CXX CUDA)
+# conda keeps the toolkit under targets/ alone, where Debian 12's CMake doesn't look; nvcc has said where.
+find_path(PTRAIN_CUDA_HEADERS cuda_runtime.h PATHS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} NO_DEFAULT_PATH NO_CACHE)
+if(PTRAIN_CUDA_HEADERS)
+  get_filename_component(CUDAToolkit_TARGET_DIR ${PTRAIN_CUDA_HEADERS}/.. ABSOLUTE)
+  list(APPEND CMAKE_PREFIX_PATH ${CUDAToolkit_TARGET_DIR})
+endif()
 find_package(CUDAToolkit REQUIRED)
+
+# nvcc's host compiler may be an older one, with libraries of its own, so the C compiler does all the linking.
+foreach(language CXX CUDA)
+  set(CMAKE_${language}_LINKER_PREFERENCE_PROPAGATES OFF)
+  set(CMAKE_${language}_IMPLICIT_LINK_DIRECTORIES "")
+  set(CMAKE_${language}_IMPLICIT_LINK_LIBRARIES -l:libstdc++.so.6 m)
+endforeach()
 
 if(PTRAIN_CUDA_ARCHITECTURES STREQUAL "all-major")
   set(PTRAIN_NVCC_OPTIONS -arch=all-major)
@@ -46,7 +60,7 @@ else()
   string(REGEX REPLACE ", $" "" PTRAIN_CUDA_TARGETS "${PTRAIN_CUDA_TARGETS}")
 endif()
 string(APPEND PTRAIN_CUDA_TARGETS " and PTX")
-list(APPEND PTRAIN_NVCC_OPTIONS -std=c++17 -lineinfo)
+list(APPEND PTRAIN_NVCC_OPTIONS -lineinfo)
 if(PTRAIN_WERROR)
   list(APPEND PTRAIN_NVCC_OPTIONS -Werror=all-warnings)
 endif()

@@ -14,6 +14,11 @@ endif()
 set(arithmetic -ffp-contract=off -fno-math-errno -fno-trapping-math)
 target_compile_options(ptrain_options INTERFACE "$<$<COMPILE_LANGUAGE:C>:${warnings};${arithmetic}>")
 
+if(BUILD_SHARED_LIBS)
+  set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+  add_compile_options($<$<COMPILE_LANGUAGE:C>:-fno-semantic-interposition>) # or nothing exported is inlined
+endif()
+
 if(PTRAIN_SANITIZE)
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${sanitizers}>")
