@@ -3,6 +3,8 @@
 #include <mpi.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -120,10 +122,24 @@ void pt_world_close(pt_world *world) {
     world->mpi = NULL;
 }
 
+/* Open MPI 5 can drop what a worker has written and it has yet to pass on: here, why it aborts. */
+static void let_last_words_out(void) {
+    enum { PAUSE_MICROSECONDS = 100000, MOST_PAUSES = 20 };
+    struct stat facts;
+    int unread = fstat(STDERR_FILENO, &facts) == 0 && S_ISFIFO(facts.st_mode);
+    for (int pauses = 0; unread > 0 && pauses < MOST_PAUSES; pauses++) {
+        if (ioctl(STDERR_FILENO, FIONREAD, &unread) != 0)
+            unread = 0;
+        usleep(PAUSE_MICROSECONDS); /* after the last look too: read is not yet printed */
+    }
+}
+
 void pt_world_abort(pt_world *world, int exit_status) {
     fflush(NULL);
-    if (world->mpi)
+    if (world->mpi) {
+        let_last_words_out();
         MPI_Abort(MPI_COMM_WORLD, exit_status);
+    }
     _exit(exit_status);
 }
 
