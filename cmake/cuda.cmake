@@ -30,8 +30,9 @@ endif()
 # CMake 3.22 knows neither all-major nor the newest architectures, so nvcc is told directly.
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 set(CMAKE_CUDA_STANDARD 17)
-set(CMAKE_CUDA_RUNTIME_LIBRARY None) # each program names its own: NVIDIA's, or the simulated one
 enable_language(CXX CUDA)
+set(CMAKE_CUDA_RUNTIME_LIBRARY None) # each program names its own: NVIDIA's, or the simulated one
+
 # conda keeps the toolkit under targets/ alone, where Debian 12's CMake doesn't look; nvcc has said where.
 find_path(PTRAIN_CUDA_HEADERS cuda_runtime.h PATHS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} NO_DEFAULT_PATH NO_CACHE)
 if(PTRAIN_CUDA_HEADERS)
