@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(ptrain VERSION 0.1.0 LANGUAGES C)
 
 option(PTRAIN_TESTS "Build the tests" OFF)
+option(BUILD_SHARED_LIBS "Make libptrain a shared library" OFF)
 option(PTRAIN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(PTRAIN_WERROR "Treat warnings as errors" OFF)
 
@@ -32,12 +33,16 @@ endfunction()
 
 ptrain_part(ptrain_core runtime/*.c runtime/cpu/*.c runtime/cuda/nvml.c runtime/data/*.c runtime/io/*.c
   models/*.c models/layers/*.c parallel/*.c launch/*.c launch/checks/*.c)
+if(PTRAIN_SANITIZE)
+  target_sources(ptrain_dependencies INTERFACE
+    $<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:${PROJECT_SOURCE_DIR}/cmake/sanitizer_defaults.c>)
+endif()
 ptrain_part(ptrain_program launch/program/*.c)
 target_compile_definitions(ptrain_program PRIVATE PTRAIN_MPIRUN="${PTRAIN_MPIRUN}")
 ptrain_part(ptrain_no_cuda runtime/cuda/absent.c parallel/nccl/absent.c)
 
-add_library(libptrain STATIC $<TARGET_OBJECTS:ptrain_core>)
-set_target_properties(libptrain PROPERTIES OUTPUT_NAME ptrain)
+add_library(libptrain $<TARGET_OBJECTS:ptrain_core>)
+set_target_properties(libptrain PROPERTIES OUTPUT_NAME ptrain LINKER_LANGUAGE C)
 target_link_libraries(libptrain PUBLIC ptrain_options ptrain_dependencies)
 
 if(PTRAIN_HAS_CUDA)
@@ -57,9 +62,9 @@ if(PTRAIN_HAS_CUDA)
   target_compile_options(ptrain_kernels PRIVATE ${PTRAIN_NVCC_OPTIONS})
 
   target_sources(libptrain PRIVATE $<TARGET_OBJECTS:ptrain_cuda> $<TARGET_OBJECTS:ptrain_kernels>)
-  target_link_libraries(libptrain PUBLIC CUDA::cudart_static stdc++)
+  target_link_libraries(libptrain PRIVATE CUDA::cudart_static)
   list(TRANSFORM PTRAIN_CUDA_LIBRARY_DIRS PREPEND "LINKER:-rpath," OUTPUT_VARIABLE search_paths)
-  target_link_options(libptrain INTERFACE ${search_paths})
+  target_link_options(libptrain PUBLIC ${search_paths})
 else()
   target_sources(libptrain PRIVATE $<TARGET_OBJECTS:ptrain_no_cuda>)
 endif()
