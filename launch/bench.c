@@ -55,6 +55,7 @@ static void add_round(pt_contender *contender, pt_session *session, const pt_out
     contender->round_seconds[contender->rounds++] = (float)round->step_seconds;
     outcome->step_seconds = pt_median(contender->round_seconds, contender->rounds);
     contender->samples_per_second = pt_samples_per_second(session, outcome);
+    contender->micro_batches = session->layout.micro_batches;
     json_decref(contender->document);
     contender->document = pt_document_work(session, outcome);
 }
@@ -130,7 +131,7 @@ pt_status pt_bench_run(pt_bench *bench, pt_world *world, const pt_config *config
                        const pt_listener *listener) {
     const pt_listener *once = world->rank == 0 ? listener : NULL;
     PT_TRY(pt_session_prepare(&bench->session, world, config, listener));
-    PT_TRY(pt_contenders_list(&bench->contenders, config, world->size, once));
+    PT_TRY(pt_world_agree(world, pt_contenders_list(&bench->contenders, &bench->session, once)));
     PT_TRY(learn_of_sharing(bench));
     double begun = pt_clock_wall();
     for (bool has_time = true; has_time && bench->rounds < PT_MAX_ROUNDS; bench->rounds++) {

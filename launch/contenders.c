@@ -50,12 +50,11 @@ static pt_status write_section(pt_contender *contender, const pt_config *config)
     return PT_OK;
 }
 
-static pt_status add(pt_contenders *contenders, const pt_config *config, const char *name, pt_mode mode,
-                     pt_grid grid, pt_loss_place loss) {
+static pt_status add(pt_contenders *contenders, const pt_config *config, const char *name, pt_grid grid,
+                     pt_layout_options options) {
     PT_GROW(contenders->items, contenders->count);
     pt_contender *contender = &contenders->items[contenders->count++];
-    *contender = (pt_contender){.worker_count = pt_grid_size(grid),
-                                .options = options_for(&config->layout, mode, grid, loss)};
+    *contender = (pt_contender){.worker_count = pt_grid_size(grid), .options = options};
     snprintf(contender->name, sizeof contender->name, "%s", name);
     if (contenders->count > 1 && contender->worker_count == 1) {
         contender->status = PT_REFUSED;
@@ -65,25 +64,58 @@ static pt_status add(pt_contenders *contenders, const pt_config *config, const c
     return write_section(contender, config);
 }
 
-pt_status pt_contenders_list(pt_contenders *contenders, const pt_config *config, int workers,
-                             const pt_listener *listener) {
-    PT_TRY(add(contenders, config, "single", PT_MODE_DATA, (pt_grid){1, 1}, PT_PARALLEL_LOSS));
-    PT_TRY(add(contenders, config, "data-primary", PT_MODE_DATA, (pt_grid){1, workers}, PT_PRIMARY_LOSS));
-    PT_TRY(add(contenders, config, "data", PT_MODE_DATA, (pt_grid){1, workers}, PT_PARALLEL_LOSS));
-    PT_TRY(add(contenders, config, "model", PT_MODE_MODEL, (pt_grid){workers, 1}, PT_PARALLEL_LOSS));
-    for (int stages = 2; stages < workers; stages++)
-        if (workers % stages == 0)
-            PT_TRY(add(contenders, config, pt_phrase_of("hybrid-%dx%d", stages, workers / stages).text,
-                       PT_MODE_HYBRID, (pt_grid){stages, workers / stages}, PT_PARALLEL_LOSS));
-    bool uses_split = false, uses_shares = false;
-    for (int i = 0; i < contenders->count; i++) {
-        uses_split |= contenders->items[i].options.split.count > 0;
-        uses_shares |= contenders->items[i].options.shares.count > 0;
+static pt_status add_all(pt_contenders *contenders, const pt_config *config, int workers) {
+    const pt_layout_options *wanted = &config->layout;
+    pt_grid one = {1, 1}, row = {1, workers}, column = {workers, 1};
+    pt_layout_options plain = options_for(wanted, PT_MODE_DATA, row, PT_PRIMARY_LOSS);
+    PT_TRY(add(contenders, config, "single", one, options_for(wanted, PT_MODE_DATA, one, PT_PARALLEL_LOSS)));
+    PT_TRY(add(contenders, config, "data-primary", row, plain));
+    PT_TRY(add(contenders, config, "data", row, options_for(wanted, PT_MODE_DATA, row, PT_PARALLEL_LOSS)));
+    plain.loss = PT_PARALLEL_LOSS;
+    if (wanted->micro_batches > 1 || wanted->sharding != PT_SHARD_NONE)
+        PT_TRY(add(contenders, config, "data-plain", row, plain));
+    contenders->primarys_twin = contenders->count - 1;
+    PT_TRY(add(contenders, config, "model", column,
+               options_for(wanted, PT_MODE_MODEL, column, PT_PARALLEL_LOSS)));
+    for (pt_grid grid = {2}; grid.stages < workers; grid.stages++) {
+        grid.replicas = workers / grid.stages;
+        if (pt_grid_size(grid) == workers)
+            PT_TRY(add(contenders, config, pt_phrase_of("hybrid-%dx%d", grid.stages, grid.replicas).text,
+                       grid, options_for(wanted, PT_MODE_HYBRID, grid, PT_PARALLEL_LOSS)));
     }
-    if (config->layout.split.count > 0 && !uses_split)
-        pt_notify(listener, "parallel.split has no effect: its length suits none of these layouts");
-    if (config->layout.shares.count > 0 && !uses_shares)
-        pt_notify(listener, "parallel.shares has no effect: its length suits none of these layouts");
+    return PT_OK;
+}
+
+static pt_status try_layout(const pt_session *session, const pt_layout_options *options, int workers) {
+    pt_layout layout;
+    pt_status status =
+        pt_layout_plan(&layout, options, &session->graph, workers, session->train.batch_size, NULL);
+    pt_layout_destroy(&layout);
+    return status;
+}
+
+pt_status pt_contenders_list(pt_contenders *contenders, const pt_session *session,
+                             const pt_listener *listener) {
+    const pt_layout_options *wanted = &session->config->layout;
+    PT_TRY(add_all(contenders, session->config, session->world->size));
+    bool uses_split = false, uses_shares = false, uses_chunks = false;
+    for (const pt_contender *contender = contenders->items; contender < contenders->items + contenders->count;
+         contender++) {
+        pt_layout_options bare = contender->options;
+        bare.split.count = bare.shares.count = 0;
+        if (try_layout(session, &bare, contender->worker_count) ==
+            PT_OK) /* so any fault is in the user's lists */
+            PT_TRY(try_layout(session, &contender->options, contender->worker_count));
+        uses_split |= contender->options.split.count > 0;
+        uses_shares |= contender->options.shares.count > 0;
+        uses_chunks |= contender->options.chunks > 0;
+    }
+    const char *idle[] = {wanted->split.count > 0 && !uses_split ? "split" : NULL,
+                          wanted->shares.count > 0 && !uses_shares ? "shares" : NULL,
+                          wanted->chunks > 0 && !uses_chunks ? "chunks" : NULL};
+    for (size_t i = 0; i < sizeof idle / sizeof(char *); i++)
+        if (idle[i])
+            pt_notify(listener, "parallel.%s has no effect: it suits none of these layouts", idle[i]);
     return PT_OK;
 }
 

@@ -5,8 +5,7 @@
 
 enum { PT_MAX_ROUNDS = 5 };
 
-/* The first three have their places; the pipeline and the hybrids follow. */
-enum { PT_SINGLE, PT_DATA_PRIMARY, PT_DATA_PARALLEL };
+enum { PT_SINGLE, PT_DATA_PRIMARY }; /* the places of the first two */
 
 typedef struct {
     char name[32];
@@ -22,17 +21,19 @@ typedef struct {
     float round_seconds[PT_MAX_ROUNDS]; /* each round's median step, sorted */
     int rounds;
     double samples_per_second;
+    int micro_batches;
     json_t *document;
 } pt_contender;
 
 typedef struct {
     pt_contender *items;
     int count;
+    int primarys_twin; /* the one that differs from the primary's layout in its loss alone */
 } pt_contenders;
 
 /* They differ in mode, stages and loss. Each keeps those of the config's other [parallel] keys that it can.
  */
-pt_status pt_contenders_list(pt_contenders *contenders, const pt_config *config, int workers,
+pt_status pt_contenders_list(pt_contenders *contenders, const pt_session *session,
                              const pt_listener *listener);
 void pt_contenders_destroy(pt_contenders *contenders);
 

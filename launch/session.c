@@ -22,6 +22,8 @@ static pt_status read_problem(pt_session *session, const pt_listener *listener) 
     int64_t batch_size = pt_min(config->train.batch_size, pt_max(dataset->train.count, dataset->test.count));
 
     PT_TRY(pt_dataset_fit_labels(dataset, pt_loss_label_form(&config->loss, pt_graph_output(graph))));
+    if (dataset->ignores_all)
+        pt_notify(once, "every training label is -100, which is ignored, so nothing will be learned");
     session->train = (pt_sampler){dataset, &dataset->train, batch_size, config->train.shuffle};
     session->test = (pt_sampler){dataset, &dataset->test, batch_size, false};
     session->total_steps = config->train.steps > 0

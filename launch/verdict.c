@@ -46,10 +46,8 @@ static pt_phrase on_speed(const pt_bench *bench) {
     const pt_contender *single = &bench->contenders.items[PT_SINGLE];
     if (!second)
         return pt_phrase_of("Only '%s' can run here.", winner->name);
-    pt_phrase phrase =
-        winner == single
-            ? pt_phrase_of("One worker is the fastest: this model and batch gain nothing from more")
-            : pt_phrase_of("'%s' is the fastest", winner->name);
+    pt_phrase phrase = winner == single ? pt_phrase_of("One worker is the fastest here")
+                                        : pt_phrase_of("'%s' is the fastest", winner->name);
     if (winner != single && pt_contender_ran(single))
         pt_phrase_append(&phrase, ", at %.2f times the speed of one device",
                          pt_contender_speedup(winner, &bench->contenders));
@@ -59,10 +57,19 @@ static pt_phrase on_speed(const pt_bench *bench) {
     return phrase;
 }
 
+static pt_phrase on_certainty(const pt_bench *bench) {
+    const double enough_seconds = 0.5;
+    if (bench->rounds == 1)
+        return (pt_phrase){"There was time for one round only, so the noise is unknown."};
+    if (pt_bench_winner(bench)->outcome.seconds < enough_seconds)
+        return (pt_phrase){"The run has so few steps that these times are rough; raise train.steps."};
+    return (pt_phrase){""};
+}
+
 static pt_phrase on_the_primary(const pt_bench *bench) {
     const double noticeable = 1.1;
     const pt_contender *primary = &bench->contenders.items[PT_DATA_PRIMARY],
-                       *parallel = &bench->contenders.items[PT_DATA_PARALLEL];
+                       *parallel = &bench->contenders.items[bench->contenders.primarys_twin];
     if (!pt_contender_ran(parallel))
         return (pt_phrase){""};
     if (!pt_contender_ran(primary))
@@ -92,8 +99,8 @@ static pt_phrase on_memory(const pt_bench *bench) {
 }
 
 pt_status pt_bench_judge(const pt_bench *bench, pt_words *verdict) {
-    const pt_phrase findings[] = {on_sharing(bench), on_speed(bench), on_the_primary(bench),
-                                  on_memory(bench)};
+    const pt_phrase findings[] = {on_sharing(bench), on_speed(bench), on_certainty(bench),
+                                  on_the_primary(bench), on_memory(bench)};
     for (int i = 0; i < PT_LENGTH(findings); i++)
         if (findings[i].text[0])
             PT_TRY(pt_words_add(verdict, findings[i].text, strlen(findings[i].text)));

@@ -7,7 +7,15 @@ static pt_status build_program(pt_executor *executor, pt_step_program *step, pt_
     return PT_OK;
 }
 
-pt_status pt_executor_open(pt_executor *executor, const pt_job *job) {
+/* Adds the remedy to an error of memory. */
+static pt_status advise(const pt_executor *executor, pt_status status, const char *remedy) {
+    if (status != PT_OK && executor->device->allocator.has_run_out)
+        pt_error_set("%s; %s", pt_phrase_of("%s", pt_error_message()).text,
+                     pt_layout_has_primary(executor->job.layout) ? "set parallel.loss = parallel" : remedy);
+    return status;
+}
+
+static pt_status open_executor(pt_executor *executor, const pt_job *job) {
     const pt_layout *layout = job->layout;
     pt_world *world = job->communicator->world;
     pt_device *device = job->communicator->device;
@@ -36,6 +44,11 @@ pt_status pt_executor_open(pt_executor *executor, const pt_job *job) {
     for (int i = 0; i < executor->frame_count; i++)
         PT_TRY_AT(pt_frame_open(&executor->frames[i], device, job->dataset, layout, world->rank), "batches");
     return PT_OK;
+}
+
+pt_status pt_executor_open(pt_executor *executor, const pt_job *job) {
+    return advise(executor, open_executor(executor, job),
+                  "divide the model with parallel.shard, or with parallel.mode = model");
 }
 
 void pt_executor_close(pt_executor *executor) {
@@ -75,9 +88,10 @@ static pt_status queue(pt_executor *executor, const pt_batch *batch, bool traini
 
     double communication_before = job->communicator->host_seconds;
     PT_TRY(device->backend->zero(device, frame->totals.tensor.data, sizeof(pt_loss_totals)));
-    PT_TRY(pt_executor_interpret(
-        executor, &(training ? &executor->training : &executor->evaluation)->stages[executor->stage_index],
-        frame));
+    const pt_program *program =
+        &(training ? &executor->training : &executor->evaluation)->stages[executor->stage_index];
+    PT_TRY(advise(executor, pt_executor_interpret(executor, program, frame),
+                  "raise parallel.micro_batches, or set parallel.recompute = true"));
     PT_TRY(pt_timesheet_switch(&frame->timesheet, device, PT_OTHERWISE));
     frame->host_communication_seconds = job->communicator->host_seconds - communication_before;
     PT_TRY(pt_mirror_copy(&frame->totals, device, PT_STREAM_COMPUTE, PT_TO_HOST, (pt_range){0, 1}));

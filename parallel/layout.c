@@ -4,7 +4,6 @@
 
 /* Large enough to use a link's bandwidth, and small enough that most of the exchange overlaps backward. */
 #define BUCKET_BYTES (8 * PT_MIB)
-#define SHARDED_BUCKET_BYTES (4 * PT_MIB) /* two of them are most of what is left of the gradients */
 
 static pt_status choose_grid(const pt_layout_options *options, int workers, const pt_listener *listener,
                              pt_grid *grid) {
@@ -72,13 +71,24 @@ int pt_layout_chunks(const pt_layout_options *options, int stages) {
     return options->chunks > 0 ? (int)options->chunks : 2;
 }
 
-static void choose_chunks(pt_layout *layout, const pt_layout_options *options, const pt_listener *listener) {
-    bool is_interleaved = options->schedule == PT_SCHEDULE_INTERLEAVED;
+/* One stage has no wait to fill, and another order would only hold more memory. */
+static void choose_schedule(pt_layout *layout, const pt_layout_options *options,
+                            const pt_listener *listener) {
+    layout->schedule = layout->grid.stages > 1 ? options->schedule : PT_SCHEDULE_1F1B;
     layout->chunks = pt_layout_chunks(options, layout->grid.stages);
-    if (options->chunks > 0 && !is_interleaved)
+    if (layout->schedule != options->schedule)
+        pt_notify(listener, "parallel.schedule has no effect with one stage");
+    if (options->chunks > 0 && options->schedule != PT_SCHEDULE_INTERLEAVED)
         pt_notify(listener, "parallel.chunks has no effect: it is for parallel.schedule = interleaved");
-    else if (is_interleaved && layout->grid.stages == 1)
-        pt_notify(listener, "parallel.schedule = interleaved has no effect with one stage");
+}
+
+/* Two whole buckets stay beside sharded gradients, so those must be a small part of a stage's. */
+static int64_t choose_bucket_bytes(const pt_layout *layout, const pt_graph *graph) {
+    int64_t gradient_bytes =
+        pt_graph_count_parameters(graph, (pt_range){0, graph->node_count}, true) * (int64_t)sizeof(float);
+    if (layout->sharding != PT_SHARD_GRADIENTS)
+        return BUCKET_BYTES;
+    return pt_min(pt_max(gradient_bytes / layout->grid.stages / 16, 64 * PT_KIB), BUCKET_BYTES);
 }
 
 static pt_status choose_cuts(pt_layout *layout, const pt_words *split, const pt_graph *graph,
@@ -105,7 +115,7 @@ static pt_status choose_cuts(pt_layout *layout, const pt_words *split, const pt_
 pt_status pt_layout_plan(pt_layout *layout, const pt_layout_options *options, const pt_graph *graph,
                          int workers, int64_t batch_size, const pt_listener *listener) {
     *layout = (pt_layout){.mode = options->mode,
-                          .schedule = options->schedule,
+
                           .loss = options->loss,
                           .recompute = options->recompute,
                           .batch_size = batch_size};
@@ -116,13 +126,12 @@ pt_status pt_layout_plan(pt_layout *layout, const pt_layout_options *options, co
         layout->sharding = options->sharding;
     else if (options->sharding != PT_SHARD_NONE)
         pt_notify(listener, "parallel.shard has no effect with one replica");
-    layout->bucket_bytes = options->bucket_bytes > 0                ? options->bucket_bytes
-                           : layout->sharding == PT_SHARD_GRADIENTS ? SHARDED_BUCKET_BYTES
-                                                                    : BUCKET_BYTES;
+    layout->bucket_bytes =
+        options->bucket_bytes > 0 ? options->bucket_bytes : choose_bucket_bytes(layout, graph);
     layout->micro_batches =
         (int)(options->micro_batches > 0 ? options->micro_batches
                                          : choose_micro_batches(layout->grid, batch_size));
-    choose_chunks(layout, options, listener);
+    choose_schedule(layout, options, listener);
     return choose_cuts(layout, &options->split, graph, listener);
 }
 
@@ -162,7 +171,8 @@ pt_portion pt_layout_portion_of(const pt_layout *layout, int rank) {
 
 pt_range pt_layout_rows(const pt_layout *layout, int64_t batch_rows, int micro_batch, int replica) {
     pt_range piece = pt_range_piece(batch_rows, layout->micro_batches, micro_batch);
-    pt_range share = pt_share_of(layout->shares, piece.count, replica);
+    pt_range share =
+        pt_share_of_piece(layout->shares, piece, (micro_batch + 0.5) / layout->micro_batches, replica);
     return (pt_range){piece.first + share.first, share.count};
 }
 

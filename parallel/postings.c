@@ -117,17 +117,18 @@ static const char *awaited_thing(const pt_instruction *transfer) {
 
 /* A GPU's events can't tell a transfer from the wait for its peer. Replicas do the same work, so a wait among
  * them counts as communication; one for another stage, or for the primary's loss, as idle time. */
-static pt_activity activity_while_awaiting(const pt_executor *executor, pt_operation operation) {
-    bool is_among_equals = operation == PT_REDUCE || operation == PT_SHARE_WEIGHTS ||
-                           operation == PT_GATHER ||
-                           (operation == PT_SCATTER && pt_executor_is_primary(executor));
+static pt_activity activity_while_awaiting(const pt_executor *executor, const pt_instruction *transfer) {
+    bool is_among_equals = transfer->operation == PT_SCATTER
+                               ? pt_executor_is_primary(executor)
+                               : transfer->operation != PT_SEND && transfer->operation != PT_RECEIVE &&
+                                     transfer->team == PT_TEAM_REPLICAS;
     return is_among_equals ? PT_COMMUNICATING : PT_OTHERWISE;
 }
 
 pt_status pt_executor_wait(pt_executor *executor, int group, pt_frame *frame) {
     pt_posting *posting = &executor->postings[group];
     PT_TRY(pt_timesheet_switch(&frame->timesheet, executor->device,
-                               activity_while_awaiting(executor, posting->instruction->operation)));
+                               activity_while_awaiting(executor, posting->instruction)));
     PT_TRY(pt_communicator_wait(executor->job.communicator, posting->group,
                                 awaited_thing(posting->instruction)));
     while (posting->sent_count > 0)

@@ -1,19 +1,24 @@
 #include "parallel/scatter.h"
 
-#include <math.h>
-
-pt_range pt_share_of(pt_shares shares, int64_t rows, int replica) {
-    if (!shares.weights)
-        return pt_range_piece(rows, shares.replicas, replica);
+pt_range pt_share_of_piece(pt_shares shares, pt_range piece, double phase, int replica) {
+    if (!shares.weights) { /* as if the batch's rows were dealt out in turn */
+        pt_range before = pt_range_piece(piece.first, shares.replicas, replica);
+        pt_range after = pt_range_piece(piece.first + piece.count, shares.replicas, replica);
+        return (pt_range){after.first - before.first, after.count - before.count};
+    }
     double total = 0, before = 0;
     for (int i = 0; i < shares.replicas; i++) {
         before = i == replica ? total : before;
         total += shares.weights[i];
     }
     /* Rounding the borders, not the sizes, leaves no row out and none twice. */
-    int64_t first = llround((double)rows * (before / total));
-    int64_t end = llround((double)rows * ((before + shares.weights[replica]) / total));
+    int64_t first = (int64_t)((double)piece.count * (before / total) + phase);
+    int64_t end = (int64_t)((double)piece.count * ((before + shares.weights[replica]) / total) + phase);
     return (pt_range){first, end - first};
+}
+
+pt_range pt_share_of(pt_shares shares, int64_t rows, int replica) {
+    return pt_share_of_piece(shares, (pt_range){0, rows}, 0.5, replica);
 }
 
 static pt_status move_rows(pt_communicator *communicator, pt_shares shares, int64_t rows,

@@ -10,6 +10,9 @@ typedef struct {
 } pt_shares;
 
 pt_range pt_share_of(pt_shares shares, int64_t rows, int replica);
+/* A share of one of a batch's pieces, counted from the piece's start. The odd rows go to different replicas
+ * from piece to piece, if their `phase` is spread evenly between 0 and 1. */
+pt_range pt_share_of_piece(pt_shares shares, pt_range piece, double phase, int replica);
 
 /* These two post a group, which the caller waits for. `whole` has `rows` rows, and matters on replica 0
  * alone; `part` has this replica's share of them. */

@@ -62,7 +62,7 @@ static pt_status post(pt_communicator *communicator, const pt_transfer *transfer
     for (; group->count < count; group->count++)
         PT_TRY(pt_host_exchange_start(&state->exchange, transfers[group->count],
                                       &group->transfers[group->count]));
-    return progress_since(communicator, start, &(bool){true});
+    return progress_since(communicator, start, &(bool){true}); /* posting counts, however short */
 }
 
 static pt_status has_finished(void *context, bool *met) {

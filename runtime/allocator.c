@@ -36,6 +36,7 @@ static pt_status add_segment(pt_device *device, pool pool, int64_t bytes, pt_blo
     pt_status status = device->backend->reserve(device, bytes, &data);
     if (status != PT_OK) {
         free(block);
+        allocator->has_run_out = true;
         pt_error_prefix("%s can't give another %s beside the %s that this worker holds", device->name,
                         pt_text_bytes(bytes).text, pt_text_bytes(allocator->counters.reserved).text);
         return status;

@@ -30,6 +30,7 @@ typedef struct {
 typedef struct {
     pt_block *blocks; /* by segment, then by address */
     pt_memory_counters counters;
+    bool has_run_out;
 } pt_allocator;
 
 /* A block starts with one owner, and is free again once every owner has released it. */

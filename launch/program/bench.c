@@ -9,17 +9,28 @@
 
 enum { BAR_WIDTH = 24, PAGE_WIDTH = 100 };
 
+static void print_wrapped(const char *text) {
+    while (strlen(text) > PAGE_WIDTH) {
+        const char *space = memrchr(text, ' ', PAGE_WIDTH + 1);
+        if (!space)
+            break;
+        printf("%.*s\n", (int)(space - text), text);
+        text = space + 1;
+    }
+    puts(text);
+}
+
 static void print_table(const pt_contenders *contenders) {
-    printf("%-14s %10s %12s %9s %11s %15s %17s\n", "layout", "ms a step", "samples/s", "speed-up",
-           "efficiency", "time imbalance", "memory imbalance");
+    printf("%-12s %13s %10s %11s %9s %11s %15s %7s\n", "layout", "micro-batches", "ms a step", "samples/s",
+           "speed-up", "efficiency", "imbalance: time", "memory");
     for (const pt_contender *contender = contenders->items; contender < contenders->items + contenders->count;
          contender++) {
         if (!pt_contender_ran(contender)) {
-            printf("%-14s skipped: %s\n", contender->name, contender->skipped.text);
+            print_wrapped(pt_phrase_of("%-12s skipped: %s", contender->name, contender->skipped.text).text);
             continue;
         }
         double speedup = pt_contender_speedup(contender, contenders);
-        printf("%-14s %10.2f %12s %9s %11s %15.2f %17.2f\n", contender->name,
+        printf("%-12s %13d %10.2f %11s %9s %11s %15.2f %7.2f\n", contender->name, contender->micro_batches,
                1e3 * contender->outcome.step_seconds,
                pt_text_number(llround(contender->samples_per_second)).text,
                isnan(speedup) ? "-" : pt_phrase_of("%.2f", speedup).text,
@@ -51,17 +62,6 @@ static void print_bars(const pt_contender *contender, int64_t largest_peak) {
                bar((double)worker->memory.peak_allocated / (double)largest_peak, 0, ' ').text,
                pt_text_bytes(worker->memory.peak_allocated).text);
     }
-}
-
-static void print_wrapped(const char *text) {
-    while (strlen(text) > PAGE_WIDTH) {
-        const char *space = memrchr(text, ' ', PAGE_WIDTH + 1);
-        if (!space)
-            break;
-        printf("%.*s\n", (int)(space - text), text);
-        text = space + 1;
-    }
-    puts(text);
 }
 
 static void print_report(const pt_bench *bench, const pt_words *verdict) {

@@ -169,7 +169,8 @@ pt_status command_doctor(const invocation *invocation) {
     json_decref(doctor.facts);
     json_decref(doctor.checks);
     doctor.world->failed_together = status != PT_OK;
-    if (status == PT_FAILED)
-        pt_error_set("%s failed", pt_text_counted(doctor.failures, "check").text);
+    if (status ==
+        PT_FAILED) /* the verdict has said it, and Open MPI 5 may splice a further line into the report */
+        pt_error_set("%s", "");
     return status;
 }

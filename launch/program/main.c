@@ -88,7 +88,7 @@ int main(int count, char **arguments) {
     }
     if (fflush(stdout) != 0 && status == PT_OK)
         status = PT_FAIL("can't write to standard output: %s", strerror(errno));
-    if (status != PT_OK && world.rank == 0)
+    if (status != PT_OK && world.rank == 0 && *pt_error_message())
         console_say(&console, "ptrain: error: %s", pt_error_message());
 
     console_close(&console);

@@ -88,9 +88,8 @@ static pt_status reserve(pt_device *device, int64_t bytes, void **data) {
     cudaGetLastError();
     size_t free_bytes = 0, total_bytes = 0;
     cudaMemGetInfo(&free_bytes, &total_bytes);
-    return PT_FAIL("out of memory, with %s of %s free; raise parallel.micro_batches, or spread the model "
-                   "with parallel.mode = model",
-                   pt_text_bytes((int64_t)free_bytes).text, pt_text_bytes((int64_t)total_bytes).text);
+    return PT_FAIL("out of memory, with %s of %s free", pt_text_bytes((int64_t)free_bytes).text,
+                   pt_text_bytes((int64_t)total_bytes).text);
 }
 
 /* Functions that give something back leave the last error's message alone. */

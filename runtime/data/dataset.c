@@ -178,12 +178,14 @@ static pt_status check_labels(pt_dataset *dataset, const pt_array *labels, const
                          pt_text_counted(row_size(labels), "label").text, pt_shape_text(form->output).text,
                          pt_text_number(wanted).text, hint);
     }
-    for (int64_t i = 0, count = pt_shape_count(labels->shape); i < count && form->kind != PT_REAL_LABELS;
-         i++) {
+    int64_t count = pt_shape_count(labels->shape), ignored = 0;
+    for (int64_t i = 0; i < count && form->kind != PT_REAL_LABELS; i++) {
         PT_TRY_AT(check_label(labels, i, form->kind, classes), "%s: row %s (counted from 0)", name,
                   pt_text_number(i / wanted).text);
-        dataset->ignores_labels |= pt_array_at(labels, i) == PT_IGNORED_LABEL;
+        ignored += pt_array_at(labels, i) == PT_IGNORED_LABEL;
     }
+    dataset->ignores_labels |= ignored > 0;
+    dataset->ignores_all |= ignored == count && labels == &dataset->train_labels;
     return PT_OK;
 }
 

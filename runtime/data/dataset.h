@@ -40,6 +40,7 @@ typedef struct {
     pt_shape shape; /* of one input */
     pt_label_form form;
     bool ignores_labels;    /* some class label is PT_IGNORED_LABEL */
+    bool ignores_all;       /* every training label is */
     pt_samples train, test; /* `test` may be empty */
     pt_array train_inputs, train_labels, test_inputs, test_labels;
 } pt_dataset;

@@ -40,6 +40,6 @@ install_test_libraries() {
     if uses_conda; then
         conda_install "$tools/build" cmocka
     else
-        apt_install libcmocka-dev || say "can't install cmocka; going on in case it is there"
+        apt_install libcmocka-dev 'iproute2?' || say "can't install cmocka; going on in case it is there"
     fi
 }

@@ -41,6 +41,8 @@ wanted_toolkit() {
     driver=$(driver_cuda_version)
     read -r oldest_gpu _ <<<"$(gpu_architectures)"
     if ((${oldest_gpu:-90} < 75)); then newest=12.9; fi
+    # Any driver for 12 runs a later 12 that is built for its GPU, and conda-forge's packages are whole from 12.4.
+    if [[ $driver == 12.[0-3] ]]; then driver=12.4; fi
     newest=$(printf '%s\n' "$newest" ${driver:+"$driver"} | sort -V | head -n 1)
     ((${newest%.*} >= 12)) || return 1
     echo "cuda-version>=${newest%.*},<=$newest"

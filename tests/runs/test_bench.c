@@ -65,7 +65,7 @@ static void the_report_ends_with_lines_that_run_as_pasted(void **state) {
                            "parallel.schedule=interleaved "
                            "parallel.shares=3,1 | tee report.txt");
     assert_int_equal(count_occurrences(result.output, "\ndata-primary"), 2);
-    assert_int_equal(count_occurrences(result.output, "%   ["), 1 + 3 * 2);
+    assert_int_equal(count_occurrences(result.output, "%   ["), 1 + 4 * 2);
     assert_contains(result.output, "is the fastest");
     result = shell("{ cat a.ini; sed -n '/^.parallel.$/,$p' report.txt; } >pasted.ini; "
                    "ptrain pasted.ini output.dir=pasted -n $(sed -n 's/.*start \\([0-9]*\\) worker.*/\\1/p' "
@@ -82,10 +82,20 @@ static void each_layout_keeps_the_keys_that_it_can(void **state) {
     assert_string_equal(text(1, "config").text,
                         "\"[parallel]\\nmode = data\\nloss = primary\\nshares = 3,1\\n\"");
     assert_string_equal(text(2, "layout/shard").text, "\"gradients\"");
+    assert_string_equal(text(3, "config").text, "\"[parallel]\\nmode = data\\nshares = 3,1\\n\"");
     assert_string_equal(
-        text(3, "config").text,
+        text(4, "config").text,
         "\"[parallel]\\nmode = model\\nsplit = head\\nmicro_batches = 3\\nschedule = zero_bubble\\n\"");
-    assert_string_equal(text(3, "layout/split").text, "[\"head\"]");
+    assert_string_equal(text(4, "layout/split").text, "[\"head\"]");
+}
+
+static void the_parallel_loss_gets_no_credit_for_other_keys(void **state) {
+    bench("ptrain -n 2 bench a.ini layers.head='linear 1500' parallel.micro_batches=8");
+    assert_string_equal(text(3, "name").text, "\"data-plain\"");
+    pt_phrase peak = pt_text_bytes((int64_t)figure(3, "workers/0/peak_allocated_bytes"));
+    if (!tests_a_gpu()) /* whose workspace outweighs this model */
+        assert_contains(summary_json("bench", "verdict").text,
+                        pt_phrase_of("rather than %s.", peak.text).text);
 }
 
 static void a_layout_that_cannot_run_has_only_its_reason(void **state) {
@@ -107,6 +117,8 @@ static void bare_it_starts_two_workers_and_says_that_they_share(void **state) {
 }
 
 static void bad_input_is_refused_once(void **state) {
+    assert_run_refused(shell("ptrain -n 2 bench a.ini parallel.split=nosuch"), "no layer is named");
+    assert_run_refused(shell("ptrain -n 2 bench a.ini parallel.shares=0,0"), "all 0");
     assert_run_refused(shell("ptrain bench"), "name a config");
     assert_run_refused(shell("ptrain bench a.ini --overwrite"), "takes neither");
     assert_run_refused(shell("ptrain -n 2 bench a.ini layers.fc2='linear 0'"), "fc2");
@@ -119,6 +131,7 @@ int main(void) {
         cmocka_unit_test(every_layout_runs_and_its_figures_agree),
         cmocka_unit_test(the_report_ends_with_lines_that_run_as_pasted),
         cmocka_unit_test(each_layout_keeps_the_keys_that_it_can),
+        cmocka_unit_test(the_parallel_loss_gets_no_credit_for_other_keys),
         cmocka_unit_test(a_layout_that_cannot_run_has_only_its_reason),
         cmocka_unit_test(bare_it_starts_two_workers_and_says_that_they_share),
         cmocka_unit_test(bad_input_is_refused_once),

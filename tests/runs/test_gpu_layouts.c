@@ -68,12 +68,14 @@ static void bench_skips_the_layouts_that_run_out_of_memory(void **state) {
                               "1\n[layers]\nhead = linear 9000\n");
     outcome result = shell("SIMULATED_MEMORY=$((12 << 20)) ptrain bench classes.ini");
     assert_int_equal(result.status, 0);
-    assert_contains(result.output, "single         skipped: the loss: cuda:0 can't give");
-    assert_contains(result.output, "data-primary   skipped: worker 0");
+    assert_contains(result.output, "single       skipped: the loss: cuda:0 can't give");
+    assert_contains(result.output, "data-primary skipped: worker 0");
     assert_contains(result.output, "For 'data', start 4 workers");
     result = shell("SIMULATED_MEMORY=$((5 << 20)) ptrain bench classes.ini");
     assert_int_equal(result.status, 1);
     assert_contains(result.errors, "no layout can run");
+    assert_contains(shell("SIMULATED_MEMORY=$((12 << 20)) ptrain classes.ini parallel.loss=primary").errors,
+                    "; set parallel.loss = parallel");
 }
 
 static long logged_total(const char *name) {

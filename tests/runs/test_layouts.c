@@ -53,6 +53,17 @@ static void every_key_of_the_layout_leaves_the_result(void **state) {
     }
 }
 
+static void odd_rows_and_an_idle_schedule_cost_no_balance_or_memory(void **state) {
+    train("run", 4, "a.ini train.batch_size=16 parallel.micro_batches=8");
+    assert_string_equal(summary_json("run", "layout/shares").text, "[4,4,4,4]");
+    outcome result = train(
+        "run", 3,
+        "a.ini train.batch_size=64 parallel.micro_batches=16 parallel.shares=3,3,2 parallel.schedule=gpipe");
+    assert_string_equal(summary_json("run", "layout/shares").text, "[24,24,16]");
+    assert_contains(result.errors, "parallel.schedule has no effect with one stage");
+    assert_string_equal(summary_json("run", "layout/schedule").text, "\"1f1b\"");
+}
+
 static void other_losses_and_frozen_stages_match(void **state) {
     static const char *const runs[] = {
         "a.ini train.loss=mse train.optimizer=sgd train.momentum=0.9 train.freeze='fc1.*,fc2.*'",
@@ -94,6 +105,7 @@ int main(void) {
         cmocka_unit_test(one_to_four_workers_match_in_both_modes),
         cmocka_unit_test(they_match_with_synchronous_sends),
         cmocka_unit_test(every_key_of_the_layout_leaves_the_result),
+        cmocka_unit_test(odd_rows_and_an_idle_schedule_cost_no_balance_or_memory),
         cmocka_unit_test(other_losses_and_frozen_stages_match),
         cmocka_unit_test(the_same_command_gives_the_same_bits),
         cmocka_unit_test(a_runs_config_runs_again_on_any_number_of_workers),
