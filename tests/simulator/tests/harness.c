@@ -1,5 +1,7 @@
 #include "harness.h"
 
+#include "device/short_floats.h"
+
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,6 +10,8 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+enum { MOST_VALUES = 4096 };
 
 static pid_t fork_child(void) {
     fflush(NULL);
@@ -111,4 +115,34 @@ void *upload(const void *values, size_t bytes) {
 void download(void *values, const void *device, size_t bytes) {
     OK(cudaDeviceSynchronize());
     OK(cudaMemcpy(values, device, bytes, cudaMemcpyDeviceToHost));
+}
+
+void *upload_as(cudaDataType type, const float *values, size_t count) {
+    static uint16_t bits[MOST_VALUES];
+    assert_in_range(count, 1, MOST_VALUES);
+    if (type == CUDA_R_32F || !values)
+        return upload(values, count * (type == CUDA_R_32F ? 4 : 2));
+    for (size_t index = 0; index < count; index++)
+        bits[index] = type == CUDA_R_16F ? float_to_half(values[index]) : float_to_bfloat(values[index]);
+    return upload(bits, count * 2);
+}
+
+void download_as(cudaDataType type, float *values, const void *device, size_t count) {
+    static uint16_t bits[MOST_VALUES];
+    assert_in_range(count, 1, MOST_VALUES);
+    if (type == CUDA_R_32F) {
+        download(values, device, count * 4);
+        return;
+    }
+    download(bits, device, count * 2);
+    for (size_t index = 0; index < count; index++)
+        values[index] = type == CUDA_R_16F ? half_to_float(bits[index]) : bfloat_to_float(bits[index]);
+}
+
+void expect_values(cudaDataType type, const void *device, const float *expected, size_t count) {
+    static float values[MOST_VALUES];
+    download_as(type, values, device, count);
+    for (size_t index = 0; index < count; index++)
+        if (values[index] != expected[index])
+            fail_msg("element %zu is %.9g, not %.9g", index, values[index], expected[index]);
 }

@@ -10,6 +10,7 @@
 
 #include <cmocka.h>
 #include <cuda_runtime_api.h>
+#include <library_types.h>
 
 struct scenario {
     void (*body)(void);
@@ -38,5 +39,13 @@ cudaStream_t new_stream(void);
 void *upload(const void *values, size_t bytes);
 /* Waits for the whole device first. */
 void download(void *values, const void *device, size_t bytes);
+
+/* The same for up to 4096 floats that the device holds in a 32- or 16-bit type. */
+void *upload_as(cudaDataType type, const float *values, size_t count);
+void download_as(cudaDataType type, float *values, const void *device, size_t count);
+/* The device must hold exactly the listed values. */
+#define EXPECT(type, device, ...)                                                                            \
+    expect_values(type, device, (float[]){__VA_ARGS__}, sizeof((float[]){__VA_ARGS__}) / sizeof(float))
+void expect_values(cudaDataType type, const void *device, const float *expected, size_t count);
 
 #endif

@@ -103,13 +103,30 @@ static __global__ void unmet_shuffle(float *values, size_t) {
     __syncthreads();
 }
 
+static __global__ void short_floats(float *values, size_t) {
+    unsigned voters = __ballot_sync(all_lanes, threadIdx.x >= 5);
+    if (threadIdx.x > 0)
+        return;
+    *reinterpret_cast<ushort4 *>(values) =
+        make_ushort4(__half_as_ushort(__float2half_rn(2051)), __bfloat16_as_ushort(__float2bfloat16_rn(259)),
+                     0x3e00, 0xc040);
+    ushort4 four = *reinterpret_cast<const ushort4 *>(values);
+    uint2 two = *reinterpret_cast<const uint2 *>(values);
+    values[0] = __half2float(__ushort_as_half(four.x));
+    values[1] = __bfloat162float(__ushort_as_bfloat16(four.y));
+    values[2] = __half2float(__ushort_as_half(static_cast<unsigned short>(two.y)));
+    values[3] = __bfloat162float(__ushort_as_bfloat16(static_cast<unsigned short>(two.y >> 16)));
+    values[4] = static_cast<float>(__ffs(static_cast<int>(voters)));
+    values[5] = rsqrtf(4) + static_cast<float>(rsqrt(16.0));
+}
+
 cudaError_t launch_test_kernel(enum test_kernel kernel, dim3 grid, dim3 block, float *values, size_t count) {
     static void (*const kernels[])(float *,
                                    size_t) = {add_one,        add_one_by_fours, add_one_through_address,
                                               number_threads, record_order,     sum_blocks,
                                               reverse<true>,  reverse<false>,   read_fresh_shared<float>,
                                               shuffle,        mathematics,      divergent_barriers,
-                                              unmet_shuffle};
+                                              unmet_shuffle,  short_floats};
     cudaLaunchConfig_t config = {};
     config.gridDim = grid;
     config.blockDim = block;

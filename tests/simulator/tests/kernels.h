@@ -22,6 +22,7 @@ enum test_kernel {
     MATHEMATICS,
     DIVERGENT_BARRIERS,
     UNMET_SHUFFLE,
+    SHORT_FLOATS,
 };
 
 cudaError_t launch_test_kernel(enum test_kernel kernel, dim3 grid, dim3 block, float *values, size_t count);

@@ -71,6 +71,23 @@ static void batches_with_every_transposition_and_padding(void) {
     }
 }
 
+static void every_pair_of_types_multiplies(void) {
+    const cudaDataType types[] = {CUDA_R_32F, CUDA_R_16F, CUDA_R_16BF};
+    for (int form = 0; form < 6; form++) {
+        cudaDataType input = types[form / 2], output = form % 2 ? input : CUDA_R_32F;
+        void *a = upload_as(input, (float[]){1, 2, 3, 4}, 4), *b = upload_as(input, (float[]){5, 6, 7, 8}, 4);
+        void *c = upload_as(output, NULL, 4);
+        OK(cublasGemmEx(new_handle(), CUBLAS_OP_N, CUBLAS_OP_N, 2, 2, 2, &one, a, input, 2, b, input, 2,
+                        &zero, c, output, 2, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
+        EXPECT(output, c, 23, 34, 31, 46);
+        /* Adds 1 * [5 7] to the first row and 2 * [6 8] to the second: the two outputs interleave. */
+        OK(cublasGemmStridedBatchedEx_64(new_handle(), CUBLAS_OP_N, CUBLAS_OP_N, 1, 2, 1, &one, a, input, 1,
+                                         1, b, input, 2, 1, &one, c, output, 2, 1, 2, CUBLAS_COMPUTE_32F,
+                                         CUBLAS_GEMM_DEFAULT));
+        EXPECT(output, c, 28, 46, 38, 62);
+    }
+}
+
 /* 64 large terms and then their negatives: the sum is 0, but either half overflows f16. */
 static uint16_t cancelling_sum(cublasHandle_t handle, cudaDataType type, uint16_t large) {
     uint16_t a[128], b[128], result;
@@ -157,6 +174,7 @@ int main(void) {
         PLAIN(short_floats_round_to_even),
         PLAIN(matrices_are_column_major),
         PLAIN(batches_with_every_transposition_and_padding),
+        PLAIN(every_pair_of_types_multiplies),
         PLAIN(partial_sums_are_narrow_unless_forbidden),
         PLAIN(tf32_is_opt_in),
         SCENARIO(bad_arguments_are_refused,

@@ -76,6 +76,22 @@ static void epilogues_add_a_bias_to_each_row(void) {
     assert_true(isnan(scribbled));
 }
 
+static void short_inputs_take_a_bias_of_the_output_type(void) {
+    prepare();
+    for (int form = 0; form < 4; form++) {
+        cudaDataType input = form / 2 ? CUDA_R_16F : CUDA_R_16BF, output = form % 2 ? input : CUDA_R_32F;
+        cublasLtMatrixLayoutOpaque_t in, out;
+        OK(cublasLtMatrixLayoutInit(&in, input, 2, 2, 2));
+        OK(cublasLtMatrixLayoutInit(&out, output, 2, 2, 2));
+        set_epilogue(CUBLASLT_EPILOGUE_BIAS, upload_as(output, (float[]){2, -1}, 2));
+        OK(cublasLtMatmul(square.handle, square.operation, &(float){1},
+                          upload_as(input, (float[]){1, 2, 3, -4}, 4), &in,
+                          upload_as(input, (float[]){1, 1, 0, -1}, 4), &in, &(float){0}, square.d, &out,
+                          square.d, &out, NULL, NULL, 0, NULL));
+        EXPECT(output, square.d, 6, -3, -1, 3);
+    }
+}
+
 static void transposition_and_row_order_are_honoured(void) {
     prepare();
     set_operation(CUBLASLT_MATMUL_DESC_TRANSA, &(int32_t){CUBLAS_OP_T}, 4);
@@ -137,6 +153,7 @@ int main(void) {
     const char *always = "SIMULATED_HEURISTIC=always";
     const struct CMUnitTest tests[] = {
         SCENARIO(epilogues_add_a_bias_to_each_row, .environment = always),
+        SCENARIO(short_inputs_take_a_bias_of_the_output_type, .environment = always),
         SCENARIO(transposition_and_row_order_are_honoured, .environment = always,
                  .reports = "column-major D"),
         PLAIN(the_heuristic_sometimes_finds_nothing),

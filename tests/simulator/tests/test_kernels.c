@@ -90,6 +90,11 @@ static void shuffles_respect_widths_and_masks(void) {
     }
 }
 
+static void short_floats_and_votes_are_available(void) {
+    run(SHORT_FLOATS, 1, 32, 0);
+    assert_memory_equal(host, ((float[]){2052, 260, 1.5F, -3, 6, 0.75F}), 6 * sizeof(float));
+}
+
 static void mathematics_is_available(void) {
     host[2] = NAN;
     run(MATHEMATICS, 1, 1, 0);
@@ -172,6 +177,7 @@ int main(void) {
         PLAIN(fresh_shared_memory_is_nan),
         PLAIN(shuffles_respect_widths_and_masks),
         PLAIN(mathematics_is_available),
+        PLAIN(short_floats_and_votes_are_available),
         SCENARIO(launches_past_the_limits_are_refused, .reports = "launch limits"),
         SCENARIO(a_misaligned_access_is_sticky, .reports = "misaligned"),
         SCENARIO(an_overrun_is_sticky, .reports = "left the bounds"),
