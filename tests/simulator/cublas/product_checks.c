@@ -54,6 +54,8 @@ cublasStatus_t product_check_shape(const char *call, const struct product *produ
     if (!types_supported(product))
         return REFUSE(CUBLAS_STATUS_NOT_SUPPORTED,
                       "%s: this combination of data and compute types is not supported", call);
+    if (a->type == CUDA_R_16BF && !has_bfloat_and_tf32())
+        return REFUSE(CUBLAS_STATUS_NOT_SUPPORTED, "%s: bfloat16 needs compute capability 8.0", call);
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -131,6 +133,12 @@ static float read_scale(const struct product *product, const void *scale) {
                                               : *(const float *)scale;
 }
 
+/* Legal, but off the tensor cores' fast path. */
+static bool is_short_and_unaligned(const struct product *product) {
+    return product->a.type != CUDA_R_32F &&
+           (product->a.leading | product->b.leading | product->c.leading | product->d.leading) % 8 != 0;
+}
+
 cublasStatus_t product_start(const char *call, struct product *product, const void *alpha, const void *beta,
                              cudaStream_t stream) {
     if (!alpha || !beta)
@@ -141,6 +149,12 @@ cublasStatus_t product_start(const char *call, struct product *product, const vo
         return CUBLAS_STATUS_EXECUTION_FAILED;
     if (!product->d.rows || !product->d.columns || !product->batches)
         return CUBLAS_STATUS_SUCCESS;
+    if (is_short_and_unaligned(product))
+        simulated_count(COUNT_UNALIGNED_SHORT_PRODUCTS);
+    /* These only permit a format, so a GPU without it computes in f32. */
+    if (!has_bfloat_and_tf32() && (product->compute == CUBLAS_COMPUTE_32F_FAST_TF32 ||
+                                   product->compute == CUBLAS_COMPUTE_32F_FAST_16BF))
+        product->compute = CUBLAS_COMPUTE_32F;
     if (!simulated_stick(check_memory(call, product))) {
         struct product *queued = simulated_allocate(sizeof *queued);
         *queued = *product;

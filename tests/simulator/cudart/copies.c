@@ -109,13 +109,13 @@ static cudaError_t start_copy(const char *call, struct copy *copy, enum cudaMemc
 
     /* A plain copy from pageable memory returns once the data is staged, not once it has landed. */
     if (!asynchronous && from == PAGEABLE && to == DEVICE) {
-        TRY(queue_wait(simulated_stream_end(stream)));
+        TRY(simulated_wait(simulated_stream_end(stream)));
         enqueue_copy(stream, copy, true);
         return cudaSuccess;
     }
     struct point end = enqueue_copy(stream, copy, false);
     bool blocks = may_block && (!asynchronous || host_only || simulated_choose(4) == 0);
-    return blocks ? queue_wait(end) : simulated_sticky_error();
+    return blocks ? simulated_wait(end) : simulated_sticky_error();
 }
 
 cudaError_t cudaMemcpy(void *dst, const void *src, size_t count, enum cudaMemcpyKind kind) {
@@ -166,7 +166,7 @@ static cudaError_t start_fill(const char *call, struct fill fill, cudaStream_t s
     if (asynchronous || place_of(fill.target) == DEVICE)
         return simulated_sticky_error();
     simulated_count(COUNT_SYNCHRONIZATIONS);
-    return queue_wait(end);
+    return simulated_wait(end);
 }
 
 cudaError_t cudaMemset(void *devPtr, int value, size_t count) {

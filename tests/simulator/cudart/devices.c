@@ -77,7 +77,8 @@ static void describe(int gpu, struct cudaDeviceProp *properties) {
     struct identity identity = simulated_identity(gpu);
     *properties = (struct cudaDeviceProp){
         .name = SIMULATED_GPU_NAME,
-        .major = 8,
+        .major = simulated_settings()->capability / 10,
+        .minor = simulated_settings()->capability % 10,
         .totalGlobalMem = simulated_settings()->memory,
         .multiProcessorCount = simulated_settings()->multiprocessors,
         .pciBusID = (int)identity.bus,

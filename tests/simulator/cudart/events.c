@@ -101,7 +101,7 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
     ENTER();
     TRY(check(__func__, event));
     simulated_count(COUNT_SYNCHRONIZATIONS);
-    return remember(queue_wait(event->point));
+    return remember(simulated_wait(event->point));
 }
 
 cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end) {

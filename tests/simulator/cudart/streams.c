@@ -73,7 +73,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     ENTER();
     TRY(find(__func__, &stream));
     simulated_count(COUNT_SYNCHRONIZATIONS);
-    return remember(queue_wait(simulated_stream_end(stream)));
+    return remember(simulated_wait(simulated_stream_end(stream)));
 }
 
 /* Work already queued still runs. */

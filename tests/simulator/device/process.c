@@ -85,8 +85,10 @@ uint64_t simulated_count(enum counter counter) {
 }
 
 __attribute__((destructor)) static void write_log(void) {
-    static const char *const names[COUNTERS] = {"launches",   "lt_matmuls",       "gemms",
-                                                "nccl_calls", "synchronizations", "broken_rules"};
+    static const char *const names[COUNTERS] = {
+        "launches",     "lt_matmuls",           "gemms",
+        "convolutions", "convolution_searches", "unaligned_short_products",
+        "nccl_calls",   "synchronizations",     "broken_rules"};
     const char *folder = getenv("SIMULATED_LOG");
     if (!folder || !*folder)
         return;

@@ -167,7 +167,7 @@ bool simulated_poll(struct point point) {
     return simulated_reached(point);
 }
 
-cudaError_t queue_wait(struct point point) {
+cudaError_t simulated_wait(struct point point) {
     unsigned fruitless = 0;
     while (!simulated_reached(point) && !simulated_sticky_error()) {
         if (run_round(point, UINT_MAX))
@@ -182,9 +182,9 @@ cudaError_t queue_drain(int gpu) {
     /* Each stream is the goal in turn, from a drawn start, or the newest would always be favoured. */
     for (cudaStream_t stream = streams; stream; stream = stream->next)
         if (stream->gpu == gpu && stream->head && simulated_choose(2))
-            queue_wait((struct point){stream, stream->queued});
+            simulated_wait((struct point){stream, stream->queued});
     for (cudaStream_t stream = streams; stream; stream = stream->next)
         if (stream->gpu == gpu)
-            queue_wait((struct point){stream, stream->queued});
+            simulated_wait((struct point){stream, stream->queued});
     return simulated_sticky_error();
 }

@@ -44,7 +44,7 @@ bool simulated_reached(struct point point);
 /* Runs a seeded amount of work, perhaps none, and says whether the point is reached. */
 bool simulated_poll(struct point point);
 /* These block the host, and fail only with the sticky error. */
-cudaError_t queue_wait(struct point point);
+cudaError_t simulated_wait(struct point point);
 cudaError_t queue_drain(int gpu);
 
 #endif

@@ -83,6 +83,7 @@ static void read_fault(void) {
 static void read_settings(void) {
     settings.gpus = (int)read_number("SIMULATED_GPUS", 1, 0, MAX_GPUS);
     settings.multiprocessors = (int)read_number("SIMULATED_MULTIPROCESSORS", 2, 1, 1024);
+    settings.capability = (int)read_number("SIMULATED_CAPABILITY", 80, 50, 129);
     settings.driver =
         read_word("SIMULATED_DRIVER", (const char *[]){"good", "none", "old", "mismatch", NULL});
     settings.heuristic =
@@ -90,6 +91,7 @@ static void read_settings(void) {
     settings.seed = read_number("SIMULATED_SEED", 0, 0, UINT64_MAX);
     settings.memory = read_number("SIMULATED_MEMORY", UINT64_C(8) << 30, 1, UINT64_C(1) << 40);
     settings.exclusive = read_number("SIMULATED_EXCLUSIVE", 0, 0, 1);
+    settings.no_cudnn = read_number("SIMULATED_NO_CUDNN", 0, 0, 1);
     settings.no_nccl = read_number("SIMULATED_NO_NCCL", 0, 0, 1);
     settings.no_nvml = read_number("SIMULATED_NO_NVML", 0, 0, 1);
     settings.no_protection_keys = read_number("SIMULATED_NO_PROTECTION_KEYS", 0, 0, 1);

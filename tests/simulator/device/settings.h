@@ -15,12 +15,14 @@ enum heuristic_mood { HEURISTIC_SOMETIMES, HEURISTIC_ALWAYS, HEURISTIC_NEVER };
 struct settings {
     int gpus;
     int multiprocessors;
+    int capability; /* 80 is 8.0 */
     enum driver_state driver;
     enum heuristic_mood heuristic;
     uint64_t seed;
     uint64_t memory;
     uint64_t used_memory[MAX_GPUS];
     bool exclusive;
+    bool no_cudnn;
     bool no_nccl;
     bool no_nvml;
     bool no_protection_keys;
@@ -41,6 +43,10 @@ struct identity {
 /* Read at the first call. A value that makes no sense ends the process: the test would prove nothing. */
 const struct settings *simulated_settings(void);
 struct identity simulated_identity(int gpu);
+
+static inline bool has_bfloat_and_tf32(void) {
+    return simulated_settings()->capability >= 80;
+}
 
 /* Mixes a value into a hash. Start from the seed for a choice that must not depend on timing. */
 static inline uint64_t mix(uint64_t hash, uint64_t value) {

@@ -96,6 +96,11 @@ void in_processes(int count, void (*body)(int index)) {
         assert_true(succeeded(-1));
 }
 
+uint64_t counted(enum counter counter) {
+    static uint64_t readings[COUNTERS];
+    return simulated_count(counter) - ++readings[counter];
+}
+
 cudaStream_t new_stream(void) {
     cudaStream_t stream;
     OK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));

@@ -2,6 +2,8 @@
 #ifndef SIMULATOR_HARNESS_H
 #define SIMULATOR_HARNESS_H
 
+#include "device/process.h"
+
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdbool.h>
@@ -33,6 +35,9 @@ void run_scenario(void **state);
 
 /* Runs the body in `count` processes at once, and requires that all succeed. */
 void in_processes(int count, void (*body)(int index));
+
+/* One of the log's counters, as it stands. Reading adds to it, which later readings allow for. */
+uint64_t counted(enum counter counter);
 
 cudaStream_t new_stream(void);
 /* A copy on the current device, which has landed; fresh memory if `values` is NULL. */

@@ -123,6 +123,33 @@ static void tf32_is_opt_in(void) {
     assert_true(result == 1);
 }
 
+static cublasStatus_t scalar_product(cudaDataType type, int leading) {
+    void *a = upload(NULL, 4);
+    return cublasGemmEx(new_handle(), CUBLAS_OP_N, CUBLAS_OP_N, 1, 1, 1, &one, a, type, 8, a, type, leading,
+                        &zero, upload(NULL, 4), type, 8, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+}
+
+static void unaligned_short_products_are_counted(void) {
+    OK(scalar_product(CUDA_R_32F, 3));
+    OK(scalar_product(CUDA_R_16BF, 16));
+    assert_int_equal(counted(COUNT_UNALIGNED_SHORT_PRODUCTS), 0);
+    OK(scalar_product(CUDA_R_16BF, 12));
+    assert_int_equal(counted(COUNT_UNALIGNED_SHORT_PRODUCTS), 1);
+}
+
+static void an_older_gpu_has_no_bfloat_or_tf32(void) {
+    struct cudaDeviceProp properties;
+    OK(cudaGetDeviceProperties(&properties, 0));
+    assert_true(properties.major == 7 && properties.minor == 5);
+    OK(scalar_product(CUDA_R_16F, 8));
+    assert_int_equal(scalar_product(CUDA_R_16BF, 8), CUBLAS_STATUS_NOT_SUPPORTED);
+    cublasHandle_t handle = new_handle();
+    float fine = 1 + 0x1p-12F, *c = upload(NULL, 4);
+    OK(cublasSetMathMode(handle, CUBLAS_TF32_TENSOR_OP_MATH));
+    OK(square_product(handle, 1, upload(&fine, 4), upload(&one, 4), c));
+    EXPECT(CUDA_R_32F, c, fine);
+}
+
 static void bad_arguments_are_refused(void) {
     cublasHandle_t handle = new_handle();
     float *a = upload(NULL, 1024), *c = upload(NULL, 1024);
@@ -177,6 +204,9 @@ int main(void) {
         PLAIN(every_pair_of_types_multiplies),
         PLAIN(partial_sums_are_narrow_unless_forbidden),
         PLAIN(tf32_is_opt_in),
+        PLAIN(unaligned_short_products_are_counted),
+        SCENARIO(an_older_gpu_has_no_bfloat_or_tf32, .environment = "SIMULATED_CAPABILITY=75",
+                 .reports = "capability 8.0"),
         SCENARIO(bad_arguments_are_refused,
                  .reports = "leading dimension of A|types|256 bytes|16 KiB|destroyed"),
         SCENARIO(a_matrix_out_of_bounds_is_sticky, .reports = "output leaves the bounds"),

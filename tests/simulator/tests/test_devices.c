@@ -147,9 +147,9 @@ static void the_log_names_contexts_and_counts(void) {
     FILE *file = fopen(path, "r");
     assert_true(file && fread(text, 1, sizeof text - 1, file) > 0);
     OK(fclose(file) | unlink(path) | rmdir(folder));
-    assert_string_equal(text,
-                        "contexts 2\nlaunches 0\nlt_matmuls 0\ngemms 0\nnccl_calls 0\nsynchronizations 1\n"
-                        "broken_rules 0\n");
+    assert_string_equal(text, "contexts 2\nlaunches 0\nlt_matmuls 0\ngemms 0\nconvolutions 0\n"
+                              "convolution_searches 0\nunaligned_short_products 0\nnccl_calls 0\n"
+                              "synchronizations 1\nbroken_rules 0\n");
 }
 
 static void dlopen_finds_the_simulated_libraries(void) {
