@@ -40,6 +40,16 @@ set(cublas_common cublas/library.c cublas/product_checks.c cublas/product_loops.
 simulated_library(cublas ${CUDAToolkit_VERSION_MAJOR} cublas/cublas.c ${cublas_common})
 simulated_library(cublasLt ${CUDAToolkit_VERSION_MAJOR} cublas/lt_descriptors.c cublas/lt_matmul.c ${cublas_common})
 
+if(NOT PTRAIN_CUDNN_INCLUDE_DIR)
+    find_path(PTRAIN_CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+endif()
+if(PTRAIN_CUDNN_INCLUDE_DIR)
+    simulated_library(cudnn 9
+        cudnn/algorithms.c cudnn/calls.c cudnn/convolution_checks.c cudnn/convolution_loops.c
+        cudnn/descriptors.c cudnn/library.c cudnn/rankings.c)
+    target_include_directories(simulated_cudnn SYSTEM PUBLIC ${PTRAIN_CUDNN_INCLUDE_DIR})
+endif()
+
 simulated_library(nvml 1 nvml/nvml.c)
 set_target_properties(simulated_nvml PROPERTIES OUTPUT_NAME nvidia-ml)
 

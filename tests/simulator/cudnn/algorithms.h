@@ -1,0 +1,20 @@
+/* Which algorithms support a convolution, whether they repeat, and what workspace they need. */
+#ifndef SIMULATED_CUDNN_ALGORITHMS_H
+#define SIMULATED_CUDNN_ALGORITHMS_H
+
+#include "cudnn/convolution.h"
+
+/* In every pass this one supports all shapes, repeats, and needs a modest workspace. */
+enum { DEPENDABLE_ALGORITHM = 1 };
+
+int algorithm_count(enum pass pass);
+/* All but the time. The forward pass's struct serves the other two, which have its layout. */
+cudnnConvolutionFwdAlgoPerf_t algorithm_facts(const struct convolution *convolution, int algorithm,
+                                              cudnnMathType_t math);
+
+/* Depends on the seed, the pass, the shape and the type, and so is the same on every rank. */
+uint64_t draw_for_shape(const struct convolution *convolution);
+/* Differs from call to call and from GPU to GPU. */
+uint64_t draw_for_call(const struct convolution *convolution, uint64_t ordinal);
+
+#endif
