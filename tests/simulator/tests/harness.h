@@ -2,6 +2,8 @@
 #ifndef SIMULATOR_HARNESS_H
 #define SIMULATOR_HARNESS_H
 
+#include "device/process.h"
+
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdbool.h>
@@ -10,6 +12,7 @@
 
 #include <cmocka.h>
 #include <cuda_runtime_api.h>
+#include <library_types.h>
 
 struct scenario {
     void (*body)(void);
@@ -33,10 +36,21 @@ void run_scenario(void **state);
 /* Runs the body in `count` processes at once, and requires that all succeed. */
 void in_processes(int count, void (*body)(int index));
 
+/* One of the log's counters, as it stands. Reading adds to it, which later readings allow for. */
+uint64_t counted(enum counter counter);
+
 cudaStream_t new_stream(void);
 /* A copy on the current device, which has landed; fresh memory if `values` is NULL. */
 void *upload(const void *values, size_t bytes);
 /* Waits for the whole device first. */
 void download(void *values, const void *device, size_t bytes);
+
+/* The same for up to 4096 floats that the device holds in a 32- or 16-bit type. */
+void *upload_as(cudaDataType type, const float *values, size_t count);
+void download_as(cudaDataType type, float *values, const void *device, size_t count);
+/* The device must hold exactly the listed values. */
+#define EXPECT(type, device, ...)                                                                            \
+    expect_values(type, device, (float[]){__VA_ARGS__}, sizeof((float[]){__VA_ARGS__}) / sizeof(float))
+void expect_values(cudaDataType type, const void *device, const float *expected, size_t count);
 
 #endif

@@ -71,6 +71,23 @@ static void batches_with_every_transposition_and_padding(void) {
     }
 }
 
+static void every_pair_of_types_multiplies(void) {
+    const cudaDataType types[] = {CUDA_R_32F, CUDA_R_16F, CUDA_R_16BF};
+    for (int form = 0; form < 6; form++) {
+        cudaDataType input = types[form / 2], output = form % 2 ? input : CUDA_R_32F;
+        void *a = upload_as(input, (float[]){1, 2, 3, 4}, 4), *b = upload_as(input, (float[]){5, 6, 7, 8}, 4);
+        void *c = upload_as(output, NULL, 4);
+        OK(cublasGemmEx(new_handle(), CUBLAS_OP_N, CUBLAS_OP_N, 2, 2, 2, &one, a, input, 2, b, input, 2,
+                        &zero, c, output, 2, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
+        EXPECT(output, c, 23, 34, 31, 46);
+        /* Adds 1 * [5 7] to the first row and 2 * [6 8] to the second: the two outputs interleave. */
+        OK(cublasGemmStridedBatchedEx_64(new_handle(), CUBLAS_OP_N, CUBLAS_OP_N, 1, 2, 1, &one, a, input, 1,
+                                         1, b, input, 2, 1, &one, c, output, 2, 1, 2, CUBLAS_COMPUTE_32F,
+                                         CUBLAS_GEMM_DEFAULT));
+        EXPECT(output, c, 28, 46, 38, 62);
+    }
+}
+
 /* 64 large terms and then their negatives: the sum is 0, but either half overflows f16. */
 static uint16_t cancelling_sum(cublasHandle_t handle, cudaDataType type, uint16_t large) {
     uint16_t a[128], b[128], result;
@@ -104,6 +121,33 @@ static void tf32_is_opt_in(void) {
     OK(square_product(handle, 1, a, b, c));
     download(&result, c, 4);
     assert_true(result == 1);
+}
+
+static cublasStatus_t scalar_product(cudaDataType type, int leading) {
+    void *a = upload(NULL, 4);
+    return cublasGemmEx(new_handle(), CUBLAS_OP_N, CUBLAS_OP_N, 1, 1, 1, &one, a, type, 8, a, type, leading,
+                        &zero, upload(NULL, 4), type, 8, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+}
+
+static void unaligned_short_products_are_counted(void) {
+    OK(scalar_product(CUDA_R_32F, 3));
+    OK(scalar_product(CUDA_R_16BF, 16));
+    assert_int_equal(counted(COUNT_UNALIGNED_SHORT_PRODUCTS), 0);
+    OK(scalar_product(CUDA_R_16BF, 12));
+    assert_int_equal(counted(COUNT_UNALIGNED_SHORT_PRODUCTS), 1);
+}
+
+static void an_older_gpu_has_no_bfloat_or_tf32(void) {
+    struct cudaDeviceProp properties;
+    OK(cudaGetDeviceProperties(&properties, 0));
+    assert_true(properties.major == 7 && properties.minor == 5);
+    OK(scalar_product(CUDA_R_16F, 8));
+    assert_int_equal(scalar_product(CUDA_R_16BF, 8), CUBLAS_STATUS_NOT_SUPPORTED);
+    cublasHandle_t handle = new_handle();
+    float fine = 1 + 0x1p-12F, *c = upload(NULL, 4);
+    OK(cublasSetMathMode(handle, CUBLAS_TF32_TENSOR_OP_MATH));
+    OK(square_product(handle, 1, upload(&fine, 4), upload(&one, 4), c));
+    EXPECT(CUDA_R_32F, c, fine);
 }
 
 static void bad_arguments_are_refused(void) {
@@ -157,8 +201,12 @@ int main(void) {
         PLAIN(short_floats_round_to_even),
         PLAIN(matrices_are_column_major),
         PLAIN(batches_with_every_transposition_and_padding),
+        PLAIN(every_pair_of_types_multiplies),
         PLAIN(partial_sums_are_narrow_unless_forbidden),
         PLAIN(tf32_is_opt_in),
+        PLAIN(unaligned_short_products_are_counted),
+        SCENARIO(an_older_gpu_has_no_bfloat_or_tf32, .environment = "SIMULATED_CAPABILITY=75",
+                 .reports = "capability 8.0"),
         SCENARIO(bad_arguments_are_refused,
                  .reports = "leading dimension of A|types|256 bytes|16 KiB|destroyed"),
         SCENARIO(a_matrix_out_of_bounds_is_sticky, .reports = "output leaves the bounds"),
