@@ -32,7 +32,8 @@ function(ptrain_part name)
 endfunction()
 
 ptrain_part(ptrain_core runtime/*.c runtime/cpu/*.c runtime/cuda/nvml.c runtime/data/*.c runtime/io/*.c
-  models/*.c models/layers/*.c parallel/*.c launch/*.c launch/checks/*.c)
+  models/*.c models/layers/*.c parallel/*.c launch/*.c launch/checks/*.c launch/checks/kernels/*.c
+  launch/checks/reference/*.c)
 if(PTRAIN_SANITIZE)
   target_sources(ptrain_dependencies INTERFACE
     $<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:${PROJECT_SOURCE_DIR}/cmake/sanitizer_defaults.c>)
@@ -54,6 +55,13 @@ if(PTRAIN_HAS_CUDA)
     target_include_directories(ptrain_cuda SYSTEM PRIVATE ${PTRAIN_NCCL_INCLUDE_DIR})
   else()
     target_sources(ptrain_cuda PRIVATE parallel/nccl/absent.c)
+  endif()
+
+  if(PTRAIN_CUDNN_INCLUDE_DIR)
+    target_sources(ptrain_cuda PRIVATE runtime/cuda/cudnn.c)
+    target_include_directories(ptrain_cuda SYSTEM PRIVATE ${PTRAIN_CUDNN_INCLUDE_DIR})
+  else()
+    target_sources(ptrain_cuda PRIVATE runtime/cuda/cudnn_absent.c)
   endif()
 
   ptrain_sources(kernel_sources runtime/cuda/*.cu)

@@ -19,9 +19,58 @@ def read_config(path: Path, overrides: dict[str, str] | None = None) -> Config:
     return config
 
 
+class Positions(nn.Module):
+    def __init__(self, context: int, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(context, width))
+
+    def forward(self, value: Tensor) -> Tensor:
+        return value + self.weight[: value.shape[1]]
+
+
+class Attention(nn.Module):
+    def __init__(self, width: int, heads: int, causal: bool) -> None:
+        super().__init__()
+        self.qkv, self.proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.heads, self.causal = heads, causal
+
+    def forward(self, value: Tensor) -> Tensor:
+        queries, keys, values = self.qkv(value).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        mixed = nn.functional.scaled_dot_product_attention(queries, keys, values, is_causal=self.causal)
+        output: Tensor = self.proj(mixed.transpose(1, 2).flatten(2))
+        return output
+
+
 def make_module(kind: str, arguments: list[str], options: dict[str, str], example: Tensor) -> nn.Module:
+    def first() -> int:
+        return int(arguments[0])
+
+    def number(name: str, default: int) -> int:
+        return int(options.get(name, default))
+
+    has_bias, epsilon = options.get("bias") != "false", float(options.get("eps", 1e-5))
+    batch_norm = nn.BatchNorm1d if example.dim() == 2 else nn.BatchNorm2d
     makers: dict[str, Callable[[], nn.Module]] = {
-        "linear": lambda: nn.Linear(example.shape[-1], int(arguments[0]), options.get("bias") != "false"),
+        "linear": lambda: nn.Linear(example.shape[-1], first(), has_bias),
+        "conv2d": lambda: nn.Conv2d(
+            example.shape[1],
+            first(),
+            number("kernel", 3),
+            number("stride", 1),
+            number("padding", 0),
+            1,
+            number("groups", 1),
+            has_bias,
+        ),
+        "maxpool2d": lambda: nn.MaxPool2d(first(), number("stride", first()), number("padding", 0)),
+        "avgpool2d": lambda: nn.AvgPool2d(first(), number("stride", first()), number("padding", 0)),
+        "adaptive_avgpool2d": lambda: nn.AdaptiveAvgPool2d(first()),
+        "global_avgpool": lambda: nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()),
+        "batchnorm": lambda: batch_norm(example.shape[1], epsilon, float(options.get("momentum", 0.1))),
+        "layernorm": lambda: nn.LayerNorm(example.shape[-1], epsilon),
+        "embedding": lambda: nn.Embedding(first(), int(arguments[1])),
+        "positions": lambda: Positions(first(), example.shape[-1]),
+        "attention": lambda: Attention(example.shape[-1], first(), options.get("causal") != "false"),
         "relu": nn.ReLU,
         "silu": nn.SiLU,
         "tanh": nn.Tanh,
@@ -40,7 +89,8 @@ class Model(nn.Module):
     def __init__(self, config: Config, sample_shape: tuple[int, ...]) -> None:
         super().__init__()
         self.sources: dict[str, list[str]] = {}
-        examples = {"input": torch.zeros(1, *sample_shape)}
+        reads_tokens = next(iter(config["layers"].values())).startswith("embedding")
+        examples = {"input": torch.zeros(1, *sample_shape, dtype=torch.long if reads_tokens else None)}
         previous = "input"
         for name, line in config["layers"].items():
             kind, *words = line.split()
@@ -48,8 +98,11 @@ class Model(nn.Module):
             source = options.get("from", previous)
             self.sources[name] = [source, options["with"]] if kind == "add" else [source]
             module = make_module(kind, [word for word in words if "=" not in word], options, examples[source])
+            if "tie" in options:
+                module.weight = self.get_parameter(f"{options['tie']}.weight")
             self.add_module(name, module)
-            examples[name] = module(examples[source])
+            examples[name] = module.eval()(examples[source])  # in training, batch norm would count this
+            module.train()
             previous = name
 
     def forward(self, value: Tensor) -> Tensor:

@@ -1,4 +1,5 @@
-# Looks for a CUDA toolkit, 12 or later, and for NCCL's header. Sets PTRAIN_HAS_CUDA and PTRAIN_NCCL_INCLUDE_DIR.
+# Looks for a CUDA toolkit, 12 or later, and for NCCL's and cuDNN's headers.
+# Sets PTRAIN_HAS_CUDA, PTRAIN_NCCL_INCLUDE_DIR and PTRAIN_CUDNN_INCLUDE_DIR.
 option(PTRAIN_CUDA "Build the CUDA back end if there is a toolkit" ON)
 set(PTRAIN_CUDA_ARCHITECTURES "all-major" CACHE STRING
   "all-major, or compute capabilities such as 80;90. The last one's PTX serves newer GPUs")
@@ -66,7 +67,7 @@ if(PTRAIN_WERROR)
   list(APPEND PTRAIN_NVCC_OPTIONS -Werror=all-warnings)
 endif()
 
-# cuBLAS and NCCL are loaded on demand, so only their headers and their folders are needed here.
+# cuBLAS, NCCL and cuDNN are loaded on demand, so only their headers and their folders are needed here.
 find_path(PTRAIN_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${CUDAToolkit_LIBRARY_ROOT} ENV NCCL_HOME ENV NCCL_ROOT
   PATH_SUFFIXES include)
 set(PTRAIN_CUDA_LIBRARY_DIRS ${CUDAToolkit_LIBRARY_DIR})
@@ -81,4 +82,13 @@ if(PTRAIN_NCCL_INCLUDE_DIR)
     set(PTRAIN_NCCL_INCLUDE_DIR "")
   endif()
 endif()
-message(STATUS "ptrain: CUDA ${CUDAToolkit_VERSION} for ${PTRAIN_CUDA_TARGETS}, ${nccl_status}")
+
+find_path(PTRAIN_CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${CUDAToolkit_LIBRARY_ROOT} ENV CUDNN_HOME ENV CUDNN_ROOT
+  PATH_SUFFIXES include) # this header came with 9
+set(cudnn_status "without cuDNN 9, so with no convolutions")
+if(PTRAIN_CUDNN_INCLUDE_DIR)
+  set(cudnn_status "with cuDNN")
+  get_filename_component(cudnn_libraries ${PTRAIN_CUDNN_INCLUDE_DIR}/../lib ABSOLUTE)
+  list(APPEND PTRAIN_CUDA_LIBRARY_DIRS ${cudnn_libraries})
+endif()
+message(STATUS "ptrain: CUDA ${CUDAToolkit_VERSION} for ${PTRAIN_CUDA_TARGETS}, ${nccl_status}, ${cudnn_status}")

@@ -110,6 +110,10 @@ static pt_status load(pt_config *config, const char *const *overrides, int overr
     }
     if (!pt_config_text(config, "data", "dataset"))
         config->data.source = PT_OWN_FILES;
+    pt_preset_options *preset = &config->model.preset;
+    preset->is_set = pt_config_text(config, "model", "preset") != NULL;
+    if (preset->kind == PT_VGG19 && !pt_config_text(config, "model", "dropout"))
+        preset->dropout = 0.5; /* torchvision's */
     return PT_OK;
 }
 
@@ -128,12 +132,7 @@ void pt_config_destroy(pt_config *config) {
         pt_key_store(&pt_keys[i], config, NULL);
         free(config->settings[i].text);
     }
-    for (int i = 0; i < config->model.layer_count; i++) {
-        free(config->model.layers[i].name);
-        free(config->model.layers[i].place);
-        pt_words_destroy(&config->model.layers[i].words);
-    }
-    free(config->model.layers);
+    pt_layer_specs_destroy(config->model.layers, config->model.layer_count);
     free(config->settings);
     free(config->path);
     *config = (pt_config){0};
@@ -160,10 +159,15 @@ pt_status pt_config_review(const pt_config *config, const pt_listener *listener)
         {config->rate.curve == PT_CONSTANT_RATE && config->rate.floor > 0, "min_lr",
          "lr_schedule is constant"},
         {optimizer->weight_decay == 0 && config->model.no_decay.count > 0, "no_decay", "weight_decay is 0"},
+        {!config->train.init && config->train.init_skip.count > 0, "init_skip", "train.init isn't set"},
     };
     for (int i = 0; i < PT_LENGTH(keys); i++)
         if (keys[i].is_idle)
             pt_notify(listener, "train.%s has no effect: %s", keys[i].key, keys[i].reason);
+    for (const pt_key *key = pt_keys; key < pt_keys + pt_key_count; key++)
+        if (config->settings[key - pt_keys].text && !pt_key_suits_model(key, config))
+            pt_notify(listener, "model.%s has no effect %s", key->name,
+                      config->model.preset.is_set ? "on this preset" : "without model.preset");
     if (config->rate.curve != PT_CONSTANT_RATE && config->rate.floor > config->rate.peak)
         return PT_REFUSE("train.min_lr (%g) is above train.lr (%g)", config->rate.floor, config->rate.peak);
     return PT_OK;

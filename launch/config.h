@@ -12,6 +12,7 @@ typedef struct {
     int64_t batch_size, seed;
     bool shuffle;
     char *init;
+    pt_words init_skip;
 } pt_train_options;
 
 typedef struct {
@@ -62,3 +63,5 @@ extern const char *const pt_mode_names[];
 extern const char *const pt_schedule_names[];
 extern const char *const pt_loss_place_names[];
 extern const char *const pt_sharding_names[];
+extern const char *const pt_precision_names[];
+extern const char *const pt_preset_names[];

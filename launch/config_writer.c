@@ -23,8 +23,9 @@ static void write_value(FILE *stream, const char *value) {
 /* The folder and ptrain's own choices of layout stand as comments, so that they don't bind the next run. */
 static void write_key(FILE *stream, const pt_config *config, const pt_key *key) {
     bool is_about_place = strcmp(key->section, "parallel") == 0 || strcmp(key->section, "device") == 0;
-    bool is_binding = config->settings[key - pt_keys].text ? key->offset != offsetof(pt_config, output.dir)
-                                                           : key->fallback && !is_about_place;
+    bool is_binding = config->settings[key - pt_keys].text
+                          ? key->offset != offsetof(pt_config, output.dir)
+                          : key->fallback && !is_about_place && pt_key_suits_model(key, config);
     fprintf(stream, "%s%s =", is_binding ? "" : "; ", key->name);
     write_value(stream, key->offset == offsetof(pt_config, output.dir) && config->output.dir
                             ? config->output.dir

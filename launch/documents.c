@@ -33,6 +33,20 @@ json_t *pt_document_test_line(const pt_test_metrics *metrics, pt_loss_kind loss)
     return line;
 }
 
+json_t *pt_document_test(const pt_test_metrics *metrics, pt_loss_kind loss) {
+    json_t *document = json_object();
+    add_test_fields(document, "test_", metrics, loss);
+    return document;
+}
+
+json_t *pt_document_gpt2(const pt_preset_options *preset) {
+    return json_pack("{s:s, s:[s], s:i, s:i, s:i, s:i, s:i, s:f, s:f, s:f}", "model_type", "gpt2",
+                     "architectures", "GPT2LMHeadModel", "n_layer", (int)preset->layers, "n_embd",
+                     (int)preset->width, "n_head", (int)preset->heads, "n_positions", (int)preset->context,
+                     "vocab_size", (int)preset->vocab, "embd_pdrop", preset->dropout, "resid_pdrop",
+                     preset->dropout, "attn_pdrop", 0.0);
+}
+
 static int64_t batch_rows(const pt_session *session) {
     return pt_min(session->layout.batch_size, session->dataset.train.count);
 }
@@ -71,7 +85,7 @@ static json_t *worker_document(const pt_session *session, const pt_outcome *outc
     pt_portion portion = pt_layout_portion_of(&session->layout, rank);
     json_t *layers = json_array();
     for (int node = 0; node < session->graph.node_count; node++)
-        if (pt_portion_holds(&portion, node))
+        if (pt_portion_holds(&portion, node) && !session->graph.nodes[node].continues)
             json_array_append_new(layers, json_string(session->graph.nodes[node].name));
     json_t *document = json_pack("{s:i, s:s, s:s, s:s, s:i, s:o}", "rank", rank, "host", worker->host,
                                  "device", worker->device, "device_model", worker->device_model, "threads",
@@ -99,6 +113,12 @@ static json_t *run_document(const pt_session *session, const pt_outcome *outcome
     if (has_results) {
         json_object_set_new(summary, "train_loss", pt_document_number(outcome->train_loss));
         add_test_fields(summary, "test_", &outcome->test, session->config->loss.kind);
+    }
+    json_object_set_new(summary, "precision",
+                        json_string(pt_precision_names[session->config->model.precision]));
+    if (has_results && session->graph.type == PT_F16) {
+        json_object_set_new(summary, "loss_scale", pt_document_number(outcome->update.loss_scale));
+        json_object_set_new(summary, "skipped_steps", json_integer(outcome->update.skipped_steps));
     }
     pt_range all = {0, session->graph.node_count};
     json_object_set_new(summary, "parameters",

@@ -5,7 +5,8 @@
 #include <string.h>
 #include <strings.h>
 
-const char *const pt_section_names[] = {"data", "layers", "train", "parallel", "device", "output", NULL};
+const char *const pt_section_names[] = {"data",     "model",  "layers", "train",
+                                        "parallel", "device", "output", NULL};
 
 const char *const pt_dataset_names[] = {"fashion-mnist", "synthetic", NULL};
 const char *const pt_loss_names[] = {"cross_entropy", "mse", "bce", NULL};
@@ -14,6 +15,9 @@ const char *const pt_mode_names[] = {"data", "model", "hybrid", NULL};
 const char *const pt_schedule_names[] = {"1f1b", "gpipe", "interleaved", "zero_bubble", NULL};
 const char *const pt_loss_place_names[] = {"parallel", "primary", NULL};
 const char *const pt_sharding_names[] = {"none", "optimizer", "gradients", NULL};
+const char *const pt_precision_names[] = {"fp32", "tf32", "bf16", "fp16", NULL};
+const char *const pt_preset_names[] = {"gpt2", "resnet18", "resnet50", "vgg19", NULL};
+static const char *const tokenizers[] = {"bytes", NULL};
 static const char *const rate_curves[] = {"constant", "cosine", "linear", NULL};
 static const char *const device_types[] = {"auto", "cpu", "cuda", NULL};
 static const char *const transports[] = {"auto", "nccl", "mpi", NULL};
@@ -35,6 +39,17 @@ const pt_key pt_keys[] = {
     {"data", "shape",            PT_KEY_SHAPE,    AT(data.shape), COUNT(1)},
     {"data", "classes",          PT_KEY_INTEGER,  AT(data.classes), COUNT(1)},
     {"data", "samples",          PT_KEY_INTEGER,  AT(data.samples), COUNT(1)},
+    {"data", "context",          PT_KEY_INTEGER,  AT(data.context), .bounds = {1, INT32_MAX}},
+    {"data", "tokenizer",        PT_KEY_CHOICE,   AT(data.tokenizer), .choices = tokenizers},
+
+    {"model", "preset",          PT_KEY_CHOICE,   AT(model.preset.kind), .choices = pt_preset_names},
+    {"model", "layers",          PT_KEY_INTEGER,  AT(model.preset.layers), "12", .bounds = {1, 1024}},
+    {"model", "width",           PT_KEY_INTEGER,  AT(model.preset.width), "768", .bounds = {1, 0x1p20}},
+    {"model", "heads",           PT_KEY_INTEGER,  AT(model.preset.heads), "12", .bounds = {1, INT16_MAX}},
+    {"model", "context",         PT_KEY_INTEGER,  AT(model.preset.context), "1024", .bounds = {1, INT32_MAX}},
+    {"model", "vocab",           PT_KEY_INTEGER,  AT(model.preset.vocab), "50257", .bounds = {1, INT32_MAX}},
+    {"model", "dropout",         PT_KEY_REAL,     AT(model.preset.dropout), .bounds = {0, 1}},
+    {"model", "classes",         PT_KEY_INTEGER,  AT(model.preset.classes), .bounds = {1, INT32_MAX}},
 
     {"train", "epochs",          PT_KEY_INTEGER,  AT(train.epochs), "1", .bounds = {1, 0x1p22}},
     {"train", "steps",           PT_KEY_INTEGER,  AT(train.steps), COUNT(1)},
@@ -56,7 +71,9 @@ const pt_key pt_keys[] = {
     {"train", "warmup_steps",    PT_KEY_INTEGER,  AT(rate.warmup_steps), "0", COUNT(0)},
     {"train", "min_lr",          PT_KEY_REAL,     AT(rate.floor), "0", NOT_NEGATIVE},
     {"train", "clip_norm",       PT_KEY_REAL,     AT(optimizer.clip_norm), NOT_NEGATIVE},
+    {"train", "precision",       PT_KEY_CHOICE,   AT(model.precision), "fp32", .choices = pt_precision_names},
     {"train", "init",            PT_KEY_PATH,     AT(train.init)},
+    {"train", "init_skip",       PT_KEY_WORDS,    AT(train.init_skip)},
     {"train", "freeze",          PT_KEY_WORDS,    AT(model.freeze)},
 
     {"parallel", "mode",         PT_KEY_CHOICE,   AT(layout.mode), "data", .choices = pt_mode_names,
@@ -75,6 +92,7 @@ const pt_key pt_keys[] = {
     {"device", "type",           PT_KEY_CHOICE,   AT(device.type), "auto", .choices = device_types},
     {"device", "ids",            PT_KEY_INTEGERS, AT(device.ids), .bounds = {0, INT16_MAX}},
     {"device", "threads",        PT_KEY_INTEGER,  AT(device.threads), .bounds = {1, 1024}},
+    {"device", "autotune",       PT_KEY_BOOLEAN,  AT(device.autotune), "false"},
     {"device", "timeout",        PT_KEY_REAL,     AT(device.timeout), "600", POSITIVE},
     {"device", "transport",      PT_KEY_CHOICE,   AT(device.transport), "auto", .choices = transports},
 
@@ -125,6 +143,15 @@ pt_status pt_key_find(const char *section, const char *name, const pt_key **key)
         if (strcmp((*key)->section, section) == 0 && strcasecmp((*key)->name, name) == 0)
             return PT_OK;
     return refuse_unknown(section, name);
+}
+
+bool pt_key_suits_model(const pt_key *key, const pt_config *config) {
+    const pt_preset_options *preset = &config->model.preset;
+    if (strcmp(key->section, "model") != 0 || key->offset == AT(model.preset.kind))
+        return true;
+    if (key->offset == AT(model.preset.dropout))
+        return preset->is_set && (preset->kind == PT_GPT2 || preset->kind == PT_VGG19);
+    return preset->is_set && (preset->kind == PT_GPT2) != (key->offset == AT(model.preset.classes));
 }
 
 static pt_status parse_numbers(const pt_key *key, const pt_words *words, pt_reals *numbers) {

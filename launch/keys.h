@@ -36,3 +36,6 @@ pt_status pt_key_find(const char *section, const char *name, const pt_key **key)
 
 /* Parses `text` into the key's field. NULL frees and zeroes the field. */
 pt_status pt_key_store(const pt_key *key, pt_config *config, const char *text);
+
+/* False for a key of [model] that the config's preset, or lack of one, doesn't take. */
+bool pt_key_suits_model(const pt_key *key, const pt_config *config);

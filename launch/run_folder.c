@@ -28,16 +28,22 @@ static pt_status point_at(pt_run_folder *folder, const char *name) {
     return pt_text_set(&folder->file_path, "%s/%s", folder->path, name);
 }
 
-static bool is_same_file(const char *a, const char *b) {
-    struct stat first, second;
-    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
+/* Whether this run starts from the file at hand, or from the folder that it is in. */
+static bool is_input(const pt_run_folder *folder, const pt_config *config, const char *name) {
+    const char *init = config->train.init;
+    return pt_is_same_file(folder->file_path, config->path) ||
+           (init && pt_is_same_file(folder->file_path, init)) ||
+           (init && pt_is_same_file(folder->path, init) && strcmp(name, "model.safetensors") == 0);
+}
+
+static bool is_gpt2(const pt_config *config) {
+    return config->model.preset.is_set && config->model.preset.kind == PT_GPT2;
 }
 
 static pt_status clear_old_run(pt_run_folder *folder, const pt_config *config, bool overwrite) {
-    static const char *const names[] = {"metrics.jsonl", "summary.json", "model.safetensors", "config.ini"};
-    for (int i = 0; i < PT_LENGTH(names);
-         i++) { /* NOLINT(bugprone-sizeof-expression): an array of pointers */
+    static const char *const names[] = {"metrics.jsonl", "summary.json", "model.safetensors", "config.ini",
+                                        "config.json"};
+    for (size_t i = 0; i < sizeof names / sizeof(char *) - !is_gpt2(config); i++) {
         PT_TRY(point_at(folder, names[i]));
         if (!pt_file_exists(folder->file_path))
             continue;
@@ -46,9 +52,7 @@ static pt_status clear_old_run(pt_run_folder *folder, const pt_config *config, b
                 "%s holds a run already (%s); choose another output.dir, or replace the run with --overwrite",
                 folder->path, names[i]);
         /* What this run starts from stays until its successor is whole. */
-        bool is_input = is_same_file(folder->file_path, config->path) ||
-                        (config->train.init && is_same_file(folder->file_path, config->train.init));
-        if (!is_input && unlink(folder->file_path) != 0)
+        if (!is_input(folder, config, names[i]) && unlink(folder->file_path) != 0)
             return PT_REFUSE("can't remove %s: %s", folder->file_path, strerror(errno));
     }
     return PT_OK;
@@ -103,16 +107,22 @@ pt_status pt_run_folder_log(pt_run_folder *folder, json_t *line) {
                : PT_FAIL("can't write %s: %s", folder->metrics_path, strerror(errno));
 }
 
-pt_status pt_run_folder_write_summary(pt_run_folder *folder, json_t *summary) {
+static pt_status write_document(pt_run_folder *folder, const char *name, json_t *document) {
     pt_draft draft = {0};
-    pt_status status = point_at(folder, "summary.json");
+    pt_status status = point_at(folder, name);
     if (status == PT_OK)
         status = pt_draft_open(&draft, folder->file_path);
     if (status == PT_OK)
-        status = pt_document_write(json_incref(summary), draft.stream, false);
+        status = pt_document_write(json_incref(document), draft.stream, false);
     if (status == PT_OK)
         status = pt_draft_commit(&draft);
     pt_draft_close(&draft);
-    json_decref(summary);
+    json_decref(document);
     return status;
+}
+
+pt_status pt_run_folder_write_summary(pt_run_folder *folder, const pt_config *config, json_t *summary) {
+    PT_TRY(write_document(folder, "summary.json", summary));
+    return is_gpt2(config) ? write_document(folder, "config.json", pt_document_gpt2(&config->model.preset))
+                           : PT_OK;
 }

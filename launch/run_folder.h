@@ -16,4 +16,5 @@ void pt_run_folder_close(pt_run_folder *folder);
 
 /* These drop the document's reference. */
 pt_status pt_run_folder_log(pt_run_folder *folder, json_t *line);
-pt_status pt_run_folder_write_summary(pt_run_folder *folder, json_t *summary);
+/* A GPT-2 gets a config.json too, which makes the folder a Hugging Face model. */
+pt_status pt_run_folder_write_summary(pt_run_folder *folder, const pt_config *config, json_t *summary);

@@ -1,36 +1,10 @@
 #include "launch/session.h"
 
+#include "launch/problem.h"
 #include "parallel/weights_file.h"
 
 #include <string.h>
 #include <xxhash.h>
-
-/* All that needs no device and no other worker. */
-static pt_status read_problem(pt_session *session, const pt_listener *listener) {
-    const pt_config *config = session->config;
-    const pt_listener *once = session->world->rank == 0 ? listener : NULL;
-    pt_dataset *dataset = &session->dataset;
-    pt_graph *graph = &session->graph;
-    PT_TRY(pt_config_review(config, once));
-    PT_TRY(pt_dataset_open(dataset, &config->data, (uint64_t)config->train.seed, listener));
-    PT_TRY(pt_graph_build(graph, &config->model, dataset->shape));
-    if (!graph->values[graph->node_count].needs_gradient)
-        return PT_REFUSE("there is nothing to train: %s", config->model.freeze.count > 0
-                                                              ? "train.freeze matches every tensor"
-                                                              : "no layer has weights");
-
-    int64_t batch_size = pt_min(config->train.batch_size, pt_max(dataset->train.count, dataset->test.count));
-
-    PT_TRY(pt_dataset_fit_labels(dataset, pt_loss_label_form(&config->loss, pt_graph_output(graph))));
-    if (dataset->ignores_all)
-        pt_notify(once, "every training label is -100, which is ignored, so nothing will be learned");
-    session->train = (pt_sampler){dataset, &dataset->train, batch_size, config->train.shuffle};
-    session->test = (pt_sampler){dataset, &dataset->test, batch_size, false};
-    session->total_steps = config->train.steps > 0
-                               ? config->train.steps
-                               : config->train.epochs * pt_sampler_steps_per_epoch(&session->train);
-    return PT_OK;
-}
 
 /* Each host has its own copy of the config and the data, and a stale one would hang the run or bend it. */
 static pt_status compare_with_first_worker(pt_session *session) {
@@ -50,13 +24,38 @@ static pt_status compare_with_first_worker(pt_session *session) {
     return pt_world_agree(world, status);
 }
 
+static pt_status prepare(pt_session *session, const pt_listener *listener) {
+    pt_world *world = session->world;
+    const pt_config *config = session->config;
+    const pt_listener *once = world->rank == 0 ? listener : NULL;
+    PT_TRY(pt_world_agree(world, pt_problem_read(session, listener, once)));
+    PT_TRY(compare_with_first_worker(session));
+    PT_TRY(pt_placement_choose(&session->placement, world, &config->device, once));
+    session->placement.request.allows_tf32 = config->model.precision == PT_PRECISION_TF32;
+    return PT_OK;
+}
+
 pt_status pt_session_prepare(pt_session *session, pt_world *world, const pt_config *config,
                              const pt_listener *listener) {
     *session = (pt_session){.world = world, .config = config};
-    PT_TRY(pt_world_agree(world, read_problem(session, listener)));
-    PT_TRY(compare_with_first_worker(session));
-    return pt_placement_choose(&session->placement, world, &config->device,
-                               world->rank == 0 ? listener : NULL);
+    return prepare(session, listener);
+}
+
+static pt_status open_device(pt_session *session, const pt_listener *listener) {
+    pt_device *device = &session->device;
+    pt_precision precision = session->config->model.precision;
+    PT_TRY(pt_device_open(device, session->placement.backend, session->placement.request));
+    if (device->multiplies_natively[precision])
+        return PT_OK;
+    const char *name = pt_precision_names[precision];
+    if (!device->backend->is_host)
+        return PT_REFUSE("train.precision is %s, which %s, the %s, doesn't have; set it to %s", name,
+                         device->name, device->model,
+                         precision == PT_PRECISION_BF16 ? "fp16" : "fp32, or to fp16 for speed");
+    pt_notify(listener, "on this CPU %s gains no speed: %s", name,
+              precision == PT_PRECISION_TF32 ? "it is the same as fp32"
+                                             : "values are rounded to 16 bits and multiplied in fp32");
+    return PT_OK;
 }
 
 static pt_status seat_workers(pt_session *session) {
@@ -79,7 +78,7 @@ pt_status pt_session_start(pt_session *session, const pt_layout_options *options
         pt_world_agree(world, pt_layout_plan(&session->layout, options, &session->graph, world->size,
                                              session->train.batch_size, world->rank == 0 ? listener : NULL)));
     PT_TRY(seat_workers(session));
-    PT_TRY(pt_world_agree(world, pt_device_open(&session->device, placement->backend, placement->request)));
+    PT_TRY(pt_world_agree(world, open_device(session, world->rank == 0 ? listener : NULL)));
     PT_TRY(pt_communicator_open(&session->communicator, placement->transport, world, &session->device,
                                 session->layout.grid));
     pt_job job = {.communicator = &session->communicator,
@@ -88,7 +87,8 @@ pt_status pt_session_start(pt_session *session, const pt_layout_options *options
                   .dataset = &session->dataset,
                   .loss = &config->loss,
                   .optimizer = &config->optimizer,
-                  .seed = (uint64_t)config->train.seed};
+                  .seed = (uint64_t)config->train.seed,
+                  .purpose = session->purpose};
     PT_TRY(pt_world_agree(world, pt_executor_open(&session->executor, &job)));
     PT_NEW(session->workers, world->size);
     return pt_session_gather_reports(session);
@@ -103,12 +103,45 @@ void pt_session_stop(pt_session *session) {
     pt_layout_destroy(&session->layout);
 }
 
+static pt_status open_session(pt_session *session, const pt_listener *listener) {
+    const pt_train_options *train = &session->config->train;
+    const pt_words none = {0}; /* trained weights are wanted whole */
+    PT_TRY(prepare(session, listener));
+    PT_TRY(pt_session_start(session, &session->config->layout, listener));
+    if (train->init)
+        PT_TRY_AT(pt_weights_load(&session->executor, train->init,
+                                  session->purpose == PT_TO_TRAIN ? &train->init_skip : &none),
+                  "%s", session->purpose == PT_TO_TRAIN ? "train.init" : "the weights");
+    return PT_OK;
+}
+
 pt_status pt_session_open(pt_session *session, pt_world *world, const pt_config *config,
                           const pt_listener *listener) {
-    PT_TRY(pt_session_prepare(session, world, config, listener));
-    PT_TRY(pt_session_start(session, &config->layout, listener));
-    if (config->train.init)
-        PT_TRY_AT(pt_weights_load(&session->executor, config->train.init), "train.init");
+    *session = (pt_session){.world = world, .config = config};
+    return open_session(session, listener);
+}
+
+pt_status pt_session_open_to_infer(pt_session *session, pt_world *world, const pt_config *config,
+                                   const char *input, const pt_listener *listener) {
+    *session = (pt_session){
+        .world = world, .config = config, .purpose = input ? PT_TO_PREDICT : PT_TO_EVALUATE, .input = input};
+    return open_session(session, listener);
+}
+
+pt_status pt_session_infer(pt_session *session,
+                           pt_status (*take)(void *context, const pt_step_result *result), void *context) {
+    pt_executor *executor = &session->executor;
+    int64_t steps = pt_sampler_steps_per_epoch(&session->test);
+    for (int64_t step = 0; step < steps || !pt_executor_is_empty(executor);) {
+        if (step < steps && !pt_executor_is_full(executor)) {
+            pt_batch batch = pt_sampler_batch(&session->test, step++);
+            PT_TRY(pt_executor_queue_inference(executor, &batch));
+            continue;
+        }
+        pt_step_result result;
+        PT_TRY(pt_executor_collect(executor, &result));
+        PT_TRY(take(context, &result));
+    }
     return PT_OK;
 }
 

@@ -19,10 +19,14 @@ typedef struct {
 typedef struct {
     pt_world *world;
     const pt_config *config;
+    pt_purpose purpose;
+    const char *input;      /* of a prediction */
+    pt_data_options data;   /* the config's, as the purpose and the model change them */
+    pt_model_options model; /* likewise */
     pt_dataset dataset;
     pt_graph graph;
     pt_layout layout;
-    pt_sampler train, test;
+    pt_sampler train, test; /* `test` is what evaluation or prediction goes through */
     int64_t total_steps;
     pt_placement placement;
     pt_device device;
@@ -34,6 +38,9 @@ typedef struct {
 /* Every worker calls it, and all get the same status. Only worker 0's listener hears what holds for all. */
 pt_status pt_session_open(pt_session *session, pt_world *world, const pt_config *config,
                           const pt_listener *listener);
+/* The same, to evaluate train.init, or with an `input`, to predict with it. Nothing is kept for backward. */
+pt_status pt_session_open_to_infer(pt_session *session, pt_world *world, const pt_config *config,
+                                   const char *input, const pt_listener *listener);
 /* After an error that the other workers don't know of, abort the world instead: transfers may be under way.
  */
 void pt_session_close(pt_session *session);
@@ -45,6 +52,10 @@ pt_status pt_session_prepare(pt_session *session, pt_world *world, const pt_conf
 pt_status pt_session_start(pt_session *session, const pt_layout_options *options,
                            const pt_listener *listener);
 void pt_session_stop(pt_session *session);
+
+/* Runs the model on each batch of `test`, and hands on the results in their order. */
+pt_status pt_session_infer(pt_session *session,
+                           pt_status (*take)(void *context, const pt_step_result *result), void *context);
 
 /* Every worker calls it, to bring `workers` up to date. */
 pt_status pt_session_gather_reports(pt_session *session);

@@ -8,28 +8,24 @@ static double mean_loss(double total, double weight) {
     return weight > 0 ? total / weight : 0;
 }
 
+static pt_status add_result(void *context, const pt_step_result *result) {
+    pt_step_result *sum = context;
+    sum->totals.loss += result->totals.loss;
+    sum->totals.correct += result->totals.correct;
+    sum->totals.absolute_error += result->totals.absolute_error;
+    sum->census.count += result->census.count;
+    sum->census.weight += result->census.weight;
+    return PT_OK;
+}
+
 pt_status pt_evaluate(pt_session *session, pt_test_metrics *test) {
-    pt_executor *executor = &session->executor;
-    int64_t steps = pt_sampler_steps_per_epoch(&session->test);
-    pt_loss_totals totals = {0};
-    pt_label_census census = {0};
-    for (int64_t step = 0; step < steps || !pt_executor_is_empty(executor);) {
-        if (step < steps && !pt_executor_is_full(executor)) {
-            pt_batch batch = pt_sampler_batch(&session->test, step++);
-            PT_TRY(pt_executor_queue_evaluation(executor, &batch));
-            continue;
-        }
-        pt_step_result result;
-        PT_TRY(pt_executor_collect(executor, &result));
-        totals.loss += result.totals.loss;
-        totals.correct += result.totals.correct;
-        totals.absolute_error += result.totals.absolute_error;
-        census.count += result.census.count;
-        census.weight += result.census.weight;
-    }
+    pt_step_result sum = {0};
+    PT_TRY(pt_session_infer(session, add_result, &sum));
+    pt_loss_totals totals = sum.totals;
+    pt_label_census census = sum.census;
     bool is_regression = session->config->loss.kind == PT_MSE;
     double labels = census.count > 0 ? (double)census.count : NAN;
-    test->samples = session->dataset.test.count;
+    test->samples = session->test.samples->count;
     test->loss = mean_loss(totals.loss, census.weight);
     test->accuracy = is_regression ? NAN : totals.correct / labels;
     test->rmse = is_regression ? sqrt(test->loss) : NAN;
@@ -64,8 +60,11 @@ static pt_train_metrics metrics_of(tally tally, const pt_step_result *last) {
 static pt_status stop_diverged(const trainer *trainer, const char *which, double loss, int64_t step) {
     return pt_world_agree(
         trainer->session->world,
-        PT_FAIL("the %s loss is %s at step %s; lower train.lr, set train.clip_norm, or scale the data down",
-                which, isnan(loss) ? "not a number" : "infinite", pt_text_number(step).text));
+        PT_FAIL("the %s loss is %s at step %s; lower train.lr, set train.clip_norm, or scale the data down%s",
+                which, isnan(loss) ? "not a number" : "infinite", pt_text_number(step).text,
+                trainer->session->graph.type == PT_F16
+                    ? "; fp16 overflows at 65,504, and train.precision = bf16 doesn't"
+                    : ""));
 }
 
 static pt_status collect_step(trainer *trainer) {
@@ -86,6 +85,7 @@ static pt_status collect_step(trainer *trainer) {
     PT_GROW(trainer->step_seconds, outcome->steps);
     trainer->step_seconds[outcome->steps++] = (float)step.seconds;
     outcome->seconds += step.seconds;
+    outcome->update = result.update;
     pt_train_metrics metrics = metrics_of(step, &result);
     if (observer->stepped)
         PT_TRY(observer->stepped(observer->context, &metrics));

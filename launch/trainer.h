@@ -26,10 +26,11 @@ typedef struct {
 
 typedef struct {
     int64_t steps;
-    double seconds;       /* in training steps */
-    double step_seconds;  /* their median */
-    double train_loss;    /* as last logged */
-    pt_test_metrics test; /* of no samples, if there are no test data */
+    double seconds;         /* in training steps */
+    double step_seconds;    /* their median */
+    double train_loss;      /* as last logged */
+    pt_test_metrics test;   /* of no samples, if there are no test data */
+    pt_update_state update; /* after the last step, under fp16 */
 } pt_outcome;
 
 /* Every worker calls these, and all get the same metrics. */

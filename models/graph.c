@@ -3,86 +3,13 @@
 #include <fnmatch.h>
 #include <string.h>
 
-static pt_status add_node(pt_graph *graph, const pt_layer_spec *spec) {
-    pt_node *node = &graph->nodes[graph->node_count];
-    PT_TRY(pt_node_parse(node, spec, graph));
-    pt_shape inputs[PT_MAX_LAYER_INPUTS];
-    for (int i = 0; i < node->input_count; i++) {
-        inputs[i] = graph->values[node->inputs[i]].shape;
-        graph->values[node->inputs[i]].last_reader = graph->node_count;
+void pt_layer_specs_destroy(pt_layer_spec *layers, int count) {
+    for (int i = 0; i < count; i++) {
+        free(layers[i].name);
+        free(layers[i].place);
+        pt_words_destroy(&layers[i].words);
     }
-    PT_TRY(node->type->describe(node, inputs));
-    for (int i = 0; i < node->parameter_count; i++)
-        PT_TRY(pt_shape_check(node->parameters[i].shape));
-    graph->values[++graph->node_count] = (pt_value){.shape = node->shape, .last_reader = -1};
-    return PT_OK;
-}
-
-static void freeze(pt_parameter *parameter) {
-    parameter->frozen = true;
-}
-
-static void exempt_from_decay(pt_parameter *parameter) {
-    parameter->decays = false;
-}
-
-static pt_status mark_parameters(pt_graph *graph, const pt_words *patterns, void (*mark)(pt_parameter *)) {
-    for (int i = 0; i < patterns->count; i++) {
-        bool matched = false;
-        pt_spelling spelling = {.typed = patterns->items[i]};
-        for (pt_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
-            for (int j = 0; j < node->parameter_count; j++) {
-                pt_spelling_offer(&spelling, node->parameters[j].name);
-                if (fnmatch(patterns->items[i], node->parameters[j].name, 0) == 0) {
-                    mark(&node->parameters[j]);
-                    matched = true;
-                }
-            }
-        if (!matched)
-            return PT_REFUSE("the pattern '%s' matches no tensor; a pattern is a glob, such as *.bias, over "
-                             "names such as %s",
-                             patterns->items[i], spelling.nearest ? spelling.nearest : "fc1.weight");
-    }
-    return PT_OK;
-}
-
-static void trace_gradients(pt_graph *graph) {
-    for (int node = 0; node < graph->node_count; node++)
-        graph->values[node + 1].needs_gradient =
-            pt_node_is_trainable(&graph->nodes[node]) || pt_graph_passes_gradient(graph, node);
-}
-
-/* A ReLU that is the only reader of the node before it is applied by that node. Its backward stays its own,
- * so the two may still lie in different stages. */
-static void fuse(pt_graph *graph) {
-    for (int index = 1; index < graph->node_count; index++) {
-        pt_node *node = &graph->nodes[index], *before = node - 1;
-        if (node->type == &pt_relu_layer && before->type->can_apply_relu &&
-            graph->values[index].last_reader == index)
-            before->applies_relu = node->already_done = true;
-    }
-}
-
-pt_status pt_graph_build(pt_graph *graph, const pt_model_options *options, pt_shape input) {
-    if (options->layer_count == 0)
-        return PT_REFUSE(
-            "the config names no model: add a [layers] section with a line such as 'fc = linear 10'");
-    PT_NEW(graph->nodes, options->layer_count);
-    PT_NEW(graph->values, options->layer_count + 1);
-    graph->values[0].shape = input;
-    const pt_layer_spec *specs = options->layers;
-    for (int i = 0; i < options->layer_count; i++)
-        PT_TRY_AT(add_node(graph, &specs[i]), "%s: layer %s", specs[i].place, specs[i].name);
-    graph->values[graph->node_count].last_reader = graph->node_count;
-    for (int i = 0; i < graph->node_count; i++)
-        if (graph->values[i + 1].last_reader < 0)
-            return PT_REFUSE("%s: layer %s: no later layer reads it", specs[i].place, specs[i].name);
-
-    PT_TRY_AT(mark_parameters(graph, &options->freeze, freeze), "train.freeze");
-    PT_TRY_AT(mark_parameters(graph, &options->no_decay, exempt_from_decay), "train.no_decay");
-    trace_gradients(graph);
-    fuse(graph);
-    return PT_OK;
+    free(layers);
 }
 
 void pt_graph_destroy(pt_graph *graph) {
@@ -96,6 +23,13 @@ int pt_graph_find(const pt_graph *graph, const char *name) {
         if (strcmp(graph->nodes[node].name, name) == 0)
             return node;
     return -1;
+}
+
+int pt_graph_layer_end(const pt_graph *graph, int node) {
+    do
+        node++;
+    while (node < graph->node_count && graph->nodes[node].continues);
+    return node;
 }
 
 pt_phrase pt_graph_suggest(const pt_graph *graph, const char *name) {
@@ -127,12 +61,45 @@ bool pt_graph_passes_gradient(const pt_graph *graph, int node) {
     return false;
 }
 
+bool pt_graph_borrows_weight(const pt_graph *graph, int node) {
+    return graph->nodes[node].tie >= 0 && graph->nodes[node].tie != node;
+}
+
+bool pt_graph_takes_sums(const pt_graph *graph) {
+    for (int node = 0; node < graph->node_count; node++)
+        if (graph->nodes[node].sum_count > 0)
+            return true;
+    return false;
+}
+
+int64_t pt_graph_vocabulary(const pt_graph *graph) {
+    int64_t rows = INT64_MAX;
+    for (const pt_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        rows = node->type->reads_tokens ? pt_min(rows, node->parameters[PT_WEIGHT].shape.size[0]) : rows;
+    return rows;
+}
+
+pt_status pt_graph_match(const pt_graph *graph, const char *pattern) {
+    pt_spelling spelling = {.typed = pattern};
+    for (const pt_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        for (int i = 0; i < node->parameter_count; i++) {
+            if (fnmatch(pattern, node->parameters[i].name, 0) == 0)
+                return PT_OK;
+            pt_spelling_offer(&spelling, node->parameters[i].name);
+        }
+    return PT_REFUSE(
+        "the pattern '%s' matches no tensor; a pattern is a glob, such as *.bias, over names such as %s",
+        pattern, spelling.nearest ? spelling.nearest : "fc1.weight");
+}
+
 int64_t pt_graph_count_parameters(const pt_graph *graph, pt_range nodes, bool trainable_only) {
     int64_t count = 0;
-    for (const pt_node *node = graph->nodes + nodes.first; node < graph->nodes + nodes.first + nodes.count;
-         node++)
-        for (int i = 0; i < node->parameter_count; i++)
-            if (!trainable_only || !node->parameters[i].frozen)
-                count += pt_shape_count(node->parameters[i].shape);
+    for (int node = (int)nodes.first; node < nodes.first + nodes.count; node++)
+        for (int i = pt_graph_borrows_weight(graph, node); i < graph->nodes[node].parameter_count; i++) {
+            const pt_parameter *parameter = &graph->nodes[node].parameters[i];
+            count += parameter->is_statistic || (trainable_only && parameter->frozen)
+                         ? 0
+                         : pt_shape_count(parameter->shape);
+        }
     return count;
 }

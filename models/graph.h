@@ -11,14 +11,31 @@ typedef struct {
     char *place;    /* where it was written, for messages */
 } pt_layer_spec;
 
+void pt_layer_specs_destroy(pt_layer_spec *layers, int count);
+
+typedef enum { PT_GPT2, PT_RESNET18, PT_RESNET50, PT_VGG19, PT_NO_PRESET } pt_preset;
+
+typedef struct {
+    bool is_set;
+    pt_preset kind;
+    int64_t layers, width, heads, context, vocab; /* of GPT-2 */
+    double dropout;                               /* of GPT-2 and VGG */
+    int64_t classes;                              /* of all but GPT-2 */
+} pt_preset_options;
+
 typedef struct {
     pt_layer_spec *layers;
     int layer_count;
+    pt_preset_options preset;  /* in place of the layers */
     pt_words freeze, no_decay; /* globs over parameter names */
+    pt_precision precision;
+    bool is_for_inference; /* so all of it is frozen */
 } pt_model_options;
 
 typedef struct {
-    pt_shape shape;      /* of one sample */
+    pt_shape shape; /* of one sample */
+    pt_type type;
+    bool is_channels_last;
     int last_reader;     /* a node; the model's output has the node count, which stands for the loss */
     bool needs_gradient; /* something trainable lies before it */
 } pt_value;
@@ -26,13 +43,20 @@ typedef struct {
 typedef struct {
     pt_node *nodes;
     pt_value *values; /* one more than nodes */
-    int node_count;
+    int node_count, layer_count;
+    pt_type type; /* of the activations */
+    pt_preset preset;
+    bool has_chunked_head; /* its owner may set this: see head.h */
 } pt_graph;
+
+/* Whether the model starts with an embedding, so that its input is PT_I64 rather than PT_F32. */
+bool pt_model_reads_tokens(const pt_model_options *options);
 
 pt_status pt_graph_build(pt_graph *graph, const pt_model_options *options, pt_shape input);
 void pt_graph_destroy(pt_graph *graph);
 
-int pt_graph_find(const pt_graph *graph, const char *name); /* a node, or -1 */
+int pt_graph_find(const pt_graph *graph, const char *name); /* the layer's first node, or -1 */
+int pt_graph_layer_end(const pt_graph *graph, int node);    /* the node after the layer, and so its value */
 pt_phrase pt_graph_suggest(const pt_graph *graph, const char *name);
 pt_shape pt_graph_output(const pt_graph *graph);
 
@@ -43,6 +67,14 @@ bool pt_graph_gradient_crosses(const pt_graph *graph, int cut);
 /* Whether the node has any input to find a gradient for. */
 bool pt_graph_passes_gradient(const pt_graph *graph, int node);
 
+/* Whether the node's first parameter is an earlier node's. */
+bool pt_graph_borrows_weight(const pt_graph *graph, int node);
+bool pt_graph_takes_sums(const pt_graph *graph);    /* over whole micro-batches, as batch norm does */
+int64_t pt_graph_vocabulary(const pt_graph *graph); /* that every embedding has rows for */
+/* Refuses a glob that matches no parameter's name. */
+pt_status pt_graph_match(const pt_graph *graph, const char *pattern);
+
+/* A tied weight counts once, with its first layer. */
 int64_t pt_graph_count_parameters(const pt_graph *graph, pt_range nodes, bool trainable_only);
 
 /* Fills in a node's type, name, options and inputs. `graph` holds the nodes before it. */

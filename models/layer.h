@@ -4,7 +4,13 @@
 
 #include "runtime/device.h"
 
-enum { PT_MAX_LAYER_OPTIONS = 6, PT_MAX_LAYER_INPUTS = 2, PT_MAX_LAYER_PARAMETERS = 2, PT_NAME_SIZE = 128 };
+enum {
+    PT_MAX_LAYER_OPTIONS = 6,
+    PT_MAX_LAYER_INPUTS = 2,
+    PT_MAX_LAYER_PARAMETERS = 4,
+    PT_MAX_LAYER_PARTS = 3,
+    PT_NAME_SIZE = 128
+};
 
 typedef enum {
     PT_OPTION_INTEGER,
@@ -12,43 +18,60 @@ typedef enum {
     PT_OPTION_BOOLEAN,
     PT_OPTION_CHOICE,
     PT_OPTION_LAYER, /* names a further input */
+    PT_OPTION_TIE,   /* names the layer whose weight this one shares */
 } pt_option_kind;
 
 typedef struct {
     const char *name;
     pt_option_kind kind;
-    const char *fallback; /* NULL: required, and may be given without its name */
+    const char *fallback; /* NULL: required, and may be given without its name; "": 0, whatever the bounds */
     pt_bounds bounds;
     const char *const *choices;
 } pt_layer_option;
 
+/* One with four dimensions is a convolution's, and is kept channels-last; files have PyTorch's order. */
 typedef struct {
-    char name[PT_NAME_SIZE + 16]; /* "fc1.weight" */
+    char name[PT_NAME_SIZE + 32]; /* "fc1.weight" */
     pt_shape shape;
-    float bound; /* it starts uniform within plus and minus this */
+    pt_distribution distribution; /* of its initial values */
+    float scale;
     bool frozen, decays;
+    bool is_statistic;          /* forward keeps it up to date, and it isn't counted as a parameter */
+    bool is_transposed_in_file; /* as GPT-2's matrices are */
 } pt_parameter;
 
 /* What backward needs from forward to find the input's gradient. */
 typedef enum { PT_SAVES_NOTHING, PT_SAVES_INPUT, PT_SAVES_OUTPUT } pt_saving;
 
+/* What it needs to find the weights'. */
+typedef enum { PT_FROM_INPUT_AND_GRADIENT, PT_FROM_GRADIENT, PT_FROM_SUMS } pt_weight_source;
+
+/* How a layer reads a value of the shape (C, H, W), and writes one. */
+typedef enum { PT_AS_SHAPED, PT_CHANNELS_LAST, PT_AS_IT_COMES } pt_order;
+
 typedef struct pt_layer_type pt_layer_type;
 
-/* One layer of a model. Values are numbered: 0 is the model's input, and n + 1 the output of node n. */
+/* A layer, or part of one. Values are numbered: 0 is the model's input, and n + 1 the output of node n. */
 typedef struct {
     const pt_layer_type *type;
-    char name[PT_NAME_SIZE];
+    char name[PT_NAME_SIZE];              /* its layer's */
+    const char *part;                     /* "qkv." in its parameters' names, or NULL */
+    bool continues;                       /* the layer of the node before it */
     double options[PT_MAX_LAYER_OPTIONS]; /* in the order of the type's; a choice is its index */
     int inputs[PT_MAX_LAYER_INPUTS], input_count;
+    int tie; /* the first of the nodes that share their first parameter with this one; -1 if none does */
 
-    /* The type's describe function states these. Shapes and cost are for one sample. */
+    /* The type's describe function states these. Shapes, notes and cost are for one sample. */
     pt_shape shape;
     pt_parameter parameters[PT_MAX_LAYER_PARAMETERS];
     int parameter_count;
     pt_saving saves;
-    double cost; /* of forward, in floating-point operations or their equal in time */
+    int64_t note_bytes; /* of its own, which forward leaves for both halves of backward */
+    int64_t sum_count;  /* of the sums over a whole micro-batch that it takes in training, each way */
+    double cost;        /* of forward, in floating-point operations or their equal in time */
 
     /* The graph decides these. */
+    pt_shape input_shape;
     bool applies_relu; /* on behalf of its reader */
     bool already_done; /* by the node that it reads, so that forward only passes the value on */
 } pt_node;
@@ -57,38 +80,64 @@ typedef struct {
 typedef struct {
     pt_device *device;
     const pt_node *node;
+    pt_type type; /* of the activations */
     uint64_t seed, step;
-    int64_t first_row; /* in the whole batch */
-    const float *parameters[PT_MAX_LAYER_PARAMETERS];
+    pt_range rows;       /* of the whole batch */
+    int64_t summed_rows; /* of the micro-batch, on whichever devices */
+    bool is_repeat;      /* this forward has run before */
+    float *parameters[PT_MAX_LAYER_PARAMETERS];
+    const void *operands[PT_MAX_LAYER_PARAMETERS]; /* the same in the activations' type */
+    void *notes;                                   /* NULL where no backward follows */
+    double *sums;                                  /* forward's, then backward's; NULL where none are taken */
 } pt_layer_call;
 
 struct pt_layer_type {
     const char *name;
     pt_layer_option options[PT_MAX_LAYER_OPTIONS]; /* up to the first without a name */
     int variant;                                   /* for types that share their functions */
+    pt_order order;
+    pt_weight_source weight_source;
+    bool reads_tokens;
     bool elementwise;   /* it may write its result over its operand, in either direction */
     bool training_only; /* evaluation passes the input on */
     bool can_apply_relu;
 
+    /* A compound type has only this: it fills in a chain of nodes, which start as copies of the layer. */
+    pt_status (*expand)(pt_node parts[PT_MAX_LAYER_PARTS], pt_shape input);
+
     pt_status (*describe)(pt_node *node, const pt_shape *inputs);
+    pt_status (*prepare)(pt_device *device); /* optional; before the first step */
+    /* This device's part of forward's sums, or with a gradient, of backward's. */
+    pt_status (*take_sums)(const pt_layer_call *call, const pt_tensor *input,
+                           const pt_tensor *output_gradient, double *sums);
     /* NULL: the output is the first input under a new shape. */
     pt_status (*forward)(const pt_layer_call *call, const pt_tensor *inputs, pt_tensor *output);
     /* NULL: each input's gradient is the output's. */
     pt_status (*backward_input)(const pt_layer_call *call, const pt_tensor *saved,
                                 const pt_tensor *output_gradient, pt_tensor *input_gradient);
-    /* A frozen parameter's gradient is NULL. Gradients are overwritten unless `accumulate` is set. */
     pt_status (*backward_weight)(const pt_layer_call *call, const pt_tensor *input,
-                                 const pt_tensor *output_gradient, float *const *gradients, bool accumulate);
+                                 const pt_tensor *output_gradient, const pt_gradient *gradients);
 };
 
 /* In the unit of `cost`: a pass over memory runs at about a sixteenth of a matrix product's speed. */
 enum { PT_ELEMENT_COST = 16 };
 
-void pt_node_add_parameter(pt_node *node, const char *suffix, pt_shape shape, float bound);
+void pt_node_add_parameter(pt_node *node, const char *suffix, pt_shape shape, pt_distribution distribution,
+                           double scale);
 bool pt_node_is_trainable(const pt_node *node);
+
+/* States the shape that a square window leaves of an image, and refuses what it can't slide over. */
+pt_status pt_node_slide(pt_node *node, pt_shape input, int64_t channels, pt_window square);
+/* `square` has the kernel, stride and padding. */
+pt_window pt_layer_call_window(const pt_layer_call *call, pt_window square);
 
 pt_status pt_layer_type_find(const char *name, const pt_layer_type **type);
 int pt_layer_type_count(void);
 const pt_layer_type *pt_layer_type_at(int index);
 
-extern const pt_layer_type pt_relu_layer; /* the fusing pass knows it */
+/* Those that the graph knows. The last three are its own, which it puts before a node that needs them. */
+extern const pt_layer_type pt_linear_layer, pt_relu_layer, pt_embedding_layer, pt_conv2d_layer;
+extern const pt_layer_type pt_rounding_layer, pt_to_channels_last_layer, pt_from_channels_last_layer;
+
+enum { PT_LINEAR_OUT, PT_LINEAR_HAS_BIAS }; /* its options */
+enum { PT_WEIGHT, PT_BIAS };                /* the first parameters of every type */

@@ -38,29 +38,48 @@ void pt_loss_close(pt_loss *loss) {
     pt_mirror_close(&loss->class_weights, loss->device);
 }
 
-pt_status pt_loss_run(const pt_loss *loss, const pt_tensor *outputs, const pt_tensor *labels,
-                      double batch_weight, pt_tensor *gradient, pt_loss_totals *totals) {
-    pt_device *device = loss->device;
-    float scale = batch_weight > 0 ? (float)(1.0 / batch_weight) : 0.0F;
-    if (loss->options->kind != PT_CROSS_ENTROPY) {
-        pt_pointwise_loss pointwise = {.binary = loss->options->kind == PT_BCE,
-                                       .count = pt_tensor_count(outputs),
-                                       .outputs = outputs->data,
-                                       .targets = labels->data,
-                                       .gradient_scale = scale,
-                                       .gradient = gradient->data,
-                                       .totals = totals};
-        return device->kernels->pointwise_loss(device, &pointwise);
-    }
-    pt_cross_entropy cross_entropy = {.rows = pt_tensor_count(labels),
-                                      .classes = pt_shape_last(outputs->shape),
-                                      .logits = outputs->data,
-                                      .labels = labels->data,
-                                      .class_weights = loss->class_weights.tensor.data,
-                                      .weight_sum = (float)loss->weight_sum,
-                                      .smoothing = (float)loss->options->label_smoothing,
-                                      .gradient_scale = scale,
-                                      .gradient = gradient->data,
-                                      .totals = totals};
-    return device->kernels->cross_entropy(device, &cross_entropy);
+static float gradient_scale_of(const pt_loss_input *input) {
+    return input->batch_weight > 0 ? (float)(1.0 / input->batch_weight) : 0.0F;
+}
+
+/* `matrices` has the logits and their gradient. */
+static pt_status run_cross_entropy(const pt_loss *loss, pt_cross_entropy matrices,
+                                   const pt_loss_input *input) {
+    matrices.labels = input->labels;
+    matrices.class_weights = loss->class_weights.tensor.data;
+    matrices.weight_sum = (float)loss->weight_sum;
+    matrices.smoothing = (float)loss->options->label_smoothing;
+    matrices.gradient_scale = gradient_scale_of(input);
+    matrices.loss_scale = input->scale;
+    matrices.totals = input->totals;
+    return loss->device->kernels->cross_entropy(loss->device, &matrices);
+}
+
+pt_status pt_loss_run_in_place(const pt_loss *loss, pt_type type, int64_t rows, int64_t classes,
+                               int64_t stride, void *logits, bool finds_gradient,
+                               const pt_loss_input *input) {
+    return run_cross_entropy(
+        loss,
+        (pt_cross_entropy){type, rows, classes, stride, logits, .gradient = finds_gradient ? logits : NULL},
+        input);
+}
+
+pt_status pt_loss_run(const pt_loss *loss, const pt_tensor *outputs, pt_tensor *gradient,
+                      const pt_loss_input *input) {
+    int64_t count = pt_tensor_count(outputs), classes = pt_shape_last(outputs->shape);
+    if (loss->options->kind == PT_CROSS_ENTROPY)
+        return run_cross_entropy(loss,
+                                 (pt_cross_entropy){outputs->type, count / classes, classes, classes,
+                                                    outputs->data, .gradient = gradient->data},
+                                 input);
+    pt_pointwise_loss pointwise = {.type = outputs->type,
+                                   .binary = loss->options->kind == PT_BCE,
+                                   .count = count,
+                                   .outputs = outputs->data,
+                                   .targets = input->labels,
+                                   .gradient_scale = gradient_scale_of(input),
+                                   .loss_scale = input->scale,
+                                   .gradient = gradient->data,
+                                   .totals = input->totals};
+    return loss->device->kernels->pointwise_loss(loss->device, &pointwise);
 }

@@ -11,6 +11,7 @@ typedef struct {
     pt_loss_kind kind;
     double label_smoothing;
     pt_reals class_weights;
+    int64_t chunk_rows; /* of a chunked head; 0 suits them to the device */
 } pt_loss_options;
 
 typedef struct {
@@ -27,6 +28,17 @@ const double *pt_loss_class_weights(const pt_loss_options *options);
 pt_status pt_loss_open(pt_loss *loss, pt_device *device, const pt_loss_options *options, pt_shape output);
 void pt_loss_close(pt_loss *loss);
 
-/* Adds to `totals`, on the device. `gradient` may be absent. */
-pt_status pt_loss_run(const pt_loss *loss, const pt_tensor *outputs, const pt_tensor *labels,
-                      double batch_weight, pt_tensor *gradient, pt_loss_totals *totals);
+/* All on the device, but for the weight. */
+typedef struct {
+    const void *labels;
+    double batch_weight;
+    const float *scale;     /* of the gradient, or NULL */
+    pt_loss_totals *totals; /* added to */
+} pt_loss_input;
+
+/* `gradient` may be absent. */
+pt_status pt_loss_run(const pt_loss *loss, const pt_tensor *outputs, pt_tensor *gradient,
+                      const pt_loss_input *input);
+/* Cross-entropy on rows that lie `stride` apart, with their gradient written over them if it is wanted. */
+pt_status pt_loss_run_in_place(const pt_loss *loss, pt_type type, int64_t rows, int64_t classes,
+                               int64_t stride, void *logits, bool finds_gradient, const pt_loss_input *input);

@@ -5,9 +5,20 @@
 #include <strings.h>
 
 static pt_status parse_source(const char *name, const pt_graph *graph, int *value) {
-    *value = strcmp(name, "input") == 0 ? 0 : pt_graph_find(graph, name) + 1;
-    if (*value == 0 && strcmp(name, "input") != 0)
+    int node = pt_graph_find(graph, name);
+    if (node < 0 && strcmp(name, "input") != 0)
         return PT_REFUSE("no earlier layer is named '%s'%s", name, pt_graph_suggest(graph, name).text);
+    *value = node < 0 ? 0 : pt_graph_layer_end(graph, node);
+    return PT_OK;
+}
+
+static pt_status parse_tie(const char *name, const pt_graph *graph, int *tie) {
+    int value;
+    PT_TRY(parse_source(name, graph, &value));
+    const pt_node *other = value > 0 ? &graph->nodes[value - 1] : NULL;
+    if (!other || other->part || (other->type != &pt_linear_layer && other->type != &pt_embedding_layer))
+        return PT_REFUSE("'%s' is neither a linear layer nor an embedding", name);
+    *tie = other->tie >= 0 ? other->tie : value - 1;
     return PT_OK;
 }
 
@@ -31,6 +42,8 @@ static pt_status parse_option(pt_node *node, int index, const char *text, const 
         return PT_OK;
     case PT_OPTION_LAYER:
         return parse_source(text, graph, &node->inputs[node->input_count++]);
+    case PT_OPTION_TIE:
+        return parse_tie(text, graph, &node->tie);
     default:
         return pt_parse_real(text, option->bounds, &node->options[index]);
     }
@@ -78,6 +91,7 @@ static pt_status check_name(const char *name, const pt_graph *graph) {
 
 pt_status pt_node_parse(pt_node *node, const pt_layer_spec *spec, const pt_graph *graph) {
     PT_TRY(check_name(spec->name, graph));
+    node->tie = -1;
     snprintf(node->name, sizeof node->name, "%s", spec->name);
     if (spec->words.count == 0)
         return PT_REFUSE("it needs a type, as in '%s = linear 128'", spec->name);
@@ -93,7 +107,9 @@ pt_status pt_node_parse(pt_node *node, const pt_layer_spec *spec, const pt_graph
         const pt_layer_option *option = &node->type->options[i];
         if (!texts[i] && !option->fallback)
             return PT_REFUSE("%s needs its argument '%s'", node->type->name, option->name);
-        PT_TRY_AT(parse_option(node, i, texts[i] ? texts[i] : option->fallback, graph), "%s", option->name);
+        if (texts[i] || *option->fallback)
+            PT_TRY_AT(parse_option(node, i, texts[i] ? texts[i] : option->fallback, graph), "%s",
+                      option->name);
     }
     return PT_OK;
 }

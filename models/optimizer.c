@@ -1,5 +1,7 @@
 #include "models/optimizer.h"
 
+#define FIRST_LOSS_SCALE 65536.0F /* as in PyTorch */
+
 pt_status pt_optimizer_open(pt_optimizer *optimizer, const pt_stage *stage,
                             const pt_optimizer_options *options) {
     *optimizer = (pt_optimizer){.stage = stage, .options = options};
@@ -12,7 +14,16 @@ pt_status pt_optimizer_open(pt_optimizer *optimizer, const pt_stage *stage,
     if (options->rule != PT_SGD)
         PT_TRY_AT(pt_tensor_zeros(stage->device, PT_F32, shape, &optimizer->second_moments),
                   "optimizer state");
-    return pt_tensor_zeros(stage->device, PT_U8, PT_SHAPE(sizeof(pt_update_state)), &optimizer->state);
+    PT_TRY(pt_tensor_zeros(stage->device, PT_U8, PT_SHAPE(sizeof(pt_update_state)), &optimizer->state));
+    float *loss_scale = pt_optimizer_loss_scale(optimizer);
+    return loss_scale ? stage->device->kernels->fill(stage->device, &(pt_fill){PT_CONSTANT, FIRST_LOSS_SCALE},
+                                                     1, loss_scale)
+                      : PT_OK;
+}
+
+float *pt_optimizer_loss_scale(const pt_optimizer *optimizer) {
+    return optimizer->stage->graph->type == PT_F16 ? &((pt_update_state *)optimizer->state.data)->loss_scale
+                                                   : NULL;
 }
 
 void pt_optimizer_close(pt_optimizer *optimizer) {
@@ -29,12 +40,15 @@ pt_status pt_optimizer_measure(pt_optimizer *optimizer) {
     const pt_stage *stage = optimizer->stage;
     pt_device *device = stage->device;
     double *sum = pt_optimizer_squared_norm(optimizer);
-    if (stage->packing.portion.sharding != PT_SHARD_OPTIMIZER || stage->packing.bucket_count == 0)
-        return device->kernels->sum_squares(device, pt_tensor_count(&stage->gradients), stage->gradients.data,
-                                            false, sum);
-    for (int bucket = 0; bucket < stage->packing.bucket_count; bucket++) /* the shards lie apart */
-        PT_TRY(device->kernels->sum_squares(device, pt_packing_shard(&stage->packing, bucket).count,
-                                            pt_stage_shard_gradients(stage, bucket), bucket > 0, sum));
+    const pt_packing *packing = &stage->packing;
+    PT_TRY(device->backend->zero(device, sum, sizeof *sum));
+    for (int bucket = 0; bucket < packing->bucket_count; bucket++) {
+        int tie = packing->buckets[bucket].tie;
+        if (tie < 0 ||
+            pt_portion_holds(&packing->portion, tie)) /* a copy of a tied weight would count twice */
+            PT_TRY(device->kernels->sum_squares(device, pt_packing_shard(packing, bucket).count,
+                                                pt_stage_shard_gradients(stage, bucket), true, sum));
+    }
     return PT_OK;
 }
 

@@ -23,8 +23,11 @@ pt_status pt_optimizer_open(pt_optimizer *optimizer, const pt_stage *stage,
                             const pt_optimizer_options *options);
 void pt_optimizer_close(pt_optimizer *optimizer);
 
-/* For clipping, measure this worker's shards, then add the other workers' figures to the squared norm
- * (a double on the device) before the step begins. */
+/* On the device; NULL unless the activations are fp16, whose small gradients need it. */
+float *pt_optimizer_loss_scale(const pt_optimizer *optimizer);
+
+/* For clipping and loss scaling, measure this worker's shards, then add the other workers' figures to the
+ * squared norm (a double on the device) before the step begins. */
 pt_status pt_optimizer_measure(pt_optimizer *optimizer);
 double *pt_optimizer_squared_norm(const pt_optimizer *optimizer);
 

@@ -22,15 +22,19 @@ typedef struct {
 /* Parameters whose gradients are exchanged together, and updated by one kernel. A bucket lies within one
  * chunk, and a node's parameters stay together. */
 typedef struct {
-    pt_range elements;     /* with padding at the end, so that they divide into shards */
-    int64_t filled_count;  /* before that padding */
-    int64_t decayed_count; /* those under weight decay come first */
-    int first_node,
-        last_node; /* both are trainable, so backward begins the bucket at one and ends it at the other */
+    pt_range elements;         /* with padding at the end, so that they divide into shards */
+    int64_t filled_count;      /* before that padding */
+    int64_t decayed_count;     /* those under weight decay come first */
+    int first_node, last_node; /* backward begins the bucket at the last, and ends it at the first */
+    /* A tied weight has a bucket to itself, as its users may lie far apart. Its gradient stays whole, and is
+     * summed after all backward. This is its first user in the model, or -1. */
+    int tie;
+    int64_t gradient_offset; /* in the stage's gradients, of all of it that they keep */
 } pt_bucket;
 
 typedef struct {
-    int bucket;                               /* -1 unless the node is held and trainable */
+    int bucket;      /* -1 unless the node is held, and has something trainable that isn't tied */
+    int tied_bucket; /* of its first parameter, or -1 */
     int64_t offsets[PT_MAX_LAYER_PARAMETERS]; /* in elements */
 } pt_node_place;
 
@@ -39,15 +43,19 @@ typedef struct {
     pt_node_place *places; /* by node of the whole graph */
     pt_bucket *buckets;
     int bucket_count;
-    int64_t trainable_count, count; /* elements, with padding */
+    int64_t trainable_count, gradient_count, count; /* elements, with padding */
 } pt_packing;
 
 bool pt_portion_holds(const pt_portion *portion, int node);
+/* Its first node that shares the weight of node `tie`, or -1. */
+int pt_portion_find_tie(const pt_portion *portion, const pt_graph *graph, int tie);
 int64_t pt_portion_count_parameters(const pt_portion *portion, const pt_graph *graph, bool trainable_only);
 
 pt_status pt_packing_plan(pt_packing *packing, const pt_graph *graph, const pt_portion *portion);
 void pt_packing_destroy(pt_packing *packing);
 
+/* Whether the bucket's whole gradients exist only while backward fills it. */
+bool pt_packing_is_fleeting(const pt_packing *packing, int bucket);
 /* The elements of a bucket that this worker updates. */
 pt_range pt_packing_shard(const pt_packing *packing, int bucket);
 /* Where they start in a buffer that holds nothing but this worker's shards. */

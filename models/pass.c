@@ -14,6 +14,8 @@ void pt_pass_close(pt_pass *pass) {
         pt_tensor_release(&slot->saved);
         pt_tensor_release(&slot->input);
         pt_tensor_release(&slot->output_gradient);
+        pt_tensor_release(&slot->notes);
+        pt_tensor_release(&slot->sums);
         for (int j = 0; j < PT_MAX_LAYER_INPUTS; j++)
             pt_tensor_release(&slot->kept[j]);
     }
@@ -26,7 +28,8 @@ static pt_shape shape_of(const pt_pass *pass, int value) {
 }
 
 pt_status pt_pass_take(const pt_pass *pass, int value, pt_tensor *tensor) {
-    return pt_tensor_take(pass->stage->device, PT_F32, shape_of(pass, value), PT_TRANSIENT, tensor);
+    return pt_tensor_take(pass->stage->device, pass->stage->graph->values[value].type, shape_of(pass, value),
+                          PT_TRANSIENT, tensor);
 }
 
 /* The same elements, in the shape of another value. */
@@ -45,35 +48,67 @@ static pt_status take_result(const pt_pass *pass, const pt_tensor *operand, bool
     return PT_OK;
 }
 
-static pt_layer_call call_for(const pt_pass *pass, int node) {
+pt_layer_call pt_pass_call(const pt_pass *pass, int node) {
     const pt_stage *stage = pass->stage;
     pt_layer_call call = {.device = stage->device,
                           .node = &stage->graph->nodes[node],
+                          .type = stage->graph->type,
                           .seed = stage->seed,
                           .step = pass->step,
-                          .first_row = pass->rows.first};
-    for (int i = 0; i < call.node->parameter_count; i++)
+                          .rows = pass->rows,
+                          .summed_rows = pass->summed_rows,
+                          .notes = pass->slots[node].notes.data,
+                          .sums = pass->slots[node].sums.data};
+    for (int i = 0; i < call.node->parameter_count; i++) {
         call.parameters[i] = pt_stage_weight(stage, node, i);
+        call.operands[i] = pt_stage_operand(stage, node, i);
+    }
     return call;
 }
 
-pt_status pt_pass_forward(pt_pass *pass, int index, pt_forward_yield yield) {
-    const pt_graph *graph = pass->stage->graph;
-    pt_layer_call call = call_for(pass, index);
+pt_status pt_pass_take_sums(pt_pass *pass, int index, bool goes_back, pt_tensor *sums) {
+    pt_layer_call call = pt_pass_call(pass, index);
     const pt_node *node = call.node;
+    pt_pass_slot *slot = &pass->slots[index];
+    if (!goes_back)
+        PT_TRY(pt_tensor_take(call.device, PT_F64, PT_SHAPE(2, node->sum_count), PT_TRANSIENT, &slot->sums));
+    *sums = pt_tensor_rows(&slot->sums, (pt_range){goes_back, 1});
+    return goes_back
+               ? node->type->take_sums(&call, &slot->saved, &pass->slots[index + 1].gradient, sums->data)
+               : node->type->take_sums(&call, &pass->slots[node->inputs[0]].value, NULL, sums->data);
+}
+
+/* Keeps what backward will need of the input, and makes room for the notes. */
+static pt_status save_input(pt_pass *pass, int index, const pt_tensor *input) {
+    const pt_graph *graph = pass->stage->graph;
+    const pt_node *node = &graph->nodes[index];
+    pt_pass_slot *slot = &pass->slots[index];
+    if (node->saves == PT_SAVES_INPUT && (pt_graph_passes_gradient(graph, index) || node->sum_count > 0))
+        slot->saved = pt_tensor_share(input);
+    if (pt_node_is_trainable(node) && node->type->weight_source == PT_FROM_INPUT_AND_GRADIENT)
+        slot->input = pt_tensor_share(input);
+    if (node->note_bytes == 0 || !graph->values[index + 1].needs_gradient)
+        return PT_OK;
+    return pt_tensor_take(pass->stage->device, PT_U8, PT_SHAPE(pass->rows.count, node->note_bytes),
+                          PT_TRANSIENT, &slot->notes);
+}
+
+pt_status pt_pass_forward(pt_pass *pass, int index, unsigned manner) {
+    const pt_graph *graph = pass->stage->graph;
+    const pt_node *node = &graph->nodes[index];
     pt_pass_slot *slot = &pass->slots[index];
     pt_tensor inputs[PT_MAX_LAYER_INPUTS] = {0}, *output = &pass->slots[index + 1].value;
     for (int i = 0; i < node->input_count; i++)
         inputs[i] = pass->slots[node->inputs[i]].value;
-
-    bool saves = yield & PT_SAVED_VALUES;
-    pt_saving saving = saves && pt_graph_passes_gradient(graph, index) ? node->saves : PT_SAVES_NOTHING;
-    if (saving == PT_SAVES_INPUT)
-        slot->saved = pt_tensor_share(&inputs[0]);
-    if (saves && pt_node_is_trainable(node))
-        slot->input = pt_tensor_share(&inputs[0]);
-    if (yield == PT_SAVED_VALUES && saving != PT_SAVES_OUTPUT)
+    if (manner & PT_SAVES)
+        PT_TRY(save_input(pass, index, &inputs[0]));
+    bool saves_output =
+        (manner & PT_SAVES) && node->saves == PT_SAVES_OUTPUT && pt_graph_passes_gradient(graph, index);
+    if (!(manner & PT_MAKES_OUTPUT) && !saves_output && !slot->notes.data)
         return PT_OK;
+
+    pt_layer_call call = pt_pass_call(pass, index);
+    call.is_repeat = manner & PT_REPEATS;
     if (!node->type->forward || node->already_done || (node->type->training_only && !pass->training)) {
         *output = share_as(pass, &inputs[0], index + 1);
     } else {
@@ -81,7 +116,7 @@ pt_status pt_pass_forward(pt_pass *pass, int index, pt_forward_yield yield) {
         PT_TRY(take_result(pass, &inputs[0], node->type->elementwise && is_last_reader, index + 1, output));
         PT_TRY(node->type->forward(&call, inputs, output));
     }
-    if (saving == PT_SAVES_OUTPUT)
+    if (saves_output)
         slot->saved = pt_tensor_share(output);
 
     for (int i = 0; i < node->input_count; i++)
@@ -100,14 +135,14 @@ static pt_status add_gradient(pt_pass *pass, int value, const pt_tensor *addend)
     }
     PT_TRY(take_result(pass, gradient, true, value, &sum));
     pt_status status =
-        device->kernels->add(device, pt_tensor_count(&sum), gradient->data, addend->data, sum.data);
+        device->kernels->add(device, sum.type, pt_tensor_count(&sum), gradient->data, addend->data, sum.data);
     pt_tensor_release(gradient);
     *gradient = sum;
     return status;
 }
 
 static pt_status pass_gradient_back(pt_pass *pass, int index) {
-    pt_layer_call call = call_for(pass, index);
+    pt_layer_call call = pt_pass_call(pass, index);
     const pt_node *node = call.node;
     pt_pass_slot *slot = &pass->slots[index];
     if (!node->type->backward_input) {
@@ -132,21 +167,24 @@ pt_status pt_pass_backward_input(pt_pass *pass, int node) {
     if (pt_graph_passes_gradient(graph, node))
         PT_TRY(pass_gradient_back(pass, node));
     pt_tensor_release(&slot->saved);
-    if (!pt_node_is_trainable(&graph->nodes[node]))
+    bool is_trainable = pt_node_is_trainable(&graph->nodes[node]);
+    if (!is_trainable || graph->nodes[node].type->weight_source == PT_FROM_SUMS)
         pt_tensor_release(&slot->output_gradient);
+    if (!is_trainable)
+        pt_tensor_release(&slot->notes);
     return PT_OK;
 }
 
-pt_status pt_pass_backward_weight(pt_pass *pass, int node, bool accumulate) {
-    pt_layer_call call = call_for(pass, node);
+pt_status pt_pass_backward_weight(pt_pass *pass, int node) {
+    pt_layer_call call = pt_pass_call(pass, node);
     pt_pass_slot *slot = &pass->slots[node];
-    float *gradients[PT_MAX_LAYER_PARAMETERS] = {0};
-    for (int i = 0; i < call.node->parameter_count; i++)
-        gradients[i] = pt_stage_gradient(pass->stage, node, i);
-    PT_TRY(
-        call.node->type->backward_weight(&call, &slot->input, &slot->output_gradient, gradients, accumulate));
+    pt_gradient gradients[PT_MAX_LAYER_PARAMETERS];
+    pt_stage_claim_gradients(pass->stage, node, gradients);
+    PT_TRY(call.node->type->backward_weight(&call, &slot->input, &slot->output_gradient, gradients));
     pt_tensor_release(&slot->input);
     pt_tensor_release(&slot->output_gradient);
+    pt_tensor_release(&slot->notes);
+    pt_tensor_release(&slot->sums);
     return PT_OK;
 }
 

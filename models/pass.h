@@ -9,6 +9,7 @@ typedef struct {
     /* Kept by the node with this number. */
     pt_tensor saved;                     /* until its backward_input */
     pt_tensor input, output_gradient;    /* until its backward_weight */
+    pt_tensor notes, sums;               /* until the later of the two */
     pt_tensor kept[PT_MAX_LAYER_INPUTS]; /* its inputs from before its segment, until that is recomputed */
 } pt_pass_slot;
 
@@ -16,6 +17,7 @@ typedef struct {
     const pt_stage *stage;
     pt_pass_slot *slots; /* one for each value of the graph */
     pt_range rows;       /* of the whole batch; there may be none */
+    int64_t summed_rows; /* of the micro-batch, on all replicas */
     uint64_t step;
     bool training;
 } pt_pass;
@@ -26,20 +28,26 @@ void pt_pass_close(pt_pass *pass);
 /* A tensor for this micro-batch's rows of a value, or of its gradient. */
 pt_status pt_pass_take(const pt_pass *pass, int value, pt_tensor *tensor);
 
-/* What a forward leaves behind. */
-typedef enum {
-    PT_OUTPUT = 1,
-    PT_SAVED_VALUES = 2, /* what backward needs; asked for alone, it may spare the node's work */
-    PT_OUTPUT_AND_SAVED_VALUES = 3
-} pt_forward_yield;
+pt_layer_call pt_pass_call(const pt_pass *pass, int node);
+
+/* For a node that takes sums, before its forward and again before its backward_input. The caller then adds
+ * the other replicas' to `*sums`. */
+pt_status pt_pass_take_sums(pt_pass *pass, int index, bool goes_back, pt_tensor *sums);
+
+/* How a forward is to run. */
+enum {
+    PT_MAKES_OUTPUT = 1,
+    PT_SAVES = 2,  /* what backward needs; without the output, that may spare the node's work */
+    PT_REPEATS = 4 /* it has run before */
+};
 
 /* Needs the node's inputs among the slots' values. */
-pt_status pt_pass_forward(pt_pass *pass, int index, pt_forward_yield yield);
+pt_status pt_pass_forward(pt_pass *pass, int index, unsigned manner);
 /* Needs the gradient of the node's output, and adds to those of its inputs. It runs for every node whose
  * output needs a gradient. */
 pt_status pt_pass_backward_input(pt_pass *pass, int node);
 /* Runs for every trainable node, at any time after its backward_input. */
-pt_status pt_pass_backward_weight(pt_pass *pass, int node, bool accumulate);
+pt_status pt_pass_backward_weight(pt_pass *pass, int node);
 
 /* To recompute a segment of nodes: keep its inputs before a forward that saves nothing. Later, restore them
  * for a forward that saves, and drop what that leaves for later nodes, which have run already. */

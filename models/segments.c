@@ -19,7 +19,8 @@ static double saved_by(const pt_graph *graph, int index) {
     pt_saving saves = pt_graph_passes_gradient(graph, index) ? node->saves : PT_SAVES_NOTHING;
     bool is_input_counted = input > 0 && graph->nodes[input - 1].saves == PT_SAVES_OUTPUT &&
                             pt_graph_passes_gradient(graph, input - 1);
-    bool saves_input = saves == PT_SAVES_INPUT || pt_node_is_trainable(node);
+    bool saves_input = saves == PT_SAVES_INPUT ||
+                       (pt_node_is_trainable(node) && node->type->weight_source != PT_FROM_GRADIENT);
     return (saves_input && !is_input_counted ? size_of(graph, input) : 0) +
            (saves == PT_SAVES_OUTPUT ? size_of(graph, index + 1) : 0);
 }

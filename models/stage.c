@@ -2,18 +2,33 @@
 
 #include "runtime/random.h"
 
-static bool shards_gradients(const pt_stage *stage) {
-    return stage->packing.portion.sharding == PT_SHARD_GRADIENTS;
-}
+#include <string.h>
 
 static pt_status open_gradients(pt_stage *stage) {
     const pt_packing *packing = &stage->packing;
-    int64_t count = packing->trainable_count / (shards_gradients(stage) ? packing->portion.shard_count : 1);
-    PT_TRY(pt_tensor_zeros(stage->device, PT_F32, PT_SHAPE(count), &stage->gradients));
+    PT_TRY(pt_tensor_zeros(stage->device, PT_F32, PT_SHAPE(packing->gradient_count), &stage->gradients));
+    PT_NEW(stage->is_written, stage->graph->node_count);
     PT_NEW(stage->bucket_gradients, packing->bucket_count);
-    for (int bucket = 0; bucket < packing->bucket_count && !shards_gradients(stage); bucket++)
-        stage->bucket_gradients[bucket] =
-            pt_tensor_rows(&stage->gradients, packing->buckets[bucket].elements);
+    for (int index = 0; index < packing->bucket_count; index++) {
+        const pt_bucket *bucket = &packing->buckets[index];
+        if (!pt_packing_is_fleeting(packing, index))
+            stage->bucket_gradients[index] = pt_tensor_rows(
+                &stage->gradients, (pt_range){bucket->gradient_offset, bucket->elements.count});
+    }
+    return PT_OK;
+}
+
+static pt_status start_node(const pt_stage *stage, int index) {
+    const pt_node *node = &stage->graph->nodes[index];
+    if (node->type->prepare)
+        PT_TRY(node->type->prepare(stage->device));
+    for (int i = 0; i < node->parameter_count; i++) {
+        const pt_parameter *parameter = &node->parameters[i];
+        pt_fill fill = {parameter->distribution, parameter->scale,
+                        pt_random_for(stage->seed, "initial weights", parameter->name, 0)};
+        PT_TRY(stage->device->kernels->fill(stage->device, &fill, pt_shape_count(parameter->shape),
+                                            pt_stage_weight(stage, index, i)));
+    }
     return PT_OK;
 }
 
@@ -21,22 +36,24 @@ pt_status pt_stage_open(pt_stage *stage, pt_device *device, const pt_graph *grap
                         uint64_t seed) {
     *stage = (pt_stage){.device = device, .graph = graph, .seed = seed};
     PT_TRY(pt_packing_plan(&stage->packing, graph, portion));
-    PT_TRY_AT(pt_tensor_zeros(device, PT_F32, PT_SHAPE(stage->packing.count), &stage->weights), "weights");
+    pt_shape all = PT_SHAPE(stage->packing.count);
+    PT_TRY_AT(pt_tensor_zeros(device, PT_F32, all, &stage->weights), "weights");
+    if (graph->type != PT_F32)
+        PT_TRY_AT(pt_tensor_take(device, graph->type, all, PT_LASTING, &stage->short_weights),
+                  "16-bit weights");
     PT_TRY_AT(open_gradients(stage), "gradients");
     for (int node = 0; node < graph->node_count; node++)
-        for (int i = 0; i < graph->nodes[node].parameter_count && pt_portion_holds(portion, node); i++) {
-            const pt_parameter *parameter = &graph->nodes[node].parameters[i];
-            PT_TRY(device->kernels->fill_uniform(
-                device, pt_random_for(seed, "initial weights", parameter->name, 0), parameter->bound,
-                pt_shape_count(parameter->shape), pt_stage_weight(stage, node, i)));
-        }
-    return PT_OK;
+        if (pt_portion_holds(portion, node))
+            PT_TRY_AT(start_node(stage, node), "layer %s", graph->nodes[node].name);
+    return pt_stage_round_weights(stage, (pt_range){0, stage->packing.count});
 }
 
 void pt_stage_close(pt_stage *stage) {
     for (int bucket = 0; stage->bucket_gradients && bucket < stage->packing.bucket_count; bucket++)
         pt_tensor_release(&stage->bucket_gradients[bucket]);
     free(stage->bucket_gradients);
+    free(stage->is_written);
+    pt_tensor_release(&stage->short_weights);
     pt_tensor_release(&stage->weights);
     pt_tensor_release(&stage->gradients);
     pt_packing_destroy(&stage->packing);
@@ -47,23 +64,49 @@ float *pt_stage_weight(const pt_stage *stage, int node, int parameter) {
     return (float *)stage->weights.data + stage->packing.places[node].offsets[parameter];
 }
 
+const void *pt_stage_operand(const pt_stage *stage, int node, int parameter) {
+    const pt_tensor *weights = stage->short_weights.data ? &stage->short_weights : &stage->weights;
+    return pt_element(weights->type, weights->data, stage->packing.places[node].offsets[parameter]);
+}
+
+pt_status pt_stage_round_weights(const pt_stage *stage, pt_range elements) {
+    if (!stage->short_weights.data)
+        return PT_OK;
+    return stage->device->kernels->convert(stage->device, elements.count, PT_F32,
+                                           pt_tensor_rows(&stage->weights, elements).data, stage->graph->type,
+                                           pt_tensor_rows(&stage->short_weights, elements).data);
+}
+
 /* `element` counts as in the weights. */
 static float *gradient_at(const pt_stage *stage, int bucket, int64_t element) {
     return (float *)stage->bucket_gradients[bucket].data +
            (element - stage->packing.buckets[bucket].elements.first);
 }
 
-float *pt_stage_gradient(const pt_stage *stage, int node, int parameter) {
-    if (stage->graph->nodes[node].parameters[parameter].frozen)
-        return NULL;
+void pt_stage_claim_gradients(const pt_stage *stage, int node,
+                              pt_gradient gradients[PT_MAX_LAYER_PARAMETERS]) {
+    const pt_node *claimant = &stage->graph->nodes[node];
     const pt_node_place *place = &stage->packing.places[node];
-    return gradient_at(stage, place->bucket, place->offsets[parameter]);
+    for (int i = 0; i < PT_MAX_LAYER_PARAMETERS; i++) {
+        gradients[i] = (pt_gradient){0};
+        if (i >= claimant->parameter_count || claimant->parameters[i].frozen)
+            continue;
+        bool is_tied = i == PT_WEIGHT && place->tied_bucket >= 0;
+        bool *is_written = &stage->is_written[is_tied ? claimant->tie : node][i];
+        gradients[i] = (pt_gradient){
+            gradient_at(stage, is_tied ? place->tied_bucket : place->bucket, place->offsets[i]), *is_written};
+        *is_written = true;
+    }
+}
+
+void pt_stage_begin_step(const pt_stage *stage) {
+    memset(stage->is_written, 0, (size_t)stage->graph->node_count * sizeof *stage->is_written);
 }
 
 float *pt_stage_shard_gradients(const pt_stage *stage, int bucket) {
-    return (float *)stage->gradients.data + (shards_gradients(stage)
-                                                 ? pt_packing_shard_offset(&stage->packing, bucket)
-                                                 : pt_packing_shard(&stage->packing, bucket).first);
+    if (pt_packing_is_fleeting(&stage->packing, bucket))
+        return (float *)stage->gradients.data + stage->packing.buckets[bucket].gradient_offset;
+    return gradient_at(stage, bucket, pt_packing_shard(&stage->packing, bucket).first);
 }
 
 static pt_status zero_padding(pt_device *device, float *values, int64_t count, int64_t padded_count) {
@@ -78,11 +121,13 @@ pt_status pt_stage_open_bucket(pt_stage *stage, int index) {
     pt_tensor *whole = &stage->bucket_gradients[index];
     PT_TRY(pt_tensor_take(stage->device, PT_F32, PT_SHAPE(bucket->elements.count), PT_TRANSIENT, whole));
     for (int node = bucket->first_node; node <= bucket->last_node; node++)
-        for (int i = 0; i < stage->graph->nodes[node].parameter_count; i++) {
-            float *gradient = pt_stage_gradient(stage, node, i);
-            int64_t count = pt_shape_count(stage->graph->nodes[node].parameters[i].shape);
-            if (gradient)
-                PT_TRY(zero_padding(stage->device, gradient, count,
+        for (int i = stage->graph->nodes[node].tie >= 0; i < stage->graph->nodes[node].parameter_count; i++) {
+            const pt_parameter *parameter = &stage->graph->nodes[node].parameters[i];
+            int64_t count = pt_shape_count(parameter->shape);
+            stage->is_written[node][i] = false;
+            if (!parameter->frozen)
+                PT_TRY(zero_padding(stage->device,
+                                    gradient_at(stage, index, stage->packing.places[node].offsets[i]), count,
                                     pt_round_up(count, PT_ALIGNMENT / sizeof(float))));
         }
     return zero_padding(stage->device, whole->data, bucket->filled_count, bucket->elements.count);
@@ -92,7 +137,7 @@ pt_status pt_stage_close_bucket(pt_stage *stage, int index, bool accumulate) {
     pt_device *device = stage->device;
     pt_range shard = pt_packing_shard(&stage->packing, index);
     float *kept = pt_stage_shard_gradients(stage, index), *found = gradient_at(stage, index, shard.first);
-    PT_TRY(accumulate ? device->kernels->add(device, shard.count, kept, found, kept)
+    PT_TRY(accumulate ? device->kernels->add(device, PT_F32, shard.count, kept, found, kept)
                       : device->backend->copy(device, PT_STREAM_COMPUTE, PT_WITHIN_DEVICE, kept, found,
                                               shard.count * (int64_t)sizeof(float)));
     pt_tensor_release(&stage->bucket_gradients[index]);

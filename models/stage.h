@@ -11,6 +11,9 @@ typedef struct {
     /* Flat, and the padding stays zero. Under PT_SHARD_GRADIENTS, the gradients are this worker's shards
      * only. */
     pt_tensor weights, gradients;
+    pt_tensor short_weights;                     /* a copy in the activations' type, where that has 16 bits */
+    bool (*is_written)[PT_MAX_LAYER_PARAMETERS]; /* each node's gradients, in this step or since its bucket
+                                                    opened */
     pt_tensor
         *bucket_gradients; /* where backward writes: part of `gradients`, or an open bucket's own room */
 } pt_stage;
@@ -21,11 +24,18 @@ pt_status pt_stage_open(pt_stage *stage, pt_device *device, const pt_graph *grap
 void pt_stage_close(pt_stage *stage);
 
 float *pt_stage_weight(const pt_stage *stage, int node, int parameter);
-float *pt_stage_gradient(const pt_stage *stage, int node, int parameter); /* NULL if it is frozen */
+const void *pt_stage_operand(const pt_stage *stage, int node, int parameter); /* in the activations' type */
+/* Brings some of the 16-bit copy up to date, if there is one. */
+pt_status pt_stage_round_weights(const pt_stage *stage, pt_range elements);
+
+/* Where the node's gradients are to be written now: the first writer after pt_stage_begin_step overwrites. */
+void pt_stage_claim_gradients(const pt_stage *stage, int node,
+                              pt_gradient gradients[PT_MAX_LAYER_PARAMETERS]);
+void pt_stage_begin_step(const pt_stage *stage);
 /* The gradients of the elements that pt_packing_shard names. */
 float *pt_stage_shard_gradients(const pt_stage *stage, int bucket);
 
-/* Under PT_SHARD_GRADIENTS, a bucket's whole gradients exist only between these two calls. Closing keeps this
+/* A fleeting bucket's whole gradients exist only between these two calls. Closing keeps this
  * worker's shard of them, or adds it to what an earlier micro-batch left. */
 pt_status pt_stage_open_bucket(pt_stage *stage, int index);
 pt_status pt_stage_close_bucket(pt_stage *stage, int index, bool accumulate);

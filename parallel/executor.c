@@ -25,11 +25,14 @@ static pt_status open_executor(pt_executor *executor, const pt_job *job) {
                               .stage_index = pt_grid_stage(layout->grid, world->rank),
                               .replica = pt_grid_replica(layout->grid, world->rank),
                               .frame_count = device->backend->is_host ? 1 : PT_MAX_FRAMES};
-    PT_TRY(build_program(executor, &executor->training,
-                         job->optimizer->clip_norm > 0 ? PT_TRAIN_CLIPPED : PT_TRAIN));
-    PT_TRY(build_program(executor, &executor->evaluation, PT_EVALUATE));
-    int groups = (int)pt_max(executor->training.stages[executor->stage_index].group_count,
-                             executor->evaluation.stages[executor->stage_index].group_count);
+    PT_TRY(build_program(executor, &executor->inference,
+                         job->purpose == PT_TO_PREDICT ? PT_PREDICT : PT_EVALUATE));
+    int groups = executor->inference.stages[executor->stage_index].group_count;
+    if (job->purpose == PT_TO_TRAIN) {
+        bool needs_norm = job->optimizer->clip_norm > 0 || job->graph->type == PT_F16;
+        PT_TRY(build_program(executor, &executor->training, needs_norm ? PT_TRAIN_WITH_NORM : PT_TRAIN));
+        groups = (int)pt_max(groups, executor->training.stages[executor->stage_index].group_count);
+    }
     PT_NEW(executor->postings, groups);
     executor->posting_count = groups;
 
@@ -42,7 +45,9 @@ static pt_status open_executor(pt_executor *executor, const pt_job *job) {
     for (; executor->pass_count < layout->micro_batches * layout->chunks; executor->pass_count++)
         PT_TRY(pt_pass_open(&executor->passes[executor->pass_count], &executor->stage));
     for (int i = 0; i < executor->frame_count; i++)
-        PT_TRY_AT(pt_frame_open(&executor->frames[i], device, job->dataset, layout, world->rank), "batches");
+        PT_TRY_AT(
+            pt_frame_open(&executor->frames[i], device, job->dataset, layout, world->rank, job->purpose),
+            "batches");
     return PT_OK;
 }
 
@@ -65,7 +70,7 @@ void pt_executor_close(pt_executor *executor) {
     pt_stage_close(&executor->stage);
     pt_loss_close(&executor->loss);
     pt_step_program_destroy(&executor->training);
-    pt_step_program_destroy(&executor->evaluation);
+    pt_step_program_destroy(&executor->inference);
     *executor = (pt_executor){0};
 }
 
@@ -74,27 +79,35 @@ static pt_status queue(pt_executor *executor, const pt_batch *batch, bool traini
     const pt_job *job = &executor->job;
     pt_frame *frame = &executor->frames[executor->queued++ % executor->frame_count];
     frame->batch = *batch;
-    frame->census = pt_batch_count_labels(batch, pt_loss_class_weights(job->loss));
+    if (job->purpose != PT_TO_PREDICT)
+        frame->census = pt_batch_count_labels(batch, pt_loss_class_weights(job->loss));
     frame->training = training;
     frame->learning_rate = learning_rate;
-    frame->loaded_inputs = frame->loaded_labels = 0;
+    frame->loaded_inputs = frame->loaded_labels = frame->stored_outputs = 0;
+    pt_stage_begin_step(&executor->stage);
     for (int i = 0; i < executor->pass_count; i++) {
         pt_pass *pass = &executor->passes[i];
         pass->rows =
             pt_layout_rows(job->layout, batch->places.count, i / job->layout->chunks, executor->replica);
+        pass->summed_rows =
+            pt_range_piece(batch->places.count, job->layout->micro_batches, i / job->layout->chunks).count;
         pass->step = (uint64_t)batch->step;
         pass->training = training;
     }
 
     double communication_before = job->communicator->host_seconds;
-    PT_TRY(device->backend->zero(device, frame->totals.tensor.data, sizeof(pt_loss_totals)));
+    pt_frame_tally *tally = frame->tally.tensor.data;
+    PT_TRY(device->backend->zero(device, tally, sizeof *tally));
     const pt_program *program =
-        &(training ? &executor->training : &executor->evaluation)->stages[executor->stage_index];
+        &(training ? &executor->training : &executor->inference)->stages[executor->stage_index];
     PT_TRY(advise(executor, pt_executor_interpret(executor, program, frame),
                   "raise parallel.micro_batches, or set parallel.recompute = true"));
     PT_TRY(pt_timesheet_switch(&frame->timesheet, device, PT_OTHERWISE));
     frame->host_communication_seconds = job->communicator->host_seconds - communication_before;
-    PT_TRY(pt_mirror_copy(&frame->totals, device, PT_STREAM_COMPUTE, PT_TO_HOST, (pt_range){0, 1}));
+    if (training && pt_optimizer_loss_scale(&executor->optimizer))
+        PT_TRY(device->backend->copy(device, PT_STREAM_COMPUTE, PT_WITHIN_DEVICE, &tally->update,
+                                     executor->optimizer.state.data, sizeof tally->update));
+    PT_TRY(pt_mirror_copy(&frame->tally, device, PT_STREAM_COMPUTE, PT_TO_HOST, (pt_range){0, 1}));
     return device->backend->record_event(device, frame->finished, PT_STREAM_COMPUTE);
 }
 
@@ -102,7 +115,7 @@ pt_status pt_executor_queue_training(pt_executor *executor, const pt_batch *batc
     return queue(executor, batch, true, learning_rate);
 }
 
-pt_status pt_executor_queue_evaluation(pt_executor *executor, const pt_batch *batch) {
+pt_status pt_executor_queue_inference(pt_executor *executor, const pt_batch *batch) {
     return queue(executor, batch, false, 0);
 }
 
@@ -124,13 +137,15 @@ pt_status pt_executor_collect(pt_executor *executor, pt_step_result *result) {
     pt_frame *frame = &executor->frames[executor->collected++ % executor->frame_count];
     PT_TRY(pt_host_await(executor->world, executor->device, frame->finished, "the device to finish a step"));
     PT_TRY(account(executor, frame));
-    const pt_loss_totals *own = frame->totals.host;
-    double sums[] = {own->loss, own->correct, own->absolute_error};
+    const pt_frame_tally *own = frame->tally.host;
+    double sums[] = {own->totals.loss, own->totals.correct, own->totals.absolute_error};
     PT_TRY(pt_world_sum(executor->world, sums, PT_LENGTH(sums)));
     *result = (pt_step_result){.batch = frame->batch,
                                .learning_rate = frame->learning_rate,
                                .totals = {sums[0], sums[1], sums[2]},
-                               .census = frame->census};
+                               .census = frame->census,
+                               .update = own->update,
+                               .outputs = frame->outputs.host};
     return PT_OK;
 }
 

@@ -17,6 +17,7 @@ typedef struct {
     const pt_loss_options *loss;
     const pt_optimizer_options *optimizer;
     uint64_t seed;
+    pt_purpose purpose;
 } pt_job;
 
 /* A group of transfers between its posting and its wait. */
@@ -44,12 +45,14 @@ typedef struct {
     pt_stage stage;
     pt_optimizer optimizer;
     pt_loss loss;
-    pt_step_program training, evaluation;
-    pt_pass *passes; /* by micro-batch, then chunk */
+    pt_step_program training, inference; /* the latter predicts, or else evaluates */
+    pt_pass *passes;                     /* by micro-batch, then chunk */
     int pass_count;
     pt_tensor *labels;        /* by micro-batch */
     pt_pass_slot whole_batch; /* the primary's inputs, then its outputs and their gradient */
-    pt_posting *postings;     /* by group */
+    pt_tensor sums;           /* of a node, between their taking and their reduction */
+    pt_tensor tied_addend;
+    pt_posting *postings; /* by group */
     int posting_count;
     pt_frame frames[PT_MAX_FRAMES];
     int frame_count;
@@ -63,6 +66,10 @@ typedef struct {
     double learning_rate;
     pt_loss_totals totals;
     pt_label_census census;
+    pt_update_state update; /* after a training step under fp16 */
+    /* Of a prediction, on the last stage: the rows that this worker has, valid until the next step is queued.
+     */
+    const float *outputs;
 } pt_step_result;
 
 pt_status pt_executor_open(pt_executor *executor, const pt_job *job);
@@ -70,7 +77,7 @@ void pt_executor_close(pt_executor *executor);
 
 /* Every worker makes these calls in the same order. A step may be queued unless the executor is full. */
 pt_status pt_executor_queue_training(pt_executor *executor, const pt_batch *batch, double learning_rate);
-pt_status pt_executor_queue_evaluation(pt_executor *executor, const pt_batch *batch);
+pt_status pt_executor_queue_inference(pt_executor *executor, const pt_batch *batch);
 pt_status pt_executor_collect(pt_executor *executor, pt_step_result *result); /* the oldest step */
 bool pt_executor_is_full(const pt_executor *executor);
 bool pt_executor_is_empty(const pt_executor *executor);

@@ -9,16 +9,20 @@ static int64_t most_rows_loaded(const pt_layout *layout, int replica) {
 }
 
 pt_status pt_frame_open(pt_frame *frame, pt_device *device, const pt_dataset *dataset,
-                        const pt_layout *layout, int rank) {
+                        const pt_layout *layout, int rank, pt_purpose purpose) {
     frame->device = device;
     int stage = pt_grid_stage(layout->grid, rank);
     int64_t rows = most_rows_loaded(layout, pt_grid_replica(layout->grid, rank));
     if (stage == 0)
-        PT_TRY(pt_mirror_open(&frame->inputs, device, PT_F32, pt_shape_of_batch(rows, dataset->shape)));
-    if (stage == layout->grid.stages - 1)
+        PT_TRY(pt_mirror_open(&frame->inputs, device, dataset->has_tokens ? PT_I64 : PT_F32,
+                              pt_shape_of_batch(rows, dataset->shape)));
+    if (stage == layout->grid.stages - 1 && purpose == PT_TO_PREDICT)
+        PT_TRY(
+            pt_mirror_open(&frame->outputs, device, PT_F32, pt_shape_of_batch(rows, dataset->form.output)));
+    else if (stage == layout->grid.stages - 1)
         PT_TRY(pt_mirror_open(&frame->labels, device, dataset->form.kind == PT_CLASS_LABELS ? PT_I64 : PT_F32,
                               PT_SHAPE(rows, pt_label_form_count(&dataset->form))));
-    PT_TRY(pt_mirror_open(&frame->totals, device, PT_U8, PT_SHAPE(1, sizeof(pt_loss_totals))));
+    PT_TRY(pt_mirror_open(&frame->tally, device, PT_U8, PT_SHAPE(1, sizeof(pt_frame_tally))));
     PT_TRY(device->backend->create_event(device, false, &frame->uploaded));
     return device->backend->create_event(device, false, &frame->finished);
 }
@@ -26,7 +30,8 @@ pt_status pt_frame_open(pt_frame *frame, pt_device *device, const pt_dataset *da
 void pt_frame_close(pt_frame *frame) {
     pt_mirror_close(&frame->inputs, frame->device);
     pt_mirror_close(&frame->labels, frame->device);
-    pt_mirror_close(&frame->totals, frame->device);
+    pt_mirror_close(&frame->outputs, frame->device);
+    pt_mirror_close(&frame->tally, frame->device);
     pt_device_destroy_event(frame->device, &frame->uploaded);
     pt_device_destroy_event(frame->device, &frame->finished);
     pt_timesheet_destroy(&frame->timesheet, frame->device);
@@ -50,4 +55,13 @@ pt_status pt_frame_load(pt_frame *frame, pt_range rows, pt_tensor *inputs, pt_te
     }
     PT_TRY(device->backend->record_event(device, frame->uploaded, PT_STREAM_COPY));
     return device->backend->await_event(device, frame->uploaded, PT_STREAM_COMPUTE);
+}
+
+pt_status pt_frame_store(pt_frame *frame, const pt_tensor *outputs) {
+    pt_device *device = frame->device;
+    pt_range place = {frame->stored_outputs, outputs->shape.size[0]};
+    frame->stored_outputs += place.count;
+    PT_TRY(device->kernels->convert(device, pt_tensor_count(outputs), outputs->type, outputs->data, PT_F32,
+                                    pt_tensor_rows(&frame->outputs.tensor, place).data));
+    return pt_mirror_copy(&frame->outputs, device, PT_STREAM_COMPUTE, PT_TO_HOST, place);
 }

@@ -8,9 +8,18 @@
 #include "runtime/mirror.h"
 
 typedef struct {
+    pt_loss_totals totals;
+    pt_update_state update;
+} pt_frame_tally;
+
+/* Training evaluates too. */
+typedef enum { PT_TO_TRAIN, PT_TO_EVALUATE, PT_TO_PREDICT } pt_purpose;
+
+typedef struct {
     pt_device *device;
     pt_mirror inputs, labels; /* on the first and on the last stage */
-    pt_mirror totals;         /* one pt_loss_totals */
+    pt_mirror outputs;        /* of a prediction, in place of the labels */
+    pt_mirror tally;          /* one pt_frame_tally */
     pt_event *uploaded, *finished;
     pt_timesheet timesheet;
 
@@ -18,14 +27,16 @@ typedef struct {
     pt_label_census census;
     double learning_rate;
     bool training;
-    int64_t loaded_inputs, loaded_labels; /* rows */
+    int64_t loaded_inputs, loaded_labels, stored_outputs; /* rows */
     double host_communication_seconds;
 } pt_frame;
 
 pt_status pt_frame_open(pt_frame *frame, pt_device *device, const pt_dataset *dataset,
-                        const pt_layout *layout, int rank);
+                        const pt_layout *layout, int rank, pt_purpose purpose);
 void pt_frame_close(pt_frame *frame);
 
 /* Reads some rows of the batch and sends them to the device, beside the compute that is queued. The tensors
  * borrow the frame's memory; either may be NULL. */
 pt_status pt_frame_load(pt_frame *frame, pt_range rows, pt_tensor *inputs, pt_tensor *labels);
+/* Queues some outputs for the host, as floats, after those stored before. */
+pt_status pt_frame_store(pt_frame *frame, const pt_tensor *outputs);

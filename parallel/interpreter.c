@@ -1,5 +1,7 @@
 #include "parallel/interpreter.h"
 
+#include "models/head.h"
+
 pt_pass *pt_executor_pass(const pt_executor *executor, const pt_instruction *instruction) {
     return &executor->passes[instruction->micro_batch * executor->job.layout->chunks + instruction->chunk];
 }
@@ -21,34 +23,45 @@ static pt_status tend_transfers(pt_executor *executor, const pt_instruction *tra
     return PT_OK;
 }
 
-static pt_status run_node(pt_pass *pass, const pt_instruction *instruction, int node) {
+static pt_loss_input loss_input_of(const pt_executor *executor, const pt_instruction *instruction,
+                                   const pt_frame *frame) {
+    return (pt_loss_input){executor->labels[instruction->micro_batch].data, frame->census.weight,
+                           pt_optimizer_loss_scale(&executor->optimizer),
+                           &((pt_frame_tally *)frame->tally.tensor.data)->totals};
+}
+
+static pt_status run_node(pt_executor *executor, const pt_instruction *instruction, int node,
+                          const pt_frame *frame) {
+    pt_pass *pass = pt_executor_pass(executor, instruction);
     switch (instruction->operation) {
     case PT_FORWARD:
-        return pt_pass_forward(
-            pass, node, pass->training && !instruction->forgets ? PT_OUTPUT_AND_SAVED_VALUES : PT_OUTPUT);
+        return pt_pass_forward(pass, node,
+                               PT_MAKES_OUTPUT | (pass->training && !instruction->forgets ? PT_SAVES : 0));
     case PT_RECOMPUTE:
         return pt_pass_forward(
-            pass, node, node + 1 < instruction->end_node ? PT_OUTPUT_AND_SAVED_VALUES : PT_SAVED_VALUES);
+            pass, node, PT_REPEATS | PT_SAVES | (node + 1 < instruction->end_node ? PT_MAKES_OUTPUT : 0));
+    case PT_TAKE_SUMS:
+        return pt_pass_take_sums(pass, node, instruction->gradients, &executor->sums);
+    case PT_HEAD: {
+        pt_loss_input input = loss_input_of(executor, instruction, frame);
+        return pt_head_run(pass, &executor->loss, &input);
+    }
     case PT_BACKWARD_INPUT:
         return pt_pass_backward_input(pass, node);
     default:
-        return pt_pass_backward_weight(pass, node,
-                                       instruction->micro_batch > 0 &&
-                                           pass->stage->packing.portion.sharding != PT_SHARD_GRADIENTS);
+        return pt_pass_backward_weight(pass, node);
     }
 }
 
 /* A backward instruction has one node. */
 static pt_status run_nodes(pt_executor *executor, const pt_instruction *instruction, pt_frame *frame) {
     pt_pass *pass = pt_executor_pass(executor, instruction);
-    if (instruction->forgets)
-        pt_pass_keep_inputs(pass, instruction->first_node, instruction->end_node);
     if (instruction->operation == PT_RECOMPUTE)
         pt_pass_restore_inputs(pass, instruction->first_node, instruction->end_node);
     for (int node = instruction->first_node; node < instruction->end_node; node++) {
         const char *name = executor->job.graph->nodes[node].name;
         pt_device_begin_range(executor->device, name);
-        pt_status status = run_node(pass, instruction, node);
+        pt_status status = run_node(executor, instruction, node, frame);
         pt_device_end_range(executor->device);
         PT_TRY_AT(status, "layer %s", name);
         PT_TRY(tend_transfers(executor, NULL, frame));
@@ -61,7 +74,8 @@ static pt_status run_nodes(pt_executor *executor, const pt_instruction *instruct
 static pt_status run_load(pt_executor *executor, const pt_instruction *instruction, pt_frame *frame) {
     const pt_layout *layout = executor->job.layout;
     pt_pass *pass = pt_executor_pass(executor, instruction);
-    pt_tensor *labels = &executor->labels[instruction->micro_batch];
+    pt_tensor *labels =
+        executor->job.purpose == PT_TO_PREDICT ? NULL : &executor->labels[instruction->micro_batch];
     if (pt_executor_is_primary(executor))
         return pt_frame_load(frame, (pt_range){0, frame->batch.places.count}, &executor->whole_batch.value,
                              labels);
@@ -72,18 +86,31 @@ static pt_status run_load(pt_executor *executor, const pt_instruction *instructi
                          part == pt_layout_part_count(layout) - 1 ? labels : NULL);
 }
 
-static pt_status run_loss(pt_executor *executor, const pt_instruction *instruction, pt_frame *frame) {
+/* Takes the loss of the model's outputs, or stores them. */
+static pt_status use_outputs(pt_executor *executor, const pt_instruction *instruction, pt_frame *frame) {
     pt_pass_slot *slot = &pt_executor_pass(executor, instruction)->slots[executor->job.graph->node_count];
     if (pt_executor_is_primary(executor))
         slot = &executor->whole_batch;
     else if (pt_layout_has_primary(executor->job.layout))
         return PT_OK;
     if (frame->training)
-        PT_TRY_AT(pt_tensor_take(executor->device, PT_F32, slot->value.shape, PT_TRANSIENT, &slot->gradient),
+        PT_TRY_AT(pt_tensor_take(executor->device, slot->value.type, slot->value.shape, PT_TRANSIENT,
+                                 &slot->gradient),
                   "the loss");
-    PT_TRY(pt_loss_run(&executor->loss, &slot->value, &executor->labels[instruction->micro_batch],
-                       frame->census.weight, &slot->gradient, frame->totals.tensor.data));
+    pt_loss_input input = loss_input_of(executor, instruction, frame);
+    PT_TRY(instruction->operation == PT_STORE
+               ? pt_frame_store(frame, &slot->value)
+               : pt_loss_run(&executor->loss, &slot->value, &slot->gradient, &input));
     pt_tensor_release(&slot->value);
+    return PT_OK;
+}
+
+static pt_status add_tied(pt_executor *executor, int bucket) {
+    pt_tensor *addend = &executor->tied_addend;
+    float *sum = pt_stage_shard_gradients(&executor->stage, bucket);
+    PT_TRY(executor->device->kernels->add(executor->device, PT_F32, pt_tensor_count(addend), sum,
+                                          addend->data, sum));
+    pt_tensor_release(addend);
     return PT_OK;
 }
 
@@ -96,8 +123,18 @@ static pt_status run_instruction(pt_executor *executor, const pt_instruction *in
     switch (instruction->operation) {
     case PT_LOAD:
         return run_load(executor, instruction, frame);
+    case PT_KEEP_INPUTS:
+        pt_pass_keep_inputs(pt_executor_pass(executor, instruction), instruction->first_node,
+                            instruction->end_node);
+        return PT_OK;
     case PT_LOSS:
-        return run_loss(executor, instruction, frame);
+    case PT_STORE:
+        return use_outputs(executor, instruction, frame);
+    case PT_ADD_TIED:
+        return add_tied(executor, instruction->bucket);
+    case PT_ROUND_WEIGHTS:
+        return pt_stage_round_weights(&executor->stage,
+                                      executor->stage.packing.buckets[instruction->bucket].elements);
     case PT_OPEN_BUCKET:
         return pt_stage_open_bucket(&executor->stage, instruction->bucket);
     case PT_CLOSE_BUCKET:

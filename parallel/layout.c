@@ -94,11 +94,11 @@ static int64_t choose_bucket_bytes(const pt_layout *layout, const pt_graph *grap
 static pt_status choose_cuts(pt_layout *layout, const pt_words *split, const pt_graph *graph,
                              const pt_listener *listener) {
     int parts = pt_layout_part_count(layout);
-    if (layout->chunks > 1 && parts > graph->node_count)
+    if (layout->chunks > 1 && parts > graph->layer_count)
         return PT_REFUSE(
             "%d stages of %d chunks are more than the model's %s: lower parallel.chunks, or choose "
             "another parallel.schedule",
-            layout->grid.stages, layout->chunks, pt_text_counted(graph->node_count, "layer").text);
+            layout->grid.stages, layout->chunks, pt_text_counted(graph->layer_count, "layer").text);
     if (layout->chunks > 1 && split->count > 0 && split->count != parts - 1)
         return PT_REFUSE(
             "parallel.split lists %s, but %d stages of %d chunks need %d: the first layer of each "
@@ -128,9 +128,15 @@ pt_status pt_layout_plan(pt_layout *layout, const pt_layout_options *options, co
         pt_notify(listener, "parallel.shard has no effect with one replica");
     layout->bucket_bytes =
         options->bucket_bytes > 0 ? options->bucket_bytes : choose_bucket_bytes(layout, graph);
-    layout->micro_batches =
-        (int)(options->micro_batches > 0 ? options->micro_batches
-                                         : choose_micro_batches(layout->grid, batch_size));
+    bool takes_sums =
+        pt_graph_takes_sums(graph); /* so that the count changes the result, and isn't ours to choose */
+    layout->micro_batches = (int)(options->micro_batches > 0 ? options->micro_batches
+                                  : takes_sums               ? 1
+                                               : choose_micro_batches(layout->grid, batch_size));
+    if (takes_sums && options->micro_batches == 0 && layout->grid.stages > 1)
+        pt_notify(listener,
+                  "batch norm keeps the batch in one piece, so the stages can't overlap and take turns. "
+                  "parallel.micro_batches would let them, with statistics over each micro-batch");
     choose_schedule(layout, options, listener);
     return choose_cuts(layout, &options->split, graph, listener);
 }
@@ -151,6 +157,13 @@ int pt_layout_part(const pt_layout *layout, int stage, int chunk) {
 
 pt_range pt_layout_nodes(const pt_layout *layout, int part) {
     return (pt_range){layout->cuts[part], layout->cuts[part + 1] - layout->cuts[part]};
+}
+
+int pt_layout_stage_of(const pt_layout *layout, int node) {
+    int part = 0;
+    while (node >= layout->cuts[part + 1])
+        part++;
+    return part % layout->grid.stages;
 }
 
 pt_portion pt_layout_portion(const pt_layout *layout, int stage, int replica) {

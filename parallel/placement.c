@@ -65,6 +65,9 @@ pt_status pt_placement_choose(pt_placement *placement, pt_world *world, const pt
         pt_notify(listener, "%s, so they take turns: this shows the layout, not its speed",
                   placement->sharing.text);
     }
+    placement->request.autotunes = options->autotune;
+    if (is_host && options->autotune)
+        pt_notify(listener, "device.autotune has no effect on the CPU");
     if (!is_host && options->threads > 1)
         pt_notify(listener, "device.threads has no effect on a GPU");
     return PT_OK;

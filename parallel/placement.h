@@ -12,6 +12,7 @@ typedef struct {
     pt_device_type type;
     pt_reals ids;    /* GPUs by local rank; whole numbers */
     int64_t threads; /* 0: the worker's share of the cores */
+    bool autotune;
     double timeout;
     pt_transport_choice transport;
 } pt_device_options;

@@ -38,6 +38,23 @@ static pt_status post_to_neighbour(const pt_executor *executor, pt_posting *post
     return status;
 }
 
+/* The original's stage receives beside its own gradient, to add to it; a copy's stage, over its own. */
+static pt_status post_tied(pt_executor *executor, pt_posting *posting) {
+    const pt_instruction *instruction = posting->instruction;
+    const pt_packing *packing = &executor->stage.packing;
+    bool sends = instruction->operation == PT_SEND;
+    pt_tensor shard = {pt_stage_shard_gradients(&executor->stage, instruction->bucket),
+                       PT_SHAPE(pt_packing_shard(packing, instruction->bucket).count), PT_F32};
+    if (!sends && pt_portion_holds(&packing->portion, packing->buckets[instruction->bucket].tie)) {
+        PT_TRY(pt_tensor_take(executor->device, PT_F32, shard.shape, PT_TRANSIENT, &executor->tied_addend));
+        shard.data = executor->tied_addend.data;
+    }
+    pt_transfer transfer = pt_transfer_of(
+        sends ? PT_TRANSFER_SEND : PT_TRANSFER_RECEIVE,
+        pt_grid_rank(executor->job.layout->grid, instruction->peer, executor->replica), &shard);
+    return pt_communicator_post(executor->job.communicator, &transfer, 1, &posting->group);
+}
+
 static pt_status post_scatter(pt_executor *executor, pt_posting *posting, int64_t batch_rows) {
     pt_pass *pass = pt_executor_pass(executor, posting->instruction);
     bool gradients = posting->instruction->gradients;
@@ -55,7 +72,7 @@ static pt_status post_gather(pt_executor *executor, pt_posting *posting, int64_t
     pt_tensor *whole = &executor->whole_batch.value;
     pt_tensor *part = &pt_executor_pass(executor, posting->instruction)->slots[graph->node_count].value;
     if (pt_executor_is_primary(executor))
-        PT_TRY_AT(pt_tensor_take(executor->device, PT_F32,
+        PT_TRY_AT(pt_tensor_take(executor->device, graph->type,
                                  pt_shape_of_batch(batch_rows, pt_graph_output(graph)), PT_TRANSIENT, whole),
                   "the whole batch's outputs");
     PT_TRY(pt_gather(executor->job.communicator, executor->job.layout->shares, batch_rows, part, whole,
@@ -65,6 +82,12 @@ static pt_status post_gather(pt_executor *executor, pt_posting *posting, int64_t
 
 static pt_transfer team_transfer(const pt_executor *executor, const pt_instruction *instruction) {
     const pt_stage *stage = &executor->stage;
+    if (instruction->operation == PT_REDUCE_SUMS)
+        return (pt_transfer){.kind = PT_TRANSFER_SUM,
+                             .team = PT_TEAM_REPLICAS,
+                             .data = executor->sums.data,
+                             .count = pt_tensor_count(&executor->sums),
+                             .type = PT_F64};
     if (instruction->operation == PT_REDUCE_NORM)
         return (pt_transfer){.kind = PT_TRANSFER_SUM,
                              .team = instruction->team,
@@ -87,6 +110,8 @@ static pt_transfer team_transfer(const pt_executor *executor, const pt_instructi
 pt_status pt_executor_post(pt_executor *executor, const pt_instruction *instruction, const pt_frame *frame) {
     pt_posting *posting = &executor->postings[instruction->group];
     posting->instruction = instruction;
+    if (instruction->tied)
+        return post_tied(executor, posting);
     if (instruction->operation == PT_SEND || instruction->operation == PT_RECEIVE)
         return post_to_neighbour(executor, posting);
     if (instruction->operation == PT_SCATTER)
@@ -98,6 +123,8 @@ pt_status pt_executor_post(pt_executor *executor, const pt_instruction *instruct
 }
 
 static const char *awaited_thing(const pt_instruction *transfer) {
+    if (transfer->tied)
+        return "the gradient of a tied weight";
     switch (transfer->operation) {
     case PT_SCATTER:
         return "the primary's scatter";
@@ -105,6 +132,8 @@ static const char *awaited_thing(const pt_instruction *transfer) {
         return "the primary's gather";
     case PT_REDUCE:
         return "the other replicas' gradients";
+    case PT_REDUCE_SUMS:
+        return "the other replicas' batch-norm sums";
     case PT_REDUCE_NORM:
         return "the other workers' gradient norms";
     case PT_SHARE_WEIGHTS:

@@ -16,6 +16,20 @@ typedef struct {
     int64_t *arrival_times; /* by task number; 0 until the input is sent */
 } player;
 
+bool pt_step_program_trains(const pt_step_program *step) {
+    return step->kind >= PT_TRAIN;
+}
+
+int pt_step_program_head(const pt_step_program *step) {
+    return step->graph->node_count - (step->graph->has_chunked_head && step->kind != PT_PREDICT &&
+                                      !pt_layout_has_primary(step->layout));
+}
+
+bool pt_step_program_copies_tie(const pt_step_program *step, int stage, int tie) {
+    pt_portion portion = pt_layout_portion(step->layout, stage, 0);
+    return pt_portion_find_tie(&portion, step->graph, tie) > tie;
+}
+
 bool pt_step_program_receives(const pt_step_program *step, int part, bool gradients) {
     if (part < 0 || part >= pt_layout_part_count(step->layout) - gradients)
         return false;

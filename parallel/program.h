@@ -5,17 +5,23 @@
 #include "parallel/layout.h"
 
 typedef enum {
-    PT_LOAD, /* the inputs in the model's first part, and the labels in its last */
+    PT_LOAD,        /* the inputs in the model's first part, and the labels in its last */
+    PT_KEEP_INPUTS, /* of a segment, whose forward forgets all else */
     PT_FORWARD,
-    PT_RECOMPUTE, /* a segment whose forward forgot */
+    PT_RECOMPUTE, /* such a segment */
+    PT_TAKE_SUMS, /* of a node such as batch norm, before its forward or its backward */
     PT_LOSS,
+    PT_HEAD,  /* the last node and the loss together, forward and back */
+    PT_STORE, /* the outputs, for the host */
     PT_BACKWARD_INPUT,
     PT_BACKWARD_WEIGHT,
     PT_OPEN_BUCKET, /* where gradients are sharded */
     PT_CLOSE_BUCKET,
+    PT_ADD_TIED, /* a copy's gradient, which has been received */
     PT_MEASURE_NORM,
     PT_BEGIN_UPDATE,
     PT_UPDATE,
+    PT_ROUND_WEIGHTS, /* of a bucket, to 16 bits */
     PT_WAIT,
 
     /* Each of the rest posts one group of transfers. */
@@ -24,6 +30,7 @@ typedef enum {
     PT_SCATTER,     /* from the primary: the inputs, or the outputs' gradient */
     PT_GATHER,      /* to the primary: the outputs */
     PT_REDUCE,      /* sums a bucket over the replicas; under sharding, each gets the sum of its shard only */
+    PT_REDUCE_SUMS, /* a node's, over the replicas */
     PT_REDUCE_NORM, /* over a team */
     PT_SHARE_WEIGHTS, /* each replica hands round the shard that it has updated */
 } pt_operation;
@@ -32,9 +39,10 @@ typedef struct {
     pt_operation operation;
     int micro_batch, chunk;
     int first_node, end_node; /* of forward and backward work */
-    bool forgets;             /* a forward keeps only these nodes' inputs */
-    bool gradients;           /* travel, rather than values */
-    int peer;                 /* the other stage of a send or receive */
+    bool forgets;
+    bool gradients; /* travel or are summed, rather than values */
+    bool tied;      /* a send or receive moves the bucket's shard of gradients */
+    int peer;       /* the other stage of a send or receive */
     pt_team_kind team;
     int bucket;
     int group; /* that a transfer posts, or a wait names */
@@ -46,7 +54,8 @@ typedef struct {
     pt_packing packing; /* for its buckets */
 } pt_program;
 
-typedef enum { PT_EVALUATE, PT_TRAIN, PT_TRAIN_CLIPPED } pt_step_kind;
+/* Clipping and loss scaling need the norm of all gradients. */
+typedef enum { PT_PREDICT, PT_EVALUATE, PT_TRAIN, PT_TRAIN_WITH_NORM } pt_step_kind;
 
 /* The layout and the graph outlive it. */
 typedef struct {
@@ -66,6 +75,11 @@ void pt_step_program_destroy(pt_step_program *step);
  * MPI or NCCL may do. */
 pt_status pt_step_program_check(const pt_step_program *step);
 
+bool pt_step_program_trains(const pt_step_program *step);
+/* The node that PT_HEAD runs, or the node count if the step has no such instruction. */
+int pt_step_program_head(const pt_step_program *step);
+/* Whether `stage` keeps a copy of the weight of node `tie`, of which another stage has the original. */
+bool pt_step_program_copies_tie(const pt_step_program *step, int stage, int tie);
 /* Whether a part's forward, or its backward, waits for a neighbouring part. */
 bool pt_step_program_receives(const pt_step_program *step, int part, bool gradients);
 

@@ -50,36 +50,65 @@ static pt_segments forgotten_by(const pt_program_writer *writer, int index) {
     return segments;
 }
 
+static pt_status emit_sums(pt_program_writer *writer, pt_task task, int node) {
+    if (writer->step->graph->nodes[node].sum_count == 0 || !pt_step_program_trains(writer->step))
+        return PT_OK;
+    pt_instruction sums = on_nodes(PT_TAKE_SUMS, task, node, node + 1);
+    sums.gradients = task.kind != PT_TASK_FORWARD;
+    PT_TRY(emit(writer, sums));
+    sums.operation = PT_REDUCE_SUMS;
+    return writer->step->layout->grid.replicas > 1 ? emit_awaited(writer, sums) : PT_OK;
+}
+
+/* One instruction, unless nodes that take sums interrupt it. */
+static pt_status emit_forward_run(pt_program_writer *writer, pt_task task, int first, int end, bool forgets) {
+    if (forgets)
+        PT_TRY(emit(writer, on_nodes(PT_KEEP_INPUTS, task, first, end)));
+    for (int node = first + 1; node <= end; node++)
+        if (node == end || writer->step->graph->nodes[node].sum_count > 0) {
+            pt_instruction forward = on_nodes(PT_FORWARD, task, first, node);
+            forward.forgets = forgets;
+            PT_TRY(emit_sums(writer, task, first));
+            PT_TRY(emit(writer, forward));
+            first = node;
+        }
+    return PT_OK;
+}
+
 static pt_status emit_forward_nodes(pt_program_writer *writer, int index) {
     pt_task task = writer->tasks[index];
     const int *cuts = &writer->step->layout->cuts[part_of(writer, task)];
     pt_segments forgotten = forgotten_by(writer, index);
     int node = cuts[0];
     for (int segment = 0; segment < forgotten.count; node = forgotten.cuts[++segment]) {
-        if (node < forgotten.cuts[segment])
-            PT_TRY(emit(writer, on_nodes(PT_FORWARD, task, node, forgotten.cuts[segment])));
-        pt_instruction forward =
-            on_nodes(PT_FORWARD, task, forgotten.cuts[segment], forgotten.cuts[segment + 1]);
-        forward.forgets = true;
-        PT_TRY(emit(writer, forward));
+        PT_TRY(emit_forward_run(writer, task, node, forgotten.cuts[segment], false));
+        PT_TRY(emit_forward_run(writer, task, forgotten.cuts[segment], forgotten.cuts[segment + 1], true));
     }
-    return node < cuts[1] ? emit(writer, on_nodes(PT_FORWARD, task, node, cuts[1])) : PT_OK;
+    return emit_forward_run(writer, task, node, (int)pt_min(cuts[1], pt_step_program_head(writer->step)),
+                            false);
 }
 
 static pt_status emit_forward(pt_program_writer *writer, int index) {
-    const pt_layout *layout = writer->step->layout;
+    const pt_step_program *step = writer->step;
     pt_task task = writer->tasks[index];
-    bool has_primary = pt_layout_has_primary(layout);
-    bool is_last = part_of(writer, task) == pt_layout_part_count(layout) - 1;
-    if (part_of(writer, task) == 0 || is_last)
+    bool has_primary = pt_layout_has_primary(step->layout);
+    bool is_last = part_of(writer, task) == pt_layout_part_count(step->layout) - 1;
+    if (part_of(writer, task) == 0 || (is_last && step->kind != PT_PREDICT))
         PT_TRY(emit(writer, (pt_instruction){PT_LOAD, task.micro_batch, task.chunk}));
     if (has_primary)
         PT_TRY(emit_awaited(writer, (pt_instruction){PT_SCATTER}));
-    PT_TRY(emit_wait(writer, &writer->arrivals[pt_task_number(layout, task)]));
+    PT_TRY(emit_wait(writer, &writer->arrivals[pt_task_number(step->layout, task)]));
     PT_TRY(emit_forward_nodes(writer, index));
     if (has_primary)
         PT_TRY(emit_awaited(writer, (pt_instruction){PT_GATHER}));
-    return is_last ? emit(writer, (pt_instruction){PT_LOSS, task.micro_batch, task.chunk}) : PT_OK;
+    int head = pt_step_program_head(step);
+    if (!is_last ||
+        (head < step->graph->node_count && pt_step_program_trains(step))) /* that head waits for backward */
+        return PT_OK;
+    return emit(writer, head < step->graph->node_count
+                            ? on_nodes(PT_HEAD, task, head, head + 1)
+                            : (pt_instruction){step->kind == PT_PREDICT ? PT_STORE : PT_LOSS,
+                                               task.micro_batch, task.chunk});
 }
 
 static pt_status close_oldest_bucket(pt_program_writer *writer) {
@@ -102,13 +131,16 @@ static pt_status open_bucket(pt_program_writer *writer, pt_task task, int bucket
 static pt_status emit_backward_weight(pt_program_writer *writer, pt_task task, int node) {
     const pt_layout *layout = writer->step->layout;
     int index = writer->program->packing.places[node].bucket;
+    bool is_head = node == pt_step_program_head(writer->step);
+    pt_instruction work = on_nodes(is_head ? PT_HEAD : PT_BACKWARD_WEIGHT, task, node, node + 1);
     if (index < 0)
-        return PT_OK;
+        return is_head || pt_node_is_trainable(&writer->step->graph->nodes[node]) ? emit(writer, work)
+                                                                                  : PT_OK;
     const pt_bucket *bucket = &writer->program->packing.buckets[index];
     bool is_sharded = layout->sharding == PT_SHARD_GRADIENTS;
     if (is_sharded && node == bucket->last_node)
         PT_TRY(open_bucket(writer, task, index));
-    PT_TRY(emit(writer, on_nodes(PT_BACKWARD_WEIGHT, task, node, node + 1)));
+    PT_TRY(emit(writer, work));
     if (node != bucket->first_node || layout->grid.replicas == 1 ||
         !(is_sharded || task.micro_batch == layout->micro_batches - 1))
         return PT_OK;
@@ -120,11 +152,11 @@ static pt_status emit_backward_weight(pt_program_writer *writer, pt_task task, i
  * bubble leaves all. The others leave one layer's, which hides the transfer and holds little memory. */
 static int end_of_late_weights(const pt_program_writer *writer, pt_task task) {
     const int *cuts = &writer->step->layout->cuts[part_of(writer, task)];
-    for (int node = cuts[0]; node < cuts[1] && writer->step->layout->schedule != PT_SCHEDULE_ZERO_BUBBLE;
-         node++)
+    int end = (int)pt_min(cuts[1], pt_step_program_head(writer->step));
+    for (int node = cuts[0]; node < end && writer->step->layout->schedule != PT_SCHEDULE_ZERO_BUBBLE; node++)
         if (pt_node_is_trainable(&writer->step->graph->nodes[node]))
             return node + 1;
-    return cuts[1];
+    return end;
 }
 
 static pt_status emit_backward(pt_program_writer *writer, int index) {
@@ -143,7 +175,9 @@ static pt_status emit_backward(pt_program_writer *writer, int index) {
             PT_TRY(emit(writer, on_nodes(PT_RECOMPUTE, task, forgotten.cuts[--forgotten.count], node + 1)));
         PT_TRY(
             emit_wait(writer, &writer->arrivals[pt_task_number(layout, task)])); /* recomputing needs none */
-        if (writer->step->graph->values[node + 1].needs_gradient)
+        PT_TRY(emit_sums(writer, task, node));
+        if (writer->step->graph->values[node + 1].needs_gradient &&
+            node != pt_step_program_head(writer->step))
             PT_TRY(emit(writer, on_nodes(PT_BACKWARD_INPUT, task, node, node + 1)));
         if (node >= late_end)
             PT_TRY(emit_backward_weight(writer, task, node));
@@ -182,6 +216,40 @@ pt_status pt_program_write_receive(pt_program_writer *writer, pt_task task, int 
                          &writer->arrivals[pt_task_number(writer->step->layout, task)]);
 }
 
+/* The stage that has the original adds up its copies' gradients and sends the sum back, so all get the same
+ * bits. */
+static pt_status emit_tie(pt_program_writer *writer, int bucket) {
+    const pt_step_program *step = writer->step;
+    int tie = writer->program->packing.buckets[bucket].tie, keeper = pt_layout_stage_of(step->layout, tie);
+    if (step->layout->grid.replicas > 1)
+        PT_TRY(emit_awaited(writer,
+                            (pt_instruction){PT_REDUCE, step->layout->micro_batches - 1, .bucket = bucket}));
+    for (int is_return = 0; is_return < 2; is_return++)
+        for (int stage = 0; stage < step->stage_count; stage++) {
+            bool is_keeper = writer->stage == keeper;
+            if (!(is_keeper || writer->stage == stage) || !pt_step_program_copies_tie(step, stage, tie))
+                continue;
+            PT_TRY(
+                emit_awaited(writer, (pt_instruction){is_keeper == is_return ? PT_SEND : PT_RECEIVE,
+                                                      .gradients = true, .tied = true,
+                                                      .peer = is_keeper ? stage : keeper, .bucket = bucket}));
+            if (is_keeper && !is_return)
+                PT_TRY(emit(writer, (pt_instruction){PT_ADD_TIED, .bucket = bucket}));
+        }
+    return PT_OK;
+}
+
+/* In the order of their originals, which all stages agree on. */
+static pt_status emit_ties(pt_program_writer *writer) {
+    const pt_packing *packing = &writer->program->packing;
+    for (int tie = 0; tie < writer->step->graph->node_count; tie++)
+        for (int bucket = 0; bucket < packing->bucket_count && writer->step->graph->nodes[tie].tie == tie;
+             bucket++)
+            if (packing->buckets[bucket].tie == tie)
+                PT_TRY(emit_tie(writer, bucket));
+    return PT_OK;
+}
+
 static pt_status emit_norm(pt_program_writer *writer) {
     const pt_layout *layout = writer->step->layout;
     for (int bucket = 0; bucket < writer->program->packing.bucket_count; bucket++)
@@ -197,11 +265,12 @@ static pt_status emit_norm(pt_program_writer *writer) {
 pt_status pt_program_write_ending(pt_program_writer *writer) {
     /* Before the updates, so that the stage before isn't kept waiting for the rest of a message. */
     PT_TRY(emit_wait(writer, &writer->sending));
-    if (writer->step->kind == PT_EVALUATE)
+    if (!pt_step_program_trains(writer->step))
         return PT_OK;
     while (writer->closing_count > 0)
         PT_TRY(close_oldest_bucket(writer));
-    if (writer->step->kind == PT_TRAIN_CLIPPED)
+    PT_TRY(emit_ties(writer));
+    if (writer->step->kind == PT_TRAIN_WITH_NORM)
         PT_TRY(emit_norm(writer));
     PT_TRY(emit(writer, (pt_instruction){PT_BEGIN_UPDATE}));
     int buckets = writer->program->packing.bucket_count;
@@ -212,8 +281,11 @@ pt_status pt_program_write_ending(pt_program_writer *writer) {
             PT_TRY(emit_transfer(writer, (pt_instruction){PT_SHARE_WEIGHTS, .bucket = bucket},
                                  &writer->bucket_groups[bucket]));
     }
-    for (int bucket = 0; bucket < buckets; bucket++)
+    for (int bucket = 0; bucket < buckets; bucket++) {
         PT_TRY(emit_wait(writer, &writer->bucket_groups[bucket]));
+        if (writer->step->graph->type != PT_F32)
+            PT_TRY(emit(writer, (pt_instruction){PT_ROUND_WEIGHTS, .bucket = bucket}));
+    }
     return PT_OK;
 }
 
@@ -244,10 +316,14 @@ pt_status pt_program_writer_open(pt_program_writer *writer, const pt_step_progra
     PT_TRY(new_groups(&writer->bucket_groups, writer->program->packing.bucket_count));
     PT_NEW(writer->tasks, PT_TASK_KINDS * visits);
     pt_pipeline pipeline = {layout->schedule, layout->grid.stages, layout->chunks, layout->micro_batches};
-    writer->task_count = pt_schedule_order(pipeline, stage, step->kind == PT_EVALUATE, writer->tasks);
-    for (int chunk = 0; chunk < layout->chunks && layout->recompute && step->kind != PT_EVALUATE; chunk++)
-        PT_TRY(pt_segments_plan(&writer->segments[chunk], step->graph, portion.chunks[chunk],
-                                most_awaiting_backward(writer)));
+    writer->task_count = pt_schedule_order(pipeline, stage, !pt_step_program_trains(step), writer->tasks);
+    for (int chunk = 0; chunk < layout->chunks && layout->recompute && pt_step_program_trains(step);
+         chunk++) {
+        pt_range nodes = portion.chunks[chunk];
+        nodes.count = pt_min(nodes.count, pt_step_program_head(step) - nodes.first);
+        PT_TRY(
+            pt_segments_plan(&writer->segments[chunk], step->graph, nodes, most_awaiting_backward(writer)));
+    }
     return PT_OK;
 }
 

@@ -17,6 +17,7 @@ typedef struct {
     const pt_graph *graph;
     int stages;
     double *cost_before; /* each node, as a share of the model's cost */
+    bool *has_weights;   /* the layer that starts at each node */
     choice *best;        /* [stages so far][nodes so far] */
 } search;
 
@@ -34,9 +35,9 @@ static double solve(const search *search, double limit) {
             for (int start = stages - 1; start < end && stages > 0; start++) {
                 double before = best_of(search, stages - 1, start)->score;
                 double cost = search->cost_before[end] - search->cost_before[start];
-                bool parts_a_layer = start > 0 && search->graph->nodes[start].parameter_count == 0;
+                bool parts_a_layer = start > 0 && !search->has_weights[start];
                 double score = isinf(limit) ? fmax(before, cost) : before + cost * cost + parts_a_layer;
-                if (cost <= limit && score < best.score)
+                if (cost <= limit && !search->graph->nodes[start].continues && score < best.score)
                     best = (choice){score, start};
             }
             *best_of(search, stages, end) = best;
@@ -48,6 +49,11 @@ static pt_status find_cuts(search *search, int *cuts) {
     const double slack = 1.02; /* counted costs are no more exact than this */
     int nodes = search->graph->node_count;
     PT_NEW(search->cost_before, nodes + 1);
+    PT_NEW(search->has_weights, nodes);
+    for (int node = nodes - 1; node >= 0; node--)
+        search->has_weights[node] =
+            search->graph->nodes[node].parameter_count > 0 ||
+            (node + 1 < nodes && search->graph->nodes[node + 1].continues && search->has_weights[node + 1]);
     PT_NEW(search->best, (search->stages + 1) * (nodes + 1));
     for (int node = 0; node < nodes; node++)
         search->cost_before[node + 1] = search->cost_before[node] + pt_split_node_cost(search->graph, node);
@@ -62,11 +68,11 @@ static pt_status find_cuts(search *search, int *cuts) {
 }
 
 static pt_status check_stage_count(const pt_graph *graph, int stages) {
-    if (stages <= graph->node_count)
+    if (stages <= graph->layer_count)
         return PT_OK;
     return PT_REFUSE(
         "%d stages are more than the model's %s: start fewer workers, or set parallel.mode = data", stages,
-        pt_text_counted(graph->node_count, "layer").text);
+        pt_text_counted(graph->layer_count, "layer").text);
 }
 
 pt_status pt_split_by_cost(const pt_graph *graph, int stages, int *cuts) {
@@ -74,6 +80,7 @@ pt_status pt_split_by_cost(const pt_graph *graph, int stages, int *cuts) {
     search search = {.graph = graph, .stages = stages};
     pt_status status = find_cuts(&search, cuts);
     free(search.cost_before);
+    free(search.has_weights);
     free(search.best);
     return status;
 }

@@ -1,5 +1,5 @@
 /* Cuts a model into a pipeline's stages. `cuts` has stages + 1 entries: stage s holds the nodes from
- * cuts[s] up to cuts[s + 1], and never none. */
+ * cuts[s] up to cuts[s + 1], and never none. A layer's nodes stay together. */
 #pragma once
 
 #include "models/graph.h"

@@ -62,8 +62,13 @@ static void transfer(play *play, walker *walker, double start) {
     play->has_moved = true;
 }
 
+/* The tied weight, or the cut, whose tensors travel. */
+static int cargo_of(const pt_step_program *step, int stage, const pt_instruction *transfer) {
+    return transfer->tied ? step->stages[stage].packing.buckets[transfer->bucket].tie
+                          : pt_instruction_cut(transfer, step->layout, stage);
+}
+
 static pt_status meet_receiver(play *play, int stage, const pt_instruction *send) {
-    const pt_layout *layout = play->step->layout;
     walker *sender = &play->walkers[stage], *receiver = &play->walkers[send->peer];
     const pt_instruction *receive = head_of(receiver);
     if (!receive || receive->operation != PT_RECEIVE || receive->peer != stage)
@@ -71,8 +76,8 @@ static pt_status meet_receiver(play *play, int stage, const pt_instruction *send
     if (receive->micro_batch != send->micro_batch)
         return PT_FAIL("stage %d sends micro-batch %d where stage %d expects %d", stage, send->micro_batch,
                        send->peer, receive->micro_batch);
-    if (receive->gradients != send->gradients ||
-        pt_instruction_cut(receive, layout, send->peer) != pt_instruction_cut(send, layout, stage))
+    if (receive->gradients != send->gradients || receive->tied != send->tied ||
+        cargo_of(play->step, send->peer, receive) != cargo_of(play->step, stage, send))
         return PT_FAIL("stage %d sends other tensors than stage %d expects", stage, send->peer);
     double start = fmax(ready_time(sender), ready_time(receiver));
     transfer(play, sender, start);

@@ -23,6 +23,10 @@ pt_status pt_device_workspace(pt_device *device, int64_t bytes, void **data) {
     return PT_OK;
 }
 
+pt_type pt_precision_type(pt_precision precision) {
+    return precision == PT_PRECISION_BF16 ? PT_BF16 : precision == PT_PRECISION_FP16 ? PT_F16 : PT_F32;
+}
+
 void pt_device_destroy_event(pt_device *device, pt_event **event) {
     if (*event)
         device->backend->destroy_event(device, *event);

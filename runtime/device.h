@@ -13,10 +13,20 @@ typedef enum { PT_TO_DEVICE, PT_TO_HOST, PT_WITHIN_DEVICE } pt_direction;
 /* A point in a stream. One that was never recorded counts as reached. */
 typedef struct pt_event pt_event;
 
+typedef enum {
+    PT_PRECISION_FP32,
+    PT_PRECISION_TF32,
+    PT_PRECISION_BF16,
+    PT_PRECISION_FP16,
+    PT_PRECISION_COUNT
+} pt_precision;
+
 typedef struct {
     int index;         /* among the back end's devices */
     int threads;       /* of the host, for kernels that run there */
     bool shares_cores; /* with other workers, so that wall time overstates this worker's work */
+    bool allows_tf32;  /* in products of PT_F32 */
+    bool autotunes;    /* algorithms may be chosen by timing them */
 } pt_device_request;
 
 typedef struct {
@@ -26,6 +36,8 @@ typedef struct {
 
     pt_status (*open)(pt_device *device);
     void (*close)(pt_device *device);
+    /* Loads what convolutions need, and refuses if it is missing. Optional. */
+    pt_status (*prepare_convolutions)(pt_device *device);
 
     /* For the allocator. Segments start on PT_ALIGNMENT bytes. */
     pt_status (*reserve)(pt_device *device, int64_t bytes, void **data);
@@ -61,6 +73,7 @@ struct pt_device {
     char model[256]; /* the processor's or the card's own name */
     void *state;     /* the back end's */
     bool is_lost;    /* its queued work may never end, and giving memory back would wait for that */
+    bool multiplies_natively[PT_PRECISION_COUNT];
     pt_allocator allocator;
     pt_tensor workspace;
 };
@@ -71,6 +84,8 @@ void pt_device_close(pt_device *device);
 
 /* Scratch memory for the kernel being queued. One buffer, of the largest size asked for, serves them all. */
 pt_status pt_device_workspace(pt_device *device, int64_t bytes, void **data);
+
+pt_type pt_precision_type(pt_precision precision); /* of the activations */
 
 /* These two accept NULL, and leave it behind. */
 void pt_device_destroy_event(pt_device *device, pt_event **event);

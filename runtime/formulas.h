@@ -64,6 +64,79 @@ PT_INLINE float pt_drop(float x, uint32_t word, float probability, float scale) 
     return x * (pt_random_unit(word) < probability ? 0.0F : scale);
 }
 
+/* Box and Muller's transform of one pair of words, in double precision so that back ends round it alike. */
+PT_INLINE float pt_draw(const pt_fill *fill, const pt_random_block *words, int index) {
+    if (fill->distribution != PT_NORMAL)
+        return fill->scale * (fill->distribution == PT_UNIFORM ? pt_random_signed(words->word[index]) : 1.0F);
+    double radius = sqrt(-2.0 * log((words->word[index & 2] + 1.0) / 4294967296.0));
+    double angle = 6.283185307179586 * pt_random_unit(words->word[index | 1]);
+    return (float)(fill->scale * radius * (index % 2 == 0 ? cos(angle) : sin(angle)));
+}
+
+/* The inputs that one output pools along an axis; they may reach into the padding. */
+PT_INLINE pt_range pt_pooled_range(const pt_pooling *pooling, int64_t place, int64_t inputs,
+                                   int64_t outputs) {
+    pt_range range = {place * pooling->window.stride - pooling->window.padding, pooling->window.kernel};
+    if (pooling->kind == PT_ADAPTIVE_AVERAGE) {
+        range.first = place * inputs / outputs;
+        range.count = pt_divide_up((place + 1) * inputs, outputs) - range.first;
+    }
+    return range;
+}
+
+/* The outputs that pool one input along an axis. */
+PT_INLINE pt_range pt_pooling_outputs(const pt_pooling *pooling, int64_t place, int64_t inputs,
+                                      int64_t outputs) {
+    int64_t padded = place + pooling->window.padding;
+    bool adapts = pooling->kind == PT_ADAPTIVE_AVERAGE;
+    int64_t first =
+        adapts ? place * outputs / inputs
+               : pt_divide_up(pt_max(padded + 1 - pooling->window.kernel, 0), pooling->window.stride);
+    int64_t end = adapts ? pt_divide_up((place + 1) * outputs, inputs) : padded / pooling->window.stride + 1;
+    pt_range range = {first, pt_min(end, outputs) - first};
+    return range;
+}
+
+PT_INLINE void pt_batch_norm_channel(const pt_batch_norm *norm, int64_t channel) {
+    int64_t channels = norm->channels;
+    double count = (double)pt_max(norm->count, 1);
+    double mean = norm->sums ? norm->sums[channel] / count : norm->running_mean[channel];
+    double variance =
+        norm->sums ? norm->sums[channels + channel] / count - mean * mean : norm->running_variance[channel];
+    variance = variance < 0.0 ? 0.0 : variance;
+    double inverse = 1.0 / sqrt(variance + norm->epsilon), slope = norm->weight[channel] * inverse;
+    if (norm->task == PT_FIND_OUTPUT) {
+        pt_channel_map map = {(float)mean, (float)slope, 0.0F, norm->bias[channel]};
+        norm->maps[channel] = map;
+        if (norm->momentum > 0.0F && norm->count > 0)
+            norm->running_mean[channel] += norm->momentum * ((float)mean - norm->running_mean[channel]);
+        if (norm->momentum > 0.0F && norm->count > 1)
+            norm->running_variance[channel] += norm->momentum * ((float)(variance * count / (count - 1.0)) -
+                                                                 norm->running_variance[channel]);
+        return;
+    }
+    /* The sums of the output's gradient, and of its product with the normalised input. */
+    double plain = norm->sums ? norm->sums[2 * channels + channel] : 0.0;
+    double product = norm->sums ? (norm->sums[3 * channels + channel] - mean * plain) * inverse : 0.0;
+    if (norm->task == PT_FIND_INPUT_GRADIENT) {
+        pt_channel_map map = {(float)mean, (float)(-slope * inverse * product / count), (float)slope,
+                              (float)(-slope * plain / count)};
+        norm->maps[channel] = map;
+        return;
+    }
+    for (int i = 0; i < 2; i++) {
+        pt_gradient gradient = i == 0 ? norm->weight_gradient : norm->bias_gradient;
+        if (gradient.data)
+            gradient.data[channel] = (gradient.accumulate ? gradient.data[channel] : 0.0F) +
+                                     (float)(norm->share * (i == 0 ? product : plain));
+    }
+}
+
+PT_INLINE float pt_map_channel(pt_channel_map map, float input, float gradient, bool relu) {
+    float result = (input - map.centre) * map.input_slope + gradient * map.gradient_slope + map.offset;
+    return relu ? pt_activate(PT_RELU, result) : result;
+}
+
 /* Subnormal numbers slow a CPU a hundredfold, and moments and probabilities decay into them. */
 PT_INLINE float pt_flush_tiny(float x) {
     return fabsf(x) < 1e-30F ? 0.0F : x;
@@ -100,10 +173,28 @@ PT_INLINE pt_pointwise_terms pt_pointwise_terms_of(bool binary, float output, fl
     return terms;
 }
 
+PT_INLINE float pt_gradient_factor(float gradient_scale, const float *loss_scale) {
+    return loss_scale ? gradient_scale * *loss_scale : gradient_scale;
+}
+
+PT_INLINE void pt_adapt_loss_scale(pt_update_state *state) {
+    const float lowest = 1.0F / (1 << 24), highest = 1 << 30;
+    state->skips = !isfinite(state->squared_norm);
+    state->skipped_steps += state->skips;
+    state->steady_steps = state->skips ? 0 : (state->steady_steps + 1) % PT_STEADY_STEPS_TO_DOUBLE;
+    if (state->steady_steps == 0)
+        state->loss_scale = fminf(fmaxf(state->loss_scale * (state->skips ? 0.5F : 2.0F), lowest), highest);
+}
+
 PT_INLINE void pt_begin_update(double clip_norm, double beta1, double beta2, pt_update_state *state) {
-    double scale = clip_norm > 0.0 ? clip_norm / (sqrt(state->squared_norm) + 1e-6) : 1.0;
+    double unscale = state->loss_scale > 0.0F ? 1.0 / state->loss_scale : 1.0;
+    if (state->loss_scale > 0.0F)
+        pt_adapt_loss_scale(state);
+    if (state->skips)
+        return;
+    double scale = clip_norm > 0.0 ? clip_norm / (sqrt(state->squared_norm) * unscale + 1e-6) : 1.0;
     state->steps += 1.0;
-    state->gradient_scale = (float)(scale > 1.0 ? 1.0 : scale);
+    state->gradient_scale = (float)(unscale * (scale > 1.0 ? 1.0 : scale));
     state->first_correction = (float)(1.0 / (1.0 - pow(beta1, state->steps)));
     state->second_correction = (float)(1.0 / sqrt(1.0 - pow(beta2, state->steps)));
 }

@@ -21,6 +21,10 @@ const char *pt_type_name(pt_type type) {
     return types[type].name;
 }
 
+void *pt_element(pt_type type, const void *array, int64_t index) {
+    return (char *)array + index * pt_type_size(type);
+}
+
 bool pt_type_is_real(pt_type type) {
     return type == PT_F32 || type == PT_F64 || type == PT_F16 || type == PT_BF16;
 }

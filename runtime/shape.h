@@ -3,7 +3,8 @@
 
 #include "runtime/text.h"
 
-/* Files may hold any of these; devices compute on PT_F32, with PT_I64 labels and PT_F64 totals. */
+/* Files may hold any of these; devices compute on PT_F32, PT_BF16 and PT_F16, with PT_I64 labels and tokens
+ * and PT_F64 totals. */
 typedef enum {
     PT_F32,
     PT_F64,
@@ -36,6 +37,8 @@ typedef struct {
 int64_t pt_type_size(pt_type type);
 const char *pt_type_name(pt_type type); /* as safetensors spells it */
 bool pt_type_is_real(pt_type type);
+/* The address of an element. Like strchr, it drops a const. */
+void *pt_element(pt_type type, const void *array, int64_t index);
 
 /* Refuses sizes that are negative or multiply past PT_MAX_ELEMENTS. Check a user's shape before counting it.
  */

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
@@ -91,6 +92,13 @@ pt_status pt_words_split(pt_words *words, const char *text, const char *separato
             PT_TRY(pt_words_add(words, start, (size_t)(end - start)));
     }
     return PT_OK;
+}
+
+bool pt_words_match(const pt_words *patterns, const char *name) {
+    for (int i = 0; i < patterns->count; i++)
+        if (fnmatch(patterns->items[i], name, 0) == 0)
+            return true;
+    return false;
 }
 
 void pt_words_destroy(pt_words *words) {

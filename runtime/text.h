@@ -34,6 +34,7 @@ char *pt_text_trim(char *text);
 pt_status pt_words_add(pt_words *words, const char *start, size_t length);
 /* Adds the trimmed, non-empty pieces of `text` between any of `separators`. */
 pt_status pt_words_split(pt_words *words, const char *text, const char *separators);
+bool pt_words_match(const pt_words *patterns, const char *name); /* any of them, as globs */
 void pt_words_destroy(pt_words *words);
 
 /* Finds the nearest of many words to a misspelt one: zero it, set `typed`, then offer each. */

@@ -33,6 +33,7 @@ function(ptrain_test name)
   endif()
   add_test(NAME ${name} COMMAND ${test_COMMAND})
   set(environment PTRAIN_PROGRAM=$<TARGET_FILE:ptrain> PTRAIN_MPIRUN=${PTRAIN_MPIRUN} PYTHONDONTWRITEBYTECODE=1
+    PTRAIN_CONFIGS=${PROJECT_SOURCE_DIR}/configs
     PTRAIN_TWO_HOSTS=${CMAKE_CURRENT_SOURCE_DIR}/support/two_hosts.sh ASAN_OPTIONS=allocator_may_return_null=1
     UCX_MEM_EVENTS=no # or conda's Open MPI takes half a second to start each process
     LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/support/leaks.supp:print_suppressions=0
@@ -45,7 +46,7 @@ endfunction()
 
 foreach(path runtime/allocator runtime/files runtime/kernels runtime/sampling models/gradients models/graph
     parallel/programs parallel/schedules parallel/seating parallel/splitter launch/config launch/memory
-    runs/bench runs/errors runs/hosts runs/layouts runs/outputs runs/peaks runs/pitfalls)
+    runs/bench runs/errors runs/hosts runs/layouts runs/models runs/outputs runs/peaks runs/pitfalls runs/text)
   test_program(${path})
   string(REPLACE "/" "." name ${path})
   get_filename_component(topic ${path} NAME)
@@ -68,8 +69,9 @@ ptrain_test(project.pictures COMMAND sh -c "mkdir -p schedules && \"$0\" schedul
 ptrain_test(project.includes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/includes.sh)
 
 ptrain_test(project.clean_shell SLOW COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/clean_shell.sh ${PTRAIN_PYTHON})
-foreach(topic pytorch download terminal)
-  ptrain_test(python.${topic} SLOW COMMAND ${PTRAIN_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${topic}.py)
+foreach(topic pytorch layers presets pretrained inference download terminal)
+  ptrain_test(python.${topic} SLOW COMMAND ${PTRAIN_PYTHON} -m pytest -q -rs ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${topic}.py)
 endforeach()
+set_tests_properties(python.pretrained PROPERTIES SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in")
 
 include(gpu.cmake)

@@ -14,14 +14,14 @@ endif()
 
 # These skip themselves, with the reason, where there is no GPU. scripts/lib/bundle/check runs the same.
 set(on_gpu PTRAIN_TEST_DEVICE=cuda)
-foreach(topic kernels allocator memory layouts pitfalls bench)
+foreach(topic kernels allocator memory layouts models pitfalls bench)
   ptrain_test(gpu.${topic} ENVIRONMENT ${on_gpu} COMMAND test_${topic})
 endforeach()
 ptrain_test(gpu.transfers WORKERS 2 ENVIRONMENT ${on_gpu} COMMAND test_transfers)
 ptrain_test(gpu.any_layout WORKERS 4 ENVIRONMENT ${on_gpu} COMMAND test_any_layout)
 
-if(NOT PTRAIN_NCCL_INCLUDE_DIR)
-  skipped_test(simulated.all "the simulated GPU needs the header of NCCL, which scripts/setup --cuda installs")
+if(NOT PTRAIN_NCCL_INCLUDE_DIR OR NOT PTRAIN_CUDNN_INCLUDE_DIR)
+  skipped_test(simulated.all "the simulated GPU needs the headers of NCCL and cuDNN, which scripts/setup --cuda installs")
   return()
 endif()
 
@@ -43,7 +43,7 @@ target_link_options(ptrain-without-cuda PRIVATE
   LINKER:--disable-new-dtags LINKER:-rpath,$<TARGET_FILE_DIR:simulated_nvml>)
 
 foreach(path runtime/allocator runtime/kernels runtime/gpu_threads parallel/transfers launch/any_layout launch/memory
-    runs/bench runs/layouts runs/pitfalls runs/gpu_layouts runs/gpu_choice runs/gpu_faults)
+    runs/bench runs/layouts runs/models runs/pitfalls runs/gpu_layouts runs/gpu_choice runs/gpu_faults runs/gpu_models)
   test_program(${path} simulated)
 endforeach()
 
@@ -70,7 +70,9 @@ foreach(workers 3 4 6)
   simulated_test(any_layout.staged.${workers} 2 WORKERS ${workers} COMMAND test_any_layout_simulated 15 100
     ENVIRONMENT SIMULATED_SEED=${workers} PTRAIN_SYNCHRONOUS_SENDS=1)
 endforeach()
-foreach(topic allocator gpu_threads bench layouts pitfalls gpu_layouts gpu_choice gpu_faults)
+foreach(topic allocator gpu_threads bench layouts models pitfalls gpu_layouts gpu_choice gpu_faults gpu_models)
   simulated_test(${topic} 4 COMMAND test_${topic}_simulated)
 endforeach()
-simulated_test(pytorch 3 SLOW COMMAND ${PTRAIN_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/python/test_pytorch.py)
+foreach(topic pytorch layers inference)
+  simulated_test(${topic} 4 SLOW COMMAND ${PTRAIN_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${topic}.py)
+endforeach()

@@ -3,16 +3,56 @@
 #include "launch/checks/checks.h"
 #include "runtime/cpu/cpu.h"
 #include "runtime/io/array.h"
+#include "runtime/short_floats.h"
 
 #include <math.h>
 #include <string.h>
 
-enum { GUARD = PT_ALIGNMENT / sizeof(float), GUARD_BYTE = 0x4B }; /* as a float, 1.3e7: it shows in any sum */
+enum {
+    GUARD = PT_ALIGNMENT / sizeof(uint16_t),
+    GUARD_BYTE = 0x4B
+}; /* as a float, 1.3e7: it shows in any sum */
 
 int pt_trial_choose(pt_trial *trial, int count) {
     int choice = trial->choices % count;
     trial->choices /= count;
     return choice;
+}
+
+static pt_type choose_among(pt_trial *trial, int count) {
+    static const pt_type types[] = {PT_F32, PT_F16, PT_BF16};
+    trial->type = types[pt_trial_choose(trial, count)];
+    return trial->is_reference ? PT_F32 : trial->type;
+}
+
+pt_type pt_trial_choose_type(pt_trial *trial) {
+    return choose_among(trial, 3);
+}
+
+pt_type pt_trial_choose_product_type(pt_trial *trial) {
+    return choose_among(trial, trial->has_bf16_products ? 3 : 2);
+}
+
+double pt_trial_rounding(pt_type type) {
+    return type == PT_BF16 ? 0x1p-7 : type == PT_F16 ? 0x1p-10 : 0;
+}
+
+void pt_trial_set(const pt_trial *trial, int64_t index, double value) {
+    pt_type type = trial->buffers[trial->buffer_count - 1].type;
+    void *elements = pt_trial_host(trial);
+    uint16_t bits = type == PT_BF16 ? pt_to_bf16((float)value) : type == PT_F16 ? pt_to_f16((float)value) : 0;
+    if (type == PT_I64)
+        ((int64_t *)elements)[index] = (int64_t)value;
+    else if (type == PT_U16)
+        ((uint16_t *)elements)[index] = (uint16_t)value;
+    else if (type == PT_F64)
+        ((double *)elements)[index] = value;
+    else if (type == PT_F32)
+        ((float *)elements)[index] = (float)value;
+    else if (trial->is_reference)
+        ((float *)elements)[index] = type == PT_BF16 ? pt_from_bf16(bits) : pt_from_f16(bits);
+    else
+        ((uint16_t *)elements)[index] = bits;
 }
 
 void *pt_trial_host(const pt_trial *trial) {
@@ -24,20 +64,17 @@ pt_status pt_trial_take(pt_trial *trial, pt_type type, int64_t count, double low
                         void *device_pointer) {
     pt_trial_buffer *buffer = &trial->buffers[trial->buffer_count++];
     *buffer = (pt_trial_buffer){.type = type, .first = GUARD + trial->misaligned, .count = count};
-    PT_TRY(pt_mirror_open(&buffer->mirror, trial->device, type, PT_SHAPE(buffer->first + count + GUARD)));
+    PT_TRY(pt_mirror_open(&buffer->mirror, trial->device,
+                          trial->is_reference && pt_trial_rounding(type) > 0 ? PT_F32 : type,
+                          PT_SHAPE(buffer->first + count + GUARD)));
     memset(buffer->mirror.host, GUARD_BYTE, (size_t)pt_tensor_bytes(&buffer->mirror.tensor));
-    void *elements = pt_trial_host(trial);
     pt_random random = {.key = (uint64_t)trial->buffer_count, .step = (uint64_t)count};
     pt_random_block block = {{0}};
     for (int64_t i = 0; i < count; i++) {
         block = i % 4 == 0 ? pt_philox(random, (uint64_t)i) : block;
         double unit = pt_random_unit(block.word[i % 4]);
-        if (type == PT_I64)
-            ((int64_t *)elements)[i] = (int64_t)(low + floor(unit * (high - low + 1)));
-        else if (type == PT_F64)
-            ((double *)elements)[i] = low + unit * (high - low);
-        else
-            ((float *)elements)[i] = (float)(low + unit * (high - low));
+        pt_trial_set(trial, i,
+                     low + (pt_type_is_real(type) ? unit * (high - low) : floor(unit * (high - low + 1))));
     }
     void *on_device = pt_tensor_rows(&buffer->mirror.tensor, (pt_range){buffer->first, count}).data;
     memcpy(device_pointer, &on_device, sizeof on_device);
@@ -60,15 +97,18 @@ pt_status pt_trial_upload(pt_trial *trial) {
 static pt_status compare_buffer(const pt_trial_buffer *found, const pt_trial_buffer *expected,
                                 double tolerance) {
     pt_array got = {.data = found->mirror.host, .type = found->type},
-             wanted = {.data = expected->mirror.host, .type = found->type};
-    for (int64_t i = 0; i < found->mirror.tensor.shape.size[0]; i++) {
+             wanted = {.data = expected->mirror.host, .type = expected->mirror.tensor.type};
+    int64_t size = pt_type_size(found->type);
+    for (int64_t byte = 0; byte < pt_tensor_bytes(&found->mirror.tensor); byte++) {
+        byte += byte == found->first * size ? found->count * size : 0;
+        if (got.data[byte] != GUARD_BYTE)
+            return PT_FAIL("the guard at %s is overwritten", pt_text_number(byte / size - found->first).text);
+    }
+    tolerance += pt_trial_rounding(found->type);
+    for (int64_t i = found->first; i < found->first + found->count && !found->is_opaque; i++) {
         double a = pt_array_at(&got, i), b = pt_array_at(&wanted, i);
-        bool is_guard = i < found->first || i >= found->first + found->count;
-        if (found->is_opaque && !is_guard)
-            continue;
-        if (a != b && !(isnan(a) && isnan(b)) && (is_guard || !(fabs(a - b) <= tolerance * (1 + fabs(b)))))
-            return PT_FAIL("%s %s is %.9g, not %.9g", is_guard ? "the guard at" : "element",
-                           pt_text_number(i - found->first).text, a, b);
+        if (a != b && !(isnan(a) && isnan(b)) && !(fabs(a - b) <= tolerance * (1 + fabs(b))))
+            return PT_FAIL("element %s is %.9g, not %.9g", pt_text_number(i - found->first).text, a, b);
     }
     return PT_OK;
 }
@@ -98,12 +138,15 @@ pt_status pt_trial_run_all(pt_trial_function *function, pt_world *world, pt_devi
     for (int number = 0, left_over = 0; status == PT_OK && left_over == 0; number++) {
         pt_trial trial = {.device = device, .kernels = device->kernels, .choices = number, .tolerance = 2e-6};
         trial.misaligned = pt_trial_choose(&trial, 2);
+        trial.has_bf16_products = device->backend->is_host || device->multiplies_natively[PT_PRECISION_BF16];
         pt_trial reference = trial;
+        reference.is_reference = true;
         reference.device = &host;
         reference.kernels = &pt_reference_kernels;
         status = run_pair(function, world, &trial, &reference);
         if (status != PT_OK)
-            pt_error_prefix("%s%s", reference.description.text, trial.misaligned ? ", misaligned" : "");
+            pt_error_prefix("%s, %s%s", reference.description.text, pt_type_name(reference.type),
+                            trial.misaligned ? ", misaligned" : "");
         left_over = reference.choices;
         close_trial(&trial);
         close_trial(&reference);

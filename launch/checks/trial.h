@@ -8,8 +8,8 @@
 enum { PT_TRIAL_BUFFERS = 8 };
 
 typedef struct {
-    pt_mirror mirror; /* guard, elements, guard */
-    pt_type type;
+    pt_mirror mirror;     /* guard, elements, guard */
+    pt_type type;         /* the reference holds 16-bit values in floats */
     int64_t first, count; /* elements */
     bool is_opaque;       /* only its guards are compared */
 } pt_trial_buffer;
@@ -17,9 +17,12 @@ typedef struct {
 typedef struct {
     pt_device *device;
     const pt_kernels *kernels;
-    int choices;      /* what is left of the trial's number */
-    bool misaligned;  /* buffers start one element past a boundary */
-    double tolerance; /* of a difference, over 1 + the expected size */
+    bool is_reference;
+    bool has_bf16_products; /* of the device under test */
+    pt_type type;           /* of the activations */
+    int choices;            /* what is left of the trial's number */
+    bool misaligned;        /* buffers start one element past a boundary */
+    double tolerance;       /* of a difference, over 1 + the expected size */
     pt_phrase description;
     pt_trial_buffer buffers[PT_TRIAL_BUFFERS];
     int buffer_count;
@@ -34,9 +37,16 @@ pt_status pt_trial_run_all(pt_trial_function *function, pt_world *world, pt_devi
 /* A number below `count`. */
 int pt_trial_choose(pt_trial *trial, int count);
 
-/* A buffer of PT_F32, PT_F64 or PT_I64, with seeded values from `low` to `high`. It stays on the host, where
+/* These choose the trial's type, and return the one to tell the kernel. */
+pt_type pt_trial_choose_type(pt_trial *trial);
+pt_type pt_trial_choose_product_type(pt_trial *trial);
+/* What a buffer of this type is allowed beside the tolerance: two roundings, if it has 16 bits. */
+double pt_trial_rounding(pt_type type);
+
+/* A buffer with seeded values from `low` to `high`. It stays on the host, where
  * `pt_trial_host` can change it, until pt_trial_upload. Bounds of NaN suit what must be overwritten. */
 pt_status pt_trial_take(pt_trial *trial, pt_type type, int64_t count, double low, double high,
                         void *device_pointer);
-void *pt_trial_host(const pt_trial *trial); /* the elements of the latest buffer */
+void *pt_trial_host(const pt_trial *trial);                            /* the elements of the latest buffer */
+void pt_trial_set(const pt_trial *trial, int64_t index, double value); /* one of them */
 pt_status pt_trial_upload(pt_trial *trial);

@@ -8,6 +8,8 @@ void command_line_print_help(FILE *stream) {
     fputs("ptrain trains a model on one device or many, with the same result on every layout.\n"
           "\n"
           "usage: ptrain [train] CONFIG [options] [section.key=value ...]\n"
+          "       ptrain eval CONFIG --weights FILE loss and accuracy on the test data\n"
+          "       ptrain predict CONFIG --weights FILE --input DATA --output FILE.npy|FILE.csv\n"
           "       ptrain bench CONFIG               compare the layouts' speed and each device's load\n"
           "       ptrain devices                    list the GPUs and the CPU\n"
           "       ptrain doctor [device.key=value]  test kernels, transfers and training here\n"
@@ -19,7 +21,7 @@ void command_line_print_help(FILE *stream) {
           "\n"
           "options:\n"
           "  -n N            start N workers\n"
-          "  --weights FILE  start from these weights, in place of train.init\n"
+          "  --weights FILE  a safetensors file or a model folder, in place of train.init\n"
           "  --overwrite     replace the run in output.dir\n"
           "  --json          print the result as one JSON document\n"
           "  -h, --help      print this\n"
@@ -30,9 +32,20 @@ void command_line_print_help(FILE *stream) {
           stream);
 }
 
-typedef enum { WORKERS, WEIGHTS, OVERWRITE, JSON, HELP, SHORT_HELP, VERSION, OPTION_COUNT } option;
-static const char *const option_names[OPTION_COUNT] = {"-n",     "--weights", "--overwrite", "--json",
-                                                       "--help", "-h",        "--version"};
+typedef enum {
+    WORKERS,
+    INPUT,
+    OUTPUT,
+    WEIGHTS,
+    OVERWRITE,
+    JSON,
+    HELP,
+    SHORT_HELP,
+    VERSION,
+    OPTION_COUNT
+} option;
+static const char *const option_names[OPTION_COUNT] = {
+    "-n", "--input", "--output", "--weights", "--overwrite", "--json", "--help", "-h", "--version"};
 
 /* `*value` is what is attached to the option, as in -n4 or --weights=FILE; or NULL. */
 static pt_status find_option(const char *argument, option *found, const char **value) {
@@ -68,6 +81,10 @@ static pt_status take_option(command_line *line, char ***next) {
         PT_TRY_AT(pt_parse_integer(value, (pt_bounds){1, 65536}, &workers), "-n");
         line->workers = (int)workers;
         return PT_OK;
+    case INPUT:
+    case OUTPUT:
+        *(found == INPUT ? &line->input : &line->output) = value;
+        return PT_OK;
     case WEIGHTS:
         return pt_text_set(&line->weights_override, "train.init=%s", value);
     case OVERWRITE:
@@ -82,13 +99,10 @@ static pt_status take_option(command_line *line, char ***next) {
     }
 }
 
-static const char *const command_names[] = {[COMMAND_TRAIN] = "train",
-                                            [COMMAND_BENCH] = "bench",
-                                            [COMMAND_DOCTOR] = "doctor",
-                                            [COMMAND_DEVICES] = "devices",
-                                            [COMMAND_HELP] = "help",
-                                            [COMMAND_VERSION] = "version",
-                                            NULL};
+static const char *const command_names[] = {
+    [COMMAND_TRAIN] = "train", [COMMAND_EVAL] = "eval",       [COMMAND_PREDICT] = "predict",
+    [COMMAND_BENCH] = "bench", [COMMAND_DOCTOR] = "doctor",   [COMMAND_DEVICES] = "devices",
+    [COMMAND_HELP] = "help",   [COMMAND_VERSION] = "version", NULL};
 
 static pt_status take_word(command_line *line, const char *word, bool is_first) {
     int index;
@@ -122,6 +136,15 @@ pt_status command_line_parse(command_line *line, int count, char **arguments) {
     if (line->command == COMMAND_BENCH && !line->config)
         return PT_REFUSE(
             "name a config to compare the layouts on, as in 'ptrain bench configs/imbalance.ini'");
+    bool predicts = line->command == COMMAND_PREDICT;
+    if ((predicts || line->command == COMMAND_EVAL) && (!line->config || line->overwrite))
+        return PT_REFUSE("ptrain %s takes the config that the weights were trained with, and no --overwrite",
+                         command_names[line->command]);
+    if (line->command < COMMAND_HELP &&
+        (predicts ? !line->input || !line->output : line->input || line->output))
+        return PT_REFUSE(
+            "%s", predicts ? "ptrain predict needs --input DATA and --output FILE"
+                           : "--input and --output are for ptrain predict; a run's folder is output.dir");
     if (line->command == COMMAND_DEVICES && (line->config || line->override_count > 0 || line->workers > 0))
         return PT_REFUSE("ptrain devices takes no argument but --json");
     if ((line->command == COMMAND_BENCH || line->command == COMMAND_DOCTOR) &&

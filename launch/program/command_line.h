@@ -7,6 +7,8 @@
 
 typedef enum {
     COMMAND_TRAIN,
+    COMMAND_EVAL,
+    COMMAND_PREDICT,
     COMMAND_BENCH,
     COMMAND_DOCTOR,
     COMMAND_DEVICES,
@@ -17,7 +19,7 @@ typedef enum {
 /* Strings are borrowed from the arguments. */
 typedef struct {
     command command;
-    const char *config;
+    const char *config, *input, *output;
     const char **overrides;
     int override_count;
     char *weights_override; /* --weights, as the last override */

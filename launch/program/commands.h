@@ -12,6 +12,7 @@ typedef struct {
 } invocation;
 
 pt_status command_train(const invocation *invocation);
+pt_status command_infer(const invocation *invocation);
 pt_status command_bench(const invocation *invocation);
 pt_status command_doctor(const invocation *invocation);
 pt_status command_devices(const invocation *invocation);

@@ -140,9 +140,13 @@ static pt_status examine(doctor *doctor) {
     list_versions(doctor);
     pt_status opened = open_device(doctor);
     record(doctor, "opening the devices", opened, "");
-    for (int i = 0; i < pt_kernel_check_count() && opened == PT_OK; i++)
+    for (int i = 0; i < pt_kernel_check_count() && opened == PT_OK; i++) {
+        pt_status status = pt_world_agree(world, pt_kernel_check_run(i, world, &doctor->device));
+        bool lacks_library = status == PT_REFUSED; /* which only some models need */
         record(doctor, pt_phrase_of("kernel %s", pt_kernel_check_name(i)).text,
-               pt_world_agree(world, pt_kernel_check_run(i, world, &doctor->device)), "");
+               lacks_library ? PT_OK : status,
+               lacks_library ? pt_phrase_of("not run: %s", pt_error_message()).text : "");
+    }
     if (doctor->failures == 0 && world->size > 1)
         check_transfers(doctor);
     pt_device_close(&doctor->device);

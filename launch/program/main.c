@@ -33,7 +33,8 @@ static const struct {
     pt_status (*run)(const invocation *invocation);
     int fewest_default_workers; /* 0: it needs neither workers nor a config */
 } commands[] = {
-    [COMMAND_TRAIN] = {command_train, 1},   [COMMAND_BENCH] = {command_bench, 2},
+    [COMMAND_TRAIN] = {command_train, 1},   [COMMAND_EVAL] = {command_infer, 1},
+    [COMMAND_PREDICT] = {command_infer, 1}, [COMMAND_BENCH] = {command_bench, 2},
     [COMMAND_DOCTOR] = {command_doctor, 2}, [COMMAND_DEVICES] = {command_devices},
     [COMMAND_HELP] = {command_help},        [COMMAND_VERSION] = {command_version},
 };

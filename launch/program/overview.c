@@ -20,7 +20,7 @@ pt_phrase overview_describe_model(const pt_graph *graph) {
     pt_range all = {0, graph->node_count};
     int64_t parameters = pt_graph_count_parameters(graph, all, false),
             trainable = pt_graph_count_parameters(graph, all, true);
-    return pt_phrase_of("%s, %s, %s trainable", pt_text_counted(graph->node_count, "layer").text,
+    return pt_phrase_of("%s, %s, %s trainable", pt_text_counted(graph->layer_count, "layer").text,
                         pt_text_counted(parameters, "parameter").text,
                         trainable == parameters ? "all" : pt_text_number(trainable).text);
 }
@@ -54,12 +54,14 @@ static pt_phrase layout_text(const pt_session *session) {
 static pt_phrase chunk_text(const pt_graph *graph, pt_range nodes) {
     enum { MOST_LISTED = 4 };
     const pt_node *first = &graph->nodes[nodes.first];
-    if (nodes.count > MOST_LISTED)
-        return pt_phrase_of("%s to %s (%d)", first->name, first[nodes.count - 1].name, (int)nodes.count);
     pt_phrase phrase = {""};
+    int count = 0;
     for (int i = 0; i < nodes.count; i++)
-        pt_phrase_append(&phrase, "%s%s", i > 0 ? ", " : "", first[i].name);
-    return phrase;
+        if (!first[i].continues)
+            pt_phrase_append(&phrase, "%s%s", count++ > 0 ? ", " : "", first[i].name);
+    return count > MOST_LISTED
+               ? pt_phrase_of("%s to %s (%d)", first->name, first[nodes.count - 1].name, count)
+               : phrase;
 }
 
 static pt_phrase layers_text(const pt_graph *graph, const pt_portion *portion) {
@@ -83,9 +85,9 @@ void overview_print_plan(console *console, const pt_session *session, const char
     int64_t batch = pt_min(layout->batch_size, session->dataset.train.count);
     console_say(console, "data    %s", data_text(session).text);
     console_say(console, "model   %s", overview_describe_model(&session->graph).text);
-    console_say(console, "train   %s of %s, %s, %s", pt_text_counted(session->total_steps, "step").text,
+    console_say(console, "train   %s of %s, %s, %s, %s", pt_text_counted(session->total_steps, "step").text,
                 pt_text_counted(batch, "sample").text, pt_optimizer_names[config->optimizer.rule],
-                pt_loss_names[config->loss.kind]);
+                pt_loss_names[config->loss.kind], pt_precision_names[config->model.precision]);
     console_say(console, "layout  %s", layout_text(session).text);
     console_say(console, "device  %s", session->device.model);
     console_say(console, "output  %s", folder);
@@ -117,6 +119,9 @@ void overview_print_outcome(FILE *stream, const pt_session *session, const pt_ou
     fprintf(stream, "\n%s in %.1f s: %.2f ms a step, %s samples/s\n",
             pt_text_counted(outcome->steps, "step").text, outcome->seconds, 1e3 * outcome->step_seconds,
             pt_text_number(llround(pt_samples_per_second(session, outcome))).text);
+    if (outcome->update.skipped_steps > 0)
+        fprintf(stream, "%s overflowed in fp16 and changed nothing; the loss scale ended at %g\n",
+                pt_text_counted(outcome->update.skipped_steps, "step").text, outcome->update.loss_scale);
     fprintf(stream, "train loss %.4f", outcome->train_loss);
     if (outcome->test.samples > 0)
         fprintf(stream, "  %s  on %s", console_describe_test(&outcome->test).text,

@@ -26,7 +26,8 @@ static pt_status log_test(void *context, const pt_test_metrics *test) {
 }
 
 static pt_status report(run *run, const pt_outcome *outcome) {
-    PT_TRY(pt_run_folder_write_summary(&run->folder, pt_document_summary(&run->session, outcome)));
+    PT_TRY(pt_run_folder_write_summary(&run->folder, run->session.config,
+                                       pt_document_summary(&run->session, outcome)));
     if (run->invocation->line->json)
         return pt_document_write(pt_document_summary(&run->session, outcome), stdout, false);
     overview_print_outcome(stdout, &run->session, outcome, run->folder.path);

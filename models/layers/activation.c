@@ -15,20 +15,20 @@ static pt_status describe(pt_node *node, const pt_shape *inputs) {
 }
 
 static pt_status forward(const pt_layer_call *call, const pt_tensor *inputs, pt_tensor *output) {
-    return call->device->kernels->activate(call->device, activation_of(call->node), pt_tensor_count(output),
-                                           inputs[0].data, output->data);
+    return call->device->kernels->activate(call->device, activation_of(call->node), call->type,
+                                           pt_tensor_count(output), inputs[0].data, output->data);
 }
 
 static pt_status backward_input(const pt_layer_call *call, const pt_tensor *saved,
                                 const pt_tensor *output_gradient, pt_tensor *input_gradient) {
-    return call->device->kernels->activate_backward(call->device, activation_of(call->node),
+    return call->device->kernels->activate_backward(call->device, activation_of(call->node), call->type,
                                                     pt_tensor_count(saved), saved->data,
                                                     output_gradient->data, input_gradient->data);
 }
 
 #define ACTIVATION(layer_name, activation)                                                                   \
-    .name = (layer_name), .variant = (activation), .elementwise = true, .describe = describe,                \
-    .forward = forward, .backward_input = backward_input
+    .name = (layer_name), .variant = (activation), .order = PT_AS_IT_COMES, .elementwise = true,             \
+    .describe = describe, .forward = forward, .backward_input = backward_input
 
 static const char *const approximations[] = {"none", "tanh", NULL};
 

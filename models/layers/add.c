@@ -10,13 +10,14 @@ static pt_status describe(pt_node *node, const pt_shape *inputs) {
 }
 
 static pt_status forward(const pt_layer_call *call, const pt_tensor *inputs, pt_tensor *output) {
-    return call->device->kernels->add(call->device, pt_tensor_count(output), inputs[0].data, inputs[1].data,
-                                      output->data);
+    return call->device->kernels->add(call->device, call->type, pt_tensor_count(output), inputs[0].data,
+                                      inputs[1].data, output->data);
 }
 
 const pt_layer_type pt_add_layer = {
     .name = "add",
     .options = {{.name = "with", .kind = PT_OPTION_LAYER}},
+    .order = PT_AS_IT_COMES,
     .elementwise = true,
     .describe = describe,
     .forward = forward,

@@ -14,10 +14,10 @@ static pt_status describe(pt_node *node, const pt_shape *inputs) {
 
 static pt_status forward(const pt_layer_call *call, const pt_tensor *inputs, pt_tensor *output) {
     pt_dropout dropout = {.random = pt_random_for(call->seed, "dropout", call->node->name, call->step),
-                          .first = call->first_row * pt_shape_count(call->node->shape),
+                          .first = call->rows.first * pt_shape_count(call->node->shape),
                           .probability = (float)call->node->options[PROBABILITY]};
-    return call->device->kernels->dropout(call->device, &dropout, pt_tensor_count(output), inputs[0].data,
-                                          output->data);
+    return call->device->kernels->dropout(call->device, &dropout, call->type, pt_tensor_count(output),
+                                          inputs[0].data, output->data);
 }
 
 static pt_status backward_input(const pt_layer_call *call, const pt_tensor *saved,
@@ -28,6 +28,7 @@ static pt_status backward_input(const pt_layer_call *call, const pt_tensor *save
 const pt_layer_type pt_dropout_layer = {
     .name = "dropout",
     .options = {[PROBABILITY] = {"p", PT_OPTION_REAL, .bounds = {0, 1}}},
+    .order = PT_AS_IT_COMES,
     .elementwise = true,
     .training_only = true,
     .describe = describe,

@@ -1,81 +1,102 @@
 /* output (rows, out) = input (rows, in) · weightᵀ + bias, where rows covers every dimension but the last. */
-#include "models/layer.h"
+#include "models/layers/linear.h"
 
 #include <math.h>
 
-enum { OUT, HAS_BIAS };
-enum { WEIGHT, BIAS };
+enum { TIE = PT_LINEAR_HAS_BIAS + 1 };
 
 static pt_status describe(pt_node *node, const pt_shape *inputs) {
-    int64_t in = pt_shape_last(inputs[0]), out = (int64_t)node->options[OUT];
+    int64_t in = pt_shape_last(inputs[0]), out = (int64_t)node->options[PT_LINEAR_OUT];
     node->shape = inputs[0];
     node->shape.size[node->shape.rank - 1] = out;
     PT_TRY(pt_shape_check(node->shape));
-    float bound = (float)(1.0 / sqrt((double)in));
-    pt_node_add_parameter(node, "weight", PT_SHAPE(out, in), bound);
-    if (node->options[HAS_BIAS] != 0)
-        pt_node_add_parameter(node, "bias", PT_SHAPE(out), bound);
+    pt_node_add_parameter(node, "weight", PT_SHAPE(out, in), PT_UNIFORM, 1 / sqrt((double)in));
+    if (node->options[PT_LINEAR_HAS_BIAS] != 0)
+        pt_node_add_parameter(node, "bias", PT_SHAPE(out), PT_UNIFORM, 1 / sqrt((double)in));
     node->cost = 2.0 * (double)in * (double)pt_shape_count(node->shape);
     return PT_OK;
 }
 
-typedef struct {
-    int64_t rows, in, out;
-} sizes;
-
-static sizes sizes_of(const pt_layer_call *call, const pt_tensor *output) {
-    const int64_t *weight = call->node->parameters[WEIGHT].shape.size;
-    return (sizes){.rows = pt_tensor_count(output) / weight[0], .in = weight[1], .out = weight[0]};
+static int64_t in_of(const pt_layer_call *call) {
+    return pt_shape_last(call->node->input_shape);
 }
 
-static pt_status forward(const pt_layer_call *call, const pt_tensor *inputs, pt_tensor *output) {
-    sizes size = sizes_of(call, output);
-    pt_matmul product = {.rows = size.rows,
-                         .columns = size.out,
-                         .depth = size.in,
-                         .a = inputs[0].data,
-                         .b = call->parameters[WEIGHT],
+static int64_t out_of(const pt_layer_call *call) {
+    return pt_shape_last(call->node->shape);
+}
+
+pt_status pt_linear_forward(const pt_layer_call *call, pt_linear_rows rows) {
+    pt_matmul product = {.rows = rows.count,
+                         .columns = out_of(call),
+                         .depth = in_of(call),
+                         .type = call->type,
+                         .c_type = call->type,
+                         .a = rows.inputs,
+                         .b = call->operands[PT_WEIGHT],
                          .transpose_b = true,
-                         .c = output->data,
-                         .bias = call->parameters[BIAS],
+                         .c = rows.outputs,
+                         .c_strides.row = rows.stride,
+                         .bias = call->operands[PT_BIAS],
                          .relu = call->node->applies_relu};
     return call->device->kernels->matmul(call->device, &product);
 }
 
-static pt_status backward_input(const pt_layer_call *call, const pt_tensor *saved,
-                                const pt_tensor *output_gradient, pt_tensor *input_gradient) {
-    sizes size = sizes_of(call, output_gradient);
-    pt_matmul product = {.rows = size.rows,
-                         .columns = size.in,
-                         .depth = size.out,
-                         .a = output_gradient->data,
-                         .b = call->parameters[WEIGHT],
-                         .c = input_gradient->data};
+pt_status pt_linear_backward_input(const pt_layer_call *call, pt_linear_rows rows) {
+    pt_matmul product = {.rows = rows.count,
+                         .columns = in_of(call),
+                         .depth = out_of(call),
+                         .type = call->type,
+                         .c_type = call->type,
+                         .a = rows.outputs,
+                         .a_strides.row = rows.stride,
+                         .b = call->operands[PT_WEIGHT],
+                         .c = rows.inputs};
     return call->device->kernels->matmul(call->device, &product);
 }
 
-static pt_status backward_weight(const pt_layer_call *call, const pt_tensor *input,
-                                 const pt_tensor *output_gradient, float *const *gradients, bool accumulate) {
-    sizes size = sizes_of(call, output_gradient);
-    pt_matmul product = {.rows = size.out,
-                         .columns = size.in,
-                         .depth = size.rows,
-                         .a = output_gradient->data,
+pt_status pt_linear_backward_weight(const pt_layer_call *call, pt_linear_rows rows,
+                                    const pt_gradient *gradients) {
+    pt_matmul product = {.rows = out_of(call),
+                         .columns = in_of(call),
+                         .depth = rows.count,
+                         .type = call->type,
+                         .c_type = PT_F32,
+                         .a = rows.outputs,
+                         .a_strides.row = rows.stride,
                          .transpose_a = true,
-                         .b = input->data,
-                         .c = gradients[WEIGHT],
-                         .accumulate = accumulate};
+                         .b = rows.inputs,
+                         .c = gradients[PT_WEIGHT].data,
+                         .accumulate = gradients[PT_WEIGHT].accumulate};
     const pt_kernels *kernels = call->device->kernels;
-    if (gradients[BIAS])
-        PT_TRY(kernels->sum_columns(call->device, size.rows, size.out, output_gradient->data, accumulate,
-                                    gradients[BIAS]));
-    return gradients[WEIGHT] ? kernels->matmul(call->device, &product) : PT_OK;
+    if (gradients[PT_BIAS].data)
+        PT_TRY(kernels->sum_columns(call->device, call->type, rows.count, out_of(call), rows.stride,
+                                    rows.outputs, gradients[PT_BIAS]));
+    return product.c ? kernels->matmul(call->device, &product) : PT_OK;
+}
+
+static pt_linear_rows rows_of(const pt_layer_call *call, const pt_tensor *input, const pt_tensor *output) {
+    return (pt_linear_rows){pt_tensor_count(output) / out_of(call), out_of(call), input->data, output->data};
+}
+
+static pt_status forward(const pt_layer_call *call, const pt_tensor *inputs, pt_tensor *output) {
+    return pt_linear_forward(call, rows_of(call, inputs, output));
+}
+
+static pt_status backward_input(const pt_layer_call *call, const pt_tensor *saved,
+                                const pt_tensor *output_gradient, pt_tensor *input_gradient) {
+    return pt_linear_backward_input(call, rows_of(call, input_gradient, output_gradient));
+}
+
+static pt_status backward_weight(const pt_layer_call *call, const pt_tensor *input,
+                                 const pt_tensor *output_gradient, const pt_gradient *gradients) {
+    return pt_linear_backward_weight(call, rows_of(call, input, output_gradient), gradients);
 }
 
 const pt_layer_type pt_linear_layer = {
     .name = "linear",
-    .options = {[OUT] = {"out", PT_OPTION_INTEGER, .bounds = {1, INT32_MAX}},
-                [HAS_BIAS] = {"bias", PT_OPTION_BOOLEAN, "true"}},
+    .options = {[PT_LINEAR_OUT] = {"out", PT_OPTION_INTEGER, .bounds = {1, INT32_MAX}},
+                [PT_LINEAR_HAS_BIAS] = {"bias", PT_OPTION_BOOLEAN, "true"},
+                [TIE] = {"tie", PT_OPTION_TIE, ""}},
     .can_apply_relu = true,
     .describe = describe,
     .forward = forward,

@@ -29,7 +29,7 @@ static pt_status open_device(pt_device *device) {
     device->request.threads = (int)pt_min(pt_max(device->request.threads, 1), PT_CPU_MAX_THREADS);
     snprintf(device->name, sizeof device->name, "cpu");
     snprintf(device->model, sizeof device->model, "%.255s", pt_cpu_model().text);
-    return pt_cpu_matmul_open(device);
+    return pt_dnn_open(device);
 }
 
 static pt_status reserve(pt_device *device, int64_t bytes, void **data) {
@@ -100,26 +100,14 @@ static pt_status time_events(pt_device *device, pt_event *from, pt_event *to, do
     return PT_OK;
 }
 
-static const pt_kernels kernels = {
-    .matmul = pt_cpu_matmul,
-    .sum_columns = pt_cpu_sum_columns,
-    .activate = pt_cpu_activate,
-    .activate_backward = pt_cpu_activate_backward,
-    .dropout = pt_cpu_dropout,
-    .add = pt_cpu_add,
-    .fill_uniform = pt_cpu_fill_uniform,
-    .cross_entropy = pt_cpu_cross_entropy,
-    .pointwise_loss = pt_cpu_pointwise_loss,
-    .sum_squares = pt_cpu_sum_squares,
-    .begin_update = pt_cpu_begin_update,
-    .update = pt_cpu_update,
-};
+#define ENTRY(name) .name = pt_cpu_##name,
+static const pt_kernels kernels = {PT_FOR_EACH_KERNEL(ENTRY)};
 
 const pt_backend pt_cpu_backend = {
     .is_host = true,
     .kernels = &kernels,
     .open = open_device,
-    .close = pt_cpu_matmul_close,
+    .close = pt_dnn_close,
     .reserve = reserve,
     .unreserve = unreserve,
     .pin = reserve,

@@ -1,4 +1,5 @@
-/* The CPU back end: oneDNN for matrix products, and vectorised loops on OpenMP threads for the rest. */
+/* The CPU back end: oneDNN for matrix products and convolutions, and vectorised loops on OpenMP threads for
+ * the rest. */
 #pragma once
 
 #include "runtime/device.h"

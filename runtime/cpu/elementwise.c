@@ -1,25 +1,30 @@
-#include "runtime/cpu/internal.h"
+#include "runtime/cpu/tiles.h"
 #include "runtime/cpu/vector_math.h"
 
 typedef struct {
     pt_activation activation;
-    const float *input;    /* or the saved value, going backward */
-    const float *gradient; /* NULL going forward */
-    float *output;
+    pt_type type;
+    const void *input;    /* or the saved value, going backward */
+    const void *gradient; /* NULL going forward */
+    void *output;
 } activation_job;
 
 PT_INLINE void activation_loop(pt_activation activation, const activation_job *job, pt_range range) {
-    const float *input = job->input + range.first;
-    float *output = job->output + range.first;
-    if (job->gradient) {
-        const float *gradient = job->gradient + range.first;
+    float buffers[2][PT_TILE];
+    PT_FOR_TILES (tile, range) {
+        const float *input = pt_cpu_read(job->type, job->input, tile, buffers[0]);
+        float *output = pt_cpu_draft(job->type, job->output, tile, buffers[0]);
+        if (job->gradient) {
+            const float *gradient = pt_cpu_read(job->type, job->gradient, tile, buffers[1]);
 #pragma omp simd
-        for (int64_t i = 0; i < range.count; i++)
-            output[i] = pt_activate_backward(activation, input[i], gradient[i]);
-    } else {
+            for (int64_t i = 0; i < tile.count; i++)
+                output[i] = pt_activate_backward(activation, input[i], gradient[i]);
+        } else {
 #pragma omp simd
-        for (int64_t i = 0; i < range.count; i++)
-            output[i] = pt_activate(activation, input[i]);
+            for (int64_t i = 0; i < tile.count; i++)
+                output[i] = pt_activate(activation, input[i]);
+        }
+        pt_cpu_commit(job->type, job->output, tile, output);
     }
 }
 
@@ -47,42 +52,66 @@ PT_VECTORISED static void activation_work(const void *job, pt_range range, int p
     }
 }
 
-pt_status pt_cpu_activate(pt_device *device, pt_activation activation, int64_t count, const float *input,
-                          float *output) {
-    pt_cpu_parallel(device, count, PT_CPU_GRAIN, activation_work,
-                    &(activation_job){activation, input, NULL, output});
-    return PT_OK;
+pt_status pt_cpu_activate(pt_device *device, pt_activation activation, pt_type type, int64_t count,
+                          const void *input, void *output) {
+    return pt_cpu_activate_backward(device, activation, type, count, input, NULL, output);
 }
 
-pt_status pt_cpu_activate_backward(pt_device *device, pt_activation activation, int64_t count,
-                                   const float *saved, const float *output_gradient, float *input_gradient) {
+pt_status pt_cpu_activate_backward(pt_device *device, pt_activation activation, pt_type type, int64_t count,
+                                   const void *saved, const void *output_gradient, void *input_gradient) {
     pt_cpu_parallel(device, count, PT_CPU_GRAIN, activation_work,
-                    &(activation_job){activation, saved, output_gradient, input_gradient});
+                    &(activation_job){activation, type, saved, output_gradient, input_gradient});
     return PT_OK;
 }
 
 typedef struct {
-    const float *a, *b;
-    float *sum;
+    pt_type type, b_type;
+    const void *a, *b;
+    void *sum;
+    int64_t columns; /* where `b` is one row */
 } add_job;
 
-PT_VECTORISED static void add_work(const void *job, pt_range range, int part) {
-    add_job add = *(const add_job *)job;
+/* `offset` places the range in `a` and the sum, but not in `b`. */
+PT_INLINE void add_loop(const add_job *job, pt_range range, int64_t offset) {
+    float buffers[2][PT_TILE];
+    PT_FOR_TILES (tile, range) {
+        pt_range elements = {offset + tile.first, tile.count};
+        const float *a = pt_cpu_read(job->type, job->a, elements, buffers[0]),
+                    *b = pt_cpu_read(job->b_type, job->b, tile, buffers[1]);
+        float *sum = pt_cpu_draft(job->type, job->sum, elements, buffers[0]);
 #pragma omp simd
-    for (int64_t i = range.first; i < range.first + range.count; i++)
-        add.sum[i] = add.a[i] + add.b[i];
+        for (int64_t i = 0; i < tile.count; i++)
+            sum[i] = a[i] + b[i];
+        pt_cpu_commit(job->type, job->sum, elements, sum);
+    }
 }
 
-pt_status pt_cpu_add(pt_device *device, int64_t count, const float *a, const float *b, float *sum) {
-    pt_cpu_parallel(device, count, PT_CPU_GRAIN, add_work, &(add_job){a, b, sum});
+PT_VECTORISED static void add_work(const void *job, pt_range range, int part) {
+    add_loop(job, range, 0);
+}
+
+pt_status pt_cpu_add(pt_device *device, pt_type type, int64_t count, const void *a, const void *b,
+                     void *sum) {
+    pt_cpu_parallel(device, count, PT_CPU_GRAIN, add_work, &(add_job){type, type, a, b, sum});
     return PT_OK;
 }
 
-enum { TILE = 1024 }; /* random words drawn at a time */
+PT_VECTORISED static void add_row_work(const void *job, pt_range rows, int part) {
+    int64_t columns = ((const add_job *)job)->columns;
+    for (int64_t row = rows.first; row < rows.first + rows.count; row++)
+        add_loop(job, (pt_range){0, columns}, row * columns);
+}
+
+pt_status pt_cpu_add_row(pt_device *device, pt_type type, int64_t rows, int64_t columns, const void *matrix,
+                         const float *row, void *sum) {
+    pt_cpu_parallel(device, rows, pt_cpu_row_grain(columns), add_row_work,
+                    &(add_job){type, PT_F32, matrix, row, sum, columns});
+    return PT_OK;
+}
 
 /* Draws `count` words from word `first` on into `buffer`, and returns where they start in it. */
 PT_INLINE const uint32_t *draw_words(pt_random random, int64_t first, int64_t count,
-                                     uint32_t buffer[TILE + 4]) {
+                                     uint32_t buffer[PT_TILE + 4]) {
     int64_t blocks = pt_divide_up(first % 4 + count, 4);
     for (int64_t i = 0; i < blocks; i++) {
         pt_random_block block = pt_philox(random, (uint64_t)(first / 4 + i));
@@ -95,49 +124,49 @@ PT_INLINE const uint32_t *draw_words(pt_random random, int64_t first, int64_t co
 
 typedef struct {
     pt_dropout dropout;
-    const float *input;
-    float *output;
+    pt_type type;
+    const void *input;
+    void *output;
 } dropout_job;
 
 PT_VECTORISED static void dropout_work(const void *job, pt_range range, int part) {
     dropout_job drop = *(const dropout_job *)job;
-    float scale = pt_dropout_scale(drop.dropout.probability);
-    uint32_t buffer[TILE + 4] = {0};
-    for (int64_t first = range.first, end = first + range.count; first < end; first += TILE) {
-        int64_t count = pt_min(TILE, end - first);
-        const uint32_t *words = draw_words(drop.dropout.random, drop.dropout.first + first, count, buffer);
+    float scale = pt_dropout_scale(drop.dropout.probability), buffer[PT_TILE];
+    uint32_t drawn[PT_TILE + 4] = {0};
+    PT_FOR_TILES (tile, range) {
+        const uint32_t *words =
+            draw_words(drop.dropout.random, drop.dropout.first + tile.first, tile.count, drawn);
+        const float *input = pt_cpu_read(drop.type, drop.input, tile, buffer);
+        float *output = pt_cpu_draft(drop.type, drop.output, tile, buffer);
 #pragma omp simd
-        for (int64_t i = 0; i < count; i++)
-            drop.output[first + i] =
-                pt_drop(drop.input[first + i], words[i], drop.dropout.probability, scale);
+        for (int64_t i = 0; i < tile.count; i++)
+            output[i] = pt_drop(input[i], words[i], drop.dropout.probability, scale);
+        pt_cpu_commit(drop.type, drop.output, tile, output);
     }
 }
 
-pt_status pt_cpu_dropout(pt_device *device, const pt_dropout *dropout, int64_t count, const float *input,
-                         float *output) {
-    pt_cpu_parallel(device, count, PT_CPU_GRAIN, dropout_work, &(dropout_job){*dropout, input, output});
+pt_status pt_cpu_dropout(pt_device *device, const pt_dropout *dropout, pt_type type, int64_t count,
+                         const void *input, void *output) {
+    pt_cpu_parallel(device, count, PT_CPU_GRAIN, dropout_work, &(dropout_job){*dropout, type, input, output});
     return PT_OK;
 }
 
 typedef struct {
-    pt_random random;
-    float bound;
+    pt_fill fill;
     float *values;
-} uniform_job;
+} fill_job;
 
-PT_VECTORISED static void uniform_work(const void *job, pt_range range, int part) {
-    uniform_job fill = *(const uniform_job *)job;
-    uint32_t buffer[TILE + 4] = {0};
-    for (int64_t first = range.first, end = first + range.count; first < end; first += TILE) {
-        int64_t count = pt_min(TILE, end - first);
-        const uint32_t *words = draw_words(fill.random, first, count, buffer);
-        for (int64_t i = 0; i < count; i++)
-            fill.values[first + i] = fill.bound * pt_random_signed(words[i]);
+/* Ranges start on a whole block of words. */
+static void fill_work(const void *job, pt_range range, int part) {
+    fill_job shared = *(const fill_job *)job;
+    for (int64_t first = range.first, end = first + range.count; first < end; first += 4) {
+        pt_random_block words = pt_philox(shared.fill.random, (uint64_t)first / 4);
+        for (int i = 0; i < pt_min(4, end - first); i++)
+            shared.values[first + i] = pt_draw(&shared.fill, &words, i);
     }
 }
 
-pt_status pt_cpu_fill_uniform(pt_device *device, pt_random random, float bound, int64_t count,
-                              float *values) {
-    pt_cpu_parallel(device, count, PT_CPU_GRAIN, uniform_work, &(uniform_job){random, bound, values});
+pt_status pt_cpu_fill(pt_device *device, const pt_fill *fill, int64_t count, float *values) {
+    pt_cpu_parallel(device, count, PT_CPU_GRAIN, fill_work, &(fill_job){*fill, values});
     return PT_OK;
 }

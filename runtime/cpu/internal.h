@@ -24,24 +24,11 @@ int pt_cpu_parallel(const pt_device *device, int64_t count, int64_t grain, pt_cp
 /* Elements that are worth waking a thread for. */
 enum { PT_CPU_GRAIN = 8192 };
 
-pt_status pt_cpu_matmul_open(pt_device *device);
-void pt_cpu_matmul_close(pt_device *device);
+pt_status pt_dnn_open(pt_device *device);
+void pt_dnn_close(pt_device *device);
 
-pt_status pt_cpu_matmul(pt_device *device, const pt_matmul *product);
-pt_status pt_cpu_sum_columns(pt_device *device, int64_t rows, int64_t columns, const float *matrix,
-                             bool accumulate, float *sums);
-pt_status pt_cpu_activate(pt_device *device, pt_activation activation, int64_t count, const float *input,
-                          float *output);
-pt_status pt_cpu_activate_backward(pt_device *device, pt_activation activation, int64_t count,
-                                   const float *saved, const float *output_gradient, float *input_gradient);
-pt_status pt_cpu_dropout(pt_device *device, const pt_dropout *dropout, int64_t count, const float *input,
-                         float *output);
-pt_status pt_cpu_add(pt_device *device, int64_t count, const float *a, const float *b, float *sum);
-pt_status pt_cpu_fill_uniform(pt_device *device, pt_random random, float bound, int64_t count, float *values);
-pt_status pt_cpu_cross_entropy(pt_device *device, const pt_cross_entropy *loss);
-pt_status pt_cpu_pointwise_loss(pt_device *device, const pt_pointwise_loss *loss);
-pt_status pt_cpu_sum_squares(pt_device *device, int64_t count, const float *values, bool accumulate,
-                             double *sum);
-pt_status pt_cpu_begin_update(pt_device *device, double clip_norm, double beta1, double beta2,
-                              pt_update_state *state);
-pt_status pt_cpu_update(pt_device *device, const pt_update *update);
+#define PT_DECLARE_CPU_KERNEL(name) pt_##name##_kernel pt_cpu_##name;
+PT_FOR_EACH_KERNEL(PT_DECLARE_CPU_KERNEL)
+
+/* Layer norm's weight gradient. */
+pt_status pt_cpu_sum_normalised(pt_device *device, const pt_layer_norm *norm);

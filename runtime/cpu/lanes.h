@@ -27,3 +27,21 @@ PT_INLINE double pt_lanes_total(const double lanes[PT_LANES]) {
         total += lanes[lane];
     return total;
 }
+
+PT_INLINE float pt_float_lanes_total(float lanes[PT_LANES]) {
+    PT_UNROLL
+    for (int half = PT_LANES / 2; half > 0; half /= 2)
+        for (int lane = 0; lane < half; lane++)
+            lanes[lane] += lanes[lane + half];
+    return lanes[0];
+}
+
+PT_INLINE float pt_largest_of(const float *values, int64_t count) {
+    float lanes[PT_LANES], largest = values[0];
+    for (int lane = 0; lane < PT_LANES; lane++)
+        lanes[lane] = largest;
+    PT_FOR_LANES(count, i, lane, lanes[lane] = values[i] > lanes[lane] ? values[i] : lanes[lane]);
+    for (int lane = 0; lane < PT_LANES; lane++)
+        largest = lanes[lane] > largest ? lanes[lane] : largest;
+    return largest;
+}

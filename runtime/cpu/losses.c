@@ -1,31 +1,23 @@
-#include "runtime/cpu/internal.h"
 #include "runtime/cpu/lanes.h"
+#include "runtime/cpu/tiles.h"
 #include "runtime/cpu/vector_math.h"
 
 typedef struct {
     const void *loss;
+    pt_row_buffers buffers;
     pt_loss_totals *partial_totals;
 } loss_job;
 
-static void run_loss(pt_device *device, int64_t count, int64_t grain, pt_cpu_work *work, const void *loss,
+static void run_loss(pt_device *device, int64_t count, int64_t grain, pt_cpu_work *work, loss_job job,
                      pt_loss_totals *totals) {
     pt_loss_totals partial_totals[PT_CPU_MAX_THREADS];
-    int parts = pt_cpu_parallel(device, count, grain, work, &(loss_job){loss, partial_totals});
+    job.partial_totals = partial_totals;
+    int parts = pt_cpu_parallel(device, count, grain, work, &job);
     for (int part = 0; part < parts; part++) {
         totals->loss += partial_totals[part].loss;
         totals->correct += partial_totals[part].correct;
         totals->absolute_error += partial_totals[part].absolute_error;
     }
-}
-
-PT_INLINE float largest_of(const float *values, int64_t count) {
-    float lanes[PT_LANES], largest = values[0];
-    for (int lane = 0; lane < PT_LANES; lane++)
-        lanes[lane] = largest;
-    PT_FOR_LANES(count, i, lane, lanes[lane] = values[i] > lanes[lane] ? values[i] : lanes[lane]);
-    for (int lane = 0; lane < PT_LANES; lane++)
-        largest = lanes[lane] > largest ? lanes[lane] : largest;
-    return largest;
 }
 
 /* Among equal logits the first wins, as in torch.argmax. */
@@ -38,17 +30,17 @@ PT_INLINE bool is_predicted(const float *logits, int64_t label, float largest) {
     return first == label;
 }
 
-PT_INLINE void cross_entropy_row(const pt_cross_entropy *loss, int64_t row, pt_loss_totals *totals) {
-    int64_t classes = loss->classes, label = loss->labels[row];
-    const float *logits = loss->logits + row * classes, *weights = loss->class_weights;
-    float *gradient = loss->gradient ? loss->gradient + row * classes : NULL;
+PT_INLINE void cross_entropy_row(const pt_cross_entropy *loss, int64_t label, const float *logits,
+                                 float *gradient, pt_loss_totals *totals) {
+    int64_t classes = loss->classes;
+    const float *weights = loss->class_weights;
     if (label == PT_IGNORED_LABEL) {
         if (gradient)
             memset(gradient, 0, (size_t)classes * sizeof(float));
         return;
     }
     pt_soft_target target = pt_soft_target_of(loss, label);
-    float largest = largest_of(logits, classes);
+    float largest = pt_largest_of(logits, classes);
     totals->correct += is_predicted(logits, label, largest);
 
     double below_largest = (double)target.at_label * (largest - logits[label]); /* weighted by the target */
@@ -72,8 +64,8 @@ PT_INLINE void cross_entropy_row(const pt_cross_entropy *loss, int64_t row, pt_l
     if (!gradient)
         return;
 
-    float scale = loss->gradient_scale, softmax_scale = (float)(scale * target.total / sum),
-          spread = scale * target.spread;
+    float scale = pt_gradient_factor(loss->gradient_scale, loss->loss_scale),
+          softmax_scale = (float)(scale * target.total / sum), spread = scale * target.spread;
     if (weights)
         for (int64_t i = 0; i < classes; i++)
             gradient[i] = gradient[i] * softmax_scale - spread * weights[i];
@@ -86,45 +78,54 @@ PT_INLINE void cross_entropy_row(const pt_cross_entropy *loss, int64_t row, pt_l
 PT_VECTORISED static void cross_entropy_work(const void *job, pt_range rows, int part) {
     const loss_job *shared = job;
     pt_loss_totals totals = {0};
-    for (int64_t row = rows.first; row < rows.first + rows.count; row++)
-        cross_entropy_row(shared->loss, row, &totals);
+    const pt_cross_entropy *loss = shared->loss;
+    float *buffer = pt_cpu_row_buffer(&shared->buffers, part, 0);
+    for (int64_t row = rows.first; row < rows.first + rows.count; row++) {
+        pt_range elements = {row * loss->stride, loss->classes};
+        float *gradient = loss->gradient ? pt_cpu_draft(loss->type, loss->gradient, elements, buffer) : NULL;
+        cross_entropy_row(loss, loss->labels[row], pt_cpu_read(loss->type, loss->logits, elements, buffer),
+                          gradient, &totals);
+        if (gradient)
+            pt_cpu_commit(loss->type, loss->gradient, elements, gradient);
+    }
     shared->partial_totals[part] = totals;
 }
 
 pt_status pt_cpu_cross_entropy(pt_device *device, const pt_cross_entropy *loss) {
-    run_loss(device, loss->rows, pt_divide_up(PT_CPU_GRAIN, loss->classes), cross_entropy_work, loss,
-             loss->totals);
+    loss_job job = {loss};
+    PT_TRY(pt_cpu_row_buffers(device, loss->type, loss->classes, 1, &job.buffers));
+    run_loss(device, loss->rows, pt_cpu_row_grain(loss->classes), cross_entropy_work, job, loss->totals);
     return PT_OK;
 }
 
-PT_INLINE pt_loss_totals pointwise_loop(bool binary, bool with_gradient, const pt_pointwise_loss *loss,
-                                        pt_range range) {
-    const float *outputs = loss->outputs + range.first, *targets = loss->targets + range.first;
-    float *gradient = with_gradient ? loss->gradient + range.first : NULL, scale = loss->gradient_scale;
+PT_INLINE pt_loss_totals pointwise_loop(bool binary, const pt_pointwise_loss *loss, pt_range range) {
+    float scale = pt_gradient_factor(loss->gradient_scale, loss->loss_scale), buffer[PT_TILE];
     double losses[PT_LANES] = {0}, correct[PT_LANES] = {0}, errors[PT_LANES] = {0};
-    PT_FOR_LANES(range.count, i, lane, {
-        pt_pointwise_terms terms = pt_pointwise_terms_of(binary, outputs[i], targets[i]);
-        losses[lane] += terms.loss;
-        correct[lane] += terms.correct;
-        errors[lane] += terms.absolute_error;
-        if (with_gradient)
+    PT_FOR_TILES (tile, range) {
+        const float *outputs = pt_cpu_read(loss->type, loss->outputs, tile, buffer),
+                    *targets = loss->targets + tile.first;
+        float *gradient = loss->gradient ? pt_cpu_draft(loss->type, loss->gradient, tile, buffer) : buffer;
+        PT_FOR_LANES(tile.count, i, lane, {
+            pt_pointwise_terms terms = pt_pointwise_terms_of(binary, outputs[i], targets[i]);
+            losses[lane] += terms.loss;
+            correct[lane] += terms.correct;
+            errors[lane] += terms.absolute_error;
             gradient[i] = scale * terms.gradient;
-    });
+        });
+        if (loss->gradient)
+            pt_cpu_commit(loss->type, loss->gradient, tile, gradient);
+    }
     return (pt_loss_totals){pt_lanes_total(losses), pt_lanes_total(correct), pt_lanes_total(errors)};
 }
 
 PT_VECTORISED static void pointwise_work(const void *job, pt_range range, int part) {
     const loss_job *shared = job;
     const pt_pointwise_loss *loss = shared->loss;
-    if (!loss->gradient)
-        shared->partial_totals[part] = pointwise_loop(loss->binary, false, loss, range);
-    else if (loss->binary)
-        shared->partial_totals[part] = pointwise_loop(true, true, loss, range);
-    else
-        shared->partial_totals[part] = pointwise_loop(false, true, loss, range);
+    shared->partial_totals[part] =
+        loss->binary ? pointwise_loop(true, loss, range) : pointwise_loop(false, loss, range);
 }
 
 pt_status pt_cpu_pointwise_loss(pt_device *device, const pt_pointwise_loss *loss) {
-    run_loss(device, loss->count, PT_CPU_GRAIN, pointwise_work, loss, loss->totals);
+    run_loss(device, loss->count, PT_CPU_GRAIN, pointwise_work, (loss_job){loss}, loss->totals);
     return PT_OK;
 }

@@ -1,41 +1,97 @@
-#include "runtime/cpu/internal.h"
 #include "runtime/cpu/lanes.h"
+#include "runtime/cpu/tiles.h"
 
 typedef struct {
-    int64_t rows, columns;
-    const float *matrix;
-    bool accumulate;
-    float *sums;
+    pt_type type;
+    int64_t rows, stride;
+    const void *matrix;
+    pt_gradient sums;
+    const pt_layer_norm *norm; /* whose normalised input is a factor of each element, or NULL */
 } columns_job;
 
-enum { COLUMN_TILE = 1024, ROW_TILE = 128 };
+enum { ROW_TILE = 128 };
+
+PT_INLINE void add_matrix_row(const columns_job *job, int64_t row, pt_range columns, float *restrict sums) {
+    float buffers[2][PT_TILE];
+    pt_range elements = {row * job->stride + columns.first, columns.count};
+    const float *values = pt_cpu_read(job->type, job->matrix, elements, buffers[0]);
+    if (!job->norm) {
+        for (int64_t j = 0; j < columns.count; j++)
+            sums[j] += values[j];
+        return;
+    }
+    const float *input = pt_cpu_read(job->type, job->norm->input, elements, buffers[1]);
+    pt_row_statistics statistics = job->norm->statistics[row];
+    for (int64_t j = 0; j < columns.count; j++)
+        sums[j] += values[j] * ((input[j] - statistics.mean) * statistics.inverse_deviation);
+}
 
 /* Rows are summed a tile at a time, which keeps the rounding error small for a tall matrix. */
 PT_VECTORISED static void columns_work(const void *job, pt_range range, int part) {
     columns_job sum = *(const columns_job *)job;
-    for (int64_t column = range.first, end = column + range.count; column < end; column += COLUMN_TILE) {
-        int64_t width = pt_min(COLUMN_TILE, end - column);
-        float *totals = sum.sums + column;
-        for (int64_t j = 0; j < width && !sum.accumulate; j++)
+    PT_FOR_TILES (columns, range) {
+        float *totals = sum.sums.data + columns.first, tile[PT_TILE];
+        for (int64_t j = 0; j < columns.count && !sum.sums.accumulate; j++)
             totals[j] = 0.0F;
         for (int64_t top = 0; top < sum.rows; top += ROW_TILE) {
-            float tile[COLUMN_TILE];
-            for (int64_t j = 0; j < width; j++)
+            for (int64_t j = 0; j < columns.count; j++)
                 tile[j] = 0.0F;
             for (int64_t row = top; row < pt_min(top + ROW_TILE, sum.rows); row++)
-                for (int64_t j = 0; j < width; j++)
-                    tile[j] += sum.matrix[row * sum.columns + column + j];
-            for (int64_t j = 0; j < width; j++)
+                add_matrix_row(&sum, row, columns, tile);
+            for (int64_t j = 0; j < columns.count; j++)
                 totals[j] += tile[j];
         }
     }
 }
 
-pt_status pt_cpu_sum_columns(pt_device *device, int64_t rows, int64_t columns, const float *matrix,
-                             bool accumulate, float *sums) {
-    int64_t grain = pt_round_up(pt_divide_up(PT_CPU_GRAIN, pt_max(rows, 1)), PT_LANES);
-    pt_cpu_parallel(device, columns, grain, columns_work,
-                    &(columns_job){rows, columns, matrix, accumulate, sums});
+static int64_t column_grain(int64_t rows) {
+    return pt_round_up(pt_cpu_row_grain(rows), PT_LANES);
+}
+
+pt_status pt_cpu_sum_columns(pt_device *device, pt_type type, int64_t rows, int64_t columns, int64_t stride,
+                             const void *matrix, pt_gradient sums) {
+    pt_cpu_parallel(device, columns, column_grain(rows), columns_work,
+                    &(columns_job){type, rows, stride, matrix, sums});
+    return PT_OK;
+}
+
+pt_status pt_cpu_sum_normalised(pt_device *device, const pt_layer_norm *norm) {
+    pt_cpu_parallel(device, norm->width, column_grain(norm->rows), columns_work,
+                    &(columns_job){norm->type, norm->rows, norm->width, norm->output_gradient,
+                                   norm->weight_gradient, norm});
+    return PT_OK;
+}
+
+typedef struct {
+    pt_type type;
+    int64_t rows, columns;
+    const void *a, *b;
+    double *sums;
+} products_job;
+
+PT_VECTORISED static void products_work(const void *job, pt_range range, int part) {
+    products_job sum = *(const products_job *)job;
+    float buffers[2][PT_TILE];
+    PT_FOR_TILES (columns, range) {
+        double *restrict plain = sum.sums + columns.first, *restrict products = plain + sum.columns;
+        for (int64_t j = 0; j < columns.count; j++)
+            plain[j] = products[j] = 0.0;
+        for (int64_t row = 0; row < sum.rows; row++) {
+            pt_range elements = {row * sum.columns + columns.first, columns.count};
+            const float *a = pt_cpu_read(sum.type, sum.a, elements, buffers[0]);
+            const float *b = sum.b == sum.a ? a : pt_cpu_read(sum.type, sum.b, elements, buffers[1]);
+            for (int64_t j = 0; j < columns.count; j++) {
+                plain[j] += a[j];
+                products[j] += (double)a[j] * b[j];
+            }
+        }
+    }
+}
+
+pt_status pt_cpu_sum_products(pt_device *device, pt_type type, int64_t rows, int64_t columns, const void *a,
+                              const void *b, double *sums) {
+    pt_cpu_parallel(device, columns, column_grain(rows), products_work,
+                    &(products_job){type, rows, columns, a, b, sums});
     return PT_OK;
 }
 

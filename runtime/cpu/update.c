@@ -35,6 +35,7 @@ PT_VECTORISED static void update_work(const void *job, pt_range range, int part)
 }
 
 pt_status pt_cpu_update(pt_device *device, const pt_update *update) {
-    pt_cpu_parallel(device, update->count, PT_CPU_GRAIN, update_work, update);
+    if (!update->state->skips)
+        pt_cpu_parallel(device, update->count, PT_CPU_GRAIN, update_work, update);
     return PT_OK;
 }

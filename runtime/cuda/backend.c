@@ -50,6 +50,9 @@ static pt_status open_device(pt_device *device) {
     TRY_ON(device, cudaGetDeviceProperties(&properties, device->request.index), "describing itself");
     snprintf(device->model, sizeof device->model, "%s", properties.name);
     cuda->multiprocessors = properties.multiProcessorCount;
+    device->multiplies_natively[PT_PRECISION_FP32] = device->multiplies_natively[PT_PRECISION_FP16] = true;
+    device->multiplies_natively[PT_PRECISION_TF32] = device->multiplies_natively[PT_PRECISION_BF16] =
+        properties.major >= 8;
 
     /* Transfers go first, so that they overlap with compute rather than queue behind it. */
     int lowest, highest;
@@ -63,8 +66,8 @@ static pt_status open_device(pt_device *device) {
     void *workspace; /* cuBLAS asks for more from Hopper on */
     PT_TRY(pt_device_workspace(device, properties.major >= 9 ? 32 * PT_MIB : PT_CUDA_LEAST_WORKSPACE,
                                &workspace));
-    PT_TRY(pt_cuda_fill_uniform(device, (pt_random){0}, 0, 1,
-                                workspace)); /* fails now if no code suits the GPU */
+    PT_TRY(
+        pt_cuda_fill(device, &(pt_fill){PT_CONSTANT}, 1, workspace)); /* fails now if no code suits the GPU */
     return pt_cuda_blas_open(device);
 }
 
@@ -73,6 +76,7 @@ static void close_device(pt_device *device) {
     if (!cuda)
         return;
     cudaSetDevice(device->request.index);
+    pt_cuda_cudnn_close(device);
     pt_cuda_blas_close(device);
     for (int stream = 0; stream < PT_STREAM_COUNT; stream++)
         if (cuda->streams[stream])
@@ -183,25 +187,15 @@ pt_status pt_gpu_check_health(pt_device *device) {
     return answer == cudaErrorNotReady ? PT_OK : pt_cuda_check(device, answer, "its queued work");
 }
 
+#define ENTRY(name) .name = pt_cuda_##name,
+
 const pt_backend *pt_gpu_backend(void) {
-    static const pt_kernels kernels = {
-        .matmul = pt_cuda_matmul,
-        .sum_columns = pt_cuda_sum_columns,
-        .activate = pt_cuda_activate,
-        .activate_backward = pt_cuda_activate_backward,
-        .dropout = pt_cuda_dropout,
-        .add = pt_cuda_add,
-        .fill_uniform = pt_cuda_fill_uniform,
-        .cross_entropy = pt_cuda_cross_entropy,
-        .pointwise_loss = pt_cuda_pointwise_loss,
-        .sum_squares = pt_cuda_sum_squares,
-        .begin_update = pt_cuda_begin_update,
-        .update = pt_cuda_update,
-    };
+    static const pt_kernels kernels = {PT_FOR_EACH_KERNEL(ENTRY)};
     static const pt_backend backend = {
         .kernels = &kernels,
         .open = open_device,
         .close = close_device,
+        .prepare_convolutions = pt_cuda_cudnn_open,
         .reserve = reserve,
         .unreserve = unreserve,
         .pin = pin,

@@ -5,6 +5,7 @@
 
 #include <cublasLt.h>
 #include <cublas_v2.h>
+#include <string.h>
 
 typedef struct {
     PT_FUNCTION(cublasCreate_v2);
@@ -13,7 +14,9 @@ typedef struct {
     PT_FUNCTION(cublasSetWorkspace_v2);
     PT_FUNCTION(cublasGetProperty);
     PT_FUNCTION(cublasGetStatusString);
+    PT_FUNCTION(cublasSetMathMode);
     PT_FUNCTION(cublasGemmEx_64);
+    PT_FUNCTION(cublasGemmStridedBatchedEx_64);
     PT_FUNCTION(cublasLtCreate);
     PT_FUNCTION(cublasLtDestroy);
     PT_FUNCTION(cublasLtMatmulDescInit_internal);
@@ -27,8 +30,9 @@ typedef struct {
 
 /* What cuBLASLt's heuristic said of one form of product. Asking costs as much as many launches. */
 typedef struct {
-    pt_matmul form;
-    uint32_t alignment; /* of every operand, in bytes */
+    pt_plan_key key;
+    uintptr_t bias_offset; /* from 16 bytes: the heuristic looks at this itself */
+    uint32_t alignment;    /* of every operand, in bytes */
     bool is_fused;
     cublasLtMatmulAlgo_t algorithm;
 } plan;
@@ -72,10 +76,15 @@ static pt_status load(library *api) {
                                 PT_SYMBOL(api, cublasLtMatmulPreferenceSetAttribute),
                                 PT_SYMBOL(api, cublasLtMatmulAlgoGetHeuristic),
                                 PT_SYMBOL(api, cublasLtMatmul)};
-    const pt_symbol plain[] = {PT_SYMBOL(api, cublasCreate_v2),    PT_SYMBOL(api, cublasDestroy_v2),
-                               PT_SYMBOL(api, cublasSetStream_v2), PT_SYMBOL(api, cublasSetWorkspace_v2),
-                               PT_SYMBOL(api, cublasGetProperty),  PT_SYMBOL(api, cublasGetStatusString),
-                               PT_SYMBOL(api, cublasGemmEx_64)};
+    const pt_symbol plain[] = {PT_SYMBOL(api, cublasCreate_v2),
+                               PT_SYMBOL(api, cublasDestroy_v2),
+                               PT_SYMBOL(api, cublasSetStream_v2),
+                               PT_SYMBOL(api, cublasSetWorkspace_v2),
+                               PT_SYMBOL(api, cublasGetProperty),
+                               PT_SYMBOL(api, cublasGetStatusString),
+                               PT_SYMBOL(api, cublasSetMathMode),
+                               PT_SYMBOL(api, cublasGemmEx_64),
+                               PT_SYMBOL(api, cublasGemmStridedBatchedEx_64)};
     PT_TRY(pt_shared_library_load(SONAME("cublasLt", CUBLAS_VER_MAJOR), fusing, PT_LENGTH(fusing)));
     return pt_shared_library_load(SONAME("cublas", CUBLAS_VER_MAJOR), plain, PT_LENGTH(plain));
 }
@@ -91,6 +100,8 @@ pt_status pt_cuda_blas_open(pt_device *device) {
     TRY_BLAS(device, cublasSetStream_v2, blas->plain, stream_of(device)); /* first: it resets the workspace */
     TRY_BLAS(device, cublasSetWorkspace_v2, blas->plain, device->workspace.data,
              (size_t)pt_tensor_bytes(&device->workspace));
+    /* Partial sums in 16 bits could overflow. */
+    TRY_BLAS(device, cublasSetMathMode, blas->plain, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
     TRY_BLAS(device, cublasLtCreate, &blas->fusing);
     return PT_OK;
 }
@@ -118,34 +129,55 @@ pt_phrase pt_cuda_blas_version(void) {
     return pt_phrase_of("cuBLAS %d.%d.%d", parts[0], parts[1], parts[2]);
 }
 
-/* A matrix as cuBLAS sees it in memory; its leading dimension is its height. */
+/* A matrix as cuBLAS sees it in memory. */
 typedef struct {
-    const float *data;
+    const void *data;
+    cudaDataType_t type;
     cublasOperation_t operation;
     int64_t height, width;
+    pt_strides strides;
 } operand;
 
-static operand operand_of(const float *data, int64_t rows, int64_t columns, bool transposed) {
-    return transposed ? (operand){data, CUBLAS_OP_T, rows, columns}
-                      : (operand){data, CUBLAS_OP_N, columns, rows};
+static operand operand_of(const void *data, pt_type type, int64_t rows, int64_t columns, bool transposed,
+                          pt_strides strides) {
+    cudaDataType_t theirs = type == PT_F32 ? CUDA_R_32F : type == PT_BF16 ? CUDA_R_16BF : CUDA_R_16F;
+    return transposed ? (operand){data, theirs, CUBLAS_OP_T, rows, columns, strides}
+                      : (operand){data, theirs, CUBLAS_OP_N, columns, rows, strides};
 }
 
 enum { LEFT, RIGHT, RESULT, OPERANDS };
 
 static void list_operands(const pt_matmul *product, operand operands[OPERANDS]) {
-    operands[LEFT] = operand_of(product->b, product->depth, product->columns, product->transpose_b);
-    operands[RIGHT] = operand_of(product->a, product->rows, product->depth, product->transpose_a);
-    operands[RESULT] = operand_of(product->c, product->rows, product->columns, false);
+    operands[LEFT] = operand_of(product->b, product->type, product->depth, product->columns,
+                                product->transpose_b, product->b_strides);
+    operands[RIGHT] = operand_of(product->a, product->type, product->rows, product->depth,
+                                 product->transpose_a, product->a_strides);
+    operands[RESULT] =
+        operand_of(product->c, product->c_type, product->rows, product->columns, false, product->c_strides);
+}
+
+static cublasComputeType_t arithmetic_of(const pt_device *device, const pt_matmul *product) {
+    return product->type == PT_F32 && device->request.allows_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                                  : CUBLAS_COMPUTE_32F;
 }
 
 static pt_status multiply_plainly(pt_device *device, const pt_matmul *product) {
     const float one = 1, kept = product->accumulate ? 1 : 0;
     operand of[OPERANDS];
     list_operands(product, of);
-    TRY_BLAS(device, cublasGemmEx_64, blas_of(device)->plain, of[LEFT].operation, of[RIGHT].operation,
-             product->columns, product->rows, product->depth, &one, of[LEFT].data, CUDA_R_32F,
-             of[LEFT].height, of[RIGHT].data, CUDA_R_32F, of[RIGHT].height, &kept, product->c, CUDA_R_32F,
-             of[RESULT].height, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+    const operand *left = &of[LEFT], *right = &of[RIGHT], *result = &of[RESULT];
+    if (product->batches == 1)
+        TRY_BLAS(device, cublasGemmEx_64, blas_of(device)->plain, left->operation, right->operation,
+                 product->columns, product->rows, product->depth, &one, left->data, left->type,
+                 left->strides.row, right->data, right->type, right->strides.row, &kept, product->c,
+                 result->type, result->strides.row, arithmetic_of(device, product), CUBLAS_GEMM_DEFAULT);
+    else
+        TRY_BLAS(device, cublasGemmStridedBatchedEx_64, blas_of(device)->plain, left->operation,
+                 right->operation, product->columns, product->rows, product->depth, &one, left->data,
+                 left->type, left->strides.row, left->strides.batch, right->data, right->type,
+                 right->strides.row, right->strides.batch, &kept, product->c, result->type,
+                 result->strides.row, result->strides.batch, product->batches, arithmetic_of(device, product),
+                 CUBLAS_GEMM_DEFAULT);
     return PT_OK;
 }
 
@@ -160,14 +192,14 @@ static pt_status describe(pt_device *device, const pt_matmul *product, descripti
     list_operands(product, of);
     for (int i = 0; i < OPERANDS; i++)
         TRY_BLAS(device, cublasLtMatrixLayoutInit_internal, &description->layouts[i],
-                 sizeof description->layouts[i], CUDA_R_32F, (uint64_t)of[i].height, (uint64_t)of[i].width,
-                 of[i].height);
+                 sizeof description->layouts[i], of[i].type, (uint64_t)of[i].height, (uint64_t)of[i].width,
+                 of[i].strides.row);
     cublasLtMatmulDesc_t operation = &description->operation;
     cublasLtEpilogue_t ending = !product->bias  ? CUBLASLT_EPILOGUE_RELU
                                 : product->relu ? CUBLASLT_EPILOGUE_RELU_BIAS
                                                 : CUBLASLT_EPILOGUE_BIAS;
     TRY_BLAS(device, cublasLtMatmulDescInit_internal, operation, sizeof description->operation,
-             CUBLAS_COMPUTE_32F, CUDA_R_32F);
+             arithmetic_of(device, product), CUDA_R_32F);
     TRY_BLAS(device, cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSA,
              &of[LEFT].operation, sizeof(int32_t));
     TRY_BLAS(device, cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSB,
@@ -189,6 +221,9 @@ static pt_status ask_heuristic(pt_device *device, description *description, plan
     TRY_BLAS(device, cublasLtMatmulPreferenceInit_internal, &preference, sizeof preference);
     TRY_BLAS(device, cublasLtMatmulPreferenceSetAttribute, &preference,
              CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &workspace_bytes, sizeof workspace_bytes);
+    uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
+    TRY_BLAS(device, cublasLtMatmulPreferenceSetAttribute, &preference,
+             CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &reductions, sizeof reductions);
     for (int i = 0; i < PT_LENGTH(alignments); i++)
         TRY_BLAS(device, cublasLtMatmulPreferenceSetAttribute, &preference, alignments[i], &plan->alignment,
                  sizeof plan->alignment);
@@ -210,12 +245,13 @@ static pt_status find_plan(pt_device *device, const pt_matmul *product, descript
     struct pt_blas *blas = blas_of(device);
     uintptr_t addresses =
         (uintptr_t)product->a | (uintptr_t)product->b | (uintptr_t)product->c | (uintptr_t)product->bias;
-    plan wanted = {.form = *product, .alignment = addresses % 16 == 0 ? 16 : sizeof(float)};
+    plan wanted = {.key = pt_matmul_key(product),
+                   .bias_offset = (uintptr_t)product->bias % 16,
+                   .alignment = addresses % 16 == 0 ? 16 : (uint32_t)pt_type_size(product->type)};
     for (int i = 0; i < blas->plan_count; i++) {
         *found = &blas->plans[i];
-        if (pt_matmul_has_same_form(&(*found)->form, product) && (*found)->alignment == wanted.alignment &&
-            (uintptr_t)(*found)->form.bias % 16 ==
-                (uintptr_t)product->bias % 16) /* the heuristic looks at this itself */
+        if (memcmp(&(*found)->key, &wanted.key, sizeof wanted.key) == 0 &&
+            (*found)->alignment == wanted.alignment && (*found)->bias_offset == wanted.bias_offset)
             return PT_OK;
     }
     PT_TRY(ask_heuristic(device, description, &wanted));
@@ -241,11 +277,22 @@ static pt_status multiply_fused(pt_device *device, const pt_matmul *product, boo
     return PT_OK;
 }
 
-pt_status pt_cuda_matmul(pt_device *device, const pt_matmul *product) {
-    int64_t results = product->rows * product->columns;
-    if (results == 0 || product->depth == 0)
-        return device->backend->zero(device, product->c,
-                                     product->accumulate ? 0 : results * (int64_t)sizeof(float));
+static pt_status clear_result(pt_device *device, const pt_matmul *product) {
+    bool is_dense = product->c_strides.row == product->columns;
+    int64_t pieces = is_dense ? 1 : product->rows,
+            bytes = (is_dense ? product->rows : 1) * product->columns * pt_type_size(product->c_type);
+    for (int64_t i = 0; i < product->batches * pieces; i++)
+        PT_TRY(device->backend->zero(
+            device,
+            pt_element(product->c_type, product->c,
+                       i / pieces * product->c_strides.batch + i % pieces * product->c_strides.row),
+            bytes));
+    return PT_OK;
+}
+
+static pt_status multiply(pt_device *device, const pt_matmul *product) {
+    if (product->rows == 0 || product->columns == 0 || product->depth == 0)
+        return product->accumulate ? PT_OK : clear_result(device, product);
     PT_TRY(pt_cuda_enter(device));
     bool has_ending = product->bias || product->relu, is_done = false;
     /* cuBLASLt takes 32-bit sizes, and a product with a vector is better left to cuBLAS. */
@@ -256,5 +303,13 @@ pt_status pt_cuda_matmul(pt_device *device, const pt_matmul *product) {
     if (is_done)
         return PT_OK;
     PT_TRY(multiply_plainly(device, product));
-    return has_ending ? pt_cuda_finish_product(device, product) : PT_OK;
+    pt_cuda_ending ending = {product->c_type,  product->type,          product->rows,
+                             product->columns, product->c_strides.row, product->c,
+                             product->bias,    product->relu,          product->c};
+    return has_ending ? pt_cuda_finish_rows(device, &ending) : PT_OK;
+}
+
+pt_status pt_cuda_matmul(pt_device *device, const pt_matmul *product) {
+    pt_matmul whole = pt_matmul_spelled_out(product);
+    return multiply(device, &whole);
 }

@@ -4,6 +4,8 @@
  * so a GPU repeats its bits. */
 #pragma once
 
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
 #include <cuda_runtime.h>
 #include <math.h>
 #include <stdint.h>
@@ -52,7 +54,48 @@ __device__ __forceinline__ int warp_index() {
     return static_cast<int>(threadIdx.x / WARP);
 }
 
-/* Element-wise kernels give each thread four neighbouring elements at a time: one 16-byte access. */
+/* A kernel serves every type. These kernels wait for memory, so a branch that all threads take alike is free.
+ */
+__device__ __forceinline__ float widen(pt_type type, unsigned short bits) {
+    return type == PT_BF16 ? __bfloat162float(__ushort_as_bfloat16(bits))
+                           : __half2float(__ushort_as_half(bits));
+}
+
+__device__ __forceinline__ unsigned short narrow(pt_type type, float value) {
+    return type == PT_BF16 ? __bfloat16_as_ushort(__float2bfloat16_rn(value))
+                           : __half_as_ushort(__float2half_rn(value));
+}
+
+__device__ __forceinline__ float load(pt_type type, const void *array, int64_t index) {
+    return type == PT_F32 ? static_cast<const float *>(array)[index]
+                          : widen(type, static_cast<const unsigned short *>(array)[index]);
+}
+
+__device__ __forceinline__ void store(pt_type type, void *array, int64_t index, float value) {
+    if (type == PT_F32)
+        static_cast<float *>(array)[index] = value;
+    else
+        static_cast<unsigned short *>(array)[index] = narrow(type, value);
+}
+
+#define FOR_EACH_ELEMENT(index, count)                                                                       \
+    for (int64_t index = (int64_t)blockIdx.x * BLOCK + threadIdx.x; (index) < (count);                       \
+         (index) += (int64_t)gridDim.x * BLOCK)
+
+inline int blocks_for_elements(const pt_device *device, int64_t count) {
+    return blocks_for(device, pt_divide_up(count, BLOCK));
+}
+
+/* Rows go to groups of `threads` threads: a warp, or the block. */
+#define FOR_EACH_ROW(row, rows, threads)                                                                     \
+    for (int64_t row = (int64_t)blockIdx.x * (BLOCK / (threads)) + threadIdx.x / (threads); (row) < (rows);  \
+         (row) += (int64_t)gridDim.x * (BLOCK / (threads)))
+
+inline int blocks_for_warps(const pt_device *device, int64_t rows) {
+    return blocks_for(device, pt_divide_up(rows, BLOCK / WARP));
+}
+
+/* Element-wise kernels give each thread four neighbouring elements at a time, in one access. */
 struct quad {
     float at[4];
 };
@@ -65,34 +108,52 @@ inline int blocks_for_quads(const pt_device *device, int64_t count) {
     for (int64_t first = 4 * ((int64_t)blockIdx.x * BLOCK + threadIdx.x); (first) < (count);                 \
          (first) += 4 * (int64_t)gridDim.x * BLOCK)
 
-__device__ __forceinline__ bool is_whole_quad(const float *array, int64_t first, int64_t count) {
-    return first + 4 <= count && reinterpret_cast<uintptr_t>(array) % sizeof(float4) == 0;
+__device__ __forceinline__ bool is_whole_quad(pt_type type, const void *array, int64_t first, int64_t count) {
+    uintptr_t size = type == PT_F32 ? sizeof(float) : sizeof(short);
+    return first + 4 <= count && ((reinterpret_cast<uintptr_t>(array) + first * size) & (4 * size - 1)) == 0;
 }
 
 /* Elements past the end read as 0. */
-__device__ __forceinline__ quad load_quad(const float *array, int64_t first, int64_t count) {
-    if (is_whole_quad(array, first, count)) {
-        float4 packed = *reinterpret_cast<const float4 *>(array + first);
-        return {{packed.x, packed.y, packed.z, packed.w}};
-    }
+__device__ __forceinline__ quad load_quad(pt_type type, const void *array, int64_t first, int64_t count) {
     quad values;
+    if (!is_whole_quad(type, array, first, count)) {
 #pragma unroll
-    for (int i = 0; i < 4; i++)
-        values.at[i] = first + i < count ? array[first + i] : 0.0F;
+        for (int i = 0; i < 4; i++)
+            values.at[i] = first + i < count ? load(type, array, first + i) : 0.0F;
+    } else if (type == PT_F32) {
+        float4 packed = *reinterpret_cast<const float4 *>(static_cast<const float *>(array) + first);
+        values = {{packed.x, packed.y, packed.z, packed.w}};
+    } else {
+        ushort4 packed =
+            *reinterpret_cast<const ushort4 *>(static_cast<const unsigned short *>(array) + first);
+        values = {
+            {widen(type, packed.x), widen(type, packed.y), widen(type, packed.z), widen(type, packed.w)}};
+    }
     return values;
 }
 
-__device__ __forceinline__ void store_quad(float *array, int64_t first, int64_t count, const quad &values) {
-    if (is_whole_quad(array, first, count)) {
-        *reinterpret_cast<float4 *>(array + first) =
-            make_float4(values.at[0], values.at[1], values.at[2], values.at[3]);
-        return;
-    }
+__device__ __forceinline__ void store_quad(pt_type type, void *array, int64_t first, int64_t count,
+                                           const quad &values) {
+    const float(&at)[4] = values.at;
+    if (!is_whole_quad(type, array, first, count)) {
 #pragma unroll
-    for (int i = 0; i < 4; i++)
-        if (first + i < count)
-            array[first + i] = values.at[i];
+        for (int i = 0; i < 4; i++)
+            if (first + i < count)
+                store(type, array, first + i, at[i]);
+    } else if (type == PT_F32) {
+        *reinterpret_cast<float4 *>(static_cast<float *>(array) + first) =
+            make_float4(at[0], at[1], at[2], at[3]);
+    } else {
+        *reinterpret_cast<ushort4 *>(static_cast<unsigned short *>(array) + first) =
+            make_ushort4(narrow(type, at[0]), narrow(type, at[1]), narrow(type, at[2]), narrow(type, at[3]));
+    }
 }
+
+struct larger {
+    __device__ float operator()(float a, float b) const {
+        return fmaxf(a, b);
+    }
+};
 
 struct plus {
     template <typename Value>

@@ -4,26 +4,28 @@
 namespace {
 
 template <pt_activation ACTIVATION>
-__global__ void __launch_bounds__(BLOCK) activate(int64_t count, const float *input, float *output) {
-    FOR_EACH_QUAD(first, count) {
-        quad values = load_quad(input, first, count);
+__global__ void __launch_bounds__(BLOCK)
+    activate(pt_type type, int64_t count, const void *input, void *output) {
+    FOR_EACH_QUAD (first, count) {
+        quad values = load_quad(type, input, first, count);
 #pragma unroll
         for (float &value : values.at)
             value = pt_activate(ACTIVATION, value);
-        store_quad(output, first, count, values);
+        store_quad(type, output, first, count, values);
     }
 }
 
 template <pt_activation ACTIVATION>
 __global__ void __launch_bounds__(BLOCK)
-    activate_backward(int64_t count, const float *saved, const float *output_gradient,
-                      float *input_gradient) {
-    FOR_EACH_QUAD(first, count) {
-        quad values = load_quad(saved, first, count), gradients = load_quad(output_gradient, first, count);
+    activate_backward(pt_type type, int64_t count, const void *saved, const void *output_gradient,
+                      void *input_gradient) {
+    FOR_EACH_QUAD (first, count) {
+        quad values = load_quad(type, saved, first, count),
+             gradients = load_quad(type, output_gradient, first, count);
 #pragma unroll
         for (int i = 0; i < 4; i++)
             gradients.at[i] = pt_activate_backward(ACTIVATION, values.at[i], gradients.at[i]);
-        store_quad(input_gradient, first, count, gradients);
+        store_quad(type, input_gradient, first, count, gradients);
     }
 }
 
@@ -44,13 +46,14 @@ activation_kernels kernels_of(pt_activation activation) {
     return in_order[activation];
 }
 
-__global__ void __launch_bounds__(BLOCK) add(int64_t count, const float *a, const float *b, float *sum) {
-    FOR_EACH_QUAD(first, count) {
-        quad values = load_quad(a, first, count), addends = load_quad(b, first, count);
+__global__ void __launch_bounds__(BLOCK)
+    add(pt_type type, int64_t count, const void *a, const void *b, void *sum) {
+    FOR_EACH_QUAD (first, count) {
+        quad values = load_quad(type, a, first, count), addends = load_quad(type, b, first, count);
 #pragma unroll
         for (int i = 0; i < 4; i++)
             values.at[i] += addends.at[i];
-        store_quad(sum, first, count, values);
+        store_quad(type, sum, first, count, values);
     }
 }
 
@@ -69,75 +72,78 @@ __device__ __forceinline__ pt_random_block draw_words(pt_random random, int64_t 
 }
 
 __global__ void __launch_bounds__(BLOCK)
-    drop(pt_dropout dropout, int64_t count, const float *input, float *output) {
+    drop(pt_dropout dropout, pt_type type, int64_t count, const void *input, void *output) {
     float scale = pt_dropout_scale(dropout.probability);
-    FOR_EACH_QUAD(first, count) {
-        quad values = load_quad(input, first, count);
+    FOR_EACH_QUAD (first, count) {
+        quad values = load_quad(type, input, first, count);
         pt_random_block words = draw_words(dropout.random, dropout.first + first);
 #pragma unroll
         for (int i = 0; i < 4; i++)
             values.at[i] = pt_drop(values.at[i], words.word[i], dropout.probability, scale);
-        store_quad(output, first, count, values);
+        store_quad(type, output, first, count, values);
     }
 }
 
-__global__ void __launch_bounds__(BLOCK)
-    fill_uniform(pt_random random, float bound, int64_t count, float *output) {
-    FOR_EACH_QUAD(first, count) {
-        pt_random_block words = pt_philox(random, first / 4);
+__global__ void __launch_bounds__(BLOCK) fill_values(pt_fill fill, int64_t count, float *output) {
+    FOR_EACH_QUAD (first, count) {
+        pt_random_block words = pt_philox(fill.random, first / 4);
         quad values;
 #pragma unroll
         for (int i = 0; i < 4; i++)
-            values.at[i] = bound * pt_random_signed(words.word[i]);
-        store_quad(output, first, count, values);
+            values.at[i] = pt_draw(&fill, &words, i);
+        store_quad(PT_F32, output, first, count, values);
     }
 }
 
-__global__ void __launch_bounds__(BLOCK)
-    finish_product(int64_t count, int64_t columns, const float *bias, bool relu, float *matrix) {
-    FOR_EACH_QUAD(first, count) {
-        quad values = load_quad(matrix, first, count);
-        int64_t column = first % columns;
+__global__ void __launch_bounds__(BLOCK) finish_rows(pt_cuda_ending ending) {
+    int64_t columns = ending.columns, quads = pt_divide_up(columns, 4);
+    FOR_EACH_ELEMENT (index, ending.rows * quads) {
+        int64_t start = index / quads * ending.stride, column = index % quads * 4;
+        quad values = load_quad(ending.type, ending.matrix, start + column, start + columns);
+        quad addends = ending.row ? load_quad(ending.row_type, ending.row, column, columns) : quad{};
 #pragma unroll
-        for (float &value : values.at) {
-            value += bias ? bias[column] : 0.0F;
-            value = relu ? pt_activate(PT_RELU, value) : value;
-            column = column + 1 < columns ? column + 1 : 0;
-        }
-        store_quad(matrix, first, count, values);
+        for (int i = 0; i < 4; i++)
+            values.at[i] = ending.relu ? pt_activate(PT_RELU, values.at[i] + addends.at[i])
+                                       : values.at[i] + addends.at[i];
+        store_quad(ending.type, ending.result, start + column, start + columns, values);
     }
 }
 
 } // namespace
 
-pt_status pt_cuda_activate(pt_device *device, pt_activation activation, int64_t count, const float *input,
-                           float *output) {
-    return launch(device, kernels_of(activation).forward, blocks_for_quads(device, count), count, input,
+pt_status pt_cuda_activate(pt_device *device, pt_activation activation, pt_type type, int64_t count,
+                           const void *input, void *output) {
+    return launch(device, kernels_of(activation).forward, blocks_for_quads(device, count), type, count, input,
                   output);
 }
 
-pt_status pt_cuda_activate_backward(pt_device *device, pt_activation activation, int64_t count,
-                                    const float *saved, const float *output_gradient, float *input_gradient) {
-    return launch(device, kernels_of(activation).backward, blocks_for_quads(device, count), count, saved,
-                  output_gradient, input_gradient);
+pt_status pt_cuda_activate_backward(pt_device *device, pt_activation activation, pt_type type, int64_t count,
+                                    const void *saved, const void *output_gradient, void *input_gradient) {
+    return launch(device, kernels_of(activation).backward, blocks_for_quads(device, count), type, count,
+                  saved, output_gradient, input_gradient);
 }
 
-pt_status pt_cuda_add(pt_device *device, int64_t count, const float *a, const float *b, float *sum) {
-    return launch(device, add, blocks_for_quads(device, count), count, a, b, sum);
+pt_status pt_cuda_add(pt_device *device, pt_type type, int64_t count, const void *a, const void *b,
+                      void *sum) {
+    return launch(device, add, blocks_for_quads(device, count), type, count, a, b, sum);
 }
 
-pt_status pt_cuda_dropout(pt_device *device, const pt_dropout *dropout, int64_t count, const float *input,
-                          float *output) {
-    return launch(device, drop, blocks_for_quads(device, count), *dropout, count, input, output);
+pt_status pt_cuda_dropout(pt_device *device, const pt_dropout *dropout, pt_type type, int64_t count,
+                          const void *input, void *output) {
+    return launch(device, drop, blocks_for_quads(device, count), *dropout, type, count, input, output);
 }
 
-pt_status pt_cuda_fill_uniform(pt_device *device, pt_random random, float bound, int64_t count,
-                               float *values) {
-    return launch(device, fill_uniform, blocks_for_quads(device, count), random, bound, count, values);
+pt_status pt_cuda_fill(pt_device *device, const pt_fill *fill, int64_t count, float *values) {
+    return launch(device, fill_values, blocks_for_quads(device, count), *fill, count, values);
 }
 
-pt_status pt_cuda_finish_product(pt_device *device, const pt_matmul *product) {
-    int64_t count = product->rows * product->columns;
-    return launch(device, finish_product, blocks_for_quads(device, count), count, product->columns,
-                  product->bias, product->relu, product->c);
+pt_status pt_cuda_finish_rows(pt_device *device, const pt_cuda_ending *ending) {
+    return launch(device, finish_rows,
+                  blocks_for_elements(device, ending->rows * pt_divide_up(ending->columns, 4)), *ending);
+}
+
+pt_status pt_cuda_add_row(pt_device *device, pt_type type, int64_t rows, int64_t columns, const void *matrix,
+                          const float *row, void *sum) {
+    pt_cuda_ending ending = {type, PT_F32, rows, columns, columns, matrix, row, false, sum};
+    return pt_cuda_finish_rows(device, &ending);
 }

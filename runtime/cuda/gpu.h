@@ -28,7 +28,7 @@ bool pt_gpu_can_access(int gpu, int peer);
 
 const pt_backend *pt_gpu_backend(void);
 pt_phrase pt_gpu_build_description(void); /* "CUDA 13.0 for sm_90" */
-pt_phrase pt_gpu_library_versions(void);  /* of the driver and cuBLAS, which it loads */
+pt_phrase pt_gpu_library_versions(void);  /* of the driver, cuBLAS and cuDNN, which it loads */
 
 /* For NCCL, which queues work itself. Makes the device the calling thread's, and gives a cudaStream_t. */
 pt_status pt_gpu_native_stream(pt_device *device, pt_stream stream, void **native);

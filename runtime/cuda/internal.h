@@ -10,6 +10,7 @@ typedef struct {
     cudaStream_t streams[PT_STREAM_COUNT];
     int multiprocessors;
     struct pt_blas *blas;
+    struct pt_cudnn *cudnn; /* NULL until a model needs it */
 } pt_cuda;
 
 /* The device's workspace is taken at the start and never moves, as cuBLAS keeps its address. It is at least
@@ -23,27 +24,39 @@ pt_status pt_cuda_blas_open(pt_device *device);
 void pt_cuda_blas_close(pt_device *device);
 pt_phrase pt_cuda_blas_version(void);
 
-pt_status pt_cuda_matmul(pt_device *device, const pt_matmul *product);
-/* Applies a product's bias and ReLU, where cuBLASLt couldn't. */
-pt_status pt_cuda_finish_product(pt_device *device, const pt_matmul *product);
-pt_status pt_cuda_sum_columns(pt_device *device, int64_t rows, int64_t columns, const float *matrix,
-                              bool accumulate, float *sums);
-pt_status pt_cuda_activate(pt_device *device, pt_activation activation, int64_t count, const float *input,
-                           float *output);
-pt_status pt_cuda_activate_backward(pt_device *device, pt_activation activation, int64_t count,
-                                    const float *saved, const float *output_gradient, float *input_gradient);
-pt_status pt_cuda_dropout(pt_device *device, const pt_dropout *dropout, int64_t count, const float *input,
-                          float *output);
-pt_status pt_cuda_add(pt_device *device, int64_t count, const float *a, const float *b, float *sum);
-pt_status pt_cuda_fill_uniform(pt_device *device, pt_random random, float bound, int64_t count,
-                               float *values);
-pt_status pt_cuda_cross_entropy(pt_device *device, const pt_cross_entropy *loss);
-pt_status pt_cuda_pointwise_loss(pt_device *device, const pt_pointwise_loss *loss);
-pt_status pt_cuda_sum_squares(pt_device *device, int64_t count, const float *values, bool accumulate,
-                              double *sum);
-pt_status pt_cuda_begin_update(pt_device *device, double clip_norm, double beta1, double beta2,
-                               pt_update_state *state);
-pt_status pt_cuda_update(pt_device *device, const pt_update *update);
+pt_status pt_cuda_cudnn_open(pt_device *device);
+void pt_cuda_cudnn_close(pt_device *device);
+pt_phrase pt_cuda_cudnn_version(void);
+
+#define PT_DECLARE_CUDA_KERNEL(name) pt_##name##_kernel pt_cuda_##name;
+PT_FOR_EACH_KERNEL(PT_DECLARE_CUDA_KERNEL)
+
+/* A bias and a ReLU, where a library can't apply them. */
+typedef struct {
+    pt_type type, row_type;
+    int64_t rows, columns, stride;
+    const void *matrix;
+    const void *row; /* added to each of the matrix's, or NULL */
+    bool relu;
+    void *result;
+} pt_cuda_ending;
+
+pt_status pt_cuda_finish_rows(pt_device *device, const pt_cuda_ending *ending);
+
+/* Copies rows into wider ones, filled up with zeros, or into narrower ones. */
+typedef struct {
+    int64_t rows;
+    pt_type from_type, to_type;
+    int64_t from_width, to_width;
+    const void *from;
+    void *to;
+    bool accumulate;
+} pt_cuda_refit;
+
+pt_status pt_cuda_refit_rows(pt_device *device, const pt_cuda_refit *refit);
+
+/* Layer norm's weight gradient. */
+pt_status pt_cuda_sum_normalised(pt_device *device, const pt_layer_norm *norm);
 
 /* Adds up `count` rows of `width` doubles, which blocks have left in the workspace, in a fixed order. */
 pt_status pt_cuda_add_partials(pt_device *device, int count, int width, bool accumulate, double *totals);

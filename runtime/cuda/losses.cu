@@ -4,12 +4,6 @@
 
 namespace {
 
-struct larger {
-    __device__ float operator()(float a, float b) const {
-        return fmaxf(a, b);
-    }
-};
-
 struct smaller {
     __device__ long long operator()(long long a, long long b) const {
         return a < b ? a : b;
@@ -31,10 +25,11 @@ struct softmax {
 
 /* Reads the logits once, rescaling the sum whenever a larger one turns up. */
 template <int THREADS>
-__device__ softmax scan_row(const float *__restrict__ logits, int64_t classes, int member) {
+__device__ softmax scan_row(const pt_cross_entropy &loss, int64_t start, int member) {
+    int64_t classes = loss.classes;
     softmax own = {-FLT_MAX, 0.0F, classes};
     for (int64_t i = member; i < classes; i += THREADS) {
-        float logit = logits[i], ratio = expf(-fabsf(logit - own.largest));
+        float logit = load(loss.type, loss.logits, start + i), ratio = expf(-fabsf(logit - own.largest));
         if (logit > own.largest)
             own = {logit, own.sum * ratio + 1.0F, i};
         else
@@ -48,34 +43,36 @@ __device__ softmax scan_row(const float *__restrict__ logits, int64_t classes, i
 /* THREADS threads share a row: a warp where classes are few, and the block where they are many. */
 template <int THREADS>
 __global__ void __launch_bounds__(BLOCK) cross_entropy(pt_cross_entropy loss, pt_loss_totals *partials) {
-    constexpr int ROWS = BLOCK / THREADS;
     int member = threadIdx.x % THREADS;
+    float scale = pt_gradient_factor(loss.gradient_scale, loss.loss_scale);
     pt_loss_totals totals = {};
-    for (int64_t row = (int64_t)blockIdx.x * ROWS + threadIdx.x / THREADS; row < loss.rows;
-         row += (int64_t)gridDim.x * ROWS) {
-        const float *logits = loss.logits + row * loss.classes;
-        float *gradient = loss.gradient ? loss.gradient + row * loss.classes : nullptr;
-        int64_t label = loss.labels[row];
+    FOR_EACH_ROW (row, loss.rows, THREADS) {
+        int64_t start = row * loss.stride, label = loss.labels[row];
         if (label == PT_IGNORED_LABEL) {
-            for (int64_t i = member; i < loss.classes && gradient; i += THREADS)
-                gradient[i] = 0.0F;
+            for (int64_t i = member; i < loss.classes && loss.gradient; i += THREADS)
+                store(loss.type, loss.gradient, start + i, 0.0F);
             continue;
         }
-        softmax soft = scan_row<THREADS>(logits, loss.classes, member);
+        /* Before the scan's reductions, which no thread passes until all have read it: it may be overwritten.
+         */
+        float labels_logit = load(loss.type, loss.logits, start + label);
+        softmax soft = scan_row<THREADS>(loss, start, member);
+        __syncwarp();
         pt_soft_target target = pt_soft_target_of(&loss, label);
         float softmax_scale = target.total / soft.sum, spread_loss = 0.0F;
-        for (int64_t i = member; i < loss.classes && (gradient || target.spread > 0.0F); i += THREADS) {
-            float below = soft.largest - logits[i],
+        for (int64_t i = member; i < loss.classes && (loss.gradient || target.spread > 0.0F); i += THREADS) {
+            float below = soft.largest - load(loss.type, loss.logits, start + i),
                   spread = target.spread * (loss.class_weights ? loss.class_weights[i] : 1.0F);
             spread_loss += spread * below;
-            if (gradient)
-                gradient[i] = loss.gradient_scale *
-                              (softmax_scale * expf(-below) - spread - (i == label ? target.at_label : 0.0F));
+            if (loss.gradient)
+                store(loss.type, loss.gradient, start + i,
+                      scale *
+                          (softmax_scale * expf(-below) - spread - (i == label ? target.at_label : 0.0F)));
         }
         totals.loss += spread_loss;
         if (member == 0) {
             totals.loss +=
-                (double)target.at_label * (soft.largest - logits[label]) + target.total * logf(soft.sum);
+                (double)target.at_label * (soft.largest - labels_logit) + target.total * logf(soft.sum);
             totals.correct += soft.best == label;
         }
     }
@@ -84,14 +81,15 @@ __global__ void __launch_bounds__(BLOCK) cross_entropy(pt_cross_entropy loss, pt
 
 __global__ void __launch_bounds__(BLOCK) pointwise_loss(pt_pointwise_loss loss, pt_loss_totals *partials) {
     pt_loss_totals totals = {};
-    FOR_EACH_QUAD(first, loss.count) {
-        quad outputs = load_quad(loss.outputs, first, loss.count),
-             targets = load_quad(loss.targets, first, loss.count), gradients;
+    float scale = pt_gradient_factor(loss.gradient_scale, loss.loss_scale);
+    FOR_EACH_QUAD (first, loss.count) {
+        quad outputs = load_quad(loss.type, loss.outputs, first, loss.count),
+             targets = load_quad(PT_F32, loss.targets, first, loss.count), gradients;
         pt_pointwise_terms sums = {};
 #pragma unroll
         for (int i = 0; i < 4; i++) {
             pt_pointwise_terms terms = pt_pointwise_terms_of(loss.binary, outputs.at[i], targets.at[i]);
-            gradients.at[i] = loss.gradient_scale * terms.gradient;
+            gradients.at[i] = scale * terms.gradient;
             if (first + i < loss.count)
                 sums = {sums.loss + terms.loss, 0.0F, sums.correct + terms.correct,
                         sums.absolute_error + terms.absolute_error};
@@ -99,7 +97,7 @@ __global__ void __launch_bounds__(BLOCK) pointwise_loss(pt_pointwise_loss loss, 
         totals = {totals.loss + sums.loss, totals.correct + sums.correct,
                   totals.absolute_error + sums.absolute_error};
         if (loss.gradient)
-            store_quad(loss.gradient, first, loss.count, gradients);
+            store_quad(loss.type, loss.gradient, first, loss.count, gradients);
     }
     store_partial_totals(totals, partials);
 }
@@ -120,8 +118,7 @@ pt_status pt_cuda_cross_entropy(pt_device *device, const pt_cross_entropy *loss)
     constexpr int64_t MOST_CLASSES_FOR_A_WARP = 1024;
     if (loss->classes > MOST_CLASSES_FOR_A_WARP)
         return launch_loss(device, cross_entropy<BLOCK>, blocks_for(device, loss->rows), loss);
-    return launch_loss(device, cross_entropy<WARP>,
-                       blocks_for(device, pt_divide_up(loss->rows, BLOCK / WARP)), loss);
+    return launch_loss(device, cross_entropy<WARP>, blocks_for_warps(device, loss->rows), loss);
 }
 
 pt_status pt_cuda_pointwise_loss(pt_device *device, const pt_pointwise_loss *loss) {

@@ -87,6 +87,7 @@ pt_phrase pt_gpu_library_versions(void) {
     if (driver_version() == 0)
         return (pt_phrase){"no driver"};
     pt_phrase driver = pt_nvml_driver_version();
-    return pt_phrase_of("driver %s%sfor CUDA %s, %s", driver.text, driver.text[0] ? " " : "",
-                        version_text(driver_version()).text, pt_cuda_blas_version().text);
+    return pt_phrase_of("driver %s%sfor CUDA %s, %s, %s", driver.text, driver.text[0] ? " " : "",
+                        version_text(driver_version()).text, pt_cuda_blas_version().text,
+                        pt_cuda_cudnn_version().text);
 }

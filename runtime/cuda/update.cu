@@ -12,12 +12,12 @@ __global__ void __launch_bounds__(BLOCK)
 template <bool IS_SGD>
 __global__ void __launch_bounds__(BLOCK) apply_update(pt_update update) {
     pt_update_state state = *update.state;
-    int64_t count = update.count;
-    FOR_EACH_QUAD(first, count) {
-        quad weights = load_quad(update.weights, first, count),
-             gradients = load_quad(update.gradients, first, count);
-        quad firsts = update.first_moments ? load_quad(update.first_moments, first, count) : quad{};
-        quad seconds = IS_SGD ? quad{} : load_quad(update.second_moments, first, count);
+    int64_t count = state.skips ? 0 : update.count;
+    FOR_EACH_QUAD (first, count) {
+        quad weights = load_quad(PT_F32, update.weights, first, count),
+             gradients = load_quad(PT_F32, update.gradients, first, count);
+        quad firsts = update.first_moments ? load_quad(PT_F32, update.first_moments, first, count) : quad{};
+        quad seconds = IS_SGD ? quad{} : load_quad(PT_F32, update.second_moments, first, count);
 #pragma unroll
         for (int i = 0; i < 4; i++) {
             float decay = first + i < update.decayed_count ? update.weight_decay : 0.0F;
@@ -26,11 +26,11 @@ __global__ void __launch_bounds__(BLOCK) apply_update(pt_update update) {
                                    : pt_adam(&update, &state, decay, weights.at[i], gradient, &firsts.at[i],
                                              &seconds.at[i]);
         }
-        store_quad(update.weights, first, count, weights);
+        store_quad(PT_F32, update.weights, first, count, weights);
         if (update.first_moments)
-            store_quad(update.first_moments, first, count, firsts);
+            store_quad(PT_F32, update.first_moments, first, count, firsts);
         if (!IS_SGD)
-            store_quad(update.second_moments, first, count, seconds);
+            store_quad(PT_F32, update.second_moments, first, count, seconds);
     }
 }
 

@@ -160,6 +160,6 @@ static pt_status load_entry(const catalog_entry *entry, pt_dataset *dataset, con
 }
 
 pt_status pt_catalog_load_fashion_mnist(pt_dataset *dataset, const pt_listener *listener) {
-    dataset->shape = PT_SHAPE(1, 28, 28);
+    dataset->shape = pt_data_source_shape(PT_FASHION_MNIST);
     return load_entry(&fashion_mnist, dataset, listener);
 }

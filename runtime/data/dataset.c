@@ -2,6 +2,7 @@
 
 #include "runtime/data/catalog.h"
 #include "runtime/data/synthetic.h"
+#include "runtime/data/tokens.h"
 #include "runtime/kernels.h"
 
 #include <math.h>
@@ -11,6 +12,10 @@ enum { DEFAULT_SYNTHETIC_SAMPLES = 4096 };
 int64_t pt_label_form_count(const pt_label_form *form) {
     int64_t outputs = pt_shape_count(form->output);
     return form->kind == PT_CLASS_LABELS ? outputs / pt_shape_last(form->output) : outputs;
+}
+
+pt_shape pt_data_source_shape(pt_data_source source) {
+    return source == PT_FASHION_MNIST ? PT_SHAPE(1, 28, 28) : (pt_shape){0};
 }
 
 static int64_t row_size(const pt_array *array) {
@@ -42,10 +47,17 @@ static pt_status load_rows(const char *path, pt_array *array) {
     return PT_OK;
 }
 
-static pt_status load_pair(const char *key, const char *inputs_path, const char *labels_path,
-                           pt_array *inputs, pt_array *labels) {
+static pt_status load_pair(pt_dataset *dataset, const char *key, const char *inputs_path,
+                           const char *labels_path, pt_array *inputs, pt_array *labels) {
+    const pt_data_options *options = dataset->options;
+    if (inputs_path && !labels_path && options->has_tokens && !pt_array_is_in(inputs_path)) {
+        dataset->is_text = true;
+        return pt_tokens_load(inputs_path, options->context, inputs, options->lacks_labels ? NULL : labels);
+    }
     if (inputs_path)
         PT_TRY(load_rows(inputs_path, inputs));
+    if (options->lacks_labels)
+        return PT_OK;
     if (!inputs_path || !labels_path)
         return PT_REFUSE("data.%s and data.%s_labels go together: set data.%s%s too", key, key, key,
                          inputs_path ? "_labels" : "");
@@ -61,15 +73,15 @@ static pt_status load_own_files(pt_dataset *dataset) {
     const pt_data_options *options = dataset->options;
     if (!options->train && !options->train_labels)
         return PT_REFUSE("the config names no data: set data.dataset, or data.train and data.train_labels");
-    PT_TRY(load_pair("train", options->train, options->train_labels, &dataset->train_inputs,
+    PT_TRY(load_pair(dataset, "train", options->train, options->train_labels, &dataset->train_inputs,
                      &dataset->train_labels));
     dataset->shape =
         dataset->train_inputs.shape.rank > 1 ? pt_shape_of_sample(dataset->train_inputs.shape) : PT_SHAPE(1);
     if (!options->test && !options->test_labels)
         return PT_OK;
 
-    PT_TRY(
-        load_pair("test", options->test, options->test_labels, &dataset->test_inputs, &dataset->test_labels));
+    PT_TRY(load_pair(dataset, "test", options->test, options->test_labels, &dataset->test_inputs,
+                     &dataset->test_labels));
     pt_shape test_shape = pt_shape_of_sample(dataset->test_inputs.shape);
     /* Equal sizes aren't enough unless one side is flat: (28, 28, 3) is not (3, 28, 28). */
     bool reshaped = test_shape.rank <= 1 || dataset->shape.rank <= 1;
@@ -88,9 +100,9 @@ static pt_status load_source(pt_dataset *dataset, const pt_listener *listener) {
         return PT_REFUSE("data.dataset and files of your own (data.train, data.test) are both set; keep one");
     if (options->source == PT_FASHION_MNIST)
         return pt_catalog_load_fashion_mnist(dataset, listener);
-    if (options->shape.rank == 0)
+    if (options->shape.rank == 0 && !(options->has_tokens && options->context > 0))
         return PT_REFUSE("synthetic data need data.shape, the shape of one sample, such as 784 or 1,28,28");
-    dataset->shape = options->shape;
+    dataset->shape = options->shape.rank > 0 ? options->shape : PT_SHAPE(options->context);
     return PT_OK;
 }
 
@@ -118,7 +130,8 @@ static pt_status divide_rows(pt_dataset *dataset) {
     if (held_out >= rows)
         return PT_REFUSE("data.validation = %g leaves none of %s to train on", options->validation,
                          pt_text_counted(rows, "sample").text);
-    dataset->train.order = pt_permutation_of(pt_random_for(dataset->seed, "validation", "", 0), rows);
+    if (!dataset->is_text) /* whose tail is held out, as its windows are parts of one whole */
+        dataset->train.order = pt_permutation_of(pt_random_for(dataset->seed, "validation", "", 0), rows);
     dataset->train.count = rows - held_out;
     dataset->test = dataset->train;
     dataset->test.first = rows - held_out;
@@ -128,7 +141,7 @@ static pt_status divide_rows(pt_dataset *dataset) {
 
 pt_status pt_dataset_open(pt_dataset *dataset, const pt_data_options *options, uint64_t seed,
                           const pt_listener *listener) {
-    *dataset = (pt_dataset){.options = options, .seed = seed};
+    *dataset = (pt_dataset){.options = options, .seed = seed, .has_tokens = options->has_tokens};
     PT_TRY(load_source(dataset, listener));
     if (options->shape.rank > 0) {
         if (pt_shape_count(options->shape) != pt_shape_count(dataset->shape))
@@ -171,12 +184,17 @@ static pt_status check_labels(pt_dataset *dataset, const pt_array *labels, const
     if (row_size(labels) != wanted) {
         const char *hint = form->kind == PT_CLASS_LABELS && row_size(labels) == pt_shape_count(form->output)
                                ? "; cross_entropy takes class numbers, not one-hot rows"
-                           : form->kind == PT_CLASS_LABELS && form->output.rank > 1
+                           : form->kind == PT_CLASS_LABELS && form->output.rank > 1 && !dataset->has_tokens
                                ? "; is a flatten layer missing?"
                                : "";
         return PT_REFUSE("%s: it has %s for each sample, but the model's output of shape %s needs %s%s", name,
                          pt_text_counted(row_size(labels), "label").text, pt_shape_text(form->output).text,
                          pt_text_number(wanted).text, hint);
+    }
+    if (!labels->storage.bytes && form->kind == PT_CLASS_LABELS) { /* a text's next tokens */
+        PT_TRY_AT(pt_tokens_check(labels, classes, "the model's output"), "%s, from its second token on",
+                  name);
+        return PT_OK;
     }
     int64_t count = pt_shape_count(labels->shape), ignored = 0;
     for (int64_t i = 0; i < count && form->kind != PT_REAL_LABELS; i++) {
@@ -189,7 +207,28 @@ static pt_status check_labels(pt_dataset *dataset, const pt_array *labels, const
     return PT_OK;
 }
 
-pt_status pt_dataset_fit_labels(pt_dataset *dataset, pt_label_form form) {
+int64_t pt_dataset_count_classes(const pt_dataset *dataset, bool are_class_numbers) {
+    const pt_array *both[] = {&dataset->train_labels, &dataset->test_labels};
+    if (dataset->options->classes > 0 || !both[0]->data)
+        return dataset->options->classes;
+    double largest = -1;
+    for (int which = 0; which < 2 && both[which]->data; which++)
+        for (int64_t i = 0, count = pt_shape_count(both[which]->shape); i < count; i++)
+            largest = fmax(largest, pt_array_at(both[which], i));
+    return are_class_numbers ? (int64_t)fmin(largest + 1, INT32_MAX) : row_size(both[0]);
+}
+
+static pt_status check_pair(pt_dataset *dataset, const pt_array *inputs, const char *inputs_path,
+                            const pt_array *labels, const char *labels_path, int64_t classes,
+                            int64_t vocabulary) {
+    if (inputs->data && dataset->has_tokens)
+        PT_TRY_AT(pt_tokens_check(inputs, vocabulary, "the model's vocabulary"), "%s",
+                  inputs_path ? inputs_path : "the data set");
+    return labels->data ? check_labels(dataset, labels, labels_path ? labels_path : inputs_path, classes)
+                        : PT_OK;
+}
+
+pt_status pt_dataset_fit(pt_dataset *dataset, pt_label_form form, int64_t vocabulary) {
     const pt_data_options *options = dataset->options;
     dataset->form = form;
     int64_t outputs = pt_shape_last(form.output), classes = options->classes > 0 ? options->classes : outputs;
@@ -197,11 +236,12 @@ pt_status pt_dataset_fit_labels(pt_dataset *dataset, pt_label_form form) {
         return PT_REFUSE("data.classes is %s, but the model's last layer has only %s",
                          pt_text_number(classes).text, pt_text_counted(outputs, "output").text);
     if (options->source == PT_SYNTHETIC)
-        return pt_synthetic_generate(dataset, dataset->train.count + dataset->test.count, classes);
-    PT_TRY(check_labels(dataset, &dataset->train_labels, options->train_labels, classes));
-    if (dataset->test_labels.data)
-        PT_TRY(check_labels(dataset, &dataset->test_labels, options->test_labels, classes));
-    return PT_OK;
+        return pt_synthetic_generate(dataset, dataset->train.count + dataset->test.count,
+                                     pt_min(classes, vocabulary));
+    PT_TRY(check_pair(dataset, &dataset->train_inputs, options->train, &dataset->train_labels,
+                      options->train_labels, classes, vocabulary));
+    return check_pair(dataset, &dataset->test_inputs, options->test, &dataset->test_labels,
+                      options->test_labels, classes, vocabulary);
 }
 
 void pt_dataset_close(pt_dataset *dataset) {

@@ -7,6 +7,8 @@
 
 typedef enum { PT_FASHION_MNIST, PT_SYNTHETIC, PT_OWN_FILES } pt_data_source;
 
+typedef enum { PT_BYTE_TOKENS } pt_tokenizer;
+
 /* A zero or NULL means "not set". */
 typedef struct {
     pt_data_source source;
@@ -14,6 +16,10 @@ typedef struct {
     double validation;
     pt_shape shape;
     int64_t classes, samples;
+    int64_t context;
+    pt_tokenizer tokenizer;
+    bool has_tokens; /* the inputs are for an embedding */
+    bool lacks_labels;
 } pt_data_options;
 
 typedef enum { PT_CLASS_LABELS, PT_REAL_LABELS, PT_PROBABILITY_LABELS } pt_label_kind;
@@ -38,6 +44,8 @@ typedef struct {
     const pt_data_options *options;
     uint64_t seed;
     pt_shape shape; /* of one input */
+    bool has_tokens;
+    bool is_text; /* its samples are windows of one sequence */
     pt_label_form form;
     bool ignores_labels;    /* some class label is PT_IGNORED_LABEL */
     bool ignores_all;       /* every training label is */
@@ -48,7 +56,10 @@ typedef struct {
 /* Opening takes two steps, because the model is built from `shape` and the labels must suit the model. */
 pt_status pt_dataset_open(pt_dataset *dataset, const pt_data_options *options, uint64_t seed,
                           const pt_listener *listener);
-pt_status pt_dataset_fit_labels(pt_dataset *dataset, pt_label_form form);
+/* How many outputs the labels ask for, as class numbers or as they are; 0 if they don't say. */
+int64_t pt_dataset_count_classes(const pt_dataset *dataset, bool are_class_numbers);
+pt_status pt_dataset_fit(pt_dataset *dataset, pt_label_form form, int64_t vocabulary);
 void pt_dataset_close(pt_dataset *dataset);
 
 int64_t pt_label_form_count(const pt_label_form *form); /* labels for each sample */
+pt_shape pt_data_source_shape(pt_data_source source);   /* of a public data set's samples; else of rank 0 */

@@ -28,29 +28,32 @@ int64_t pt_batch_row(const pt_batch *batch, int64_t index) {
     return follow(&samples->order, samples->first + follow(&batch->order, batch->places.first + index));
 }
 
-void pt_batch_read_inputs(const pt_batch *batch, pt_range part, float *inputs) {
-    const pt_array *array = batch->sampler->samples->inputs;
-    int64_t width = pt_shape_count(batch->sampler->dataset->shape);
-    for (int64_t i = 0; i < part.count; i++, inputs += width) {
-        pt_array_read(array, (pt_range){pt_batch_row(batch, part.first + i) * width, width}, inputs);
-        if (array->type == PT_U8)
+static void read_rows(const pt_batch *batch, pt_range part, const pt_array *array, int64_t width,
+                      bool as_integers, void *rows) {
+    for (int64_t i = 0; i < part.count; i++) {
+        int64_t first = pt_batch_row(batch, part.first + i) * width;
+        if (!as_integers)
+            pt_array_read(array, (pt_range){first, width}, (float *)rows + i * width);
+        else
             for (int64_t j = 0; j < width; j++)
-                inputs[j] /= 255.0F;
+                ((int64_t *)rows)[i * width + j] = (int64_t)pt_array_at(array, first + j);
     }
 }
 
+void pt_batch_read_inputs(const pt_batch *batch, pt_range part, void *inputs) {
+    const pt_dataset *dataset = batch->sampler->dataset;
+    const pt_array *array = batch->sampler->samples->inputs;
+    int64_t width = pt_shape_count(dataset->shape);
+    read_rows(batch, part, array, width, dataset->has_tokens, inputs);
+    if (array->type == PT_U8 && !dataset->has_tokens)
+        for (int64_t i = 0; i < part.count * width; i++)
+            ((float *)inputs)[i] /= 255.0F;
+}
+
 void pt_batch_read_labels(const pt_batch *batch, pt_range part, void *labels) {
-    const pt_array *array = batch->sampler->samples->labels;
     const pt_label_form *form = &batch->sampler->dataset->form;
-    int64_t width = pt_label_form_count(form);
-    for (int64_t i = 0; i < part.count; i++) {
-        int64_t first = pt_batch_row(batch, part.first + i) * width;
-        if (form->kind != PT_CLASS_LABELS)
-            pt_array_read(array, (pt_range){first, width}, (float *)labels + i * width);
-        else
-            for (int64_t j = 0; j < width; j++)
-                ((int64_t *)labels)[i * width + j] = (int64_t)pt_array_at(array, first + j);
-    }
+    read_rows(batch, part, batch->sampler->samples->labels, pt_label_form_count(form),
+              form->kind == PT_CLASS_LABELS, labels);
 }
 
 pt_label_census pt_batch_count_labels(const pt_batch *batch, const double *class_weights) {

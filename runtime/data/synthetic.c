@@ -9,7 +9,26 @@ static void add_noise(pt_random random, float scale, int64_t count, float *value
     }
 }
 
+/* Each label follows from the token in its place. */
+static pt_status generate_tokens(pt_dataset *dataset, int64_t rows, int64_t classes) {
+    int64_t width = pt_shape_count(dataset->shape), labels_each = pt_label_form_count(&dataset->form);
+    void *inputs, *labels;
+    PT_TRY(pt_array_create(PT_I32, PT_SHAPE(rows, width), &dataset->train_inputs, &inputs));
+    PT_TRY(pt_array_create(PT_I32, PT_SHAPE(rows, labels_each), &dataset->train_labels, &labels));
+    pt_random choice = pt_random_for(dataset->seed, "synthetic", "token", 0);
+    int32_t *tokens = inputs;
+    for (int64_t i = 0; i < rows * width; i++)
+        tokens[i] = (int32_t)(pt_philox(choice, (uint64_t)i).word[0] % classes);
+    int64_t label_count = dataset->form.kind == PT_CLASS_LABELS ? classes : 2;
+    for (int64_t i = 0; i < rows * labels_each; i++)
+        ((int32_t *)labels)[i] =
+            (int32_t)((tokens[i / labels_each * width + i % labels_each % width] + 1) % label_count);
+    return PT_OK;
+}
+
 pt_status pt_synthetic_generate(pt_dataset *dataset, int64_t rows, int64_t classes) {
+    if (dataset->has_tokens)
+        return generate_tokens(dataset, rows, classes);
     pt_label_kind kind = dataset->form.kind;
     int64_t width = pt_shape_count(dataset->shape), labels_each = pt_label_form_count(&dataset->form);
     void *inputs, *labels;

@@ -64,6 +64,15 @@ pt_status pt_array_load(const char *path, pt_array *array) {
     return PT_OK;
 }
 
+bool pt_array_is_in(const char *path) {
+    pt_file file = {0};
+    /* A .bin file of tokens may happen to start like IDX. */
+    bool is_array = !pt_path_has_suffix(path, ".bin") && pt_file_read(path, &file) == PT_OK &&
+                    (pt_npy_recognise(&file) || pt_idx_recognise(&file));
+    pt_file_close(&file);
+    return is_array;
+}
+
 pt_status pt_array_create(pt_type type, pt_shape shape, pt_array *array, void **data) {
     PT_TRY(pt_shape_check(shape));
     int64_t bytes = pt_shape_count(shape) * pt_type_size(type);

@@ -14,6 +14,7 @@ typedef struct {
 
 /* Knows the format by the file's content. */
 pt_status pt_array_load(const char *path, pt_array *array);
+bool pt_array_is_in(const char *path); /* whether the file starts as one does */
 /* An array on the heap, for the caller to fill through `data`. */
 pt_status pt_array_create(pt_type type, pt_shape shape, pt_array *array, void **data);
 void pt_array_close(pt_array *array);
@@ -31,5 +32,6 @@ typedef struct {
 
 bool pt_npy_recognise(const pt_file *file);
 pt_status pt_npy_read_header(const pt_file *file, pt_array_header *header);
+void pt_npy_write_header(FILE *stream, pt_shape shape); /* of floats, which the caller then writes */
 bool pt_idx_recognise(const pt_file *file);
 pt_status pt_idx_read_header(const pt_file *file, pt_array_header *header);

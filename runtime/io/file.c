@@ -50,7 +50,7 @@ static pt_status read_descriptor(int descriptor, pt_file *file) {
 }
 
 static bool is_gzip(const unsigned char *bytes, int64_t size) {
-    return size >= 2 && bytes[0] == 0x1F && bytes[1] == 0x8B;
+    return size >= 2 && bytes[0] == 0x1F && bytes[1] == 0x8B && (size == 2 || bytes[2] == Z_DEFLATED);
 }
 
 static pt_status inflate_all(z_stream *stream, const pt_file *packed, pt_file *file) {
@@ -104,6 +104,21 @@ void pt_file_close(pt_file *file) {
     else
         free((void *)file->bytes);
     *file = (pt_file){0};
+}
+
+bool pt_is_folder(const char *path) {
+    struct stat facts;
+    return stat(path, &facts) == 0 && S_ISDIR(facts.st_mode);
+}
+
+bool pt_is_same_file(const char *a, const char *b) {
+    struct stat first, second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+bool pt_path_has_suffix(const char *path, const char *suffix) {
+    return strlen(path) >= strlen(suffix) && strcasecmp(path + strlen(path) - strlen(suffix), suffix) == 0;
 }
 
 bool pt_file_exists(const char *path) {

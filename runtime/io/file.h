@@ -17,7 +17,10 @@ pt_status pt_file_read(const char *path, pt_file *file);
 void pt_file_close(pt_file *file);
 
 bool pt_file_exists(const char *path);
-pt_status pt_folder_create(const char *path); /* with its parents; it may exist */
+bool pt_is_folder(const char *path);
+bool pt_is_same_file(const char *a, const char *b);
+bool pt_path_has_suffix(const char *path, const char *suffix); /* in any letter case */
+pt_status pt_folder_create(const char *path);                  /* with its parents; it may exist */
 /* Replaces `*absolute` with `path` as seen from `folder`, or from the current folder if that is NULL. */
 pt_status pt_path_resolve(const char *folder, const char *path, char **absolute);
 

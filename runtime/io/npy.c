@@ -92,3 +92,13 @@ pt_status pt_npy_read_header(const pt_file *file, pt_array_header *header) {
     free(dictionary);
     return status;
 }
+
+void pt_npy_write_header(FILE *stream, pt_shape shape) {
+    enum { PREAMBLE = 10, ALIGNMENT = 64 };
+    pt_phrase text = {"{'descr': '<f4', 'fortran_order': False, 'shape': ("};
+    for (int axis = 0; axis < shape.rank; axis++)
+        pt_phrase_append(&text, "%lld,", (long long)shape.size[axis]);
+    pt_phrase_append(&text, ")}");
+    int length = (int)pt_round_up(PREAMBLE + (int64_t)strlen(text.text) + 1, ALIGNMENT) - PREAMBLE;
+    fprintf(stream, "\x93NUMPY%c%c%c%c%-*s\n", 1, 0, length % 256, length / 256, length - 1, text.text);
+}

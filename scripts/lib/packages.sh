@@ -70,13 +70,13 @@ uses_conda() { [[ -f $tools/build/.ptrain-specs ]]; }
 
 # The Python that the tests and benchmarks use, with PyTorch; the product needs none.
 install_python_tools() {
-    local prefix=$tools/python libraries=(numpy safetensors pytest mypy ruff)
-    [[ -f $prefix/.ptrain-pip ]] && return
-    conda_install "$prefix" 'python=3.12' pytorch-cpu "${libraries[@]}" && return
+    local prefix=$tools/python libraries=(numpy safetensors pytest mypy ruff torchvision transformers timm)
+    [[ -f $prefix/.ptrain-pip && $(<"$prefix/.ptrain-pip") == "${libraries[*]}" ]] && return
+    [[ ! -f $prefix/.ptrain-pip ]] && conda_install "$prefix" 'python=3.12' pytorch-cpu "${libraries[@]}" && return
     python3 -c 'import ensurepip' 2>/dev/null || apt_install python3 python3-venv ||
         die "the tests need Python 3 with venv, or a conda client; scripts/test --quick needs neither"
     say "installing PyTorch from PyPI into ${prefix#"$PWD"/}"
     python3 -m venv "$prefix"
     "$prefix/bin/pip" install -q torch "${libraries[@]}"
-    touch "$prefix/.ptrain-pip"
+    echo "${libraries[*]}" >"$prefix/.ptrain-pip"
 }

@@ -4,6 +4,8 @@
 #include "launch/trainer.h"
 #include "tests/support/devices.h"
 
+#include <xxhash.h>
+
 #define TOLERANCE 1e-4
 
 enum { MOST_LAYERS = 32, MOST_FIGURES = 256 };
@@ -30,31 +32,85 @@ static void set_one_of(dealer *dealer, const char *choices) {
     pt_words_destroy(&words);
 }
 
-/* Most widths are equal, so that skips of any length have somewhere to come from. */
-static void draw_model(dealer *dealer, int layers) {
-    static const char *const plain[] = {"relu", "tanh", "gelu", "silu", "sigmoid", "dropout 0.25", "flatten"};
-    int usual = 2 + below(dealer, 12), widths[MOST_LAYERS + 1] = {usual};
-    bool freezes = below(dealer, 3) == 0;
-    pt_phrase frozen = {"train.freeze="};
-    set(dealer, pt_phrase_of("data.shape=%d", usual));
-    for (int layer = 1; layer < layers; layer++) {
-        int kind = below(dealer, 8), other = below(dealer, layer);
-        widths[layer] = widths[layer - 1];
-        if (kind < 4) {
-            widths[layer] = below(dealer, 4) ? usual : 1 + below(dealer, 70);
-            set(dealer, pt_phrase_of("layers.l%d=linear %d bias=%d", layer, widths[layer], kind > 0));
-            if (freezes && below(dealer, 3))
-                pt_phrase_append(&frozen, "l%d.%s,", layer, below(dealer, 4) ? "*" : "weight");
-        } else if (kind < 6 && widths[other] == widths[layer]) {
-            set(dealer, pt_phrase_of("layers.l%d=add with=%s", layer,
-                                     other ? pt_phrase_of("l%d", other).text : "input"));
-        } else {
-            set(dealer,
-                pt_phrase_of("layers.l%d=%s", layer, plain[below(dealer, sizeof plain / sizeof(char *))]));
-        }
+typedef enum { TABLES, IMAGES, TEXTS } family;
+
+typedef struct {
+    family family;
+    int usual; /* width: most are equal, so that skips and ties of any length have somewhere to come from */
+    int widths[MOST_LAYERS + 1];
+    int square; /* a linear layer from and to the usual width, or 0 */
+    bool freezes;
+    pt_phrase frozen;
+} sketch;
+
+static pt_phrase name_of(int layer) {
+    return layer > 0 ? pt_phrase_of("l%d", layer) : (pt_phrase){"input"};
+}
+
+static pt_phrase draw_weighted_layer(dealer *dealer, sketch *sketch, int layer) {
+    int before = sketch->widths[layer - 1], kind = below(dealer, 6);
+    bool has_bias = kind < 4 || below(dealer, 2),
+         is_tied = kind == 5 && sketch->square > 0 && before == sketch->usual;
+    if (sketch->freezes && !is_tied && below(dealer, 3))
+        pt_phrase_append(&sketch->frozen, "l%d.%s,", layer,
+                         below(dealer, 3)               ? "*"
+                         : has_bias && below(dealer, 2) ? "*bias"
+                                                        : "*weight");
+    if (kind == 0)
+        return (pt_phrase){"layernorm eps=0.1"};
+    if (kind == 1) /* a large epsilon, since a batch of two rows would magnify any rounding */
+        return sketch->family == TEXTS
+                   ? pt_phrase_of("attention %d causal=%d", before % 2 ? 1 : 2, below(dealer, 2))
+                   : (pt_phrase){"batchnorm eps=0.1"};
+    int width = sketch->widths[layer] =
+        is_tied || below(dealer, 4) ? sketch->usual : 1 + below(dealer, sketch->family == TABLES ? 70 : 12);
+    if (sketch->family == IMAGES) {
+        int reach = below(dealer, 2);
+        return pt_phrase_of("conv2d %d kernel=%d padding=%d groups=%d bias=%d", width, 1 + 2 * reach, reach,
+                            before % 2 || width % 2 ? 1 : 1 + below(dealer, 2), has_bias);
     }
-    set(dealer, pt_phrase_of("layers.l%d=linear %d", layers, 2 + below(dealer, 4)));
-    set(dealer, frozen);
+    if (is_tied)
+        return pt_phrase_of("linear %d bias=%d tie=l%d", width, has_bias, sketch->square);
+    sketch->square = before == sketch->usual && width == before ? layer : sketch->square;
+    return pt_phrase_of("linear %d bias=%d", width, has_bias);
+}
+
+static pt_phrase draw_layer(dealer *dealer, sketch *sketch, int layer) {
+    static const char *const plain[] = {"relu", "tanh", "gelu", "silu", "sigmoid", "dropout 0.25"};
+    static const char *const own[][2] = {
+        [TABLES] = {"flatten", "relu"},
+        [IMAGES] = {"maxpool2d 3 stride=1 padding=1", "avgpool2d 3 stride=1 padding=1"},
+        [TEXTS] = {"positions 5", "dropout 0.1"}};
+    int kind = below(dealer, 10), other = below(dealer, layer);
+    sketch->widths[layer] = sketch->widths[layer - 1];
+    if (kind < 5)
+        return draw_weighted_layer(dealer, sketch, layer);
+    if (kind < 7 && sketch->widths[other] == sketch->widths[layer])
+        return kind == 5 ? pt_phrase_of("add with=%s", name_of(other).text)
+                         : pt_phrase_of("add from=%s with=%s", name_of(other).text, name_of(layer - 1).text);
+    return pt_phrase_of("%s", kind == 7 ? own[sketch->family][below(dealer, 2)]
+                                        : plain[below(dealer, sizeof plain / sizeof(char *))]);
+}
+
+static void draw_model(dealer *dealer, int layers) {
+    sketch sketch = {.family = layers < 3 ? TABLES : (family)below(dealer, 3), .frozen = {"train.freeze="}};
+    sketch.usual = sketch.widths[0] = 2 + below(dealer, sketch.family == IMAGES ? 4 : 12);
+    sketch.freezes = below(dealer, 3) == 0;
+    int classes = 2 + below(dealer, 4), layer = 1;
+    set(dealer, pt_phrase_of("data.shape=%d%s", sketch.family == TEXTS ? 1 + below(dealer, 5) : sketch.usual,
+                             sketch.family == IMAGES ? ",4,3" : ""));
+    if (sketch.family == TEXTS) {
+        set(dealer, pt_phrase_of("layers.l1=embedding %d %d", classes, sketch.usual));
+        sketch.widths[layer++] = sketch.usual;
+        sketch.widths[0] = 0;
+    }
+    for (; layer < layers - (sketch.family == IMAGES); layer++)
+        set(dealer, pt_phrase_of("layers.l%d=%s", layer, draw_layer(dealer, &sketch, layer).text));
+    if (sketch.family == IMAGES)
+        set(dealer, pt_phrase_of("layers.l%d=%s", layer, below(dealer, 2) ? "flatten" : "global_avgpool"));
+    bool is_tied = sketch.family == TEXTS && sketch.widths[layers - 1] == sketch.usual && below(dealer, 2);
+    set(dealer, pt_phrase_of("layers.l%d=linear %d %s", layers, classes, is_tied ? "tie=l1" : ""));
+    set(dealer, sketch.frozen);
 }
 
 static void draw_training(dealer *dealer) {
@@ -136,10 +192,34 @@ static pt_status note_test(void *context, const pt_test_metrics *test) {
     return PT_OK;
 }
 
+/* A head this small is chunked only because the test asks for it. */
 static pt_status train(run *run, pt_world *world, const pt_config *config) {
-    PT_TRY(pt_session_open(&run->session, world, config, NULL));
+    PT_TRY(pt_session_prepare(&run->session, world, config, NULL));
+    run->session.graph.has_chunked_head =
+        config->loss.chunk_rows > 0 && config->loss.kind == PT_CROSS_ENTROPY;
+    PT_TRY(pt_session_start(&run->session, &config->layout, NULL));
     return pt_train(&run->session, &(pt_observer){run, .stepped = note_step, .evaluated = note_test},
                     &(pt_outcome){0});
+}
+
+/* Every copy of a tied weight has the same bits, on any stage. `weights` is this worker's, on the host. */
+static pt_status compare_ties(const pt_session *session, const float *weights) {
+    const pt_packing *packing = &session->executor.stage.packing;
+    for (int tie = 0; tie < session->graph.node_count; tie++) {
+        if (session->graph.nodes[tie].tie != tie)
+            continue;
+        int user = pt_portion_find_tie(&packing->portion, &session->graph, tie);
+        size_t bytes =
+            (size_t)pt_shape_count(session->graph.nodes[tie].parameters[PT_WEIGHT].shape) * sizeof(float);
+        uint64_t own = user < 0 ? 0 : XXH64(weights + packing->places[user].offsets[PT_WEIGHT], bytes, 0),
+                 original = own;
+        PT_TRY(pt_world_broadcast(
+            session->world, &original, sizeof original,
+            pt_grid_rank(session->layout.grid, pt_layout_stage_of(&session->layout, tie), 0)));
+        if (user >= 0 && own != original)
+            return PT_FAIL("a copy of %s has other bits", session->graph.nodes[tie].name);
+    }
+    return PT_OK;
 }
 
 /* Every replica checks its own copy. */
@@ -162,6 +242,7 @@ static pt_status compare_weights(pt_session *found, const pt_session *expected) 
                 if (!(fabsf(ours[j] - theirs[j]) <= TOLERANCE))
                     return PT_FAIL("%s[%d] is %.9g, not %.9g", parameter->name, (int)j, ours[j], theirs[j]);
         }
+    PT_TRY(compare_ties(found, copy));
     pt_device_unpin(device, &copy);
     return PT_OK;
 }
@@ -176,13 +257,16 @@ static pt_status try_case(pt_world *world, dealer *dealer) {
     plain.layout = (pt_layout_options){0};
     plain.device = (pt_device_options){.type = PT_DEVICE_CPU, .threads = 1, .timeout = 60};
     config.device = tested_device_options();
+    config.loss.chunk_rows = (int64_t)3 * below(dealer, 3);
     config.layout.bucket_bytes =
         (int64_t)256 * below(dealer, 8); /* so that small models have several buckets */
 
     run found = {0}, expected = {0};
     pt_world alone = pt_world_alone(world);
-    PT_TRY(train(&expected, &alone, &plain));
     PT_TRY(train(&found, world, &config));
+    if (pt_graph_takes_sums(&found.session.graph)) /* the one key that batch norm's result depends on */
+        plain.layout.micro_batches = config.layout.micro_batches;
+    PT_TRY(train(&expected, &alone, &plain));
     for (int i = 0; i < MOST_FIGURES; i++)
         if (!(fabs(found.figures[i] - expected.figures[i]) <= TOLERANCE))
             return PT_FAIL("loss %d is %.9g, not %.9g", i, found.figures[i], expected.figures[i]);

@@ -22,7 +22,22 @@ static const char *const middles[] = {
     "s silu; m add with=first",
     "m add with=first",
     "r relu; s linear 4 from=input; m add with=r; n add with=first",
+    "m conv2d 3 kernel=2 stride=2 padding=1",
+    "m conv2d 4 kernel=2 groups=2 bias=false; t tanh; f flatten",
+    "m maxpool2d 2 stride=1 padding=1",
+    "m avgpool2d 3 stride=2 padding=1",
+    "m global_avgpool",
+    "m adaptive_avgpool2d 2",
+    "m batchnorm",
+    "c conv2d 2 padding=1; a add with=first; f flatten; m batchnorm eps=0.1",
+    "m layernorm eps=0.1",
+    "s linear 4; t tanh; m linear 4 tie=s",
 };
+
+/* These follow an embedding. */
+static const char *const sequence_middles[] = {"m positions 4", "m attention 2", "m attention 1 causal=false",
+                                               "m embedding 5 4 from=input; a add with=first",
+                                               "m linear 5 tie=first"};
 
 typedef struct {
     pt_device device;
@@ -36,13 +51,22 @@ static float coefficient(int64_t index) {
     return pt_random_signed(pt_philox((pt_random){7, 0}, (uint64_t)index).word[0]);
 }
 
+static void take_sums(model *model, int node, bool goes_back) {
+    if (model->graph.nodes[node].sum_count > 0)
+        assert_ok(pt_pass_take_sums(&model->pass, node, goes_back, &(pt_tensor){0}));
+}
+
 /* The objective is a fixed random sum of the outputs. */
 static double run(model *model, bool accumulate) {
     pt_pass *pass = &model->pass;
     int nodes = model->graph.node_count;
+    if (!accumulate)
+        pt_stage_begin_step(&model->stage);
     pass->slots[0].value = pt_tensor_rows(&model->input, pass->rows);
-    for (int node = 0; node < nodes; node++)
-        assert_ok(pt_pass_forward(pass, node, PT_OUTPUT_AND_SAVED_VALUES));
+    for (int node = 0; node < nodes; node++) {
+        take_sums(model, node, false);
+        assert_ok(pt_pass_forward(pass, node, PT_MAKES_OUTPUT | PT_SAVES));
+    }
     pt_pass_slot *output = &pass->slots[nodes];
     assert_ok(pt_pass_take(pass, nodes, &output->gradient));
     double objective = 0;
@@ -51,11 +75,13 @@ static double run(model *model, bool accumulate) {
         objective += (double)coefficient(i) * ((float *)output->value.data)[i];
     }
     pt_tensor_release(&output->value);
-    for (int node = nodes - 1; node >= 0; node--)
+    for (int node = nodes - 1; node >= 0; node--) {
+        take_sums(model, node, true);
         assert_ok(pt_pass_backward_input(pass, node));
+    }
     for (int node = nodes - 1; node >= 0; node--) /* late, as a schedule may ask */
         if (pt_node_is_trainable(&model->graph.nodes[node]))
-            assert_ok(pt_pass_backward_weight(pass, node, accumulate));
+            assert_ok(pt_pass_backward_weight(pass, node));
     return objective;
 }
 
@@ -64,7 +90,7 @@ static void compare_with_differences(model *model, const char *name) {
     run(model, false);
     run(model, true);
     int64_t count = pt_tensor_count(&model->stage.gradients);
-    float *weights = model->stage.weights.data, doubled[1024], largest = 0;
+    float *weights = model->stage.weights.data, doubled[2048], largest = 0;
     assert_true(count <= PT_LENGTH(doubled));
     memcpy(doubled, model->stage.gradients.data, (size_t)count * sizeof(float));
     for (int64_t i = 0; i < count; i++) {
@@ -81,27 +107,34 @@ static void compare_with_differences(model *model, const char *name) {
     assert_true(largest > 0.1);
 }
 
-static void check_model(const char *middle, bool *is_covered) {
+static void check_model(const char *middle, bool reads_tokens, bool *is_covered) {
     model model = {0};
+    pt_shape shape = reads_tokens ? PT_SHAPE(3) : PT_SHAPE(2, 3, 3);
     assert_ok(pt_device_open(&model.device, &pt_cpu_backend, (pt_device_request){.threads = 1}));
-    assert_ok(build_graph(&model.graph, PT_SHAPE(2, 3),
-                          pt_phrase_of("first linear 4; %s; last linear 2", middle).text, NULL));
+    assert_ok(build_graph(
+        &model.graph, shape,
+        pt_phrase_of("first %s 4; %s; last linear 2", reads_tokens ? "embedding 5" : "linear", middle).text,
+        NULL));
     pt_portion whole = {{{0, model.graph.node_count}}, 1, PT_MIB, .shard_count = 1};
     assert_ok(pt_stage_open(&model.stage, &model.device, &model.graph, &whole, 1));
     assert_ok(pt_pass_open(&model.pass, &model.stage));
     model.pass.rows = (pt_range){0, ROWS};
     model.pass.training = true;
-    assert_ok(pt_tensor_take(&model.device, PT_F32, PT_SHAPE(ROWS, 2, 3), PT_LASTING, &model.input));
-    assert_ok(model.device.kernels->fill_uniform(&model.device, (pt_random){3, 0}, 2,
-                                                 pt_tensor_count(&model.input), model.input.data));
+    model.pass.summed_rows = ROWS;
+    assert_ok(pt_tensor_take(&model.device, model.graph.values[0].type, pt_shape_of_batch(ROWS, shape),
+                             PT_LASTING, &model.input));
+    for (int64_t i = 0; i < pt_tensor_count(&model.input); i++)
+        if (reads_tokens)
+            ((int64_t *)model.input.data)[i] = i * i % 5;
+        else
+            ((float *)model.input.data)[i] = 2 * coefficient(1000 + i);
 
     run(&model, false);
     int64_t allocated = model.device.allocator.counters.allocated;
     compare_with_differences(&model, middle);
     assert_int_equal(model.device.allocator.counters.allocated, allocated);
     for (int type = 0; type < pt_layer_type_count(); type++)
-        is_covered[type] |=
-            model.graph.nodes[pt_graph_find(&model.graph, "m")].type == pt_layer_type_at(type);
+        is_covered[type] |= strstr(middle, pt_phrase_of("m %s", pt_layer_type_at(type)->name).text) != NULL;
     pt_pass_close(&model.pass);
     pt_stage_close(&model.stage);
     pt_graph_destroy(&model.graph);
@@ -111,7 +144,9 @@ static void check_model(const char *middle, bool *is_covered) {
 static void every_layer_matches_finite_differences(void **state) {
     bool is_covered[64] = {0};
     for (size_t i = 0; i < sizeof middles / sizeof(char *); i++)
-        check_model(middles[i], is_covered);
+        check_model(middles[i], false, is_covered);
+    for (size_t i = 0; i < sizeof sequence_middles / sizeof(char *); i++)
+        check_model(sequence_middles[i], true, is_covered);
     for (int type = 0; type < pt_layer_type_count(); type++)
         if (!is_covered[type])
             stop_test("no model here tests the layer %s", pt_layer_type_at(type)->name);

@@ -7,7 +7,7 @@ static void shapes_and_names_are_pytorchs(void **state) {
     assert_string_equal(graph.nodes[0].parameters[0].name, "a.weight");
     assert_true(pt_shape_equal(graph.nodes[0].parameters[0].shape, PT_SHAPE(5, 7)));
     assert_true(pt_shape_equal(graph.nodes[2].parameters[0].shape, PT_SHAPE(3, 10)));
-    assert_near(graph.nodes[2].parameters[0].bound, 1 / sqrt(10), 1e-7);
+    assert_near(graph.nodes[2].parameters[0].scale, 1 / sqrt(10), 1e-7);
     assert_int_equal(pt_graph_count_parameters(&graph, (pt_range){0, 3}, false), 35 + 5 + 30);
     pt_graph_destroy(&graph);
 }

@@ -32,7 +32,7 @@ static pt_status call_entry(visit *visit) {
     case 2:
         return device->backend->zero(device, visit->values.data, pt_tensor_bytes(&visit->values));
     case 3:
-        return device->kernels->fill_uniform(device, (pt_random){0}, 1, 4, visit->values.data);
+        return device->kernels->fill(device, &(pt_fill){PT_UNIFORM, 1}, 4, visit->values.data);
     case 4: {
         float *values = visit->values.data;
         return device->kernels->matmul(

@@ -1,6 +1,7 @@
 /* The one kernel suite, on whichever back end is under test. */
 #include "launch/checks/checks.h"
 #include "runtime/cpu/cpu.h"
+#include "runtime/short_floats.h"
 #include "tests/support/devices.h"
 
 static void check_all_with(int threads) {
@@ -44,16 +45,52 @@ static void a_product_with_a_power_of_two_stride_is_right(void **state) {
     pt_device_close(&device);
 }
 
-static const pt_kernels *true_kernels;
-
-static pt_status add_one_too_many(pt_device *device, int64_t count, const float *a, const float *b,
-                                  float *sum) {
-    return true_kernels->add(device, count + 1, a, b, sum);
+/* oneDNN emulates the instructions on any processor with AVX-512, which is enough to test our calls. */
+static void native_bf16_products_match_the_reference(void **state) {
+    if (tests_a_gpu() || !strstr(pt_cpu_instruction_sets().text, "AVX-512"))
+        skip();
+    pt_world world;
+    pt_device device;
+    open_tested_device(&world, &device, 1);
+    device.multiplies_natively[PT_PRECISION_BF16] =
+        !device.multiplies_natively[PT_PRECISION_BF16]; /* the way not yet tried */
+    for (int i = 0; i < pt_kernel_check_count(); i++)
+        if (strcmp(pt_kernel_check_name(i), "matmul") == 0 ||
+            strcmp(pt_kernel_check_name(i), "convolve") == 0)
+            assert_ok(pt_kernel_check_run(i, &world, &device));
+    pt_device_close(&device);
 }
 
-static pt_status add_one_too_few(pt_device *device, int64_t count, const float *a, const float *b,
-                                 float *sum) {
-    return true_kernels->add(device, pt_max(count - 1, 0), a, b, sum);
+/* Every 16-bit number, and the floats either side of each point halfway to the next. */
+static void short_floats_round_to_the_nearest_even(void **state) {
+    for (int is_bf16 = 0; is_bf16 < 2; is_bf16++) {
+        uint16_t (*narrow)(float) = is_bf16 ? pt_to_bf16 : pt_to_f16, infinity = is_bf16 ? 0x7F80 : 0x7C00;
+        float (*widen)(uint16_t) = is_bf16 ? pt_from_bf16 : pt_from_f16;
+        for (uint16_t bits = 0; bits < infinity; bits++) {
+            float value =
+                (float)pt_array_at(&(pt_array){(unsigned char *)&bits, is_bf16 ? PT_BF16 : PT_F16}, 0);
+            float halfway =
+                value + (bits + 1 < infinity ? widen(bits + 1) - value : value - widen(bits - 1)) / 2;
+            assert_true(widen(bits) == value && widen(bits | 0x8000) == -value);
+            assert_int_equal(narrow(-value), bits | 0x8000);
+            assert_int_equal(narrow(nextafterf(halfway, 0)), bits);
+            assert_int_equal(narrow(halfway), bits + bits % 2);
+            assert_int_equal(narrow(nextafterf(halfway, INFINITY)), bits + 1);
+        }
+        assert_true(isnan(widen(narrow(NAN))) && widen(narrow(INFINITY)) == INFINITY);
+    }
+}
+
+static const pt_kernels *true_kernels;
+
+static pt_status add_one_too_many(pt_device *device, pt_type type, int64_t count, const void *a,
+                                  const void *b, void *sum) {
+    return true_kernels->add(device, type, count + 1, a, b, sum);
+}
+
+static pt_status add_one_too_few(pt_device *device, pt_type type, int64_t count, const void *a, const void *b,
+                                 void *sum) {
+    return true_kernels->add(device, type, pt_max(count - 1, 0), a, b, sum);
 }
 
 static void the_suite_notices_a_wrong_kernel(void **state) {
@@ -79,6 +116,8 @@ int main(void) {
         cmocka_unit_test(kernels_match_the_reference),
         cmocka_unit_test(kernels_match_the_reference_on_several_threads),
         cmocka_unit_test(a_product_with_a_power_of_two_stride_is_right),
+        cmocka_unit_test(native_bf16_products_match_the_reference),
+        cmocka_unit_test(short_floats_round_to_the_nearest_even),
         cmocka_unit_test(the_suite_notices_a_wrong_kernel),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

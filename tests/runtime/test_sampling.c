@@ -32,7 +32,7 @@ static void open_synthetic(pt_dataset *dataset, pt_data_options *options, int64_
     *options = (pt_data_options){
         .source = PT_SYNTHETIC, .shape = PT_SHAPE(3), .samples = samples, .validation = validation};
     assert_ok(pt_dataset_open(dataset, options, 5, NULL));
-    assert_ok(pt_dataset_fit_labels(dataset, (pt_label_form){PT_CLASS_LABELS, PT_SHAPE(4)}));
+    assert_ok(pt_dataset_fit(dataset, (pt_label_form){PT_CLASS_LABELS, PT_SHAPE(4)}, INT64_MAX));
 }
 
 static void tally_epoch(const pt_sampler *sampler, int64_t epoch, int *uses) {
@@ -83,7 +83,7 @@ static void bytes_are_scaled_and_ignored_labels_not_counted(void **state) {
     pt_dataset dataset;
     pt_data_options options = {.source = PT_OWN_FILES, .train = "x.npy", .train_labels = "y.npy"};
     assert_ok(pt_dataset_open(&dataset, &options, 0, NULL));
-    assert_ok(pt_dataset_fit_labels(&dataset, (pt_label_form){PT_CLASS_LABELS, PT_SHAPE(2)}));
+    assert_ok(pt_dataset_fit(&dataset, (pt_label_form){PT_CLASS_LABELS, PT_SHAPE(2)}, INT64_MAX));
     pt_sampler sampler = {&dataset, &dataset.train, 3, false};
     pt_batch batch = pt_sampler_batch(&sampler, 0);
     float inputs[2];

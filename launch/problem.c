@@ -1,0 +1,111 @@
+#include "launch/problem.h"
+
+#include "models/head.h"
+#include "models/presets.h"
+#include "runtime/io/weights_source.h"
+
+/* Evaluation needs no training files, and prediction has only its input. Those then stand as the training
+ * data, and this returns true. */
+static bool choose_data(pt_session *session) {
+    const pt_config *config = session->config;
+    pt_data_options *data = &session->data;
+    *data = config->data;
+    bool has_own_test = session->purpose == PT_TO_EVALUATE && data->source == PT_OWN_FILES && data->test;
+    if (session->purpose == PT_TO_PREDICT) {
+        pt_shape shape = data->shape.rank > 0 ? data->shape : pt_data_source_shape(data->source);
+        *data = (pt_data_options){PT_OWN_FILES, (char *)session->input, .shape = shape,
+                                  .context = data->context, .lacks_labels = true};
+    } else if (has_own_test) {
+        *data = (pt_data_options){PT_OWN_FILES,
+                                  data->test,
+                                  data->test_labels,
+                                  .shape = data->shape,
+                                  .classes = data->classes,
+                                  .context = data->context};
+    }
+    data->has_tokens = pt_model_reads_tokens(&config->model);
+    if (data->context == 0 && data->has_tokens && config->model.preset.is_set)
+        data->context = config->model.preset.context;
+    return has_own_test || session->purpose == PT_TO_PREDICT;
+}
+
+/* Bytes would silently be the wrong tokens for weights that come with a tokenizer. */
+static pt_status check_tokenizer(const pt_session *session) {
+    const pt_config *config = session->config;
+    const pt_dataset *dataset = &session->dataset;
+    if (!dataset->is_text || dataset->train_inputs.type != PT_U8 || !config->train.init ||
+        pt_config_text(config, "data", "tokenizer"))
+        return PT_OK;
+    char *path = NULL;
+    PT_TRY(pt_text_set(&path, "%s/merges.txt", config->train.init));
+    bool has_tokenizer = pt_file_exists(path);
+    free(path);
+    return has_tokenizer ? PT_REFUSE("%s has a tokenizer of its own, and ptrain reads a text as bytes; give "
+                                     "it a .bin file of that "
+                                     "tokenizer's tokens, or set data.tokenizer = bytes",
+                                     config->train.init)
+                         : PT_OK;
+}
+
+/* Trained weights know their classes better than some inputs do. */
+static pt_status count_classes(pt_session *session, const char *classifier) {
+    int64_t *classes = &session->model.preset.classes;
+    if (session->purpose != PT_TO_TRAIN) {
+        pt_weights_source source = {0};
+        pt_status status = pt_weights_source_open(&source, session->config->train.init);
+        const pt_array *weight = status == PT_OK ? pt_safetensors_find(&source.all, classifier) : NULL;
+        *classes = weight && weight->shape.rank == 2 ? weight->shape.size[0] : 0;
+        pt_weights_source_close(&source);
+        PT_TRY(status);
+    }
+    if (*classes == 0)
+        *classes =
+            pt_dataset_count_classes(&session->dataset, session->config->loss.kind == PT_CROSS_ENTROPY);
+    return *classes > 0 ? PT_OK
+                        : PT_REFUSE("the data don't say how many classes there are: set model.classes");
+}
+
+static pt_status build_graph(pt_session *session) {
+    const pt_config *config = session->config;
+    pt_graph *graph = &session->graph;
+    session->model = config->model;
+    session->model.is_for_inference = session->purpose != PT_TO_TRAIN;
+    const pt_preset_options *preset = &config->model.preset;
+    if (preset->is_set && preset->classes == 0 && pt_preset_classifier(preset->kind))
+        PT_TRY(count_classes(session, pt_preset_classifier(preset->kind)));
+    PT_TRY(pt_graph_build(graph, &session->model, session->dataset.shape));
+    graph->has_chunked_head = pt_head_is_worthwhile(graph, &config->loss);
+    if (session->purpose != PT_TO_TRAIN || graph->values[graph->node_count].needs_gradient)
+        return PT_OK;
+    return PT_REFUSE("there is nothing to train: %s", config->model.freeze.count > 0
+                                                          ? "train.freeze matches every tensor"
+                                                          : "no layer has weights");
+}
+
+pt_status pt_problem_read(pt_session *session, const pt_listener *listener, const pt_listener *once) {
+    const pt_config *config = session->config;
+    pt_dataset *dataset = &session->dataset;
+    PT_TRY(pt_config_review(config, once));
+    if (session->purpose != PT_TO_TRAIN && !config->train.init)
+        return PT_REFUSE("name the trained weights, as in --weights runs/NAME/model.safetensors");
+    bool tests_on_all = choose_data(session);
+    PT_TRY(pt_dataset_open(dataset, &session->data, (uint64_t)config->train.seed, listener));
+    PT_TRY(check_tokenizer(session));
+    PT_TRY(build_graph(session));
+    PT_TRY(pt_dataset_fit(dataset, pt_loss_label_form(&config->loss, pt_graph_output(&session->graph)),
+                          pt_graph_vocabulary(&session->graph)));
+    if (dataset->ignores_all)
+        pt_notify(once, "every training label is -100, which is ignored, so nothing will be learned");
+    if (config->data.context > 0 && !dataset->is_text && session->purpose == PT_TO_TRAIN)
+        pt_notify(once, "data.context has no effect: it is for a text or a .bin file of tokens");
+
+    int64_t batch_size = pt_min(config->train.batch_size, pt_max(dataset->train.count, dataset->test.count));
+    session->train = (pt_sampler){dataset, &dataset->train, batch_size, config->train.shuffle};
+    session->test = (pt_sampler){dataset, tests_on_all ? &dataset->train : &dataset->test, batch_size};
+    session->total_steps = config->train.steps > 0
+                               ? config->train.steps
+                               : config->train.epochs * pt_sampler_steps_per_epoch(&session->train);
+    if (session->purpose == PT_TO_EVALUATE && session->test.samples->count == 0)
+        return PT_REFUSE("there are no test data to evaluate on: set data.test, or data.validation");
+    return PT_OK;
+}

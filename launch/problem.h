@@ -1,0 +1,7 @@
+/* A config's data and model, fitted to each other. This needs no device and no other worker. */
+#pragma once
+
+#include "launch/session.h"
+
+/* Fills in the session's options, data set, graph and samplers. `once` hears what holds for every worker. */
+pt_status pt_problem_read(pt_session *session, const pt_listener *listener, const pt_listener *once);

@@ -1,0 +1,50 @@
+/* ptrain eval and ptrain predict. */
+#include "launch/program/commands.h"
+
+#include "launch/documents.h"
+#include "launch/predictions.h"
+
+static pt_status report_test(const invocation *invocation, const pt_test_metrics *test) {
+    if (invocation->line->json)
+        return pt_document_write(pt_document_test(test, invocation->config->loss.kind), stdout, false);
+    printf("%s  on %s\n", console_describe_test(test).text, pt_text_counted(test->samples, "sample").text);
+    return PT_OK;
+}
+
+static pt_status evaluate(const invocation *invocation, pt_session *session, const pt_listener *listener) {
+    pt_world *world = invocation->world;
+    pt_test_metrics test = {0};
+    PT_TRY(pt_session_open_to_infer(session, world, invocation->config, NULL, listener));
+    PT_TRY(pt_evaluate(session, &test));
+    return pt_world_agree(world, world->rank == 0 ? report_test(invocation, &test) : PT_OK);
+}
+
+static pt_status report_predictions(const invocation *invocation, int64_t samples) {
+    if (invocation->line->json)
+        return pt_document_write(json_pack("{s:I}", "samples", (json_int_t)samples), stdout, false);
+    printf("the predictions for %s are in %s\n", pt_text_counted(samples, "sample").text,
+           invocation->line->output);
+    return PT_OK;
+}
+
+static pt_status predict(const invocation *invocation, pt_session *session, const pt_listener *listener) {
+    pt_world *world = invocation->world;
+    const command_line *line = invocation->line;
+    PT_TRY(pt_world_agree(
+        world,
+        world->rank == 0 ? pt_predictions_check_path(line->output, line->input, invocation->config) : PT_OK));
+    PT_TRY(pt_session_open_to_infer(session, world, invocation->config, line->input, listener));
+    PT_TRY(pt_predict(session, line->output));
+    return pt_world_agree(
+        world, world->rank == 0 ? report_predictions(invocation, session->test.samples->count) : PT_OK);
+}
+
+pt_status command_infer(const invocation *invocation) {
+    pt_session session = {0};
+    pt_listener listener = console_listener(invocation->console);
+    pt_status status =
+        (invocation->line->command == COMMAND_EVAL ? evaluate : predict)(invocation, &session, &listener);
+    abort_if_alone(invocation, status);
+    pt_session_close(&session);
+    return status;
+}

@@ -1,0 +1,192 @@
+/* Turns layers into nodes: expands them, adapts their inputs, and settles what is tied, frozen and fused. */
+#include "models/presets.h"
+
+#include <string.h>
+#include <strings.h>
+
+/* Two adapters for each input, the parts, and one for the model's output. */
+enum { MOST_NODES_FOR_A_LAYER = 2 * PT_MAX_LAYER_INPUTS + PT_MAX_LAYER_PARTS + 1 };
+
+static pt_status check_tie(pt_graph *graph, const pt_node *node) {
+    pt_node *first = &graph->nodes[node->tie];
+    pt_shape ours = node->parameters[PT_WEIGHT].shape, theirs = first->parameters[PT_WEIGHT].shape;
+    first->tie = node->tie;
+    if (pt_shape_equal(ours, theirs))
+        return PT_OK;
+    return PT_REFUSE("tie: its weight has the shape %s, but that of %s has %s", pt_shape_text(ours).text,
+                     first->name, pt_shape_text(theirs).text);
+}
+
+static pt_status append(pt_graph *graph, const pt_node *draft) {
+    pt_node *node = &graph->nodes[graph->node_count];
+    *node = *draft;
+    node->continues = graph->node_count > 0 && strcmp(node[-1].name, node->name) == 0;
+    pt_shape inputs[PT_MAX_LAYER_INPUTS];
+    for (int i = 0; i < node->input_count; i++) {
+        inputs[i] = graph->values[node->inputs[i]].shape;
+        graph->values[node->inputs[i]].last_reader = graph->node_count;
+    }
+    const pt_value *first = &graph->values[node->inputs[0]];
+    node->input_shape = first->shape;
+    PT_TRY(node->type->describe(node, inputs));
+    for (int i = 0; i < node->parameter_count; i++)
+        PT_TRY(pt_shape_check(node->parameters[i].shape));
+    if (node->tie >= 0)
+        PT_TRY(check_tie(graph, node));
+    bool is_channels_last =
+        node->type->order == PT_AS_IT_COMES ? first->is_channels_last : node->type->order == PT_CHANNELS_LAST;
+    graph->values[++graph->node_count] =
+        (pt_value){node->shape, graph->type, is_channels_last, .last_reader = -1};
+    return PT_OK;
+}
+
+/* Replaces `*value` with what an adapter of the reader's makes of it. */
+static pt_status adapt(pt_graph *graph, const pt_node *reader, const pt_layer_type *adapter, int *value) {
+    pt_node node = {.type = adapter, .inputs = {*value}, .input_count = 1, .tie = -1};
+    memcpy(node.name, reader->name, sizeof node.name);
+    PT_TRY(append(graph, &node));
+    *value = graph->node_count;
+    return PT_OK;
+}
+
+static pt_status bring_into_order(pt_graph *graph, const pt_node *reader, bool channels_last, int *value) {
+    const pt_value *given = &graph->values[*value];
+    const int64_t *size = given->shape.size;
+    if (given->is_channels_last == channels_last || given->shape.rank != 3 || size[0] == 1 ||
+        size[1] * size[2] == 1)
+        return PT_OK;
+    return adapt(graph, reader, channels_last ? &pt_to_channels_last_layer : &pt_from_channels_last_layer,
+                 value);
+}
+
+static pt_status adapt_inputs(pt_graph *graph, pt_node *node) {
+    pt_order order = node->type->order;
+    bool channels_last =
+        order == PT_AS_IT_COMES ? graph->values[node->inputs[0]].is_channels_last : order == PT_CHANNELS_LAST;
+    for (int *value = node->inputs; value < node->inputs + node->input_count; value++) {
+        pt_type type = graph->values[*value].type;
+        if (node->type->reads_tokens != (type == PT_I64))
+            return PT_REFUSE("%s", type == PT_I64
+                                       ? "the model's input is tokens, which only an embedding can read"
+                                       : "an embedding reads tokens, so it must be the first layer, or read "
+                                         "from=input after one that is");
+        if (type != PT_I64 && type != graph->type)
+            PT_TRY(adapt(graph, node, &pt_rounding_layer, value));
+        PT_TRY(bring_into_order(graph, node, channels_last, value));
+    }
+    return PT_OK;
+}
+
+static pt_status add_layer(pt_graph *graph, const pt_layer_spec *spec) {
+    pt_node layer = {0};
+    PT_TRY(pt_node_parse(&layer, spec, graph));
+    PT_TRY(adapt_inputs(graph, &layer));
+    graph->layer_count++;
+    if (!layer.type->expand)
+        return append(graph, &layer);
+    pt_node parts[PT_MAX_LAYER_PARTS] = {layer, layer, layer};
+    PT_TRY(layer.type->expand(parts, graph->values[layer.inputs[0]].shape));
+    for (int i = 0; i < PT_MAX_LAYER_PARTS; i++) {
+        parts[i].inputs[0] = i > 0 ? graph->node_count : layer.inputs[0];
+        PT_TRY(append(graph, &parts[i]));
+    }
+    return PT_OK;
+}
+
+static pt_status add_layers(pt_graph *graph, const pt_layer_spec *specs, int count, pt_value input) {
+    if (count == 0)
+        return PT_REFUSE("the config names no model: set model.preset, or add a [layers] section with a line "
+                         "such as 'fc = linear 10'");
+    PT_NEW(graph->nodes, MOST_NODES_FOR_A_LAYER * count);
+    PT_NEW(graph->values, MOST_NODES_FOR_A_LAYER * count + 1);
+    graph->values[0] = input;
+    for (int i = 0; i < count; i++)
+        PT_TRY_AT(add_layer(graph, &specs[i]), "%s: layer %s", specs[i].place, specs[i].name);
+    PT_TRY(bring_into_order(graph, &graph->nodes[graph->node_count - 1], false, &(int){graph->node_count}));
+    graph->values[graph->node_count].last_reader = graph->node_count;
+    for (int i = 0, node = 0; i < count; i++) {
+        node = pt_graph_layer_end(graph, node);
+        if (graph->values[node].last_reader < 0)
+            return PT_REFUSE("%s: layer %s: no later layer reads it", specs[i].place, specs[i].name);
+    }
+    return PT_OK;
+}
+
+static pt_status add_preset(pt_graph *graph, const pt_preset_options *preset, pt_value input) {
+    pt_layer_spec *specs;
+    int count;
+    pt_status status = pt_preset_expand(preset, &specs, &count);
+    if (status == PT_OK)
+        status = add_layers(graph, specs, count, input);
+    if (status == PT_OK)
+        pt_preset_dress(preset, graph);
+    pt_layer_specs_destroy(specs, count);
+    return status;
+}
+
+static pt_status check_patterns(const pt_graph *graph, const pt_words *patterns) {
+    for (int i = 0; i < patterns->count; i++)
+        PT_TRY(pt_graph_match(graph, patterns->items[i]));
+    return PT_OK;
+}
+
+static pt_status mark_parameters(pt_graph *graph, const pt_model_options *options) {
+    for (int node = 0; node < graph->node_count; node++)
+        if (pt_graph_borrows_weight(graph, node))
+            graph->nodes[node].parameters[PT_WEIGHT] =
+                graph->nodes[graph->nodes[node].tie].parameters[PT_WEIGHT];
+    PT_TRY_AT(check_patterns(graph, &options->freeze), "train.freeze");
+    PT_TRY_AT(check_patterns(graph, &options->no_decay), "train.no_decay");
+    for (pt_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        for (pt_parameter *parameter = node->parameters; parameter < node->parameters + node->parameter_count;
+             parameter++) {
+            parameter->frozen |=
+                options->is_for_inference || pt_words_match(&options->freeze, parameter->name);
+            parameter->decays = !pt_words_match(&options->no_decay, parameter->name);
+        }
+        if (node->sum_count > 0 && !pt_node_is_trainable(node)) { /* it only scales and shifts */
+            node->sum_count = 0;
+            node->saves = PT_SAVES_NOTHING;
+        }
+    }
+    return PT_OK;
+}
+
+static void trace_gradients(pt_graph *graph) {
+    for (int node = 0; node < graph->node_count; node++)
+        graph->values[node + 1].needs_gradient =
+            pt_node_is_trainable(&graph->nodes[node]) || pt_graph_passes_gradient(graph, node);
+}
+
+/* A ReLU that is the only reader of the node before it is applied by that node. Its backward stays its own,
+ * so the two may still lie in different stages. */
+static void fuse(pt_graph *graph) {
+    for (int index = 1; index < graph->node_count; index++) {
+        pt_node *node = &graph->nodes[index], *before = node - 1;
+        if (node->type == &pt_relu_layer && before->type->can_apply_relu &&
+            graph->values[index].last_reader == index)
+            before->applies_relu = node->already_done = true;
+    }
+}
+
+bool pt_model_reads_tokens(const pt_model_options *options) {
+    if (options->preset.is_set)
+        return options->preset.kind == PT_GPT2;
+    const pt_words *first = options->layer_count > 0 ? &options->layers[0].words : NULL;
+    return first && first->count > 0 && strcasecmp(first->items[0], pt_embedding_layer.name) == 0;
+}
+
+pt_status pt_graph_build(pt_graph *graph, const pt_model_options *options, pt_shape input) {
+    const pt_preset_options *preset = &options->preset;
+    pt_value first = {.shape = input, .type = pt_model_reads_tokens(options) ? PT_I64 : PT_F32};
+    graph->type = pt_precision_type(options->precision);
+    graph->preset = preset->is_set ? preset->kind : PT_NO_PRESET;
+    if (preset->is_set && options->layer_count > 0)
+        return PT_REFUSE("%s: model.preset and [layers] are both set; keep one", options->layers[0].place);
+    PT_TRY(preset->is_set ? add_preset(graph, preset, first)
+                          : add_layers(graph, options->layers, options->layer_count, first));
+    PT_TRY(mark_parameters(graph, options));
+    trace_gradients(graph);
+    fuse(graph);
+    return PT_OK;
+}

@@ -1,0 +1,12 @@
+/* A last linear layer and its cross-entropy, run together a chunk of rows at a time, so that a large
+ * vocabulary's logits never exist whole. Their rows are padded for the tensor cores. */
+#pragma once
+
+#include "models/loss.h"
+#include "models/pass.h"
+
+/* Whether the model ends in a layer that gains by it. */
+bool pt_head_is_worthwhile(const pt_graph *graph, const pt_loss_options *loss);
+
+/* Takes the place of the last node's forward and the loss, and in training of that node's backward too. */
+pt_status pt_head_run(pt_pass *pass, const pt_loss *loss, const pt_loss_input *input);

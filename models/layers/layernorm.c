@@ -1,0 +1,62 @@
+#include "models/layer.h"
+
+enum { EPSILON };
+
+static pt_status describe(pt_node *node, const pt_shape *inputs) {
+    int64_t width = pt_shape_last(inputs[0]);
+    node->shape = inputs[0];
+    pt_node_add_parameter(node, "weight", PT_SHAPE(width), PT_CONSTANT, 1);
+    pt_node_add_parameter(node, "bias", PT_SHAPE(width), PT_CONSTANT, 0);
+    node->saves = PT_SAVES_INPUT;
+    node->note_bytes = pt_shape_count(node->shape) / width * (int64_t)sizeof(pt_row_statistics);
+    node->cost = 2.0 * PT_ELEMENT_COST * (double)pt_shape_count(node->shape);
+    return PT_OK;
+}
+
+static pt_layer_norm norm_of(const pt_layer_call *call, pt_kernel_task task, const pt_tensor *input) {
+    int64_t width = pt_shape_last(call->node->shape);
+    return (pt_layer_norm){.task = task,
+                           .type = call->type,
+                           .rows = pt_tensor_count(input) / width,
+                           .width = width,
+                           .epsilon = (float)call->node->options[EPSILON],
+                           .weight = call->parameters[PT_WEIGHT],
+                           .bias = call->parameters[PT_BIAS],
+                           .input = input->data,
+                           .statistics = call->notes};
+}
+
+static pt_status forward(const pt_layer_call *call, const pt_tensor *inputs, pt_tensor *output) {
+    pt_layer_norm norm = norm_of(call, PT_FIND_OUTPUT, inputs);
+    norm.result = output->data;
+    return call->device->kernels->layer_norm(call->device, &norm);
+}
+
+static pt_status backward_input(const pt_layer_call *call, const pt_tensor *saved,
+                                const pt_tensor *output_gradient, pt_tensor *input_gradient) {
+    pt_layer_norm norm = norm_of(call, PT_FIND_INPUT_GRADIENT, saved);
+    norm.output_gradient = output_gradient->data;
+    norm.result = input_gradient->data;
+    return call->device->kernels->layer_norm(call->device, &norm);
+}
+
+static pt_status backward_weight(const pt_layer_call *call, const pt_tensor *input,
+                                 const pt_tensor *output_gradient, const pt_gradient *gradients) {
+    const pt_kernels *kernels = call->device->kernels;
+    pt_layer_norm norm = norm_of(call, PT_FIND_WEIGHT_GRADIENT, input);
+    norm.output_gradient = output_gradient->data;
+    norm.weight_gradient = gradients[PT_WEIGHT];
+    if (gradients[PT_BIAS].data)
+        PT_TRY(kernels->sum_columns(call->device, call->type, norm.rows, norm.width, norm.width,
+                                    output_gradient->data, gradients[PT_BIAS]));
+    return gradients[PT_WEIGHT].data ? kernels->layer_norm(call->device, &norm) : PT_OK;
+}
+
+const pt_layer_type pt_layernorm_layer = {
+    .name = "layernorm",
+    .options = {[EPSILON] = {"eps", PT_OPTION_REAL, "1e-5", {1e-30, 1e30}}},
+    .describe = describe,
+    .forward = forward,
+    .backward_input = backward_input,
+    .backward_weight = backward_weight,
+};

@@ -1,0 +1,140 @@
+/* Kernels that move elements, or change their type. */
+#include "runtime/cpu/tiles.h"
+#include "runtime/short_floats.h"
+
+PT_VECTORISED void pt_cpu_widen(pt_type type, const uint16_t *from, int64_t count, float *to) {
+    if (type == PT_BF16)
+        for (int64_t i = 0; i < count; i++)
+            to[i] = pt_from_bf16(from[i]);
+    else
+        for (int64_t i = 0; i < count; i++)
+            to[i] = pt_from_f16(from[i]);
+}
+
+PT_VECTORISED void pt_cpu_narrow(pt_type type, const float *from, int64_t count, uint16_t *to) {
+    if (type == PT_BF16)
+        for (int64_t i = 0; i < count; i++)
+            to[i] = pt_to_bf16(from[i]);
+    else
+        for (int64_t i = 0; i < count; i++)
+            to[i] = pt_to_f16(from[i]);
+}
+
+pt_status pt_cpu_row_buffers(pt_device *device, pt_type type, int64_t width, int count,
+                             pt_row_buffers *buffers) {
+    void *floats;
+    width = type == PT_F32 ? 0 : pt_round_up(width, PT_ALIGNMENT / sizeof(float));
+    PT_TRY(pt_device_workspace(device, width * count * device->request.threads * (int64_t)sizeof(float),
+                               &floats));
+    *buffers = (pt_row_buffers){floats, width, count};
+    return PT_OK;
+}
+
+static void copy_elements(pt_type from_type, const void *from, pt_type to_type, void *to, pt_range range) {
+    float buffer[PT_TILE];
+    PT_FOR_TILES (tile, range) {
+        float *room = pt_cpu_draft(to_type, to, tile, buffer);
+        const float *values = pt_cpu_read(from_type, from, tile, room);
+        if (to_type == PT_F32 && values != room)
+            memcpy(room, values, (size_t)tile.count * sizeof(float));
+        pt_cpu_commit(to_type, to, tile, values);
+    }
+}
+
+typedef struct {
+    pt_type from_type, to_type;
+    const void *from;
+    void *to;
+} convert_job;
+
+static void convert_work(const void *job, pt_range range, int part) {
+    const convert_job *convert = job;
+    copy_elements(convert->from_type, convert->from, convert->to_type, convert->to, range);
+}
+
+pt_status pt_cpu_convert(pt_device *device, int64_t count, pt_type from_type, const void *from,
+                         pt_type to_type, void *to) {
+    pt_cpu_parallel(device, count, PT_CPU_GRAIN, convert_work, &(convert_job){from_type, to_type, from, to});
+    return PT_OK;
+}
+
+typedef struct {
+    pt_type type;
+    int64_t rows, columns;
+    const void *input;
+    void *output;
+} transpose_job;
+
+/* In bands of rows, so that both sides use whole cache lines. */
+PT_INLINE void transpose_matrix(const char *input, char *output, int64_t rows, int64_t columns,
+                                int64_t size) {
+    enum { BAND = 32 };
+    for (int64_t top = 0; top < rows; top += BAND)
+        for (int64_t column = 0; column < columns; column++)
+            for (int64_t row = top; row < pt_min(top + BAND, rows); row++)
+                memcpy(output + (column * rows + row) * size, input + (row * columns + column) * size,
+                       (size_t)size);
+}
+
+static void transpose_work(const void *job, pt_range batches, int part) {
+    transpose_job turn = *(const transpose_job *)job;
+    for (int64_t batch = batches.first; batch < batches.first + batches.count; batch++) {
+        int64_t first = batch * turn.rows * turn.columns;
+        char *input = pt_element(turn.type, turn.input, first),
+             *output = pt_element(turn.type, turn.output, first);
+        if (turn.type == PT_F32)
+            transpose_matrix(input, output, turn.rows, turn.columns, sizeof(float));
+        else
+            transpose_matrix(input, output, turn.rows, turn.columns, sizeof(uint16_t));
+    }
+}
+
+pt_status pt_cpu_transpose(pt_device *device, pt_type type, int64_t batches, int64_t rows, int64_t columns,
+                           const void *input, void *output) {
+    pt_cpu_parallel(device, batches, pt_cpu_row_grain(rows * columns), transpose_work,
+                    &(transpose_job){type, rows, columns, input, output});
+    return PT_OK;
+}
+
+typedef struct {
+    pt_lookup lookup;
+    float *table;
+    void *rows;
+} lookup_job;
+
+static void embed_work(const void *job, pt_range places, int part) {
+    const lookup_job *embed = job;
+    pt_lookup lookup = embed->lookup;
+    for (int64_t place = places.first; place < places.first + places.count; place++)
+        copy_elements(PT_F32, embed->table + lookup.tokens[place] * lookup.width, lookup.type,
+                      pt_element(lookup.type, embed->rows, place * lookup.width),
+                      (pt_range){0, lookup.width});
+}
+
+pt_status pt_cpu_embed(pt_device *device, const pt_lookup *lookup, const float *table, void *output) {
+    pt_cpu_parallel(device, lookup->count, pt_cpu_row_grain(lookup->width), embed_work,
+                    &(lookup_job){*lookup, (float *)table, output});
+    return PT_OK;
+}
+
+/* Threads divide the columns, since a token may come twice. */
+PT_VECTORISED static void embed_backward_work(const void *job, pt_range columns, int part) {
+    const lookup_job *embed = job;
+    pt_lookup lookup = embed->lookup;
+    float buffer[PT_TILE];
+    for (int64_t place = 0; place < lookup.count; place++)
+        PT_FOR_TILES (tile, columns) {
+            const float *gradient = pt_cpu_read(
+                lookup.type, embed->rows, (pt_range){place * lookup.width + tile.first, tile.count}, buffer);
+            float *sums = embed->table + lookup.tokens[place] * lookup.width + tile.first;
+            for (int64_t i = 0; i < tile.count; i++)
+                sums[i] += gradient[i];
+        }
+}
+
+pt_status pt_cpu_embed_backward(pt_device *device, const pt_lookup *lookup, const void *output_gradient,
+                                float *table_gradient) {
+    pt_cpu_parallel(device, lookup->width, PT_ALIGNMENT / sizeof(float), embed_backward_work,
+                    &(lookup_job){*lookup, table_gradient, (void *)output_gradient});
+    return PT_OK;
+}

@@ -1,0 +1,130 @@
+/* Each loop runs along the channels, which lie together. */
+#include "runtime/cpu/tiles.h"
+#include "runtime/cpu/vector_math.h"
+
+typedef struct {
+    pt_pooling pooling;
+    const void *from;
+    void *to;
+} pooling_job;
+
+typedef struct {
+    int64_t sample, row, column;
+} pixel;
+
+PT_INLINE pt_range elements_at(const pt_window *window, bool is_output, pixel pixel, pt_range channels) {
+    int64_t height = is_output ? window->out_height : window->height,
+            width = is_output ? window->out_width : window->width;
+    return (pt_range){((pixel.sample * height + pixel.row) * width + pixel.column) * window->channels +
+                          channels.first,
+                      channels.count};
+}
+
+PT_INLINE void pool_pixel(const pooling_job *job, pixel out, pt_range channels) {
+    const pt_pooling *pooling = &job->pooling;
+    const pt_window *window = &pooling->window;
+    pt_range rows = pt_pooled_range(pooling, out.row, window->height, window->out_height);
+    pt_range columns = pt_pooled_range(pooling, out.column, window->width, window->out_width);
+    pt_range outputs = elements_at(window, true, out, channels);
+    float buffers[2][PT_TILE], *restrict pooled = pt_cpu_draft(pooling->type, job->to, outputs, buffers[0]);
+    int32_t choices[PT_TILE],
+        first_choice = (int32_t)(pt_max(-rows.first, 0) * columns.count + pt_max(-columns.first, 0));
+    float share = 1.0F / (float)(rows.count * columns.count);
+    for (int64_t i = 0; i < channels.count; i++) {
+        pooled[i] = pooling->kind == PT_MAXIMUM ? -INFINITY : 0.0F;
+        choices[i] = first_choice;
+    }
+    for (int64_t row = pt_max(rows.first, 0); row < pt_min(rows.first + rows.count, window->height); row++)
+        for (int64_t column = pt_max(columns.first, 0);
+             column < pt_min(columns.first + columns.count, window->width); column++) {
+            const float *restrict input = pt_cpu_read(
+                pooling->type, job->from,
+                elements_at(window, false, (pixel){out.sample, row, column}, channels), buffers[1]);
+            int32_t choice = (int32_t)((row - rows.first) * columns.count + column - columns.first);
+            if (pooling->kind != PT_MAXIMUM)
+                for (int64_t i = 0; i < channels.count; i++)
+                    pooled[i] += share * input[i];
+            else
+                for (int64_t i = 0; i < channels.count; i++) {
+                    bool wins = (input[i] > pooled[i]) | (input[i] != input[i]); /* a NaN must show */
+                    choices[i] = wins ? choice : choices[i];
+                    pooled[i] = wins ? input[i] : pooled[i];
+                }
+        }
+    if (pooling->choices)
+        for (int64_t i = 0; i < channels.count; i++)
+            pooling->choices[outputs.first + i] = (uint16_t)choices[i];
+    pt_cpu_commit(pooling->type, job->to, outputs, pooled);
+}
+
+PT_VECTORISED static void pool_work(const void *job, pt_range rows, int part) {
+    const pt_window *window = &((const pooling_job *)job)->pooling.window;
+    pt_range all = {0, window->channels};
+    for (int64_t row = rows.first; row < rows.first + rows.count; row++)
+        for (pixel out = {row / window->out_height, row % window->out_height, 0};
+             out.column < window->out_width; out.column++)
+            PT_FOR_TILES (channels, all)
+                pool_pixel(job, out, channels);
+}
+
+pt_status pt_cpu_pool(pt_device *device, const pt_pooling *pooling, const void *input, void *output) {
+    const pt_window *window = &pooling->window;
+    pt_cpu_parallel(device, window->samples * window->out_height,
+                    pt_cpu_row_grain(window->width * window->channels), pool_work,
+                    &(pooling_job){*pooling, input, output});
+    return PT_OK;
+}
+
+/* An input gathers from the outputs that pooled it, so that no two threads write to one place. */
+PT_INLINE void gather_pixel(const pooling_job *job, pixel in, pt_range out_rows, pt_range channels) {
+    const pt_pooling *pooling = &job->pooling;
+    const pt_window *window = &pooling->window;
+    pt_range out_columns = pt_pooling_outputs(pooling, in.column, window->width, window->out_width);
+    pt_range inputs = elements_at(window, false, in, channels);
+    float buffers[2][PT_TILE], *restrict sums = pt_cpu_draft(pooling->type, job->to, inputs, buffers[0]);
+    for (int64_t i = 0; i < channels.count; i++)
+        sums[i] = 0.0F;
+    for (int64_t row = out_rows.first; row < out_rows.first + out_rows.count; row++)
+        for (int64_t column = out_columns.first; column < out_columns.first + out_columns.count; column++) {
+            pt_range rows = pt_pooled_range(pooling, row, window->height, window->out_height);
+            pt_range columns = pt_pooled_range(pooling, column, window->width, window->out_width);
+            pt_range outputs = elements_at(window, true, (pixel){in.sample, row, column}, channels);
+            const float *restrict gradient = pt_cpu_read(pooling->type, job->from, outputs, buffers[1]);
+            if (pooling->kind == PT_MAXIMUM) {
+                uint16_t choice =
+                    (uint16_t)((in.row - rows.first) * columns.count + in.column - columns.first);
+#pragma omp simd
+                for (int64_t i = 0; i < channels.count; i++) {
+                    float value = gradient[i];
+                    sums[i] += pooling->choices[outputs.first + i] == choice ? value : 0.0F;
+                }
+            } else {
+                float share = 1.0F / (float)(rows.count * columns.count);
+                for (int64_t i = 0; i < channels.count; i++)
+                    sums[i] += share * gradient[i];
+            }
+        }
+    pt_cpu_commit(pooling->type, job->to, inputs, sums);
+}
+
+PT_VECTORISED static void pool_backward_work(const void *job, pt_range rows, int part) {
+    const pt_pooling *pooling = &((const pooling_job *)job)->pooling;
+    const pt_window *window = &pooling->window;
+    pt_range all = {0, window->channels};
+    for (int64_t row = rows.first; row < rows.first + rows.count; row++) {
+        pixel in = {row / window->height, row % window->height, 0};
+        pt_range out_rows = pt_pooling_outputs(pooling, in.row, window->height, window->out_height);
+        for (; in.column < window->width; in.column++)
+            PT_FOR_TILES (channels, all)
+                gather_pixel(job, in, out_rows, channels);
+    }
+}
+
+pt_status pt_cpu_pool_backward(pt_device *device, const pt_pooling *pooling, const void *output_gradient,
+                               void *input_gradient) {
+    const pt_window *window = &pooling->window;
+    pt_cpu_parallel(device, window->samples * window->height,
+                    pt_cpu_row_grain(window->width * window->channels), pool_backward_work,
+                    &(pooling_job){*pooling, output_gradient, input_gradient});
+    return PT_OK;
+}

@@ -1,0 +1,302 @@
+/* Convolutions through cuDNN, with deterministic algorithms only. */
+#include "runtime/cuda/internal.h"
+#include "runtime/shared_library.h"
+
+#include <cudnn.h>
+#include <string.h>
+
+#define MOST_WORKSPACE (256 * PT_MIB)
+
+#define FOR_EACH_FUNCTION(X)                                                                                 \
+    X(cudnnGetVersion)                                                                                       \
+    X(cudnnGetErrorString)                                                                                   \
+    X(cudnnCreate)                                                                                           \
+    X(cudnnDestroy) X(cudnnSetStream) X(cudnnCreateTensorDescriptor) X(cudnnSetTensor4dDescriptor)           \
+        X(cudnnDestroyTensorDescriptor) X(cudnnCreateFilterDescriptor) X(cudnnSetFilter4dDescriptor)         \
+            X(cudnnDestroyFilterDescriptor) X(cudnnCreateConvolutionDescriptor)                              \
+                X(cudnnSetConvolution2dDescriptor) X(cudnnSetConvolutionGroupCount)                          \
+                    X(cudnnSetConvolutionMathType) X(cudnnDestroyConvolutionDescriptor)                      \
+                        X(cudnnGetConvolutionForwardAlgorithm_v7) X(cudnnFindConvolutionForwardAlgorithm)    \
+                            X(cudnnGetConvolutionForwardWorkspaceSize) X(cudnnConvolutionForward)            \
+                                X(cudnnGetConvolutionBackwardDataAlgorithm_v7)                               \
+                                    X(cudnnFindConvolutionBackwardDataAlgorithm)                             \
+                                        X(cudnnGetConvolutionBackwardDataWorkspaceSize)                      \
+                                            X(cudnnConvolutionBackwardData)                                  \
+                                                X(cudnnGetConvolutionBackwardFilterAlgorithm_v7)             \
+                                                    X(cudnnFindConvolutionBackwardFilterAlgorithm)           \
+                                                        X(cudnnGetConvolutionBackwardFilterWorkspaceSize)    \
+                                                            X(cudnnConvolutionBackwardFilter)
+#define MEMBER(name) PT_FUNCTION(name);
+#define SYMBOL(name) PT_SYMBOL(api, name),
+
+typedef struct {
+    FOR_EACH_FUNCTION(MEMBER)
+} library;
+
+typedef struct {
+    pt_plan_key key;
+    cudnnTensorDescriptor_t input, output;
+    cudnnFilterDescriptor_t filter;
+    cudnnConvolutionDescriptor_t form;
+    int algorithm;
+    size_t workspace_bytes;
+} plan;
+
+struct pt_cudnn {
+    library api;
+    cudnnHandle_t handle;
+    plan *plans;
+    int plan_count;
+};
+
+#define TRY_CUDNN(device, function, ...)                                                                     \
+    PT_TRY(check(device, cudnn_of(device)->api.function(__VA_ARGS__), #function))
+
+static struct pt_cudnn *cudnn_of(const pt_device *device) {
+    return ((const pt_cuda *)device->state)->cudnn;
+}
+
+static pt_status check(pt_device *device, cudnnStatus_t result, const char *function) {
+    if (result == CUDNN_STATUS_SUCCESS)
+        return PT_OK;
+    PT_TRY(pt_gpu_check_health(device)); /* an earlier kernel's fault says more than cuDNN can */
+    return PT_FAIL("%s failed on %s: %s", function, device->name,
+                   cudnn_of(device)->api.cudnnGetErrorString(result));
+}
+
+static pt_status load(library *api) {
+    const pt_symbol symbols[] = {FOR_EACH_FUNCTION(SYMBOL)};
+    return pt_shared_library_load(pt_phrase_of("libcudnn.so.%d", CUDNN_MAJOR).text, symbols,
+                                  PT_LENGTH(symbols));
+}
+
+static pt_status start(pt_device *device, struct pt_cudnn *cudnn) {
+    PT_TRY(load(&cudnn->api));
+    PT_TRY(pt_cuda_enter(device));
+    TRY_CUDNN(device, cudnnCreate, &cudnn->handle);
+    TRY_CUDNN(device, cudnnSetStream, cudnn->handle,
+              ((const pt_cuda *)device->state)->streams[PT_STREAM_COMPUTE]);
+    return PT_OK;
+}
+
+pt_status pt_cuda_cudnn_open(pt_device *device) {
+    pt_cuda *cuda = device->state;
+    if (cuda->cudnn)
+        return PT_OK;
+    PT_NEW(cuda->cudnn, 1);
+    if (start(device, cuda->cudnn) == PT_OK)
+        return PT_OK;
+    pt_cuda_cudnn_close(device);
+    pt_error_prefix(
+        "convolutions on a GPU need cuDNN %d; add its folder to LD_LIBRARY_PATH, or run scripts/setup --cuda",
+        CUDNN_MAJOR);
+    return PT_REFUSED;
+}
+
+void pt_cuda_cudnn_close(pt_device *device) {
+    struct pt_cudnn *cudnn = cudnn_of(device);
+    if (!cudnn)
+        return;
+    for (const plan *plan = cudnn->plans; plan < cudnn->plans + cudnn->plan_count; plan++) {
+        cudnn->api.cudnnDestroyTensorDescriptor(plan->input);
+        cudnn->api.cudnnDestroyTensorDescriptor(plan->output);
+        cudnn->api.cudnnDestroyFilterDescriptor(plan->filter);
+        cudnn->api.cudnnDestroyConvolutionDescriptor(plan->form);
+    }
+    if (cudnn->handle)
+        cudnn->api.cudnnDestroy(cudnn->handle);
+    free(cudnn->plans);
+    free(cudnn);
+    ((pt_cuda *)device->state)->cudnn = NULL;
+}
+
+pt_phrase pt_cuda_cudnn_version(void) {
+    library api;
+    if (load(&api) != PT_OK)
+        return pt_phrase_of("no cuDNN %d", CUDNN_MAJOR);
+    size_t code = api.cudnnGetVersion();
+    return pt_phrase_of("cuDNN %zu.%zu.%zu", code / 10000, code / 100 % 100, code % 100);
+}
+
+/* Every size is below 2^31, as the caller has cut the samples to fit. */
+static pt_status describe(pt_device *device, const pt_convolution *convolution, plan *plan) {
+    const pt_window *window = &convolution->window;
+    cudnnDataType_t type = convolution->type == PT_F32    ? CUDNN_DATA_FLOAT
+                           : convolution->type == PT_BF16 ? CUDNN_DATA_BFLOAT16
+                                                          : CUDNN_DATA_HALF;
+    int samples = (int)window->samples, kernel = (int)window->kernel, stride = (int)window->stride,
+        padding = (int)window->padding;
+    TRY_CUDNN(device, cudnnCreateTensorDescriptor, &plan->input);
+    TRY_CUDNN(device, cudnnCreateTensorDescriptor, &plan->output);
+    TRY_CUDNN(device, cudnnCreateFilterDescriptor, &plan->filter);
+    TRY_CUDNN(device, cudnnCreateConvolutionDescriptor, &plan->form);
+    TRY_CUDNN(device, cudnnSetTensor4dDescriptor, plan->input, CUDNN_TENSOR_NHWC, type, samples,
+              (int)window->channels, (int)window->height, (int)window->width);
+    TRY_CUDNN(device, cudnnSetTensor4dDescriptor, plan->output, CUDNN_TENSOR_NHWC, type, samples,
+              (int)convolution->out_channels, (int)window->out_height, (int)window->out_width);
+    TRY_CUDNN(device, cudnnSetFilter4dDescriptor, plan->filter, type, CUDNN_TENSOR_NHWC,
+              (int)convolution->out_channels, (int)(window->channels / convolution->groups), kernel, kernel);
+    TRY_CUDNN(device, cudnnSetConvolution2dDescriptor, plan->form, padding, padding, stride, stride, 1, 1,
+              CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT);
+    TRY_CUDNN(device, cudnnSetConvolutionGroupCount, plan->form, (int)convolution->groups);
+    /* cuDNN's default would round fp32 to TF32. */
+    TRY_CUDNN(device, cudnnSetConvolutionMathType, plan->form,
+              convolution->type != PT_F32   ? CUDNN_TENSOR_OP_MATH
+              : device->request.allows_tf32 ? CUDNN_DEFAULT_MATH
+                                            : CUDNN_FMA_MATH);
+    return PT_OK;
+}
+
+enum { MOST_CANDIDATES = 16 };
+
+/* cuDNN has the same list three times over, in three types. Asks for one, by heuristic or by timing, and
+ * takes the first algorithm that repeats its bits and runs, within the workspace's limit, under our math
+ * type. */
+#define CHOOSE_ALGORITHM(Task, Short, first, second, last)                                                   \
+    do {                                                                                                     \
+        cudnnConvolution##Short##AlgoPerf_t list[MOST_CANDIDATES];                                           \
+        int count = 0;                                                                                       \
+        if (device->request.autotunes)                                                                       \
+            TRY_CUDNN(device, cudnnFindConvolution##Task##Algorithm, cudnn->handle, first, second,           \
+                      plan->form, last, MOST_CANDIDATES, &count, list);                                      \
+        else                                                                                                 \
+            TRY_CUDNN(device, cudnnGetConvolution##Task##Algorithm_v7, cudnn->handle, first, second,         \
+                      plan->form, last, MOST_CANDIDATES, &count, list);                                      \
+        for (int i = 0; i < count && plan->algorithm < 0; i++)                                               \
+            if (list[i].status == CUDNN_STATUS_SUCCESS && list[i].determinism == CUDNN_DETERMINISTIC &&      \
+                cudnn->api.cudnnGetConvolution##Task##WorkspaceSize(                                         \
+                    cudnn->handle, first, second, plan->form, last, list[i].algo, &plan->workspace_bytes) == \
+                    CUDNN_STATUS_SUCCESS &&                                                                  \
+                plan->workspace_bytes <= limit)                                                              \
+                plan->algorithm = (int)list[i].algo;                                                         \
+    } while (0)
+
+static pt_status choose_algorithm(pt_device *device, pt_kernel_task task, size_t limit, plan *plan) {
+    const struct pt_cudnn *cudnn = cudnn_of(device);
+    if (task == PT_FIND_OUTPUT)
+        CHOOSE_ALGORITHM(Forward, Fwd, plan->input, plan->filter, plan->output);
+    else if (task == PT_FIND_INPUT_GRADIENT)
+        CHOOSE_ALGORITHM(BackwardData, BwdData, plan->filter, plan->output, plan->input);
+    else
+        CHOOSE_ALGORITHM(BackwardFilter, BwdFilter, plan->input, plan->output, plan->filter);
+    return PT_OK;
+}
+
+static pt_status find_plan(pt_device *device, const pt_convolution *convolution, plan **found) {
+    struct pt_cudnn *cudnn = cudnn_of(device);
+    pt_convolution bare = *convolution;
+    bare.bias = NULL;
+    bare.relu = bare.accumulate = false;
+    pt_plan_key key = pt_convolution_key(&bare);
+    for (*found = cudnn->plans; *found < cudnn->plans + cudnn->plan_count; ++*found)
+        if (memcmp(&(*found)->key, &key, sizeof key) == 0)
+            return PT_OK;
+    PT_GROW(cudnn->plans, cudnn->plan_count);
+    plan *fresh = *found = &cudnn->plans[cudnn->plan_count++];
+    *fresh = (plan){.algorithm = -1};
+    PT_TRY(describe(device, convolution, fresh));
+    PT_TRY(choose_algorithm(device, convolution->task, MOST_WORKSPACE, fresh));
+    if (fresh->algorithm < 0)
+        PT_TRY(choose_algorithm(device, convolution->task, SIZE_MAX, fresh));
+    if (fresh->algorithm < 0)
+        return PT_FAIL("cuDNN has no deterministic algorithm for this convolution on %s", device->name);
+    fresh->key = key;
+    return PT_OK;
+}
+
+static pt_status run_plan(pt_device *device, const pt_convolution *convolution, const plan *plan,
+                          void *workspace) {
+    const float one = 1, kept = convolution->accumulate ? 1 : 0;
+    cudnnHandle_t handle = cudnn_of(device)->handle;
+    if (convolution->task == PT_FIND_OUTPUT)
+        TRY_CUDNN(device, cudnnConvolutionForward, handle, &one, plan->input, convolution->input,
+                  plan->filter, convolution->weights, plan->form, (cudnnConvolutionFwdAlgo_t)plan->algorithm,
+                  workspace, plan->workspace_bytes, &kept, plan->output, convolution->output);
+    else if (convolution->task == PT_FIND_INPUT_GRADIENT)
+        TRY_CUDNN(device, cudnnConvolutionBackwardData, handle, &one, plan->filter, convolution->weights,
+                  plan->output, convolution->output, plan->form,
+                  (cudnnConvolutionBwdDataAlgo_t)plan->algorithm, workspace, plan->workspace_bytes, &kept,
+                  plan->input, convolution->input);
+    else
+        TRY_CUDNN(device, cudnnConvolutionBackwardFilter, handle, &one, plan->input, convolution->input,
+                  plan->output, convolution->output, plan->form,
+                  (cudnnConvolutionBwdFilterAlgo_t)plan->algorithm, workspace, plan->workspace_bytes, &kept,
+                  plan->filter, convolution->weights);
+    return PT_OK;
+}
+
+enum { INPUT, WEIGHTS, WORKSPACE, TEMPORARIES };
+
+/* cuDNN gets a copy of the input and the weights where their channels must be padded for the tensor cores,
+ * and writes a 16-bit weight gradient to a copy, too. */
+static pt_status convolve_slice(pt_device *device, const pt_convolution *ours, int64_t channels,
+                                pt_tensor temporaries[TEMPORARIES]) {
+    const pt_window *window = &ours->window;
+    pt_type type = ours->type;
+    pt_convolution theirs = *ours;
+    theirs.window.channels = channels;
+    bool finds_weights = ours->task == PT_FIND_WEIGHT_GRADIENT, is_padded = channels != window->channels;
+    int64_t pixels = window->samples * window->height * window->width,
+            taps = ours->out_channels * window->kernel * window->kernel;
+    int64_t our_width = window->channels / ours->groups, their_width = channels / ours->groups;
+    if (is_padded) {
+        PT_TRY(pt_tensor_take(device, type, PT_SHAPE(pixels, channels), PT_TRANSIENT, &temporaries[INPUT]));
+        theirs.input = temporaries[INPUT].data;
+    }
+    if (is_padded || (finds_weights && type != PT_F32)) {
+        PT_TRY(
+            pt_tensor_take(device, type, PT_SHAPE(taps, their_width), PT_TRANSIENT, &temporaries[WEIGHTS]));
+        theirs.weights = temporaries[WEIGHTS].data;
+        theirs.accumulate = false;
+    }
+    if (is_padded && ours->task != PT_FIND_INPUT_GRADIENT)
+        PT_TRY(pt_cuda_refit_rows(device, &(pt_cuda_refit){pixels, type, type, window->channels, channels,
+                                                           ours->input, theirs.input}));
+    if (is_padded && !finds_weights)
+        PT_TRY(pt_cuda_refit_rows(device, &(pt_cuda_refit){taps, type, type, our_width, their_width,
+                                                           ours->weights, theirs.weights}));
+
+    plan *plan;
+    PT_TRY(find_plan(device, &theirs, &plan));
+    PT_TRY(pt_tensor_take(device, PT_U8, PT_SHAPE((int64_t)plan->workspace_bytes), PT_TRANSIENT,
+                          &temporaries[WORKSPACE]));
+    PT_TRY(run_plan(device, &theirs, plan, temporaries[WORKSPACE].data));
+
+    if (is_padded && ours->task == PT_FIND_INPUT_GRADIENT)
+        return pt_cuda_refit_rows(device, &(pt_cuda_refit){pixels, type, type, channels, window->channels,
+                                                           theirs.input, ours->input});
+    if (finds_weights && theirs.weights != ours->weights)
+        return pt_cuda_refit_rows(device, &(pt_cuda_refit){taps, type, PT_F32, their_width, our_width,
+                                                           theirs.weights, ours->weights, ours->accumulate});
+    if (!ours->bias && !ours->relu)
+        return PT_OK;
+    return pt_cuda_finish_rows(
+        device, &(pt_cuda_ending){type, type, window->samples * window->out_height * window->out_width,
+                                  ours->out_channels, ours->out_channels, ours->output, ours->bias,
+                                  ours->relu, ours->output});
+}
+
+pt_status pt_cuda_convolve(pt_device *device, const pt_convolution *convolution) {
+    const pt_window *window = &convolution->window;
+    if (window->samples == 0 && convolution->task == PT_FIND_WEIGHT_GRADIENT && !convolution->accumulate)
+        return device->backend->zero(device, convolution->weights,
+                                     pt_convolution_weights(convolution) * (int64_t)sizeof(float));
+    PT_TRY(pt_cuda_cudnn_open(device));
+    PT_TRY(pt_cuda_enter(device));
+    int64_t channels = convolution->type != PT_F32 && convolution->groups == 1
+                           ? pt_round_up(window->channels, PT_ROW_ALIGNMENT)
+                           : window->channels;
+    int64_t most =
+        INT32_MAX / pt_max(window->height * window->width * channels, pt_convolution_outputs(convolution));
+    if (most == 0 || pt_convolution_weights(convolution) > INT32_MAX / PT_ROW_ALIGNMENT)
+        return PT_REFUSE("one sample of this convolution, or its weights, are too large for cuDNN");
+    pt_status status = PT_OK;
+    for (int64_t first = 0; first < window->samples && status == PT_OK; first += most) {
+        pt_convolution slice = pt_convolution_slice(convolution, first, most);
+        pt_tensor temporaries[TEMPORARIES] = {0};
+        status = convolve_slice(device, &slice, channels, temporaries);
+        for (int i = 0; i < TEMPORARIES; i++)
+            pt_tensor_release(&temporaries[i]);
+    }
+    return status;
+}

@@ -1,0 +1,13 @@
+/* The tensors of a safetensors file, or of a Hugging Face model folder, which may have them in several. */
+#pragma once
+
+#include "runtime/io/safetensors.h"
+
+typedef struct {
+    pt_safetensors *files;
+    int file_count;
+    pt_safetensors all; /* borrows every file's tensors */
+} pt_weights_source;
+
+pt_status pt_weights_source_open(pt_weights_source *source, const char *path);
+void pt_weights_source_close(pt_weights_source *source);

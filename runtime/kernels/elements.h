@@ -1,0 +1,70 @@
+/* Kernels that treat each element by itself, or only move it. */
+#pragma once
+
+#include "runtime/philox.h"
+#include "runtime/shape.h"
+
+typedef struct pt_device pt_device;
+
+/* What a kernel with a forward and both halves of backward is asked for. */
+typedef enum { PT_FIND_OUTPUT, PT_FIND_INPUT_GRADIENT, PT_FIND_WEIGHT_GRADIENT } pt_kernel_task;
+
+/* Where a parameter's gradient goes. */
+typedef struct {
+    float *data; /* NULL if none is wanted */
+    bool accumulate;
+} pt_gradient;
+
+typedef enum { PT_UNIFORM, PT_NORMAL, PT_CONSTANT } pt_distribution;
+
+typedef struct {
+    pt_distribution distribution;
+    float scale; /* the bound either side of 0, the standard deviation, or the value */
+    pt_random random;
+} pt_fill;
+
+typedef enum { PT_RELU, PT_SILU, PT_TANH, PT_SIGMOID, PT_GELU, PT_GELU_TANH } pt_activation;
+
+PT_INLINE bool pt_activation_saves_output(pt_activation activation) {
+    return activation == PT_RELU || activation == PT_TANH || activation == PT_SIGMOID;
+}
+
+/* Element i is dropped by word `first + i` of the sequence, so backward draws forward's mask again. */
+typedef struct {
+    pt_random random;
+    int64_t first;
+    float probability;
+} pt_dropout;
+
+typedef struct {
+    pt_type type;
+    int64_t count, width;
+    const int64_t *tokens; /* (count), each a row of the table */
+} pt_lookup;
+
+/* Rounds to the nearest, and ties to even. */
+typedef pt_status pt_convert_kernel(pt_device *device, int64_t count, pt_type from_type, const void *from,
+                                    pt_type to_type, void *to);
+/* (batches, rows, columns) to (batches, columns, rows), and not in place. */
+typedef pt_status pt_transpose_kernel(pt_device *device, pt_type type, int64_t batches, int64_t rows,
+                                      int64_t columns, const void *input, void *output);
+typedef pt_status pt_fill_kernel(pt_device *device, const pt_fill *fill, int64_t count, float *values);
+
+typedef pt_status pt_add_kernel(pt_device *device, pt_type type, int64_t count, const void *a, const void *b,
+                                void *sum);
+typedef pt_status pt_add_row_kernel(pt_device *device, pt_type type, int64_t rows, int64_t columns,
+                                    const void *matrix, const float *row, void *sum);
+typedef pt_status pt_activate_kernel(pt_device *device, pt_activation activation, pt_type type, int64_t count,
+                                     const void *input, void *output);
+/* `saved` is forward's output where pt_activation_saves_output says so, and its input otherwise. */
+typedef pt_status pt_activate_backward_kernel(pt_device *device, pt_activation activation, pt_type type,
+                                              int64_t count, const void *saved, const void *output_gradient,
+                                              void *input_gradient);
+typedef pt_status pt_dropout_kernel(pt_device *device, const pt_dropout *dropout, pt_type type, int64_t count,
+                                    const void *input, void *output);
+
+typedef pt_status pt_embed_kernel(pt_device *device, const pt_lookup *lookup, const float *table,
+                                  void *output);
+/* Adds to the table's gradient, in the tokens' order. */
+typedef pt_status pt_embed_backward_kernel(pt_device *device, const pt_lookup *lookup,
+                                           const void *output_gradient, float *table_gradient);

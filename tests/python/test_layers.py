@@ -1,0 +1,123 @@
+"""Every layer's loss and gradients equal PyTorch's, in each precision."""
+
+import pytest
+import torch
+from comparing import DEVICE, assert_same_change, read_losses, take_steps, tensors_of, write_run
+from safetensors.torch import load_file
+
+from torch_model import Model, read_config
+
+IMAGES = """
+[layers]
+conv1 = conv2d 6 kernel=5 stride=2 padding=2
+norm1 = batchnorm momentum=0.3
+act1 = relu
+pool1 = maxpool2d 3 stride=2 padding=1
+conv2 = conv2d 12 padding=1 groups=3 bias=false
+side = conv2d 12 kernel=1 from=pool1
+sum = add with=conv2
+pool2 = avgpool2d 2 stride=1 padding=1
+wide = linear 4
+pool3 = adaptive_avgpool2d 3
+flat = flatten
+fc1 = linear 12
+norm2 = batchnorm eps=1e-3
+mean = global_avgpool from=pool2
+both = add with=norm2
+out = linear 5
+"""
+SEQUENCES = """
+[layers]
+tokens = embedding {vocabulary} 16
+places = positions 80
+norm1 = layernorm
+mix1 = attention 2
+sum = add with=places
+mix2 = attention 8 causal=false
+norm2 = layernorm eps=1e-3
+out = linear {vocabulary} tie=tokens
+"""
+LAYOUTS = [
+    ["-n", "1"],
+    ["-n", "4", "parallel.mode=hybrid", "parallel.recompute=true", "parallel.shard=gradients"],
+]
+
+
+def make_case(folder, family):
+    torch.manual_seed(0)
+    if family == "images":
+        section, inputs, labels = IMAGES, torch.randn(9, 3, 14, 11) + 1, torch.randint(5, (9,))
+    else:
+        vocabulary, rows, length = {"sequences": (11, 3, 70), "many words": (2050, 5, 4)}[family]
+        section = SEQUENCES.format(vocabulary=vocabulary)
+        inputs, labels = torch.randint(vocabulary, (2, rows, length))
+        labels[0, :2] = -100
+    (folder / "a.ini").write_text(section)
+    model = Model(read_config(folder / "a.ini"), inputs.shape[1:])
+    write_run(folder, section, model, inputs, labels)
+    return model, inputs, labels
+
+
+@pytest.mark.parametrize("family", ["images", "sequences", "many words"])
+def test_losses_and_gradients_match(ptrain, tmp_path, family):
+    model, inputs, labels = make_case(tmp_path, family)
+    before = tensors_of(model)
+    losses = take_steps(model, inputs, labels, 3, 0.05)
+    for layout in LAYOUTS:
+        ptrain("a.ini", "--overwrite", "train.steps=3", "train.lr=0.05", DEVICE, *layout)
+        assert read_losses(tmp_path) == pytest.approx(losses, rel=1e-5)
+        assert_same_change(tmp_path, before, tensors_of(model), 1e-4)
+
+
+# Each tolerance is some tens of roundings in that type. ReLU and max pooling may flip at one, which moves a
+# gradient by much more, so the images have their own.
+@pytest.mark.parametrize(("precision", "rounding"), [("bf16", 2**-9), ("fp16", 2**-12), ("tf32", 2**-11)])
+@pytest.mark.parametrize(("family", "roundings"), [("images", 100), ("sequences", 20)])
+def test_lower_precisions_stay_near(ptrain, tmp_path, family, roundings, precision, rounding):
+    model, inputs, labels = make_case(tmp_path, family)
+    before = tensors_of(model)
+    losses = take_steps(model, inputs, labels, 1, 0.05)
+    for layout in LAYOUTS:
+        ptrain(
+            "a.ini",
+            "--overwrite",
+            "train.steps=1",
+            "train.lr=0.05",
+            f"train.precision={precision}",
+            DEVICE,
+            *layout,
+        )
+        assert read_losses(tmp_path) == pytest.approx(losses, rel=5 * rounding)
+        assert_same_change(tmp_path, before, tensors_of(model), roundings * rounding)
+
+
+def test_a_frozen_batch_norm_uses_and_keeps_its_running_statistics(ptrain, tmp_path):
+    model, inputs, labels = make_case(tmp_path, "images")
+    take_steps(model, inputs, labels, 2, 0.05)
+    write_run(tmp_path, IMAGES, model, inputs, labels)
+    before = tensors_of(model)
+    model.norm1.eval().requires_grad_(False)
+    model.norm2.weight.requires_grad = False
+    losses = take_steps(model, inputs, labels, 2, 0.05)
+    ptrain("a.ini", "-n", "2", "train.steps=2", "train.lr=0.05", "train.freeze=norm1.*,norm2.weight", DEVICE)
+    assert read_losses(tmp_path) == pytest.approx(losses, rel=1e-5)
+    assert_same_change(tmp_path, before, tensors_of(model), 1e-4)
+
+
+def test_initial_weights_have_pytorchs_distributions(ptrain, tmp_path):
+    for shape, layers in [
+        ("32,5,5", "a = conv2d 200 groups=2\nb = batchnorm\nc = global_avgpool"),
+        ("4", "a = embedding 400 64\nb = positions 400\nc = attention 1\nd = layernorm"),
+    ]:
+        (tmp_path / "a.ini").write_text(
+            f"[data]\ndataset = synthetic\nsamples = 1\nshape = {shape}\n[layers]\n{layers}\n"
+        )
+        theirs = tensors_of(Model(read_config(tmp_path / "a.ini"), tuple(map(int, shape.split(",")))))
+        ptrain("a.ini", "--overwrite", "train.lr=0", "output.dir=run", DEVICE)
+        quantiles = torch.linspace(0.05, 0.95, 10)
+        for name, ours in load_file(tmp_path / "run/model.safetensors").items():
+            if "running" not in name:
+                spread = 8 * theirs[name].std().item() / ours.numel() ** 0.5
+                torch.testing.assert_close(
+                    ours.quantile(quantiles), theirs[name].quantile(quantiles), rtol=0, atol=2 * spread
+                )
