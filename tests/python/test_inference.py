@@ -6,8 +6,8 @@ import json
 import numpy as np
 import pytest
 import torch
-from comparing import DEVICE, take_steps, write_run
 
+from comparing import DEVICE, take_steps, write_run
 from torch_model import Model, read_config
 
 LAYERS = "[layers]\nconv = conv2d 4\nnorm = batchnorm\ndrop = dropout 0.5\nflat = flatten\nout = linear 3\n"

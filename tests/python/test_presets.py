@@ -5,8 +5,9 @@ import pytest
 import torch
 import torchvision
 import transformers
-from comparing import DEVICE, assert_same_change, logits_of, read_losses, take_steps, tensors_of, write_run
 from safetensors.torch import load_file, save_file
+
+from comparing import DEVICE, assert_same_change, logits_of, read_losses, take_steps, tensors_of, write_run
 
 GPT2 = "[model]\npreset = gpt2\nlayers = 2\nwidth = 24\nheads = 3\ncontext = 12\nvocab = 37\n"
 
@@ -80,13 +81,21 @@ def test_gpt2_starts_as_transformers_does(ptrain, tmp_path):
         transformers.GPT2LMHeadModel(transformers.GPT2Config.from_pretrained(tmp_path / "run"))
     )
     for name, ours in load_file(tmp_path / "run/model.safetensors").items():
-        assert (ours.mean(), ours.std()) == pytest.approx(
-            (theirs[name].mean(), theirs[name].std()), rel=0.1, abs=3e-3
-        ), name
+        torch.testing.assert_close(torch.std_mean(ours), torch.std_mean(theirs[name]), rtol=0.1, atol=2e-3)
 
 
-@pytest.mark.parametrize("name", ["resnet18", "resnet50", "vgg19"])
-def test_a_vision_preset_matches_torchvision(ptrain, tmp_path, name):
+def keep_off_relus_kink(model):
+    """Of a million inputs, one rounds to 0's other side, which moves PyTorch's own gradients by 2%."""
+    for name, module in model.named_modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            is_added = name.endswith(("downsample.1", "bn3" if hasattr(model.layer1[0], "bn3") else "bn2"))
+            module.weight.data.uniform_(0.1, 0.3)
+            module.bias.data = torch.where(is_added | (torch.rand_like(module.bias) < 0.7), 1.0, -1.0)
+
+
+# Without batch norm nothing keeps VGG off the kink, where one flip may move a gradient by 1/300.
+@pytest.mark.parametrize(("name", "tolerance"), [("resnet18", 1e-3), ("resnet50", 1e-3), ("vgg19", 1e-2)])
+def test_a_vision_preset_matches_torchvision(ptrain, tmp_path, name, tolerance):
     torch.manual_seed(0)
     model = torchvision.models.get_model(name, num_classes=3)
     inputs, labels = torch.randn(4, 3, 40, 33), torch.tensor([0, 2, 1, 1])
@@ -94,12 +103,10 @@ def test_a_vision_preset_matches_torchvision(ptrain, tmp_path, name):
     if name == "vgg19":  # PyTorch's dropout draws other numbers
         settings = ["model.dropout=0"]
         model.eval()
-    for module in model.modules():  # at first, so deep a model magnifies rounding a thousandfold
-        if isinstance(module, torch.nn.BatchNorm2d):
-            torch.nn.init.uniform_(module.weight, 0.1, 0.3)
+    keep_off_relus_kink(model)
     write_run(tmp_path, f"[model]\npreset = {name}\n", model, inputs, labels)
     before = tensors_of(model)
     losses = take_steps(model, inputs, labels, 1, 1)
     ptrain("a.ini", "-n", "2", "parallel.mode=model", "train.lr=1", *settings, DEVICE)
     assert read_losses(tmp_path) == pytest.approx(losses, rel=1e-5)
-    assert_same_change(tmp_path, before, tensors_of(model), 1e-3)
+    assert_same_change(tmp_path, before, tensors_of(model), tolerance)

@@ -7,11 +7,23 @@ import timm
 import torch
 import torchvision
 import transformers
-from comparing import DEVICE, logits_of, read_losses, take_steps
 from safetensors.torch import load_file
 
+from comparing import DEVICE, logits_of, read_losses, take_steps
+
 LAYOUTS = [["-n", "1"], ["-n", "3", "parallel.mode=model"]]
-RUN = "[data]\ntrain = x.npy\ntrain_labels = y.npy\n[train]\noptimizer = sgd\ninit = {}\n[output]\ndir = run\n[model]\n{}\n"
+RUN = """
+[data]
+train = x.npy
+train_labels = y.npy
+[train]
+optimizer = sgd
+init = {}
+[output]
+dir = run
+[model]
+{}
+"""
 
 
 def fetch(name):
