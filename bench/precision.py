@@ -35,7 +35,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     accuracy, memory = {}, {}
-    print("| precision | test accuracy | training | activation memory |\n|---|--:|--:|--:|")
+    print("| precision | test accuracy | activation memory |\n|---|--:|--:|")
     for precision in ("fp32", "bf16"):
         command = [
             str(arguments.program),
@@ -48,10 +48,7 @@ def main() -> None:
         # Only activations grow with the batch, so twice the batch adds one batch's worth of them.
         doubled = train(command, "train.steps=2", f"train.batch_size={2 * sum(summary['layout']['shares'])}")
         accuracy[precision], memory[precision] = summary["test_accuracy"], peak_of(doubled) - peak_of(summary)
-        print(
-            f"| {precision} | {accuracy[precision]:.4f} | {summary['train_seconds']:.0f} s | {memory[precision] / MEBIBYTE:.1f} MiB |",
-            flush=True,
-        )
+        print(f"| {precision} | {accuracy[precision]:.4f} | {memory[precision] / MEBIBYTE:.1f} MiB |")
     gap, share = abs(accuracy["fp32"] - accuracy["bf16"]), memory["bf16"] / memory["fp32"]
     print(f"\nbf16 ends {100 * gap:.2f} points from fp32, with {share:.2f} of its activation memory")
     sys.exit(accuracy["fp32"] < LEAST_ACCURACY or gap > WIDEST_GAP or share > MOST_MEMORY)

@@ -178,7 +178,7 @@ PT_INLINE float pt_gradient_factor(float gradient_scale, const float *loss_scale
 }
 
 PT_INLINE void pt_adapt_loss_scale(pt_update_state *state) {
-    const float lowest = 1.0F / (1 << 24), highest = 1 << 30;
+    const float lowest = 0x1p-24F, highest = 0x1p30F;
     state->skips = !isfinite(state->squared_norm);
     state->skipped_steps += state->skips;
     state->steady_steps = state->skips ? 0 : (state->steady_steps + 1) % PT_STEADY_STEPS_TO_DOUBLE;

@@ -15,16 +15,15 @@
 #include "runtime/kernels/products.h"
 
 /* Each has its type, pt_NAME_kernel, in one of the headers above. */
-#define PT_FOR_EACH_KERNEL(X)                                                                                \
-    X(convert)                                                                                               \
-    X(transpose)                                                                                             \
-    X(fill)                                                                                                  \
-    X(add)                                                                                                   \
-    X(add_row)                                                                                               \
-    X(activate)                                                                                              \
-    X(activate_backward) X(dropout) X(embed) X(embed_backward) X(matmul) X(sum_columns) X(softmax)           \
-        X(convolve) X(pool) X(pool_backward) X(layer_norm) X(sum_products) X(batch_norm) X(scale_channels)   \
-            X(cross_entropy) X(pointwise_loss) X(sum_squares) X(begin_update) X(update)
+/* clang-format off */
+#define PT_FOR_EACH_KERNEL(X) \
+    X(convert) X(transpose) X(fill) X(add) X(add_row) X(activate) X(activate_backward) X(dropout) \
+    X(embed) X(embed_backward) \
+    X(matmul) X(sum_columns) X(softmax) \
+    X(convolve) X(pool) X(pool_backward) \
+    X(layer_norm) X(sum_products) X(batch_norm) X(scale_channels) \
+    X(cross_entropy) X(pointwise_loss) X(sum_squares) X(begin_update) X(update)
+/* clang-format on */
 
 #define PT_KERNEL_ENTRY(name)                                                                                \
     pt_##name##_kernel *name; /* NOLINT(bugprone-macro-parentheses): a declaration */

@@ -2,7 +2,7 @@
 #include "runtime/cpu/tiles.h"
 #include "runtime/short_floats.h"
 
-PT_VECTORISED void pt_cpu_widen(pt_type type, const uint16_t *from, int64_t count, float *to) {
+PT_VECTORISED static void widen(pt_type type, const uint16_t *from, int64_t count, float *to) {
     if (type == PT_BF16)
         for (int64_t i = 0; i < count; i++)
             to[i] = pt_from_bf16(from[i]);
@@ -11,13 +11,22 @@ PT_VECTORISED void pt_cpu_widen(pt_type type, const uint16_t *from, int64_t coun
             to[i] = pt_from_f16(from[i]);
 }
 
-PT_VECTORISED void pt_cpu_narrow(pt_type type, const float *from, int64_t count, uint16_t *to) {
+PT_VECTORISED static void narrow(pt_type type, const float *from, int64_t count, uint16_t *to) {
     if (type == PT_BF16)
         for (int64_t i = 0; i < count; i++)
             to[i] = pt_to_bf16(from[i]);
     else
         for (int64_t i = 0; i < count; i++)
             to[i] = pt_to_f16(from[i]);
+}
+
+/* Clang won't compile a function for several widths once a header has used it, hence these two. */
+void pt_cpu_widen(pt_type type, const uint16_t *from, int64_t count, float *to) {
+    widen(type, from, count, to);
+}
+
+void pt_cpu_narrow(pt_type type, const float *from, int64_t count, uint16_t *to) {
+    narrow(type, from, count, to);
 }
 
 pt_status pt_cpu_row_buffers(pt_device *device, pt_type type, int64_t width, int count,

@@ -7,27 +7,21 @@
 
 #define MOST_WORKSPACE (256 * PT_MIB)
 
-#define FOR_EACH_FUNCTION(X)                                                                                 \
-    X(cudnnGetVersion)                                                                                       \
-    X(cudnnGetErrorString)                                                                                   \
-    X(cudnnCreate)                                                                                           \
-    X(cudnnDestroy)                                                                                          \
-    X(cudnnSetStream)                                                                                        \
-    X(cudnnCreateTensorDescriptor)                                                                           \
-    X(cudnnSetTensor4dDescriptor) X(cudnnDestroyTensorDescriptor) X(cudnnCreateFilterDescriptor)             \
-        X(cudnnSetFilter4dDescriptor) X(cudnnDestroyFilterDescriptor) X(cudnnCreateConvolutionDescriptor)    \
-            X(cudnnSetConvolution2dDescriptor) X(cudnnSetConvolutionGroupCount)                              \
-                X(cudnnSetConvolutionMathType) X(cudnnDestroyConvolutionDescriptor)                          \
-                    X(cudnnGetConvolutionForwardAlgorithm_v7) X(cudnnFindConvolutionForwardAlgorithm)        \
-                        X(cudnnGetConvolutionForwardWorkspaceSize) X(cudnnConvolutionForward)                \
-                            X(cudnnGetConvolutionBackwardDataAlgorithm_v7)                                   \
-                                X(cudnnFindConvolutionBackwardDataAlgorithm)                                 \
-                                    X(cudnnGetConvolutionBackwardDataWorkspaceSize)                          \
-                                        X(cudnnConvolutionBackwardData)                                      \
-                                            X(cudnnGetConvolutionBackwardFilterAlgorithm_v7)                 \
-                                                X(cudnnFindConvolutionBackwardFilterAlgorithm)               \
-                                                    X(cudnnGetConvolutionBackwardFilterWorkspaceSize)        \
-                                                        X(cudnnConvolutionBackwardFilter)
+/* clang-format off */
+#define FOR_EACH_FUNCTION(X) \
+    X(cudnnGetVersion) X(cudnnGetErrorString) X(cudnnCreate) X(cudnnDestroy) X(cudnnSetStream) \
+    X(cudnnCreateTensorDescriptor) X(cudnnSetTensor4dDescriptor) X(cudnnDestroyTensorDescriptor) \
+    X(cudnnCreateFilterDescriptor) X(cudnnSetFilter4dDescriptor) X(cudnnDestroyFilterDescriptor) \
+    X(cudnnCreateConvolutionDescriptor) X(cudnnSetConvolution2dDescriptor) X(cudnnSetConvolutionGroupCount) \
+    X(cudnnSetConvolutionMathType) X(cudnnDestroyConvolutionDescriptor) \
+    X(cudnnGetConvolutionForwardAlgorithm_v7) X(cudnnFindConvolutionForwardAlgorithm) \
+    X(cudnnGetConvolutionForwardWorkspaceSize) X(cudnnConvolutionForward) \
+    X(cudnnGetConvolutionBackwardDataAlgorithm_v7) X(cudnnFindConvolutionBackwardDataAlgorithm) \
+    X(cudnnGetConvolutionBackwardDataWorkspaceSize) X(cudnnConvolutionBackwardData) \
+    X(cudnnGetConvolutionBackwardFilterAlgorithm_v7) X(cudnnFindConvolutionBackwardFilterAlgorithm) \
+    X(cudnnGetConvolutionBackwardFilterWorkspaceSize) X(cudnnConvolutionBackwardFilter)
+/* clang-format on */
+
 #define MEMBER(name) PT_FUNCTION(name);
 #define SYMBOL(name) PT_SYMBOL(api, name),
 

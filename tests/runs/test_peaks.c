@@ -56,10 +56,25 @@ static void recomputing_and_1f1b_shrink_a_model_that_is_mostly_activations(void 
     assert_share_at_most(0.3, gpipe, 2, "deep.ini parallel.schedule=gpipe parallel.recompute=true");
 }
 
+static void frozen_layers_keep_only_their_weights(void **state) {
+    write_config("state.ini", 512, 8, 2, 64);
+    double weight_bytes = 4.0 * 7 * 512 * 513;
+    assert_share_at_most(1.25, weight_bytes, 1, "state.ini train.freeze='l[1-7].*'");
+}
+
+static void memory_grows_neither_with_the_scores_nor_with_all_the_logits(void **state) {
+    write_text("long.ini", "[data]\ndataset = synthetic\nshape = 2048\nsamples = 1\n[layers]\na = embedding "
+                           "4 8\nb = attention 2\n");
+    assert_share_at_most(0.25, 4.0 * 2048 * 2048, 1, "long.ini"); /* of one head's scores */
+    assert_share_at_most(0.15, 4.0 * 2048 * 50257, 1, "long.ini layers.c='linear 50257' train.optimizer=sgd");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_parallel_loss_spares_the_primary),
         cmocka_unit_test(stages_and_shards_divide_a_model_that_is_mostly_state),
+        cmocka_unit_test(frozen_layers_keep_only_their_weights),
+        cmocka_unit_test(memory_grows_neither_with_the_scores_nor_with_all_the_logits),
         cmocka_unit_test(recomputing_and_1f1b_shrink_a_model_that_is_mostly_activations),
     };
     return cmocka_run_group_tests(tests, enter_scratch_folder, leave_scratch_folder);
