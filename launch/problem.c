@@ -1,5 +1,6 @@
 #include "launch/problem.h"
 
+#include "launch/pretrained.h"
 #include "models/head.h"
 #include "models/presets.h"
 #include "runtime/io/weights_source.h"
@@ -21,6 +22,7 @@ static bool choose_data(pt_session *session) {
                                   data->test_labels,
                                   .shape = data->shape,
                                   .classes = data->classes,
+                                  .key = "test",
                                   .context = data->context};
     }
     data->has_tokens = pt_model_reads_tokens(&config->model);
@@ -29,22 +31,31 @@ static bool choose_data(pt_session *session) {
     return has_own_test || session->purpose == PT_TO_PREDICT;
 }
 
-/* Bytes would silently be the wrong tokens for weights that come with a tokenizer. */
-static pt_status check_tokenizer(const pt_session *session) {
-    const pt_config *config = session->config;
-    const pt_dataset *dataset = &session->dataset;
-    if (!dataset->is_text || dataset->train_inputs.type != PT_U8 || !config->train.init ||
-        pt_config_text(config, "data", "tokenizer"))
-        return PT_OK;
-    char *path = NULL;
-    PT_TRY(pt_text_set(&path, "%s/merges.txt", config->train.init));
-    bool has_tokenizer = pt_file_exists(path);
-    free(path);
-    return has_tokenizer ? PT_REFUSE("%s has a tokenizer of its own, and ptrain reads a text as bytes; give "
-                                     "it a .bin file of that "
-                                     "tokenizer's tokens, or set data.tokenizer = bytes",
-                                     config->train.init)
-                         : PT_OK;
+static bool has_gaps(const pt_array *tokens) {
+    int64_t count = pt_min(pt_shape_count(tokens->shape), 1024), zeros = 0;
+    for (int64_t i = 1; i < count; i += 2)
+        zeros += pt_array_at(tokens, i) == 0;
+    return count >= 16 && zeros == count / 2;
+}
+
+static void remark_on_text(const pt_session *session, const pt_listener *listener) {
+    const pt_array *tokens = &session->dataset.train_inputs;
+    int64_t vocabulary = pt_graph_vocabulary(&session->graph), size = pt_type_size(tokens->type);
+    int64_t tail = tokens->storage.size / size - pt_shape_count(tokens->shape);
+    if (size == 1 && vocabulary > 2 * (UINT8_MAX + 1) &&
+        !pt_config_text(session->config, "data", "tokenizer"))
+        pt_notify(listener,
+                  "the text is read as bytes, which use 256 of the model's %s; a file of tokens has a name "
+                  "that ends in .bin",
+                  pt_text_counted(vocabulary, "token").text);
+    if (has_gaps(tokens))
+        pt_notify(
+            listener,
+            "every second token of %s is 0, so it may hold wider numbers than the %s that it is read as",
+            session->data.train, size == 1 ? "bytes" : "uint16");
+    if (session->purpose == PT_TO_PREDICT && tail > 0)
+        pt_notify(listener, "the last %s make no whole window, and get no prediction",
+                  pt_text_counted(tail, "token").text);
 }
 
 /* Trained weights know their classes better than some inputs do. */
@@ -90,16 +101,22 @@ pt_status pt_problem_read(pt_session *session, const pt_listener *listener, cons
         return PT_REFUSE("name the trained weights, as in --weights runs/NAME/model.safetensors");
     bool tests_on_all = choose_data(session);
     PT_TRY(pt_dataset_open(dataset, &session->data, (uint64_t)config->train.seed, listener));
-    PT_TRY(check_tokenizer(session));
     PT_TRY(build_graph(session));
+    PT_TRY(pt_pretrained_check(session));
     PT_TRY(pt_dataset_fit(dataset, pt_loss_label_form(&config->loss, pt_graph_output(&session->graph)),
                           pt_graph_vocabulary(&session->graph)));
+    if (dataset->is_text)
+        remark_on_text(session, once);
     if (dataset->ignores_all)
         pt_notify(once, "every training label is -100, which is ignored, so nothing will be learned");
     if (config->data.context > 0 && !dataset->is_text && session->purpose == PT_TO_TRAIN)
         pt_notify(once, "data.context has no effect: it is for a text or a .bin file of tokens");
 
     int64_t batch_size = pt_min(config->train.batch_size, pt_max(dataset->train.count, dataset->test.count));
+    if (session->purpose ==
+        PT_TO_PREDICT) /* a language model's outputs are vast, and no row's depend on its batch */
+        batch_size = pt_min(batch_size, pt_divide_up(16 * PT_MIB, pt_shape_count(dataset->form.output)) *
+                                            session->world->size);
     session->train = (pt_sampler){dataset, &dataset->train, batch_size, config->train.shuffle};
     session->test = (pt_sampler){dataset, tests_on_all ? &dataset->train : &dataset->test, batch_size};
     session->total_steps = config->train.steps > 0

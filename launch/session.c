@@ -103,15 +103,37 @@ void pt_session_stop(pt_session *session) {
     pt_layout_destroy(&session->layout);
 }
 
+/* One value has no variance, so batch norm turns it into its bias and passes no gradient back. */
+static pt_status check_batch_norms(const pt_session *session, const pt_listener *listener) {
+    int64_t samples = session->dataset.train.count, batch = pt_min(session->train.batch_size, samples);
+    int64_t pieces = session->layout.micro_batches, last = (samples - 1) % batch + 1;
+    for (const pt_node *node = session->graph.nodes; node < session->graph.nodes + session->graph.node_count;
+         node++) {
+        if (node->sum_count == 0 || pt_shape_count(node->shape) > node->shape.size[0] || last >= 2 * pieces)
+            continue;
+        if (batch <= pieces)
+            return PT_REFUSE(
+                "layer %s: batch norm can't learn from one sample at a time; raise train.batch_size%s",
+                node->name, pieces > 1 ? ", or lower parallel.micro_batches" : "");
+        pt_notify(listener, "layer %s: %s a single sample, from which batch norm learns nothing", node->name,
+                  batch < 2 * pieces ? "some micro-batches have" : "an epoch's last batch leaves it");
+        break;
+    }
+    return PT_OK;
+}
+
 static pt_status open_session(pt_session *session, const pt_listener *listener) {
     const pt_train_options *train = &session->config->train;
-    const pt_words none = {0}; /* trained weights are wanted whole */
+    bool trains = session->purpose == PT_TO_TRAIN;
     PT_TRY(prepare(session, listener));
     PT_TRY(pt_session_start(session, &session->config->layout, listener));
+    PT_TRY(pt_world_agree(session->world,
+                          check_batch_norms(session, session->world->rank == 0 ? listener : NULL)));
+    const pt_words none = {0}; /* trained weights are wanted whole */
+    pt_skipping skipping = {.in_model = trains ? train->init_skip : none, .in_file = train->init_skip};
     if (train->init)
-        PT_TRY_AT(pt_weights_load(&session->executor, train->init,
-                                  session->purpose == PT_TO_TRAIN ? &train->init_skip : &none),
-                  "%s", session->purpose == PT_TO_TRAIN ? "train.init" : "the weights");
+        PT_TRY_AT(pt_weights_load(&session->executor, train->init, &skipping), "%s",
+                  trains ? "train.init" : "the weights");
     return PT_OK;
 }
 

@@ -60,9 +60,9 @@ static pt_status check_parameter(const pt_graph *graph, const pt_safetensors *fi
                          spelling.nearest ? "; its nearest name is " : "",
                          spelling.nearest ? spelling.nearest : "");
     if (!pt_shape_equal(found->shape, shape))
-        return PT_REFUSE(
-            "its %s has the shape %s, but the model's has %s; train.init_skip leaves a tensor out",
-            wanted->name, pt_shape_text(found->shape).text, pt_shape_text(shape).text);
+        return PT_REFUSE("its %s has the shape %s, but the model's has %s; for fine-tuning, train.init_skip "
+                         "leaves a tensor out",
+                         wanted->name, pt_shape_text(found->shape).text, pt_shape_text(shape).text);
     if (!pt_type_is_real(found->type))
         return PT_REFUSE("its %s has the type %s; weights are floating-point numbers", wanted->name,
                          pt_type_name(found->type));
@@ -102,7 +102,9 @@ static bool is_skipped(const pt_graph *graph, const pt_words *patterns, const ch
                           pt_phrase_of("%s%s", pt_preset_optional_prefix(graph->preset), name_in_file).text);
 }
 
-pt_status pt_graph_check_file(const pt_graph *graph, const pt_safetensors *file, const pt_words *skipped) {
+pt_status pt_graph_check_file(const pt_graph *graph, const pt_safetensors *file,
+                              const pt_skipping *skipping) {
+    const pt_words *skipped = &skipping->in_model;
     for (int i = 0; i < skipped->count; i++) {
         bool matches_file = false;
         for (int j = 0; j < file->count; j++)
@@ -115,7 +117,8 @@ pt_status pt_graph_check_file(const pt_graph *graph, const pt_safetensors *file,
             if (!pt_words_match(skipped, node->parameters[i].name))
                 PT_TRY(check_parameter(graph, file, &node->parameters[i]));
     for (const pt_named_array *tensor = file->tensors; tensor < file->tensors + file->count; tensor++)
-        if (!is_skipped(graph, skipped, tensor->name) && !pt_preset_ignores(graph->preset, tensor->name))
+        if (!is_skipped(graph, &skipping->in_file, tensor->name) &&
+            !pt_preset_ignores(graph->preset, tensor->name))
             PT_TRY(check_belonging(graph, file, tensor));
     return PT_OK;
 }

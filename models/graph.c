@@ -34,8 +34,11 @@ int pt_graph_layer_end(const pt_graph *graph, int node) {
 
 pt_phrase pt_graph_suggest(const pt_graph *graph, const char *name) {
     pt_spelling spelling = {.typed = name};
-    for (int node = 0; node < graph->node_count; node++)
-        pt_spelling_offer(&spelling, graph->nodes[node].name);
+    for (const pt_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        if (strncmp(node->name, name, strlen(name)) == 0 && node->name[strlen(name)] == '.')
+            return pt_phrase_of("; the first layer within it is '%s'", node->name);
+        pt_spelling_offer(&spelling, node->name);
+    }
     return pt_spelling_hint(&spelling);
 }
 
@@ -87,6 +90,12 @@ pt_status pt_graph_match(const pt_graph *graph, const char *pattern) {
                 return PT_OK;
             pt_spelling_offer(&spelling, node->parameters[i].name);
         }
+    for (int node = 0; node < graph->node_count; node++)
+        if (pt_graph_borrows_weight(graph, node) &&
+            fnmatch(pattern, pt_phrase_of("%s.weight", graph->nodes[node].name).text, 0) == 0)
+            return PT_REFUSE(
+                "the pattern '%s' matches no tensor: that weight is tied, and goes by the name %s", pattern,
+                graph->nodes[node].parameters[PT_WEIGHT].name);
     return PT_REFUSE(
         "the pattern '%s' matches no tensor; a pattern is a glob, such as *.bias, over names such as %s",
         pattern, spelling.nearest ? spelling.nearest : "fc1.weight");

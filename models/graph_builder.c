@@ -124,9 +124,23 @@ static pt_status add_preset(pt_graph *graph, const pt_preset_options *preset, pt
     return status;
 }
 
+static bool matches_only_statistics(const pt_graph *graph, const pt_words *pattern) {
+    for (const pt_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        for (int i = 0; i < node->parameter_count; i++)
+            if (!node->parameters[i].is_statistic && pt_words_match(pattern, node->parameters[i].name))
+                return false;
+    return true;
+}
+
 static pt_status check_patterns(const pt_graph *graph, const pt_words *patterns) {
-    for (int i = 0; i < patterns->count; i++)
+    for (int i = 0; i < patterns->count; i++) {
         PT_TRY(pt_graph_match(graph, patterns->items[i]));
+        if (matches_only_statistics(graph, &(pt_words){&patterns->items[i], 1}))
+            return PT_REFUSE(
+                "'%s' matches only running statistics, which aren't trained; they stay as they are if their "
+                "layer's weight and bias are frozen",
+                patterns->items[i]);
+    }
     return PT_OK;
 }
 

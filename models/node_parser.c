@@ -29,6 +29,8 @@ static pt_status parse_option(pt_node *node, int index, const char *text, const 
     int choice;
     switch (option->kind) {
     case PT_OPTION_INTEGER:
+        if (strchr(text, ',') && node->type->order == PT_CHANNELS_LAST)
+            return PT_REFUSE("it takes one number, without commas: kernels, strides and padding are square");
         PT_TRY(pt_parse_integer(text, option->bounds, &integer));
         node->options[index] = (double)integer;
         return PT_OK;

@@ -1,6 +1,5 @@
 #include "parallel/weights_file.h"
 
-#include "models/file_form.h"
 #include "runtime/io/weights_source.h"
 
 #include <math.h>
@@ -83,25 +82,25 @@ static pt_status load_parameter(courier *courier, const pt_parameter *parameter,
     return PT_OK;
 }
 
-static pt_status load_stage(courier *courier, const char *path, const pt_words *skipped) {
+static pt_status load_stage(courier *courier, const char *path, const pt_skipping *skipping) {
     const pt_stage *stage = &courier->executor->stage;
     PT_TRY(open_courier(courier));
     PT_TRY(pt_weights_source_open(&courier->source, path));
-    PT_TRY_AT(pt_graph_check_file(stage->graph, &courier->source.all, skipped), "%s", path);
+    PT_TRY_AT(pt_graph_check_file(stage->graph, &courier->source.all, skipping), "%s", path);
     for (int node = 0; node < stage->graph->node_count; node++)
         for (int i = 0;
              i < stage->graph->nodes[node].parameter_count && pt_portion_holds(&stage->packing.portion, node);
              i++) {
             const pt_parameter *parameter = &stage->graph->nodes[node].parameters[i];
-            if (!pt_words_match(skipped, parameter->name))
+            if (!pt_words_match(&skipping->in_model, parameter->name))
                 PT_TRY_AT(load_parameter(courier, parameter, pt_stage_weight(stage, node, i)), "%s", path);
         }
     return PT_OK;
 }
 
-pt_status pt_weights_load(pt_executor *executor, const char *path, const pt_words *skipped) {
+pt_status pt_weights_load(pt_executor *executor, const char *path, const pt_skipping *skipping) {
     courier courier = {.executor = executor};
-    pt_status status = executor->replica == 0 ? load_stage(&courier, path, skipped) : PT_OK;
+    pt_status status = executor->replica == 0 ? load_stage(&courier, path, skipping) : PT_OK;
     close_courier(&courier);
     PT_TRY(pt_world_agree(executor->world, status));
     PT_TRY(pt_replicate(executor->job.communicator, &executor->stage.weights));

@@ -3,10 +3,10 @@
  */
 #pragma once
 
+#include "models/file_form.h"
 #include "parallel/executor.h"
 
-/* Each stage's first replica reads the file or the model folder, and hands its part to the others. Tensors
- * that match `skipped` keep their values. */
-pt_status pt_weights_load(pt_executor *executor, const char *path, const pt_words *skipped);
+/* Each stage's first replica reads the file or the model folder, and hands its part to the others. */
+pt_status pt_weights_load(pt_executor *executor, const char *path, const pt_skipping *skipping);
 /* Worker 0 writes the file; `path` matters there alone. */
 pt_status pt_weights_save(pt_executor *executor, const char *path);

@@ -75,3 +75,18 @@ endforeach()
 set_tests_properties(python.pretrained PROPERTIES SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in")
 
 include(gpu.cmake)
+
+# These need nothing that the quick ones don't, but take too long for that.
+set(lengthy runs.hosts simulated.bench simulated.gpu_faults simulated.gpu_layouts simulated.layouts)
+# Between them, these reach nearly all the code; under the sanitizers every test takes five times as long.
+set(sanitized runtime.allocator runtime.files runtime.kernels runtime.sampling models.gradients models.graph
+  parallel.schedules parallel.seating parallel.splitter parallel.transfers.3 launch.config launch.memory
+  launch.any_layout.4 runs.errors runs.models runs.text simulated.kernels simulated.gpu_models
+  simulated.any_layout.nccl.4 simulated.any_layout.staged.4 simulated.any_layout.one_gpu)
+foreach(name IN LISTS lengthy sanitized)
+  if(TEST ${name} AND name IN_LIST lengthy)
+    set_property(TEST ${name} PROPERTY LABELS "")
+  elseif(TEST ${name})
+    set_property(TEST ${name} APPEND PROPERTY LABELS sanitized)
+  endif()
+endforeach()

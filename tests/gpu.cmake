@@ -70,6 +70,7 @@ foreach(workers 3 4 6)
   simulated_test(any_layout.staged.${workers} 2 WORKERS ${workers} COMMAND test_any_layout_simulated 15 100
     ENVIRONMENT SIMULATED_SEED=${workers} PTRAIN_SYNCHRONOUS_SENDS=1)
 endforeach()
+simulated_test(any_layout.one_gpu 1 WORKERS 4 COMMAND test_any_layout_simulated 10 200)
 foreach(topic allocator gpu_threads bench layouts models pitfalls gpu_layouts gpu_choice gpu_faults gpu_models)
   simulated_test(${topic} 4 COMMAND test_${topic}_simulated)
 endforeach()

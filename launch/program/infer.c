@@ -4,6 +4,8 @@
 #include "launch/documents.h"
 #include "launch/predictions.h"
 
+#include <string.h>
+
 static pt_status report_test(const invocation *invocation, const pt_test_metrics *test) {
     if (invocation->line->json)
         return pt_document_write(pt_document_test(test, invocation->config->loss.kind), stdout, false);
@@ -39,11 +41,27 @@ static pt_status predict(const invocation *invocation, pt_session *session, cons
         world, world->rank == 0 ? report_predictions(invocation, session->test.samples->count) : PT_OK);
 }
 
+/* A fine-tuned run's config names the weights that it started from, which are rarely the ones meant. */
+static pt_status check_weights(const invocation *invocation, const pt_listener *listener) {
+    const pt_train_options *train = &invocation->config->train;
+    const char *path = invocation->config->path, *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+    if (!train->init || invocation->line->weights_override)
+        return PT_OK;
+    if (train->init_skip.count > 0 || strcmp(name, "config.ini") == 0)
+        return PT_REFUSE(
+            "train.init is where training starts from; name the weights to use, as in --weights runs/NAME");
+    pt_notify(listener, "using the weights of train.init: %s", train->init);
+    return PT_OK;
+}
+
 pt_status command_infer(const invocation *invocation) {
     pt_session session = {0};
     pt_listener listener = console_listener(invocation->console);
-    pt_status status =
-        (invocation->line->command == COMMAND_EVAL ? evaluate : predict)(invocation, &session, &listener);
+    pt_world *world = invocation->world;
+    pt_status status = pt_world_agree(world, check_weights(invocation, world->rank == 0 ? &listener : NULL));
+    if (status == PT_OK)
+        status =
+            (invocation->line->command == COMMAND_EVAL ? evaluate : predict)(invocation, &session, &listener);
     abort_if_alone(invocation, status);
     pt_session_close(&session);
     return status;

@@ -50,9 +50,12 @@ static pt_status load_rows(const char *path, pt_array *array) {
 static pt_status load_pair(pt_dataset *dataset, const char *key, const char *inputs_path,
                            const char *labels_path, pt_array *inputs, pt_array *labels) {
     const pt_data_options *options = dataset->options;
-    if (inputs_path && !labels_path && options->has_tokens && !pt_array_is_in(inputs_path)) {
-        dataset->is_text = true;
-        return pt_tokens_load(inputs_path, options->context, inputs, options->lacks_labels ? NULL : labels);
+    if (inputs_path && !labels_path && options->has_tokens) {
+        PT_TRY_AT(pt_file_read(inputs_path, &inputs->storage), "%s", inputs_path);
+        dataset->is_text = pt_tokens_are_in(inputs_path, &inputs->storage);
+        if (dataset->is_text)
+            return pt_tokens_cut(inputs_path, options->context, inputs,
+                                 options->lacks_labels ? NULL : labels);
     }
     if (inputs_path)
         PT_TRY(load_rows(inputs_path, inputs));
@@ -69,12 +72,27 @@ static pt_status load_pair(pt_dataset *dataset, const char *key, const char *inp
     return PT_OK;
 }
 
+static pt_shape without_ones(pt_shape shape) {
+    pt_shape squeezed = {0};
+    for (int axis = 0; axis < shape.rank; axis++)
+        if (shape.size[axis] != 1)
+            squeezed.size[squeezed.rank++] = shape.size[axis];
+    return squeezed;
+}
+
+/* Equal sizes aren't enough unless one side is flat: (28, 28, 3) is not (3, 28, 28). */
+static bool is_a_view_of(pt_shape a, pt_shape b) {
+    a = without_ones(a);
+    b = without_ones(b);
+    return a.rank <= 1 || b.rank <= 1 ? pt_shape_count(a) == pt_shape_count(b) : pt_shape_equal(a, b);
+}
+
 static pt_status load_own_files(pt_dataset *dataset) {
     const pt_data_options *options = dataset->options;
     if (!options->train && !options->train_labels)
         return PT_REFUSE("the config names no data: set data.dataset, or data.train and data.train_labels");
-    PT_TRY(load_pair(dataset, "train", options->train, options->train_labels, &dataset->train_inputs,
-                     &dataset->train_labels));
+    PT_TRY(load_pair(dataset, options->key ? options->key : "train", options->train, options->train_labels,
+                     &dataset->train_inputs, &dataset->train_labels));
     dataset->shape =
         dataset->train_inputs.shape.rank > 1 ? pt_shape_of_sample(dataset->train_inputs.shape) : PT_SHAPE(1);
     if (!options->test && !options->test_labels)
@@ -83,10 +101,8 @@ static pt_status load_own_files(pt_dataset *dataset) {
     PT_TRY(load_pair(dataset, "test", options->test, options->test_labels, &dataset->test_inputs,
                      &dataset->test_labels));
     pt_shape test_shape = pt_shape_of_sample(dataset->test_inputs.shape);
-    /* Equal sizes aren't enough unless one side is flat: (28, 28, 3) is not (3, 28, 28). */
-    bool reshaped = test_shape.rank <= 1 || dataset->shape.rank <= 1;
-    if (reshaped ? pt_shape_count(test_shape) != pt_shape_count(dataset->shape)
-                 : !pt_shape_equal(test_shape, dataset->shape))
+    if (!is_a_view_of(test_shape,
+                      options->shape.rank > 0 && dataset->shape.rank <= 1 ? options->shape : dataset->shape))
         return PT_REFUSE("%s has samples of shape %s, but those of %s have shape %s", options->test,
                          pt_shape_text(test_shape).text, options->train, pt_shape_text(dataset->shape).text);
     return PT_OK;
@@ -144,9 +160,12 @@ pt_status pt_dataset_open(pt_dataset *dataset, const pt_data_options *options, u
     *dataset = (pt_dataset){.options = options, .seed = seed, .has_tokens = options->has_tokens};
     PT_TRY(load_source(dataset, listener));
     if (options->shape.rank > 0) {
-        if (pt_shape_count(options->shape) != pt_shape_count(dataset->shape))
-            return PT_REFUSE("data.shape %s doesn't fit the data, whose samples have shape %s",
-                             pt_shape_text(options->shape).text, pt_shape_text(dataset->shape).text);
+        if (!is_a_view_of(options->shape, dataset->shape))
+            return PT_REFUSE("data.shape %s doesn't fit the data, whose samples have shape %s%s",
+                             pt_shape_text(options->shape).text, pt_shape_text(dataset->shape).text,
+                             pt_shape_count(options->shape) == pt_shape_count(dataset->shape)
+                                 ? "; it only reshapes flat rows, so transpose them first"
+                                 : "");
         dataset->shape = options->shape;
     }
     return divide_rows(dataset);

@@ -20,6 +20,7 @@ typedef struct {
     pt_tokenizer tokenizer;
     bool has_tokens; /* the inputs are for an embedding */
     bool lacks_labels;
+    const char *key; /* that named `train`, for messages, if another did */
 } pt_data_options;
 
 typedef enum { PT_CLASS_LABELS, PT_REAL_LABELS, PT_PROBABILITY_LABELS } pt_label_kind;

@@ -3,11 +3,20 @@
 #include <math.h>
 #include <string.h>
 
-static pt_status load(const char *path, int64_t context, pt_array *inputs, pt_array *labels) {
+static bool has_two_bytes_each(const char *path) {
+    return pt_path_has_suffix(path, ".bin") || pt_path_has_suffix(path, ".bin.gz");
+}
+
+/* Tokens may happen to start like IDX. */
+bool pt_tokens_are_in(const char *path, const pt_file *file) {
+    return !pt_npy_recognise(file) && (has_two_bytes_each(path) || !pt_idx_recognise(file));
+}
+
+static pt_status cut(const char *path, int64_t context, pt_array *inputs, pt_array *labels) {
     const pt_file *file = &inputs->storage;
-    PT_TRY(pt_file_read(path, &inputs->storage));
+
     inputs->data = file->bytes;
-    inputs->type = pt_path_has_suffix(path, ".bin") || pt_path_has_suffix(path, ".bin.gz") ? PT_U16 : PT_U8;
+    inputs->type = has_two_bytes_each(path) ? PT_U16 : PT_U8;
     int64_t size = pt_type_size(inputs->type), count = file->size / size, needed = context + (labels != NULL);
     if (file->size % size != 0)
         return PT_REFUSE("a .bin file holds tokens of two bytes, and this has an odd number of bytes");
@@ -22,8 +31,8 @@ static pt_status load(const char *path, int64_t context, pt_array *inputs, pt_ar
     return PT_OK;
 }
 
-pt_status pt_tokens_load(const char *path, int64_t context, pt_array *inputs, pt_array *labels) {
-    PT_TRY_AT(load(path, context, inputs, labels), "%s", path);
+pt_status pt_tokens_cut(const char *path, int64_t context, pt_array *inputs, pt_array *labels) {
+    PT_TRY_AT(cut(path, context, inputs, labels), "%s", path);
     return PT_OK;
 }
 

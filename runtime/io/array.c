@@ -33,7 +33,8 @@ static pt_status read_header(const pt_file *file, pt_array_header *header) {
 }
 
 static pt_status load(const char *path, pt_array *array) {
-    PT_TRY(pt_file_read(path, &array->storage));
+    if (!array->storage.bytes)
+        PT_TRY(pt_file_read(path, &array->storage));
     pt_array_header header = {0};
     PT_TRY(read_header(&array->storage, &header));
     PT_TRY(pt_shape_check(header.shape));
@@ -62,15 +63,6 @@ static pt_status load(const char *path, pt_array *array) {
 pt_status pt_array_load(const char *path, pt_array *array) {
     PT_TRY_AT(load(path, array), "%s", path);
     return PT_OK;
-}
-
-bool pt_array_is_in(const char *path) {
-    pt_file file = {0};
-    /* A .bin file of tokens may happen to start like IDX. */
-    bool is_array = !pt_path_has_suffix(path, ".bin") && pt_file_read(path, &file) == PT_OK &&
-                    (pt_npy_recognise(&file) || pt_idx_recognise(&file));
-    pt_file_close(&file);
-    return is_array;
 }
 
 pt_status pt_array_create(pt_type type, pt_shape shape, pt_array *array, void **data) {

@@ -12,9 +12,8 @@ typedef struct {
     pt_file storage; /* empty where the array borrows its data */
 } pt_array;
 
-/* Knows the format by the file's content. */
+/* Knows the format by the file's content, which may be in the array's storage already. */
 pt_status pt_array_load(const char *path, pt_array *array);
-bool pt_array_is_in(const char *path); /* whether the file starts as one does */
 /* An array on the heap, for the caller to fill through `data`. */
 pt_status pt_array_create(pt_type type, pt_shape shape, pt_array *array, void **data);
 void pt_array_close(pt_array *array);

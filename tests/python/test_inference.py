@@ -95,6 +95,8 @@ def test_mistakes_are_refused_and_cost_no_file(ptrain, tmp_path, outputs):
         ([*PREDICT, "out.txt"], "end its name in .npy"),
         ([*PREDICT, "nowhere/out.npy"], "nowhere/out.npy"),
         ([*PREDICT, "out.npy", "train.init="], "name the trained weights"),
+        ([*PREDICT, "out.npy", "train.init_skip=out.*"], "name the weights to use"),
+        ([*PREDICT, "out.npy", "data.shape=4,5,2"], "transpose them first"),
         (PREDICT[:-1], "needs --input DATA and --output FILE"),
         (["a.ini", "--output", "run"], "a run's folder is output.dir"),
         (["eval", "a.ini", "data.train=new.npy", "data.train_labels=truth.npy"], "there are no test data"),

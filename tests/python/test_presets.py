@@ -56,13 +56,17 @@ def test_a_sharded_folder_of_16_bit_weights_without_the_head_loads(ptrain, tmp_p
     )
 
     assert (
-        "it has no tensor transformer.h.2.ln_1.weight" in ptrain(*command, "model.layers=3", status=2).stderr
+        "its n_head is 3, but the model has 2; set model.heads"
+        in ptrain(*command, "model.heads=2", status=2).stderr
     )
-    assert "h.1." in ptrain(*command, "model.layers=1", status=2).stderr
-    assert (
-        "its transformer.wpe.weight has the shape (12, 24)"
-        in ptrain(*command, "model.context=16", status=2).stderr
-    )
+    (tmp_path / "folder/config.json").unlink()
+    for setting, message in [
+        ("model.layers=3", "it has no tensor transformer.h.2.ln_1.weight"),
+        ("model.layers=1", "it has a tensor h.1."),
+        ("model.context=16", "its transformer.wpe.weight has the shape (12, 24)"),
+    ]:
+        assert message in ptrain(*command, setting, status=2).stderr
+    ptrain(*command, "model.layers=1", "train.init_skip=transformer.h.1.*")
     shards[1].unlink()
     assert f"{shards[1].name}: no such file" in ptrain(*command, status=2).stderr
 

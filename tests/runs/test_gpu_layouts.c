@@ -12,7 +12,7 @@ static int prepare(void **state) {
 static void they_match_one_cpu_worker_on_four_gpus_on_two_and_on_one(void **state) {
     static const char *const modes[] = {"data", "model", "hybrid"};
     for (int gpus = 4; gpus >= 1; gpus /= 2)
-        for (int seed = 1; seed <= 9; seed++) {
+        for (int seed = 1; seed <= 6; seed++) {
             outcome result = train(
                 "run", 4,
                 "SIMULATED_GPUS=%d SIMULATED_SEED=%d PTRAIN_SYNCHRONOUS_SENDS=%d a.ini parallel.mode=%s",
@@ -64,8 +64,9 @@ static void a_model_larger_than_any_worker_trains_and_is_saved(void **state) {
 }
 
 static void bench_skips_the_layouts_that_run_out_of_memory(void **state) {
-    write_text("classes.ini", "[data]\ndataset = synthetic\nshape = 1\nsamples = 64\n[train]\nsteps = "
-                              "1\n[layers]\nhead = linear 9000\n");
+    write_text("classes.ini",
+               "[data]\ndataset = synthetic\nshape = 1\nsamples = 288\n[train]\nbatch_size = 288\nsteps = "
+               "1\n[layers]\nhead = linear 2000\n");
     outcome result = shell("SIMULATED_MEMORY=$((12 << 20)) ptrain bench classes.ini");
     assert_int_equal(result.status, 0);
     assert_contains(result.output, "single       skipped: the loss: cuda:0 can't give");

@@ -1,4 +1,4 @@
-/* What batch norm, tied weights and low precision promise across workers. */
+/* What batch norm and low precision promise across workers. */
 #include "tests/support/runs.h"
 
 /* The shares are {1, 2, 3}, {10} and {}. With a momentum of 1, the running statistics are the batch's. */
@@ -17,14 +17,15 @@ static void batch_norm_takes_its_statistics_over_all_replicas(void **state) {
     assert_near(summary_number("run", "parameters"), 2, 0);
 
     shell("sed -i 's/momentum=1/momentum=0.25/' a.ini");
-    train("run", 2,
-          "a.ini layers.fc1='linear 64' layers.act=relu layers.fc2='linear 1' parallel.shares= "
-          "parallel.mode=model "
-          "parallel.split=act parallel.schedule=gpipe parallel.recompute=true");
-    assert_near(read_weight("run", "norm.running_mean", 0), 0.25 * 4, 1e-6);
-    train("run", 1,
-          "a.ini $(for i in 1 2 3 4 5 6 7 8; do echo layers.act$i=gelu; done) parallel.recompute=true");
-    assert_near(read_weight("run", "norm.running_mean", 0), 0.25 * 4, 1e-6);
+    shell("for i in $(seq 16); do echo act$i = gelu; done | sed '1i [layers]' >>a.ini");
+    for (int workers = 1; workers <= 2; workers++) {
+        train("run", workers, "a.ini parallel.shares= parallel.mode=model parallel.recompute=true");
+        assert_near(read_weight("run", "norm.running_mean", 0), 0.25 * 4, 1e-6);
+    }
+    assert_run_refused(shell("ptrain -n 1 a.ini parallel.micro_batches=4"),
+                       "can't learn from one sample at a time");
+    assert_contains(train("run", 1, "a.ini train.batch_size=3").errors,
+                    "an epoch's last batch leaves it a single sample");
 }
 
 static void a_pipeline_that_batch_norm_keeps_from_overlapping_says_so(void **state) {
@@ -72,6 +73,9 @@ static void mistakes_in_a_model_are_named(void **state) {
         {"layers.b='linear 3 tie=a'", "tie: its weight has the shape (3, 5), but that of a has (5, 6)"},
         {"layers.b=relu layers.c='linear 5 tie=b'", "'b' is neither a linear layer nor an embedding"},
         {"model.preset=gpt2", "keep one"},
+        {"layers.b=batchnorm train.freeze='b.running_*'", "matches only running statistics"},
+        {"layers.a='linear 6' layers.b='linear 6 tie=a' train.freeze=b.weight", "goes by the name a.weight"},
+        {"data.shape=3,9,9 layers.a='conv2d 4 kernel=3,5'", "are square"},
     };
     write_text("a.ini", "[data]\ndataset = synthetic\nshape = 6\n[layers]\na = linear 5\n");
     for (int i = 0; i < PT_LENGTH(cases); i++)

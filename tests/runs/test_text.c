@@ -20,6 +20,12 @@ static void a_text_is_cut_into_windows_whose_labels_are_the_next_bytes(void **st
     train("text", 1, "a.ini data.train=a.txt data.context=3 data.validation=0.25");
     assert_runs_identical("text", "arrays");
 
+    assert_int_equal(shell("cat a.txt | ptrain a.ini device.type=cpu data.train=/dev/stdin data.context=3 "
+                           "data.validation=0.25 output.dir=piped")
+                         .status,
+                     0);
+    assert_runs_identical("piped", "arrays");
+
     write_bytes("a.bin", (uint16_t[]){'a', 'b', '\r', '\n', 0xC3, 0xA9, ' ', 'c', 'd', 'e'}, 20);
     write_bytes("b.bin", (uint16_t[]){'e', 'f', 'g', 'h'}, 8);
     train("tokens", 1, "a.ini data.train=a.bin data.test=b.bin data.context=3");
@@ -36,11 +42,13 @@ static void tokens_that_dont_suit_are_named(void **state) {
     write_bytes("c.bin", (uint16_t[]){1, 2, 300}, 6);
     assert_run_refused(shell("ptrain a.ini data.train=c.bin data.context=2"),
                        "is the token 300, but the model's output has only 256");
+    write_bytes("c.bin", (uint32_t[]){1, 2, 3, 4, 5, 6, 7, 8, 9}, 36);
+    assert_contains(train("wide", 1, "a.ini data.train=c.bin data.context=2").errors, "every second token");
     write_bytes("c.bin", "abcde", 5);
     assert_run_refused(shell("ptrain a.ini data.train=c.bin data.context=1"), "an odd number of bytes");
     assert_run_refused(
         shell("mkdir hf && touch hf/merges.txt && ptrain a.ini data.train=a.txt data.context=3 --weights hf"),
-        "has a tokenizer of its own");
+        "have a tokenizer of their own");
 }
 
 static double loss_at(size_t line) {
