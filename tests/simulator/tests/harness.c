@@ -124,7 +124,7 @@ void download(void *values, const void *device, size_t bytes) {
 
 void *upload_as(cudaDataType type, const float *values, size_t count) {
     static uint16_t bits[MOST_VALUES];
-    assert_in_range(count, 1, MOST_VALUES);
+    assert_true(count >= 1 && count <= MOST_VALUES);
     if (type == CUDA_R_32F || !values)
         return upload(values, count * (type == CUDA_R_32F ? 4 : 2));
     for (size_t index = 0; index < count; index++)
@@ -134,7 +134,7 @@ void *upload_as(cudaDataType type, const float *values, size_t count) {
 
 void download_as(cudaDataType type, float *values, const void *device, size_t count) {
     static uint16_t bits[MOST_VALUES];
-    assert_in_range(count, 1, MOST_VALUES);
+    assert_true(count >= 1 && count <= MOST_VALUES);
     if (type == CUDA_R_32F) {
         download(values, device, count * 4);
         return;
