@@ -47,7 +47,7 @@ static void a_product_with_a_power_of_two_stride_is_right(void **state) {
 
 /* oneDNN emulates the instructions on any processor with AVX-512, which is enough to test our calls. */
 static void native_bf16_products_match_the_reference(void **state) {
-    if (tests_a_gpu() || !strstr(pt_cpu_instruction_sets().text, "AVX-512"))
+    if (tests_a_gpu() || getenv("ONEDNN_MAX_CPU_ISA") || !strstr(pt_cpu_instruction_sets().text, "AVX-512"))
         skip();
     pt_world world;
     pt_device device;
