@@ -60,14 +60,8 @@ static void add_round(pt_contender *contender, pt_session *session, const pt_out
     contender->document = pt_document_work(session, outcome);
 }
 
-static pt_status start(pt_session *session, const pt_contender *contender) {
-    PT_TRY(pt_session_start(session, &contender->options, NULL));
-    pt_batch batch = pt_sampler_batch(&session->train, 0);
-    return contender->rounds > 0 ? PT_OK : pt_executor_rehearse(&session->executor, &batch);
-}
-
 static pt_status take_turn(pt_session *session, pt_contender *contender) {
-    pt_status status = start(session, contender);
+    pt_status status = pt_session_start(session, &contender->options, NULL);
     if (status != PT_OK && !session->world->failed_together)
         return status;
     session->world->failed_together = false;

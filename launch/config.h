@@ -18,6 +18,7 @@ typedef struct {
 typedef struct {
     char *dir;
     int64_t log_every, eval_every; /* 0: at each epoch's end */
+    bool memory_log;
 } pt_output_options;
 
 /* What the user wrote for one key. */
@@ -52,6 +53,7 @@ pt_status pt_config_review(const pt_config *config, const pt_listener *listener)
 
 /* The whole config, in a form that runs again from any folder and on any number of workers. */
 void pt_config_write(const pt_config *config, FILE *stream);
+void pt_config_write_layers(const pt_model_options *model, FILE *stream);
 /* Equal on two workers unless they would train different things. Paths and devices may differ. */
 uint64_t pt_config_fingerprint(const pt_config *config);
 

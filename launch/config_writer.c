@@ -32,7 +32,7 @@ static void write_key(FILE *stream, const pt_config *config, const pt_key *key) 
                             : text_of(config, key));
 }
 
-static void write_layers(FILE *stream, const pt_model_options *model) {
+void pt_config_write_layers(const pt_model_options *model, FILE *stream) {
     for (const pt_layer_spec *layer = model->layers; layer < model->layers + model->layer_count; layer++) {
         fprintf(stream, "%s =", layer->name);
         for (int i = 0; i < layer->words.count; i++)
@@ -46,7 +46,7 @@ void pt_config_write(const pt_config *config, FILE *stream) {
     for (const char *const *section = pt_section_names; *section; section++) {
         fprintf(stream, "\n[%s]\n", *section);
         if (strcmp(*section, "layers") == 0)
-            write_layers(stream, &config->model);
+            pt_config_write_layers(&config->model, stream);
         for (const pt_key *key = pt_keys; key < pt_keys + pt_key_count; key++)
             if (strcmp(key->section, *section) == 0)
                 write_key(stream, config, key);

@@ -1,5 +1,9 @@
 #include "launch/documents.h"
 
+#include "models/census.h"
+#include "models/file_form.h"
+#include "runtime/memory_report.h"
+
 #include <math.h>
 
 json_t *pt_document_number(double value) {
@@ -47,6 +51,31 @@ json_t *pt_document_gpt2(const pt_preset_options *preset) {
                      preset->dropout, "attn_pdrop", 0.0);
 }
 
+static json_t *tensors_document(const pt_graph *graph, pt_range nodes) {
+    json_t *tensors = json_array();
+    for (const pt_node *node = &graph->nodes[nodes.first]; node < &graph->nodes[nodes.first + nodes.count];
+         node++)
+        for (const pt_parameter *parameter = node->parameters;
+             parameter < node->parameters + node->parameter_count; parameter++)
+            json_array_append_new(tensors, json_pack("{s:s, s:o, s:b}", "name", parameter->name, "shape",
+                                                     pt_shape_document(pt_parameter_file_shape(parameter)),
+                                                     "trainable", !parameter->frozen));
+    return tensors;
+}
+
+json_t *pt_document_layers(const pt_graph *graph) {
+    json_t *layers = json_array();
+    PT_FOR_EACH_LAYER (layer, graph)
+        json_array_append_new(
+            layers,
+            json_pack("{s:s, s:s, s:o, s:I, s:I, s:f, s:I, s:I, s:o}", "name", layer.name, "type", layer.kind,
+                      "shape", pt_shape_document(layer.output), "parameters", (json_int_t)layer.parameters,
+                      "trainable_parameters", (json_int_t)layer.trainable, "flops", layer.flops,
+                      "weight_bytes", (json_int_t)layer.weight_bytes, "output_bytes",
+                      (json_int_t)layer.output_bytes, "tensors", tensors_document(graph, layer.nodes)));
+    return layers;
+}
+
 static int64_t batch_rows(const pt_session *session) {
     return pt_min(session->layout.batch_size, session->dataset.train.count);
 }
@@ -76,7 +105,7 @@ static json_t *layout_document(const pt_session *session) {
     json_object_set_new(document, "loss", json_string(pt_loss_place_names[layout->loss]));
     json_object_set_new(document, "shard", json_string(pt_sharding_names[layout->sharding]));
     json_object_set_new(document, "recompute", json_boolean(layout->recompute));
-    json_object_set_new(document, "transport", json_string(session->communicator.transport->name));
+    json_object_set_new(document, "transport", json_string(session->placement.transport->name));
     return document;
 }
 
@@ -100,7 +129,12 @@ static json_t *worker_document(const pt_session *session, const pt_outcome *outc
                         pt_document_number(pt_idle_seconds(&worker->effort, outcome)));
     json_object_set_new(document, "peak_allocated_bytes", json_integer(worker->memory.peak_allocated));
     json_object_set_new(document, "peak_reserved_bytes", json_integer(worker->memory.peak_reserved));
-    json_object_set_new(document, "peak_resident_bytes", json_integer(worker->peak_resident_bytes));
+    json_object_set_new(document, "peak_bytes_by_kind",
+                        pt_memory_kinds_document(worker->memory.peak_by_kind));
+    json_object_set_new(document, "room_bytes",
+                        worker->room.bytes < INT64_MAX ? json_integer(worker->room.bytes) : json_null());
+    if (!session->is_imagined)
+        json_object_set_new(document, "peak_resident_bytes", json_integer(worker->peak_resident_bytes));
     return document;
 }
 

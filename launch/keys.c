@@ -92,6 +92,7 @@ const pt_key pt_keys[] = {
     {"device", "type",           PT_KEY_CHOICE,   AT(device.type), "auto", .choices = device_types},
     {"device", "ids",            PT_KEY_INTEGERS, AT(device.ids), .bounds = {0, INT16_MAX}},
     {"device", "threads",        PT_KEY_INTEGER,  AT(device.threads), .bounds = {1, 1024}},
+    {"device", "memory_limit",   PT_KEY_SIZES,    AT(device.memory_limits)},
     {"device", "autotune",       PT_KEY_BOOLEAN,  AT(device.autotune), "false"},
     {"device", "timeout",        PT_KEY_REAL,     AT(device.timeout), "600", POSITIVE},
     {"device", "transport",      PT_KEY_CHOICE,   AT(device.transport), "auto", .choices = transports},
@@ -99,6 +100,7 @@ const pt_key pt_keys[] = {
     {"output", "dir",            PT_KEY_TEXT,     AT(output.dir)},
     {"output", "log_every",      PT_KEY_INTEGER,  AT(output.log_every), "50", COUNT(1)},
     {"output", "eval_every",     PT_KEY_INTEGER,  AT(output.eval_every), COUNT(1)},
+    {"output", "memory_log",     PT_KEY_BOOLEAN,  AT(output.memory_log), "false"},
 };
 /* clang-format on */
 
@@ -154,10 +156,20 @@ bool pt_key_suits_model(const pt_key *key, const pt_config *config) {
     return preset->is_set && (preset->kind == PT_GPT2) != (key->offset == AT(model.preset.classes));
 }
 
+static bool is_list(const pt_key *key) {
+    return key->kind == PT_KEY_REALS || key->kind == PT_KEY_INTEGERS || key->kind == PT_KEY_SIZES;
+}
+
 static pt_status parse_numbers(const pt_key *key, const pt_words *words, pt_reals *numbers) {
     PT_NEW(numbers->items, words->count);
     for (; numbers->count < words->count; numbers->count++) {
         const char *word = words->items[numbers->count];
+        if (key->kind == PT_KEY_SIZES) {
+            int64_t bytes;
+            PT_TRY(pt_parse_size(word, &bytes));
+            numbers->items[numbers->count] = (double)bytes;
+            continue;
+        }
         PT_TRY(pt_parse_real(word, key->bounds, &numbers->items[numbers->count]));
         if (key->kind == PT_KEY_INTEGERS || key->kind == PT_KEY_SHAPE)
             PT_TRY(pt_parse_integer(word, key->bounds, &(int64_t){0}));
@@ -177,10 +189,9 @@ static pt_status store_shape(const pt_reals *numbers, pt_shape *shape) {
 static pt_status store_numbers(const pt_key *key, const char *text, void *field) {
     pt_words words = {0};
     pt_reals numbers = {0};
-    bool is_list = key->kind == PT_KEY_REALS || key->kind == PT_KEY_INTEGERS;
     pt_status status = pt_words_split(&words, text, ",()[]");
     if (status == PT_OK)
-        status = parse_numbers(key, &words, is_list ? field : &numbers);
+        status = parse_numbers(key, &words, is_list(key) ? field : &numbers);
     if (status == PT_OK && key->kind == PT_KEY_SHAPE)
         status = store_shape(&numbers, field);
     if (status == PT_OK && key->kind == PT_KEY_PAIR && numbers.count != 2)
@@ -197,13 +208,13 @@ static void clear(const pt_key *key, void *field) {
                                    [PT_KEY_BOOLEAN] = sizeof(bool),      [PT_KEY_CHOICE] = sizeof(int),
                                    [PT_KEY_TEXT] = sizeof(char *),       [PT_KEY_PATH] = sizeof(char *),
                                    [PT_KEY_WORDS] = sizeof(pt_words),    [PT_KEY_REALS] = sizeof(pt_reals),
-                                   [PT_KEY_INTEGERS] = sizeof(pt_reals), [PT_KEY_PAIR] = 2 * sizeof(double),
-                                   [PT_KEY_SHAPE] = sizeof(pt_shape)};
+                                   [PT_KEY_INTEGERS] = sizeof(pt_reals), [PT_KEY_SIZES] = sizeof(pt_reals),
+                                   [PT_KEY_PAIR] = 2 * sizeof(double),   [PT_KEY_SHAPE] = sizeof(pt_shape)};
     if (key->kind == PT_KEY_TEXT || key->kind == PT_KEY_PATH)
         free(*(char **)field);
     if (key->kind == PT_KEY_WORDS)
         pt_words_destroy(field);
-    if (key->kind == PT_KEY_REALS || key->kind == PT_KEY_INTEGERS)
+    if (is_list(key))
         free(((pt_reals *)field)->items);
     memset(field, 0, sizes[key->kind]);
 }

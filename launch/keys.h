@@ -13,6 +13,7 @@ typedef enum {
     PT_KEY_WORDS,    /* pt_words */
     PT_KEY_REALS,    /* pt_reals */
     PT_KEY_INTEGERS, /* pt_reals of whole numbers */
+    PT_KEY_SIZES,    /* pt_reals of bytes */
     PT_KEY_PAIR,     /* double[2] */
     PT_KEY_SHAPE,    /* pt_shape */
 } pt_key_kind;

@@ -25,6 +25,7 @@ static bool choose_data(pt_session *session) {
                                   .key = "test",
                                   .context = data->context};
     }
+    data->only_shapes = session->is_imagined;
     data->has_tokens = pt_model_reads_tokens(&config->model);
     if (data->context == 0 && data->has_tokens && config->model.preset.is_set)
         data->context = config->model.preset.context;
@@ -76,6 +77,12 @@ static pt_status count_classes(pt_session *session, const char *classifier) {
                         : PT_REFUSE("the data don't say how many classes there are: set model.classes");
 }
 
+pt_status pt_problem_build_graph(const pt_session *session, const pt_model_options *model, pt_graph *graph) {
+    PT_TRY(pt_graph_build(graph, model, session->dataset.shape));
+    graph->has_chunked_head = pt_head_is_worthwhile(graph, &session->config->loss);
+    return PT_OK;
+}
+
 static pt_status build_graph(pt_session *session) {
     const pt_config *config = session->config;
     pt_graph *graph = &session->graph;
@@ -84,8 +91,7 @@ static pt_status build_graph(pt_session *session) {
     const pt_preset_options *preset = &config->model.preset;
     if (preset->is_set && preset->classes == 0 && pt_preset_classifier(preset->kind))
         PT_TRY(count_classes(session, pt_preset_classifier(preset->kind)));
-    PT_TRY(pt_graph_build(graph, &session->model, session->dataset.shape));
-    graph->has_chunked_head = pt_head_is_worthwhile(graph, &config->loss);
+    PT_TRY(pt_problem_build_graph(session, &session->model, graph));
     if (session->purpose != PT_TO_TRAIN || graph->values[graph->node_count].needs_gradient)
         return PT_OK;
     return PT_REFUSE("there is nothing to train: %s", config->model.freeze.count > 0

@@ -5,3 +5,5 @@
 
 /* Fills in the session's options, data set, graph and samplers. `once` hears what holds for every worker. */
 pt_status pt_problem_read(pt_session *session, const pt_listener *listener, const pt_listener *once);
+/* Some model, for the session's data and loss. */
+pt_status pt_problem_build_graph(const pt_session *session, const pt_model_options *model, pt_graph *graph);

@@ -28,6 +28,11 @@ static pt_status point_at(pt_run_folder *folder, const char *name) {
     return pt_text_set(&folder->file_path, "%s/%s", folder->path, name);
 }
 
+static pt_status open_draft(pt_run_folder *folder, const char *name, pt_draft *draft) {
+    PT_TRY(point_at(folder, name));
+    return pt_draft_open(draft, folder->file_path);
+}
+
 /* Whether this run starts from the file at hand, or from the folder that it is in. */
 static bool is_input(const pt_run_folder *folder, const pt_config *config, const char *name) {
     const char *init = config->train.init;
@@ -42,7 +47,7 @@ static bool is_gpt2(const pt_config *config) {
 
 static pt_status clear_old_run(pt_run_folder *folder, const pt_config *config, bool overwrite) {
     static const char *const names[] = {"metrics.jsonl", "summary.json", "model.safetensors", "config.ini",
-                                        "config.json"};
+                                        "memory.txt",    "memory.json",  "config.json"};
     for (size_t i = 0; i < sizeof names / sizeof(char *) - !is_gpt2(config); i++) {
         PT_TRY(point_at(folder, names[i]));
         if (!pt_file_exists(folder->file_path))
@@ -62,8 +67,7 @@ static pt_status write_config(pt_run_folder *folder, const pt_config *config) {
     pt_config placed = *config;
     placed.output.dir = folder->path;
     pt_draft draft = {0};
-    PT_TRY(point_at(folder, "config.ini"));
-    pt_status status = pt_draft_open(&draft, folder->file_path);
+    pt_status status = open_draft(folder, "config.ini", &draft);
     if (status == PT_OK) {
         pt_config_write(&placed, draft.stream);
         status = pt_draft_commit(&draft);
@@ -109,9 +113,7 @@ pt_status pt_run_folder_log(pt_run_folder *folder, json_t *line) {
 
 static pt_status write_document(pt_run_folder *folder, const char *name, json_t *document) {
     pt_draft draft = {0};
-    pt_status status = point_at(folder, name);
-    if (status == PT_OK)
-        status = pt_draft_open(&draft, folder->file_path);
+    pt_status status = open_draft(folder, name, &draft);
     if (status == PT_OK)
         status = pt_document_write(json_incref(document), draft.stream, false);
     if (status == PT_OK)
@@ -125,4 +127,24 @@ pt_status pt_run_folder_write_summary(pt_run_folder *folder, const pt_config *co
     PT_TRY(write_document(folder, "summary.json", summary));
     return is_gpt2(config) ? write_document(folder, "config.json", pt_document_gpt2(&config->model.preset))
                            : PT_OK;
+}
+
+static pt_status write_memory(pt_run_folder *folder, pt_memory_log *log, pt_draft *draft, json_t **document) {
+    pt_world *world = log->session->world;
+    bool is_first = world->rank == 0;
+    PT_TRY(pt_world_agree(world, is_first ? open_draft(folder, "memory.txt", draft) : PT_OK));
+    PT_TRY(pt_memory_log_write(log, draft->stream));
+    PT_TRY(pt_memory_log_document(log, document));
+    PT_TRY(pt_world_agree(world, is_first ? pt_draft_commit(draft) : PT_OK));
+    return pt_world_agree(world,
+                          is_first ? write_document(folder, "memory.json", json_incref(*document)) : PT_OK);
+}
+
+pt_status pt_run_folder_write_memory(pt_run_folder *folder, pt_memory_log *log) {
+    pt_draft draft = {0};
+    json_t *document = NULL;
+    pt_status status = write_memory(folder, log, &draft, &document);
+    pt_draft_close(&draft);
+    json_decref(document);
+    return status;
 }

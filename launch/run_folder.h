@@ -2,6 +2,7 @@
 #pragma once
 
 #include "launch/documents.h"
+#include "launch/memory_log.h"
 
 typedef struct {
     char *path;
@@ -18,3 +19,6 @@ void pt_run_folder_close(pt_run_folder *folder);
 pt_status pt_run_folder_log(pt_run_folder *folder, json_t *line);
 /* A GPT-2 gets a config.json too, which makes the folder a Hugging Face model. */
 pt_status pt_run_folder_write_summary(pt_run_folder *folder, const pt_config *config, json_t *summary);
+
+/* Every worker calls it. */
+pt_status pt_run_folder_write_memory(pt_run_folder *folder, pt_memory_log *log);

@@ -1,7 +1,9 @@
 #include "launch/session.h"
 
 #include "launch/problem.h"
+#include "launch/shortage.h"
 #include "parallel/weights_file.h"
+#include "runtime/system_memory.h"
 
 #include <string.h>
 #include <xxhash.h>
@@ -58,39 +60,88 @@ static pt_status open_device(pt_session *session, const pt_listener *listener) {
     return PT_OK;
 }
 
-static pt_status seat_workers(pt_session *session) {
-    pt_world *world = session->world;
-    uint64_t own = XXH64(world->host, strlen(world->host), 0), *hosts;
-    PT_NEW(hosts, world->size);
-    pt_status status = pt_world_gather_all(world, &own, sizeof own, hosts);
-    if (status == PT_OK)
-        status = pt_layout_seat(&session->layout, &session->graph, hosts);
+pt_status pt_session_lay_out(const pt_session *session, const pt_layout_options *options,
+                             const pt_graph *graph, int64_t batch_size, const pt_listener *listener,
+                             pt_layout *layout) {
+    int workers = session->world->size;
+    PT_TRY(pt_layout_plan(layout, options, graph, workers, batch_size, listener));
+    uint64_t *hosts;
+    PT_NEW(hosts, workers);
+    for (int rank = 0; rank < workers; rank++)
+        hosts[rank] = XXH64(session->workers[rank].host, strlen(session->workers[rank].host), 0);
+    pt_status status = pt_layout_seat(layout, graph, hosts);
     free(hosts);
     return status;
 }
 
+pt_status pt_session_arrange(pt_session *session, const pt_layout_options *options,
+                             const pt_listener *listener) {
+    session->layout_options = *options;
+    PT_TRY(pt_session_lay_out(session, options, &session->graph, session->train.batch_size, listener,
+                              &session->layout));
+    return pt_programs_build(&session->programs, &session->layout, &session->graph, session->purpose,
+                             session->config->optimizer.clip_norm > 0);
+}
+
+pt_job pt_session_job(const pt_session *session, pt_communicator *communicator, const pt_programs *programs) {
+    const pt_config *config = session->config;
+    return (pt_job){.communicator = communicator,
+                    .graph = programs->inference.graph,
+                    .layout = programs->inference.layout,
+                    .programs = programs,
+                    .dataset = &session->dataset,
+                    .loss = &config->loss,
+                    .optimizer = &config->optimizer,
+                    .seed = (uint64_t)config->train.seed,
+                    .purpose = session->purpose};
+}
+
+static pt_status check_programs(const pt_programs *programs) {
+    const char *fault = "a fault in ptrain, please report it: its step program is unsound";
+    PT_TRY_AT(pt_step_program_check(&programs->inference), "%s", fault);
+    if (programs->training.stages)
+        PT_TRY_AT(pt_step_program_check(&programs->training), "%s", fault);
+    return PT_OK;
+}
+
+static pt_status measure_rooms(pt_session *session) {
+    PT_TRY(pt_world_agree(session->world, pt_placement_measure_room(&session->placement, &session->device,
+                                                                    session->world->size, &session->room)));
+    return pt_session_gather_reports(session);
+}
+
+/* The first worker that lacks room speaks for all. */
+static pt_status claim_room(pt_session *session) {
+    pt_world *world = session->world;
+    bool is_short;
+    pt_status status = pt_shortage_check(session, world->rank, &is_short);
+    bool *lacks;
+    PT_NEW(lacks, world->size);
+    pt_status shared = pt_world_gather_all(world, &(bool){status != PT_OK}, sizeof(bool), lacks);
+    bool is_first = !memchr(lacks, true, (size_t)world->rank);
+    free(lacks);
+    PT_TRY(shared);
+    if (is_short && is_first && session->suggests)
+        pt_shortage_suggest(session, world->rank);
+    session->device.allocator.limit = session->room.bytes;
+    return pt_world_agree(world, status);
+}
+
 pt_status pt_session_start(pt_session *session, const pt_layout_options *options,
                            const pt_listener *listener) {
-    const pt_config *config = session->config;
     pt_world *world = session->world;
-    const pt_placement *placement = &session->placement;
-    PT_TRY(
-        pt_world_agree(world, pt_layout_plan(&session->layout, options, &session->graph, world->size,
-                                             session->train.batch_size, world->rank == 0 ? listener : NULL)));
-    PT_TRY(seat_workers(session));
-    PT_TRY(pt_world_agree(world, open_device(session, world->rank == 0 ? listener : NULL)));
-    PT_TRY(pt_communicator_open(&session->communicator, placement->transport, world, &session->device,
-                                session->layout.grid));
-    pt_job job = {.communicator = &session->communicator,
-                  .graph = &session->graph,
-                  .layout = &session->layout,
-                  .dataset = &session->dataset,
-                  .loss = &config->loss,
-                  .optimizer = &config->optimizer,
-                  .seed = (uint64_t)config->train.seed,
-                  .purpose = session->purpose};
-    PT_TRY(pt_world_agree(world, pt_executor_open(&session->executor, &job)));
+    const pt_listener *once = world->rank == 0 ? listener : NULL;
     PT_NEW(session->workers, world->size);
+    PT_TRY(pt_world_agree(world, open_device(session, once)));
+    PT_TRY(measure_rooms(session));
+    PT_TRY(pt_world_agree(world, pt_session_arrange(session, options, once)));
+    PT_TRY(pt_world_agree(world, check_programs(&session->programs)));
+    PT_TRY(pt_communicator_open(&session->communicator, session->placement.transport, world, &session->device,
+                                session->layout.grid));
+    PT_TRY(measure_rooms(session)); /* NCCL has taken its part */
+    PT_TRY(claim_room(session));
+    pt_job job = pt_session_job(session, &session->communicator, &session->programs);
+    PT_TRY(pt_world_agree(world, pt_shortage_explain(session, pt_executor_open(&session->executor, &job))));
     return pt_session_gather_reports(session);
 }
 
@@ -100,6 +151,7 @@ void pt_session_stop(pt_session *session) {
     pt_executor_close(&session->executor);
     pt_communicator_close(&session->communicator);
     pt_device_close(&session->device);
+    pt_programs_destroy(&session->programs);
     pt_layout_destroy(&session->layout);
 }
 
@@ -125,6 +177,7 @@ static pt_status check_batch_norms(const pt_session *session, const pt_listener 
 static pt_status open_session(pt_session *session, const pt_listener *listener) {
     const pt_train_options *train = &session->config->train;
     bool trains = session->purpose == PT_TO_TRAIN;
+    session->suggests = true;
     PT_TRY(prepare(session, listener));
     PT_TRY(pt_session_start(session, &session->config->layout, listener));
     PT_TRY(pt_world_agree(session->world,
@@ -157,7 +210,7 @@ pt_status pt_session_infer(pt_session *session,
     for (int64_t step = 0; step < steps || !pt_executor_is_empty(executor);) {
         if (step < steps && !pt_executor_is_full(executor)) {
             pt_batch batch = pt_sampler_batch(&session->test, step++);
-            PT_TRY(pt_executor_queue_inference(executor, &batch));
+            PT_TRY(pt_shortage_explain(session, pt_executor_queue_inference(executor, &batch)));
             continue;
         }
         pt_step_result result;
@@ -174,26 +227,15 @@ void pt_session_close(pt_session *session) {
     *session = (pt_session){0};
 }
 
-/* getrusage would count the launcher's peak too, since it outlives exec. */
-static int64_t peak_resident_bytes(void) {
-    static const char field[] = "VmHWM:";
-    FILE *file = fopen("/proc/self/status", "re");
-    if (!file)
-        return 0;
-    int64_t kibibytes = 0;
-    for (char line[256]; kibibytes == 0 && fgets(line, sizeof line, file);)
-        if (strncmp(line, field, sizeof field - 1) == 0)
-            kibibytes = strtoll(line + sizeof field - 1, NULL, 10);
-    fclose(file);
-    return kibibytes * PT_KIB;
-}
-
 pt_status pt_session_gather_reports(pt_session *session) {
     const pt_device *device = &session->device;
     pt_worker_report own = {.threads = device->request.threads,
+                            .room = session->room,
+                            .workspace_bytes =
+                                device->workspace.data ? pt_tensor_bytes(&device->workspace) : 0,
                             .effort = session->executor.effort,
                             .memory = device->allocator.counters,
-                            .peak_resident_bytes = peak_resident_bytes()};
+                            .peak_resident_bytes = pt_system_peak_resident_bytes()};
     memcpy(own.host, session->world->host, sizeof own.host);
     memcpy(own.device, device->name, sizeof own.device);
     memcpy(own.device_model, device->model, sizeof own.device_model);

@@ -10,6 +10,8 @@ typedef struct {
     char host[PT_HOST_NAME_SIZE];
     char device[16], device_model[256];
     int threads;
+    pt_room room;
+    int64_t workspace_bytes; /* that its device keeps */
     pt_effort effort;
     pt_memory_counters memory;
     int64_t peak_resident_bytes; /* of the whole process, data and libraries included */
@@ -20,16 +22,21 @@ typedef struct {
     pt_world *world;
     const pt_config *config;
     pt_purpose purpose;
+    bool is_imagined;       /* see plan.h */
+    bool suggests;          /* settings that would fit, where memory is short */
     const char *input;      /* of a prediction */
     pt_data_options data;   /* the config's, as the purpose and the model change them */
     pt_model_options model; /* likewise */
     pt_dataset dataset;
     pt_graph graph;
+    pt_layout_options layout_options;
     pt_layout layout;
+    pt_programs programs;
     pt_sampler train, test; /* `test` is what evaluation or prediction goes through */
     int64_t total_steps;
     pt_placement placement;
     pt_device device;
+    pt_room room;
     pt_communicator communicator;
     pt_executor executor;
     pt_worker_report *workers; /* by rank */
@@ -52,6 +59,15 @@ pt_status pt_session_prepare(pt_session *session, pt_world *world, const pt_conf
 pt_status pt_session_start(pt_session *session, const pt_layout_options *options,
                            const pt_listener *listener);
 void pt_session_stop(pt_session *session);
+
+/* Plans a layout for the session's workers, and seats them. */
+pt_status pt_session_lay_out(const pt_session *session, const pt_layout_options *options,
+                             const pt_graph *graph, int64_t batch_size, const pt_listener *listener,
+                             pt_layout *layout);
+/* Settles the session's own layout and programs. */
+pt_status pt_session_arrange(pt_session *session, const pt_layout_options *options,
+                             const pt_listener *listener);
+pt_job pt_session_job(const pt_session *session, pt_communicator *communicator, const pt_programs *programs);
 
 /* Runs the model on each batch of `test`, and hands on the results in their order. */
 pt_status pt_session_infer(pt_session *session,

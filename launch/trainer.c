@@ -1,5 +1,6 @@
 #include "launch/trainer.h"
 
+#include "launch/shortage.h"
 #include "runtime/clock.h"
 
 #include <math.h>
@@ -122,8 +123,8 @@ static pt_status run_steps(trainer *trainer) {
     trainer->step_start = pt_clock_wall();
     for (int64_t step = 0; step < session->total_steps; step++) {
         pt_batch batch = pt_sampler_batch(&session->train, step);
-        PT_TRY(pt_executor_queue_training(executor, &batch,
-                                          pt_learning_rate(&config->rate, step, session->total_steps)));
+        double rate = pt_learning_rate(&config->rate, step, session->total_steps);
+        PT_TRY(pt_shortage_explain(session, pt_executor_queue_training(executor, &batch, rate)));
         bool is_last = step + 1 == session->total_steps;
         bool tests = session->dataset.test.count > 0 && (is_last || (step + 1) % test_every == 0);
         while (is_last || tests ? !pt_executor_is_empty(executor) : pt_executor_is_full(executor))

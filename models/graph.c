@@ -51,7 +51,7 @@ bool pt_graph_crosses(const pt_graph *graph, int value, int cut) {
 }
 
 bool pt_graph_gradient_crosses(const pt_graph *graph, int cut) {
-    for (int value = 0; value <= cut; value++)
+    for (int value = cut; value >= 0; value--)
         if (pt_graph_crosses(graph, value, cut) && graph->values[value].needs_gradient)
             return true;
     return false;

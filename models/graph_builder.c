@@ -42,7 +42,7 @@ static pt_status append(pt_graph *graph, const pt_node *draft) {
 
 /* Replaces `*value` with what an adapter of the reader's makes of it. */
 static pt_status adapt(pt_graph *graph, const pt_node *reader, const pt_layer_type *adapter, int *value) {
-    pt_node node = {.type = adapter, .inputs = {*value}, .input_count = 1, .tie = -1};
+    pt_node node = {.type = adapter, .kind = reader->kind, .inputs = {*value}, .input_count = 1, .tie = -1};
     memcpy(node.name, reader->name, sizeof node.name);
     PT_TRY(append(graph, &node));
     *value = graph->node_count;
@@ -80,6 +80,7 @@ static pt_status adapt_inputs(pt_graph *graph, pt_node *node) {
 static pt_status add_layer(pt_graph *graph, const pt_layer_spec *spec) {
     pt_node layer = {0};
     PT_TRY(pt_node_parse(&layer, spec, graph));
+    layer.kind = layer.type->name;
     PT_TRY(adapt_inputs(graph, &layer));
     graph->layer_count++;
     if (!layer.type->expand)

@@ -23,15 +23,15 @@ static pt_status run_chunks(pt_pass *pass, const pt_loss *loss, const pt_loss_in
     const pt_graph *graph = pass->stage->graph;
     int node = graph->node_count - 1, source = graph->nodes[node].inputs[0];
     pt_layer_call call = pt_pass_call(pass, node);
-    const pt_tensor *input = &pass->slots[source].value;
+    const pt_tensor *input = &pt_pass_at(pass, source)->value;
     int64_t width = pt_shape_last(input->shape), rows = pt_tensor_count(input) / width,
             classes = pt_shape_last(call.node->shape);
     int64_t stride = call.type == PT_F32 ? classes : pt_round_up(classes, PT_ROW_ALIGNMENT),
             most = rows_in_a_chunk(loss, stride);
-    PT_TRY(
-        pt_tensor_take(call.device, call.type, PT_SHAPE(pt_min(rows, most), stride), PT_TRANSIENT, logits));
+    PT_TRY(pt_tensor_take(call.device, call.type, PT_SHAPE(pt_min(rows, most), stride),
+                          (pt_label){PT_FOR_ACTIVATIONS, call.node->name, "logits"}, logits));
     if (pass->training && graph->values[source].needs_gradient)
-        PT_TRY(pt_pass_take(pass, source, input_gradient));
+        PT_TRY(pt_pass_take(pass, source, true, input_gradient));
 
     /* Even no rows must write the weights' gradient. */
     for (int64_t first = 0; first == 0 || first < rows; first += most) {
@@ -52,8 +52,9 @@ static pt_status run_chunks(pt_pass *pass, const pt_loss *loss, const pt_loss_in
             PT_TRY(pt_linear_backward_input(&call, chunk));
         }
     }
-    pt_tensor_release(&pass->slots[source].value);
-    pass->slots[source].gradient = pt_tensor_move(input_gradient); /* its last reader's, and so the first */
+    pt_tensor_release(&pt_pass_at(pass, source)->value);
+    pt_pass_at(pass, source)->gradient =
+        pt_tensor_move(input_gradient); /* its last reader's, and so the first */
     return PT_OK;
 }
 

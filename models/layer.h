@@ -55,6 +55,7 @@ typedef struct pt_layer_type pt_layer_type;
 typedef struct {
     const pt_layer_type *type;
     char name[PT_NAME_SIZE];              /* its layer's */
+    const char *kind;                     /* its layer's type, as a config names it */
     const char *part;                     /* "qkv." in its parameters' names, or NULL */
     bool continues;                       /* the layer of the node before it */
     double options[PT_MAX_LAYER_OPTIONS]; /* in the order of the type's; a choice is its index */
@@ -68,7 +69,8 @@ typedef struct {
     pt_saving saves;
     int64_t note_bytes; /* of its own, which forward leaves for both halves of backward */
     int64_t sum_count;  /* of the sums over a whole micro-batch that it takes in training, each way */
-    double cost;        /* of forward, in floating-point operations or their equal in time */
+    double flops;       /* of forward's matrix products and convolutions */
+    double cost;        /* of all of forward, in floating-point operations or their equal in time */
 
     /* The graph decides these. */
     pt_shape input_shape;

@@ -22,7 +22,10 @@ pt_status pt_loss_open(pt_loss *loss, pt_device *device, const pt_loss_options *
         return PT_REFUSE("train.class_weights lists %s, but the model has %s",
                          pt_text_counted(options->class_weights.count, "weight").text,
                          pt_text_counted(classes, "class").text);
-    PT_TRY(pt_mirror_open(&loss->class_weights, device, PT_F32, PT_SHAPE(classes)));
+    PT_TRY(pt_mirror_open(&loss->class_weights, device, PT_F32, PT_SHAPE(classes),
+                          (pt_label){PT_FOR_WEIGHTS, "class weights"}));
+    if (device->backend->only_counts)
+        return PT_OK;
     loss->weight_sum = 0;
     for (int64_t i = 0; i < classes; i++) {
         ((float *)loss->class_weights.host)[i] = (float)weights[i];

@@ -2,19 +2,31 @@
 
 #define FIRST_LOSS_SCALE 65536.0F /* as in PyTorch */
 
+static pt_status take_moments(const pt_stage *stage, const char *role, pt_tensor *moments) {
+    int shards = stage->packing.portion.shard_count;
+    if (stage->packing.trainable_count == 0)
+        return PT_OK;
+    pt_label label = {PT_FOR_OPTIMIZER, "this shard's", role, PT_LASTING,
+                      shards > 1 ? NULL : &stage->trained};
+    PT_TRY_AT(pt_tensor_zeros(stage->device, PT_F32, PT_SHAPE(stage->packing.trainable_count / shards), label,
+                              moments),
+              "optimizer state");
+    return PT_OK;
+}
+
 pt_status pt_optimizer_open(pt_optimizer *optimizer, const pt_stage *stage,
                             const pt_optimizer_options *options) {
     *optimizer = (pt_optimizer){.stage = stage, .options = options};
     if (options->rule == PT_SGD && options->nesterov && options->momentum == 0)
         return PT_REFUSE("train.nesterov needs a train.momentum above 0");
-    pt_shape shape = PT_SHAPE(stage->packing.trainable_count / stage->packing.portion.shard_count);
     if (options->rule != PT_SGD || options->momentum > 0)
-        PT_TRY_AT(pt_tensor_zeros(stage->device, PT_F32, shape, &optimizer->first_moments),
-                  "optimizer state");
+        PT_TRY(take_moments(stage, options->rule == PT_SGD ? "momentum" : "first moment",
+                            &optimizer->first_moments));
     if (options->rule != PT_SGD)
-        PT_TRY_AT(pt_tensor_zeros(stage->device, PT_F32, shape, &optimizer->second_moments),
-                  "optimizer state");
-    PT_TRY(pt_tensor_zeros(stage->device, PT_U8, PT_SHAPE(sizeof(pt_update_state)), &optimizer->state));
+        PT_TRY(take_moments(stage, "second moment", &optimizer->second_moments));
+    PT_TRY(pt_tensor_zeros(stage->device, PT_U8, PT_SHAPE(sizeof(pt_update_state)),
+                           (pt_label){PT_FOR_OPTIMIZER, "step count and scales", .lifetime = PT_LASTING},
+                           &optimizer->state));
     float *loss_scale = pt_optimizer_loss_scale(optimizer);
     return loss_scale ? stage->device->kernels->fill(stage->device, &(pt_fill){PT_CONSTANT, FIRST_LOSS_SCALE},
                                                      1, loss_scale)

@@ -1,13 +1,16 @@
 #include "models/pass.h"
 
-pt_status pt_pass_open(pt_pass *pass, const pt_stage *stage) {
-    pass->stage = stage;
-    PT_NEW(pass->slots, stage->graph->node_count + 1);
+pt_status pt_pass_open(pt_pass *pass, const pt_stage *stage, pt_range nodes) {
+    int first = 0;
+    while (first < nodes.first && !pt_graph_crosses(stage->graph, first, (int)nodes.first))
+        first++;
+    *pass = (pt_pass){.stage = stage, .values = {first, nodes.first + nodes.count + 1 - first}};
+    PT_NEW(pass->slots, pass->values.count);
     return PT_OK;
 }
 
 void pt_pass_close(pt_pass *pass) {
-    for (int i = 0; pass->slots && i <= pass->stage->graph->node_count; i++) {
+    for (int i = 0; pass->slots && i < pass->values.count; i++) {
         pt_pass_slot *slot = &pass->slots[i];
         pt_tensor_release(&slot->value);
         pt_tensor_release(&slot->gradient);
@@ -27,9 +30,14 @@ static pt_shape shape_of(const pt_pass *pass, int value) {
     return pt_shape_of_batch(pass->rows.count, pass->stage->graph->values[value].shape);
 }
 
-pt_status pt_pass_take(const pt_pass *pass, int value, pt_tensor *tensor) {
-    return pt_tensor_take(pass->stage->device, pass->stage->graph->values[value].type, shape_of(pass, value),
-                          PT_TRANSIENT, tensor);
+pt_status pt_pass_take(const pt_pass *pass, int value, bool is_gradient, pt_tensor *tensor) {
+    const pt_graph *graph = pass->stage->graph;
+    pt_label label = {PT_FOR_BATCHES, "inputs", "share"};
+    if (value > 0)
+        label = (pt_label){PT_FOR_ACTIVATIONS, graph->nodes[value - 1].name,
+                           is_gradient ? "output gradient" : "output"};
+    return pt_tensor_take(pass->stage->device, graph->values[value].type, shape_of(pass, value), label,
+                          tensor);
 }
 
 /* The same elements, in the shape of another value. */
@@ -41,9 +49,9 @@ static pt_tensor share_as(const pt_pass *pass, const pt_tensor *tensor, int valu
 
 /* Room for a result: over `operand` where that is allowed and nobody else sees it, else new. */
 static pt_status take_result(const pt_pass *pass, const pt_tensor *operand, bool may_overwrite, int value,
-                             pt_tensor *result) {
+                             bool is_gradient, pt_tensor *result) {
     if (!may_overwrite || !pt_tensor_is_private(operand))
-        return pt_pass_take(pass, value, result);
+        return pt_pass_take(pass, value, is_gradient, result);
     *result = share_as(pass, operand, value);
     return PT_OK;
 }
@@ -57,8 +65,8 @@ pt_layer_call pt_pass_call(const pt_pass *pass, int node) {
                           .step = pass->step,
                           .rows = pass->rows,
                           .summed_rows = pass->summed_rows,
-                          .notes = pass->slots[node].notes.data,
-                          .sums = pass->slots[node].sums.data};
+                          .notes = pt_pass_at(pass, node)->notes.data,
+                          .sums = pt_pass_at(pass, node)->sums.data};
     for (int i = 0; i < call.node->parameter_count; i++) {
         call.parameters[i] = pt_stage_weight(stage, node, i);
         call.operands[i] = pt_stage_operand(stage, node, i);
@@ -69,20 +77,22 @@ pt_layer_call pt_pass_call(const pt_pass *pass, int node) {
 pt_status pt_pass_take_sums(pt_pass *pass, int index, bool goes_back, pt_tensor *sums) {
     pt_layer_call call = pt_pass_call(pass, index);
     const pt_node *node = call.node;
-    pt_pass_slot *slot = &pass->slots[index];
+    pt_pass_slot *slot = pt_pass_at(pass, index);
     if (!goes_back)
-        PT_TRY(pt_tensor_take(call.device, PT_F64, PT_SHAPE(2, node->sum_count), PT_TRANSIENT, &slot->sums));
+        PT_TRY(pt_tensor_take(call.device, PT_F64, PT_SHAPE(2, node->sum_count),
+                              (pt_label){PT_FOR_ACTIVATIONS, node->name, "sums"}, &slot->sums));
     *sums = pt_tensor_rows(&slot->sums, (pt_range){goes_back, 1});
     return goes_back
-               ? node->type->take_sums(&call, &slot->saved, &pass->slots[index + 1].gradient, sums->data)
-               : node->type->take_sums(&call, &pass->slots[node->inputs[0]].value, NULL, sums->data);
+               ? node->type->take_sums(&call, &slot->saved, &pt_pass_at(pass, index + 1)->gradient,
+                                       sums->data)
+               : node->type->take_sums(&call, &pt_pass_at(pass, node->inputs[0])->value, NULL, sums->data);
 }
 
 /* Keeps what backward will need of the input, and makes room for the notes. */
 static pt_status save_input(pt_pass *pass, int index, const pt_tensor *input) {
     const pt_graph *graph = pass->stage->graph;
     const pt_node *node = &graph->nodes[index];
-    pt_pass_slot *slot = &pass->slots[index];
+    pt_pass_slot *slot = pt_pass_at(pass, index);
     if (node->saves == PT_SAVES_INPUT && (pt_graph_passes_gradient(graph, index) || node->sum_count > 0))
         slot->saved = pt_tensor_share(input);
     if (pt_node_is_trainable(node) && node->type->weight_source == PT_FROM_INPUT_AND_GRADIENT)
@@ -90,16 +100,16 @@ static pt_status save_input(pt_pass *pass, int index, const pt_tensor *input) {
     if (node->note_bytes == 0 || !graph->values[index + 1].needs_gradient)
         return PT_OK;
     return pt_tensor_take(pass->stage->device, PT_U8, PT_SHAPE(pass->rows.count, node->note_bytes),
-                          PT_TRANSIENT, &slot->notes);
+                          (pt_label){PT_FOR_ACTIVATIONS, node->name, "notes for backward"}, &slot->notes);
 }
 
 pt_status pt_pass_forward(pt_pass *pass, int index, unsigned manner) {
     const pt_graph *graph = pass->stage->graph;
     const pt_node *node = &graph->nodes[index];
-    pt_pass_slot *slot = &pass->slots[index];
-    pt_tensor inputs[PT_MAX_LAYER_INPUTS] = {0}, *output = &pass->slots[index + 1].value;
+    pt_pass_slot *slot = pt_pass_at(pass, index);
+    pt_tensor inputs[PT_MAX_LAYER_INPUTS] = {0}, *output = &pt_pass_at(pass, index + 1)->value;
     for (int i = 0; i < node->input_count; i++)
-        inputs[i] = pass->slots[node->inputs[i]].value;
+        inputs[i] = pt_pass_at(pass, node->inputs[i])->value;
     if (manner & PT_SAVES)
         PT_TRY(save_input(pass, index, &inputs[0]));
     bool saves_output =
@@ -113,7 +123,8 @@ pt_status pt_pass_forward(pt_pass *pass, int index, unsigned manner) {
         *output = share_as(pass, &inputs[0], index + 1);
     } else {
         bool is_last_reader = graph->values[node->inputs[0]].last_reader == index;
-        PT_TRY(take_result(pass, &inputs[0], node->type->elementwise && is_last_reader, index + 1, output));
+        PT_TRY(take_result(pass, &inputs[0], node->type->elementwise && is_last_reader, index + 1, false,
+                           output));
         PT_TRY(node->type->forward(&call, inputs, output));
     }
     if (saves_output)
@@ -121,19 +132,19 @@ pt_status pt_pass_forward(pt_pass *pass, int index, unsigned manner) {
 
     for (int i = 0; i < node->input_count; i++)
         if (graph->values[node->inputs[i]].last_reader == index)
-            pt_tensor_release(&pass->slots[node->inputs[i]].value);
+            pt_tensor_release(&pt_pass_at(pass, node->inputs[i])->value);
     return PT_OK;
 }
 
 /* A value with several readers gets the sum of their gradients. */
 static pt_status add_gradient(pt_pass *pass, int value, const pt_tensor *addend) {
     pt_device *device = pass->stage->device;
-    pt_tensor *gradient = &pass->slots[value].gradient, sum;
+    pt_tensor *gradient = &pt_pass_at(pass, value)->gradient, sum;
     if (!gradient->data) {
         *gradient = share_as(pass, addend, value);
         return PT_OK;
     }
-    PT_TRY(take_result(pass, gradient, true, value, &sum));
+    PT_TRY(take_result(pass, gradient, true, value, true, &sum));
     pt_status status =
         device->kernels->add(device, sum.type, pt_tensor_count(&sum), gradient->data, addend->data, sum.data);
     pt_tensor_release(gradient);
@@ -144,7 +155,7 @@ static pt_status add_gradient(pt_pass *pass, int value, const pt_tensor *addend)
 static pt_status pass_gradient_back(pt_pass *pass, int index) {
     pt_layer_call call = pt_pass_call(pass, index);
     const pt_node *node = call.node;
-    pt_pass_slot *slot = &pass->slots[index];
+    pt_pass_slot *slot = pt_pass_at(pass, index);
     if (!node->type->backward_input) {
         for (int i = 0; i < node->input_count; i++)
             if (pass->stage->graph->values[node->inputs[i]].needs_gradient)
@@ -152,7 +163,7 @@ static pt_status pass_gradient_back(pt_pass *pass, int index) {
         return PT_OK;
     }
     pt_tensor found;
-    PT_TRY(take_result(pass, &slot->output_gradient, node->type->elementwise, node->inputs[0], &found));
+    PT_TRY(take_result(pass, &slot->output_gradient, node->type->elementwise, node->inputs[0], true, &found));
     pt_status status = node->type->backward_input(&call, &slot->saved, &slot->output_gradient, &found);
     if (status == PT_OK)
         status = add_gradient(pass, node->inputs[0], &found);
@@ -162,8 +173,8 @@ static pt_status pass_gradient_back(pt_pass *pass, int index) {
 
 pt_status pt_pass_backward_input(pt_pass *pass, int node) {
     const pt_graph *graph = pass->stage->graph;
-    pt_pass_slot *slot = &pass->slots[node];
-    slot->output_gradient = pt_tensor_move(&pass->slots[node + 1].gradient);
+    pt_pass_slot *slot = pt_pass_at(pass, node);
+    slot->output_gradient = pt_tensor_move(&pt_pass_at(pass, node + 1)->gradient);
     if (pt_graph_passes_gradient(graph, node))
         PT_TRY(pass_gradient_back(pass, node));
     pt_tensor_release(&slot->saved);
@@ -177,7 +188,7 @@ pt_status pt_pass_backward_input(pt_pass *pass, int node) {
 
 pt_status pt_pass_backward_weight(pt_pass *pass, int node) {
     pt_layer_call call = pt_pass_call(pass, node);
-    pt_pass_slot *slot = &pass->slots[node];
+    pt_pass_slot *slot = pt_pass_at(pass, node);
     pt_gradient gradients[PT_MAX_LAYER_PARAMETERS];
     pt_stage_claim_gradients(pass->stage, node, gradients);
     PT_TRY(call.node->type->backward_weight(&call, &slot->input, &slot->output_gradient, gradients));
@@ -193,7 +204,7 @@ void pt_pass_keep_inputs(pt_pass *pass, int first_node, int end_node) {
         const pt_node *node = &pass->stage->graph->nodes[index];
         for (int i = 0; i < node->input_count; i++)
             if (node->inputs[i] <= first_node)
-                pass->slots[index].kept[i] = pt_tensor_share(&pass->slots[node->inputs[i]].value);
+                pt_pass_at(pass, index)->kept[i] = pt_tensor_share(&pt_pass_at(pass, node->inputs[i])->value);
     }
 }
 
@@ -202,14 +213,14 @@ void pt_pass_restore_inputs(pt_pass *pass, int first_node, int end_node) {
         const pt_node *node = &pass->stage->graph->nodes[index];
         for (int i = 0; i < node->input_count; i++)
             if (node->inputs[i] <= first_node) {
-                pt_tensor *value = &pass->slots[node->inputs[i]].value;
+                pt_tensor *value = &pt_pass_at(pass, node->inputs[i])->value;
                 pt_tensor_release(value); /* another reader may have restored it */
-                *value = pt_tensor_move(&pass->slots[index].kept[i]);
+                *value = pt_tensor_move(&pt_pass_at(pass, index)->kept[i]);
             }
     }
 }
 
 void pt_pass_drop_values(pt_pass *pass, int end_node) {
-    for (int value = 0; value <= end_node; value++)
-        pt_tensor_release(&pass->slots[value].value);
+    for (int value = (int)pass->values.first; value <= end_node; value++)
+        pt_tensor_release(&pt_pass_at(pass, value)->value);
 }

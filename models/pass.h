@@ -15,18 +15,23 @@ typedef struct {
 
 typedef struct {
     const pt_stage *stage;
-    pt_pass_slot *slots; /* one for each value of the graph */
+    pt_range values;     /* those that the chunk makes, reads or hands on lie among these */
+    pt_pass_slot *slots; /* one for each of them */
     pt_range rows;       /* of the whole batch; there may be none */
     int64_t summed_rows; /* of the micro-batch, on all replicas */
     uint64_t step;
     bool training;
 } pt_pass;
 
-pt_status pt_pass_open(pt_pass *pass, const pt_stage *stage);
+pt_status pt_pass_open(pt_pass *pass, const pt_stage *stage, pt_range nodes);
 void pt_pass_close(pt_pass *pass);
 
+PT_INLINE pt_pass_slot *pt_pass_at(const pt_pass *pass, int number) {
+    return &pass->slots[number - pass->values.first];
+}
+
 /* A tensor for this micro-batch's rows of a value, or of its gradient. */
-pt_status pt_pass_take(const pt_pass *pass, int value, pt_tensor *tensor);
+pt_status pt_pass_take(const pt_pass *pass, int value, bool is_gradient, pt_tensor *tensor);
 
 pt_layer_call pt_pass_call(const pt_pass *pass, int node);
 

@@ -4,9 +4,35 @@
 
 #include <string.h>
 
+static pt_status add_part(pt_parts *parts, const pt_parameter *parameter) {
+    PT_GROW(parts->items, parts->count);
+    parts->items[parts->count++] = (struct pt_part){parameter->name, parameter->shape};
+    return PT_OK;
+}
+
+static pt_status list_parts(pt_stage *stage) {
+    const pt_portion *portion = &stage->packing.portion;
+    for (int index = 0; index < stage->graph->node_count; index++) {
+        const pt_node *node = &stage->graph->nodes[index];
+        if (!pt_portion_holds(portion, index))
+            continue;
+        bool borrows = node->tie >= 0 && pt_portion_find_tie(portion, stage->graph, node->tie) != index;
+        for (int i = borrows; i < node->parameter_count; i++) {
+            PT_TRY(add_part(&stage->held, &node->parameters[i]));
+            if (!node->parameters[i].frozen)
+                PT_TRY(add_part(&stage->trained, &node->parameters[i]));
+        }
+    }
+    return PT_OK;
+}
+
 static pt_status open_gradients(pt_stage *stage) {
     const pt_packing *packing = &stage->packing;
-    PT_TRY(pt_tensor_zeros(stage->device, PT_F32, PT_SHAPE(packing->gradient_count), &stage->gradients));
+    pt_label label = {PT_FOR_GRADIENTS, "this shard's", "gradient", PT_LASTING,
+                      packing->portion.sharding == PT_SHARD_GRADIENTS ? NULL : &stage->trained};
+    if (packing->gradient_count > 0)
+        PT_TRY(pt_tensor_zeros(stage->device, PT_F32, PT_SHAPE(packing->gradient_count), label,
+                               &stage->gradients));
     PT_NEW(stage->is_written, stage->graph->node_count);
     PT_NEW(stage->bucket_gradients, packing->bucket_count);
     for (int index = 0; index < packing->bucket_count; index++) {
@@ -37,9 +63,15 @@ pt_status pt_stage_open(pt_stage *stage, pt_device *device, const pt_graph *grap
     *stage = (pt_stage){.device = device, .graph = graph, .seed = seed};
     PT_TRY(pt_packing_plan(&stage->packing, graph, portion));
     pt_shape all = PT_SHAPE(stage->packing.count);
-    PT_TRY_AT(pt_tensor_zeros(device, PT_F32, all, &stage->weights), "weights");
+    PT_TRY(list_parts(stage));
+    PT_TRY_AT(pt_tensor_zeros(device, PT_F32, all,
+                              (pt_label){PT_FOR_WEIGHTS, "", NULL, PT_LASTING, &stage->held},
+                              &stage->weights),
+              "weights");
     if (graph->type != PT_F32)
-        PT_TRY_AT(pt_tensor_take(device, graph->type, all, PT_LASTING, &stage->short_weights),
+        PT_TRY_AT(pt_tensor_take(device, graph->type, all,
+                                 (pt_label){PT_FOR_WEIGHTS, "", "copy", PT_LASTING, &stage->held},
+                                 &stage->short_weights),
                   "16-bit weights");
     PT_TRY_AT(open_gradients(stage), "gradients");
     for (int node = 0; node < graph->node_count; node++)
@@ -53,6 +85,8 @@ void pt_stage_close(pt_stage *stage) {
         pt_tensor_release(&stage->bucket_gradients[bucket]);
     free(stage->bucket_gradients);
     free(stage->is_written);
+    free(stage->held.items);
+    free(stage->trained.items);
     pt_tensor_release(&stage->short_weights);
     pt_tensor_release(&stage->weights);
     pt_tensor_release(&stage->gradients);
@@ -119,7 +153,8 @@ static pt_status zero_padding(pt_device *device, float *values, int64_t count, i
 pt_status pt_stage_open_bucket(pt_stage *stage, int index) {
     const pt_bucket *bucket = &stage->packing.buckets[index];
     pt_tensor *whole = &stage->bucket_gradients[index];
-    PT_TRY(pt_tensor_take(stage->device, PT_F32, PT_SHAPE(bucket->elements.count), PT_TRANSIENT, whole));
+    pt_label label = {PT_FOR_GRADIENTS, stage->graph->nodes[bucket->first_node].name, "bucket"};
+    PT_TRY(pt_tensor_take(stage->device, PT_F32, PT_SHAPE(bucket->elements.count), label, whole));
     for (int node = bucket->first_node; node <= bucket->last_node; node++)
         for (int i = stage->graph->nodes[node].tie >= 0; i < stage->graph->nodes[node].parameter_count; i++) {
             const pt_parameter *parameter = &stage->graph->nodes[node].parameters[i];

@@ -8,6 +8,7 @@ typedef struct {
     const pt_graph *graph;
     uint64_t seed;
     pt_packing packing;
+    pt_parts held, trained; /* the parameters in the flat buffers, for memory reports */
     /* Flat, and the padding stays zero. Under PT_SHARD_GRADIENTS, the gradients are this worker's shards
      * only. */
     pt_tensor weights, gradients;

@@ -28,6 +28,15 @@ pt_status pt_communicator_open(pt_communicator *communicator, const pt_transport
     return PT_OK;
 }
 
+pt_status pt_communicator_open_muted(pt_communicator *communicator, pt_world *world, pt_device *device,
+                                     pt_grid grid) {
+    *communicator = (pt_communicator){.world = world, .device = device, .grid = grid};
+    if (device->backend->is_host) /* the others take nothing from the allocator */
+        PT_TRY(pt_communicator_open(communicator, &pt_mpi_transport, world, device, grid));
+    communicator->is_muted = true;
+    return PT_OK;
+}
+
 void pt_communicator_close(pt_communicator *communicator) {
     if (communicator->state) {
         communicator->world->progress = NULL;
@@ -40,19 +49,11 @@ pt_team pt_communicator_team(const pt_communicator *communicator, pt_team_kind k
     return pt_grid_team(communicator->grid, communicator->world->rank, kind);
 }
 
-static pt_status pretend(pt_device *device, const pt_transfer *transfers, int count) {
-    for (const pt_transfer *transfer = transfers; transfer < transfers + count; transfer++)
-        if (transfer->kind == PT_TRANSFER_RECEIVE)
-            PT_TRY(device->backend->zero(device, transfer->data,
-                                         transfer->count * pt_type_size(transfer->type)));
-    return PT_OK;
-}
-
 pt_status pt_communicator_post(pt_communicator *communicator, const pt_transfer *transfers, int count,
                                pt_group **group) {
     *group = NULL;
     if (communicator->is_muted)
-        return pretend(communicator->device, transfers, count);
+        return PT_OK;
     pt_transfer *moving;
     PT_NEW(moving, count);
     int moving_count = 0;

@@ -53,7 +53,7 @@ struct pt_communicator {
     pt_grid grid;
     void *state;         /* the transport's */
     bool needs_host;     /* some transfer advances only while the host calls progress */
-    bool is_muted;       /* for a rehearsal: nothing moves, and receives bring zeros */
+    bool is_muted;       /* nothing moves */
     double host_seconds; /* spent moving data, where the device is the host */
 };
 
@@ -63,6 +63,9 @@ extern const pt_transport pt_staged_transport; /* MPI for those whose memory isn
 /* It must stay where it is: while it is open, every wait of the world advances it. */
 pt_status pt_communicator_open(pt_communicator *communicator, const pt_transport *transport, pt_world *world,
                                pt_device *device, pt_grid grid);
+/* For a device that only counts, in a world that needn't exist. */
+pt_status pt_communicator_open_muted(pt_communicator *communicator, pt_world *world, pt_device *device,
+                                     pt_grid grid);
 void pt_communicator_close(pt_communicator *communicator);
 
 /* `*group` is NULL if there was nothing to move. */

@@ -1,21 +1,6 @@
 #include "parallel/interpreter.h"
 
-static pt_status build_program(pt_executor *executor, pt_step_program *step, pt_step_kind kind) {
-    PT_TRY(pt_step_program_build(step, executor->job.layout, executor->job.graph, kind));
-    PT_TRY_AT(pt_step_program_check(step),
-              "a fault in ptrain, please report it: its step program is unsound");
-    return PT_OK;
-}
-
-/* Adds the remedy to an error of memory. */
-static pt_status advise(const pt_executor *executor, pt_status status, const char *remedy) {
-    if (status != PT_OK && executor->device->allocator.has_run_out)
-        pt_error_set("%s; %s", pt_phrase_of("%s", pt_error_message()).text,
-                     pt_layout_has_primary(executor->job.layout) ? "set parallel.loss = parallel" : remedy);
-    return status;
-}
-
-static pt_status open_executor(pt_executor *executor, const pt_job *job) {
+pt_status pt_executor_open(pt_executor *executor, const pt_job *job) {
     const pt_layout *layout = job->layout;
     pt_world *world = job->communicator->world;
     pt_device *device = job->communicator->device;
@@ -25,14 +10,9 @@ static pt_status open_executor(pt_executor *executor, const pt_job *job) {
                               .stage_index = pt_grid_stage(layout->grid, world->rank),
                               .replica = pt_grid_replica(layout->grid, world->rank),
                               .frame_count = device->backend->is_host ? 1 : PT_MAX_FRAMES};
-    PT_TRY(build_program(executor, &executor->inference,
-                         job->purpose == PT_TO_PREDICT ? PT_PREDICT : PT_EVALUATE));
-    int groups = executor->inference.stages[executor->stage_index].group_count;
-    if (job->purpose == PT_TO_TRAIN) {
-        bool needs_norm = job->optimizer->clip_norm > 0 || job->graph->type == PT_F16;
-        PT_TRY(build_program(executor, &executor->training, needs_norm ? PT_TRAIN_WITH_NORM : PT_TRAIN));
-        groups = (int)pt_max(groups, executor->training.stages[executor->stage_index].group_count);
-    }
+    int groups = job->programs->inference.stages[executor->stage_index].group_count;
+    if (job->purpose == PT_TO_TRAIN)
+        groups = (int)pt_max(groups, job->programs->training.stages[executor->stage_index].group_count);
     PT_NEW(executor->postings, groups);
     executor->posting_count = groups;
 
@@ -43,17 +23,13 @@ static pt_status open_executor(pt_executor *executor, const pt_job *job) {
     PT_NEW(executor->labels, layout->micro_batches);
     PT_NEW(executor->passes, layout->micro_batches * layout->chunks);
     for (; executor->pass_count < layout->micro_batches * layout->chunks; executor->pass_count++)
-        PT_TRY(pt_pass_open(&executor->passes[executor->pass_count], &executor->stage));
+        PT_TRY(pt_pass_open(&executor->passes[executor->pass_count], &executor->stage,
+                            portion.chunks[executor->pass_count % layout->chunks]));
     for (int i = 0; i < executor->frame_count; i++)
         PT_TRY_AT(
             pt_frame_open(&executor->frames[i], device, job->dataset, layout, world->rank, job->purpose),
             "batches");
     return PT_OK;
-}
-
-pt_status pt_executor_open(pt_executor *executor, const pt_job *job) {
-    return advise(executor, open_executor(executor, job),
-                  "divide the model with parallel.shard, or with parallel.mode = model");
 }
 
 void pt_executor_close(pt_executor *executor) {
@@ -69,8 +45,6 @@ void pt_executor_close(pt_executor *executor) {
     pt_optimizer_close(&executor->optimizer);
     pt_stage_close(&executor->stage);
     pt_loss_close(&executor->loss);
-    pt_step_program_destroy(&executor->training);
-    pt_step_program_destroy(&executor->inference);
     *executor = (pt_executor){0};
 }
 
@@ -79,7 +53,7 @@ static pt_status queue(pt_executor *executor, const pt_batch *batch, bool traini
     const pt_job *job = &executor->job;
     pt_frame *frame = &executor->frames[executor->queued++ % executor->frame_count];
     frame->batch = *batch;
-    if (job->purpose != PT_TO_PREDICT)
+    if (job->purpose != PT_TO_PREDICT && !device->backend->only_counts)
         frame->census = pt_batch_count_labels(batch, pt_loss_class_weights(job->loss));
     frame->training = training;
     frame->learning_rate = learning_rate;
@@ -99,9 +73,8 @@ static pt_status queue(pt_executor *executor, const pt_batch *batch, bool traini
     pt_frame_tally *tally = frame->tally.tensor.data;
     PT_TRY(device->backend->zero(device, tally, sizeof *tally));
     const pt_program *program =
-        &(training ? &executor->training : &executor->inference)->stages[executor->stage_index];
-    PT_TRY(advise(executor, pt_executor_interpret(executor, program, frame),
-                  "raise parallel.micro_batches, or set parallel.recompute = true"));
+        &(training ? &job->programs->training : &job->programs->inference)->stages[executor->stage_index];
+    PT_TRY(pt_executor_interpret(executor, program, frame));
     PT_TRY(pt_timesheet_switch(&frame->timesheet, device, PT_OTHERWISE));
     frame->host_communication_seconds = job->communicator->host_seconds - communication_before;
     if (training && pt_optimizer_loss_scale(&executor->optimizer))
@@ -155,13 +128,4 @@ bool pt_executor_is_full(const pt_executor *executor) {
 
 bool pt_executor_is_empty(const pt_executor *executor) {
     return executor->queued == executor->collected;
-}
-
-pt_status pt_executor_rehearse(pt_executor *executor, const pt_batch *batch) {
-    pt_communicator *communicator = executor->job.communicator;
-    communicator->is_muted = true;
-    pt_status status = pt_executor_queue_training(executor, batch, 0);
-    communicator->is_muted = false;
-    PT_TRY(pt_world_agree(executor->world, status));
-    return pt_executor_collect(executor, &(pt_step_result){0});
 }

@@ -6,13 +6,14 @@
 #include "models/optimizer.h"
 #include "models/pass.h"
 #include "parallel/frame.h"
-#include "parallel/program.h"
+#include "parallel/phase.h"
 
 /* All of it outlives the executor. */
 typedef struct {
     pt_communicator *communicator;
     const pt_graph *graph;
     const pt_layout *layout;
+    const pt_programs *programs;
     const pt_dataset *dataset;
     const pt_loss_options *loss;
     const pt_optimizer_options *optimizer;
@@ -34,6 +35,12 @@ typedef struct {
     double compute_seconds, communication_seconds;
 } pt_effort;
 
+/* Is told as a step is queued. A phase of the kind PT_PHASE_NONE stands for the whole step. */
+typedef struct {
+    pt_status (*ended)(void *context, const pt_frame *frame, pt_phase phase); /* or NULL */
+    void *context;
+} pt_phase_watcher;
+
 enum { PT_MAX_FRAMES = 2 };
 
 /* It must stay where it is. */
@@ -45,8 +52,7 @@ typedef struct {
     pt_stage stage;
     pt_optimizer optimizer;
     pt_loss loss;
-    pt_step_program training, inference; /* the latter predicts, or else evaluates */
-    pt_pass *passes;                     /* by micro-batch, then chunk */
+    pt_pass *passes; /* by micro-batch, then chunk */
     int pass_count;
     pt_tensor *labels;        /* by micro-batch */
     pt_pass_slot whole_batch; /* the primary's inputs, then its outputs and their gradient */
@@ -58,6 +64,7 @@ typedef struct {
     int frame_count;
     int64_t queued, collected; /* steps */
     pt_effort effort;
+    pt_phase_watcher watcher; /* its owner may set this */
 } pt_executor;
 
 /* Of a whole batch, and the same on every worker. */
@@ -81,7 +88,3 @@ pt_status pt_executor_queue_inference(pt_executor *executor, const pt_batch *bat
 pt_status pt_executor_collect(pt_executor *executor, pt_step_result *result); /* the oldest step */
 bool pt_executor_is_full(const pt_executor *executor);
 bool pt_executor_is_empty(const pt_executor *executor);
-
-/* Trains on a batch with every transfer left out, so that a worker whose memory is too small fails without
- * leaving the others waiting; all get the same status. It spoils the weights. */
-pt_status pt_executor_rehearse(pt_executor *executor, const pt_batch *batch);

@@ -2,7 +2,7 @@
  * the loss that comes back. With two frames, the host prepares a step while a GPU runs the one before. */
 #pragma once
 
-#include "parallel/layout.h"
+#include "parallel/program.h"
 #include "parallel/timesheet.h"
 #include "runtime/data/sampler.h"
 #include "runtime/mirror.h"
@@ -11,9 +11,6 @@ typedef struct {
     pt_loss_totals totals;
     pt_update_state update;
 } pt_frame_tally;
-
-/* Training evaluates too. */
-typedef enum { PT_TO_TRAIN, PT_TO_EVALUATE, PT_TO_PREDICT } pt_purpose;
 
 typedef struct {
     pt_device *device;

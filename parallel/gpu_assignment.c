@@ -161,6 +161,8 @@ static pt_status hold_meeting(meeting *meeting, const pt_listener *listener, pt_
     if (wants_nccl && pt_nccl_find(&nccl, &(pt_phrase){""}) != PT_OK)
         own->nccl_trouble = pt_phrase_of("%s", pt_error_message());
     PT_TRY(exchange_claims(meeting));
+    for (int rank = 0; rank < world->size; rank++)
+        placement->sharers += on_same_gpu(own, &meeting->all[rank]);
     return pt_world_agree(world, choose_transport(meeting, listener, nccl, placement));
 }
 

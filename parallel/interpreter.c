@@ -82,20 +82,20 @@ static pt_status run_load(pt_executor *executor, const pt_instruction *instructi
     if (pt_layout_has_primary(layout))
         return PT_OK;
     int part = pt_layout_part(layout, executor->stage_index, instruction->chunk);
-    return pt_frame_load(frame, pass->rows, part == 0 ? &pass->slots[0].value : NULL,
+    return pt_frame_load(frame, pass->rows, part == 0 ? &pt_pass_at(pass, 0)->value : NULL,
                          part == pt_layout_part_count(layout) - 1 ? labels : NULL);
 }
 
 /* Takes the loss of the model's outputs, or stores them. */
 static pt_status use_outputs(pt_executor *executor, const pt_instruction *instruction, pt_frame *frame) {
-    pt_pass_slot *slot = &pt_executor_pass(executor, instruction)->slots[executor->job.graph->node_count];
+    pt_pass_slot *slot = pt_pass_at(pt_executor_pass(executor, instruction), executor->job.graph->node_count);
     if (pt_executor_is_primary(executor))
         slot = &executor->whole_batch;
     else if (pt_layout_has_primary(executor->job.layout))
         return PT_OK;
     if (frame->training)
-        PT_TRY_AT(pt_tensor_take(executor->device, slot->value.type, slot->value.shape, PT_TRANSIENT,
-                                 &slot->gradient),
+        PT_TRY_AT(pt_tensor_take(executor->device, slot->value.type, slot->value.shape,
+                                 (pt_label){PT_FOR_ACTIVATIONS, "the loss's gradient"}, &slot->gradient),
                   "the loss");
     pt_loss_input input = loss_input_of(executor, instruction, frame);
     PT_TRY(instruction->operation == PT_STORE
@@ -151,8 +151,22 @@ static pt_status run_instruction(pt_executor *executor, const pt_instruction *in
     }
 }
 
+static pt_status tell_of_end(const pt_executor *executor, const pt_frame *frame, pt_phase phase) {
+    const pt_phase_watcher *watcher = &executor->watcher;
+    return watcher->ended ? watcher->ended(watcher->context, frame, phase) : PT_OK;
+}
+
 pt_status pt_executor_interpret(pt_executor *executor, const pt_program *program, pt_frame *frame) {
-    for (int index = 0; index < program->count; index++)
-        PT_TRY(run_instruction(executor, &program->instructions[index], frame));
-    return PT_OK;
+    pt_phase phase = {PT_PHASE_NONE};
+    for (const pt_instruction *next = program->instructions; next < program->instructions + program->count;
+         next++) {
+        pt_phase before = phase;
+        phase = pt_phase_after(before, next);
+        if (before.kind != PT_PHASE_NONE && !pt_phase_equal(before, phase))
+            PT_TRY(tell_of_end(executor, frame, before));
+        PT_TRY(run_instruction(executor, next, frame));
+    }
+    if (phase.kind != PT_PHASE_NONE)
+        PT_TRY(tell_of_end(executor, frame, phase));
+    return tell_of_end(executor, frame, (pt_phase){PT_PHASE_NONE});
 }

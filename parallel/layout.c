@@ -43,13 +43,17 @@ static pt_status choose_shares(pt_layout *layout, const pt_reals *weights, const
 }
 
 /* More micro-batches shrink a pipeline's idle time, but matrix products slow down on few rows. */
-static int64_t choose_micro_batches(pt_grid grid, int64_t batch_size) {
+int pt_layout_count_micro_batches(const pt_layout_options *options, const pt_graph *graph, pt_grid grid,
+                                  int64_t batch_size) {
     enum { EFFICIENT_ROWS = 32, MOST_FOR_EACH_STAGE = 4 };
     int64_t rows = pt_divide_up(batch_size, grid.replicas);
-    if (grid.stages == 1)
+    if (options->micro_batches > 0)
+        return (int)options->micro_batches;
+    if (grid.stages == 1 ||
+        pt_graph_takes_sums(graph)) /* where the count changes the result, it isn't ours to choose */
         return 1;
-    return pt_min(pt_min(pt_max(rows / EFFICIENT_ROWS, grid.stages), MOST_FOR_EACH_STAGE * grid.stages),
-                  rows);
+    return (int)pt_min(
+        pt_min(pt_max(rows / EFFICIENT_ROWS, grid.stages), (int64_t)MOST_FOR_EACH_STAGE * grid.stages), rows);
 }
 
 static pt_status check_primary(const pt_layout_options *options) {
@@ -128,12 +132,8 @@ pt_status pt_layout_plan(pt_layout *layout, const pt_layout_options *options, co
         pt_notify(listener, "parallel.shard has no effect with one replica");
     layout->bucket_bytes =
         options->bucket_bytes > 0 ? options->bucket_bytes : choose_bucket_bytes(layout, graph);
-    bool takes_sums =
-        pt_graph_takes_sums(graph); /* so that the count changes the result, and isn't ours to choose */
-    layout->micro_batches = (int)(options->micro_batches > 0 ? options->micro_batches
-                                  : takes_sums               ? 1
-                                               : choose_micro_batches(layout->grid, batch_size));
-    if (takes_sums && options->micro_batches == 0 && layout->grid.stages > 1)
+    layout->micro_batches = pt_layout_count_micro_batches(options, graph, layout->grid, batch_size);
+    if (pt_graph_takes_sums(graph) && options->micro_batches == 0 && layout->grid.stages > 1)
         pt_notify(listener,
                   "batch norm keeps the batch in one piece, so the stages can't overlap and take turns. "
                   "parallel.micro_batches would let them, with statistics over each micro-batch");

@@ -48,6 +48,8 @@ void pt_layout_destroy(pt_layout *layout);
 pt_status pt_layout_seat(pt_layout *layout, const pt_graph *graph, const uint64_t *hosts);
 
 int pt_layout_chunks(const pt_layout_options *options, int stages); /* that each stage would hold */
+int pt_layout_count_micro_batches(const pt_layout_options *options, const pt_graph *graph, pt_grid grid,
+                                  int64_t batch_size);
 int pt_layout_part_count(const pt_layout *layout);
 int pt_layout_part(const pt_layout *layout, int stage, int chunk);
 pt_range pt_layout_nodes(const pt_layout *layout, int part);

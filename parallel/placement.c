@@ -3,10 +3,10 @@
 #include "parallel/gpu_assignment.h"
 #include "runtime/cpu/cpu.h"
 
-static int choose_threads(const pt_device_options *options, pt_cores cores) {
+int pt_placement_threads(const pt_device_options *options, double cores) {
     const char *setting = getenv("OMP_NUM_THREADS");
     int64_t asked = options->threads > 0 ? options->threads : setting ? strtol(setting, NULL, 10) : 0;
-    return (int)(asked > 0 ? pt_min(asked, INT16_MAX) : pt_max((int64_t)cores.share, 1));
+    return (int)(asked > 0 ? pt_min(asked, INT16_MAX) : pt_max((int64_t)cores, 1));
 }
 
 /* A job runs on GPUs or on CPUs, never on both. */
@@ -41,6 +41,7 @@ static pt_status choose_device(pt_placement *placement, pt_world *world, const p
         return pt_gpu_assign(placement, world, &survey, options, listener);
     }
     placement->backend = &pt_cpu_backend;
+    placement->sharers = world->local_size;
     placement->transport = &pt_mpi_transport;
     if (options->type == PT_DEVICE_AUTO)
         pt_notify(listener, "using the CPU: %s", survey.absence.text);
@@ -55,9 +56,11 @@ pt_status pt_placement_choose(pt_placement *placement, pt_world *world, const pt
     world->timeout = options->timeout;
     pt_cores cores;
     PT_TRY(pt_cores_divide(world, &cores));
+    PT_TRY(pt_world_agree(world, pt_placement_memory_limit(options, world, &placement->memory_limit)));
     PT_TRY(choose_device(placement, world, options, listener));
     bool is_host = placement->backend->is_host;
-    placement->request.threads = is_host ? choose_threads(options, cores) : 1; /* one thread feeds a GPU */
+    placement->request.threads =
+        is_host ? pt_placement_threads(options, cores.share) : 1; /* one thread feeds a GPU */
     placement->request.shares_cores = world->shares_cores = placement->request.threads > cores.share;
     if (is_host && world->shares_cores && world->local_size > 1) {
         placement->sharing = pt_phrase_of("%d workers share %s", world->local_size,
@@ -82,4 +85,29 @@ int pt_placement_default_workers(const pt_device_options *options, int fewest) {
     int gpus = options->ids.count > 0 ? options->ids.count : survey.count;
     bool may_share = !survey.gpus[0].is_exclusive && options->transport != PT_TRANSPORT_NCCL;
     return may_share ? (int)pt_max(gpus, fewest) : gpus;
+}
+
+pt_status pt_placement_memory_limit(const pt_device_options *options, const pt_world *world, int64_t *limit) {
+    const pt_reals *limits = &options->memory_limits;
+    if (limits->count > 1 && limits->count != world->size && limits->count != world->local_size)
+        return PT_REFUSE("device.memory_limit lists %d sizes for %s; give one size, or one for each worker",
+                         limits->count, pt_text_counted(world->size, "worker").text);
+    int index = limits->count == 1 ? 0 : limits->count == world->size ? world->rank : world->local_rank;
+    *limit = limits->count > 0 ? (int64_t)limits->items[index] : 0;
+    return PT_OK;
+}
+
+/* A host can swap, so there the user's limit stands even above what is free. */
+pt_status pt_placement_measure_room(const pt_placement *placement, pt_device *device, int workers,
+                                    pt_room *room) {
+    pt_device_usage usage;
+    PT_TRY(device->backend->measure(device, &usage));
+    int64_t share = usage.free_bytes / pt_min(placement->sharers, workers), limit = placement->memory_limit;
+    int64_t held = device->allocator.counters.reserved;
+    room->is_limit = limit > 0 && (device->backend->is_host || limit <= held + usage.free_bytes);
+    room->bytes =
+        room->is_limit
+            ? limit
+            : pt_max(held + (usage.most_for_one > 0 ? pt_min(share, usage.most_for_one) : share), 1);
+    return PT_OK;
 }

@@ -10,8 +10,9 @@ typedef enum { PT_TRANSPORT_AUTO, PT_TRANSPORT_NCCL, PT_TRANSPORT_MPI } pt_trans
 
 typedef struct {
     pt_device_type type;
-    pt_reals ids;    /* GPUs by local rank; whole numbers */
-    int64_t threads; /* 0: the worker's share of the cores */
+    pt_reals ids;           /* GPUs by local rank; whole numbers */
+    int64_t threads;        /* 0: the worker's share of the cores */
+    pt_reals memory_limits; /* bytes: one for all, or by rank, or by local rank */
     bool autotune;
     double timeout;
     pt_transport_choice transport;
@@ -21,7 +22,9 @@ typedef struct {
     const pt_backend *backend;
     pt_device_request request;
     const pt_transport *transport;
-    pt_phrase sharing; /* "4 workers share 2 cores", or nothing */
+    int sharers;          /* of its device's memory, itself included */
+    int64_t memory_limit; /* 0: none */
+    pt_phrase sharing;    /* "4 workers share 2 cores", or nothing */
 } pt_placement;
 
 /* Every worker calls it, and all get the same status. It opens no device. */
@@ -31,3 +34,16 @@ pt_status pt_placement_choose(pt_placement *placement, pt_world *world, const pt
 /* How many workers to start on this host when the user names no number: one for each GPU, and at least
  * `fewest` wherever workers may share a device. */
 int pt_placement_default_workers(const pt_device_options *options, int fewest);
+
+/* The steps of choosing that a plan takes too. */
+int pt_placement_threads(const pt_device_options *options, double cores);
+pt_status pt_placement_memory_limit(const pt_device_options *options, const pt_world *world, int64_t *limit);
+
+/* The bytes that a worker may reserve on its open device. */
+typedef struct {
+    int64_t bytes;
+    bool is_limit; /* the user's, rather than what is free */
+} pt_room;
+
+pt_status pt_placement_measure_room(const pt_placement *placement, pt_device *device, int workers,
+                                    pt_room *room);

@@ -15,13 +15,14 @@ static pt_status post_border(const pt_executor *executor, pt_posting *posting, i
     pt_pass *pass = pt_executor_pass(executor, instruction);
     bool sends = instruction->operation == PT_SEND;
     int peer = pt_grid_rank(executor->job.layout->grid, instruction->peer, executor->replica), count = 0;
-    for (int value = 0; value <= cut; value++) {
+    for (int value = (int)pass->values.first; value <= cut; value++) {
         if (!pt_graph_crosses(graph, value, cut) ||
             (instruction->gradients && !graph->values[value].needs_gradient))
             continue;
-        pt_tensor *tensor = instruction->gradients ? &pass->slots[value].gradient : &pass->slots[value].value;
+        pt_tensor *tensor =
+            instruction->gradients ? &pt_pass_at(pass, value)->gradient : &pt_pass_at(pass, value)->value;
         if (!sends)
-            PT_TRY(pt_pass_take(pass, value, tensor));
+            PT_TRY(pt_pass_take(pass, value, instruction->gradients, tensor));
         transfers[count++] = pt_transfer_of(sends ? PT_TRANSFER_SEND : PT_TRANSFER_RECEIVE, peer, tensor);
         if (sends)
             PT_TRY(hold_until_sent(posting, tensor));
@@ -32,7 +33,7 @@ static pt_status post_border(const pt_executor *executor, pt_posting *posting, i
 static pt_status post_to_neighbour(const pt_executor *executor, pt_posting *posting) {
     int cut = pt_instruction_cut(posting->instruction, executor->job.layout, executor->stage_index);
     pt_transfer *transfers;
-    PT_NEW(transfers, cut + 1);
+    PT_NEW(transfers, pt_executor_pass(executor, posting->instruction)->values.count);
     pt_status status = post_border(executor, posting, cut, transfers);
     free(transfers);
     return status;
@@ -46,7 +47,9 @@ static pt_status post_tied(pt_executor *executor, pt_posting *posting) {
     pt_tensor shard = {pt_stage_shard_gradients(&executor->stage, instruction->bucket),
                        PT_SHAPE(pt_packing_shard(packing, instruction->bucket).count), PT_F32};
     if (!sends && pt_portion_holds(&packing->portion, packing->buckets[instruction->bucket].tie)) {
-        PT_TRY(pt_tensor_take(executor->device, PT_F32, shard.shape, PT_TRANSIENT, &executor->tied_addend));
+        PT_TRY(pt_tensor_take(executor->device, PT_F32, shard.shape,
+                              (pt_label){PT_FOR_COMMUNICATION, "a tied copy's gradient"},
+                              &executor->tied_addend));
         shard.data = executor->tied_addend.data;
     }
     pt_transfer transfer = pt_transfer_of(
@@ -60,8 +63,8 @@ static pt_status post_scatter(pt_executor *executor, pt_posting *posting, int64_
     bool gradients = posting->instruction->gradients;
     int value = gradients ? executor->job.graph->node_count : 0;
     pt_tensor *whole = gradients ? &executor->whole_batch.gradient : &executor->whole_batch.value;
-    pt_tensor *part = gradients ? &pass->slots[value].gradient : &pass->slots[value].value;
-    PT_TRY(pt_pass_take(pass, value, part));
+    pt_tensor *part = gradients ? &pt_pass_at(pass, value)->gradient : &pt_pass_at(pass, value)->value;
+    PT_TRY(pt_pass_take(pass, value, gradients, part));
     PT_TRY(pt_scatter(executor->job.communicator, executor->job.layout->shares, batch_rows, whole, part,
                       &posting->group));
     return hold_until_sent(posting, whole);
@@ -70,10 +73,11 @@ static pt_status post_scatter(pt_executor *executor, pt_posting *posting, int64_
 static pt_status post_gather(pt_executor *executor, pt_posting *posting, int64_t batch_rows) {
     const pt_graph *graph = executor->job.graph;
     pt_tensor *whole = &executor->whole_batch.value;
-    pt_tensor *part = &pt_executor_pass(executor, posting->instruction)->slots[graph->node_count].value;
+    pt_tensor *part = &pt_pass_at(pt_executor_pass(executor, posting->instruction), graph->node_count)->value;
     if (pt_executor_is_primary(executor))
         PT_TRY_AT(pt_tensor_take(executor->device, graph->type,
-                                 pt_shape_of_batch(batch_rows, pt_graph_output(graph)), PT_TRANSIENT, whole),
+                                 pt_shape_of_batch(batch_rows, pt_graph_output(graph)),
+                                 (pt_label){PT_FOR_ACTIVATIONS, "the whole batch's outputs"}, whole),
                   "the whole batch's outputs");
     PT_TRY(pt_gather(executor->job.communicator, executor->job.layout->shares, batch_rows, part, whole,
                      &posting->group));

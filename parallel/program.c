@@ -129,6 +129,21 @@ void pt_step_program_destroy(pt_step_program *step) {
     *step = (pt_step_program){0};
 }
 
+pt_status pt_programs_build(pt_programs *programs, const pt_layout *layout, const pt_graph *graph,
+                            pt_purpose purpose, bool clips) {
+    PT_TRY(pt_step_program_build(&programs->inference, layout, graph,
+                                 purpose == PT_TO_PREDICT ? PT_PREDICT : PT_EVALUATE));
+    if (purpose != PT_TO_TRAIN)
+        return PT_OK;
+    return pt_step_program_build(&programs->training, layout, graph,
+                                 clips || graph->type == PT_F16 ? PT_TRAIN_WITH_NORM : PT_TRAIN);
+}
+
+void pt_programs_destroy(pt_programs *programs) {
+    pt_step_program_destroy(&programs->training);
+    pt_step_program_destroy(&programs->inference);
+}
+
 bool pt_instruction_is_transfer(const pt_instruction *instruction) {
     return instruction->operation > PT_WAIT;
 }

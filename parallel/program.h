@@ -70,6 +70,18 @@ pt_status pt_step_program_build(pt_step_program *step, const pt_layout *layout, 
                                 pt_step_kind kind);
 void pt_step_program_destroy(pt_step_program *step);
 
+/* Training evaluates too. */
+typedef enum { PT_TO_TRAIN, PT_TO_EVALUATE, PT_TO_PREDICT } pt_purpose;
+
+/* All that a run needs. */
+typedef struct {
+    pt_step_program training, inference; /* the latter predicts, or else evaluates */
+} pt_programs;
+
+pt_status pt_programs_build(pt_programs *programs, const pt_layout *layout, const pt_graph *graph,
+                            pt_purpose purpose, bool clips);
+void pt_programs_destroy(pt_programs *programs);
+
 /* Proves that all work is done once, that nothing is read before it is there, and that the step finishes even
  * if every group of transfers blocks its worker, where it is posted, until its peers arrive: the worst that
  * MPI or NCCL may do. */

@@ -32,12 +32,14 @@ static double solve(const search *search, double limit) {
     for (int stages = 0; stages <= search->stages; stages++)
         for (int end = 0; end <= nodes; end++) {
             choice best = {stages == 0 && end == 0 ? 0 : INFINITY, 0};
-            for (int start = stages - 1; start < end && stages > 0; start++) {
+            for (int start = end - 1; start >= stages - 1 && stages > 0; start--) {
                 double before = best_of(search, stages - 1, start)->score;
                 double cost = search->cost_before[end] - search->cost_before[start];
+                if (cost > (isinf(limit) ? best.score : limit))
+                    break; /* an earlier start only costs more */
                 bool parts_a_layer = start > 0 && !search->has_weights[start];
                 double score = isinf(limit) ? fmax(before, cost) : before + cost * cost + parts_a_layer;
-                if (cost <= limit && !search->graph->nodes[start].continues && score < best.score)
+                if (!search->graph->nodes[start].continues && score <= best.score)
                     best = (choice){score, start};
             }
             *best_of(search, stages, end) = best;

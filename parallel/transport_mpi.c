@@ -18,8 +18,8 @@ static pt_status open_transport(pt_communicator *communicator) {
     PT_NEW(state, 1);
     communicator->state = state;
     PT_TRY(pt_tensor_take(communicator->device, PT_U8,
-                          PT_SHAPE(pt_host_exchange_scratch_bytes(communicator->grid)), PT_LASTING,
-                          &state->scratch));
+                          PT_SHAPE(pt_host_exchange_scratch_bytes(communicator->grid)),
+                          (pt_label){PT_FOR_COMMUNICATION, "MPI", "sums", PT_LASTING}, &state->scratch));
     state->exchange = (pt_host_exchange){
         .world = communicator->world, .grid = communicator->grid, .scratch = state->scratch.data};
     return PT_OK;

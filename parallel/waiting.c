@@ -6,6 +6,7 @@
 #include <math.h>
 #include <sched.h>
 #include <stdio.h>
+#include <string.h>
 #include <time.h>
 
 /* A worker with cores of its own polls through a short wait; one that shares them yields at once. Both then
@@ -91,4 +92,37 @@ pt_status pt_world_agree(pt_world *world, pt_status status) {
         agreed = share_first_error(world, statuses);
     free(statuses);
     return agreed;
+}
+
+static pt_status move_with_first(pt_world *world, int rank, void *data, int64_t bytes) {
+    for (int64_t first = 0; first < bytes; first += PT_LARGEST_MESSAGE) {
+        int64_t some = pt_min(bytes - first, PT_LARGEST_MESSAGE);
+        pt_request request = {0};
+        PT_TRY(world->rank == 0
+                   ? pt_world_receive(world, PT_CHANNEL_FILES, rank, (char *)data + first, some, &request)
+                   : pt_world_send(world, PT_CHANNEL_FILES, 0, (char *)data + first, some, &request));
+        PT_TRY(pt_world_finish(world, &request, "a worker's records"));
+    }
+    return PT_OK;
+}
+
+pt_status pt_world_hand_in(pt_world *world, const char *text,
+                           void (*take)(void *context, int rank, const char *text), void *context) {
+    int64_t length = (int64_t)strlen(text);
+    if (world->rank > 0) {
+        PT_TRY(move_with_first(world, world->rank, &length, sizeof length));
+        return move_with_first(world, world->rank, (char *)text, length);
+    }
+    take(context, 0, text);
+    for (int rank = 1; rank < world->size; rank++) {
+        char *theirs;
+        PT_TRY(move_with_first(world, rank, &length, sizeof length));
+        PT_NEW(theirs, length + 1);
+        pt_status status = move_with_first(world, rank, theirs, length);
+        if (status == PT_OK)
+            take(context, rank, theirs);
+        free(theirs);
+        PT_TRY(status);
+    }
+    return PT_OK;
 }

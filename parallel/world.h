@@ -62,3 +62,8 @@ pt_status pt_world_receive(pt_world *world, pt_channel channel, int peer, void *
                            pt_request *request);
 pt_status pt_request_test(pt_request *request); /* clears `pending` once it is done */
 pt_status pt_world_finish(pt_world *world, pt_request *request, const char *what);
+
+/* Every worker calls it. Worker 0 gets each one's text in turn, its own first; `take` keeps its errors to
+ * itself. */
+pt_status pt_world_hand_in(pt_world *world, const char *text,
+                           void (*take)(void *context, int rank, const char *text), void *context);

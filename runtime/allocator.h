@@ -8,37 +8,34 @@
  * stream must first have waited for any other stream that touched it. */
 #pragma once
 
-#include "runtime/basics.h"
-#include "runtime/status.h"
+#include "runtime/ledger.h"
 
 enum { PT_ALIGNMENT = 256 };
 
 typedef struct pt_device pt_device;
 typedef struct pt_block pt_block;
 
-typedef enum {
-    PT_TRANSIENT, /* taken and released within a step; its memory is kept for the next */
-    PT_LASTING,   /* has a segment to itself, which goes back to the system with it */
-} pt_lifetime;
-
-typedef struct {
-    int64_t allocated, peak_allocated; /* in live blocks */
-    int64_t reserved, peak_reserved;   /* in segments */
-    int64_t reservations;              /* how often the back end was asked for memory */
-} pt_memory_counters;
-
 typedef struct {
     pt_block *blocks; /* by segment, then by address */
+    pt_block *gaps;   /* those of them that are free, in the same order */
     pt_memory_counters counters;
-    bool has_run_out;
+    pt_ledger ledger;
+    int64_t limit;         /* of the reserved bytes; 0: none */
+    int64_t refused_bytes; /* of the last block that couldn't be had, or 0 */
 } pt_allocator;
 
-/* A block starts with one owner, and is free again once every owner has released it. */
-pt_status pt_block_take(pt_device *device, int64_t bytes, pt_lifetime lifetime, pt_block **block);
+/* A block starts with one owner, and is free again once every owner has released it. Where memory runs out,
+ * this empties the cache and tries again before it fails. */
+pt_status pt_block_take(pt_device *device, const pt_holding *holding, pt_block **block);
 void pt_block_share(pt_block *block);
 void pt_block_release(pt_block *block);
 bool pt_block_is_shared(const pt_block *block);
 void *pt_block_data(const pt_block *block);
+pt_device *pt_block_device(const pt_block *block);
+const pt_holding *pt_block_holding(const pt_block *block);
 
-/* Returns every segment to the back end, in use or not. */
+/* Returns to the back end every segment of which nothing is in use. */
+void pt_allocator_empty_cache(pt_device *device);
+void pt_allocator_reset_peaks(pt_device *device);
+/* Returns every segment, in use or not. */
 void pt_allocator_destroy(pt_device *device);

@@ -1,7 +1,25 @@
 #include "runtime/device.h"
 
+#define DEFINE_WITH_SCRATCH(name, call_type)                                                                 \
+    static pt_status name##_with_scratch(pt_device *device, const call_type *call) {                         \
+        int64_t bytes = 0;                                                                                   \
+        PT_TRY(device->backend->scratch.name(device, call, &bytes));                                         \
+        if (bytes > 0)                                                                                       \
+            PT_TRY(pt_tensor_take(device, PT_U8, PT_SHAPE(bytes),                                            \
+                                  (pt_label){PT_FOR_WORKSPACE, #name, "scratch"}, &device->scratch));        \
+        pt_status status = device->backend->kernels->name(device, call);                                     \
+        pt_tensor_release(&device->scratch);                                                                 \
+        return status;                                                                                       \
+    }
+PT_FOR_EACH_KERNEL_WITH_SCRATCH(DEFINE_WITH_SCRATCH)
+
+#define GIVE_SCRATCH(name, call_type)                                                                        \
+    if (backend->scratch.name)                                                                               \
+        device->kernels->name = name##_with_scratch;
+
 pt_status pt_device_open(pt_device *device, const pt_backend *backend, pt_device_request request) {
-    *device = (pt_device){.backend = backend, .kernels = backend->kernels, .request = request};
+    *device = (pt_device){.backend = backend, .kernels = {*backend->kernels}, .request = request};
+    PT_FOR_EACH_KERNEL_WITH_SCRATCH(GIVE_SCRATCH)
     return backend->open(device);
 }
 
@@ -14,13 +32,9 @@ void pt_device_close(pt_device *device) {
     *device = (pt_device){0};
 }
 
-pt_status pt_device_workspace(pt_device *device, int64_t bytes, void **data) {
-    if (!device->workspace.data || pt_tensor_bytes(&device->workspace) < bytes) {
-        pt_tensor_release(&device->workspace);
-        PT_TRY(pt_tensor_take(device, PT_U8, PT_SHAPE(bytes), PT_LASTING, &device->workspace));
-    }
-    *data = device->workspace.data;
-    return PT_OK;
+pt_status pt_device_take_workspace(pt_device *device, int64_t bytes) {
+    pt_label label = {PT_FOR_WORKSPACE, "cuBLAS", "workspace", PT_LASTING};
+    return bytes > 0 ? pt_tensor_take(device, PT_U8, PT_SHAPE(bytes), label, &device->workspace) : PT_OK;
 }
 
 pt_type pt_precision_type(pt_precision precision) {

@@ -29,10 +29,19 @@ typedef struct {
     bool autotunes;    /* algorithms may be chosen by timing them */
 } pt_device_request;
 
+/* As the driver or the system sees it. */
+typedef struct {
+    int64_t total_bytes, free_bytes;
+    int64_t own_bytes;    /* of this process, with its context and libraries; -1 if unknown */
+    int64_t most_for_one; /* that a process may add, where that has a limit of its own; else 0 */
+} pt_device_usage;
+
 typedef struct {
     /* Device memory is host memory, and work is done by the time that the call which queues it returns. */
     bool is_host;
+    bool only_counts; /* its memory, pinned too, has no content that the host could touch */
     const pt_kernels *kernels;
+    pt_scratch_sizes scratch;
 
     pt_status (*open)(pt_device *device);
     void (*close)(pt_device *device);
@@ -42,6 +51,7 @@ typedef struct {
     /* For the allocator. Segments start on PT_ALIGNMENT bytes. */
     pt_status (*reserve)(pt_device *device, int64_t bytes, void **data);
     void (*unreserve)(pt_device *device, void *data, int64_t bytes);
+    pt_status (*measure)(pt_device *device, pt_device_usage *usage);
     /* Host memory that copies reach without blocking the host. */
     pt_status (*pin)(pt_device *device, int64_t bytes, void **data);
     void (*unpin)(pt_device *device, void *data);
@@ -67,7 +77,7 @@ typedef struct {
 
 struct pt_device {
     const pt_backend *backend;
-    const pt_kernels *kernels;
+    pt_kernels kernels[1]; /* the back end's, with their scratch taken for them */
     pt_device_request request;
     char name[16];   /* "cpu", "cuda:1" */
     char model[256]; /* the processor's or the card's own name */
@@ -75,15 +85,15 @@ struct pt_device {
     bool is_lost;    /* its queued work may never end, and giving memory back would wait for that */
     bool multiplies_natively[PT_PRECISION_COUNT];
     pt_allocator allocator;
-    pt_tensor workspace;
+    pt_tensor workspace; /* that the back end keeps while it is open */
+    pt_tensor scratch;   /* of the kernel being queued */
 };
 
 /* The device must stay where it is until it is closed: its blocks point to it. */
 pt_status pt_device_open(pt_device *device, const pt_backend *backend, pt_device_request request);
 void pt_device_close(pt_device *device);
 
-/* Scratch memory for the kernel being queued. One buffer, of the largest size asked for, serves them all. */
-pt_status pt_device_workspace(pt_device *device, int64_t bytes, void **data);
+pt_status pt_device_take_workspace(pt_device *device, int64_t bytes);
 
 pt_type pt_precision_type(pt_precision precision); /* of the activations */
 

@@ -31,3 +31,20 @@
 typedef struct {
     PT_FOR_EACH_KERNEL(PT_KERNEL_ENTRY)
 } pt_kernels;
+
+/* These may need scratch memory. A back end states its size beforehand, so that it can be planned, and finds
+ * it in the device's `scratch` when the kernel runs. */
+/* clang-format off */
+#define PT_FOR_EACH_KERNEL_WITH_SCRATCH(X) \
+    X(matmul, pt_matmul) X(softmax, pt_softmax) X(convolve, pt_convolution) X(layer_norm, pt_layer_norm) \
+    X(cross_entropy, pt_cross_entropy)
+/* clang-format on */
+
+#define PT_SCRATCH_ENTRY(name, call_type)                                                                    \
+    pt_status (*name)(pt_device * device, const call_type *call,                                             \
+                      int64_t *bytes); /* NOLINT(bugprone-macro-parentheses) */
+
+/* Each may be NULL, or leave `*bytes` at 0. */
+typedef struct {
+    PT_FOR_EACH_KERNEL_WITH_SCRATCH(PT_SCRATCH_ENTRY)
+} pt_scratch_sizes;

@@ -1,7 +1,8 @@
 #include "runtime/mirror.h"
 
-pt_status pt_mirror_open(pt_mirror *mirror, pt_device *device, pt_type type, pt_shape shape) {
-    PT_TRY(pt_tensor_take(device, type, shape, PT_LASTING, &mirror->tensor));
+pt_status pt_mirror_open(pt_mirror *mirror, pt_device *device, pt_type type, pt_shape shape, pt_label label) {
+    label.lifetime = PT_LASTING;
+    PT_TRY(pt_tensor_take(device, type, shape, label, &mirror->tensor));
     if (!device->backend->is_host)
         return device->backend->pin(device, pt_max(pt_tensor_bytes(&mirror->tensor), 1), &mirror->host);
     mirror->host = mirror->tensor.data;
@@ -29,4 +30,20 @@ pt_status pt_mirror_copy(const pt_mirror *mirror, pt_device *device, pt_stream s
     bool inward = direction == PT_TO_DEVICE;
     return device->backend->copy(device, stream, direction, inward ? part.data : host,
                                  inward ? host : part.data, pt_tensor_bytes(&part));
+}
+
+pt_status pt_host_buffer_take(pt_host_buffer *buffer, pt_device *device, int64_t bytes, const char *name) {
+    if (!device->backend->is_host)
+        return device->backend->pin(device, pt_max(bytes, 1), &buffer->data);
+    PT_TRY(pt_tensor_take(device, PT_U8, PT_SHAPE(bytes), (pt_label){PT_FOR_COMMUNICATION, name},
+                          &buffer->tensor));
+    buffer->data = buffer->tensor.data;
+    return PT_OK;
+}
+
+void pt_host_buffer_release(pt_host_buffer *buffer, pt_device *device) {
+    if (!buffer->tensor.data)
+        pt_device_unpin(device, &buffer->data);
+    pt_tensor_release(&buffer->tensor);
+    buffer->data = NULL;
 }

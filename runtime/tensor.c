@@ -2,17 +2,17 @@
 
 #include "runtime/device.h"
 
-pt_status pt_tensor_take(pt_device *device, pt_type type, pt_shape shape, pt_lifetime lifetime,
-                         pt_tensor *tensor) {
+pt_status pt_tensor_take(pt_device *device, pt_type type, pt_shape shape, pt_label label, pt_tensor *tensor) {
     PT_TRY(pt_shape_check(shape));
     pt_block *block;
-    PT_TRY(pt_block_take(device, pt_shape_count(shape) * pt_type_size(type), lifetime, &block));
+    PT_TRY(pt_block_take(device, &(pt_holding){label, type, shape}, &block));
     *tensor = (pt_tensor){.data = pt_block_data(block), .shape = shape, .type = type, .block = block};
     return PT_OK;
 }
 
-pt_status pt_tensor_zeros(pt_device *device, pt_type type, pt_shape shape, pt_tensor *tensor) {
-    PT_TRY(pt_tensor_take(device, type, shape, PT_LASTING, tensor));
+pt_status pt_tensor_zeros(pt_device *device, pt_type type, pt_shape shape, pt_label label,
+                          pt_tensor *tensor) {
+    PT_TRY(pt_tensor_take(device, type, shape, label, tensor));
     return device->backend->zero(device, tensor->data, pt_tensor_bytes(tensor));
 }
 

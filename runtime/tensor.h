@@ -12,10 +12,9 @@ typedef struct {
 } pt_tensor;
 
 /* The elements hold whatever was there before. */
-pt_status pt_tensor_take(pt_device *device, pt_type type, pt_shape shape, pt_lifetime lifetime,
-                         pt_tensor *tensor);
-/* A lasting tensor of zeros. */
-pt_status pt_tensor_zeros(pt_device *device, pt_type type, pt_shape shape, pt_tensor *tensor);
+pt_status pt_tensor_take(pt_device *device, pt_type type, pt_shape shape, pt_label label, pt_tensor *tensor);
+
+pt_status pt_tensor_zeros(pt_device *device, pt_type type, pt_shape shape, pt_label label, pt_tensor *tensor);
 
 /* Another owner of the same elements, to be released in its turn. */
 pt_tensor pt_tensor_share(const pt_tensor *tensor);

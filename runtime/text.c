@@ -182,6 +182,29 @@ pt_status pt_parse_integer(const char *text, pt_bounds bounds, int64_t *value) {
     return PT_OK;
 }
 
+pt_status pt_parse_size(const char *text, int64_t *bytes) {
+    static const char prefixes[] = "kmgtp";
+    char *unit;
+    double number = strtod(text, &unit), scale = 1;
+    if (unit == text || strspn(text, "+-0123456789.eE") < (size_t)(unit - text))
+        return PT_REFUSE("'%s' is not a size, such as 512MiB or 4GB", text);
+    unit += strspn(unit, " \t");
+    const char *prefix = *unit ? strchr(prefixes, tolower((unsigned char)*unit)) : NULL;
+    const char *rest = prefix ? unit + 1 : unit;
+    if (prefix) /* a bare 4G is binary, as Slurm and Docker have it */
+        scale = pow(strcasecmp(rest, "b") == 0 ? 1000 : 1024, (double)(prefix - prefixes + 1));
+    rest += prefix && tolower((unsigned char)*rest) == 'i';
+    if (*rest && strcasecmp(rest, "b") != 0)
+        return PT_REFUSE("'%s' has an unknown unit; use B, kB, MB, GB or TB, or KiB, MiB, GiB or TiB", text);
+    if (!*unit && number > 0 && number < PT_MIB)
+        return PT_REFUSE("'%s' needs a unit, as in %sMiB or %sGiB; write sizes without commas", text, text,
+                         text);
+    if (!(number * scale >= 1 && number * scale <= 0x1p60))
+        return PT_REFUSE("'%s' is out of range: a size is from 1 B to 1024 PiB", text);
+    *bytes = llround(number * scale);
+    return PT_OK;
+}
+
 pt_status pt_parse_boolean(const char *text, bool *value) {
     static const char *const words[] = {"false", "true", "no", "yes", "off", "on", "0", "1", NULL};
     int index;

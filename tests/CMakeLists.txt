@@ -44,9 +44,9 @@ function(ptrain_test name)
   endif()
 endfunction()
 
-foreach(path runtime/allocator runtime/files runtime/kernels runtime/sampling models/gradients models/graph
+foreach(path runtime/allocator runtime/files runtime/kernels runtime/sampling runtime/tracker models/gradients models/graph
     parallel/programs parallel/schedules parallel/seating parallel/splitter launch/config launch/memory
-    runs/bench runs/errors runs/hosts runs/layouts runs/models runs/outputs runs/peaks runs/pitfalls runs/text)
+    runs/bench runs/errors runs/hosts runs/layouts runs/models runs/outputs runs/peaks runs/pitfalls runs/plan runs/text)
   test_program(${path})
   string(REPLACE "/" "." name ${path})
   get_filename_component(topic ${path} NAME)
@@ -81,7 +81,7 @@ set(lengthy runs.hosts simulated.bench simulated.gpu_faults simulated.gpu_layout
 # Between them, these reach nearly all the code; under the sanitizers every test takes five times as long.
 set(sanitized runtime.allocator runtime.files runtime.kernels runtime.sampling models.gradients models.graph
   parallel.schedules parallel.seating parallel.splitter parallel.transfers.3 launch.config launch.memory
-  launch.any_layout.4 runs.errors runs.models runs.text simulated.kernels simulated.gpu_models
+  launch.any_layout.4 runtime.tracker runs.errors runs.models runs.plan runs.text simulated.kernels simulated.gpu_models
   simulated.any_layout.nccl.4 simulated.any_layout.staged.4 simulated.any_layout.one_gpu)
 foreach(name IN LISTS lengthy sanitized)
   if(TEST ${name} AND name IN_LIST lengthy)

@@ -26,7 +26,8 @@ static double value_at(pattern pattern, int64_t index) {
 static pt_status fill(rig *rig, int index, pt_type type, pt_range elements, pattern pattern) {
     pt_mirror *mirror = &rig->buffers[index];
     pt_device *device = rig->communicator->device;
-    PT_TRY(pt_mirror_open(mirror, device, type, PT_SHAPE(elements.count)));
+    PT_TRY(pt_mirror_open(mirror, device, type, PT_SHAPE(elements.count),
+                          (pt_label){PT_FOR_COMMUNICATION, "trial"}));
     for (int64_t i = 0; i < elements.count; i++)
         if (type == PT_F64)
             ((double *)mirror->host)[i] = value_at(pattern, elements.first + i);

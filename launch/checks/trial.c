@@ -66,7 +66,7 @@ pt_status pt_trial_take(pt_trial *trial, pt_type type, int64_t count, double low
     *buffer = (pt_trial_buffer){.type = type, .first = GUARD + trial->misaligned, .count = count};
     PT_TRY(pt_mirror_open(&buffer->mirror, trial->device,
                           trial->is_reference && pt_trial_rounding(type) > 0 ? PT_F32 : type,
-                          PT_SHAPE(buffer->first + count + GUARD)));
+                          PT_SHAPE(buffer->first + count + GUARD), (pt_label){PT_FOR_WORKSPACE, "trial"}));
     memset(buffer->mirror.host, GUARD_BYTE, (size_t)pt_tensor_bytes(&buffer->mirror.tensor));
     pt_random random = {.key = (uint64_t)trial->buffer_count, .step = (uint64_t)count};
     pt_random_block block = {{0}};

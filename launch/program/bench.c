@@ -7,18 +7,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { BAR_WIDTH = 24, PAGE_WIDTH = 100 };
-
-static void print_wrapped(const char *text) {
-    while (strlen(text) > PAGE_WIDTH) {
-        const char *space = memrchr(text, ' ', PAGE_WIDTH + 1);
-        if (!space)
-            break;
-        printf("%.*s\n", (int)(space - text), text);
-        text = space + 1;
-    }
-    puts(text);
-}
+enum { BAR_WIDTH = 24 };
 
 static void print_table(const pt_contenders *contenders) {
     printf("%-12s %13s %10s %11s %9s %11s %15s %7s\n", "layout", "micro-batches", "ms a step", "samples/s",
@@ -26,7 +15,8 @@ static void print_table(const pt_contenders *contenders) {
     for (const pt_contender *contender = contenders->items; contender < contenders->items + contenders->count;
          contender++) {
         if (!pt_contender_ran(contender)) {
-            print_wrapped(pt_phrase_of("%-12s skipped: %s", contender->name, contender->skipped.text).text);
+            overview_print_wrapped(
+                pt_phrase_of("%-12s skipped: %s", contender->name, contender->skipped.text).text);
             continue;
         }
         double speedup = pt_contender_speedup(contender, contenders);
@@ -85,7 +75,7 @@ static void print_report(const pt_bench *bench, const pt_words *verdict) {
             print_bars(contender, largest_peak);
     putchar('\n');
     for (int i = 0; i < verdict->count; i++)
-        print_wrapped(verdict->items[i]);
+        overview_print_wrapped(verdict->items[i]);
     printf("\nFor '%s', start %s, with this in place of the config's section:\n\n%s", winner->name,
            pt_text_counted(winner->worker_count, "worker").text, winner->section);
 }

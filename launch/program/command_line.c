@@ -10,6 +10,7 @@ void command_line_print_help(FILE *stream) {
           "usage: ptrain [train] CONFIG [options] [section.key=value ...]\n"
           "       ptrain eval CONFIG --weights FILE loss and accuracy on the test data\n"
           "       ptrain predict CONFIG --weights FILE --input DATA --output FILE.npy|FILE.csv\n"
+          "       ptrain plan CONFIG -n N           layers, layout and memory, without starting a worker\n"
           "       ptrain bench CONFIG               compare the layouts' speed and each device's load\n"
           "       ptrain devices                    list the GPUs and the CPU\n"
           "       ptrain doctor [device.key=value]  test kernels, transfers and training here\n"
@@ -23,6 +24,8 @@ void command_line_print_help(FILE *stream) {
           "  -n N            start N workers\n"
           "  --weights FILE  a safetensors file or a model folder, in place of train.init\n"
           "  --overwrite     replace the run in output.dir\n"
+          "  --memory        print each worker's memory at its peak, tensor by tensor\n"
+          "  --layers        with plan: print the model as a [layers] section to edit\n"
           "  --json          print the result as one JSON document\n"
           "  -h, --help      print this\n"
           "  --version       print the versions of ptrain and its libraries\n"
@@ -38,14 +41,17 @@ typedef enum {
     OUTPUT,
     WEIGHTS,
     OVERWRITE,
+    MEMORY,
+    LAYERS,
     JSON,
     HELP,
     SHORT_HELP,
     VERSION,
     OPTION_COUNT
 } option;
-static const char *const option_names[OPTION_COUNT] = {
-    "-n", "--input", "--output", "--weights", "--overwrite", "--json", "--help", "-h", "--version"};
+static const char *const option_names[OPTION_COUNT] = {"-n",          "--input",  "--output", "--weights",
+                                                       "--overwrite", "--memory", "--layers", "--json",
+                                                       "--help",      "-h",       "--version"};
 
 /* `*value` is what is attached to the option, as in -n4 or --weights=FILE; or NULL. */
 static pt_status find_option(const char *argument, option *found, const char **value) {
@@ -90,6 +96,12 @@ static pt_status take_option(command_line *line, char ***next) {
     case OVERWRITE:
         line->overwrite = true;
         return PT_OK;
+    case MEMORY:
+        line->memory = true;
+        return PT_OK;
+    case LAYERS:
+        line->layers = true;
+        return PT_OK;
     case JSON:
         line->json = true;
         return PT_OK;
@@ -99,10 +111,11 @@ static pt_status take_option(command_line *line, char ***next) {
     }
 }
 
-static const char *const command_names[] = {
-    [COMMAND_TRAIN] = "train", [COMMAND_EVAL] = "eval",       [COMMAND_PREDICT] = "predict",
-    [COMMAND_BENCH] = "bench", [COMMAND_DOCTOR] = "doctor",   [COMMAND_DEVICES] = "devices",
-    [COMMAND_HELP] = "help",   [COMMAND_VERSION] = "version", NULL};
+static const char *const command_names[] = {[COMMAND_TRAIN] = "train",     [COMMAND_EVAL] = "eval",
+                                            [COMMAND_PREDICT] = "predict", [COMMAND_PLAN] = "plan",
+                                            [COMMAND_BENCH] = "bench",     [COMMAND_DOCTOR] = "doctor",
+                                            [COMMAND_DEVICES] = "devices", [COMMAND_HELP] = "help",
+                                            [COMMAND_VERSION] = "version", NULL};
 
 static pt_status take_word(command_line *line, const char *word, bool is_first) {
     int index;
@@ -136,6 +149,14 @@ pt_status command_line_parse(command_line *line, int count, char **arguments) {
     if (line->command == COMMAND_BENCH && !line->config)
         return PT_REFUSE(
             "name a config to compare the layouts on, as in 'ptrain bench configs/imbalance.ini'");
+    if (line->command == COMMAND_PLAN && (!line->config || line->overwrite))
+        return PT_REFUSE(
+            "ptrain plan takes a config and no --overwrite, as in 'ptrain plan configs/mlp.ini -n 4'");
+    if (line->layers && line->command < COMMAND_HELP &&
+        (line->command != COMMAND_PLAN || line->json || line->memory))
+        return PT_REFUSE("--layers is for ptrain plan, without --json or --memory");
+    if (line->memory && line->command > COMMAND_PLAN && line->command < COMMAND_HELP)
+        return PT_REFUSE("--memory is for ptrain train, eval, predict and plan");
     bool predicts = line->command == COMMAND_PREDICT;
     if ((predicts || line->command == COMMAND_EVAL) && (!line->config || line->overwrite))
         return PT_REFUSE("ptrain %s takes the config that the weights were trained with, and no --overwrite",

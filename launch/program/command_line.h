@@ -9,6 +9,7 @@ typedef enum {
     COMMAND_TRAIN,
     COMMAND_EVAL,
     COMMAND_PREDICT,
+    COMMAND_PLAN,
     COMMAND_BENCH,
     COMMAND_DOCTOR,
     COMMAND_DEVICES,
@@ -24,7 +25,7 @@ typedef struct {
     int override_count;
     char *weights_override; /* --weights, as the last override */
     int workers;            /* 0 if -n isn't given */
-    bool json, overwrite;
+    bool json, overwrite, memory, layers;
 } command_line;
 
 pt_status command_line_parse(command_line *line, int count, char **arguments);

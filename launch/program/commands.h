@@ -1,6 +1,7 @@
 /* The commands that run on every worker. Only worker 0 prints their results. */
 #pragma once
 
+#include "launch/memory_log.h"
 #include "launch/program/command_line.h"
 #include "launch/program/console.h"
 
@@ -13,6 +14,7 @@ typedef struct {
 
 pt_status command_train(const invocation *invocation);
 pt_status command_infer(const invocation *invocation);
+pt_status command_plan(const invocation *invocation);
 pt_status command_bench(const invocation *invocation);
 pt_status command_doctor(const invocation *invocation);
 pt_status command_devices(const invocation *invocation);
@@ -20,3 +22,5 @@ pt_status command_devices(const invocation *invocation);
 /* If `status` is an error that the other workers don't know of, says it and ends them all. Call it before
  * cleaning up: they may be waiting, and transfers may be under way. */
 void abort_if_alone(const invocation *invocation, pt_status status);
+/* Every worker calls it. */
+pt_status show_memory_if_asked(const invocation *invocation, pt_memory_log *log);

@@ -13,11 +13,14 @@ static pt_status report_test(const invocation *invocation, const pt_test_metrics
     return PT_OK;
 }
 
-static pt_status evaluate(const invocation *invocation, pt_session *session, const pt_listener *listener) {
+static pt_status evaluate(const invocation *invocation, pt_session *session, pt_memory_log *memory,
+                          const pt_listener *listener) {
     pt_world *world = invocation->world;
     pt_test_metrics test = {0};
     PT_TRY(pt_session_open_to_infer(session, world, invocation->config, NULL, listener));
+    PT_TRY(pt_memory_log_open(memory, session));
     PT_TRY(pt_evaluate(session, &test));
+    PT_TRY(show_memory_if_asked(invocation, memory));
     return pt_world_agree(world, world->rank == 0 ? report_test(invocation, &test) : PT_OK);
 }
 
@@ -29,14 +32,17 @@ static pt_status report_predictions(const invocation *invocation, int64_t sample
     return PT_OK;
 }
 
-static pt_status predict(const invocation *invocation, pt_session *session, const pt_listener *listener) {
+static pt_status predict(const invocation *invocation, pt_session *session, pt_memory_log *memory,
+                         const pt_listener *listener) {
     pt_world *world = invocation->world;
     const command_line *line = invocation->line;
     PT_TRY(pt_world_agree(
         world,
         world->rank == 0 ? pt_predictions_check_path(line->output, line->input, invocation->config) : PT_OK));
     PT_TRY(pt_session_open_to_infer(session, world, invocation->config, line->input, listener));
+    PT_TRY(pt_memory_log_open(memory, session));
     PT_TRY(pt_predict(session, line->output));
+    PT_TRY(show_memory_if_asked(invocation, memory));
     return pt_world_agree(
         world, world->rank == 0 ? report_predictions(invocation, session->test.samples->count) : PT_OK);
 }
@@ -56,13 +62,15 @@ static pt_status check_weights(const invocation *invocation, const pt_listener *
 
 pt_status command_infer(const invocation *invocation) {
     pt_session session = {0};
+    pt_memory_log memory = {0};
     pt_listener listener = console_listener(invocation->console);
     pt_world *world = invocation->world;
     pt_status status = pt_world_agree(world, check_weights(invocation, world->rank == 0 ? &listener : NULL));
     if (status == PT_OK)
-        status =
-            (invocation->line->command == COMMAND_EVAL ? evaluate : predict)(invocation, &session, &listener);
+        status = (invocation->line->command == COMMAND_EVAL ? evaluate : predict)(invocation, &session,
+                                                                                  &memory, &listener);
     abort_if_alone(invocation, status);
+    pt_memory_log_close(&memory);
     pt_session_close(&session);
     return status;
 }

@@ -16,6 +16,11 @@ void abort_if_alone(const invocation *invocation, pt_status status) {
     pt_world_abort(world, (int)status);
 }
 
+pt_status show_memory_if_asked(const invocation *invocation, pt_memory_log *log) {
+    return invocation->line->memory ? pt_memory_log_write(log, invocation->line->json ? stderr : stdout)
+                                    : PT_OK;
+}
+
 static pt_status command_help(const invocation *invocation) {
     if (invocation->world->rank == 0)
         command_line_print_help(stdout);
@@ -31,16 +36,19 @@ static pt_status command_version(const invocation *invocation) {
 
 static const struct {
     pt_status (*run)(const invocation *invocation);
-    int fewest_default_workers; /* 0: it needs neither workers nor a config */
+    bool reads_config;
+    int fewest_default_workers; /* 0: it starts none */
 } commands[] = {
-    [COMMAND_TRAIN] = {command_train, 1},   [COMMAND_EVAL] = {command_infer, 1},
-    [COMMAND_PREDICT] = {command_infer, 1}, [COMMAND_BENCH] = {command_bench, 2},
-    [COMMAND_DOCTOR] = {command_doctor, 2}, [COMMAND_DEVICES] = {command_devices},
-    [COMMAND_HELP] = {command_help},        [COMMAND_VERSION] = {command_version},
+    [COMMAND_TRAIN] = {command_train, true, 1},   [COMMAND_EVAL] = {command_infer, true, 1},
+    [COMMAND_PREDICT] = {command_infer, true, 1}, [COMMAND_PLAN] = {command_plan, true},
+    [COMMAND_BENCH] = {command_bench, true, 2},   [COMMAND_DOCTOR] = {command_doctor, true, 2},
+    [COMMAND_DEVICES] = {command_devices},        [COMMAND_HELP] = {command_help},
+    [COMMAND_VERSION] = {command_version},
 };
 
 static pt_status check_worker_count(const command_line *line, const pt_world *world) {
-    if (line->workers == 0 || line->workers == world->size)
+    if (line->workers == 0 || line->workers == world->size ||
+        commands[line->command].fewest_default_workers == 0)
         return PT_OK;
     return PT_REFUSE("-n asks for %s, but the launcher has started %d; under mpirun or srun, leave -n out",
                      pt_text_counted(line->workers, "worker").text, world->size);
@@ -56,10 +64,9 @@ static pt_status work(const invocation *invocation, pt_status status) {
 
 static pt_status read_request(command_line *line, pt_config *config, int count, char **arguments) {
     PT_TRY(command_line_parse(line, count, arguments));
-    if (commands[line->command].fewest_default_workers > 0)
-        return pt_config_load(config, line->config, line->overrides, line->override_count);
-    line->workers = 0;
-    return PT_OK;
+    return commands[line->command].reads_config
+               ? pt_config_load(config, line->config, line->overrides, line->override_count)
+               : PT_OK;
 }
 
 /* How many workers this process should start. With 1, it is the worker. */

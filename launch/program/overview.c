@@ -47,7 +47,7 @@ static pt_phrase layout_text(const pt_session *session) {
     if (layout->recompute)
         pt_phrase_append(&phrase, ", recomputing");
     if (session->world->size > 1)
-        pt_phrase_append(&phrase, ", over %s", session->communicator.transport->name);
+        pt_phrase_append(&phrase, ", over %s", session->placement.transport->name);
     return phrase;
 }
 
@@ -89,8 +89,9 @@ void overview_print_plan(console *console, const pt_session *session, const char
                 pt_text_counted(batch, "sample").text, pt_optimizer_names[config->optimizer.rule],
                 pt_loss_names[config->loss.kind], pt_precision_names[config->model.precision]);
     console_say(console, "layout  %s", layout_text(session).text);
-    console_say(console, "device  %s", session->device.model);
-    console_say(console, "output  %s", folder);
+    console_say(console, "device  %s", session->workers[0].device_model);
+    if (folder)
+        console_say(console, "output  %s", folder);
     console_say(console, "%s", "");
     int width = host_width(session);
     console_say(console, "worker  %-*s  device  threads  samples   parameters  layers", width, "host");
@@ -127,4 +128,16 @@ void overview_print_outcome(FILE *stream, const pt_session *session, const pt_ou
         fprintf(stream, "  %s  on %s", console_describe_test(&outcome->test).text,
                 pt_text_counted(outcome->test.samples, "sample").text);
     fprintf(stream, "\nweights and metrics are in %s\n", folder);
+}
+
+void overview_print_wrapped(const char *text) {
+    enum { PAGE_WIDTH = 100 };
+    while (strlen(text) > PAGE_WIDTH) {
+        const char *space = memrchr(text, ' ', PAGE_WIDTH + 1);
+        if (!space)
+            break;
+        printf("%.*s\n", (int)(space - text), text);
+        text = space + 1;
+    }
+    puts(text);
 }

@@ -7,3 +7,4 @@ void overview_print_plan(console *console, const pt_session *session, const char
 void overview_print_outcome(FILE *stream, const pt_session *session, const pt_outcome *outcome,
                             const char *folder);
 pt_phrase overview_describe_model(const pt_graph *graph);
+void overview_print_wrapped(const char *text); /* to standard output */

@@ -8,6 +8,7 @@ typedef struct {
     const invocation *invocation;
     pt_session session;
     pt_run_folder folder;
+    pt_memory_log memory;
 } run;
 
 static pt_status show_step(void *context, const pt_train_metrics *step) {
@@ -49,10 +50,15 @@ static pt_status train(run *run) {
 
     pt_observer observer = is_first ? (pt_observer){run, show_step, log_steps, log_test} : (pt_observer){0};
     pt_outcome outcome;
+    PT_TRY(pt_memory_log_open(&run->memory, &run->session));
     console_begin_training(console, &run->session);
     PT_TRY(pt_train(&run->session, &observer, &outcome));
     console_end_training(console);
     PT_TRY(pt_weights_save(&run->session.executor, run->folder.weights_path));
+    PT_TRY(pt_session_gather_reports(&run->session)); /* saving may have been the peak */
+    if (invocation->config->output.memory_log)
+        PT_TRY(pt_run_folder_write_memory(&run->folder, &run->memory));
+    PT_TRY(show_memory_if_asked(invocation, &run->memory));
     return pt_world_agree(world, is_first ? report(run, &outcome) : PT_OK);
 }
 
@@ -60,6 +66,7 @@ pt_status command_train(const invocation *invocation) {
     run run = {.invocation = invocation};
     pt_status status = train(&run);
     abort_if_alone(invocation, status);
+    pt_memory_log_close(&run.memory);
     pt_run_folder_close(&run.folder);
     pt_session_close(&run.session);
     return status;

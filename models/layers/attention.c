@@ -101,12 +101,13 @@ static pt_status run_tile(const tile *tile, const pt_tensor *qkv, const pt_tenso
 }
 
 static pt_status take_scratch(tile *tile, int64_t count, bool goes_back) {
+    pt_label label = {PT_FOR_WORKSPACE, tile->call->node->name, "tile"};
     for (int i = 0; i < (goes_back ? SCRATCHES : PROBABILITY_GRADIENT); i += 2) {
-        PT_TRY(pt_tensor_take(tile->call->device, PT_F32, PT_SHAPE(count), PT_TRANSIENT, &tile->scratch[i]));
+        PT_TRY(pt_tensor_take(tile->call->device, PT_F32, PT_SHAPE(count), label, &tile->scratch[i]));
         if (tile->call->type == PT_F32)
             tile->scratch[i + 1] = pt_tensor_share(&tile->scratch[i]);
         else
-            PT_TRY(pt_tensor_take(tile->call->device, tile->call->type, PT_SHAPE(count), PT_TRANSIENT,
+            PT_TRY(pt_tensor_take(tile->call->device, tile->call->type, PT_SHAPE(count), label,
                                   &tile->scratch[i + 1]));
     }
     return PT_OK;
@@ -126,6 +127,10 @@ static pt_status run_tiles(tile *tile, const pt_tensor *qkv, const pt_tensor *mi
     int64_t inner = pt_max(call->rows.count, heads), outer = pt_min(call->rows.count, heads);
     int64_t most_batches = pt_min(pt_max(most_scores / (most_queries * longest_row), 1), inner);
     PT_TRY(take_scratch(tile, most_batches * most_queries * longest_row, qkv_gradient != NULL));
+    if (call->device->backend->only_counts) { /* tiles of equal sizes need equal scratch */
+        outer = pt_min(outer, 1);
+        inner = most_batches + inner % most_batches;
+    }
     for (int64_t fixed = 0; fixed < outer; fixed++)
         for (int64_t first = 0; first < inner; first += most_batches)
             for (int64_t top = (tile->length - 1) / most_queries * most_queries; top >= 0;
@@ -160,6 +165,7 @@ static pt_status describe(pt_node *node, const pt_shape *inputs) {
     node->shape = PT_SHAPE(length, inputs[0].size[1] / 3);
     node->saves = PT_SAVES_INPUT;
     double scores = (double)length * (double)length * (node->options[CAUSAL] != 0 ? 0.6 : 1);
+    node->flops = 4.0 * scores * (double)node->shape.size[1];
     node->cost = scores * (6.0 * (double)node->shape.size[1] + 2.0 * PT_ELEMENT_COST * node->options[HEADS]);
     return PT_OK;
 }

@@ -51,8 +51,8 @@ static pt_batch_norm norm_of(const pt_layer_call *call, pt_kernel_task task) {
 static pt_status apply(const pt_layer_call *call, pt_kernel_task task, pt_channel_scaling scaling) {
     pt_batch_norm norm = norm_of(call, task);
     pt_tensor maps;
-    PT_TRY(pt_tensor_take(call->device, PT_U8, PT_SHAPE(norm.channels, sizeof(pt_channel_map)), PT_TRANSIENT,
-                          &maps));
+    PT_TRY(pt_tensor_take(call->device, PT_U8, PT_SHAPE(norm.channels, sizeof(pt_channel_map)),
+                          (pt_label){PT_FOR_WORKSPACE, call->node->name, "channel maps"}, &maps));
     scaling.maps = norm.maps = maps.data;
     scaling.type = call->type;
     scaling.rows = call->rows.count * pixels_of(call);

@@ -13,7 +13,7 @@ static pt_status describe(pt_node *node, const pt_shape *inputs) {
     pt_node_add_parameter(node, "weight", PT_SHAPE(out, in), PT_UNIFORM, 1 / sqrt((double)in));
     if (node->options[PT_LINEAR_HAS_BIAS] != 0)
         pt_node_add_parameter(node, "bias", PT_SHAPE(out), PT_UNIFORM, 1 / sqrt((double)in));
-    node->cost = 2.0 * (double)in * (double)pt_shape_count(node->shape);
+    node->cost = node->flops = 2.0 * (double)in * (double)pt_shape_count(node->shape);
     return PT_OK;
 }
 

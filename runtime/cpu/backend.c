@@ -1,5 +1,6 @@
 #include "runtime/clock.h"
 #include "runtime/cpu/internal.h"
+#include "runtime/system_memory.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -47,7 +48,14 @@ static void unpin(pt_device *device, void *data) {
 }
 
 static void unreserve(pt_device *device, void *data, int64_t bytes) {
-    unpin(device, data);
+    if (bytes >= HUGE_PAGE) /* malloc might keep the pages */
+        madvise(data, (size_t)(bytes - bytes % HUGE_PAGE), MADV_DONTNEED);
+    free(data);
+}
+
+static pt_status measure(pt_device *device, pt_device_usage *usage) {
+    *usage = pt_system_memory();
+    return PT_OK;
 }
 
 static pt_status copy(pt_device *device, pt_stream stream, pt_direction direction, void *to, const void *from,
@@ -101,15 +109,18 @@ static pt_status time_events(pt_device *device, pt_event *from, pt_event *to, do
 }
 
 #define ENTRY(name) .name = pt_cpu_##name,
+#define SCRATCH_ENTRY(name, call_type) .name = pt_cpu_##name##_scratch,
 static const pt_kernels kernels = {PT_FOR_EACH_KERNEL(ENTRY)};
 
 const pt_backend pt_cpu_backend = {
     .is_host = true,
     .kernels = &kernels,
+    .scratch = {PT_FOR_EACH_KERNEL_WITH_SCRATCH(SCRATCH_ENTRY)},
     .open = open_device,
     .close = pt_dnn_close,
     .reserve = reserve,
     .unreserve = unreserve,
+    .measure = measure,
     .pin = reserve,
     .unpin = unpin,
     .copy = copy,

@@ -24,10 +24,10 @@ static pt_dnn_tensor weights_of(const pt_convolution *convolution) {
                            {outputs * filter, filter, 1, kernel * inputs, inputs}};
 }
 
-static pt_status convolve_as_it_is(pt_device *device, const pt_convolution *convolution) {
+static pt_dnn_request request_of(const pt_convolution *convolution) {
     const pt_window *window = &convolution->window;
     pt_type type = convolution->type;
-    pt_dnn_request request = {
+    return (pt_dnn_request){
         .key = pt_convolution_key(convolution),
         .convolution = convolution,
         .operands = {image_of(type, window->samples, window->channels, window->height, window->width),
@@ -37,14 +37,19 @@ static pt_status convolve_as_it_is(pt_device *device, const pt_convolution *conv
                      {type, convolution->bias != NULL, {convolution->out_channels}, {1}}},
         .relu = convolution->relu,
         .accumulate = convolution->accumulate};
+}
+
+static pt_status convolve_as_it_is(pt_device *device, const pt_convolution *convolution, void *scratch) {
+    pt_dnn_request request = request_of(convolution);
     return pt_dnn_run(
         device, &request,
-        (const void *[]){convolution->input, convolution->weights, convolution->output, convolution->bias});
+        (const void *[]){convolution->input, convolution->weights, convolution->output, convolution->bias},
+        scratch);
 }
 
 /* `wide` has room for the floats of `most` samples, and holds the weights and the bias. */
 static pt_status convolve_slices(pt_device *device, const pt_convolution *whole, pt_convolution wide,
-                                 int64_t most) {
+                                 int64_t most, void *scratch) {
     for (int64_t first = 0; first < whole->window.samples; first += most) {
         pt_convolution slice = pt_convolution_slice(whole, first, most);
         int64_t inputs = slice.window.samples * pt_convolution_inputs(whole),
@@ -55,7 +60,7 @@ static pt_status convolve_slices(pt_device *device, const pt_convolution *whole,
             PT_TRY(pt_cpu_convert(device, inputs, whole->type, slice.input, PT_F32, wide.input));
         if (whole->task != PT_FIND_OUTPUT)
             PT_TRY(pt_cpu_convert(device, outputs, whole->type, slice.output, PT_F32, wide.output));
-        PT_TRY(convolve_as_it_is(device, &wide));
+        PT_TRY(convolve_as_it_is(device, &wide, scratch));
         if (whole->task == PT_FIND_INPUT_GRADIENT)
             PT_TRY(pt_cpu_convert(device, inputs, PT_F32, wide.input, whole->type, slice.input));
         if (whole->task == PT_FIND_OUTPUT)
@@ -64,20 +69,28 @@ static pt_status convolve_slices(pt_device *device, const pt_convolution *whole,
     return PT_OK;
 }
 
-/* A few samples at a time, so that the floats cost little memory; but enough to be worth repacking the
- * weights. */
+/* A few samples are widened at a time, so that the floats cost little memory; but enough to be worth
+ * repacking the weights. */
+static int64_t most_widened(const pt_convolution *convolution) {
+    int64_t floats = pt_convolution_inputs(convolution) + pt_convolution_outputs(convolution);
+    return pt_min(pt_divide_up(pt_max(256 * PT_KIB, pt_convolution_weights(convolution)), floats),
+                  convolution->window.samples);
+}
+
+/* They come first in the scratch. */
+static int64_t widened_bytes(const pt_convolution *convolution) {
+    int64_t floats = most_widened(convolution) *
+                         (pt_convolution_inputs(convolution) + pt_convolution_outputs(convolution)) +
+                     pt_convolution_weights(convolution) + convolution->out_channels;
+    return pt_round_up(floats * (int64_t)sizeof(float), PT_ALIGNMENT);
+}
+
 static pt_status convolve_widened(pt_device *device, const pt_convolution *convolution) {
     int64_t inputs = pt_convolution_inputs(convolution), outputs = pt_convolution_outputs(convolution),
-            weights = pt_convolution_weights(convolution);
-    int64_t most =
-        pt_min(pt_divide_up(pt_max(256 * PT_KIB, weights), inputs + outputs), convolution->window.samples);
-    pt_tensor room;
-    PT_TRY(pt_tensor_take(device, PT_F32,
-                          PT_SHAPE(most * (inputs + outputs) + weights + convolution->out_channels),
-                          PT_TRANSIENT, &room));
+            weights = pt_convolution_weights(convolution), most = most_widened(convolution);
     pt_convolution wide = *convolution;
     wide.type = PT_F32;
-    wide.output = room.data;
+    wide.output = device->scratch.data;
     wide.input = (float *)wide.output + most * outputs;
     float *parameters = (float *)wide.input + most * inputs;
     if (convolution->task != PT_FIND_WEIGHT_GRADIENT) {
@@ -88,15 +101,32 @@ static pt_status convolve_widened(pt_device *device, const pt_convolution *convo
         pt_cpu_widen(convolution->type, convolution->bias, convolution->out_channels, parameters + weights);
         wide.bias = parameters + weights;
     }
-    pt_status status = convolve_slices(device, convolution, wide, most);
-    pt_tensor_release(&room);
-    return status;
+    return convolve_slices(device, convolution, wide, most,
+                           (char *)device->scratch.data + widened_bytes(convolution));
+}
+
+pt_status pt_cpu_convolve_scratch(pt_device *device, const pt_convolution *call, int64_t *bytes) {
+    int64_t samples = call->window.samples;
+    if (samples == 0)
+        return PT_OK;
+    bool is_widened = !pt_dnn_takes(device, call->type);
+    int64_t most = is_widened ? most_widened(call) : samples, last = (samples - 1) / most * most;
+    const int64_t firsts[] = {0, pt_min(most, last), last}; /* every other slice is like the second */
+    for (int i = 0; i < PT_LENGTH(firsts); i++) {
+        pt_convolution slice = pt_convolution_slice(call, firsts[i], most);
+        slice.type = is_widened ? PT_F32 : slice.type;
+        pt_dnn_request request = request_of(&slice);
+        PT_TRY(pt_dnn_scratch(device, &request, bytes));
+    }
+    *bytes += is_widened ? widened_bytes(call) : 0;
+    return PT_OK;
 }
 
 pt_status pt_cpu_convolve(pt_device *device, const pt_convolution *convolution) {
     if (convolution->window.samples > 0)
-        return (pt_dnn_takes(device, convolution->type) ? convolve_as_it_is : convolve_widened)(device,
-                                                                                                convolution);
+        return pt_dnn_takes(device, convolution->type)
+                   ? convolve_as_it_is(device, convolution, device->scratch.data)
+                   : convolve_widened(device, convolution);
     if (convolution->task == PT_FIND_WEIGHT_GRADIENT && !convolution->accumulate)
         memset(convolution->weights, 0, (size_t)pt_convolution_weights(convolution) * sizeof(float));
     return PT_OK;

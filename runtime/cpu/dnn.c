@@ -8,7 +8,7 @@ enum { SCRATCHPAD = PT_DNN_OPERANDS, MOST_ARGUMENTS };
 /* A primitive, with memory objects that are pointed at each call's data. */
 typedef struct {
     dnnl_primitive_desc_t description;
-    dnnl_primitive_t primitive;
+    dnnl_primitive_t primitive;                /* compiled when it first runs */
     dnnl_exec_arg_t arguments[MOST_ARGUMENTS]; /* by operand; the memory is NULL for one that it hasn't */
     int64_t bytes[MOST_ARGUMENTS];
 } operation;
@@ -163,7 +163,7 @@ static pt_status complete(operation *operation, dnnl_engine_t engine, const int 
         TRY_DNNL(dnnl_memory_create(&operation->arguments[i].memory, wanted, engine, DNNL_MEMORY_NONE));
         operation->bytes[i] = pt_round_up((int64_t)dnnl_memory_desc_get_size(wanted), PT_ALIGNMENT);
     }
-    TRY_DNNL(dnnl_primitive_create(&operation->primitive, operation->description));
+
     return PT_OK;
 }
 
@@ -223,8 +223,10 @@ static pt_status find_plan(library *library, const pt_dnn_request *request, plan
     return status;
 }
 
-static pt_status execute(const library *library, const operation *operation, const void *const *data,
+static pt_status execute(const library *library, operation *operation, const void *const *data,
                          void *scratchpad) {
+    if (!operation->primitive)
+        TRY_DNNL(dnnl_primitive_create(&operation->primitive, operation->description));
     dnnl_exec_arg_t arguments[MOST_ARGUMENTS];
     int count = 0;
     for (int i = 0; i < MOST_ARGUMENTS; i++)
@@ -238,18 +240,26 @@ static pt_status execute(const library *library, const operation *operation, con
     return PT_OK;
 }
 
+static int64_t packed_bytes(const pt_dnn_request *request, const plan *plan) {
+    return request->convolution ? plan->main.bytes[PT_DNN_WEIGHTS] : 0;
+}
+
+pt_status pt_dnn_scratch(pt_device *device, const pt_dnn_request *request, int64_t *bytes) {
+    plan *plan;
+    omp_set_num_threads(device->request.threads);
+    PT_TRY(find_plan(device->state, request, &plan));
+    *bytes = pt_max(*bytes, packed_bytes(request, plan) +
+                                pt_max(plan->main.bytes[SCRATCHPAD], plan->repacking.bytes[SCRATCHPAD]));
+    return PT_OK;
+}
+
 pt_status pt_dnn_run(pt_device *device, const pt_dnn_request *request,
-                     const void *const data[PT_DNN_OPERANDS]) {
+                     const void *const data[PT_DNN_OPERANDS], void *scratch) {
     library *library = device->state;
     plan *plan;
-    void *packed;
     omp_set_num_threads(device->request.threads);
     PT_TRY(find_plan(library, request, &plan));
-    int64_t packed_bytes = request->convolution ? plan->main.bytes[PT_DNN_WEIGHTS] : 0;
-    PT_TRY(pt_device_workspace(
-        device, packed_bytes + pt_max(plan->main.bytes[SCRATCHPAD], plan->repacking.bytes[SCRATCHPAD]),
-        &packed));
-    void *scratchpad = (char *)packed + packed_bytes;
+    void *packed = scratch, *scratchpad = scratch ? (char *)scratch + packed_bytes(request, plan) : NULL;
     if (!request->convolution)
         return execute(library, &plan->main, data, scratchpad);
 

@@ -30,8 +30,10 @@ typedef struct {
     bool relu, accumulate;
 } pt_dnn_request;
 
+/* Raises `*bytes` to the scratch that running the request takes. */
+pt_status pt_dnn_scratch(pt_device *device, const pt_dnn_request *request, int64_t *bytes);
 pt_status pt_dnn_run(pt_device *device, const pt_dnn_request *request,
-                     const void *const data[PT_DNN_OPERANDS]);
+                     const void *const data[PT_DNN_OPERANDS], void *scratch);
 
 /* Whether products of this type go to oneDNN as they are, rather than widened. */
 bool pt_dnn_takes(const pt_device *device, pt_type type);

@@ -29,6 +29,9 @@ void pt_dnn_close(pt_device *device);
 
 #define PT_DECLARE_CPU_KERNEL(name) pt_##name##_kernel pt_cpu_##name;
 PT_FOR_EACH_KERNEL(PT_DECLARE_CPU_KERNEL)
+#define PT_DECLARE_CPU_SCRATCH(name, call_type)                                                              \
+    pt_status pt_cpu_##name##_scratch(pt_device *device, const call_type *call, int64_t *bytes);
+PT_FOR_EACH_KERNEL_WITH_SCRATCH(PT_DECLARE_CPU_SCRATCH)
 
 /* Layer norm's weight gradient. */
 pt_status pt_cpu_sum_normalised(pt_device *device, const pt_layer_norm *norm);

@@ -91,9 +91,18 @@ PT_VECTORISED static void cross_entropy_work(const void *job, pt_range rows, int
     shared->partial_totals[part] = totals;
 }
 
+static pt_row_buffers cross_entropy_buffers(const pt_device *device, const pt_cross_entropy *call) {
+    return pt_cpu_row_buffers(device, call->type, call->classes, 1);
+}
+
+pt_status pt_cpu_cross_entropy_scratch(pt_device *device, const pt_cross_entropy *call, int64_t *bytes) {
+    *bytes = cross_entropy_buffers(device, call).bytes;
+    return PT_OK;
+}
+
 pt_status pt_cpu_cross_entropy(pt_device *device, const pt_cross_entropy *loss) {
     loss_job job = {loss};
-    PT_TRY(pt_cpu_row_buffers(device, loss->type, loss->classes, 1, &job.buffers));
+    job.buffers = cross_entropy_buffers(device, loss);
     run_loss(device, loss->rows, pt_cpu_row_grain(loss->classes), cross_entropy_work, job, loss->totals);
     return PT_OK;
 }

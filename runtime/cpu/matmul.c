@@ -8,7 +8,7 @@ static pt_dnn_tensor matrix_of(pt_type type, int64_t rows, int64_t columns, bool
     return (pt_dnn_tensor){type, 2, {rows, columns}, {transposed ? 1 : stride, transposed ? stride : 1}};
 }
 
-static pt_status multiply_with_primitive(pt_device *device, const pt_matmul *product) {
+static pt_dnn_request request_of(const pt_matmul *product) {
     pt_dnn_request request = {.key = pt_matmul_key(product),
                               .operands = {matrix_of(product->type, product->rows, product->depth,
                                                      product->transpose_a, product->a_strides.row),
@@ -21,7 +21,13 @@ static pt_status multiply_with_primitive(pt_device *device, const pt_matmul *pro
     if (product->bias)
         request.operands[PT_DNN_BIAS] =
             matrix_of(product->type, 1, product->columns, false, product->columns);
-    return pt_dnn_run(device, &request, (const void *[]){product->a, product->b, product->c, product->bias});
+    return request;
+}
+
+static pt_status multiply_with_primitive(pt_device *device, const pt_matmul *product) {
+    pt_dnn_request request = request_of(product);
+    return pt_dnn_run(device, &request, (const void *[]){product->a, product->b, product->c, product->bias},
+                      device->scratch.data);
 }
 
 /* Adds to some of c's columns the product over part of the depth. `b` is that block of b. */
@@ -60,15 +66,8 @@ static bool would_thrash_the_cache(const pt_matmul *product) {
            1.0 / (double)product->rows + 1.0 / (double)product->columns >= packing_threshold;
 }
 
-static pt_status multiply_with_sgemm(pt_device *device, const pt_matmul *product) {
-    if (!would_thrash_the_cache(product))
-        return multiply_block(product, (pt_range){0, product->depth}, (pt_range){0, product->columns},
-                              product->b, product->b_strides.row);
-    void *block;
-    PT_TRY(pt_device_workspace(device,
-                               BLOCK_DEPTH * (pt_min(product->columns, BLOCK_COLUMNS) + CACHE_LINE_FLOATS) *
-                                   (int64_t)sizeof(float),
-                               &block));
+static pt_status multiply_restrided(pt_device *device, const pt_matmul *product) {
+    float *block = device->scratch.data;
     for (int64_t left = 0; left < product->columns; left += BLOCK_COLUMNS)
         for (int64_t top = 0; top < product->depth; top += BLOCK_DEPTH) {
             pt_range depth = {top, pt_min(BLOCK_DEPTH, product->depth - top)},
@@ -115,15 +114,20 @@ PT_VECTORISED static void store_block(const pt_matmul *product, pt_range rows, p
     }
 }
 
+/* Where the blocks of a, b and c end in the scratch, in floats. */
+typedef struct {
+    int64_t a, b, c;
+} block_ends;
+
+static block_ends wide_block_ends(const pt_matmul *product) {
+    int64_t rows = pt_min(product->rows, WIDE_BLOCK), columns = pt_min(product->columns, WIDE_BLOCK),
+            depth = pt_min(product->depth, WIDE_BLOCK);
+    return (block_ends){rows * depth, (rows + columns) * depth, (rows + columns) * depth + rows * columns};
+}
+
 static pt_status multiply_widened(pt_device *device, const pt_matmul *product) {
-    int64_t most_rows = pt_min(product->rows, WIDE_BLOCK),
-            most_columns = pt_min(product->columns, WIDE_BLOCK),
-            most_depth = pt_min(product->depth, WIDE_BLOCK);
-    void *room;
-    PT_TRY(pt_device_workspace(
-        device, ((most_rows + most_columns) * most_depth + most_rows * most_columns) * (int64_t)sizeof(float),
-        &room));
-    float *a = room, *b = a + most_rows * most_depth, *c = b + most_depth * most_columns;
+    block_ends ends = wide_block_ends(product);
+    float *a = device->scratch.data, *b = a + ends.a, *c = a + ends.b;
     for (int64_t top = 0; top < product->rows; top += WIDE_BLOCK)
         for (int64_t left = 0; left < product->columns; left += WIDE_BLOCK) {
             pt_range rows = {top, pt_min(WIDE_BLOCK, product->rows - top)},
@@ -145,22 +149,45 @@ static pt_status multiply_widened(pt_device *device, const pt_matmul *product) {
     return PT_OK;
 }
 
-static pt_status multiply_once(pt_device *device, const pt_matmul *product) {
-    if (product->depth == 0) {
-        for (int64_t row = 0; row < product->rows && !product->accumulate; row++)
-            memset(pt_element(product->c_type, product->c, row * product->c_strides.row), 0,
-                   (size_t)(product->columns * pt_type_size(product->c_type)));
-        return PT_OK;
-    }
+static pt_status multiply_with_sgemm(pt_device *device, const pt_matmul *product) {
+    return multiply_block(product, (pt_range){0, product->depth}, (pt_range){0, product->columns}, product->b,
+                          product->b_strides.row);
+}
+
+static pt_status multiply_nothing(pt_device *device, const pt_matmul *product) {
+    for (int64_t row = 0; row < product->rows && !product->accumulate; row++)
+        memset(pt_element(product->c_type, product->c, row * product->c_strides.row), 0,
+               (size_t)(product->columns * pt_type_size(product->c_type)));
+    return PT_OK;
+}
+
+/* The primitive is the faster for a layer's forward product, and sgemm for the two of backward. The rule is
+ * fixed, not timed, so that a run's bits repeat. */
+static pt_matmul_kernel *method_for(const pt_device *device, const pt_matmul *product) {
+    if (product->rows == 0 || product->columns == 0 || product->depth == 0)
+        return multiply_nothing;
     if (!pt_dnn_takes(device, product->type))
-        return multiply_widened(device, product);
-    /* The primitive is the faster for a layer's forward product, and sgemm for the two of backward. The
-     * rule is fixed, not timed, so that a run's bits repeat. */
+        return multiply_widened;
     bool is_forward =
         product->bias || product->relu ||
         (product->transpose_b && !product->accumulate && product->a_strides.row == product->depth);
-    return is_forward || product->type != PT_F32 ? multiply_with_primitive(device, product)
-                                                 : multiply_with_sgemm(device, product);
+    if (is_forward || product->type != PT_F32)
+        return multiply_with_primitive;
+    return would_thrash_the_cache(product) ? multiply_restrided : multiply_with_sgemm;
+}
+
+pt_status pt_cpu_matmul_scratch(pt_device *device, const pt_matmul *call, int64_t *bytes) {
+    pt_matmul product = pt_matmul_spelled_out(call);
+    pt_matmul_kernel *method = method_for(device, &product);
+    if (method == multiply_widened)
+        *bytes = wide_block_ends(&product).c * (int64_t)sizeof(float);
+    if (method == multiply_restrided)
+        *bytes = BLOCK_DEPTH * (pt_min(product.columns, BLOCK_COLUMNS) + CACHE_LINE_FLOATS) *
+                 (int64_t)sizeof(float);
+    if (method != multiply_with_primitive)
+        return PT_OK;
+    pt_dnn_request request = request_of(&product);
+    return pt_dnn_scratch(device, &request, bytes);
 }
 
 pt_status pt_cpu_matmul(pt_device *device, const pt_matmul *product) {
@@ -170,7 +197,7 @@ pt_status pt_cpu_matmul(pt_device *device, const pt_matmul *product) {
         one.a = pt_element(one.type, product->a, batch * one.a_strides.batch);
         one.b = pt_element(one.type, product->b, batch * one.b_strides.batch);
         one.c = pt_element(one.c_type, product->c, batch * one.c_strides.batch);
-        PT_TRY(multiply_once(device, &one));
+        PT_TRY(method_for(device, &one)(device, &one));
     }
     return PT_OK;
 }

@@ -29,14 +29,10 @@ void pt_cpu_narrow(pt_type type, const float *from, int64_t count, uint16_t *to)
     narrow(type, from, count, to);
 }
 
-pt_status pt_cpu_row_buffers(pt_device *device, pt_type type, int64_t width, int count,
-                             pt_row_buffers *buffers) {
-    void *floats;
+pt_row_buffers pt_cpu_row_buffers(const pt_device *device, pt_type type, int64_t width, int count) {
     width = type == PT_F32 ? 0 : pt_round_up(width, PT_ALIGNMENT / sizeof(float));
-    PT_TRY(pt_device_workspace(device, width * count * device->request.threads * (int64_t)sizeof(float),
-                               &floats));
-    *buffers = (pt_row_buffers){floats, width, count};
-    return PT_OK;
+    return (pt_row_buffers){device->scratch.data, width, count,
+                            width * count * device->request.threads * (int64_t)sizeof(float)};
 }
 
 static void copy_elements(pt_type from_type, const void *from, pt_type to_type, void *to, pt_range range) {

@@ -56,11 +56,20 @@ PT_VECTORISED static void layer_norm_work(const void *job, pt_range rows, int pa
     }
 }
 
+static pt_row_buffers layer_norm_buffers(const pt_device *device, const pt_layer_norm *call) {
+    return pt_cpu_row_buffers(device, call->type, call->width, 2);
+}
+
+pt_status pt_cpu_layer_norm_scratch(pt_device *device, const pt_layer_norm *call, int64_t *bytes) {
+    *bytes = layer_norm_buffers(device, call).bytes;
+    return PT_OK;
+}
+
 pt_status pt_cpu_layer_norm(pt_device *device, const pt_layer_norm *norm) {
     if (norm->task == PT_FIND_WEIGHT_GRADIENT)
         return pt_cpu_sum_normalised(device, norm);
     layer_norm_job job = {*norm};
-    PT_TRY(pt_cpu_row_buffers(device, norm->type, norm->width, 2, &job.buffers));
+    job.buffers = layer_norm_buffers(device, norm);
     pt_cpu_parallel(device, norm->rows, pt_cpu_row_grain(norm->width), layer_norm_work, &job);
     return PT_OK;
 }
@@ -144,9 +153,18 @@ PT_VECTORISED static void softmax_work(const void *job, pt_range rows, int part)
         softmax_row(job, row, part);
 }
 
+static pt_row_buffers softmax_buffers(const pt_device *device, const pt_softmax *call) {
+    return pt_cpu_row_buffers(device, call->type, call->columns, 2);
+}
+
+pt_status pt_cpu_softmax_scratch(pt_device *device, const pt_softmax *call, int64_t *bytes) {
+    *bytes = softmax_buffers(device, call).bytes;
+    return PT_OK;
+}
+
 pt_status pt_cpu_softmax(pt_device *device, const pt_softmax *softmax) {
     softmax_job job = {*softmax};
-    PT_TRY(pt_cpu_row_buffers(device, softmax->type, softmax->columns, 2, &job.buffers));
+    job.buffers = softmax_buffers(device, softmax);
     pt_cpu_parallel(device, softmax->batches * softmax->rows, pt_cpu_row_grain(softmax->columns),
                     softmax_work, &job);
     return PT_OK;

@@ -31,18 +31,18 @@ PT_INLINE void pt_cpu_commit(pt_type type, void *array, pt_range elements, const
         pt_cpu_narrow(type, draft, elements.count, (uint16_t *)array + elements.first);
 }
 
-/* Buffers for whole rows, in the device's workspace: `count` of them for each thread. */
+/* Buffers for whole rows, in the kernel's scratch: `count` of them for each thread. */
 typedef struct {
     float *floats;
     int64_t width;
     int count;
+    int64_t bytes;
 } pt_row_buffers;
 
-pt_status pt_cpu_row_buffers(pt_device *device, pt_type type, int64_t width, int count,
-                             pt_row_buffers *buffers);
+pt_row_buffers pt_cpu_row_buffers(const pt_device *device, pt_type type, int64_t width, int count);
 
 PT_INLINE float *pt_cpu_row_buffer(const pt_row_buffers *buffers, int part, int index) {
-    return buffers->floats + (part * buffers->count + index) * buffers->width;
+    return buffers->floats ? buffers->floats + (part * buffers->count + index) * buffers->width : NULL;
 }
 
 /* Rows that are worth waking a thread for. */

@@ -63,11 +63,9 @@ static pt_status open_device(pt_device *device) {
                                             stream == PT_STREAM_COMPUTE ? lowest : highest),
                "making streams");
 
-    void *workspace; /* cuBLAS asks for more from Hopper on */
-    PT_TRY(pt_device_workspace(device, properties.major >= 9 ? 32 * PT_MIB : PT_CUDA_LEAST_WORKSPACE,
-                               &workspace));
-    PT_TRY(
-        pt_cuda_fill(device, &(pt_fill){PT_CONSTANT}, 1, workspace)); /* fails now if no code suits the GPU */
+    PT_TRY(pt_device_take_workspace(device, pt_cuda_workspace_bytes(properties.major)));
+    /* This fails now if no code suits the GPU. */
+    PT_TRY(pt_cuda_fill(device, &(pt_fill){PT_CONSTANT}, 1, device->workspace.data));
     return pt_cuda_blas_open(device);
 }
 
@@ -100,6 +98,14 @@ static pt_status reserve(pt_device *device, int64_t bytes, void **data) {
 static void unreserve(pt_device *device, void *data, int64_t bytes) {
     cudaSetDevice(device->request.index);
     cudaFree(data);
+}
+
+static pt_status measure(pt_device *device, pt_device_usage *usage) {
+    size_t free_bytes, total_bytes;
+    TRY_ON(device, cudaMemGetInfo(&free_bytes, &total_bytes), "measuring its memory");
+    *usage = (pt_device_usage){(int64_t)total_bytes, (int64_t)free_bytes,
+                               pt_cuda_own_bytes(device->request.index)};
+    return PT_OK;
 }
 
 static pt_status pin(pt_device *device, int64_t bytes, void **data) {
@@ -193,11 +199,13 @@ const pt_backend *pt_gpu_backend(void) {
     static const pt_kernels kernels = {PT_FOR_EACH_KERNEL(ENTRY)};
     static const pt_backend backend = {
         .kernels = &kernels,
+        .scratch.convolve = pt_cuda_convolve_scratch,
         .open = open_device,
         .close = close_device,
         .prepare_convolutions = pt_cuda_cudnn_open,
         .reserve = reserve,
         .unreserve = unreserve,
+        .measure = measure,
         .pin = pin,
         .unpin = unpin,
         .copy = copy,

@@ -5,8 +5,6 @@
 #include <cudnn.h>
 #include <string.h>
 
-#define MOST_WORKSPACE (256 * PT_MIB)
-
 /* clang-format off */
 #define FOR_EACH_FUNCTION(X) \
     X(cudnnGetVersion) X(cudnnGetErrorString) X(cudnnCreate) X(cudnnDestroy) X(cudnnSetStream) \
@@ -152,7 +150,7 @@ enum { MOST_CANDIDATES = 16 };
     do {                                                                                                     \
         cudnnConvolution##Short##AlgoPerf_t list[MOST_CANDIDATES];                                           \
         int count = 0;                                                                                       \
-        if (device->request.autotunes)                                                                       \
+        if (device->request.autotunes && limit < SIZE_MAX)                                                   \
             TRY_CUDNN(device, cudnnFindConvolution##Task##Algorithm, cudnn->handle, first, second,           \
                       plan->form, last, MOST_CANDIDATES, &count, list);                                      \
         else                                                                                                 \
@@ -184,6 +182,7 @@ static pt_status find_plan(pt_device *device, const pt_convolution *convolution,
     bare.bias = NULL;
     bare.relu = bare.accumulate = false;
     pt_plan_key key = pt_convolution_key(&bare);
+    key.numbers[PT_LENGTH(key.numbers) - 1] = device->request.autotunes;
     for (*found = cudnn->plans; *found < cudnn->plans + cudnn->plan_count; ++*found)
         if (memcmp(&(*found)->key, &key, sizeof key) == 0)
             return PT_OK;
@@ -191,7 +190,7 @@ static pt_status find_plan(pt_device *device, const pt_convolution *convolution,
     plan *fresh = *found = &cudnn->plans[cudnn->plan_count++];
     *fresh = (plan){.algorithm = -1};
     PT_TRY(describe(device, convolution, fresh));
-    PT_TRY(choose_algorithm(device, convolution->task, MOST_WORKSPACE, fresh));
+    PT_TRY(choose_algorithm(device, convolution->task, PT_CUDNN_MOST_WORKSPACE, fresh));
     if (fresh->algorithm < 0)
         PT_TRY(choose_algorithm(device, convolution->task, SIZE_MAX, fresh));
     if (fresh->algorithm < 0)
@@ -221,12 +220,9 @@ static pt_status run_plan(pt_device *device, const pt_convolution *convolution, 
     return PT_OK;
 }
 
-enum { INPUT, WEIGHTS, WORKSPACE, TEMPORARIES };
-
-/* cuDNN gets a copy of the input and the weights where their channels must be padded for the tensor cores,
- * and writes a 16-bit weight gradient to a copy, too. */
-static pt_status convolve_slice(pt_device *device, const pt_convolution *ours, int64_t channels,
-                                pt_tensor temporaries[TEMPORARIES]) {
+static pt_status convolve_slice(pt_device *device, const pt_convolution *ours, pt_cudnn_fitting fitting) {
+    char *scratch = device->scratch.data;
+    int64_t channels = fitting.channels;
     const pt_window *window = &ours->window;
     pt_type type = ours->type;
     pt_convolution theirs = *ours;
@@ -235,14 +231,10 @@ static pt_status convolve_slice(pt_device *device, const pt_convolution *ours, i
     int64_t pixels = window->samples * window->height * window->width,
             taps = ours->out_channels * window->kernel * window->kernel;
     int64_t our_width = window->channels / ours->groups, their_width = channels / ours->groups;
-    if (is_padded) {
-        PT_TRY(pt_tensor_take(device, type, PT_SHAPE(pixels, channels), PT_TRANSIENT, &temporaries[INPUT]));
-        theirs.input = temporaries[INPUT].data;
-    }
-    if (is_padded || (finds_weights && type != PT_F32)) {
-        PT_TRY(
-            pt_tensor_take(device, type, PT_SHAPE(taps, their_width), PT_TRANSIENT, &temporaries[WEIGHTS]));
-        theirs.weights = temporaries[WEIGHTS].data;
+    if (is_padded)
+        theirs.input = scratch;
+    if (fitting.weight_bytes > 0) {
+        theirs.weights = scratch + fitting.input_bytes;
         theirs.accumulate = false;
     }
     if (is_padded && ours->task != PT_FIND_INPUT_GRADIENT)
@@ -254,9 +246,8 @@ static pt_status convolve_slice(pt_device *device, const pt_convolution *ours, i
 
     plan *plan;
     PT_TRY(find_plan(device, &theirs, &plan));
-    PT_TRY(pt_tensor_take(device, PT_U8, PT_SHAPE((int64_t)plan->workspace_bytes), PT_TRANSIENT,
-                          &temporaries[WORKSPACE]));
-    PT_TRY(run_plan(device, &theirs, plan, temporaries[WORKSPACE].data));
+    PT_TRY(run_plan(device, &theirs, plan,
+                    plan->workspace_bytes > 0 ? scratch + fitting.input_bytes + fitting.weight_bytes : NULL));
 
     if (is_padded && ours->task == PT_FIND_INPUT_GRADIENT)
         return pt_cuda_refit_rows(device, &(pt_cuda_refit){pixels, type, type, channels, window->channels,
@@ -272,27 +263,32 @@ static pt_status convolve_slice(pt_device *device, const pt_convolution *ours, i
                                   ours->relu, ours->output});
 }
 
-pt_status pt_cuda_convolve(pt_device *device, const pt_convolution *convolution) {
-    const pt_window *window = &convolution->window;
-    if (window->samples == 0 && convolution->task == PT_FIND_WEIGHT_GRADIENT && !convolution->accumulate)
-        return device->backend->zero(device, convolution->weights,
-                                     pt_convolution_weights(convolution) * (int64_t)sizeof(float));
+pt_status pt_cuda_convolve_scratch(pt_device *device, const pt_convolution *convolution, int64_t *bytes) {
     PT_TRY(pt_cuda_cudnn_open(device));
     PT_TRY(pt_cuda_enter(device));
-    int64_t channels = convolution->type != PT_F32 && convolution->groups == 1
-                           ? pt_round_up(window->channels, PT_ROW_ALIGNMENT)
-                           : window->channels;
-    int64_t most =
-        INT32_MAX / pt_max(window->height * window->width * channels, pt_convolution_outputs(convolution));
-    if (most == 0 || pt_convolution_weights(convolution) > INT32_MAX / PT_ROW_ALIGNMENT)
+    pt_cudnn_fitting fitting = pt_cudnn_fit(convolution);
+    if (fitting.most_samples == 0)
         return PT_REFUSE("one sample of this convolution, or its weights, are too large for cuDNN");
-    pt_status status = PT_OK;
-    for (int64_t first = 0; first < window->samples && status == PT_OK; first += most) {
-        pt_convolution slice = pt_convolution_slice(convolution, first, most);
-        pt_tensor temporaries[TEMPORARIES] = {0};
-        status = convolve_slice(device, &slice, channels, temporaries);
-        for (int i = 0; i < TEMPORARIES; i++)
-            pt_tensor_release(&temporaries[i]);
+    for (int64_t first = 0; first < convolution->window.samples; first += fitting.most_samples) {
+        pt_convolution slice = pt_convolution_slice(convolution, first, fitting.most_samples);
+        slice.window.channels = fitting.channels;
+        plan *plan;
+        PT_TRY(find_plan(device, &slice, &plan));
+        *bytes = pt_max(*bytes, fitting.input_bytes + fitting.weight_bytes + (int64_t)plan->workspace_bytes);
     }
-    return status;
+    return PT_OK;
+}
+
+pt_status pt_cuda_convolve(pt_device *device, const pt_convolution *convolution) {
+    int64_t samples = convolution->window.samples;
+    if (samples == 0 && convolution->task == PT_FIND_WEIGHT_GRADIENT && !convolution->accumulate)
+        return device->backend->zero(device, convolution->weights,
+                                     pt_convolution_weights(convolution) * (int64_t)sizeof(float));
+    PT_TRY(pt_cuda_enter(device));
+    pt_cudnn_fitting fitting = pt_cudnn_fit(convolution);
+    for (int64_t first = 0; first < samples; first += fitting.most_samples) {
+        pt_convolution slice = pt_convolution_slice(convolution, first, fitting.most_samples);
+        PT_TRY(convolve_slice(device, &slice, fitting));
+    }
+    return PT_OK;
 }

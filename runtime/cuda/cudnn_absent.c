@@ -16,3 +16,7 @@ pt_phrase pt_cuda_cudnn_version(void) {
 pt_status pt_cuda_convolve(pt_device *device, const pt_convolution *convolution) {
     return pt_cuda_cudnn_open(device);
 }
+
+pt_status pt_cuda_convolve_scratch(pt_device *device, const pt_convolution *convolution, int64_t *bytes) {
+    return pt_cuda_cudnn_open(device);
+}

@@ -2,6 +2,7 @@
  * matter which thread calls it, or which GPU that thread used before. */
 #pragma once
 
+#include "runtime/cuda/footprint.h"
 #include "runtime/cuda/gpu.h"
 
 #include <cuda_runtime_api.h>
@@ -13,10 +14,6 @@ typedef struct {
     struct pt_cudnn *cudnn; /* NULL until a model needs it */
 } pt_cuda;
 
-/* The device's workspace is taken at the start and never moves, as cuBLAS keeps its address. It is at least
- * this large, and serves our reductions too: all run on the compute stream. */
-#define PT_CUDA_LEAST_WORKSPACE (4 * PT_MIB)
-
 pt_status pt_cuda_enter(const pt_device *device);
 pt_status pt_cuda_check(const pt_device *device, cudaError_t error, const char *doing);
 
@@ -27,6 +24,10 @@ pt_phrase pt_cuda_blas_version(void);
 pt_status pt_cuda_cudnn_open(pt_device *device);
 void pt_cuda_cudnn_close(pt_device *device);
 pt_phrase pt_cuda_cudnn_version(void);
+pt_status pt_cuda_convolve_scratch(pt_device *device, const pt_convolution *convolution, int64_t *bytes);
+
+/* What the driver counts for this process on one GPU, or -1. */
+int64_t pt_cuda_own_bytes(int index);
 
 #define PT_DECLARE_CUDA_KERNEL(name) pt_##name##_kernel pt_cuda_##name;
 PT_FOR_EACH_KERNEL(PT_DECLARE_CUDA_KERNEL)

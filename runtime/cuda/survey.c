@@ -2,6 +2,8 @@
 #include "runtime/cuda/nvml.h"
 #include "runtime/io/file.h"
 
+#include <unistd.h>
+
 static pt_phrase version_text(int version) {
     return pt_phrase_of("%d.%d", version / 1000, version % 1000 / 10);
 }
@@ -72,6 +74,17 @@ void pt_gpu_survey_take(pt_gpu_survey *survey) {
         survey->count = count;
     else
         explain_absence(survey, error);
+}
+
+int64_t pt_cuda_own_bytes(int index) {
+    pt_gpu gpu;
+    if (describe(index, &gpu) != cudaSuccess)
+        return -1;
+    pt_gpu_usage usage = pt_nvml_usage(&gpu);
+    for (int i = 0; i < usage.process_count; i++)
+        if (usage.processes[i].id == getpid())
+            return usage.processes[i].bytes;
+    return -1;
 }
 
 bool pt_gpu_can_access(int gpu, int peer) {

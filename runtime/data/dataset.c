@@ -4,6 +4,7 @@
 #include "runtime/data/synthetic.h"
 #include "runtime/data/tokens.h"
 #include "runtime/kernels.h"
+#include "runtime/system_memory.h"
 
 #include <math.h>
 
@@ -39,11 +40,12 @@ static pt_status check_finite(const pt_array *array) {
     return PT_OK;
 }
 
-static pt_status load_rows(const char *path, pt_array *array) {
+static pt_status load_rows(const pt_data_options *options, const char *path, pt_array *array) {
     PT_TRY(pt_array_load(path, array));
     if (array->shape.rank == 0 || pt_shape_count(array->shape) == 0)
         return PT_REFUSE("%s: it holds no samples: its shape is %s", path, pt_shape_text(array->shape).text);
-    PT_TRY_AT(check_finite(array), "%s", path);
+    if (!options->only_shapes)
+        PT_TRY_AT(check_finite(array), "%s", path);
     return PT_OK;
 }
 
@@ -58,13 +60,13 @@ static pt_status load_pair(pt_dataset *dataset, const char *key, const char *inp
                                  options->lacks_labels ? NULL : labels);
     }
     if (inputs_path)
-        PT_TRY(load_rows(inputs_path, inputs));
+        PT_TRY(load_rows(options, inputs_path, inputs));
     if (options->lacks_labels)
         return PT_OK;
     if (!inputs_path || !labels_path)
         return PT_REFUSE("data.%s and data.%s_labels go together: set data.%s%s too", key, key, key,
                          inputs_path ? "_labels" : "");
-    PT_TRY(load_rows(labels_path, labels));
+    PT_TRY(load_rows(options, labels_path, labels));
     if (inputs->shape.size[0] != labels->shape.size[0])
         return PT_REFUSE("%s has %s, but %s has labels for %s", inputs_path,
                          pt_text_counted(inputs->shape.size[0], "sample").text, labels_path,
@@ -210,6 +212,8 @@ static pt_status check_labels(pt_dataset *dataset, const pt_array *labels, const
                          pt_text_counted(row_size(labels), "label").text, pt_shape_text(form->output).text,
                          pt_text_number(wanted).text, hint);
     }
+    if (dataset->options->only_shapes)
+        return PT_OK;
     if (!labels->storage.bytes && form->kind == PT_CLASS_LABELS) { /* a text's next tokens */
         PT_TRY_AT(pt_tokens_check(labels, classes, "the model's output"), "%s, from its second token on",
                   name);
@@ -240,7 +244,7 @@ int64_t pt_dataset_count_classes(const pt_dataset *dataset, bool are_class_numbe
 static pt_status check_pair(pt_dataset *dataset, const pt_array *inputs, const char *inputs_path,
                             const pt_array *labels, const char *labels_path, int64_t classes,
                             int64_t vocabulary) {
-    if (inputs->data && dataset->has_tokens)
+    if (inputs->data && dataset->has_tokens && !dataset->options->only_shapes)
         PT_TRY_AT(pt_tokens_check(inputs, vocabulary, "the model's vocabulary"), "%s",
                   inputs_path ? inputs_path : "the data set");
     return labels->data ? check_labels(dataset, labels, labels_path ? labels_path : inputs_path, classes)
@@ -255,12 +259,25 @@ pt_status pt_dataset_fit(pt_dataset *dataset, pt_label_form form, int64_t vocabu
         return PT_REFUSE("data.classes is %s, but the model's last layer has only %s",
                          pt_text_number(classes).text, pt_text_counted(outputs, "output").text);
     if (options->source == PT_SYNTHETIC)
-        return pt_synthetic_generate(dataset, dataset->train.count + dataset->test.count,
-                                     pt_min(classes, vocabulary));
+        return options->only_shapes
+                   ? PT_OK
+                   : pt_synthetic_generate(dataset, dataset->train.count + dataset->test.count,
+                                           pt_min(classes, vocabulary));
     PT_TRY(check_pair(dataset, &dataset->train_inputs, options->train, &dataset->train_labels,
                       options->train_labels, classes, vocabulary));
     return check_pair(dataset, &dataset->test_inputs, options->test, &dataset->test_labels,
                       options->test_labels, classes, vocabulary);
+}
+
+int64_t pt_dataset_resident_bytes(const pt_dataset *dataset) {
+    const pt_array *arrays[] = {&dataset->train_inputs, &dataset->train_labels, &dataset->test_inputs,
+                                &dataset->test_labels};
+    int64_t bytes = 0;
+    for (size_t i = 0; i < sizeof arrays / sizeof(pt_array *); i++) {
+        const pt_file *file = &arrays[i]->storage;
+        bytes += file->mapped ? pt_system_resident_bytes_at(file->bytes) : file->size;
+    }
+    return bytes;
 }
 
 void pt_dataset_close(pt_dataset *dataset) {

@@ -20,7 +20,8 @@ typedef struct {
     pt_tokenizer tokenizer;
     bool has_tokens; /* the inputs are for an embedding */
     bool lacks_labels;
-    const char *key; /* that named `train`, for messages, if another did */
+    bool only_shapes; /* for a plan: no sample is made up, checked or read */
+    const char *key;  /* that named `train`, for messages, if another did */
 } pt_data_options;
 
 typedef enum { PT_CLASS_LABELS, PT_REAL_LABELS, PT_PROBABILITY_LABELS } pt_label_kind;
@@ -61,6 +62,7 @@ pt_status pt_dataset_open(pt_dataset *dataset, const pt_data_options *options, u
 int64_t pt_dataset_count_classes(const pt_dataset *dataset, bool are_class_numbers);
 pt_status pt_dataset_fit(pt_dataset *dataset, pt_label_form form, int64_t vocabulary);
 void pt_dataset_close(pt_dataset *dataset);
+int64_t pt_dataset_resident_bytes(const pt_dataset *dataset); /* in the host's memory now */
 
 int64_t pt_label_form_count(const pt_label_form *form); /* labels for each sample */
 pt_shape pt_data_source_shape(pt_data_source source);   /* of a public data set's samples; else of rank 0 */

@@ -1,9 +1,12 @@
 /* Runs under mpirun: seeded draws of a model, data and a layout, each against one CPU worker.
  *
  * usage: test_any_layout [CASES [FIRST_SEED]] */
+#include "launch/forecast.h"
 #include "launch/trainer.h"
+#include "parallel/weights_file.h"
 #include "tests/support/devices.h"
 
+#include <unistd.h>
 #include <xxhash.h>
 
 #define TOLERANCE 1e-4
@@ -247,6 +250,33 @@ static pt_status compare_weights(pt_session *found, const pt_session *expected) 
     return PT_OK;
 }
 
+static pt_status compare_with_forecast(pt_session *session) {
+    pt_phrase path = pt_phrase_of("%s/ptrain-%d.safetensors", P_tmpdir, (int)getpid());
+    PT_TRY(pt_weights_save(&session->executor, path.text));
+    unlink(path.text);
+    pt_memory_counters *all;
+    PT_NEW(all, session->world->size);
+    pt_status status = pt_forecast_all(session, &session->programs, all);
+    pt_memory_counters planned = all[session->world->rank], *found = &session->device.allocator.counters;
+    free(all);
+    PT_TRY(status);
+    if (memcmp(&planned, found, sizeof planned) == 0)
+        return PT_OK;
+    return PT_FAIL("the peaks are %ld and %ld bytes, but %ld and %ld were planned", found->peak_allocated,
+                   found->peak_reserved, planned.peak_allocated, planned.peak_reserved);
+}
+
+/* Sixteen bits round differently under each layout, so only their memory is compared. */
+static pt_status try_short_floats(pt_world *world, pt_config config, pt_precision precision) {
+    run found = {0};
+    config.model.precision = precision;
+    config.train.steps = 2;
+    PT_TRY(train(&found, world, &config));
+    PT_TRY(compare_with_forecast(&found.session));
+    pt_session_close(&found.session);
+    return PT_OK;
+}
+
 static pt_status try_case(pt_world *world, dealer *dealer) {
     draw_model(dealer, draw_layout(dealer));
     draw_training(dealer);
@@ -264,6 +294,7 @@ static pt_status try_case(pt_world *world, dealer *dealer) {
     run found = {0}, expected = {0};
     pt_world alone = pt_world_alone(world);
     PT_TRY(train(&found, world, &config));
+    PT_TRY(compare_with_forecast(&found.session));
     if (pt_graph_takes_sums(&found.session.graph)) /* the one key that batch norm's result depends on */
         plain.layout.micro_batches = config.layout.micro_batches;
     PT_TRY(train(&expected, &alone, &plain));
@@ -273,6 +304,9 @@ static pt_status try_case(pt_world *world, dealer *dealer) {
     PT_TRY(compare_weights(&found.session, &expected.session));
     pt_session_close(&found.session);
     pt_session_close(&expected.session);
+    int precision = PT_PRECISION_BF16 + below(dealer, 6);
+    if (precision < PT_PRECISION_COUNT)
+        PT_TRY(try_short_floats(world, config, (pt_precision)precision));
     pt_config_destroy(&config);
     return PT_OK;
 }

@@ -62,13 +62,13 @@ static double run(model *model, bool accumulate) {
     int nodes = model->graph.node_count;
     if (!accumulate)
         pt_stage_begin_step(&model->stage);
-    pass->slots[0].value = pt_tensor_rows(&model->input, pass->rows);
+    pt_pass_at(pass, 0)->value = pt_tensor_rows(&model->input, pass->rows);
     for (int node = 0; node < nodes; node++) {
         take_sums(model, node, false);
         assert_ok(pt_pass_forward(pass, node, PT_MAKES_OUTPUT | PT_SAVES));
     }
-    pt_pass_slot *output = &pass->slots[nodes];
-    assert_ok(pt_pass_take(pass, nodes, &output->gradient));
+    pt_pass_slot *output = pt_pass_at(pass, nodes);
+    assert_ok(pt_pass_take(pass, nodes, true, &output->gradient));
     double objective = 0;
     for (int64_t i = 0; i < pt_tensor_count(&output->value); i++) {
         ((float *)output->gradient.data)[i] = coefficient(i);
@@ -117,12 +117,12 @@ static void check_model(const char *middle, bool reads_tokens, bool *is_covered)
         NULL));
     pt_portion whole = {{{0, model.graph.node_count}}, 1, PT_MIB, .shard_count = 1};
     assert_ok(pt_stage_open(&model.stage, &model.device, &model.graph, &whole, 1));
-    assert_ok(pt_pass_open(&model.pass, &model.stage));
+    assert_ok(pt_pass_open(&model.pass, &model.stage, (pt_range){0, model.graph.node_count}));
     model.pass.rows = (pt_range){0, ROWS};
     model.pass.training = true;
     model.pass.summed_rows = ROWS;
     assert_ok(pt_tensor_take(&model.device, model.graph.values[0].type, pt_shape_of_batch(ROWS, shape),
-                             PT_LASTING, &model.input));
+                             (pt_label){PT_FOR_BATCHES, "inputs"}, &model.input));
     for (int64_t i = 0; i < pt_tensor_count(&model.input); i++)
         if (reads_tokens)
             ((int64_t *)model.input.data)[i] = i * i % 5;

@@ -55,8 +55,8 @@ static void a_model_larger_than_any_worker_trains_and_is_saved(void **state) {
                             "1\noptimizer = sgd\nlr = 1\n[layers]\n");
     shell("for i in 1 2 3 4 5 6; do echo \"l$i = linear 1024\"; done >>large.ini");
     train_reference("large", "large.ini");
-    assert_contains(shell("SIMULATED_MEMORY=24000000 ptrain -n 1 large.ini").errors,
-                    "weights: cuda:0 can't give");
+    assert_run_refused(shell("SIMULATED_MEMORY=24000000 ptrain -n 1 large.ini"),
+                       "its part of what is free there is 22.9 MiB");
     train(
         "run", 6,
         "SIMULATED_GPUS=6 SIMULATED_MEMORY=24000000 large.ini parallel.mode=model parallel.micro_batches=1");
@@ -69,14 +69,14 @@ static void bench_skips_the_layouts_that_run_out_of_memory(void **state) {
                "1\n[layers]\nhead = linear 2000\n");
     outcome result = shell("SIMULATED_MEMORY=$((12 << 20)) ptrain bench classes.ini");
     assert_int_equal(result.status, 0);
-    assert_contains(result.output, "single       skipped: the loss: cuda:0 can't give");
-    assert_contains(result.output, "data-primary skipped: worker 0");
+    assert_contains(result.output, "single       skipped: the run won't fit");
+    assert_contains(result.output, "data-primary skipped: the run won't fit");
     assert_contains(result.output, "For 'data', start 4 workers");
     result = shell("SIMULATED_MEMORY=$((5 << 20)) ptrain bench classes.ini");
-    assert_int_equal(result.status, 1);
+    assert_int_equal(result.status, 2);
     assert_contains(result.errors, "no layout can run");
     assert_contains(shell("SIMULATED_MEMORY=$((12 << 20)) ptrain classes.ini parallel.loss=primary").errors,
-                    "; set parallel.loss = parallel");
+                    "same result, under parallel.loss=parallel");
 }
 
 static long logged_total(const char *name) {

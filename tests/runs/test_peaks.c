@@ -69,10 +69,26 @@ static void memory_grows_neither_with_the_scores_nor_with_all_the_logits(void **
     assert_share_at_most(0.15, 4.0 * 2048 * 50257, 1, "long.ini layers.c='linear 50257' train.optimizer=sgd");
 }
 
+/* What a process holds with next to no model is its context and libraries. */
+static void little_is_reserved_beyond_the_peak_and_the_system_sees_that(void **state) {
+    static const char *const workloads[] = {"wide", "gpt"};
+    write_config("tiny.ini", 64, 2, 2, 64);
+    train("run", 1, "tiny.ini device.threads=1");
+    double bare = summary_number("run", "workers/0/peak_resident_bytes");
+    for (int i = 0; i < 2; i++) {
+        train("run", 1, "%s/../bench/workloads/%s.ini device.threads=1 train.steps=2 data.samples=512",
+              getenv("PTRAIN_CONFIGS"), workloads[i]);
+        double reserved = summary_number("run", "workers/0/peak_reserved_bytes");
+        assert_true(reserved <= 1.1 * peak_of(0));
+        assert_near((summary_number("run", "workers/0/peak_resident_bytes") - bare) / reserved, 1, 0.3);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_parallel_loss_spares_the_primary),
         cmocka_unit_test(stages_and_shards_divide_a_model_that_is_mostly_state),
+        cmocka_unit_test(little_is_reserved_beyond_the_peak_and_the_system_sees_that),
         cmocka_unit_test(frozen_layers_keep_only_their_weights),
         cmocka_unit_test(memory_grows_neither_with_the_scores_nor_with_all_the_logits),
         cmocka_unit_test(recomputing_and_1f1b_shrink_a_model_that_is_mostly_activations),

@@ -26,7 +26,8 @@ static pt_status call_entry(visit *visit) {
     pt_device *device = visit->device;
     switch (visit->entry) {
     case 0:
-        return pt_tensor_take(device, PT_F32, PT_SHAPE(8), PT_LASTING, &visit->values);
+        return pt_tensor_take(device, PT_F32, PT_SHAPE(8), (pt_label){PT_FOR_WORKSPACE, "values"},
+                              &visit->values);
     case 1:
         return device->backend->create_event(device, false, &visit->event);
     case 2:

@@ -100,12 +100,10 @@ static void the_suite_notices_a_wrong_kernel(void **state) {
     int add = 0;
     while (strcmp(pt_kernel_check_name(add), "add") != 0)
         add++;
-    true_kernels = device.kernels;
-    pt_kernels broken = *true_kernels;
-    device.kernels = &broken;
-    broken.add = add_one_too_many;
+    true_kernels = device.backend->kernels;
+    device.kernels->add = add_one_too_many;
     assert_error(pt_kernel_check_run(add, &world, &device), PT_FAILED, "the guard at 0");
-    broken.add = add_one_too_few;
+    device.kernels->add = add_one_too_few;
     assert_error(pt_kernel_check_run(add, &world, &device), PT_FAILED, "element 0 is");
     pt_device_close(&device);
 }

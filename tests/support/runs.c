@@ -132,15 +132,15 @@ void assert_runs_identical(const char *folder, const char *other) {
     assert_runs_match(folder, other, 0);
 }
 
-pt_phrase summary_json(const char *folder, const char *path) {
-    json_t *summary = json_load_file(pt_phrase_of("%s/summary.json", folder).text, 0, NULL), *value = summary;
+pt_phrase document_json(const char *file, const char *path) {
+    json_t *summary = json_load_file(file, 0, NULL), *value = summary;
     pt_words steps = {0};
     assert_ok(pt_words_split(&steps, path, "/"));
     for (int i = 0; i < steps.count; i++)
         value = json_is_array(value) ? json_array_get(value, strtoul(steps.items[i], NULL, 10))
                                      : json_object_get(value, steps.items[i]);
     if (!value)
-        stop_test("%s/summary.json has no %s", folder, path);
+        stop_test("%s has no %s", file, path);
     pt_phrase text = {""};
     json_dumpb(value, text.text, sizeof text.text - 1, JSON_COMPACT | JSON_ENCODE_ANY);
     pt_words_destroy(&steps);
@@ -148,10 +148,18 @@ pt_phrase summary_json(const char *folder, const char *path) {
     return text;
 }
 
-double summary_number(const char *folder, const char *path) {
+double document_number(const char *file, const char *path) {
     double value;
-    assert_ok(pt_parse_real(summary_json(folder, path).text, (pt_bounds){-INFINITY, INFINITY}, &value));
+    assert_ok(pt_parse_real(document_json(file, path).text, (pt_bounds){-INFINITY, INFINITY}, &value));
     return value;
+}
+
+pt_phrase summary_json(const char *folder, const char *path) {
+    return document_json(pt_phrase_of("%s/summary.json", folder).text, path);
+}
+
+double summary_number(const char *folder, const char *path) {
+    return document_number(pt_phrase_of("%s/summary.json", folder).text, path);
 }
 
 double read_weight(const char *folder, const char *name, int64_t index) {

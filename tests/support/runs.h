@@ -36,5 +36,8 @@ void assert_runs_identical(const char *folder, const char *other);
 /* `path` leads through summary.json, as in "workers/0/samples". */
 double summary_number(const char *folder, const char *path);
 pt_phrase summary_json(const char *folder, const char *path);
+/* The same in any JSON file. */
+double document_number(const char *file, const char *path);
+pt_phrase document_json(const char *file, const char *path);
 json_t *read_metrics(const char *folder); /* an array of its lines */
 double read_weight(const char *folder, const char *name, int64_t index);

@@ -32,7 +32,8 @@ cudaError_t cudaMalloc(void **devPtr, size_t size) {
     REQUIRE(devPtr, "the result is NULL");
     int gpu;
     TRY(simulated_context(&gpu));
-    if (simulated_fault_strikes(FAULT_MALLOC, gpu) || size > free_bytes(gpu))
+    if (simulated_fault_strikes(FAULT_MALLOC, gpu) || simulated_fault_strikes(FAULT_FULL, gpu) ||
+        size > free_bytes(gpu))
         return remember(cudaErrorMemoryAllocation);
     return remember(allocate(devPtr, gpu, size));
 }

@@ -63,7 +63,9 @@ cudaError_t simulated_sticky_error(void) {
 bool simulated_fault_strikes(enum fault_kind kind, int gpu) {
     static uint64_t seen;
     const struct settings *settings = simulated_settings();
-    return kind == settings->fault && gpu == settings->fault_gpu && ++seen == settings->fault_ordinal;
+    if (kind != settings->fault || gpu != settings->fault_gpu)
+        return false;
+    return ++seen == settings->fault_ordinal || (kind == FAULT_FULL && seen > settings->fault_ordinal);
 }
 
 unsigned simulated_choose(unsigned limit) {

@@ -66,7 +66,7 @@ static void read_fault(void) {
     const char *name = "SIMULATED_FAULT";
     const char *text = variable(name);
     settings.fault =
-        read_word(name, (const char *[]){"none", "malloc", "kernel", "collective", "stall", NULL});
+        read_word(name, (const char *[]){"none", "malloc", "kernel", "collective", "stall", "full", NULL});
     if (!text || settings.fault == FAULT_NONE)
         return;
     text = strchr(text, ':');

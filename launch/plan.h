@@ -1,0 +1,21 @@
+/* A run that is only imagined: a session with its layout and every worker's forecast, and no worker. */
+#pragma once
+
+#include "launch/documents.h"
+
+/* It must stay where it is. */
+typedef struct {
+    pt_world world;
+    pt_session session; /* its device is open, unless that is a GPU and there is none */
+    bool knows_rooms;
+    bool is_estimate, is_upper_bound; /* as far as the libraries' workspace goes */
+    int fullest;                      /* the worker that needs the most of its room */
+    int64_t largest_batch;            /* that fits, or 0 */
+    char *shortage;                   /* why it won't fit, or NULL */
+} pt_plan;
+
+/* The workers are placed as `ptrain -n` would place them here. With none, as many as it would start. */
+pt_status pt_plan_make(pt_plan *plan, const pt_config *config, int workers, const pt_listener *listener);
+void pt_plan_close(pt_plan *plan);
+
+json_t *pt_plan_document(const pt_plan *plan);

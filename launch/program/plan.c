@@ -1,0 +1,173 @@
+/* ptrain plan: the model's layers, the layout, and every worker's memory. */
+#include "launch/program/commands.h"
+
+#include "launch/forecast.h"
+#include "launch/plan.h"
+#include "launch/program/overview.h"
+#include "models/census.h"
+#include "models/file_form.h"
+#include "models/presets.h"
+#include "runtime/memory_report.h"
+
+#include <string.h>
+
+static pt_phrase flops_text(double flops) {
+    static const char prefixes[] = "kMGTPE";
+    if (flops < 1000)
+        return flops > 0 ? pt_phrase_of("%.0f", flops) : (pt_phrase){"-"};
+    int power = 0;
+    for (flops /= 1000; flops >= 999.95 && prefixes[power + 1]; flops /= 1000)
+        power++;
+    return pt_phrase_of("%.1f %c", flops, prefixes[power]);
+}
+
+static pt_phrase count_text(int64_t count) {
+    return count > 0 ? pt_text_number(count) : (pt_phrase){"-"};
+}
+
+static void print_tensors(const pt_graph *graph, pt_range nodes) {
+    for (int index = (int)nodes.first; index < nodes.first + nodes.count; index++)
+        for (int i = 0; i < graph->nodes[index].parameter_count; i++) {
+            const pt_parameter *parameter = &graph->nodes[index].parameters[i];
+            printf("    %s %s%s\n", parameter->name, pt_shape_text(pt_parameter_file_shape(parameter)).text,
+                   i == PT_WEIGHT && pt_graph_borrows_weight(graph, index) ? ", tied"
+                   : parameter->frozen && !parameter->is_statistic         ? ", frozen"
+                                                                           : "");
+        }
+}
+
+typedef struct {
+    int name, kind, shape;
+} widths;
+
+static void print_layer(widths widths, const pt_layer_figures *layer) {
+    printf("%-*s  %-*s  %-*s  %13s  %13s  %8s  %10s  %10s\n", widths.name, layer->name, widths.kind,
+           layer->kind, widths.shape, layer->output.rank > 0 ? pt_shape_text(layer->output).text : "",
+           count_text(layer->parameters).text, count_text(layer->trainable).text,
+           flops_text(layer->flops).text,
+           layer->weight_bytes > 0 ? pt_text_bytes(layer->weight_bytes).text : "-",
+           pt_text_bytes(layer->output_bytes).text);
+}
+
+static void print_layer_table(const pt_graph *graph) {
+    widths widths = {sizeof "layer", sizeof "type", sizeof "shape"};
+    PT_FOR_EACH_LAYER (layer, graph) {
+        widths.name = (int)pt_max(widths.name, (int)strlen(layer.name));
+        widths.kind = (int)pt_max(widths.kind, (int)strlen(layer.kind));
+        widths.shape = (int)pt_max(widths.shape, (int)strlen(pt_shape_text(layer.output).text));
+    }
+    printf("%-*s  %-*s  %-*s  %13s  %13s  %8s  %10s  %10s\n", widths.name, "layer", widths.kind, "type",
+           widths.shape, "shape", "parameters", "trainable", "FLOPs", "weights", "output");
+    pt_layer_figures total = {"total", ""};
+    PT_FOR_EACH_LAYER (layer, graph) {
+        print_layer(widths, &layer);
+        print_tensors(graph, layer.nodes);
+        total.parameters += layer.parameters;
+        total.trainable += layer.trainable;
+        total.flops += layer.flops;
+        total.weight_bytes += layer.weight_bytes;
+        total.output_bytes += layer.output_bytes;
+    }
+    print_layer(widths, &total);
+    puts("Shape, output and FLOPs are one sample's; FLOPs count forward's matrix products and "
+         "convolutions.\n");
+}
+
+static void print_memory_table(const pt_plan *plan) {
+    printf("worker");
+    for (int kind = 0; kind < PT_MEMORY_KINDS; kind++)
+        printf("  %10s", pt_memory_kind_names[kind]);
+    printf("  %10s  %10s  %10s\n", "= peak", "reserved", "room");
+    for (int rank = 0; rank < plan->world.size; rank++) {
+        const pt_worker_report *worker = &plan->session.workers[rank];
+        printf("%6d", rank);
+        for (int kind = 0; kind < PT_MEMORY_KINDS; kind++) {
+            int64_t bytes = worker->memory.peak_by_kind[kind];
+            printf("  %*s", (int)pt_max(10, (int)strlen(pt_memory_kind_names[kind])),
+                   bytes > 0 ? pt_text_bytes(bytes).text : "-");
+        }
+        printf("  %10s  %10s  %10s\n", pt_text_bytes(worker->memory.peak_allocated).text,
+               pt_text_bytes(worker->memory.peak_reserved).text,
+               plan->knows_rooms ? pt_text_bytes(worker->room.bytes).text : "?");
+    }
+    putchar('\n');
+}
+
+static void print_fit(const pt_plan *plan) {
+    const pt_session *session = &plan->session;
+    if (plan->is_estimate)
+        overview_print_wrapped("There is no GPU here to ask, so the libraries' workspace is an estimate.");
+    else if (plan->is_upper_bound)
+        overview_print_wrapped("The run makes choices by timing, so these figures are upper bounds.");
+    if (!plan->knows_rooms) {
+        overview_print_wrapped(
+            "Set device.memory_limit to learn whether the run fits, and the largest batch that does.");
+        return;
+    }
+    if (!session->workers[0].room.is_limit)
+        overview_print_wrapped("Room is what is free here now, divided among the workers that would share "
+                               "it; set device.memory_limit to plan for other devices.");
+    overview_print_wrapped(plan->shortage ? plan->shortage : "The run fits.");
+    bool is_all = plan->largest_batch == pt_max(session->train.samples->count, session->test.samples->count);
+    if (plan->largest_batch > 0)
+        printf("The largest batch that fits this layout is %s%s.\n", pt_text_number(plan->largest_batch).text,
+               is_all ? ", which is all of the data" : "");
+}
+
+static pt_status print_reports(const pt_plan *plan, FILE *stream) {
+    for (int rank = 0; rank < plan->world.size; rank++) {
+        pt_memory_report report = {.usage = {-1, -1, -1}};
+        pt_status status = pt_forecast_worker(&plan->session, &plan->session.programs, rank,
+                                              &(pt_memory_counters){0}, &report.inventory);
+        pt_inventory_sort(&report.inventory);
+        fprintf(stream, "== worker %d: memory at its peak ==\n", rank);
+        pt_memory_report_write(&report, stream);
+        fputc('\n', stream);
+        pt_memory_report_destroy(&report);
+        PT_TRY(status);
+    }
+    return PT_OK;
+}
+
+static pt_status print_plan(const pt_plan *plan, const command_line *line) {
+    if (line->memory)
+        PT_TRY(print_reports(plan, line->json ? stderr : stdout));
+    if (line->json)
+        return pt_document_write(pt_plan_document(plan), stdout, false);
+    print_layer_table(&plan->session.graph);
+    overview_print_plan(&(console){.stream = stdout}, &plan->session, NULL);
+    print_memory_table(plan);
+    print_fit(plan);
+    return PT_OK;
+}
+
+static pt_status print_as_layers(pt_model_options model) {
+    if (model.preset.is_set) {
+        printf("; In place of [model]. As ordinary layers these draw PyTorch's default initial weights%s.\n",
+               model.preset.kind == PT_GPT2
+                   ? ",\n; and name and shape their tensors as ptrain's layers do, not as Hugging Face does"
+                   : "");
+        PT_TRY(pt_preset_expand(&model.preset, &model.layers, &model.layer_count));
+    }
+    puts("[layers]");
+    pt_config_write_layers(&model, stdout);
+    if (model.preset.is_set)
+        pt_layer_specs_destroy(model.layers, model.layer_count);
+    return PT_OK;
+}
+
+pt_status command_plan(const invocation *invocation) {
+    const command_line *line = invocation->line;
+    pt_world *world = invocation->world;
+    pt_listener listener = console_listener(invocation->console);
+    pt_status status = PT_OK;
+    if (world->rank == 0) {
+        pt_plan plan;
+        status = pt_plan_make(&plan, invocation->config,
+                              line->workers > 0 || world->size == 1 ? line->workers : world->size, &listener);
+        if (status == PT_OK)
+            status = line->layers ? print_as_layers(plan.session.model) : print_plan(&plan, line);
+        pt_plan_close(&plan);
+    }
+    return pt_world_agree(world, status);
+}

@@ -1,0 +1,42 @@
+#include "runtime/cuda/footprint.h"
+
+#include "runtime/allocator.h"
+
+int64_t pt_cuda_workspace_bytes(int major) {
+    return major >= 9 || major == 0 ? 32 * PT_MIB
+                                    : PT_CUDA_LEAST_WORKSPACE; /* cuBLAS asks for more from Hopper on */
+}
+
+pt_cudnn_fitting pt_cudnn_fit(const pt_convolution *convolution) {
+    const pt_window *window = &convolution->window;
+    bool is_short = convolution->type != PT_F32;
+    int64_t size = pt_type_size(convolution->type);
+    pt_cudnn_fitting fitting = {is_short && convolution->groups == 1
+                                    ? pt_round_up(window->channels, PT_ROW_ALIGNMENT)
+                                    : window->channels};
+    int64_t inputs = window->height * window->width * fitting.channels;
+    if (pt_convolution_weights(convolution) <= INT32_MAX / PT_ROW_ALIGNMENT)
+        fitting.most_samples = INT32_MAX / pt_max(inputs, pt_convolution_outputs(convolution));
+    bool is_padded = fitting.channels != window->channels;
+    if (is_padded)
+        fitting.input_bytes =
+            pt_round_up(pt_min(window->samples, fitting.most_samples) * inputs * size, PT_ALIGNMENT);
+    if (is_padded || (is_short && convolution->task == PT_FIND_WEIGHT_GRADIENT))
+        fitting.weight_bytes = pt_round_up(convolution->out_channels * window->kernel * window->kernel *
+                                               (fitting.channels / convolution->groups) * size,
+                                           PT_ALIGNMENT);
+    return fitting;
+}
+
+/* Most algorithms that need any workspace transform each operand once. */
+int64_t pt_cudnn_guess_scratch(const pt_convolution *convolution, bool at_most) {
+    if (convolution->window.samples == 0)
+        return 0;
+    pt_cudnn_fitting fitting = pt_cudnn_fit(convolution);
+    int64_t operands = convolution->window.samples *
+                           (pt_convolution_inputs(convolution) + pt_convolution_outputs(convolution)) +
+                       pt_convolution_weights(convolution);
+    return fitting.input_bytes + fitting.weight_bytes +
+           (at_most ? PT_CUDNN_MOST_WORKSPACE
+                    : pt_min(operands * pt_type_size(convolution->type), PT_CUDNN_MOST_WORKSPACE));
+}
