@@ -18,6 +18,8 @@ typedef struct {
 typedef struct {
     char *dir;
     int64_t log_every, eval_every; /* 0: at each epoch's end */
+    int64_t checkpoint_every;      /* 0: by the clock */
+    int64_t keep_checkpoints;
     bool memory_log;
 } pt_output_options;
 

@@ -2,6 +2,7 @@
 
 #include "models/census.h"
 #include "models/file_form.h"
+#include "runtime/io/draft.h"
 #include "runtime/memory_report.h"
 
 #include <math.h>
@@ -145,6 +146,7 @@ static json_t *run_document(const pt_session *session, const pt_outcome *outcome
                         pt_document_number(pt_samples_per_second(session, outcome)));
     json_object_set_new(summary, "train_seconds", pt_document_number(outcome->seconds));
     if (has_results) {
+        json_object_set_new(summary, "resumed_steps", json_integer(outcome->resumed_steps));
         json_object_set_new(summary, "train_loss", pt_document_number(outcome->train_loss));
         add_test_fields(summary, "test_", &outcome->test, session->config->loss.kind);
     }
@@ -183,4 +185,16 @@ pt_status pt_document_write(json_t *document, FILE *stream, bool on_one_line) {
     fprintf(stream, "%s\n", text);
     free(text);
     return PT_OK;
+}
+
+pt_status pt_document_save(json_t *document, const char *path) {
+    pt_draft draft = {0};
+    pt_status status = pt_draft_open(&draft, path);
+    if (status == PT_OK)
+        status = pt_document_write(json_incref(document), draft.stream, false);
+    if (status == PT_OK)
+        status = pt_draft_commit(&draft);
+    pt_draft_close(&draft);
+    json_decref(document);
+    return status;
 }

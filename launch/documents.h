@@ -18,6 +18,7 @@ json_t *pt_document_number(double value); /* null unless it is finite: JSON has 
 
 /* Writes a document and a line end, and drops the reference. */
 pt_status pt_document_write(json_t *document, FILE *stream, bool on_one_line);
+pt_status pt_document_save(json_t *document, const char *path); /* likewise, and whole or not at all */
 
 /* What is left of the run's time when a worker's computing and communicating are taken away. */
 double pt_idle_seconds(const pt_effort *effort, const pt_outcome *outcome);

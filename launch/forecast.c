@@ -66,7 +66,7 @@ static pt_status act_out(stand_in *worker, const pt_session *session, const pt_p
     pt_device *device = &worker->counter.device;
     pt_likeness likeness = {session->device.backend ? &session->device : NULL,
                             session->workers[worker->world.rank].workspace_bytes,
-                            session->config->device.autotune};
+                            session->placement.request.autotunes};
     PT_TRY(pt_counter_open(&worker->counter, likeness));
     pt_job job = pt_session_job(session, &worker->communicator, programs);
     PT_TRY(pt_communicator_open_muted(&worker->communicator, &worker->world, device, job.layout->grid));
@@ -182,8 +182,7 @@ static pt_status lay_out(trial *trial, const pt_proposal *proposal) {
     pt_layout_destroy(&trial->layout);
     PT_TRY(pt_session_lay_out(session, &proposal->layout, proposal->graph, proposal->batch_size, NULL,
                               &trial->layout));
-    return pt_programs_build(&trial->programs, &trial->layout, proposal->graph, session->purpose,
-                             session->config->optimizer.clip_norm > 0);
+    return pt_programs_build(&trial->programs, &trial->layout, proposal->graph, session->purpose);
 }
 
 static void close_trial(trial *trial) {

@@ -100,6 +100,8 @@ const pt_key pt_keys[] = {
     {"output", "dir",            PT_KEY_TEXT,     AT(output.dir)},
     {"output", "log_every",      PT_KEY_INTEGER,  AT(output.log_every), "50", COUNT(1)},
     {"output", "eval_every",     PT_KEY_INTEGER,  AT(output.eval_every), COUNT(1)},
+    {"output", "checkpoint_every", PT_KEY_INTEGER, AT(output.checkpoint_every), COUNT(1)},
+    {"output", "keep_checkpoints", PT_KEY_INTEGER, AT(output.keep_checkpoints), "2", COUNT(1)},
     {"output", "memory_log",     PT_KEY_BOOLEAN,  AT(output.memory_log), "false"},
 };
 /* clang-format on */

@@ -1,5 +1,7 @@
 #include "launch/memory_log.h"
 
+#include "launch/documents.h"
+#include "runtime/io/draft.h"
 #include "runtime/memory_report.h"
 
 static pt_phrase name_step(const pt_frame *frame) {
@@ -102,7 +104,9 @@ pt_status pt_memory_log_write(pt_memory_log *log, FILE *stream) {
     PT_TRY(hand_in_report(session, false, write_part, &(collection){session, "memory at its peak", stream}));
     if (!log->phases.log)
         return PT_OK;
-    PT_TRY(pt_tracker_mark(&log->batches, "the end, against the last batch"));
+    if (!log->has_ended)
+        PT_TRY(pt_tracker_mark(&log->batches, "the end, against the last batch"));
+    log->has_ended = true;
     fflush(log->phases.log);
     return pt_world_hand_in(session->world, log->text, write_part,
                             &(collection){session, "tensors that came (+) and went (-)", stream});
@@ -117,8 +121,32 @@ static void add_document(void *context, int rank, const char *text) {
     json_array_append_new(all->workers, document);
 }
 
-pt_status pt_memory_log_document(const pt_memory_log *log, json_t **document) {
-    collection all = {log->session, .workers = json_array()};
-    *document = json_pack("{s:i, s:o}", "format", 1, "workers", all.workers);
-    return hand_in_report(log->session, true, add_document, &all);
+static pt_status save(pt_memory_log *log, const char *folder, pt_draft *draft, json_t *workers) {
+    pt_world *world = log->session->world;
+    bool is_first = world->rank == 0;
+    PT_TRY(pt_world_agree(world,
+                          is_first ? pt_draft_open(draft, pt_path_in(folder, "memory.txt").text) : PT_OK));
+    PT_TRY(pt_memory_log_write(log, draft->stream));
+    PT_TRY(pt_world_agree(world, is_first ? pt_draft_commit(draft) : PT_OK));
+    PT_TRY(hand_in_report(log->session, true, add_document, &(collection){log->session, .workers = workers}));
+    return pt_world_agree(
+        world, is_first ? pt_document_save(json_pack("{s:i, s:O}", "format", 1, "workers", workers),
+                                           pt_path_in(folder, "memory.json").text)
+                        : PT_OK);
+}
+
+pt_status pt_memory_log_save(pt_memory_log *log, const char *folder) {
+    pt_draft draft = {0};
+    json_t *workers = json_array();
+    pt_status status = save(log, folder, &draft, workers);
+    pt_draft_close(&draft);
+    json_decref(workers);
+    return status;
+}
+
+void pt_memory_log_rescue(pt_memory_log *log, const char *folder) {
+    pt_world *world = log->session->world, alone = pt_world_alone(world);
+    log->session->world = &alone;
+    pt_memory_log_save(log, folder);
+    log->session->world = world;
 }

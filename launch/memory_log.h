@@ -4,8 +4,6 @@
 #include "launch/session.h"
 #include "runtime/tracker.h"
 
-#include <jansson.h>
-
 /* It must stay where it is. */
 typedef struct {
     pt_session *session;
@@ -13,12 +11,15 @@ typedef struct {
     char *text; /* what both have logged */
     size_t size;
     int64_t training_steps, inference_steps;
+    bool has_ended;
 } pt_memory_log;
 
 /* Tracks the session's steps from here on, if output.memory_log is set. */
 pt_status pt_memory_log_open(pt_memory_log *log, pt_session *session);
 void pt_memory_log_close(pt_memory_log *log);
 
-/* Every worker calls these; the stream and the document are worker 0's alone. */
+/* Every worker calls these; the stream and the folder are worker 0's alone. */
 pt_status pt_memory_log_write(pt_memory_log *log, FILE *stream);
-pt_status pt_memory_log_document(const pt_memory_log *log, json_t **document);
+pt_status pt_memory_log_save(pt_memory_log *log, const char *folder); /* as memory.txt and memory.json */
+/* After a failure, worker 0 saves its own part alone, if it can. The error's message may change. */
+void pt_memory_log_rescue(pt_memory_log *log, const char *folder);

@@ -3,6 +3,7 @@
 #include "launch/forecast.h"
 #include "launch/problem.h"
 #include "launch/shortage.h"
+#include "parallel/gpu_assignment.h"
 #include "runtime/cpu/cpu.h"
 #include "runtime/cuda/footprint.h"
 #include "runtime/cuda/nvml.h"
@@ -28,7 +29,10 @@ static pt_status imagine_cpus(pt_plan *plan) {
         {.threads = pt_placement_threads(&session->config->device, cores.share / plan->world.size)},
         &pt_mpi_transport,
         plan->world.size};
-    PT_TRY(pt_device_open(&session->device, placement->backend, placement->request));
+    if (session->config->device.transport == PT_TRANSPORT_NCCL)
+        return PT_REFUSE(
+            "device.transport is nccl, which needs GPUs; to plan for them, set device.type = cuda");
+    PT_TRY(pt_session_open_device(session, NULL));
     pt_room room;
     PT_TRY(pt_placement_measure_room(placement, &session->device, plan->world.size, &room));
     for (int rank = 0; rank < plan->world.size; rank++) {
@@ -38,15 +42,6 @@ static pt_status imagine_cpus(pt_plan *plan) {
     return PT_OK;
 }
 
-static int gpu_of(const pt_device_options *options, int gpus, int rank) {
-    return options->ids.count > 0 ? (int)options->ids.items[rank % options->ids.count] : rank % gpus;
-}
-
-static int64_t free_bytes_of(const pt_gpu *gpu) {
-    int64_t bytes = pt_nvml_usage(gpu).free_bytes;
-    return bytes >= 0 ? bytes : gpu->total_bytes;
-}
-
 static void imagine_transport(pt_plan *plan, bool shares_gpus) {
     static const pt_transport nccl = {.name = "nccl"};
     bool uses_nccl =
@@ -54,31 +49,57 @@ static void imagine_transport(pt_plan *plan, bool shares_gpus) {
     plan->session.placement.transport = uses_nccl ? &nccl : &pt_staged_transport;
 }
 
-/* Only the first worker's GPU is opened. What its context takes there, every worker's is taken to need. */
+/* What its context takes of the first worker's GPU, every worker's is taken to need. One that is too full to
+ * open leaves an estimate. */
+static pt_status open_first_gpu(pt_plan *plan, int64_t free_bytes, int64_t *context) {
+    pt_session *session = &plan->session;
+    pt_device *device = &session->device;
+    pt_status status = pt_session_open_device(session, NULL);
+    *context = 0;
+    if (status == PT_FAILED || device->allocator.refused_bytes > 0) {
+        pt_device_close(device);
+        plan->is_estimate = true;
+        return PT_OK;
+    }
+    PT_TRY(status);
+    pt_device_usage usage;
+    PT_TRY(device->backend->measure(device, &usage));
+    *context = pt_max(free_bytes - usage.free_bytes - device->allocator.counters.reserved, 0);
+    return PT_OK;
+}
+
+static int gpu_of(const pt_plan *plan, const int64_t *free_bytes, int gpus, int rank) {
+    const pt_reals *ids = &plan->session.config->device.ids;
+    return ids->count > 0 ? (int)ids->items[rank % ids->count]
+                          : pt_gpu_choose(free_bytes, gpus, plan->world.size, rank);
+}
+
 static pt_status imagine_gpus(pt_plan *plan, const pt_gpu_survey *survey) {
     pt_session *session = &plan->session;
-    const pt_device_options *options = &session->config->device;
-    int sharers[PT_MAX_GPUS] = {0}, first = gpu_of(options, survey->count, 0);
-    int64_t free_bytes[PT_MAX_GPUS];
+    int sharers[PT_MAX_GPUS] = {0};
+    int64_t readings[PT_MAX_GPUS] = {0}, free_bytes[PT_MAX_GPUS] = {0}, context;
+    for (int index = 0; index < survey->count; index++) {
+        readings[index] = pt_nvml_usage(&survey->gpus[index]).free_bytes;
+        free_bytes[index] = readings[index] >= 0 ? readings[index] : survey->gpus[index].total_bytes;
+    }
     for (int rank = 0; rank < plan->world.size; rank++) {
-        int index = gpu_of(options, survey->count, rank);
+        int index = gpu_of(plan, readings, survey->count, rank);
         if (index >= survey->count)
             return PT_REFUSE("device.ids names GPU %d, but this machine has %s", index,
                              pt_text_counted(survey->count, "GPU").text);
-        if (sharers[index]++ == 0)
-            free_bytes[index] = free_bytes_of(&survey->gpus[index]);
+        sharers[index]++;
     }
-    pt_device_request request = {
+    int first = gpu_of(plan, readings, survey->count, 0);
+    session->placement.backend = pt_gpu_backend();
+    session->placement.request = (pt_device_request){
         .index = first, .threads = 1, .allows_tf32 = session->model.precision == PT_PRECISION_TF32};
-    PT_TRY(pt_device_open(&session->device, pt_gpu_backend(), request));
-    pt_device_usage usage;
-    PT_TRY(session->device.backend->measure(&session->device, &usage));
-    int64_t context =
-        pt_max(free_bytes[first] - usage.free_bytes - session->device.allocator.counters.reserved, 0);
+    PT_TRY(open_first_gpu(plan, free_bytes[first], &context));
     for (int rank = 0; rank < plan->world.size; rank++) {
-        int index = gpu_of(options, survey->count, rank);
+        int index = gpu_of(plan, readings, survey->count, rank);
+        int64_t room = pt_placement_leave_headroom(session->placement.backend, 1,
+                                                   free_bytes[index] / pt_max(sharers[index], 1) - context);
         describe(&session->workers[rank], pt_phrase_of("cuda:%d", index).text, survey->gpus[index].name,
-                 free_bytes[index] / sharers[index] - context);
+                 room);
         session->workers[rank].workspace_bytes = pt_cuda_workspace_bytes(survey->gpus[index].major);
     }
     imagine_transport(plan, sharers[first] > 1);
@@ -113,7 +134,8 @@ static pt_status imagine_workers(pt_plan *plan) {
         imagine_absent_gpus(plan);
     else
         PT_TRY(imagine_cpus(plan));
-    plan->is_upper_bound = options->autotune && session->placement.backend != &pt_cpu_backend;
+    plan->is_upper_bound = session->placement.request.autotunes =
+        options->autotune && session->placement.backend != &pt_cpu_backend;
 
     /* A limit stands whatever is free now, so that a plan can be for other devices than these. */
     for (pt_world seat = plan->world; seat.rank < seat.size && options->memory_limits.count > 0;
@@ -150,7 +172,7 @@ static pt_status judge_fit(pt_plan *plan) {
     if (!is_short)
         return status;
     pt_shortage_suggest(session, plan->fullest);
-    return pt_text_set(&plan->shortage, "T%s.", pt_error_message() + 1); /* as a sentence */
+    return pt_text_set(&plan->shortage, "%s", pt_error_message());
 }
 
 pt_status pt_plan_make(pt_plan *plan, const pt_config *config, int workers, const pt_listener *listener) {
@@ -160,8 +182,12 @@ pt_status pt_plan_make(pt_plan *plan, const pt_config *config, int workers, cons
     pt_session *session = &plan->session;
     *session = (pt_session){.world = &plan->world, .config = config, .is_imagined = true};
     PT_TRY(pt_problem_read(session, listener, listener));
+    if (config->train.init && !pt_file_exists(config->train.init))
+        pt_notify(listener, "train.init: there is no %s yet", config->train.init);
     PT_TRY(imagine_workers(plan));
     PT_TRY(pt_session_arrange(session, &config->layout, listener));
+    PT_TRY(
+        pt_problem_check_batch(session, session->train.batch_size, session->layout.micro_batches, listener));
     PT_TRY(forecast(plan));
     return plan->knows_rooms ? judge_fit(plan) : PT_OK;
 }

@@ -1,5 +1,7 @@
 #include "launch/predictions.h"
 
+#include "runtime/io/draft.h"
+
 #include <math.h>
 
 typedef struct {

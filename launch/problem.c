@@ -132,3 +132,23 @@ pt_status pt_problem_read(pt_session *session, const pt_listener *listener, cons
         return PT_REFUSE("there are no test data to evaluate on: set data.test, or data.validation");
     return PT_OK;
 }
+
+/* One value has no variance, so batch norm turns it into its bias and passes no gradient back. */
+pt_status pt_problem_check_batch(const pt_session *session, int64_t batch_size, int64_t pieces,
+                                 const pt_listener *listener) {
+    int64_t samples = session->dataset.train.count, batch = pt_min(batch_size, samples);
+    int64_t last = (samples - 1) % batch + 1;
+    for (const pt_node *node = session->graph.nodes; node < session->graph.nodes + session->graph.node_count;
+         node++) {
+        if (node->sum_count == 0 || pt_shape_count(node->shape) > node->shape.size[0] || last >= 2 * pieces)
+            continue;
+        if (batch <= pieces)
+            return PT_REFUSE(
+                "layer %s: batch norm can't learn from one sample at a time; raise train.batch_size%s",
+                node->name, pieces > 1 ? ", or lower parallel.micro_batches" : "");
+        pt_notify(listener, "layer %s: %s a single sample, from which batch norm learns nothing", node->name,
+                  batch < 2 * pieces ? "some micro-batches have" : "an epoch's last batch leaves it");
+        break;
+    }
+    return PT_OK;
+}

@@ -1,150 +1,242 @@
 #include "launch/run_folder.h"
 
+#include "launch/checkpoints.h"
+
 #include <errno.h>
 #include <string.h>
+#include <sys/file.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <time.h>
 #include <unistd.h>
 
-/* runs/CONFIG-DATE-TIME, and a number after it if another run began in the same second. */
-static pt_status create_new(pt_run_folder *folder, const char *config_path) {
+#define METRICS_NAME "metrics.jsonl"
+
+/* The last is only a GPT-2's. */
+static const char *const own_names[] = {METRICS_NAME, "summary.json", "model.safetensors", "config.ini",
+                                        "memory.txt", "memory.json",  "config.json"};
+
+static bool is_gpt2(const pt_config *config) {
+    return config->model.preset.is_set && config->model.preset.kind == PT_GPT2;
+}
+
+static int count_own_names(const pt_config *config) {
+    return (int)(sizeof own_names / sizeof(char *)) - !is_gpt2(config);
+}
+
+/* With a number after it if another run began in the same second. */
+pt_status pt_run_folder_create_new(const char *config_path, char **path) {
     const char *slash = strrchr(config_path, '/'), *name = slash ? slash + 1 : config_path,
                *dot = strrchr(name, '.');
     char stamp[32];
     strftime(stamp, sizeof stamp, "%Y%m%d-%H%M%S", localtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
     PT_TRY(pt_folder_create("runs"));
     for (int number = 1;; number++) {
-        PT_TRY(pt_text_set(&folder->path, "runs/%.*s-%s%s", (int)(dot ? dot - name : (ptrdiff_t)strlen(name)),
-                           name, stamp, number > 1 ? pt_phrase_of("-%d", number).text : ""));
-        if (mkdir(folder->path, 0777) == 0)
+        PT_TRY(pt_text_set(path, "runs/%.*s-%s%s", (int)(dot ? dot - name : (ptrdiff_t)strlen(name)), name,
+                           stamp, number > 1 ? pt_phrase_of("-%d", number).text : ""));
+        if (mkdir(*path, 0777) == 0)
             return PT_OK;
         if (errno != EEXIST)
-            return PT_REFUSE("can't create the folder %s: %s; choose another with output.dir", folder->path,
+            return PT_REFUSE("can't create the folder %s: %s; choose another with output.dir", *path,
                              strerror(errno));
     }
 }
 
-static pt_status point_at(pt_run_folder *folder, const char *name) {
-    return pt_text_set(&folder->file_path, "%s/%s", folder->path, name);
-}
-
-static pt_status open_draft(pt_run_folder *folder, const char *name, pt_draft *draft) {
-    PT_TRY(point_at(folder, name));
-    return pt_draft_open(draft, folder->file_path);
-}
-
-/* Whether this run starts from the file at hand, or from the folder that it is in. */
-static bool is_input(const pt_run_folder *folder, const pt_config *config, const char *name) {
-    const char *init = config->train.init;
-    return pt_is_same_file(folder->file_path, config->path) ||
-           (init && pt_is_same_file(folder->file_path, init)) ||
-           (init && pt_is_same_file(folder->path, init) && strcmp(name, "model.safetensors") == 0);
-}
-
-static bool is_gpt2(const pt_config *config) {
-    return config->model.preset.is_set && config->model.preset.kind == PT_GPT2;
-}
-
-static pt_status clear_old_run(pt_run_folder *folder, const pt_config *config, bool overwrite) {
-    static const char *const names[] = {"metrics.jsonl", "summary.json", "model.safetensors", "config.ini",
-                                        "memory.txt",    "memory.json",  "config.json"};
-    for (size_t i = 0; i < sizeof names / sizeof(char *) - !is_gpt2(config); i++) {
-        PT_TRY(point_at(folder, names[i]));
-        if (!pt_file_exists(folder->file_path))
-            continue;
-        if (!overwrite)
-            return PT_REFUSE(
-                "%s holds a run already (%s); choose another output.dir, or replace the run with --overwrite",
-                folder->path, names[i]);
-        /* What this run starts from stays until its successor is whole. */
-        if (!is_input(folder, config, names[i]) && unlink(folder->file_path) != 0)
-            return PT_REFUSE("can't remove %s: %s", folder->file_path, strerror(errno));
+/* It waits a little, since the workers of a run that was just killed take a moment to go. */
+static pt_status take_lock(pt_run_folder *folder, const pt_listener *listener) {
+    enum { PAUSE_MICROSECONDS = 50000, MOST_PAUSES = 80 };
+    folder->lock = fopen(pt_path_in(folder->path, ".lock").text, "ae");
+    if (!folder->lock || access(folder->path, W_OK) != 0)
+        return PT_REFUSE("can't write to the folder %s: %s; choose another with output.dir", folder->path,
+                         strerror(errno));
+    for (int pauses = 0; flock(fileno(folder->lock), LOCK_EX | LOCK_NB) != 0; pauses++) {
+        if (errno != EWOULDBLOCK) {
+            pt_notify(listener, "%s can't be locked (%s), so nothing keeps a second run out of it",
+                      folder->path, strerror(errno));
+            break;
+        }
+        if (pauses == MOST_PAUSES)
+            return PT_REFUSE("another run is writing to %s; wait for it, or choose another output.dir",
+                             folder->path);
+        usleep(PAUSE_MICROSECONDS);
     }
     return PT_OK;
 }
 
-static pt_status write_config(pt_run_folder *folder, const pt_config *config) {
-    pt_config placed = *config;
-    placed.output.dir = folder->path;
-    pt_draft draft = {0};
-    pt_status status = open_draft(folder, "config.ini", &draft);
-    if (status == PT_OK) {
-        pt_config_write(&placed, draft.stream);
-        status = pt_draft_commit(&draft);
-    }
-    pt_draft_close(&draft);
-    return status;
-}
-
-pt_status pt_run_folder_open(pt_run_folder *folder, const pt_config *config, bool overwrite) {
+pt_status pt_run_folder_claim(pt_run_folder *folder, const pt_config *config, const pt_listener *listener) {
     const char *wanted = config->output.dir;
     if (wanted) {
         PT_TRY(wanted[0] == '~' ? pt_path_resolve(NULL, wanted, &folder->path)
                                 : pt_text_set(&folder->path, "%s", wanted));
         PT_TRY_AT(pt_folder_create(folder->path), "output.dir");
-        PT_TRY(clear_old_run(folder, config, overwrite));
     } else {
-        PT_TRY(create_new(folder, config->path));
+        PT_TRY(pt_run_folder_create_new(config->path, &folder->path));
     }
-    PT_TRY(pt_text_set(&folder->weights_path, "%s/model.safetensors", folder->path));
-    PT_TRY(pt_text_set(&folder->metrics_path, "%s/metrics.jsonl", folder->path));
-    folder->metrics = fopen(folder->metrics_path, "wxe"); /* of two runs that start together, one gets it */
-    if (!folder->metrics)
-        return PT_REFUSE("can't create %s: %s", folder->metrics_path, strerror(errno));
-    return write_config(folder, config);
+    return take_lock(folder, listener);
 }
 
 void pt_run_folder_close(pt_run_folder *folder) {
     if (folder->metrics)
         fclose(folder->metrics);
+    if (folder->lock)
+        fclose(folder->lock);
     free(folder->path);
-    free(folder->weights_path);
-    free(folder->metrics_path);
-    free(folder->file_path);
     *folder = (pt_run_folder){0};
+}
+
+bool pt_run_folder_has(const pt_run_folder *folder, const char *name) {
+    return pt_file_exists(pt_path_in(folder->path, name).text);
+}
+
+pt_status pt_run_folder_check_empty(const pt_run_folder *folder, const pt_config *config) {
+    const char *found = pt_checkpoints_exist(folder->path) ? PT_CHECKPOINTS_NAME : NULL;
+    for (int i = 0; i < count_own_names(config) && !found; i++)
+        found = pt_run_folder_has(folder, own_names[i]) ? own_names[i] : NULL;
+    if (!found)
+        return PT_OK;
+    return PT_REFUSE("%s holds a run already (%s); continue it with --resume, replace it with --overwrite, "
+                     "or choose another output.dir",
+                     folder->path, found);
+}
+
+/* Whether this run starts from the file, or from the folder that it is in. */
+static bool is_input(const pt_run_folder *folder, const pt_config *config, const char *name) {
+    const char *init = config->train.init;
+    pt_path path = pt_path_in(folder->path, name);
+    return pt_is_same_file(path.text, config->path) || (init && pt_is_same_file(path.text, init)) ||
+           (init && pt_is_same_file(folder->path, init) && strcmp(name, "model.safetensors") == 0);
+}
+
+static bool starts_from_a_checkpoint(const pt_run_folder *folder, const char *init) {
+    char *checkpoints = realpath(pt_path_in(folder->path, PT_CHECKPOINTS_NAME).text, NULL),
+         *start = init ? realpath(init, NULL) : NULL;
+    bool does = checkpoints && start && strncmp(start, checkpoints, strlen(checkpoints)) == 0 &&
+                start[strlen(checkpoints)] == '/';
+    free(checkpoints);
+    free(start);
+    return does;
+}
+
+static pt_status remove_file(const pt_run_folder *folder, const char *name) {
+    pt_path path = pt_path_in(folder->path, name);
+    return unlink(path.text) == 0 || errno == ENOENT
+               ? PT_OK
+               : PT_REFUSE("can't remove %s: %s", path.text, strerror(errno));
+}
+
+pt_status pt_run_folder_clear(const pt_run_folder *folder, const pt_config *config) {
+    if (starts_from_a_checkpoint(folder, config->train.init))
+        return PT_REFUSE("--overwrite would remove %s, which this run starts from; copy it elsewhere, or "
+                         "choose another output.dir",
+                         config->train.init);
+    PT_TRY(pt_checkpoints_prune(folder->path, 0));
+    for (int i = 0; i < count_own_names(config); i++)
+        if (!is_input(folder, config, own_names[i])) /* which stays until its successor is whole */
+            PT_TRY(remove_file(folder, own_names[i]));
+    return PT_OK;
+}
+
+pt_status pt_run_folder_check_room(const pt_run_folder *folder, int64_t largest_file, int64_t needed,
+                                   int64_t wanted, const pt_listener *listener) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < (rlim_t)largest_file)
+        return PT_REFUSE(
+            "a checkpoint has a file of %s, but this process may write only %s to one; raise ulimit -f",
+            pt_text_bytes(largest_file).text, pt_text_bytes((int64_t)limit.rlim_cur).text);
+    struct statvfs disk;
+    if (statvfs(folder->path, &disk) != 0 || disk.f_blocks == 0) /* some file systems don't say */
+        return PT_OK;
+    int64_t room = (int64_t)((geteuid() == 0 ? disk.f_bfree : disk.f_bavail) * disk.f_frsize);
+    if (room < needed)
+        return PT_REFUSE("%s has no room for a checkpoint and the weights: they need %s, and %s is free; "
+                         "make room, or choose another output.dir",
+                         folder->path, pt_text_bytes(needed).text, pt_text_bytes(room).text);
+    if (room < wanted)
+        pt_notify(listener,
+                  "%s has %s free, and this run's checkpoints may come to %s; make room, or lower "
+                  "output.keep_checkpoints",
+                  folder->path, pt_text_bytes(room).text, pt_text_bytes(wanted).text);
+    return PT_OK;
+}
+
+static pt_status remove_leftovers(const pt_run_folder *folder, const pt_config *config) {
+    pt_words names = {0};
+    pt_status status = pt_folder_list(folder->path, &names);
+    for (int i = 0; i < names.count; i++)
+        for (int own = 0; own < count_own_names(config) && status == PT_OK; own++)
+            if (pt_draft_is_leftover(names.items[i], own_names[own]))
+                status = remove_file(folder, names.items[i]);
+    pt_words_destroy(&names);
+    return status;
+}
+
+static pt_status write_config(const pt_run_folder *folder, const pt_config *config, pt_draft *draft) {
+    pt_config placed = *config;
+    placed.output.dir = folder->path;
+    PT_TRY(pt_draft_open(draft, pt_path_in(folder->path, "config.ini").text));
+    pt_config_write(&placed, draft->stream);
+    return pt_draft_commit(draft);
+}
+
+/* Later steps are about to be done again, and a killed run's last line may be torn. */
+static pt_status cut_metrics(const char *path, int64_t last_step, pt_draft *draft) {
+    PT_TRY(pt_draft_open(draft, path));
+    FILE *old = fopen(path, "re");
+    if (!old && errno != ENOENT)
+        return PT_FAIL("can't read %s: %s", path, strerror(errno));
+    char *line = NULL;
+    for (size_t capacity = 0; old && getline(&line, &capacity, old) > 0;) {
+        json_t *event = json_loads(line, 0, NULL);
+        if (event && json_integer_value(json_object_get(event, "step")) <= last_step)
+            fprintf(draft->stream, "%.*s\n", (int)strcspn(line, "\n"), line);
+        json_decref(event);
+    }
+    free(line);
+    if (old)
+        fclose(old);
+    return pt_draft_commit(draft);
+}
+
+pt_status pt_run_folder_begin(pt_run_folder *folder, const pt_config *config, int64_t step) {
+    pt_path metrics = pt_path_in(folder->path, METRICS_NAME);
+    PT_TRY(remove_leftovers(folder, config));
+    PT_TRY(pt_checkpoints_tidy(folder->path, step));
+    PT_TRY(remove_file(folder, "summary.json")); /* which only a finished run has */
+    pt_draft drafts[2] = {0};
+    pt_status status = cut_metrics(metrics.text, step, &drafts[0]);
+    if (status == PT_OK)
+        status = write_config(folder, config, &drafts[1]);
+    pt_draft_close(&drafts[0]);
+    pt_draft_close(&drafts[1]);
+    PT_TRY(status == PT_OK ? PT_OK : PT_REFUSED);
+    folder->metrics = fopen(metrics.text, "ae");
+    return folder->metrics ? PT_OK : PT_REFUSE("can't write %s: %s", metrics.text, strerror(errno));
+}
+
+static pt_status fail_to_log(const pt_run_folder *folder) {
+    return PT_FAIL("can't write %s/%s: %s", folder->path, METRICS_NAME, strerror(errno));
 }
 
 pt_status pt_run_folder_log(pt_run_folder *folder, json_t *line) {
     PT_TRY(pt_document_write(line, folder->metrics, true));
-    return fflush(folder->metrics) == 0
-               ? PT_OK
-               : PT_FAIL("can't write %s: %s", folder->metrics_path, strerror(errno));
+    return fflush(folder->metrics) == 0 ? PT_OK : fail_to_log(folder);
 }
 
-static pt_status write_document(pt_run_folder *folder, const char *name, json_t *document) {
-    pt_draft draft = {0};
-    pt_status status = open_draft(folder, name, &draft);
+pt_status pt_run_folder_sync(const pt_run_folder *folder) {
+    return fsync(fileno(folder->metrics)) == 0 ? PT_OK : fail_to_log(folder);
+}
+
+pt_status pt_run_folder_write(const pt_run_folder *folder, const char *name, json_t *document) {
+    return pt_document_save(document, pt_path_in(folder->path, name).text);
+}
+
+pt_status pt_run_folder_write_summary(const pt_run_folder *folder, const pt_config *config, json_t *summary) {
+    pt_status status =
+        is_gpt2(config) ? pt_run_folder_write(folder, "config.json", pt_document_gpt2(&config->model.preset))
+                        : PT_OK;
     if (status == PT_OK)
-        status = pt_document_write(json_incref(document), draft.stream, false);
-    if (status == PT_OK)
-        status = pt_draft_commit(&draft);
-    pt_draft_close(&draft);
-    json_decref(document);
-    return status;
-}
-
-pt_status pt_run_folder_write_summary(pt_run_folder *folder, const pt_config *config, json_t *summary) {
-    PT_TRY(write_document(folder, "summary.json", summary));
-    return is_gpt2(config) ? write_document(folder, "config.json", pt_document_gpt2(&config->model.preset))
-                           : PT_OK;
-}
-
-static pt_status write_memory(pt_run_folder *folder, pt_memory_log *log, pt_draft *draft, json_t **document) {
-    pt_world *world = log->session->world;
-    bool is_first = world->rank == 0;
-    PT_TRY(pt_world_agree(world, is_first ? open_draft(folder, "memory.txt", draft) : PT_OK));
-    PT_TRY(pt_memory_log_write(log, draft->stream));
-    PT_TRY(pt_memory_log_document(log, document));
-    PT_TRY(pt_world_agree(world, is_first ? pt_draft_commit(draft) : PT_OK));
-    return pt_world_agree(world,
-                          is_first ? write_document(folder, "memory.json", json_incref(*document)) : PT_OK);
-}
-
-pt_status pt_run_folder_write_memory(pt_run_folder *folder, pt_memory_log *log) {
-    pt_draft draft = {0};
-    json_t *document = NULL;
-    pt_status status = write_memory(folder, log, &draft, &document);
-    pt_draft_close(&draft);
-    json_decref(document);
+        return pt_run_folder_write(folder, "summary.json", summary);
+    json_decref(summary);
     return status;
 }

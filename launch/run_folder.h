@@ -2,23 +2,33 @@
 #pragma once
 
 #include "launch/documents.h"
-#include "launch/memory_log.h"
+#include "runtime/io/draft.h"
 
 typedef struct {
     char *path;
-    char *weights_path, *metrics_path, *file_path;
-    FILE *metrics;
+    FILE *lock, *metrics;
 } pt_run_folder;
 
-/* Creates `output.dir`, or else a new folder under runs/, and writes config.ini. A folder that holds a run
- * is refused unless `overwrite` is set. */
-pt_status pt_run_folder_open(pt_run_folder *folder, const pt_config *config, bool overwrite);
+/* Creates runs/CONFIG-DATE-TIME, and replaces `*path` with its name. */
+pt_status pt_run_folder_create_new(const char *config_path, char **path);
+/* Creates `output.dir`, or else a new folder, and keeps other runs out until it is closed or this process
+ * ends. It removes nothing. */
+pt_status pt_run_folder_claim(pt_run_folder *folder, const pt_config *config, const pt_listener *listener);
 void pt_run_folder_close(pt_run_folder *folder);
+
+bool pt_run_folder_has(const pt_run_folder *folder, const char *name);
+pt_status pt_run_folder_check_empty(const pt_run_folder *folder, const pt_config *config);
+/* Removes the files that ptrain writes, and no other. */
+pt_status pt_run_folder_clear(const pt_run_folder *folder, const pt_config *config);
+/* Refuses unless it can take the largest file and the `needed` bytes, and warns if not the `wanted` ones. */
+pt_status pt_run_folder_check_room(const pt_run_folder *folder, int64_t largest_file, int64_t needed,
+                                   int64_t wanted, const pt_listener *listener);
+/* Writes config.ini, and opens metrics.jsonl with only its lines up to `step`. */
+pt_status pt_run_folder_begin(pt_run_folder *folder, const pt_config *config, int64_t step);
+pt_status pt_run_folder_sync(const pt_run_folder *folder); /* the metrics */
 
 /* These drop the document's reference. */
 pt_status pt_run_folder_log(pt_run_folder *folder, json_t *line);
+pt_status pt_run_folder_write(const pt_run_folder *folder, const char *name, json_t *document);
 /* A GPT-2 gets a config.json too, which makes the folder a Hugging Face model. */
-pt_status pt_run_folder_write_summary(pt_run_folder *folder, const pt_config *config, json_t *summary);
-
-/* Every worker calls it. */
-pt_status pt_run_folder_write_memory(pt_run_folder *folder, pt_memory_log *log);
+pt_status pt_run_folder_write_summary(const pt_run_folder *folder, const pt_config *config, json_t *summary);

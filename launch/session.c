@@ -8,22 +8,33 @@
 #include <string.h>
 #include <xxhash.h>
 
+const char *const pt_data_keys[PT_DATA_ARRAYS] = {"train", "train_labels", "test", "test_labels"};
+
+static void fingerprint_data(pt_session *session) {
+    const pt_dataset *dataset = &session->dataset;
+    const pt_array *arrays[PT_DATA_ARRAYS] = {&dataset->train_inputs, &dataset->train_labels,
+                                              &dataset->test_inputs, &dataset->test_labels};
+    for (int i = 0; i < PT_DATA_ARRAYS && session->data.source != PT_SYNTHETIC; i++)
+        session->data_prints[i] = pt_array_fingerprint(arrays[i]);
+}
+
 /* Each host has its own copy of the config and the data, and a stale one would hang the run or bend it. */
 static pt_status compare_with_first_worker(pt_session *session) {
     pt_world *world = session->world;
-    struct {
-        uint64_t config;
-        int64_t data[3];
-    } own = {pt_config_fingerprint(session->config),
-             {session->dataset.train.count, session->dataset.test.count,
-              pt_shape_count(session->dataset.shape)}},
-      first = own;
-    PT_TRY(pt_world_broadcast(world, &first, sizeof first, 0));
-    pt_status status = PT_OK;
-    if (memcmp(&own, &first, sizeof own) != 0)
-        status = PT_REFUSE("its %s from worker 0's; every host needs the same copy",
-                           own.config != first.config ? "config differs" : "data differ in size");
-    return pt_world_agree(world, status);
+    fingerprint_data(session);
+    uint64_t config = pt_config_fingerprint(session->config), first[1 + PT_DATA_ARRAYS] = {config};
+    memcpy(first + 1, session->data_prints, sizeof session->data_prints);
+    PT_TRY(pt_world_broadcast(world, first, sizeof first, 0));
+    pt_phrase other = {""};
+    for (int i = PT_DATA_ARRAYS - 1; i >= 0; i--)
+        if (session->data_prints[i] != first[1 + i])
+            other = pt_phrase_of("data.%s", pt_data_keys[i]);
+    if (config != first[0])
+        other = (pt_phrase){"config"};
+    return pt_world_agree(
+        world, other.text[0]
+                   ? PT_REFUSE("its %s differs from worker 0's; every host needs the same copy", other.text)
+                   : PT_OK);
 }
 
 static pt_status prepare(pt_session *session, const pt_listener *listener) {
@@ -43,10 +54,15 @@ pt_status pt_session_prepare(pt_session *session, pt_world *world, const pt_conf
     return prepare(session, listener);
 }
 
-static pt_status open_device(pt_session *session, const pt_listener *listener) {
+pt_status pt_session_open_device(pt_session *session, const pt_listener *listener) {
     pt_device *device = &session->device;
     pt_precision precision = session->config->model.precision;
-    PT_TRY(pt_device_open(device, session->placement.backend, session->placement.request));
+    pt_status status = pt_device_open(device, session->placement.backend, session->placement.request);
+    if (status != PT_OK && device->allocator.refused_bytes > 0)
+        return PT_REFUSE(
+            "the run won't fit in memory: %s is full before it begins; 'ptrain devices' lists what holds it",
+            device->name);
+    PT_TRY(status);
     if (device->multiplies_natively[precision])
         return PT_OK;
     const char *name = pt_precision_names[precision];
@@ -79,8 +95,8 @@ pt_status pt_session_arrange(pt_session *session, const pt_layout_options *optio
     session->layout_options = *options;
     PT_TRY(pt_session_lay_out(session, options, &session->graph, session->train.batch_size, listener,
                               &session->layout));
-    return pt_programs_build(&session->programs, &session->layout, &session->graph, session->purpose,
-                             session->config->optimizer.clip_norm > 0);
+
+    return pt_programs_build(&session->programs, &session->layout, &session->graph, session->purpose);
 }
 
 pt_job pt_session_job(const pt_session *session, pt_communicator *communicator, const pt_programs *programs) {
@@ -132,7 +148,7 @@ pt_status pt_session_start(pt_session *session, const pt_layout_options *options
     pt_world *world = session->world;
     const pt_listener *once = world->rank == 0 ? listener : NULL;
     PT_NEW(session->workers, world->size);
-    PT_TRY(pt_world_agree(world, open_device(session, once)));
+    PT_TRY(pt_world_agree(world, pt_session_open_device(session, once)));
     PT_TRY(measure_rooms(session));
     PT_TRY(pt_world_agree(world, pt_session_arrange(session, options, once)));
     PT_TRY(pt_world_agree(world, check_programs(&session->programs)));
@@ -155,52 +171,35 @@ void pt_session_stop(pt_session *session) {
     pt_layout_destroy(&session->layout);
 }
 
-/* One value has no variance, so batch norm turns it into its bias and passes no gradient back. */
-static pt_status check_batch_norms(const pt_session *session, const pt_listener *listener) {
-    int64_t samples = session->dataset.train.count, batch = pt_min(session->train.batch_size, samples);
-    int64_t pieces = session->layout.micro_batches, last = (samples - 1) % batch + 1;
-    for (const pt_node *node = session->graph.nodes; node < session->graph.nodes + session->graph.node_count;
-         node++) {
-        if (node->sum_count == 0 || pt_shape_count(node->shape) > node->shape.size[0] || last >= 2 * pieces)
-            continue;
-        if (batch <= pieces)
-            return PT_REFUSE(
-                "layer %s: batch norm can't learn from one sample at a time; raise train.batch_size%s",
-                node->name, pieces > 1 ? ", or lower parallel.micro_batches" : "");
-        pt_notify(listener, "layer %s: %s a single sample, from which batch norm learns nothing", node->name,
-                  batch < 2 * pieces ? "some micro-batches have" : "an epoch's last batch leaves it");
-        break;
-    }
-    return PT_OK;
-}
-
-static pt_status open_session(pt_session *session, const pt_listener *listener) {
+pt_status pt_session_launch(pt_session *session, bool loads_init, const pt_listener *listener) {
     const pt_train_options *train = &session->config->train;
     bool trains = session->purpose == PT_TO_TRAIN;
     session->suggests = true;
-    PT_TRY(prepare(session, listener));
     PT_TRY(pt_session_start(session, &session->config->layout, listener));
-    PT_TRY(pt_world_agree(session->world,
-                          check_batch_norms(session, session->world->rank == 0 ? listener : NULL)));
+    PT_TRY(
+        pt_world_agree(session->world, pt_problem_check_batch(session, session->train.batch_size,
+                                                              session->layout.micro_batches,
+                                                              session->world->rank == 0 ? listener : NULL)));
     const pt_words none = {0}; /* trained weights are wanted whole */
     pt_skipping skipping = {.in_model = trains ? train->init_skip : none, .in_file = train->init_skip};
-    if (train->init)
-        PT_TRY_AT(pt_weights_load(&session->executor, train->init, &skipping), "%s",
-                  trains ? "train.init" : "the weights");
+    if (train->init && loads_init)
+        PT_TRY_AT(pt_shortage_explain(session, pt_weights_load(&session->executor, train->init, &skipping)),
+                  "%s", trains ? "train.init" : "the weights");
     return PT_OK;
 }
 
 pt_status pt_session_open(pt_session *session, pt_world *world, const pt_config *config,
                           const pt_listener *listener) {
-    *session = (pt_session){.world = world, .config = config};
-    return open_session(session, listener);
+    PT_TRY(pt_session_prepare(session, world, config, listener));
+    return pt_session_launch(session, true, listener);
 }
 
 pt_status pt_session_open_to_infer(pt_session *session, pt_world *world, const pt_config *config,
                                    const char *input, const pt_listener *listener) {
     *session = (pt_session){
         .world = world, .config = config, .purpose = input ? PT_TO_PREDICT : PT_TO_EVALUATE, .input = input};
-    return open_session(session, listener);
+    PT_TRY(prepare(session, listener));
+    return pt_session_launch(session, true, listener);
 }
 
 pt_status pt_session_infer(pt_session *session,

@@ -17,6 +17,9 @@ typedef struct {
     int64_t peak_resident_bytes; /* of the whole process, data and libraries included */
 } pt_worker_report;
 
+enum { PT_DATA_ARRAYS = 4 };
+extern const char *const pt_data_keys[PT_DATA_ARRAYS];
+
 /* It must stay where it is. */
 typedef struct {
     pt_world *world;
@@ -28,6 +31,7 @@ typedef struct {
     pt_data_options data;   /* the config's, as the purpose and the model change them */
     pt_model_options model; /* likewise */
     pt_dataset dataset;
+    uint64_t data_prints[PT_DATA_ARRAYS]; /* the files' fingerprints, in the order of pt_data_keys */
     pt_graph graph;
     pt_layout_options layout_options;
     pt_layout layout;
@@ -59,7 +63,11 @@ pt_status pt_session_prepare(pt_session *session, pt_world *world, const pt_conf
 pt_status pt_session_start(pt_session *session, const pt_layout_options *options,
                            const pt_listener *listener);
 void pt_session_stop(pt_session *session);
+/* The rest of opening, after preparing: it starts under the config's layout. */
+pt_status pt_session_launch(pt_session *session, bool loads_init, const pt_listener *listener);
 
+/* By the placement. It refuses a precision that the device lacks. */
+pt_status pt_session_open_device(pt_session *session, const pt_listener *listener);
 /* Plans a layout for the session's workers, and seats them. */
 pt_status pt_session_lay_out(const pt_session *session, const pt_layout_options *options,
                              const pt_graph *graph, int64_t batch_size, const pt_listener *listener,

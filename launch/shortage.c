@@ -34,7 +34,8 @@ pt_status pt_shortage_check(const pt_session *session, int rank, bool *is_short)
     if (!*is_short)
         return PT_OK;
     return PT_REFUSE(
-        "the run won't fit in memory: worker %d needs %s on %s, and %s. The largest users are %s", rank,
+        "the run won't fit in memory: worker %d needs %s%s on %s, and %s. The largest users are %s", rank,
+        session->placement.request.autotunes && worker->workspace_bytes > 0 ? "up to " : "",
         pt_text_bytes(need).text, worker->device, room_text(worker, need).text, users.text);
 }
 
@@ -81,10 +82,16 @@ static remedy pipelined(remedy remedy) {
 
 /* Offers the fewest micro-batches that fit, of twice as many as now, four times, and so on. */
 static bool offer_smaller_pieces(search *search, remedy base) {
-    enum { MOST_MICRO_BATCHES = 4096 };
+    enum { MOST_NODE_VISITS = 1 << 17 }; /* a program grows with them */
     const pt_layout *layout = &search->session->layout;
     int replicas = base.proposal.layout.mode == PT_MODE_MODEL ? 1 : layout->grid.replicas;
-    int64_t most = pt_min(pt_divide_up(layout->batch_size, replicas), MOST_MICRO_BATCHES);
+    int64_t most = pt_min(pt_divide_up(layout->batch_size, replicas),
+                          pt_min(MOST_NODE_VISITS / base.proposal.graph->node_count, 4096));
+    pt_proposal least = base.proposal;
+    least.batch_size = replicas;
+    least.layout.micro_batches = 1;
+    if (!pt_proposal_fits(search->session, &least, &search->suspect))
+        return false;
     for (int64_t count = layout->micro_batches; count < most && !pt_graph_takes_sums(base.proposal.graph);) {
         remedy remedy = base;
         count = remedy.proposal.layout.micro_batches = pt_min(2 * count, most);
@@ -116,6 +123,12 @@ static void offer_layouts(search *search, remedy base) {
     if (base.text.text[0] && offer(search, &base))
         return;
 
+    if (base.proposal.layout.split.count > 0 && layout->grid.stages > 1) {
+        base.proposal.layout.split.count = 0;
+        pt_phrase_append(&base.text, " parallel.split=");
+        if (offer(search, &base))
+            return;
+    }
     offer_smaller_pieces(search, base);
     remedy each[] = {recomputing(base), sharding(base, PT_SHARD_OPTIMIZER),
                      sharding(base, PT_SHARD_GRADIENTS), pipelined(base)};
@@ -130,13 +143,29 @@ static void offer_layouts(search *search, remedy base) {
         offer_at_all_costs(search, each[3]);
 }
 
-static void offer_other_runs(search *search, remedy base) {
+static void offer_no_autotuning(search *search, remedy base) {
     const pt_session *session = search->session;
-    remedy smaller = base, shorter = base;
-    smaller.proposal.batch_size = pt_proposal_largest_batch(session, base.proposal, search->suspect);
+    pt_session untuned = *session;
+    untuned.placement.request.autotunes = false;
+    base.text = (pt_phrase){" device.autotune=false"};
+    search->session = &untuned;
+    offer(search, &base);
+    search->session = session;
+}
+
+static void offer_smaller_batch(search *search, remedy smaller) {
+    const pt_session *session = search->session;
+    int64_t now = smaller.proposal.batch_size;
+    smaller.proposal.batch_size = pt_proposal_largest_batch(session, smaller.proposal, search->suspect);
     smaller.text = pt_phrase_of(" train.batch_size=%lld", (long long)smaller.proposal.batch_size);
-    if (smaller.proposal.batch_size > 0 && smaller.proposal.batch_size < base.proposal.batch_size)
+    if (smaller.proposal.batch_size > 0 && smaller.proposal.batch_size < now &&
+        pt_problem_check_batch(session, smaller.proposal.batch_size, session->layout.micro_batches, NULL) ==
+            PT_OK)
         offer(search, &smaller);
+}
+
+static void offer_short_floats(search *search, remedy shorter) {
+    const pt_session *session = search->session;
 
     pt_model_options model = session->model;
     pt_graph graph = {0};
@@ -155,14 +184,17 @@ void pt_shortage_suggest(const pt_session *session, int rank) {
     snprintf(message, sizeof message, "%s", pt_error_message());
     search same = {session, rank}, other = same;
     offer_layouts(&same, (remedy){pt_proposal_of(session)});
-    offer_other_runs(&other, (remedy){pt_proposal_of(session)});
+    if (session->placement.request.autotunes)
+        offer_no_autotuning(&same, (remedy){pt_proposal_of(session)});
+    offer_smaller_batch(session->purpose == PT_TO_TRAIN ? &other : &same, (remedy){pt_proposal_of(session)});
+    offer_short_floats(&other, (remedy){pt_proposal_of(session)});
     bool has_same = same.found.text[0], has_other = other.found.text[0];
     pt_error_set("%s%s%s%s%s%s", message, has_same ? ". It would fit, with the same result, under" : "",
                  same.found.text, has_other ? ". It would fit, with another result, under" : "",
                  other.found.text,
                  has_same || has_other ? ""
-                                       : ". No other layout, batch or precision was found to fit: it needs "
-                                         "more memory, or more workers to divide the model among");
+                                       : ". None of the usual remedies is enough; 'ptrain plan' tries other "
+                                         "limits, splits and numbers of workers");
 }
 
 pt_status pt_shortage_explain(pt_session *session, pt_status status) {

@@ -1,9 +1,12 @@
 #include "launch/trainer.h"
 
 #include "launch/shortage.h"
+#include "parallel/replay.h"
 #include "runtime/clock.h"
 
 #include <math.h>
+
+#define CHECKPOINT_SECONDS 300.0
 
 static double mean_loss(double total, double weight) {
     return weight > 0 ? total / weight : 0;
@@ -34,72 +37,99 @@ pt_status pt_evaluate(pt_session *session, pt_test_metrics *test) {
     return PT_OK;
 }
 
-/* Steps added up. */
-typedef struct {
-    int64_t steps, samples;
-    double loss, seconds;
-} tally;
-
 typedef struct {
     pt_session *session;
     const pt_observer *observer;
     pt_outcome *outcome;
-    float *step_seconds;
-    double step_start;
-    tally unlogged;
+    float *step_seconds; /* of those since this start */
+    double step_start, last_pause;
+    pt_wishes wishes;
 } trainer;
 
-static pt_train_metrics metrics_of(tally tally, const pt_step_result *last) {
+static pt_train_metrics metrics_of(pt_tally tally, const pt_step_result *last) {
     return (pt_train_metrics){.step = last->batch.step + 1,
                               .epoch = last->batch.epoch + 1,
-                              .loss = tally.loss / (double)tally.steps,
+                              .loss = tally.steps > 0 ? tally.loss / (double)tally.steps : NAN,
                               .learning_rate = last->learning_rate,
                               .samples_per_second = (double)tally.samples / tally.seconds};
 }
 
 /* Every worker has the same loss, so all come here together. */
-static pt_status stop_diverged(const trainer *trainer, const char *which, double loss, int64_t step) {
-    return pt_world_agree(
-        trainer->session->world,
-        PT_FAIL("the %s loss is %s at step %s; lower train.lr, set train.clip_norm, or scale the data down%s",
-                which, isnan(loss) ? "not a number" : "infinite", pt_text_number(step).text,
-                trainer->session->graph.type == PT_F16
-                    ? "; fp16 overflows at 65,504, and train.precision = bf16 doesn't"
-                    : ""));
+static pt_status stop_diverged(const trainer *trainer, pt_phrase finding) {
+    return pt_world_agree(trainer->session->world,
+                          PT_FAIL("%s; lower train.lr, set train.clip_norm, or scale the data down%s",
+                                  finding.text,
+                                  trainer->session->graph.type == PT_F16
+                                      ? "; fp16 overflows at 65,504, and train.precision = bf16 doesn't"
+                                      : ""));
+}
+
+static pt_phrase word_loss(const char *which, double loss, int64_t step) {
+    return pt_phrase_of("the %s loss is %s at step %s", which, isnan(loss) ? "not a number" : "infinite",
+                        pt_text_number(step).text);
+}
+
+static pt_status stop_at_fault(const trainer *trainer, const pt_step_result *failed) {
+    pt_executor *executor = &trainer->session->executor;
+    while (!pt_executor_is_empty(executor))
+        PT_TRY(pt_executor_collect(executor, &(pt_step_result){0}));
+    pt_phrase fault;
+    PT_TRY(pt_replay_find_fault(executor, &failed->batch, &fault));
+    int64_t step = failed->batch.step + 1;
+    pt_phrase finding = isfinite(failed->totals.loss) ? pt_phrase_of("the gradients aren't finite at step %s",
+                                                                     pt_text_number(step).text)
+                                                      : word_loss("training", failed->totals.loss, step);
+    pt_phrase_append(&finding, "%s: the first fault is in %s",
+                     failed->update.loss_scale > 0 && failed->update.has_failed
+                         ? ", with the loss scale at its least"
+                         : "",
+                     fault.text);
+    return stop_diverged(trainer, finding);
+}
+
+static pt_status log_step(trainer *trainer, pt_tally step, const pt_step_result *result) {
+    const pt_session *session = trainer->session;
+    const pt_observer *observer = trainer->observer;
+    pt_outcome *outcome = trainer->outcome;
+    pt_train_metrics metrics = metrics_of(step, result);
+    if (observer->stepped)
+        PT_TRY(observer->stepped(observer->context, &metrics));
+    pt_tally *unlogged = &outcome->unlogged;
+    *unlogged = (pt_tally){unlogged->steps + step.steps, unlogged->samples + step.samples,
+                           unlogged->loss + step.loss, unlogged->seconds + step.seconds};
+    if (outcome->steps % session->config->output.log_every != 0 && outcome->steps < session->total_steps)
+        return PT_OK;
+    metrics = metrics_of(*unlogged, result);
+    outcome->train_loss = metrics.loss;
+    *unlogged = (pt_tally){0};
+    return observer->logged ? observer->logged(observer->context, &metrics) : PT_OK;
 }
 
 static pt_status collect_step(trainer *trainer) {
-    pt_session *session = trainer->session;
-    pt_outcome *outcome = trainer->outcome;
+    pt_executor *executor = &trainer->session->executor;
     const pt_observer *observer = trainer->observer;
+    pt_outcome *outcome = trainer->outcome;
+    executor->wishes = (pt_wishes){.to_stop = observer->stop_signal && *observer->stop_signal != 0,
+                                   .to_save = trainer->session->config->output.checkpoint_every == 0 &&
+                                              trainer->step_start - trainer->last_pause > CHECKPOINT_SECONDS};
     pt_step_result result;
-    PT_TRY(pt_executor_collect(&session->executor, &result));
-    double now = pt_clock_wall();
-    tally step = {1, result.batch.places.count, mean_loss(result.totals.loss, result.census.weight),
-                  now - trainer->step_start};
-    trainer->step_start = now;
-    if (!isfinite(step.loss)) {
-        while (!pt_executor_is_empty(&session->executor))
-            PT_TRY(pt_executor_collect(&session->executor, &result));
-        return stop_diverged(trainer, "training", step.loss, outcome->steps + 1);
-    }
-    PT_GROW(trainer->step_seconds, outcome->steps);
-    trainer->step_seconds[outcome->steps++] = (float)step.seconds;
-    outcome->seconds += step.seconds;
-    outcome->update = result.update;
-    pt_train_metrics metrics = metrics_of(step, &result);
-    if (observer->stepped)
-        PT_TRY(observer->stepped(observer->context, &metrics));
+    PT_TRY(pt_executor_collect(executor, &result));
+    trainer->wishes.to_stop |= result.wishes.to_stop;
+    trainer->wishes.to_save |= result.wishes.to_save || result.wishes.to_stop;
+    bool is_finite = isfinite(result.totals.loss); /* under fp16, a skipped step's needn't be */
+    if (result.update.has_failed || !(is_finite || result.update.skips))
+        return stop_at_fault(trainer, &result);
 
-    tally *unlogged = &trainer->unlogged;
-    *unlogged = (tally){unlogged->steps + 1, unlogged->samples + step.samples, unlogged->loss + step.loss,
-                        unlogged->seconds + step.seconds};
-    if (outcome->steps % session->config->output.log_every != 0 && outcome->steps < session->total_steps)
-        return PT_OK;
-    metrics = metrics_of(*unlogged, &result);
-    outcome->train_loss = metrics.loss;
-    *unlogged = (tally){0};
-    return observer->logged ? observer->logged(observer->context, &metrics) : PT_OK;
+    double now = pt_clock_wall(), seconds = now - trainer->step_start;
+    trainer->step_start = now;
+    PT_GROW(trainer->step_seconds, outcome->steps - outcome->resumed_steps);
+    trainer->step_seconds[outcome->steps++ - outcome->resumed_steps] = (float)seconds;
+    outcome->seconds += seconds;
+    outcome->update = result.update;
+    return log_step(trainer,
+                    (pt_tally){is_finite, result.batch.places.count,
+                               is_finite ? mean_loss(result.totals.loss, result.census.weight) : 0, seconds},
+                    &result);
 }
 
 static pt_status test_after(trainer *trainer, const pt_batch *batch) {
@@ -107,10 +137,37 @@ static pt_status test_after(trainer *trainer, const pt_batch *batch) {
     *test = (pt_test_metrics){.step = batch->step + 1, .epoch = batch->epoch + 1};
     PT_TRY(pt_evaluate(trainer->session, test));
     if (!isfinite(test->loss))
-        return stop_diverged(trainer, "test", test->loss, test->step);
+        return stop_diverged(trainer, word_loss("test", test->loss, test->step));
     if (trainer->observer->evaluated)
         PT_TRY(trainer->observer->evaluated(trainer->observer->context, test));
     trainer->step_start = pt_clock_wall();
+    return PT_OK;
+}
+
+static pt_status learn_stop_signal(trainer *trainer) {
+    pt_world *world = trainer->session->world;
+    int own = trainer->observer->stop_signal ? *trainer->observer->stop_signal : 0, *all;
+    PT_NEW(all, world->size);
+    pt_status status = pt_world_gather_all(world, &own, sizeof own, all);
+    for (int rank = 0; rank < world->size && trainer->outcome->stop_signal == 0; rank++)
+        trainer->outcome->stop_signal = all[rank];
+    free(all);
+    return status;
+}
+
+static pt_status take_pause(trainer *trainer) {
+    pt_outcome *outcome = trainer->outcome;
+    int64_t timed = outcome->steps - outcome->resumed_steps;
+    bool is_last = outcome->steps == trainer->session->total_steps;
+    if (trainer->wishes.to_stop && !is_last)
+        PT_TRY(learn_stop_signal(trainer));
+    /* Sorting all the times at every pause would cost more and more. */
+    outcome->step_seconds = is_last || outcome->stop_signal ? pt_median(trainer->step_seconds, timed)
+                                                            : outcome->seconds / (double)timed;
+    if (trainer->observer->paused)
+        PT_TRY(trainer->observer->paused(trainer->observer->context, outcome));
+    trainer->wishes.to_save = false;
+    trainer->step_start = trainer->last_pause = pt_clock_wall();
     return PT_OK;
 }
 
@@ -120,17 +177,23 @@ static pt_status run_steps(trainer *trainer) {
     pt_executor *executor = &session->executor;
     int64_t test_every = config->output.eval_every > 0 ? config->output.eval_every
                                                        : pt_sampler_steps_per_epoch(&session->train);
-    trainer->step_start = pt_clock_wall();
-    for (int64_t step = 0; step < session->total_steps; step++) {
+    int64_t save_every = config->output.checkpoint_every;
+    trainer->step_start = trainer->last_pause = pt_clock_wall();
+    for (int64_t step = trainer->outcome->steps;
+         step < session->total_steps && !trainer->outcome->stop_signal; step++) {
         pt_batch batch = pt_sampler_batch(&session->train, step);
         double rate = pt_learning_rate(&config->rate, step, session->total_steps);
         PT_TRY(pt_shortage_explain(session, pt_executor_queue_training(executor, &batch, rate)));
         bool is_last = step + 1 == session->total_steps;
         bool tests = session->dataset.test.count > 0 && (is_last || (step + 1) % test_every == 0);
-        while (is_last || tests ? !pt_executor_is_empty(executor) : pt_executor_is_full(executor))
+        trainer->wishes.to_save |= is_last || (save_every > 0 && (step + 1) % save_every == 0);
+        while (tests || trainer->wishes.to_save ? !pt_executor_is_empty(executor)
+                                                : pt_executor_is_full(executor))
             PT_TRY(collect_step(trainer));
         if (tests)
             PT_TRY(test_after(trainer, &batch));
+        if (trainer->wishes.to_save)
+            PT_TRY(take_pause(trainer));
     }
     return pt_session_gather_reports(session);
 }
@@ -144,12 +207,19 @@ double pt_median(float *values, int64_t count) {
     return 0.5 * (values[(count - 1) / 2] + values[count / 2]);
 }
 
+pt_outcome pt_outcome_at_start(void) {
+    return (pt_outcome){.train_loss = NAN, .test = {.loss = NAN, .accuracy = NAN, .rmse = NAN, .mae = NAN}};
+}
+
 pt_status pt_train(pt_session *session, const pt_observer *observer, pt_outcome *outcome) {
-    *outcome = (pt_outcome){.test = {.loss = NAN, .accuracy = NAN, .rmse = NAN, .mae = NAN}};
+    *outcome = pt_outcome_at_start();
+    return pt_train_on(session, observer, outcome);
+}
+
+pt_status pt_train_on(pt_session *session, const pt_observer *observer, pt_outcome *outcome) {
     trainer trainer = {.session = session, .observer = observer, .outcome = outcome};
+    outcome->resumed_steps = outcome->steps;
     pt_status status = run_steps(&trainer);
-    if (status == PT_OK && trainer.step_seconds)
-        outcome->step_seconds = pt_median(trainer.step_seconds, outcome->steps);
     free(trainer.step_seconds);
     return status;
 }

@@ -3,6 +3,8 @@
 
 #include "launch/session.h"
 
+#include <signal.h>
+
 /* Steps and epochs count from 1. */
 typedef struct {
     int64_t step, epoch;
@@ -16,25 +18,42 @@ typedef struct {
     double accuracy, rmse, mae; /* NaN where the loss has no such thing */
 } pt_test_metrics;
 
+/* Steps added up. */
+typedef struct {
+    int64_t steps, samples; /* the former counts those with a finite loss */
+    double loss, seconds;
+} pt_tally;
+
+/* How far a run has come. With the executor's state, that is all that it needs to go on. */
+typedef struct {
+    int64_t steps;
+    int64_t resumed_steps; /* of those, the ones from before this start */
+    double seconds;        /* in the training steps since then */
+    double step_seconds;   /* their median */
+    double train_loss;     /* as last logged */
+    pt_tally unlogged;
+    pt_test_metrics test; /* of no samples, if there are no test data */
+    pt_update_state update;
+    int stop_signal; /* that ended the run early, or 0 */
+} pt_outcome;
+
 /* Any of them may be NULL. */
 typedef struct {
     void *context;
     pt_status (*stepped)(void *context, const pt_train_metrics *step);
     pt_status (*logged)(void *context, const pt_train_metrics *steps); /* those since the last call */
     pt_status (*evaluated)(void *context, const pt_test_metrics *test);
+    /* A checkpoint is due, and the executor is empty. It is set on every worker or on none. */
+    pt_status (*paused)(void *context, const pt_outcome *outcome);
+    /* Once any worker's is not 0, all pause at the next step, and stop. */
+    const volatile sig_atomic_t *stop_signal;
 } pt_observer;
 
-typedef struct {
-    int64_t steps;
-    double seconds;         /* in training steps */
-    double step_seconds;    /* their median */
-    double train_loss;      /* as last logged */
-    pt_test_metrics test;   /* of no samples, if there are no test data */
-    pt_update_state update; /* after the last step, under fp16 */
-} pt_outcome;
+pt_outcome pt_outcome_at_start(void);
 
-/* Every worker calls these, and all get the same metrics. */
+/* Every worker calls these, and all get the same metrics. The second goes on from `*outcome`. */
 pt_status pt_train(pt_session *session, const pt_observer *observer, pt_outcome *outcome);
+pt_status pt_train_on(pt_session *session, const pt_observer *observer, pt_outcome *outcome);
 pt_status pt_evaluate(pt_session *session, pt_test_metrics *test);
 
 /* Sorts the values, of which there is at least one. */

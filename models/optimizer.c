@@ -1,6 +1,8 @@
 #include "models/optimizer.h"
 
-#define FIRST_LOSS_SCALE 65536.0F /* as in PyTorch */
+int pt_optimizer_moment_count(const pt_optimizer_options *options) {
+    return options->rule != PT_SGD ? 2 : options->momentum > 0;
+}
 
 static pt_status take_moments(const pt_stage *stage, const char *role, pt_tensor *moments) {
     int shards = stage->packing.portion.shard_count;
@@ -19,17 +21,17 @@ pt_status pt_optimizer_open(pt_optimizer *optimizer, const pt_stage *stage,
     *optimizer = (pt_optimizer){.stage = stage, .options = options};
     if (options->rule == PT_SGD && options->nesterov && options->momentum == 0)
         return PT_REFUSE("train.nesterov needs a train.momentum above 0");
-    if (options->rule != PT_SGD || options->momentum > 0)
+    if (pt_optimizer_moment_count(options) > 0)
         PT_TRY(take_moments(stage, options->rule == PT_SGD ? "momentum" : "first moment",
                             &optimizer->first_moments));
-    if (options->rule != PT_SGD)
+    if (pt_optimizer_moment_count(options) > 1)
         PT_TRY(take_moments(stage, "second moment", &optimizer->second_moments));
     PT_TRY(pt_tensor_zeros(stage->device, PT_U8, PT_SHAPE(sizeof(pt_update_state)),
                            (pt_label){PT_FOR_OPTIMIZER, "step count and scales", .lifetime = PT_LASTING},
                            &optimizer->state));
     float *loss_scale = pt_optimizer_loss_scale(optimizer);
-    return loss_scale ? stage->device->kernels->fill(stage->device, &(pt_fill){PT_CONSTANT, FIRST_LOSS_SCALE},
-                                                     1, loss_scale)
+    return loss_scale ? stage->device->kernels->fill(
+                            stage->device, &(pt_fill){PT_CONSTANT, PT_FIRST_LOSS_SCALE}, 1, loss_scale)
                       : PT_OK;
 }
 

@@ -19,6 +19,10 @@ typedef struct {
     pt_tensor state;                         /* one pt_update_state */
 } pt_optimizer;
 
+#define PT_FIRST_LOSS_SCALE 65536.0F /* as in PyTorch */
+
+int pt_optimizer_moment_count(const pt_optimizer_options *options); /* for each weight */
+
 pt_status pt_optimizer_open(pt_optimizer *optimizer, const pt_stage *stage,
                             const pt_optimizer_options *options);
 void pt_optimizer_close(pt_optimizer *optimizer);
@@ -26,7 +30,7 @@ void pt_optimizer_close(pt_optimizer *optimizer);
 /* On the device; NULL unless the activations are fp16, whose small gradients need it. */
 float *pt_optimizer_loss_scale(const pt_optimizer *optimizer);
 
-/* For clipping and loss scaling, measure this worker's shards, then add the other workers' figures to the
+/* Measure this worker's shards, then add the other workers' figures to the
  * squared norm (a double on the device) before the step begins. */
 pt_status pt_optimizer_measure(pt_optimizer *optimizer);
 double *pt_optimizer_squared_norm(const pt_optimizer *optimizer);

@@ -38,6 +38,10 @@ typedef struct {
     int64_t offsets[PT_MAX_LAYER_PARAMETERS]; /* in elements */
 } pt_node_place;
 
+PT_INLINE int pt_node_place_bucket(const pt_node_place *place, int parameter) {
+    return parameter == PT_WEIGHT && place->tied_bucket >= 0 ? place->tied_bucket : place->bucket;
+}
+
 typedef struct {
     pt_portion portion;
     pt_node_place *places; /* by node of the whole graph */

@@ -117,6 +117,11 @@ static float *gradient_at(const pt_stage *stage, int bucket, int64_t element) {
            (element - stage->packing.buckets[bucket].elements.first);
 }
 
+float *pt_stage_gradient(const pt_stage *stage, int node, int parameter) {
+    const pt_node_place *place = &stage->packing.places[node];
+    return gradient_at(stage, pt_node_place_bucket(place, parameter), place->offsets[parameter]);
+}
+
 void pt_stage_claim_gradients(const pt_stage *stage, int node,
                               pt_gradient gradients[PT_MAX_LAYER_PARAMETERS]) {
     const pt_node *claimant = &stage->graph->nodes[node];
@@ -127,8 +132,7 @@ void pt_stage_claim_gradients(const pt_stage *stage, int node,
             continue;
         bool is_tied = i == PT_WEIGHT && place->tied_bucket >= 0;
         bool *is_written = &stage->is_written[is_tied ? claimant->tie : node][i];
-        gradients[i] = (pt_gradient){
-            gradient_at(stage, is_tied ? place->tied_bucket : place->bucket, place->offsets[i]), *is_written};
+        gradients[i] = (pt_gradient){pt_stage_gradient(stage, node, i), *is_written};
         *is_written = true;
     }
 }

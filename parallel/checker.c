@@ -224,8 +224,7 @@ static bool follow(inspection *check, const pt_instruction *instruction) {
     case PT_REDUCE_NORM:
         return check->is_measured;
     case PT_BEGIN_UPDATE:
-        return allow(check->step->kind == PT_TRAIN || (check->is_measured && check->norm_sums == norm_teams),
-                     &check->has_begun_update);
+        return allow(check->is_measured && check->norm_sums == norm_teams, &check->has_begun_update);
     case PT_UPDATE:
         return allow(check->has_begun_update && is_complete(check, instruction->bucket) &&
                          !bucket->is_updated,

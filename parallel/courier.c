@@ -2,6 +2,8 @@
 
 #include "models/file_form.h"
 
+#include <math.h>
+
 pt_status pt_courier_open(pt_courier *courier, pt_executor *executor) {
     const pt_graph *graph = executor->job.graph;
     int64_t total = 0, largest_reordered = 0;
@@ -27,6 +29,7 @@ pt_status pt_courier_open(pt_courier *courier, pt_executor *executor) {
 }
 
 void pt_courier_close(pt_courier *courier) {
+    pt_draft_close(&courier->draft);
     for (int i = 0; courier->executor && i < PT_LENGTH(courier->buffers); i++)
         pt_host_buffer_release(&courier->buffers[i], courier->executor->device);
     *courier = (pt_courier){0};
@@ -49,4 +52,42 @@ pt_status pt_courier_pass(const pt_courier *courier, int from, int to, int64_t c
     else if (from != to && world->rank == to)
         PT_TRY(pt_world_receive(world, PT_CHANNEL_FILES, from, courier->chunk, bytes, &request));
     return pt_world_finish(world, &request, "weights on their way to or from a file");
+}
+
+static pt_status begin_file(pt_draft *draft, const char *path, const pt_named_array *tensors, int count) {
+    PT_TRY(pt_draft_open(draft, path));
+    return pt_safetensors_write_header(draft->stream, tensors, count);
+}
+
+pt_status pt_courier_begin_file(pt_courier *courier, const char *path, const pt_named_array *tensors,
+                                int count) {
+    pt_world *world = courier->executor->world;
+    return pt_world_agree(world,
+                          world->rank == 0 ? begin_file(&courier->draft, path, tensors, count) : PT_OK);
+}
+
+pt_status pt_courier_write(pt_courier *courier, int owner, const char *name, int64_t count) {
+    PT_TRY(pt_courier_pass(courier, owner, 0, count));
+    if (courier->executor->world->rank != 0)
+        return PT_OK;
+    int64_t finite = 0;
+    for (int64_t i = 0; i < count; i++)
+        finite += isfinite(courier->chunk[i]) != 0;
+    if (finite < count && !courier->unsound)
+        courier->unsound = name;
+    fwrite(courier->chunk, sizeof(float), (size_t)count, courier->draft.stream);
+    return PT_OK;
+}
+
+pt_status pt_courier_end_file(pt_courier *courier, pt_digest *digest) {
+    pt_world *world = courier->executor->world;
+    pt_status status = PT_OK;
+    if (courier->unsound)
+        status =
+            PT_FAIL("an update has made %s infinite, so it isn't saved; lower train.lr", courier->unsound);
+    else if (world->rank == 0)
+        status = pt_draft_commit(&courier->draft);
+    *digest = courier->draft.digest;
+    pt_draft_close(&courier->draft);
+    return pt_world_agree(world, status);
 }

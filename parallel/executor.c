@@ -10,6 +10,8 @@ pt_status pt_executor_open(pt_executor *executor, const pt_job *job) {
                               .stage_index = pt_grid_stage(layout->grid, world->rank),
                               .replica = pt_grid_replica(layout->grid, world->rank),
                               .frame_count = device->backend->is_host ? 1 : PT_MAX_FRAMES};
+    world->locate = pt_executor_locate;
+    world->locate_context = executor;
     int groups = job->programs->inference.stages[executor->stage_index].group_count;
     if (job->purpose == PT_TO_TRAIN)
         groups = (int)pt_max(groups, job->programs->training.stages[executor->stage_index].group_count);
@@ -33,6 +35,8 @@ pt_status pt_executor_open(pt_executor *executor, const pt_job *job) {
 }
 
 void pt_executor_close(pt_executor *executor) {
+    if (executor->world)
+        executor->world->locate = NULL;
     for (int i = 0; i < executor->frame_count; i++)
         pt_frame_close(&executor->frames[i]);
     for (int i = 0; i < executor->pass_count; i++)
@@ -77,7 +81,7 @@ static pt_status queue(pt_executor *executor, const pt_batch *batch, bool traini
     PT_TRY(pt_executor_interpret(executor, program, frame));
     PT_TRY(pt_timesheet_switch(&frame->timesheet, device, PT_OTHERWISE));
     frame->host_communication_seconds = job->communicator->host_seconds - communication_before;
-    if (training && pt_optimizer_loss_scale(&executor->optimizer))
+    if (training)
         PT_TRY(device->backend->copy(device, PT_STREAM_COMPUTE, PT_WITHIN_DEVICE, &tally->update,
                                      executor->optimizer.state.data, sizeof tally->update));
     PT_TRY(pt_mirror_copy(&frame->tally, device, PT_STREAM_COMPUTE, PT_TO_HOST, (pt_range){0, 1}));
@@ -107,17 +111,20 @@ static pt_status account(pt_executor *executor, pt_frame *frame) {
 }
 
 pt_status pt_executor_collect(pt_executor *executor, pt_step_result *result) {
-    pt_frame *frame = &executor->frames[executor->collected++ % executor->frame_count];
+    pt_frame *frame = &executor->frames[executor->collected % executor->frame_count];
     PT_TRY(pt_host_await(executor->world, executor->device, frame->finished, "the device to finish a step"));
     PT_TRY(account(executor, frame));
     const pt_frame_tally *own = frame->tally.host;
-    double sums[] = {own->totals.loss, own->totals.correct, own->totals.absolute_error};
+    double sums[] = {own->totals.loss, own->totals.correct, own->totals.absolute_error,
+                     executor->wishes.to_stop, executor->wishes.to_save};
     PT_TRY(pt_world_sum(executor->world, sums, PT_LENGTH(sums)));
+    executor->collected++;
     *result = (pt_step_result){.batch = frame->batch,
                                .learning_rate = frame->learning_rate,
                                .totals = {sums[0], sums[1], sums[2]},
                                .census = frame->census,
                                .update = own->update,
+                               .wishes = {sums[3] > 0, sums[4] > 0},
                                .outputs = frame->outputs.host};
     return PT_OK;
 }

@@ -41,6 +41,17 @@ typedef struct {
     void *context;
 } pt_phase_watcher;
 
+/* Clocks and signals differ between workers, so these travel with each step's loss. */
+typedef struct {
+    bool to_stop, to_save;
+} pt_wishes;
+
+/* Looks at what an instruction has just made of one node. */
+typedef struct {
+    pt_status (*look)(void *context, const pt_pass *pass, pt_operation operation, int node); /* or NULL */
+    void *context;
+} pt_inspector;
+
 enum { PT_MAX_FRAMES = 2 };
 
 /* It must stay where it is. */
@@ -64,7 +75,10 @@ typedef struct {
     int frame_count;
     int64_t queued, collected; /* steps */
     pt_effort effort;
-    pt_phase_watcher watcher; /* its owner may set this */
+    /* Its owner may set these. */
+    pt_phase_watcher watcher;
+    pt_inspector inspector;
+    pt_wishes wishes;
 } pt_executor;
 
 /* Of a whole batch, and the same on every worker. */
@@ -73,7 +87,8 @@ typedef struct {
     double learning_rate;
     pt_loss_totals totals;
     pt_label_census census;
-    pt_update_state update; /* after a training step under fp16 */
+    pt_update_state update; /* after a training step */
+    pt_wishes wishes;       /* that any worker had */
     /* Of a prediction, on the last stage: the rows that this worker has, valid until the next step is queued.
      */
     const float *outputs;

@@ -55,26 +55,29 @@ static pt_status choose_by_id(const meeting *meeting, int *index) {
     return PT_OK;
 }
 
-/* Workers with one view divide its GPUs in the order of their ranks. If there are more than they need, they
- * take those with the most free memory, by the first one's reading, since readings differ by the moment. */
+int pt_gpu_choose(const int64_t *free_bytes, int count, int rivals, int place) {
+    for (int index = 0; index < count && rivals < count; index++) {
+        int better = 0;
+        for (int other = 0; other < count; other++)
+            better += free_bytes[other] > free_bytes[index] ||
+                      (free_bytes[other] == free_bytes[index] && other < index);
+        if (better < rivals && place-- == 0)
+            return index;
+    }
+    return place % count;
+}
+
+/* Workers with one view go by the first one's reading, since readings differ by the moment. */
 static int choose_by_rank(const meeting *meeting) {
-    const claim *first = NULL;
-    int count = meeting->survey->count, rivals = 0, place = 0;
+    const claim *first = &meeting->own;
+    int rivals = 0, place = 0;
     for (int rank = meeting->world->size - 1; rank >= 0; rank--)
         if (meeting->all[rank].view == meeting->own.view) {
             first = &meeting->all[rank];
             rivals++;
             place += rank < meeting->world->rank;
         }
-    for (int index = 0; index < count && first && rivals < count; index++) {
-        int better = 0;
-        for (int other = 0; other < count; other++)
-            better += first->free_bytes[other] > first->free_bytes[index] ||
-                      (first->free_bytes[other] == first->free_bytes[index] && other < index);
-        if (better < rivals && place-- == 0)
-            return index;
-    }
-    return place % count;
+    return pt_gpu_choose(first->free_bytes, meeting->survey->count, rivals, place);
 }
 
 static bool on_same_gpu(const claim *a, const claim *b) {

@@ -64,6 +64,8 @@ static pt_status run_nodes(pt_executor *executor, const pt_instruction *instruct
         pt_status status = run_node(executor, instruction, node, frame);
         pt_device_end_range(executor->device);
         PT_TRY_AT(status, "layer %s", name);
+        if (executor->inspector.look)
+            PT_TRY(executor->inspector.look(executor->inspector.context, pass, instruction->operation, node));
         PT_TRY(tend_transfers(executor, NULL, frame));
     }
     if (instruction->operation == PT_RECOMPUTE)
@@ -164,8 +166,10 @@ pt_status pt_executor_interpret(pt_executor *executor, const pt_program *program
         phase = pt_phase_after(before, next);
         if (before.kind != PT_PHASE_NONE && !pt_phase_equal(before, phase))
             PT_TRY(tell_of_end(executor, frame, before));
+        frame->timesheet.place = (pt_step_place){next, phase};
         PT_TRY(run_instruction(executor, next, frame));
     }
+    frame->timesheet.place = (pt_step_place){0};
     if (phase.kind != PT_PHASE_NONE)
         PT_TRY(tell_of_end(executor, frame, phase));
     return tell_of_end(executor, frame, (pt_phase){PT_PHASE_NONE});

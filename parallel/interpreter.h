@@ -1,5 +1,5 @@
-/* The executor's two halves: interpreter.c runs the instructions that compute, and postings.c those that
- * move data. */
+/* The executor's parts: interpreter.c runs the instructions that compute, postings.c those that move data,
+ * and whereabouts.c tells where a stalled step stands. */
 #pragma once
 
 #include "parallel/executor.h"
@@ -11,3 +11,6 @@ bool pt_executor_is_primary(const pt_executor *executor);
 
 pt_status pt_executor_post(pt_executor *executor, const pt_instruction *instruction, const pt_frame *frame);
 pt_status pt_executor_wait(pt_executor *executor, int group, pt_frame *frame);
+const char *pt_transfer_awaited_thing(const pt_instruction *transfer);
+
+pt_whereabouts pt_executor_locate(void *context); /* the executor */

@@ -97,17 +97,22 @@ pt_status pt_placement_memory_limit(const pt_device_options *options, const pt_w
     return PT_OK;
 }
 
+int64_t pt_placement_leave_headroom(const pt_backend *backend, int threads, int64_t free_bytes) {
+    if (backend->is_host)
+        return free_bytes - (32 + 32 * (int64_t)threads) * PT_MIB;
+    return free_bytes - (free_bytes > PT_GIB ? 256 * PT_MIB : 0);
+}
+
 /* A host can swap, so there the user's limit stands even above what is free. */
 pt_status pt_placement_measure_room(const pt_placement *placement, pt_device *device, int workers,
                                     pt_room *room) {
     pt_device_usage usage;
     PT_TRY(device->backend->measure(device, &usage));
     int64_t share = usage.free_bytes / pt_min(placement->sharers, workers), limit = placement->memory_limit;
+    share = pt_placement_leave_headroom(device->backend, device->request.threads,
+                                        usage.most_for_one > 0 ? pt_min(share, usage.most_for_one) : share);
     int64_t held = device->allocator.counters.reserved;
     room->is_limit = limit > 0 && (device->backend->is_host || limit <= held + usage.free_bytes);
-    room->bytes =
-        room->is_limit
-            ? limit
-            : pt_max(held + (usage.most_for_one > 0 ? pt_min(share, usage.most_for_one) : share), 1);
+    room->bytes = room->is_limit ? limit : pt_max(held + share, 1);
     return PT_OK;
 }

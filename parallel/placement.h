@@ -45,5 +45,7 @@ typedef struct {
     bool is_limit; /* the user's, rather than what is free */
 } pt_room;
 
+/* What is left once the libraries have their own: thread stacks, packing buffers, kernels that load late. */
+int64_t pt_placement_leave_headroom(const pt_backend *backend, int threads, int64_t free_bytes);
 pt_status pt_placement_measure_room(const pt_placement *placement, pt_device *device, int workers,
                                     pt_room *room);

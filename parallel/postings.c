@@ -126,7 +126,7 @@ pt_status pt_executor_post(pt_executor *executor, const pt_instruction *instruct
     return pt_communicator_post(executor->job.communicator, &transfer, 1, &posting->group);
 }
 
-static const char *awaited_thing(const pt_instruction *transfer) {
+const char *pt_transfer_awaited_thing(const pt_instruction *transfer) {
     if (transfer->tied)
         return "the gradient of a tied weight";
     switch (transfer->operation) {
@@ -163,7 +163,7 @@ pt_status pt_executor_wait(pt_executor *executor, int group, pt_frame *frame) {
     PT_TRY(pt_timesheet_switch(&frame->timesheet, executor->device,
                                activity_while_awaiting(executor, posting->instruction)));
     PT_TRY(pt_communicator_wait(executor->job.communicator, posting->group,
-                                awaited_thing(posting->instruction)));
+                                pt_transfer_awaited_thing(posting->instruction)));
     while (posting->sent_count > 0)
         pt_tensor_release(&posting->sent[--posting->sent_count]);
     return PT_OK;

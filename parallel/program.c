@@ -17,7 +17,7 @@ typedef struct {
 } player;
 
 bool pt_step_program_trains(const pt_step_program *step) {
-    return step->kind >= PT_TRAIN;
+    return step->kind == PT_TRAIN;
 }
 
 int pt_step_program_head(const pt_step_program *step) {
@@ -130,13 +130,12 @@ void pt_step_program_destroy(pt_step_program *step) {
 }
 
 pt_status pt_programs_build(pt_programs *programs, const pt_layout *layout, const pt_graph *graph,
-                            pt_purpose purpose, bool clips) {
+                            pt_purpose purpose) {
     PT_TRY(pt_step_program_build(&programs->inference, layout, graph,
                                  purpose == PT_TO_PREDICT ? PT_PREDICT : PT_EVALUATE));
     if (purpose != PT_TO_TRAIN)
         return PT_OK;
-    return pt_step_program_build(&programs->training, layout, graph,
-                                 clips || graph->type == PT_F16 ? PT_TRAIN_WITH_NORM : PT_TRAIN);
+    return pt_step_program_build(&programs->training, layout, graph, PT_TRAIN);
 }
 
 void pt_programs_destroy(pt_programs *programs) {

@@ -54,8 +54,7 @@ typedef struct {
     pt_packing packing; /* for its buckets */
 } pt_program;
 
-/* Clipping and loss scaling need the norm of all gradients. */
-typedef enum { PT_PREDICT, PT_EVALUATE, PT_TRAIN, PT_TRAIN_WITH_NORM } pt_step_kind;
+typedef enum { PT_PREDICT, PT_EVALUATE, PT_TRAIN } pt_step_kind;
 
 /* The layout and the graph outlive it. */
 typedef struct {
@@ -79,7 +78,7 @@ typedef struct {
 } pt_programs;
 
 pt_status pt_programs_build(pt_programs *programs, const pt_layout *layout, const pt_graph *graph,
-                            pt_purpose purpose, bool clips);
+                            pt_purpose purpose);
 void pt_programs_destroy(pt_programs *programs);
 
 /* Proves that all work is done once, that nothing is read before it is there, and that the step finishes even

@@ -250,6 +250,7 @@ static pt_status emit_ties(pt_program_writer *writer) {
     return PT_OK;
 }
 
+/* Clipping and loss scaling need it, and it keeps a gradient that isn't finite from every weight. */
 static pt_status emit_norm(pt_program_writer *writer) {
     const pt_layout *layout = writer->step->layout;
     for (int bucket = 0; bucket < writer->program->packing.bucket_count; bucket++)
@@ -270,12 +271,11 @@ pt_status pt_program_write_ending(pt_program_writer *writer) {
     while (writer->closing_count > 0)
         PT_TRY(close_oldest_bucket(writer));
     PT_TRY(emit_ties(writer));
-    if (writer->step->kind == PT_TRAIN_WITH_NORM)
-        PT_TRY(emit_norm(writer));
+
+    PT_TRY(emit_norm(writer));
     PT_TRY(emit(writer, (pt_instruction){PT_BEGIN_UPDATE}));
     int buckets = writer->program->packing.bucket_count;
     for (int bucket = 0; bucket < buckets; bucket++) {
-        PT_TRY(emit_wait(writer, &writer->bucket_groups[bucket]));
         PT_TRY(emit(writer, (pt_instruction){PT_UPDATE, .bucket = bucket}));
         if (writer->step->layout->sharding != PT_SHARD_NONE)
             PT_TRY(emit_transfer(writer, (pt_instruction){PT_SHARE_WEIGHTS, .bucket = bucket},

@@ -10,6 +10,7 @@ pt_status pt_timesheet_switch(pt_timesheet *sheet, pt_device *device, pt_activit
     }
     pt_timesheet_entry *entry = &sheet->entries[sheet->count++];
     entry->activity = activity;
+    entry->place = sheet->place;
     entry->deducted_seconds = 0;
     return device->backend->record_event(device, entry->event, PT_STREAM_COMPUTE);
 }

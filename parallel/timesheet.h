@@ -2,12 +2,18 @@
  */
 #pragma once
 
-#include "runtime/device.h"
+#include "parallel/phase.h"
 
 typedef enum { PT_COMPUTING, PT_COMMUNICATING, PT_OTHERWISE, PT_ACTIVITY_COUNT } pt_activity;
 
 typedef struct {
+    const pt_instruction *instruction; /* NULL after the last */
+    pt_phase phase;
+} pt_step_place;
+
+typedef struct {
     pt_event *event;
+    pt_step_place place;
     pt_activity activity; /* from this event to the next */
     double deducted_seconds;
 } pt_timesheet_entry;
@@ -15,6 +21,7 @@ typedef struct {
 typedef struct {
     pt_timesheet_entry *entries; /* their events are kept for the next step */
     int count, event_count;
+    pt_step_place place; /* that the host has come to; its owner sets this */
 } pt_timesheet;
 
 pt_status pt_timesheet_switch(pt_timesheet *sheet, pt_device *device, pt_activity activity);

@@ -1,6 +1,7 @@
 /* How workers wait for each other, and agree that something went wrong. */
 #include "parallel/world.h"
 
+#include "parallel/roll_call.h"
 #include "runtime/clock.h"
 
 #include <math.h>
@@ -26,13 +27,15 @@ static double deadline_of(const pt_world *world) {
 
 static pt_status give_up(pt_world *world, const char *what) {
     world->has_stalled = true;
-    return PT_FAIL("no progress in %g s of waiting for %s; a worker may have hung or lost its network. "
-                   "If a step really takes that long, raise device.timeout%s%s",
-                   deadline_of(world), what, world->stall_advice ? ". " : "",
+    char findings[PT_MESSAGE_SIZE - 512] = "";
+    pt_roll_call_take(world, what, findings, sizeof findings - 1);
+    return PT_FAIL("no progress in %g s: %s. If a step really takes that long, raise device.timeout%s%s",
+                   deadline_of(world), findings, world->stall_advice ? ". " : "",
                    world->stall_advice ? world->stall_advice : "");
 }
 
 pt_status pt_world_wait(pt_world *world, pt_condition *condition, void *context, const char *what) {
+    const double long_wait = 0.1;
     bool met = false;
     PT_TRY(condition(context, &met));
     for (double since = pt_clock_wall(); !met;) {
@@ -45,6 +48,8 @@ pt_status pt_world_wait(pt_world *world, pt_condition *condition, void *context,
             since = now;
         else if (now - since > deadline_of(world))
             return give_up(world, what);
+        else if (now - since > long_wait && pt_roll_call_answer(world, what))
+            since = now; /* the one who asked will tell the user */
         else
             rest(world, now - since);
     }

@@ -1,6 +1,5 @@
 #include "parallel/weights_file.h"
 
-#include "parallel/courier.h"
 #include "runtime/io/weights_source.h"
 
 #include <math.h>
@@ -49,6 +48,11 @@ static pt_status load_stage(const pt_courier *courier, pt_weights_source *source
     return PT_OK;
 }
 
+pt_status pt_weights_replicate(pt_executor *executor) {
+    PT_TRY(pt_replicate(executor->job.communicator, &executor->stage.weights));
+    return pt_stage_round_weights(&executor->stage, (pt_range){0, executor->stage.packing.count});
+}
+
 pt_status pt_weights_load(pt_executor *executor, const char *path, const pt_skipping *skipping) {
     pt_courier courier;
     pt_weights_source source = {0};
@@ -59,12 +63,11 @@ pt_status pt_weights_load(pt_executor *executor, const char *path, const pt_skip
     pt_courier_close(&courier);
     pt_allocator_empty_cache(executor->device);
     PT_TRY(pt_world_agree(executor->world, status));
-    PT_TRY(pt_replicate(executor->job.communicator, &executor->stage.weights));
-    return pt_stage_round_weights(&executor->stage, (pt_range){0, executor->stage.packing.count});
+    return pt_weights_replicate(executor);
 }
 
-static pt_status begin_file(const pt_graph *graph, pt_draft *draft, const char *path) {
-    PT_TRY(pt_draft_open(draft, path));
+static pt_status begin_file(pt_courier *courier, const char *path) {
+    const pt_graph *graph = courier->executor->job.graph;
     pt_named_array *listed;
     PT_NEW(listed, graph->node_count * PT_MAX_LAYER_PARAMETERS);
     int count = 0;
@@ -74,7 +77,7 @@ static pt_status begin_file(const pt_graph *graph, pt_draft *draft, const char *
             listed[count++] = (pt_named_array){parameter->name,
                                                {.type = PT_F32, .shape = pt_parameter_file_shape(parameter)}};
         }
-    pt_status status = pt_safetensors_write_header(draft->stream, listed, count);
+    pt_status status = pt_courier_begin_file(courier, path, listed, count);
     free(listed);
     return status;
 }
@@ -93,39 +96,69 @@ static pt_status fetch_chunk(const pt_courier *courier, const pt_parameter *para
     return PT_OK;
 }
 
-/* To worker 0's file. A failed write shows when that is committed. */
-static pt_status save_parameter(const pt_courier *courier, pt_draft *draft, int node, int index) {
-    const pt_executor *executor = courier->executor;
-    const pt_layout *layout = executor->job.layout;
-    const pt_parameter *parameter = &executor->job.graph->nodes[node].parameters[index];
-    int rank = executor->world->rank, owner = pt_grid_rank(layout->grid, pt_layout_stage_of(layout, node), 0);
-    PT_FOR_EACH_CHUNK (elements, courier, pt_shape_count(parameter->shape)) {
-        if (rank == owner)
-            PT_TRY(fetch_chunk(courier, parameter, pt_stage_weight(&executor->stage, node, index), elements));
-        PT_TRY(pt_courier_pass(courier, owner, 0, elements.count));
-        if (rank == 0)
-            fwrite(courier->chunk, sizeof(float), (size_t)elements.count, draft->stream);
-    }
-    return PT_OK;
+static int owner_of(const pt_layout *layout, int node) {
+    return pt_grid_rank(layout->grid, pt_layout_stage_of(layout, node), 0);
 }
 
-static pt_status save_model(const pt_courier *courier, pt_draft *draft, const char *path) {
-    pt_world *world = courier->executor->world;
-    const pt_graph *graph = courier->executor->job.graph;
-    PT_TRY(pt_world_agree(world, world->rank == 0 ? begin_file(graph, draft, path) : PT_OK));
+pt_status pt_weights_write(pt_courier *courier, const char *path, pt_digest *digest) {
+    const pt_executor *executor = courier->executor;
+    const pt_graph *graph = executor->job.graph;
+    PT_TRY(begin_file(courier, path));
     for (int node = 0; node < graph->node_count; node++)
-        for (int i = pt_graph_borrows_weight(graph, node); i < graph->nodes[node].parameter_count; i++)
-            PT_TRY(save_parameter(courier, draft, node, i));
-    return pt_world_agree(world, world->rank == 0 ? pt_draft_commit(draft) : PT_OK);
+        for (int i = pt_graph_borrows_weight(graph, node); i < graph->nodes[node].parameter_count; i++) {
+            const pt_parameter *parameter = &graph->nodes[node].parameters[i];
+            int owner = owner_of(executor->job.layout, node);
+            PT_FOR_EACH_CHUNK (elements, courier, pt_shape_count(parameter->shape)) {
+                if (executor->world->rank == owner)
+                    PT_TRY(fetch_chunk(courier, parameter, pt_stage_weight(&executor->stage, node, i),
+                                       elements));
+                PT_TRY(pt_courier_write(courier, owner, parameter->name, elements.count));
+            }
+        }
+    return pt_courier_end_file(courier, digest);
 }
 
 pt_status pt_weights_save(pt_executor *executor, const char *path) {
     pt_courier courier;
-    pt_draft draft = {0};
     pt_status status = pt_world_agree(executor->world, pt_courier_open(&courier, executor));
     if (status == PT_OK)
-        status = save_model(&courier, &draft, path);
-    pt_draft_close(&draft);
+        status = pt_weights_write(&courier, path, &(pt_digest){0});
     pt_courier_close(&courier);
     return status;
+}
+
+/* The reverse of fetch_chunk. */
+static pt_status stow_chunk(const pt_courier *courier, const pt_parameter *parameter, float *weights,
+                            pt_range elements) {
+    int64_t total = pt_shape_count(parameter->shape);
+    if (!pt_parameter_is_reordered(parameter))
+        return pt_courier_copy(courier, PT_TO_DEVICE, weights + elements.first, elements.count);
+    memcpy(courier->whole + elements.first, courier->chunk, (size_t)elements.count * sizeof(float));
+    if (elements.first + elements.count == total)
+        PT_FOR_EACH_CHUNK (part, courier, total) {
+            pt_parameter_reorder(parameter, false, courier->whole, part, courier->chunk);
+            PT_TRY(pt_courier_copy(courier, PT_TO_DEVICE, weights + part.first, part.count));
+        }
+    return PT_OK;
+}
+
+pt_status pt_weights_deal(const pt_courier *courier, const pt_safetensors *file) {
+    pt_executor *executor = courier->executor;
+    const pt_graph *graph = executor->job.graph;
+    int rank = executor->world->rank;
+    for (int node = 0; node < graph->node_count; node++)
+        for (int i = 0; i < graph->nodes[node].parameter_count; i++) {
+            const pt_parameter *parameter = &graph->nodes[node].parameters[i];
+            const pt_array *array = rank == 0 ? pt_graph_find_in_file(graph, file, parameter->name) : NULL;
+            int owner = owner_of(executor->job.layout, node);
+            PT_FOR_EACH_CHUNK (elements, courier, pt_shape_count(parameter->shape)) {
+                if (array)
+                    pt_array_read(array, elements, courier->chunk);
+                PT_TRY(pt_courier_pass(courier, 0, owner, elements.count));
+                if (rank == owner)
+                    PT_TRY(
+                        stow_chunk(courier, parameter, pt_stage_weight(&executor->stage, node, i), elements));
+            }
+        }
+    return pt_weights_replicate(executor);
 }

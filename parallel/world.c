@@ -87,6 +87,9 @@ static pt_status join(pt_world *world, bool is_started) {
     PT_TRY(check(MPI_Comm_set_errhandler(world->mpi->all, MPI_ERRORS_RETURN)));
     MPI_Comm_rank(world->mpi->all, &world->rank);
     MPI_Comm_size(world->mpi->all, &world->size);
+    PT_NEW(world->hosts, world->size);
+    PT_TRY(check(MPI_Allgather(world->host, sizeof world->host, MPI_BYTE, world->hosts, sizeof world->host,
+                               MPI_BYTE, world->mpi->all)));
     MPI_Comm local;
     PT_TRY(check(
         MPI_Comm_split_type(world->mpi->all, MPI_COMM_TYPE_SHARED, world->rank, MPI_INFO_NULL, &local)));
@@ -120,6 +123,8 @@ void pt_world_close(pt_world *world) {
         MPI_Comm_free(&world->mpi->all);
     if (world->mpi && world->mpi->started_here)
         MPI_Finalize();
+    free(world->hosts);
+    world->hosts = NULL;
     free(world->mpi);
     world->mpi = NULL;
 }
@@ -174,6 +179,17 @@ pt_status pt_world_send(pt_world *world, pt_channel channel, int peer, const voi
 pt_status pt_world_receive(pt_world *world, pt_channel channel, int peer, void *data, int64_t bytes,
                            pt_request *request) {
     return check(MPI_Irecv(data, (int)bytes, MPI_BYTE, peer, (int)channel, world->mpi->all, native(request)));
+}
+
+int pt_world_probe(pt_world *world, pt_channel channel) {
+    int has_come = 0;
+    MPI_Status facts;
+    return world->size > 1 &&
+                   MPI_Iprobe(MPI_ANY_SOURCE, (int)channel, world->mpi->all, &has_come, &facts) ==
+                       MPI_SUCCESS &&
+                   has_come
+               ? facts.MPI_SOURCE
+               : -1;
 }
 
 pt_status pt_world_sum(pt_world *world, double *values, int count) {

@@ -9,6 +9,12 @@ enum { PT_HOST_NAME_SIZE = 72 };
 /* Advances work in the background while the world waits, and says whether any of it finished. */
 typedef pt_status pt_progress(void *context, bool *advanced);
 
+/* Where a worker is, for the report of a stall. */
+typedef struct {
+    char place[256]; /* "instruction 7 of step 3, ..."; empty between steps */
+    bool is_stuck;   /* its device doesn't finish work that waits for nobody */
+} pt_whereabouts;
+
 typedef struct {
     int rank, size;
     int local_rank, local_size; /* on this host */
@@ -20,6 +26,9 @@ typedef struct {
     const char *stall_advice; /* the transport's, for a wait that runs out of time; or NULL */
     pt_progress *progress;
     void *progress_context;
+    pt_whereabouts (*locate)(void *context); /* or NULL */
+    void *locate_context;
+    char (*hosts)[PT_HOST_NAME_SIZE]; /* by rank; NULL for a lone worker */
     struct pt_mpi *mpi;
 } pt_world;
 
@@ -47,7 +56,7 @@ pt_status pt_world_broadcast(pt_world *world, void *data, int bytes, int root);
 pt_status pt_world_agree(pt_world *world, pt_status status);
 
 /* Between two workers, the messages of one channel arrive in order. */
-typedef enum { PT_CHANNEL_TRANSFERS, PT_CHANNEL_SUMS, PT_CHANNEL_FILES } pt_channel;
+typedef enum { PT_CHANNEL_TRANSFERS, PT_CHANNEL_SUMS, PT_CHANNEL_FILES, PT_CHANNEL_ROLL_CALL } pt_channel;
 
 typedef struct {
     uintptr_t handle;
@@ -60,7 +69,8 @@ pt_status pt_world_send(pt_world *world, pt_channel channel, int peer, const voi
                         pt_request *request);
 pt_status pt_world_receive(pt_world *world, pt_channel channel, int peer, void *data, int64_t bytes,
                            pt_request *request);
-pt_status pt_request_test(pt_request *request); /* clears `pending` once it is done */
+int pt_world_probe(pt_world *world, pt_channel channel); /* a worker whose message is waiting, or -1 */
+pt_status pt_request_test(pt_request *request);          /* clears `pending` once it is done */
 pt_status pt_world_finish(pt_world *world, pt_request *request, const char *what);
 
 /* Every worker calls it. Worker 0 gets each one's text in turn, its own first; `take` keeps its errors to

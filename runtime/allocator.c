@@ -6,7 +6,8 @@
 typedef enum { POOL_SMALL, POOL_LARGE, POOL_LASTING } pool;
 
 #define SMALL_BLOCK_LIMIT (256 * PT_KIB)
-#define SEGMENT_UNIT (2 * PT_MIB) /* a huge page, and the unit in which GPU drivers map memory */
+#define GPU_SEGMENT_UNIT (2 * PT_MIB) /* in which drivers map memory */
+#define HOST_SEGMENT_UNIT (512 * PT_KIB)
 
 struct pt_block {
     pt_device *device;
@@ -70,7 +71,9 @@ static pt_status reserve(pt_device *device, int64_t bytes, void **data) {
 static pt_status reserve_segment(pt_device *device, pt_block *first) {
     int64_t needed = first->bytes;
     void *data;
-    first->bytes = first->pool == POOL_LASTING ? needed : pt_round_up(needed, SEGMENT_UNIT);
+    first->bytes = first->pool == POOL_LASTING
+                       ? needed
+                       : pt_round_up(needed, device->backend->is_host ? HOST_SEGMENT_UNIT : GPU_SEGMENT_UNIT);
     if (reserve(device, first->bytes, &data) != PT_OK) {
         pt_allocator_empty_cache(device);
         first->bytes = device->allocator.refused_bytes = needed;

@@ -108,6 +108,8 @@ PT_INLINE void pt_batch_norm_channel(const pt_batch_norm *norm, int64_t channel)
     if (norm->task == PT_FIND_OUTPUT) {
         pt_channel_map map = {(float)mean, (float)slope, 0.0F, norm->bias[channel]};
         norm->maps[channel] = map;
+        if (!isfinite((float)variance)) /* fp16 goes on after an overflow */
+            return;
         if (norm->momentum > 0.0F && norm->count > 0)
             norm->running_mean[channel] += norm->momentum * ((float)mean - norm->running_mean[channel]);
         if (norm->momentum > 0.0F && norm->count > 1)
@@ -178,8 +180,7 @@ PT_INLINE float pt_gradient_factor(float gradient_scale, const float *loss_scale
 }
 
 PT_INLINE void pt_adapt_loss_scale(pt_update_state *state) {
-    const float lowest = 0x1p-24F, highest = 0x1p30F;
-    state->skips = !isfinite(state->squared_norm);
+    const float lowest = PT_LEAST_LOSS_SCALE, highest = 0x1p30F;
     state->skipped_steps += state->skips;
     state->steady_steps = state->skips ? 0 : (state->steady_steps + 1) % PT_STEADY_STEPS_TO_DOUBLE;
     if (state->steady_steps == 0)
@@ -188,7 +189,9 @@ PT_INLINE void pt_adapt_loss_scale(pt_update_state *state) {
 
 PT_INLINE void pt_begin_update(double clip_norm, double beta1, double beta2, pt_update_state *state) {
     double unscale = state->loss_scale > 0.0F ? 1.0 / state->loss_scale : 1.0;
-    if (state->loss_scale > 0.0F)
+    state->has_failed |= !isfinite(state->squared_norm) && state->loss_scale <= PT_LEAST_LOSS_SCALE;
+    state->skips = state->has_failed || !isfinite(state->squared_norm);
+    if (state->loss_scale > 0.0F && !state->has_failed)
         pt_adapt_loss_scale(state);
     if (state->skips)
         return;

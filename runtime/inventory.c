@@ -62,7 +62,7 @@ void pt_inventory_sort(pt_inventory *inventory) {
 }
 
 pt_phrase pt_inventory_largest_users(pt_inventory *inventory) {
-    enum { MOST_KINDS = 4, MOST_TENSORS = 2, NEGLIGIBLE_PART = 50 };
+    enum { MOST_KINDS = 4, MOST_TENSORS = 2, NEGLIGIBLE_PART = 50, NOTABLE_PART = 10 };
     pt_phrase phrase = {""};
     bool is_named[PT_MEMORY_KINDS] = {0};
     for (int place = 0; place < MOST_KINDS; place++) {
@@ -75,10 +75,15 @@ pt_phrase pt_inventory_largest_users(pt_inventory *inventory) {
             pt_phrase_append(&phrase, "%s%s %s", place > 0 ? ", " : "", pt_memory_kind_names[largest],
                              pt_text_bytes(inventory->by_kind[largest]).text);
     }
+    if (inventory->reserved - inventory->allocated > inventory->allocated / NOTABLE_PART)
+        pt_phrase_append(&phrase, ", gaps in the cache %s",
+                         pt_text_bytes(inventory->reserved - inventory->allocated).text);
     pt_inventory_sort(inventory);
     for (int i = 0; i < pt_min(inventory->count, MOST_TENSORS); i++)
-        pt_phrase_append(&phrase, "%s%s %s, %s", i > 0 ? ", and " : "; above all ", inventory->items[i].name,
-                         pt_shape_text(inventory->items[i].shape).text,
+        pt_phrase_append(&phrase, "%s%s%s, %s", i > 0 ? ", and " : "; above all ", inventory->items[i].name,
+                         inventory->items[i].shape.rank > 1
+                             ? pt_phrase_of(" %s", pt_shape_text(inventory->items[i].shape).text).text
+                             : "",
                          pt_text_bytes(inventory->items[i].bytes).text);
     return phrase;
 }

@@ -46,12 +46,18 @@ endfunction()
 
 foreach(path runtime/allocator runtime/files runtime/kernels runtime/sampling runtime/tracker models/gradients models/graph
     parallel/programs parallel/schedules parallel/seating parallel/splitter launch/config launch/memory
-    runs/bench runs/errors runs/hosts runs/layouts runs/models runs/outputs runs/peaks runs/pitfalls runs/plan runs/text)
+    runs/bench runs/disk runs/errors runs/hosts runs/layouts runs/models runs/outputs runs/peaks runs/pitfalls runs/plan runs/text
+    runs/overflow runs/resume runs/signals)
   test_program(${path})
   string(REPLACE "/" "." name ${path})
   get_filename_component(topic ${path} NAME)
   ptrain_test(${name} COMMAND test_${topic})
 endforeach()
+
+add_library(disk_faults MODULE support/disk_faults.c)
+target_compile_definitions(disk_faults PRIVATE _GNU_SOURCE)
+set_property(TEST runs.disk APPEND PROPERTY ENVIRONMENT PTRAIN_DISK_FAULTS=$<TARGET_FILE:disk_faults>
+  ASAN_OPTIONS=verify_asan_link_order=0)
 
 test_program(parallel/transfers)
 ptrain_test(parallel.transfers.3 WORKERS 3 COMMAND test_transfers)
@@ -81,7 +87,7 @@ set(lengthy runs.hosts simulated.bench simulated.gpu_faults simulated.gpu_layout
 # Between them, these reach nearly all the code; under the sanitizers every test takes five times as long.
 set(sanitized runtime.allocator runtime.files runtime.kernels runtime.sampling models.gradients models.graph
   parallel.schedules parallel.seating parallel.splitter parallel.transfers.3 launch.config launch.memory
-  launch.any_layout.4 runtime.tracker runs.errors runs.models runs.plan runs.text simulated.kernels simulated.gpu_models
+  launch.any_layout.4 runtime.tracker runs.errors runs.models runs.plan runs.overflow runs.resume runs.text simulated.kernels simulated.gpu_models
   simulated.any_layout.nccl.4 simulated.any_layout.staged.4 simulated.any_layout.one_gpu)
 foreach(name IN LISTS lengthy sanitized)
   if(TEST ${name} AND name IN_LIST lengthy)

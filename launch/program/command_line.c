@@ -23,6 +23,8 @@ void command_line_print_help(FILE *stream) {
           "options:\n"
           "  -n N            start N workers\n"
           "  --weights FILE  a safetensors file or a model folder, in place of train.init\n"
+          "  --resume        continue the run in output.dir, or start it if there is none\n"
+          "  --restarts K    with -n: resume up to K times after a worker dies\n"
           "  --overwrite     replace the run in output.dir\n"
           "  --memory        print each worker's memory at its peak, tensor by tensor\n"
           "  --layers        with plan: print the model as a [layers] section to edit\n"
@@ -31,16 +33,19 @@ void command_line_print_help(FILE *stream) {
           "  --version       print the versions of ptrain and its libraries\n"
           "\n"
           "exit status: 0 done; 1 the run failed; 2 usage, config or input refused; 128+N signal N\n"
+          "Ctrl-C, SIGTERM and SIGUSR1 save a checkpoint and stop.\n"
           "docs/config.md lists the sections and keys of a config.\n",
           stream);
 }
 
 typedef enum {
     WORKERS,
+    RESTARTS,
     INPUT,
     OUTPUT,
     WEIGHTS,
     OVERWRITE,
+    RESUME,
     MEMORY,
     LAYERS,
     JSON,
@@ -49,9 +54,9 @@ typedef enum {
     VERSION,
     OPTION_COUNT
 } option;
-static const char *const option_names[OPTION_COUNT] = {"-n",          "--input",  "--output", "--weights",
-                                                       "--overwrite", "--memory", "--layers", "--json",
-                                                       "--help",      "-h",       "--version"};
+static const char *const option_names[OPTION_COUNT] = {
+    "-n",       "--restarts", "--input", "--output", "--weights", "--overwrite", "--resume",
+    "--memory", "--layers",   "--json",  "--help",   "-h",        "--version"};
 
 /* `*value` is what is attached to the option, as in -n4 or --weights=FILE; or NULL. */
 static pt_status find_option(const char *argument, option *found, const char **value) {
@@ -80,12 +85,21 @@ static pt_status take_option(command_line *line, char ***next) {
         value = *++*next;
     if (found <= WEIGHTS && (!value || !*value))
         return PT_REFUSE("%s needs %s", option_names[found],
-                         found == WORKERS ? "a number of workers" : "a file");
-    int64_t workers;
+                         found == WORKERS    ? "a number of workers"
+                         : found == RESTARTS ? "a number"
+                                             : "a file");
+    int64_t number;
     switch (found) {
     case WORKERS:
-        PT_TRY_AT(pt_parse_integer(value, (pt_bounds){1, 65536}, &workers), "-n");
-        line->workers = (int)workers;
+        PT_TRY_AT(pt_parse_integer(value, (pt_bounds){1, 65536}, &number), "-n");
+        line->workers = (int)number;
+        return PT_OK;
+    case RESTARTS:
+        PT_TRY_AT(pt_parse_integer(value, (pt_bounds){0, INT32_MAX}, &number), "--restarts");
+        line->restarts = (int)number;
+        return PT_OK;
+    case RESUME:
+        line->resume = true;
         return PT_OK;
     case INPUT:
     case OUTPUT:
@@ -157,6 +171,11 @@ pt_status command_line_parse(command_line *line, int count, char **arguments) {
         return PT_REFUSE("--layers is for ptrain plan, without --json or --memory");
     if (line->memory && line->command > COMMAND_PLAN && line->command < COMMAND_HELP)
         return PT_REFUSE("--memory is for ptrain train, eval, predict and plan");
+    if ((line->resume || line->restarts > 0) && line->command != COMMAND_TRAIN &&
+        line->command < COMMAND_HELP)
+        return PT_REFUSE("--resume and --restarts are for training");
+    if (line->resume && line->overwrite)
+        return PT_REFUSE("--resume continues a run, and --overwrite replaces it; choose one");
     bool predicts = line->command == COMMAND_PREDICT;
     if ((predicts || line->command == COMMAND_EVAL) && (!line->config || line->overwrite))
         return PT_REFUSE("ptrain %s takes the config that the weights were trained with, and no --overwrite",

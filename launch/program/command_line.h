@@ -25,7 +25,8 @@ typedef struct {
     int override_count;
     char *weights_override; /* --weights, as the last override */
     int workers;            /* 0 if -n isn't given */
-    bool json, overwrite, memory, layers;
+    int restarts;
+    bool json, overwrite, resume, memory, layers;
 } command_line;
 
 pt_status command_line_parse(command_line *line, int count, char **arguments);

@@ -10,6 +10,7 @@ typedef struct {
     const pt_config *config;
     pt_world *world;
     console *console;
+    int *exit_status; /* where a command that succeeds has another than 0 */
 } invocation;
 
 pt_status command_train(const invocation *invocation);

@@ -79,7 +79,8 @@ pt_listener console_listener(console *console) {
     return (pt_listener){hear, console};
 }
 
-void console_begin_training(console *console, const pt_session *session) {
+void console_begin_training(console *console, const pt_session *session, int64_t first_step) {
+    console->first_step = first_step;
     console->total_steps = session->total_steps;
     console->total_epochs = pt_divide_up(session->total_steps, pt_sampler_steps_per_epoch(&session->train));
     console->start = console->last_shown = pt_clock_wall();
@@ -117,24 +118,30 @@ static void draw_bar(console *console, double done, const char *place, const cha
 void console_show_step(console *console, const pt_train_metrics *step) {
     const double interval = console->is_terminal ? 0.1 : 10.0;
     console->steps++;
-    console->loss_sum += step->loss;
+    if (isfinite(step->loss)) {
+        console->losses++;
+        console->loss_sum += step->loss;
+    }
     console->seconds_per_sample_sum += 1.0 / step->samples_per_second;
     double now = pt_clock_wall(), done = (double)step->step / (double)console->total_steps;
-    if (now - console->last_shown < interval && step->step > 1 && step->step < console->total_steps)
+    if (now - console->last_shown < interval && step->step > console->first_step + 1 &&
+        step->step < console->total_steps)
         return;
     pt_phrase place = place_text(console, step->step, step->epoch);
-    pt_phrase figures =
-        pt_phrase_of("loss %.4f  %s samples/s", console->loss_sum / (double)console->steps,
-                     pt_text_number(llround((double)console->steps / console->seconds_per_sample_sum)).text);
-    if (step->step > 1) /* the first step warms everything up, and foretells nothing */
+    pt_phrase figures = pt_phrase_of(
+        "loss %.4f  %s samples/s", console->losses > 0 ? console->loss_sum / (double)console->losses : NAN,
+        pt_text_number(llround((double)console->steps / console->seconds_per_sample_sum)).text);
+    if (step->step > console->first_step + 1) /* the first step warms everything up, and foretells nothing */
         pt_phrase_append(&figures, "  %s left",
-                         duration_text((now - console->start) * (1 - done) / done).text);
+                         duration_text((now - console->start) * (double)(console->total_steps - step->step) /
+                                       (double)(step->step - console->first_step))
+                             .text);
     if (console->is_terminal)
         draw_bar(console, done, place.text, figures.text);
     else
         console_say(console, "%s  %s", place.text, figures.text);
     console->last_shown = now;
-    console->steps = 0;
+    console->steps = console->losses = 0;
     console->loss_sum = console->seconds_per_sample_sum = 0;
 }
 

@@ -6,10 +6,10 @@
 typedef struct {
     FILE *stream;
     bool is_terminal, shows_bar;
-    int64_t total_steps, total_epochs;
+    int64_t first_step, total_steps, total_epochs;
     double start, last_shown; /* by the wall clock */
     /* The steps since progress was last shown. */
-    int64_t steps;
+    int64_t steps, losses; /* the latter counts the finite ones */
     double loss_sum, seconds_per_sample_sum;
 } console;
 
@@ -20,7 +20,7 @@ void console_close(console *console);
 void console_say(console *console, const char *format, ...) PT_PRINTF(2);
 pt_listener console_listener(console *console);
 
-void console_begin_training(console *console, const pt_session *session);
+void console_begin_training(console *console, const pt_session *session, int64_t first_step);
 void console_show_step(console *console, const pt_train_metrics *step);
 void console_show_test(console *console, const pt_test_metrics *test);
 void console_end_training(console *console);

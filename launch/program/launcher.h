@@ -1,7 +1,15 @@
-/* Starts workers on this host through mpirun, for `ptrain -n N` and for the bare command. */
+/* ptrain's own launcher: it starts the workers under mpirun, turns a request to stop into one to save, and
+ * restarts them. */
 #pragma once
 
-#include "runtime/status.h"
+#include "launch/config.h"
+#include "launch/program/command_line.h"
 
-/* Runs this program again as `workers` ranks, with the same arguments, and waits for them. */
-pt_status launcher_run(int workers, int count, char **arguments, int *exit_status);
+/* Tells the launcher of a failure that another try may not meet. Users see it as 1. */
+enum { EXIT_WORKER_LOST = 75 };
+
+/* `arguments` are main's. */
+pt_status launcher_run(int workers, const command_line *line, const pt_config *config, char **arguments,
+                       int *exit_status);
+/* Whether this is a worker of a launcher that was given --restarts. */
+bool launcher_may_restart(void);

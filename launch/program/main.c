@@ -1,5 +1,6 @@
 #include "launch/program/commands.h"
 #include "launch/program/launcher.h"
+#include "launch/program/signals.h"
 #include "runtime/cpu/cpu.h"
 #include "runtime/cuda/gpu.h"
 
@@ -13,7 +14,7 @@ void abort_if_alone(const invocation *invocation, pt_status status) {
     if (world->size > 1)
         pt_error_prefix("worker %d on %s", world->rank, world->host);
     console_say(invocation->console, "ptrain: error: %s", pt_error_message());
-    pt_world_abort(world, (int)status);
+    pt_world_abort(world, launcher_may_restart() ? EXIT_WORKER_LOST : (int)status);
 }
 
 pt_status show_memory_if_asked(const invocation *invocation, pt_memory_log *log) {
@@ -47,6 +48,9 @@ static const struct {
 };
 
 static pt_status check_worker_count(const command_line *line, const pt_world *world) {
+    if (line->restarts > 0 && !launcher_may_restart())
+        return PT_REFUSE("--restarts is for ptrain's own launcher, as in 'ptrain -n 4'; under mpirun or "
+                         "srun, run the command again with --resume");
     if (line->workers == 0 || line->workers == world->size ||
         commands[line->command].fewest_default_workers == 0)
         return PT_OK;
@@ -64,6 +68,8 @@ static pt_status work(const invocation *invocation, pt_status status) {
 
 static pt_status read_request(command_line *line, pt_config *config, int count, char **arguments) {
     PT_TRY(command_line_parse(line, count, arguments));
+    if (line->command == COMMAND_TRAIN)
+        signals_prepare_to_train();
     return commands[line->command].reads_config
                ? pt_config_load(config, line->config, line->overrides, line->override_count)
                : PT_OK;
@@ -83,13 +89,13 @@ int main(int count, char **arguments) {
     pt_world world = {0};
     console console = {0};
     console_open(&console);
-    invocation invocation = {&line, &config, &world, &console};
+    int exit_status = 0;
+    invocation invocation = {&line, &config, &world, &console, &exit_status};
 
-    int launched_status = 0;
     pt_status status = read_request(&line, &config, count, arguments);
     int workers = status == PT_OK ? workers_to_start(&line, &config) : 1;
-    if (workers > 1) {
-        status = launcher_run(workers, count, arguments, &launched_status);
+    if (workers > 1 || (status == PT_OK && line.restarts > 0 && !pt_world_is_launched())) {
+        status = launcher_run(workers, &line, &config, arguments, &exit_status);
     } else {
         status = work(&invocation, status);
         abort_if_alone(&invocation, status);
@@ -103,5 +109,5 @@ int main(int count, char **arguments) {
     pt_world_close(&world);
     pt_config_destroy(&config);
     command_line_destroy(&line);
-    return status != PT_OK ? (int)status : launched_status;
+    return status != PT_OK ? (int)status : exit_status;
 }

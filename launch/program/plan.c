@@ -3,12 +3,14 @@
 
 #include "launch/forecast.h"
 #include "launch/plan.h"
+#include "launch/problem.h"
 #include "launch/program/overview.h"
 #include "models/census.h"
 #include "models/file_form.h"
 #include "models/presets.h"
 #include "runtime/memory_report.h"
 
+#include <ctype.h>
 #include <string.h>
 
 static pt_phrase flops_text(double flops) {
@@ -96,7 +98,7 @@ static void print_memory_table(const pt_plan *plan) {
 static void print_fit(const pt_plan *plan) {
     const pt_session *session = &plan->session;
     if (plan->is_estimate)
-        overview_print_wrapped("There is no GPU here to ask, so the libraries' workspace is an estimate.");
+        overview_print_wrapped("No GPU here can be asked, so the libraries' workspace is an estimate.");
     else if (plan->is_upper_bound)
         overview_print_wrapped("The run makes choices by timing, so these figures are upper bounds.");
     if (!plan->knows_rooms) {
@@ -107,7 +109,10 @@ static void print_fit(const pt_plan *plan) {
     if (!session->workers[0].room.is_limit)
         overview_print_wrapped("Room is what is free here now, divided among the workers that would share "
                                "it; set device.memory_limit to plan for other devices.");
-    overview_print_wrapped(plan->shortage ? plan->shortage : "The run fits.");
+    char verdict[PT_MESSAGE_SIZE + 1];
+    snprintf(verdict, sizeof verdict, "%s.", plan->shortage ? plan->shortage : "the run fits");
+    verdict[0] = (char)toupper(verdict[0]);
+    overview_print_wrapped(verdict);
     bool is_all = plan->largest_batch == pt_max(session->train.samples->count, session->test.samples->count);
     if (plan->largest_batch > 0)
         printf("The largest batch that fits this layout is %s%s.\n", pt_text_number(plan->largest_batch).text,
@@ -141,7 +146,12 @@ static pt_status print_plan(const pt_plan *plan, const command_line *line) {
     return PT_OK;
 }
 
-static pt_status print_as_layers(pt_model_options model) {
+static pt_status print_as_layers(const pt_config *config, const pt_listener *listener) {
+    pt_session session = {.config = config, .is_imagined = true};
+    pt_status status = pt_problem_read(&session, listener, NULL); /* for a preset's classes */
+    pt_model_options model = session.model;
+    pt_session_close(&session);
+    PT_TRY(status);
     if (model.preset.is_set) {
         printf("; In place of [model]. As ordinary layers these draw PyTorch's default initial weights%s.\n",
                model.preset.kind == PT_GPT2
@@ -161,12 +171,14 @@ pt_status command_plan(const invocation *invocation) {
     pt_world *world = invocation->world;
     pt_listener listener = console_listener(invocation->console);
     pt_status status = PT_OK;
-    if (world->rank == 0) {
+    if (world->rank == 0 && line->layers) {
+        status = print_as_layers(invocation->config, &listener);
+    } else if (world->rank == 0) {
         pt_plan plan;
         status = pt_plan_make(&plan, invocation->config,
                               line->workers > 0 || world->size == 1 ? line->workers : world->size, &listener);
         if (status == PT_OK)
-            status = line->layers ? print_as_layers(plan.session.model) : print_plan(&plan, line);
+            status = print_plan(&plan, line);
         pt_plan_close(&plan);
     }
     return pt_world_agree(world, status);

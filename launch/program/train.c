@@ -1,73 +1,86 @@
 #include "launch/program/commands.h"
 
 #include "launch/program/overview.h"
-#include "launch/run_folder.h"
-#include "parallel/weights_file.h"
+#include "launch/program/signals.h"
+#include "launch/run.h"
 
-typedef struct {
-    const invocation *invocation;
-    pt_session session;
-    pt_run_folder folder;
-    pt_memory_log memory;
-} run;
+#include <string.h>
 
-static pt_status show_step(void *context, const pt_train_metrics *step) {
-    console_show_step(((run *)context)->invocation->console, step);
+static pt_status show_step(void *console, const pt_train_metrics *step) {
+    console_show_step(console, step);
     return PT_OK;
 }
 
-static pt_status log_steps(void *context, const pt_train_metrics *steps) {
-    return pt_run_folder_log(&((run *)context)->folder, pt_document_train_line(steps));
-}
-
-static pt_status log_test(void *context, const pt_test_metrics *test) {
-    run *run = context;
-    console_show_test(run->invocation->console, test);
-    return pt_run_folder_log(&run->folder, pt_document_test_line(test, run->session.config->loss.kind));
-}
-
-static pt_status report(run *run, const pt_outcome *outcome) {
-    PT_TRY(pt_run_folder_write_summary(&run->folder, run->session.config,
-                                       pt_document_summary(&run->session, outcome)));
-    if (run->invocation->line->json)
-        return pt_document_write(pt_document_summary(&run->session, outcome), stdout, false);
-    overview_print_outcome(stdout, &run->session, outcome, run->folder.path);
+static pt_status show_test(void *console, const pt_test_metrics *test) {
+    console_show_test(console, test);
     return PT_OK;
 }
 
-static pt_status train(run *run) {
-    const invocation *invocation = run->invocation;
+/* As it must be typed. */
+static pt_path shell_word(const char *text) {
+    pt_path word = {""};
+    bool is_plain =
+        strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+.,/") == strlen(text);
+    FILE *stream = fmemopen(word.text, sizeof word.text - 1, "w");
+    if (!stream)
+        return word;
+    fputs(is_plain ? "" : "'", stream);
+    for (; *text; text++)
+        fputs(*text == '\'' ? "'\\''" : (char[]){*text, '\0'}, stream);
+    fputs(is_plain ? "" : "'", stream);
+    fclose(stream);
+    return word;
+}
+
+static pt_status report(const invocation *invocation, const pt_run *run) {
+    const pt_outcome *outcome = &run->outcome;
+    if (run->was_finished)
+        console_say(invocation->console,
+                    "ptrain: the run in %s has finished its %s; to go on, raise train.%s", run->folder.path,
+                    pt_text_counted(outcome->steps, "step").text,
+                    invocation->config->train.steps > 0 ? "steps" : "epochs");
+    if (outcome->stop_signal)
+        console_say(invocation->console,
+                    "ptrain: stopped after step %s, which is saved; to go on, add --resume output.dir=%s",
+                    pt_text_number(outcome->steps).text, shell_word(run->folder.path).text);
+    if (invocation->line->json)
+        return pt_document_write(outcome->stop_signal ? json_pack("{s:i, s:I, s:b}", "format", 1, "steps",
+                                                                  (json_int_t)outcome->steps, "stopped", true)
+                                                      : json_incref(run->summary),
+                                 stdout, false);
+    if (!run->was_finished && !outcome->stop_signal)
+        overview_print_outcome(stdout, &run->session, outcome, run->folder.path);
+    return PT_OK;
+}
+
+static pt_status train(const invocation *invocation, pt_run *run) {
     pt_world *world = invocation->world;
+    const command_line *line = invocation->line;
     console *console = invocation->console;
-    bool is_first = world->rank == 0;
     pt_listener listener = console_listener(console);
-    PT_TRY(pt_session_open(&run->session, world, invocation->config, &listener));
-    PT_TRY(pt_world_agree(
-        world, is_first ? pt_run_folder_open(&run->folder, invocation->config, invocation->line->overwrite)
-                        : PT_OK));
-    if (is_first)
-        overview_print_plan(console, &run->session, run->folder.path);
-
-    pt_observer observer = is_first ? (pt_observer){run, show_step, log_steps, log_test} : (pt_observer){0};
-    pt_outcome outcome;
-    PT_TRY(pt_memory_log_open(&run->memory, &run->session));
-    console_begin_training(console, &run->session);
-    PT_TRY(pt_train(&run->session, &observer, &outcome));
-    console_end_training(console);
-    PT_TRY(pt_weights_save(&run->session.executor, run->folder.weights_path));
-    PT_TRY(pt_session_gather_reports(&run->session)); /* saving may have been the peak */
-    if (invocation->config->output.memory_log)
-        PT_TRY(pt_run_folder_write_memory(&run->folder, &run->memory));
-    PT_TRY(show_memory_if_asked(invocation, &run->memory));
-    return pt_world_agree(world, is_first ? report(run, &outcome) : PT_OK);
+    PT_TRY(pt_run_open(run, world, invocation->config,
+                       line->resume      ? PT_RESUME
+                       : line->overwrite ? PT_OVERWRITE
+                                         : PT_KEEP_OLD_RUN,
+                       &listener));
+    if (!run->was_finished) {
+        signals_catch_stops();
+        if (world->rank == 0)
+            overview_print_plan(console, &run->session, run->folder.path);
+        console_begin_training(console, &run->session, run->outcome.steps);
+        PT_TRY(pt_run_train(
+            run, &(pt_observer){console, show_step, .evaluated = show_test, .stop_signal = &signals_stop}));
+        console_end_training(console);
+        PT_TRY(show_memory_if_asked(invocation, &run->memory));
+    }
+    *invocation->exit_status = run->outcome.stop_signal ? 128 + run->outcome.stop_signal : 0;
+    return pt_world_agree(world, world->rank == 0 ? report(invocation, run) : PT_OK);
 }
 
 pt_status command_train(const invocation *invocation) {
-    run run = {.invocation = invocation};
-    pt_status status = train(&run);
+    pt_run run;
+    pt_status status = train(invocation, &run);
     abort_if_alone(invocation, status);
-    pt_memory_log_close(&run.memory);
-    pt_run_folder_close(&run.folder);
-    pt_session_close(&run.session);
+    pt_run_close(&run);
     return status;
 }

@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <string.h>
+#include <xxhash.h>
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files are read and written as little-endian");
 
@@ -143,4 +144,18 @@ void pt_array_read(const pt_array *array, pt_range elements, float *values) {
         for (int64_t i = 0; i < elements.count; i++)
             values[i] = (float)pt_array_at(array, elements.first + i);
     }
+}
+
+uint64_t pt_array_fingerprint(const pt_array *array) {
+    enum { PARTS = 1024, LARGEST_PART = 256 << 10 };
+    if (!array->data)
+        return 0;
+    int64_t bytes = pt_shape_count(array->shape) * pt_type_size(array->type);
+    const char *type = pt_type_name(array->type);
+    uint64_t hash = XXH3_64bits_withSeed(type, strlen(type), (uint64_t)bytes);
+    for (int index = 0; index < PARTS; index++) {
+        pt_range part = pt_range_piece(bytes, PARTS, index);
+        hash = XXH3_64bits_withSeed(array->data + part.first, (size_t)pt_min(part.count, LARGEST_PART), hash);
+    }
+    return hash;
 }

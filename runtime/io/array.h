@@ -18,6 +18,10 @@ pt_status pt_array_load(const char *path, pt_array *array);
 pt_status pt_array_create(pt_type type, pt_shape shape, pt_array *array, void **data);
 void pt_array_close(pt_array *array);
 
+/* Of its type, size and elements; of evenly spread parts of them where they exceed 256 MiB. 0 if it is
+ * absent. */
+uint64_t pt_array_fingerprint(const pt_array *array);
+
 double pt_array_at(const pt_array *array, int64_t index);
 void pt_array_read(const pt_array *array, pt_range elements, float *values);
 

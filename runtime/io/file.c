@@ -1,5 +1,6 @@
 #include "runtime/io/file.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -154,28 +155,31 @@ pt_status pt_path_resolve(const char *folder, const char *path, char **absolute)
                        path + (strncmp(path, "./", 2) == 0 ? 2 : 0));
 }
 
-pt_status pt_draft_open(pt_draft *draft, const char *path) {
-    PT_TRY(pt_text_set(&draft->path, "%s", path));
-    PT_TRY(pt_text_set(&draft->temporary_path, "%s.%d.partial", path, (int)getpid()));
-    draft->stream = fopen(draft->temporary_path, "we");
-    return draft->stream ? PT_OK : PT_FAIL("can't write %s: %s", path, strerror(errno));
+pt_status pt_folder_sync(const char *path) {
+    int descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int error = descriptor < 0 || fsync(descriptor) != 0 ? errno : 0;
+    if (descriptor >= 0)
+        close(descriptor);
+    /* Some file systems can't sync a folder, and some folders may be written but not read. */
+    return error == 0 || error == EINVAL || error == EACCES
+               ? PT_OK
+               : PT_FAIL("can't sync %s: %s", path, strerror(error));
 }
 
-pt_status pt_draft_commit(pt_draft *draft) {
-    if (fflush(draft->stream) != 0 || ferror(draft->stream) || fsync(fileno(draft->stream)) != 0 ||
-        rename(draft->temporary_path, draft->path) != 0)
-        return PT_FAIL("can't write %s: %s", draft->path, strerror(errno));
-    free(draft->temporary_path);
-    draft->temporary_path = NULL;
-    return PT_OK;
+pt_status pt_folder_list(const char *path, pt_words *names) {
+    DIR *folder = opendir(path);
+    if (!folder)
+        return errno == ENOENT ? PT_OK : PT_REFUSE("can't read the folder %s: %s", path, strerror(errno));
+    pt_status status = PT_OK;
+    for (struct dirent *entry; status == PT_OK && (entry = readdir(folder));)
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            status = pt_words_add(names, entry->d_name, strlen(entry->d_name));
+    closedir(folder);
+    return status;
 }
 
-void pt_draft_close(pt_draft *draft) {
-    if (draft->stream)
-        fclose(draft->stream);
-    if (draft->temporary_path)
-        unlink(draft->temporary_path);
-    free(draft->temporary_path);
-    free(draft->path);
-    *draft = (pt_draft){0};
+pt_path pt_path_in(const char *folder, const char *name) {
+    pt_path path;
+    snprintf(path.text, sizeof path.text, "%s/%s", folder, name);
+    return path;
 }

@@ -1,4 +1,4 @@
-/* Reading whole files, and writing files that appear whole or not at all. */
+/* Reading whole files, and handling paths and folders. */
 #pragma once
 
 #include "runtime/text.h"
@@ -24,12 +24,15 @@ pt_status pt_folder_create(const char *path);                  /* with its paren
 /* Replaces `*absolute` with `path` as seen from `folder`, or from the current folder if that is NULL. */
 pt_status pt_path_resolve(const char *folder, const char *path, char **absolute);
 
-/* A file being written under a temporary name. Write to `stream`; commit reports any error on the way. */
-typedef struct {
-    FILE *stream;
-    char *path, *temporary_path;
-} pt_draft;
+/* Makes the names in a folder outlast a power cut. */
+pt_status pt_folder_sync(const char *path);
+/* Adds its entries' names, in no order. A folder that isn't there has none. */
+pt_status pt_folder_list(const char *path, pt_words *names);
 
-pt_status pt_draft_open(pt_draft *draft, const char *path);
-pt_status pt_draft_commit(pt_draft *draft);
-void pt_draft_close(pt_draft *draft); /* discards what wasn't committed */
+/* Returned by value, as a pt_phrase is. It has room for more than the system takes, so a name that is too
+ * long fails there. */
+typedef struct {
+    char text[4096 + 256];
+} pt_path;
+
+pt_path pt_path_in(const char *folder, const char *name);

@@ -41,7 +41,7 @@ typedef struct {
 
 /* What all of a step's updates share. It stays on the device, so the host never waits for a norm. */
 typedef struct {
-    double squared_norm; /* of all gradients, where they are clipped or scaled */
+    double squared_norm; /* of all gradients */
     double steps;        /* that weren't skipped */
     float gradient_scale;
     float first_correction;  /* 1 / (1 - beta1^steps) */
@@ -52,9 +52,12 @@ typedef struct {
     float loss_scale;
     int32_t steady_steps, skipped_steps;
     bool skips;
+    bool
+        has_failed; /* the norm wasn't finite, and no lower scale could help: every step skips from then on */
 } pt_update_state;
 
 enum { PT_STEADY_STEPS_TO_DOUBLE = 2000 };
+#define PT_LEAST_LOSS_SCALE 0x1p-24F
 
 typedef enum { PT_ADAMW, PT_ADAM, PT_SGD } pt_update_rule;
 

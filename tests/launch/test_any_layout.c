@@ -3,7 +3,8 @@
  * usage: test_any_layout [CASES [FIRST_SEED]] */
 #include "launch/forecast.h"
 #include "launch/trainer.h"
-#include "parallel/weights_file.h"
+#include "parallel/drift.h"
+#include "parallel/state_files.h"
 #include "tests/support/devices.h"
 
 #include <unistd.h>
@@ -250,10 +251,10 @@ static pt_status compare_weights(pt_session *found, const pt_session *expected) 
     return PT_OK;
 }
 
+static pt_phrase scratch_folder; /* worker 0's */
+
 static pt_status compare_with_forecast(pt_session *session) {
-    pt_phrase path = pt_phrase_of("%s/ptrain-%d.safetensors", P_tmpdir, (int)getpid());
-    PT_TRY(pt_weights_save(&session->executor, path.text));
-    unlink(path.text);
+    PT_TRY(pt_state_save(&session->executor, scratch_folder.text, (pt_digest[PT_STATE_FILES]){0}));
     pt_memory_counters *all;
     PT_NEW(all, session->world->size);
     pt_status status = pt_forecast_all(session, &session->programs, all);
@@ -264,6 +265,66 @@ static pt_status compare_with_forecast(pt_session *session) {
         return PT_OK;
     return PT_FAIL("the peaks are %ld and %ld bytes, but %ld and %ld were planned", found->peak_allocated,
                    found->peak_reserved, planned.peak_allocated, planned.peak_reserved);
+}
+
+static pt_status read_moments(pt_session *session, pt_safetensors *file) {
+    PT_TRY(pt_state_save(&session->executor, scratch_folder.text, (pt_digest[PT_STATE_FILES]){0}));
+    return session->world->rank == 0
+               ? pt_safetensors_open(
+                     file, pt_path_in(scratch_folder.text, pt_state_file_names[PT_OPTIMIZER_FILE]).text)
+               : PT_OK;
+}
+
+static pt_status compare_moments(pt_session *found, pt_session *expected) {
+    pt_safetensors ours = {0}, theirs = {0};
+    PT_TRY(read_moments(found, &ours));
+    if (found->world->rank == 0)
+        PT_TRY(read_moments(expected, &theirs));
+    for (int i = 0; i < theirs.count; i++)
+        for (int64_t j = 0; j < pt_shape_count(theirs.tensors[i].array.shape); j++) {
+            double wanted = pt_array_at(&theirs.tensors[i].array, j);
+            if (!(fabs(pt_array_at(&ours.tensors[i].array, j) - wanted) <= TOLERANCE * fmax(1, fabs(wanted))))
+                return PT_FAIL("%s[%d] differs", theirs.tensors[i].name, (int)j);
+        }
+    pt_safetensors_close(&ours);
+    pt_safetensors_close(&theirs);
+    return PT_OK;
+}
+
+/* What one worker has saved, the layout must load, and save again as the same files. */
+static pt_status pass_state(pt_session *from, pt_session *to, bool has_the_folder) {
+    pt_digest saved[PT_STATE_FILES], again[PT_STATE_FILES];
+    if (has_the_folder)
+        PT_TRY(pt_state_save(&from->executor, scratch_folder.text, saved));
+
+    PT_TRY(pt_state_load(&to->executor, scratch_folder.text, (pt_update_state){0}));
+    PT_TRY(pt_state_save(&to->executor, scratch_folder.text, again));
+    return !has_the_folder || memcmp(saved, again, sizeof saved) == 0
+               ? PT_OK
+               : PT_FAIL("a checkpoint changed on its way");
+}
+
+static pt_status nudge_last_worker(pt_session *session, float value) {
+    pt_device *device = &session->device;
+    if (session->world->rank < session->world->size - 1)
+        return PT_OK;
+    return device->kernels->fill(device, &(pt_fill){PT_CONSTANT, value}, 1,
+                                 session->executor.stage.weights.data);
+}
+
+static pt_status check_drift(pt_session *session) {
+    pt_executor *executor = &session->executor;
+    PT_TRY(pt_drift_check(executor, NULL));
+    if (session->layout.grid.replicas == 1 || session->layout.grid.stages > 1)
+        return PT_OK;
+    PT_TRY(nudge_last_worker(session, 7));
+    pt_status status = pt_drift_check(executor, NULL);
+    session->world->failed_together = false;
+    return status == PT_FAILED &&
+                   strstr(pt_error_message(),
+                          pt_phrase_of("the weights of worker %d on", session->world->size - 1).text)
+               ? PT_OK
+               : PT_FAIL("a drift went unnoticed");
 }
 
 /* Sixteen bits round differently under each layout, so only their memory is compared. */
@@ -302,6 +363,10 @@ static pt_status try_case(pt_world *world, dealer *dealer) {
         if (!(fabs(found.figures[i] - expected.figures[i]) <= TOLERANCE))
             return PT_FAIL("loss %d is %.9g, not %.9g", i, found.figures[i], expected.figures[i]);
     PT_TRY(compare_weights(&found.session, &expected.session));
+    PT_TRY(compare_moments(&found.session, &expected.session));
+    PT_TRY(pass_state(&expected.session, &found.session, world->rank == 0));
+    PT_TRY(compare_weights(&found.session, &expected.session));
+    PT_TRY(check_drift(&found.session));
     pt_session_close(&found.session);
     pt_session_close(&expected.session);
     int precision = PT_PRECISION_BF16 + below(dealer, 6);
@@ -317,6 +382,10 @@ int main(int count, char **arguments) {
     pt_world world;
     require_tested_device();
     assert_ok(pt_world_open(&world));
+    scratch_folder =
+        pt_phrase_of("%s/ptrain-XXXXXX",
+                     access("/dev/shm", W_OK) == 0 ? "/dev/shm" : P_tmpdir); /* where syncing is free */
+    assert_non_null(mkdtemp(scratch_folder.text));
     for (long seed = first; seed < first + cases; seed++) {
         dealer dealer = {.random = (uint64_t)(seed * 64 + world.size) << 32, .workers = world.size};
         if (try_case(&world, &dealer) != PT_OK) {
@@ -327,6 +396,9 @@ int main(int count, char **arguments) {
         }
         pt_words_destroy(&dealer.settings);
     }
+    for (int file = 0; file < PT_STATE_FILES; file++)
+        unlink(pt_path_in(scratch_folder.text, pt_state_file_names[file]).text);
+    rmdir(scratch_folder.text);
     pt_world_close(&world);
     return 0;
 }

@@ -82,7 +82,7 @@ static void run_out_during_a_run(pt_world alone) {
     session.device.allocator.limit = session.device.allocator.counters.reserved;
     assert_error(pt_train(&session, &(pt_observer){0}, &(pt_outcome){0}), PT_FAILED, "can't give another");
     assert_contains(pt_error_message(), "The largest users are");
-    assert_contains(pt_error_message(), "No other layout");
+    assert_contains(pt_error_message(), "None of the usual remedies");
     pt_session_close(&session);
     pt_config_destroy(&config);
 }

@@ -11,7 +11,7 @@ static void the_checker_accepts_every_program(void **state) {
                 options.sharding = (pt_sharding)draw(&random, 3);
                 options.recompute = draw(&random, 2);
                 int replicas = 1 + draw(&random, 2);
-                pt_step_kind kind = draw(&random, 2) ? PT_TRAIN : PT_TRAIN_WITH_NORM;
+                pt_step_kind kind = PT_TRAIN;
                 plan *plan = make_plan(options, replicas, kind,
                                        stages > 1 && draw(&random, 5) == 0 ? "l0.*,l1.*,l2.*" : NULL);
                 assert_ok(pt_step_program_check(&plan->step));
@@ -38,7 +38,7 @@ static void swap(pt_instruction *a, pt_instruction *b) {
 }
 
 static plan *sound_plan(void) {
-    plan *plan = make_plan((pt_layout_options){.stages = 2, .micro_batches = 4}, 2, PT_TRAIN_WITH_NORM, NULL);
+    plan *plan = make_plan((pt_layout_options){.stages = 2, .micro_batches = 4}, 2, PT_TRAIN, NULL);
     assert_ok(pt_step_program_check(&plan->step));
     return plan;
 }
@@ -77,7 +77,7 @@ static void the_checker_rejects_sends_that_face_each_other(void **state) {
 }
 
 static void remove_each_instruction_in_turn(pt_layout_options options, int replicas) {
-    plan *plan = make_plan(options, replicas, PT_TRAIN_WITH_NORM, NULL);
+    plan *plan = make_plan(options, replicas, PT_TRAIN, NULL);
     for (pt_program *program = plan->step.stages; program < plan->step.stages + plan->step.stage_count;
          program++) {
         pt_instruction *instructions = program->instructions;

@@ -1,4 +1,4 @@
-"""A terminal gets a progress bar, under mpirun too, and Ctrl-C ends every worker."""
+"""A terminal gets a progress bar, under mpirun too, and Ctrl-C saves and stops."""
 
 import contextlib
 import os
@@ -40,8 +40,10 @@ def test_the_bar_shows_loss_speed_and_time_left(tmp_path, start):
 
 
 @pytest.mark.parametrize("workers", ["1", "2"])
-def test_ctrl_c_ends_the_run(tmp_path, workers):
-    status, _ = run_on_terminal(
+def test_ctrl_c_saves_and_stops(tmp_path, workers):
+    status, screen = run_on_terminal(
         tmp_path, [PROGRAM, "-n", workers, "a.ini", "train.steps=1e9"], interrupt=True
     )
-    assert status in (130, -2)  # a shell reports death by SIGINT as 130 too
+    assert status == 130
+    assert "which is saved" in screen
+    assert list(tmp_path.glob("runs/*/checkpoints/step-*/manifest.json"))

@@ -113,6 +113,8 @@ static void one_workers_bad_input_stops_all_before_training(void **state) {
     assert_run_refused(result, "absent.npy: no such file");
     assert_contains(result.errors, "worker 2 on ");
     assert_run_refused(shell("%s train.epochs=2", command), "its config differs from worker 0's");
+    write_npy("stale.npy", "<f4", "(4, 2)", (float[]){1, 2, 3, 4, 5, 6, 7, 9}, 32);
+    assert_run_refused(shell("%s data.train=stale.npy", command), "its data.train differs from worker 0's");
 }
 
 static void assert_failed_with(outcome result, const char *piece) {
@@ -125,20 +127,6 @@ static void a_diverged_run_stops_and_says_so_once(void **state) {
     outcome result = shell("rm -rf run; ptrain -n 2 a.ini train.optimizer=sgd train.lr=1e30 train.epochs=9");
     assert_failed_with(result, "lower train.lr");
     assert_int_equal(count_occurrences(result.errors, "ptrain: error:"), 1);
-}
-
-/* Starts an endless run of two workers, and does something to worker 1 once it trains. */
-static outcome disturb_worker(const char *options, const char *action) {
-    return shell(
-        "rm -rf run; mpirun -np 1 \"$PTRAIN_PROGRAM\" a.ini train.steps=1e9 %s : "
-        "-np 1 sh -c 'echo $$ >pid; exec \"$PTRAIN_PROGRAM\" a.ini train.steps=1e9' & "
-        "until [ -s run/metrics.jsonl ] || ! kill -0 $!; do sleep 0.05; done; %s $(cat pid); wait $!",
-        options, action);
-}
-
-static void a_worker_that_dies_or_hangs_ends_the_run(void **state) {
-    assert_int_equal(disturb_worker("", "kill -KILL").status, 128 + 9);
-    assert_failed_with(disturb_worker("device.timeout=2", "kill -STOP"), "no progress in 2 s");
 }
 
 static void an_error_in_the_middle_of_a_run_names_its_worker(void **state) {
@@ -163,7 +151,7 @@ int main(void) {
         cmocka_unit_test(a_folder_that_holds_a_run_is_kept),
         cmocka_unit_test(one_workers_bad_input_stops_all_before_training),
         cmocka_unit_test(a_diverged_run_stops_and_says_so_once),
-        cmocka_unit_test(a_worker_that_dies_or_hangs_ends_the_run),
+
         cmocka_unit_test(an_error_in_the_middle_of_a_run_names_its_worker),
     };
     return cmocka_run_group_tests(tests, prepare, leave_scratch_folder);

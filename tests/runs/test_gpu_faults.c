@@ -38,6 +38,10 @@ static void a_stall_meets_the_deadline(void **state) {
     outcome result =
         shell("rm -rf run; export SIMULATED_FAULT=stall:0:60; ptrain -n 1 a.ini device.timeout=1");
     assert_contains(result.errors, "no progress in 1 s");
+    result = shell("rm -rf run; export SIMULATED_FAULT=stall:1:60; ptrain -n 2 a.ini device.timeout=2");
+    assert_contains(result.errors, "worker 1 on ");
+    assert_contains(result.errors, "has a device that is stuck at instruction");
+    assert_contains(result.errors, "Worker 0 waits at instruction");
     assert_int_equal(result.status, 1);
 }
 

@@ -25,16 +25,17 @@ static pt_tensor take(int64_t bytes, pt_lifetime lifetime) {
 
 static void every_byte_is_counted(void **state) {
     pt_memory_counters before = *counters;
+    int64_t segment = tests_a_gpu() ? 2 * PT_MIB : 512 * PT_KIB;
     pt_tensor small = take(1, PT_TRANSIENT), lasting = take(1000, PT_LASTING),
               alias = pt_tensor_share(&small);
     assert_int_equal(counters->allocated - before.allocated, 256 + 1024);
-    assert_int_equal(counters->reserved - before.reserved, 2 * PT_MIB + 1024);
+    assert_int_equal(counters->reserved - before.reserved, segment + 1024);
     pt_tensor_release(&small);
     pt_tensor_release(&lasting);
     assert_int_equal(counters->allocated - before.allocated, 256);
     pt_tensor_release(&alias);
     assert_int_equal(counters->allocated, before.allocated);
-    assert_int_equal(counters->reserved - before.reserved, 2 * PT_MIB);
+    assert_int_equal(counters->reserved - before.reserved, segment);
     assert_int_equal(counters->peak_allocated - before.allocated, 256 + 1024);
 }
 

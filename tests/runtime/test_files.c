@@ -1,3 +1,4 @@
+#include "runtime/io/draft.h"
 #include "runtime/io/safetensors.h"
 #include "tests/support/testing.h"
 

@@ -79,7 +79,10 @@ pt_status pt_check_begin_update(pt_trial *trial) {
         {25, 3, .loss_scale = 8},
         {25, .loss_scale = 8, .steady_steps = PT_STEADY_STEPS_TO_DOUBLE - 1},
         {INFINITY, .loss_scale = 8, .steady_steps = 5},
-        {NAN, .loss_scale = 8}};
+        {NAN, .loss_scale = 8},
+        {NAN},
+        {INFINITY, .loss_scale = PT_LEAST_LOSS_SCALE},
+        {25, .has_failed = true}};
     pt_update_state *state;
     float *factors;
     int64_t count =

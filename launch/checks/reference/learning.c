@@ -59,7 +59,11 @@ pt_status pt_reference_sum_squares(pt_device *device, int64_t count, const float
 pt_status pt_reference_begin_update(pt_device *device, double clip_norm, double beta1, double beta2,
                                     pt_update_state *state) {
     double scale = state->loss_scale > 0 ? state->loss_scale : 1;
-    state->skips = state->loss_scale > 0 && !isfinite(state->squared_norm);
+    if (!isfinite(state->squared_norm) && state->loss_scale <= PT_LEAST_LOSS_SCALE)
+        state->has_failed = true;
+    state->skips = state->has_failed || !isfinite(state->squared_norm);
+    if (state->has_failed)
+        return PT_OK;
     if (state->skips) {
         state->loss_scale /= 2;
         state->skipped_steps++;

@@ -1,0 +1,194 @@
+#include "launch/checkpoints.h"
+
+#include "launch/identity.h"
+#include "parallel/drift.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
+
+/* A folder whose name is step-N and a suffix. */
+typedef struct {
+    int64_t step;
+    char suffix[32];
+} entry;
+
+typedef struct {
+    entry *items; /* the newest first */
+    int count;
+} entries;
+
+static pt_path path_of(const char *run, int64_t step, const char *suffix) {
+    return pt_path_in(run, pt_phrase_of(PT_CHECKPOINTS_NAME "/step-%" PRId64 "%s", step, suffix).text);
+}
+
+pt_path pt_checkpoint_path(const char *run, int64_t step) {
+    return path_of(run, step, "");
+}
+
+static pt_status add_entry(entries *entries, const char *run, const char *name) {
+    if (strncmp(name, "step-", strlen("step-")) != 0 || !strchr("123456789", name[strlen("step-")]))
+        return PT_OK;
+    char *suffix;
+    entry entry = {strtoll(name + strlen("step-"), &suffix, 10)};
+    snprintf(entry.suffix, sizeof entry.suffix, "%s", suffix);
+    if (!pt_is_folder(path_of(run, entry.step, entry.suffix).text))
+        return PT_OK;
+    PT_GROW(entries->items, entries->count);
+    int place = entries->count++;
+    for (; place > 0 && entries->items[place - 1].step < entry.step; place--)
+        entries->items[place] = entries->items[place - 1];
+    entries->items[place] = entry;
+    return PT_OK;
+}
+
+/* Calls `visit` on each, the newest first, until one fails. */
+static pt_status for_each_entry(const char *run,
+                                pt_status (*visit)(const char *run, const entry *entry, void *context),
+                                void *context) {
+    pt_words names = {0};
+    entries entries = {0};
+    pt_status status = pt_folder_list(pt_path_in(run, PT_CHECKPOINTS_NAME).text, &names);
+    for (int i = 0; i < names.count && status == PT_OK; i++)
+        status = add_entry(&entries, run, names.items[i]);
+    for (int i = 0; i < entries.count && status == PT_OK; i++)
+        status = visit(run, &entries.items[i], context);
+    pt_words_destroy(&names);
+    free(entries.items);
+    return status;
+}
+
+static bool is_ours(const char *name) {
+    const char *ours[] = {PT_MANIFEST_NAME, pt_state_file_names[PT_WEIGHTS_FILE],
+                          pt_state_file_names[PT_OPTIMIZER_FILE]};
+    for (size_t i = 0; i < sizeof ours / sizeof(char *); i++)
+        if (strcmp(name, ours[i]) == 0 || pt_draft_is_leftover(name, ours[i]))
+            return true;
+    return false;
+}
+
+/* The folder stays if anything else is in it. */
+static pt_status remove_files(const char *folder) {
+    pt_words names = {0};
+    pt_status status = pt_folder_list(folder, &names);
+    for (int i = 0; i < names.count && status == PT_OK; i++)
+        if (is_ours(names.items[i]) && unlink(pt_path_in(folder, names.items[i]).text) != 0)
+            status = PT_FAIL("can't remove %s from %s: %s", names.items[i], folder, strerror(errno));
+    pt_words_destroy(&names);
+    rmdir(folder);
+    return status;
+}
+
+/* Gives a checkpoint a suffix, with a number if that name is taken. */
+static pt_status set_aside(const char *run, int64_t step, const char *suffix, pt_path *path) {
+    *path = path_of(run, step, suffix);
+    for (int number = 2; pt_file_exists(path->text); number++)
+        *path = path_of(run, step, pt_phrase_of("%s-%d", suffix, number).text);
+    pt_path old = pt_checkpoint_path(run, step);
+    return rename(old.text, path->text) == 0 ? PT_OK
+                                             : PT_FAIL("can't rename %s: %s", old.text, strerror(errno));
+}
+
+static pt_status note_whole(const char *run, const entry *entry, void *context) {
+    *(bool *)context |= !entry->suffix[0];
+    return PT_OK;
+}
+
+bool pt_checkpoints_exist(const char *run) {
+    bool exist = false;
+    return for_each_entry(run, note_whole, &exist) != PT_OK || exist;
+}
+
+typedef struct {
+    pt_manifest *manifest;
+    const pt_listener *listener;
+    int damaged;
+} search;
+
+static pt_status try_entry(const char *run, const entry *entry, void *context) {
+    search *search = context;
+    if (entry->suffix[0] || search->manifest->outcome.steps > 0)
+        return PT_OK;
+    pt_path path = pt_checkpoint_path(run, entry->step);
+    pt_status status = pt_manifest_read(search->manifest, path.text);
+    if (status == PT_OK && search->manifest->outcome.steps != entry->step) {
+        status = PT_FAIL("it holds step %" PRId64, search->manifest->outcome.steps);
+        json_decref(search->manifest->identity);
+        *search->manifest = (pt_manifest){0};
+    }
+    if (status != PT_FAILED)
+        return status;
+    pt_notify(search->listener, "the checkpoint %s is damaged: %s", path.text, pt_error_message());
+    search->damaged++;
+    return PT_OK;
+}
+
+pt_status pt_checkpoints_find(const char *run, pt_manifest *manifest, const pt_listener *listener) {
+    *manifest = (pt_manifest){0};
+    search search = {manifest, listener};
+    PT_TRY(for_each_entry(run, try_entry, &search));
+    if (search.damaged == 0 || manifest->outcome.steps > 0)
+        return PT_OK;
+    return PT_REFUSE("%s has no whole checkpoint, only %s; restore one, or begin again with --overwrite in "
+                     "place of --resume",
+                     run, search.damaged == 1 ? "a damaged one" : "damaged ones");
+}
+
+static pt_status tidy_entry(const char *run, const entry *entry, void *context) {
+    if (strcmp(entry->suffix, ".partial") == 0 || strncmp(entry->suffix, ".removed", strlen(".removed")) == 0)
+        return remove_files(path_of(run, entry->step, entry->suffix).text);
+    return !entry->suffix[0] && entry->step > *(int64_t *)context
+               ? set_aside(run, entry->step, ".damaged", &(pt_path){""})
+               : PT_OK;
+}
+
+pt_status pt_checkpoints_tidy(const char *run, int64_t step) {
+    return for_each_entry(run, tidy_entry, &step);
+}
+
+static pt_status prune_entry(const char *run, const entry *entry, void *context) {
+    int64_t *left_to_keep = context;
+    if (entry->suffix[0] || (*left_to_keep)-- > 0)
+        return PT_OK;
+    pt_path path;
+    PT_TRY(set_aside(run, entry->step, ".removed", &path));
+    return remove_files(path.text);
+}
+
+pt_status pt_checkpoints_prune(const char *run, int64_t kept) {
+    return for_each_entry(run, prune_entry, &kept);
+}
+
+static pt_status commit(const pt_session *session, const char *run, const char *partial,
+                        pt_manifest *manifest) {
+    manifest->identity = pt_identity_of(session);
+    pt_status status = pt_manifest_write(manifest, partial);
+    json_decref(manifest->identity);
+    PT_TRY(status);
+    pt_path path = pt_checkpoint_path(run, manifest->outcome.steps);
+    if (rename(partial, path.text) != 0)
+        return PT_FAIL("can't write %s: %s", path.text, strerror(errno));
+    PT_TRY(pt_folder_sync(pt_path_in(run, PT_CHECKPOINTS_NAME).text));
+    PT_TRY(pt_folder_sync(run));
+    return pt_checkpoints_prune(run, session->config->output.keep_checkpoints);
+}
+
+static pt_status save(pt_session *session, const char *run, const char *partial, const pt_outcome *outcome) {
+    pt_world *world = session->world;
+    pt_manifest manifest = {*outcome};
+    PT_TRY(pt_world_agree(world, world->rank > 0 || pt_folder_create(partial) == PT_OK ? PT_OK : PT_FAILED));
+    PT_TRY(pt_state_save(&session->executor, partial, manifest.digests));
+    return pt_world_agree(world, world->rank == 0 ? commit(session, run, partial, &manifest) : PT_OK);
+}
+
+pt_status pt_checkpoint_save(pt_session *session, const char *run, const pt_outcome *outcome,
+                             const pt_listener *listener) {
+    bool is_first = session->world->rank == 0;
+    pt_path partial = path_of(is_first ? run : "", outcome->steps, ".partial");
+    PT_TRY(pt_drift_check(&session->executor, is_first ? listener : NULL));
+    pt_status status = save(session, run, partial.text, outcome);
+    if (status != PT_OK && is_first)
+        remove_files(partial.text);
+    return status;
+}

@@ -1,0 +1,20 @@
+/* A checkpoint's manifest.json: its format, how far the run had come, what run it is, and its files'
+ * checksums. */
+#pragma once
+
+#include "launch/trainer.h"
+#include "parallel/state_files.h"
+
+#include <jansson.h>
+
+#define PT_MANIFEST_NAME "manifest.json"
+
+typedef struct {
+    pt_outcome outcome;
+    json_t *identity;
+    pt_digest digests[PT_STATE_FILES];
+} pt_manifest;
+
+pt_status pt_manifest_write(const pt_manifest *manifest, const char *folder);
+/* Checks the files too. Damage is PT_FAILED, and a newer format PT_REFUSED. The caller drops `identity`. */
+pt_status pt_manifest_read(pt_manifest *manifest, const char *folder);

@@ -1,0 +1,11 @@
+/* The signals that ask a worker to save and stop. */
+#pragma once
+
+#include <signal.h>
+
+extern volatile sig_atomic_t signals_stop; /* the first that came, or 0 */
+
+/* SIGUSR1 is caught from the start, so that an early one waits for the first step. */
+void signals_prepare_to_train(void);
+/* Ctrl-C and SIGTERM too, once there is something to save. A second Ctrl-C ends the worker at once. */
+void signals_catch_stops(void);

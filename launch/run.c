@@ -1,0 +1,179 @@
+#include "launch/run.h"
+
+#include "launch/checkpoints.h"
+#include "launch/identity.h"
+#include "parallel/weights_file.h"
+
+static bool is_first(const pt_run *run) {
+    return run->session.world->rank == 0;
+}
+
+/* Worker 0 alone does `work`, and all learn how it went. */
+#define ON_FIRST(run, work) pt_world_agree((run)->session.world, is_first(run) ? (work) : PT_OK)
+
+static pt_status check_fresh_start(const pt_run *run) {
+    const pt_run_folder *folder = &run->folder;
+    const char *init = run->session.config->train.init;
+    bool starts_here = init && (pt_is_same_file(init, folder->path) ||
+                                pt_is_same_file(init, pt_path_in(folder->path, "model.safetensors").text));
+    if (pt_run_folder_has(folder, "summary.json") ||
+        (pt_run_folder_has(folder, "model.safetensors") && !starts_here))
+        return PT_REFUSE("%s holds a run's results, but no checkpoint to resume from; start from its weights "
+                         "with --weights and another output.dir, or begin again with --overwrite",
+                         folder->path);
+    if (pt_run_folder_has(folder, "metrics.jsonl"))
+        pt_notify(&run->listener, "the run in %s ended before its first checkpoint, so it begins again",
+                  folder->path);
+    return PT_OK;
+}
+
+static pt_status find_checkpoint(pt_run *run) {
+    const pt_session *session = &run->session;
+    const char *path = run->folder.path;
+    pt_manifest manifest;
+    PT_TRY(pt_checkpoints_find(path, &manifest, &run->listener));
+    int64_t steps = manifest.outcome.steps;
+    if (steps == 0)
+        return check_fresh_start(run);
+    pt_status status = pt_identity_compare(manifest.identity, session, &run->listener);
+    json_decref(manifest.identity);
+    PT_TRY_AT(status, "can't resume %s", path);
+    if (steps > session->total_steps)
+        return PT_REFUSE("the run in %s has done %s, and train.%s asks for only %s", path,
+                         pt_text_counted(steps, "step").text,
+                         session->config->train.steps > 0 ? "steps" : "epochs",
+                         pt_text_number(session->total_steps).text);
+    run->outcome = manifest.outcome;
+    if (steps == session->total_steps && pt_run_folder_has(&run->folder, "model.safetensors"))
+        run->summary = json_load_file(pt_path_in(path, "summary.json").text, 0, NULL);
+    run->was_finished = run->summary != NULL;
+    if (!run->was_finished)
+        pt_notify(&run->listener, "resuming after step %s, from %s", pt_text_number(steps).text,
+                  pt_checkpoint_path(path, steps).text);
+    return PT_OK;
+}
+
+static pt_status look_for_old_run(pt_run *run) {
+    pt_world *world = run->session.world;
+    PT_TRY(ON_FIRST(run, pt_run_folder_claim(&run->folder, run->session.config, &run->listener)));
+    PT_TRY(ON_FIRST(run, find_checkpoint(run)));
+    PT_TRY(pt_world_broadcast(world, &run->outcome, sizeof run->outcome, 0));
+    run->saved_step = run->outcome.steps;
+    return pt_world_broadcast(world, &run->was_finished, sizeof run->was_finished, 0);
+}
+
+static pt_status check_room(const pt_run *run) {
+    const pt_job *job = &run->session.executor.job;
+    const pt_output_options *output = &run->session.config->output;
+    int64_t weights = pt_state_file_bytes(job, PT_WEIGHTS_FILE),
+            moments = pt_state_file_bytes(job, PT_OPTIMIZER_FILE);
+    int64_t at_once = pt_min(output->keep_checkpoints, 1000) + (run->saved_step == 0);
+    return pt_run_folder_check_room(&run->folder, pt_max(weights, moments), 2 * weights + moments,
+                                    at_once * (weights + moments), &run->listener);
+}
+
+static pt_status prepare_folder(pt_run *run, pt_run_manner manner) {
+    const pt_config *config = run->session.config;
+    if (manner != PT_RESUME) {
+        PT_TRY(pt_run_folder_claim(&run->folder, config, &run->listener));
+        PT_TRY(manner == PT_OVERWRITE ? pt_run_folder_clear(&run->folder, config)
+                                      : pt_run_folder_check_empty(&run->folder, config));
+    }
+    PT_TRY(check_room(run));
+    return pt_run_folder_begin(&run->folder, config, run->saved_step);
+}
+
+pt_status pt_run_open(pt_run *run, pt_world *world, const pt_config *config, pt_run_manner manner,
+                      const pt_listener *listener) {
+    pt_session *session = &run->session;
+    *run = (pt_run){.outcome = pt_outcome_at_start(), .listener = listener ? *listener : (pt_listener){0}};
+    PT_TRY(
+        pt_world_agree(world, manner == PT_RESUME && !config->output.dir
+                                  ? PT_REFUSE("--resume needs the run's folder, as in output.dir=runs/NAME")
+                                  : PT_OK));
+    PT_TRY(pt_session_prepare(session, world, config, listener));
+    if (manner == PT_RESUME)
+        PT_TRY(look_for_old_run(run));
+    if (run->was_finished)
+        return PT_OK;
+    PT_TRY(pt_session_launch(session, run->saved_step == 0, listener));
+    if (run->saved_step > 0)
+        PT_TRY(pt_state_load(&session->executor,
+                             pt_checkpoint_path(is_first(run) ? run->folder.path : "", run->saved_step).text,
+                             run->outcome.update));
+    PT_TRY(ON_FIRST(run, prepare_folder(run, manner)));
+    return pt_memory_log_open(&run->memory, session);
+}
+
+static pt_status take_step(void *context, const pt_train_metrics *step) {
+    const pt_observer *onlooker = &((pt_run *)context)->onlooker;
+    return is_first(context) && onlooker->stepped ? onlooker->stepped(onlooker->context, step) : PT_OK;
+}
+
+static pt_status log_steps(void *context, const pt_train_metrics *steps) {
+    pt_run *run = context;
+    if (!is_first(run))
+        return PT_OK;
+    if (run->onlooker.logged)
+        PT_TRY(run->onlooker.logged(run->onlooker.context, steps));
+    return pt_run_folder_log(&run->folder, pt_document_train_line(steps));
+}
+
+static pt_status log_test(void *context, const pt_test_metrics *test) {
+    pt_run *run = context;
+    if (!is_first(run))
+        return PT_OK;
+    if (run->onlooker.evaluated)
+        PT_TRY(run->onlooker.evaluated(run->onlooker.context, test));
+    return pt_run_folder_log(&run->folder, pt_document_test_line(test, run->session.config->loss.kind));
+}
+
+static pt_status save_checkpoint(void *context, const pt_outcome *outcome) {
+    pt_run *run = context;
+    PT_TRY(ON_FIRST(run, pt_run_folder_sync(&run->folder)));
+    PT_TRY(pt_checkpoint_save(&run->session, run->folder.path, outcome, &run->listener));
+    run->saved_step = outcome->steps;
+    return PT_OK;
+}
+
+static pt_status finish(pt_run *run) {
+    pt_session *session = &run->session;
+    const char *path = is_first(run) ? run->folder.path : "";
+    PT_TRY(pt_weights_save(&session->executor, pt_path_in(path, "model.safetensors").text));
+    PT_TRY(pt_session_gather_reports(session)); /* saving may have been the peak */
+    if (session->config->output.memory_log)
+        PT_TRY(pt_memory_log_save(&run->memory, path));
+    run->summary = is_first(run) ? pt_document_summary(session, &run->outcome) : NULL;
+    return ON_FIRST(run,
+                    pt_run_folder_write_summary(&run->folder, session->config, json_incref(run->summary)));
+}
+
+pt_status pt_run_train(pt_run *run, const pt_observer *onlooker) {
+    run->onlooker = *onlooker;
+    pt_observer observer = {run, take_step, log_steps, log_test, save_checkpoint, onlooker->stop_signal};
+    pt_status status = pt_train_on(&run->session, &observer, &run->outcome);
+    if (status == PT_OK && !run->outcome.stop_signal)
+        status = finish(run);
+    if (status == PT_OK)
+        return run->session.config->output.memory_log && run->outcome.stop_signal
+                   ? pt_memory_log_save(&run->memory, run->folder.path)
+                   : PT_OK;
+    char cause[PT_MESSAGE_SIZE];
+    snprintf(cause, sizeof cause, "%s", pt_error_message());
+    if (run->session.config->output.memory_log && is_first(run) && !run->session.device.is_lost)
+        pt_memory_log_rescue(&run->memory, run->folder.path);
+    pt_error_set("%s%s", cause,
+                 run->saved_step == 0
+                     ? ""
+                     : pt_phrase_of(". The run is safe up to step %s: --resume goes on from there",
+                                    pt_text_number(run->saved_step).text)
+                           .text);
+    return status;
+}
+
+void pt_run_close(pt_run *run) {
+    json_decref(run->summary);
+    pt_memory_log_close(&run->memory);
+    pt_run_folder_close(&run->folder);
+    pt_session_close(&run->session);
+}

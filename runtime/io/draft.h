@@ -1,0 +1,26 @@
+/* Writing files that appear whole or not at all: under a temporary name, then synced, then renamed. */
+#pragma once
+
+#include "runtime/io/file.h"
+
+typedef struct {
+    int64_t bytes;
+    uint64_t checksum; /* XXH3, of 64 bits */
+} pt_digest;
+
+/* It must stay where it is. Write to `stream`; commit reports any error on the way. */
+typedef struct {
+    FILE *stream;
+    char *path, *temporary_path;
+    int descriptor, error;
+    struct XXH3_state_s *hash;
+    pt_digest digest; /* once it is committed */
+} pt_draft;
+
+pt_status pt_draft_open(pt_draft *draft, const char *path);
+pt_status pt_draft_commit(pt_draft *draft);
+void pt_draft_close(pt_draft *draft); /* discards what wasn't committed */
+
+/* Whether `name` is what a killed process left of a draft for the file `of`. */
+bool pt_draft_is_leftover(const char *name, const char *of);
+pt_status pt_digest_of_file(const char *path, pt_digest *digest);
