@@ -31,9 +31,9 @@ function(ptrain_part name)
   target_link_libraries(${name} PUBLIC ptrain_options ptrain_dependencies)
 endfunction()
 
-ptrain_part(ptrain_core runtime/*.c runtime/cpu/*.c runtime/cuda/footprint.c runtime/cuda/nvml.c runtime/data/*.c runtime/io/*.c
-  models/*.c models/layers/*.c parallel/*.c launch/*.c launch/checks/*.c launch/checks/kernels/*.c
-  launch/checks/reference/*.c)
+ptrain_part(ptrain_core runtime/*.c runtime/cpu/*.c runtime/cuda/footprint.c runtime/cuda/nvml.c
+  runtime/data/*.c runtime/io/*.c models/*.c models/layers/*.c parallel/*.c launch/*.c launch/checks/*.c
+  launch/checks/kernels/*.c launch/checks/reference/*.c launch/report/*.c)
 if(PTRAIN_SANITIZE)
   target_sources(ptrain_dependencies INTERFACE
     $<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:${PROJECT_SOURCE_DIR}/cmake/sanitizer_defaults.c>)

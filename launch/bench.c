@@ -1,11 +1,18 @@
 #include "launch/bench.h"
 
+#include "launch/survey.h"
+#include "launch/trace.h"
+#include "parallel/probes.h"
 #include "runtime/clock.h"
+#include "runtime/cpu/cpu.h"
 
 #include <math.h>
+#include <string.h>
 
 #define TURN_SECONDS 0.4
 #define BUDGET_SECONDS 35.0 /* no round is begun that would end later */
+
+#define EQUAL_SPEEDS 1.1 /* closer ones may differ by noise alone */
 
 enum { FEWEST_STEPS = 2, MOST_STEPS = 2000 };
 
@@ -49,54 +56,137 @@ static void add_round(pt_contender *contender, pt_session *session, const pt_out
         effort->communication_seconds += before.communication_seconds;
         contender->workers[rank] = session->workers[rank];
     }
-    pt_outcome *outcome = &contender->outcome;
+    pt_outcome *outcome = &contender->showing.outcome;
     outcome->steps += round->steps;
     outcome->seconds += round->seconds;
-    contender->round_seconds[contender->rounds++] = (float)round->step_seconds;
-    outcome->step_seconds = pt_median(contender->round_seconds, contender->rounds);
-    contender->samples_per_second = pt_samples_per_second(session, outcome);
-    contender->micro_batches = session->layout.micro_batches;
+    contender->showing.round_seconds[contender->showing.rounds++] = (float)round->step_seconds;
+    outcome->step_seconds = pt_median(contender->showing.round_seconds, contender->showing.rounds);
+    contender->showing.samples_per_second = pt_samples_per_second(session, outcome);
+    contender->showing.micro_batches = session->layout.micro_batches;
     json_decref(contender->document);
     contender->document = pt_document_work(session, outcome);
 }
 
+static pt_status predict(const pt_session *session, pt_contender *contender) {
+    pt_machine machine = session->machine;
+    if (contender->worker_count == 1) {
+        machine.workers += contender->first_rank;
+        machine.concurrency = machine.worker_count = 1;
+    }
+    return pt_predict_step(&machine, &session->programs.training, &contender->showing.predicted_seconds,
+                           NULL);
+}
+
+/* A step that also warms up. */
+static pt_status record_a_step(pt_session *session, pt_contender *contender, pt_outcome *round) {
+    pt_recording recording;
+    pt_status status = pt_recording_open(&recording, session->world, 0);
+    session->executor.recording = &recording;
+    if (status == PT_OK)
+        status = time_steps(session, 1, round);
+    session->executor.recording = NULL;
+    if (status == PT_OK)
+        status = pt_trace_timeline(session, &recording, 0, &contender->timeline);
+    pt_recording_close(&recording);
+    return status;
+}
+
 static pt_status take_turn(pt_session *session, pt_contender *contender) {
-    pt_status status = pt_session_start(session, &contender->options, NULL);
+    pt_status status = pt_session_start(session, &contender->choice.options, NULL);
     if (status != PT_OK && !session->world->failed_together)
         return status;
     session->world->failed_together = false;
     if (status == PT_OK) {
         pt_outcome round;
         PT_TRY(time_steps(session, 1, &round));
+        if (contender->showing.rounds == 0) {
+            PT_TRY(pt_contender_settle(contender, &session->chosen.options));
+            PT_TRY(predict(session, contender));
+            PT_TRY(record_a_step(session, contender, &round));
+        }
         PT_TRY(time_for(session, TURN_SECONDS / 4, 0, &round)); /* still warming up */
         PT_TRY(time_for(session, TURN_SECONDS, FEWEST_STEPS, &round));
         PT_TRY(pt_session_gather_reports(session));
         add_round(contender, session, &round);
     } else {
-        contender->status = status;
-        contender->skipped = pt_phrase_of("%s", pt_error_message());
+        contender->showing.status = status;
+        contender->showing.skipped = pt_phrase_of("%s", pt_error_message());
     }
     pt_session_stop(session);
     return PT_OK;
 }
 
+static void take_documents(void *context, int rank, const char *text) {
+    pt_contender *contender = context;
+    if (rank != contender->first_rank)
+        return;
+    json_t *both = json_loads(text, 0, NULL);
+    json_decref(contender->document);
+    json_decref(contender->timeline);
+    contender->document = json_incref(json_array_get(both, 0));
+    contender->timeline = json_incref(json_array_get(both, 1));
+    json_object_set_new(json_array_get(json_object_get(contender->document, "workers"), 0), "rank",
+                        json_integer(rank));
+    json_decref(both);
+}
+
+static pt_status share_showing(pt_world *world, pt_contender *contender) {
+    PT_TRY(pt_world_broadcast(world, &contender->showing, sizeof contender->showing, contender->first_rank));
+    PT_TRY(pt_world_broadcast(world, contender->workers, sizeof *contender->workers, contender->first_rank));
+    json_t *both = json_pack("[O?, O?]", contender->document, contender->timeline);
+    char *text = json_dumps(both, JSON_COMPACT);
+    pt_status status = pt_world_hand_in(world, text ? text : "", take_documents, contender);
+    free(text);
+    json_decref(both);
+    return status;
+}
+
 static pt_status take_turn_alone(pt_session *session, pt_contender *contender) {
     pt_world *world = session->world, alone = pt_world_alone(world);
     pt_status status = PT_OK;
-    if (world->rank == 0) {
+    if (world->rank == contender->first_rank) {
         session->world = &alone;
         status = take_turn(session, contender);
+        pt_session_stop(session);
         session->world = world;
         world->has_stalled = alone.has_stalled;
-        pt_session_stop(session);
     }
     PT_TRY(pt_world_agree(world, status));
-    return pt_world_broadcast(world, &contender->status, sizeof contender->status, 0);
+    return share_showing(world, contender);
+}
+
+/* By the time that each worker took for its rows under `data`, or else by the survey. */
+static pt_status measure_shares(const pt_bench *bench, pt_contender *contender) {
+    const pt_contender *data = &bench->contenders.items[PT_DATA];
+    int count = contender->worker_count;
+    double *speeds, fastest = 0, slowest = INFINITY;
+    PT_NEW(speeds, 2 * count);
+    bool was_timed = pt_contender_ran(data);
+    for (int rank = 0; rank < count; rank++)
+        was_timed &= data->workers[rank].effort.samples > 0 && data->workers[rank].effort.compute_seconds > 0;
+    for (int rank = 0; rank < count; rank++) {
+        const pt_effort *effort = &data->workers[rank].effort;
+        speeds[rank] = was_timed ? (double)effort->samples / effort->compute_seconds
+                                 : 1 / bench->session.machine.workers[rank].slowness;
+        fastest = fmax(fastest, speeds[rank]);
+        slowest = fmin(slowest, speeds[rank]);
+    }
+    for (int rank = 0; rank < count && fastest <= EQUAL_SPEEDS * slowest; rank++)
+        speeds[rank] = 1;
+    pt_deal_rows(bench->session.train.batch_size, speeds, count, speeds + count);
+    pt_layout_options options = contender->choice.options;
+    options.shares = (pt_reals){speeds + count, count};
+    contender->wants_measured_shares = false;
+    pt_status status = pt_contender_settle(contender, &options);
+    free(speeds);
+    return status;
 }
 
 static pt_status play_round(pt_bench *bench) {
     for (int i = 0; i < bench->contenders.count; i++) {
         pt_contender *contender = &bench->contenders.items[i];
+        if (pt_contender_ran(contender) && contender->wants_measured_shares)
+            PT_TRY(measure_shares(bench, contender));
         if (pt_contender_ran(contender))
             PT_TRY_AT((i == PT_SINGLE ? take_turn_alone : take_turn)(&bench->session, contender), "layout %s",
                       contender->name);
@@ -104,9 +194,9 @@ static pt_status play_round(pt_bench *bench) {
     if (pt_bench_winner(bench))
         return PT_OK;
     const pt_contender *single = &bench->contenders.items[PT_SINGLE];
-    pt_error_set("no layout can run; on one device: %s", single->skipped.text);
+    pt_error_set("no layout can run; on one device: %s", single->showing.skipped.text);
     bench->session.world->failed_together = true;
-    return single->status;
+    return single->showing.status;
 }
 
 /* Any host's sharing spoils the whole run's scaling. */
@@ -121,6 +211,42 @@ static pt_status learn_of_sharing(pt_bench *bench) {
     return status;
 }
 
+static pt_status time_cpu(pt_bench *bench) {
+    pt_world alone = pt_world_alone(bench->session.world);
+    pt_cores cores;
+    PT_TRY(pt_cores_divide(&alone, &cores));
+    pt_device cpu;
+    pt_stopwatch watch = {0};
+    pt_speeds speeds = {0};
+    pt_status status =
+        pt_device_open(&cpu, &pt_cpu_backend,
+                       (pt_device_request){.threads = bench->cpu_threads = (int)fmax(cores.share, 1)});
+    if (status == PT_OK)
+        status = pt_stopwatch_open(&watch, &alone, &cpu);
+    if (status == PT_OK)
+        status = pt_probe_speeds(&watch, PT_F32, &speeds);
+    bench->cpu_flops = speeds.flops;
+    pt_stopwatch_close(&watch);
+    pt_device_close(&cpu);
+    return status;
+}
+
+static pt_status survey(pt_bench *bench) {
+    pt_session *session = &bench->session;
+    pt_world *world = session->world;
+    PT_TRY(pt_session_meet(session, NULL));
+    PT_TRY(pt_survey_workers(session));
+    bench->workers = session->workers;
+    session->workers = NULL;
+    pt_session_stop(session);
+    const pt_machine_worker *workers = session->machine.workers;
+    int *fastest = &bench->contenders.items[PT_SINGLE].first_rank;
+    for (int rank = 1; rank < world->size; rank++)
+        if (workers[rank].slowness * (*fastest == 0 ? EQUAL_SPEEDS : 1) < workers[*fastest].slowness)
+            *fastest = rank;
+    return pt_world_agree(world, world->rank == 0 && !session->machine.is_host ? time_cpu(bench) : PT_OK);
+}
+
 pt_status pt_bench_run(pt_bench *bench, pt_world *world, const pt_config *config,
                        const pt_listener *listener) {
     const pt_listener *once = world->rank == 0 ? listener : NULL;
@@ -128,6 +254,8 @@ pt_status pt_bench_run(pt_bench *bench, pt_world *world, const pt_config *config
     PT_TRY(pt_world_agree(world, pt_contenders_list(&bench->contenders, &bench->session, once)));
     PT_TRY(learn_of_sharing(bench));
     double begun = pt_clock_wall();
+    pt_notify(once, "measuring the devices, the layers and the links");
+    PT_TRY(survey(bench));
     for (bool has_time = true; has_time && bench->rounds < PT_MAX_ROUNDS; bench->rounds++) {
         pt_notify(once, "timing the layouts, round %d", bench->rounds + 1);
         PT_TRY(play_round(bench));
@@ -138,6 +266,8 @@ pt_status pt_bench_run(pt_bench *bench, pt_world *world, const pt_config *config
 }
 
 void pt_bench_close(pt_bench *bench) {
+    free(bench->workers);
+    free(bench->folder);
     pt_contenders_destroy(&bench->contenders);
     pt_session_close(&bench->session);
 }

@@ -7,7 +7,11 @@ typedef struct {
     pt_session session;
     pt_contenders contenders;
     int rounds;
-    pt_phrase sharing; /* how workers share cores or GPUs, or nothing */
+    pt_phrase sharing;         /* how workers share cores or GPUs, or nothing */
+    pt_worker_report *workers; /* as they met, before any layout */
+    double cpu_flops;          /* of the cores that worker 0 may use, where the workers are GPUs */
+    int cpu_threads;
+    char *folder; /* once it is saved */
 } pt_bench;
 
 /* Every worker calls it; worker 0 gets the figures, and its listener the progress. A layout that can't start,
@@ -20,4 +24,10 @@ void pt_bench_close(pt_bench *bench);
 const pt_contender *pt_bench_winner(const pt_bench *bench);
 /* Adds a sentence for each finding. */
 pt_status pt_bench_judge(const pt_bench *bench, pt_words *verdict);
+/* And one for each device and link. */
+pt_status pt_bench_describe_machine(const pt_bench *bench, pt_words *findings);
 json_t *pt_bench_document(const pt_bench *bench, const pt_words *verdict);
+
+/* Worker 0 writes report.html, and the machine's profile as machine.json: in output.dir, or in bench/ there
+ * if that holds a run, or else in a new folder. */
+pt_status pt_bench_save(pt_bench *bench, const pt_words *verdict, const pt_words *findings);

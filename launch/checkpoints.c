@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* A folder whose name is step-N and a suffix. */
@@ -68,8 +69,10 @@ static bool is_ours(const char *name) {
     return false;
 }
 
-/* The folder stays if anything else is in it. */
+/* The folder stays if anything else is in it. Of a link, only the link goes. */
 static pt_status remove_files(const char *folder) {
+    if (unlink(folder) == 0)
+        return PT_OK;
     pt_words names = {0};
     pt_status status = pt_folder_list(folder, &names);
     for (int i = 0; i < names.count && status == PT_OK; i++)
@@ -90,14 +93,16 @@ static pt_status set_aside(const char *run, int64_t step, const char *suffix, pt
                                              : PT_FAIL("can't rename %s: %s", old.text, strerror(errno));
 }
 
-static pt_status note_whole(const char *run, const entry *entry, void *context) {
-    *(bool *)context |= !entry->suffix[0];
+static pt_status note_step(const char *run, const entry *entry, void *newest) {
+    if (!entry->suffix[0])
+        *(int64_t *)newest = pt_max(*(int64_t *)newest, entry->step);
     return PT_OK;
 }
 
-bool pt_checkpoints_exist(const char *run) {
-    bool exist = false;
-    return for_each_entry(run, note_whole, &exist) != PT_OK || exist;
+int64_t pt_checkpoints_newest(const char *run) {
+    int64_t newest = 0;
+    for_each_entry(run, note_step, &newest);
+    return newest;
 }
 
 typedef struct {
@@ -108,6 +113,7 @@ typedef struct {
 
 static pt_status try_entry(const char *run, const entry *entry, void *context) {
     search *search = context;
+    search->damaged += strncmp(entry->suffix, ".damaged", strlen(".damaged")) == 0;
     if (entry->suffix[0] || search->manifest->outcome.steps > 0)
         return PT_OK;
     pt_path path = pt_checkpoint_path(run, entry->step);
@@ -117,6 +123,8 @@ static pt_status try_entry(const char *run, const entry *entry, void *context) {
         json_decref(search->manifest->identity);
         *search->manifest = (pt_manifest){0};
     }
+    if (status == PT_REFUSED)
+        pt_error_prefix("can't read the checkpoint %s", path.text);
     if (status != PT_FAILED)
         return status;
     pt_notify(search->listener, "the checkpoint %s is damaged: %s", path.text, pt_error_message());
@@ -133,6 +141,21 @@ pt_status pt_checkpoints_find(const char *run, pt_manifest *manifest, const pt_l
     return PT_REFUSE("%s has no whole checkpoint, only %s; restore one, or begin again with --overwrite in "
                      "place of --resume",
                      run, search.damaged == 1 ? "a damaged one" : "damaged ones");
+}
+
+static pt_status add_bytes(const char *run, const entry *entry, void *bytes) {
+    struct stat facts;
+    for (int file = 0; file < PT_STATE_FILES && !entry->suffix[0]; file++)
+        if (lstat(pt_path_in(pt_checkpoint_path(run, entry->step).text, pt_state_file_names[file]).text,
+                  &facts) == 0)
+            *(int64_t *)bytes += facts.st_size;
+    return PT_OK;
+}
+
+int64_t pt_checkpoints_bytes(const char *run) {
+    int64_t bytes = 0;
+    for_each_entry(run, add_bytes, &bytes);
+    return bytes;
 }
 
 static pt_status tidy_entry(const char *run, const entry *entry, void *context) {
@@ -152,6 +175,9 @@ static pt_status prune_entry(const char *run, const entry *entry, void *context)
     if (entry->suffix[0] || (*left_to_keep)-- > 0)
         return PT_OK;
     pt_path path;
+    if (!pt_file_exists(pt_path_in(pt_checkpoint_path(run, entry->step).text, PT_MANIFEST_NAME)
+                            .text)) /* so it may not be ours */
+        return set_aside(run, entry->step, ".damaged", &path);
     PT_TRY(set_aside(run, entry->step, ".removed", &path));
     return remove_files(path.text);
 }

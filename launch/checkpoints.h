@@ -15,7 +15,8 @@ pt_status pt_checkpoint_save(pt_session *session, const char *run, const pt_outc
                              const pt_listener *listener);
 
 /* The rest are for worker 0. */
-bool pt_checkpoints_exist(const char *run);
+int64_t pt_checkpoints_newest(const char *run); /* its step, whole or not; or 0 */
+int64_t pt_checkpoints_bytes(const char *run);
 /* Reads the newest that is whole, and names the damaged ones. It refuses if there are only those; with none
  * at all, the outcome has no steps. */
 pt_status pt_checkpoints_find(const char *run, pt_manifest *manifest, const pt_listener *listener);

@@ -3,6 +3,7 @@
 
 #include <libgen.h>
 #include <string.h>
+#include <strings.h>
 
 /* Where the entries being read come from. */
 typedef struct {
@@ -95,6 +96,21 @@ static pt_status take_override(pt_config *config, char *text) {
     return take_entry(&(source){config, NULL}, &entry);
 }
 
+static bool is_auto(const pt_config *config, const char *name) {
+    const char *text = pt_config_text(config, "parallel", name);
+    return text && strcasecmp(text, "auto") == 0;
+}
+
+static void note_what_is_left_to_the_planner(pt_config *config) {
+    pt_layout_options *layout = &config->layout;
+    layout->times_split = is_auto(config, "split");
+    layout->follows_speed = is_auto(config, "shares");
+    layout->is_set.schedule = pt_config_text(config, "parallel", "schedule");
+    layout->is_set.sharding = pt_config_text(config, "parallel", "shard");
+    layout->is_set.recompute = pt_config_text(config, "parallel", "recompute");
+    layout->is_set.shares = pt_config_text(config, "parallel", "shares") && !layout->follows_speed;
+}
+
 /* `scratch` is a heap string for the functions that write into their argument. */
 static pt_status load(pt_config *config, const char *const *overrides, int override_count, char **scratch) {
     PT_NEW(config->settings, pt_key_count);
@@ -110,6 +126,7 @@ static pt_status load(pt_config *config, const char *const *overrides, int overr
     }
     if (!pt_config_text(config, "data", "dataset"))
         config->data.source = PT_OWN_FILES;
+    note_what_is_left_to_the_planner(config);
     pt_preset_options *preset = &config->model.preset;
     preset->is_set = pt_config_text(config, "model", "preset") != NULL;
     if (preset->kind == PT_VGG19 && !pt_config_text(config, "model", "dropout"))

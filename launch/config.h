@@ -20,7 +20,7 @@ typedef struct {
     int64_t log_every, eval_every; /* 0: at each epoch's end */
     int64_t checkpoint_every;      /* 0: by the clock */
     int64_t keep_checkpoints;
-    bool memory_log;
+    bool trace, memory_log;
 } pt_output_options;
 
 /* What the user wrote for one key. */

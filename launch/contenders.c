@@ -1,5 +1,7 @@
 #include "launch/contenders.h"
 
+#include "launch/choosing.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -23,67 +25,54 @@ static pt_layout_options options_for(const pt_layout_options *wanted, pt_mode mo
     return options;
 }
 
-static pt_status write_section(pt_contender *contender, const pt_config *config) {
-    const pt_layout_options *options = &contender->options;
-    pt_phrase stages = pt_phrase_of("%d", (int)options->stages);
-    const struct {
-        bool is_set;
-        const char *key, *text; /* NULL: as in the config */
-    } lines[] = {
-        {true, "mode", pt_mode_names[options->mode]},
-        {options->stages > 0, "stages", stages.text},
-        {options->loss != PT_PARALLEL_LOSS, "loss", pt_loss_place_names[options->loss]},
-        {options->split.count > 0, "split"},
-        {options->micro_batches > 0, "micro_batches"},
-        {options->schedule != PT_SCHEDULE_1F1B, "schedule"},
-        {options->chunks > 0, "chunks"},
-        {options->sharding != PT_SHARD_NONE, "shard"},
-        {options->recompute, "recompute"},
-        {options->shares.count > 0, "shares"},
-    };
-    PT_TRY(pt_text_set(&contender->section, "[parallel]\n"));
-    for (int i = 0; i < PT_LENGTH(lines); i++)
-        if (lines[i].is_set)
-            PT_TRY(pt_text_set(&contender->section, "%s%s = %s\n", contender->section, lines[i].key,
-                               lines[i].text ? lines[i].text
-                                             : pt_config_text(config, "parallel", lines[i].key)));
-    return PT_OK;
+pt_status pt_contender_settle(pt_contender *contender, const pt_layout_options *options) {
+    pt_candidate old = contender->choice; /* whose lists the new options may borrow */
+    pt_status status = pt_candidate_copy(&contender->choice, options);
+    pt_candidate_destroy(&old);
+    return status == PT_OK ? pt_layout_options_text(&contender->choice.options, true, &contender->section)
+                           : status;
 }
 
-static pt_status add(pt_contenders *contenders, const pt_config *config, const char *name, pt_grid grid,
-                     pt_layout_options options) {
+static pt_status add(pt_contenders *contenders, const char *name, pt_grid grid, pt_layout_options options) {
     PT_GROW(contenders->items, contenders->count);
     pt_contender *contender = &contenders->items[contenders->count++];
-    *contender = (pt_contender){.worker_count = pt_grid_size(grid), .options = options};
+    *contender = (pt_contender){.worker_count = pt_grid_size(grid)};
     snprintf(contender->name, sizeof contender->name, "%s", name);
     if (contenders->count > 1 && contender->worker_count == 1) {
-        contender->status = PT_REFUSED;
-        contender->skipped = (pt_phrase){"it needs two workers or more"};
+        contender->showing.status = PT_REFUSED;
+        contender->showing.skipped = (pt_phrase){"it needs two workers or more"};
     }
     PT_NEW(contender->workers, contender->worker_count);
-    return write_section(contender, config);
+    return pt_contender_settle(contender, &options);
 }
 
-static pt_status add_all(pt_contenders *contenders, const pt_config *config, int workers) {
-    const pt_layout_options *wanted = &config->layout;
+static pt_status add_all(pt_contenders *contenders, const pt_session *session) {
+    const pt_layout_options *wanted = &session->config->layout;
+    int workers = session->world->size;
     pt_grid one = {1, 1}, row = {1, workers}, column = {workers, 1};
     pt_layout_options plain = options_for(wanted, PT_MODE_DATA, row, PT_PRIMARY_LOSS);
-    PT_TRY(add(contenders, config, "single", one, options_for(wanted, PT_MODE_DATA, one, PT_PARALLEL_LOSS)));
-    PT_TRY(add(contenders, config, "data-primary", row, plain));
-    PT_TRY(add(contenders, config, "data", row, options_for(wanted, PT_MODE_DATA, row, PT_PARALLEL_LOSS)));
+    PT_TRY(add(contenders, "single", one, options_for(wanted, PT_MODE_DATA, one, PT_PARALLEL_LOSS)));
+    PT_TRY(add(contenders, "data-primary", row, plain));
+    PT_TRY(add(contenders, "data", row, options_for(wanted, PT_MODE_DATA, row, PT_PARALLEL_LOSS)));
     plain.loss = PT_PARALLEL_LOSS;
     if (wanted->micro_batches > 1 || wanted->sharding != PT_SHARD_NONE)
-        PT_TRY(add(contenders, config, "data-plain", row, plain));
+        PT_TRY(add(contenders, "data-plain", row, plain));
     contenders->primarys_twin = contenders->count - 1;
-    PT_TRY(add(contenders, config, "model", column,
-               options_for(wanted, PT_MODE_MODEL, column, PT_PARALLEL_LOSS)));
+    PT_TRY(add(contenders, "model", column, options_for(wanted, PT_MODE_MODEL, column, PT_PARALLEL_LOSS)));
     for (pt_grid grid = {2}; grid.stages < workers; grid.stages++) {
         grid.replicas = workers / grid.stages;
         if (pt_grid_size(grid) == workers)
-            PT_TRY(add(contenders, config, pt_phrase_of("hybrid-%dx%d", grid.stages, grid.replicas).text,
-                       grid, options_for(wanted, PT_MODE_HYBRID, grid, PT_PARALLEL_LOSS)));
+            PT_TRY(add(contenders, pt_phrase_of("hybrid-%dx%d", grid.stages, grid.replicas).text, grid,
+                       options_for(wanted, PT_MODE_HYBRID, grid, PT_PARALLEL_LOSS)));
     }
-    return PT_OK;
+    PT_TRY(add(contenders, "data-balanced", row, options_for(wanted, PT_MODE_DATA, row, PT_PARALLEL_LOSS)));
+    contenders->items[contenders->count - 1].wants_measured_shares = true;
+    /* Keys that were set for another mode don't bind the planner, unless they change the result. */
+    pt_layout_options free_hand = {
+        PT_MODE_AUTO, .micro_batches = pt_graph_takes_sums(&session->graph) ? wanted->micro_batches : 0};
+    free_hand = wanted->mode == PT_MODE_AUTO ? *wanted : free_hand;
+    free_hand.follows_speed = false;
+    return add(contenders, "auto", row, free_hand);
 }
 
 static pt_status try_layout(const pt_session *session, const pt_layout_options *options, int workers) {
@@ -97,18 +86,18 @@ static pt_status try_layout(const pt_session *session, const pt_layout_options *
 pt_status pt_contenders_list(pt_contenders *contenders, const pt_session *session,
                              const pt_listener *listener) {
     const pt_layout_options *wanted = &session->config->layout;
-    PT_TRY(add_all(contenders, session->config, session->world->size));
+    PT_TRY(add_all(contenders, session));
     bool uses_split = false, uses_shares = false, uses_chunks = false;
     for (const pt_contender *contender = contenders->items; contender < contenders->items + contenders->count;
          contender++) {
-        pt_layout_options bare = contender->options;
+        pt_layout_options bare = contender->choice.options;
         bare.split.count = bare.shares.count = 0;
-        if (try_layout(session, &bare, contender->worker_count) ==
-            PT_OK) /* so any fault is in the user's lists */
-            PT_TRY(try_layout(session, &contender->options, contender->worker_count));
-        uses_split |= contender->options.split.count > 0;
-        uses_shares |= contender->options.shares.count > 0;
-        uses_chunks |= contender->options.chunks > 0;
+        if (bare.mode != PT_MODE_AUTO && try_layout(session, &bare, contender->worker_count) ==
+                                             PT_OK) /* so any fault is in the user's lists */
+            PT_TRY(try_layout(session, &contender->choice.options, contender->worker_count));
+        uses_split |= contender->choice.options.split.count > 0;
+        uses_shares |= contender->choice.options.shares.count > 0;
+        uses_chunks |= contender->choice.options.chunks > 0;
     }
     const char *idle[] = {wanted->split.count > 0 && !uses_split ? "split" : NULL,
                           wanted->shares.count > 0 && !uses_shares ? "shares" : NULL,
@@ -121,6 +110,8 @@ pt_status pt_contenders_list(pt_contenders *contenders, const pt_session *sessio
 
 void pt_contenders_destroy(pt_contenders *contenders) {
     for (int i = 0; i < contenders->count; i++) {
+        pt_candidate_destroy(&contenders->items[i].choice);
+        json_decref(contenders->items[i].timeline);
         free(contenders->items[i].section);
         free(contenders->items[i].workers);
         json_decref(contenders->items[i].document);
@@ -130,12 +121,14 @@ void pt_contenders_destroy(pt_contenders *contenders) {
 }
 
 bool pt_contender_ran(const pt_contender *contender) {
-    return contender->status == PT_OK;
+    return contender->showing.status == PT_OK;
 }
 
 double pt_contender_speedup(const pt_contender *contender, const pt_contenders *all) {
     const pt_contender *single = &all->items[PT_SINGLE];
-    return pt_contender_ran(single) ? single->outcome.step_seconds / contender->outcome.step_seconds : NAN;
+    return pt_contender_ran(single)
+               ? single->showing.outcome.step_seconds / contender->showing.outcome.step_seconds
+               : NAN;
 }
 
 int64_t pt_contender_largest_peak(const pt_contender *contender) {

@@ -5,24 +5,28 @@
 
 enum { PT_MAX_ROUNDS = 5 };
 
-enum { PT_SINGLE, PT_DATA_PRIMARY }; /* the places of the first two */
+enum { PT_SINGLE, PT_DATA_PRIMARY, PT_DATA }; /* the places of the first three */
 
+/* Of a layout's timed steps. Those of its first worker are the ones that count. */
 typedef struct {
-    char name[32];
-    int worker_count;
-    pt_layout_options options; /* its lists are the config's */
-    char *section;             /* [parallel] as the user would write it */
-    pt_status status;          /* of its start */
-    pt_phrase skipped;         /* why it can't run, unless that is PT_OK */
-
-    /* Of the timed steps. Worker 0's figures are the ones that count. */
-    pt_worker_report *workers;
+    pt_status status;  /* of its start */
+    pt_phrase skipped; /* why it can't run, unless that is PT_OK */
     pt_outcome outcome;
     float round_seconds[PT_MAX_ROUNDS]; /* each round's median step, sorted */
     int rounds;
-    double samples_per_second;
+    double samples_per_second, predicted_seconds;
     int micro_batches;
-    json_t *document;
+} pt_showing;
+
+typedef struct {
+    char name[32];
+    int first_rank, worker_count;
+    pt_candidate choice; /* its options; `auto` and measured shares are settled at its first turn */
+    bool wants_measured_shares;
+    char *section; /* [parallel] as the user would write it */
+    pt_showing showing;
+    pt_worker_report *workers;
+    json_t *document, *timeline;
 } pt_contender;
 
 typedef struct {
@@ -36,6 +40,9 @@ typedef struct {
 pt_status pt_contenders_list(pt_contenders *contenders, const pt_session *session,
                              const pt_listener *listener);
 void pt_contenders_destroy(pt_contenders *contenders);
+
+/* Replaces its options with a copy of these. */
+pt_status pt_contender_settle(pt_contender *contender, const pt_layout_options *options);
 
 bool pt_contender_ran(const pt_contender *contender);
 /* Over one device; NaN if that was skipped. */

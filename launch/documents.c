@@ -11,6 +11,13 @@ json_t *pt_document_number(double value) {
     return isfinite(value) ? json_real(value) : json_null();
 }
 
+json_t *pt_document_words(const pt_words *words) {
+    json_t *texts = json_array();
+    for (int i = 0; i < words->count; i++)
+        json_array_append_new(texts, json_string(words->items[i]));
+    return texts;
+}
+
 json_t *pt_document_train_line(const pt_train_metrics *metrics) {
     return json_pack("{s:s, s:I, s:I, s:o, s:o, s:o}", "event", "train", "step", (json_int_t)metrics->step,
                      "epoch", (json_int_t)metrics->epoch, "loss", pt_document_number(metrics->loss), "lr",
@@ -86,7 +93,8 @@ double pt_samples_per_second(const pt_session *session, const pt_outcome *outcom
 }
 
 double pt_idle_seconds(const pt_effort *effort, const pt_outcome *outcome) {
-    return fmax(outcome->seconds - effort->compute_seconds - effort->communication_seconds, 0);
+    double rest = outcome->seconds - effort->compute_seconds - effort->communication_seconds;
+    return rest < 0 ? 0 : rest;
 }
 
 static json_t *layout_document(const pt_session *session) {
@@ -162,6 +170,10 @@ static json_t *run_document(const pt_session *session, const pt_outcome *outcome
     json_object_set_new(summary, "trainable_parameters",
                         json_integer(pt_graph_count_parameters(&session->graph, all, true)));
     json_object_set_new(summary, "layout", layout_document(session));
+    if (session->reasons.count > 0)
+        json_object_set_new(summary, "reasons", pt_document_words(&session->reasons));
+    if (session->balancer.rows)
+        json_object_set_new(summary, "share_changes", json_integer(session->balancer.changes));
     json_t *workers = json_array();
     for (int rank = 0; rank < session->world->size; rank++)
         json_array_append_new(workers, worker_document(session, outcome, rank));

@@ -14,6 +14,7 @@ json_t *pt_document_summary(const pt_session *session, const pt_outcome *outcome
 
 /* The summary without its losses. */
 json_t *pt_document_work(const pt_session *session, const pt_outcome *outcome);
+json_t *pt_document_words(const pt_words *words);
 json_t *pt_document_number(double value); /* null unless it is finite: JSON has no NaN */
 
 /* Writes a document and a line end, and drops the reference. */

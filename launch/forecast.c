@@ -5,7 +5,9 @@
 
 #include <xxhash.h>
 
-enum { MOST_BATCHES = 4 };
+/* Among many workers, a search counts one for all that have as many rows, whichever micro-batches those fall
+ * in, and leaves a margin. */
+enum { MOST_BATCHES = 4, MANY_WORKERS = 17, MARGIN_PART = 50 };
 
 /* The batches of each size that a run meets, in the order in which it first does. */
 typedef struct course {
@@ -53,6 +55,8 @@ typedef struct {
     pt_counter counter;
     pt_communicator communicator;
     pt_executor executor;
+    pt_layout layout;
+    double *shares;
 } stand_in;
 
 static pt_status carry_a_file(pt_executor *executor) {
@@ -62,6 +66,17 @@ static pt_status carry_a_file(pt_executor *executor) {
     return status;
 }
 
+/* Where shares follow speed, a worker is counted with the most rows that it may come to have. */
+static pt_status take_largest_share(stand_in *worker) {
+    pt_layout *layout = &worker->layout;
+    int replica = pt_grid_replica(layout->grid, worker->world.rank);
+    PT_NEW(worker->shares, layout->grid.replicas);
+    worker->shares[replica] = (double)pt_layout_most_rows(layout, replica);
+    worker->shares[replica == 0] = (double)layout->batch_size - worker->shares[replica];
+    layout->shares.weights = worker->shares;
+    return PT_OK;
+}
+
 static pt_status act_out(stand_in *worker, const pt_session *session, const pt_programs *programs) {
     pt_device *device = &worker->counter.device;
     pt_likeness likeness = {session->device.backend ? &session->device : NULL,
@@ -69,6 +84,10 @@ static pt_status act_out(stand_in *worker, const pt_session *session, const pt_p
                             session->placement.request.autotunes};
     PT_TRY(pt_counter_open(&worker->counter, likeness));
     pt_job job = pt_session_job(session, &worker->communicator, programs);
+    worker->layout = *job.layout;
+    job.layout = &worker->layout;
+    if (job.layout->largest_shares)
+        PT_TRY(take_largest_share(worker));
     PT_TRY(pt_communicator_open_muted(&worker->communicator, &worker->world, device, job.layout->grid));
     PT_TRY(pt_executor_open(&worker->executor, &job));
     if (session->config->train.init) {
@@ -93,16 +112,17 @@ pt_status pt_forecast_worker(const pt_session *session, const pt_programs *progr
     pt_executor_close(&worker.executor);
     pt_communicator_close(&worker.communicator);
     pt_device_close(&worker.counter.device);
+    free(worker.shares);
     return status;
 }
 
-/* Equal for workers that take the same blocks in the same order. */
+/* Equal for workers that take the same blocks in the same order; without a course, for nearly that. */
 static uint64_t role_of(const pt_session *session, const pt_layout *layout, const course *course, int rank) {
     int replica = pt_grid_replica(layout->grid, rank);
     int64_t seat[] = {pt_grid_stage(layout->grid, rank), replica == 0, session->workers[rank].workspace_bytes,
-                      pt_layout_replica_rows(layout, layout->batch_size, replica)};
+                      pt_layout_most_rows(layout, replica)};
     uint64_t role = XXH64(seat, sizeof seat, 0);
-    for (int i = 0; i < course->count; i++)
+    for (int i = 0; course && i < course->count && !layout->largest_shares; i++)
         for (int micro_batch = 0; micro_batch < layout->micro_batches; micro_batch++) {
             pt_range rows = pt_layout_rows(layout, course->batches[i].places.count, micro_batch, replica);
             role = XXH64(&rows.count, sizeof rows.count, role);
@@ -111,7 +131,8 @@ static uint64_t role_of(const pt_session *session, const pt_layout *layout, cons
 }
 
 static bool has_room(const pt_session *session, int rank, const pt_memory_counters *memory) {
-    return memory->peak_reserved <= session->workers[rank].room.bytes;
+    int64_t margin = session->world->size >= MANY_WORKERS ? memory->peak_reserved / MARGIN_PART : 0;
+    return memory->peak_reserved + margin <= session->workers[rank].room.bytes;
 }
 
 /* Counts each role once. With a `misfit`, it starts at that rank, and stops at the first without room, or
@@ -124,7 +145,7 @@ static pt_status count_roles(const pt_session *session, const pt_programs *progr
     plot(&course, session, layout->batch_size);
     for (int turn = 0; turn < size; turn++) {
         int rank = (first + turn) % size, twin = 0;
-        roles[turn] = role_of(session, layout, &course, rank);
+        roles[turn] = role_of(session, layout, misfit && size >= MANY_WORKERS ? NULL : &course, rank);
         while (roles[twin] != roles[turn])
             twin++;
         if (twin < turn)
@@ -156,7 +177,7 @@ pt_status pt_forecast_all(const pt_session *session, const pt_programs *programs
 }
 
 pt_proposal pt_proposal_of(const pt_session *session) {
-    return (pt_proposal){session->layout_options, session->train.batch_size, &session->graph};
+    return (pt_proposal){session->chosen.options, session->train.batch_size, &session->graph};
 }
 
 /* A proposal, laid out. Its programs serve every batch size that gets the same count of micro-batches. */
@@ -217,7 +238,8 @@ bool pt_proposal_fits(const pt_session *session, const pt_proposal *proposal, in
 /* Doubles the proposal's batch while it fits on one worker, then bisects. */
 static int64_t largest_on(trial *trial, pt_proposal proposal, int rank, int64_t too_large) {
     int64_t fitting = 0;
-    while (too_large - fitting > 1) {
+    while (too_large - fitting >
+           1 + (trial->session->world->size >= MANY_WORKERS ? fitting / MARGIN_PART : 0)) {
         if (fits_on(trial, &proposal, rank))
             fitting = proposal.batch_size;
         else

@@ -24,9 +24,20 @@ static bool is_binding(const char *name) {
                                                               "optimizer", "momentum", "freeze", NULL});
 }
 
-static void write_words(FILE *stream, const pt_words *words, const char *separator) {
+static void write_words(FILE *stream, const pt_words *words) {
     for (int i = 0; i < words->count; i++)
-        fprintf(stream, "%s%s", i > 0 ? separator : "", words->items[i]);
+        fprintf(stream, "%s%s", i > 0 ? ", " : "", words->items[i]);
+}
+
+/* With its numbers spelled one way. */
+static void write_layer(FILE *stream, const pt_words *words) {
+    for (int i = 0; i < words->count; i++) {
+        const char *word = words->items[i], *value = strchr(word, '=') ? strchr(word, '=') + 1 : word;
+        char *end;
+        double number = strtod(value, &end);
+        fprintf(stream, "%s%.*s%s", i > 0 ? " " : "", (int)(value - word), word,
+                end > value && !*end ? pt_phrase_of("%.15g", number).text : value);
+    }
 }
 
 static void write_reals(FILE *stream, const double *values, int count) {
@@ -60,7 +71,7 @@ static void write_value(FILE *stream, const pt_key *key, const pt_session *sessi
         fputs(key->choices[*(const int *)field], stream);
         break;
     case PT_KEY_WORDS:
-        write_words(stream, field, ", ");
+        write_words(stream, field);
         break;
     case PT_KEY_SHAPE:
         fputs(pt_shape_text(*(const pt_shape *)field).text, stream);
@@ -81,7 +92,7 @@ static void record(json_t *identity, const pt_session *session, const pt_key *ke
     if (key)
         write_value(stream, key, session);
     else
-        write_words(stream, &layer->words, " ");
+        write_layer(stream, &layer->words);
     fclose(stream);
     if (size > 0)
         json_object_set_new(

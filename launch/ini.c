@@ -100,12 +100,8 @@ static pt_status parse_lines(char *text, const char *path, pt_ini_handler *handl
 }
 
 pt_status pt_ini_read(const char *path, pt_ini_handler *handle, void *context) {
-    pt_file file = {0};
     char *text = NULL;
-    pt_status status = pt_file_read(path, &file);
-    if (status == PT_OK)
-        status = pt_unicode_decode(&file, &text);
-    pt_file_close(&file);
+    pt_status status = pt_text_file_read(path, &text);
     if (status == PT_OK)
         status = parse_lines(text, path, handle, context);
     else

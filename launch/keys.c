@@ -11,7 +11,7 @@ const char *const pt_section_names[] = {"data",     "model",  "layers", "train",
 const char *const pt_dataset_names[] = {"fashion-mnist", "synthetic", NULL};
 const char *const pt_loss_names[] = {"cross_entropy", "mse", "bce", NULL};
 const char *const pt_optimizer_names[] = {"adamw", "adam", "sgd", NULL};
-const char *const pt_mode_names[] = {"data", "model", "hybrid", NULL};
+const char *const pt_mode_names[] = {"data", "model", "hybrid", "auto", NULL};
 const char *const pt_schedule_names[] = {"1f1b", "gpipe", "interleaved", "zero_bubble", NULL};
 const char *const pt_loss_place_names[] = {"parallel", "primary", NULL};
 const char *const pt_sharding_names[] = {"none", "optimizer", "gradients", NULL};
@@ -79,7 +79,7 @@ const pt_key pt_keys[] = {
     {"parallel", "mode",         PT_KEY_CHOICE,   AT(layout.mode), "data", .choices = pt_mode_names,
                                                   .alias = "pipeline", .alias_of = "model"},
     {"parallel", "stages",       PT_KEY_INTEGER,  AT(layout.stages), .bounds = {1, 0x1p20}},
-    {"parallel", "split",        PT_KEY_WORDS,    AT(layout.split)},
+    {"parallel", "split",        PT_KEY_WORDS,    AT(layout.split), .takes_auto = true},
     {"parallel", "micro_batches", PT_KEY_INTEGER, AT(layout.micro_batches), .bounds = {1, 4096}},
     {"parallel", "schedule",     PT_KEY_CHOICE,   AT(layout.schedule), "1f1b", .choices = pt_schedule_names},
     {"parallel", "chunks",       PT_KEY_INTEGER,  AT(layout.chunks), .bounds = {1, PT_MAX_CHUNKS}},
@@ -87,7 +87,7 @@ const pt_key pt_keys[] = {
     {"parallel", "shard",        PT_KEY_CHOICE,   AT(layout.sharding), "none", .choices = pt_sharding_names},
     {"parallel", "recompute",    PT_KEY_BOOLEAN,  AT(layout.recompute), "false"},
     {"parallel", "shares",       PT_KEY_REALS,    AT(layout.shares), "equal", NOT_NEGATIVE,
-                                                  .alias = "equal", .alias_of = ""},
+                                                  .alias = "equal", .alias_of = "", .takes_auto = true},
 
     {"device", "type",           PT_KEY_CHOICE,   AT(device.type), "auto", .choices = device_types},
     {"device", "ids",            PT_KEY_INTEGERS, AT(device.ids), .bounds = {0, INT16_MAX}},
@@ -102,6 +102,7 @@ const pt_key pt_keys[] = {
     {"output", "eval_every",     PT_KEY_INTEGER,  AT(output.eval_every), COUNT(1)},
     {"output", "checkpoint_every", PT_KEY_INTEGER, AT(output.checkpoint_every), COUNT(1)},
     {"output", "keep_checkpoints", PT_KEY_INTEGER, AT(output.keep_checkpoints), "2", COUNT(1)},
+    {"output", "trace",          PT_KEY_BOOLEAN,  AT(output.trace), "false"},
     {"output", "memory_log",     PT_KEY_BOOLEAN,  AT(output.memory_log), "false"},
 };
 /* clang-format on */
@@ -224,7 +225,7 @@ static void clear(const pt_key *key, void *field) {
 pt_status pt_key_store(const pt_key *key, pt_config *config, const char *text) {
     void *field = (char *)config + key->offset;
     clear(key, field);
-    if (!text)
+    if (!text || (key->takes_auto && strcasecmp(text, "auto") == 0))
         return PT_OK;
     if (key->alias && strcasecmp(text, key->alias) == 0)
         text = key->alias_of;

@@ -26,6 +26,7 @@ typedef struct {
     pt_bounds bounds;
     const char *const *choices;
     const char *alias, *alias_of; /* another spelling of one choice */
+    bool takes_auto;              /* which leaves the list empty */
 } pt_key;
 
 extern const pt_key pt_keys[];

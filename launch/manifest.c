@@ -119,9 +119,9 @@ static void read_fields(const json_t *document, pt_outcome *outcome) {
 static pt_status read_document(pt_manifest *manifest, json_t *document, const char *folder) {
     json_int_t format = json_integer_value(json_object_get(document, "format"));
     if (format > FORMAT)
-        return PT_REFUSE(
-            "%s has the format version %lld, and ptrain %s reads up to %d; resume it with a newer ptrain",
-            folder, (long long)format, PTRAIN_VERSION, FORMAT);
+        return PT_REFUSE("it has the format version %lld, and ptrain %s reads up to %d; resume it with a "
+                         "newer ptrain, or remove it to go back to the one before",
+                         (long long)format, PTRAIN_VERSION, FORMAT);
     json_t *listed = json_incref(json_object_get(document, "checksum"));
     json_object_del(document, "checksum");
     json_t *found = checksum_of(document);
@@ -140,10 +140,11 @@ static pt_status read_document(pt_manifest *manifest, json_t *document, const ch
 pt_status pt_manifest_read(pt_manifest *manifest, const char *folder) {
     *manifest = (pt_manifest){0};
     pt_path path = pt_path_in(folder, PT_MANIFEST_NAME);
+    PT_TRY_AT(pt_digest_of_file(path.text, &(pt_digest){0}), "%s", PT_MANIFEST_NAME);
     json_error_t error;
     json_t *document = json_load_file(path.text, 0, &error);
     if (!document)
-        return PT_FAIL("%s: %s", PT_MANIFEST_NAME, pt_file_exists(path.text) ? error.text : "it is missing");
+        return PT_FAIL("%s: %s", PT_MANIFEST_NAME, error.text);
     pt_status status = read_document(manifest, document, folder);
     json_decref(document);
     return status;

@@ -1,9 +1,13 @@
 #include "launch/plan.h"
 
+#include "launch/choosing.h"
 #include "launch/forecast.h"
 #include "launch/problem.h"
+#include "launch/profile.h"
 #include "launch/shortage.h"
+#include "launch/survey.h"
 #include "parallel/gpu_assignment.h"
+#include "parallel/planner.h"
 #include "runtime/cpu/cpu.h"
 #include "runtime/cuda/footprint.h"
 #include "runtime/cuda/nvml.h"
@@ -29,6 +33,7 @@ static pt_status imagine_cpus(pt_plan *plan) {
         {.threads = pt_placement_threads(&session->config->device, cores.share / plan->world.size)},
         &pt_mpi_transport,
         plan->world.size};
+    placement->crowding = fmax(placement->request.threads * plan->world.size / cores.share, 1);
     if (session->config->device.transport == PT_TRANSPORT_NCCL)
         return PT_REFUSE(
             "device.transport is nccl, which needs GPUs; to plan for them, set device.type = cuda");
@@ -91,6 +96,7 @@ static pt_status imagine_gpus(pt_plan *plan, const pt_gpu_survey *survey) {
     }
     int first = gpu_of(plan, readings, survey->count, 0);
     session->placement.backend = pt_gpu_backend();
+    session->placement.crowding = pt_max(sharers[first], 1);
     session->placement.request = (pt_device_request){
         .index = first, .threads = 1, .allows_tf32 = session->model.precision == PT_PRECISION_TF32};
     PT_TRY(open_first_gpu(plan, free_bytes[first], &context));
@@ -116,7 +122,51 @@ static void imagine_absent_gpus(pt_plan *plan) {
     plan->knows_rooms = plan->session.config->device.memory_limits.count > 0;
 }
 
-static pt_status imagine_workers(pt_plan *plan) {
+/* More workers than it has devices take further copies of its hosts. */
+static pt_status imagine_profile(pt_plan *plan, const pt_profile *profile, const pt_listener *listener) {
+    pt_session *session = &plan->session;
+    const pt_profile_device *first = profile->devices;
+    if (first->is_host) {
+        session->placement = (pt_placement){
+            &pt_cpu_backend,
+            {.threads = (int)(session->config->device.threads > 0 ? session->config->device.threads
+                                                                  : first->threads)},
+            &pt_mpi_transport};
+        PT_TRY(pt_session_open_device(session, NULL));
+    } else {
+        imagine_transport(plan, false);
+    }
+    bool shares_a_host = false, spans_hosts = false;
+    for (int rank = 0, on_host = 0; rank < plan->world.size; rank++) {
+        const pt_profile_device *device = &profile->devices[rank % profile->count];
+        pt_worker_report *worker = &session->workers[rank];
+        snprintf(worker->host, sizeof worker->host, "host%d",
+                 rank / profile->count * profile->host_count + device->host);
+        on_host = rank > 0 && strcmp(worker->host, worker[-1].host) == 0 ? on_host + 1 : 0;
+        shares_a_host |= on_host > 0;
+        spans_hosts |= rank > 0 && on_host == 0;
+        describe(worker, device->is_host ? "cpu" : pt_phrase_of("cuda:%d", on_host).text, device->name,
+                 device->memory);
+        worker->threads = device->is_host ? session->device.request.threads : 1;
+        worker->workspace_bytes = device->is_host ? 0 : pt_cuda_workspace_bytes(0);
+    }
+    pt_machine *machine = &session->machine;
+    PT_TRY(pt_survey_begin(session));
+    for (int rank = 0; rank < plan->world.size; rank++)
+        machine->workers[rank].speeds = profile->devices[rank % profile->count].speeds;
+    pt_machine_estimate(machine, pt_optimizer_moment_count(&session->config->optimizer));
+    const pt_link usual = {1e-5, 12.5e9, 12.5e9};
+    machine->within_host = profile->within_host.bandwidth > 0 ? profile->within_host : usual;
+    machine->between_hosts = profile->between_hosts.bandwidth > 0 ? profile->between_hosts : usual;
+    if ((shares_a_host && profile->within_host.bandwidth == 0) ||
+        (spans_hosts && profile->between_hosts.bandwidth == 0))
+        pt_notify(listener, "the profile has no %s, so that link is taken to be 100 Gb/s",
+                  spans_hosts && profile->between_hosts.bandwidth == 0 ? "between_hosts" : "within_host");
+    plan->is_for_profile = plan->is_estimate = true;
+    return PT_OK;
+}
+
+static pt_status imagine_workers(pt_plan *plan, const pt_profile *profile, const pt_listener *listener) {
     pt_session *session = &plan->session;
     const pt_device_options *options = &session->config->device;
     PT_NEW(session->workers, plan->world.size);
@@ -125,10 +175,12 @@ static pt_status imagine_workers(pt_plan *plan) {
         session->workers[rank].threads = 1;
     }
     pt_gpu_survey survey = {0};
-    if (options->type != PT_DEVICE_CPU)
+    if (options->type != PT_DEVICE_CPU && profile->count == 0)
         pt_gpu_survey_take(&survey);
     plan->knows_rooms = true;
-    if (survey.count > 0)
+    if (profile->count > 0)
+        PT_TRY(imagine_profile(plan, profile, listener));
+    else if (survey.count > 0)
         PT_TRY(imagine_gpus(plan, &survey));
     else if (options->type == PT_DEVICE_CUDA || survey.is_broken)
         imagine_absent_gpus(plan);
@@ -164,6 +216,24 @@ static pt_status forecast(pt_plan *plan) {
     return status;
 }
 
+static pt_status predict(pt_plan *plan) {
+    pt_session *session = &plan->session;
+    pt_load *loads;
+    PT_NEW(loads, plan->world.size);
+    pt_status status =
+        pt_predict_step(&session->machine, &session->programs.training, &plan->step_seconds, loads);
+    double steps = (double)session->total_steps;
+    for (int rank = 0; rank < plan->world.size; rank++) {
+        int64_t rows = pt_layout_replica_rows(&session->layout, session->train.batch_size,
+                                              pt_grid_replica(session->layout.grid, rank));
+        session->workers[rank].effort =
+            (pt_effort){(int64_t)fmin(steps * (double)rows, 0x1p62), steps * loads[rank].compute_seconds,
+                        steps * loads[rank].communication_seconds};
+    }
+    free(loads);
+    return status;
+}
+
 static pt_status judge_fit(pt_plan *plan) {
     const pt_session *session = &plan->session;
     plan->largest_batch = pt_proposal_largest_batch(session, pt_proposal_of(session), plan->fullest);
@@ -175,21 +245,46 @@ static pt_status judge_fit(pt_plan *plan) {
     return pt_text_set(&plan->shortage, "%s", pt_error_message());
 }
 
-pt_status pt_plan_make(pt_plan *plan, const pt_config *config, int workers, const pt_listener *listener) {
-    workers = workers > 0 ? workers : pt_placement_default_workers(&config->device, 1);
-    *plan = (pt_plan){.world = {.size = workers, .local_size = workers, .timeout = config->device.timeout}};
+static pt_status make(pt_plan *plan, const pt_config *config, int workers, const pt_profile *profile,
+                      const pt_listener *listener) {
+    workers = workers > 0          ? workers
+              : profile->count > 0 ? profile->count
+                                   : pt_placement_default_workers(&config->device, 1);
+    *plan = (pt_plan){.world = {.size = workers, .local_size = workers, .timeout = config->device.timeout},
+                      .step_seconds = NAN};
     gethostname(plan->world.host, sizeof plan->world.host - 1);
     pt_session *session = &plan->session;
     *session = (pt_session){.world = &plan->world, .config = config, .is_imagined = true};
     PT_TRY(pt_problem_read(session, listener, listener));
     if (config->train.init && !pt_file_exists(config->train.init))
         pt_notify(listener, "train.init: there is no %s yet", config->train.init);
-    PT_TRY(imagine_workers(plan));
-    PT_TRY(pt_session_arrange(session, &config->layout, listener));
+    PT_TRY(imagine_workers(plan, profile, listener));
+    if (!plan->is_for_profile && session->device.backend)
+        PT_TRY(pt_survey_alone(session));
+    if (!session->machine.workers && pt_planner_is_needed(&config->layout))
+        return PT_REFUSE("`auto` goes by the devices' speed, and no GPU here can be measured; describe them "
+                         "with --machine FILE");
+    PT_TRY(pt_choose_layout(session, &config->layout, listener));
+    PT_TRY(pt_session_arrange(session, listener));
+    plan->is_upper_bound |= session->layout.largest_shares != NULL;
+    if (session->machine.workers)
+        PT_TRY(predict(plan));
     PT_TRY(
         pt_problem_check_batch(session, session->train.batch_size, session->layout.micro_batches, listener));
     PT_TRY(forecast(plan));
     return plan->knows_rooms ? judge_fit(plan) : PT_OK;
+}
+
+pt_status pt_plan_make(pt_plan *plan, const pt_config *config, int workers, const char *profile_path,
+                       const pt_listener *listener) {
+    pt_profile profile = {0};
+    *plan = (pt_plan){0};
+    pt_status status =
+        profile_path ? pt_profile_read(&profile, profile_path, config->model.precision, listener) : PT_OK;
+    if (status == PT_OK)
+        status = make(plan, config, workers, &profile, listener);
+    pt_profile_destroy(&profile);
+    return status;
 }
 
 void pt_plan_close(pt_plan *plan) {
@@ -199,8 +294,11 @@ void pt_plan_close(pt_plan *plan) {
 
 json_t *pt_plan_document(const pt_plan *plan) {
     const pt_session *session = &plan->session;
-    json_t *document = pt_document_work(
-        session, &(pt_outcome){.steps = session->total_steps, .seconds = NAN, .step_seconds = NAN});
+    json_t *document =
+        pt_document_work(session, &(pt_outcome){.steps = session->total_steps,
+                                                .seconds = plan->step_seconds * (double)session->total_steps,
+                                                .step_seconds = plan->step_seconds});
+    json_object_set_new(document, "predicted", json_true());
     json_object_set_new(document, "memory",
                         json_string(plan->is_estimate      ? "estimate"
                                     : plan->is_upper_bound ? "upper bound"

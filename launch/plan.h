@@ -11,11 +11,15 @@ typedef struct {
     bool is_estimate, is_upper_bound; /* as far as the libraries' workspace goes */
     int fullest;                      /* the worker that needs the most of its room */
     int64_t largest_batch;            /* that fits, or 0 */
-    char *shortage;                   /* why it won't fit, or NULL */
+    bool is_for_profile;
+    double step_seconds; /* NaN where no device's speed is known */
+    char *shortage;      /* why it won't fit, or NULL */
 } pt_plan;
 
-/* The workers are placed as `ptrain -n` would place them here. With none, as many as it would start. */
-pt_status pt_plan_make(pt_plan *plan, const pt_config *config, int workers, const pt_listener *listener);
+/* The workers are placed as `ptrain -n` would place them here. With none, as many as it would start. With the
+ * path of a `profile`, they take its devices in order instead. */
+pt_status pt_plan_make(pt_plan *plan, const pt_config *config, int workers, const char *profile,
+                       const pt_listener *listener);
 void pt_plan_close(pt_plan *plan);
 
 json_t *pt_plan_document(const pt_plan *plan);

@@ -4,12 +4,24 @@
 #include "launch/identity.h"
 #include "parallel/weights_file.h"
 
+#include <math.h>
+
 static bool is_first(const pt_run *run) {
     return run->session.world->rank == 0;
 }
 
 /* Worker 0 alone does `work`, and all learn how it went. */
 #define ON_FIRST(run, work) pt_world_agree((run)->session.world, is_first(run) ? (work) : PT_OK)
+
+/* The others wait while worker 0 reads or syncs a checkpoint, so the deadline allows for a slow disk. */
+static void allow_for_the_disk(const pt_run *run, bool allows) {
+    const double slowest_bytes_a_second = 1e7, bytes_a_parameter = 12;
+    const pt_graph *graph = &run->session.graph;
+    double seconds = bytes_a_parameter *
+                     (double)pt_graph_count_parameters(graph, (pt_range){0, graph->node_count}, false) /
+                     slowest_bytes_a_second;
+    run->session.world->timeout = run->session.config->device.timeout + (allows ? floor(seconds) : 0);
+}
 
 static pt_status check_fresh_start(const pt_run *run) {
     const pt_run_folder *folder = &run->folder;
@@ -21,9 +33,12 @@ static pt_status check_fresh_start(const pt_run *run) {
         return PT_REFUSE("%s holds a run's results, but no checkpoint to resume from; start from its weights "
                          "with --weights and another output.dir, or begin again with --overwrite",
                          folder->path);
+    if (!pt_run_folder_has(folder, "metrics.jsonl") && pt_run_folder_has(folder, "config.ini"))
+        return PT_REFUSE(
+            "%s holds no run, but a config.ini that this one would replace; choose another output.dir",
+            folder->path);
     if (pt_run_folder_has(folder, "metrics.jsonl"))
-        pt_notify(&run->listener, "the run in %s ended before its first checkpoint, so it begins again",
-                  folder->path);
+        pt_notify(&run->listener, "the run in %s has no checkpoint yet, so it begins again", folder->path);
     return PT_OK;
 }
 
@@ -62,25 +77,26 @@ static pt_status look_for_old_run(pt_run *run) {
     return pt_world_broadcast(world, &run->was_finished, sizeof run->was_finished, 0);
 }
 
-static pt_status check_room(const pt_run *run) {
+static pt_status check_room(const pt_run *run, int64_t freed) {
     const pt_job *job = &run->session.executor.job;
     const pt_output_options *output = &run->session.config->output;
     int64_t weights = pt_state_file_bytes(job, PT_WEIGHTS_FILE),
             moments = pt_state_file_bytes(job, PT_OPTIMIZER_FILE);
     int64_t at_once = pt_min(output->keep_checkpoints, 1000) + (run->saved_step == 0);
-    return pt_run_folder_check_room(&run->folder, pt_max(weights, moments), 2 * weights + moments,
-                                    at_once * (weights + moments), &run->listener);
+    return pt_run_folder_check_room(&run->folder, pt_max(weights, moments), 2 * weights + moments - freed,
+                                    at_once * (weights + moments) - freed, &run->listener);
 }
 
 static pt_status prepare_folder(pt_run *run, pt_run_manner manner) {
     const pt_config *config = run->session.config;
-    if (manner != PT_RESUME) {
+    if (manner != PT_RESUME)
         PT_TRY(pt_run_folder_claim(&run->folder, config, &run->listener));
-        PT_TRY(manner == PT_OVERWRITE ? pt_run_folder_clear(&run->folder, config)
-                                      : pt_run_folder_check_empty(&run->folder, config));
-    }
-    PT_TRY(check_room(run));
-    return pt_run_folder_begin(&run->folder, config, run->saved_step);
+    if (manner == PT_KEEP_OLD_RUN)
+        PT_TRY(pt_run_folder_check_empty(&run->folder, config));
+    PT_TRY(check_room(run, manner == PT_OVERWRITE ? pt_checkpoints_bytes(run->folder.path) : 0));
+    if (manner == PT_OVERWRITE)
+        PT_TRY(pt_run_folder_clear(&run->folder, config));
+    return pt_run_folder_begin(&run->folder, config, run->session.world->host, run->saved_step);
 }
 
 pt_status pt_run_open(pt_run *run, pt_world *world, const pt_config *config, pt_run_manner manner,
@@ -92,6 +108,7 @@ pt_status pt_run_open(pt_run *run, pt_world *world, const pt_config *config, pt_
                                   ? PT_REFUSE("--resume needs the run's folder, as in output.dir=runs/NAME")
                                   : PT_OK));
     PT_TRY(pt_session_prepare(session, world, config, listener));
+    allow_for_the_disk(run, true);
     if (manner == PT_RESUME)
         PT_TRY(look_for_old_run(run));
     if (run->was_finished)
@@ -102,12 +119,28 @@ pt_status pt_run_open(pt_run *run, pt_world *world, const pt_config *config, pt_
                              pt_checkpoint_path(is_first(run) ? run->folder.path : "", run->saved_step).text,
                              run->outcome.update));
     PT_TRY(ON_FIRST(run, prepare_folder(run, manner)));
+    allow_for_the_disk(run, false);
+    run->outcome.resumed_steps = run->outcome.steps;
+    PT_TRY(pt_chronicle_open(&run->chronicle, session, run->folder.path, &run->outcome));
     return pt_memory_log_open(&run->memory, session);
 }
 
 static pt_status take_step(void *context, const pt_train_metrics *step) {
-    const pt_observer *onlooker = &((pt_run *)context)->onlooker;
-    return is_first(context) && onlooker->stepped ? onlooker->stepped(onlooker->context, step) : PT_OK;
+    pt_run *run = context;
+    if (is_first(run) && run->onlooker.stepped)
+        PT_TRY(run->onlooker.stepped(run->onlooker.context, step));
+    return pt_chronicle_follow(&run->chronicle, &run->outcome);
+}
+
+static pt_status tell_of_shares(void *context, const pt_session *session) {
+    pt_run *run = context;
+    pt_phrase rows = {""};
+    for (int replica = 0; replica < session->balancer.replicas; replica++)
+        pt_phrase_append(&rows, "%s%.0f", replica > 0 ? "," : "", session->balancer.rows[replica]);
+    pt_notify(is_first(run) ? &run->listener : NULL,
+              "after step %s, the shares follow the replicas' speeds to %s",
+              pt_text_number(run->outcome.steps).text, rows.text);
+    return PT_OK;
 }
 
 static pt_status log_steps(void *context, const pt_train_metrics *steps) {
@@ -131,18 +164,27 @@ static pt_status log_test(void *context, const pt_test_metrics *test) {
 static pt_status save_checkpoint(void *context, const pt_outcome *outcome) {
     pt_run *run = context;
     PT_TRY(ON_FIRST(run, pt_run_folder_sync(&run->folder)));
-    PT_TRY(pt_checkpoint_save(&run->session, run->folder.path, outcome, &run->listener));
+    allow_for_the_disk(run, true);
+    PT_TRY_AT(pt_checkpoint_save(&run->session, run->folder.path, outcome, &run->listener), "saving step %s",
+              pt_text_number(outcome->steps).text);
+    allow_for_the_disk(run, false);
     run->saved_step = outcome->steps;
-    return PT_OK;
+    return pt_chronicle_pause(&run->chronicle, outcome);
 }
 
+static pt_status leave_records(pt_run *run) {
+    if (run->session.config->output.memory_log)
+        PT_TRY(pt_memory_log_save(&run->memory, run->folder.path));
+    return pt_chronicle_end(&run->chronicle, &run->outcome, &run->listener);
+}
+
+/* The summary comes last, as the sign that all is there. */
 static pt_status finish(pt_run *run) {
     pt_session *session = &run->session;
     const char *path = is_first(run) ? run->folder.path : "";
+    allow_for_the_disk(run, true);
     PT_TRY(pt_weights_save(&session->executor, pt_path_in(path, "model.safetensors").text));
-    PT_TRY(pt_session_gather_reports(session)); /* saving may have been the peak */
-    if (session->config->output.memory_log)
-        PT_TRY(pt_memory_log_save(&run->memory, path));
+    PT_TRY(leave_records(run));
     run->summary = is_first(run) ? pt_document_summary(session, &run->outcome) : NULL;
     return ON_FIRST(run,
                     pt_run_folder_write_summary(&run->folder, session->config, json_incref(run->summary)));
@@ -150,18 +192,18 @@ static pt_status finish(pt_run *run) {
 
 pt_status pt_run_train(pt_run *run, const pt_observer *onlooker) {
     run->onlooker = *onlooker;
-    pt_observer observer = {run, take_step, log_steps, log_test, save_checkpoint, onlooker->stop_signal};
+    pt_observer observer = {
+        run, take_step, log_steps, log_test, save_checkpoint, onlooker->stop_signal, tell_of_shares};
     pt_status status = pt_train_on(&run->session, &observer, &run->outcome);
-    if (status == PT_OK && !run->outcome.stop_signal)
-        status = finish(run);
     if (status == PT_OK)
-        return run->session.config->output.memory_log && run->outcome.stop_signal
-                   ? pt_memory_log_save(&run->memory, run->folder.path)
-                   : PT_OK;
+        status = run->outcome.stop_signal ? leave_records(run) : finish(run);
+    if (status == PT_OK)
+        return PT_OK;
     char cause[PT_MESSAGE_SIZE];
     snprintf(cause, sizeof cause, "%s", pt_error_message());
     if (run->session.config->output.memory_log && is_first(run) && !run->session.device.is_lost)
         pt_memory_log_rescue(&run->memory, run->folder.path);
+    pt_chronicle_fail(&run->chronicle, &run->outcome, cause);
     pt_error_set("%s%s", cause,
                  run->saved_step == 0
                      ? ""
@@ -173,6 +215,7 @@ pt_status pt_run_train(pt_run *run, const pt_observer *onlooker) {
 
 void pt_run_close(pt_run *run) {
     json_decref(run->summary);
+    pt_chronicle_close(&run->chronicle);
     pt_memory_log_close(&run->memory);
     pt_run_folder_close(&run->folder);
     pt_session_close(&run->session);

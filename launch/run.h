@@ -1,6 +1,7 @@
 /* A training run with its folder: begun or resumed, logged, saved as it goes, and summed up. */
 #pragma once
 
+#include "launch/chronicle.h"
 #include "launch/memory_log.h"
 #include "launch/run_folder.h"
 
@@ -12,6 +13,7 @@ typedef struct {
     pt_session session;
     pt_run_folder folder; /* on worker 0 */
     pt_memory_log memory;
+    pt_chronicle chronicle;
     pt_outcome outcome;
     int64_t saved_step; /* of the newest checkpoint, or 0 */
     bool was_finished;  /* so nothing has been started or changed */

@@ -1,6 +1,8 @@
 #include "launch/run_folder.h"
 
 #include "launch/checkpoints.h"
+#include "launch/report/report.h"
+#include "launch/tensorboard.h"
 
 #include <errno.h>
 #include <string.h>
@@ -13,9 +15,11 @@
 
 #define METRICS_NAME "metrics.jsonl"
 
-/* The last is only a GPT-2's. */
-static const char *const own_names[] = {METRICS_NAME, "summary.json", "model.safetensors", "config.ini",
-                                        "memory.txt", "memory.json",  "config.json"};
+/* The first few are no sign of a run, as a benchmark leaves them too. The last is only a GPT-2's. */
+static const char *const own_names[] = {PT_REPORT_NAME,      PT_DETAILS_NAME, METRICS_NAME, "summary.json",
+                                        "model.safetensors", "config.ini",    "memory.txt", "memory.json",
+                                        "trace.json",        "config.json"};
+enum { FIRST_SIGN_OF_A_RUN = 2 };
 
 static bool is_gpt2(const pt_config *config) {
     return config->model.preset.is_set && config->model.preset.kind == PT_GPT2;
@@ -26,15 +30,15 @@ static int count_own_names(const pt_config *config) {
 }
 
 /* With a number after it if another run began in the same second. */
-pt_status pt_run_folder_create_new(const char *config_path, char **path) {
+pt_status pt_run_folder_create_new(const char *config_path, const char *kind, char **path) {
     const char *slash = strrchr(config_path, '/'), *name = slash ? slash + 1 : config_path,
                *dot = strrchr(name, '.');
     char stamp[32];
     strftime(stamp, sizeof stamp, "%Y%m%d-%H%M%S", localtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
     PT_TRY(pt_folder_create("runs"));
     for (int number = 1;; number++) {
-        PT_TRY(pt_text_set(path, "runs/%.*s-%s%s", (int)(dot ? dot - name : (ptrdiff_t)strlen(name)), name,
-                           stamp, number > 1 ? pt_phrase_of("-%d", number).text : ""));
+        PT_TRY(pt_text_set(path, "runs/%.*s-%s%s%s", (int)(dot ? dot - name : (ptrdiff_t)strlen(name)), name,
+                           kind, stamp, number > 1 ? pt_phrase_of("-%d", number).text : ""));
         if (mkdir(*path, 0777) == 0)
             return PT_OK;
         if (errno != EEXIST)
@@ -71,7 +75,7 @@ pt_status pt_run_folder_claim(pt_run_folder *folder, const pt_config *config, co
                                 : pt_text_set(&folder->path, "%s", wanted));
         PT_TRY_AT(pt_folder_create(folder->path), "output.dir");
     } else {
-        PT_TRY(pt_run_folder_create_new(config->path, &folder->path));
+        PT_TRY(pt_run_folder_create_new(config->path, "", &folder->path));
     }
     return take_lock(folder, listener);
 }
@@ -79,6 +83,8 @@ pt_status pt_run_folder_claim(pt_run_folder *folder, const pt_config *config, co
 void pt_run_folder_close(pt_run_folder *folder) {
     if (folder->metrics)
         fclose(folder->metrics);
+    if (folder->events)
+        fclose(folder->events);
     if (folder->lock)
         fclose(folder->lock);
     free(folder->path);
@@ -90,8 +96,8 @@ bool pt_run_folder_has(const pt_run_folder *folder, const char *name) {
 }
 
 pt_status pt_run_folder_check_empty(const pt_run_folder *folder, const pt_config *config) {
-    const char *found = pt_checkpoints_exist(folder->path) ? PT_CHECKPOINTS_NAME : NULL;
-    for (int i = 0; i < count_own_names(config) && !found; i++)
+    const char *found = pt_checkpoints_newest(folder->path) > 0 ? PT_CHECKPOINTS_NAME : NULL;
+    for (int i = FIRST_SIGN_OF_A_RUN; i < count_own_names(config) && !found; i++)
         found = pt_run_folder_has(folder, own_names[i]) ? own_names[i] : NULL;
     if (!found)
         return PT_OK;
@@ -160,12 +166,13 @@ pt_status pt_run_folder_check_room(const pt_run_folder *folder, int64_t largest_
     return PT_OK;
 }
 
-static pt_status remove_leftovers(const pt_run_folder *folder, const pt_config *config) {
+static pt_status remove_leftovers(const pt_run_folder *folder, const pt_config *config, bool is_anew) {
     pt_words names = {0};
     pt_status status = pt_folder_list(folder->path, &names);
     for (int i = 0; i < names.count; i++)
         for (int own = 0; own < count_own_names(config) && status == PT_OK; own++)
-            if (pt_draft_is_leftover(names.items[i], own_names[own]))
+            if (pt_draft_is_leftover(names.items[i], own_names[own]) ||
+                (is_anew && pt_tensorboard_is_our_file(names.items[i])))
                 status = remove_file(folder, names.items[i]);
     pt_words_destroy(&names);
     return status;
@@ -198,9 +205,10 @@ static pt_status cut_metrics(const char *path, int64_t last_step, pt_draft *draf
     return pt_draft_commit(draft);
 }
 
-pt_status pt_run_folder_begin(pt_run_folder *folder, const pt_config *config, int64_t step) {
+pt_status pt_run_folder_begin(pt_run_folder *folder, const pt_config *config, const char *host,
+                              int64_t step) {
     pt_path metrics = pt_path_in(folder->path, METRICS_NAME);
-    PT_TRY(remove_leftovers(folder, config));
+    PT_TRY(remove_leftovers(folder, config, step == 0));
     PT_TRY(pt_checkpoints_tidy(folder->path, step));
     PT_TRY(remove_file(folder, "summary.json")); /* which only a finished run has */
     pt_draft drafts[2] = {0};
@@ -210,6 +218,7 @@ pt_status pt_run_folder_begin(pt_run_folder *folder, const pt_config *config, in
     pt_draft_close(&drafts[0]);
     pt_draft_close(&drafts[1]);
     PT_TRY(status == PT_OK ? PT_OK : PT_REFUSED);
+    PT_TRY(pt_tensorboard_open(&folder->events, folder->path, host, step));
     folder->metrics = fopen(metrics.text, "ae");
     return folder->metrics ? PT_OK : PT_REFUSE("can't write %s: %s", metrics.text, strerror(errno));
 }
@@ -219,11 +228,19 @@ static pt_status fail_to_log(const pt_run_folder *folder) {
 }
 
 pt_status pt_run_folder_log(pt_run_folder *folder, json_t *line) {
-    PT_TRY(pt_document_write(line, folder->metrics, true));
-    return fflush(folder->metrics) == 0 ? PT_OK : fail_to_log(folder);
+    pt_status status = pt_document_write(json_incref(line), folder->metrics, true);
+    if (status == PT_OK)
+        status =
+            fflush(folder->metrics) == 0 ? pt_tensorboard_write(folder->events, line) : fail_to_log(folder);
+    json_decref(line);
+    return status;
 }
 
 pt_status pt_run_folder_sync(const pt_run_folder *folder) {
+    struct stat held, named;
+    if (fstat(fileno(folder->lock), &held) != 0 ||
+        stat(pt_path_in(folder->path, ".lock").text, &named) != 0 || held.st_ino != named.st_ino)
+        return PT_FAIL("%s was moved or removed during the run, and may now be another run's", folder->path);
     return fsync(fileno(folder->metrics)) == 0 ? PT_OK : fail_to_log(folder);
 }
 

@@ -6,11 +6,11 @@
 
 typedef struct {
     char *path;
-    FILE *lock, *metrics;
+    FILE *lock, *metrics, *events;
 } pt_run_folder;
 
-/* Creates runs/CONFIG-DATE-TIME, and replaces `*path` with its name. */
-pt_status pt_run_folder_create_new(const char *config_path, char **path);
+/* Creates runs/CONFIG-[KIND]DATE-TIME, and replaces `*path` with its name. */
+pt_status pt_run_folder_create_new(const char *config_path, const char *kind, char **path);
 /* Creates `output.dir`, or else a new folder, and keeps other runs out until it is closed or this process
  * ends. It removes nothing. */
 pt_status pt_run_folder_claim(pt_run_folder *folder, const pt_config *config, const pt_listener *listener);
@@ -23,9 +23,10 @@ pt_status pt_run_folder_clear(const pt_run_folder *folder, const pt_config *conf
 /* Refuses unless it can take the largest file and the `needed` bytes, and warns if not the `wanted` ones. */
 pt_status pt_run_folder_check_room(const pt_run_folder *folder, int64_t largest_file, int64_t needed,
                                    int64_t wanted, const pt_listener *listener);
-/* Writes config.ini, and opens metrics.jsonl with only its lines up to `step`. */
-pt_status pt_run_folder_begin(pt_run_folder *folder, const pt_config *config, int64_t step);
-pt_status pt_run_folder_sync(const pt_run_folder *folder); /* the metrics */
+/* Writes config.ini, and opens metrics.jsonl and TensorBoard's events with only the steps up to `step`. */
+pt_status pt_run_folder_begin(pt_run_folder *folder, const pt_config *config, const char *host, int64_t step);
+pt_status
+pt_run_folder_sync(const pt_run_folder *folder); /* the metrics; it fails if the folder is no longer ours */
 
 /* These drop the document's reference. */
 pt_status pt_run_folder_log(pt_run_folder *folder, json_t *line);

@@ -1,5 +1,6 @@
 #include "launch/session.h"
 
+#include "launch/choosing.h"
 #include "launch/problem.h"
 #include "launch/shortage.h"
 #include "parallel/weights_file.h"
@@ -90,12 +91,12 @@ pt_status pt_session_lay_out(const pt_session *session, const pt_layout_options 
     return status;
 }
 
-pt_status pt_session_arrange(pt_session *session, const pt_layout_options *options,
-                             const pt_listener *listener) {
-    session->layout_options = *options;
-    PT_TRY(pt_session_lay_out(session, options, &session->graph, session->train.batch_size, listener,
-                              &session->layout));
+pt_status pt_session_arrange(pt_session *session, const pt_listener *listener) {
+    PT_TRY(pt_session_lay_out(session, &session->chosen.options, &session->graph, session->train.batch_size,
+                              listener, &session->layout));
 
+    if (session->layout.largest_shares)
+        PT_TRY(pt_balancer_open(&session->balancer, &session->layout));
     return pt_programs_build(&session->programs, &session->layout, &session->graph, session->purpose);
 }
 
@@ -143,14 +144,20 @@ static pt_status claim_room(pt_session *session) {
     return pt_world_agree(world, status);
 }
 
+pt_status pt_session_meet(pt_session *session, const pt_listener *listener) {
+    PT_NEW(session->workers, session->world->size);
+    PT_TRY(pt_world_agree(session->world,
+                          pt_session_open_device(session, session->world->rank == 0 ? listener : NULL)));
+    return measure_rooms(session);
+}
+
 pt_status pt_session_start(pt_session *session, const pt_layout_options *options,
                            const pt_listener *listener) {
     pt_world *world = session->world;
     const pt_listener *once = world->rank == 0 ? listener : NULL;
-    PT_NEW(session->workers, world->size);
-    PT_TRY(pt_world_agree(world, pt_session_open_device(session, once)));
-    PT_TRY(measure_rooms(session));
-    PT_TRY(pt_world_agree(world, pt_session_arrange(session, options, once)));
+    PT_TRY(pt_session_meet(session, listener));
+    PT_TRY(pt_choose_layout(session, options, once));
+    PT_TRY(pt_world_agree(world, pt_session_arrange(session, once)));
     PT_TRY(pt_world_agree(world, check_programs(&session->programs)));
     PT_TRY(pt_communicator_open(&session->communicator, session->placement.transport, world, &session->device,
                                 session->layout.grid));
@@ -169,6 +176,11 @@ void pt_session_stop(pt_session *session) {
     pt_device_close(&session->device);
     pt_programs_destroy(&session->programs);
     pt_layout_destroy(&session->layout);
+    pt_balancer_close(&session->balancer);
+    pt_candidate_destroy(&session->chosen);
+    pt_words_destroy(&session->reasons);
+    free(session->largest_shares);
+    session->largest_shares = NULL;
 }
 
 pt_status pt_session_launch(pt_session *session, bool loads_init, const pt_listener *listener) {
@@ -221,6 +233,7 @@ pt_status pt_session_infer(pt_session *session,
 
 void pt_session_close(pt_session *session) {
     pt_session_stop(session);
+    pt_machine_close(&session->machine);
     pt_graph_destroy(&session->graph);
     pt_dataset_close(&session->dataset);
     *session = (pt_session){0};

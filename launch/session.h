@@ -3,6 +3,8 @@
 #pragma once
 
 #include "launch/config.h"
+#include "parallel/balancer.h"
+#include "parallel/candidate.h"
 #include "parallel/executor.h"
 
 /* What the others know of a worker. */
@@ -33,7 +35,11 @@ typedef struct {
     pt_dataset dataset;
     uint64_t data_prints[PT_DATA_ARRAYS]; /* the files' fingerprints, in the order of pt_data_keys */
     pt_graph graph;
-    pt_layout_options layout_options;
+    pt_machine machine;  /* once it has been surveyed */
+    pt_candidate chosen; /* the layout's options, with every `auto` settled */
+    pt_words reasons;    /* for that, on worker 0 */
+    double *largest_shares;
+    pt_balancer balancer; /* where shares follow speed */
     pt_layout layout;
     pt_programs programs;
     pt_sampler train, test; /* `test` is what evaluation or prediction goes through */
@@ -66,15 +72,16 @@ void pt_session_stop(pt_session *session);
 /* The rest of opening, after preparing: it starts under the config's layout. */
 pt_status pt_session_launch(pt_session *session, bool loads_init, const pt_listener *listener);
 
+/* The first part of starting: every worker opens its device, and learns of the others'. */
+pt_status pt_session_meet(pt_session *session, const pt_listener *listener);
 /* By the placement. It refuses a precision that the device lacks. */
 pt_status pt_session_open_device(pt_session *session, const pt_listener *listener);
 /* Plans a layout for the session's workers, and seats them. */
 pt_status pt_session_lay_out(const pt_session *session, const pt_layout_options *options,
                              const pt_graph *graph, int64_t batch_size, const pt_listener *listener,
                              pt_layout *layout);
-/* Settles the session's own layout and programs. */
-pt_status pt_session_arrange(pt_session *session, const pt_layout_options *options,
-                             const pt_listener *listener);
+/* Makes the layout and the programs of the chosen options. */
+pt_status pt_session_arrange(pt_session *session, const pt_listener *listener);
 pt_job pt_session_job(const pt_session *session, pt_communicator *communicator, const pt_programs *programs);
 
 /* Runs the model on each batch of `test`, and hands on the results in their order. */

@@ -77,6 +77,7 @@ static remedy sharding(remedy remedy, pt_sharding sharding) {
 static remedy pipelined(remedy remedy) {
     pt_phrase_append(&remedy.text, " parallel.mode=model");
     remedy.proposal.layout.mode = PT_MODE_MODEL;
+    remedy.proposal.layout.largest_shares = NULL;
     return remedy;
 }
 
@@ -183,7 +184,8 @@ void pt_shortage_suggest(const pt_session *session, int rank) {
     char message[PT_MESSAGE_SIZE]; /* a proposal that can't be leaves its own */
     snprintf(message, sizeof message, "%s", pt_error_message());
     search same = {session, rank}, other = same;
-    offer_layouts(&same, (remedy){pt_proposal_of(session)});
+    if (session->config->layout.mode != PT_MODE_AUTO) /* or the planner has tried them */
+        offer_layouts(&same, (remedy){pt_proposal_of(session)});
     if (session->placement.request.autotunes)
         offer_no_autotuning(&same, (remedy){pt_proposal_of(session)});
     offer_smaller_batch(session->purpose == PT_TO_TRAIN ? &other : &same, (remedy){pt_proposal_of(session)});

@@ -44,6 +44,10 @@ typedef struct {
     float *step_seconds; /* of those since this start */
     double step_start, last_pause;
     pt_wishes wishes;
+    int64_t overflows; /* steps in a row whose loss wasn't finite, as fp16 allows */
+    pt_step_result last;
+    bool wants_new_shares;
+    double *row_seconds; /* by rank, then by replica */
 } trainer;
 
 static pt_train_metrics metrics_of(pt_tally tally, const pt_step_result *last) {
@@ -79,6 +83,9 @@ static pt_status stop_at_fault(const trainer *trainer, const pt_step_result *fai
     pt_phrase finding = isfinite(failed->totals.loss) ? pt_phrase_of("the gradients aren't finite at step %s",
                                                                      pt_text_number(step).text)
                                                       : word_loss("training", failed->totals.loss, step);
+    if (trainer->overflows > 1)
+        pt_phrase_append(&finding, ", as it has been since step %s",
+                         pt_text_number(step + 1 - trainer->overflows).text);
     pt_phrase_append(&finding, "%s: the first fault is in %s",
                      failed->update.loss_scale > 0 && failed->update.has_failed
                          ? ", with the loss scale at its least"
@@ -105,6 +112,36 @@ static pt_status log_step(trainer *trainer, pt_tally step, const pt_step_result 
     return observer->logged ? observer->logged(observer->context, &metrics) : PT_OK;
 }
 
+static pt_status watch_speeds(trainer *trainer, const pt_step_result *result) {
+    pt_session *session = trainer->session;
+    pt_grid grid = session->layout.grid;
+    if (!session->balancer.rows || trainer->wants_new_shares ||
+        result->batch.places.count < session->layout.batch_size)
+        return PT_OK;
+    if (!trainer->row_seconds)
+        PT_NEW(trainer->row_seconds, pt_grid_size(grid) + grid.replicas);
+    double *by_replica = trainer->row_seconds + pt_grid_size(grid);
+    PT_TRY(pt_world_gather_all(session->world, &result->row_seconds, sizeof(double), trainer->row_seconds));
+    for (int replica = 0; replica < grid.replicas; replica++) {
+        by_replica[replica] = 0;
+        for (int stage = 0; stage < grid.stages; stage++)
+            by_replica[replica] =
+                fmax(by_replica[replica], trainer->row_seconds[pt_grid_rank(grid, stage, replica)]);
+    }
+    trainer->wants_new_shares = pt_balancer_observe(&session->balancer, by_replica);
+    return PT_OK;
+}
+
+/* The cache holds gaps of the old sizes. */
+static pt_status change_shares(trainer *trainer) {
+    pt_balancer_apply(&trainer->session->balancer);
+    pt_allocator_empty_cache(&trainer->session->device);
+    trainer->wants_new_shares = false;
+    return trainer->observer->rebalanced
+               ? trainer->observer->rebalanced(trainer->observer->context, trainer->session)
+               : PT_OK;
+}
+
 static pt_status collect_step(trainer *trainer) {
     pt_executor *executor = &trainer->session->executor;
     const pt_observer *observer = trainer->observer;
@@ -117,8 +154,11 @@ static pt_status collect_step(trainer *trainer) {
     trainer->wishes.to_stop |= result.wishes.to_stop;
     trainer->wishes.to_save |= result.wishes.to_save || result.wishes.to_stop;
     bool is_finite = isfinite(result.totals.loss); /* under fp16, a skipped step's needn't be */
+    trainer->overflows = is_finite ? 0 : trainer->overflows + 1;
+    trainer->last = result;
     if (result.update.has_failed || !(is_finite || result.update.skips))
         return stop_at_fault(trainer, &result);
+    PT_TRY(watch_speeds(trainer, &result));
 
     double now = pt_clock_wall(), seconds = now - trainer->step_start;
     trainer->step_start = now;
@@ -159,6 +199,12 @@ static pt_status take_pause(trainer *trainer) {
     pt_outcome *outcome = trainer->outcome;
     int64_t timed = outcome->steps - outcome->resumed_steps;
     bool is_last = outcome->steps == trainer->session->total_steps;
+    /* Weights that have diverged mustn't replace good checkpoints. One batch's overflow doesn't show that
+     * they have. */
+    if (trainer->overflows > 0 && !is_last && !trainer->wishes.to_stop)
+        return PT_OK;
+    if (trainer->overflows > 1)
+        return stop_at_fault(trainer, &trainer->last);
     if (trainer->wishes.to_stop && !is_last)
         PT_TRY(learn_stop_signal(trainer));
     /* Sorting all the times at every pause would cost more and more. */
@@ -187,9 +233,11 @@ static pt_status run_steps(trainer *trainer) {
         bool is_last = step + 1 == session->total_steps;
         bool tests = session->dataset.test.count > 0 && (is_last || (step + 1) % test_every == 0);
         trainer->wishes.to_save |= is_last || (save_every > 0 && (step + 1) % save_every == 0);
-        while (tests || trainer->wishes.to_save ? !pt_executor_is_empty(executor)
-                                                : pt_executor_is_full(executor))
+        while (tests || trainer->wishes.to_save || trainer->wants_new_shares ? !pt_executor_is_empty(executor)
+                                                                             : pt_executor_is_full(executor))
             PT_TRY(collect_step(trainer));
+        if (trainer->wants_new_shares)
+            PT_TRY(change_shares(trainer));
         if (tests)
             PT_TRY(test_after(trainer, &batch));
         if (trainer->wishes.to_save)
@@ -221,5 +269,6 @@ pt_status pt_train_on(pt_session *session, const pt_observer *observer, pt_outco
     outcome->resumed_steps = outcome->steps;
     pt_status status = run_steps(&trainer);
     free(trainer.step_seconds);
+    free(trainer.row_seconds);
     return status;
 }

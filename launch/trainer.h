@@ -47,6 +47,7 @@ typedef struct {
     pt_status (*paused)(void *context, const pt_outcome *outcome);
     /* Once any worker's is not 0, all pause at the next step, and stop. */
     const volatile sig_atomic_t *stop_signal;
+    pt_status (*rebalanced)(void *context, const pt_session *session); /* its shares have changed */
 } pt_observer;
 
 pt_outcome pt_outcome_at_start(void);

@@ -60,6 +60,8 @@ static pt_status queue(pt_executor *executor, const pt_batch *batch, bool traini
     if (job->purpose != PT_TO_PREDICT && !device->backend->only_counts)
         frame->census = pt_batch_count_labels(batch, pt_loss_class_weights(job->loss));
     frame->training = training;
+    frame->timesheet.is_detailed =
+        executor->recording && pt_recording_wants(executor->recording, batch->step, training);
     frame->learning_rate = learning_rate;
     frame->loaded_inputs = frame->loaded_labels = frame->stored_outputs = 0;
     pt_stage_begin_step(&executor->stage);
@@ -96,9 +98,13 @@ pt_status pt_executor_queue_inference(pt_executor *executor, const pt_batch *bat
     return queue(executor, batch, false, 0);
 }
 
-static pt_status account(pt_executor *executor, pt_frame *frame) {
+static pt_status account(pt_executor *executor, pt_frame *frame, double *row_seconds) {
     double seconds[PT_ACTIVITY_COUNT] = {0};
-    PT_TRY(pt_timesheet_settle(&frame->timesheet, executor->device, seconds));
+    if (frame->timesheet.is_detailed) {
+        PT_TRY(pt_timesheet_date(&frame->timesheet, executor->world, executor->device));
+        PT_TRY(pt_recording_add(executor->recording, &frame->timesheet, frame->batch.step, frame->training));
+    }
+    PT_TRY(pt_timesheet_settle(&frame->timesheet, executor->device, seconds, row_seconds));
     if (!frame->training)
         return PT_OK;
     pt_effort *effort = &executor->effort;
@@ -113,7 +119,8 @@ static pt_status account(pt_executor *executor, pt_frame *frame) {
 pt_status pt_executor_collect(pt_executor *executor, pt_step_result *result) {
     pt_frame *frame = &executor->frames[executor->collected % executor->frame_count];
     PT_TRY(pt_host_await(executor->world, executor->device, frame->finished, "the device to finish a step"));
-    PT_TRY(account(executor, frame));
+    double row_seconds = 0;
+    PT_TRY(account(executor, frame, &row_seconds));
     const pt_frame_tally *own = frame->tally.host;
     double sums[] = {own->totals.loss, own->totals.correct, own->totals.absolute_error,
                      executor->wishes.to_stop, executor->wishes.to_save};
@@ -124,6 +131,7 @@ pt_status pt_executor_collect(pt_executor *executor, pt_step_result *result) {
                                .totals = {sums[0], sums[1], sums[2]},
                                .census = frame->census,
                                .update = own->update,
+                               .row_seconds = row_seconds,
                                .wishes = {sums[3] > 0, sums[4] > 0},
                                .outputs = frame->outputs.host};
     return PT_OK;

@@ -6,7 +6,7 @@
 #include "models/optimizer.h"
 #include "models/pass.h"
 #include "parallel/frame.h"
-#include "parallel/phase.h"
+#include "parallel/recording.h"
 
 /* All of it outlives the executor. */
 typedef struct {
@@ -79,6 +79,7 @@ typedef struct {
     pt_phase_watcher watcher;
     pt_inspector inspector;
     pt_wishes wishes;
+    pt_recording *recording;
 } pt_executor;
 
 /* Of a whole batch, and the same on every worker. */
@@ -89,6 +90,7 @@ typedef struct {
     pt_label_census census;
     pt_update_state update; /* after a training step */
     pt_wishes wishes;       /* that any worker had */
+    double row_seconds;     /* this worker's own compute before the update */
     /* Of a prediction, on the last stage: the rows that this worker has, valid until the next step is queued.
      */
     const float *outputs;

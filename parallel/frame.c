@@ -3,9 +3,7 @@
 static int64_t most_rows_loaded(const pt_layout *layout, int replica) {
     if (pt_layout_has_primary(layout))
         return replica == 0 ? layout->batch_size : 0;
-    /* Rounding uneven shares can give a replica one row more of a shorter micro-batch. */
-    return pt_layout_replica_rows(layout, layout->batch_size, replica) +
-           (layout->shares.weights ? layout->micro_batches : 0);
+    return pt_layout_most_rows(layout, replica);
 }
 
 pt_status pt_frame_open(pt_frame *frame, pt_device *device, const pt_dataset *dataset,

@@ -2,6 +2,8 @@
 
 #include "parallel/splitter.h"
 
+#include <math.h>
+
 /* Large enough to use a link's bandwidth, and small enough that most of the exchange overlaps backward. */
 #define BUCKET_BYTES (8 * PT_MIB)
 
@@ -120,6 +122,7 @@ pt_status pt_layout_plan(pt_layout *layout, const pt_layout_options *options, co
                          int workers, int64_t batch_size, const pt_listener *listener) {
     *layout = (pt_layout){.mode = options->mode,
 
+                          .largest_shares = options->largest_shares,
                           .loss = options->loss,
                           .recompute = options->recompute,
                           .batch_size = batch_size};
@@ -194,6 +197,16 @@ int64_t pt_layout_replica_rows(const pt_layout *layout, int64_t batch_rows, int 
     for (int micro_batch = 0; micro_batch < layout->micro_batches; micro_batch++)
         rows += pt_layout_rows(layout, batch_rows, micro_batch, replica).count;
     return rows;
+}
+
+/* Rounding uneven shares can give a replica one row more of each micro-batch. */
+int64_t pt_layout_most_rows(const pt_layout *layout, int replica) {
+    if (layout->largest_shares)
+        return pt_min((int64_t)ceil(layout->largest_shares[replica] * (double)layout->batch_size) +
+                          layout->micro_batches,
+                      layout->batch_size);
+    return pt_layout_replica_rows(layout, layout->batch_size, replica) +
+           (layout->shares.weights ? layout->micro_batches : 0);
 }
 
 bool pt_layout_has_primary(const pt_layout *layout) {

@@ -6,7 +6,7 @@
 #include "parallel/schedule.h"
 #include "runtime/notice.h"
 
-typedef enum { PT_MODE_DATA, PT_MODE_MODEL, PT_MODE_HYBRID } pt_mode;
+typedef enum { PT_MODE_DATA, PT_MODE_MODEL, PT_MODE_HYBRID, PT_MODE_AUTO } pt_mode;
 typedef enum { PT_PARALLEL_LOSS, PT_PRIMARY_LOSS } pt_loss_place;
 
 /* A zero or an empty list leaves the choice to ptrain. */
@@ -20,6 +20,13 @@ typedef struct {
     bool recompute;
     pt_reals shares;
     int64_t bucket_bytes;
+    /* For the planner, which must have settled PT_MODE_AUTO before a layout is made. */
+    bool times_split, follows_speed; /* split = auto, and shares = auto */
+    struct {
+        bool schedule, sharding, recompute, shares;
+    } is_set; /* where a zero is a choice too */
+    const double
+        *largest_shares; /* of the batch, that each replica may come to have; NULL where shares are fixed */
 } pt_layout_options;
 
 /* The model is cut into parts, which are dealt out to the stages in turn. A stage's parts are its chunks. */
@@ -34,7 +41,8 @@ typedef struct {
     pt_loss_place loss;
     pt_sharding sharding;
     bool recompute;
-    pt_shares shares; /* borrowed from the options */
+    pt_shares shares; /* borrowed from the options, as is the next */
+    const double *largest_shares;
     int64_t batch_size;
     int64_t bucket_bytes;
 } pt_layout;
@@ -60,5 +68,6 @@ pt_portion pt_layout_portion_of(const pt_layout *layout, int rank);
 /* A batch is cut into micro-batches, and each of those is shared among the replicas. */
 pt_range pt_layout_rows(const pt_layout *layout, int64_t batch_rows, int micro_batch, int replica);
 int64_t pt_layout_replica_rows(const pt_layout *layout, int64_t batch_rows, int replica);
+int64_t pt_layout_most_rows(const pt_layout *layout, int replica); /* of any batch of the run */
 /* Whether one replica takes the loss for others. */
 bool pt_layout_has_primary(const pt_layout *layout);

@@ -3,6 +3,8 @@
 #include "parallel/gpu_assignment.h"
 #include "runtime/cpu/cpu.h"
 
+#include <math.h>
+
 int pt_placement_threads(const pt_device_options *options, double cores) {
     const char *setting = getenv("OMP_NUM_THREADS");
     int64_t asked = options->threads > 0 ? options->threads : setting ? strtol(setting, NULL, 10) : 0;
@@ -62,6 +64,7 @@ pt_status pt_placement_choose(pt_placement *placement, pt_world *world, const pt
     placement->request.threads =
         is_host ? pt_placement_threads(options, cores.share) : 1; /* one thread feeds a GPU */
     placement->request.shares_cores = world->shares_cores = placement->request.threads > cores.share;
+    placement->crowding = is_host ? fmax(placement->request.threads / cores.share, 1) : placement->sharers;
     if (is_host && world->shares_cores && world->local_size > 1) {
         placement->sharing = pt_phrase_of("%d workers share %s", world->local_size,
                                           pt_text_counted(cores.host_cores, "core").text);

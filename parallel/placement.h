@@ -23,6 +23,7 @@ typedef struct {
     pt_device_request request;
     const pt_transport *transport;
     int sharers;          /* of its device's memory, itself included */
+    double crowding;      /* how many workers take turns on its cores or its GPU; 1 if none do */
     int64_t memory_limit; /* 0: none */
     pt_phrase sharing;    /* "4 workers share 2 cores", or nothing */
 } pt_placement;

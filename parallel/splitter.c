@@ -1,5 +1,6 @@
 #include "parallel/splitter.h"
 
+#include <float.h>
 #include <math.h>
 
 double pt_split_node_cost(const pt_graph *graph, int index) {
@@ -16,9 +17,10 @@ typedef struct {
 typedef struct {
     const pt_graph *graph;
     int stages;
-    double *cost_before; /* each node, as a share of the model's cost */
-    bool *has_weights;   /* the layer that starts at each node */
-    choice *best;        /* [stages so far][nodes so far] */
+    const double *costs, *slowness; /* or NULL */
+    double *cost_before;            /* each node, as a share of the model's cost */
+    bool *has_weights;              /* the layer that starts at each node */
+    choice *best;                   /* [stages so far][nodes so far] */
 } search;
 
 static choice *best_of(const search *search, int stages, int nodes) {
@@ -34,7 +36,8 @@ static double solve(const search *search, double limit) {
             choice best = {stages == 0 && end == 0 ? 0 : INFINITY, 0};
             for (int start = end - 1; start >= stages - 1 && stages > 0; start--) {
                 double before = best_of(search, stages - 1, start)->score;
-                double cost = search->cost_before[end] - search->cost_before[start];
+                double cost = (search->cost_before[end] - search->cost_before[start]) *
+                              (search->slowness ? search->slowness[stages - 1] : 1);
                 if (cost > (isinf(limit) ? best.score : limit))
                     break; /* an earlier start only costs more */
                 bool parts_a_layer = start > 0 && !search->has_weights[start];
@@ -58,9 +61,11 @@ static pt_status find_cuts(search *search, int *cuts) {
             (node + 1 < nodes && search->graph->nodes[node + 1].continues && search->has_weights[node + 1]);
     PT_NEW(search->best, (search->stages + 1) * (nodes + 1));
     for (int node = 0; node < nodes; node++)
-        search->cost_before[node + 1] = search->cost_before[node] + pt_split_node_cost(search->graph, node);
+        search->cost_before[node + 1] =
+            search->cost_before[node] +
+            (search->costs ? search->costs[node] : pt_split_node_cost(search->graph, node));
     for (int node = 1; node <= nodes; node++)
-        search->cost_before[node] /= fmax(search->cost_before[nodes], 1);
+        search->cost_before[node] /= fmax(search->cost_before[nodes], DBL_MIN);
 
     solve(search, slack * solve(search, INFINITY));
     cuts[search->stages] = nodes;
@@ -78,8 +83,13 @@ static pt_status check_stage_count(const pt_graph *graph, int stages) {
 }
 
 pt_status pt_split_by_cost(const pt_graph *graph, int stages, int *cuts) {
+    return pt_split_by_time(graph, stages, NULL, NULL, cuts);
+}
+
+pt_status pt_split_by_time(const pt_graph *graph, int stages, const double *seconds, const double *slowness,
+                           int *cuts) {
     PT_TRY(check_stage_count(graph, stages));
-    search search = {.graph = graph, .stages = stages};
+    search search = {graph, stages, seconds, slowness};
     pt_status status = find_cuts(&search, cuts);
     free(search.cost_before);
     free(search.has_weights);

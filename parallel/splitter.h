@@ -6,6 +6,9 @@
 
 /* Makes the costliest stage as cheap as it can be, then the rest as even as they can be. */
 pt_status pt_split_by_cost(const pt_graph *graph, int stages, int *cuts);
+/* The same by each node's time, of which a stage takes so many times as long as its `slowness` says. */
+pt_status pt_split_by_time(const pt_graph *graph, int stages, const double *seconds, const double *slowness,
+                           int *cuts);
 /* `names` lists the first layer of each stage after the first. */
 pt_status pt_split_by_names(const pt_graph *graph, int stages, const pt_words *names, int *cuts);
 

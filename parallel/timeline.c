@@ -18,8 +18,9 @@ typedef struct {
     bool has_moved;
 } play;
 
-static double cost_of(const play *play, const pt_instruction *instruction) {
-    return play->costs.of ? play->costs.of(play->costs.context, instruction) : 0;
+static double cost_of(const play *play, const walker *walker, const pt_instruction *instruction) {
+    return play->costs.of ? play->costs.of(play->costs.context, (int)(walker - play->walkers), instruction)
+                          : 0;
 }
 
 /* The transfer at which a stage waits for its peers, or NULL. */
@@ -41,11 +42,14 @@ static void compute(play *play, walker *walker) {
             if (walker->link <= poster)
                 return;
             walker->clock = fmax(start, walker->spans[poster].end);
+            if (play->costs.toll)
+                walker->clock += play->costs.toll(play->costs.context, (int)(walker - play->walkers),
+                                                  &walker->program->instructions[poster]);
         } else if (pt_instruction_is_transfer(instruction)) {
             walker->posters[instruction->group] = walker->next;
             walker->clock = start;
         } else {
-            walker->clock = start + cost_of(play, instruction);
+            walker->clock = start + cost_of(play, walker, instruction);
         }
         walker->spans[walker->next] = (pt_span){start, walker->clock};
         play->has_moved = true;
@@ -57,7 +61,7 @@ static double ready_time(const walker *walker) {
 }
 
 static void transfer(play *play, walker *walker, double start) {
-    walker->link_clock = start + cost_of(play, head_of(walker));
+    walker->link_clock = start + cost_of(play, walker, head_of(walker));
     walker->spans[walker->link++] = (pt_span){start, walker->link_clock};
     play->has_moved = true;
 }

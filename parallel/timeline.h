@@ -8,9 +8,11 @@
 #include "parallel/program.h"
 
 typedef struct {
-    double (*of)(void *context, const pt_instruction *instruction); /* NULL: nothing takes time */
+    double (*of)(void *context, int stage, const pt_instruction *instruction); /* NULL: nothing takes time */
     void *context;
     bool transfers_block; /* their worker, from their posting to their end */
+    /* Compute that a transfer takes where it is waited for, as a CPU copies and adds by itself. Or NULL. */
+    double (*toll)(void *context, int stage, const pt_instruction *transfer);
 } pt_costs;
 
 typedef struct {

@@ -44,6 +44,12 @@ pt_phrase pt_text_number(int64_t number) {
     return pt_phrase_of("%s,%03d", pt_text_number(number / 1000).text, abs((int)(number % 1000)));
 }
 
+pt_phrase pt_text_milliseconds(double seconds) {
+    double ms = 1e3 * seconds;
+    return pt_phrase_of("%s ms", ms >= 100 && ms < 1e18 ? pt_text_number(llround(ms)).text
+                                                        : pt_phrase_of("%.3g", ms).text);
+}
+
 pt_phrase pt_text_counted(int64_t count, const char *noun) {
     size_t length = strlen(noun);
     bool hisses = noun[length - 1] == 's' || (length > 2 && strcmp(noun + length - 3, "tch") == 0);

@@ -47,7 +47,7 @@ endfunction()
 foreach(path runtime/allocator runtime/files runtime/kernels runtime/sampling runtime/tracker models/gradients models/graph
     parallel/programs parallel/schedules parallel/seating parallel/splitter launch/config launch/memory
     runs/bench runs/disk runs/errors runs/hosts runs/layouts runs/models runs/outputs runs/peaks runs/pitfalls runs/plan runs/text
-    runs/overflow runs/resume runs/signals)
+    runs/auto runs/overflow runs/resume runs/signals parallel/balancer parallel/planner)
   test_program(${path})
   string(REPLACE "/" "." name ${path})
   get_filename_component(topic ${path} NAME)
@@ -75,7 +75,7 @@ ptrain_test(project.pictures COMMAND sh -c "mkdir -p schedules && \"$0\" schedul
 ptrain_test(project.includes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/includes.sh)
 
 ptrain_test(project.clean_shell SLOW COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/clean_shell.sh ${PTRAIN_PYTHON})
-foreach(topic pytorch layers presets pretrained inference download terminal)
+foreach(topic pytorch layers presets pretrained inference download terminal report)
   ptrain_test(python.${topic} SLOW COMMAND ${PTRAIN_PYTHON} -m pytest -q -rs ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${topic}.py)
 endforeach()
 set_tests_properties(python.pretrained PROPERTIES SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in")
@@ -87,7 +87,7 @@ set(lengthy runs.hosts simulated.bench simulated.gpu_faults simulated.gpu_layout
 # Between them, these reach nearly all the code; under the sanitizers every test takes five times as long.
 set(sanitized runtime.allocator runtime.files runtime.kernels runtime.sampling models.gradients models.graph
   parallel.schedules parallel.seating parallel.splitter parallel.transfers.3 launch.config launch.memory
-  launch.any_layout.4 runtime.tracker runs.errors runs.models runs.plan runs.overflow runs.resume runs.text simulated.kernels simulated.gpu_models
+  launch.any_layout.4 runtime.tracker runs.errors runs.models runs.plan runs.overflow runs.resume runs.auto runs.text simulated.kernels simulated.gpu_models
   simulated.any_layout.nccl.4 simulated.any_layout.staged.4 simulated.any_layout.one_gpu)
 foreach(name IN LISTS lengthy sanitized)
   if(TEST ${name} AND name IN_LIST lengthy)

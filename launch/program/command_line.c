@@ -10,8 +10,9 @@ void command_line_print_help(FILE *stream) {
           "usage: ptrain [train] CONFIG [options] [section.key=value ...]\n"
           "       ptrain eval CONFIG --weights FILE loss and accuracy on the test data\n"
           "       ptrain predict CONFIG --weights FILE --input DATA --output FILE.npy|FILE.csv\n"
-          "       ptrain plan CONFIG -n N           layers, layout and memory, without starting a worker\n"
+          "       ptrain plan CONFIG -n N           layers, layout, time and memory, without running\n"
           "       ptrain bench CONFIG               compare the layouts' speed and each device's load\n"
+          "       ptrain report RUN_DIR             write report.html again, also for a run under way\n"
           "       ptrain devices                    list the GPUs and the CPU\n"
           "       ptrain doctor [device.key=value]  test kernels, transfers and training here\n"
           "\n"
@@ -27,6 +28,7 @@ void command_line_print_help(FILE *stream) {
           "  --restarts K    with -n: resume up to K times after a worker dies\n"
           "  --overwrite     replace the run in output.dir\n"
           "  --memory        print each worker's memory at its peak, tensor by tensor\n"
+          "  --machine FILE  with plan: for the cluster in this profile, as bench saves it\n"
           "  --layers        with plan: print the model as a [layers] section to edit\n"
           "  --json          print the result as one JSON document\n"
           "  -h, --help      print this\n"
@@ -43,6 +45,7 @@ typedef enum {
     RESTARTS,
     INPUT,
     OUTPUT,
+    MACHINE,
     WEIGHTS,
     OVERWRITE,
     RESUME,
@@ -55,8 +58,8 @@ typedef enum {
     OPTION_COUNT
 } option;
 static const char *const option_names[OPTION_COUNT] = {
-    "-n",       "--restarts", "--input", "--output", "--weights", "--overwrite", "--resume",
-    "--memory", "--layers",   "--json",  "--help",   "-h",        "--version"};
+    "-n",       "--restarts", "--input",  "--output", "--machine", "--weights", "--overwrite",
+    "--resume", "--memory",   "--layers", "--json",   "--help",    "-h",        "--version"};
 
 /* `*value` is what is attached to the option, as in -n4 or --weights=FILE; or NULL. */
 static pt_status find_option(const char *argument, option *found, const char **value) {
@@ -105,6 +108,9 @@ static pt_status take_option(command_line *line, char ***next) {
     case OUTPUT:
         *(found == INPUT ? &line->input : &line->output) = value;
         return PT_OK;
+    case MACHINE:
+        line->machine = value;
+        return PT_OK;
     case WEIGHTS:
         return pt_text_set(&line->weights_override, "train.init=%s", value);
     case OVERWRITE:
@@ -125,11 +131,17 @@ static pt_status take_option(command_line *line, char ***next) {
     }
 }
 
-static const char *const command_names[] = {[COMMAND_TRAIN] = "train",     [COMMAND_EVAL] = "eval",
-                                            [COMMAND_PREDICT] = "predict", [COMMAND_PLAN] = "plan",
-                                            [COMMAND_BENCH] = "bench",     [COMMAND_DOCTOR] = "doctor",
-                                            [COMMAND_DEVICES] = "devices", [COMMAND_HELP] = "help",
-                                            [COMMAND_VERSION] = "version", NULL};
+static const char *const command_names[] = {[COMMAND_TRAIN] = "train",
+                                            [COMMAND_EVAL] = "eval",
+                                            [COMMAND_PREDICT] = "predict",
+                                            [COMMAND_PLAN] = "plan",
+                                            [COMMAND_BENCH] = "bench",
+                                            [COMMAND_DOCTOR] = "doctor",
+                                            [COMMAND_DEVICES] = "devices",
+                                            [COMMAND_REPORT] = "report",
+                                            [COMMAND_HELP] = "help",
+                                            [COMMAND_VERSION] = "version",
+                                            NULL};
 
 static pt_status take_word(command_line *line, const char *word, bool is_first) {
     int index;
@@ -176,6 +188,11 @@ pt_status command_line_parse(command_line *line, int count, char **arguments) {
         return PT_REFUSE("--resume and --restarts are for training");
     if (line->resume && line->overwrite)
         return PT_REFUSE("--resume continues a run, and --overwrite replaces it; choose one");
+    if (line->machine && line->command != COMMAND_PLAN && line->command < COMMAND_HELP)
+        return PT_REFUSE("--machine is for ptrain plan");
+    if (line->command == COMMAND_REPORT &&
+        (!line->config || line->override_count > 0 || line->workers > 0 || line->overwrite))
+        return PT_REFUSE("ptrain report takes a run's folder alone, as in 'ptrain report runs/NAME'");
     bool predicts = line->command == COMMAND_PREDICT;
     if ((predicts || line->command == COMMAND_EVAL) && (!line->config || line->overwrite))
         return PT_REFUSE("ptrain %s takes the config that the weights were trained with, and no --overwrite",

@@ -13,6 +13,7 @@ typedef enum {
     COMMAND_BENCH,
     COMMAND_DOCTOR,
     COMMAND_DEVICES,
+    COMMAND_REPORT,
     COMMAND_HELP,
     COMMAND_VERSION
 } command;
@@ -20,7 +21,7 @@ typedef enum {
 /* Strings are borrowed from the arguments. */
 typedef struct {
     command command;
-    const char *config, *input, *output;
+    const char *config, *input, *output, *machine;
     const char **overrides;
     int override_count;
     char *weights_override; /* --weights, as the last override */

@@ -86,7 +86,7 @@ void console_begin_training(console *console, const pt_session *session, int64_t
     console->start = console->last_shown = pt_clock_wall();
 }
 
-static pt_phrase duration_text(double seconds) {
+pt_phrase console_describe_duration(double seconds) {
     long whole = lround(fmin(seconds, 1e9));
     return whole < 3600 ? pt_phrase_of("%ld:%02ld", whole / 60, whole % 60)
                         : pt_phrase_of("%ld:%02ld:%02ld", whole / 3600, whole / 60 % 60, whole % 60);
@@ -132,10 +132,11 @@ void console_show_step(console *console, const pt_train_metrics *step) {
         "loss %.4f  %s samples/s", console->losses > 0 ? console->loss_sum / (double)console->losses : NAN,
         pt_text_number(llround((double)console->steps / console->seconds_per_sample_sum)).text);
     if (step->step > console->first_step + 1) /* the first step warms everything up, and foretells nothing */
-        pt_phrase_append(&figures, "  %s left",
-                         duration_text((now - console->start) * (double)(console->total_steps - step->step) /
-                                       (double)(step->step - console->first_step))
-                             .text);
+        pt_phrase_append(
+            &figures, "  %s left",
+            console_describe_duration((now - console->start) * (double)(console->total_steps - step->step) /
+                                      (double)(step->step - console->first_step))
+                .text);
     if (console->is_terminal)
         draw_bar(console, done, place.text, figures.text);
     else

@@ -26,3 +26,4 @@ void console_show_test(console *console, const pt_test_metrics *test);
 void console_end_training(console *console);
 
 pt_phrase console_describe_test(const pt_test_metrics *test);
+pt_phrase console_describe_duration(double seconds); /* "1:05" */

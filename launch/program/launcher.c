@@ -107,7 +107,7 @@ static pt_status add_word(launcher *launcher, const char *word) {
 static pt_status settle_folder(launcher *launcher, const pt_config *config) {
     char *path = NULL;
     pt_status status = config->output.dir ? pt_path_resolve(NULL, config->output.dir, &path)
-                                          : pt_run_folder_create_new(config->path, &path);
+                                          : pt_run_folder_create_new(config->path, "", &path);
     if (status == PT_OK)
         launcher->config_copy = pt_path_in(path, "config.ini");
     if (status == PT_OK && !config->output.dir)
@@ -152,7 +152,6 @@ static bool is_death(int code) {
     return code > 128 && code < 128 + NSIG;
 }
 
-/* Workers that were signalled directly have saved, and said so. */
 static bool is_orderly_stop(int code) {
     return code == 128 + SIGUSR1 || code == 128 + SIGTERM || code == 128 + SIGINT;
 }
@@ -166,6 +165,8 @@ static pt_status launch(launcher *launcher, int *exit_status) {
             fprintf(stderr, "ptrain: error: a worker was ended by signal %d (%s)%s\n", code - 128,
                     strsignal(code - 128),
                     code - 128 == SIGKILL ? "; the system does that when memory runs out" : "");
+        if (is_orderly_stop(code)) /* workers that were still starting haven't said so */
+            fprintf(stderr, "ptrain: the workers have stopped for a signal\n");
         *exit_status = launcher->stop_signal && (is_orderly_stop(code) || launcher->has_insisted)
                            ? 128 + launcher->stop_signal
                        : code == EXIT_NO_MPIRUN || code == EXIT_WORKER_LOST ? PT_FAILED

@@ -1,6 +1,8 @@
+#include "launch/documents.h"
 #include "launch/program/commands.h"
 #include "launch/program/launcher.h"
 #include "launch/program/signals.h"
+#include "launch/report/report.h"
 #include "runtime/cpu/cpu.h"
 #include "runtime/cuda/gpu.h"
 
@@ -22,6 +24,20 @@ pt_status show_memory_if_asked(const invocation *invocation, pt_memory_log *log)
                                     : PT_OK;
 }
 
+static pt_status write_report(const command_line *line) {
+    pt_path path = pt_path_in(line->config, PT_REPORT_NAME);
+    PT_TRY(pt_report_write(line->config));
+    if (line->json)
+        return pt_document_write(json_pack("{s:o?}", "report", json_string(path.text)), stdout, false);
+    puts(path.text);
+    return PT_OK;
+}
+
+static pt_status command_report(const invocation *invocation) {
+    return pt_world_agree(invocation->world,
+                          invocation->world->rank == 0 ? write_report(invocation->line) : PT_OK);
+}
+
 static pt_status command_help(const invocation *invocation) {
     if (invocation->world->rank == 0)
         command_line_print_help(stdout);
@@ -40,10 +56,15 @@ static const struct {
     bool reads_config;
     int fewest_default_workers; /* 0: it starts none */
 } commands[] = {
-    [COMMAND_TRAIN] = {command_train, true, 1},   [COMMAND_EVAL] = {command_infer, true, 1},
-    [COMMAND_PREDICT] = {command_infer, true, 1}, [COMMAND_PLAN] = {command_plan, true},
-    [COMMAND_BENCH] = {command_bench, true, 2},   [COMMAND_DOCTOR] = {command_doctor, true, 2},
-    [COMMAND_DEVICES] = {command_devices},        [COMMAND_HELP] = {command_help},
+    [COMMAND_TRAIN] = {command_train, true, 1},
+    [COMMAND_EVAL] = {command_infer, true, 1},
+    [COMMAND_PREDICT] = {command_infer, true, 1},
+    [COMMAND_PLAN] = {command_plan, true},
+    [COMMAND_BENCH] = {command_bench, true, 2},
+    [COMMAND_DOCTOR] = {command_doctor, true, 2},
+    [COMMAND_DEVICES] = {command_devices},
+    [COMMAND_REPORT] = {command_report},
+    [COMMAND_HELP] = {command_help},
     [COMMAND_VERSION] = {command_version},
 };
 

@@ -127,7 +127,7 @@ void overview_print_outcome(FILE *stream, const pt_session *session, const pt_ou
     if (outcome->test.samples > 0)
         fprintf(stream, "  %s  on %s", console_describe_test(&outcome->test).text,
                 pt_text_counted(outcome->test.samples, "sample").text);
-    fprintf(stream, "\nweights and metrics are in %s\n", folder);
+    fprintf(stream, "\nweights, metrics and report.html are in %s\n", folder);
 }
 
 void overview_print_wrapped(const char *text) {

@@ -11,6 +11,7 @@
 #include "runtime/memory_report.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <string.h>
 
 static pt_phrase flops_text(double flops) {
@@ -95,9 +96,30 @@ static void print_memory_table(const pt_plan *plan) {
     putchar('\n');
 }
 
+static void print_time(const pt_plan *plan) {
+    const pt_session *session = &plan->session;
+    for (int i = 0; i < session->reasons.count; i++)
+        overview_print_wrapped(pt_phrase_of("auto: %s", session->reasons.items[i]).text);
+    if (isnan(plan->step_seconds)) {
+        overview_print_wrapped("To predict the time, describe the GPUs with --machine FILE.");
+        return;
+    }
+    double samples_per_second =
+        pt_samples_per_second(session, &(pt_outcome){.step_seconds = plan->step_seconds});
+    printf("Predicted: %.2f ms a step, %s samples/s, and %s for the run's steps.\n", 1e3 * plan->step_seconds,
+           pt_text_number(llround(samples_per_second)).text,
+           console_describe_duration(plan->step_seconds * (double)session->total_steps).text);
+    overview_print_wrapped(
+        plan->is_for_profile ? "All of this is a prediction from the profile's figures: nothing was "
+                               "measured, and the libraries' workspace is an estimate."
+        : plan->world.size > 1
+            ? "The layers were timed here, and the links are a guess; 'ptrain bench' measures both."
+            : "The layers were timed here.");
+}
+
 static void print_fit(const pt_plan *plan) {
     const pt_session *session = &plan->session;
-    if (plan->is_estimate)
+    if (plan->is_estimate && !plan->is_for_profile)
         overview_print_wrapped("No GPU here can be asked, so the libraries' workspace is an estimate.");
     else if (plan->is_upper_bound)
         overview_print_wrapped("The run makes choices by timing, so these figures are upper bounds.");
@@ -106,7 +128,7 @@ static void print_fit(const pt_plan *plan) {
             "Set device.memory_limit to learn whether the run fits, and the largest batch that does.");
         return;
     }
-    if (!session->workers[0].room.is_limit)
+    if (!session->workers[0].room.is_limit && !plan->is_for_profile)
         overview_print_wrapped("Room is what is free here now, divided among the workers that would share "
                                "it; set device.memory_limit to plan for other devices.");
     char verdict[PT_MESSAGE_SIZE + 1];
@@ -142,6 +164,7 @@ static pt_status print_plan(const pt_plan *plan, const command_line *line) {
     print_layer_table(&plan->session.graph);
     overview_print_plan(&(console){.stream = stdout}, &plan->session, NULL);
     print_memory_table(plan);
+    print_time(plan);
     print_fit(plan);
     return PT_OK;
 }
@@ -176,7 +199,8 @@ pt_status command_plan(const invocation *invocation) {
     } else if (world->rank == 0) {
         pt_plan plan;
         status = pt_plan_make(&plan, invocation->config,
-                              line->workers > 0 || world->size == 1 ? line->workers : world->size, &listener);
+                              line->workers > 0 || world->size == 1 ? line->workers : world->size,
+                              line->machine, &listener);
         if (status == PT_OK)
             status = print_plan(&plan, line);
         pt_plan_close(&plan);

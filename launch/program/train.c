@@ -65,6 +65,8 @@ static pt_status train(const invocation *invocation, pt_run *run) {
                        &listener));
     if (!run->was_finished) {
         signals_catch_stops();
+        if (world->rank == 0 && line->weights_override && run->outcome.steps > 0)
+            pt_notify(&listener, "--weights has no effect: the checkpoint has the run's");
         if (world->rank == 0)
             overview_print_plan(console, &run->session, run->folder.path);
         console_begin_training(console, &run->session, run->outcome.steps);

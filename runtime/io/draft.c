@@ -79,10 +79,16 @@ bool pt_draft_is_leftover(const char *name, const char *of) {
     return digits > 0 && strcmp(process + digits, ".partial") == 0;
 }
 
+static pt_status status_of(int error) {
+    return error == 0                        ? PT_OK
+           : error == ENOENT || error == EIO ? PT_FAIL("%s", strerror(error))
+                                             : PT_REFUSE("%s", strerror(error));
+}
+
 pt_status pt_digest_of_file(const char *path, pt_digest *digest) {
     FILE *file = fopen(path, "re");
     if (!file)
-        return PT_FAIL("%s", strerror(errno));
+        return status_of(errno);
     XXH3_state_t *hash = XXH3_createState();
     *digest = (pt_digest){0};
     int error = ENOMEM;
@@ -96,5 +102,5 @@ pt_status pt_digest_of_file(const char *path, pt_digest *digest) {
     }
     XXH3_freeState(hash);
     fclose(file);
-    return error == 0 ? PT_OK : PT_FAIL("%s", strerror(error));
+    return status_of(error);
 }

@@ -23,4 +23,5 @@ void pt_draft_close(pt_draft *draft); /* discards what wasn't committed */
 
 /* Whether `name` is what a killed process left of a draft for the file `of`. */
 bool pt_draft_is_leftover(const char *name, const char *of);
+/* PT_FAILED if the file is lost, and PT_REFUSED for an error that may pass, such as a lack of rights. */
 pt_status pt_digest_of_file(const char *path, pt_digest *digest);

@@ -87,3 +87,12 @@ bool pt_unicode_is_utf8(const char *text) {
     }
     return true;
 }
+
+pt_status pt_text_file_read(const char *path, char **text) {
+    pt_file file = {0};
+    pt_status status = pt_file_read(path, &file);
+    if (status == PT_OK)
+        status = pt_unicode_decode(&file, text);
+    pt_file_close(&file);
+    return status;
+}

@@ -173,8 +173,11 @@ static int draw_layout(dealer *dealer) {
     }
     if (below(dealer, 2))
         draw_split(dealer, layers, stages * chunks);
-    if (below(dealer, 2))
+    int shares = below(dealer, 6);
+    if (shares < 3)
         draw_shares(dealer, dealer->workers / stages);
+    else if (shares == 3)
+        set(dealer, (pt_phrase){"parallel.shares=auto"});
     return layers;
 }
 
@@ -184,9 +187,21 @@ typedef struct {
     int count;
 } run;
 
+/* In place of a clock, the replicas take turns at being slow. */
+static void slow_down(pt_balancer *balancer, int turn) {
+    double seconds[64];
+    for (int replica = 0; replica < balancer->replicas; replica++)
+        seconds[replica] = balancer->rows[replica] * (replica == turn % balancer->replicas ? 9 : 1);
+    for (int window = 0; window < 3; window++)
+        if (pt_balancer_observe(balancer, seconds))
+            pt_balancer_apply(balancer);
+}
+
 static pt_status note_step(void *context, const pt_train_metrics *step) {
     run *run = context;
     run->figures[run->count++] = step->loss;
+    if (run->session.balancer.rows && pt_executor_is_empty(&run->session.executor))
+        slow_down(&run->session.balancer, (int)step->step);
     return PT_OK;
 }
 
@@ -261,7 +276,8 @@ static pt_status compare_with_forecast(pt_session *session) {
     pt_memory_counters planned = all[session->world->rank], *found = &session->device.allocator.counters;
     free(all);
     PT_TRY(status);
-    if (memcmp(&planned, found, sizeof planned) == 0)
+    if (session->balancer.rows ? found->peak_allocated <= planned.peak_allocated
+                               : memcmp(&planned, found, sizeof planned) == 0)
         return PT_OK;
     return PT_FAIL("the peaks are %ld and %ld bytes, but %ld and %ld were planned", found->peak_allocated,
                    found->peak_reserved, planned.peak_allocated, planned.peak_reserved);

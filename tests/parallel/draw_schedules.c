@@ -35,7 +35,7 @@ static void draw_stage(FILE *file, const plan *plan, const pt_timeline *timeline
     for (int i = 0; i < program->count; i++) {
         const pt_instruction *instruction = &program->instructions[i];
         pt_span span = timeline->spans[stage][i];
-        if (unit_cost(NULL, instruction) == 0)
+        if (unit_cost(NULL, 0, instruction) == 0)
             continue;
         bool is_late =
             instruction->operation == PT_BACKWARD_WEIGHT && plan->layout.schedule == PT_SCHEDULE_ZERO_BUBBLE;

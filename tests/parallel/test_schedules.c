@@ -77,7 +77,7 @@ static void zero_bubble_keeps_no_more_alive_than_there_are_stages(void **state) 
         }
 }
 
-static double cost_by_layer(void *transfer_cost, const pt_instruction *instruction) {
+static double cost_by_layer(void *transfer_cost, int stage, const pt_instruction *instruction) {
     return pt_instruction_is_transfer(instruction) ? *(const double *)transfer_cost
                                                    : instruction->end_node - instruction->first_node;
 }

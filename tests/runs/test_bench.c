@@ -57,7 +57,17 @@ static void every_layout_runs_and_its_figures_agree(void **state) {
     }
     assert_near(figure(2, "memory_imbalance"), 1, 1e-9);
     assert_true(figure(1, "workers/0/peak_allocated_bytes") > figure(2, "workers/0/peak_allocated_bytes"));
-    assert_int_equal(shell("test -e runs").status, 1);
+    assert_string_equal(text(5, "name").text, "\"data-balanced\"");
+    assert_contains(text(5, "config").text, "shares = ");
+    assert_string_equal(text(6, "name").text, "\"auto\"");
+    for (int i = 0; i <= 6; i++)
+        assert_true(figure(i, "predicted_step_ms") > 0);
+    assert_true(summary_number("bench", "machine/within_host/bandwidth") > 0);
+    assert_int_equal(shell("ptrain plan a.ini --machine runs/a-bench-*/machine.json --json >plan.json && "
+                           "test -s runs/a-bench-*/report.html")
+                         .status,
+                     0);
+    assert_near(document_number("plan.json", "layout/replicas"), 4, 0);
 }
 
 static void the_report_ends_with_lines_that_run_as_pasted(void **state) {
@@ -65,14 +75,16 @@ static void the_report_ends_with_lines_that_run_as_pasted(void **state) {
                            "parallel.schedule=interleaved "
                            "parallel.shares=3,1 | tee report.txt");
     assert_int_equal(count_occurrences(result.output, "\ndata-primary"), 2);
-    assert_int_equal(count_occurrences(result.output, "%   ["), 1 + 4 * 2);
+    assert_int_equal(count_occurrences(result.output, "%   ["), 1 + 6 * 2);
+    assert_int_equal(count_occurrences(result.output, "matrix multiply at"), 2 + tests_a_gpu());
     assert_contains(result.output, "is the fastest");
     result = shell("{ cat a.ini; sed -n '/^.parallel.$/,$p' report.txt; } >pasted.ini; "
                    "ptrain pasted.ini output.dir=pasted -n $(sed -n 's/.*start \\([0-9]*\\) worker.*/\\1/p' "
                    "report.txt)");
     assert_int_equal(result.status, 0);
     assert_null(strstr(result.errors, "no effect"));
-    assert_string_equal(summary_json("pasted", "layout/recompute").text, "true");
+    if (shell("grep -q \"For 'auto'\" report.txt").status != 0) /* which has a free hand */
+        assert_string_equal(summary_json("pasted", "layout/recompute").text, "true");
 }
 
 static void each_layout_keeps_the_keys_that_it_can(void **state) {
@@ -94,7 +106,7 @@ static void the_parallel_loss_gets_no_credit_for_other_keys(void **state) {
     assert_string_equal(text(3, "name").text, "\"data-plain\"");
     pt_phrase peak = pt_text_bytes((int64_t)figure(3, "workers/0/peak_allocated_bytes"));
     if (!tests_a_gpu()) /* whose workspace outweighs this model */
-        assert_contains(summary_json("bench", "verdict").text,
+        assert_contains(shell("grep 'loss on the primary' bench/summary.json").output,
                         pt_phrase_of("rather than %s.", peak.text).text);
 }
 

@@ -46,8 +46,9 @@ static void a_fault_at_any_write_sync_or_rename_loses_nothing(void **state) {
 static void a_folder_without_room_is_refused_before_training(void **state) {
     shell("rm -rf run");
     assert_run_refused(on_faulty_disk("DISK_FREE=10000", ""), "run has no room for a checkpoint");
-    assert_run_refused(shell("ulimit -f 4; ptrain a.ini"), "raise ulimit -f");
     assert_contains(on_faulty_disk("DISK_FREE=30000", "").errors, "lower output.keep_checkpoints");
+    assert_run_refused(shell("ulimit -f 4; ptrain a.ini --overwrite"), "raise ulimit -f");
+    assert_true(pt_file_exists("run/model.safetensors"));
     assert_run_refused(shell("ptrain a.ini output.dir=/proc/self"), "can't write to the folder /proc/self");
 }
 
@@ -63,6 +64,17 @@ static void overwriting_removes_only_our_own_files(void **state) {
         "3\nrun/checkpoints/step-2/manifest.json\n");
 }
 
+static void what_only_looks_like_ours_stays(void **state) {
+    train("run", 1, "a.ini");
+    shell("mv run/checkpoints/step-15 linked; ln -s ../../linked run/checkpoints/step-15; mkdir "
+          "run/checkpoints/step-99; touch run/checkpoints/step-99/model.safetensors");
+    train("run", 1, "a.ini");
+    assert_true(pt_file_exists("linked/model.safetensors") &&
+                pt_file_exists("run/checkpoints/step-99.damaged/model.safetensors"));
+    assert_run_refused(shell("rm -r run; mkdir run; touch run/config.ini; ptrain a.ini --resume"),
+                       "holds no run, but a config.ini");
+}
+
 static void a_folder_takes_one_run_and_a_killed_one_leaves_no_lock(void **state) {
     outcome result = shell("rm -rf run; \"$PTRAIN_PROGRAM\" a.ini train.steps=1e9 2>/dev/null & until [ -s "
                            "run/metrics.jsonl ] || ! kill -0 $!; do sleep 0.05; done; kill -STOP $!; ptrain "
@@ -76,6 +88,7 @@ int main(void) {
         cmocka_unit_test(a_fault_at_any_write_sync_or_rename_loses_nothing),
         cmocka_unit_test(a_folder_without_room_is_refused_before_training),
         cmocka_unit_test(overwriting_removes_only_our_own_files),
+        cmocka_unit_test(what_only_looks_like_ours_stays),
         cmocka_unit_test(a_folder_takes_one_run_and_a_killed_one_leaves_no_lock),
     };
     return cmocka_run_group_tests(tests, prepare, leave_scratch_folder);

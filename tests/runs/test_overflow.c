@@ -52,7 +52,13 @@ static void fp16_goes_on_until_its_scale_is_at_its_least(void **state) {
     assert_stopped(
         run_chain(1, 1000, 1000, 1, 1, "train.precision=fp16 output.checkpoint_every=50"),
         "at step 82, with the loss scale at its least: the first fault is in the output of layer b");
-    assert_near(read_weight("run/checkpoints/step-50", "b.weight", 0), 1000, 0);
+    assert_near(read_weight("run/checkpoints/step-51", "b.weight", 0), 1000, 0);
+}
+
+static void fp16_saves_nothing_once_every_loss_overflows(void **state) {
+    assert_stopped(run_chain(1, 1000, 1000, 1, 1, "train.precision=fp16 train.batch_size=4 train.steps=9"),
+                   "at step 9, as it has been since step 1");
+    assert_string_equal(shell("ls run/checkpoints").output, "");
 }
 
 int main(void) {
@@ -60,6 +66,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_first_layer_at_fault_is_named_under_any_layout),
         cmocka_unit_test(an_update_that_overflows_is_not_saved),
+        cmocka_unit_test(fp16_saves_nothing_once_every_loss_overflows),
         cmocka_unit_test(fp16_goes_on_until_its_scale_is_at_its_least),
     };
     return cmocka_run_group_tests(tests, enter_scratch_folder, leave_scratch_folder);

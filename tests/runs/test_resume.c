@@ -110,7 +110,7 @@ static void damage_is_named_and_the_one_before_is_used(void **state) {
         {"truncate -s 100 model.safetensors", "model.safetensors has 100 bytes"},
         {"sed -i 's/\"updates\": 8/\"updates\": 9/' manifest.json",
          "manifest.json doesn't match its checksum"},
-        {"rm manifest.json", "manifest.json: it is missing"}};
+        {"rm manifest.json", "manifest.json: No such file"}};
     train("whole", 1, "a.ini");
     for (size_t i = 0; i < sizeof damages / sizeof damages[0]; i++) {
         cut_from("whole");

@@ -27,7 +27,7 @@ void destroy_plan(plan *plan) {
     free(plan);
 }
 
-double unit_cost(void *transfer_cost, const pt_instruction *instruction) {
+double unit_cost(void *transfer_cost, int stage, const pt_instruction *instruction) {
     if (pt_instruction_is_transfer(instruction))
         return transfer_cost ? *(const double *)transfer_cost : 0;
     return instruction->end_node > instruction->first_node && instruction->end_node % 2 == 0;

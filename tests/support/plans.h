@@ -15,4 +15,4 @@ plan *make_plan(pt_layout_options options, int replicas, pt_step_kind kind, cons
 void destroy_plan(plan *plan);
 
 /* A part's forward, input gradient and weight gradient take one unit each, all of it in its second layer. */
-double unit_cost(void *transfer_cost, const pt_instruction *instruction);
+double unit_cost(void *transfer_cost, int stage, const pt_instruction *instruction);

@@ -1,0 +1,54 @@
+/* What a model's work costs on some workers: measured, or worked out from their devices' speeds. */
+#pragma once
+
+#include "models/graph.h"
+
+typedef struct {
+    double flops;          /* a second, of a large matrix product */
+    double bandwidth;      /* bytes a second that a kernel reads and writes */
+    double launch_seconds; /* of a kernel with nothing to do */
+} pt_speeds;
+
+/* A sum over n workers is taken to move 2 (n - 1) / n of its bytes, as a ring does. */
+typedef struct {
+    double latency, bandwidth, sum_bandwidth; /* seconds; bytes a second. All 0 if unknown */
+} pt_link;
+
+typedef enum { PT_WORK_FORWARD, PT_WORK_BACKWARD_INPUT, PT_WORK_BACKWARD_WEIGHT, PT_WORK_KINDS } pt_work;
+
+enum { PT_MAX_RUNGS = 14 };
+
+typedef struct {
+    uint64_t host; /* equal for those on one */
+    pt_speeds speeds;
+    double slowness; /* its time for this model's work, over the table's */
+} pt_machine_worker;
+
+/* Times are listed for a ladder of row counts, from the batch's down by halves. */
+typedef struct {
+    const pt_graph *graph;
+    pt_machine_worker *workers;
+    int worker_count;
+    bool is_host;       /* so transfers and loading take a worker's own time */
+    double concurrency; /* how many workers can run at once */
+    pt_link within_host, between_hosts;
+    pt_speeds speeds;            /* of the table's device */
+    int64_t rungs[PT_MAX_RUNGS]; /* rising */
+    int rung_count;
+    double (*seconds)[PT_WORK_KINDS]
+                     [PT_MAX_RUNGS];     /* by node; the one after the last is the loss, as forward work */
+    double update_seconds, norm_seconds; /* for each element */
+} pt_machine;
+
+/* The caller then describes the workers and links. */
+pt_status pt_machine_open(pt_machine *machine, const pt_graph *graph, int workers, int64_t batch_size);
+void pt_machine_close(pt_machine *machine);
+
+/* Fills in all times and each worker's slowness from the workers' speeds alone. */
+void pt_machine_estimate(pt_machine *machine, int moments);
+double pt_work_estimate(const pt_graph *graph, pt_speeds speeds, int node, pt_work work, double rows);
+bool pt_work_is_needed(const pt_graph *graph, int node, pt_work work);
+
+/* On the table's device. `rows` may be a mean, and so a fraction. */
+double pt_machine_seconds(const pt_machine *machine, int node, pt_work work, double rows);
+double pt_machine_node_seconds(const pt_machine *machine, int node, double rows); /* of all its work */
