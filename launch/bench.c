@@ -67,14 +67,26 @@ static void add_round(pt_contender *contender, pt_session *session, const pt_out
     contender->document = pt_document_work(session, outcome);
 }
 
-static pt_status predict(const pt_session *session, pt_contender *contender) {
-    pt_machine machine = session->machine;
-    if (contender->worker_count == 1) {
-        machine.workers += contender->first_rank;
-        machine.concurrency = machine.worker_count = 1;
+/* By this round's survey, so that a machine whose speed wanders is seen alike by both. */
+static pt_status predict(const pt_session *session, pt_showing *showing) {
+    double seconds;
+    PT_TRY(pt_predict_step(&session->machine, &session->programs.training, &seconds, NULL));
+    showing->round_predictions[showing->rounds] = (float)seconds;
+    showing->predicted_seconds = pt_median(showing->round_predictions, showing->rounds + 1);
+    return PT_OK;
+}
+
+static pt_status survey_anew(pt_session *session, pt_worker_report **workers) {
+    pt_machine_close(&session->machine);
+    PT_TRY(pt_session_meet(session, NULL));
+    PT_TRY(pt_survey_workers(session));
+    if (workers) {
+        free(*workers);
+        *workers = session->workers;
+        session->workers = NULL;
     }
-    return pt_predict_step(&machine, &session->programs.training, &contender->showing.predicted_seconds,
-                           NULL);
+    pt_session_stop(session);
+    return PT_OK;
 }
 
 /* A step that also warms up. */
@@ -99,9 +111,10 @@ static pt_status take_turn(pt_session *session, pt_contender *contender) {
     if (status == PT_OK) {
         pt_outcome round;
         PT_TRY(time_steps(session, 1, &round));
+        PT_TRY(predict(session, &contender->showing));
         if (contender->showing.rounds == 0) {
             PT_TRY(pt_contender_settle(contender, &session->chosen.options));
-            PT_TRY(predict(session, contender));
+
             PT_TRY(record_a_step(session, contender, &round));
         }
         PT_TRY(time_for(session, TURN_SECONDS / 4, 0, &round)); /* still warming up */
@@ -145,9 +158,18 @@ static pt_status take_turn_alone(pt_session *session, pt_contender *contender) {
     pt_world *world = session->world, alone = pt_world_alone(world);
     pt_status status = PT_OK;
     if (world->rank == contender->first_rank) {
+        pt_machine of_all = session->machine; /* whose workers were slowed by each other */
+        double crowding = session->placement.crowding;
+        session->machine = (pt_machine){0};
+        session->placement.crowding = 1;
         session->world = &alone;
-        status = take_turn(session, contender);
+        status = survey_anew(session, NULL);
+        if (status == PT_OK)
+            status = take_turn(session, contender);
         pt_session_stop(session);
+        pt_machine_close(&session->machine);
+        session->machine = of_all;
+        session->placement.crowding = crowding;
         session->world = world;
         world->has_stalled = alone.has_stalled;
     }
@@ -155,7 +177,7 @@ static pt_status take_turn_alone(pt_session *session, pt_contender *contender) {
     return share_showing(world, contender);
 }
 
-/* By the time that each worker took for its rows under `data`, or else by the survey. */
+/* By the survey and by the time that each worker took for its rows under `data`, which halves the noise. */
 static pt_status measure_shares(const pt_bench *bench, pt_contender *contender) {
     const pt_contender *data = &bench->contenders.items[PT_DATA];
     int count = contender->worker_count;
@@ -166,8 +188,9 @@ static pt_status measure_shares(const pt_bench *bench, pt_contender *contender) 
         was_timed &= data->workers[rank].effort.samples > 0 && data->workers[rank].effort.compute_seconds > 0;
     for (int rank = 0; rank < count; rank++) {
         const pt_effort *effort = &data->workers[rank].effort;
-        speeds[rank] = was_timed ? (double)effort->samples / effort->compute_seconds
-                                 : 1 / bench->session.machine.workers[rank].slowness;
+        double surveyed = 1 / bench->session.machine.workers[rank].slowness;
+        speeds[rank] =
+            was_timed ? sqrt(surveyed * (double)effort->samples / effort->compute_seconds) : surveyed;
         fastest = fmax(fastest, speeds[rank]);
         slowest = fmin(slowest, speeds[rank]);
     }
@@ -234,11 +257,9 @@ static pt_status time_cpu(pt_bench *bench) {
 static pt_status survey(pt_bench *bench) {
     pt_session *session = &bench->session;
     pt_world *world = session->world;
-    PT_TRY(pt_session_meet(session, NULL));
-    PT_TRY(pt_survey_workers(session));
-    bench->workers = session->workers;
-    session->workers = NULL;
-    pt_session_stop(session);
+    PT_TRY(survey_anew(session, &bench->workers));
+    if (bench->rounds > 0)
+        return PT_OK;
     const pt_machine_worker *workers = session->machine.workers;
     int *fastest = &bench->contenders.items[PT_SINGLE].first_rank;
     for (int rank = 1; rank < world->size; rank++)
@@ -254,10 +275,10 @@ pt_status pt_bench_run(pt_bench *bench, pt_world *world, const pt_config *config
     PT_TRY(pt_world_agree(world, pt_contenders_list(&bench->contenders, &bench->session, once)));
     PT_TRY(learn_of_sharing(bench));
     double begun = pt_clock_wall();
-    pt_notify(once, "measuring the devices, the layers and the links");
-    PT_TRY(survey(bench));
+
     for (bool has_time = true; has_time && bench->rounds < PT_MAX_ROUNDS; bench->rounds++) {
         pt_notify(once, "timing the layouts, round %d", bench->rounds + 1);
+        PT_TRY(survey(bench));
         PT_TRY(play_round(bench));
         has_time = (pt_clock_wall() - begun) * (bench->rounds + 2) / (bench->rounds + 1) < BUDGET_SECONDS;
         PT_TRY(pt_world_broadcast(world, &has_time, sizeof has_time, 0));

@@ -6,9 +6,12 @@
 #include <string.h>
 #include <xxhash.h>
 
-#define BUDGET_SECONDS 1.5
+#define BUDGET_SECONDS 2.5
+#define LONG_RUN_SECONDS 0.02
+#define TELLING_RISE 1.4
+#define USUAL_HITCHES 1.2 /* which leave a median step as it is */
 
-enum { RUNS = 4 }; /* the first only warms up */
+enum { RUNS = 4, LONG_RUNS = 2 }; /* the first only warms up */
 
 typedef struct {
     pt_machine *machine;
@@ -121,10 +124,27 @@ static pt_status run_once(timer *timer, int64_t rows, double seconds[PT_WORK_KIN
     return PT_OK;
 }
 
-/* Lists the median, and scales the rungs above by what it has found. */
-static pt_status time_rung(timer *timer, int rung) {
+/* The rungs since the last that was timed lie on a line. So do those above, if it rises enough to trust; else
+ * they rise as estimated. */
+static void list(const timer *timer, pt_work work, int last, int rung, double seconds) {
+    const pt_machine *machine = timer->machine;
+    double *listed = machine->seconds[timer->node][work], rows = (double)machine->rungs[rung];
+    double slope = last < 0 ? 0 : (seconds - listed[last]) / (rows - (double)machine->rungs[last]);
+    bool rises = last >= 0 && seconds > TELLING_RISE * listed[last];
+    for (int other = last + 1; other < machine->rung_count; other++) {
+        double other_rows = (double)machine->rungs[other];
+        listed[other] =
+            seconds +
+            (other <= rung || rises
+                 ? slope * (other_rows - rows)
+                 : pt_work_estimate(machine->graph, machine->speeds, timer->node, work, other_rows) -
+                       pt_work_estimate(machine->graph, machine->speeds, timer->node, work, rows));
+    }
+}
+
+static pt_status time_rung(timer *timer, int last, int rung, int count) {
     double runs[RUNS][PT_WORK_KINDS] = {{0}};
-    for (int run = 0; run < RUNS; run++) {
+    for (int run = 0; run < count; run++) {
         pt_status status = run_once(timer, timer->machine->rungs[rung], runs[run]);
         pt_pass_close(&timer->pass);
         pt_tensor_release(&timer->labels);
@@ -132,13 +152,11 @@ static pt_status time_rung(timer *timer, int rung) {
         PT_TRY(status);
     }
     for (pt_work work = 0; work < PT_WORK_KINDS; work++) {
-        double a = runs[1][work], b = runs[2][work], c = runs[3][work],
+        double a = runs[1][work], b = runs[count / 2][work], c = runs[count - 1][work],
                median = fmax(fmin(a, b), fmin(fmax(a, b), c));
-        double *listed = timer->machine->seconds[timer->node][work], estimate = listed[rung];
-        for (int other = rung; other < timer->machine->rung_count; other++)
-            listed[other] = estimate > 0 ? listed[other] * median / estimate : median;
-        timer->taken += a + b + c;
-        timer->listed += 3 * median;
+        list(timer, work, last, rung, median);
+        timer->taken += (a + b + c) / 3 * (count - 1);
+        timer->listed += median * (count - 1);
     }
     return PT_OK;
 }
@@ -147,8 +165,14 @@ static pt_status climb(timer *timer, double budget) {
     const pt_machine *machine = timer->machine;
     const pt_graph *graph = machine->graph;
     bool is_loss = timer->node == graph->node_count;
-    for (int rung = 0; rung < machine->rung_count; rung++) {
-        budget -= RUNS * pt_machine_node_seconds(machine, timer->node, (double)machine->rungs[rung]);
+    for (int rung = 0, last = -1; rung < machine->rung_count; rung++) {
+        double expected = pt_machine_node_seconds(machine, timer->node, (double)machine->rungs[rung]);
+        int runs = expected > LONG_RUN_SECONDS ? LONG_RUNS : RUNS;
+        bool is_costly = 20 * runs * expected > budget, is_top = rung + 1 == machine->rung_count;
+        if (last >= 0 && is_costly && !is_top &&
+            expected < 2 * pt_machine_node_seconds(machine, timer->node, (double)machine->rungs[last]))
+            continue; /* it would tell little */
+        budget -= runs * expected;
         if (budget < 0 || bytes_needed(graph, timer->node, machine->rungs[rung]) > (double)timer->most_bytes)
             break;
         pt_portion portion = {{{timer->node, 1}}, !is_loss, .shard_count = 1};
@@ -157,7 +181,8 @@ static pt_status climb(timer *timer, double budget) {
         if (rung == 0 && is_loss)
             PT_TRY(pt_loss_open(&timer->loss, timer->watch->device, timer->loss_options,
                                 pt_graph_output(graph)));
-        PT_TRY(time_rung(timer, rung));
+        PT_TRY(time_rung(timer, last, rung, runs));
+        last = rung;
     }
     return PT_OK;
 }
@@ -205,6 +230,6 @@ pt_status pt_time_layers(pt_machine *machine, const pt_stopwatch *watch, const p
         likenesses && firsts ? time_kinds(&timer, likenesses, firsts) : PT_FAIL("out of host memory");
     free(likenesses);
     free(firsts);
-    *pace = timer.listed > 0 ? timer.taken / timer.listed : 1;
+    *pace = timer.taken > USUAL_HITCHES * timer.listed ? timer.taken / timer.listed : 1;
     return status;
 }
