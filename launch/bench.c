@@ -12,8 +12,6 @@
 #define TURN_SECONDS 0.4
 #define BUDGET_SECONDS 35.0 /* no round is begun that would end later */
 
-#define EQUAL_SPEEDS 1.1 /* closer ones may differ by noise alone */
-
 enum { FEWEST_STEPS = 2, MOST_STEPS = 2000 };
 
 /* Trains on whole batches, and finds their median time. */
@@ -194,7 +192,7 @@ static pt_status measure_shares(const pt_bench *bench, pt_contender *contender) 
         fastest = fmax(fastest, speeds[rank]);
         slowest = fmin(slowest, speeds[rank]);
     }
-    for (int rank = 0; rank < count && fastest <= EQUAL_SPEEDS * slowest; rank++)
+    for (int rank = 0; rank < count && fastest <= PT_EQUAL_SPEEDS * slowest; rank++)
         speeds[rank] = 1;
     pt_deal_rows(bench->session.train.batch_size, speeds, count, speeds + count);
     pt_layout_options options = contender->choice.options;
@@ -263,7 +261,7 @@ static pt_status survey(pt_bench *bench) {
     const pt_machine_worker *workers = session->machine.workers;
     int *fastest = &bench->contenders.items[PT_SINGLE].first_rank;
     for (int rank = 1; rank < world->size; rank++)
-        if (workers[rank].slowness * (*fastest == 0 ? EQUAL_SPEEDS : 1) < workers[*fastest].slowness)
+        if (workers[rank].slowness * (*fastest == 0 ? PT_EQUAL_SPEEDS : 1) < workers[*fastest].slowness)
             *fastest = rank;
     return pt_world_agree(world, world->rank == 0 && !session->machine.is_host ? time_cpu(bench) : PT_OK);
 }
@@ -273,6 +271,7 @@ pt_status pt_bench_run(pt_bench *bench, pt_world *world, const pt_config *config
     const pt_listener *once = world->rank == 0 ? listener : NULL;
     PT_TRY(pt_session_prepare(&bench->session, world, config, listener));
     PT_TRY(pt_world_agree(world, pt_contenders_list(&bench->contenders, &bench->session, once)));
+    PT_TRY(pt_world_agree(world, world->rank == 0 ? pt_bench_find_folder(bench) : PT_OK));
     PT_TRY(learn_of_sharing(bench));
     double begun = pt_clock_wall();
 

@@ -28,6 +28,7 @@ pt_status pt_bench_judge(const pt_bench *bench, pt_words *verdict);
 pt_status pt_bench_describe_machine(const pt_bench *bench, pt_words *findings);
 json_t *pt_bench_document(const pt_bench *bench, const pt_words *verdict);
 
-/* Worker 0 writes report.html, and the machine's profile as machine.json: in output.dir, or in bench/ there
- * if that holds a run, or else in a new folder. */
+/* These are for worker 0. The folder is output.dir, or bench/ in it if that holds other things, or else a new
+ * one once there is something to save: report.html, and the machine's profile. */
+pt_status pt_bench_find_folder(pt_bench *bench);
 pt_status pt_bench_save(pt_bench *bench, const pt_words *verdict, const pt_words *findings);

@@ -42,21 +42,31 @@ json_t *pt_bench_document(const pt_bench *bench, const pt_words *verdict) {
     return document;
 }
 
-static pt_status choose_folder(pt_bench *bench) {
-    const pt_config *config = bench->session.config;
-    if (!config->output.dir)
-        return pt_run_folder_create_new(config->path, "bench-", &bench->folder);
-    PT_TRY(config->output.dir[0] == '~' ? pt_path_resolve(NULL, config->output.dir, &bench->folder)
-                                        : pt_text_set(&bench->folder, "%s", config->output.dir));
-    if (pt_file_exists(pt_path_in(bench->folder, "metrics.jsonl").text))
+/* Only an earlier benchmark's files are replaced. */
+static bool is_taken(const char *folder) {
+    int found = pt_file_exists(pt_path_in(folder, PT_REPORT_NAME).text) +
+                pt_file_exists(pt_path_in(folder, PT_DETAILS_NAME).text) +
+                pt_file_exists(pt_path_in(folder, PT_PROFILE_NAME).text);
+    return pt_file_exists(pt_path_in(folder, "metrics.jsonl").text) || (found > 0 && found < 3);
+}
+
+pt_status pt_bench_find_folder(pt_bench *bench) {
+    const char *wanted = bench->session.config->output.dir;
+    if (!wanted)
+        return PT_OK;
+    PT_TRY(wanted[0] == '~' ? pt_path_resolve(NULL, wanted, &bench->folder)
+                            : pt_text_set(&bench->folder, "%s", wanted));
+    if (is_taken(bench->folder))
         PT_TRY(pt_text_set(&bench->folder, "%s/bench", bench->folder));
-    return pt_folder_create(bench->folder);
+    PT_TRY_AT(pt_folder_create(bench->folder), "output.dir");
+    return PT_OK;
 }
 
 pt_status pt_bench_save(pt_bench *bench, const pt_words *verdict, const pt_words *findings) {
-    PT_TRY(choose_folder(bench));
+    if (!bench->folder)
+        PT_TRY(pt_run_folder_create_new(bench->session.config->path, "bench-", &bench->folder));
     PT_TRY(pt_document_save(pt_profile_document(&bench->session, bench->workers),
-                            pt_path_in(bench->folder, "machine.json").text));
+                            pt_path_in(bench->folder, PT_PROFILE_NAME).text));
     json_t *details = pt_bench_document(bench, verdict);
     json_object_set_new(details, "name",
                         pt_chronicle_title(bench->session.config, ": the layouts side by side"));

@@ -52,6 +52,8 @@ pt_status pt_layout_options_text(const pt_layout_options *options, bool as_secti
     return fclose(stream) == 0 ? PT_OK : PT_FAIL("out of host memory");
 }
 
+enum { MOST_LISTED = 4 };
+
 typedef struct {
     const pt_session *session;
     int suspect;
@@ -66,12 +68,13 @@ static int find_misfit(void *context, const pt_layout_options *options) {
                : fitter->suspect;
 }
 
-/* The lists may be long, and are shown elsewhere. */
+/* Long lists are left to the table of workers. */
 static pt_status add_reason(pt_session *session, const char *before, const pt_candidate *candidate,
                             const char *after) {
     pt_layout_options options = candidate->options;
     char *text = NULL;
-    options.split.count = options.shares.count = 0;
+    options.split.count *= options.split.count <= MOST_LISTED;
+    options.shares.count *= options.shares.count <= 2 * MOST_LISTED;
     PT_TRY(pt_layout_options_text(&options, false, &text));
     pt_phrase line = pt_phrase_of("%s %s, at %s a step%s", before, text,
                                   pt_text_milliseconds(candidate->seconds).text, after);
@@ -87,7 +90,10 @@ static pt_status give_reasons(pt_session *session, const pt_choice *choice) {
     if (isfinite(choice->too_large.seconds))
         PT_TRY(add_reason(session, "there is no room for", &choice->too_large, ""));
     if (isfinite(choice->next_best.seconds))
-        PT_TRY(add_reason(session, "the best on another grid is", &choice->next_best, ""));
+        PT_TRY(add_reason(session, "the best on another grid is", &choice->next_best,
+                          choice->next_best.seconds < choice->best.seconds
+                              ? ": too close to be worth its odd settings"
+                              : ""));
     int slowest = 0, fastest = 0;
     for (int rank = 0; rank < machine->worker_count; rank++) {
         slowest = machine->workers[rank].slowness > machine->workers[slowest].slowness ? rank : slowest;
@@ -96,7 +102,7 @@ static pt_status give_reasons(pt_session *session, const pt_choice *choice) {
     double ratio = machine->workers[slowest].slowness / machine->workers[fastest].slowness;
     pt_phrase line = pt_phrase_of("worker %d takes %.1f times as long as worker %d for the same work",
                                   slowest, ratio, fastest);
-    return ratio > 1.1 ? pt_words_add(&session->reasons, line.text, strlen(line.text)) : PT_OK;
+    return ratio > PT_EQUAL_SPEEDS ? pt_words_add(&session->reasons, line.text, strlen(line.text)) : PT_OK;
 }
 
 static pt_status consult_planner(pt_session *session, const pt_layout_options *given) {

@@ -96,7 +96,7 @@ static pt_status imagine_gpus(pt_plan *plan, const pt_gpu_survey *survey) {
     }
     int first = gpu_of(plan, readings, survey->count, 0);
     session->placement.backend = pt_gpu_backend();
-    session->placement.crowding = pt_max(sharers[first], 1);
+    session->placement.crowding = sharers[first];
     session->placement.request = (pt_device_request){
         .index = first, .threads = 1, .allows_tf32 = session->model.precision == PT_PRECISION_TF32};
     PT_TRY(open_first_gpu(plan, free_bytes[first], &context));
@@ -126,6 +126,10 @@ static void imagine_absent_gpus(pt_plan *plan) {
 static pt_status imagine_profile(pt_plan *plan, const pt_profile *profile, const pt_listener *listener) {
     pt_session *session = &plan->session;
     const pt_profile_device *first = profile->devices;
+    pt_device_type type = session->config->device.type;
+    if (type != PT_DEVICE_AUTO && (type == PT_DEVICE_CPU) != first->is_host)
+        pt_notify(listener, "device.type has no effect: the profile's devices are %s",
+                  first->is_host ? "CPUs" : "GPUs");
     if (first->is_host) {
         session->placement = (pt_placement){
             &pt_cpu_backend,

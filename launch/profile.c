@@ -65,6 +65,9 @@ static pt_status read_flops(reader *reader, const json_t *device, double *flops)
     if (!json_is_object(by_precision))
         return read_rate(device, "flops", flops);
     PT_TRY_AT(check_keys(by_precision, pt_precision_names), "flops");
+    for (const char *const *each = pt_precision_names; *each; each++)
+        if (json_object_get(by_precision, *each))
+            PT_TRY_AT(read_rate(by_precision, *each, &(double){0}), "flops");
     const char *name = pt_precision_names[reader->precision];
     if (!json_object_get(by_precision, name) && json_object_size(by_precision) > 0) {
         reader->lacks_precision = true;
@@ -141,10 +144,10 @@ static pt_status read_link(json_t *document, pt_link *link) {
 }
 
 static pt_status read_document(reader *reader, json_t *document) {
-    json_int_t format = json_integer_value(json_object_get(document, "format"));
+    int format;
+    PT_TRY(read_count(document, "format", &format));
     if (format > FORMAT)
-        return PT_REFUSE("it has the format version %lld, and this ptrain reads up to %d", (long long)format,
-                         FORMAT);
+        return PT_REFUSE("it has the format version %d, and this ptrain reads up to %d", format, FORMAT);
     PT_TRY(check_keys(document, (const char *[]){"format", "hosts", "within_host", "between_hosts", NULL}));
     const json_t *hosts = json_object_get(document, "hosts");
     if (json_array_size(hosts) == 0)

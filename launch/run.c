@@ -2,6 +2,7 @@
 
 #include "launch/checkpoints.h"
 #include "launch/identity.h"
+#include "launch/report/report.h"
 #include "parallel/weights_file.h"
 
 #include <math.h>
@@ -33,10 +34,13 @@ static pt_status check_fresh_start(const pt_run *run) {
         return PT_REFUSE("%s holds a run's results, but no checkpoint to resume from; start from its weights "
                          "with --weights and another output.dir, or begin again with --overwrite",
                          folder->path);
-    if (!pt_run_folder_has(folder, "metrics.jsonl") && pt_run_folder_has(folder, "config.ini"))
-        return PT_REFUSE(
-            "%s holds no run, but a config.ini that this one would replace; choose another output.dir",
-            folder->path);
+    for (const char *const *name =
+             (const char *[]){"config.ini", PT_REPORT_NAME, PT_DETAILS_NAME, "trace.json", NULL};
+         *name; name++)
+        if (!pt_run_folder_has(folder, "metrics.jsonl") && pt_run_folder_has(folder, *name))
+            return PT_REFUSE(
+                "%s holds no run, but a %s that this one would replace; choose another output.dir",
+                folder->path, *name);
     if (pt_run_folder_has(folder, "metrics.jsonl"))
         pt_notify(&run->listener, "the run in %s has no checkpoint yet, so it begins again", folder->path);
     return PT_OK;

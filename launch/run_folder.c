@@ -15,11 +15,10 @@
 
 #define METRICS_NAME "metrics.jsonl"
 
-/* The first few are no sign of a run, as a benchmark leaves them too. The last is only a GPT-2's. */
-static const char *const own_names[] = {PT_REPORT_NAME,      PT_DETAILS_NAME, METRICS_NAME, "summary.json",
-                                        "model.safetensors", "config.ini",    "memory.txt", "memory.json",
-                                        "trace.json",        "config.json"};
-enum { FIRST_SIGN_OF_A_RUN = 2 };
+/* The last is only a GPT-2's. */
+static const char *const own_names[] = {METRICS_NAME,    "summary.json", "model.safetensors", "config.ini",
+                                        "memory.txt",    "memory.json",  "trace.json",        PT_REPORT_NAME,
+                                        PT_DETAILS_NAME, "config.json"};
 
 static bool is_gpt2(const pt_config *config) {
     return config->model.preset.is_set && config->model.preset.kind == PT_GPT2;
@@ -68,6 +67,20 @@ static pt_status take_lock(pt_run_folder *folder, const pt_listener *listener) {
     return PT_OK;
 }
 
+static pt_status move_benchmark_aside(const pt_run_folder *folder) {
+    const char *const names[] = {PT_PROFILE_NAME, PT_REPORT_NAME, PT_DETAILS_NAME};
+    pt_path aside = pt_path_in(folder->path, "bench");
+    if (pt_run_folder_has(folder, METRICS_NAME) || pt_file_exists(aside.text) ||
+        !pt_run_folder_has(folder, names[0]) || !pt_run_folder_has(folder, names[1]) ||
+        !pt_run_folder_has(folder, names[2]))
+        return PT_OK;
+    PT_TRY(pt_folder_create(aside.text));
+    for (size_t i = 0; i < sizeof names / sizeof(char *); i++)
+        if (rename(pt_path_in(folder->path, names[i]).text, pt_path_in(aside.text, names[i]).text) != 0)
+            return PT_REFUSE("can't move a benchmark's %s to %s: %s", names[i], aside.text, strerror(errno));
+    return PT_OK;
+}
+
 pt_status pt_run_folder_claim(pt_run_folder *folder, const pt_config *config, const pt_listener *listener) {
     const char *wanted = config->output.dir;
     if (wanted) {
@@ -77,7 +90,8 @@ pt_status pt_run_folder_claim(pt_run_folder *folder, const pt_config *config, co
     } else {
         PT_TRY(pt_run_folder_create_new(config->path, "", &folder->path));
     }
-    return take_lock(folder, listener);
+    PT_TRY(take_lock(folder, listener));
+    return move_benchmark_aside(folder);
 }
 
 void pt_run_folder_close(pt_run_folder *folder) {
@@ -97,7 +111,7 @@ bool pt_run_folder_has(const pt_run_folder *folder, const char *name) {
 
 pt_status pt_run_folder_check_empty(const pt_run_folder *folder, const pt_config *config) {
     const char *found = pt_checkpoints_newest(folder->path) > 0 ? PT_CHECKPOINTS_NAME : NULL;
-    for (int i = FIRST_SIGN_OF_A_RUN; i < count_own_names(config) && !found; i++)
+    for (int i = 0; i < count_own_names(config) && !found; i++)
         found = pt_run_folder_has(folder, own_names[i]) ? own_names[i] : NULL;
     if (!found)
         return PT_OK;

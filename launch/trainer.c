@@ -208,8 +208,9 @@ static pt_status take_pause(trainer *trainer) {
     if (trainer->wishes.to_stop && !is_last)
         PT_TRY(learn_stop_signal(trainer));
     /* Sorting all the times at every pause would cost more and more. */
-    outcome->step_seconds = is_last || outcome->stop_signal ? pt_median(trainer->step_seconds, timed)
-                                                            : outcome->seconds / (double)timed;
+    outcome->step_seconds = trainer->step_seconds && (is_last || outcome->stop_signal)
+                                ? pt_median(trainer->step_seconds, timed)
+                                : outcome->seconds / (double)timed;
     if (trainer->observer->paused)
         PT_TRY(trainer->observer->paused(trainer->observer->context, outcome));
     trainer->wishes.to_save = false;

@@ -40,7 +40,9 @@ static pt_phrase on_sharing(const pt_bench *bench) {
 
 /* Whether some round of the slower was no slower than some round of the faster. */
 static bool is_within_noise(const pt_contender *faster, const pt_contender *slower) {
-    return slower->showing.round_seconds[0] <= faster->showing.round_seconds[faster->showing.rounds - 1];
+    const double most_noise = 1.5;
+    return step_time(slower) < most_noise * step_time(faster) &&
+           slower->showing.round_seconds[0] <= faster->showing.round_seconds[faster->showing.rounds - 1];
 }
 
 static pt_phrase on_speed(const pt_bench *bench) {
@@ -49,10 +51,10 @@ static pt_phrase on_speed(const pt_bench *bench) {
     if (!second)
         return pt_phrase_of("Only '%s' can run here.", winner->name);
     pt_phrase phrase =
-        winner == single
+        winner->worker_count == 1
             ? pt_phrase_of(
                   "One worker is the fastest here: 'single', on worker %d's %s, beats every layout of %d",
-                  single->first_rank, single->workers[0].device, bench->session.world->size)
+                  winner->first_rank, winner->workers[0].device, bench->session.world->size)
             : pt_phrase_of("'%s' is the fastest", winner->name);
     if (winner != single && pt_contender_ran(single))
         pt_phrase_append(&phrase, ", at %.2f times the speed of one device",
@@ -145,7 +147,7 @@ static pt_status describe_link(pt_words *findings, const char *where, pt_link li
     if (link.bandwidth == 0)
         return PT_OK;
     return add_finding(findings,
-                       pt_phrase_of("the link %s: %.3g microseconds, %.3g GB/s; sums at %.3g GB/s", where,
+                       pt_phrase_of("the link %s: %.1f microseconds, %.3g GB/s; sums at %.3g GB/s", where,
                                     1e6 * link.latency, link.bandwidth / 1e9, link.sum_bandwidth / 1e9));
 }
 

@@ -5,8 +5,6 @@
 #include <math.h>
 #include <string.h>
 
-#define EQUAL_SPEEDS 1.1 /* closer ones may differ by noise alone */
-
 pt_status pt_candidate_copy(pt_candidate *copy, const pt_layout_options *options) {
     *copy = (pt_candidate){*options, INFINITY};
     copy->options.split = (pt_words){0};
@@ -124,7 +122,7 @@ static pt_status choose_shares(pt_candidate *candidate, const pt_machine *machin
     pt_reals *shares = &candidate->options.shares;
     free(shares->items);
     *shares = (pt_reals){0};
-    if (fastest <= EQUAL_SPEEDS * slowest)
+    if (fastest <= PT_EQUAL_SPEEDS * slowest)
         return PT_OK;
     PT_NEW(shares->items, grid.replicas);
     shares->count = grid.replicas;

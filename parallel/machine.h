@@ -16,6 +16,8 @@ typedef struct {
 
 typedef enum { PT_WORK_FORWARD, PT_WORK_BACKWARD_INPUT, PT_WORK_BACKWARD_WEIGHT, PT_WORK_KINDS } pt_work;
 
+#define PT_EQUAL_SPEEDS 1.1 /* closer ones may differ by noise alone */
+
 enum { PT_MAX_RUNGS = 14 };
 
 typedef struct {
@@ -46,7 +48,7 @@ void pt_machine_close(pt_machine *machine);
 
 /* Fills in all times and each worker's slowness from the workers' speeds alone. */
 void pt_machine_estimate(pt_machine *machine, int moments);
-double pt_work_estimate(const pt_graph *graph, pt_speeds speeds, int node, pt_work work, double rows);
+double pt_work_estimate(const pt_graph *graph, pt_speeds speeds, int index, pt_work work, double rows);
 bool pt_work_is_needed(const pt_graph *graph, int node, pt_work work);
 
 /* On the table's device. `rows` may be a mean, and so a fraction. */

@@ -6,10 +6,16 @@
 #define WORTH_REFINING 1.35 /* times the best score */
 
 enum {
-    BUDGET = 2500000, /* in visits of a micro-batch to a node, and their like */
+    /* Work is counted in visits of a micro-batch to a node, and their like. As it mounts up, the search stops
+       looking at */
+    NEAR_MISSES_BUDGET = 600000,  /* layouts a little slower than the best, */
+    REPAIRS_BUDGET = 1200000,     /* moving work off a worker without room, */
+    BUDGET = 2500000,             /* new layouts and refinements, */
+    JUDGING_BUDGET = 3750000,     /* the memory of those that it has played, */
+    LAST_RESORT_BUDGET = 6000000, /* and repairs of the leanest, where nothing else fits. */
     VISITS_FOR_ANY_LAYOUT = 100,
     MOST_VISITS = 1 << 17, /* of one program */
-    MOST_REPAIRS = 12,
+    MOST_REPAIRS = 20,
     MOST_REPLICAS_TO_REFINE = 8,
 };
 
@@ -22,7 +28,8 @@ typedef struct {
     const pt_planner *planner;
     const pt_machine *machine;
     bool is_free, splits, shares, trains; /* the first: the mode is auto */
-    bool rooms_differ;
+    bool is_uneven;                       /* so a replica may get nearly all of a batch */
+    int64_t repairs_budget;
     double *slowness; /* by rank */
     entry *entries;
     int count, played;
@@ -104,7 +111,7 @@ static int64_t most_micro_batches(const search *search, int replicas) {
     const pt_graph *graph = search->machine->graph;
     if (search->planner->given->micro_batches > 0 || pt_graph_takes_sums(graph))
         return search->planner->given->micro_batches;
-    return pt_min(pt_divide_up(search->planner->planning.batch_size, replicas),
+    return pt_min(pt_divide_up(search->planner->planning.batch_size, search->is_uneven ? 1 : replicas),
                   pt_min(pt_max(MOST_VISITS / graph->node_count, 1), 4096));
 }
 
@@ -175,21 +182,25 @@ static const entry *best_entry(const search *search, int other_than_stages) {
 static double cutoff(const search *search) {
     const entry *best = best_entry(search, 0);
     return !best ? INFINITY
-                 : pt_candidate_score(&best->candidate) * (search->spent < BUDGET / 4 ? WORTH_REFINING : 1);
+                 : pt_candidate_score(&best->candidate) *
+                       (search->spent < NEAR_MISSES_BUDGET ? WORTH_REFINING : 1);
 }
 
 /* A worker without room is taken to be slower and slower, so that it gets fewer layers or rows. */
 static pt_status repair(search *search, entry *entry, int misfit) {
-    const double handicap = 1.4;
+    double handicap = 1.4;
+    int before = -1, before_that = -1;
     pt_candidate *candidate = &entry->candidate;
     int stages = stages_of(search, &candidate->options);
     if (!(search->splits && stages > 1) && !(search->shares && stages < search->machine->worker_count))
         return PT_OK;
     forget_handicaps(search);
-    for (int repairs = 0;
-         repairs < MOST_REPAIRS && search->spent < BUDGET / 8 + (search->rooms_differ ? BUDGET / 2 : 0) &&
-         !entry->fits;
+    for (int repairs = 0; repairs < MOST_REPAIRS && search->spent < search->repairs_budget && !entry->fits;
          repairs++) {
+        if (misfit == before_that && misfit != before) /* it has overshot */
+            handicap = sqrt(handicap);
+        before_that = misfit != before ? before : before_that;
+        before = misfit;
         search->slowness[misfit] *= handicap;
         PT_TRY(balance(search, candidate));
         misfit = pt_candidate_find_overflow(candidate, &search->planner->planning);
@@ -323,6 +334,7 @@ static int compare_entries(const void *first, const void *second) {
 /* Where nothing has fitted, perhaps for want of budget: each grid at its leanest. */
 static pt_status try_leanest(search *search) {
     const pt_layout_options *given = search->planner->given;
+    search->repairs_budget = LAST_RESORT_BUDGET;
     for (int i = 0, count = search->count, last_stages = 0; i < count; i++) {
         pt_layout_options options = search->entries[i].candidate.options;
         int stages = stages_of(search, &options), replicas = search->machine->worker_count / stages;
@@ -349,13 +361,22 @@ static pt_status try_leanest(search *search) {
     return PT_OK;
 }
 
+static bool are_workers_unlike(const search *search) {
+    const int64_t *rooms = search->planner->planning.rooms;
+    const pt_machine_worker *workers = search->machine->workers;
+    bool are_unlike = search->planner->given->shares.count > 0;
+    for (int rank = 1; rank < search->machine->worker_count; rank++)
+        are_unlike |= fabs(log(workers[rank].slowness / workers[0].slowness)) > log(PT_EQUAL_SPEEDS) ||
+                      (rooms && fabs(log((double)rooms[rank] / (double)rooms[0])) > log(PT_EQUAL_SPEEDS));
+    return are_unlike;
+}
+
 static pt_status run_search(search *search) {
     PT_NEW(search->slowness, search->machine->worker_count);
-    const int64_t *rooms = search->planner->planning.rooms;
-    for (int rank = 1; rooms && rank < search->machine->worker_count; rank++)
-        search->rooms_differ |= fabs((double)rooms[rank] / (double)rooms[0] - 1) > 0.1;
+    search->is_uneven = are_workers_unlike(search);
+    search->repairs_budget = REPAIRS_BUDGET;
     PT_TRY(add_all(search));
-    while (search->spent < BUDGET + BUDGET / 2) {
+    while (search->spent < JUDGING_BUDGET) {
         int next = -1;
         for (int i = 0; i < search->count; i++) {
             const entry *entry = &search->entries[i];
@@ -383,15 +404,28 @@ static pt_status keep(pt_candidate *kept, const pt_candidate *candidate) {
     return PT_OK;
 }
 
+static pt_status refuse_keys(const search *search) {
+    const pt_layout_options *given = search->planner->given;
+    int workers = search->machine->worker_count;
+    pt_phrase all = pt_text_counted(workers, "worker");
+    if (given->stages > 0 && workers % given->stages != 0)
+        return PT_REFUSE("parallel.stages is %d, which doesn't divide %s", (int)given->stages, all.text);
+    if (given->shares.count > 0 && workers % given->shares.count != 0)
+        return PT_REFUSE("parallel.shares lists %d replicas, which don't divide %s", given->shares.count,
+                         all.text);
+    if (search->count > 0)
+        return PT_REFUSED; /* the last layout has said why it can't be */
+    return PT_REFUSE(
+        "no grid of %s suits parallel.stages, split and shares as they are set; leave them to auto",
+        all.text);
+}
+
 static pt_status conclude(const search *search, pt_choice *choice) {
     const entry *best = best_entry(search, 0);
     choice->fits = best != NULL;
     choice->played = search->played;
     if (!best && !isfinite(search->fastest_misfit.seconds))
-        return search->is_free ? PT_REFUSE("parallel.mode is auto, but no layout of %s agrees with the other "
-                                           "keys of [parallel] that are set",
-                                           pt_text_counted(search->machine->worker_count, "worker").text)
-                               : PT_REFUSED;
+        return refuse_keys(search);
     PT_TRY(keep(&choice->best, best ? &best->candidate : &search->fastest_misfit));
     const entry *next_best = best ? best_entry(search, stages_of(search, &best->candidate.options)) : NULL;
     if (next_best)

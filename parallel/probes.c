@@ -19,18 +19,24 @@ typedef struct probe {
     pt_tensor tensors[MOST_TENSORS];
 } probe;
 
+static pt_status time_again(const probe *probe, double *seconds) {
+    double all;
+    PT_TRY(pt_stopwatch_start(probe->watch));
+    for (int run = 0; run < RUNS; run++)
+        PT_TRY(probe->run(probe));
+    PT_TRY(pt_stopwatch_stop(probe->watch, &all));
+    *seconds = fmin(*seconds, all / RUNS);
+    return PT_OK;
+}
+
 static pt_status time_runs(probe *probe, double *seconds) {
     for (int i = 0; i < probe->tensor_count; i++)
         PT_TRY(pt_tensor_zeros(probe->watch->device, probe->type, PT_SHAPE(probe->elements),
                                (pt_label){PT_FOR_WORKSPACE, "probe", .lifetime = PT_LASTING},
                                &probe->tensors[i]));
     PT_TRY(probe->run(probe));
-    PT_TRY(pt_stopwatch_start(probe->watch));
-    for (int run = 0; run < RUNS; run++)
-        PT_TRY(probe->run(probe));
-    PT_TRY(pt_stopwatch_stop(probe->watch, seconds));
-    *seconds /= RUNS;
-    return PT_OK;
+    *seconds = INFINITY;
+    return time_again(probe, seconds);
 }
 
 /* Four times as many elements each time, up to `most`. It leaves the last count that there was room for. */
@@ -38,6 +44,8 @@ static pt_status grow(probe *probe, int64_t most, double *seconds) {
     pt_allocator *allocator = &probe->watch->device->allocator;
     for (int64_t timed = 0;; timed = probe->elements, probe->elements = pt_min(4 * timed, most)) {
         pt_status status = time_runs(probe, seconds);
+        if (status == PT_OK && *seconds > ENOUGH_SECONDS)
+            status = time_again(probe, seconds); /* in case that was a hitch */
         for (int i = 0; i < probe->tensor_count; i++)
             pt_tensor_release(&probe->tensors[i]);
         if (status != PT_OK && timed > 0 && allocator->refused_bytes > 0) {

@@ -3,11 +3,11 @@
 #include "runtime/clock.h"
 
 pt_status pt_timesheet_switch(pt_timesheet *sheet, pt_device *device, pt_activity activity) {
-    const pt_timesheet_entry *last = sheet->count > 0 ? &sheet->entries[sheet->count - 1] : NULL;
+    pt_timesheet_entry last = sheet->count > 0 ? sheet->entries[sheet->count - 1]
+                                               : (pt_timesheet_entry){.activity = PT_ACTIVITY_COUNT};
     pt_phase phase = sheet->place.phase;
-    if (last && last->activity == activity &&
-        (pt_phase_equal(last->place.phase, phase) || activity != PT_COMPUTING ||
-         !(sheet->is_detailed || phase.kind == PT_PHASE_UPDATE)))
+    if (last.activity == activity && (pt_phase_equal(last.place.phase, phase) || activity != PT_COMPUTING ||
+                                      !(sheet->is_detailed || phase.kind == PT_PHASE_UPDATE)))
         return PT_OK;
     if (sheet->count == sheet->event_count) {
         PT_GROW(sheet->entries, sheet->event_count);

@@ -44,12 +44,11 @@ pt_status pt_world_wait(pt_world *world, pt_condition *condition, void *context,
             PT_TRY(world->progress(world->progress_context, &advanced));
         PT_TRY(condition(context, &met));
         double now = pt_clock_wall();
-        if (met || advanced)
+        /* One who calls the roll will tell the user. */
+        if (met || advanced || (now - since > long_wait && pt_roll_call_answer(world, what)))
             since = now;
         else if (now - since > deadline_of(world))
             return give_up(world, what);
-        else if (now - since > long_wait && pt_roll_call_answer(world, what))
-            since = now; /* the one who asked will tell the user */
         else
             rest(world, now - since);
     }

@@ -41,8 +41,7 @@ typedef struct {
 /* clang-format on */
 
 #define PT_SCRATCH_ENTRY(name, call_type)                                                                    \
-    pt_status (*name)(pt_device * device, const call_type *call,                                             \
-                      int64_t *bytes); /* NOLINT(bugprone-macro-parentheses) */
+    pt_status (*(name))(pt_device * device, const call_type *call, int64_t *bytes);
 
 /* Each may be NULL, or leave `*bytes` at 0. */
 typedef struct {

@@ -89,7 +89,10 @@ void overview_print_plan(console *console, const pt_session *session, const char
                 pt_text_counted(batch, "sample").text, pt_optimizer_names[config->optimizer.rule],
                 pt_loss_names[config->loss.kind], pt_precision_names[config->model.precision]);
     console_say(console, "layout  %s", layout_text(session).text);
-    console_say(console, "device  %s", session->workers[0].device_model);
+    bool are_alike = true;
+    for (int rank = 1; rank < session->world->size; rank++)
+        are_alike &= strcmp(session->workers[rank].device_model, session->workers[0].device_model) == 0;
+    console_say(console, "device  %s%s", session->workers[0].device_model, are_alike ? "" : ", and others");
     if (folder)
         console_say(console, "output  %s", folder);
     console_say(console, "%s", "");

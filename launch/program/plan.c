@@ -109,6 +109,9 @@ static void print_time(const pt_plan *plan) {
     printf("Predicted: %.2f ms a step, %s samples/s, and %s for the run's steps.\n", 1e3 * plan->step_seconds,
            pt_text_number(llround(samples_per_second)).text,
            console_describe_duration(plan->step_seconds * (double)session->total_steps).text);
+    if (session->layout.largest_shares)
+        overview_print_wrapped("That is for the first shares; on unequal devices, shares = auto improves on "
+                               "them during the run.");
     overview_print_wrapped(
         plan->is_for_profile ? "All of this is a prediction from the profile's figures: nothing was "
                                "measured, and the libraries' workspace is an estimate."

@@ -37,7 +37,7 @@ static void write_tiles(FILE *page, const json_t *run) {
 static pt_status write_run(FILE *page, const json_t *run, const char *folder) {
     const json_t *workers = json_object_get(run, "workers"), *timeline = json_object_get(run, "timeline");
     pt_page_element(page, "p",
-                    pt_phrase_of("%s, at step %s of %s. %s; %s on %.200s.", pt_json_text(run, "state"),
+                    pt_phrase_of("%s, after step %s of %s. %s; %s on %.200s.", pt_json_text(run, "state"),
                                  pt_text_number(pt_json_count(run, "steps")).text,
                                  pt_text_number(pt_json_count(run, "total_steps")).text,
                                  describe_layout(run).text, pt_json_text(run, "precision"),
@@ -59,7 +59,8 @@ static pt_status write_run(FILE *page, const json_t *run, const char *folder) {
         fputs("</section>\n", page);
     }
     pt_page_layers(page, json_object_get(run, "layers"));
-    bool is_finished = strcmp(pt_json_text(run, "state"), "Finished") == 0;
+    bool is_finished = strcmp(pt_json_text(run, "state"), "Finished") == 0 &&
+                       pt_file_exists(pt_path_in(folder, "model.safetensors").text);
     return pt_page_heat_maps(
         page,
         pt_path_in(is_finished ? folder : pt_checkpoint_path(folder, pt_checkpoints_newest(folder)).text,
@@ -138,13 +139,16 @@ pt_status pt_report_write(const char *folder) {
     pt_path path = pt_path_in(folder, PT_DETAILS_NAME);
     if (!pt_file_exists(path.text))
         return PT_REFUSE("%s is not the folder of a run or a benchmark: %s", folder,
-                         pt_is_folder(folder) ? "it has no " PT_DETAILS_NAME : "there is no such folder");
+                         pt_is_folder(folder)     ? "it has no " PT_DETAILS_NAME
+                         : pt_file_exists(folder) ? "it is a file"
+                                                  : "there is no such folder");
     json_error_t error;
     json_t *details = json_load_file(path.text, 0, &error);
     pt_draft draft = {0};
-    pt_status status = json_is_object(details) ? write_page(folder, details, &draft)
-                                               : PT_REFUSE("%s is damaged: %s", path.text,
-                                                           details ? "it holds no object" : error.text);
+    pt_status status =
+        json_is_array(json_object_get(details, "layers"))
+            ? write_page(folder, details, &draft)
+            : PT_REFUSE("%s is damaged: %s", path.text, details ? "it lists no layers" : error.text);
     pt_draft_close(&draft);
     json_decref(details);
     return status;

@@ -5,6 +5,7 @@
 #include "runtime/io/file.h"
 
 #define PT_REPORT_NAME "report.html"
+#define PT_PROFILE_NAME "machine.json" /* beside a benchmark's */
 /* The summary so far, or a benchmark's document, with `name`, `state`, `layers` and each `timeline`. */
 #define PT_DETAILS_NAME "details.json"
 

@@ -84,7 +84,7 @@ static pt_status read_table(pt_safetensors *weights, const char *path) {
     int64_t data_start = LENGTH_BYTES + (int64_t)length;
     const char *name;
     json_t *entry;
-    json_object_foreach(weights->table, name, entry) {
+    json_object_foreach (weights->table, name, entry) {
         if (strcmp(name, "__metadata__") == 0)
             continue;
         pt_named_array *tensor = &weights->tensors[weights->count++];

@@ -25,7 +25,7 @@ static pt_status add_shards(pt_weights_source *source, const char *folder, json_
     const char *tensor;
     if (!json_is_object(map))
         return PT_REFUSE("%s: it is damaged: it has no weight_map", *path);
-    json_object_foreach(map, tensor, entry) {
+    json_object_foreach (map, tensor, entry) {
         const char *name = json_string_value(entry);
         if (!name || strchr(name, '/'))
             return PT_REFUSE("%s: its index puts %s in no file of this folder", folder, tensor);

@@ -23,7 +23,7 @@ static double need_of(const problem *problem, const pt_layout *layout, int rank)
     double alive = (double)pt_min(layout->micro_batches,
                                   layout->grid.stages - (layout->schedule == PT_SCHEDULE_1F1B ? stage : 0));
     return layers * (1 + 2 / shards + (layout->sharding == PT_SHARD_GRADIENTS ? 1 / shards : 1)) +
-           rows * alive * (layout->recompute ? sqrt(layers) : layers);
+           ceil(rows) * alive * (layout->recompute ? sqrt(layers) : layers);
 }
 
 static int find_misfit(void *context, const pt_layout_options *options) {
@@ -49,7 +49,7 @@ static void make_problem(problem *problem, uint64_t seed, int workers) {
     for (int rank = 0; rank < workers; rank++) {
         double speed = 1 + draw(&seed, 3);
         machine->workers[rank].speeds = (pt_speeds){speed * 1e8, speed * 3e9, 2e-5};
-        problem->rooms[rank] = is_tight ? 12 + draw(&seed, 30) : INFINITY;
+        problem->rooms[rank] = is_tight ? 12.0 + draw(&seed, 30) : INFINITY;
     }
     double bandwidth = 2e7 * (1 << 2 * draw(&seed, 4));
     machine->within_host = (pt_link){1e-5, bandwidth, bandwidth};
@@ -97,7 +97,8 @@ static void try_everything(problem *problem) {
     double shares[MOST_WORKERS];
     int workers = problem->machine.worker_count;
     for (int stages = 1; stages <= workers; stages++)
-        for (int micro_batches = 1; workers % stages == 0 && micro_batches * workers / stages <= BATCH;
+        for (int micro_batches = 1;
+             workers % stages == 0 && micro_batches * (stages > 1 ? workers / stages : 1) <= BATCH;
              micro_batches *= 2)
             for (pt_schedule schedule = 0; schedule <= (stages > 1 ? PT_SCHEDULE_ZERO_BUBBLE : 0); schedule++)
                 for (pt_sharding sharding = 0; sharding <= (stages < workers ? PT_SHARD_GRADIENTS : 0);
@@ -163,7 +164,8 @@ static void keys_that_are_set_stay(void **state) {
     pt_choice_destroy(&choice);
     pt_planner planner = {problem.planning, &(pt_layout_options){PT_MODE_AUTO, .stages = 3}, find_misfit,
                           &problem};
-    assert_refused(pt_planner_choose(&planner, &choice), "no layout of 2 workers agrees");
+    assert_refused(pt_planner_choose(&planner, &choice),
+                   "parallel.stages is 3, which doesn't divide 2 workers");
     close_problem(&problem);
 }
 

@@ -68,6 +68,19 @@ static void a_profile_plans_a_cluster_that_isnt_here(void **state) {
     assert_near(plan("parallel.mode=auto parallel.stages=1", "layout/shares/0"), 1536, 40);
 }
 
+static void tight_memory_finds_what_a_hand_would(void **state) {
+    write_profile("{" FAST "}, {\"memory\": \"80GB\", \"flops\": 6e13, \"memory_bandwidth\": 3e11}", "");
+    const char *tight = "train.batch_size=32 device.memory_limit=1700MiB parallel.mode=auto";
+    assert_true(plan(tight, "step_ms") <=
+                1.05 * plan(pt_phrase_of("%s parallel.micro_batches=32", tight).text, "step_ms"));
+    write_profile("{\"count\": 4, " FAST "}", "");
+    plan("train.batch_size=32 device.memory_limit=1100MiB parallel.mode=auto", "step_ms");
+    assert_string_equal(document_json("plan.json", "fits").text, "true");
+    assert_run_refused(
+        shell("ptrain plan gpt.ini --machine machine.json parallel.mode=auto parallel.split=nope"),
+        "no layer is named");
+}
+
 static void a_faulty_profile_is_refused_with_its_place(void **state) {
     static const char *const faults[][2] = {
         {"{" FAST ", \"cont\": 2}", "machine.json: hosts[0]: devices[0]: unknown key"},
@@ -87,6 +100,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(whatever_is_chosen_the_result_stays),
                                        cmocka_unit_test(the_choice_fits_each_workers_memory),
                                        cmocka_unit_test(a_profile_plans_a_cluster_that_isnt_here),
+                                       cmocka_unit_test(tight_memory_finds_what_a_hand_would),
                                        cmocka_unit_test(a_faulty_profile_is_refused_with_its_place)};
     return cmocka_run_group_tests(tests, prepare, leave_scratch_folder);
 }

@@ -91,7 +91,7 @@ static void compare_metrics(const char *folder, const char *reference, double to
     assert_int_equal(json_array_size(found), json_array_size(expected));
     for (size_t line = 0; line < json_array_size(expected); line++) {
         const char *key;
-        json_object_foreach(json_array_get(expected, line), key, value) {
+        json_object_foreach (json_array_get(expected, line), key, value) {
             json_t *other = json_object_get(json_array_get(found, line), key);
             bool is_near = json_is_real(value) && json_is_real(other) &&
                            fabs(json_real_value(value) - json_real_value(other)) <= tolerance;
