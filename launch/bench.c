@@ -275,7 +275,8 @@ pt_status pt_bench_run(pt_bench *bench, pt_world *world, const pt_config *config
     PT_TRY(learn_of_sharing(bench));
     double begun = pt_clock_wall();
 
-    for (bool has_time = true; has_time && bench->rounds < PT_MAX_ROUNDS; bench->rounds++) {
+    for (bool has_time = true; has_time && bench->rounds < pt_min(PT_MAX_ROUNDS, bench->session.total_steps);
+         bench->rounds++) {
         pt_notify(once, "timing the layouts, round %d", bench->rounds + 1);
         PT_TRY(survey(bench));
         PT_TRY(play_round(bench));

@@ -66,14 +66,26 @@ static pt_status carry_a_file(pt_executor *executor) {
     return status;
 }
 
-/* Where shares follow speed, a worker is counted with the most rows that it may come to have. */
-static pt_status take_largest_share(stand_in *worker) {
+static void take_rows(stand_in *worker, int64_t rows) {
     pt_layout *layout = &worker->layout;
     int replica = pt_grid_replica(layout->grid, worker->world.rank);
-    PT_NEW(worker->shares, layout->grid.replicas);
-    worker->shares[replica] = (double)pt_layout_most_rows(layout, replica);
-    worker->shares[replica == 0] = (double)layout->batch_size - worker->shares[replica];
+    worker->shares[replica] = (double)rows;
+    worker->shares[replica == 0] = (double)(layout->batch_size - rows);
     layout->shares.weights = worker->shares;
+}
+
+/* Where shares follow speed, a worker is counted with the most rows that it may come to have. A library may
+ * want more scratch for fewer rows, so that is taken to be the largest that smaller shares meet. */
+static pt_status assume_the_worst(stand_in *worker, const pt_batch *batch, int64_t most_rows) {
+    enum { EVERY_COUNT = 32 };
+    PT_NEW(worker->shares, worker->layout.grid.replicas);
+    for (int64_t rows = 1; rows < most_rows; rows += rows < EVERY_COUNT ? 1 : rows / 4) {
+        take_rows(worker, rows);
+        PT_TRY(pt_executor_queue_training(&worker->executor, batch, 0));
+        pt_allocator_empty_cache(&worker->counter.device);
+    }
+    take_rows(worker, most_rows);
+    worker->counter.assumes_the_worst = true;
     return PT_OK;
 }
 
@@ -86,8 +98,7 @@ static pt_status act_out(stand_in *worker, const pt_session *session, const pt_p
     pt_job job = pt_session_job(session, &worker->communicator, programs);
     worker->layout = *job.layout;
     job.layout = &worker->layout;
-    if (job.layout->largest_shares)
-        PT_TRY(take_largest_share(worker));
+
     PT_TRY(pt_communicator_open_muted(&worker->communicator, &worker->world, device, job.layout->grid));
     PT_TRY(pt_executor_open(&worker->executor, &job));
     if (session->config->train.init) {
@@ -96,6 +107,9 @@ static pt_status act_out(stand_in *worker, const pt_session *session, const pt_p
     }
     course course;
     plot(&course, session, job.layout->batch_size);
+    pt_batch whole = {&course.train, .places = {0, job.layout->batch_size}};
+    if (job.layout->largest_shares)
+        PT_TRY(assume_the_worst(worker, &whole, pt_layout_most_rows(job.layout, worker->executor.replica)));
     for (const pt_batch *batch = course.batches; batch < course.batches + course.count; batch++)
         PT_TRY(batch->sampler == &course.train ? pt_executor_queue_training(&worker->executor, batch, 0)
                                                : pt_executor_queue_inference(&worker->executor, batch));

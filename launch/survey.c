@@ -78,7 +78,8 @@ static pt_status pool_tables(pt_session *session, double pace) {
 static pt_status measure_links(pt_session *session) {
     int64_t most_bytes = session->machine.is_host ? 8 * PT_MIB : 64 * PT_MIB;
     for (int rank = 0; rank < session->world->size; rank++)
-        most_bytes = pt_min(most_bytes, session->workers[rank].room.bytes / 4);
+        most_bytes = pt_min(most_bytes,
+                            (session->workers[rank].room.bytes - session->workers[rank].workspace_bytes) / 4);
     PT_TRY(pt_communicator_open(&session->communicator, session->placement.transport, session->world,
                                 &session->device, (pt_grid){1, session->world->size}));
     PT_TRY(pt_probe_links(&session->communicator, most_bytes, &session->machine));

@@ -20,8 +20,11 @@ typedef struct {
 static message describe(pt_world *world, const char *what) {
     pt_whereabouts own = world->locate ? world->locate(world->locate_context) : (pt_whereabouts){""};
     message message = {own.is_stuck ? STUCK : WAITING};
-    snprintf(message.place, sizeof message.place, "%s %s", own.place[0] ? "at" : "for",
-             own.place[0] ? own.place : what);
+    if (!own.place[0])
+        snprintf(message.place, sizeof message.place, "for %s", what);
+    else
+        snprintf(message.place, sizeof message.place, "at %s%s%s", own.place,
+                 own.is_between_steps ? ", for " : "", own.is_between_steps ? what : "");
     return message;
 }
 

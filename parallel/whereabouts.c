@@ -12,7 +12,7 @@ static pt_whereabouts describe(const pt_executor *executor, const pt_frame *fram
     pt_phrase text = pt_phrase_of("%s %s", frame->training ? "step" : "test batch",
                                   pt_text_number(frame->batch.step + 1).text);
     if (!instruction) {
-        text = pt_phrase_of("the end of %s, for the sum of its loss", text.text);
+        text = pt_phrase_of("the end of %s", text.text);
     } else {
         text = pt_phrase_of("instruction %d of %s (%s", (int)(instruction - program->instructions), text.text,
                             pt_phase_names[place.phase.kind]);
@@ -25,7 +25,7 @@ static pt_whereabouts describe(const pt_executor *executor, const pt_frame *fram
         if (transfer && pt_instruction_is_transfer(transfer))
             pt_phrase_append(&text, ", for %s", pt_transfer_awaited_thing(transfer));
     }
-    pt_whereabouts found = {.is_stuck = is_stuck};
+    pt_whereabouts found = {.is_between_steps = !instruction, .is_stuck = is_stuck};
     snprintf(found.place, sizeof found.place, "%.255s", text.text);
     return found;
 }
@@ -34,7 +34,8 @@ static pt_whereabouts describe(const pt_executor *executor, const pt_frame *fram
 pt_whereabouts pt_executor_locate(void *context) {
     const pt_executor *executor = context;
     pt_device *device = executor->device;
-    const pt_frame *frame = NULL;
+    const pt_frame *frame =
+        executor->queued > 0 ? &executor->frames[(executor->queued - 1) % executor->frame_count] : NULL;
     for (int64_t step = executor->collected; step < executor->queued; step++) {
         frame = &executor->frames[step % executor->frame_count];
         const pt_timesheet_entry *entries = frame->timesheet.entries;

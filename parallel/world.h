@@ -11,8 +11,9 @@ typedef pt_status pt_progress(void *context, bool *advanced);
 
 /* Where a worker is, for the report of a stall. */
 typedef struct {
-    char place[256]; /* "instruction 7 of step 3, ..."; empty between steps */
-    bool is_stuck;   /* its device doesn't finish work that waits for nobody */
+    char place[256];       /* "instruction 7 of step 3, ..."; empty before the first step */
+    bool is_between_steps; /* so the place doesn't say what it waits for */
+    bool is_stuck;         /* its device doesn't finish work that waits for nobody */
 } pt_whereabouts;
 
 typedef struct {

@@ -36,12 +36,18 @@ IDLE(zero, void *data, int64_t bytes)
 IDLE(use_event, pt_event *event, pt_stream stream)
 /* clang-format on */
 
+static pt_status settle(pt_counter *counter, int64_t *bytes) {
+    counter->largest_scratch = pt_max(counter->largest_scratch, *bytes);
+    *bytes = counter->assumes_the_worst ? counter->largest_scratch : *bytes;
+    return PT_OK;
+}
+
 #define DEFINE_ASKING(name, call_type)                                                                       \
     static pt_status ask_about_##name(pt_device *device, const call_type *call, int64_t *bytes) {            \
         pt_device *asked = &((pt_counter *)device->state)->asked;                                            \
-        return asked->backend && asked->backend->scratch.name                                                \
-                   ? asked->backend->scratch.name(asked, call, bytes)                                        \
-                   : PT_OK;                                                                                  \
+        if (asked->backend && asked->backend->scratch.name)                                                  \
+            PT_TRY(asked->backend->scratch.name(asked, call, bytes));                                        \
+        return settle(device->state, bytes);                                                                 \
     }
 PT_FOR_EACH_KERNEL_WITH_SCRATCH(DEFINE_ASKING)
 
@@ -50,7 +56,7 @@ static pt_status size_convolution(pt_device *device, const pt_convolution *call,
     PT_TRY(ask_about_convolve(device, call, bytes));
     if (!device->backend->is_host && (!likeness->real || likeness->autotunes))
         *bytes = pt_max(*bytes, pt_cudnn_guess_scratch(call, likeness->autotunes));
-    return PT_OK;
+    return settle(device->state, bytes);
 }
 
 /* All segments start at one address, where nothing is. */

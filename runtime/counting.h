@@ -16,7 +16,9 @@ typedef struct {
     pt_device device;
     pt_backend backend;
     pt_likeness likeness;
-    pt_device asked; /* the real one, told to time nothing */
+    pt_device asked;         /* the real one, told to time nothing */
+    int64_t largest_scratch; /* so far */
+    bool assumes_the_worst;  /* every kernel that may take scratch takes that much; its owner may set this */
 } pt_counter;
 
 pt_status pt_counter_open(pt_counter *counter, pt_likeness likeness);

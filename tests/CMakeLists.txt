@@ -83,11 +83,12 @@ set_tests_properties(python.pretrained PROPERTIES SKIP_REGULAR_EXPRESSION "\n[0-
 include(gpu.cmake)
 
 # These need nothing that the quick ones don't, but take too long for that.
-set(lengthy runs.hosts simulated.bench simulated.gpu_faults simulated.gpu_layouts simulated.layouts)
+set(lengthy runs.auto runs.bench runs.disk runs.hosts runs.peaks runs.signals simulated.auto simulated.plan
+  simulated.bench simulated.gpu_faults simulated.gpu_layouts simulated.layouts)
 # Between them, these reach nearly all the code; under the sanitizers every test takes five times as long.
 set(sanitized runtime.allocator runtime.files runtime.kernels runtime.sampling models.gradients models.graph
   parallel.schedules parallel.seating parallel.splitter parallel.transfers.3 launch.config launch.memory
-  launch.any_layout.4 runtime.tracker runs.errors runs.models runs.plan runs.overflow runs.resume runs.auto runs.text simulated.kernels simulated.gpu_models
+  launch.any_layout.4 runtime.tracker runs.errors runs.models runs.overflow runs.resume runs.text simulated.kernels simulated.gpu_models
   simulated.any_layout.nccl.4 simulated.any_layout.staged.4 simulated.any_layout.one_gpu)
 foreach(name IN LISTS lengthy sanitized)
   if(TEST ${name} AND name IN_LIST lengthy)
