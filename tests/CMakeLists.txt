@@ -88,8 +88,8 @@ set(lengthy runs.auto runs.bench runs.disk runs.hosts runs.peaks runs.signals si
 # Between them, these reach nearly all the code; under the sanitizers every test takes five times as long.
 set(sanitized runtime.allocator runtime.files runtime.kernels runtime.sampling models.gradients models.graph
   parallel.schedules parallel.seating parallel.splitter parallel.transfers.3 launch.config launch.memory
-  launch.any_layout.4 runtime.tracker runs.errors runs.models runs.overflow runs.resume runs.text simulated.kernels simulated.gpu_models
-  simulated.any_layout.nccl.4 simulated.any_layout.staged.4 simulated.any_layout.one_gpu)
+  launch.any_layout.2 runtime.tracker parallel.balancer runs.models runs.overflow runs.resume runs.text
+  simulated.kernels simulated.gpu_models simulated.any_layout.nccl.4 simulated.any_layout.one_gpu)
 foreach(name IN LISTS lengthy sanitized)
   if(TEST ${name} AND name IN_LIST lengthy)
     set_property(TEST ${name} PROPERTY LABELS "")
