@@ -54,8 +54,7 @@ pt_status pt_bench_find_folder(pt_bench *bench) {
     const char *wanted = bench->session.config->output.dir;
     if (!wanted)
         return PT_OK;
-    PT_TRY(wanted[0] == '~' ? pt_path_resolve(NULL, wanted, &bench->folder)
-                            : pt_text_set(&bench->folder, "%s", wanted));
+    PT_TRY(pt_run_folder_expand(wanted, &bench->folder));
     if (is_taken(bench->folder))
         PT_TRY(pt_text_set(&bench->folder, "%s/bench", bench->folder));
     PT_TRY_AT(pt_folder_create(bench->folder), "output.dir");

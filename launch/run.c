@@ -34,15 +34,16 @@ static pt_status check_fresh_start(const pt_run *run) {
         return PT_REFUSE("%s holds a run's results, but no checkpoint to resume from; start from its weights "
                          "with --weights and another output.dir, or begin again with --overwrite",
                          folder->path);
-    for (const char *const *name =
-             (const char *[]){"config.ini", PT_REPORT_NAME, PT_DETAILS_NAME, "trace.json", NULL};
-         *name; name++)
-        if (!pt_run_folder_has(folder, "metrics.jsonl") && pt_run_folder_has(folder, *name))
+    if (pt_run_folder_has(folder, "metrics.jsonl")) {
+        pt_notify(&run->listener, "the run in %s has no checkpoint yet, so it begins again", folder->path);
+        return PT_OK;
+    }
+    static const char *const replaced[] = {"config.ini", PT_REPORT_NAME, PT_DETAILS_NAME, "trace.json", NULL};
+    for (const char *const *name = replaced; *name; name++)
+        if (pt_run_folder_has(folder, *name))
             return PT_REFUSE(
                 "%s holds no run, but a %s that this one would replace; choose another output.dir",
                 folder->path, *name);
-    if (pt_run_folder_has(folder, "metrics.jsonl"))
-        pt_notify(&run->listener, "the run in %s has no checkpoint yet, so it begins again", folder->path);
     return PT_OK;
 }
 

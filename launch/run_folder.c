@@ -81,11 +81,14 @@ static pt_status move_benchmark_aside(const pt_run_folder *folder) {
     return PT_OK;
 }
 
+pt_status pt_run_folder_expand(const char *wanted, char **path) {
+    return wanted[0] == '~' ? pt_path_resolve(NULL, wanted, path) : pt_text_set(path, "%s", wanted);
+}
+
 pt_status pt_run_folder_claim(pt_run_folder *folder, const pt_config *config, const pt_listener *listener) {
     const char *wanted = config->output.dir;
     if (wanted) {
-        PT_TRY(wanted[0] == '~' ? pt_path_resolve(NULL, wanted, &folder->path)
-                                : pt_text_set(&folder->path, "%s", wanted));
+        PT_TRY(pt_run_folder_expand(wanted, &folder->path));
         PT_TRY_AT(pt_folder_create(folder->path), "output.dir");
     } else {
         PT_TRY(pt_run_folder_create_new(config->path, "", &folder->path));

@@ -11,6 +11,8 @@ typedef struct {
 
 /* Creates runs/CONFIG-[KIND]DATE-TIME, and replaces `*path` with its name. */
 pt_status pt_run_folder_create_new(const char *config_path, const char *kind, char **path);
+/* Replaces `*path` with an `output.dir` as typed, but for a leading ~. */
+pt_status pt_run_folder_expand(const char *wanted, char **path);
 /* Creates `output.dir`, or else a new folder, and keeps other runs out until it is closed or this process
  * ends. It removes nothing. */
 pt_status pt_run_folder_claim(pt_run_folder *folder, const pt_config *config, const pt_listener *listener);

@@ -77,6 +77,10 @@ pt_status pt_session_open_device(pt_session *session, const pt_listener *listene
     return PT_OK;
 }
 
+uint64_t pt_worker_host_id(const pt_worker_report *worker) {
+    return XXH64(worker->host, strlen(worker->host), 0);
+}
+
 pt_status pt_session_lay_out(const pt_session *session, const pt_layout_options *options,
                              const pt_graph *graph, int64_t batch_size, const pt_listener *listener,
                              pt_layout *layout) {
@@ -85,7 +89,7 @@ pt_status pt_session_lay_out(const pt_session *session, const pt_layout_options 
     uint64_t *hosts;
     PT_NEW(hosts, workers);
     for (int rank = 0; rank < workers; rank++)
-        hosts[rank] = XXH64(session->workers[rank].host, strlen(session->workers[rank].host), 0);
+        hosts[rank] = pt_worker_host_id(&session->workers[rank]);
     pt_status status = pt_layout_seat(layout, graph, hosts);
     free(hosts);
     return status;

@@ -19,6 +19,8 @@ typedef struct {
     int64_t peak_resident_bytes; /* of the whole process, data and libraries included */
 } pt_worker_report;
 
+uint64_t pt_worker_host_id(const pt_worker_report *worker); /* equal for those on one host */
+
 enum { PT_DATA_ARRAYS = 4 };
 extern const char *const pt_data_keys[PT_DATA_ARRAYS];
 

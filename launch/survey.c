@@ -4,8 +4,6 @@
 #include "parallel/probes.h"
 
 #include <math.h>
-#include <string.h>
-#include <xxhash.h>
 
 #define PLANS_MOST_BYTES (64 * PT_MIB)
 
@@ -13,8 +11,7 @@ pt_status pt_survey_begin(pt_session *session) {
     pt_machine *machine = &session->machine;
     PT_TRY(pt_machine_open(machine, &session->graph, session->world->size, session->train.batch_size));
     for (int rank = 0; rank < machine->worker_count; rank++)
-        machine->workers[rank].host =
-            XXH64(session->workers[rank].host, strlen(session->workers[rank].host), 0);
+        machine->workers[rank].host = pt_worker_host_id(&session->workers[rank]);
     machine->is_host = session->device.backend && session->device.backend->is_host;
     return PT_OK;
 }
