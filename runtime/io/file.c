@@ -1,5 +1,8 @@
 #include "runtime/io/file.h"
 
+#include "runtime/io/gzip.h"
+#include "runtime/io/spill.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -8,7 +11,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <zlib.h>
+#include <xxhash.h>
 
 /* Doubles a full heap buffer. */
 static pt_status make_room(pt_file *file, int64_t *capacity) {
@@ -22,8 +25,8 @@ static pt_status make_room(pt_file *file, int64_t *capacity) {
     return PT_OK;
 }
 
-static pt_status read_stream(int descriptor, pt_file *file) {
-    for (int64_t capacity = 0;;) {
+static pt_status read_stream(int descriptor, int64_t most_bytes, pt_file *file) {
+    for (int64_t capacity = 0; file->size <= most_bytes;) {
         PT_TRY(make_room(file, &capacity));
         ssize_t count = read(descriptor, (void *)(file->bytes + file->size), (size_t)(capacity - file->size));
         if (count == 0)
@@ -32,9 +35,16 @@ static pt_status read_stream(int descriptor, pt_file *file) {
             return PT_REFUSE("%s", strerror(errno));
         file->size += pt_max(count, 0);
     }
+    return PT_OK;
 }
 
-static pt_status read_descriptor(int descriptor, pt_file *file) {
+static uint64_t stamp_of(const struct stat *facts) {
+    int64_t parts[] = {(int64_t)facts->st_dev, (int64_t)facts->st_ino, facts->st_size, facts->st_ctim.tv_sec,
+                       facts->st_ctim.tv_nsec};
+    return XXH3_64bits(parts, sizeof parts);
+}
+
+static pt_status read_descriptor(int descriptor, int64_t most_bytes, pt_file *file) {
     struct stat facts;
     if (fstat(descriptor, &facts) != 0)
         return PT_REFUSE("%s", strerror(errno));
@@ -43,60 +53,30 @@ static pt_status read_descriptor(int descriptor, pt_file *file) {
     if (S_ISREG(facts.st_mode) && facts.st_size > 0) {
         void *bytes = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
         if (bytes != MAP_FAILED) {
-            *file = (pt_file){.bytes = bytes, .size = facts.st_size, .mapped = true};
+            *file =
+                (pt_file){.bytes = bytes, .size = facts.st_size, .mapped = true, .stamp = stamp_of(&facts)};
             return PT_OK;
         }
     }
-    return read_stream(descriptor, file);
+    return read_stream(descriptor, most_bytes, file);
 }
 
-static bool is_gzip(const unsigned char *bytes, int64_t size) {
-    return size >= 2 && bytes[0] == 0x1F && bytes[1] == 0x8B && (size == 2 || bytes[2] == Z_DEFLATED);
-}
-
-static pt_status inflate_all(z_stream *stream, const pt_file *packed, pt_file *file) {
-    const unsigned char *end = packed->bytes + packed->size;
-    stream->next_in = (unsigned char *)packed->bytes;
-    for (int64_t capacity = 0;;) {
-        PT_TRY(make_room(file, &capacity));
-        stream->avail_in = (uInt)pt_min(end - stream->next_in, PT_GIB);
-        stream->next_out = (unsigned char *)file->bytes + file->size;
-        stream->avail_out = (uInt)pt_min(capacity - file->size, PT_GIB);
-        int result = inflate(stream, Z_NO_FLUSH);
-        file->size = stream->next_out - file->bytes;
-        if (result == Z_STREAM_END && !is_gzip(stream->next_in, end - stream->next_in))
-            return PT_OK;
-        if (result == Z_STREAM_END) /* another member follows, as pigz and cat leave them */
-            result = inflateReset(stream);
-        if (result == Z_BUF_ERROR)
-            return PT_REFUSE("the file is cut off: its gzip data end early");
-        if (result != Z_OK)
-            return PT_REFUSE("its gzip data are damaged (%s)", stream->msg ? stream->msg : "no detail");
-    }
-}
-
-static pt_status unpack(pt_file *file) {
-    z_stream stream = {0};
-    if (inflateInit2(&stream, MAX_WBITS + 16) != Z_OK)
-        return PT_FAIL("out of host memory");
-    pt_file packed = *file;
-    *file = (pt_file){0};
-    pt_status status = inflate_all(&stream, &packed, file);
-    inflateEnd(&stream);
-    pt_file_close(&packed);
-    return status;
-}
-
-pt_status pt_file_read(const char *path, pt_file *file) {
+pt_status pt_file_read_up_to(const char *path, int64_t most_bytes, pt_file *file) {
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0)
         return PT_REFUSE("%s", errno == ENOENT ? "no such file" : strerror(errno));
-    pt_status status = read_descriptor(descriptor, file);
+    pt_status status = read_descriptor(descriptor, most_bytes, file);
     close(descriptor);
     PT_TRY(status);
-    /* The third byte tells gzip from a safetensors header whose length happens to start alike. */
-    return is_gzip(file->bytes, file->size) && file->size > 2 && file->bytes[2] == Z_DEFLATED ? unpack(file)
-                                                                                              : PT_OK;
+    if (pt_gzip_recognise(file))
+        PT_TRY(pt_gzip_unpack(file));
+    return file->size <= most_bytes ? PT_OK
+                                    : PT_REFUSE("it is too large: the limit for such a file is %s",
+                                                pt_text_bytes(most_bytes).text);
+}
+
+pt_status pt_file_read(const char *path, pt_file *file) {
+    return pt_file_read_up_to(path, INT64_MAX, file);
 }
 
 void pt_file_close(pt_file *file) {
@@ -104,6 +84,7 @@ void pt_file_close(pt_file *file) {
         munmap((void *)file->bytes, (size_t)file->size);
     else
         free((void *)file->bytes);
+    pt_spill_release(file->spill);
     *file = (pt_file){0};
 }
 

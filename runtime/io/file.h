@@ -5,15 +5,18 @@
 
 #include <stdio.h>
 
-/* A file's content. Plain files are mapped, so that the workers of a host share one copy. */
+/* A file's content. Files are mapped, so that the workers of a host share one copy. */
 typedef struct {
     const unsigned char *bytes;
     int64_t size;
     bool mapped;
+    uint64_t stamp;         /* differs for another file, or once this one changes; 0 for a pipe */
+    struct pt_spill *spill; /* where it is a temporary file */
 } pt_file;
 
 /* A gzipped file, known by its content, is unpacked. Messages leave naming the file to the caller. */
 pt_status pt_file_read(const char *path, pt_file *file);
+pt_status pt_file_read_up_to(const char *path, int64_t most_bytes, pt_file *file); /* or refuses it */
 void pt_file_close(pt_file *file);
 
 bool pt_file_exists(const char *path);

@@ -1,0 +1,147 @@
+#include "runtime/io/spill.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+/* Locks on two bytes of the file: its writer holds one alone, and all its users share the other. The system
+ * drops them when a process dies, so whatever can be locked is left over. */
+enum { WRITING, USING };
+enum { WHOLE = S_IXUSR }; /* the mode's sign that the writer has finished */
+
+struct pt_spill {
+    int descriptor;
+    pt_path path;
+};
+
+static bool lock(int descriptor, int command, short type, int byte) {
+    struct flock range = {.l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
+    while (fcntl(descriptor, command, &range) != 0)
+        if (errno != EINTR)
+            return false;
+    return true;
+}
+
+static void remove_if_unused(const char *path) {
+    int descriptor = open(path, O_RDWR | O_CLOEXEC);
+    if (descriptor < 0)
+        return;
+    struct stat facts;
+    if (lock(descriptor, F_OFD_SETLK, F_WRLCK, USING) && fstat(descriptor, &facts) == 0 && facts.st_nlink > 0)
+        unlink(path);
+    close(descriptor);
+}
+
+/* Nobody else may write to it, or they would choose our data. */
+static bool prepare_folder(pt_path *folder) {
+    const char *temporary = getenv("TMPDIR");
+    *folder = pt_path_in(temporary && *temporary ? temporary : "/tmp",
+                         pt_phrase_of("ptrain-data-%ld", (long)geteuid()).text);
+    mkdir(folder->text, S_IRWXU);
+    struct stat facts;
+    if (lstat(folder->text, &facts) != 0 || !S_ISDIR(facts.st_mode) || facts.st_uid != geteuid() ||
+        (facts.st_mode & (S_IWGRP | S_IWOTH)))
+        return false;
+    pt_words names = {0};
+    pt_folder_list(folder->text, &names);
+    for (int i = 0; i < names.count; i++)
+        remove_if_unused(pt_path_in(folder->text, names.items[i]).text);
+    pt_words_destroy(&names);
+    return true;
+}
+
+static bool join(struct pt_spill *spill) {
+    for (struct stat facts;; close(spill->descriptor)) { /* it may be removed between opening and locking */
+        spill->descriptor = open(spill->path.text, O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
+        if (spill->descriptor < 0 || !lock(spill->descriptor, F_OFD_SETLKW, F_RDLCK, USING) ||
+            fstat(spill->descriptor, &facts) != 0)
+            return false;
+        if (facts.st_nlink > 0)
+            return true;
+    }
+}
+
+/* A disk that fails is no error: the file just isn't whole. */
+static pt_status write_unless_whole(int descriptor, pt_spill_writer *write, void *context) {
+    struct stat facts;
+    if (fstat(descriptor, &facts) != 0 || (facts.st_mode & WHOLE) || ftruncate(descriptor, 0) != 0)
+        return PT_OK;
+    int copy = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+    FILE *stream = copy < 0 ? NULL : fdopen(copy, "w");
+    if (!stream) {
+        if (copy >= 0)
+            close(copy);
+        return PT_OK;
+    }
+    pt_status status = write(context, stream);
+    bool has_failed = ferror(stream);
+    has_failed |= fclose(stream) != 0;
+    if (status == PT_OK && !has_failed)
+        fchmod(descriptor, S_IRUSR | S_IWUSR | WHOLE);
+    return has_failed ? PT_OK : status;
+}
+
+static pt_status map(struct pt_spill *spill, pt_spill_writer *write, void *context, pt_file *file) {
+    if (!join(spill) || !lock(spill->descriptor, F_OFD_SETLKW, F_WRLCK, WRITING))
+        return PT_OK;
+    pt_status status = write_unless_whole(spill->descriptor, write, context);
+    lock(spill->descriptor, F_OFD_SETLK, F_UNLCK, WRITING);
+    struct stat facts;
+    if (status != PT_OK || fstat(spill->descriptor, &facts) != 0 || !(facts.st_mode & WHOLE))
+        return status;
+    void *bytes = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, spill->descriptor, 0);
+    if (bytes != MAP_FAILED)
+        *file = (pt_file){.bytes = bytes, .size = facts.st_size, .mapped = true, .spill = spill};
+    return PT_OK;
+}
+
+static pt_status write_to_heap(pt_spill_writer *write, void *context, pt_file *file) {
+    char *bytes = NULL;
+    size_t size = 0;
+    FILE *stream = open_memstream(&bytes, &size);
+    if (!stream)
+        return PT_FAIL("out of host memory");
+    pt_status status = write(context, stream);
+    bool has_failed = ferror(stream);
+    has_failed |= fclose(stream) != 0;
+    *file = (pt_file){.bytes = (unsigned char *)bytes, .size = (int64_t)size};
+    return has_failed ? PT_FAIL("out of host memory; with room in TMPDIR, the data would go there") : status;
+}
+
+uint64_t pt_spill_key(uint64_t stamp, const char *recipe, uint64_t other_stamp) {
+    uint64_t parts[] = {stamp, XXH3_64bits(recipe, strlen(recipe)), other_stamp,
+                        XXH3_64bits(PTRAIN_VERSION, sizeof PTRAIN_VERSION)};
+    return stamp == 0 ? 0 : XXH3_64bits(parts, sizeof parts);
+}
+
+pt_status pt_spill(uint64_t key, pt_spill_writer *write, void *context, pt_file *file) {
+    pt_path folder;
+    *file = (pt_file){0};
+    if (key != 0 && prepare_folder(&folder)) {
+        struct pt_spill *spill;
+        PT_NEW(spill, 1);
+        spill->path = pt_path_in(folder.text, pt_phrase_of("%016" PRIx64, key).text);
+        pt_status status = map(spill, write, context, file);
+        if (!file->mapped)
+            pt_spill_release(spill);
+        PT_TRY(status);
+    }
+    if (!file->mapped)
+        PT_TRY(write_to_heap(write, context, file));
+    file->stamp = key;
+    return PT_OK;
+}
+
+void pt_spill_release(struct pt_spill *spill) {
+    if (!spill)
+        return;
+    if (spill->descriptor >= 0)
+        close(spill->descriptor);
+    remove_if_unused(spill->path.text);
+    free(spill);
+}

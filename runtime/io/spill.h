@@ -1,0 +1,15 @@
+/* Data that had to be unpacked, rearranged or tokenized. They go to a temporary file that the workers of a
+ * host map together, so there is one copy, and it may be larger than memory. Its last reader removes it. */
+#pragma once
+
+#include "runtime/io/file.h"
+
+/* It needn't check its writes, but should give up once ferror says so. It may be called a second time. */
+typedef pt_status pt_spill_writer(void *context, FILE *stream);
+
+/* Names what `recipe` makes of the file with this stamp (see pt_file), or of two such. 0 stays 0. */
+uint64_t pt_spill_key(uint64_t stamp, const char *recipe, uint64_t other_stamp);
+/* The first to ask for a key writes, and the others wait. With a key of 0, or without a usable temporary
+ * folder, the data go to the heap. */
+pt_status pt_spill(uint64_t key, pt_spill_writer *write, void *context, pt_file *file);
+void pt_spill_release(struct pt_spill *spill); /* for pt_file_close */
