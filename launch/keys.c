@@ -8,7 +8,7 @@
 const char *const pt_section_names[] = {"data",     "model",  "layers", "train",
                                         "parallel", "device", "output", NULL};
 
-const char *const pt_dataset_names[] = {"fashion-mnist", "synthetic", NULL};
+const char *const pt_dataset_names[] = {"fashion-mnist", "mnist", "cifar10", "synthetic", NULL};
 const char *const pt_loss_names[] = {"cross_entropy", "mse", "bce", NULL};
 const char *const pt_optimizer_names[] = {"adamw", "adam", "sgd", NULL};
 const char *const pt_mode_names[] = {"data", "model", "hybrid", "auto", NULL};

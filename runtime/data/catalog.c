@@ -1,165 +1,120 @@
 #include "runtime/data/catalog.h"
 
-#include "runtime/io/download.h"
+#include "runtime/data/cifar.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <inttypes.h>
-#include <string.h>
-#include <sys/file.h>
-#include <unistd.h>
-#include <xxhash.h>
-
-enum { FILES = 4 };
-
-/* Checksums are XXH3-128 of the unpacked content, since distributions pack the same files anew. */
-typedef struct {
-    const char *name, *debian_package;
-    const char *sources[2];
-    struct {
-        const char *name, *checksum;
-    } files[FILES]; /* training inputs and labels, then the test's; each may end in .gz */
-} catalog_entry;
-
-static const catalog_entry fashion_mnist = {
-    .name = "fashion-mnist",
-    .debian_package = "dataset-fashion-mnist",
-    .sources = {"https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion",
-                "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com"},
-    .files = {{"train-images-idx3-ubyte", "e5a664e2905b9295ca72265d7c26283b"},
-              {"train-labels-idx1-ubyte", "48a2c630b815ef5a775518db990ebf87"},
-              {"t10k-images-idx3-ubyte", "00620a3fbea59460a60baf710224b311"},
-              {"t10k-labels-idx1-ubyte", "ca8383985fa2cbc620515cb4512a5b03"}},
+/* clang-format off */
+static const pt_catalog_entry entries[PT_SYNTHETIC] = {
+    [PT_FASHION_MNIST] = {
+        .format = PT_FOUR_ARRAYS, .channels = 1, .side = 28,
+        .publication = {
+            .name = "fashion-mnist",
+            .sources = {"https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion",
+                        "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com"},
+            .folders = {"FashionMNIST/raw", "raw"},
+            .other_remedy = "Or install Debian's dataset-fashion-mnist",
+            .most_bytes = 64 * PT_MIB,
+            .namesake = &entries[PT_MNIST].publication,
+            .files = {
+                {"train-images-idx3-ubyte",
+                 "c59f468a2f672dc815687fe0f83887768d799fd8a3f3276145d20f83aa44d888"},
+                {"train-labels-idx1-ubyte",
+                 "bad3541b69d912435c50bb6ba87bec294ff4f6a2e1246121d8633921760443d9"},
+                {"t10k-images-idx3-ubyte",
+                 "5b4141f0afbad91edebe8549f8fcffe087ea10ca49f1dbef5c9a5cd8815ce37b"},
+                {"t10k-labels-idx1-ubyte",
+                 "0402a96d92fd2663957122ceb108a494c5af83dab82d92729df917d7dec38c34"}}}},
+    [PT_MNIST] = {
+        .format = PT_FOUR_ARRAYS, .channels = 1, .side = 28,
+        .publication = {
+            .name = "mnist",
+            .sources = {"https://ossci-datasets.s3.amazonaws.com/mnist",
+                        "https://storage.googleapis.com/cvdf-datasets/mnist",
+                        "http://yann.lecun.com/exdb/mnist"},
+            .folders = {"MNIST/raw", "raw"},
+            .most_bytes = 64 * PT_MIB,
+            .namesake = &entries[PT_FASHION_MNIST].publication,
+            .files = {
+                {"train-images-idx3-ubyte",
+                 "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db"},
+                {"train-labels-idx1-ubyte",
+                 "65a50cbbf4e906d70832878ad85ccda5333a97f0f4c3dd2ef09a8a9eef7101c5"},
+                {"t10k-images-idx3-ubyte",
+                 "0fa7898d509279e482958e8ce81c8e77db3f2f8254e26661ceb7762c4d494ce7"},
+                {"t10k-labels-idx1-ubyte",
+                 "ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2"}}}},
+    [PT_CIFAR10] = {
+        .format = PT_CIFAR_BATCHES, .channels = 3, .side = 32,
+        .class_names = "airplane, automobile, bird, cat, deer, dog, frog, horse, ship, truck",
+        .publication = {
+            .name = "cifar10",
+            .sources = {"https://www.cs.toronto.edu/~kriz", "https://cave.cs.toronto.edu/kriz"},
+            .folders = {"cifar-10-batches-bin"},
+            .other_remedy = "The Python version, which torchvision downloads, won't do",
+            .most_bytes = 192 * PT_MIB,
+            .archive = {"cifar-10-binary.tar.gz",
+                        "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"},
+            .files = {
+                {"data_batch_1.bin", "cee916563c9f80d84e3cc88e17fdc0941787f1244f00a67874d45b261883ada5"},
+                {"data_batch_2.bin", "a591ca11fa1708a91ee40f54b3da4784ccd871ecf2137de63f51ada8b3fa57ed"},
+                {"data_batch_3.bin", "bbe8596564c0f86427f876058170b84dac6670ddf06d79402899d93ceea26f67"},
+                {"data_batch_4.bin", "014e562d6e23c72197cc727519169a60359f5eccd8945ad5a09d710285ff4e48"},
+                {"data_batch_5.bin", "755304fc0b379caeae8c14f0dac912fbc7d6cd469eb67a1029a08a39453a9add"},
+                {"test_batch.bin", "8e2eb146ae340b09e24670f29cabc6326dba54da8789dab6768acf480273f65b"}}}},
 };
+/* clang-format on */
 
-static const char *setting(const char *variable, const char *fallback) {
-    const char *value = getenv(variable);
-    return value && *value ? value : fallback;
+static bool is_public(pt_data_source source) {
+    return (int)source < PT_LENGTH(entries);
 }
 
-static pt_status load_checked(const char *path, const char *checksum, pt_array *array) {
-    PT_TRY(pt_array_load(path, array));
-    XXH128_hash_t hash = XXH3_128bits(array->storage.bytes, (size_t)array->storage.size);
-    if (strcmp(pt_phrase_of("%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64).text, checksum) != 0)
-        return PT_REFUSE("%s: its checksum is wrong", path);
-    return PT_OK;
+pt_shape pt_data_source_shape(pt_data_source source) {
+    return is_public(source) ? PT_SHAPE(entries[source].channels, entries[source].side, entries[source].side)
+                             : (pt_shape){0};
 }
 
-/* Leaves `*path` NULL if the folder holds the file neither packed nor unpacked. */
-static pt_status find_in(const char *folder, const char *subfolder, const char *file, char **path) {
-    for (int packed = 0; packed < 2; packed++) {
-        PT_TRY(pt_text_set(path, "%s/%s%s%s%s", folder, subfolder, *subfolder ? "/" : "", file,
-                           packed ? ".gz" : ""));
-        if (pt_file_exists(*path))
-            return PT_OK;
+static pt_status load_arrays(const pt_publication *publication, const pt_listener *listener,
+                             pt_labelled_arrays *arrays) {
+    pt_array *in_order[] = {&arrays->train_inputs, &arrays->train_labels, &arrays->test_inputs,
+                            &arrays->test_labels};
+    for (int i = 0; i < 4; i++) {
+        PT_TRY(pt_publication_read(publication, i, listener, &in_order[i]->storage));
+        PT_TRY(pt_array_load(publication->files[i].name, in_order[i]));
     }
-    free(*path);
-    *path = NULL;
     return PT_OK;
 }
 
-/* What a search holds on the heap. */
-typedef struct {
-    pt_words system_folders;
-    char *cache, *path, *url;
-    pt_draft draft;
-    int lock;
-} search;
-
-static pt_status find_installed(search *search, const catalog_entry *entry, const char *file) {
-    const char *own = setting("PTRAIN_DATA", NULL);
-    if (own)
-        PT_TRY(find_in(own, entry->name, file, &search->path));
-    if (own && !search->path)
-        PT_TRY(find_in(own, "", file, &search->path));
-    PT_TRY(pt_words_split(&search->system_folders, setting("XDG_DATA_DIRS", "/usr/local/share:/usr/share"),
-                          ":"));
-    for (int i = 0; i < search->system_folders.count && !search->path; i++)
-        PT_TRY(find_in(search->system_folders.items[i], pt_phrase_of("datasets/%s", entry->name).text, file,
-                       &search->path));
-    return PT_OK;
+static pt_status load_batches(const pt_publication *publication, const pt_listener *listener,
+                              pt_file *batches, pt_labelled_arrays *arrays) {
+    int count = 0;
+    for (; count < PT_MOST_PUBLISHED_FILES && publication->files[count].name; count++)
+        PT_TRY(pt_publication_read(publication, count, listener, &batches[count]));
+    PT_TRY(pt_cifar_join(batches, count - 1, &arrays->train_inputs, &arrays->train_labels));
+    return pt_cifar_join(batches + count - 1, 1, &arrays->test_inputs, &arrays->test_labels);
 }
 
-static pt_status download_from(search *search, const char *checksum, pt_array *array) {
-    pt_draft_close(&search->draft);
-    pt_array_close(array);
-    PT_TRY(pt_draft_open(&search->draft, search->path));
-    PT_TRY_AT(pt_download(search->url, &search->draft), "%s", search->url);
-    if (load_checked(search->draft.temporary_path, checksum, array) != PT_OK)
-        return PT_REFUSE("%s: what arrived has the wrong checksum", search->url);
-    return pt_draft_commit(&search->draft);
-}
-
-static pt_status download(search *search, const catalog_entry *entry, int file, const pt_listener *listener,
-                          pt_array *array) {
-    const char *mirror = setting("PTRAIN_MIRROR", NULL), *name = entry->files[file].name;
-    PT_TRY(pt_text_set(&search->path, "%s/%s.gz", search->cache, name));
-    pt_status status = PT_REFUSED;
-    for (int i = 0; i < (mirror ? 1 : PT_LENGTH(entry->sources)) && status == PT_REFUSED; i++) {
-        PT_TRY(mirror ? pt_text_set(&search->url, "%s/%s/%s.gz", mirror, entry->name, name)
-                      : pt_text_set(&search->url, "%s/%s.gz", entry->sources[i], name));
-        pt_notify(listener, "downloading %s", search->url);
-        status = download_from(search, entry->files[file].checksum, array);
-    }
-    if (status == PT_REFUSED)
-        return PT_REFUSE("can't download %s: %s. Install Debian's %s, or put its files in the folder that "
-                         "PTRAIN_DATA names",
-                         entry->name, pt_error_message(), entry->debian_package);
+pt_status pt_catalog_load_entry(const pt_catalog_entry *entry, const pt_listener *listener,
+                                pt_labelled_arrays *arrays) {
+    if (entry->class_names)
+        PT_TRY(pt_words_split(&arrays->class_names, entry->class_names, ","));
+    if (entry->format == PT_FOUR_ARRAYS)
+        return load_arrays(&entry->publication, listener, arrays);
+    pt_file batches[PT_MOST_PUBLISHED_FILES] = {0};
+    pt_status status = load_batches(&entry->publication, listener, batches, arrays);
+    for (int i = 0; i < PT_LENGTH(batches); i++)
+        pt_file_close(&batches[i]);
     return status;
 }
 
-/* Workers take turns, so that the first downloads and the others find the file. */
-static pt_status lock_cache(search *search) {
-    PT_TRY(pt_folder_create(search->cache));
-    search->lock = open(search->cache, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    /* Where the file system has no locks, each worker downloads a copy, and the last one's stays. */
-    while (search->lock >= 0 && flock(search->lock, LOCK_EX) != 0 && errno == EINTR)
-        continue;
-    return PT_OK;
+pt_status pt_catalog_load(pt_data_source source, const pt_listener *listener, pt_labelled_arrays *arrays) {
+    if (!is_public(source))
+        return PT_FAIL("the catalog has only public data sets");
+    return pt_catalog_load_entry(&entries[source], listener, arrays);
 }
 
-static pt_status obtain(search *search, const catalog_entry *entry, int file, const pt_listener *listener,
-                        pt_array *array) {
-    const char *name = entry->files[file].name, *checksum = entry->files[file].checksum;
-    PT_TRY(find_installed(search, entry, name));
-    if (search->path) {
-        PT_TRY_AT(load_checked(search->path, checksum, array), "this copy of %s is damaged", entry->name);
-        return PT_OK;
-    }
-    const char *caches = setting("XDG_CACHE_HOME", NULL);
-    PT_TRY(pt_text_set(&search->cache, "%s%s/ptrain/%s", caches ? caches : setting("HOME", "."),
-                       caches ? "" : "/.cache", entry->name));
-    PT_TRY(find_in(search->cache, "", name, &search->path));
-    if (search->path && load_checked(search->path, checksum, array) == PT_OK)
-        return PT_OK;
-
-    pt_array_close(array);
-    PT_TRY(lock_cache(search));
-    PT_TRY(find_in(search->cache, "", name, &search->path));
-    if (search->path && load_checked(search->path, checksum, array) == PT_OK)
-        return PT_OK;
-    return download(search, entry, file, listener, array);
-}
-
-static pt_status load_entry(const catalog_entry *entry, pt_dataset *dataset, const pt_listener *listener) {
-    pt_array *arrays[FILES] = {&dataset->train_inputs, &dataset->train_labels, &dataset->test_inputs,
-                               &dataset->test_labels};
-    for (int file = 0; file < FILES; file++) {
-        search search = {.lock = -1};
-        pt_status status = obtain(&search, entry, file, listener, arrays[file]);
-        pt_draft_close(&search.draft);
-        if (search.lock >= 0)
-            close(search.lock);
-        pt_words_destroy(&search.system_folders);
-        free(search.cache);
-        free(search.path);
-        free(search.url);
-        PT_TRY(status);
-    }
-    return PT_OK;
-}
-
-pt_status pt_catalog_load_fashion_mnist(pt_dataset *dataset, const pt_listener *listener) {
-    dataset->shape = pt_data_source_shape(PT_FASHION_MNIST);
-    return load_entry(&fashion_mnist, dataset, listener);
+void pt_labelled_arrays_close(pt_labelled_arrays *arrays) {
+    pt_array_close(&arrays->train_inputs);
+    pt_array_close(&arrays->train_labels);
+    pt_array_close(&arrays->test_inputs);
+    pt_array_close(&arrays->test_labels);
+    pt_words_destroy(&arrays->class_names);
 }

@@ -1,6 +1,5 @@
 #include "runtime/data/dataset.h"
 
-#include "runtime/data/catalog.h"
 #include "runtime/data/synthetic.h"
 #include "runtime/data/tokens.h"
 #include "runtime/kernels.h"
@@ -13,10 +12,6 @@ enum { DEFAULT_SYNTHETIC_SAMPLES = 4096 };
 int64_t pt_label_form_count(const pt_label_form *form) {
     int64_t outputs = pt_shape_count(form->output);
     return form->kind == PT_CLASS_LABELS ? outputs / pt_shape_last(form->output) : outputs;
-}
-
-pt_shape pt_data_source_shape(pt_data_source source) {
-    return source == PT_FASHION_MNIST ? PT_SHAPE(1, 28, 28) : (pt_shape){0};
 }
 
 static int64_t row_size(const pt_array *array) {
@@ -110,14 +105,26 @@ static pt_status load_own_files(pt_dataset *dataset) {
     return PT_OK;
 }
 
+static pt_status load_public(pt_dataset *dataset, const pt_listener *listener) {
+    pt_labelled_arrays arrays = {0};
+    pt_status status = pt_catalog_load(dataset->options->source, listener, &arrays);
+    dataset->shape = pt_data_source_shape(dataset->options->source);
+    dataset->train_inputs = arrays.train_inputs;
+    dataset->train_labels = arrays.train_labels;
+    dataset->test_inputs = arrays.test_inputs;
+    dataset->test_labels = arrays.test_labels;
+    pt_words_destroy(&arrays.class_names);
+    return status;
+}
+
 static pt_status load_source(pt_dataset *dataset, const pt_listener *listener) {
     const pt_data_options *options = dataset->options;
     if (options->source == PT_OWN_FILES)
         return load_own_files(dataset);
     if (options->train || options->train_labels || options->test || options->test_labels)
         return PT_REFUSE("data.dataset and files of your own (data.train, data.test) are both set; keep one");
-    if (options->source == PT_FASHION_MNIST)
-        return pt_catalog_load_fashion_mnist(dataset, listener);
+    if (options->source != PT_SYNTHETIC)
+        return load_public(dataset, listener);
     if (options->shape.rank == 0 && !(options->has_tokens && options->context > 0))
         return PT_REFUSE("synthetic data need data.shape, the shape of one sample, such as 784 or 1,28,28");
     dataset->shape = options->shape.rank > 0 ? options->shape : PT_SHAPE(options->context);

@@ -1,11 +1,8 @@
 /* The samples of a run. Every worker opens all of them, and reads only its own share of each batch. */
 #pragma once
 
-#include "runtime/io/array.h"
-#include "runtime/notice.h"
+#include "runtime/data/catalog.h"
 #include "runtime/random.h"
-
-typedef enum { PT_FASHION_MNIST, PT_SYNTHETIC, PT_OWN_FILES } pt_data_source;
 
 typedef enum { PT_BYTE_TOKENS } pt_tokenizer;
 
@@ -65,4 +62,3 @@ void pt_dataset_close(pt_dataset *dataset);
 int64_t pt_dataset_resident_bytes(const pt_dataset *dataset); /* in the host's memory now */
 
 int64_t pt_label_form_count(const pt_label_form *form); /* labels for each sample */
-pt_shape pt_data_source_shape(pt_data_source source);   /* of a public data set's samples; else of rank 0 */
