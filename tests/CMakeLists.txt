@@ -80,6 +80,16 @@ foreach(topic pytorch layers presets pretrained inference download terminal repo
 endforeach()
 set_tests_properties(python.pretrained PROPERTIES SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in")
 
+foreach(topic catalog cifar)
+  test_program(runtime/${topic})
+  ptrain_test(runtime.${topic} COMMAND test_${topic})
+endforeach()
+target_sources(test_catalog PRIVATE support/file_server.c)
+add_executable(fetch_model support/fetch_model.c)
+target_link_libraries(fetch_model PRIVATE libptrain)
+ptrain_test(python.hub SLOW ENVIRONMENT PTRAIN_FETCH_MODEL=$<TARGET_FILE:fetch_model>
+  COMMAND ${PTRAIN_PYTHON} -m pytest -q -rs ${CMAKE_CURRENT_SOURCE_DIR}/python/test_hub.py)
+
 include(gpu.cmake)
 
 # These need nothing that the quick ones don't, but take too long for that.

@@ -1,0 +1,18 @@
+/* fetch_model hf:OWNER/NAME prints the snapshot's folder, for tests/python/test_hub.py. */
+#include "runtime/io/hub.h"
+
+static void show(void *context, const char *line) {
+    fprintf(stderr, "%s\n", line);
+}
+
+int main(int count, char **arguments) {
+    char *folder = NULL;
+    pt_status status = count == 2 ? pt_hub_fetch(arguments[1], &(pt_listener){.hear = show}, &folder)
+                                  : PT_REFUSE("usage: fetch_model hf:OWNER/NAME");
+    if (status == PT_OK)
+        printf("%s\n", folder);
+    else
+        show(NULL, pt_error_message());
+    free(folder);
+    return (int)status;
+}
