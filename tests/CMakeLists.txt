@@ -90,6 +90,13 @@ target_link_libraries(fetch_model PRIVATE libptrain)
 ptrain_test(python.hub SLOW ENVIRONMENT PTRAIN_FETCH_MODEL=$<TARGET_FILE:fetch_model>
   COMMAND ${PTRAIN_PYTHON} -m pytest -q -rs ${CMAKE_CURRENT_SOURCE_DIR}/python/test_hub.py)
 
+add_executable(decoders runtime/decoders.c)
+target_link_libraries(decoders PRIVATE libptrain)
+foreach(topic images)
+  ptrain_test(python.${topic} SLOW ENVIRONMENT PTRAIN_DECODERS=$<TARGET_FILE:decoders>
+    COMMAND ${PTRAIN_PYTHON} -m pytest -q -rs ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${topic}.py)
+endforeach()
+
 include(gpu.cmake)
 
 # These need nothing that the quick ones don't, but take too long for that.

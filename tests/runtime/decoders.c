@@ -1,0 +1,73 @@
+/* Lets the Python tests call the decoders. Each line of input is a request:
+ *
+ *   check PATH
+ *   decode PATH CHANNELS LEAST_SIDE              gives height, width and channels as int32, then the pixels
+ *   resample PATH CHANNELS LEAST_SIDE FROM HEIGHT WIDTH WANTED            where a box is four numbers
+ *
+ * Each answer is a line with a status and a length, and then so many bytes: the result, or the message. */
+#include "runtime/data/resample.h"
+
+#include <string.h>
+
+enum { MOST_NUMBERS = 12 };
+
+typedef struct {
+    const char *verb, *path;
+    int numbers[MOST_NUMBERS];
+    pt_file file;
+    pt_image image;
+    FILE *answer;
+} request;
+
+static pt_status resample(const request *request) {
+    const int *numbers = request->numbers;
+    pt_box from = {numbers[2], numbers[3], numbers[4], numbers[5]};
+    pt_box wanted = {numbers[8], numbers[9], numbers[10], numbers[11]};
+    size_t size = (size_t)request->image.channels * (size_t)wanted.height * (size_t)wanted.width;
+    unsigned char *planes;
+    PT_NEW(planes, size);
+    pt_status status = pt_image_resample(&request->image, from, numbers[6], numbers[7], wanted, planes);
+    fwrite(planes, 1, size, request->answer);
+    free(planes);
+    return status;
+}
+
+static pt_status serve_image(request *request) {
+    pt_image *image = &request->image;
+    PT_TRY(pt_file_read(request->path, &request->file));
+    if (strcmp(request->verb, "check") == 0)
+        return pt_image_check(&request->file);
+    PT_TRY(pt_image_decode(&request->file, request->numbers[0], request->numbers[1], image));
+    if (strcmp(request->verb, "resample") == 0)
+        return resample(request);
+    fwrite((int32_t[]){image->height, image->width, image->channels}, sizeof(int32_t), 3, request->answer);
+    fwrite(image->pixels, (size_t)image->width * (size_t)image->channels, (size_t)image->height,
+           request->answer);
+    return PT_OK;
+}
+
+static void answer(char *line) {
+    request request = {.verb = strsep(&line, " ")};
+    request.path = strsep(&line, " \n");
+    for (int i = 0; i < MOST_NUMBERS && line; i++)
+        request.numbers[i] = (int)strtol(line, &line, 10);
+    char *result;
+    size_t size;
+    request.answer = open_memstream(&result, &size);
+    pt_status status = serve_image(&request);
+    fclose(request.answer);
+    if (status != PT_OK)
+        size = strlen(pt_error_message());
+    printf("%d %zu\n", status, size);
+    fwrite(status == PT_OK ? result : pt_error_message(), 1, size, stdout);
+    fflush(stdout);
+    free(result);
+    pt_image_destroy(&request.image);
+    pt_file_close(&request.file);
+}
+
+int main(void) {
+    for (char line[1024]; fgets(line, sizeof line, stdin);)
+        answer(line);
+    return 0;
+}
