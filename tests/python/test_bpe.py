@@ -1,0 +1,194 @@
+"""Text gets the ids that Hugging Face's tokenizers give it, and tokenizers of other kinds are refused."""
+
+import json
+import random
+import struct
+from array import array
+
+import huggingface_hub
+import pytest
+from tokenizers import AddedToken, Tokenizer, models, pre_tokenizers, trainers
+
+from decoders import Refused, serving
+
+END = "<|endoftext|>"
+PROSE = (
+    "It's what they've said: we'll go, I'd stay, you're right, DON'T 'tis. "
+    "Café naïve e\u0301 Straße 12,345.6 ½\n"
+    "漢字とかな 한글 Привет مرحبا 👩\u200d👩\u200d👧 🎉🎉\r\n\r\n  indented\t\ttabs   \n\n\n aaaaaaa    end  "
+)
+PIECES = [*PROSE.split(" "), *" \n\t\r\v\f\0\x1c\x85\xa0\u180e\u200b\u2028\u3000\ufeff'", "  ", END, END[:-1]]
+
+
+@pytest.fixture(scope="module")
+def ask(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bpe")
+    with serving(folder) as request:
+
+        def about(verb, subject):
+            if verb == "open":
+                return struct.unpack("3q", request(verb, subject))
+            (folder / "input").write_bytes(subject)
+            return request(verb, "input")
+
+        yield about
+
+
+def random_texts(count, extra=()):
+    generator = random.Random(0)
+
+    def piece():
+        if generator.random() < 0.8:
+            return generator.choice(extra if extra and generator.random() < 0.4 else PIECES)
+        point = generator.randrange(generator.choice([0x80, 0x3000, 0x20000, 0x110000]))
+        return " " if 0xD800 <= point < 0xE000 else chr(point)
+
+    return ["".join(piece() for _ in range(generator.randrange(30))) for _ in range(count)]
+
+
+def train(prefix_space=False, whole_alphabet=True):
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=prefix_space)
+    alphabet = pre_tokenizers.ByteLevel.alphabet() if whole_alphabet else []
+    trainer = trainers.BpeTrainer(
+        vocab_size=900, special_tokens=[END], initial_alphabet=alphabet, show_progress=False
+    )
+    tokenizer.train_from_iterator([PROSE, *random_texts(200)] if whole_alphabet else ["abc"], trainer)
+    return tokenizer
+
+
+def load(ask, folder, tokenizer):
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return ask("open", folder)
+
+
+def compare(ask, tokenizer, texts, spells_back=True):
+    for text in texts:
+        ids = ask("encode", text.encode())
+        assert array("i", ids) == array("i", tokenizer.encode(text).ids), ascii(text[:300])
+        assert not spells_back or ask("spell", ids) == text.encode()
+
+
+@pytest.mark.parametrize("prefix_space", [False, True])
+def test_ids(ask, tmp_path, prefix_space):
+    tokenizer = train(prefix_space)
+    assert load(ask, tmp_path, tokenizer)[:2] == (tokenizer.get_vocab_size(), 0)
+    compare(ask, tokenizer, ["", PROSE * 100, *random_texts(300)], not prefix_space)
+    for lacking in [-1, tokenizer.get_vocab_size()]:
+        with pytest.raises(Refused):
+            ask("spell", struct.pack("i", lacking))
+
+
+def test_classes_of_characters(ask, tmp_path):
+    """Here a letter, a digit and a mark each merge with any byte that follows in their word."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    merges = [(left, right) for left in "a1!" for right in alphabet]
+    names = alphabet + [left + right for left, right in merges]
+    tokenizer = Tokenizer(models.BPE({name: i for i, name in enumerate(names)}, merges))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    assert load(ask, tmp_path, tokenizer)[1] == -1
+    points = [*range(0x3100), *range(0xA700, 0xA800), *range(0x10000, 0x32400, 23)]
+    compare(ask, tokenizer, ["".join(f"a{c}1{c}!{c}\n" for c in map(chr, points))])
+
+
+@pytest.mark.parametrize("prefix_space", [False, True])
+def test_added_tokens(ask, tmp_path, prefix_space):
+    tokenizer = train(prefix_space)
+    tokenizer.add_special_tokens(["<a>", "<a><b>", "c><", AddedToken("<mask>", lstrip=True)])
+    tokenizer.add_tokens(["<b><c>", "two wörds", "\n\n\n", AddedToken("<r>", rstrip=True), "aa"])
+    load(ask, tmp_path, tokenizer)
+    extra = ["<a>", "<b>", "<c>", "<mask>", "<r>", "two wörds", " ", "\u3000", "\n"]
+    compare(ask, tokenizer, random_texts(300, extra), False)
+
+
+def test_forms_of_files(ask, tmp_path):
+    tokenizer = train(prefix_space=True)
+    tokenizer.add_tokens([AddedToken("<pad>", lstrip=True)])
+    facts = load(ask, tmp_path, tokenizer)
+    document = json.loads(tokenizer.to_str())
+    document["model"]["merges"] = [" ".join(pair) for pair in document["model"]["merges"]]
+    (tmp_path / "tokenizer.json").write_text(json.dumps(document))
+    assert ask("open", tmp_path) == facts
+
+    (tmp_path / "tokenizer.json").unlink()
+    tokenizer.model.save(str(tmp_path))
+    (tmp_path / "added_tokens.json").write_text(json.dumps({"<pad>": tokenizer.token_to_id("<pad>")}))
+    assert ask("open", tmp_path)[2] != facts[2]
+    manners = {token.pop("id"): token for token in document["added_tokens"]}
+    settings = {"add_prefix_space": True, "model_max_length": 10**30, "added_tokens_decoder": manners}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    merges = (tmp_path / "merges.txt").read_bytes().splitlines()
+    (tmp_path / "merges.txt").write_bytes(b"\r\n".join(merges))
+    assert ask("open", tmp_path) == facts
+    compare(ask, tokenizer, random_texts(50, ["<pad>", " "]), False)
+
+    (tmp_path / "merges.txt").write_bytes(b"\n".join(merges[:-1]))
+    assert ask("open", tmp_path)[2] != facts[2]
+    (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "Qwen2Tokenizer"}')
+    with pytest.raises(Refused, match="is a Qwen2Tokenizer"):
+        ask("open", tmp_path)
+
+
+def test_refused_tokenizers(ask, tmp_path):
+    with pytest.raises(Refused, match="it has no tokenizer"):
+        ask("open", tmp_path)
+    good = train().to_str()
+    steps = [{"type": "Split"}, {"type": "ByteLevel"}]
+    for part, change, message in [
+        ("model", {"type": "WordPiece"}, "model is WordPiece"),
+        ("model", {"end_of_word_suffix": "</w>"}, "sets end_of_word_suffix"),
+        ("model", {"dropout": 0.1}, "sets dropout"),
+        ("model", {"ignore_merges": True}, "sets ignore_merges"),
+        ("model", {"merges": ["a b c"]}, "merge 1: the vocabulary lacks 'b c'"),
+        ("model", {"merges": [["a"]]}, "isn't a pair"),
+        ("model", {"vocab": {"a": 2**40}}, "isn't a whole number below"),
+        ("model", {"vocab": {"a": 1, "b": 1}}, "and so has another"),
+        ("normalizer", {"type": "NFC"}, "normalizer NFC"),
+        ("pre_tokenizer", {"type": "Metaspace"}, "pre-tokenizer is Metaspace"),
+        ("pre_tokenizer", {"type": "Sequence", "pretokenizers": steps}, "Sequence of Split, ByteLevel"),
+        ("pre_tokenizer", {"use_regex": False}, "GPT-2's pattern"),
+    ]:
+        document = json.loads(good)
+        document[part] = (document[part] or {}) | change
+        (tmp_path / "tokenizer.json").write_text(json.dumps(document))
+        with pytest.raises(Refused, match=message):
+            ask("open", tmp_path)
+    for content, message in [(good[:999], "tokenizer.json is damaged"), ("", "is empty")]:
+        (tmp_path / "tokenizer.json").write_text(content)
+        with pytest.raises(Refused, match=message):
+            ask("open", tmp_path)
+
+
+def test_refused_texts(ask, tmp_path):
+    load(ask, tmp_path, train(whole_alphabet=False))
+    for fault in [b"\xe9 ", b"\x80", b"\xc0\xaf", b"\xed\xa0\x80", b"\xf4\x90\x80\x80", b"\xe6\xbc"]:
+        with pytest.raises(Refused, match=f"line 3 isn't UTF-8 at its byte 4 .0x{fault[0]:X}"):
+            ask("encode", b"a\n\nabc" + fault)
+    with pytest.raises(Refused, match="0x64, for which the tokenizer has no token"):
+        ask("encode", b"abcd")
+
+
+def test_long_runs(ask, tmp_path):
+    """Quadratic time would make these take hours."""
+    tokenizer = train()
+    load(ask, tmp_path, tokenizer)
+    for unit in ["a", " ", "\u3000\n", "漢字"]:
+        compare(ask, tokenizer, [unit * 3001 + "x"])
+        text = unit.encode() * (2**20 // len(unit.encode())) + b"x"
+        assert ask("spell", ask("encode", text)) == text
+
+
+def test_distilgpt2(ask, tmp_path):
+    try:
+        names = ["tokenizer.json", "vocab.json", "merges.txt"]
+        source = huggingface_hub.snapshot_download("distilbert/distilgpt2", allow_patterns=names)
+    except Exception as error:  # each client library has its own kinds
+        pytest.skip(f"the Hugging Face hub didn't give distilgpt2: {error}")
+    for name in names[1:]:
+        (tmp_path / name).symlink_to(f"{source}/{name}")
+    tokenizer = Tokenizer.from_file(f"{source}/tokenizer.json")
+    facts = []
+    for folder in [source, tmp_path]:
+        facts.append(ask("open", folder))
+        compare(ask, tokenizer, [PROSE, "".join(random_texts(500))])
+    assert facts[0] == facts[1] and facts[0][:2] == (50257, 50256)
