@@ -80,6 +80,10 @@ endif()
 add_executable(ptrain $<TARGET_OBJECTS:ptrain_program>)
 target_link_libraries(ptrain PRIVATE libptrain)
 
+add_executable(make_samples configs/make_samples.c)
+target_link_libraries(make_samples PRIVATE libptrain)
+add_custom_command(TARGET make_samples POST_BUILD COMMAND make_samples ${PROJECT_BINARY_DIR}/samples)
+
 if(PTRAIN_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -61,7 +61,7 @@ static pt_status for_each_entry(const char *run,
 }
 
 static bool is_ours(const char *name) {
-    const char *ours[] = {PT_MANIFEST_NAME, pt_state_file_names[PT_WEIGHTS_FILE],
+    const char *ours[] = {PT_MANIFEST_NAME, PT_BEST_NAME, pt_state_file_names[PT_WEIGHTS_FILE],
                           pt_state_file_names[PT_OPTIMIZER_FILE]};
     for (size_t i = 0; i < sizeof ours / sizeof(char *); i++)
         if (strcmp(name, ours[i]) == 0 || pt_draft_is_leftover(name, ours[i]))
@@ -186,8 +186,37 @@ pt_status pt_checkpoints_prune(const char *run, int64_t kept) {
     return for_each_entry(run, prune_entry, &kept);
 }
 
+static bool has_digest(const char *path, pt_digest wanted) {
+    pt_digest found;
+    return pt_digest_of_file(path, &found) == PT_OK && found.bytes == wanted.bytes &&
+           found.checksum == wanted.checksum;
+}
+
+pt_status pt_checkpoint_restore_best(const char *run, pt_outcome *outcome, const pt_listener *listener) {
+    pt_path own = pt_path_in(run, PT_BEST_NAME),
+            kept = pt_path_in(pt_checkpoint_path(run, outcome->steps).text, PT_BEST_NAME);
+    if (outcome->best.step == 0 || has_digest(own.text, outcome->best_digest))
+        return PT_OK;
+    if (has_digest(kept.text, outcome->best_digest))
+        return pt_file_copy(kept.text, own.text);
+    pt_notify(listener,
+              "the best weights, of step %s, are lost or damaged, so the next evaluation counts as the best",
+              pt_text_number(outcome->best.step).text);
+    outcome->best.step = outcome->evaluations_since_best = 0;
+    return PT_OK;
+}
+
+/* The run's own may be replaced by steps that a kill then undoes. A link costs no room until then. */
+static pt_status keep_best(const char *run, const char *partial) {
+    pt_path own = pt_path_in(run, PT_BEST_NAME), kept = pt_path_in(partial, PT_BEST_NAME);
+    return !pt_file_exists(own.text) || link(own.text, kept.text) == 0 ? PT_OK
+                                                                       : pt_file_copy(own.text, kept.text);
+}
+
 static pt_status commit(const pt_session *session, const char *run, const char *partial,
                         pt_manifest *manifest) {
+    if (manifest->outcome.best.step > 0)
+        PT_TRY(keep_best(run, partial));
     manifest->identity = pt_identity_of(session);
     pt_status status = pt_manifest_write(manifest, partial);
     json_decref(manifest->identity);

@@ -6,6 +6,7 @@
 #include "launch/manifest.h"
 
 #define PT_CHECKPOINTS_NAME "checkpoints"
+#define PT_BEST_NAME "best.safetensors"
 
 pt_path pt_checkpoint_path(const char *run, int64_t step);
 
@@ -20,6 +21,9 @@ int64_t pt_checkpoints_bytes(const char *run);
 /* Reads the newest that is whole, and names the damaged ones. It refuses if there are only those; with none
  * at all, the outcome has no steps. */
 pt_status pt_checkpoints_find(const char *run, pt_manifest *manifest, const pt_listener *listener);
+/* Makes the run's best.safetensors what it was at the outcome's checkpoint. If that is lost, so is the
+ * outcome's best. */
+pt_status pt_checkpoint_restore_best(const char *run, pt_outcome *outcome, const pt_listener *listener);
 /* Removes what interrupted saves have left, and sets aside, as step-N.damaged, those after `step`. */
 pt_status pt_checkpoints_tidy(const char *run, int64_t step);
 /* Removes all but the newest `kept`. Files that aren't ptrain's stay. */

@@ -1,5 +1,6 @@
 #include "launch/chronicle.h"
 
+#include "launch/breakdown.h"
 #include "launch/documents.h"
 #include "launch/report/report.h"
 #include "launch/trace.h"
@@ -25,7 +26,7 @@ static pt_status save_details(const pt_chronicle *chronicle) {
 static pt_status write_files(pt_chronicle *chronicle, pt_outcome outcome, const char *state,
                              bool with_report) {
     const pt_session *session = chronicle->session;
-    if (outcome.steps < session->total_steps && !outcome.stop_signal)
+    if (!pt_outcome_is_final(&outcome, session) && !outcome.stop_signal)
         outcome.step_seconds = outcome.seconds / (double)(outcome.steps - outcome.resumed_steps);
     json_decref(chronicle->details);
     json_t *details = chronicle->details = pt_document_summary(session, &outcome);
@@ -33,6 +34,8 @@ static pt_status write_files(pt_chronicle *chronicle, pt_outcome outcome, const 
     json_object_set_new(details, "state", json_string(state));
     json_object_set_new(details, "total_steps", json_integer(session->total_steps));
     json_object_set_new(details, "layers", pt_document_layers(&session->graph));
+    pt_breakdown_describe(session, details);
+    json_object_set_new(details, "test_step", json_integer(outcome.test.step));
     if (chronicle->timeline) {
         json_object_set_new(details, "timeline_step", json_integer(chronicle->timeline_step + 1));
         json_object_set(details, "timeline", chronicle->timeline);

@@ -1,9 +1,12 @@
 #include "launch/ini.h"
 #include "launch/keys.h"
+#include "runtime/io/hub.h"
 
 #include <libgen.h>
 #include <string.h>
 #include <strings.h>
+
+enum { MOST_LAYERS = 10000 };
 
 /* Where the entries being read come from. */
 typedef struct {
@@ -36,6 +39,8 @@ static pt_status set_layer(pt_config *config, const pt_ini_entry *entry) {
         index++;
     if (index < model->layer_count && entry->line > 0)
         return PT_REFUSE("a layer named '%s' stands at %s already", entry->key, model->layers[index].place);
+    if (index == MOST_LAYERS)
+        return PT_REFUSE("a model has at most %s", pt_text_counted(MOST_LAYERS, "layer").text);
     if (index == model->layer_count) {
         PT_GROW(model->layers, model->layer_count);
         model->layers[model->layer_count++] = (pt_layer_spec){0};
@@ -60,8 +65,10 @@ static pt_status set_key(const source *source, const pt_key *key, const pt_ini_e
         setting->text = NULL;
         return pt_key_store(key, config, key->fallback);
     }
-    PT_TRY(key->kind == PT_KEY_PATH ? pt_path_resolve(source->folder, entry->value, &setting->text)
-                                    : pt_text_set(&setting->text, "%s", entry->value));
+    bool is_path = key->kind == PT_KEY_PATH && !(key->names_model && pt_hub_is_name(entry->value)) &&
+                   !(key->alias && strcasecmp(entry->value, key->alias) == 0);
+    PT_TRY(is_path ? pt_path_resolve(source->folder, entry->value, &setting->text)
+                   : pt_text_set(&setting->text, "%s", entry->value));
     return pt_key_store(key, config, setting->text);
 }
 
@@ -142,6 +149,10 @@ pt_status pt_config_load(pt_config *config, const char *path, const char *const 
     pt_status status = load(config, overrides, override_count, &scratch);
     free(scratch);
     return status;
+}
+
+pt_status pt_config_set(pt_config *config, const char *section, const char *name, const char *value) {
+    return take_entry(&(source){config, NULL}, &(pt_ini_entry){section, name, value});
 }
 
 void pt_config_destroy(pt_config *config) {

@@ -10,6 +10,7 @@
 typedef struct {
     int64_t epochs, steps; /* steps wins, unless it is 0 */
     int64_t batch_size, seed;
+    int64_t patience; /* in evaluations; 0: endless */
     bool shuffle;
     char *init;
     pt_words init_skip;
@@ -46,6 +47,8 @@ typedef struct {
 /* Each override is "section.key=value"; an empty value restores the default. `path` may be NULL. */
 pt_status pt_config_load(pt_config *config, const char *path, const char *const *overrides,
                          int override_count);
+/* Sets a key as an override would. */
+pt_status pt_config_set(pt_config *config, const char *section, const char *name, const char *value);
 void pt_config_destroy(pt_config *config);
 /* What the user wrote for a key, or NULL. */
 const char *pt_config_text(const pt_config *config, const char *section, const char *name);

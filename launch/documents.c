@@ -51,14 +51,6 @@ json_t *pt_document_test(const pt_test_metrics *metrics, pt_loss_kind loss) {
     return document;
 }
 
-json_t *pt_document_gpt2(const pt_preset_options *preset) {
-    return json_pack("{s:s, s:[s], s:i, s:i, s:i, s:i, s:i, s:f, s:f, s:f}", "model_type", "gpt2",
-                     "architectures", "GPT2LMHeadModel", "n_layer", (int)preset->layers, "n_embd",
-                     (int)preset->width, "n_head", (int)preset->heads, "n_positions", (int)preset->context,
-                     "vocab_size", (int)preset->vocab, "embd_pdrop", preset->dropout, "resid_pdrop",
-                     preset->dropout, "attn_pdrop", 0.0);
-}
-
 static json_t *tensors_document(const pt_graph *graph, pt_range nodes) {
     json_t *tensors = json_array();
     for (const pt_node *node = &graph->nodes[nodes.first]; node < &graph->nodes[nodes.first + nodes.count];
@@ -136,6 +128,9 @@ static json_t *worker_document(const pt_session *session, const pt_outcome *outc
                         pt_document_number(worker->effort.communication_seconds));
     json_object_set_new(document, "idle_seconds",
                         pt_document_number(pt_idle_seconds(&worker->effort, outcome)));
+    if (!session->is_imagined)
+        json_object_set_new(document, "batch_wait_seconds",
+                            pt_document_number(worker->effort.batch_wait_seconds));
     json_object_set_new(document, "peak_allocated_bytes", json_integer(worker->memory.peak_allocated));
     json_object_set_new(document, "peak_reserved_bytes", json_integer(worker->memory.peak_reserved));
     json_object_set_new(document, "peak_bytes_by_kind",
@@ -157,6 +152,14 @@ static json_t *run_document(const pt_session *session, const pt_outcome *outcome
         json_object_set_new(summary, "resumed_steps", json_integer(outcome->resumed_steps));
         json_object_set_new(summary, "train_loss", pt_document_number(outcome->train_loss));
         add_test_fields(summary, "test_", &outcome->test, session->config->loss.kind);
+    }
+    if (has_results && outcome->best.step > 0) {
+        json_object_set_new(summary, "best_step", json_integer(outcome->best.step));
+        add_test_fields(summary, "best_test_", &outcome->best, session->config->loss.kind);
+        json_object_del(summary, "best_test_samples");
+        json_object_set_new(
+            summary, "stopped_early",
+            json_boolean(outcome->steps < session->total_steps && pt_outcome_is_final(outcome, session)));
     }
     json_object_set_new(summary, "precision",
                         json_string(pt_precision_names[session->config->model.precision]));

@@ -8,7 +8,7 @@
 json_t *pt_document_train_line(const pt_train_metrics *metrics);
 json_t *pt_document_test_line(const pt_test_metrics *metrics, pt_loss_kind loss);
 json_t *pt_document_test(const pt_test_metrics *metrics, pt_loss_kind loss);
-json_t *pt_document_gpt2(const pt_preset_options *preset); /* its config.json */
+
 json_t *pt_document_layers(const pt_graph *graph);
 json_t *pt_document_summary(const pt_session *session, const pt_outcome *outcome);
 

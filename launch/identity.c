@@ -102,6 +102,21 @@ static void record(json_t *identity, const pt_session *session, const pt_key *ke
     free(text);
 }
 
+/* It may come from train.init, which a resumed run doesn't otherwise depend on. */
+static void record_schema(json_t *identity, const pt_schema *schema) {
+    if (schema->columns.count + schema->inputs.means.count + schema->labels.means.count +
+            schema->classes.count ==
+        0)
+        return;
+    json_t *document = pt_schema_document(schema);
+    char *text = json_dumps(document, JSON_REAL_PRECISION(9));
+    if (text)
+        json_object_set_new(identity, "the data's encoding",
+                            json_sprintf("#%016" PRIx64, XXH3_64bits(text, strlen(text))));
+    free(text);
+    json_decref(document);
+}
+
 json_t *pt_identity_of(const pt_session *session) {
     const pt_model_options *model = &session->config->model;
     json_t *identity = json_object();
@@ -113,6 +128,7 @@ json_t *pt_identity_of(const pt_session *session) {
         record(identity, session, NULL, &model->layers[i]);
         order = XXH3_64bits_withSeed(model->layers[i].name, strlen(model->layers[i].name), order);
     }
+    record_schema(identity, &session->dataset.schema);
     json_object_set_new(identity, "the order of [layers]", json_sprintf("#%016" PRIx64, order));
     return identity;
 }

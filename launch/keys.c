@@ -1,5 +1,8 @@
 #include "launch/keys.h"
 
+#include "runtime/data/augment.h"
+#include "runtime/data/normalize.h"
+
 #include <float.h>
 #include <math.h>
 #include <string.h>
@@ -17,7 +20,9 @@ const char *const pt_loss_place_names[] = {"parallel", "primary", NULL};
 const char *const pt_sharding_names[] = {"none", "optimizer", "gradients", NULL};
 const char *const pt_precision_names[] = {"fp32", "tf32", "bf16", "fp16", NULL};
 const char *const pt_preset_names[] = {"gpt2", "resnet18", "resnet50", "vgg19", NULL};
-static const char *const tokenizers[] = {"bytes", NULL};
+static const char *const missing_rules[] = {"refuse", "mean", NULL};
+static const char *const header_choices[] = {"auto", "true", "false", NULL};
+static const char *const decimal_marks[] = {"auto", "point", "comma", NULL};
 static const char *const rate_curves[] = {"constant", "cosine", "linear", NULL};
 static const char *const device_types[] = {"auto", "cpu", "cuda", NULL};
 static const char *const transports[] = {"auto", "nccl", "mpi", NULL};
@@ -40,7 +45,16 @@ const pt_key pt_keys[] = {
     {"data", "classes",          PT_KEY_INTEGER,  AT(data.classes), COUNT(1)},
     {"data", "samples",          PT_KEY_INTEGER,  AT(data.samples), COUNT(1)},
     {"data", "context",          PT_KEY_INTEGER,  AT(data.context), .bounds = {1, INT32_MAX}},
-    {"data", "tokenizer",        PT_KEY_CHOICE,   AT(data.tokenizer), .choices = tokenizers},
+    {"data", "tokenizer",        PT_KEY_PATH,     AT(data.tokenizer), .names_model = true,
+                                                  .alias = PT_BYTE_TOKENS, .alias_of = PT_BYTE_TOKENS},
+    {"data", "label",            PT_KEY_WORDS,    AT(data.label)},
+    {"data", "ignore",           PT_KEY_WORDS,    AT(data.ignore)},
+    {"data", "categorical",      PT_KEY_WORDS,    AT(data.categorical)},
+    {"data", "missing",          PT_KEY_CHOICE,   AT(data.missing), "refuse", .choices = missing_rules},
+    {"data", "header",           PT_KEY_CHOICE,   AT(data.header), "auto", .choices = header_choices},
+    {"data", "decimal",          PT_KEY_CHOICE,   AT(data.decimal), "auto", .choices = decimal_marks},
+    {"data", "normalize",        PT_KEY_WORDS,    AT(data.normalize), .check = pt_normalization_check},
+    {"data", "augment",          PT_KEY_WORDS,    AT(data.augment), .check = pt_augmentation_check},
 
     {"model", "preset",          PT_KEY_CHOICE,   AT(model.preset.kind), .choices = pt_preset_names},
     {"model", "layers",          PT_KEY_INTEGER,  AT(model.preset.layers), "12", .bounds = {1, 1024}},
@@ -70,9 +84,10 @@ const pt_key pt_keys[] = {
     {"train", "lr_schedule",     PT_KEY_CHOICE,   AT(rate.curve), "constant", .choices = rate_curves},
     {"train", "warmup_steps",    PT_KEY_INTEGER,  AT(rate.warmup_steps), "0", COUNT(0)},
     {"train", "min_lr",          PT_KEY_REAL,     AT(rate.floor), "0", NOT_NEGATIVE},
+    {"train", "patience",        PT_KEY_INTEGER,  AT(train.patience), COUNT(1)},
     {"train", "clip_norm",       PT_KEY_REAL,     AT(optimizer.clip_norm), NOT_NEGATIVE},
     {"train", "precision",       PT_KEY_CHOICE,   AT(model.precision), "fp32", .choices = pt_precision_names},
-    {"train", "init",            PT_KEY_PATH,     AT(train.init)},
+    {"train", "init",            PT_KEY_PATH,     AT(train.init), .names_model = true},
     {"train", "init_skip",       PT_KEY_WORDS,    AT(train.init_skip)},
     {"train", "freeze",          PT_KEY_WORDS,    AT(model.freeze)},
 
@@ -236,13 +251,18 @@ pt_status pt_key_store(const pt_key *key, pt_config *config, const char *text) {
         return pt_parse_real(text, key->bounds, field);
     case PT_KEY_BOOLEAN:
         return pt_parse_boolean(text, field);
-    case PT_KEY_CHOICE:
+    case PT_KEY_CHOICE: {
+        bool is_true; /* in any of its spellings */
+        if (key->choices == header_choices && pt_parse_boolean(text, &is_true) == PT_OK)
+            text = is_true ? "true" : "false";
         return pt_parse_choice(text, key->choices, field);
+    }
     case PT_KEY_TEXT:
     case PT_KEY_PATH:
         return pt_text_set(field, "%s", text);
     case PT_KEY_WORDS:
-        return pt_words_split(field, text, ",");
+        PT_TRY(pt_words_split(field, text, ","));
+        return key->check ? key->check(field) : PT_OK;
     default:
         return store_numbers(key, text, field);
     }

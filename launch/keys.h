@@ -25,8 +25,10 @@ typedef struct {
     const char *fallback; /* NULL: the field stays zero */
     pt_bounds bounds;
     const char *const *choices;
-    const char *alias, *alias_of; /* another spelling of one choice */
-    bool takes_auto;              /* which leaves the list empty */
+    const char *alias, *alias_of;              /* another spelling of one choice */
+    bool takes_auto;                           /* which leaves the list empty */
+    bool names_model;                          /* so it may be hf:OWNER/NAME */
+    pt_status (*check)(const pt_words *words); /* or NULL */
 } pt_key;
 
 extern const pt_key pt_keys[];

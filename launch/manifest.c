@@ -32,6 +32,12 @@ static const struct {
     {"test_accuracy",    AT(test.accuracy),        PT_F64},
     {"test_rmse",        AT(test.rmse),            PT_F64},
     {"test_mae",         AT(test.mae),             PT_F64},
+    {"best_step",        AT(best.step),            PT_I64},
+    {"best_loss",        AT(best.loss),            PT_F64},
+    {"best_accuracy",    AT(best.accuracy),        PT_F64},
+    {"best_rmse",        AT(best.rmse),            PT_F64},
+    {"best_mae",         AT(best.mae),             PT_F64},
+    {"tests_since_best", AT(evaluations_since_best), PT_I64},
     {"updates",          AT(update.steps),         PT_F64},
     {"loss_scale",       AT(update.loss_scale),    PT_F32},
     {"steady_steps",     AT(update.steady_steps),  PT_I32},
@@ -67,6 +73,8 @@ static json_t *document_of(const pt_manifest *manifest) {
     }
     for (int file = 0; file < PT_STATE_FILES; file++)
         json_object_set_new(files, pt_state_file_names[file], digest_document(manifest->digests[file]));
+    if (manifest->outcome.best.step > 0)
+        json_object_set_new(document, "best_file", digest_document(manifest->outcome.best_digest));
     json_object_set(document, "run", manifest->identity);
     json_object_set_new(document, "files", files);
     json_object_set_new(document, "checksum", checksum_of(document));
@@ -133,6 +141,10 @@ static pt_status read_document(pt_manifest *manifest, json_t *document, const ch
     for (int file = 0; file < PT_STATE_FILES; file++)
         PT_TRY(check_file(document, folder, pt_state_file_names[file]));
     read_fields(document, &manifest->outcome);
+    const json_t *best = json_object_get(document, "best_file");
+    const char *checksum = json_string_value(json_object_get(best, "xxh3"));
+    manifest->outcome.best_digest = (pt_digest){json_integer_value(json_object_get(best, "bytes")),
+                                                checksum ? strtoull(checksum, NULL, 16) : 0};
     manifest->identity = json_incref(json_object_get(document, "run"));
     return PT_OK;
 }

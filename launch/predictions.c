@@ -1,5 +1,6 @@
 #include "launch/predictions.h"
 
+#include "runtime/io/csv.h"
 #include "runtime/io/draft.h"
 
 #include <math.h>
@@ -10,6 +11,7 @@ typedef struct {
     int64_t width, most_rows; /* floats in a row, and rows in the buffer */
     float *buffer;
     pt_draft draft;
+    int64_t written; /* rows */
 } writer;
 
 pt_status pt_predictions_check_path(const char *path, const char *input, const pt_config *config) {
@@ -28,51 +30,79 @@ pt_status pt_predictions_check_path(const char *path, const char *input, const p
     return PT_OK;
 }
 
-static void write_heading(FILE *stream, const pt_label_form *form) {
-    int64_t count = pt_label_form_count(form);
-    for (int64_t i = 0; i < count; i++) {
-        pt_phrase number = count > 1 ? pt_phrase_of("_%lld", (long long)i) : (pt_phrase){""};
-        if (form->kind == PT_REAL_LABELS)
-            fprintf(stream, "label%s_predicted", number.text);
-        else
-            fprintf(stream, "prediction%s,probability%s", number.text, number.text);
-        fputc(i + 1 < count ? ',' : '\n', stream);
+static void write_tags(FILE *stream, char *const *tags, int count) {
+    for (int i = 0; i < count; i++) {
+        pt_csv_write_cell(stream, tags[i]);
+        fputc(',', stream);
     }
 }
 
-static void write_class(FILE *stream, const float *logits, int64_t classes) {
+static pt_status write_heading(FILE *stream, const pt_dataset *dataset, char **heading) {
+    const pt_words *headings = &dataset->train_set.headings;
+    write_tags(stream, headings->items, headings->count);
+    int64_t count = pt_label_form_count(&dataset->form);
+    for (int64_t i = 0; i < count; i++) {
+        const char *name = pt_schema_label_name(&dataset->schema, i);
+        pt_phrase number = count > 1 ? pt_phrase_of("_%lld", (long long)i) : (pt_phrase){""};
+        for (int column = 0; column < 2 && dataset->form.kind != PT_REAL_LABELS; column++) {
+            PT_TRY(pt_text_set(heading, "%s%s%s", column == 0 ? "prediction" : "probability",
+                               name && count > 1 ? "_" : number.text, name && count > 1 ? name : ""));
+            pt_csv_write_cell(stream, *heading);
+            fputs(column == 0 ? "," : "", stream);
+        }
+        if (dataset->form.kind == PT_REAL_LABELS) {
+            PT_TRY(pt_text_set(heading, "%s%s_predicted", name ? name : "label", name ? "" : number.text));
+            pt_csv_write_cell(stream, *heading);
+        }
+        fputc(i + 1 < count ? ',' : '\n', stream);
+    }
+    return PT_OK;
+}
+
+static void write_class(FILE *stream, const pt_words *names, const float *logits, int64_t classes) {
     int64_t best = 0;
     double sum = 0;
     for (int64_t i = 0; i < classes; i++)
         best = logits[i] > logits[best] ? i : best;
     for (int64_t i = 0; i < classes; i++)
         sum += exp((double)logits[i] - logits[best]);
-    fprintf(stream, "%lld,%.7g", (long long)best, 1 / sum);
+    if (best < names->count)
+        pt_csv_write_cell(stream, names->items[best]);
+    else
+        fprintf(stream, "%lld", (long long)best);
+    fprintf(stream, ",%.7g", 1 / sum);
 }
 
-static void write_table_row(FILE *stream, const pt_label_form *form, const float *outputs) {
+static void write_table_row(FILE *stream, const pt_dataset *dataset, int64_t row, const float *outputs) {
+    const pt_label_form *form = &dataset->form;
+    const pt_sample_set *set = &dataset->train_set;
+    if (set->headings.count > 0)
+        write_tags(stream, set->tags.items + row * set->headings.count, set->headings.count);
     int64_t count = pt_label_form_count(form), classes = pt_shape_last(form->output);
     for (int64_t i = 0; i < count; i++) {
         if (form->kind == PT_CLASS_LABELS)
-            write_class(stream, outputs + i * classes, classes);
+            write_class(stream, &dataset->schema.classes, outputs + i * classes, classes);
         else if (form->kind == PT_PROBABILITY_LABELS)
-            write_class(stream, (float[]){0, outputs[i]}, 2);
+            write_class(stream, &dataset->schema.classes, (float[]){0, outputs[i]}, 2);
         else
-            fprintf(stream, "%.9g", outputs[i]);
+            fprintf(stream, "%.9g", pt_scaling_undo(&dataset->schema.labels, i, outputs[i]));
         fputc(i + 1 < count ? ',' : '\n', stream);
     }
 }
 
 /* A failed write shows when the file is committed. */
-static void write_rows(const writer *writer, const float *rows, int64_t count) {
+static void write_rows(writer *writer, const float *rows, int64_t count) {
     for (int64_t row = 0; row < count && writer->is_table; row++)
-        write_table_row(writer->draft.stream, &writer->session->dataset.form, rows + row * writer->width);
+        write_table_row(writer->draft.stream, &writer->session->dataset, writer->written++,
+                        rows + row * writer->width);
     if (!writer->is_table)
         fwrite(rows, sizeof(float), (size_t)(count * writer->width), writer->draft.stream);
 }
 
-/* From the worker `owner`, which has them at `rows`, to worker 0's file. */
-static pt_status deliver(const writer *writer, int owner, const float *rows, int64_t count) {
+/* From their owner to worker 0's file. */
+static pt_status deliver(void *context, int owner, pt_range places, const float *rows) {
+    writer *writer = context;
+    int64_t count = places.count;
     pt_world *world = writer->session->world;
     for (int64_t first = 0; first < count && (world->rank == 0 || world->rank == owner);
          first += writer->most_rows) {
@@ -91,32 +121,22 @@ static pt_status deliver(const writer *writer, int owner, const float *rows, int
 }
 
 static pt_status write_batch(void *context, const pt_step_result *result) {
-    const writer *writer = context;
-    const pt_layout *layout = &writer->session->layout;
-    const float *rows = result->outputs;
-    if (pt_layout_has_primary(layout))
-        return deliver(writer, 0, rows, result->batch.places.count);
-    for (int micro_batch = 0; micro_batch < layout->micro_batches; micro_batch++)
-        for (int replica = 0; replica < layout->grid.replicas; replica++) {
-            int owner = pt_grid_rank(layout->grid, layout->grid.stages - 1, replica);
-            int64_t count = pt_layout_rows(layout, result->batch.places.count, micro_batch, replica).count;
-            PT_TRY(deliver(writer, owner, rows, count));
-            if (owner == writer->session->world->rank)
-                rows += count * writer->width;
-        }
-    return PT_OK;
+    return pt_session_visit_outputs(((const writer *)context)->session, result, deliver, context);
 }
 
 static pt_status begin_file(writer *writer, const char *path) {
     const pt_dataset *dataset = &writer->session->dataset;
     PT_NEW(writer->buffer, writer->most_rows * writer->width);
     PT_TRY(pt_draft_open(&writer->draft, path) == PT_OK ? PT_OK : PT_REFUSED);
-    if (writer->is_table)
-        write_heading(writer->draft.stream, &dataset->form);
-    else
+    if (!writer->is_table) {
         pt_npy_write_header(writer->draft.stream,
                             pt_shape_of_batch(dataset->train.count, dataset->form.output));
-    return PT_OK;
+        return PT_OK;
+    }
+    char *heading = NULL;
+    pt_status status = write_heading(writer->draft.stream, dataset, &heading);
+    free(heading);
+    return status;
 }
 
 static pt_status predict(writer *writer, const char *path) {

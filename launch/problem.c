@@ -1,62 +1,76 @@
 #include "launch/problem.h"
 
-#include "launch/pretrained.h"
+#include "launch/breakdown.h"
 #include "models/head.h"
 #include "models/presets.h"
+#include "runtime/data/labels.h"
 #include "runtime/io/weights_source.h"
 
-/* Evaluation needs no training files, and prediction has only its input. Those then stand as the training
- * data, and this returns true. */
-static bool choose_data(pt_session *session) {
+/* Evaluation needs no training files where the weights know their encoding, and prediction has only its
+ * input. Those then stand as the training data. */
+static void choose_files(const pt_session *session, pt_data_options *data) {
+    bool predicts = session->purpose == PT_TO_PREDICT;
+    data->lacks_training_data =
+        predicts || (session->purpose == PT_TO_EVALUATE && data->source == PT_OWN_FILES && data->test &&
+                     (data->inherited || !data->train || !pt_file_exists(data->train)));
+    if (!data->lacks_training_data)
+        return;
+    data->shape = session->window > 0    ? PT_SHAPE(session->window)
+                  : data->shape.rank > 0 ? data->shape
+                                         : pt_data_source_shape(data->source);
+    data->source = session->window > 0 ? PT_SYNTHETIC : PT_OWN_FILES;
+    data->train = predicts ? (char *)session->input : data->test;
+    data->train_labels = predicts ? NULL : data->test_labels;
+    data->test = data->test_labels = NULL;
+    data->validation = 0;
+    data->samples = session->window > 0;
+    data->lacks_labels = predicts;
+}
+
+static void choose_data(pt_session *session, const pt_listener *once) {
     const pt_config *config = session->config;
+    const pt_preset_options *preset = &config->model.preset;
+    bool is_for_photos = preset->is_set && pt_preset_classifier(preset->kind);
     pt_data_options *data = &session->data;
     *data = config->data;
-    bool has_own_test = session->purpose == PT_TO_EVALUATE && data->source == PT_OWN_FILES && data->test;
-    if (session->purpose == PT_TO_PREDICT) {
-        pt_shape shape = data->shape.rank > 0 ? data->shape : pt_data_source_shape(data->source);
-        *data = (pt_data_options){PT_OWN_FILES, (char *)session->input, .shape = shape,
-                                  .context = data->context, .lacks_labels = true};
-    } else if (has_own_test) {
-        *data = (pt_data_options){PT_OWN_FILES,
-                                  data->test,
-                                  data->test_labels,
-                                  .shape = data->shape,
-                                  .classes = data->classes,
-                                  .key = "test",
-                                  .context = data->context};
-    }
-    data->only_shapes = session->is_imagined;
+    data->label_kind = pt_loss_label_form(&config->loss, PT_SHAPE(1)).kind;
     data->has_tokens = pt_model_reads_tokens(&config->model);
-    if (data->context == 0 && data->has_tokens && config->model.preset.is_set)
-        data->context = config->model.preset.context;
-    return has_own_test || session->purpose == PT_TO_PREDICT;
+    data->bpe = session->pretrained.bpe;
+    data->photo_shape = is_for_photos ? PT_SHAPE(3, 224, 224) : (pt_shape){0};
+    data->expects_imagenet = is_for_photos && config->train.init;
+    data->inherited = json_object_get(session->pretrained.notes, "data");
+    data->is_trained = session->purpose != PT_TO_TRAIN;
+    data->changes_model = !data->is_trained && config->train.init_skip.count > 0;
+    data->only_shapes = session->is_imagined;
+    data->worker = session->world->rank;
+    data->workers = session->world->size;
+    data->once = once;
+    if (data->context == 0 && data->has_tokens && preset->is_set)
+        data->context = preset->context;
+    choose_files(session, data);
 }
 
-static bool has_gaps(const pt_array *tokens) {
-    int64_t count = pt_min(pt_shape_count(tokens->shape), 1024), zeros = 0;
-    for (int64_t i = 1; i < count; i += 2)
-        zeros += pt_array_at(tokens, i) == 0;
-    return count >= 16 && zeros == count / 2;
-}
-
-static void remark_on_text(const pt_session *session, const pt_listener *listener) {
-    const pt_array *tokens = &session->dataset.train_inputs;
-    int64_t vocabulary = pt_graph_vocabulary(&session->graph), size = pt_type_size(tokens->type);
-    int64_t tail = tokens->storage.size / size - pt_shape_count(tokens->shape);
-    if (size == 1 && vocabulary > 2 * (UINT8_MAX + 1) &&
-        !pt_config_text(session->config, "data", "tokenizer"))
-        pt_notify(listener,
-                  "the text is read as bytes, which use 256 of the model's %s; a file of tokens has a name "
-                  "that ends in .bin",
-                  pt_text_counted(vocabulary, "token").text);
-    if (has_gaps(tokens))
-        pt_notify(
-            listener,
-            "every second token of %s is 0, so it may hold wider numbers than the %s that it is read as",
-            session->data.train, size == 1 ? "bytes" : "uint16");
-    if (session->purpose == PT_TO_PREDICT && tail > 0)
-        pt_notify(listener, "the last %s make no whole window, and get no prediction",
-                  pt_text_counted(tail, "token").text);
+static void remark_on_idle_keys(const pt_session *session, const pt_listener *once) {
+    const pt_dataset *dataset = &session->dataset;
+    const pt_data_options *data = &session->config->data;
+    bool has_table = dataset->train_set.kind == PT_TABLE_ROWS || dataset->train_set.lines;
+    const struct {
+        bool is_idle;
+        const char *key, *use;
+    } keys[] = {
+        {dataset->train_set.kind != PT_TEXT_ROWS && data->context > 0, "context",
+         "a text or a .bin file of tokens"},
+        {!dataset->has_tokens && data->tokenizer, "tokenizer", "a model that starts with an embedding"},
+        {!has_table && data->label.count > 0, "label", "a table"},
+        {!has_table && data->ignore.count > 0, "ignore", "a table"},
+        {!has_table && data->categorical.count > 0, "categorical", "a table"},
+        {!has_table && data->missing != PT_REFUSE_MISSING, "missing", "a table"},
+        {!has_table && data->header != PT_GUESS_HEADER, "header", "a table"},
+        {!has_table && data->decimal != PT_GUESS_MARK, "decimal", "a table"},
+    };
+    for (int i = 0; i < PT_LENGTH(keys); i++)
+        if (keys[i].is_idle)
+            pt_notify(once, "data.%s has no effect: it is for %s", keys[i].key, keys[i].use);
 }
 
 /* Trained weights know their classes better than some inputs do. */
@@ -71,8 +85,7 @@ static pt_status count_classes(pt_session *session, const char *classifier) {
         PT_TRY(status);
     }
     if (*classes == 0)
-        *classes =
-            pt_dataset_count_classes(&session->dataset, session->config->loss.kind == PT_CROSS_ENTROPY);
+        *classes = pt_labels_count_outputs(&session->dataset);
     return *classes > 0 ? PT_OK
                         : PT_REFUSE("the data don't say how many classes there are: set model.classes");
 }
@@ -80,6 +93,9 @@ static pt_status count_classes(pt_session *session, const char *classifier) {
 pt_status pt_problem_build_graph(const pt_session *session, const pt_model_options *model, pt_graph *graph) {
     PT_TRY(pt_graph_build(graph, model, session->dataset.shape));
     graph->has_chunked_head = pt_head_is_worthwhile(graph, &session->config->loss);
+    graph->shows_outputs =
+        (session->purpose == PT_TO_EVALUATE || session->dataset.test.count > 0) &&
+        pt_breakdown_is_possible(pt_loss_label_form(&session->config->loss, pt_graph_output(graph)));
     return PT_OK;
 }
 
@@ -105,26 +121,32 @@ pt_status pt_problem_read(pt_session *session, const pt_listener *listener, cons
     PT_TRY(pt_config_review(config, once));
     if (session->purpose != PT_TO_TRAIN && !config->train.init)
         return PT_REFUSE("name the trained weights, as in --weights runs/NAME/model.safetensors");
-    bool tests_on_all = choose_data(session);
+    if (session->purpose != PT_TO_TRAIN && session->world->rank == 0 && !pt_file_exists(config->train.init))
+        return PT_REFUSE("the weights: %s: no such file", config->train.init);
+    PT_TRY(pt_pretrained_open(&session->pretrained, config, NULL));
+    choose_data(session, once);
     PT_TRY(pt_dataset_open(dataset, &session->data, (uint64_t)config->train.seed, listener));
     PT_TRY(build_graph(session));
-    PT_TRY(pt_pretrained_check(session));
+    PT_TRY(pt_pretrained_check(&session->pretrained, config, &session->graph, dataset));
     PT_TRY(pt_dataset_fit(dataset, pt_loss_label_form(&config->loss, pt_graph_output(&session->graph)),
                           pt_graph_vocabulary(&session->graph)));
-    if (dataset->is_text)
-        remark_on_text(session, once);
-    if (dataset->ignores_all)
-        pt_notify(once, "every training label is -100, which is ignored, so nothing will be learned");
-    if (config->data.context > 0 && !dataset->is_text && session->purpose == PT_TO_TRAIN)
-        pt_notify(once, "data.context has no effect: it is for a text or a .bin file of tokens");
+    session->data.once = NULL;
+    if (session->purpose == PT_TO_TRAIN) {
+        remark_on_idle_keys(session, once);
+        PT_TRY(pt_pretrained_write_notes(config, &dataset->schema, &session->notes));
+    }
+    if (session->purpose == PT_TO_TRAIN && config->train.patience > 0 && dataset->test.count == 0)
+        return PT_REFUSE("train.patience goes by the test loss, and there are no test data: set data.test, "
+                         "or data.validation");
 
     int64_t batch_size = pt_min(config->train.batch_size, pt_max(dataset->train.count, dataset->test.count));
     if (session->purpose ==
         PT_TO_PREDICT) /* a language model's outputs are vast, and no row's depend on its batch */
         batch_size = pt_min(batch_size, pt_divide_up(16 * PT_MIB, pt_shape_count(dataset->form.output)) *
                                             session->world->size);
-    session->train = (pt_sampler){dataset, &dataset->train, batch_size, config->train.shuffle};
-    session->test = (pt_sampler){dataset, tests_on_all ? &dataset->train : &dataset->test, batch_size};
+    session->train = (pt_sampler){dataset, &dataset->train, batch_size, config->train.shuffle, true};
+    session->test = (pt_sampler){
+        dataset, session->data.lacks_training_data ? &dataset->train : &dataset->test, batch_size};
     session->total_steps = config->train.steps > 0
                                ? config->train.steps
                                : config->train.epochs * pt_sampler_steps_per_epoch(&session->train);

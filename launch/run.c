@@ -64,13 +64,14 @@ static pt_status find_checkpoint(pt_run *run) {
                          session->config->train.steps > 0 ? "steps" : "epochs",
                          pt_text_number(session->total_steps).text);
     run->outcome = manifest.outcome;
-    if (steps == session->total_steps && pt_run_folder_has(&run->folder, "model.safetensors"))
+    if (pt_outcome_is_final(&run->outcome, session) && pt_run_folder_has(&run->folder, "model.safetensors"))
         run->summary = json_load_file(pt_path_in(path, "summary.json").text, 0, NULL);
     run->was_finished = run->summary != NULL;
-    if (!run->was_finished)
-        pt_notify(&run->listener, "resuming after step %s, from %s", pt_text_number(steps).text,
-                  pt_checkpoint_path(path, steps).text);
-    return PT_OK;
+    if (run->was_finished)
+        return PT_OK;
+    pt_notify(&run->listener, "resuming after step %s, from %s", pt_text_number(steps).text,
+              pt_checkpoint_path(path, steps).text);
+    return pt_checkpoint_restore_best(path, &run->outcome, &run->listener);
 }
 
 static pt_status look_for_old_run(pt_run *run) {
@@ -88,8 +89,10 @@ static pt_status check_room(const pt_run *run, int64_t freed) {
     int64_t weights = pt_state_file_bytes(job, PT_WEIGHTS_FILE),
             moments = pt_state_file_bytes(job, PT_OPTIMIZER_FILE);
     int64_t at_once = pt_min(output->keep_checkpoints, 1000) + (run->saved_step == 0);
-    return pt_run_folder_check_room(&run->folder, pt_max(weights, moments), 2 * weights + moments - freed,
-                                    at_once * (weights + moments) - freed, &run->listener);
+    int64_t best = run->session.dataset.test.count > 0 && run->outcome.best.step == 0 ? weights : 0;
+    return pt_run_folder_check_room(&run->folder, pt_max(weights, moments),
+                                    2 * weights + moments + best - freed,
+                                    at_once * (weights + moments + best) - freed, &run->listener);
 }
 
 static pt_status prepare_folder(pt_run *run, pt_run_manner manner) {
@@ -104,6 +107,19 @@ static pt_status prepare_folder(pt_run *run, pt_run_manner manner) {
     return pt_run_folder_begin(&run->folder, config, run->session.world->host, run->saved_step);
 }
 
+static void give_advice(const pt_run *run) {
+    const pt_config *config = run->session.config;
+    const pt_listener *once = is_first(run) ? &run->listener : NULL;
+    if (run->session.dataset.test.count == 0 && config->data.source != PT_SYNTHETIC)
+        pt_notify(once, "there are no test data, so nothing will show how well the model does on new "
+                        "samples; set data.validation = 0.1, or data.test");
+    if (config->train.init && !pt_config_text(config, "train", "lr") && run->saved_step == 0)
+        pt_notify(once,
+                  "train.init is set, but train.lr is left at %g, which suits training from scratch; "
+                  "fine-tuning usually takes 1e-4 or less",
+                  config->rate.peak);
+}
+
 pt_status pt_run_open(pt_run *run, pt_world *world, const pt_config *config, pt_run_manner manner,
                       const pt_listener *listener) {
     pt_session *session = &run->session;
@@ -113,6 +129,7 @@ pt_status pt_run_open(pt_run *run, pt_world *world, const pt_config *config, pt_
                                   ? PT_REFUSE("--resume needs the run's folder, as in output.dir=runs/NAME")
                                   : PT_OK));
     PT_TRY(pt_session_prepare(session, world, config, listener));
+    run->folder.tokenizer_folder = session->pretrained.tokenizer_folder;
     allow_for_the_disk(run, true);
     if (manner == PT_RESUME)
         PT_TRY(look_for_old_run(run));
@@ -125,6 +142,7 @@ pt_status pt_run_open(pt_run *run, pt_world *world, const pt_config *config, pt_
                              run->outcome.update));
     PT_TRY(ON_FIRST(run, prepare_folder(run, manner)));
     allow_for_the_disk(run, false);
+    give_advice(run);
     run->outcome.resumed_steps = run->outcome.steps;
     PT_TRY(pt_chronicle_open(&run->chronicle, session, run->folder.path, &run->outcome));
     return pt_memory_log_open(&run->memory, session);
@@ -157,8 +175,18 @@ static pt_status log_steps(void *context, const pt_train_metrics *steps) {
     return pt_run_folder_log(&run->folder, pt_document_train_line(steps));
 }
 
+static pt_status save_weights(pt_run *run, const char *name, pt_digest *digest) {
+    allow_for_the_disk(run, true);
+    PT_TRY(pt_weights_save(&run->session.executor,
+                           pt_path_in(is_first(run) ? run->folder.path : "", name).text, digest));
+    allow_for_the_disk(run, false);
+    return PT_OK;
+}
+
 static pt_status log_test(void *context, const pt_test_metrics *test) {
     pt_run *run = context;
+    if (run->outcome.best.step == test->step)
+        PT_TRY(save_weights(run, PT_BEST_NAME, &run->outcome.best_digest));
     if (!is_first(run))
         return PT_OK;
     if (run->onlooker.evaluated)
@@ -186,13 +214,10 @@ static pt_status leave_records(pt_run *run) {
 /* The summary comes last, as the sign that all is there. */
 static pt_status finish(pt_run *run) {
     pt_session *session = &run->session;
-    const char *path = is_first(run) ? run->folder.path : "";
-    allow_for_the_disk(run, true);
-    PT_TRY(pt_weights_save(&session->executor, pt_path_in(path, "model.safetensors").text));
+    PT_TRY(save_weights(run, "model.safetensors", &(pt_digest){0}));
     PT_TRY(leave_records(run));
     run->summary = is_first(run) ? pt_document_summary(session, &run->outcome) : NULL;
-    return ON_FIRST(run,
-                    pt_run_folder_write_summary(&run->folder, session->config, json_incref(run->summary)));
+    return ON_FIRST(run, pt_run_folder_write(&run->folder, "summary.json", json_incref(run->summary)));
 }
 
 pt_status pt_run_train(pt_run *run, const pt_observer *onlooker) {

@@ -15,17 +15,30 @@
 
 #define METRICS_NAME "metrics.jsonl"
 
-/* The last is only a GPT-2's. */
-static const char *const own_names[] = {METRICS_NAME,    "summary.json", "model.safetensors", "config.ini",
-                                        "memory.txt",    "memory.json",  "trace.json",        PT_REPORT_NAME,
-                                        PT_DETAILS_NAME, "config.json"};
+enum { ALWAYS, WITH_GPT2, WITH_TOKENIZER };
+
+/* clang-format off */
+static const struct {
+    const char *name;
+    int when;
+} files[] = {
+    {METRICS_NAME}, {"summary.json"}, {"model.safetensors"}, {PT_BEST_NAME}, {"config.ini"},
+    {"memory.txt"}, {"memory.json"}, {"trace.json"}, {PT_REPORT_NAME}, {PT_DETAILS_NAME},
+    {"config.json", WITH_GPT2},
+    {"tokenizer.json", WITH_TOKENIZER}, {"tokenizer_config.json", WITH_TOKENIZER},
+    {"vocab.json", WITH_TOKENIZER}, {"merges.txt", WITH_TOKENIZER}, {"added_tokens.json", WITH_TOKENIZER},
+};
+/* clang-format on */
 
 static bool is_gpt2(const pt_config *config) {
     return config->model.preset.is_set && config->model.preset.kind == PT_GPT2;
 }
 
-static int count_own_names(const pt_config *config) {
-    return (int)(sizeof own_names / sizeof(char *)) - !is_gpt2(config);
+/* Whether this run writes the file. */
+static bool is_own(const pt_run_folder *folder, const pt_config *config, int file) {
+    return files[file].when == WITH_TOKENIZER
+               ? folder->tokenizer_folder && !pt_is_same_file(folder->tokenizer_folder, folder->path)
+               : files[file].when == ALWAYS || is_gpt2(config);
 }
 
 /* With a number after it if another run began in the same second. */
@@ -114,8 +127,8 @@ bool pt_run_folder_has(const pt_run_folder *folder, const char *name) {
 
 pt_status pt_run_folder_check_empty(const pt_run_folder *folder, const pt_config *config) {
     const char *found = pt_checkpoints_newest(folder->path) > 0 ? PT_CHECKPOINTS_NAME : NULL;
-    for (int i = 0; i < count_own_names(config) && !found; i++)
-        found = pt_run_folder_has(folder, own_names[i]) ? own_names[i] : NULL;
+    for (int i = 0; i < PT_LENGTH(files) && !found; i++)
+        found = is_own(folder, config, i) && pt_run_folder_has(folder, files[i].name) ? files[i].name : NULL;
     if (!found)
         return PT_OK;
     return PT_REFUSE("%s holds a run already (%s); continue it with --resume, replace it with --overwrite, "
@@ -154,9 +167,10 @@ pt_status pt_run_folder_clear(const pt_run_folder *folder, const pt_config *conf
                          "choose another output.dir",
                          config->train.init);
     PT_TRY(pt_checkpoints_prune(folder->path, 0));
-    for (int i = 0; i < count_own_names(config); i++)
-        if (!is_input(folder, config, own_names[i])) /* which stays until its successor is whole */
-            PT_TRY(remove_file(folder, own_names[i]));
+    for (int i = 0; i < PT_LENGTH(files); i++)
+        if (is_own(folder, config, i) &&
+            !is_input(folder, config, files[i].name)) /* which stays until its successor is whole */
+            PT_TRY(remove_file(folder, files[i].name));
     return PT_OK;
 }
 
@@ -183,12 +197,12 @@ pt_status pt_run_folder_check_room(const pt_run_folder *folder, int64_t largest_
     return PT_OK;
 }
 
-static pt_status remove_leftovers(const pt_run_folder *folder, const pt_config *config, bool is_anew) {
+static pt_status remove_leftovers(const pt_run_folder *folder, bool is_anew) {
     pt_words names = {0};
     pt_status status = pt_folder_list(folder->path, &names);
     for (int i = 0; i < names.count; i++)
-        for (int own = 0; own < count_own_names(config) && status == PT_OK; own++)
-            if (pt_draft_is_leftover(names.items[i], own_names[own]) ||
+        for (int own = 0; own < PT_LENGTH(files) && status == PT_OK; own++)
+            if (pt_draft_is_leftover(names.items[i], files[own].name) ||
                 (is_anew && pt_tensorboard_is_our_file(names.items[i])))
                 status = remove_file(folder, names.items[i]);
     pt_words_destroy(&names);
@@ -201,6 +215,19 @@ static pt_status write_config(const pt_run_folder *folder, const pt_config *conf
     PT_TRY(pt_draft_open(draft, pt_path_in(folder->path, "config.ini").text));
     pt_config_write(&placed, draft->stream);
     return pt_draft_commit(draft);
+}
+
+static pt_status write_model_files(const pt_run_folder *folder, const pt_config *config) {
+    for (int i = 0; i < PT_LENGTH(files); i++) {
+        if (files[i].when != WITH_TOKENIZER || !is_own(folder, config, i))
+            continue;
+        pt_path original = pt_path_in(folder->tokenizer_folder, files[i].name);
+        if (pt_file_exists(original.text))
+            PT_TRY(pt_file_copy(original.text, pt_path_in(folder->path, files[i].name).text));
+    }
+    return is_gpt2(config) ? pt_run_folder_write(folder, "config.json",
+                                                 pt_pretrained_describe_gpt2(&config->model.preset))
+                           : PT_OK;
 }
 
 /* Later steps are about to be done again, and a killed run's last line may be torn. */
@@ -225,13 +252,15 @@ static pt_status cut_metrics(const char *path, int64_t last_step, pt_draft *draf
 pt_status pt_run_folder_begin(pt_run_folder *folder, const pt_config *config, const char *host,
                               int64_t step) {
     pt_path metrics = pt_path_in(folder->path, METRICS_NAME);
-    PT_TRY(remove_leftovers(folder, config, step == 0));
+    PT_TRY(remove_leftovers(folder, step == 0));
     PT_TRY(pt_checkpoints_tidy(folder->path, step));
     PT_TRY(remove_file(folder, "summary.json")); /* which only a finished run has */
     pt_draft drafts[2] = {0};
     pt_status status = cut_metrics(metrics.text, step, &drafts[0]);
     if (status == PT_OK)
         status = write_config(folder, config, &drafts[1]);
+    if (status == PT_OK)
+        status = write_model_files(folder, config);
     pt_draft_close(&drafts[0]);
     pt_draft_close(&drafts[1]);
     PT_TRY(status == PT_OK ? PT_OK : PT_REFUSED);
@@ -263,14 +292,4 @@ pt_status pt_run_folder_sync(const pt_run_folder *folder) {
 
 pt_status pt_run_folder_write(const pt_run_folder *folder, const char *name, json_t *document) {
     return pt_document_save(document, pt_path_in(folder->path, name).text);
-}
-
-pt_status pt_run_folder_write_summary(const pt_run_folder *folder, const pt_config *config, json_t *summary) {
-    pt_status status =
-        is_gpt2(config) ? pt_run_folder_write(folder, "config.json", pt_document_gpt2(&config->model.preset))
-                        : PT_OK;
-    if (status == PT_OK)
-        return pt_run_folder_write(folder, "summary.json", summary);
-    json_decref(summary);
-    return status;
 }

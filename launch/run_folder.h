@@ -7,6 +7,8 @@
 typedef struct {
     char *path;
     FILE *lock, *metrics, *events;
+    const char *tokenizer_folder; /* whose files the run keeps a copy of; set it before anything else, or
+                                     leave it NULL */
 } pt_run_folder;
 
 /* Creates runs/CONFIG-[KIND]DATE-TIME, and replaces `*path` with its name. */
@@ -25,7 +27,8 @@ pt_status pt_run_folder_clear(const pt_run_folder *folder, const pt_config *conf
 /* Refuses unless it can take the largest file and the `needed` bytes, and warns if not the `wanted` ones. */
 pt_status pt_run_folder_check_room(const pt_run_folder *folder, int64_t largest_file, int64_t needed,
                                    int64_t wanted, const pt_listener *listener);
-/* Writes config.ini, and opens metrics.jsonl and TensorBoard's events with only the steps up to `step`. */
+/* Writes config.ini, and what makes a GPT-2's folder a Hugging Face model. Opens metrics.jsonl and
+ * TensorBoard's events with only the steps up to `step`. */
 pt_status pt_run_folder_begin(pt_run_folder *folder, const pt_config *config, const char *host, int64_t step);
 pt_status
 pt_run_folder_sync(const pt_run_folder *folder); /* the metrics; it fails if the folder is no longer ours */
@@ -33,5 +36,3 @@ pt_run_folder_sync(const pt_run_folder *folder); /* the metrics; it fails if the
 /* These drop the document's reference. */
 pt_status pt_run_folder_log(pt_run_folder *folder, json_t *line);
 pt_status pt_run_folder_write(const pt_run_folder *folder, const char *name, json_t *document);
-/* A GPT-2 gets a config.json too, which makes the folder a Hugging Face model. */
-pt_status pt_run_folder_write_summary(const pt_run_folder *folder, const pt_config *config, json_t *summary);

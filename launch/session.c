@@ -9,12 +9,14 @@
 #include <string.h>
 #include <xxhash.h>
 
+enum { MOST_LOADER_THREADS = 32 };
+
 const char *const pt_data_keys[PT_DATA_ARRAYS] = {"train", "train_labels", "test", "test_labels"};
 
 static void fingerprint_data(pt_session *session) {
     const pt_dataset *dataset = &session->dataset;
-    const pt_array *arrays[PT_DATA_ARRAYS] = {&dataset->train_inputs, &dataset->train_labels,
-                                              &dataset->test_inputs, &dataset->test_labels};
+    const pt_array *arrays[PT_DATA_ARRAYS] = {&dataset->train_set.inputs, &dataset->train_set.labels,
+                                              &dataset->test_set.inputs, &dataset->test_set.labels};
     for (int i = 0; i < PT_DATA_ARRAYS && session->data.source != PT_SYNTHETIC; i++)
         session->data_prints[i] = pt_array_fingerprint(arrays[i]);
 }
@@ -42,6 +44,7 @@ static pt_status prepare(pt_session *session, const pt_listener *listener) {
     pt_world *world = session->world;
     const pt_config *config = session->config;
     const pt_listener *once = world->rank == 0 ? listener : NULL;
+    PT_TRY(pt_pretrained_open(&session->pretrained, config, world));
     PT_TRY(pt_world_agree(world, pt_problem_read(session, listener, once)));
     PT_TRY(compare_with_first_worker(session));
     PT_TRY(pt_placement_choose(&session->placement, world, &config->device, once));
@@ -114,7 +117,11 @@ pt_job pt_session_job(const pt_session *session, pt_communicator *communicator, 
                     .loss = &config->loss,
                     .optimizer = &config->optimizer,
                     .seed = (uint64_t)config->train.seed,
-                    .purpose = session->purpose};
+                    .purpose = session->purpose,
+                    .loader_threads = session->dataset.train_set.kind == PT_PHOTO_ROWS
+                                          ? (int)pt_min(session->placement.cores, MOST_LOADER_THREADS)
+                                          : 1,
+                    .notes = session->notes};
 }
 
 static pt_status check_programs(const pt_programs *programs) {
@@ -204,18 +211,22 @@ pt_status pt_session_launch(pt_session *session, bool loads_init, const pt_liste
     return PT_OK;
 }
 
+pt_status pt_session_open_as_set(pt_session *session, const pt_listener *listener) {
+    PT_TRY(prepare(session, listener));
+    return pt_session_launch(session, true, listener);
+}
+
 pt_status pt_session_open(pt_session *session, pt_world *world, const pt_config *config,
                           const pt_listener *listener) {
-    PT_TRY(pt_session_prepare(session, world, config, listener));
-    return pt_session_launch(session, true, listener);
+    *session = (pt_session){.world = world, .config = config};
+    return pt_session_open_as_set(session, listener);
 }
 
 pt_status pt_session_open_to_infer(pt_session *session, pt_world *world, const pt_config *config,
                                    const char *input, const pt_listener *listener) {
     *session = (pt_session){
         .world = world, .config = config, .purpose = input ? PT_TO_PREDICT : PT_TO_EVALUATE, .input = input};
-    PT_TRY(prepare(session, listener));
-    return pt_session_launch(session, true, listener);
+    return pt_session_open_as_set(session, listener);
 }
 
 pt_status pt_session_infer(pt_session *session,
@@ -235,11 +246,34 @@ pt_status pt_session_infer(pt_session *session,
     return PT_OK;
 }
 
+pt_status pt_session_visit_outputs(const pt_session *session, const pt_step_result *result,
+                                   pt_output_visitor *visit, void *context) {
+    const pt_layout *layout = &session->layout;
+    const float *own = result->outputs;
+    int rank = session->world->rank;
+    if (pt_layout_has_primary(layout))
+        return visit(context, 0, (pt_range){0, result->batch.places.count}, rank == 0 ? own : NULL);
+    for (int micro_batch = 0; micro_batch < layout->micro_batches; micro_batch++)
+        for (int replica = 0; replica < layout->grid.replicas; replica++) {
+            int owner = pt_grid_rank(layout->grid, layout->grid.stages - 1, replica);
+            pt_range rows = pt_layout_rows(layout, result->batch.places.count, micro_batch, replica);
+            if (rows.count == 0)
+                continue;
+            PT_TRY(visit(context, owner, rows, owner == rank ? own : NULL));
+            if (owner == rank)
+                own += rows.count * pt_shape_count(session->dataset.form.output);
+        }
+    return PT_OK;
+}
+
 void pt_session_close(pt_session *session) {
     pt_session_stop(session);
     pt_machine_close(&session->machine);
     pt_graph_destroy(&session->graph);
     pt_dataset_close(&session->dataset);
+    pt_pretrained_close(&session->pretrained);
+    free(session->notes);
+    free(session->breakdown.items);
     *session = (pt_session){0};
 }
 

@@ -2,7 +2,7 @@
  * first step is checked here. */
 #pragma once
 
-#include "launch/config.h"
+#include "launch/pretrained.h"
 #include "parallel/balancer.h"
 #include "parallel/candidate.h"
 #include "parallel/executor.h"
@@ -29,9 +29,12 @@ typedef struct {
     pt_world *world;
     const pt_config *config;
     pt_purpose purpose;
-    bool is_imagined;       /* see plan.h */
-    bool suggests;          /* settings that would fit, where memory is short */
-    const char *input;      /* of a prediction */
+    bool is_imagined;  /* see plan.h */
+    bool suggests;     /* settings that would fit, where memory is short */
+    const char *input; /* of a prediction */
+    int64_t window;    /* or in its place, the tokens that a language model reads to write the next */
+    pt_pretrained pretrained;
+    char *notes;            /* for the weights that it saves */
     pt_data_options data;   /* the config's, as the purpose and the model change them */
     pt_model_options model; /* likewise */
     pt_dataset dataset;
@@ -46,6 +49,7 @@ typedef struct {
     pt_programs programs;
     pt_sampler train, test; /* `test` is what evaluation or prediction goes through */
     int64_t total_steps;
+    pt_reals breakdown; /* of the last evaluation; see breakdown.h */
     pt_placement placement;
     pt_device device;
     pt_room room;
@@ -60,6 +64,7 @@ pt_status pt_session_open(pt_session *session, pt_world *world, const pt_config 
 /* The same, to evaluate train.init, or with an `input`, to predict with it. Nothing is kept for backward. */
 pt_status pt_session_open_to_infer(pt_session *session, pt_world *world, const pt_config *config,
                                    const char *input, const pt_listener *listener);
+pt_status pt_session_open_as_set(pt_session *session, const pt_listener *listener); /* in its first fields */
 /* After an error that the other workers don't know of, abort the world instead: transfers may be under way.
  */
 void pt_session_close(pt_session *session);
@@ -89,6 +94,11 @@ pt_job pt_session_job(const pt_session *session, pt_communicator *communicator, 
 /* Runs the model on each batch of `test`, and hands on the results in their order. */
 pt_status pt_session_infer(pt_session *session,
                            pt_status (*take)(void *context, const pt_step_result *result), void *context);
+
+/* Goes through a result's rows in their order. `outputs` is NULL on all workers but their owner. */
+typedef pt_status pt_output_visitor(void *context, int owner, pt_range rows, const float *outputs);
+pt_status pt_session_visit_outputs(const pt_session *session, const pt_step_result *result,
+                                   pt_output_visitor *visit, void *context);
 
 /* Every worker calls it, to bring `workers` up to date. */
 pt_status pt_session_gather_reports(pt_session *session);

@@ -1,5 +1,6 @@
 #include "launch/trainer.h"
 
+#include "launch/breakdown.h"
 #include "launch/shortage.h"
 #include "parallel/replay.h"
 #include "runtime/clock.h"
@@ -12,28 +13,41 @@ static double mean_loss(double total, double weight) {
     return weight > 0 ? total / weight : 0;
 }
 
+typedef struct {
+    pt_session *session;
+    pt_loss_totals totals;
+    pt_label_census census;
+} evaluation;
+
 static pt_status add_result(void *context, const pt_step_result *result) {
-    pt_step_result *sum = context;
+    evaluation *sum = context;
     sum->totals.loss += result->totals.loss;
     sum->totals.correct += result->totals.correct;
     sum->totals.absolute_error += result->totals.absolute_error;
     sum->census.count += result->census.count;
     sum->census.weight += result->census.weight;
-    return PT_OK;
+    return sum->session->graph.shows_outputs ? pt_breakdown_add(sum->session, result) : PT_OK;
 }
 
 pt_status pt_evaluate(pt_session *session, pt_test_metrics *test) {
-    pt_step_result sum = {0};
+    evaluation sum = {session};
+    bool has_breakdown = session->graph.shows_outputs, is_regression = session->config->loss.kind == PT_MSE;
+    if (has_breakdown)
+        PT_TRY(pt_breakdown_begin(session));
     PT_TRY(pt_session_infer(session, add_result, &sum));
-    pt_loss_totals totals = sum.totals;
-    pt_label_census census = sum.census;
-    bool is_regression = session->config->loss.kind == PT_MSE;
-    double labels = census.count > 0 ? (double)census.count : NAN;
+    if (has_breakdown)
+        PT_TRY(pt_breakdown_end(session));
+    const pt_reals *deviations =
+        &session->dataset.schema.labels.deviations; /* without a breakdown, there is at most one */
+    double labels = sum.census.count > 0 ? (double)sum.census.count : NAN,
+           unit = deviations->count > 0 ? deviations->items[0] : 1;
     test->samples = session->test.samples->count;
-    test->loss = mean_loss(totals.loss, census.weight);
-    test->accuracy = is_regression ? NAN : totals.correct / labels;
-    test->rmse = is_regression ? sqrt(test->loss) : NAN;
-    test->mae = is_regression ? totals.absolute_error / labels : NAN;
+    test->loss = mean_loss(sum.totals.loss, sum.census.weight);
+    test->accuracy = is_regression ? NAN : sum.totals.correct / labels;
+    test->rmse = is_regression ? unit * sqrt(test->loss) : NAN;
+    test->mae = is_regression ? unit * sum.totals.absolute_error / labels : NAN;
+    if (is_regression && has_breakdown)
+        pt_breakdown_errors(session, &test->rmse, &test->mae);
     return PT_OK;
 }
 
@@ -94,6 +108,14 @@ static pt_status stop_at_fault(const trainer *trainer, const pt_step_result *fai
     return stop_diverged(trainer, finding);
 }
 
+static pt_status log_unlogged(trainer *trainer) {
+    const pt_observer *observer = trainer->observer;
+    pt_train_metrics metrics = metrics_of(trainer->outcome->unlogged, &trainer->last);
+    trainer->outcome->train_loss = metrics.loss;
+    trainer->outcome->unlogged = (pt_tally){0};
+    return observer->logged ? observer->logged(observer->context, &metrics) : PT_OK;
+}
+
 static pt_status log_step(trainer *trainer, pt_tally step, const pt_step_result *result) {
     const pt_session *session = trainer->session;
     const pt_observer *observer = trainer->observer;
@@ -104,12 +126,9 @@ static pt_status log_step(trainer *trainer, pt_tally step, const pt_step_result 
     pt_tally *unlogged = &outcome->unlogged;
     *unlogged = (pt_tally){unlogged->steps + step.steps, unlogged->samples + step.samples,
                            unlogged->loss + step.loss, unlogged->seconds + step.seconds};
-    if (outcome->steps % session->config->output.log_every != 0 && outcome->steps < session->total_steps)
-        return PT_OK;
-    metrics = metrics_of(*unlogged, result);
-    outcome->train_loss = metrics.loss;
-    *unlogged = (pt_tally){0};
-    return observer->logged ? observer->logged(observer->context, &metrics) : PT_OK;
+    bool is_due =
+        outcome->steps % session->config->output.log_every == 0 || outcome->steps == session->total_steps;
+    return is_due ? log_unlogged(trainer) : PT_OK;
 }
 
 static pt_status watch_speeds(trainer *trainer, const pt_step_result *result) {
@@ -173,11 +192,18 @@ static pt_status collect_step(trainer *trainer) {
 }
 
 static pt_status test_after(trainer *trainer, const pt_batch *batch) {
-    pt_test_metrics *test = &trainer->outcome->test;
+    pt_outcome *outcome = trainer->outcome;
+    pt_test_metrics *test = &outcome->test;
     *test = (pt_test_metrics){.step = batch->step + 1, .epoch = batch->epoch + 1};
     PT_TRY(pt_evaluate(trainer->session, test));
     if (!isfinite(test->loss))
         return stop_diverged(trainer, word_loss("test", test->loss, test->step));
+    bool is_best = outcome->best.step == 0 || test->loss < outcome->best.loss;
+    outcome->best = is_best ? *test : outcome->best;
+    outcome->evaluations_since_best = is_best ? 0 : outcome->evaluations_since_best + 1;
+    trainer->wishes.to_save |= pt_outcome_is_final(outcome, trainer->session);
+    if (pt_outcome_is_final(outcome, trainer->session) && outcome->unlogged.samples > 0)
+        PT_TRY(log_unlogged(trainer));
     if (trainer->observer->evaluated)
         PT_TRY(trainer->observer->evaluated(trainer->observer->context, test));
     trainer->step_start = pt_clock_wall();
@@ -198,7 +224,7 @@ static pt_status learn_stop_signal(trainer *trainer) {
 static pt_status take_pause(trainer *trainer) {
     pt_outcome *outcome = trainer->outcome;
     int64_t timed = outcome->steps - outcome->resumed_steps;
-    bool is_last = outcome->steps == trainer->session->total_steps;
+    bool is_last = pt_outcome_is_final(outcome, trainer->session);
     /* Weights that have diverged mustn't replace good checkpoints. One batch's overflow doesn't show that
      * they have. */
     if (trainer->overflows > 0 && !is_last && !trainer->wishes.to_stop)
@@ -227,7 +253,7 @@ static pt_status run_steps(trainer *trainer) {
     int64_t save_every = config->output.checkpoint_every;
     trainer->step_start = trainer->last_pause = pt_clock_wall();
     for (int64_t step = trainer->outcome->steps;
-         step < session->total_steps && !trainer->outcome->stop_signal; step++) {
+         !pt_outcome_is_final(trainer->outcome, session) && !trainer->outcome->stop_signal; step++) {
         pt_batch batch = pt_sampler_batch(&session->train, step);
         double rate = pt_learning_rate(&config->rate, step, session->total_steps);
         PT_TRY(pt_shortage_explain(session, pt_executor_queue_training(executor, &batch, rate)));
@@ -258,6 +284,12 @@ double pt_median(float *values, int64_t count) {
 
 pt_outcome pt_outcome_at_start(void) {
     return (pt_outcome){.train_loss = NAN, .test = {.loss = NAN, .accuracy = NAN, .rmse = NAN, .mae = NAN}};
+}
+
+bool pt_outcome_is_final(const pt_outcome *outcome, const pt_session *session) {
+    int64_t patience = session->config->train.patience;
+    return outcome->steps >= session->total_steps ||
+           (patience > 0 && outcome->evaluations_since_best >= patience);
 }
 
 pt_status pt_train(pt_session *session, const pt_observer *observer, pt_outcome *outcome) {

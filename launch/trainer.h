@@ -2,6 +2,7 @@
 #pragma once
 
 #include "launch/session.h"
+#include "runtime/io/draft.h"
 
 #include <signal.h>
 
@@ -33,6 +34,9 @@ typedef struct {
     double train_loss;     /* as last logged */
     pt_tally unlogged;
     pt_test_metrics test; /* of no samples, if there are no test data */
+    pt_test_metrics best; /* the evaluation with the lowest loss; of step 0 before the first */
+    int64_t evaluations_since_best;
+    pt_digest best_digest; /* of its weights' file, on worker 0 */
     pt_update_state update;
     int stop_signal; /* that ended the run early, or 0 */
 } pt_outcome;
@@ -51,6 +55,8 @@ typedef struct {
 } pt_observer;
 
 pt_outcome pt_outcome_at_start(void);
+/* Whether it has taken its last step, or run out of patience. */
+bool pt_outcome_is_final(const pt_outcome *outcome, const pt_session *session);
 
 /* Every worker calls these, and all get the same metrics. The second goes on from `*outcome`. */
 pt_status pt_train(pt_session *session, const pt_observer *observer, pt_outcome *outcome);

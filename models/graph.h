@@ -46,7 +46,9 @@ typedef struct {
     int node_count, layer_count;
     pt_type type; /* of the activations */
     pt_preset preset;
-    bool has_chunked_head; /* its owner may set this: see head.h */
+    /* Its owner may set these. */
+    bool has_chunked_head; /* see head.h */
+    bool shows_outputs;    /* to the host, in an evaluation */
 } pt_graph;
 
 /* Whether the model starts with an embedding, so that its input is PT_I64 rather than PT_F32. */

@@ -54,16 +54,17 @@ pt_status pt_courier_pass(const pt_courier *courier, int from, int to, int64_t c
     return pt_world_finish(world, &request, "weights on their way to or from a file");
 }
 
-static pt_status begin_file(pt_draft *draft, const char *path, const pt_named_array *tensors, int count) {
+static pt_status begin_file(pt_draft *draft, const char *path, const pt_named_array *tensors, int count,
+                            const char *notes) {
     PT_TRY(pt_draft_open(draft, path));
-    return pt_safetensors_write_header(draft->stream, tensors, count);
+    return pt_safetensors_write_header(draft->stream, tensors, count, notes);
 }
 
 pt_status pt_courier_begin_file(pt_courier *courier, const char *path, const pt_named_array *tensors,
-                                int count) {
+                                int count, const char *notes) {
     pt_world *world = courier->executor->world;
-    return pt_world_agree(world,
-                          world->rank == 0 ? begin_file(&courier->draft, path, tensors, count) : PT_OK);
+    return pt_world_agree(world, world->rank == 0 ? begin_file(&courier->draft, path, tensors, count, notes)
+                                                  : PT_OK);
 }
 
 pt_status pt_courier_write(pt_courier *courier, int owner, const char *name, int64_t count) {

@@ -26,7 +26,7 @@ pt_status pt_courier_pass(const pt_courier *courier, int from, int to, int64_t c
 /* Worker 0 writes a safetensors file from the chunks of their owners. Every worker calls these; the first and
  * the last give all the same status. The list and the digest matter on worker 0 alone. */
 pt_status pt_courier_begin_file(pt_courier *courier, const char *path, const pt_named_array *tensors,
-                                int count);
+                                int count, const char *notes);
 pt_status pt_courier_write(pt_courier *courier, int owner, const char *name, int64_t count);
 pt_status pt_courier_end_file(pt_courier *courier, pt_digest *digest);
 

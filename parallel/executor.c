@@ -28,8 +28,12 @@ pt_status pt_executor_open(pt_executor *executor, const pt_job *job) {
         PT_TRY(pt_pass_open(&executor->passes[executor->pass_count], &executor->stage,
                             portion.chunks[executor->pass_count % layout->chunks]));
     for (int i = 0; i < executor->frame_count; i++)
+        PT_TRY_AT(pt_frame_open(&executor->frames[i], device, job->dataset, layout, world->rank, job->purpose,
+                                job->graph->shows_outputs),
+                  "batches");
+    if (executor->stage_index == 0)
         PT_TRY_AT(
-            pt_frame_open(&executor->frames[i], device, job->dataset, layout, world->rank, job->purpose),
+            pt_feed_open(&executor->feed, executor->frames, layout, executor->replica, job->loader_threads),
             "batches");
     return PT_OK;
 }
@@ -37,6 +41,8 @@ pt_status pt_executor_open(pt_executor *executor, const pt_job *job) {
 void pt_executor_close(pt_executor *executor) {
     if (executor->world)
         executor->world->locate = NULL;
+    if (executor->feed.layout)
+        pt_feed_close(&executor->feed, executor->device);
     for (int i = 0; i < executor->frame_count; i++)
         pt_frame_close(&executor->frames[i]);
     for (int i = 0; i < executor->pass_count; i++)
@@ -64,6 +70,7 @@ static pt_status queue(pt_executor *executor, const pt_batch *batch, bool traini
         executor->recording && pt_recording_wants(executor->recording, batch->step, training);
     frame->learning_rate = learning_rate;
     frame->loaded_inputs = frame->loaded_labels = frame->stored_outputs = 0;
+    frame->batch_wait_seconds = 0;
     pt_stage_begin_step(&executor->stage);
     for (int i = 0; i < executor->pass_count; i++) {
         pt_pass *pass = &executor->passes[i];
@@ -110,6 +117,7 @@ static pt_status account(pt_executor *executor, pt_frame *frame, double *row_sec
     pt_effort *effort = &executor->effort;
     effort->samples +=
         pt_layout_replica_rows(executor->job.layout, frame->batch.places.count, executor->replica);
+    effort->batch_wait_seconds += frame->batch_wait_seconds;
     effort->compute_seconds += seconds[PT_COMPUTING];
     effort->communication_seconds +=
         executor->device->backend->is_host ? frame->host_communication_seconds : seconds[PT_COMMUNICATING];

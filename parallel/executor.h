@@ -5,7 +5,7 @@
 #include "models/loss.h"
 #include "models/optimizer.h"
 #include "models/pass.h"
-#include "parallel/frame.h"
+#include "parallel/feed.h"
 #include "parallel/recording.h"
 
 /* All of it outlives the executor. */
@@ -19,6 +19,8 @@ typedef struct {
     const pt_optimizer_options *optimizer;
     uint64_t seed;
     pt_purpose purpose;
+    int loader_threads;
+    const char *notes; /* to be saved with the weights, or NULL */
 } pt_job;
 
 /* A group of transfers between its posting and its wait. */
@@ -33,6 +35,7 @@ typedef struct {
 typedef struct {
     int64_t samples;
     double compute_seconds, communication_seconds;
+    double batch_wait_seconds; /* that the host waited for inputs */
 } pt_effort;
 
 /* Is told as a step is queued. A phase of the kind PT_PHASE_NONE stands for the whole step. */
@@ -73,6 +76,7 @@ typedef struct {
     int posting_count;
     pt_frame frames[PT_MAX_FRAMES];
     int frame_count;
+    pt_feed feed;              /* on the first stage */
     int64_t queued, collected; /* steps */
     pt_effort effort;
     /* Its owner may set these. */
@@ -91,8 +95,8 @@ typedef struct {
     pt_update_state update; /* after a training step */
     pt_wishes wishes;       /* that any worker had */
     double row_seconds;     /* this worker's own compute before the update */
-    /* Of a prediction, on the last stage: the rows that this worker has, valid until the next step is queued.
-     */
+    /* On the last stage, of a prediction or where the graph shows them: the rows that this worker has, valid
+     * until the next step is queued. */
     const float *outputs;
 } pt_step_result;
 

@@ -7,17 +7,17 @@ static int64_t most_rows_loaded(const pt_layout *layout, int replica) {
 }
 
 pt_status pt_frame_open(pt_frame *frame, pt_device *device, const pt_dataset *dataset,
-                        const pt_layout *layout, int rank, pt_purpose purpose) {
+                        const pt_layout *layout, int rank, pt_purpose purpose, bool shows_outputs) {
     frame->device = device;
     int stage = pt_grid_stage(layout->grid, rank);
     int64_t rows = most_rows_loaded(layout, pt_grid_replica(layout->grid, rank));
     if (stage == 0)
         PT_TRY(pt_mirror_open(&frame->inputs, device, dataset->has_tokens ? PT_I64 : PT_F32,
                               pt_shape_of_batch(rows, dataset->shape), (pt_label){PT_FOR_BATCHES, "inputs"}));
-    if (stage == layout->grid.stages - 1 && purpose == PT_TO_PREDICT)
+    if (stage == layout->grid.stages - 1 && (purpose == PT_TO_PREDICT || shows_outputs))
         PT_TRY(pt_mirror_open(&frame->outputs, device, PT_F32, pt_shape_of_batch(rows, dataset->form.output),
                               (pt_label){PT_FOR_BATCHES, "predictions"}));
-    else if (stage == layout->grid.stages - 1)
+    if (stage == layout->grid.stages - 1 && purpose != PT_TO_PREDICT)
         PT_TRY(pt_mirror_open(&frame->labels, device, dataset->form.kind == PT_CLASS_LABELS ? PT_I64 : PT_F32,
                               PT_SHAPE(rows, pt_label_form_count(&dataset->form)),
                               (pt_label){PT_FOR_BATCHES, "labels"}));
@@ -42,8 +42,7 @@ pt_status pt_frame_load(pt_frame *frame, pt_range rows, pt_tensor *inputs, pt_te
     if (inputs) {
         pt_range place = {frame->loaded_inputs, rows.count};
         frame->loaded_inputs += rows.count;
-        if (!device->backend->only_counts)
-            pt_batch_read_inputs(&frame->batch, rows, pt_mirror_host_row(&frame->inputs, place.first));
+
         PT_TRY(pt_mirror_copy(&frame->inputs, device, PT_STREAM_COPY, PT_TO_DEVICE, place));
         *inputs = pt_tensor_rows(&frame->inputs.tensor, place);
     }

@@ -78,17 +78,19 @@ static pt_status run_load(pt_executor *executor, const pt_instruction *instructi
     pt_pass *pass = pt_executor_pass(executor, instruction);
     pt_tensor *labels =
         executor->job.purpose == PT_TO_PREDICT ? NULL : &executor->labels[instruction->micro_batch];
+    int part = pt_layout_part(layout, executor->stage_index, instruction->chunk);
+    if (pt_layout_has_primary(layout) && executor->replica > 0)
+        return PT_OK;
+    if (part == 0 && instruction->micro_batch == 0)
+        PT_TRY(pt_feed_fill(&executor->feed, frame));
     if (pt_executor_is_primary(executor))
         return pt_frame_load(frame, (pt_range){0, frame->batch.places.count}, &executor->whole_batch.value,
                              labels);
-    if (pt_layout_has_primary(layout))
-        return PT_OK;
-    int part = pt_layout_part(layout, executor->stage_index, instruction->chunk);
     return pt_frame_load(frame, pass->rows, part == 0 ? &pt_pass_at(pass, 0)->value : NULL,
                          part == pt_layout_part_count(layout) - 1 ? labels : NULL);
 }
 
-/* Takes the loss of the model's outputs, or stores them. */
+/* Takes the loss of the model's outputs, or stores them, or both. */
 static pt_status use_outputs(pt_executor *executor, const pt_instruction *instruction, pt_frame *frame) {
     pt_pass_slot *slot = pt_pass_at(pt_executor_pass(executor, instruction), executor->job.graph->node_count);
     if (pt_executor_is_primary(executor))
@@ -100,9 +102,10 @@ static pt_status use_outputs(pt_executor *executor, const pt_instruction *instru
                                  (pt_label){PT_FOR_ACTIVATIONS, "the loss's gradient"}, &slot->gradient),
                   "the loss");
     pt_loss_input input = loss_input_of(executor, instruction, frame);
-    PT_TRY(instruction->operation == PT_STORE
-               ? pt_frame_store(frame, &slot->value)
-               : pt_loss_run(&executor->loss, &slot->value, &slot->gradient, &input));
+    if (instruction->operation == PT_STORE || (!frame->training && executor->job.graph->shows_outputs))
+        PT_TRY(pt_frame_store(frame, &slot->value));
+    if (instruction->operation == PT_LOSS)
+        PT_TRY(pt_loss_run(&executor->loss, &slot->value, &slot->gradient, &input));
     pt_tensor_release(&slot->value);
     return PT_OK;
 }

@@ -61,6 +61,7 @@ pt_status pt_placement_choose(pt_placement *placement, pt_world *world, const pt
     PT_TRY(pt_world_agree(world, pt_placement_memory_limit(options, world, &placement->memory_limit)));
     PT_TRY(choose_device(placement, world, options, listener));
     bool is_host = placement->backend->is_host;
+    placement->cores = (int)fmax(cores.share, 1);
     placement->request.threads =
         is_host ? pt_placement_threads(options, cores.share) : 1; /* one thread feeds a GPU */
     placement->request.shares_cores = world->shares_cores = placement->request.threads > cores.share;

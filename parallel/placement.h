@@ -25,6 +25,7 @@ typedef struct {
     int sharers;          /* of its device's memory, itself included */
     double crowding;      /* how many workers take turns on its cores or its GPU; 1 if none do */
     int64_t memory_limit; /* 0: none */
+    int cores;            /* its share of them, and at least 1 */
     pt_phrase sharing;    /* "4 workers share 2 cores", or nothing */
 } pt_placement;
 

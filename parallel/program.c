@@ -21,8 +21,10 @@ bool pt_step_program_trains(const pt_step_program *step) {
 }
 
 int pt_step_program_head(const pt_step_program *step) {
-    return step->graph->node_count - (step->graph->has_chunked_head && step->kind != PT_PREDICT &&
-                                      !pt_layout_has_primary(step->layout));
+    bool stores_outputs =
+        step->kind == PT_PREDICT || (step->kind == PT_EVALUATE && step->graph->shows_outputs);
+    return step->graph->node_count -
+           (step->graph->has_chunked_head && !stores_outputs && !pt_layout_has_primary(step->layout));
 }
 
 bool pt_step_program_copies_tie(const pt_step_program *step, int stage, int tie) {

@@ -123,7 +123,7 @@ static pt_status save(errand *errand, pt_executor *executor, const char *folder,
     PT_TRY(pt_weights_write(courier, pt_path_in(folder, pt_state_file_names[PT_WEIGHTS_FILE]).text,
                             &digests[PT_WEIGHTS_FILE]));
     PT_TRY(pt_courier_begin_file(courier, pt_path_in(folder, pt_state_file_names[PT_OPTIMIZER_FILE]).text,
-                                 errand->listed, errand->names.count));
+                                 errand->listed, errand->names.count, NULL));
     for (const moment *next = errand->moments.items; next < errand->moments.items + errand->moments.count;
          next++)
         for (piece piece = piece_from(courier, *next, 0);

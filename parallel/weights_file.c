@@ -77,7 +77,7 @@ static pt_status begin_file(pt_courier *courier, const char *path) {
             listed[count++] = (pt_named_array){parameter->name,
                                                {.type = PT_F32, .shape = pt_parameter_file_shape(parameter)}};
         }
-    pt_status status = pt_courier_begin_file(courier, path, listed, count);
+    pt_status status = pt_courier_begin_file(courier, path, listed, count, courier->executor->job.notes);
     free(listed);
     return status;
 }
@@ -118,11 +118,11 @@ pt_status pt_weights_write(pt_courier *courier, const char *path, pt_digest *dig
     return pt_courier_end_file(courier, digest);
 }
 
-pt_status pt_weights_save(pt_executor *executor, const char *path) {
+pt_status pt_weights_save(pt_executor *executor, const char *path, pt_digest *digest) {
     pt_courier courier;
     pt_status status = pt_world_agree(executor->world, pt_courier_open(&courier, executor));
     if (status == PT_OK)
-        status = pt_weights_write(&courier, path, &(pt_digest){0});
+        status = pt_weights_write(&courier, path, digest);
     pt_courier_close(&courier);
     return status;
 }

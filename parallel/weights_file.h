@@ -9,7 +9,7 @@
 /* Each stage's first replica reads the file or the model folder, and hands its part to the others. */
 pt_status pt_weights_load(pt_executor *executor, const char *path, const pt_skipping *skipping);
 /* Worker 0 writes the file; `path` matters there alone. */
-pt_status pt_weights_save(pt_executor *executor, const char *path);
+pt_status pt_weights_save(pt_executor *executor, const char *path, pt_digest *digest);
 pt_status pt_weights_write(pt_courier *courier, const char *path, pt_digest *digest);
 /* Worker 0 hands out a file that only it has open, and has checked. */
 pt_status pt_weights_deal(const pt_courier *courier, const pt_safetensors *file);

@@ -16,6 +16,19 @@ void pt_mirror_close(pt_mirror *mirror, pt_device *device) {
     mirror->host = NULL;
 }
 
+pt_status pt_mirror_open_spare(pt_mirror *spare, pt_device *device, const pt_mirror *like, pt_label label) {
+    return device->backend->is_host
+               ? pt_mirror_open(spare, device, like->tensor.type, like->tensor.shape, label)
+               : device->backend->pin(device, pt_max(pt_tensor_bytes(&like->tensor), 1), &spare->host);
+}
+
+void pt_mirror_swap_hosts(pt_mirror *mirror, pt_mirror *spare) {
+    pt_mirror old = *mirror;
+    bool is_whole = mirror->host == mirror->tensor.data;
+    *mirror = (pt_mirror){is_whole ? spare->tensor : old.tensor, spare->host};
+    *spare = (pt_mirror){is_whole ? old.tensor : spare->tensor, old.host};
+}
+
 void *pt_mirror_host_row(const pt_mirror *mirror, int64_t row) {
     pt_tensor before = pt_tensor_rows(&mirror->tensor, (pt_range){0, row});
     return (char *)mirror->host + pt_tensor_bytes(&before);

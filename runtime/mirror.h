@@ -12,6 +12,10 @@ typedef struct {
 pt_status pt_mirror_open(pt_mirror *mirror, pt_device *device, pt_type type, pt_shape shape, pt_label label);
 void pt_mirror_close(pt_mirror *mirror, pt_device *device);
 
+/* Only a host's side, to be filled while another mirror is in use, and then swapped with that one's. */
+pt_status pt_mirror_open_spare(pt_mirror *spare, pt_device *device, const pt_mirror *like, pt_label label);
+void pt_mirror_swap_hosts(pt_mirror *mirror, pt_mirror *spare);
+
 void *pt_mirror_host_row(const pt_mirror *mirror, int64_t row);
 /* Queues a copy of some rows. The host's side is left alone until the stream has passed it. */
 pt_status pt_mirror_copy(const pt_mirror *mirror, pt_device *device, pt_stream stream, pt_direction direction,

@@ -33,7 +33,7 @@ function(ptrain_test name)
   endif()
   add_test(NAME ${name} COMMAND ${test_COMMAND})
   set(environment PTRAIN_PROGRAM=$<TARGET_FILE:ptrain> PTRAIN_MPIRUN=${PTRAIN_MPIRUN} PYTHONDONTWRITEBYTECODE=1
-    PTRAIN_CONFIGS=${PROJECT_SOURCE_DIR}/configs
+    PTRAIN_CONFIGS=${PROJECT_SOURCE_DIR}/configs PTRAIN_SAMPLES=${PROJECT_BINARY_DIR}/samples
     PTRAIN_TWO_HOSTS=${CMAKE_CURRENT_SOURCE_DIR}/support/two_hosts.sh ASAN_OPTIONS=allocator_may_return_null=1
     UCX_MEM_EVENTS=no # or conda's Open MPI takes half a second to start each process
     LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/support/leaks.supp:print_suppressions=0
@@ -44,9 +44,9 @@ function(ptrain_test name)
   endif()
 endfunction()
 
-foreach(path runtime/allocator runtime/files runtime/kernels runtime/sampling runtime/tracker models/gradients models/graph
+foreach(path runtime/allocator runtime/files runtime/kernels runtime/sampling runtime/tables runtime/tracker models/gradients models/graph
     parallel/programs parallel/schedules parallel/seating parallel/splitter launch/config launch/memory
-    runs/bench runs/disk runs/errors runs/hosts runs/layouts runs/models runs/outputs runs/peaks runs/pitfalls runs/plan runs/text
+    runs/bench runs/disk runs/errors runs/hosts runs/jobs runs/layouts runs/models runs/outputs runs/peaks runs/pitfalls runs/plan runs/text
     runs/auto runs/overflow runs/resume runs/signals parallel/balancer parallel/planner)
   test_program(${path})
   string(REPLACE "/" "." name ${path})
@@ -92,7 +92,7 @@ ptrain_test(python.hub SLOW ENVIRONMENT PTRAIN_FETCH_MODEL=$<TARGET_FILE:fetch_m
 
 add_executable(decoders runtime/decoders.c)
 target_link_libraries(decoders PRIVATE libptrain)
-foreach(topic images)
+foreach(topic images bpe)
   ptrain_test(python.${topic} SLOW ENVIRONMENT PTRAIN_DECODERS=$<TARGET_FILE:decoders>
     COMMAND ${PTRAIN_PYTHON} -m pytest -q -rs ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${topic}.py)
 endforeach()
@@ -103,7 +103,7 @@ include(gpu.cmake)
 set(lengthy runs.auto runs.bench runs.disk runs.hosts runs.peaks runs.signals simulated.auto simulated.plan
   simulated.bench simulated.gpu_faults simulated.gpu_layouts simulated.layouts)
 # Between them, these reach nearly all the code; under the sanitizers every test takes five times as long.
-set(sanitized runtime.allocator runtime.files runtime.kernels runtime.sampling models.gradients models.graph
+set(sanitized runtime.allocator runtime.files runtime.kernels runtime.sampling runtime.tables models.gradients models.graph
   parallel.schedules parallel.seating parallel.splitter parallel.transfers.3 launch.config launch.memory
   launch.any_layout.2 runtime.tracker parallel.balancer runs.models runs.overflow runs.resume runs.text
   simulated.kernels simulated.gpu_models simulated.any_layout.nccl.4 simulated.any_layout.one_gpu)

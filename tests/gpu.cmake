@@ -14,7 +14,7 @@ endif()
 
 # These skip themselves, with the reason, where there is no GPU. scripts/lib/bundle/check runs the same.
 set(on_gpu PTRAIN_TEST_DEVICE=cuda)
-foreach(topic kernels allocator tracker memory layouts models pitfalls plan overflow resume auto bench)
+foreach(topic kernels allocator tracker memory layouts jobs models pitfalls plan overflow resume auto bench)
   ptrain_test(gpu.${topic} ENVIRONMENT ${on_gpu} COMMAND test_${topic})
 endforeach()
 ptrain_test(gpu.transfers WORKERS 2 ENVIRONMENT ${on_gpu} COMMAND test_transfers)
@@ -43,7 +43,7 @@ target_link_options(ptrain-without-cuda PRIVATE
   LINKER:--disable-new-dtags LINKER:-rpath,$<TARGET_FILE_DIR:simulated_nvml>)
 
 foreach(path runtime/allocator runtime/kernels runtime/gpu_threads runtime/tracker parallel/transfers launch/any_layout launch/memory
-    runs/bench runs/layouts runs/models runs/pitfalls runs/plan runs/overflow runs/resume runs/auto runs/gpu_layouts runs/gpu_choice runs/gpu_faults runs/gpu_models)
+    runs/bench runs/layouts runs/jobs runs/models runs/pitfalls runs/plan runs/overflow runs/resume runs/auto runs/gpu_layouts runs/gpu_choice runs/gpu_faults runs/gpu_models)
   test_program(${path} simulated)
 endforeach()
 
@@ -71,7 +71,7 @@ foreach(workers 3 4 6)
     ENVIRONMENT SIMULATED_SEED=${workers} PTRAIN_SYNCHRONOUS_SENDS=1)
 endforeach()
 simulated_test(any_layout.one_gpu 1 WORKERS 4 COMMAND test_any_layout_simulated 10 200)
-foreach(topic allocator tracker gpu_threads bench layouts models pitfalls plan overflow resume auto gpu_layouts gpu_choice gpu_faults gpu_models)
+foreach(topic allocator tracker gpu_threads bench layouts jobs models pitfalls plan overflow resume auto gpu_layouts gpu_choice gpu_faults gpu_models)
   simulated_test(${topic} 4 COMMAND test_${topic}_simulated)
 endforeach()
 foreach(topic pytorch layers inference)

@@ -10,6 +10,8 @@ void command_line_print_help(FILE *stream) {
           "usage: ptrain [train] CONFIG [options] [section.key=value ...]\n"
           "       ptrain eval CONFIG --weights FILE loss and accuracy on the test data\n"
           "       ptrain predict CONFIG --weights FILE --input DATA --output FILE.npy|FILE.csv\n"
+          "       ptrain generate CONFIG --weights FILE --prompt TEXT\n"
+          "       ptrain fetch CONFIG               download its data set and weights, for later\n"
           "       ptrain plan CONFIG -n N           layers, layout, time and memory, without running\n"
           "       ptrain bench CONFIG               compare the layouts' speed and each device's load\n"
           "       ptrain report RUN_DIR             write report.html again, also for a run under way\n"
@@ -28,6 +30,8 @@ void command_line_print_help(FILE *stream) {
           "  --restarts K    with -n: resume up to K times after a worker dies\n"
           "  --overwrite     replace the run in output.dir\n"
           "  --memory        print each worker's memory at its peak, tensor by tensor\n"
+          "  --tokens N      with generate: how many to write at most (100)\n"
+          "  --temperature T with generate: 0 takes the likeliest token, 1 draws by the odds (0.8)\n"
           "  --machine FILE  with plan: for the cluster in this profile, as bench saves it\n"
           "  --layers        with plan: print the model as a [layers] section to edit\n"
           "  --json          print the result as one JSON document\n"
@@ -46,6 +50,9 @@ typedef enum {
     INPUT,
     OUTPUT,
     MACHINE,
+    PROMPT,
+    TOKENS,
+    TEMPERATURE,
     WEIGHTS,
     OVERWRITE,
     RESUME,
@@ -58,8 +65,9 @@ typedef enum {
     OPTION_COUNT
 } option;
 static const char *const option_names[OPTION_COUNT] = {
-    "-n",       "--restarts", "--input",  "--output", "--machine", "--weights", "--overwrite",
-    "--resume", "--memory",   "--layers", "--json",   "--help",    "-h",        "--version"};
+    "-n",       "--restarts",    "--input",   "--output",    "--machine", "--prompt",
+    "--tokens", "--temperature", "--weights", "--overwrite", "--resume",  "--memory",
+    "--layers", "--json",        "--help",    "-h",          "--version"};
 
 /* `*value` is what is attached to the option, as in -n4 or --weights=FILE; or NULL. */
 static pt_status find_option(const char *argument, option *found, const char **value) {
@@ -86,11 +94,12 @@ static pt_status take_option(command_line *line, char ***next) {
     PT_TRY(find_option(**next, &found, &value));
     if (found <= WEIGHTS && !value)
         value = *++*next;
-    if (found <= WEIGHTS && (!value || !*value))
+    if (found <= WEIGHTS && (!value || (!*value && found != PROMPT)))
         return PT_REFUSE("%s needs %s", option_names[found],
-                         found == WORKERS    ? "a number of workers"
-                         : found == RESTARTS ? "a number"
-                                             : "a file");
+                         found == WORKERS  ? "a number of workers"
+                         : found == PROMPT ? "a text"
+                         : found == RESTARTS || found == TOKENS || found == TEMPERATURE ? "a number"
+                                                                                        : "a file");
     int64_t number;
     switch (found) {
     case WORKERS:
@@ -110,6 +119,16 @@ static pt_status take_option(command_line *line, char ***next) {
         return PT_OK;
     case MACHINE:
         line->machine = value;
+        return PT_OK;
+    case PROMPT:
+        line->prompt = value;
+        return PT_OK;
+    case TOKENS:
+    case TEMPERATURE:
+        line->has_sampling_option = true;
+        PT_TRY_AT(found == TOKENS ? pt_parse_integer(value, (pt_bounds){1, INT32_MAX}, &line->tokens)
+                                  : pt_parse_real(value, (pt_bounds){0, 100}, &line->temperature),
+                  "%s", option_names[found]);
         return PT_OK;
     case WEIGHTS:
         return pt_text_set(&line->weights_override, "train.init=%s", value);
@@ -135,6 +154,8 @@ static const char *const command_names[] = {[COMMAND_TRAIN] = "train",
                                             [COMMAND_EVAL] = "eval",
                                             [COMMAND_PREDICT] = "predict",
                                             [COMMAND_PLAN] = "plan",
+                                            [COMMAND_GENERATE] = "generate",
+                                            [COMMAND_FETCH] = "fetch",
                                             [COMMAND_BENCH] = "bench",
                                             [COMMAND_DOCTOR] = "doctor",
                                             [COMMAND_DEVICES] = "devices",
@@ -162,6 +183,8 @@ static pt_status take_word(command_line *line, const char *word, bool is_first) 
 
 pt_status command_line_parse(command_line *line, int count, char **arguments) {
     PT_NEW(line->overrides, count + 1);
+    line->tokens = 100;
+    line->temperature = 0.8;
     bool is_first_word = true;
     for (char **next = arguments + 1; next < arguments + count; next++) {
         bool is_option = (*next)[0] == '-';
@@ -194,7 +217,14 @@ pt_status command_line_parse(command_line *line, int count, char **arguments) {
         (!line->config || line->override_count > 0 || line->workers > 0 || line->overwrite))
         return PT_REFUSE("ptrain report takes a run's folder alone, as in 'ptrain report runs/NAME'");
     bool predicts = line->command == COMMAND_PREDICT;
-    if ((predicts || line->command == COMMAND_EVAL) && (!line->config || line->overwrite))
+    bool generates = line->command == COMMAND_GENERATE;
+    if (line->command < COMMAND_HELP &&
+        (generates ? !line->prompt : line->prompt || line->has_sampling_option))
+        return PT_REFUSE("%s", generates ? "ptrain generate needs --prompt TEXT, which may be empty"
+                                         : "--prompt, --tokens and --temperature are for ptrain generate");
+    if (line->command == COMMAND_FETCH && (!line->config || line->overwrite || line->workers > 0))
+        return PT_REFUSE("ptrain fetch takes a config, and neither -n nor --overwrite");
+    if ((predicts || generates || line->command == COMMAND_EVAL) && (!line->config || line->overwrite))
         return PT_REFUSE("ptrain %s takes the config that the weights were trained with, and no --overwrite",
                          command_names[line->command]);
     if (line->command < COMMAND_HELP &&

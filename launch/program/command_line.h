@@ -10,6 +10,8 @@ typedef enum {
     COMMAND_EVAL,
     COMMAND_PREDICT,
     COMMAND_PLAN,
+    COMMAND_GENERATE,
+    COMMAND_FETCH,
     COMMAND_BENCH,
     COMMAND_DOCTOR,
     COMMAND_DEVICES,
@@ -27,6 +29,10 @@ typedef struct {
     char *weights_override; /* --weights, as the last override */
     int workers;            /* 0 if -n isn't given */
     int restarts;
+    const char *prompt;
+    int64_t tokens;
+    double temperature;
+    bool has_sampling_option;
     bool json, overwrite, resume, memory, layers;
 } command_line;
 

@@ -1,15 +1,23 @@
 /* ptrain eval and ptrain predict. */
 #include "launch/program/commands.h"
 
+#include "launch/breakdown.h"
 #include "launch/documents.h"
 #include "launch/predictions.h"
+#include "launch/program/overview.h"
 
 #include <string.h>
 
-static pt_status report_test(const invocation *invocation, const pt_test_metrics *test) {
-    if (invocation->line->json)
-        return pt_document_write(pt_document_test(test, invocation->config->loss.kind), stdout, false);
+static pt_status report_test(const invocation *invocation, const pt_session *session,
+                             const pt_test_metrics *test) {
+    if (invocation->line->json) {
+        json_t *document = pt_document_test(test, invocation->config->loss.kind);
+        if (overview_has_names(session))
+            pt_breakdown_describe(session, document);
+        return pt_document_write(document, stdout, false);
+    }
     printf("%s  on %s\n", console_describe_test(test).text, pt_text_counted(test->samples, "sample").text);
+    overview_print_breakdown(stdout, session);
     return PT_OK;
 }
 
@@ -21,7 +29,7 @@ static pt_status evaluate(const invocation *invocation, pt_session *session, pt_
     PT_TRY(pt_memory_log_open(memory, session));
     PT_TRY(pt_evaluate(session, &test));
     PT_TRY(show_memory_if_asked(invocation, memory));
-    return pt_world_agree(world, world->rank == 0 ? report_test(invocation, &test) : PT_OK);
+    return pt_world_agree(world, world->rank == 0 ? report_test(invocation, session, &test) : PT_OK);
 }
 
 static pt_status report_predictions(const invocation *invocation, int64_t samples) {
@@ -58,16 +66,22 @@ static pt_status check_weights(const invocation *invocation, const pt_listener *
     if (train->init_skip.count > 0 || strcmp(name, "config.ini") == 0)
         return PT_REFUSE(
             "train.init is where training starts from; name the weights to use, as in --weights runs/NAME");
-    pt_notify(listener, "using the weights of train.init: %s", train->init);
+    pt_notify(listener, "using the weights of train.init: %s",
+              pt_config_text(invocation->config, "train", "init"));
     return PT_OK;
+}
+
+pt_status check_weights_are_named(const invocation *invocation) {
+    pt_listener listener = console_listener(invocation->console);
+    return pt_world_agree(invocation->world,
+                          check_weights(invocation, invocation->world->rank == 0 ? &listener : NULL));
 }
 
 pt_status command_infer(const invocation *invocation) {
     pt_session session = {0};
     pt_memory_log memory = {0};
     pt_listener listener = console_listener(invocation->console);
-    pt_world *world = invocation->world;
-    pt_status status = pt_world_agree(world, check_weights(invocation, world->rank == 0 ? &listener : NULL));
+    pt_status status = check_weights_are_named(invocation);
     if (status == PT_OK)
         status = (invocation->line->command == COMMAND_EVAL ? evaluate : predict)(invocation, &session,
                                                                                   &memory, &listener);

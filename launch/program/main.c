@@ -60,6 +60,8 @@ static const struct {
     [COMMAND_EVAL] = {command_infer, true, 1},
     [COMMAND_PREDICT] = {command_infer, true, 1},
     [COMMAND_PLAN] = {command_plan, true},
+    [COMMAND_GENERATE] = {command_generate, true, 1},
+    [COMMAND_FETCH] = {command_fetch, true},
     [COMMAND_BENCH] = {command_bench, true, 2},
     [COMMAND_DOCTOR] = {command_doctor, true, 2},
     [COMMAND_DEVICES] = {command_devices},
@@ -87,19 +89,23 @@ static pt_status work(const invocation *invocation, pt_status status) {
     return commands[invocation->line->command].run(invocation);
 }
 
-static pt_status read_request(command_line *line, pt_config *config, int count, char **arguments) {
+static pt_status read_request(command_line *line, pt_config *config, const pt_listener *listener, int count,
+                              char **arguments) {
     PT_TRY(command_line_parse(line, count, arguments));
     if (line->command == COMMAND_TRAIN)
         signals_prepare_to_train();
-    return commands[line->command].reads_config
-               ? pt_config_load(config, line->config, line->overrides, line->override_count)
-               : PT_OK;
+    if (!commands[line->command].reads_config)
+        return PT_OK;
+    PT_TRY(pt_config_load(config, line->config, line->overrides, line->override_count));
+    return line->command == COMMAND_DOCTOR ? PT_OK : pt_pretrained_complete(config, listener);
 }
 
 /* How many workers this process should start. With 1, it is the worker. */
 static int workers_to_start(const command_line *line, const pt_config *config) {
     int fewest = commands[line->command].fewest_default_workers;
     if (fewest == 0 || pt_world_is_launched())
+        return 1;
+    if (line->workers == 0 && line->command == COMMAND_GENERATE)
         return 1;
     return line->workers > 0 ? line->workers : pt_placement_default_workers(&config->device, fewest);
 }
@@ -113,7 +119,8 @@ int main(int count, char **arguments) {
     int exit_status = 0;
     invocation invocation = {&line, &config, &world, &console, &exit_status};
 
-    pt_status status = read_request(&line, &config, count, arguments);
+    pt_listener listener = console_listener(&console);
+    pt_status status = read_request(&line, &config, &listener, count, arguments);
     int workers = status == PT_OK ? workers_to_start(&line, &config) : 1;
     if (workers > 1 || (status == PT_OK && line.restarts > 0 && !pt_world_is_launched())) {
         status = launcher_run(workers, &line, &config, arguments, &exit_status);

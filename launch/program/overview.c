@@ -1,19 +1,40 @@
 #include "launch/program/overview.h"
 
+#include "launch/breakdown.h"
+#include "launch/checkpoints.h"
 #include "launch/documents.h"
 
+#include <libgen.h>
 #include <math.h>
 #include <string.h>
+
+static pt_phrase base_name(const char *path) {
+    pt_phrase name = pt_phrase_of("%s", path + pt_max((int64_t)strlen(path) - 200, 0));
+    return pt_phrase_of("%s", basename(name.text));
+}
+
+static pt_phrase labels_text(const pt_schema *schema) {
+    pt_phrase text = {""};
+    for (int i = 0; i < 4 && pt_schema_label_name(schema, i); i++) {
+        const char *name = pt_schema_label_name(schema, i);
+        pt_phrase_append(&text, "%s%s", i == 0 ? "; to learn: " : ", ",
+                         i < 3 ? pt_cell_text((pt_cell){name, (int64_t)strlen(name)}).text : "...");
+    }
+    if (schema->classes.count > 0)
+        pt_phrase_append(&text, "%s%s", text.text[0] ? ", in " : "; ",
+                         pt_text_counted(schema->classes.count, "class").text);
+    return text;
+}
 
 static pt_phrase data_text(const pt_session *session) {
     const pt_data_options *options = &session->config->data;
     const pt_dataset *dataset = &session->dataset;
-    return pt_phrase_of("%s: %s of shape %s, %s to test",
-                        options->source == PT_OWN_FILES ? strrchr(options->train, '/') + 1
-                                                        : pt_dataset_names[options->source],
-                        pt_text_counted(dataset->train.count, "sample").text,
-                        pt_shape_text(dataset->shape).text,
-                        dataset->test.count > 0 ? pt_text_number(dataset->test.count).text : "none");
+    return pt_phrase_of(
+        "%s: %s of shape %s, %s to test%s",
+        options->source == PT_OWN_FILES ? base_name(options->train).text : pt_dataset_names[options->source],
+        pt_text_counted(dataset->train.count, "sample").text, pt_shape_text(dataset->shape).text,
+        dataset->test.count > 0 ? pt_text_number(dataset->test.count).text : "none",
+        labels_text(&dataset->schema).text);
 }
 
 pt_phrase overview_describe_model(const pt_graph *graph) {
@@ -111,6 +132,34 @@ void overview_print_plan(console *console, const pt_session *session, const char
     console_say(console, "%s", "");
 }
 
+bool overview_has_names(const pt_session *session) {
+    return session->dataset.schema.classes.count > 0 || pt_schema_label_name(&session->dataset.schema, 1);
+}
+
+void overview_print_breakdown(FILE *stream, const pt_session *session) {
+    enum { MOST_LINES = 40 };
+    json_t *document = json_object(), *entry;
+    pt_breakdown_describe(session, document);
+    json_t *classes = json_object_get(document, "classes"),
+           *entries = classes ? classes : json_object_get(document, "labels");
+    size_t index;
+    if (entries && overview_has_names(session) && json_array_size(entries) <= MOST_LINES) {
+        fprintf(stream, "%12s %12s  %s\n", classes ? "samples" : "rmse", classes ? "accuracy" : "mae",
+                classes ? "class" : "label");
+        json_array_foreach (entries, index, entry) {
+            const json_t *name = json_object_get(entry, "name"),
+                         *second = json_object_get(entry, classes ? "accuracy" : "mae");
+            fprintf(stream, classes ? "%12.0f %12s  %s\n" : "%12.5g %12s  %s\n",
+                    json_number_value(json_object_get(entry, classes ? "samples" : "rmse")),
+                    json_is_number(second)
+                        ? pt_phrase_of(classes ? "%.4f" : "%.5g", json_number_value(second)).text
+                        : "-",
+                    pt_cell_text((pt_cell){json_string_value(name), (int64_t)json_string_length(name)}).text);
+        }
+    }
+    json_decref(document);
+}
+
 void overview_print_outcome(FILE *stream, const pt_session *session, const pt_outcome *outcome,
                             const char *folder) {
     fprintf(stream, "\nworker  device     compute  communication       idle  peak memory\n");
@@ -130,7 +179,15 @@ void overview_print_outcome(FILE *stream, const pt_session *session, const pt_ou
     if (outcome->test.samples > 0)
         fprintf(stream, "  %s  on %s", console_describe_test(&outcome->test).text,
                 pt_text_counted(outcome->test.samples, "sample").text);
-    fprintf(stream, "\nweights, metrics and report.html are in %s\n", folder);
+    fputc('\n', stream);
+    overview_print_breakdown(stream, session);
+    if (outcome->steps < session->total_steps)
+        fprintf(stream, "stopped early, after %s without a lower test loss\n",
+                pt_text_counted(outcome->evaluations_since_best, "evaluation").text);
+    if (outcome->best.step > 0 && outcome->best.step < outcome->steps)
+        fprintf(stream, "%s is from step %s: %s\n", PT_BEST_NAME, pt_text_number(outcome->best.step).text,
+                console_describe_test(&outcome->best).text);
+    fprintf(stream, "weights, metrics and report.html are in %s\n", folder);
 }
 
 void overview_print_wrapped(const char *text) {

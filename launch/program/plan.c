@@ -173,7 +173,8 @@ static pt_status print_plan(const pt_plan *plan, const command_line *line) {
 }
 
 static pt_status print_as_layers(const pt_config *config, const pt_listener *listener) {
-    pt_session session = {.config = config, .is_imagined = true};
+    pt_world alone = {.size = 1};
+    pt_session session = {.world = &alone, .config = config, .is_imagined = true};
     pt_status status = pt_problem_read(&session, listener, NULL); /* for a preset's classes */
     pt_model_options model = session.model;
     pt_session_close(&session);

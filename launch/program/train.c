@@ -38,7 +38,9 @@ static pt_status report(const invocation *invocation, const pt_run *run) {
         console_say(invocation->console,
                     "ptrain: the run in %s has finished its %s; to go on, raise train.%s", run->folder.path,
                     pt_text_counted(outcome->steps, "step").text,
-                    invocation->config->train.steps > 0 ? "steps" : "epochs");
+                    outcome->steps < run->session.total_steps ? "patience"
+                    : invocation->config->train.steps > 0     ? "steps"
+                                                              : "epochs");
     if (outcome->stop_signal)
         console_say(invocation->console,
                     "ptrain: stopped after step %s, which is saved; to go on, add --resume output.dir=%s",

@@ -24,6 +24,7 @@ pt_phrase pt_json_shape(const json_t *object);
 pt_phrase pt_page_figure(double value); /* to four digits, or a dash */
 
 pt_status pt_page_curves(FILE *page, const char *metrics_path);
+void pt_page_results(FILE *page, const json_t *run);
 void pt_page_load(FILE *page, const json_t *workers, double largest_peak);
 void pt_page_load_legend(FILE *page);
 double pt_page_largest_peak(const json_t *workers);

@@ -23,10 +23,14 @@ static pt_phrase describe_layout(const json_t *run) {
 }
 
 static void write_tiles(FILE *page, const json_t *run) {
-    static const char *const tiles[][2] = {
-        {"train_loss", "train loss"}, {"test_loss", "test loss"}, {"test_accuracy", "test accuracy"},
-        {"test_rmse", "test RMSE"},   {"step_ms", "ms a step"},   {"samples_per_second", "samples a second"},
-        {"parameters", "parameters"}};
+    static const char *const tiles[][2] = {{"train_loss", "train loss"},
+                                           {"test_loss", "test loss"},
+                                           {"test_accuracy", "test accuracy"},
+                                           {"test_rmse", "test RMSE"},
+                                           {"test_mae", "test MAE"},
+                                           {"step_ms", "ms a step"},
+                                           {"samples_per_second", "samples a second"},
+                                           {"parameters", "parameters"}};
     fputs("<div class=tiles>\n", page);
     for (size_t i = 0; i < sizeof tiles / sizeof tiles[0]; i++)
         if (isfinite(pt_json_number(run, tiles[i][0])))
@@ -47,6 +51,7 @@ static pt_status write_run(FILE *page, const json_t *run, const char *folder) {
         pt_page_element(page, "p", pt_json_text(run, "error"));
     write_tiles(page, run);
     PT_TRY(pt_page_curves(page, pt_path_in(folder, "metrics.jsonl").text));
+    pt_page_results(page, run);
     fputs("<section id=load><h2>Load and memory</h2>\n", page);
     pt_page_sentences(page, json_object_get(run, "reasons"));
     pt_page_load_legend(page);

@@ -2,14 +2,7 @@
 #pragma once
 
 #include "runtime/cpu/cpu.h"
-
-/* Compiles a function for each vector width and picks one at start-up, so that one binary suits every node.
- */
-#if defined(__x86_64__)
-#define PT_VECTORISED __attribute__((target_clones("avx512f", "avx2", "default")))
-#else
-#define PT_VECTORISED
-#endif
+#include "runtime/vectorised.h"
 
 enum { PT_CPU_MAX_THREADS = 1024 };
 

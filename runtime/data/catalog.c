@@ -78,7 +78,7 @@ static pt_status load_arrays(const pt_publication *publication, const pt_listene
                             &arrays->test_labels};
     for (int i = 0; i < 4; i++) {
         PT_TRY(pt_publication_read(publication, i, listener, &in_order[i]->storage));
-        PT_TRY(pt_array_load(publication->files[i].name, in_order[i]));
+        PT_TRY_AT(pt_array_interpret(in_order[i]), "%s", publication->files[i].name);
     }
     return PT_OK;
 }

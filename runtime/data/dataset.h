@@ -1,10 +1,15 @@
 /* The samples of a run. Every worker opens all of them, and reads only its own share of each batch. */
 #pragma once
 
+#include "runtime/data/bpe.h"
 #include "runtime/data/catalog.h"
+#include "runtime/data/schema.h"
+#include "runtime/io/sheet.h"
 #include "runtime/random.h"
 
-typedef enum { PT_BYTE_TOKENS } pt_tokenizer;
+typedef enum { PT_CLASS_LABELS, PT_REAL_LABELS, PT_PROBABILITY_LABELS } pt_label_kind;
+typedef enum { PT_REFUSE_MISSING, PT_FILL_WITH_MEAN } pt_missing_rule;
+typedef enum { PT_GUESS_MARK, PT_DECIMAL_POINT, PT_DECIMAL_COMMA } pt_decimal_mark;
 
 /* A zero or NULL means "not set". */
 typedef struct {
@@ -14,14 +19,28 @@ typedef struct {
     pt_shape shape;
     int64_t classes, samples;
     int64_t context;
-    pt_tokenizer tokenizer;
-    bool has_tokens; /* the inputs are for an embedding */
-    bool lacks_labels;
-    bool only_shapes; /* for a plan: no sample is made up, checked or read */
-    const char *key;  /* that named `train`, for messages, if another did */
-} pt_data_options;
+    char *tokenizer;
+    pt_words label, ignore, categorical; /* columns */
+    pt_missing_rule missing;
+    pt_header_choice header;
+    pt_decimal_mark decimal;
+    pt_words normalize, augment;
 
-typedef enum { PT_CLASS_LABELS, PT_REAL_LABELS, PT_PROBABILITY_LABELS } pt_label_kind;
+    /* The rest follow from the model, its weights and the command. */
+    pt_label_kind label_kind;
+    bool has_tokens;          /* the inputs are for an embedding */
+    pt_bpe *bpe;              /* for a text; without one, its bytes are its tokens */
+    pt_shape photo_shape;     /* where nothing else gives one */
+    bool expects_imagenet;    /* its normalisation, where nothing else gives one */
+    const json_t *inherited;  /* the schema of the weights that are loaded */
+    bool changes_model;       /* some of those are left out, so other columns and classes are in order */
+    bool is_trained;          /* they are used as they are */
+    bool lacks_training_data; /* `train` names the data to evaluate or to predict */
+    bool lacks_labels;
+    bool only_shapes;        /* for a plan: no sample is made up, checked or read */
+    int worker, workers;     /* among whom the checking of images is shared */
+    const pt_listener *once; /* hears what holds for every worker */
+} pt_data_options;
 
 /* The labels that a model and its loss ask for. */
 typedef struct {
@@ -30,13 +49,33 @@ typedef struct {
         output; /* of the model, for one sample; under PT_CLASS_LABELS its last size counts the classes */
 } pt_label_form;
 
-/* Rows of a pair of arrays: all of them, or some of a shuffled order. */
+/* What a row of `inputs` is: the sample itself, or a window of one long text; a number or a category's index
+ * for each input column; or a stamp of an image's file. */
+typedef enum { PT_ARRAY_ROWS, PT_TEXT_ROWS, PT_TABLE_ROWS, PT_PHOTO_ROWS } pt_row_kind;
+
+/* The content of data.train or data.test, with its labels. */
 typedef struct {
-    const pt_array *inputs, *labels;
+    pt_row_kind kind;
+    const char *path, *labels_path; /* for messages */
+    pt_array inputs, labels;
+    int64_t *lines; /* on which each row's labels stand, if that is in a table */
+    /* What tells the rows apart in a table of predictions: some headings, and as many cells for each row. */
+    pt_words headings, tags;
+    pt_words photos; /* their paths */
+} pt_sample_set;
+
+/* Rows of a set: all of them, or some of a shuffled order. */
+typedef struct {
+    const pt_sample_set *set;
     int64_t count;
     int64_t first;        /* place in `order` */
-    pt_permutation order; /* with a count of 0, the arrays' own */
+    pt_permutation order; /* with a count of 0, the set's own */
 } pt_samples;
+
+typedef struct {
+    bool flips, crops_and_resizes;
+    int64_t padding; /* round a crop of the sample's own size */
+} pt_augmentation;
 
 /* It must stay where it is: `train` and `test` point into it. */
 typedef struct {
@@ -44,21 +83,21 @@ typedef struct {
     uint64_t seed;
     pt_shape shape; /* of one input */
     bool has_tokens;
-    bool is_text; /* its samples are windows of one sequence */
+    pt_schema schema;
+    bool learns_columns, learns_classes; /* the schema's are still open */
+    pt_augmentation augmentation;
     pt_label_form form;
     bool ignores_labels;    /* some class label is PT_IGNORED_LABEL */
-    bool ignores_all;       /* every training label is */
     pt_samples train, test; /* `test` may be empty */
-    pt_array train_inputs, train_labels, test_inputs, test_labels;
+    pt_sample_set train_set, test_set;
 } pt_dataset;
 
 /* Opening takes two steps, because the model is built from `shape` and the labels must suit the model. */
 pt_status pt_dataset_open(pt_dataset *dataset, const pt_data_options *options, uint64_t seed,
                           const pt_listener *listener);
-/* How many outputs the labels ask for, as class numbers or as they are; 0 if they don't say. */
-int64_t pt_dataset_count_classes(const pt_dataset *dataset, bool are_class_numbers);
 pt_status pt_dataset_fit(pt_dataset *dataset, pt_label_form form, int64_t vocabulary);
 void pt_dataset_close(pt_dataset *dataset);
 int64_t pt_dataset_resident_bytes(const pt_dataset *dataset); /* in the host's memory now */
 
-int64_t pt_label_form_count(const pt_label_form *form); /* labels for each sample */
+int64_t pt_samples_row(const pt_samples *samples, int64_t place); /* of their set */
+int64_t pt_label_form_count(const pt_label_form *form);           /* labels for each sample */

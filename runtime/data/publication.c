@@ -139,7 +139,7 @@ static pt_status download_from(search *search, const char *url, const char *name
     pt_draft *draft = &search->draft;
     pt_draft_close(draft);
     PT_TRY(pt_draft_open(draft, pt_path_in(search->cache.text, name).text));
-    PT_TRY(pt_download(&(pt_request){.url = url, .most_bytes = publication->most_bytes}, draft));
+    PT_TRY(pt_download(&(pt_http_request){.url = url, .most_bytes = publication->most_bytes}, draft));
     if (publication->archive.name) {
         PT_TRY(pt_checksum_verify(draft->temporary_path, publication->archive.checksum));
         return unpack(search, draft->temporary_path);

@@ -3,7 +3,7 @@
  * are transposed. */
 #include "runtime/data/resample.h"
 
-#include "runtime/cpu/internal.h"
+#include "runtime/vectorised.h"
 
 #include <math.h>
 #include <string.h>

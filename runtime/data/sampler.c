@@ -1,5 +1,6 @@
 #include "runtime/data/sampler.h"
 
+#include "runtime/data/sample.h"
 #include "runtime/kernels.h"
 
 int64_t pt_sampler_steps_per_epoch(const pt_sampler *sampler) {
@@ -19,41 +20,30 @@ pt_batch pt_sampler_batch(const pt_sampler *sampler, int64_t step) {
     return batch;
 }
 
-static int64_t follow(const pt_permutation *order, int64_t place) {
-    return order->count > 0 ? pt_permutation_at(order, place) : place;
-}
-
 int64_t pt_batch_row(const pt_batch *batch, int64_t index) {
-    const pt_samples *samples = batch->sampler->samples;
-    return follow(&samples->order, samples->first + follow(&batch->order, batch->places.first + index));
+    int64_t place = batch->places.first + index;
+    return pt_samples_row(batch->sampler->samples,
+                          batch->order.count > 0 ? pt_permutation_at(&batch->order, place) : place);
 }
 
-static void read_rows(const pt_batch *batch, pt_range part, const pt_array *array, int64_t width,
-                      bool as_integers, void *rows) {
-    for (int64_t i = 0; i < part.count; i++) {
-        int64_t first = pt_batch_row(batch, part.first + i) * width;
-        if (!as_integers)
-            pt_array_read(array, (pt_range){first, width}, (float *)rows + i * width);
-        else
-            for (int64_t j = 0; j < width; j++)
-                ((int64_t *)rows)[i * width + j] = (int64_t)pt_array_at(array, first + j);
-    }
-}
-
-void pt_batch_read_inputs(const pt_batch *batch, pt_range part, void *inputs) {
-    const pt_dataset *dataset = batch->sampler->dataset;
-    const pt_array *array = batch->sampler->samples->inputs;
-    int64_t width = pt_shape_count(dataset->shape);
-    read_rows(batch, part, array, width, dataset->has_tokens, inputs);
-    if (array->type == PT_U8 && !dataset->has_tokens)
-        for (int64_t i = 0; i < part.count * width; i++)
-            ((float *)inputs)[i] /= 255.0F;
+pt_status pt_batch_read_inputs(const pt_batch *batch, pt_range part, void *inputs) {
+    const pt_sampler *sampler = batch->sampler;
+    const pt_dataset *dataset = sampler->dataset;
+    pt_random random = pt_random_for(dataset->seed, "augment", "", (uint64_t)batch->epoch);
+    for (int64_t i = 0; i < part.count; i++)
+        PT_TRY(pt_sample_read_input(
+            dataset, sampler->samples->set, pt_batch_row(batch, part.first + i),
+            sampler->augments ? &random : NULL,
+            pt_element(dataset->has_tokens ? PT_I64 : PT_F32, inputs, i * pt_shape_count(dataset->shape))));
+    return PT_OK;
 }
 
 void pt_batch_read_labels(const pt_batch *batch, pt_range part, void *labels) {
-    const pt_label_form *form = &batch->sampler->dataset->form;
-    read_rows(batch, part, batch->sampler->samples->labels, pt_label_form_count(form),
-              form->kind == PT_CLASS_LABELS, labels);
+    const pt_dataset *dataset = batch->sampler->dataset;
+    for (int64_t i = 0, width = pt_label_form_count(&dataset->form); i < part.count; i++)
+        pt_sample_read_labels(
+            dataset, batch->sampler->samples->set, pt_batch_row(batch, part.first + i),
+            pt_element(dataset->form.kind == PT_CLASS_LABELS ? PT_I64 : PT_F32, labels, i * width));
 }
 
 pt_label_census pt_batch_count_labels(const pt_batch *batch, const double *class_weights) {
@@ -65,7 +55,7 @@ pt_label_census pt_batch_count_labels(const pt_batch *batch, const double *class
     for (int64_t i = 0; i < batch->places.count; i++) {
         int64_t first = pt_batch_row(batch, i) * width;
         for (int64_t j = 0; j < width; j++) {
-            int64_t label = (int64_t)pt_array_at(batch->sampler->samples->labels, first + j);
+            int64_t label = (int64_t)pt_array_at(&batch->sampler->samples->set->labels, first + j);
             if (label == PT_IGNORED_LABEL)
                 continue;
             census.count++;

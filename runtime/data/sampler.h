@@ -8,7 +8,7 @@ typedef struct {
     const pt_dataset *dataset;
     const pt_samples *samples;
     int64_t batch_size;
-    bool shuffle;
+    bool shuffle, augments;
 } pt_sampler;
 
 typedef struct {
@@ -24,7 +24,7 @@ pt_batch pt_sampler_batch(const pt_sampler *sampler, int64_t step);
 /* The row of the data's arrays that stands at `index` in the batch. */
 int64_t pt_batch_row(const pt_batch *batch, int64_t index);
 /* Tokens and class labels are written as int64_t, and all else as float. */
-void pt_batch_read_inputs(const pt_batch *batch, pt_range part, void *inputs);
+pt_status pt_batch_read_inputs(const pt_batch *batch, pt_range part, void *inputs);
 void pt_batch_read_labels(const pt_batch *batch, pt_range part, void *labels);
 
 /* The labels of a whole batch that count, and their weight: what its loss is divided by. */

@@ -13,8 +13,8 @@ static void add_noise(pt_random random, float scale, int64_t count, float *value
 static pt_status generate_tokens(pt_dataset *dataset, int64_t rows, int64_t classes) {
     int64_t width = pt_shape_count(dataset->shape), labels_each = pt_label_form_count(&dataset->form);
     void *inputs, *labels;
-    PT_TRY(pt_array_create(PT_I32, PT_SHAPE(rows, width), &dataset->train_inputs, &inputs));
-    PT_TRY(pt_array_create(PT_I32, PT_SHAPE(rows, labels_each), &dataset->train_labels, &labels));
+    PT_TRY(pt_array_create(PT_I32, PT_SHAPE(rows, width), &dataset->train_set.inputs, &inputs));
+    PT_TRY(pt_array_create(PT_I32, PT_SHAPE(rows, labels_each), &dataset->train_set.labels, &labels));
     pt_random choice = pt_random_for(dataset->seed, "synthetic", "token", 0);
     int32_t *tokens = inputs;
     for (int64_t i = 0; i < rows * width; i++)
@@ -32,9 +32,9 @@ pt_status pt_synthetic_generate(pt_dataset *dataset, int64_t rows, int64_t class
     pt_label_kind kind = dataset->form.kind;
     int64_t width = pt_shape_count(dataset->shape), labels_each = pt_label_form_count(&dataset->form);
     void *inputs, *labels;
-    PT_TRY(pt_array_create(PT_F32, PT_SHAPE(rows, width), &dataset->train_inputs, &inputs));
+    PT_TRY(pt_array_create(PT_F32, PT_SHAPE(rows, width), &dataset->train_set.inputs, &inputs));
     PT_TRY(pt_array_create(kind == PT_CLASS_LABELS ? PT_I64 : PT_F32, PT_SHAPE(rows, labels_each),
-                           &dataset->train_labels, &labels));
+                           &dataset->train_set.labels, &labels));
     pt_random noise = pt_random_for(dataset->seed, "synthetic", "noise", 0);
     pt_random pattern = pt_random_for(dataset->seed, "synthetic", "pattern", 0);
     pt_random choice = pt_random_for(dataset->seed, "synthetic", "class", 0);

@@ -1,69 +1,108 @@
 #include "runtime/io/array.h"
 
+#include "runtime/io/spill.h"
+
 #include <math.h>
 #include <string.h>
 #include <xxhash.h>
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files are read and written as little-endian");
 
-/* Copies the file's elements into row-major order and this machine's byte order. */
-static void rearrange(const pt_array_header *header, const unsigned char *from, unsigned char *to) {
-    const pt_shape *shape = &header->shape;
-    int64_t size = pt_type_size(header->type), count = pt_shape_count(*shape);
-    for (int64_t index = 0; index < count; index++, to += size) {
-        int64_t source = header->column_major ? 0 : index;
-        for (int64_t axis = shape->rank - 1, rest = index; axis >= 0 && header->column_major; axis--) {
-            source = source * shape->size[axis] + rest % shape->size[axis];
-            rest /= shape->size[axis];
-        }
-        for (int64_t byte = 0; byte < size; byte++)
-            to[byte] = from[source * size + (header->big_endian ? size - 1 - byte : byte)];
+typedef struct {
+    const pt_array_header *header;
+    const unsigned char *elements;
+} arrangement;
+
+/* The place in a column-major array of what is at `index` in a row-major one. */
+static int64_t transposed(const pt_shape *shape, int64_t index) {
+    int64_t place = 0;
+    for (int axis = shape->rank - 1; axis >= 0; axis--) {
+        place = place * shape->size[axis] + index % shape->size[axis];
+        index /= shape->size[axis];
     }
+    return place;
 }
 
-static pt_status read_header(const pt_file *file, pt_array_header *header) {
-    if (file->size == 0)
-        return PT_REFUSE("the file is empty");
-    if (pt_npy_recognise(file))
-        return pt_npy_read_header(file, header);
-    if (pt_idx_recognise(file))
-        return pt_idx_read_header(file, header);
-    if (file->size >= 4 && memcmp(file->bytes, "PK\3\4", 4) == 0)
-        return PT_REFUSE("this is a zip archive (.npz or .pt); save each array by itself with numpy.save");
-    return PT_REFUSE("this is neither a .npy nor an IDX file");
+/* Writes the elements in row-major order and this machine's byte order, and long doubles as doubles. */
+static pt_status write_arranged(void *context, FILE *stream) {
+    const arrangement *arrangement = context;
+    const pt_array_header *header = arrangement->header;
+    int64_t size = header->is_long_double ? (int64_t)sizeof(long double) : pt_type_size(header->type);
+    for (int64_t index = 0, count = pt_shape_count(header->shape); index < count && !ferror_unlocked(stream);
+         index++) {
+        const unsigned char *from =
+            arrangement->elements + size * (header->column_major ? transposed(&header->shape, index) : index);
+        union {
+            unsigned char bytes[sizeof(long double)];
+            long double wide;
+            double narrow;
+        } element = {{0}};
+        for (int64_t byte = 0; byte < size; byte++)
+            element.bytes[byte] = from[header->big_endian ? size - 1 - byte : byte];
+        if (header->is_long_double)
+            element.narrow = (double)element.wide;
+        fwrite_unlocked(element.bytes, (size_t)pt_type_size(header->type), 1, stream);
+    }
+    return PT_OK;
 }
 
-static pt_status load(const char *path, pt_array *array) {
-    if (!array->storage.bytes)
-        PT_TRY(pt_file_read(path, &array->storage));
+static pt_status refuse_unknown(const pt_file *file) {
+    static const char *const kinds[][2] = {
+        {"PK\3\4",
+         "a zip archive (.npz, .pt or .xlsx); save each array by itself with numpy.save, and a sheet as CSV"},
+        {"\xD0\xCF\x11\xE0", "an Excel workbook; save the sheet as CSV"},
+        {"PAR1", "a Parquet file; save the table as CSV"},
+        {"\x89HDF", "an HDF5 file; save each array with numpy.save"},
+        {"\x80", "a Python pickle; save each array with numpy.save, or take CIFAR-10's binary version"}};
+    for (size_t i = 0; i < sizeof kinds / sizeof kinds[0]; i++)
+        if (file->size >= 4 && memcmp(file->bytes, kinds[i][0], strlen(kinds[i][0])) == 0)
+            return PT_REFUSE("this is %s", kinds[i][1]);
+    return PT_REFUSE("%s", file->size == 0 ? "the file is empty"
+                                           : "this is neither a .npy nor an IDX file, nor a table");
+}
+
+bool pt_array_recognise(const pt_file *file) {
+    return file->size > 0 && (pt_npy_recognise(file) || pt_idx_recognise(file));
+}
+
+pt_status pt_array_interpret(pt_array *array) {
+    pt_file *file = &array->storage;
+    if (!pt_array_recognise(file))
+        return refuse_unknown(file);
     pt_array_header header = {0};
-    PT_TRY(read_header(&array->storage, &header));
+    PT_TRY(pt_npy_recognise(file) ? pt_npy_read_header(file, &header) : pt_idx_read_header(file, &header));
     PT_TRY(pt_shape_check(header.shape));
-    int64_t needed = pt_shape_count(header.shape) * pt_type_size(header.type);
-    int64_t present = array->storage.size - header.header_bytes;
+    int64_t needed = pt_shape_count(header.shape) *
+                     (header.is_long_double ? (int64_t)sizeof(long double) : pt_type_size(header.type));
+    int64_t present = file->size - header.header_bytes;
     if (present != needed)
         return PT_REFUSE("the file is %s: its shape %s takes %s bytes, and it has %s",
                          present < needed ? "cut off" : "longer than its header says",
                          pt_shape_text(header.shape).text, pt_text_number(needed).text,
                          pt_text_number(present).text);
 
-    array->data = array->storage.bytes + header.header_bytes;
+    array->data = file->bytes + header.header_bytes;
     array->type = header.type;
     array->shape = header.shape;
-    if (!header.column_major && (!header.big_endian || pt_type_size(header.type) == 1))
+    if (!header.column_major && !header.is_long_double &&
+        (!header.big_endian || pt_type_size(header.type) == 1))
         return PT_OK;
-    pt_array arranged;
-    void *data;
-    PT_TRY(pt_array_create(header.type, header.shape, &arranged, &data));
-    rearrange(&header, array->data, data);
-    pt_array_close(array);
-    *array = arranged;
-    return PT_OK;
+    pt_file original = *file;
+    pt_status status = pt_spill(pt_spill_key(original.stamp, "arrange", 0), write_arranged,
+                                &(arrangement){&header, array->data}, file);
+    pt_file_close(&original);
+    array->data = file->bytes;
+    return status;
 }
 
 pt_status pt_array_load(const char *path, pt_array *array) {
-    PT_TRY_AT(load(path, array), "%s", path);
+    PT_TRY_AT(pt_file_read(path, &array->storage), "%s", path);
+    PT_TRY_AT(pt_array_interpret(array), "%s", path);
     return PT_OK;
+}
+
+int64_t pt_array_row_size(const pt_array *array) {
+    return pt_shape_count(pt_shape_of_sample(array->shape));
 }
 
 pt_status pt_array_create(pt_type type, pt_shape shape, pt_array *array, void **data) {

@@ -12,8 +12,10 @@ typedef struct {
     pt_file storage; /* empty where the array borrows its data */
 } pt_array;
 
-/* Knows the format by the file's content, which may be in the array's storage already. */
+/* The format is known by the file's content. */
 pt_status pt_array_load(const char *path, pt_array *array);
+bool pt_array_recognise(const pt_file *file);
+pt_status pt_array_interpret(pt_array *array); /* the file that is in its storage */
 /* An array on the heap, for the caller to fill through `data`. */
 pt_status pt_array_create(pt_type type, pt_shape shape, pt_array *array, void **data);
 void pt_array_close(pt_array *array);
@@ -22,6 +24,7 @@ void pt_array_close(pt_array *array);
  * absent. */
 uint64_t pt_array_fingerprint(const pt_array *array);
 
+int64_t pt_array_row_size(const pt_array *array); /* in elements */
 double pt_array_at(const pt_array *array, int64_t index);
 void pt_array_read(const pt_array *array, pt_range elements, float *values);
 
@@ -31,6 +34,7 @@ typedef struct {
     pt_shape shape;
     int64_t header_bytes;
     bool big_endian, column_major;
+    bool is_long_double; /* of this machine's kind; `type` is then PT_F64 */
 } pt_array_header;
 
 bool pt_npy_recognise(const pt_file *file);

@@ -10,7 +10,7 @@ enum { MOST_REDIRECTS = 10, MOST_ATTEMPTS = 5, MOST_HEADERS = 1000 };
 enum { CONNECTING_SECONDS = 20, USUAL_PATIENCE = 60 };
 
 typedef struct {
-    const pt_request *request;
+    const pt_http_request *request;
     const char *enough;
     pt_answer *answer;
     pt_draft *draft; /* NULL if only headers are wanted */
@@ -185,7 +185,7 @@ static pt_status receive(transfer *transfer) {
     }
 }
 
-pt_status pt_download(const pt_request *request, pt_draft *draft) {
+pt_status pt_download(const pt_http_request *request, pt_draft *draft) {
     pt_answer answer = {0};
     transfer transfer = {.request = request, .answer = &answer, .draft = draft};
     pt_status status = open_transfer(&transfer);
@@ -196,7 +196,7 @@ pt_status pt_download(const pt_request *request, pt_draft *draft) {
     return status;
 }
 
-pt_status pt_download_headers(const pt_request *request, const char *enough, pt_answer *answer) {
+pt_status pt_download_headers(const pt_http_request *request, const char *enough, pt_answer *answer) {
     transfer transfer = {.request = request, .enough = enough, .answer = answer};
     pt_status status = open_transfer(&transfer);
     if (status == PT_OK)

@@ -104,3 +104,22 @@ pt_status pt_digest_of_file(const char *path, pt_digest *digest) {
     fclose(file);
     return status_of(error);
 }
+
+static pt_status copy(FILE *from, const char *to, pt_draft *draft) {
+    PT_TRY(pt_draft_open(draft, to));
+    char piece[64 << 10];
+    while (!feof(from) && !ferror(from))
+        fwrite(piece, 1, fread(piece, 1, sizeof piece, from), draft->stream);
+    return ferror(from) ? PT_FAIL("can't read what was to become %s", to) : pt_draft_commit(draft);
+}
+
+pt_status pt_file_copy(const char *from, const char *to) {
+    FILE *stream = fopen(from, "re");
+    if (!stream)
+        return PT_FAIL("can't read %s: %s", from, strerror(errno));
+    pt_draft draft = {0};
+    pt_status status = copy(stream, to, &draft);
+    pt_draft_close(&draft);
+    fclose(stream);
+    return status;
+}

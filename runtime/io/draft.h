@@ -21,6 +21,8 @@ pt_status pt_draft_open(pt_draft *draft, const char *path);
 pt_status pt_draft_commit(pt_draft *draft);
 void pt_draft_close(pt_draft *draft); /* discards what wasn't committed */
 
+pt_status pt_file_copy(const char *from, const char *to); /* as a draft */
+
 /* Whether `name` is what a killed process left of a draft for the file `of`. */
 bool pt_draft_is_leftover(const char *name, const char *of);
 /* PT_FAILED if the file is lost, and PT_REFUSED for an error that may pass, such as a lack of rights. */

@@ -52,9 +52,5 @@ static pt_status write_content(void *packed, FILE *content) {
 }
 
 pt_status pt_gzip_unpack(pt_file *file) {
-    pt_file packed = *file;
-    uint64_t key = packed.size > 16 * PT_KIB ? pt_spill_key(packed.stamp, "gunzip", 0) : 0;
-    pt_status status = pt_spill(key, write_content, &packed, file);
-    pt_file_close(&packed);
-    return status;
+    return pt_spill_replace(file, "gunzip", write_content);
 }

@@ -152,7 +152,8 @@ static pt_status read_facts(const pt_answer *answer, pt_hub_file *facts) {
 static pt_status ask(const pt_hub_client *client, const pt_hub_model *model, const char *file,
                      pt_answer *answer, pt_hub_file *facts) {
     pt_path url = url_of(client, model, file);
-    pt_request request = {.url = url.text, .token = token_of(client), .patience = client->asking_patience};
+    pt_http_request request = {
+        .url = url.text, .token = token_of(client), .patience = client->asking_patience};
     pt_status status = pt_download_headers(&request, "X-Linked-ETag", answer);
     if (status != PT_OK) {
         pt_error_prefix("can't reach %s", client->endpoint);
@@ -178,10 +179,10 @@ pt_status pt_hub_ask(const pt_hub_client *client, const pt_hub_model *model, con
 pt_status pt_hub_download(const pt_hub_client *client, const pt_hub_model *model, const char *file,
                           const pt_hub_file *facts, pt_draft *draft) {
     pt_path url = url_of(client, model, file);
-    pt_request request = {.url = url.text,
-                          .token = token_of(client),
-                          .most_bytes = facts->size,
-                          .patience = client->download_patience};
+    pt_http_request request = {.url = url.text,
+                               .token = token_of(client),
+                               .most_bytes = facts->size,
+                               .patience = client->download_patience};
     pt_status status = pt_download(&request, draft);
     if (status == PT_OK)
         status = pt_checksum_verify(draft->temporary_path, facts->hash.text);

@@ -34,13 +34,16 @@ static pt_status parse_type(const char *value, pt_array_header *header) {
         return PT_REFUSE("its .npy header is damaged: it names no element type");
     const char *name = value + 1, *code = name + strspn(name, "<>|=");
     header->big_endian = *name == '>';
+    header->is_long_double = sizeof(long double) == 16 && strncmp(code, "f16", 3) == 0 && code[3] == *value;
     for (int type = 0; type < PT_TYPE_COUNT; type++)
-        if (codes[type] && strncmp(code, codes[type], 2) == 0 && code[2] == *value) {
+        if (header->is_long_double ? type == PT_F64
+                                   : codes[type] && strncmp(code, codes[type], 2) == 0 && code[2] == *value) {
             header->type = (pt_type)type;
             return PT_OK;
         }
     const char *kind = *code == 'O'                   ? "Python objects"
                        : *code == 'U' || *code == 'S' ? "strings"
+                       : *code == 'c'                 ? "complex numbers"
                                                       : "an unsupported type";
     int length = 0;
     while (length < 16 && isgraph((unsigned char)name[length]) && name[length] != *value)
@@ -82,6 +85,8 @@ pt_status pt_npy_read_header(const pt_file *file, pt_array_header *header) {
     int64_t length = 0, length_bytes = version == 1 ? 2 : 4, start = MAGIC_BYTES + 2 + length_bytes;
     memcpy(&length, file->bytes + MAGIC_BYTES + 2, (size_t)length_bytes);
     header->header_bytes = start + length;
+    if (length > PT_MIB)
+        return PT_REFUSE("its header is too large: the limit is 1 MiB");
     if (file->size < header->header_bytes)
         return PT_REFUSE("the file is cut off within its header");
 

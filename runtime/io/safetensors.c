@@ -3,7 +3,7 @@
 #include <jansson.h>
 #include <string.h>
 
-enum { LENGTH_BYTES = 8 };
+enum { LENGTH_BYTES = 8, LARGEST_HEADER = 100000000 /* the format's own limit */ };
 
 static int64_t bytes_of(const pt_array *array) {
     return pt_shape_count(array->shape) * pt_type_size(array->type);
@@ -75,6 +75,9 @@ static pt_status read_table(pt_safetensors *weights, const char *path) {
     if (length > (uint64_t)(file->size - LENGTH_BYTES))
         return PT_REFUSE("the file is cut off within its header");
 
+    if (length > LARGEST_HEADER)
+        return PT_REFUSE("its header is too large: the limit is 100 MB");
+
     json_error_t error;
     weights->table =
         json_loadb((const char *)file->bytes + LENGTH_BYTES, length, JSON_REJECT_DUPLICATES, &error);
@@ -107,6 +110,10 @@ const pt_array *pt_safetensors_find(const pt_safetensors *weights, const char *n
     return NULL;
 }
 
+const char *pt_safetensors_notes(const pt_safetensors *weights) {
+    return json_string_value(json_object_get(json_object_get(weights->table, "__metadata__"), "ptrain"));
+}
+
 void pt_safetensors_close(pt_safetensors *weights) {
     free(weights->tensors);
     json_decref(weights->table);
@@ -124,9 +131,10 @@ static json_t *entry_of(const pt_array *array, int64_t *offset) {
                      begin, (json_int_t)*offset);
 }
 
-pt_status pt_safetensors_write_header(FILE *stream, const pt_named_array *tensors, int count) {
-    json_t *table =
-        json_pack("{s:{s:s}}", "__metadata__", "format", "pt"); /* Hugging Face's loaders ask for it */
+pt_status pt_safetensors_write_header(FILE *stream, const pt_named_array *tensors, int count,
+                                      const char *notes) {
+    /* Hugging Face's loaders ask for the format. */
+    json_t *table = json_pack("{s:{s:s, s:s*}}", "__metadata__", "format", "pt", "ptrain", notes);
     int64_t offset = 0;
     bool whole = true;
     for (int i = 0; i < count && whole; i++)

@@ -137,6 +137,14 @@ pt_status pt_spill(uint64_t key, pt_spill_writer *write, void *context, pt_file 
     return PT_OK;
 }
 
+pt_status pt_spill_replace(pt_file *file, const char *recipe, pt_spill_writer *write) {
+    pt_file old = *file;
+    pt_status status =
+        pt_spill(old.size > 16 * PT_KIB ? pt_spill_key(old.stamp, recipe, 0) : 0, write, &old, file);
+    pt_file_close(&old);
+    return status;
+}
+
 void pt_spill_release(struct pt_spill *spill) {
     if (!spill)
         return;

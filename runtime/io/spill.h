@@ -12,4 +12,6 @@ uint64_t pt_spill_key(uint64_t stamp, const char *recipe, uint64_t other_stamp);
 /* The first to ask for a key writes, and the others wait. With a key of 0, or without a usable temporary
  * folder, the data go to the heap. */
 pt_status pt_spill(uint64_t key, pt_spill_writer *write, void *context, pt_file *file);
+/* Replaces a file with what `write`, whose context is the old one, makes of it. */
+pt_status pt_spill_replace(pt_file *file, const char *recipe, pt_spill_writer *write);
 void pt_spill_release(struct pt_spill *spill); /* for pt_file_close */

@@ -1,10 +1,9 @@
 /* Any bytes, as an image file. */
 #include "runtime/data/resample.h"
 #include "runtime/io/bytes.h"
+#include "tests/fuzz/input.h"
 
 enum { SIDE = 8, MOST_PIXELS = 1 << 20 };
-
-int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
 
 /* Images within the product's limit would still exhaust a fuzzer's time and memory. This looks at everything
  * that might be a JPEG's frame or a PNG's header. */

@@ -1,7 +1,6 @@
 /* Whatever the archive, a member that is found lies within it. */
 #include "runtime/io/tar.h"
-
-int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
+#include "tests/fuzz/input.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     pt_file archive = {.bytes = bytes, .size = (int64_t)size};

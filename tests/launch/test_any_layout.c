@@ -103,6 +103,10 @@ static void draw_model(dealer *dealer, int layers) {
     int classes = 2 + below(dealer, 4), layer = 1;
     set(dealer, pt_phrase_of("data.shape=%d%s", sketch.family == TEXTS ? 1 + below(dealer, 5) : sketch.usual,
                              sketch.family == IMAGES ? ",4,3" : ""));
+    if (sketch.family != TEXTS)
+        set_one_of(dealer, "data.normalize=none | data.normalize=standard");
+    if (sketch.family == IMAGES)
+        set_one_of(dealer, "data.augment=none | data.augment=flip,crop:1");
     if (sketch.family == TEXTS) {
         set(dealer, pt_phrase_of("layers.l1=embedding %d %d", classes, sketch.usual));
         sketch.widths[layer++] = sketch.usual;

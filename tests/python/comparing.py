@@ -13,6 +13,7 @@ RUN = """
 [data]
 train = x.npy
 train_labels = y.npy
+normalize = none
 [train]
 shuffle = false
 init = w.safetensors

@@ -6,13 +6,14 @@ static int prepare(void **state) {
         return -1;
     write_text("a.ini", "[layers]\nin = embedding 256 4\nout = linear 256\n[train]\nepochs = 2\nbatch_size = "
                         "2\nshuffle = false\n[output]\nlog_every = 1\n");
-    write_text("a.txt", "ab\r\n\xC3\xA9 cdefghi");
+    write_text("a.txt", "\xEF\xBB\xBF"
+                        "ab.\r\n\xC3\xA9 cdefghi");
     return 0;
 }
 
 static void a_text_is_cut_into_windows_whose_labels_are_the_next_bytes(void **state) {
-    write_npy("x.npy", "|u1", "(3, 3)", "ab\r\n\xC3\xA9 cd", 9);
-    write_npy("y.npy", "|u1", "(3, 3)", "b\r\n\xC3\xA9 cde", 9);
+    write_npy("x.npy", "|u1", "(3, 3)", "ab.\n\xC3\xA9 cd", 9);
+    write_npy("y.npy", "|u1", "(3, 3)", "b.\n\xC3\xA9 cde", 9);
     write_npy("x2.npy", "|u1", "(1, 3)", "efg", 3);
     write_npy("y2.npy", "|u1", "(1, 3)", "fgh", 3);
     train_reference(
@@ -26,10 +27,21 @@ static void a_text_is_cut_into_windows_whose_labels_are_the_next_bytes(void **st
                      0);
     assert_runs_identical("piped", "arrays");
 
-    write_bytes("a.bin", (uint16_t[]){'a', 'b', '\r', '\n', 0xC3, 0xA9, ' ', 'c', 'd', 'e'}, 20);
+    write_bytes("a.bin", (uint16_t[]){'a', 'b', '.', '\n', 0xC3, 0xA9, ' ', 'c', 'd', 'e'}, 20);
     write_bytes("b.bin", (uint16_t[]){'e', 'f', 'g', 'h'}, 8);
     train("tokens", 1, "a.ini data.train=a.bin data.test=b.bin data.context=3");
     assert_runs_identical("tokens", "arrays");
+
+    assert_int_equal(shell("{ printf '\\210\\330\\064\\001\\1\\0\\0\\0\\12\\0\\0\\0'; head -c 1012 "
+                           "/dev/zero; cat a.bin; } >llmc.bin")
+                         .status,
+                     0);
+    write_npy("flat.npy", "<u2", "(4,)", (uint16_t[]){'e', 'f', 'g', 'h'}, 8);
+    train("llmc", 1, "a.ini data.train=llmc.bin data.test=flat.npy data.context=3");
+    assert_runs_identical("llmc", "arrays");
+    assert_run_refused(
+        shell("head -c 1040 llmc.bin >cut.bin; ptrain a.ini data.train=cut.bin data.context=3"),
+        "cut off: llm.c's header counts 10 tokens, and it has 8");
 }
 
 static void tokens_that_dont_suit_are_named(void **state) {
@@ -46,9 +58,27 @@ static void tokens_that_dont_suit_are_named(void **state) {
     assert_contains(train("wide", 1, "a.ini data.train=c.bin data.context=2").errors, "every second token");
     write_bytes("c.bin", "abcde", 5);
     assert_run_refused(shell("ptrain a.ini data.train=c.bin data.context=1"), "an odd number of bytes");
-    assert_run_refused(
-        shell("mkdir hf && touch hf/merges.txt && ptrain a.ini data.train=a.txt data.context=3 --weights hf"),
-        "have a tokenizer of their own");
+    write_weights("foreign.safetensors", (test_tensor[]){{"in.weight", PT_SHAPE(1), (float[]){0}}}, 1);
+    assert_run_refused(shell("ptrain a.ini data.train=a.txt data.context=3 layers.in='embedding 5000 4' "
+                             "--weights foreign.safetensors"),
+                       "these weights weren't trained on bytes, so a text needs their tokenizer");
+}
+
+static void a_model_of_bytes_goes_on_with_what_it_has_learned(void **state) {
+    write_text("b.txt", "ab\xC3\xA9\033ab\xC3\xA9\033ab\xC3\xA9\033ab\xC3\xA9\033a");
+    train("run", 1, "a.ini data.train=b.txt data.context=5 train.epochs=100 train.lr=0.1");
+    pt_phrase command =
+        pt_phrase_of("ptrain generate a.ini device.type=%s --weights run --prompt a", tested_device_type());
+    assert_string_equal(shell("%s --tokens 7 --temperature 0", command.text).output,
+                        "ab\xC3\xA9\uFFFDab\uFFFD\n");
+    pt_phrase hot = pt_phrase_of("%s", shell("%s --tokens 20 --temperature 9", command.text).output);
+    assert_true(strlen(hot.text) > 20 && strncmp(hot.text, "ab\xC3\xA9\uFFFDab", 9) != 0);
+    assert_string_equal(shell("%s --tokens 20 --temperature 9 -n 2 parallel.mode=model", command.text).output,
+                        hot.text);
+    assert_string_not_equal(shell("%s --tokens 20 --temperature 9 train.seed=1", command.text).output,
+                            hot.text);
+    assert_run_refused(shell("%s layers.in='linear 4'", command.text), "is for a language model");
+    assert_run_refused(shell("ptrain generate a.ini --weights run"), "needs --prompt");
 }
 
 static double loss_at(size_t line) {
@@ -77,6 +107,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_text_is_cut_into_windows_whose_labels_are_the_next_bytes),
         cmocka_unit_test(tokens_that_dont_suit_are_named),
+        cmocka_unit_test(a_model_of_bytes_goes_on_with_what_it_has_learned),
         cmocka_unit_test(the_shipped_configs_learn),
     };
     return cmocka_run_group_tests(tests, prepare, leave_scratch_folder);

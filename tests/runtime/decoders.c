@@ -3,8 +3,12 @@
  *   check PATH
  *   decode PATH CHANNELS LEAST_SIDE              gives height, width and channels as int32, then the pixels
  *   resample PATH CHANNELS LEAST_SIDE FROM HEIGHT WIDTH WANTED            where a box is four numbers
+ *   open FOLDER      gives the tokenizer's size, end of text and fingerprint as int64, and keeps it
+ *   encode PATH      gives ids as int32
+ *   spell PATH       gives the bytes of such ids
  *
  * Each answer is a line with a status and a length, and then so many bytes: the result, or the message. */
+#include "runtime/data/bpe.h"
 #include "runtime/data/resample.h"
 
 #include <string.h>
@@ -34,7 +38,6 @@ static pt_status resample(const request *request) {
 
 static pt_status serve_image(request *request) {
     pt_image *image = &request->image;
-    PT_TRY(pt_file_read(request->path, &request->file));
     if (strcmp(request->verb, "check") == 0)
         return pt_image_check(&request->file);
     PT_TRY(pt_image_decode(&request->file, request->numbers[0], request->numbers[1], image));
@@ -46,7 +49,42 @@ static pt_status serve_image(request *request) {
     return PT_OK;
 }
 
-static void answer(char *line) {
+static pt_status open_tokenizer(const request *request, pt_bpe **bpe) {
+    pt_bpe_close(*bpe);
+    PT_TRY(pt_bpe_open(request->path, bpe));
+    int64_t facts[] = {pt_bpe_size(*bpe), pt_bpe_end_of_text(*bpe), (int64_t)pt_bpe_fingerprint(*bpe)};
+    fwrite(facts, sizeof facts, 1, request->answer);
+    return PT_OK;
+}
+
+static pt_status write_tokens(void *stream, const int32_t *tokens, int64_t count) {
+    fwrite(tokens, sizeof *tokens, (size_t)count, stream);
+    return PT_OK;
+}
+
+static pt_status spell(const request *request, const pt_bpe *bpe) {
+    const int32_t *tokens = (const int32_t *)request->file.bytes;
+    for (int64_t i = 0; i < request->file.size / (int64_t)sizeof *tokens; i++) {
+        int size;
+        const char *bytes = pt_bpe_token_bytes(bpe, tokens[i], &size);
+        if (!bytes)
+            return PT_REFUSE("no token %d", tokens[i]);
+        fwrite(bytes, 1, (size_t)size, request->answer);
+    }
+    return PT_OK;
+}
+
+static pt_status serve(request *request, pt_bpe **bpe) {
+    if (strcmp(request->verb, "open") == 0)
+        return open_tokenizer(request, bpe);
+    PT_TRY(pt_file_read(request->path, &request->file));
+    if (strcmp(request->verb, "encode") == 0)
+        return pt_bpe_encode(*bpe, (const char *)request->file.bytes, request->file.size, write_tokens,
+                             request->answer);
+    return strcmp(request->verb, "spell") == 0 ? spell(request, *bpe) : serve_image(request);
+}
+
+static void answer(char *line, pt_bpe **bpe) {
     request request = {.verb = strsep(&line, " ")};
     request.path = strsep(&line, " \n");
     for (int i = 0; i < MOST_NUMBERS && line; i++)
@@ -54,7 +92,7 @@ static void answer(char *line) {
     char *result;
     size_t size;
     request.answer = open_memstream(&result, &size);
-    pt_status status = serve_image(&request);
+    pt_status status = serve(&request, bpe);
     fclose(request.answer);
     if (status != PT_OK)
         size = strlen(pt_error_message());
@@ -67,7 +105,9 @@ static void answer(char *line) {
 }
 
 int main(void) {
+    pt_bpe *bpe = NULL;
     for (char line[1024]; fgets(line, sizeof line, stdin);)
-        answer(line);
+        answer(line, &bpe);
+    pt_bpe_close(bpe);
     return 0;
 }

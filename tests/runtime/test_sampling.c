@@ -87,7 +87,7 @@ static void bytes_are_scaled_and_ignored_labels_not_counted(void **state) {
     pt_sampler sampler = {&dataset, &dataset.train, 3, false};
     pt_batch batch = pt_sampler_batch(&sampler, 0);
     float inputs[2];
-    pt_batch_read_inputs(&batch, (pt_range){1, 1}, inputs);
+    assert_ok(pt_batch_read_inputs(&batch, (pt_range){1, 1}, inputs));
     assert_memory_equal(inputs, ((float[]){0.2F, 0.4F}), sizeof inputs);
     pt_label_census census = pt_batch_count_labels(&batch, (double[]){0.5, 3});
     assert_int_equal(census.count, 2);

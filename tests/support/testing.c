@@ -60,7 +60,7 @@ void write_weights(const char *path, const test_tensor *tensors, int count) {
     for (int i = 0; i < count; i++)
         table[i] = (pt_named_array){tensors[i].name, {.type = PT_F32, .shape = tensors[i].shape}};
     FILE *file = create(path);
-    assert_ok(pt_safetensors_write_header(file, table, count));
+    assert_ok(pt_safetensors_write_header(file, table, count, NULL));
     for (int i = 0; i < count; i++)
         fwrite(tensors[i].values, sizeof(float), (size_t)pt_shape_count(tensors[i].shape), file);
     fclose(file);

@@ -1,0 +1,110 @@
+/* Makes up the files that table.ini and photos.ini read as they are shipped. usage: make_samples FOLDER */
+#include "runtime/io/file.h"
+#include "runtime/random.h"
+
+#include <jpeglib.h>
+#include <math.h>
+#include <png.h>
+
+static double draw(double lowest, double highest) {
+    static uint64_t count;
+    return lowest + (highest - lowest) *
+                        pt_random_unit(pt_philox(pt_random_for(0, "samples", "", 0), count++).word[0]);
+}
+
+static void write_flat(FILE *table, int id, bool is_for_sale) {
+    static const char *const districts[] = {"Harbour", "Old Town", "\"Park, north\"", "Université"},
+                             *const heatings[] = {"gas", "heat pump", "stove"};
+    static const double prices[] = {4100, 5200, 3300, 3800}, extras[] = {0, 25000, -15000};
+    int district = (int)draw(0, 4), heating = (int)draw(0, 3), year = (int)draw(1920, 2025);
+    double area = draw(30, 130),
+           price = area * prices[district] + extras[heating] + 600.0 * (year - 1970) + draw(-8000, 8000);
+    fprintf(table, "F%04d,%s,%.1f,%d,%s,%s", id, districts[district], area, (int)(area / 30 + draw(0, 1)),
+            draw(0, 1) < 0.03 ? "" : pt_phrase_of("%d", year).text, heatings[heating]);
+    fprintf(table, is_for_sale ? "\n" : ",%.0f\n", 100 * round(price / 100));
+}
+
+static pt_status write_flats(const char *path, pt_range ids, bool are_for_sale) {
+    FILE *table = fopen(path, "we");
+    if (!table)
+        return PT_FAIL("can't write %s", path);
+    fprintf(table, "id,district,area,rooms,built,heating%s\n", are_for_sale ? "" : ",price");
+    for (int i = 0; i < ids.count; i++)
+        write_flat(table, (int)ids.first + i, are_for_sale);
+    return fclose(table) == 0 ? PT_OK : PT_FAIL("can't write %s", path);
+}
+
+enum { CHEQUERS, RINGS, STRIPES, PATTERNS };
+static const char *const pattern_names[PATTERNS] = {"chequers", "rings", "stripes"};
+
+static pt_status write_jpeg(const char *path, const png_image *size, unsigned char *pixels) {
+    FILE *file = fopen(path, "we");
+    if (!file)
+        return PT_FAIL("can't write %s", path);
+    struct jpeg_compress_struct jpeg = {.err = jpeg_std_error(&(struct jpeg_error_mgr){0})};
+    jpeg_create_compress(&jpeg);
+    jpeg_stdio_dest(&jpeg, file);
+    jpeg.image_width = size->width;
+    jpeg.image_height = size->height;
+    jpeg.input_components = 3;
+    jpeg.in_color_space = JCS_RGB;
+    jpeg_set_defaults(&jpeg);
+    jpeg_start_compress(&jpeg, TRUE);
+    for (; jpeg.next_scanline < size->height; pixels += (size_t)3 * size->width)
+        jpeg_write_scanlines(&jpeg, &pixels, 1);
+    jpeg_finish_compress(&jpeg);
+    jpeg_destroy_compress(&jpeg);
+    return fclose(file) == 0 ? PT_OK : PT_FAIL("can't write %s", path);
+}
+
+static pt_status write_picture(const char *path, int pattern) {
+    enum { LONGEST = 96 };
+    static unsigned char pixels[LONGEST * LONGEST * 3];
+    png_image image = {.version = PNG_IMAGE_VERSION, .format = PNG_FORMAT_RGB};
+    image.width = (png_uint_32)draw(64, LONGEST);
+    image.height = (png_uint_32)draw(64, LONGEST);
+    double angle = draw(0, M_PI), pitch = draw(0.3, 0.6), colours[2][3];
+    for (int i = 0; i < 6; i++)
+        colours[i / 3][i % 3] = i < 3 ? draw(0, 110) : draw(145, 255);
+    unsigned char *pixel = pixels;
+    for (png_uint_32 row = 0; row < image.height; row++)
+        for (png_uint_32 column = 0; column < image.width; column++) {
+            double x = pitch * (column - image.width / 2.0), y = pitch * (row - image.height / 2.0);
+            double along = sin(x * cos(angle) + y * sin(angle)),
+                   across = sin(y * cos(angle) - x * sin(angle));
+            bool is_light = (pattern == RINGS     ? sin(hypot(x, y))
+                             : pattern == STRIPES ? along
+                                                  : along * across) > 0;
+            for (int channel = 0; channel < 3; channel++)
+                *pixel++ = (unsigned char)colours[is_light][channel];
+        }
+    if (pt_path_has_suffix(path, ".jpg"))
+        return write_jpeg(path, &image, pixels);
+    return png_image_write_to_file(&image, path, 0, pixels, 0, NULL) ? PT_OK
+                                                                     : PT_FAIL("can't write %s", path);
+}
+
+static pt_status make_samples(const char *folder) {
+    enum { FLATS = 1000, PICTURES_A_CLASS = 20, NEW_ONES = 6 };
+    PT_TRY(pt_folder_create(pt_path_in(folder, "new_patterns").text));
+    PT_TRY(write_flats(pt_path_in(folder, "flats.csv").text, (pt_range){1, FLATS}, false));
+    PT_TRY(write_flats(pt_path_in(folder, "new_flats.csv").text, (pt_range){FLATS + 1, NEW_ONES}, true));
+    for (int i = 0; i < PATTERNS * PICTURES_A_CLASS; i++) {
+        pt_path class = pt_path_in(folder, pt_phrase_of("patterns/%s", pattern_names[i % PATTERNS]).text);
+        PT_TRY(pt_folder_create(class.text));
+        PT_TRY(write_picture(
+            pt_path_in(class.text, pt_phrase_of("%02d.%s", i, i < 10 ? "png" : "jpg").text).text,
+            i % PATTERNS));
+    }
+    for (int i = 0; i < NEW_ONES; i++)
+        PT_TRY(write_picture(pt_path_in(folder, pt_phrase_of("new_patterns/%d.png", i + 1).text).text,
+                             i % PATTERNS));
+    return PT_OK;
+}
+
+int main(int count, char **arguments) {
+    pt_status status = count == 2 ? make_samples(arguments[1]) : PT_REFUSE("usage: make_samples FOLDER");
+    if (status != PT_OK)
+        fprintf(stderr, "%s\n", pt_error_message());
+    return (int)status;
+}

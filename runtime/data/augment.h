@@ -1,0 +1,15 @@
+/* Random changes to a training image, as torchvision's RandomResizedCrop, RandomCrop and RandomHorizontalFlip
+ * make them, and in that order. */
+#pragma once
+
+#include "runtime/data/dataset.h"
+#include "runtime/data/resample.h"
+
+pt_status pt_augmentation_check(const pt_words *words); /* of data.augment */
+pt_status pt_augmentation_choose(pt_dataset *dataset);
+
+/* Each draw depends on `random` and the row alone. */
+pt_box pt_augment_choose_box(pt_random random, int64_t row, int height, int width);
+/* Shifts and flips a sample whose last two sizes are its height and width. */
+void pt_augment_move(const pt_augmentation *augmentation, pt_random random, int64_t row, pt_shape shape,
+                     float *sample);

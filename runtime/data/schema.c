@@ -1,0 +1,185 @@
+#include "runtime/data/schema.h"
+
+#include <string.h>
+
+enum { FORMAT = 1 };
+
+static const char *const role_names[] = {"numbers", "categories", "labels", "ignored", NULL};
+
+static json_t *words_document(const pt_words *words) {
+    json_t *list = words->count > 0 ? json_array() : NULL;
+    for (int i = 0; i < words->count; i++)
+        json_array_append_new(list, json_string(words->items[i]));
+    return list;
+}
+
+static json_t *reals_document(const pt_reals *reals) {
+    json_t *list = reals->count > 0 ? json_array() : NULL;
+    for (int i = 0; i < reals->count; i++)
+        json_array_append_new(list, json_real(reals->items[i]));
+    return list;
+}
+
+static json_t *columns_document(const pt_columns *columns) {
+    if (columns->count == 0)
+        return NULL;
+    json_t *list = json_array();
+    for (const pt_column *column = columns->items; column < columns->items + columns->count; column++)
+        json_array_append_new(list, json_pack("{s:s, s:s, s:o*, s:o*}", "name", column->name, "role",
+                                              role_names[column->role], "categories",
+                                              words_document(&column->categories), "means",
+                                              reals_document(&column->means)));
+    return json_pack("{s:b, s:o}", "header", columns->are_named, "columns", list);
+}
+
+static json_t *scaling_document(const pt_scaling *scaling) {
+    return scaling->means.count == 0
+               ? NULL
+               : json_pack("{s:o, s:o, s:I}", "means", reals_document(&scaling->means), "deviations",
+                           reals_document(&scaling->deviations), "run", (json_int_t)scaling->run);
+}
+
+json_t *pt_schema_document(const pt_schema *schema) {
+    json_t *shape = json_array();
+    for (int axis = 0; axis < schema->shape.rank; axis++)
+        json_array_append_new(shape, json_integer(schema->shape.size[axis]));
+    return json_pack("{s:i, s:o, s:o*, s:o*, s:o*, s:o*, s:o*, s:s*}", "format", FORMAT, "shape", shape,
+                     "table", columns_document(&schema->columns), "label_table",
+                     columns_document(&schema->label_columns), "classes", words_document(&schema->classes),
+                     "input_scaling", scaling_document(&schema->inputs), "label_scaling",
+                     scaling_document(&schema->labels), "tokenizer", schema->tokenizer);
+}
+
+static pt_status check(bool is_sound) {
+    return is_sound ? PT_OK : PT_REFUSE("what it records of its training data is damaged");
+}
+
+static pt_status read_words(const json_t *list, pt_words *words) {
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *text = json_string_value(json_array_get(list, i));
+        PT_TRY(check(text));
+        PT_TRY(pt_words_add(words, text, strlen(text)));
+    }
+    return PT_OK;
+}
+
+static pt_status read_reals(const json_t *list, pt_reals *reals) {
+    PT_NEW(reals->items, json_array_size(list));
+    for (; (size_t)reals->count < json_array_size(list); reals->count++) {
+        const json_t *number = json_array_get(list, (size_t)reals->count);
+        PT_TRY(check(json_is_number(number)));
+        reals->items[reals->count] = json_number_value(number);
+    }
+    return PT_OK;
+}
+
+static pt_status read_column(const json_t *document, pt_column *column) {
+    const char *name = json_string_value(json_object_get(document, "name")),
+               *role = json_string_value(json_object_get(document, "role"));
+    int index = 0;
+    PT_TRY(check(name && role && pt_parse_choice(role, role_names, &index) == PT_OK));
+    column->role = (pt_column_role)index;
+    PT_TRY(pt_text_set(&column->name, "%s", name));
+    PT_TRY(read_words(json_object_get(document, "categories"), &column->categories));
+    PT_TRY(read_reals(json_object_get(document, "means"), &column->means));
+    return check(column->means.count ==
+                 (column->role == PT_CATEGORIES ? column->categories.count : column->role == PT_NUMBERS));
+}
+
+static pt_status read_columns(const json_t *document, pt_columns *columns) {
+    const json_t *list = json_object_get(document, "columns");
+    columns->are_named = json_is_true(json_object_get(document, "header"));
+    PT_NEW(columns->items, json_array_size(list));
+    for (size_t i = 0; i < json_array_size(list); i++)
+        PT_TRY(read_column(json_array_get(list, i), &columns->items[columns->count++]));
+    return PT_OK;
+}
+
+static pt_status read_scaling(const json_t *document, pt_scaling *scaling) {
+    PT_TRY(read_reals(json_object_get(document, "means"), &scaling->means));
+    PT_TRY(read_reals(json_object_get(document, "deviations"), &scaling->deviations));
+    scaling->run = json_integer_value(json_object_get(document, "run"));
+    for (int i = 0; i < scaling->deviations.count; i++)
+        PT_TRY(check(scaling->deviations.items[i] > 0));
+    return check(scaling->means.count == scaling->deviations.count &&
+                 (scaling->means.count == 0 || (scaling->run > 0 && scaling->run <= PT_MAX_ELEMENTS)));
+}
+
+pt_status pt_schema_read(pt_schema *schema, const json_t *document) {
+    json_int_t format = json_integer_value(json_object_get(document, "format"));
+    if (format > FORMAT)
+        return PT_REFUSE(
+            "it records its training data in format %lld, and ptrain %s reads up to %d; use a newer ptrain",
+            (long long)format, PTRAIN_VERSION, FORMAT);
+    const json_t *shape = json_object_get(document, "shape");
+    PT_TRY(check(format > 0 && json_array_size(shape) < PT_MAX_RANK));
+    for (size_t axis = 0; axis < json_array_size(shape); axis++)
+        schema->shape.size[schema->shape.rank++] = json_integer_value(json_array_get(shape, axis));
+    PT_TRY(check(pt_shape_check(schema->shape) == PT_OK && pt_shape_count(schema->shape) > 0));
+    PT_TRY(read_columns(json_object_get(document, "table"), &schema->columns));
+    PT_TRY(read_columns(json_object_get(document, "label_table"), &schema->label_columns));
+    PT_TRY(read_words(json_object_get(document, "classes"), &schema->classes));
+    PT_TRY(read_scaling(json_object_get(document, "input_scaling"), &schema->inputs));
+    PT_TRY(read_scaling(json_object_get(document, "label_scaling"), &schema->labels));
+    const char *tokenizer = json_string_value(json_object_get(document, "tokenizer"));
+    return tokenizer ? pt_text_set(&schema->tokenizer, "%s", tokenizer) : PT_OK;
+}
+
+bool pt_column_is_input(const pt_column *column) {
+    return column->role == PT_NUMBERS || column->role == PT_CATEGORIES;
+}
+
+void pt_columns_destroy(pt_columns *columns) {
+    for (int i = 0; i < columns->count; i++) {
+        free(columns->items[i].name);
+        pt_words_destroy(&columns->items[i].categories);
+        free(columns->items[i].means.items);
+    }
+    free(columns->items);
+    *columns = (pt_columns){0};
+}
+
+void pt_scaling_destroy(pt_scaling *scaling) {
+    free(scaling->means.items);
+    free(scaling->deviations.items);
+    *scaling = (pt_scaling){0};
+}
+
+void pt_schema_forget_labels(pt_schema *schema) {
+    pt_columns_destroy(&schema->label_columns);
+    pt_words_destroy(&schema->classes);
+    pt_scaling_destroy(&schema->labels);
+}
+
+void pt_schema_destroy(pt_schema *schema) {
+    pt_schema_forget_labels(schema);
+    pt_columns_destroy(&schema->columns);
+    pt_scaling_destroy(&schema->inputs);
+    free(schema->tokenizer);
+    *schema = (pt_schema){0};
+}
+
+const char *pt_schema_label_name(const pt_schema *schema, int64_t index) {
+    const pt_columns *columns = schema->label_columns.count > 0 ? &schema->label_columns : &schema->columns;
+    for (int i = 0; i < columns->count && columns->are_named; i++)
+        if (columns->items[i].role == PT_LABELS && index-- == 0)
+            return columns->items[i].name;
+    return NULL;
+}
+
+void pt_scaling_apply(const pt_scaling *scaling, int64_t count, float *sample) {
+    int entry = 0;
+    for (int64_t first = 0; first < count && scaling->means.count > 0; first += scaling->run) {
+        double mean = scaling->means.items[entry], factor = 1 / scaling->deviations.items[entry];
+        for (int64_t i = first, end = pt_min(first + scaling->run, count); i < end; i++)
+            sample[i] = (float)((sample[i] - mean) * factor);
+        entry = entry + 1 < scaling->means.count ? entry + 1 : 0;
+    }
+}
+
+double pt_scaling_undo(const pt_scaling *scaling, int64_t element, double value) {
+    if (scaling->means.count == 0)
+        return value;
+    int64_t entry = element / scaling->run % scaling->means.count;
+    return value * scaling->deviations.items[entry] + scaling->means.items[entry];
+}

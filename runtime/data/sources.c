@@ -1,0 +1,163 @@
+#include "runtime/data/sources.h"
+
+#include "runtime/data/cifar.h"
+#include "runtime/data/photos.h"
+#include "runtime/data/table.h"
+#include "runtime/data/tokens.h"
+#include "runtime/io/image.h"
+#include "runtime/io/unicode.h"
+
+#include <math.h>
+#include <string.h>
+
+typedef struct {
+    pt_dataset *dataset;
+    pt_sample_set *set;
+    const char *key;
+    bool is_test, has_own_labels; /* in a file of their own */
+    pt_file file;
+} source;
+
+static pt_status check_finite(const pt_array *array) {
+    enum { TILE = 4096 };
+    float values[TILE];
+    int64_t count = pt_type_is_real(array->type) ? pt_shape_count(array->shape) : 0;
+    for (int64_t first = 0; first < count; first += TILE) {
+        int64_t length = pt_min(TILE, count - first);
+        pt_array_read(array, (pt_range){first, length}, values);
+        for (int64_t i = 0; i < length; i++)
+            if (!isfinite(values[i]))
+                return PT_REFUSE(
+                    "row %s holds %g at element %s (both counted from 0), which is no finite 32-bit number",
+                    pt_text_number((first + i) / pt_array_row_size(array)).text,
+                    pt_array_at(array, first + i),
+                    pt_text_number((first + i) % pt_array_row_size(array)).text);
+    }
+    return PT_OK;
+}
+
+static pt_status load_array(source *source, pt_array *array) {
+    array->storage = source->file;
+    source->file = (pt_file){0};
+    PT_TRY(pt_array_interpret(array));
+    if (array->shape.rank == 0 || pt_shape_count(array->shape) == 0)
+        return PT_REFUSE("it holds no samples: its shape is %s", pt_shape_text(array->shape).text);
+    return source->dataset->options->only_shapes ? PT_OK : check_finite(array);
+}
+
+/* Text has no zero byte, unless it is wide. */
+static bool is_text(const pt_file *file) {
+    if (file->size == 0 || pt_array_recognise(file))
+        return false;
+    int64_t count = pt_min(file->size, 4 * PT_KIB), controls = 0, even_zeros = 0, odd_zeros = 0;
+    for (int64_t i = 0; i < count; i++) {
+        controls += file->bytes[i] > 0 && file->bytes[i] < '\t';
+        *(i % 2 ? &odd_zeros : &even_zeros) += file->bytes[i] == 0;
+    }
+    return pt_unicode_mark_bytes(file) > 0 ||
+           (controls == 0 && (even_zeros + odd_zeros == 0 || 3 * llabs(even_zeros - odd_zeros) > count));
+}
+
+static bool is_named_as_table(const char *path) {
+    static const char *const suffixes[] = {".csv", ".tsv", ".csv.gz", ".tsv.gz"};
+    for (size_t i = 0; i < sizeof suffixes / sizeof(char *); i++)
+        if (pt_path_has_suffix(path, suffixes[i]))
+            return true;
+    return false;
+}
+
+/* Tokens may happen to start like IDX. A flat array without labels is one sequence too. */
+static pt_status load_sequence(source *source) {
+    pt_sample_set *set = source->set;
+    const pt_data_options *options = source->dataset->options;
+    if (pt_tokens_are_in(set->path) || !pt_array_recognise(&source->file))
+        return pt_tokens_read(source->dataset, &source->file, set);
+    PT_TRY(load_array(source, &set->inputs));
+    return set->inputs.shape.rank == 1 && options->context > 0 ? pt_tokens_cut(options, set) : PT_OK;
+}
+
+static pt_status load_cifar(source *source) {
+    pt_dataset *dataset = source->dataset;
+    pt_words unwanted = {0};
+    pt_status status = pt_cifar_load(
+        source->set->path, source->is_test || dataset->options->lacks_training_data, &source->set->inputs,
+        &source->set->labels, dataset->learns_classes ? &dataset->schema.classes : &unwanted);
+    pt_words_destroy(&unwanted);
+    return status;
+}
+
+static pt_status load_inputs(source *source) {
+    pt_dataset *dataset = source->dataset;
+    pt_sample_set *set = source->set;
+    bool is_folder = pt_is_folder(set->path);
+    if (!is_folder)
+        PT_TRY(pt_file_read(set->path, &source->file));
+    if (is_folder || pt_image_recognise(&source->file))
+        return pt_photos_list(dataset, set);
+    if (dataset->has_tokens && !source->has_own_labels && !is_named_as_table(set->path))
+        return load_sequence(source);
+    if (is_text(&source->file))
+        return pt_table_read(dataset, &source->file,
+                             source->has_own_labels ? PT_ONLY_INPUTS : PT_INPUTS_AND_LABELS, set);
+    if (pt_tokens_are_in(set->path) && !pt_array_recognise(&source->file))
+        return PT_REFUSE("it is not one of CIFAR-10's files, whose records have 3,073 bytes, and a file of "
+                         "tokens is for a model that starts with an embedding");
+    return load_array(source, &set->inputs);
+}
+
+static pt_status load_labels(source *source) {
+    pt_sample_set *set = source->set;
+    PT_TRY(pt_file_read(set->labels_path, &source->file));
+    return is_text(&source->file) ? pt_table_read(source->dataset, &source->file, PT_ONLY_LABELS, set)
+                                  : load_array(source, &set->labels);
+}
+
+static bool is_cifar(const source *source) {
+    const char *path = source->set->path;
+    if (pt_is_folder(path))
+        return pt_cifar_is_folder(path);
+    pt_file file = {0};
+    bool is = !source->dataset->has_tokens && pt_tokens_are_in(path) && pt_file_read(path, &file) == PT_OK &&
+              !(file.size > 0 && pt_npy_recognise(&file)) && pt_cifar_recognise(&file);
+    pt_file_close(&file);
+    return is;
+}
+
+static pt_status load(source *source) {
+    pt_sample_set *set = source->set;
+    const char *key = source->key;
+    if (!set->path)
+        return PT_REFUSE("data.%s and data.%s_labels go together: set data.%s too", key, key, key);
+    if (is_cifar(source))
+        PT_TRY(load_cifar(source));
+    else
+        PT_TRY_AT(load_inputs(source), "%s", set->path);
+    if (source->dataset->options->lacks_labels) {
+        pt_array_close(&set->labels);
+        return PT_OK;
+    }
+    if (source->has_own_labels == (set->labels.data != NULL))
+        return source->has_own_labels
+                   ? PT_REFUSE("%s has its own labels; remove data.%s_labels", set->path, key)
+                   : PT_REFUSE("data.%s and data.%s_labels go together: set data.%s_labels too", key, key,
+                               key);
+    if (source->has_own_labels)
+        PT_TRY_AT(load_labels(source), "%s", set->labels_path);
+    if (set->inputs.shape.size[0] != set->labels.shape.size[0])
+        return PT_REFUSE("%s has %s, but %s has labels for %s", set->path,
+                         pt_text_counted(set->inputs.shape.size[0], "sample").text, set->labels_path,
+                         pt_text_number(set->labels.shape.size[0]).text);
+    return PT_OK;
+}
+
+pt_status pt_source_load(pt_dataset *dataset, bool is_test) {
+    const pt_data_options *options = dataset->options;
+    const char *labels = is_test ? options->test_labels : options->train_labels;
+    source source = {dataset, is_test ? &dataset->test_set : &dataset->train_set,
+                     is_test || options->lacks_training_data ? "test" : "train", is_test, labels != NULL};
+    source.set->path = is_test ? options->test : options->train;
+    source.set->labels_path = labels ? labels : source.set->path;
+    pt_status status = load(&source);
+    pt_file_close(&source.file);
+    return status;
+}

@@ -1,0 +1,149 @@
+#include "runtime/io/csv.h"
+
+#include "runtime/io/numerals.h"
+#include "runtime/io/unicode.h"
+
+#include <ctype.h>
+#include <string.h>
+
+static bool ends_cell(const pt_csv *csv, const char *next) {
+    return next == csv->end || *next == csv->delimiter || *next == '\n' || *next == '\r';
+}
+
+static const char *skip_spaces(const pt_csv *csv, const char *next) {
+    while (!ends_cell(csv, next) && (*next == ' ' || *next == '\t'))
+        next++;
+    return next;
+}
+
+/* 0, or the bytes of a space or a no-break space that is the cell's first or last character. */
+static int space_at(pt_cell cell, bool at_end) {
+    const char *edge = at_end ? cell.text + cell.length - 1 : cell.text;
+    if (*edge == ' ' || *edge == '\t')
+        return 1;
+    return cell.length >= 2 && memcmp(edge - at_end, "\xC2\xA0", 2) == 0 ? 2 : 0;
+}
+
+static pt_cell trimmed(pt_cell cell) {
+    for (int bytes; cell.length > 0 && (bytes = space_at(cell, false)) > 0;)
+        cell = (pt_cell){cell.text + bytes, cell.length - bytes};
+    for (int bytes; cell.length > 0 && (bytes = space_at(cell, true)) > 0;)
+        cell.length -= bytes;
+    return cell;
+}
+
+/* A cell that has quotes or line ends of its own keeps its opening quote, as a sign for unquote_cells. */
+static pt_status read_quoted(pt_csv *csv, const char *quote, pt_cell *cell, int64_t *raw_bytes) {
+    const char *next = quote + 1;
+    int64_t first_line = csv->place.line;
+    bool is_plain = true;
+    for (; next < csv->end && (*next != '"' || (next + 1 < csv->end && next[1] == '"')); next++) {
+        is_plain &= *next != '"' && *next != '\r';
+        csv->place.line += *next == '\r' || (*next == '\n' && next[-1] != '\r');
+        next += *next == '"';
+    }
+    if (next == csv->end)
+        return PT_REFUSE("line %s: a quote is opened here and never closed", pt_text_number(first_line).text);
+    csv->place.next = skip_spaces(csv, next + 1);
+    if (!ends_cell(csv, csv->place.next))
+        return PT_REFUSE(
+            "line %s: text follows the closing quote of cell %d; within quotes, write a quote twice",
+            pt_text_number(first_line).text, csv->count + 1);
+    *cell = is_plain ? trimmed((pt_cell){quote + 1, next - quote - 1}) : (pt_cell){quote, next - quote};
+    *raw_bytes += is_plain ? 0 : cell->length;
+    return PT_OK;
+}
+
+static pt_status read_cell(pt_csv *csv, pt_cell *cell, int64_t *raw_bytes) {
+    const char *start = skip_spaces(csv, csv->place.next), *next = start;
+    if (start < csv->end && *start == '"')
+        return read_quoted(csv, start, cell, raw_bytes);
+    while (!ends_cell(csv, next))
+        next++;
+    csv->place.next = next;
+    *cell = trimmed((pt_cell){start, next - start});
+    if (cell->length > 0 && cell->text[0] == '"') /* behind a no-break space, which then is text too */
+        *cell = (pt_cell){start, cell->text + cell->length - start};
+    return PT_OK;
+}
+
+static pt_status unquote_cells(pt_csv *csv, int64_t raw_bytes) {
+    free(csv->unquoted);
+    PT_NEW(csv->unquoted, raw_bytes);
+    char *to = csv->unquoted;
+    for (pt_cell *cell = csv->cells; cell < csv->cells + csv->count; cell++) {
+        if (cell->length == 0 || cell->text[0] != '"')
+            continue;
+        char *start = to;
+        for (const char *from = cell->text + 1; from < cell->text + cell->length; from++) {
+            from += *from == '"' || (*from == '\r' && from[1] == '\n');
+            *to++ = (char)(*from == '\r' ? '\n' : *from);
+        }
+        *cell = trimmed((pt_cell){start, to - start});
+    }
+    return PT_OK;
+}
+
+static pt_status read_cells(pt_csv *csv, bool *is_blank) {
+    int64_t raw_bytes = 0;
+    csv->line = csv->place.line;
+    for (bool has_more = true; has_more; csv->count++) {
+        if (csv->count == PT_MAX_COLUMNS)
+            return PT_REFUSE("line %s has more than %s, which is the limit", pt_text_number(csv->line).text,
+                             pt_text_counted(PT_MAX_COLUMNS, "column").text);
+        if (csv->count == csv->capacity) {
+            PT_GROW(csv->cells, csv->capacity);
+            csv->capacity++;
+        }
+        PT_TRY(read_cell(csv, &csv->cells[csv->count], &raw_bytes));
+        *is_blank &= csv->cells[csv->count].length == 0;
+        const char *next = csv->place.next;
+        has_more = next < csv->end && *next == csv->delimiter;
+        csv->place.next += csv->end - next >= 2 && memcmp(next, "\r\n", 2) == 0 ? 2 : next < csv->end;
+    }
+    csv->place.line++;
+    return raw_bytes > 0 ? unquote_cells(csv, raw_bytes) : PT_OK;
+}
+
+pt_status pt_csv_read_row(pt_csv *csv) {
+    for (bool is_blank = true; is_blank;) {
+        csv->count = 0;
+        if (csv->place.next == csv->end)
+            break;
+        PT_TRY(read_cells(csv, &is_blank));
+    }
+    return PT_OK;
+}
+
+void pt_csv_close(pt_csv *csv) {
+    free(csv->cells);
+    free(csv->unquoted);
+    *csv = (pt_csv){0};
+}
+
+bool pt_cell_is(pt_cell cell, const char *text) {
+    return (size_t)cell.length == strlen(text) && strncasecmp(cell.text, text, (size_t)cell.length) == 0;
+}
+
+pt_phrase pt_cell_text(pt_cell cell) {
+    enum { LONGEST = 60 };
+    int length = (int)pt_unicode_valid_bytes(cell.text, pt_min(cell.length, LONGEST));
+    pt_phrase phrase = pt_phrase_of("%.*s%s", length, cell.text, length < cell.length ? "..." : "");
+    for (char *next = phrase.text; *next; next++)
+        *next = (char)(iscntrl((unsigned char)*next) ? ' ' : *next);
+    return phrase;
+}
+
+void pt_csv_write_cell(FILE *stream, const char *text) {
+    pt_cell cell = {text, (int64_t)strlen(text)};
+    bool is_formula = *text && strchr("=+-@\t\r", *text) && !pt_cell_is_numeral(cell);
+    bool needs_quotes = strpbrk(text, ",;\t\"\r\n") != NULL;
+    fputs(needs_quotes ? "\"" : "", stream);
+    fputs(is_formula ? "'" : "", stream);
+    for (; *text; text++) {
+        if (*text == '"')
+            fputc('"', stream);
+        fputc(*text, stream);
+    }
+    fputs(needs_quotes ? "\"" : "", stream);
+}

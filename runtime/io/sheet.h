@@ -1,0 +1,23 @@
+/* A table as somebody saved it. This finds its encoding, its delimiter, where it begins and whether it has a
+ * header; where the file leaves that open, it refuses. */
+#pragma once
+
+#include "runtime/io/csv.h"
+#include "runtime/io/file.h"
+
+typedef enum { PT_GUESS_HEADER, PT_WITH_HEADER, PT_WITHOUT_HEADER } pt_header_choice;
+
+typedef struct {
+    pt_file file;
+    pt_csv rows;    /* at the first row of data */
+    pt_words names; /* one for each column: "" where the header has none, and "1", "2" ... without a header */
+    bool has_header;
+    bool is_from_windows;    /* it wasn't UTF-8 */
+    int64_t last_title_line; /* or 0 */
+} pt_sheet;
+
+/* It takes the file over. A row with one of the `expected` names is the header. */
+pt_status pt_sheet_open(pt_sheet *sheet, pt_file *file, pt_header_choice header, const pt_words *expected);
+/* Refuses a row of another width than the rest. */
+pt_status pt_sheet_read_row(pt_sheet *sheet);
+void pt_sheet_close(pt_sheet *sheet);

@@ -1,0 +1,24 @@
+# The fuzzers: a project of its own, since it needs clang and only the code that reads files. scripts/fuzz runs it.
+cmake_minimum_required(VERSION 3.22)
+project(ptrain_fuzzers VERSION 0 LANGUAGES C)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+get_filename_component(root ../.. ABSOLUTE)
+file(GLOB sources CONFIGURE_DEPENDS ${root}/runtime/*.c ${root}/runtime/io/*.c ${root}/runtime/data/*.c
+  ${root}/models/*.c ${root}/models/layers/*.c)
+list(FILTER sources EXCLUDE REGEX "/(counting|inventory|ledger|memory_report|tracker|hub_cache|hub_client|loader)\\.c$")
+
+add_compile_options(-O1 -gline-tables-only -ffunction-sections -fsanitize=fuzzer-no-link,address,undefined
+  -fno-sanitize-recover=all)
+add_link_options(-fsanitize=fuzzer,address,undefined LINKER:--gc-sections)
+add_library(readers STATIC ${sources} ${root}/launch/config.c ${root}/launch/ini.c ${root}/launch/keys.c input.c)
+target_include_directories(readers PUBLIC ${root})
+target_compile_definitions(readers PUBLIC _GNU_SOURCE PTRAIN_VERSION="0")
+target_link_libraries(readers PUBLIC jansson z xxhash curl crypto jpeg png pcre2-8 m)
+
+file(GLOB targets CONFIGURE_DEPENDS fuzz_*.c)
+foreach(source ${targets})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE readers)
+endforeach()
