@@ -116,6 +116,7 @@ int main(int count, char **arguments) {
     pt_world world = {0};
     console console = {0};
     console_open(&console);
+    signals_explain_lost_files();
     int exit_status = 0;
     invocation invocation = {&line, &config, &world, &console, &exit_status};
 

@@ -1,5 +1,7 @@
 #include "launch/program/signals.h"
 
+#include <unistd.h>
+
 #include <stddef.h>
 
 volatile sig_atomic_t signals_stop;
@@ -22,4 +24,17 @@ void signals_prepare_to_train(void) {
 void signals_catch_stops(void) {
     handle(SIGTERM, 0);
     handle(SIGINT, SA_RESETHAND);
+}
+
+static void explain_lost_file(int number) {
+    static const char line[] = "ptrain: error: a file that this run had mapped was cut short or rewritten, "
+                               "or its disk is gone or full "
+                               "(SIGBUS); leave a run's data and weights alone until it ends\n";
+    ssize_t written = write(STDERR_FILENO, line, sizeof line - 1);
+    (void)written;
+    _exit(1);
+}
+
+void signals_explain_lost_files(void) {
+    sigaction(SIGBUS, &(struct sigaction){.sa_handler = explain_lost_file}, NULL);
 }

@@ -9,3 +9,6 @@ extern volatile sig_atomic_t signals_stop; /* the first that came, or 0 */
 void signals_prepare_to_train(void);
 /* Ctrl-C and SIGTERM too, once there is something to save. A second Ctrl-C ends the worker at once. */
 void signals_catch_stops(void);
+
+/* A mapped file that is cut short raises SIGBUS, which then ends the process with a message and status 1. */
+void signals_explain_lost_files(void);

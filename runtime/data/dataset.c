@@ -41,6 +41,12 @@ static pt_status inherit_schema(pt_dataset *dataset) {
     const pt_data_options *options = dataset->options;
     if (options->inherited)
         PT_TRY(pt_schema_read(&dataset->schema, options->inherited));
+    static const char *const losses[] = {"cross_entropy", "mse", "bce"};
+    if (options->inherited && options->is_trained && dataset->schema.label_kind != options->label_kind)
+        return PT_REFUSE(
+            "these weights were trained with train.loss = %s, not %s; use their run's config.ini",
+            losses[dataset->schema.label_kind], losses[options->label_kind]);
+    dataset->rescales_labels = options->changes_model && dataset->schema.labels.means.count > 0;
     if (options->changes_model)
         pt_schema_forget_labels(&dataset->schema);
     dataset->learns_classes =
@@ -89,6 +95,22 @@ static pt_status divide_rows(pt_dataset *dataset) {
     int64_t rows = options->samples > 0 ? options->samples : present;
     dataset->train = (pt_samples){set, rows};
     dataset->test = (pt_samples){&dataset->test_set, dataset->test_set.inputs.shape.size[0]};
+    pt_schema *schema = &dataset->schema;
+    if (!options->is_trained ||
+        schema->validation == 0) { /* else the rows that were held out then are the ones to test on */
+        schema->seed = (int64_t)dataset->seed;
+        schema->validation = options->is_trained && options->inherited ? 0 : options->validation;
+    }
+    /* A text's windows are parts of one whole, so its tail is held out. Photos come sorted by class. */
+    bool draws_photos = set->kind == PT_PHOTO_ROWS && rows < present;
+    if (draws_photos || (options->validation > 0 && set->kind != PT_TEXT_ROWS))
+        dataset->train.order = pt_permutation_of(pt_random_for((uint64_t)schema->seed, "validation", "", 0),
+                                                 draws_photos ? present : rows);
+    if (options->validation > schema->validation)
+        pt_notify(options->once,
+                  "these weights were trained with data.validation = %g, so they may have seen some of the "
+                  "test samples",
+                  schema->validation);
     if (options->validation == 0)
         return PT_OK;
 
@@ -99,8 +121,6 @@ static pt_status divide_rows(pt_dataset *dataset) {
     if (held_out >= rows)
         return PT_REFUSE("data.validation = %g leaves none of %s to train on", options->validation,
                          pt_text_counted(rows, "sample").text);
-    if (set->kind != PT_TEXT_ROWS) /* whose tail is held out, as its windows are parts of one whole */
-        dataset->train.order = pt_permutation_of(pt_random_for(dataset->seed, "validation", "", 0), rows);
     dataset->train.count = rows - held_out;
     dataset->test = dataset->train;
     dataset->test.first = rows - held_out;
@@ -131,6 +151,56 @@ static pt_status settle_shape(pt_dataset *dataset) {
     return PT_OK;
 }
 
+/* Images may have another size, and sequences another length. */
+static pt_status check_trained_shape(pt_dataset *dataset) {
+    const pt_data_options *options = dataset->options;
+    pt_shape trained = dataset->schema.shape, own = dataset->shape;
+    if (!options->inherited || options->changes_model || dataset->has_tokens || pt_shape_equal(own, trained))
+        return PT_OK;
+    if (is_a_view_of(own, trained) && options->shape.rank == 0)
+        dataset->shape = trained;
+    else if (own.rank != trained.rank ||
+             (own.rank > 2 ? own.size[0] != trained.size[0] : pt_shape_last(own) != pt_shape_last(trained)))
+        return PT_REFUSE("the weights were trained on samples of shape %s, and these have the shape %s",
+                         pt_shape_text(trained).text, pt_shape_text(own).text);
+    return PT_OK;
+}
+
+static pt_input_range range_of(const pt_sample_set *set) {
+    if (set->kind == PT_PHOTO_ROWS || set->inputs.type == PT_U8)
+        return PT_BYTES;
+    for (int64_t i = 0; set->inputs.data && i < pt_min(pt_shape_count(set->inputs.shape), 64 * PT_KIB); i++)
+        if (fabs(pt_array_at(&set->inputs, i)) > 16)
+            return PT_LARGE_NUMBERS;
+    return PT_SMALL_NUMBERS;
+}
+
+static pt_status check_range(const pt_dataset *dataset, const pt_sample_set *set) {
+    pt_input_range own = range_of(set), trained = dataset->schema.range;
+    if (dataset->has_tokens || own == trained || own == PT_SMALL_NUMBERS || trained == PT_SMALL_NUMBERS)
+        return PT_OK;
+    return PT_REFUSE("%s: %s images or bytes (uint8), which are divided by 255, and %s large numbers, which "
+                     "aren't; save both in one type",
+                     set->path, own == PT_BYTES ? "it holds" : "the training data were",
+                     own == PT_BYTES ? "the training data were" : "it holds");
+}
+
+static pt_status check_inputs(pt_dataset *dataset) {
+    const pt_data_options *options = dataset->options;
+    PT_TRY(check_trained_shape(dataset));
+    if (options->inherited && !options->changes_model)
+        PT_TRY(check_range(dataset, &dataset->train_set));
+    dataset->schema.range = range_of(&dataset->train_set);
+    pt_shape shape = dataset->shape;
+    if (shape.rank == 3 && shape.size[0] > 4 && (shape.size[2] == 1 || shape.size[2] == 3) &&
+        options->source == PT_OWN_FILES)
+        pt_notify(options->once,
+                  "samples of shape %s are read as %s; if they are images with their channels last, save "
+                  "array.transpose(0, 3, 1, 2)",
+                  pt_shape_text(shape).text, pt_text_counted(shape.size[0], "channel").text);
+    return PT_OK;
+}
+
 static pt_status load_test_data(pt_dataset *dataset) {
     const pt_data_options *options = dataset->options;
     const pt_sample_set *train = &dataset->train_set, *test = &dataset->test_set;
@@ -140,7 +210,7 @@ static pt_status load_test_data(pt_dataset *dataset) {
     if (!is_a_view_of(found, own.rank <= 1 ? dataset->shape : own))
         return PT_REFUSE("%s has samples of shape %s, but those of %s have shape %s", options->test,
                          pt_shape_text(found).text, options->train, pt_shape_text(own).text);
-    return PT_OK;
+    return check_range(dataset, test);
 }
 
 pt_status pt_dataset_open(pt_dataset *dataset, const pt_data_options *options, uint64_t seed,
@@ -153,6 +223,7 @@ pt_status pt_dataset_open(pt_dataset *dataset, const pt_data_options *options, u
     if (dataset->learns_columns)
         PT_TRY_AT(pt_table_learn(dataset), "%s", options->train);
     PT_TRY(settle_shape(dataset));
+    PT_TRY(check_inputs(dataset));
     if (options->source == PT_OWN_FILES && (options->test || options->test_labels))
         PT_TRY(load_test_data(dataset));
     if (!options->is_trained)
@@ -174,6 +245,7 @@ pt_status pt_dataset_fit(pt_dataset *dataset, pt_label_form form, int64_t vocabu
                                      pt_min(classes, vocabulary)));
     PT_TRY(pt_normalization_choose(dataset));
     dataset->schema.shape = dataset->shape;
+    dataset->schema.label_kind = form.kind;
     return PT_OK;
 }
 

@@ -7,9 +7,7 @@
 #include "runtime/io/sheet.h"
 #include "runtime/random.h"
 
-typedef enum { PT_CLASS_LABELS, PT_REAL_LABELS, PT_PROBABILITY_LABELS } pt_label_kind;
 typedef enum { PT_REFUSE_MISSING, PT_FILL_WITH_MEAN } pt_missing_rule;
-typedef enum { PT_GUESS_MARK, PT_DECIMAL_POINT, PT_DECIMAL_COMMA } pt_decimal_mark;
 
 /* A zero or NULL means "not set". */
 typedef struct {
@@ -85,6 +83,7 @@ typedef struct {
     bool has_tokens;
     pt_schema schema;
     bool learns_columns, learns_classes; /* the schema's are still open */
+    bool rescales_labels;                /* the weights' were scaled, and these may be others */
     pt_augmentation augmentation;
     pt_label_form form;
     bool ignores_labels;    /* some class label is PT_IGNORED_LABEL */

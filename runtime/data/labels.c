@@ -3,6 +3,7 @@
 #include "runtime/data/tokens.h"
 #include "runtime/kernels.h"
 
+#include <ctype.h>
 #include <math.h>
 
 int64_t pt_labels_count_outputs(const pt_dataset *dataset) {
@@ -76,6 +77,12 @@ static pt_status check_labels(pt_dataset *dataset, const pt_sample_set *set, int
     const pt_array *labels = &set->labels;
     pt_label_kind kind = dataset->form.kind;
     PT_TRY(check_count(dataset, set));
+    const pt_words *names = &dataset->schema.classes;
+    if (names->count > 0 && isdigit((unsigned char)*names->items[names->count - 1]) && !set->lines &&
+        set->kind != PT_PHOTO_ROWS)
+        return PT_REFUSE("the classes have names such as '%s', so its numbers could mean those or their "
+                         "places; give the labels as a table",
+                         names->items[names->count - 1]);
     if (dataset->options->only_shapes || kind == PT_REAL_LABELS)
         return PT_OK;
     if (set->kind == PT_TEXT_ROWS && kind == PT_CLASS_LABELS) {

@@ -56,6 +56,7 @@ pt_status pt_loader_open(pt_loader *loader, int threads, int part_count) {
     PT_NEW(loader->threads, threads);
     sigset_t all, before; /* signals are for the thread that steps */
     sigfillset(&all);
+    sigdelset(&all, SIGBUS); /* but for a mapped file that is cut short under it */
     pthread_sigmask(SIG_BLOCK, &all, &before);
     while (loader->thread_count < threads &&
            pthread_create(&loader->threads[loader->thread_count], NULL, serve, loader) == 0)

@@ -131,20 +131,25 @@ static void leave_categories_alone(const pt_columns *columns, pt_scaling *scalin
             }
 }
 
+static pt_status standardize_labels(pt_dataset *dataset) {
+    int64_t labels = pt_label_form_count(&dataset->form),
+            channels = dataset->form.output.rank > 1 ? 1 : labels;
+    if (dataset->schema.labels.means.count > 0 || dataset->form.kind != PT_REAL_LABELS ||
+        dataset->options->only_shapes)
+        return PT_OK;
+    return measure((census){dataset, true, labels, channels, labels / channels}, &dataset->schema.labels);
+}
+
 static pt_status standardize(pt_dataset *dataset) {
     pt_schema *schema = &dataset->schema;
     census inputs = {dataset, false, pt_shape_count(dataset->shape)};
     inputs.channels = count_channels(dataset, &inputs.run);
-    if (schema->inputs.means.count == 0 && !dataset->has_tokens) {
+    if (schema->inputs.means.count == 0 && !dataset->has_tokens && !dataset->options->only_shapes) {
         PT_TRY(measure(inputs, &schema->inputs));
         if (dataset->train_set.kind == PT_TABLE_ROWS && dataset->shape.rank == 1)
             leave_categories_alone(&schema->columns, &schema->inputs);
     }
-    int64_t labels = pt_label_form_count(&dataset->form),
-            channels = dataset->form.output.rank > 1 ? 1 : labels;
-    if (schema->labels.means.count > 0 || dataset->form.kind != PT_REAL_LABELS)
-        return PT_OK;
-    return measure((census){dataset, true, labels, channels, labels / channels}, &schema->labels);
+    return standardize_labels(dataset);
 }
 
 static pt_status adopt_listed(pt_dataset *dataset, rule rule, pt_scaling *listed) {
@@ -194,14 +199,14 @@ static pt_status choose(pt_dataset *dataset, pt_scaling *listed) {
     if (options->normalize.count > 0)
         PT_TRY(parse(&options->normalize, &rule, listed));
     else if (options->inherited)
-        return PT_OK;
+        return dataset->rescales_labels ? standardize_labels(dataset) : PT_OK;
     if (rule != STANDARD)
         return adopt_listed(dataset, rule, listed);
-    if (options->inherited && options->is_trained &&
+    if (options->inherited && !options->changes_model &&
         dataset->schema.inputs.means.count + dataset->schema.labels.means.count == 0)
         return PT_REFUSE("data.normalize is standard, but these weights were trained on data that weren't "
                          "scaled; remove it");
-    return options->only_shapes ? PT_OK : standardize(dataset);
+    return standardize(dataset);
 }
 
 pt_status pt_normalization_choose(pt_dataset *dataset) {

@@ -5,6 +5,8 @@
 enum { FORMAT = 1 };
 
 static const char *const role_names[] = {"numbers", "categories", "labels", "ignored", NULL};
+static const char *const range_names[] = {"small", "large", "bytes", NULL};
+static const char *const label_names[] = {"classes", "reals", "probabilities", NULL};
 
 static json_t *words_document(const pt_words *words) {
     json_t *list = words->count > 0 ? json_array() : NULL;
@@ -29,7 +31,8 @@ static json_t *columns_document(const pt_columns *columns) {
                                               role_names[column->role], "categories",
                                               words_document(&column->categories), "means",
                                               reals_document(&column->means)));
-    return json_pack("{s:b, s:o}", "header", columns->are_named, "columns", list);
+    return json_pack("{s:b, s:b, s:o}", "header", columns->are_named, "decimal_commas",
+                     columns->has_decimal_commas, "columns", list);
 }
 
 static json_t *scaling_document(const pt_scaling *scaling) {
@@ -43,8 +46,10 @@ json_t *pt_schema_document(const pt_schema *schema) {
     json_t *shape = json_array();
     for (int axis = 0; axis < schema->shape.rank; axis++)
         json_array_append_new(shape, json_integer(schema->shape.size[axis]));
-    return json_pack("{s:i, s:o, s:o*, s:o*, s:o*, s:o*, s:o*, s:s*}", "format", FORMAT, "shape", shape,
-                     "table", columns_document(&schema->columns), "label_table",
+    return json_pack("{s:i, s:o, s:s, s:s, s:f, s:I, s:o*, s:o*, s:o*, s:o*, s:o*, s:s*}", "format", FORMAT,
+                     "shape", shape, "inputs", range_names[schema->range], "labels",
+                     label_names[schema->label_kind], "validation", schema->validation, "seed",
+                     (json_int_t)schema->seed, "table", columns_document(&schema->columns), "label_table",
                      columns_document(&schema->label_columns), "classes", words_document(&schema->classes),
                      "input_scaling", scaling_document(&schema->inputs), "label_scaling",
                      scaling_document(&schema->labels), "tokenizer", schema->tokenizer);
@@ -73,11 +78,16 @@ static pt_status read_reals(const json_t *list, pt_reals *reals) {
     return PT_OK;
 }
 
+static pt_status read_choice(const json_t *document, const char *key, const char *const *names, int *index) {
+    const char *name = json_string_value(json_object_get(document, key));
+    return check(name && pt_parse_choice(name, names, index) == PT_OK);
+}
+
 static pt_status read_column(const json_t *document, pt_column *column) {
-    const char *name = json_string_value(json_object_get(document, "name")),
-               *role = json_string_value(json_object_get(document, "role"));
+    const char *name = json_string_value(json_object_get(document, "name"));
     int index = 0;
-    PT_TRY(check(name && role && pt_parse_choice(role, role_names, &index) == PT_OK));
+    PT_TRY(check(name));
+    PT_TRY(read_choice(document, "role", role_names, &index));
     column->role = (pt_column_role)index;
     PT_TRY(pt_text_set(&column->name, "%s", name));
     PT_TRY(read_words(json_object_get(document, "categories"), &column->categories));
@@ -89,6 +99,7 @@ static pt_status read_column(const json_t *document, pt_column *column) {
 static pt_status read_columns(const json_t *document, pt_columns *columns) {
     const json_t *list = json_object_get(document, "columns");
     columns->are_named = json_is_true(json_object_get(document, "header"));
+    columns->has_decimal_commas = json_is_true(json_object_get(document, "decimal_commas"));
     PT_NEW(columns->items, json_array_size(list));
     for (size_t i = 0; i < json_array_size(list); i++)
         PT_TRY(read_column(json_array_get(list, i), &columns->items[columns->count++]));
@@ -116,6 +127,13 @@ pt_status pt_schema_read(pt_schema *schema, const json_t *document) {
     for (size_t axis = 0; axis < json_array_size(shape); axis++)
         schema->shape.size[schema->shape.rank++] = json_integer_value(json_array_get(shape, axis));
     PT_TRY(check(pt_shape_check(schema->shape) == PT_OK && pt_shape_count(schema->shape) > 0));
+    int range = 0, label_kind = 0;
+    PT_TRY(read_choice(document, "inputs", range_names, &range));
+    PT_TRY(read_choice(document, "labels", label_names, &label_kind));
+    schema->range = (pt_input_range)range;
+    schema->label_kind = (pt_label_kind)label_kind;
+    schema->validation = json_number_value(json_object_get(document, "validation"));
+    schema->seed = json_integer_value(json_object_get(document, "seed"));
     PT_TRY(read_columns(json_object_get(document, "table"), &schema->columns));
     PT_TRY(read_columns(json_object_get(document, "label_table"), &schema->label_columns));
     PT_TRY(read_words(json_object_get(document, "classes"), &schema->classes));

@@ -6,6 +6,11 @@
 
 #include <jansson.h>
 
+typedef enum { PT_CLASS_LABELS, PT_REAL_LABELS, PT_PROBABILITY_LABELS } pt_label_kind;
+
+/* Bytes are divided by 255, so other numbers stand for the same only if they are small. */
+typedef enum { PT_SMALL_NUMBERS, PT_LARGE_NUMBERS, PT_BYTES } pt_input_range;
+
 typedef enum { PT_NUMBERS, PT_CATEGORIES, PT_LABELS, PT_IGNORED } pt_column_role;
 
 typedef struct {
@@ -18,7 +23,7 @@ typedef struct {
 typedef struct {
     pt_column *items; /* in the order of the training file */
     int count;
-    bool are_named;
+    bool are_named, has_decimal_commas;
 } pt_columns;
 
 /* Element i of a sample is scaled by entry i / run % count. With a count of 0, nothing is. */
@@ -28,7 +33,11 @@ typedef struct {
 } pt_scaling;
 
 typedef struct {
-    pt_shape shape;                    /* of one input */
+    pt_shape shape; /* of one input */
+    pt_input_range range;
+    pt_label_kind label_kind;
+    double validation;                 /* the share that was held out, */
+    int64_t seed;                      /* and what drew it */
     pt_columns columns, label_columns; /* the latter, where the labels have a table of their own */
     pt_words classes;                  /* sorted; none where they are only numbers */
     pt_scaling inputs, labels;

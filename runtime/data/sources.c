@@ -76,6 +76,13 @@ static pt_status load_sequence(source *source) {
     return set->inputs.shape.rank == 1 && options->context > 0 ? pt_tokens_cut(options, set) : PT_OK;
 }
 
+/* Its records have no header, and may happen to start like IDX. */
+static bool is_cifar(const source *source) {
+    const pt_file *file = &source->file;
+    return !source->dataset->has_tokens && (pt_cifar_recognise(file) || pt_cifar_is_pickled(file)) &&
+           (pt_tokens_are_in(source->set->path) || !pt_array_recognise(file));
+}
+
 static pt_status load_cifar(source *source) {
     pt_dataset *dataset = source->dataset;
     pt_words unwanted = {0};
@@ -89,10 +96,7 @@ static pt_status load_cifar(source *source) {
 static pt_status load_inputs(source *source) {
     pt_dataset *dataset = source->dataset;
     pt_sample_set *set = source->set;
-    bool is_folder = pt_is_folder(set->path);
-    if (!is_folder)
-        PT_TRY(pt_file_read(set->path, &source->file));
-    if (is_folder || pt_image_recognise(&source->file))
+    if (pt_image_recognise(&source->file))
         return pt_photos_list(dataset, set);
     if (dataset->has_tokens && !source->has_own_labels && !is_named_as_table(set->path))
         return load_sequence(source);
@@ -112,26 +116,18 @@ static pt_status load_labels(source *source) {
                                   : load_array(source, &set->labels);
 }
 
-static bool is_cifar(const source *source) {
-    const char *path = source->set->path;
-    if (pt_is_folder(path))
-        return pt_cifar_is_folder(path);
-    pt_file file = {0};
-    bool is = !source->dataset->has_tokens && pt_tokens_are_in(path) && pt_file_read(path, &file) == PT_OK &&
-              !(file.size > 0 && pt_npy_recognise(&file)) && pt_cifar_recognise(&file);
-    pt_file_close(&file);
-    return is;
-}
-
 static pt_status load(source *source) {
     pt_sample_set *set = source->set;
     const char *key = source->key;
     if (!set->path)
         return PT_REFUSE("data.%s and data.%s_labels go together: set data.%s too", key, key, key);
-    if (is_cifar(source))
+    bool is_folder = pt_is_folder(set->path);
+    if (!is_folder)
+        PT_TRY_AT(pt_file_read(set->path, &source->file), "%s", set->path);
+    if (is_folder ? pt_cifar_is_folder(set->path) : is_cifar(source))
         PT_TRY(load_cifar(source));
     else
-        PT_TRY_AT(load_inputs(source), "%s", set->path);
+        PT_TRY_AT(is_folder ? pt_photos_list(source->dataset, set) : load_inputs(source), "%s", set->path);
     if (source->dataset->options->lacks_labels) {
         pt_array_close(&set->labels);
         return PT_OK;

@@ -31,7 +31,7 @@ typedef struct {
     bool has_named_labels, must_name_labels;
     int64_t first_label_line; /* whose label decided between names and numbers */
     char mark;                /* of decimals; 0 until a cell shows it */
-    int64_t mark_line;
+    int64_t mark_line, coarse_line;
     int input_count, label_count;
     int64_t rows, capacity;
     float *inputs, *labels;
@@ -59,6 +59,9 @@ static pt_status look_up(reader *reader, lexicon *lexicon, pt_cell cell, float *
     char name[LONGEST + 1];
     memcpy(name, cell.text, (size_t)cell.length);
     name[cell.length] = '\0';
+    size_t digits = strspn(name, "-0123456789"); /* pandas writes 1 as 1.0 in a column that has gaps */
+    if (digits > 0 && strcmp(name + digits, ".0") == 0)
+        name[digits] = '\0';
     json_t *found = json_object_get(lexicon->numbers, name);
     *number = found            ? (float)json_integer_value(found)
               : lexicon->grows ? (float)lexicon->names->count
@@ -107,7 +110,9 @@ static pt_status settle_mark(reader *reader, pt_cell cell) {
         return PT_OK;
     reader->mark = '.';
     reader->mark_line = rows->line;
-    if (rows->delimiter != ';' && !memchr(cell.text, ',', (size_t)cell.length))
+    bool expects_commas =
+        rows->delimiter == ';' || (rows->delimiter != ',' && reader->columns->has_decimal_commas);
+    if (!expects_commas && !memchr(cell.text, ',', (size_t)cell.length))
         return PT_OK;
     return PT_REFUSE("'%s' has either decimals or thousands, and no other cell tells which; set data.decimal "
                      "to point or comma",
@@ -132,6 +137,8 @@ static pt_status read_number(reader *reader, pt_cell cell, float *number) {
     if (fabs(value) > FLT_MAX)
         return PT_REFUSE("%s is too large for a 32-bit number", pt_cell_text(cell).text);
     *number = (float)value;
+    if (fabs(value) > 1e9 && *number != value && reader->coarse_line == 0)
+        reader->coarse_line = reader->sheet.rows.line;
     return PT_OK;
 }
 
@@ -243,12 +250,17 @@ static bool is_of_totals(const pt_csv *row) {
 
 static pt_status read_rows(reader *reader) {
     const pt_csv *row = &reader->sheet.rows;
-    int64_t totals = 0, last_line = 0;
+    int64_t totals = 0, last_line = 0, empty_rows = 0;
+    bool starts_with_names = false;
+    for (int i = 0; i < reader->columns->count; i++)
+        starts_with_names |= reader->places[i] == 0 && reader->columns->items[i].role == PT_IGNORED;
+    reader->sheet.rows.empty_rows = 0;
     for (;;) {
         PT_TRY(pt_sheet_read_row(&reader->sheet));
         if (row->count == 0)
             break;
-        last_line = is_of_totals(row) ? row->line : 0;
+        empty_rows = row->empty_rows;
+        last_line = starts_with_names && is_of_totals(row) ? row->line : 0;
         totals += last_line > 0;
         PT_TRY(read_row(reader));
     }
@@ -257,6 +269,14 @@ static pt_status read_rows(reader *reader) {
     if (totals == 1 && last_line > 0 && reader->rows > 1)
         return PT_REFUSE("line %s seems to hold totals, not a sample; remove it",
                          pt_text_number(last_line).text);
+    if (empty_rows > 0 && reader->options->lacks_labels)
+        pt_notify(reader->options->once, "%s: no prediction is made for %s with only empty cells",
+                  reader->set->path, pt_text_counted(empty_rows, "row").text);
+    if (reader->coarse_line > 0)
+        pt_notify(reader->options->once,
+                  "%s: line %s has a number above a billion, of which only 7 digits count; if it is a time, "
+                  "count it from a nearer start",
+                  reader->set->path, pt_text_number(reader->coarse_line).text);
     return make_room(reader, reader->rows);
 }
 
@@ -264,15 +284,25 @@ static pt_status open_sheet(reader *reader, pt_file *file) {
     enum { MOST_NAMES = 16 };
     const pt_data_options *options = reader->options;
     const pt_words *lists[] = {&options->label, &options->ignore, &options->categorical};
-    char *names[MOST_NAMES];
-    pt_words expected = {names};
-    for (int i = 0; i < reader->columns->count && expected.count < MOST_NAMES / 2; i++)
-        names[expected.count++] = reader->columns->items[i].name;
+    char *names[MOST_NAMES] = {"label"};
+    pt_sheet_hints hints = {options->header, options->decimal, {names, options->label.count == 0}};
+    const pt_columns *known = reader->columns;
+    for (int i = 0; i < known->count && hints.names.count < MOST_NAMES / 2; i++)
+        names[hints.names.count++] = known->items[i].name;
     for (size_t list = 0; list < sizeof lists / sizeof(pt_words *); list++)
-        for (int i = 0; i < lists[list]->count && expected.count < MOST_NAMES; i++)
-            names[expected.count++] = lists[list]->items[i];
+        for (int i = 0; i < lists[list]->count && hints.names.count < MOST_NAMES; i++)
+            names[hints.names.count++] = lists[list]->items[i];
+    int inputs = 0;
+    for (const pt_column *column = known->items; column < known->items + known->count; column++) {
+        inputs += pt_column_is_input(column);
+        if (known->are_named && hints.header == PT_GUESS_HEADER && pt_column_is_input(column) &&
+            pt_cell_is_numeral((pt_cell){column->name, (int64_t)strlen(column->name)}))
+            hints.header = PT_WITH_HEADER; /* which nothing else would tell from data */
+    }
+    hints.may_have_one_column = reader->part == PT_ONLY_LABELS ||
+                                (inputs <= 1 && (reader->part == PT_ONLY_INPUTS || options->lacks_labels));
     pt_sheet *sheet = &reader->sheet;
-    PT_TRY(pt_sheet_open(sheet, file, options->header, &expected));
+    PT_TRY(pt_sheet_open(sheet, file, &hints));
     const char *path = reader->part == PT_ONLY_LABELS ? reader->set->labels_path : reader->set->path;
     if (sheet->is_from_windows)
         pt_notify(options->once, "%s isn't UTF-8, and is read as Windows-1252", path);
@@ -411,6 +441,8 @@ static pt_status read_table(reader *reader, pt_file *file, pt_columns *own) {
         PT_TRY(pt_names_sort(reader->classes.names, NULL, reader->labels, reader->rows * reader->label_count,
                              1));
     warn_of_names(reader);
+    if (reader->set == &reader->dataset->train_set && !reader->options->is_trained)
+        reader->columns->has_decimal_commas = reader->mark == ',';
     if (reader->input_count > 0)
         reader->set->kind = PT_TABLE_ROWS;
     hand_over(&reader->inputs, reader->rows, reader->input_count, &reader->set->inputs);

@@ -53,7 +53,7 @@ static pt_status refuse_unknown(const pt_file *file) {
         {"\xD0\xCF\x11\xE0", "an Excel workbook; save the sheet as CSV"},
         {"PAR1", "a Parquet file; save the table as CSV"},
         {"\x89HDF", "an HDF5 file; save each array with numpy.save"},
-        {"\x80", "a Python pickle; save each array with numpy.save, or take CIFAR-10's binary version"}};
+        {"\x80", "a Python pickle; save each array with numpy.save"}};
     for (size_t i = 0; i < sizeof kinds / sizeof kinds[0]; i++)
         if (file->size >= 4 && memcmp(file->bytes, kinds[i][0], strlen(kinds[i][0])) == 0)
             return PT_REFUSE("this is %s", kinds[i][1]);

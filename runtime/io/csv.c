@@ -6,25 +6,41 @@
 #include <ctype.h>
 #include <string.h>
 
-static bool ends_cell(const pt_csv *csv, const char *next) {
+PT_INLINE bool ends_cell(const pt_csv *csv, const char *next) {
     return next == csv->end || *next == csv->delimiter || *next == '\n' || *next == '\r';
 }
 
-static const char *skip_spaces(const pt_csv *csv, const char *next) {
+/* Eight bytes at a time. Subtracting 1 from each borrows first at a zero byte, and 14 at a line's end. */
+PT_INLINE const char *find_end(const pt_csv *csv, const char *next) {
+    const uint64_t ones = 0x0101010101010101;
+    for (uint64_t word; csv->end - next >= (ptrdiff_t)sizeof word;) {
+        memcpy(&word, next, sizeof word);
+        uint64_t others = word ^ ones * (unsigned char)csv->delimiter;
+        uint64_t suspects = (((others - ones) & ~others) | ((word - ones * ('\r' + 1)) & ~word)) & ones << 7;
+        next += suspects ? __builtin_ctzll(suspects) / 8 : (int)sizeof word;
+        if (suspects)
+            break;
+    }
+    while (!ends_cell(csv, next))
+        next++;
+    return next;
+}
+
+PT_INLINE const char *skip_spaces(const pt_csv *csv, const char *next) {
     while (!ends_cell(csv, next) && (*next == ' ' || *next == '\t'))
         next++;
     return next;
 }
 
 /* 0, or the bytes of a space or a no-break space that is the cell's first or last character. */
-static int space_at(pt_cell cell, bool at_end) {
+PT_INLINE int space_at(pt_cell cell, bool at_end) {
     const char *edge = at_end ? cell.text + cell.length - 1 : cell.text;
     if (*edge == ' ' || *edge == '\t')
         return 1;
     return cell.length >= 2 && memcmp(edge - at_end, "\xC2\xA0", 2) == 0 ? 2 : 0;
 }
 
-static pt_cell trimmed(pt_cell cell) {
+PT_INLINE pt_cell trimmed(pt_cell cell) {
     for (int bytes; cell.length > 0 && (bytes = space_at(cell, false)) > 0;)
         cell = (pt_cell){cell.text + bytes, cell.length - bytes};
     for (int bytes; cell.length > 0 && (bytes = space_at(cell, true)) > 0;)
@@ -55,11 +71,10 @@ static pt_status read_quoted(pt_csv *csv, const char *quote, pt_cell *cell, int6
 }
 
 static pt_status read_cell(pt_csv *csv, pt_cell *cell, int64_t *raw_bytes) {
-    const char *start = skip_spaces(csv, csv->place.next), *next = start;
+    const char *start = skip_spaces(csv, csv->place.next), *next;
     if (start < csv->end && *start == '"')
         return read_quoted(csv, start, cell, raw_bytes);
-    while (!ends_cell(csv, next))
-        next++;
+    next = find_end(csv, start);
     csv->place.next = next;
     *cell = trimmed((pt_cell){start, next - start});
     if (cell->length > 0 && cell->text[0] == '"') /* behind a no-break space, which then is text too */
@@ -111,6 +126,7 @@ pt_status pt_csv_read_row(pt_csv *csv) {
         if (csv->place.next == csv->end)
             break;
         PT_TRY(read_cells(csv, &is_blank));
+        csv->empty_rows += is_blank && csv->count > 1;
     }
     return PT_OK;
 }
@@ -119,10 +135,6 @@ void pt_csv_close(pt_csv *csv) {
     free(csv->cells);
     free(csv->unquoted);
     *csv = (pt_csv){0};
-}
-
-bool pt_cell_is(pt_cell cell, const char *text) {
-    return (size_t)cell.length == strlen(text) && strncasecmp(cell.text, text, (size_t)cell.length) == 0;
 }
 
 pt_phrase pt_cell_text(pt_cell cell) {

@@ -5,6 +5,7 @@
 #include "runtime/text.h"
 
 #include <stdio.h>
+#include <string.h>
 
 enum { PT_MAX_COLUMNS = 1 << 20 };
 
@@ -26,7 +27,8 @@ typedef struct {
     char delimiter;
     pt_cell *cells; /* of the last row read */
     int count, capacity;
-    int64_t line; /* on which that row began */
+    int64_t line;       /* on which that row began */
+    int64_t empty_rows; /* passed over so far: those with delimiters and nothing else */
     char *unquoted;
 } pt_csv;
 
@@ -34,8 +36,12 @@ typedef struct {
 pt_status pt_csv_read_row(pt_csv *csv);
 void pt_csv_close(pt_csv *csv);
 
-bool pt_cell_is(pt_cell cell, const char *text); /* in any letter case */
-pt_phrase pt_cell_text(pt_cell cell);            /* for a message: short, and on one line */
+/* In any letter case. */
+PT_INLINE bool pt_cell_is(pt_cell cell, const char *text) {
+    return (size_t)cell.length == strlen(text) && strncasecmp(cell.text, text, (size_t)cell.length) == 0;
+}
+
+pt_phrase pt_cell_text(pt_cell cell); /* for a message: short, and on one line */
 
 /* Quotes it where that is needed, and keeps a spreadsheet from taking it for a formula. */
 void pt_csv_write_cell(FILE *stream, const char *text);

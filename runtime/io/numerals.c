@@ -9,7 +9,7 @@ typedef struct {
     int64_t exponent;
 } reading;
 
-static bool take(reading *reading, const char *text) {
+PT_INLINE bool take(reading *reading, const char *text) {
     size_t length = strlen(text);
     bool is_there =
         (size_t)(reading->end - reading->next) >= length && memcmp(reading->next, text, length) == 0;
@@ -17,27 +17,33 @@ static bool take(reading *reading, const char *text) {
     return is_there;
 }
 
-static bool is_at_digit(const reading *reading) {
+PT_INLINE bool is_at_digit(const reading *reading) {
     return reading->next < reading->end && (unsigned)(*reading->next - '0') < 10;
 }
 
-static inline int64_t take_digits(reading *reading, bool are_decimals) {
-    const char *start = reading->next;
-    for (; is_at_digit(reading); reading->next++) {
-        bool has_room = reading->digits < UINT64_C(1000000000000000000);
-        if (has_room)
-            reading->digits = 10 * reading->digits + (uint64_t)(*reading->next - '0');
-        reading->exponent += !has_room - are_decimals;
-    }
+/* On copies, which the compiler can keep in registers. */
+PT_INLINE int64_t take_digits(reading *reading, bool are_decimals) {
+    const char *start = reading->next, *next = start;
+    uint64_t digits = reading->digits;
+    for (; next < reading->end && (unsigned)(*next - '0') < 10 && digits < UINT64_C(1000000000000000000);
+         next++)
+        digits = 10 * digits + (uint64_t)(*next - '0');
+    reading->digits = digits;
+    reading->exponent -= are_decimals ? next - start : 0;
+    for (reading->next = next; is_at_digit(reading); reading->next++)
+        reading->exponent += !are_decimals;
     return reading->next - start;
 }
 
-static bool take_minus(reading *reading) {
-    return !is_at_digit(reading) && !take(reading, "+") && (take(reading, "-") || take(reading, "\u2212"));
+/* Without a branch for the usual signs, which no processor could predict. */
+PT_INLINE bool take_minus(reading *reading) {
+    char first = (char)(reading->next < reading->end ? *reading->next : 0);
+    reading->next += (first == '-') | (first == '+');
+    return first == '\xE2' ? take(reading, "\u2212") : first == '-';
 }
 
 /* Groups of three digits, with the same separator before each. */
-static bool take_thousands(reading *reading, char mark, bool *has_mark) {
+PT_INLINE bool take_thousands(reading *reading, char mark, bool *has_mark) {
     const char *separators[] = {mark == '.' ? "," : ".", " ", "\xC2\xA0", "\u202F", "'", "\u2019"};
     for (size_t i = 0; i < sizeof separators / sizeof(char *); i++) {
         if (!take(reading, separators[i]))
@@ -52,7 +58,7 @@ static bool take_thousands(reading *reading, char mark, bool *has_mark) {
     return true;
 }
 
-static bool take_exponent(reading *reading) {
+PT_INLINE bool take_exponent(reading *reading) {
     if (!take(reading, "e") && !take(reading, "E"))
         return true;
     bool is_negative = take_minus(reading), has_digits = is_at_digit(reading);
@@ -64,7 +70,7 @@ static bool take_exponent(reading *reading) {
 }
 
 /* Within a few units of a double's last place, and so exact once it is a float. */
-static double value_of(const reading *reading) {
+PT_INLINE double value_of(const reading *reading) {
     static const double powers[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,  1e8,  1e9,  1e10, 1e11,
                                     1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
     int64_t size = llabs(reading->exponent);
@@ -88,7 +94,7 @@ pt_numeral_kind pt_numeral_read(pt_cell cell, char mark, double *value) {
     }
     if (count == 0 || !take_exponent(&reading) || reading.next != reading.end)
         return PT_NO_NUMERAL;
-    *value = is_negative ? -value_of(&reading) : value_of(&reading);
+    *value = (1 - 2 * is_negative) * value_of(&reading);
     return has_mark ? PT_MARKED_NUMERAL : PT_WHOLE_NUMERAL;
 }
 
@@ -99,6 +105,7 @@ bool pt_cell_is_numeral(pt_cell cell) {
 
 bool pt_cell_is_missing(pt_cell cell) {
     static const char *const signs[] = {"", "NA", "N/A", "#N/A", "<NA>", "NaN", "null", "None", "?", "\\N"};
+    PT_UNROLL
     for (size_t i = 0; i < sizeof signs / sizeof(char *); i++)
         if (pt_cell_is(cell, signs[i]))
             return true;

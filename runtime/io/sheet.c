@@ -12,7 +12,8 @@ typedef struct {
     pt_csv_place place;
     int64_t line;
     int count, filled, numerals;
-    int used; /* the count without empty cells at the end */
+    int used;                 /* the count without empty cells at the end */
+    bool could_be_one_number; /* two runs of digits, and nothing else */
     bool starts_empty, is_comment, has_expected_name;
 } outline;
 
@@ -61,6 +62,10 @@ static outline outline_of(const pt_csv *csv, pt_csv_place place, const pt_words 
         for (int j = 0; j < expected->count && !is_numeral && cells[i].length > 0; j++)
             row.has_expected_name |= pt_cell_is(cells[i], expected->items[j]);
     }
+    double value;
+    row.could_be_one_number =
+        row.count == 2 && row.numerals == 2 && cells[1].text == cells[0].text + cells[0].length + 1 &&
+        pt_numeral_read((pt_cell){cells[0].text, cells[0].length + 1 + cells[1].length}, ',', &value);
     return row;
 }
 
@@ -114,6 +119,21 @@ static pt_status choose_delimiter(pt_csv *csv, const pt_words *expected, sample 
     }
     csv->delimiter = chosen;
     return take_sample(csv, expected, best);
+}
+
+/* One column with decimal commas looks like two of whole numbers. */
+static pt_status rule_out_one_column(pt_csv *csv, const pt_sheet_hints *hints, sample *sample) {
+    if (!hints->may_have_one_column || hints->decimal == PT_DECIMAL_POINT || csv->delimiter != ',' ||
+        sample->width != 2)
+        return PT_OK;
+    for (int i = 0; i < sample->count; i++)
+        if (sample->rows[i].count > 1 && !sample->rows[i].could_be_one_number)
+            return PT_OK;
+    if (hints->decimal == PT_GUESS_MARK)
+        return PT_REFUSE(
+            "it has either two columns or one with decimal commas; set data.decimal to point or comma");
+    csv->delimiter = ';';
+    return take_sample(csv, &hints->names, sample);
 }
 
 static pt_status keep_names(pt_sheet *sheet, pt_csv_place place) {
@@ -236,7 +256,7 @@ static pt_status find_start(pt_sheet *sheet, const sample *sample, pt_header_cho
                : judge_header(sheet, first, &sheet->has_header);
 }
 
-/* R leaves the column of row names out of its header. A delimiter after each row's last cell looks alike. */
+/* Columns that are empty at the right end come from a delimiter after each row's last cell. */
 static pt_status name_columns(pt_sheet *sheet, const sample *sample, const outline *start) {
     pt_words *names = &sheet->names;
     int used = 0;
@@ -252,27 +272,22 @@ static pt_status name_columns(pt_sheet *sheet, const sample *sample, const outli
         return PT_OK;
     }
     PT_TRY(keep_names(sheet, start->place));
-    if (names->count == used - 1 && sample->agreeing > 1) {
-        PT_TRY(pt_words_add(names, "", 0));
-        char *unnamed = names->items[used - 1];
-        memmove(names->items + 1, names->items, (size_t)(used - 1) * sizeof(char *));
-        names->items[0] = unnamed;
-    }
     while (names->count > pt_max(used, 1) && !*names->items[names->count - 1])
         free(names->items[--names->count]);
     return PT_OK;
 }
 
-pt_status pt_sheet_open(pt_sheet *sheet, pt_file *file, pt_header_choice header, const pt_words *expected) {
+pt_status pt_sheet_open(pt_sheet *sheet, pt_file *file, const pt_sheet_hints *hints) {
     *sheet = (pt_sheet){*file};
     *file = (pt_file){0};
     PT_TRY(decode(sheet));
     sample sample;
-    PT_TRY(choose_delimiter(&sheet->rows, expected, &sample));
+    PT_TRY(choose_delimiter(&sheet->rows, &hints->names, &sample));
+    PT_TRY(rule_out_one_column(&sheet->rows, hints, &sample));
     if (sample.count == 0)
         return PT_REFUSE("the file is empty");
     const outline *start;
-    PT_TRY(find_start(sheet, &sample, header, &start));
+    PT_TRY(find_start(sheet, &sample, hints->header, &start));
     sheet->last_title_line = start > sample.rows ? start[-1].line : 0;
     return name_columns(sheet, &sample, start);
 }
@@ -285,9 +300,13 @@ pt_status pt_sheet_read_row(pt_sheet *sheet) {
         count--;
     if (count == 0 || count == sheet->names.count)
         return PT_OK;
-    return PT_REFUSE("line %s has %s, but the table has %s%s", pt_text_number(csv->line).text,
-                     pt_text_counted(count, "cell").text, pt_text_counted(sheet->names.count, "column").text,
-                     count > sheet->names.count ? "; put a cell that holds the delimiter in quotes" : "");
+    return PT_REFUSE(
+        "line %s has %s, but the table has %s%s%s", pt_text_number(csv->line).text,
+        pt_text_counted(count, "cell").text, pt_text_counted(sheet->names.count, "column").text,
+        count > sheet->names.count ? "; put a cell that holds the delimiter in quotes" : "",
+        count == sheet->names.count + 1 && sheet->has_header
+            ? ", or if the first is a row's name, as R writes it, begin the header with a delimiter"
+            : "");
 }
 
 void pt_sheet_close(pt_sheet *sheet) {

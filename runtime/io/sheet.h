@@ -6,6 +6,15 @@
 #include "runtime/io/file.h"
 
 typedef enum { PT_GUESS_HEADER, PT_WITH_HEADER, PT_WITHOUT_HEADER } pt_header_choice;
+typedef enum { PT_GUESS_MARK, PT_DECIMAL_POINT, PT_DECIMAL_COMMA } pt_decimal_mark;
+
+/* What is known before looking. */
+typedef struct {
+    pt_header_choice header;
+    pt_decimal_mark decimal;
+    pt_words names; /* a row with one of them is the header */
+    bool may_have_one_column;
+} pt_sheet_hints;
 
 typedef struct {
     pt_file file;
@@ -16,8 +25,8 @@ typedef struct {
     int64_t last_title_line; /* or 0 */
 } pt_sheet;
 
-/* It takes the file over. A row with one of the `expected` names is the header. */
-pt_status pt_sheet_open(pt_sheet *sheet, pt_file *file, pt_header_choice header, const pt_words *expected);
+/* It takes the file over. */
+pt_status pt_sheet_open(pt_sheet *sheet, pt_file *file, const pt_sheet_hints *hints);
 /* Refuses a row of another width than the rest. */
 pt_status pt_sheet_read_row(pt_sheet *sheet);
 void pt_sheet_close(pt_sheet *sheet);

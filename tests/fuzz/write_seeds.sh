@@ -19,7 +19,7 @@ printf '\0\0\x08\1\0\0\0\3\0\1\2\2' >array/idx
 { head -c 3073 /dev/zero; printf '\1'; } >array/cifar
 
 columns='{"name":"a","role":"numbers","means":[1]},{"name":"kind","role":"categories","categories":["x"],"means":[1]},{"name":"label","role":"labels"}'
-notes='{"format":1,"shape":[2],"table":{"header":true,"columns":['$columns']},"classes":["cat","dog"],"input_scaling":{"means":[0,0],"deviations":[1,1],"run":1}}'
+notes='{"format":1,"shape":[2],"inputs":"small","labels":"classes","table":{"header":true,"columns":['$columns']},"classes":["cat","dog"],"input_scaling":{"means":[0,0],"deviations":[1,1],"run":1}}'
 printf '{"__metadata__":{"ptrain":"%s"},"w":{"dtype":"F32","shape":[2,2],"data_offsets":[0,16]}}' "${notes//\"/\\\"}" >weights/noted
 
 vocabulary='{"a":0,"b":1,"Ġ":2,"ab":3,"Ġab":4,"<|endoftext|>":5}'

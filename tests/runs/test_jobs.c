@@ -24,7 +24,7 @@ static void prices_are_learned_and_predicted_in_their_own_units(void **state) {
     train("run", 1, "table.ini train.epochs=8 train.lr=0.01");
     assert_in_range(summary_number("run", "test_rmse"), 3000, 20000);
     assert_in_range(summary_number("run", "test_mae"), 2000, summary_number("run", "test_rmse"));
-    infer("eval table.ini --weights run --json >eval.json");
+    infer("eval table.ini train.seed=5 --weights run --json >eval.json");
     assert_near(document_number("eval.json", "test_rmse"), summary_number("run", "test_rmse"), 0.1);
 
     write_text(
@@ -74,6 +74,8 @@ static void classes_keep_their_names(void **state) {
     assert_contains(shell("cat out.csv").output, "prediction,probability\n\"Park, north\",0.");
     assert_run_refused(shell("ptrain %s --weights run data.ignore=id,rooms", settings),
                        "trained on other input or label columns");
+    assert_run_refused(shell("ptrain predict table.ini --weights run --input new.csv --output out.csv"),
+                       "trained with train.loss = cross_entropy, not mse");
 }
 
 static void pictures_train_alike_under_any_layout_and_are_labelled_by_name(void **state) {
@@ -95,6 +97,14 @@ static void pictures_train_alike_under_any_layout_and_are_labelled_by_name(void 
                         "file 1.png 2.png 3.png 4.png 5.png '@6.png\n");
     assert_string_equal(shell("grep -cE ',(chequers|rings|stripes),0' out.csv").output, "6\n");
 
+    static int32_t pixels[3 * 12 * 12] = {255};
+    write_npy("wide.npy", "<i4", "(1, 3, 12, 12)", pixels, sizeof pixels);
+    write_npy("last.npy", "|u1", "(1, 12, 12, 3)", pixels, sizeof pixels / 4);
+    assert_run_refused(shell("ptrain predict pictures.ini --weights one --input wide.npy --output out.csv"),
+                       "and it holds large numbers");
+    assert_run_refused(
+        shell("ptrain predict pictures.ini data.shape= --weights one --input last.npy --output out.csv"),
+        "trained on samples of shape (3, 12, 12)");
     assert_run_refused(shell("ptrain pictures.ini data.train=new_patterns"),
                        "put each class's images in a folder of its name");
     assert_run_refused(shell("ptrain pictures.ini data.shape="), "images need data.shape");
@@ -136,6 +146,8 @@ static void a_start_without_test_data_or_a_rate_is_remarked_on(void **state) {
     result = train("second", 1, "table.ini train.steps=1 train.lr= --weights first");
     assert_contains(result.errors, "train.init is set, but train.lr is left at 0.001");
     assert_null(strstr(result.errors, "no test data"));
+    train("third", 1, "table.ini train.steps=1 data.normalize= train.init_skip='fc2.*' --weights first");
+    assert_true(summary_number("third", "test_loss") < 5); /* the labels are still scaled */
 }
 
 int main(void) {

@@ -57,7 +57,7 @@ static pt_phrase rows_of(const pt_dataset *dataset, const pt_sample_set *set) {
 
 static void assert_reads(pt_data_options options, const char *expected) {
     table table = {options};
-    if (open_table(&table, 2) != PT_OK)
+    if (open_table(&table, options.train_labels && options.label_kind == PT_REAL_LABELS ? 1 : 2) != PT_OK)
         stop_test("%s\n%s", read_text("a.csv"), pt_error_message());
     if (strcmp(rows_of(&table.dataset, &table.dataset.train_set).text, expected) != 0)
         stop_test("%s\nis read as %s", read_text("a.csv"),
@@ -89,7 +89,7 @@ static void every_form_gives_the_clean_files_samples(void **state) {
         ",Unnamed: 0,a,b,label\n0,7,1.5,-2,dog\n1,8,1234.25,0.125,cat\n",
         ",0,1,2\n0,1.5,-2,dog\n1,1234.25,0.125,cat\n",
         "0,1,2\n1.5,-2,dog\n1234.25,0.125,cat\n",
-        "a,b,label\nr1,1.5,-2,dog\nr2,1234.25,0.125,cat\n",
+        "0,1,label\n1.5,-2,dog\n1234.25,0.125,cat\n",
         "a,b,label,\n1.5,-2,dog,\n1234.25,0.125,cat,\n",
         "a,b,label\n1.5,-2,dog,\n1234.25,0.125,cat,\n",
         "Label , a , b\n dog , 1.5 , -2\n cat , 1234.25 , 0.125\n",
@@ -131,6 +131,7 @@ static void what_is_broken_or_ambiguous_is_named(void **state) {
          "line 3, column 'a': '2.5' has a decimal point, but line 2 has a decimal comma"},
         {"1.5,oops,0\n2.5,3,1\n3.5,4,0\n", "line 1 could be a header or a row of data; set data.header"},
         {"0,1,2\n5,6,0\n7,8,1\n", "could be a header"},
+        {"area,rooms,price\n79,3,437,5\n71,2,205,7\n", "line 2 has 4 cells, but the table has 3 columns"},
         {"a,a,label\n1,2,0\n", "two columns named 'a'"},
         {"a,b,label\n", "a header and no rows"},
         {"\n\n", "the file is empty"},
@@ -158,6 +159,8 @@ static void keys_settle_what_a_file_leaves_open(void **state) {
     assert_reads((pt_data_options){.header = PT_WITHOUT_HEADER, .label = words_of("1")}, "1 2>0;6 0>1;");
     write_text("a.csv", "a,label\n1,10\n2,2\n");
     assert_reads((pt_data_options){.categorical = words_of("label")}, "1>0;2>1;");
+    write_text("a.csv", "op,n,label\nmax,1,0\nsum,1.0,1\n");
+    assert_reads((pt_data_options){.categorical = words_of("op,n")}, "1 0 1>0;0 1 1>1;");
     write_text("a.csv",
                "id,town,size,y1,y2\nx,NA,1,5,6\ny,,NA,7,8\nz,Aix,4,9,10\nw,Aix,4,9,10\nv,NA,3,9,10\n");
     assert_reads((pt_data_options){.label = words_of("y*"),
@@ -187,6 +190,14 @@ static void a_test_file_is_matched_by_name_and_scaled_as_the_training_data(void 
     close_table(&table);
 }
 
+static void a_file_that_cant_show_its_decimal_mark_isnt_read_against_the_training_datas(void **state) {
+    write_text("a.csv", "km\tlabel\n1.200,5\t0\n3.600\t1\n");
+    write_text("b.csv", "km\tlabel\n3.600\t1\n");
+    table table = {{.test = "b.csv"}};
+    assert_refused(open_table(&table, 2), "'3.600' has either decimals or thousands");
+    close_table(&table);
+}
+
 static void held_out_rows_lend_nothing_to_the_statistics(void **state) {
     write_text("a.csv", "x,y\n1,0\n2,0\n4,0\n8,0\n16,0\n,0\n");
     table table = {{.validation = 0.34, .missing = PT_FILL_WITH_MEAN, .normalize = words_of("standard")}};
@@ -209,6 +220,13 @@ static void labels_may_have_a_table_of_their_own(void **state) {
     assert_reads((pt_data_options){.train_labels = "y.csv"}, "1 2>1;3 4>0;");
     write_text("y.csv", "1\n0\n");
     assert_reads((pt_data_options){.train_labels = "y.csv"}, "1 2>1;3 4>0;");
+    write_text("y.csv", "price\n1,5\n2,25\n");
+    assert_reads(
+        (pt_data_options){.train_labels = "y.csv", .decimal = PT_DECIMAL_COMMA, .label_kind = PT_REAL_LABELS},
+        "1 2>1.5;3 4>2.25;");
+    table doubtful = {{.train_labels = "y.csv", .label_kind = PT_REAL_LABELS}};
+    assert_refused(open_table(&doubtful, 1), "either two columns or one with decimal commas");
+    close_table(&doubtful);
     write_text("y.csv", "1\n0\n1\n");
     table table = {{.train_labels = "y.csv"}};
     assert_refused(open_table(&table, 2), "a.csv has 2 samples, but y.csv has labels for 3");
@@ -271,6 +289,7 @@ int main(void) {
         cmocka_unit_test(what_is_broken_or_ambiguous_is_named),
         cmocka_unit_test(keys_settle_what_a_file_leaves_open),
         cmocka_unit_test(a_test_file_is_matched_by_name_and_scaled_as_the_training_data),
+        cmocka_unit_test(a_file_that_cant_show_its_decimal_mark_isnt_read_against_the_training_datas),
         cmocka_unit_test(held_out_rows_lend_nothing_to_the_statistics),
         cmocka_unit_test(labels_may_have_a_table_of_their_own),
         cmocka_unit_test(any_float_comes_back_from_its_digits),
