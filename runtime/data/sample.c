@@ -3,6 +3,7 @@
 #include "runtime/data/augment.h"
 #include "runtime/data/photos.h"
 #include "runtime/data/table.h"
+#include "runtime/vectorised.h"
 
 #include <math.h>
 
@@ -11,7 +12,7 @@ static void read_integers(const pt_array *array, pt_range elements, int64_t *val
         values[i] = (int64_t)pt_array_at(array, elements.first + i);
 }
 
-static void widen(const unsigned char *bytes, int64_t count, float *values) {
+PT_VECTORISED static void widen(const unsigned char *bytes, int64_t count, float *values) {
     for (int64_t i = 0; i < count; i++)
         values[i] = (float)bytes[i] / 255.0F;
 }

@@ -6,11 +6,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 get_filename_component(root ../.. ABSOLUTE)
 file(GLOB sources CONFIGURE_DEPENDS ${root}/runtime/*.c ${root}/runtime/io/*.c ${root}/runtime/data/*.c
   ${root}/models/*.c ${root}/models/layers/*.c)
-list(FILTER sources EXCLUDE REGEX "/(counting|inventory|ledger|memory_report|tracker|hub_cache|hub_client|loader)\\.c$")
 
-add_compile_options(-O1 -gline-tables-only -ffunction-sections -fsanitize=fuzzer-no-link,address,undefined
-  -fno-sanitize-recover=all)
-add_link_options(-fsanitize=fuzzer,address,undefined LINKER:--gc-sections)
+add_compile_options(-O1 -gline-tables-only  -fsanitize=fuzzer-no-link,address,undefined
+  -fno-sanitize-recover=all -fno-sanitize=pointer-overflow) # which objects to the end of an empty list, NULL + 0
+add_link_options(-fsanitize=fuzzer,address,undefined)
 add_library(readers STATIC ${sources} ${root}/launch/config.c ${root}/launch/ini.c ${root}/launch/keys.c input.c)
 target_include_directories(readers PUBLIC ${root})
 target_compile_definitions(readers PUBLIC _GNU_SOURCE PTRAIN_VERSION="0")
