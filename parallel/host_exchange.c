@@ -1,5 +1,7 @@
 #include "parallel/host_exchange.h"
 
+#include "runtime/vectorised.h"
+
 /* Small teams' slices stay in the cache between arriving and being added. */
 static int64_t slice_bytes(int members) {
     return pt_max(PT_MIB / members / PT_ALIGNMENT * PT_ALIGNMENT, 64 * PT_KIB);
@@ -50,7 +52,7 @@ static pt_status exchange_slices(pt_host_exchange *exchange, pt_host_transfer *s
     return PT_OK;
 }
 
-static void add_copies(const pt_host_exchange *exchange, const pt_host_transfer *sum) {
+PT_VECTORISED static void add_copies(const pt_host_exchange *exchange, const pt_host_transfer *sum) {
     pt_team team = team_of(exchange, sum);
     span own = slice_of(sum, team, team.own);
     int64_t count = own.bytes / pt_type_size(sum->transfer.type);

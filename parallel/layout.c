@@ -45,6 +45,15 @@ static pt_status choose_shares(pt_layout *layout, const pt_reals *weights, const
 }
 
 /* More micro-batches shrink a pipeline's idle time, but matrix products slow down on few rows. */
+/* A sample is one row of a plain layer's product, but many of a convolution's or a transformer's. */
+static int64_t count_rows_of_a_sample(const pt_graph *graph) {
+    const pt_node *heaviest = NULL;
+    for (const pt_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        if (node->parameter_count > 0 && node->flops > (heaviest ? heaviest->flops : 0))
+            heaviest = node;
+    return heaviest ? pt_shape_count(heaviest->shape) / heaviest->parameters[PT_WEIGHT].shape.size[0] : 1;
+}
+
 int pt_layout_count_micro_batches(const pt_layout_options *options, const pt_graph *graph, pt_grid grid,
                                   int64_t batch_size) {
     enum { EFFICIENT_ROWS = 32, MOST_FOR_EACH_STAGE = 4 };
@@ -54,8 +63,9 @@ int pt_layout_count_micro_batches(const pt_layout_options *options, const pt_gra
     if (grid.stages == 1 ||
         pt_graph_takes_sums(graph)) /* where the count changes the result, it isn't ours to choose */
         return 1;
-    return (int)pt_min(
-        pt_min(pt_max(rows / EFFICIENT_ROWS, grid.stages), (int64_t)MOST_FOR_EACH_STAGE * grid.stages), rows);
+    int64_t efficient = rows / pt_divide_up(EFFICIENT_ROWS, count_rows_of_a_sample(graph));
+    return (int)pt_min(pt_min(pt_max(efficient, grid.stages), (int64_t)MOST_FOR_EACH_STAGE * grid.stages),
+                       rows);
 }
 
 static pt_status check_primary(const pt_layout_options *options) {

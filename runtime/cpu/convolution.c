@@ -40,6 +40,8 @@ static pt_dnn_request request_of(const pt_convolution *convolution) {
 }
 
 static pt_status convolve_as_it_is(pt_device *device, const pt_convolution *convolution, void *scratch) {
+    if (pt_unfolding_suits(convolution))
+        return pt_convolve_unfolded(device, convolution, scratch);
     pt_dnn_request request = request_of(convolution);
     return pt_dnn_run(
         device, &request,
@@ -116,7 +118,10 @@ pt_status pt_cpu_convolve_scratch(pt_device *device, const pt_convolution *call,
         pt_convolution slice = pt_convolution_slice(call, firsts[i], most);
         slice.type = is_widened ? PT_F32 : slice.type;
         pt_dnn_request request = request_of(&slice);
-        PT_TRY(pt_dnn_scratch(device, &request, bytes));
+        if (pt_unfolding_suits(&slice))
+            *bytes = pt_max(*bytes, pt_unfolding_scratch_bytes(device, &slice));
+        else
+            PT_TRY(pt_dnn_scratch(device, &request, bytes));
     }
     *bytes += is_widened ? widened_bytes(call) : 0;
     return PT_OK;

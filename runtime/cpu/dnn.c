@@ -276,6 +276,14 @@ pt_status pt_dnn_run(pt_device *device, const pt_dnn_request *request,
                    : PT_OK;
 }
 
+pt_status pt_dnn_sgemm(const pt_matmul *product) {
+    pt_matmul whole = pt_matmul_spelled_out(product);
+    TRY_DNNL(dnnl_sgemm(whole.transpose_a ? 'T' : 'N', whole.transpose_b ? 'T' : 'N', whole.rows,
+                        whole.columns, whole.depth, 1.0F, whole.a, whole.a_strides.row, whole.b,
+                        whole.b_strides.row, whole.accumulate ? 1.0F : 0.0F, whole.c, whole.c_strides.row));
+    return PT_OK;
+}
+
 bool pt_dnn_takes(const pt_device *device, pt_type type) {
     return type == PT_F32 || (type == PT_BF16 && device->multiplies_natively[PT_PRECISION_BF16]);
 }

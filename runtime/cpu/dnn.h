@@ -35,5 +35,21 @@ pt_status pt_dnn_scratch(pt_device *device, const pt_dnn_request *request, int64
 pt_status pt_dnn_run(pt_device *device, const pt_dnn_request *request,
                      const void *const data[PT_DNN_OPERANDS], void *scratch);
 
+/* Of floats, without batches, a bias or a relu. Within a parallel region it runs on the calling thread. */
+pt_status pt_dnn_sgemm(const pt_matmul *product);
+
+enum { PT_CACHE_LINE_FLOATS = 16 };
+
+/* A stride for rows of our own: an odd number of cache lines, so that the rows spread over every cache set.
+ */
+PT_INLINE int64_t pt_cpu_spaced(int64_t width) {
+    return (pt_divide_up(width, PT_CACHE_LINE_FLOATS) | 1) * PT_CACHE_LINE_FLOATS;
+}
+
+/* Convolutions of floats as matrix products, for where oneDNN's own are slower; see unfolded.c. */
+bool pt_unfolding_suits(const pt_convolution *convolution);
+int64_t pt_unfolding_scratch_bytes(const pt_device *device, const pt_convolution *convolution);
+pt_status pt_convolve_unfolded(pt_device *device, const pt_convolution *convolution, void *scratch);
+
 /* Whether products of this type go to oneDNN as they are, rather than widened. */
 bool pt_dnn_takes(const pt_device *device, pt_type type);

@@ -157,12 +157,23 @@ typedef struct {
 } fill_job;
 
 /* Ranges start on a whole block of words. */
-static void fill_work(const void *job, pt_range range, int part) {
+PT_VECTORISED static void fill_work(const void *job, pt_range range, int part) {
     fill_job shared = *(const fill_job *)job;
-    for (int64_t first = range.first, end = first + range.count; first < end; first += 4) {
-        pt_random_block words = pt_philox(shared.fill.random, (uint64_t)first / 4);
-        for (int i = 0; i < pt_min(4, end - first); i++)
-            shared.values[first + i] = pt_draw(&shared.fill, &words, i);
+    uint32_t drawn[PT_TILE + 4] = {0};
+    PT_FOR_TILES (tile, range) {
+        const uint32_t *words = shared.fill.distribution == PT_CONSTANT
+                                    ? drawn
+                                    : draw_words(shared.fill.random, tile.first, tile.count, drawn);
+        float *values = shared.values + tile.first;
+        if (shared.fill.distribution == PT_UNIFORM)
+            for (int64_t i = 0; i < tile.count; i++)
+                values[i] = shared.fill.scale * pt_random_signed(words[i]);
+        else
+            for (int64_t i = 0; i < tile.count; i++) {
+                pt_random_block block;
+                memcpy(&block, words + i / 4 * 4, sizeof block);
+                values[i] = pt_draw(&shared.fill, &block, (int)(i % 4));
+            }
     }
 }
 

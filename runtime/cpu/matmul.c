@@ -2,6 +2,7 @@
 #include "runtime/cpu/dnn.h"
 
 #include <omp.h>
+#include <stdatomic.h>
 #include <string.h>
 
 static pt_dnn_tensor matrix_of(pt_type type, int64_t rows, int64_t columns, bool transposed, int64_t stride) {
@@ -30,19 +31,11 @@ static pt_status multiply_with_primitive(pt_device *device, const pt_matmul *pro
                       device->scratch.data);
 }
 
-/* Adds to some of c's columns the product over part of the depth. `b` is that block of b. */
-static pt_status multiply_block(const pt_matmul *product, pt_range depth, pt_range columns, const float *b,
-                                int64_t b_stride) {
-    int64_t a_stride = product->a_strides.row;
-    TRY_DNNL(dnnl_sgemm(product->transpose_a ? 'T' : 'N', product->transpose_b ? 'T' : 'N', product->rows,
-                        columns.count, depth.count, 1.0F,
-                        (const float *)product->a + depth.first * (product->transpose_a ? a_stride : 1),
-                        a_stride, b, b_stride, product->accumulate || depth.first > 0 ? 1.0F : 0.0F,
-                        (float *)product->c + columns.first, product->c_strides.row));
-    return PT_OK;
+static pt_status multiply_with_sgemm(pt_device *device, const pt_matmul *product) {
+    return pt_dnn_sgemm(product);
 }
 
-enum { BLOCK_DEPTH = 256, BLOCK_COLUMNS = 2048, CACHE_LINE_FLOATS = 16 };
+enum { BLOCK_DEPTH = 256, BLOCK_WIDTH = 2048 };
 
 typedef struct {
     const float *from;
@@ -53,31 +46,64 @@ typedef struct {
 static void restride_work(const void *job, pt_range rows, int part) {
     const restride_job *copy = job;
     for (int64_t row = rows.first; row < rows.first + rows.count; row++)
-        memcpy(copy->to + row * (copy->width + CACHE_LINE_FLOATS), copy->from + row * copy->from_stride,
+        memcpy(copy->to + row * pt_cpu_spaced(copy->width), copy->from + row * copy->from_stride,
                (size_t)copy->width * sizeof(float));
 }
 
-/* For few rows, sgemm reads b where it lies rather than packing it. If b's rows are a multiple of 2 KiB
- * apart, they then fight over a few cache sets, which halves the speed. */
-static bool would_thrash_the_cache(const pt_matmul *product) {
+/* Unless c is large both ways, sgemm reads its operands where they lie rather than packing them. Where it
+ * walks down rows that are a multiple of 2 KiB apart, or down very many, they fight over a few cache sets,
+ * which halves its speed. */
+static bool would_thrash(const pt_matmul *product, bool is_a) {
     const double packing_threshold = 0.0038; /* oneDNN's own */
-    return !product->transpose_b && product->b_strides.row % 512 == 0 && product->rows >= CACHE_LINE_FLOATS &&
+    int64_t stride = is_a ? product->a_strides.row : product->b_strides.row;
+    return (is_a ? product->transpose_a : !product->transpose_b) &&
+           (stride % 512 == 0 ||
+            (stride % 256 == 0 && product->transpose_a && product->depth >= 4 * BLOCK_DEPTH)) &&
+           (is_a ? product->columns : product->rows) >= PT_CACHE_LINE_FLOATS &&
            product->depth >= BLOCK_DEPTH / 2 &&
            1.0 / (double)product->rows + 1.0 / (double)product->columns >= packing_threshold;
 }
 
+static int64_t block_floats(const pt_matmul *product, bool is_a) {
+    return would_thrash(product, is_a)
+               ? BLOCK_DEPTH * pt_cpu_spaced(pt_min(is_a ? product->rows : product->columns, BLOCK_WIDTH))
+               : 0;
+}
+
+/* Points an operand at some of its depth and width, in a copy if it has `room` for one. */
+static void take_block(const pt_device *device, const void **operand, int64_t *stride, bool is_depth_first,
+                       pt_range depth, pt_range width, float *room) {
+    *operand = (const float *)*operand +
+               (is_depth_first ? depth.first * *stride + width.first : width.first * *stride + depth.first);
+    if (!room)
+        return;
+    pt_cpu_parallel(device, depth.count, pt_cpu_row_grain(width.count), restride_work,
+                    &(restride_job){*operand, room, *stride, width.count});
+    *operand = room;
+    *stride = pt_cpu_spaced(width.count);
+}
+
 static pt_status multiply_restrided(pt_device *device, const pt_matmul *product) {
-    float *block = device->scratch.data;
-    for (int64_t left = 0; left < product->columns; left += BLOCK_COLUMNS)
-        for (int64_t top = 0; top < product->depth; top += BLOCK_DEPTH) {
-            pt_range depth = {top, pt_min(BLOCK_DEPTH, product->depth - top)},
-                     columns = {left, pt_min(BLOCK_COLUMNS, product->columns - left)};
-            restride_job job = {(const float *)product->b + top * product->b_strides.row + left, block,
-                                product->b_strides.row, columns.count};
-            pt_cpu_parallel(device, depth.count, pt_divide_up(PT_CPU_GRAIN, columns.count), restride_work,
-                            &job);
-            PT_TRY(multiply_block(product, depth, columns, block, columns.count + CACHE_LINE_FLOATS));
-        }
+    float *a_room = would_thrash(product, true) ? device->scratch.data : NULL;
+    float *b_room =
+        would_thrash(product, false) ? (float *)device->scratch.data + block_floats(product, true) : NULL;
+    int64_t most_rows = a_room ? BLOCK_WIDTH : product->rows;
+    for (int64_t top = 0; top < product->rows; top += most_rows)
+        for (int64_t left = 0; left < product->columns; left += BLOCK_WIDTH)
+            for (int64_t done = 0; done < product->depth; done += BLOCK_DEPTH) {
+                pt_matmul block = *product;
+                block.rows = pt_min(most_rows, product->rows - top);
+                block.columns = pt_min(BLOCK_WIDTH, product->columns - left);
+                block.depth = pt_min(BLOCK_DEPTH, product->depth - done);
+                pt_range depth = {done, block.depth};
+                take_block(device, &block.a, &block.a_strides.row, block.transpose_a, depth,
+                           (pt_range){top, block.rows}, a_room);
+                take_block(device, &block.b, &block.b_strides.row, !block.transpose_b, depth,
+                           (pt_range){left, block.columns}, b_room);
+                block.c = (float *)product->c + top * product->c_strides.row + left;
+                block.accumulate |= done > 0;
+                PT_TRY(pt_dnn_sgemm(&block));
+            }
     return PT_OK;
 }
 
@@ -140,18 +166,14 @@ static pt_status multiply_widened(pt_device *device, const pt_matmul *product) {
                                                product->transpose_a, rows, depth, a);
                 int64_t b_stride = widen_block(product->type, product->b, product->b_strides.row,
                                                product->transpose_b, depth, columns, b);
-                TRY_DNNL(dnnl_sgemm(product->transpose_a ? 'T' : 'N', product->transpose_b ? 'T' : 'N',
-                                    rows.count, columns.count, depth.count, 1.0F, a, a_stride, b, b_stride,
-                                    product->accumulate || done > 0 ? 1.0F : 0.0F, c, columns.count));
+                PT_TRY(pt_dnn_sgemm(&(pt_matmul){rows.count, columns.count, depth.count, a, b, c,
+                                                 product->transpose_a, product->transpose_b,
+                                                 product->accumulate || done > 0, .a_strides.row = a_stride,
+                                                 .b_strides.row = b_stride}));
             }
             store_block(product, rows, columns, c);
         }
     return PT_OK;
-}
-
-static pt_status multiply_with_sgemm(pt_device *device, const pt_matmul *product) {
-    return multiply_block(product, (pt_range){0, product->depth}, (pt_range){0, product->columns}, product->b,
-                          product->b_strides.row);
 }
 
 static pt_status multiply_nothing(pt_device *device, const pt_matmul *product) {
@@ -173,7 +195,8 @@ static pt_matmul_kernel *method_for(const pt_device *device, const pt_matmul *pr
         (product->transpose_b && !product->accumulate && product->a_strides.row == product->depth);
     if (is_forward || product->type != PT_F32)
         return multiply_with_primitive;
-    return would_thrash_the_cache(product) ? multiply_restrided : multiply_with_sgemm;
+    return would_thrash(product, true) || would_thrash(product, false) ? multiply_restrided
+                                                                       : multiply_with_sgemm;
 }
 
 pt_status pt_cpu_matmul_scratch(pt_device *device, const pt_matmul *call, int64_t *bytes) {
@@ -182,22 +205,45 @@ pt_status pt_cpu_matmul_scratch(pt_device *device, const pt_matmul *call, int64_
     if (method == multiply_widened)
         *bytes = wide_block_ends(&product).c * (int64_t)sizeof(float);
     if (method == multiply_restrided)
-        *bytes = BLOCK_DEPTH * (pt_min(product.columns, BLOCK_COLUMNS) + CACHE_LINE_FLOATS) *
-                 (int64_t)sizeof(float);
+        *bytes = (block_floats(&product, true) + block_floats(&product, false)) * (int64_t)sizeof(float);
     if (method != multiply_with_primitive)
         return PT_OK;
     pt_dnn_request request = request_of(&product);
     return pt_dnn_scratch(device, &request, bytes);
 }
 
-pt_status pt_cpu_matmul(pt_device *device, const pt_matmul *product) {
-    pt_matmul one = pt_matmul_spelled_out(product);
-    omp_set_num_threads(device->request.threads);
-    for (int64_t batch = 0; batch < one.batches && one.rows > 0 && one.columns > 0; batch++) {
-        one.a = pt_element(one.type, product->a, batch * one.a_strides.batch);
-        one.b = pt_element(one.type, product->b, batch * one.b_strides.batch);
-        one.c = pt_element(one.c_type, product->c, batch * one.c_strides.batch);
-        PT_TRY(method_for(device, &one)(device, &one));
+typedef struct {
+    pt_device *device;
+    pt_matmul product;
+    pt_matmul_kernel *method;
+    atomic_bool *has_failed;
+} batches_job;
+
+static void batches_work(const void *job, pt_range batches, int part) {
+    const batches_job *all = job;
+    pt_matmul one = all->product;
+    for (int64_t batch = batches.first; batch < batches.first + batches.count && !*all->has_failed; batch++) {
+        one.a = pt_element(one.type, all->product.a, batch * one.a_strides.batch);
+        one.b = pt_element(one.type, all->product.b, batch * one.b_strides.batch);
+        one.c = pt_element(one.c_type, all->product.c, batch * one.c_strides.batch);
+        if (all->method(all->device, &one) != PT_OK)
+            *all->has_failed = true;
     }
-    return PT_OK;
+}
+
+/* Batches are small, so each thread takes whole ones, where they need no scratch. */
+pt_status pt_cpu_matmul(pt_device *device, const pt_matmul *product) {
+    atomic_bool has_failed = false;
+    batches_job job = {device, pt_matmul_spelled_out(product), .has_failed = &has_failed};
+    job.method = method_for(device, &job.product);
+    omp_set_num_threads(device->request.threads);
+    if (product->rows == 0 || product->columns == 0)
+        return PT_OK;
+    if (job.method != multiply_with_sgemm || job.product.batches < device->request.threads ||
+        job.product.batches == 1) {
+        batches_work(&job, (pt_range){0, job.product.batches}, 0);
+        return has_failed ? PT_FAILED : PT_OK;
+    }
+    pt_cpu_parallel(device, job.product.batches, 1, batches_work, &job);
+    return has_failed ? PT_FAIL("oneDNN's sgemm has failed") : PT_OK;
 }

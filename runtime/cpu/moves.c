@@ -71,26 +71,44 @@ typedef struct {
 } transpose_job;
 
 /* In bands of rows, so that both sides use whole cache lines. */
-PT_INLINE void transpose_matrix(const char *input, char *output, int64_t rows, int64_t columns,
-                                int64_t size) {
+static void transpose_shorts(const uint16_t *input, uint16_t *output, int64_t rows, int64_t columns) {
     enum { BAND = 32 };
     for (int64_t top = 0; top < rows; top += BAND)
         for (int64_t column = 0; column < columns; column++)
             for (int64_t row = top; row < pt_min(top + BAND, rows); row++)
-                memcpy(output + (column * rows + row) * size, input + (row * columns + column) * size,
-                       (size_t)size);
+                output[column * rows + row] = input[row * columns + column];
+}
+
+/* Squares of four by four floats, turned in registers, and then the edges. */
+static void transpose_floats(const float *input, float *output, int64_t rows, int64_t columns) {
+    typedef float four __attribute__((vector_size(4 * sizeof(float)), aligned(sizeof(float)), may_alias));
+    enum { BAND = 16 };
+    int64_t even_rows = rows / 4 * 4, even_columns = columns / 4 * 4;
+    for (int64_t top = 0; top < even_rows; top += BAND)
+        for (int64_t column = 0; column < even_columns; column += 4)
+            for (int64_t row = top; row < pt_min(top + BAND, even_rows); row += 4) {
+                four lines[4];
+                for (int i = 0; i < 4; i++)
+                    lines[i] = *(const four *)(input + (row + i) * columns + column);
+                for (int i = 0; i < 4; i++)
+                    *(four *)(output + (column + i) * rows + row) =
+                        (four){lines[0][i], lines[1][i], lines[2][i], lines[3][i]};
+            }
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t column = row < even_rows ? even_columns : 0; column < columns; column++)
+            output[column * rows + row] = input[row * columns + column];
 }
 
 static void transpose_work(const void *job, pt_range batches, int part) {
     transpose_job turn = *(const transpose_job *)job;
     for (int64_t batch = batches.first; batch < batches.first + batches.count; batch++) {
         int64_t first = batch * turn.rows * turn.columns;
-        char *input = pt_element(turn.type, turn.input, first),
+        void *input = pt_element(turn.type, turn.input, first),
              *output = pt_element(turn.type, turn.output, first);
         if (turn.type == PT_F32)
-            transpose_matrix(input, output, turn.rows, turn.columns, sizeof(float));
+            transpose_floats((const float *)input, (float *)output, turn.rows, turn.columns);
         else
-            transpose_matrix(input, output, turn.rows, turn.columns, sizeof(uint16_t));
+            transpose_shorts((const uint16_t *)input, (uint16_t *)output, turn.rows, turn.columns);
     }
 }
 

@@ -1,4 +1,5 @@
 /* Each loop runs along the channels, which lie together. */
+#include "runtime/cpu/lanes.h"
 #include "runtime/cpu/tiles.h"
 #include "runtime/cpu/vector_math.h"
 
@@ -57,14 +58,59 @@ PT_INLINE void pool_pixel(const pooling_job *job, pixel out, pt_range channels) 
     pt_cpu_commit(pooling->type, job->to, outputs, pooled);
 }
 
+/* The usual case, with what it has found so far in registers: floats, a whole window and whole lanes. */
+PT_INLINE void find_maxima(const pt_window *window, const float *restrict corner, float *restrict pooled,
+                           uint16_t *restrict choices) {
+    for (int64_t first = 0; first < window->channels; first += PT_LANES) {
+        float largest[PT_LANES];
+        int32_t chosen[PT_LANES], choice = 0;
+#pragma omp simd
+        for (int lane = 0; lane < PT_LANES; lane++) {
+            largest[lane] = -INFINITY;
+            chosen[lane] = 0;
+        }
+        for (int64_t row = 0; row < window->kernel; row++)
+            for (int64_t column = 0; column < window->kernel; column++, choice++) {
+                const float *input = corner + (row * window->width + column) * window->channels + first;
+#pragma omp simd
+                for (int lane = 0; lane < PT_LANES; lane++) {
+                    bool wins = (input[lane] > largest[lane]) | (input[lane] != input[lane]);
+                    chosen[lane] = wins ? choice : chosen[lane];
+                    largest[lane] = wins ? input[lane] : largest[lane];
+                }
+            }
+#pragma omp simd
+        for (int lane = 0; lane < PT_LANES; lane++)
+            pooled[first + lane] = largest[lane];
+        for (int lane = 0; lane < PT_LANES && choices; lane++)
+            choices[first + lane] = (uint16_t)chosen[lane];
+    }
+}
+
+PT_INLINE bool has_whole_lanes(const pt_pooling *pooling) {
+    return pooling->kind == PT_MAXIMUM && pooling->type == PT_F32 && pooling->window.channels % PT_LANES == 0;
+}
+
 PT_VECTORISED static void pool_work(const void *job, pt_range rows, int part) {
-    const pt_window *window = &((const pooling_job *)job)->pooling.window;
+    const pooling_job *pool = job;
+    const pt_window *window = &pool->pooling.window;
     pt_range all = {0, window->channels};
     for (int64_t row = rows.first; row < rows.first + rows.count; row++)
         for (pixel out = {row / window->out_height, row % window->out_height, 0};
-             out.column < window->out_width; out.column++)
-            PT_FOR_TILES (channels, all)
-                pool_pixel(job, out, channels);
+             out.column < window->out_width; out.column++) {
+            pixel corner = {out.sample, out.row * window->stride - window->padding,
+                            out.column * window->stride - window->padding};
+            int64_t first = elements_at(window, true, out, all).first;
+            if (has_whole_lanes(&pool->pooling) && pt_min(corner.row, corner.column) >= 0 &&
+                corner.row + window->kernel <= window->height &&
+                corner.column + window->kernel <= window->width)
+                find_maxima(window, (const float *)pool->from + elements_at(window, false, corner, all).first,
+                            (float *)pool->to + first,
+                            pool->pooling.choices ? pool->pooling.choices + first : NULL);
+            else
+                PT_FOR_TILES (channels, all)
+                    pool_pixel(job, out, channels);
+        }
 }
 
 pt_status pt_cpu_pool(pt_device *device, const pt_pooling *pooling, const void *input, void *output) {
@@ -107,12 +153,34 @@ PT_INLINE void gather_pixel(const pooling_job *job, pixel in, pt_range out_rows,
     pt_cpu_commit(pooling->type, job->to, inputs, sums);
 }
 
+/* Where windows lie side by side, an input has one output at most. */
+PT_INLINE void spread_row(const pooling_job *job, pixel in) {
+    const pt_window *window = &job->pooling.window;
+    int64_t channels = window->channels, kernel = window->kernel,
+            columns = in.row / kernel < window->out_height ? window->out_width : 0;
+    int64_t first = elements_at(window, true, (pixel){in.sample, in.row / kernel, 0}, (pt_range){0}).first;
+    float *restrict to = (float *)job->to + elements_at(window, false, in, (pt_range){0}).first;
+    for (int64_t column = 0; column < columns; column++, first += channels) {
+        const float *restrict gradient = (const float *)job->from + first;
+        const uint16_t *restrict choices = job->pooling.choices + first;
+        for (int32_t choice = (int32_t)(in.row % kernel * kernel), end = choice + (int32_t)kernel;
+             choice < end; choice++, to += channels)
+            PT_FOR_LANES(channels, i, lane, float value = gradient[i];
+                         to[i] = choices[i] == choice ? value : 0.0F);
+    }
+    memset(to, 0, (size_t)((window->width - columns * kernel) * channels) * sizeof(float));
+}
+
 PT_VECTORISED static void pool_backward_work(const void *job, pt_range rows, int part) {
     const pt_pooling *pooling = &((const pooling_job *)job)->pooling;
     const pt_window *window = &pooling->window;
     pt_range all = {0, window->channels};
     for (int64_t row = rows.first; row < rows.first + rows.count; row++) {
         pixel in = {row / window->height, row % window->height, 0};
+        if (has_whole_lanes(pooling) && window->stride == window->kernel && window->padding == 0) {
+            spread_row(job, in);
+            continue;
+        }
         pt_range out_rows = pt_pooling_outputs(pooling, in.row, window->height, window->out_height);
         for (; in.column < window->width; in.column++)
             PT_FOR_TILES (channels, all)

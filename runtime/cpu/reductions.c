@@ -26,6 +26,25 @@ PT_INLINE void add_matrix_row(const columns_job *job, int64_t row, pt_range colu
         sums[j] += values[j] * ((input[j] - statistics.mean) * statistics.inverse_deviation);
 }
 
+/* Eight rows for each pass over the sums. Returns how many it has added. */
+PT_INLINE int64_t add_float_rows(const columns_job *job, pt_range rows, pt_range columns,
+                                 float *restrict sums) {
+    enum { TOGETHER = 8 };
+    int64_t done = 0;
+    for (; done + TOGETHER <= rows.count && job->type == PT_F32 && !job->norm; done += TOGETHER) {
+        const float *values = (const float *)job->matrix + (rows.first + done) * job->stride + columns.first;
+#pragma omp simd
+        for (int64_t j = 0; j < columns.count; j++) {
+            float sum = sums[j];
+            PT_UNROLL
+            for (int row = 0; row < TOGETHER; row++)
+                sum += values[row * job->stride + j];
+            sums[j] = sum;
+        }
+    }
+    return done;
+}
+
 /* Rows are summed a tile at a time, which keeps the rounding error small for a tall matrix. */
 PT_VECTORISED static void columns_work(const void *job, pt_range range, int part) {
     columns_job sum = *(const columns_job *)job;
@@ -36,7 +55,8 @@ PT_VECTORISED static void columns_work(const void *job, pt_range range, int part
         for (int64_t top = 0; top < sum.rows; top += ROW_TILE) {
             for (int64_t j = 0; j < columns.count; j++)
                 tile[j] = 0.0F;
-            for (int64_t row = top; row < pt_min(top + ROW_TILE, sum.rows); row++)
+            pt_range rows = {top, pt_min(ROW_TILE, sum.rows - top)};
+            for (int64_t row = top + add_float_rows(&sum, rows, columns, tile); row < top + rows.count; row++)
                 add_matrix_row(&sum, row, columns, tile);
             for (int64_t j = 0; j < columns.count; j++)
                 totals[j] += tile[j];

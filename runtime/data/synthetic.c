@@ -1,12 +1,19 @@
 #include "runtime/data/synthetic.h"
 
+#include "runtime/vectorised.h"
+
 /* Adds noise from -scale to scale, from the sequence that `random` names. */
-static void add_noise(pt_random random, float scale, int64_t count, float *values) {
-    for (int64_t first = 0; first < count; first += 4) {
-        pt_random_block block = pt_philox(random, (uint64_t)first / 4);
-        for (int64_t i = first; i < pt_min(first + 4, count); i++)
-            values[i] += scale * pt_random_signed(block.word[i - first]);
+PT_VECTORISED static void add_noise(pt_random random, float scale, int64_t count, float *values) {
+    int64_t blocks = count / 4;
+    for (int64_t index = 0; index < blocks; index++) {
+        pt_random_block block = pt_philox(random, (uint64_t)index);
+        PT_UNROLL
+        for (int i = 0; i < 4; i++)
+            values[4 * index + i] += scale * pt_random_signed(block.word[i]);
     }
+    pt_random_block last = pt_philox(random, (uint64_t)blocks);
+    for (int i = 0; i < count % 4; i++)
+        values[4 * blocks + i] += scale * pt_random_signed(last.word[i]);
 }
 
 /* Each label follows from the token in its place. */

@@ -15,7 +15,8 @@ pt_status pt_check_convolve(pt_trial *trial) {
     static const pt_convolution forms[] = {
         {.window = WINDOW(0, 2, 3, 3, 3, 1, 1), 4, 1}, {.window = WINDOW(1, 1, 1, 1, 1, 1, 0), 1, 1},
         {.window = WINDOW(3, 3, 9, 7, 3, 2, 1), 8, 1}, {.window = WINDOW(2, 16, 5, 6, 1, 2, 0), 17, 1},
-        {.window = WINDOW(2, 6, 4, 5, 2, 1, 2), 9, 3}, {.window = WINDOW(2, 5, 7, 7, 5, 3, 0), 5, 5}};
+        {.window = WINDOW(2, 6, 4, 5, 2, 1, 2), 9, 3}, {.window = WINDOW(2, 5, 7, 7, 5, 3, 0), 5, 5},
+        {.window = WINDOW(2, 9, 5, 4, 2, 3, 2), 8, 1}};
     pt_convolution convolution = CHOOSE(trial, forms);
     convolution.window = slide(trial, convolution.window);
     convolution.type = pt_trial_choose_product_type(trial);
@@ -47,9 +48,10 @@ pt_status pt_check_convolve(pt_trial *trial) {
 }
 
 static pt_status check_pooling(pt_trial *trial, bool goes_back) {
-    static const pt_window windows[] = {WINDOW(0, 3, 4, 4, 2, 2, 0), WINDOW(2, 1, 5, 7, 2, 2, 0),
+    static const pt_window windows[] = {WINDOW(0, 3, 4, 4, 2, 2, 0),  WINDOW(2, 1, 5, 7, 2, 2, 0),
                                         WINDOW(3, 37, 7, 6, 3, 2, 1), WINDOW(1, 1030, 2, 3, 2, 1, 1),
-                                        WINDOW(2, 8, 9, 9, 2, 4, 0)};
+                                        WINDOW(2, 8, 9, 9, 2, 4, 0),  WINDOW(2, 32, 5, 7, 2, 2, 0),
+                                        WINDOW(1, 16, 6, 5, 3, 2, 1)};
     pt_pooling pooling = {.window = slide(trial, CHOOSE(trial, windows))};
     pooling.kind = (pt_pooling_kind)pt_trial_choose(trial, 3);
     pooling.type = pt_trial_choose_type(trial);
