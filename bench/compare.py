@@ -1,121 +1,182 @@
-"""Runs workloads on ptrain and on PyTorch in turns, one thread a worker, and prints a table of the two."""
+"""Runs the workloads on ptrain and on PyTorch in turns, one thread a worker, and prints tables of the two."""
 
 import argparse
 import json
-import math
 import os
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from torch_model import read_config
+from cells import CROWD, MEGAFLOPS, ONE, REPLICAS, SHORT, STAGES, THREADS, Cell, Manner
+from results import LEAST_SCALING, MISSED, chart_of, rival_lines, target_lines
 
 BENCH = Path(__file__).resolve().parent
-LAYOUTS = {"1 worker": (1, "data"), "2 replicas": (2, "data"), "2 stages": (2, "model")}
-MEBIBYTE = 1 << 20
-RESIDENT_LIMIT = {"mlp": 60 * MEBIBYTE}  # for a CPU worker, beside the data
 
 
-@dataclass
-class Cell:
-    workload: str
-    layout: str
-    ours: list[float] = field(default_factory=list)  # milliseconds a step, for each round
-    theirs: list[float] = field(default_factory=list)
-    resident_bytes: int = 0
-    device: str = ""
-
-    def ratio(self) -> float:
-        return statistics.median(theirs / ours for ours, theirs in zip(self.ours, self.theirs, strict=True))
-
-
-def run_ptrain(program: Path, config: Path, layout: str, device: str, folder: Path) -> dict[str, Any]:
-    workers, mode = LAYOUTS[layout]
-    settings = [f"parallel.mode={mode}", f"device.type={device}", "device.threads=1", f"output.dir={folder}"]
-    command = [str(program), "-n", str(workers), str(config), *settings, "--json"]
-    result = subprocess.run(command, capture_output=True, text=True)
+def output_of(*command: str | Path) -> str:
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         sys.exit(result.stderr)
-    summary: dict[str, Any] = json.loads(result.stdout)
-    return summary
+    return result.stdout
 
 
-def run_pytorch(config: Path, workers: int, folder: Path) -> float:
-    command = [
-        sys.executable,
-        str(BENCH / "torch_worker.py"),
-        str(config),
-        f"{folder}/summary.json",
-        f"{folder}/store",
-    ]
-    environment = os.environ | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    processes = [
-        subprocess.Popen(command, env=environment | {"RANK": str(rank)}, stdout=subprocess.PIPE, text=True)
-        for rank in range(workers)
-    ]
-    try:
-        outputs = [process.communicate(timeout=1200)[0] for process in processes]
-    finally:
-        for process in processes:
-            process.kill()
-    return float(outputs[0])
+class Bench:
+    def __init__(self, program: Path, device: str, folder: Path) -> None:
+        self.program, self.device, self.folder = program, device, folder
+        self.device_model = ""
+        flags = ["-O3", "-march=native", "-ffp-contract=fast"]
+        output_of(os.environ.get("CC", "cc"), *flags, BENCH / "peak.c", "-o", folder / "peak")
 
-
-def data_bytes(config: Path) -> int:
-    data = read_config(config)["data"]
-    return 4 * int(data["samples"]) * math.prod(int(size) for size in data["shape"].split(","))
-
-
-def measure(cell: Cell, program: Path, device: str) -> None:
-    config = BENCH / "workloads" / f"{cell.workload}.ini"
-    with tempfile.TemporaryDirectory() as folder:
-        summary = run_ptrain(program, config, cell.layout, device, Path(folder))
-        cell.ours.append(summary["step_ms"])
-        cell.theirs.append(run_pytorch(config, len(summary["workers"]), Path(folder)))
-    cell.resident_bytes = max(worker["peak_resident_bytes"] for worker in summary["workers"]) - data_bytes(
-        config
-    )
-    cell.device = summary["workers"][0]["device_model"]
-
-
-def print_table(cells: list[Cell]) -> None:
-    print(f"{cells[0].device}, PyTorch {version('torch')}, medians of {len(cells[0].ours)} rounds\n")
-    print("| workload | layout | ptrain, ms a step | PyTorch | speed ratio | resident beside the data |")
-    print("|---|---|--:|--:|--:|--:|")
-    for cell in cells:
-        times = (
-            f"{statistics.median(cell.ours):.2f} | {statistics.median(cell.theirs):.2f} | {cell.ratio():.2f}"
+    def run_ptrain(self, cell: Cell) -> dict[str, Any]:
+        layout, config = cell.layout, BENCH / "workloads" / f"{cell.workload}.ini"
+        settings = [
+            layout.setting,
+            f"device.type={self.device}",
+            f"device.threads={layout.threads}",
+            f"output.dir={self.folder}/run",
+        ]
+        summary: dict[str, Any] = json.loads(
+            output_of(self.program, "-n", str(layout.workers), config, *settings, "--overwrite", "--json")
         )
-        print(f"| {cell.workload} | {cell.layout} | {times} | {cell.resident_bytes / MEBIBYTE:.0f} MiB |")
+        layers = output_of(
+            self.program, "plan", config, "--layers"
+        )  # PyTorch allows no dot in a module's name
+        sections = re.sub(r"(?ms)^\[(layers|model)\].*?(?=^\[)", "", config.read_text())
+        (self.folder / "layers.ini").write_text(sections + re.sub(r"\.(?=\d+\.|[a-z])", "_", layers))
+        return summary
+
+    def run_pytorch(self, workers: int, manner: Manner, steps: int) -> list[dict[str, Any]]:
+        """Under the layout of ptrain's last run. Returns each worker's report, or none if one fails."""
+        (self.folder / "store").unlink(missing_ok=True)
+        command = [
+            sys.executable,
+            str(BENCH / "torch_worker.py"),
+            "layers.ini",
+            "run/summary.json",
+            str(self.folder / "store"),
+        ]
+        command += [
+            f"--steps={steps}",
+            f"--micro-batches={manner.micro_batches}",
+            *["--compiled"] * manner.is_compiled,
+        ]
+        environment = os.environ | {
+            "OMP_NUM_THREADS": "1",
+            "MKL_NUM_THREADS": "1",
+            "GLOO_SOCKET_IFNAME": "lo",
+        }
+        processes = [
+            subprocess.Popen(
+                command,
+                cwd=self.folder,
+                env=environment | {"RANK": str(rank)},
+                stdout=subprocess.PIPE,
+                text=True,
+            )
+            for rank in range(workers)
+        ]
+        try:
+            outputs = [process.communicate(timeout=1200)[0] for process in processes]
+        finally:
+            for process in processes:
+                process.kill()
+        return [json.loads(output) for output in outputs] if all(outputs) else []
+
+    def choose_manner(self, cell: Cell, summary: dict[str, Any]) -> Manner:
+        """By short runs: first the number of micro-batches, and then whether to compile."""
+        times: dict[Manner, float] = {}
+
+        def fastest_with(*manners: Manner) -> Manner:
+            for manner in manners:
+                reports = self.run_pytorch(cell.layout.workers, manner, max(summary["steps"] // 5, 4))
+                if not reports and not manner.is_compiled:
+                    sys.exit("PyTorch has failed, for the reason above")
+                times[manner] = reports[0]["step_ms"] if reports else float("inf")
+                print(
+                    f"{cell.workload}, {cell.layout.name}: {manner}: {times[manner]:.2f} ms", file=sys.stderr
+                )
+                if not manner.is_compiled:  # whose compiler would count too
+                    resident = max(report["resident_bytes"] for report in reports)
+                    cell.their_bytes = min(cell.their_bytes or resident, resident)
+            return min(times, key=times.__getitem__)
+
+        eager = fastest_with(*map(Manner, (2, 4, 8) if cell.layout == STAGES else (1,)))
+        return fastest_with(replace(eager, is_compiled=True))
+
+    def measure(self, cell: Cell) -> None:
+        summary = self.run_ptrain(cell)
+        if cell.layout.has_rival and not cell.manner:
+            cell.manner = self.choose_manner(cell, summary)
+            summary = self.run_ptrain(cell)  # so that the two turns follow each other
+        cell.peaks.append(statistics.median(map(float, output_of(self.folder / "peak").split())))
+        if cell.manner:
+            cell.theirs.append(
+                self.run_pytorch(cell.layout.workers, cell.manner, summary["steps"])[0]["step_ms"]
+            )
+        cell.ours.append(summary["step_ms"])
+        cell.starts.append(summary["start_seconds"])
+        cell.batch_size = sum(summary["layout"]["shares"])
+        cell.our_bytes = max(worker["peak_resident_bytes"] for worker in summary["workers"])
+        self.device_model = summary["workers"][0]["device_model"]
+
+
+def list_cells(workloads: list[str], on_cpu: bool) -> list[Cell]:
+    has_bf16 = not on_cpu or "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+    layouts = [ONE, REPLICAS, STAGES, *[SHORT] * has_bf16, *[THREADS, CROWD] * on_cpu]
+    return [
+        Cell(workload, layout)
+        for workload in workloads
+        for layout in layouts
+        if layout != CROWD or workload in LEAST_SCALING[CROWD]
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, epilog="The exit status is 1 if a target is missed."
     )
-    parser.add_argument("workloads", nargs="*", default=["mlp", "wide"], help="files of bench/workloads")
+    parser.add_argument("workloads", nargs="*", default=list(MEGAFLOPS), help="files of bench/workloads")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--layouts", nargs="+", choices=LAYOUTS, default=list(LAYOUTS))
+    parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    parser.add_argument("--chart", type=Path, help="an SVG file to write, such as docs/speed.svg")
     parser.add_argument("--program", type=Path, default=BENCH.parent / "build" / "ptrain")
     arguments = parser.parse_args()
-
-    cells = [Cell(workload, layout) for workload in arguments.workloads for layout in arguments.layouts]
-    for number in range(1, arguments.rounds + 1):
-        for cell in cells:
-            measure(cell, arguments.program, arguments.device)
-            times = f"{cell.ours[-1]:.2f} ms against {cell.theirs[-1]:.2f}"
-            print(f"round {number}: {cell.workload}, {cell.layout}: {times}", file=sys.stderr)
-    print_table(cells)
-    limits = RESIDENT_LIMIT if arguments.device == "cpu" else {}
-    sys.exit(
-        any(cell.ratio() < 1 or cell.resident_bytes > limits.get(cell.workload, math.inf) for cell in cells)
+    on_cpu = arguments.device == "cpu" or (
+        arguments.device == "auto" and "cuda:0" not in output_of(arguments.program, "devices")
     )
+    if on_cpu:  # both sides get the same two cores
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+
+    cells = list_cells(arguments.workloads, on_cpu)
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(arguments.program, "cpu" if on_cpu else "cuda", Path(folder))
+        for number in range(1, arguments.rounds + 1):
+            for cell in cells:
+                bench.measure(cell)
+                rival = f" against {cell.theirs[-1]:.2f}" if cell.theirs else ""
+                print(
+                    f"round {number}: {cell.workload}, {cell.layout.name}: {cell.ours[-1]:.2f} ms{rival}",
+                    file=sys.stderr,
+                )
+
+    rivalled = [cell for cell in cells if cell.theirs]
+    peak = (
+        f" at {statistics.median(peak for cell in cells for peak in cell.peaks):.0f} GFLOP/s a core"
+        if on_cpu
+        else ""
+    )
+    title = f"{bench.device_model}{peak}, PyTorch {version('torch')}, medians of {arguments.rounds} rounds"
+    lines = [title, "", *rival_lines(rivalled, on_cpu), "", *(target_lines(cells) if on_cpu else [])]
+    print("\n".join(lines))
+    if arguments.chart:
+        arguments.chart.write_text(chart_of(rivalled, f"Speed over PyTorch's. {title}"))
+    sys.exit(any(MISSED in line for line in lines))
 
 
 if __name__ == "__main__":

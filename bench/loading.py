@@ -16,8 +16,9 @@ from PIL import Image
 
 ROOT = Path(__file__).resolve().parent.parent
 ROUNDS = 5
-LINEAR = "[layers]\nout = linear 10\n[train]\nsteps = 1\nbatch_size = 1\n"
-TINY_GPT = "[model]\npreset = gpt2\nlayers = 1\nwidth = 8\nheads = 1\ncontext = 8\n[train]\nsteps = 1\nbatch_size = 1\n"
+ONE_STEP = "[train]\nsteps = 1\nbatch_size = 1\n"
+LINEAR = "[layers]\nout = linear 10\n" + ONE_STEP
+TINY_GPT = "[model]\npreset = gpt2\nlayers = 1\nwidth = 8\nheads = 1\ncontext = 8\n" + ONE_STEP
 
 
 class Bench:

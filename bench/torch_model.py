@@ -112,6 +112,30 @@ class Model(nn.Module):
             value = values[name] = module(sum(others, first))
         return value
 
-    def chain(self, names: list[str]) -> nn.Sequential:
-        """These layers without the bookkeeping, for a model that has no skip connection."""
-        return nn.Sequential(*(self.get_submodule(name) for name in names))
+
+class Part(nn.Module):
+    """Some layers of a model, in running order. It takes and gives the values that cross its two ends."""
+
+    def __init__(self, model: Model, first: int, end: int) -> None:
+        super().__init__()
+        names = list(model.sources)
+
+        def crossing(cut: int) -> list[str]:
+            later = {source for name in names[cut:] for source in model.sources[name]} or {names[-1]}
+            return [name for name in ["input", *names[:cut]] if name in later]
+
+        self.taken, self.given = crossing(first), crossing(end)
+        self.steps = [(name, model.sources[name], crossing(index + 1)) for index, name in enumerate(names)][
+            first:end
+        ]
+        self.layers = nn.ModuleList(model.get_submodule(name) for name in names[first:end])
+
+    def forward(self, *taken: Tensor) -> Tensor | tuple[Tensor, ...]:
+        values = dict(zip(self.taken, taken, strict=True))
+        for (name, sources, alive), layer in zip(self.steps, self.layers, strict=True):
+            values[name] = layer(
+                values[sources[0]] if len(sources) == 1 else values[sources[0]] + values[sources[1]]
+            )
+            values = {kept: values[kept] for kept in alive}
+        given = tuple(values[name].contiguous() for name in self.given)
+        return given[0] if len(given) == 1 else given

@@ -149,6 +149,7 @@ static json_t *run_document(const pt_session *session, const pt_outcome *outcome
                         pt_document_number(pt_samples_per_second(session, outcome)));
     json_object_set_new(summary, "train_seconds", pt_document_number(outcome->seconds));
     if (has_results) {
+        json_object_set_new(summary, "start_seconds", pt_document_number(outcome->start_seconds));
         json_object_set_new(summary, "resumed_steps", json_integer(outcome->resumed_steps));
         json_object_set_new(summary, "train_loss", pt_document_number(outcome->train_loss));
         add_test_fields(summary, "test_", &outcome->test, session->config->loss.kind);

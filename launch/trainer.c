@@ -300,6 +300,7 @@ pt_status pt_train(pt_session *session, const pt_observer *observer, pt_outcome 
 pt_status pt_train_on(pt_session *session, const pt_observer *observer, pt_outcome *outcome) {
     trainer trainer = {.session = session, .observer = observer, .outcome = outcome};
     outcome->resumed_steps = outcome->steps;
+    outcome->start_seconds = pt_clock_process_age();
     pt_status status = run_steps(&trainer);
     free(trainer.step_seconds);
     free(trainer.row_seconds);

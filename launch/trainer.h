@@ -31,6 +31,7 @@ typedef struct {
     int64_t resumed_steps; /* of those, the ones from before this start */
     double seconds;        /* in the training steps since then */
     double step_seconds;   /* their median */
+    double start_seconds;  /* from the process's start to the first of them */
     double train_loss;     /* as last logged */
     pt_tally unlogged;
     pt_test_metrics test; /* of no samples, if there are no test data */

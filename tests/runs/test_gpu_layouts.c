@@ -84,22 +84,47 @@ static long logged_total(const char *name) {
                   NULL, 10);
 }
 
-static void under_nccl_steps_add_no_call_that_blocks_the_host(void **state) {
-    static const char *const layouts[] = {"parallel.mode=data", "parallel.mode=model",
-                                          "parallel.loss=primary",
-                                          "parallel.mode=hybrid parallel.shard=gradients "
-                                          "parallel.schedule=interleaved parallel.recompute=true"};
-    for (size_t i = 0; i < sizeof layouts / sizeof(char *); i++) {
-        long blocking_calls[2];
-        for (int longer = 0; longer < 2; longer++) {
-            shell("rm -rf log; mkdir log");
-            train("run", 4, "SIMULATED_LOG=log a.ini train.epochs=%d %s", longer ? 4 : 1, layouts[i]);
-            blocking_calls[longer] = logged_total("synchronizations");
-        }
-        assert_int_equal(blocking_calls[1], blocking_calls[0]);
-        assert_true(logged_total("nccl_calls") > 0 && logged_total("lt_matmuls") > 0 &&
-                    logged_total("gemms") > 0);
+enum { LAUNCHES, PRODUCTS, BYTES, BLOCKING_CALLS, ALLOCATIONS, COUNTS };
+
+/* What all four workers do in one steady step: the difference between a longer run and a shorter. */
+static void count_a_step(const char *arguments, double counts[COUNTS]) {
+    enum { MORE_STEPS = 6 };
+    static const char *const names[COUNTS] = {"launches", "gemms", "nccl_bytes", "synchronizations",
+                                              "allocations"};
+    memset(counts, 0, COUNTS * sizeof *counts);
+    for (int longer = 0; longer < 2; longer++) {
+        shell("rm -rf log; mkdir log");
+        train("run", 4, "SIMULATED_LOG=log %s train.steps=%d", arguments, 6 + longer * MORE_STEPS);
+        for (int i = 0; i < COUNTS; i++)
+            counts[i] += (longer ? 1 : -1) *
+                         (double)(logged_total(names[i]) + (i == PRODUCTS ? logged_total("lt_matmuls") : 0));
     }
+    for (int i = 0; i < COUNTS; i++)
+        counts[i] /= MORE_STEPS;
+    assert_near(counts[BLOCKING_CALLS], 0, 0);
+    assert_near(counts[ALLOCATIONS], 0, 0);
+}
+
+static void a_steady_step_neither_waits_nor_allocates_nor_wastes_work(void **state) {
+    enum { WIDTH = 64, ROWS = 16, PARAMETERS = 4 * WIDTH * (WIDTH + 1), NORMS = 4 * sizeof(double) };
+    write_text(
+        "even.ini",
+        "[data]\ndataset = synthetic\nshape = %d\nsamples = 64\n[train]\nbatch_size = %d\n[layers]\n"
+        "a = linear 64\na1 = relu\nb = linear 64\nb1 = relu\nc = linear 64\nc1 = relu\nd = linear 64\n",
+        WIDTH, ROWS);
+    double counts[COUNTS];
+    count_a_step("even.ini", counts);
+    assert_near(counts[PRODUCTS], 4 * (3 * 4 - 1), 0); /* the first layer's input needs no gradient */
+    assert_near(counts[BYTES], 4 * PARAMETERS * sizeof(float), 0);
+    assert_true(counts[LAUNCHES] <= 4 * 17);
+    count_a_step("even.ini parallel.mode=model parallel.split=b,c,d parallel.micro_batches=2", counts);
+    assert_near(counts[PRODUCTS], 2 * (3 * 4 - 1), 0);
+    assert_near(counts[BYTES], 2 * 3 * ROWS * WIDTH * sizeof(float) + NORMS, 0); /* each border, each way */
+    assert_true(counts[LAUNCHES] <= 34);
+    count_a_step("a.ini output.eval_every=100 parallel.loss=primary", counts);
+    count_a_step("a.ini output.eval_every=100 parallel.mode=hybrid parallel.shard=gradients "
+                 "parallel.schedule=interleaved parallel.recompute=true",
+                 counts);
 }
 
 int main(void) {
@@ -109,7 +134,7 @@ int main(void) {
         cmocka_unit_test(large_transfers_match),
         cmocka_unit_test(a_model_larger_than_any_worker_trains_and_is_saved),
         cmocka_unit_test(bench_skips_the_layouts_that_run_out_of_memory),
-        cmocka_unit_test(under_nccl_steps_add_no_call_that_blocks_the_host),
+        cmocka_unit_test(a_steady_step_neither_waits_nor_allocates_nor_wastes_work),
     };
     return cmocka_run_group_tests(tests, prepare, leave_scratch_folder);
 }

@@ -30,6 +30,7 @@ static cudaError_t allocate(void **pointer, int gpu, size_t bytes) {
 cudaError_t cudaMalloc(void **devPtr, size_t size) {
     ENTER();
     REQUIRE(devPtr, "the result is NULL");
+    simulated_count(COUNT_ALLOCATIONS);
     int gpu;
     TRY(simulated_context(&gpu));
     if (simulated_fault_strikes(FAULT_MALLOC, gpu) || simulated_fault_strikes(FAULT_FULL, gpu) ||
@@ -41,6 +42,7 @@ cudaError_t cudaMalloc(void **devPtr, size_t size) {
 cudaError_t cudaHostAlloc(void **pHost, size_t size, unsigned int flags) {
     ENTER();
     REQUIRE(pHost, "the result is NULL");
+    simulated_count(COUNT_ALLOCATIONS);
     REQUIRE(!(flags & ~(unsigned)(cudaHostAllocPortable | cudaHostAllocMapped | cudaHostAllocWriteCombined)),
             "the flags are not valid");
     int gpu;

@@ -86,11 +86,16 @@ uint64_t simulated_count(enum counter counter) {
     return ++counts[counter];
 }
 
+void simulated_count_many(enum counter counter, uint64_t count) {
+    counts[counter] += count;
+}
+
 __attribute__((destructor)) static void write_log(void) {
     static const char *const names[COUNTERS] = {
-        "launches",     "lt_matmuls",           "gemms",
-        "convolutions", "convolution_searches", "unaligned_short_products",
-        "nccl_calls",   "synchronizations",     "broken_rules"};
+        "launches",         "lt_matmuls",           "gemms",
+        "convolutions",     "convolution_searches", "unaligned_short_products",
+        "nccl_calls",       "nccl_bytes",           "allocations",
+        "synchronizations", "broken_rules"};
     const char *folder = getenv("SIMULATED_LOG");
     if (!folder || !*folder)
         return;

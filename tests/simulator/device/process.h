@@ -41,10 +41,13 @@ enum counter {
     COUNT_CONVOLUTION_SEARCHES,
     COUNT_UNALIGNED_SHORT_PRODUCTS,
     COUNT_NCCL_CALLS,
+    COUNT_NCCL_BYTES,
+    COUNT_ALLOCATIONS,
     COUNT_SYNCHRONIZATIONS,
     COUNT_BROKEN_RULES,
     COUNTERS
 };
 uint64_t simulated_count(enum counter counter);
+void simulated_count_many(enum counter counter, uint64_t count);
 
 #endif

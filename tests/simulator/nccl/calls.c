@@ -57,7 +57,9 @@ static ncclResult_t check(struct operation *operation) {
 static ncclResult_t issue(struct operation *operation) {
     ENTER();
     simulated_count(COUNT_NCCL_CALLS);
-    return group_add(operation, check(operation));
+    ncclResult_t result = check(operation);
+    simulated_count_many(COUNT_NCCL_BYTES, operation->input_bytes);
+    return group_add(operation, result);
 }
 
 static ncclResult_t collective(const char *call, struct signature signature, const void *input, void *output,

@@ -1,0 +1,99 @@
+"""The benchmark's tables and chart."""
+
+import statistics
+from collections.abc import Iterator
+from html import escape
+
+from cells import CROWD, ONE, REPLICAS, SHORT, STAGES, THREADS, Cell, Layout, ratio, share_of_peak
+
+MEBIBYTE = 1 << 20
+LEAST_SHARE = {"mlp": 0.70, "wide": 0.78, "cnn": 0.65, "gpt": 0.70}
+LEAST_SCALING = {
+    REPLICAS: {"mlp": 1.6, "wide": 1.8, "cnn": 1.8, "gpt": 1.8},
+    STAGES: {"wide": 1.45, "gpt": 1.6},
+    THREADS: dict.fromkeys(LEAST_SHARE, 1.7),
+    CROWD: {"cnn": 0.85, "gpt": 0.85},
+}
+MOST_MEMORY = {"mlp": 0.5, "wide": 1.0, "cnn": 0.5, "gpt": 1.0}
+MISSED = "**"  # a missed target stands in bold
+
+
+def judged(text: str, target: str, is_met: bool) -> str:
+    return f"{text} ({target})" if is_met else f"{MISSED}{text}{MISSED} ({target})"
+
+
+def rival_lines(cells: list[Cell], on_cpu: bool) -> Iterator[str]:
+    yield (
+        "| workload | layout | ptrain, ms a step | PyTorch | its best manner | speed ratio (target) "
+        "| share of peak: ptrain | PyTorch |"
+    )
+    yield "|---|---|--:|--:|---|--:|--:|--:|"
+    for cell in cells:
+        assert cell.manner
+        speed = ratio(cell.theirs, cell.ours)
+        manner = "compiled" if cell.manner.is_compiled else "eager"
+        manner += f", {cell.manner.micro_batches} micro-batches" if cell.layout == STAGES else ""
+        shares = [
+            f"{share_of_peak(cell, times):.0%}" if on_cpu and cell.layout != SHORT else ""
+            for times in (cell.ours, cell.theirs)
+        ]
+        times = f"{statistics.median(cell.ours):.2f} | {statistics.median(cell.theirs):.2f}"
+        figures = [times, manner, judged(f"{speed:.2f}", "1.1", speed >= 1.1), *shares]
+        yield f"| {cell.workload} | {cell.layout.name} | {' | '.join(figures)} |"
+    mean = statistics.geometric_mean(ratio(cell.theirs, cell.ours) for cell in cells)
+    yield f"| all | geometric mean | | | | {judged(f'{mean:.2f}', '1.6', mean >= 1.6)} | | |"
+
+
+def scaling_of(cells: dict[Layout, Cell], layout: Layout) -> str:
+    if layout not in cells:
+        return ""
+    gain = ratio(cells[REPLICAS if layout == CROWD else ONE].ours, cells[layout].ours)
+    least = LEAST_SCALING[layout].get(cells[layout].workload)
+    return judged(f"{gain:.2f}", f"{least}", gain >= least) if least else f"{gain:.2f}"
+
+
+def target_lines(all_cells: list[Cell]) -> Iterator[str]:
+    yield (
+        "| workload | share of a core's peak | 2 replicas over 1 worker | 2 stages | 2 threads "
+        "| 4 replicas over 2 | seconds to the first step | resident MiB, of PyTorch's |"
+    )
+    yield "|---|" + "--:|" * 7
+    for workload in dict.fromkeys(cell.workload for cell in all_cells):
+        cells = {cell.layout: cell for cell in all_cells if cell.workload == workload}
+        rivalled = [cell for cell in cells.values() if cell.theirs]
+        share, least = share_of_peak(cells[ONE], cells[ONE].ours), LEAST_SHARE[workload]
+        start = max(statistics.median(cell.starts) for cell in rivalled)
+        fullest = max(rivalled, key=lambda cell: cell.our_bytes / cell.their_bytes)
+        memory, most = fullest.our_bytes / fullest.their_bytes, MOST_MEMORY[workload]
+        figures = [
+            judged(f"{share:.0%}", f"{least:.0%}", share >= least),
+            *(scaling_of(cells, layout) for layout in LEAST_SCALING),
+            judged(f"{start:.2f}", "0.3", start <= 0.3),
+            f"{fullest.our_bytes / MEBIBYTE:.0f}, {judged(f'{memory:.2f}', f'{most:g}', memory <= most)}",
+        ]
+        yield f"| {workload} | {' | '.join(figures)} |"
+
+
+def chart_of(cells: list[Cell], title: str) -> str:
+    left, width, pitch, top = 170, 440, 22, 52
+    ratios = [ratio(cell.theirs, cell.ours) for cell in cells]
+    unit, bottom = width / max(*ratios, 2), top + pitch * len(cells)
+    lines = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 660 {bottom + 12}"',
+        ' font-family="sans-serif" font-size="13">',
+        '<rect width="100%" height="100%" fill="#fff"/>',
+        f'<text x="10" y="20" font-weight="bold">{escape(title)}</text>',
+    ]
+    for index, (cell, speed) in enumerate(zip(cells, ratios, strict=True)):
+        y = top + pitch * index
+        lines += [
+            f'<text x="{left - 8}" y="{y + 13}" text-anchor="end">{cell.workload}, {cell.layout.name}</text>',
+            f'<rect x="{left}" y="{y}" width="{unit * speed:.0f}" height="{pitch - 5}" fill="#3b76d6"/>',
+            f'<text x="{left + unit * max(speed, 1) + 6:.0f}" y="{y + 13}">{speed:.2f}</text>',
+        ]
+    lines += [
+        f'<path d="M{left + unit:.0f} {top - 6}V{bottom}" stroke="#e8833a" stroke-width="2"/>',
+        f'<text x="{left + unit:.0f}" y="{top - 10}" text-anchor="middle" fill="#b85a14">PyTorch</text>',
+        "</svg>",
+    ]
+    return "\n".join(lines) + "\n"
