@@ -35,6 +35,7 @@ function(ptrain_test name)
   set(environment PTRAIN_PROGRAM=$<TARGET_FILE:ptrain> PTRAIN_MPIRUN=${PTRAIN_MPIRUN} PYTHONDONTWRITEBYTECODE=1
     PTRAIN_CONFIGS=${PROJECT_SOURCE_DIR}/configs PTRAIN_SAMPLES=${PROJECT_BINARY_DIR}/samples
     PTRAIN_TWO_HOSTS=${CMAKE_CURRENT_SOURCE_DIR}/support/two_hosts.sh ASAN_OPTIONS=allocator_may_return_null=1
+    OMP_WAIT_POLICY=passive # tests share cores, where a thread that spins holds up the one it waits for
     UCX_MEM_EVENTS=no # or conda's Open MPI takes half a second to start each process
     LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/support/leaks.supp:print_suppressions=0
     ${test_ENVIRONMENT})

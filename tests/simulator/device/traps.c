@@ -3,6 +3,7 @@
 #include "device/blocks.h"
 #include "device/memory.h"
 
+#include <execinfo.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -35,6 +36,9 @@ static void handle(int number, siginfo_t *information, void *context) {
         static const char line[] = "simulator: host code touched device memory\n";
         ssize_t written = write(STDERR_FILENO, line, sizeof line - 1);
         (void)written;
+    } else if (from_instruction) { /* the host's own fault, of which a test's log would otherwise say nothing */
+        void *frames[32];
+        backtrace_symbols_fd(frames, backtrace(frames, sizeof frames / sizeof *frames), STDERR_FILENO);
     }
     /* On return the instruction faults again, into the handler that was there before. */
     sigaction(number, &displaced[number], NULL);
