@@ -86,7 +86,12 @@ class Bench:
         finally:
             for process in processes:
                 process.kill()
-        return [json.loads(output) for output in outputs] if all(outputs) else []
+        # Gloo prints lines of its own.
+        return (
+            [json.loads(output.splitlines()[-1]) for output in outputs]
+            if all(output.endswith("}\n") for output in outputs)
+            else []
+        )
 
     def choose_manner(self, cell: Cell, summary: dict[str, Any]) -> Manner:
         """By short runs: first the number of micro-batches, and then whether to compile."""

@@ -34,8 +34,10 @@ static pt_status run_probes(pt_session *session, const pt_stopwatch *watch, int6
 static pt_status measure_device(pt_session *session, int64_t room, double *pace) {
     pt_allocator *allocator = &session->device.allocator;
     pt_stopwatch watch;
+    pt_world alone = pt_world_alone(session->world); /* a plan's other workers aren't there to call on */
     allocator->limit = pt_max(room, allocator->counters.reserved + PT_MIB);
-    pt_status status = pt_stopwatch_open(&watch, session->world, &session->device);
+    pt_status status =
+        pt_stopwatch_open(&watch, session->is_imagined ? &alone : session->world, &session->device);
     if (status == PT_OK)
         status = run_probes(session, &watch, room, pace);
     pt_stopwatch_close(&watch);

@@ -35,6 +35,9 @@ static void a_failed_collective(void **state) {
 }
 
 static void a_stall_meets_the_deadline(void **state) {
+    outcome planned = shell("export SIMULATED_FAULT=stall:0:3; ptrain plan a.ini -n 4 device.timeout=0.3");
+    assert_contains(planned.errors, "no progress in 0.3 s");
+    assert_int_equal(planned.status, 1);
     outcome result =
         shell("rm -rf run; export SIMULATED_FAULT=stall:0:60; ptrain -n 1 a.ini device.timeout=1");
     assert_contains(result.errors, "no progress in 1 s");
