@@ -33,7 +33,7 @@ endfunction()
 
 ptrain_part(ptrain_core runtime/*.c runtime/cpu/*.c runtime/cuda/footprint.c runtime/cuda/nvml.c
   runtime/data/*.c runtime/io/*.c models/*.c models/layers/*.c parallel/*.c launch/*.c launch/checks/*.c
-  launch/checks/kernels/*.c launch/checks/reference/*.c launch/report/*.c)
+  launch/checks/kernels/*.c launch/checks/reference/*.c launch/report/*.c library/*.c)
 if(PTRAIN_SANITIZE)
   target_sources(ptrain_dependencies INTERFACE
     $<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:${PROJECT_SOURCE_DIR}/cmake/sanitizer_defaults.c>)
@@ -83,6 +83,8 @@ target_link_libraries(ptrain PRIVATE libptrain)
 add_executable(make_samples configs/make_samples.c)
 target_link_libraries(make_samples PRIVATE libptrain)
 add_custom_command(TARGET make_samples POST_BUILD COMMAND make_samples ${PROJECT_BINARY_DIR}/samples)
+
+add_subdirectory(examples)
 
 if(PTRAIN_TESTS)
   enable_testing()

@@ -1,6 +1,6 @@
 # How every C file of the project is compiled.
 add_library(ptrain_options INTERFACE)
-target_include_directories(ptrain_options INTERFACE ${PROJECT_SOURCE_DIR})
+target_include_directories(ptrain_options INTERFACE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(ptrain_options INTERFACE _GNU_SOURCE PTRAIN_VERSION="${PROJECT_VERSION}")
 
 # Function tables fix their entries' parameters, and structs leave zeros unsaid, hence the two exceptions.

@@ -196,6 +196,11 @@ const pt_holding *pt_block_holding(const pt_block *block) {
     return block->holding;
 }
 
+void pt_block_rename(pt_block *block, const char *name) {
+    block->holding->label.name = name;
+    block->holding->label.role = NULL;
+}
+
 void pt_allocator_reset_peaks(pt_device *device) {
     pt_allocator *allocator = &device->allocator;
     allocator->counters.peak_reserved = allocator->counters.reserved;

@@ -33,6 +33,7 @@ bool pt_block_is_shared(const pt_block *block);
 void *pt_block_data(const pt_block *block);
 pt_device *pt_block_device(const pt_block *block);
 const pt_holding *pt_block_holding(const pt_block *block);
+void pt_block_rename(pt_block *block, const char *name); /* which replaces its role too */
 
 /* Returns to the back end every segment of which nothing is in use. */
 void pt_allocator_empty_cache(pt_device *device);
