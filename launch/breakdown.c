@@ -1,5 +1,6 @@
 #include "launch/breakdown.h"
 
+#include "runtime/data/sample.h"
 #include "runtime/kernels.h"
 
 #include <math.h>
@@ -58,15 +59,14 @@ static void add_class(const tally *tally, double label, const float *outputs) {
 static pt_status add_rows(void *context, int owner, pt_range rows, const float *outputs) {
     const tally *tally = context;
     const pt_dataset *dataset = tally->dataset;
-    const pt_array *labels = &tally->batch->sampler->samples->set->labels;
+    const pt_sample_set *set = tally->batch->sampler->samples->set;
     int64_t width = dataset->form.output.size[0];
     for (int64_t index = 0; outputs && index < rows.count; index++, outputs += width) {
-        int64_t row = pt_batch_row(tally->batch, rows.first + index);
+        pt_array labels = pt_sample_labels(dataset, set, pt_batch_row(tally->batch, rows.first + index));
         if (dataset->form.kind != PT_REAL_LABELS)
-            add_class(tally, pt_array_at(labels, row), outputs);
+            add_class(tally, pt_array_at(&labels, 0), outputs);
         for (int64_t i = 0; i < width && dataset->form.kind == PT_REAL_LABELS; i++) {
-            double error = pt_scaling_undo(&dataset->schema.labels, i, outputs[i]) -
-                           pt_array_at(labels, row * width + i);
+            double error = pt_scaling_undo(&dataset->schema.labels, i, outputs[i]) - pt_array_at(&labels, i);
             tally->sums[2 * i + SQUARED] += error * error;
             tally->sums[2 * i + ABSOLUTE] += fabs(error);
         }

@@ -150,7 +150,7 @@ pt_status pt_run_open(pt_run *run, pt_world *world, const pt_config *config, pt_
 
 static pt_status take_step(void *context, const pt_train_metrics *step) {
     pt_run *run = context;
-    if (is_first(run) && run->onlooker.stepped)
+    if ((is_first(run) || run->tells_every_worker) && run->onlooker.stepped)
         PT_TRY(run->onlooker.stepped(run->onlooker.context, step));
     return pt_chronicle_follow(&run->chronicle, &run->outcome);
 }

@@ -20,6 +20,7 @@ typedef struct {
     json_t *summary;    /* on worker 0, once it has finished */
     pt_listener listener;
     pt_observer onlooker;
+    bool tells_every_worker; /* of steps; its owner may set this */
 } pt_run;
 
 /* Every worker calls these. */

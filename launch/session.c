@@ -107,6 +107,14 @@ pt_status pt_session_arrange(pt_session *session, const pt_listener *listener) {
     return pt_programs_build(&session->programs, &session->layout, &session->graph, session->purpose);
 }
 
+static int count_loader_threads(const pt_session *session) {
+    if (session->data.supplier)
+        return session->data.supplier->threads;
+    return session->dataset.train_set.kind == PT_PHOTO_ROWS
+               ? (int)pt_min(session->placement.cores, MOST_LOADER_THREADS)
+               : 1;
+}
+
 pt_job pt_session_job(const pt_session *session, pt_communicator *communicator, const pt_programs *programs) {
     const pt_config *config = session->config;
     return (pt_job){.communicator = communicator,
@@ -118,9 +126,7 @@ pt_job pt_session_job(const pt_session *session, pt_communicator *communicator, 
                     .optimizer = &config->optimizer,
                     .seed = (uint64_t)config->train.seed,
                     .purpose = session->purpose,
-                    .loader_threads = session->dataset.train_set.kind == PT_PHOTO_ROWS
-                                          ? (int)pt_min(session->placement.cores, MOST_LOADER_THREADS)
-                                          : 1,
+                    .loader_threads = count_loader_threads(session),
                     .notes = session->notes};
 }
 

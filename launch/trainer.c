@@ -44,7 +44,7 @@ pt_status pt_evaluate(pt_session *session, pt_test_metrics *test) {
     test->samples = session->test.samples->count;
     test->loss = mean_loss(sum.totals.loss, sum.census.weight);
     test->accuracy = is_regression ? NAN : sum.totals.correct / labels;
-    test->rmse = is_regression ? unit * sqrt(test->loss) : NAN;
+    test->rmse = is_regression && !session->config->loss.own.run ? unit * sqrt(test->loss) : NAN;
     test->mae = is_regression ? unit * sum.totals.absolute_error / labels : NAN;
     if (is_regression && has_breakdown)
         pt_breakdown_errors(session, &test->rmse, &test->mae);

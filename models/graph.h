@@ -7,8 +7,9 @@
 /* A layer as the user wrote it. */
 typedef struct {
     char *name;
-    pt_words words; /* its type, then arguments and key=value options */
-    char *place;    /* where it was written, for messages */
+    pt_words words;            /* its type, then arguments and key=value options */
+    char *place;               /* where it was written, for messages */
+    const pt_layer_type *type; /* a program's own; NULL for one of the registry */
 } pt_layer_spec;
 
 void pt_layer_specs_destroy(pt_layer_spec *layers, int count);
@@ -56,6 +57,8 @@ bool pt_model_reads_tokens(const pt_model_options *options);
 
 pt_status pt_graph_build(pt_graph *graph, const pt_model_options *options, pt_shape input);
 void pt_graph_destroy(pt_graph *graph);
+/* Settles which values need a gradient. In a graph as it is built, the input doesn't. */
+void pt_graph_trace_gradients(pt_graph *graph, bool input_needs_one);
 
 int pt_graph_find(const pt_graph *graph, const char *name); /* the layer's first node, or -1 */
 int pt_graph_layer_end(const pt_graph *graph, int node);    /* the node after the layer, and so its value */

@@ -167,7 +167,8 @@ static pt_status mark_parameters(pt_graph *graph, const pt_model_options *option
     return PT_OK;
 }
 
-static void trace_gradients(pt_graph *graph) {
+void pt_graph_trace_gradients(pt_graph *graph, bool input_needs_one) {
+    graph->values[0].needs_gradient = input_needs_one;
     for (int node = 0; node < graph->node_count; node++)
         graph->values[node + 1].needs_gradient =
             pt_node_is_trainable(&graph->nodes[node]) || pt_graph_passes_gradient(graph, node);
@@ -201,7 +202,7 @@ pt_status pt_graph_build(pt_graph *graph, const pt_model_options *options, pt_sh
     PT_TRY(preset->is_set ? add_preset(graph, preset, first)
                           : add_layers(graph, options->layers, options->layer_count, first));
     PT_TRY(mark_parameters(graph, options));
-    trace_gradients(graph);
+    pt_graph_trace_gradients(graph, false);
     fuse(graph);
     return PT_OK;
 }

@@ -6,6 +6,7 @@ bool pt_head_is_worthwhile(const pt_graph *graph, const pt_loss_options *loss) {
     enum { MANY_CLASSES = 2048 };
     int64_t classes = pt_shape_last(pt_graph_output(graph));
     return graph->nodes[graph->node_count - 1].type == &pt_linear_layer && loss->kind == PT_CROSS_ENTROPY &&
+           !loss->own.run &&
            (classes >= MANY_CLASSES || (graph->type != PT_F32 && classes % PT_ROW_ALIGNMENT != 0));
 }
 

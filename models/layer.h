@@ -86,7 +86,8 @@ typedef struct {
     uint64_t seed, step;
     pt_range rows;       /* of the whole batch */
     int64_t summed_rows; /* of the micro-batch, on whichever devices */
-    bool is_repeat;      /* this forward has run before */
+    bool is_training;
+    bool is_repeat; /* this forward has run before */
     float *parameters[PT_MAX_LAYER_PARAMETERS];
     const void *operands[PT_MAX_LAYER_PARAMETERS]; /* the same in the activations' type */
     void *notes;                                   /* NULL where no backward follows */

@@ -7,11 +7,27 @@
 
 typedef enum { PT_CROSS_ENTROPY, PT_MSE, PT_BCE } pt_loss_kind;
 
+/* All on the device, but for the weight. */
+typedef struct {
+    const void *labels;
+    double batch_weight;
+    const float *scale;     /* of the gradient, or NULL */
+    pt_loss_totals *totals; /* added to */
+} pt_loss_input;
+
+/* A program's own, in place of the kind's, which then only says what the labels are. */
+typedef struct {
+    pt_status (*run)(void *context, pt_device *device, const pt_tensor *outputs, pt_tensor *gradient,
+                     const pt_loss_input *input); /* or NULL */
+    void *context;
+} pt_own_loss;
+
 typedef struct {
     pt_loss_kind kind;
     double label_smoothing;
     pt_reals class_weights;
     int64_t chunk_rows; /* of a chunked head; 0 suits them to the device */
+    pt_own_loss own;
 } pt_loss_options;
 
 typedef struct {
@@ -27,14 +43,6 @@ const double *pt_loss_class_weights(const pt_loss_options *options);
 
 pt_status pt_loss_open(pt_loss *loss, pt_device *device, const pt_loss_options *options, pt_shape output);
 void pt_loss_close(pt_loss *loss);
-
-/* All on the device, but for the weight. */
-typedef struct {
-    const void *labels;
-    double batch_weight;
-    const float *scale;     /* of the gradient, or NULL */
-    pt_loss_totals *totals; /* added to */
-} pt_loss_input;
 
 /* `gradient` may be absent. */
 pt_status pt_loss_run(const pt_loss *loss, const pt_tensor *outputs, pt_tensor *gradient,

@@ -97,7 +97,9 @@ pt_status pt_node_parse(pt_node *node, const pt_layer_spec *spec, const pt_graph
     snprintf(node->name, sizeof node->name, "%s", spec->name);
     if (spec->words.count == 0)
         return PT_REFUSE("it needs a type, as in '%s = linear 128'", spec->name);
-    PT_TRY(pt_layer_type_find(spec->words.items[0], &node->type));
+    node->type = spec->type;
+    if (!node->type)
+        PT_TRY(pt_layer_type_find(spec->words.items[0], &node->type));
 
     const char *texts[FROM + 1] = {0};
     for (int i = 1; i < spec->words.count; i++)

@@ -65,6 +65,7 @@ pt_layer_call pt_pass_call(const pt_pass *pass, int node) {
                           .step = pass->step,
                           .rows = pass->rows,
                           .summed_rows = pass->summed_rows,
+                          .is_training = pass->training,
                           .notes = pt_pass_at(pass, node)->notes.data,
                           .sums = pt_pass_at(pass, node)->sums.data};
     for (int i = 0; i < call.node->parameter_count; i++) {

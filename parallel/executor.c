@@ -130,10 +130,13 @@ pt_status pt_executor_collect(pt_executor *executor, pt_step_result *result) {
     double row_seconds = 0;
     PT_TRY(account(executor, frame, &row_seconds));
     const pt_frame_tally *own = frame->tally.host;
-    double sums[] = {own->totals.loss, own->totals.correct, own->totals.absolute_error,
-                     executor->wishes.to_stop, executor->wishes.to_save};
+    double sums[] = {own->totals.loss,           own->totals.correct,
+                     own->totals.absolute_error, executor->wishes.to_stop,
+                     executor->wishes.to_save,   pt_fault_raise(executor->fault) != PT_OK};
     PT_TRY(pt_world_sum(executor->world, sums, PT_LENGTH(sums)));
     executor->collected++;
+    if (sums[5] > 0)
+        PT_TRY(pt_world_agree(executor->world, pt_fault_raise(executor->fault)));
     *result = (pt_step_result){.batch = frame->batch,
                                .learning_rate = frame->learning_rate,
                                .totals = {sums[0], sums[1], sums[2]},

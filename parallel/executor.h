@@ -7,6 +7,7 @@
 #include "models/pass.h"
 #include "parallel/feed.h"
 #include "parallel/recording.h"
+#include "runtime/fault.h"
 
 /* All of it outlives the executor. */
 typedef struct {
@@ -84,6 +85,7 @@ typedef struct {
     pt_inspector inspector;
     pt_wishes wishes;
     pt_recording *recording;
+    const pt_fault *fault; /* once any worker has one, collecting a step fails on all */
 } pt_executor;
 
 /* Of a whole batch, and the same on every worker. */

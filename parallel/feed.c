@@ -38,7 +38,8 @@ pt_status pt_feed_fill(pt_feed *feed, pt_frame *frame) {
     PT_TRY(pt_loader_finish(&feed->loader));
     frame->batch_wait_seconds = pt_clock_wall() - start;
     pt_mirror_swap_hosts(&frame->inputs, &feed->spare);
-    if (frame->training || batch->step + 1 < pt_sampler_steps_per_epoch(batch->sampler)) {
+    if (!batch->sampler->is_one_batch &&
+        (frame->training || batch->step + 1 < pt_sampler_steps_per_epoch(batch->sampler))) {
         pt_batch next = pt_sampler_batch(batch->sampler, batch->step + 1);
         begin(feed, &next);
     }

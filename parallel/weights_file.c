@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-static pt_status read_finite(const pt_array *array, const char *name, pt_range elements, float *values) {
+pt_status pt_weights_read_finite(const pt_array *array, const char *name, pt_range elements, float *values) {
     pt_array_read(array, elements, values);
     for (int64_t i = 0; i < elements.count; i++)
         if (!isfinite(values[i]))
@@ -20,12 +20,12 @@ static pt_status load_parameter(const pt_courier *courier, const pt_safetensors 
     int64_t count = pt_shape_count(array->shape);
     bool is_reordered = pt_parameter_is_reordered(parameter);
     if (is_reordered)
-        PT_TRY(read_finite(array, parameter->name, (pt_range){0, count}, courier->whole));
+        PT_TRY(pt_weights_read_finite(array, parameter->name, (pt_range){0, count}, courier->whole));
     PT_FOR_EACH_CHUNK (elements, courier, count) {
         if (is_reordered)
             pt_parameter_reorder(parameter, false, courier->whole, elements, courier->chunk);
         else
-            PT_TRY(read_finite(array, parameter->name, elements, courier->chunk));
+            PT_TRY(pt_weights_read_finite(array, parameter->name, elements, courier->chunk));
         PT_TRY(pt_courier_copy(courier, PT_TO_DEVICE, weights + elements.first, elements.count));
     }
     return PT_OK;

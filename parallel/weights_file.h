@@ -15,3 +15,6 @@ pt_status pt_weights_write(pt_courier *courier, const char *path, pt_digest *dig
 pt_status pt_weights_deal(const pt_courier *courier, const pt_safetensors *file);
 /* From each stage's first replica to the others. */
 pt_status pt_weights_replicate(pt_executor *executor);
+
+/* Some of a file's tensor, as floats. This needs no other worker. */
+pt_status pt_weights_read_finite(const pt_array *array, const char *name, pt_range elements, float *values);

@@ -98,10 +98,19 @@ static pt_status join(pt_world *world, bool is_started) {
     return check(MPI_Comm_free(&local));
 }
 
+/* A program that uses the library may have ended it. */
+static bool has_mpi_ended(void) {
+    int has_ended = 0;
+    MPI_Finalized(&has_ended);
+    return has_ended;
+}
+
 pt_status pt_world_open(pt_world *world) {
     /* Until the workers have compared their cores, it is safer to assume that they share them. */
     *world = (pt_world){.size = 1, .local_size = 1, .timeout = DEFAULT_TIMEOUT, .shares_cores = true};
     gethostname(world->host, sizeof world->host - 1);
+    if (has_mpi_ended())
+        return PT_REFUSE("MPI has ended in this process, and can't start again");
     int is_started = 0;
     MPI_Initialized(&is_started);
     if (is_started || (has_process_manager() && number_in("OMPI_COMM_WORLD_SIZE") != 1))
@@ -119,9 +128,9 @@ pt_status pt_world_open(pt_world *world) {
 }
 
 void pt_world_close(pt_world *world) {
-    if (world->mpi && world->mpi->all != MPI_COMM_NULL)
+    if (world->mpi && world->mpi->all != MPI_COMM_NULL && !has_mpi_ended())
         MPI_Comm_free(&world->mpi->all);
-    if (world->mpi && world->mpi->started_here)
+    if (world->mpi && world->mpi->started_here && !has_mpi_ended())
         MPI_Finalize();
     free(world->hosts);
     world->hosts = NULL;

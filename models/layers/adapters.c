@@ -12,9 +12,17 @@ static pt_status round_input(const pt_layer_call *call, const pt_tensor *inputs,
                                           inputs[0].data, output->type, output->data);
 }
 
-/* It reads only the model's input, which needs no gradient. */
-const pt_layer_type pt_rounding_layer = {
-    .name = "rounding", .order = PT_AS_IT_COMES, .describe = describe, .forward = round_input};
+static pt_status widen_gradient(const pt_layer_call *call, const pt_tensor *saved,
+                                const pt_tensor *output_gradient, pt_tensor *input_gradient) {
+    return round_input(call, output_gradient, input_gradient);
+}
+
+/* It reads only the model's input. */
+const pt_layer_type pt_rounding_layer = {.name = "rounding",
+                                         .order = PT_AS_IT_COMES,
+                                         .describe = describe,
+                                         .forward = round_input,
+                                         .backward_input = widen_gradient};
 
 static pt_status reorder(const pt_layer_call *call, bool to_channels_last, const pt_tensor *from,
                          pt_tensor *to) {

@@ -62,8 +62,20 @@ static pt_status load_public_data(pt_dataset *dataset, const pt_listener *listen
     return status;
 }
 
+static pt_sample_set supplied_set(const pt_supplier *supplier, int64_t count) {
+    return (pt_sample_set){.kind = PT_SUPPLIED_ROWS,
+                           .path = "the source",
+                           .labels_path = "the source",
+                           .inputs.shape = pt_shape_of_batch(count, supplier->shape)};
+}
+
 static pt_status load_training_data(pt_dataset *dataset, const pt_listener *listener) {
     const pt_data_options *options = dataset->options;
+    if (options->supplier) {
+        dataset->train_set = supplied_set(options->supplier, options->supplier->train_count);
+        dataset->test_set = supplied_set(options->supplier, options->supplier->test_count);
+        return PT_OK;
+    }
     if (options->source == PT_OWN_FILES)
         return options->train || options->train_labels
                    ? pt_source_load(dataset, false)
@@ -172,6 +184,10 @@ pt_status pt_dataset_fit(pt_dataset *dataset, pt_label_form form, int64_t vocabu
     else if (!options->only_shapes)
         PT_TRY(pt_synthetic_generate(dataset, dataset->train.count + dataset->test.count,
                                      pt_min(classes, vocabulary)));
+    if (options->supplier) {
+        dataset->ignores_labels = form.kind == PT_CLASS_LABELS; /* for all that is known */
+        PT_NEW(dataset->supplied_labels, pt_label_form_count(&form));
+    }
     PT_TRY(pt_normalization_choose(dataset));
     dataset->schema.shape = dataset->shape;
     return PT_OK;
@@ -201,4 +217,6 @@ void pt_dataset_close(pt_dataset *dataset) {
     close_set(&dataset->train_set);
     close_set(&dataset->test_set);
     pt_schema_destroy(&dataset->schema);
+    free(dataset->supplied_labels);
+    dataset->supplied_labels = NULL;
 }

@@ -11,6 +11,20 @@ typedef enum { PT_CLASS_LABELS, PT_REAL_LABELS, PT_PROBABILITY_LABELS } pt_label
 typedef enum { PT_REFUSE_MISSING, PT_FILL_WITH_MEAN } pt_missing_rule;
 typedef enum { PT_GUESS_MARK, PT_DECIMAL_POINT, PT_DECIMAL_COMMA } pt_decimal_mark;
 
+typedef struct pt_dataset pt_dataset;
+
+/* Samples that a program makes when they are asked for. The test samples' indices follow the others'. It
+ * writes valid values whatever happens, and keeps its errors to itself. */
+typedef struct {
+    int64_t train_count, test_count;
+    pt_shape shape;
+    int threads; /* that may read inputs ahead */
+    /* The epoch is -1 where no augmentation is wanted. */
+    void (*read_input)(void *context, const pt_dataset *dataset, int64_t index, int64_t epoch, void *input);
+    void (*read_labels)(void *context, const pt_dataset *dataset, int64_t index, void *labels);
+    void *context;
+} pt_supplier;
+
 /* A zero or NULL means "not set". */
 typedef struct {
     pt_data_source source;
@@ -25,6 +39,7 @@ typedef struct {
     pt_header_choice header;
     pt_decimal_mark decimal;
     pt_words normalize, augment;
+    const pt_supplier *supplier; /* in place of a source or files */
 
     /* The rest follow from the model, its weights and the command. */
     pt_label_kind label_kind;
@@ -50,8 +65,8 @@ typedef struct {
 } pt_label_form;
 
 /* What a row of `inputs` is: the sample itself, or a window of one long text; a number or a category's index
- * for each input column; or a stamp of an image's file. */
-typedef enum { PT_ARRAY_ROWS, PT_TEXT_ROWS, PT_TABLE_ROWS, PT_PHOTO_ROWS } pt_row_kind;
+ * for each input column; a stamp of an image's file; or nothing but a shape, for a supplier to fill. */
+typedef enum { PT_ARRAY_ROWS, PT_TEXT_ROWS, PT_TABLE_ROWS, PT_PHOTO_ROWS, PT_SUPPLIED_ROWS } pt_row_kind;
 
 /* The content of data.train or data.test, with its labels. */
 typedef struct {
@@ -78,7 +93,7 @@ typedef struct {
 } pt_augmentation;
 
 /* It must stay where it is: `train` and `test` point into it. */
-typedef struct {
+struct pt_dataset {
     const pt_data_options *options;
     uint64_t seed;
     pt_shape shape; /* of one input */
@@ -90,7 +105,8 @@ typedef struct {
     bool ignores_labels;    /* some class label is PT_IGNORED_LABEL */
     pt_samples train, test; /* `test` may be empty */
     pt_sample_set train_set, test_set;
-} pt_dataset;
+    int64_t *supplied_labels; /* room for one sample's, to count them */
+};
 
 /* Opening takes two steps, because the model is built from `shape` and the labels must suit the model. */
 pt_status pt_dataset_open(pt_dataset *dataset, const pt_data_options *options, uint64_t seed,

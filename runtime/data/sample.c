@@ -73,26 +73,49 @@ static pt_status read_values(const pt_dataset *dataset, const pt_sample_set *set
     return PT_OK;
 }
 
+static int64_t supplied_index(const pt_dataset *dataset, const pt_sample_set *set, int64_t row) {
+    return set == &dataset->test_set ? dataset->options->supplier->train_count + row : row;
+}
+
 pt_status pt_sample_read_input(const pt_dataset *dataset, const pt_sample_set *set, int64_t row,
                                const pt_random *random, void *input) {
     int64_t count = pt_shape_count(dataset->shape);
-    if (dataset->has_tokens) {
+    const pt_supplier *supplier = dataset->options->supplier;
+    if (set->kind == PT_SUPPLIED_ROWS)
+        supplier->read_input(supplier->context, dataset, supplied_index(dataset, set, row),
+                             random ? (int64_t)random->step : -1, input);
+    else if (dataset->has_tokens)
         read_integers(&set->inputs, (pt_range){row * count, count}, input);
+    else
+        PT_TRY(
+            read_values(dataset, set, row, dataset->augmentation.crops_and_resizes ? random : NULL, input));
+    if (dataset->has_tokens)
         return PT_OK;
-    }
-    PT_TRY(read_values(dataset, set, row, dataset->augmentation.crops_and_resizes ? random : NULL, input));
     if (random)
         pt_augment_move(&dataset->augmentation, *random, row, dataset->shape, input);
     pt_scaling_apply(&dataset->schema.inputs, count, input);
     return PT_OK;
 }
 
+pt_array pt_sample_labels(const pt_dataset *dataset, const pt_sample_set *set, int64_t row) {
+    const pt_supplier *supplier = dataset->options->supplier;
+    pt_shape shape = PT_SHAPE(pt_label_form_count(&dataset->form));
+    if (set->kind != PT_SUPPLIED_ROWS)
+        return (pt_array){pt_element(set->labels.type, set->labels.data, row * shape.size[0]),
+                          set->labels.type, shape};
+    supplier->read_labels(supplier->context, dataset, supplied_index(dataset, set, row),
+                          dataset->supplied_labels);
+    return (pt_array){(unsigned char *)dataset->supplied_labels,
+                      dataset->form.kind == PT_CLASS_LABELS ? PT_I64 : PT_F32, shape};
+}
+
 void pt_sample_read_labels(const pt_dataset *dataset, const pt_sample_set *set, int64_t row, void *labels) {
-    int64_t count = pt_label_form_count(&dataset->form);
+    pt_array given = pt_sample_labels(dataset, set, row);
+    int64_t count = given.shape.size[0];
     if (dataset->form.kind == PT_CLASS_LABELS) {
-        read_integers(&set->labels, (pt_range){row * count, count}, labels);
+        read_integers(&given, (pt_range){0, count}, labels);
         return;
     }
-    pt_array_read(&set->labels, (pt_range){row * count, count}, labels);
+    pt_array_read(&given, (pt_range){0, count}, labels);
     pt_scaling_apply(&dataset->schema.labels, count, labels);
 }

@@ -53,9 +53,9 @@ pt_label_census pt_batch_count_labels(const pt_batch *batch, const double *class
         return (pt_label_census){all, (double)all};
     pt_label_census census = {0};
     for (int64_t i = 0; i < batch->places.count; i++) {
-        int64_t first = pt_batch_row(batch, i) * width;
+        pt_array labels = pt_sample_labels(dataset, batch->sampler->samples->set, pt_batch_row(batch, i));
         for (int64_t j = 0; j < width; j++) {
-            int64_t label = (int64_t)pt_array_at(&batch->sampler->samples->set->labels, first + j);
+            int64_t label = (int64_t)pt_array_at(&labels, j);
             if (label == PT_IGNORED_LABEL)
                 continue;
             census.count++;

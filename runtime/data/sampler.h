@@ -9,6 +9,7 @@ typedef struct {
     const pt_samples *samples;
     int64_t batch_size;
     bool shuffle, augments;
+    bool is_one_batch; /* and gone after it, so nothing may be read ahead */
 } pt_sampler;
 
 typedef struct {
