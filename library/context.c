@@ -72,6 +72,12 @@ pt_status pt_context_judge(ptrain_context *context, const pt_world *world, pt_st
     return status;
 }
 
+pt_status pt_context_check_company(const ptrain_context *context) {
+    return context->is_stranded
+               ? PT_FAIL("this worker has lost step with the others, so the program must end")
+               : PT_OK;
+}
+
 int ptrain_worker(const ptrain_context *context) {
     return context ? context->world.rank : -1;
 }

@@ -95,7 +95,7 @@ void pt_ferry_close(pt_ferry *ferry) {
 pt_status pt_view_open(pt_view *view, pt_ferry *ferry, pt_device *device, pt_tensor original, pt_type type,
                        pt_view_start start) {
     *view = (pt_view){original, type};
-    if (device->backend->is_host && original.type == type) {
+    if (device->backend->is_host && original.data && original.type == type) {
         view->data = original.data;
         return start == PT_VIEW_ZEROS ? device->backend->zero(device, view->data, pt_tensor_bytes(&original))
                                       : PT_OK;
@@ -107,7 +107,7 @@ pt_status pt_view_open(pt_view *view, pt_ferry *ferry, pt_device *device, pt_ten
 }
 
 pt_status pt_view_write_back(const pt_view *view, pt_ferry *ferry, pt_device *device) {
-    return view->data == view->original.data
+    return !view->original.data || view->data == view->original.data
                ? PT_OK
                : pt_ferry_deliver(ferry, device, view->type, view->data, &view->original);
 }

@@ -21,7 +21,8 @@ void pt_ferry_close(pt_ferry *ferry);
 pt_tensor pt_elements_at(const void *data, pt_type type, int64_t count);
 void pt_convert_on_host(int64_t count, pt_type from_type, const void *from, pt_type to_type, void *to);
 
-/* A tensor as the host can touch it: the thing itself where that is possible, and otherwise a copy. */
+/* A tensor as the host can touch it: the thing itself where that is possible, and otherwise a copy. A view of
+ * zeros may have an original without data, and is then only room to write in. */
 typedef struct {
     pt_tensor original;
     pt_type type;

@@ -59,6 +59,7 @@ ptrain_context *pt_context_hold(ptrain_context *context);
 pt_status pt_context_keep_name(ptrain_context *context, const char *name, const char **kept);
 /* Takes the status of a call that all workers make, and notes whether this one has failed alone. */
 pt_status pt_context_judge(ptrain_context *context, const pt_world *world, pt_status status);
+pt_status pt_context_check_company(const ptrain_context *context); /* refuses a stranded worker */
 
 void pt_handle_describe_cpu(ptrain_context *context);
 pt_status pt_handle_open_device(ptrain_device *device);
@@ -72,6 +73,7 @@ pt_status pt_handle_check_device(const ptrain_tensor *tensor, const ptrain_devic
 pt_status pt_handle_type(ptrain_type given, pt_type *type);
 pt_status pt_handle_shape(int rank, const int64_t *sizes, pt_shape *shape);
 pt_status pt_handle_sample_shape(int rank, const int64_t *sizes, pt_shape *shape);
+pt_status pt_handle_check_rate(double learning_rate);
 const char *pt_handle_type_name(pt_type type); /* "fp32" */
 
 pt_status pt_handle_take(ptrain_device *device, pt_type type, pt_shape shape, pt_tensor *elements);

@@ -3,6 +3,8 @@
 
 #include "parallel/relocation.h"
 
+#include <float.h>
+
 static const struct {
     pt_type type;
     const char *name;
@@ -47,6 +49,12 @@ pt_status pt_handle_sample_shape(int rank, const int64_t *sizes, pt_shape *shape
         return PT_OK;
     return PT_REFUSE("a sample's shape has from 1 to %d sizes, all above 0, unlike %s", PT_MAX_RANK - 1,
                      pt_shape_text(*shape).text);
+}
+
+pt_status pt_handle_check_rate(double learning_rate) {
+    return learning_rate >= 0 && learning_rate <= FLT_MAX
+               ? PT_OK
+               : PT_REFUSE("a learning rate is finite and not negative, unlike %g", learning_rate);
 }
 
 pt_status pt_handle_take(ptrain_device *device, pt_type type, pt_shape shape, pt_tensor *elements) {

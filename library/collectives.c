@@ -1,0 +1,180 @@
+/* A program's tensors between workers. They travel between the workers' CPUs, so each worker may keep its own
+ * on any device. Whatever one worker can get wrong is agreed on before anything moves. */
+#include "library/handles.h"
+
+#include "parallel/relocation.h"
+#include "parallel/scatter.h"
+
+/* What the others need to know of a tensor. */
+typedef struct {
+    pt_type type;
+    pt_shape shape;
+} form;
+
+typedef struct {
+    ptrain_context *context;
+    pt_tensor given, result; /* on the CPU */
+    form *forms;             /* by rank */
+    double *rows;            /* likewise */
+} exchange;
+
+static pt_status agree(const exchange *exchange, pt_status status) {
+    return pt_world_agree(&exchange->context->world, status);
+}
+
+static pt_status prepare(exchange *exchange, const ptrain_tensor *given, bool needs_one,
+                         ptrain_device *device, ptrain_tensor **result) {
+    ptrain_context *context = exchange->context;
+    if (!result || (needs_one && !given))
+        return PT_REFUSE("%s is NULL", result ? "the tensor to send" : "the place for the result");
+    PT_TRY(pt_handle_use_device(device, context));
+    PT_TRY(pt_handle_open_device(&context->cpu));
+    PT_NEW(exchange->forms, context->world.size);
+    PT_NEW(exchange->rows, context->world.size);
+    if (!needs_one)
+        return PT_OK;
+    PT_TRY(pt_handle_use_device(given->device, context));
+    exchange->given = pt_tensor_share(&given->elements);
+    return pt_tensor_relocate(&context->world, &exchange->given, context->cpu.open);
+}
+
+static pt_status begin(exchange *exchange, const ptrain_tensor *given, bool needs_one, ptrain_device *device,
+                       ptrain_tensor **result) {
+    ptrain_context *context = exchange->context;
+    pt_world *world = &context->world;
+    world->failed_together = false;
+    PT_TRY(agree(exchange, prepare(exchange, given, needs_one, device, result)));
+    if (!context->communicator.world)
+        PT_TRY(pt_communicator_open(&context->communicator, &pt_mpi_transport, world, context->cpu.open,
+                                    (pt_grid){1, world->size}));
+    return pt_world_gather_all(world, &(form){exchange->given.type, exchange->given.shape}, sizeof(form),
+                               exchange->forms);
+}
+
+static pt_status take_result(exchange *exchange, pt_type type, pt_shape shape) {
+    return pt_handle_take(&exchange->context->cpu, type, shape, &exchange->result);
+}
+
+static pt_status wait_for(const exchange *exchange, pt_group *group) {
+    return pt_communicator_wait(&exchange->context->communicator, group, "the other workers' rows");
+}
+
+static pt_status check_rows(const form *form) {
+    return form->shape.rank > 0 ? PT_OK : PT_REFUSE("a tensor of the shape () has no rows");
+}
+
+/* Every worker comes to the same verdict. */
+static pt_status check_alike(const exchange *exchange, bool may_differ_in_rows) {
+    const form *first = exchange->forms;
+    for (int rank = 1; rank < exchange->context->world.size; rank++) {
+        form theirs = exchange->forms[rank];
+        if (may_differ_in_rows)
+            theirs.shape.size[0] = first->shape.size[0];
+        if (theirs.type != first->type || !pt_shape_equal(theirs.shape, first->shape))
+            return PT_REFUSE("worker 0 has %s %s, but worker %d has %s %s", pt_handle_type_name(first->type),
+                             pt_shape_text(first->shape).text, rank, pt_handle_type_name(theirs.type),
+                             pt_shape_text(exchange->forms[rank].shape).text);
+    }
+    return PT_OK;
+}
+
+static pt_status scatter(exchange *exchange) {
+    const pt_world *world = &exchange->context->world;
+    form whole = exchange->forms[0], own = whole;
+    pt_shares shares = {world->size};
+    own.shape.size[0] = pt_share_of(shares, whole.shape.size[0], world->rank).count;
+    PT_TRY(agree(exchange,
+                 check_rows(&whole) == PT_OK ? take_result(exchange, own.type, own.shape) : PT_REFUSED));
+    pt_group *group;
+    PT_TRY(pt_scatter(&exchange->context->communicator, shares, whole.shape.size[0], &exchange->given,
+                      &exchange->result, &group));
+    return wait_for(exchange, group);
+}
+
+static pt_status gather(exchange *exchange) {
+    const pt_world *world = &exchange->context->world;
+    form whole = exchange->forms[0];
+    PT_TRY(agree(exchange, check_rows(&whole) == PT_OK ? check_alike(exchange, true) : PT_REFUSED));
+    whole.shape.size[0] = 0;
+    for (int rank = 0; rank < world->size; rank++) {
+        exchange->rows[rank] = (double)exchange->forms[rank].shape.size[0];
+        whole.shape.size[0] += exchange->forms[rank].shape.size[0];
+    }
+    PT_TRY(agree(exchange, world->rank == 0 ? take_result(exchange, whole.type, whole.shape) : PT_OK));
+    pt_shares shares = {world->size, whole.shape.size[0] > 0 ? exchange->rows : NULL};
+    pt_group *group;
+    PT_TRY(pt_gather(&exchange->context->communicator, shares, whole.shape.size[0], &exchange->given,
+                     &exchange->result, &group));
+    return wait_for(exchange, group);
+}
+
+/* The result starts as a copy of what this worker has given, if anything. */
+static pt_status take_copy(exchange *exchange, pt_type type) {
+    const pt_tensor *given = &exchange->given;
+    PT_TRY(take_result(exchange, type, exchange->forms[0].shape));
+    if (given->data)
+        pt_convert_on_host(pt_tensor_count(given), given->type, given->data, type, exchange->result.data);
+    return PT_OK;
+}
+
+static pt_status broadcast(exchange *exchange) {
+    PT_TRY(agree(exchange, take_copy(exchange, exchange->forms[0].type)));
+    return pt_replicate(&exchange->context->communicator, &exchange->result);
+}
+
+static pt_status add_up(exchange *exchange) {
+    PT_TRY(agree(exchange, check_alike(exchange, false) == PT_OK ? take_copy(exchange, PT_F32) : PT_REFUSED));
+    pt_transfer transfer = pt_transfer_of(PT_TRANSFER_SUM, 0, &exchange->result);
+    transfer.team = PT_TEAM_REPLICAS;
+    return pt_communicator_run(&exchange->context->communicator, &transfer, 1, "a sum");
+}
+
+static pt_status hand_over(exchange *exchange, ptrain_device *device, const char *name,
+                           ptrain_tensor **result) {
+    if (!exchange->result.data)
+        return PT_OK;
+    return pt_handle_wrap(pt_tensor_relocate(&exchange->context->world, &exchange->result, device->open),
+                          device, &exchange->result, name, result);
+}
+
+static pt_status run(pt_status (*move)(exchange *exchange), const char *name, const ptrain_tensor *given,
+                     bool needs_one, ptrain_device *device, ptrain_tensor **result) {
+    exchange exchange = {device->context};
+    if (result)
+        *result = NULL;
+    PT_TRY(pt_context_check_company(exchange.context));
+    pt_status status = begin(&exchange, given, needs_one, device, result);
+    if (status == PT_OK)
+        status = move(&exchange);
+    if (status == PT_OK)
+        status = agree(&exchange, hand_over(&exchange, device, name, result));
+    if (status != PT_OK && result) {
+        ptrain_tensor_free(*result);
+        *result = NULL;
+    }
+    pt_tensor_release(&exchange.given);
+    pt_tensor_release(&exchange.result);
+    free(exchange.forms);
+    free(exchange.rows);
+    return pt_context_judge(exchange.context, &exchange.context->world, status);
+}
+
+ptrain_status ptrain_scatter(const ptrain_tensor *whole, ptrain_device *device, ptrain_tensor **share) {
+    PT_NEED(device);
+    return run(scatter, "share", whole, ptrain_worker(device->context) == 0, device, share);
+}
+
+ptrain_status ptrain_broadcast(const ptrain_tensor *whole, ptrain_device *device, ptrain_tensor **copy) {
+    PT_NEED(device);
+    return run(broadcast, "copy", whole, ptrain_worker(device->context) == 0, device, copy);
+}
+
+ptrain_status ptrain_gather(const ptrain_tensor *share, ptrain_tensor **whole) {
+    PT_NEED(share);
+    return run(gather, share->name, share, true, share->device, whole);
+}
+
+ptrain_status ptrain_sum(const ptrain_tensor *addend, ptrain_tensor **sum) {
+    PT_NEED(addend);
+    return run(add_up, addend->name, addend, true, addend->device, sum);
+}

@@ -1,0 +1,214 @@
+/* Configs as a program builds them, and the recipes that are taken from them. */
+#include "library/recipe.h"
+
+#include "launch/pretrained.h"
+
+#include <stdarg.h>
+#include <string.h>
+#include <strings.h>
+
+static pt_status load(const ptrain_config *config, pt_config *loaded) {
+    return pt_config_load(loaded, config->path, (const char *const *)config->overrides.items,
+                          config->overrides.count);
+}
+
+static pt_status try_loading(const ptrain_config *config) {
+    pt_config loaded = {0};
+    pt_status status = load(config, &loaded);
+    pt_config_destroy(&loaded);
+    return status;
+}
+
+ptrain_status ptrain_config_open(const char *path, ptrain_config **config) {
+    PT_NEED_ROOM(config);
+    ptrain_config *opened;
+    PT_NEW(opened, 1);
+    pt_status status = path ? pt_path_resolve(NULL, path, &opened->path) : PT_OK;
+    if (status == PT_OK)
+        status = try_loading(opened);
+    if (status == PT_OK)
+        *config = opened;
+    else
+        ptrain_config_free(opened);
+    return status;
+}
+
+static void destroy_layers(pt_own_layer *layers, int count) {
+    for (int i = 0; i < count; i++)
+        pt_own_layer_destroy(&layers[i]);
+    free(layers);
+}
+
+void ptrain_config_free(ptrain_config *config) {
+    if (!config)
+        return;
+    destroy_layers(config->layers, config->layer_count);
+    pt_words_destroy(&config->overrides);
+    free(config->path);
+    free(config);
+}
+
+static pt_status add_override(ptrain_config *config, const char *text) {
+    PT_TRY(pt_words_add(&config->overrides, text, strlen(text)));
+    pt_status status = try_loading(config);
+    if (status != PT_OK)
+        free(config->overrides.items[--config->overrides.count]);
+    return status;
+}
+
+ptrain_status ptrain_config_set(ptrain_config *config, const char *format, ...) {
+    PT_NEED(config);
+    PT_NEED(format);
+    char *text;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    if (length < 0)
+        return PT_FAIL("out of host memory");
+    pt_status status = add_override(config, text);
+    free(text);
+    return status;
+}
+
+static pt_status check_new_name(const ptrain_config *config, const char *name, pt_config *loaded) {
+    if (!*name || name[strcspn(name, " \t=")] != '\0')
+        return PT_REFUSE("'%s' can't be a layer's name", name);
+    PT_TRY(load(config, loaded));
+    for (int i = 0; i < loaded->model.layer_count; i++)
+        if (strcmp(loaded->model.layers[i].name, name) == 0)
+            return PT_REFUSE("there is a layer named '%s' already; setting layers.%s replaces it", name,
+                             name);
+    return PT_OK;
+}
+
+ptrain_status ptrain_config_add_layer(ptrain_config *config, const char *name, const char *description) {
+    PT_NEED(config);
+    PT_NEED(name);
+    PT_NEED(description);
+    pt_config loaded = {0};
+    pt_status status = check_new_name(config, name, &loaded);
+    pt_config_destroy(&loaded);
+    PT_TRY(status);
+    return ptrain_config_set(config, "layers.%s=%s", name, description);
+}
+
+static pt_own_layer *find_layer(pt_own_layer *layers, int count, const char *type) {
+    for (int i = 0; i < count; i++)
+        if (strcasecmp(layers[i].type.name, type) == 0)
+            return &layers[i];
+    return NULL;
+}
+
+static pt_status add_layer_type(pt_own_layer **layers, int *count, const ptrain_layer *callbacks) {
+    PT_GROW(*layers, *count);
+    pt_own_layer *layer = &(*layers)[*count];
+    pt_status status = pt_own_layer_define(layer, callbacks);
+    if (status == PT_OK)
+        ++*count;
+    else
+        pt_own_layer_destroy(layer);
+    return status;
+}
+
+ptrain_status ptrain_config_define_layer(ptrain_config *config, const ptrain_layer *layer) {
+    PT_NEED(config);
+    PT_NEED(layer);
+    ptrain_layer known;
+    PT_TRY(pt_struct_adopt(&known, sizeof known, layer, PT_END_OF(ptrain_layer, backward_parameters),
+                           "ptrain_layer"));
+    if (known.type && find_layer(config->layers, config->layer_count, known.type))
+        return PT_REFUSE("the config has a type of layer named '%s' already", known.type);
+    return add_layer_type(&config->layers, &config->layer_count, &known);
+}
+
+/* A field that this library doesn't know asks for something that it can't give, unless it is zero. */
+pt_status pt_struct_adopt(void *own, size_t own_size, const void *given, size_t first_size,
+                          const char *name) {
+    enum { LARGEST_SIZE = 4096 };
+    size_t size = *(const size_t *)given;
+    if (size < first_size || size > LARGEST_SIZE)
+        return PT_REFUSE("a %s starts with .size = sizeof(%s), not %zu", name, name, size);
+    for (size_t i = own_size; i < size; i++)
+        if (((const char *)given)[i] != 0)
+            return PT_REFUSE("this %s uses a field that is newer than the library, " PTRAIN_VERSION, name);
+    memset(own, 0, own_size);
+    memcpy(own, given, size < own_size ? size : own_size);
+    return PT_OK;
+}
+
+/* A program's own type hides one of the same name, so that a new built-in layer never changes a program. */
+static pt_status bind_layers(pt_recipe *recipe, const ptrain_config *config) {
+    for (int i = 0; i < config->layer_count; i++) {
+        PT_TRY(add_layer_type(&recipe->layers, &recipe->layer_count, &config->layers[i].callbacks));
+        recipe->layers[i].recipe = recipe;
+    }
+    pt_model_options *model = &recipe->config.model;
+    for (pt_layer_spec *spec = model->layers; spec < model->layers + model->layer_count; spec++) {
+        pt_own_layer *own = spec->words.count > 0
+                                ? find_layer(recipe->layers, recipe->layer_count, spec->words.items[0])
+                                : NULL;
+        spec->type = own ? &own->type : NULL;
+        if (!config->path || strncmp(spec->place, config->path, strlen(config->path)) != 0)
+            PT_TRY(pt_text_set(&spec->place, "the program"));
+    }
+    return PT_OK;
+}
+
+static pt_status bind_source(pt_recipe *recipe, const ptrain_config *config) {
+    static const char *const replaced[] = {"dataset", "train", "train_labels", "test", "test_labels"};
+    for (int i = 0; i < PT_LENGTH(replaced); i++)
+        PT_TRY(pt_config_set(&recipe->config, "data", replaced[i], ""));
+    recipe->source = config->source;
+    recipe->supplier = pt_own_source_of(recipe, config->source_shape);
+    recipe->config.data.source = PT_OWN_FILES;
+    recipe->config.data.supplier = &recipe->supplier;
+    return PT_OK;
+}
+
+static pt_status bind_loss(pt_recipe *recipe, const ptrain_config *config) {
+    pt_loss_options *loss = &recipe->config.loss;
+    if (loss->class_weights.count > 0 || loss->label_smoothing > 0)
+        return PT_REFUSE("train.class_weights and train.label_smoothing are for the built-in loss, and the "
+                         "program has set its own");
+    recipe->loss = config->loss;
+    loss->own = pt_own_loss_of(recipe);
+    return PT_OK;
+}
+
+pt_status pt_recipe_open(pt_recipe *recipe, const ptrain_config *config, const pt_listener *listener) {
+    PT_TRY(load(config, &recipe->config));
+    PT_TRY(pt_pretrained_complete(&recipe->config, listener));
+    PT_TRY(bind_layers(recipe, config));
+    if (config->source.read_input)
+        PT_TRY(bind_source(recipe, config));
+    if (config->loss.compute)
+        PT_TRY(bind_loss(recipe, config));
+    return config->path ? PT_OK : pt_text_set(&recipe->config.path, "program"); /* it names a run's folder */
+}
+
+void pt_recipe_close(pt_recipe *recipe) {
+    pt_config_destroy(&recipe->config);
+    destroy_layers(recipe->layers, recipe->layer_count);
+    *recipe = (pt_recipe){0};
+}
+
+pt_status pt_callback_status(ptrain_status returned) {
+    if (returned == PTRAIN_OK)
+        return PT_OK;
+    if (!*pt_error_message())
+        pt_error_set("its callback returned %d; ptrain_fail would give a reason", returned);
+    return returned == PTRAIN_REFUSED ? PT_REFUSED : PT_FAILED;
+}
+
+bool pt_recipe_has_fault(const pt_recipe *recipe) {
+    return recipe->fault && recipe->fault->status != PT_OK;
+}
+
+pt_status pt_recipe_defer(const pt_recipe *recipe, pt_status status, const char *kind, const char *name) {
+    if (status == PT_OK || !recipe->fault)
+        return status;
+    pt_error_prefix("%s %s", kind, name);
+    pt_fault_note(recipe->fault, status);
+    return PT_OK;
+}
