@@ -98,6 +98,7 @@ foreach(topic images bpe)
 endforeach()
 
 include(gpu.cmake)
+add_subdirectory(library)
 
 # These need nothing that the quick ones don't, but take too long for that.
 set(lengthy runs.auto runs.bench runs.disk runs.hosts runs.peaks runs.signals simulated.auto simulated.plan

@@ -14,11 +14,13 @@ forbid() {
     fi
 }
 
-product=(launch parallel models runtime)
-forbid "an include points up" '#include "(launch|parallel|models|tests)/' '$^' runtime
-forbid "an include points up" '#include "(launch|parallel|tests)/' '$^' models
-forbid "an include points up" '#include "(launch|tests)/' '$^' parallel
-forbid "an include points up" '#include "(tests|launch/program)/' launch/program/ launch
+product=(library launch parallel models runtime)
+forbid "an include points up" '#include "(library|launch|parallel|models|tests)/' '$^' runtime
+forbid "an include points up" '#include "(library|launch|parallel|tests)/' '$^' models
+forbid "an include points up" '#include "(library|launch|tests)/' '$^' parallel
+forbid "an include points up" '#include "(tests|launch/program)/' launch/program/ library launch
+forbid "an include points up" '#include ("library/|<ptrain\.h>)' '$^' launch parallel models runtime
+forbid "the public header or an example reaches inside" '#include ("|<(mpi|cuda|nccl))' '$^' include examples
 forbid "a model knows a back end" '#include "runtime/(cpu|cuda)/' '$^' models
 forbid "oneDNN outside its back end" '#include <(oneapi/|dnnl|omp\.h)' runtime/cpu/ "${product[@]}"
 forbid "CUDA outside its back end" '#include <(cuda|cublas|cudnn|nvtx|nvml)' runtime/cuda/ "${product[@]}"
