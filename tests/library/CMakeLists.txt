@@ -74,3 +74,7 @@ if(TARGET libptrain_simulated)
   example_test(simulated.examples.two_devices "on cpu, the second on cuda:0.*step 5: loss 0"
     ENVIRONMENT SIMULATED_GPUS=1 COMMAND example_two_devices_simulated)
 endif()
+
+# Threads that spin for each other are slow where tests share the cores.
+get_directory_property(names TESTS)
+set_property(TEST ${names} APPEND PROPERTY ENVIRONMENT OMP_NUM_THREADS=1)
