@@ -27,6 +27,12 @@ extern "C" {
     (int)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)), ((const int64_t[]){__VA_ARGS__})
 #endif
 
+#ifdef __GNUC__
+#define PTRAIN_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+#else
+#define PTRAIN_PRINTF(format_index)
+#endif
+
 typedef struct ptrain_context ptrain_context;
 typedef struct ptrain_device ptrain_device;
 typedef struct ptrain_tensor ptrain_tensor;
@@ -48,7 +54,7 @@ const char *ptrain_version(void);
 /* Why this thread's last call failed. Any later call may change it. */
 const char *ptrain_error(void);
 /* For your callbacks: sets the message as printf would, and returns PTRAIN_FAILED. */
-ptrain_status ptrain_fail(const char *format, ...);
+ptrain_status ptrain_fail(const char *format, ...) PTRAIN_PRINTF(1);
 
 /* ---- Workers ---- */
 
@@ -67,7 +73,7 @@ void ptrain_listen(ptrain_context *context, void (*hear)(void *user, const char 
 
 int ptrain_device_count(ptrain_context *context);
 ptrain_device *ptrain_device_at(ptrain_context *context, int index); /* the CPU, then each GPU */
-/* `name` is "cpu", "cuda", "cuda:1", or "auto" for the best. */
+/* `name` is "cpu", "cuda:1", "cuda" for the first GPU, or "auto" for the best. */
 ptrain_status ptrain_device_find(ptrain_context *context, const char *name, ptrain_device **device);
 /* The newest and largest GPU, or else the CPU. Workers on one host take equal GPUs in turn. */
 ptrain_device *ptrain_device_best(ptrain_context *context);
@@ -121,11 +127,14 @@ ptrain_status ptrain_tensor_multiply(const ptrain_tensor *a, const ptrain_tensor
 ptrain_status ptrain_tensor_norm(const ptrain_tensor *tensor, double *norm); /* Euclidean, of all elements */
 
 /* Every worker calls these, and all get the same status. `whole` matters on worker 0 alone. */
-ptrain_status ptrain_scatter(const ptrain_tensor *whole, ptrain_device *device, ptrain_tensor **share);
-ptrain_status ptrain_broadcast(const ptrain_tensor *whole, ptrain_device *device, ptrain_tensor **copy);
+ptrain_status ptrain_scatter(ptrain_context *context, const ptrain_tensor *whole, ptrain_device *device,
+                             ptrain_tensor **share);
+ptrain_status ptrain_broadcast(ptrain_context *context, const ptrain_tensor *whole, ptrain_device *device,
+                               ptrain_tensor **copy);
 /* Joins any numbers of rows in the workers' order. `*whole` is NULL on all but worker 0. */
-ptrain_status ptrain_gather(const ptrain_tensor *share, ptrain_tensor **whole);
-ptrain_status ptrain_sum(const ptrain_tensor *addend, ptrain_tensor **sum); /* in fp32, for every worker */
+ptrain_status ptrain_gather(ptrain_context *context, const ptrain_tensor *share, ptrain_tensor **whole);
+ptrain_status ptrain_sum(ptrain_context *context, const ptrain_tensor *addend,
+                         ptrain_tensor **sum); /* in fp32, for every worker */
 
 /* ---- Configs ---- */
 
@@ -133,7 +142,7 @@ ptrain_status ptrain_sum(const ptrain_tensor *addend, ptrain_tensor **sum); /* i
 ptrain_status ptrain_config_open(const char *path, ptrain_config **config);
 void ptrain_config_free(ptrain_config *config);
 /* As on the command line: ptrain_config_set(config, "train.lr=%g", rate). A refusal changes nothing. */
-ptrain_status ptrain_config_set(ptrain_config *config, const char *format, ...);
+ptrain_status ptrain_config_set(ptrain_config *config, const char *format, ...) PTRAIN_PRINTF(2);
 /* As a last line of [layers]: ptrain_config_add_layer(config, "fc1", "linear 32"). */
 ptrain_status ptrain_config_add_layer(ptrain_config *config, const char *name, const char *description);
 

@@ -5,6 +5,15 @@
 #include "parallel/relocation.h"
 #include "parallel/scatter.h"
 
+/* This worker's arguments, unchecked. */
+typedef struct {
+    bool sends;
+    const ptrain_tensor *given;
+    ptrain_device *device; /* this and the name are the result's */
+    const char *name;
+    ptrain_tensor **result;
+} request;
+
 /* What the others need to know of a tensor. */
 typedef struct {
     pt_type type;
@@ -19,31 +28,32 @@ typedef struct {
 } exchange;
 
 static pt_status agree(const exchange *exchange, pt_status status) {
-    return pt_world_agree(&exchange->context->world, status);
+    pt_status agreed = pt_world_agree(&exchange->context->world, status);
+    return agreed != PT_OK ? agreed : status; /* which tells the analyser that a failure stays one */
 }
 
-static pt_status prepare(exchange *exchange, const ptrain_tensor *given, bool needs_one,
-                         ptrain_device *device, ptrain_tensor **result) {
+static pt_status prepare(exchange *exchange, const request *request) {
     ptrain_context *context = exchange->context;
-    if (!result || (needs_one && !given))
-        return PT_REFUSE("%s is NULL", result ? "the tensor to send" : "the place for the result");
-    PT_TRY(pt_handle_use_device(device, context));
+    if (request->sends && !request->given)
+        return PT_REFUSE("the tensor to send is NULL");
+    if (!request->device || !request->result)
+        return PT_REFUSE("the %s for the result is NULL", request->device ? "place" : "device");
+    PT_TRY(pt_handle_use_device(request->device, context));
     PT_TRY(pt_handle_open_device(&context->cpu));
     PT_NEW(exchange->forms, context->world.size);
     PT_NEW(exchange->rows, context->world.size);
-    if (!needs_one)
+    if (!request->sends)
         return PT_OK;
-    PT_TRY(pt_handle_use_device(given->device, context));
-    exchange->given = pt_tensor_share(&given->elements);
+    PT_TRY(pt_handle_use_device(request->given->device, context));
+    exchange->given = pt_tensor_share(&request->given->elements);
     return pt_tensor_relocate(&context->world, &exchange->given, context->cpu.open);
 }
 
-static pt_status begin(exchange *exchange, const ptrain_tensor *given, bool needs_one, ptrain_device *device,
-                       ptrain_tensor **result) {
+static pt_status begin(exchange *exchange, const request *request) {
     ptrain_context *context = exchange->context;
     pt_world *world = &context->world;
     world->failed_together = false;
-    PT_TRY(agree(exchange, prepare(exchange, given, needs_one, device, result)));
+    PT_TRY(agree(exchange, prepare(exchange, request)));
     if (!context->communicator.world)
         PT_TRY(pt_communicator_open(&context->communicator, &pt_mpi_transport, world, context->cpu.open,
                                     (pt_grid){1, world->size}));
@@ -129,52 +139,51 @@ static pt_status add_up(exchange *exchange) {
     return pt_communicator_run(&exchange->context->communicator, &transfer, 1, "a sum");
 }
 
-static pt_status hand_over(exchange *exchange, ptrain_device *device, const char *name,
-                           ptrain_tensor **result) {
+static pt_status hand_over(exchange *exchange, const request *request, ptrain_tensor **made) {
     if (!exchange->result.data)
         return PT_OK;
-    return pt_handle_wrap(pt_tensor_relocate(&exchange->context->world, &exchange->result, device->open),
-                          device, &exchange->result, name, result);
+    PT_TRY(pt_tensor_relocate(&exchange->context->world, &exchange->result, request->device->open));
+    return pt_handle_wrap(PT_OK, request->device, &exchange->result, request->name, made);
 }
 
-static pt_status run(pt_status (*move)(exchange *exchange), const char *name, const ptrain_tensor *given,
-                     bool needs_one, ptrain_device *device, ptrain_tensor **result) {
-    exchange exchange = {device->context};
-    if (result)
-        *result = NULL;
-    PT_TRY(pt_context_check_company(exchange.context));
-    pt_status status = begin(&exchange, given, needs_one, device, result);
+static pt_status run(ptrain_context *context, pt_status (*move)(exchange *exchange), request request) {
+    exchange exchange = {context};
+    ptrain_tensor *made = NULL;
+    if (request.result)
+        *request.result = NULL;
+    if (!context)
+        return PT_REFUSE("the context is NULL");
+    PT_TRY(pt_context_check_company(context));
+    pt_status status = begin(&exchange, &request);
     if (status == PT_OK)
         status = move(&exchange);
     if (status == PT_OK)
-        status = agree(&exchange, hand_over(&exchange, device, name, result));
-    if (status != PT_OK && result) {
-        ptrain_tensor_free(*result);
-        *result = NULL;
-    }
+        status = agree(&exchange, hand_over(&exchange, &request, &made));
+    if (status == PT_OK && request.result)
+        *request.result = made;
+    else
+        ptrain_tensor_free(made);
     pt_tensor_release(&exchange.given);
     pt_tensor_release(&exchange.result);
     free(exchange.forms);
     free(exchange.rows);
-    return pt_context_judge(exchange.context, &exchange.context->world, status);
+    return pt_context_judge(context, &context->world, status);
 }
 
-ptrain_status ptrain_scatter(const ptrain_tensor *whole, ptrain_device *device, ptrain_tensor **share) {
-    PT_NEED(device);
-    return run(scatter, "share", whole, ptrain_worker(device->context) == 0, device, share);
+ptrain_status ptrain_scatter(ptrain_context *context, const ptrain_tensor *whole, ptrain_device *device,
+                             ptrain_tensor **share) {
+    return run(context, scatter, (request){ptrain_worker(context) == 0, whole, device, "share", share});
 }
 
-ptrain_status ptrain_broadcast(const ptrain_tensor *whole, ptrain_device *device, ptrain_tensor **copy) {
-    PT_NEED(device);
-    return run(broadcast, "copy", whole, ptrain_worker(device->context) == 0, device, copy);
+ptrain_status ptrain_broadcast(ptrain_context *context, const ptrain_tensor *whole, ptrain_device *device,
+                               ptrain_tensor **copy) {
+    return run(context, broadcast, (request){ptrain_worker(context) == 0, whole, device, "copy", copy});
 }
 
-ptrain_status ptrain_gather(const ptrain_tensor *share, ptrain_tensor **whole) {
-    PT_NEED(share);
-    return run(gather, share->name, share, true, share->device, whole);
+ptrain_status ptrain_gather(ptrain_context *context, const ptrain_tensor *share, ptrain_tensor **whole) {
+    return run(context, gather, (request){true, share, ptrain_tensor_device(share), "whole", whole});
 }
 
-ptrain_status ptrain_sum(const ptrain_tensor *addend, ptrain_tensor **sum) {
-    PT_NEED(addend);
-    return run(add_up, addend->name, addend, true, addend->device, sum);
+ptrain_status ptrain_sum(ptrain_context *context, const ptrain_tensor *addend, ptrain_tensor **sum) {
+    return run(context, add_up, (request){true, addend, ptrain_tensor_device(addend), "sum", sum});
 }

@@ -18,7 +18,7 @@ ptrain_status ptrain_fail(const char *format, ...) {
     char message[PT_MESSAGE_SIZE];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message, sizeof message, format ? format : "", arguments);
+    vsnprintf(message, sizeof message, format ? format : "no reason was given", arguments);
     va_end(arguments);
     return PT_FAIL("%s", message);
 }

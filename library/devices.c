@@ -81,7 +81,9 @@ ptrain_status ptrain_device_find(ptrain_context *context, const char *name, ptra
     *device = strcasecmp(name, "cpu") == 0    ? &context->cpu
               : strcasecmp(name, "auto") == 0 ? ptrain_device_best(context)
                                               : NULL;
-    return *device ? PT_OK : find_gpu(context, name, device);
+    if (*device)
+        return PT_OK;
+    return find_gpu(context, name, device);
 }
 
 ptrain_device *ptrain_device_default(ptrain_context *context) {
@@ -105,7 +107,9 @@ const char *ptrain_device_description(const ptrain_device *device) {
 
 ptrain_status ptrain_device_wait(ptrain_device *device) {
     PT_NEED(device);
-    return device->open ? pt_host_await_compute(device->ferry.world, device->open, device->name) : PT_OK;
+    if (!device->open)
+        return PT_OK;
+    return pt_host_await_compute(device->ferry.world, device->open, device->name);
 }
 
 pt_status pt_handle_open_device(ptrain_device *device) {

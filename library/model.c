@@ -76,9 +76,10 @@ static pt_status open_part(const ptrain_model *model, const pt_arrangement *arra
 
 static pt_model_part *part_on(pt_arrangement *arrangement, ptrain_device *device) {
     pt_model_part *part = arrangement->parts;
-    while (part->device && part->device != device)
+    while (part < arrangement->parts + arrangement->part_count && part->device != device)
         part++;
-    arrangement->part_count += !part->device;
+    if (part == arrangement->parts + arrangement->part_count)
+        arrangement->part_count++;
     part->device = device;
     return part;
 }
@@ -87,6 +88,7 @@ static pt_model_part *part_on(pt_arrangement *arrangement, ptrain_device *device
 static pt_status arrange(const ptrain_model *model, pt_range nodes, ptrain_device *device,
                          pt_arrangement *arrangement) {
     const pt_arrangement *present = &model->arrangement;
+    *arrangement = (pt_arrangement){0};
     PT_NEW(arrangement->parts, present->part_count + 1);
     PT_NEW(arrangement->part_of, model->graph.node_count); /* NOLINT(bugprone-sizeof-expression): pointers */
     for (int node = 0; node < model->graph.node_count; node++) {

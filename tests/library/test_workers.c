@@ -27,8 +27,8 @@ static const char *const layouts[] = {
     "parallel.micro_batches=4; parallel.shard=gradients; parallel.recompute=true",
     "parallel.loss=primary; parallel.shares=3,0,1,2",
     "parallel.mode=pipeline; parallel.micro_batches=4; parallel.schedule=zero_bubble",
-    "parallel.mode=hybrid; parallel.stages=2; parallel.schedule=interleaved; parallel.micro_batches=2; "
-    "parallel.recompute=true; parallel.shard=optimizer",
+    ("parallel.mode=hybrid; parallel.stages=2; parallel.schedule=interleaved; parallel.micro_batches=2; "
+     "parallel.recompute=true; parallel.shard=optimizer"),
 };
 
 static const char *results_folder;
@@ -89,7 +89,7 @@ static void compare_weights(int problem, const char *path) {
 /* It frees the run. */
 static void compare_with_one_worker(int problem, ptrain_run *run, record *found) {
     double tolerance = problems[problem].tolerance;
-    record expected;
+    record expected = {0};
     FILE *file = fopen(result_path(problem, "record").text, "r");
     assert_true(file && fread(&expected, sizeof expected, 1, file) == 1);
     fclose(file);
@@ -109,7 +109,7 @@ static void compare_with_one_worker(int problem, ptrain_run *run, record *found)
 static void one_worker_writes_its_results(void **state) {
     assert_ok(pt_folder_create(results_folder));
     for (int problem = 0; problem < PT_LENGTH(problems); problem++) {
-        record found;
+        record found = {0};
         ptrain_run *run = open_run(config_of(problem, ""), PTRAIN_NO_FOLDER);
         assert_ok(ptrain_run_train(run, note_step, &found));
         note_test(run, &found);
@@ -123,7 +123,7 @@ static void the_built_in_loss_gives_the_same(void **state) {
     for (int problem = 0; problem < PT_LENGTH(problems); problem += 2) {
         ptrain_config *config =
             make_config(LAYERS, pt_phrase_of(SETTINGS "; %s", problems[problem].settings).text);
-        record found;
+        record found = {0};
         assert_ok(ptrain_config_set_source(config, &class_source));
         ptrain_run *run = open_run(config, PTRAIN_NO_FOLDER);
         assert_ok(ptrain_run_train(run, note_step, &found));
@@ -134,7 +134,7 @@ static void the_built_in_loss_gives_the_same(void **state) {
 static void every_layout_matches_one_worker(void **state) {
     for (int problem = 0; problem < PT_LENGTH(problems); problem++)
         for (int layout = 0; layout < PT_LENGTH(layouts); layout++) {
-            record found;
+            record found = {0};
             ptrain_run *run = open_run(config_of(problem, layouts[layout]), PTRAIN_NO_FOLDER);
             assert_ok(ptrain_run_train(run, note_step, &found));
             compare_with_one_worker(problem, run, &found);
@@ -142,7 +142,7 @@ static void every_layout_matches_one_worker(void **state) {
 }
 
 static void a_loop_of_ones_own_matches_too(void **state) {
-    record found;
+    record found = {0};
     ptrain_run *run = open_run(config_of(0, layouts[4]), PTRAIN_NO_FOLDER);
     while (ptrain_run_steps_done(run) < ptrain_run_steps_planned(run)) {
         assert_ok(ptrain_run_step(run, ptrain_run_scheduled_rate(run)));
@@ -165,7 +165,7 @@ static ptrain_status stop_on_last_worker(ptrain_run *run, void *user) {
 }
 
 static void a_stopped_run_resumes_under_another_layout(void **state) {
-    record found;
+    record found = {0};
     ptrain_run *run = open_run(config_of(0, "output.dir=run"), PTRAIN_NEW_FOLDER);
     assert_refused(ptrain_run_step(run, 1), "PTRAIN_NO_FOLDER");
     assert_ok(ptrain_run_train(run, stop_on_last_worker, &found));
@@ -249,19 +249,19 @@ static void tensors_move_between_workers(void **state) {
     int rank = ptrain_worker(context);
     for (int64_t rows = 3; rows <= 9; rows += 6) {
         ptrain_tensor *whole = random_tensor(tested, 1, PTRAIN_SHAPE(rows, 2)), *share, *joined, *copy;
-        assert_ok(ptrain_scatter(rank == 0 ? whole : NULL, rank % 2 ? other : tested, &share));
+        assert_ok(ptrain_scatter(context, rank == 0 ? whole : NULL, rank % 2 ? other : tested, &share));
         assert_int_equal(ptrain_tensor_sizes(share)[0], rows / 4 + (rank < rows % 4));
-        assert_ok(ptrain_gather(share, &joined));
+        assert_ok(ptrain_gather(context, share, &joined));
         assert_int_equal(joined != NULL, rank == 0);
-        assert_ok(ptrain_broadcast(joined, tested, &copy));
+        assert_ok(ptrain_broadcast(context, joined, tested, &copy));
         assert_same_values(copy, whole, 0);
-        assert_refused(ptrain_sum(share, &copy), "but worker");
+        assert_refused(ptrain_sum(context, share, &copy), "but worker");
         ptrain_tensor_free(share);
         ptrain_tensor_free(joined);
     }
     ptrain_tensor *own, *sum, *expected, *joined;
     assert_ok(ptrain_tensor_full(tested, PTRAIN_UINT8, PTRAIN_SHAPE(rank), rank, &own));
-    assert_ok(ptrain_gather(own, &joined));
+    assert_ok(ptrain_gather(context, own, &joined));
     assert_ok(ptrain_tensor_from_host(tested, PTRAIN_UINT8, PTRAIN_SHAPE(6), (uint8_t[]){1, 2, 2, 3, 3, 3},
                                       &expected));
     if (rank == 0)
@@ -270,11 +270,12 @@ static void tensors_move_between_workers(void **state) {
         ptrain_tensor_free(expected);
     ptrain_tensor_free(own);
     assert_ok(ptrain_tensor_full(tested, PTRAIN_BF16, PTRAIN_SHAPE(5), rank, &own));
-    assert_ok(ptrain_sum(own, &sum));
+    assert_ok(ptrain_sum(context, own, &sum));
     assert_ok(ptrain_tensor_full_like(sum, 6, &expected));
     assert_same_values(sum, expected, 0);
+    assert_refused(ptrain_gather(context, is_last_worker() ? NULL : own, &joined), "is NULL");
     ptrain_tensor_free(own);
-    assert_refused(ptrain_scatter(NULL, tested, &sum), "is NULL");
+    assert_refused(ptrain_scatter(context, NULL, tested, &sum), "is NULL");
 }
 
 /* A receive of the program's own, from anyone, is open throughout, and must get no message of the library's.
