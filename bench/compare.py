@@ -52,7 +52,7 @@ class Bench:
         return summary
 
     def run_pytorch(self, workers: int, manner: Manner, steps: int) -> list[dict[str, Any]]:
-        """Under the layout of ptrain's last run. Returns each worker's report, or none if one fails."""
+        """Under the layout of ptrain's last run. Returns each worker's report."""
         (self.folder / "store").unlink(missing_ok=True)
         command = [
             sys.executable,
@@ -70,6 +70,7 @@ class Bench:
             "OMP_NUM_THREADS": "1",
             "MKL_NUM_THREADS": "1",
             "GLOO_SOCKET_IFNAME": "lo",
+            "THP_MEM_ALLOC_ENABLE": "1",  # huge pages, which ptrain has too
         }
         processes = [
             subprocess.Popen(
@@ -86,12 +87,9 @@ class Bench:
         finally:
             for process in processes:
                 process.kill()
-        # Gloo prints lines of its own.
-        return (
-            [json.loads(output.splitlines()[-1]) for output in outputs]
-            if all(output.endswith("}\n") for output in outputs)
-            else []
-        )
+        if any(process.returncode != 0 for process in processes):
+            sys.exit("PyTorch has failed, for the reason above")
+        return [json.loads(output.splitlines()[-1]) for output in outputs]  # after gloo's own lines
 
     def choose_manner(self, cell: Cell, summary: dict[str, Any]) -> Manner:
         """By short runs: first the number of micro-batches, and then whether to compile."""
@@ -100,9 +98,7 @@ class Bench:
         def fastest_with(*manners: Manner) -> Manner:
             for manner in manners:
                 reports = self.run_pytorch(cell.layout.workers, manner, max(summary["steps"] // 5, 4))
-                if not reports and not manner.is_compiled:
-                    sys.exit("PyTorch has failed, for the reason above")
-                times[manner] = reports[0]["step_ms"] if reports else float("inf")
+                times[manner] = reports[0]["step_ms"]
                 print(
                     f"{cell.workload}, {cell.layout.name}: {manner}: {times[manner]:.2f} ms", file=sys.stderr
                 )

@@ -24,11 +24,16 @@ def loss_of(logits: Tensor, labels: Tensor) -> Tensor:
     return nn.functional.cross_entropy(logits.flatten(0, -2), labels.flatten())
 
 
-def whole_model(module: nn.Module, workers: int, compiles: bool) -> Backward:
+def whole_model(module: nn.Module, workers: int, compiles: bool, is_short: bool) -> Backward:
     if workers > 1:
         module = nn.parallel.DistributedDataParallel(module, gradient_as_bucket_view=True)
-    forward = torch.compile(module) if compiles else module
-    return lambda inputs, labels: loss_of(forward(inputs), labels).backward()
+
+    def find_loss(inputs: Tensor, labels: Tensor) -> Tensor:
+        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=is_short):
+            return loss_of(module(inputs), labels)
+
+    forward = torch.compile(find_loss) if compiles else find_loss
+    return lambda inputs, labels: forward(inputs, labels).backward()
 
 
 def pipeline(
@@ -63,6 +68,8 @@ def time_steps(
     model = Model(config, shape)
     first = sum(len(worker["layers"]) for worker in summary["workers"][:rank]) if layout["stages"] > 1 else 0
     module: nn.Module = Part(model, first, first + len(summary["workers"][rank]["layers"]))
+    reads_tokens = isinstance(next(model.children()), nn.Embedding)
+    del model  # whose other layers are other stages'
     module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimizer = torch.optim.AdamW(
         module.parameters(), config.getfloat("train", "lr"), weight_decay=0, fused=True
@@ -71,20 +78,19 @@ def time_steps(
         stage = cast(nn.Module, torch.compile(module)) if arguments.compiled else module
         backward = pipeline(stage, rank, workers, arguments.micro_batches, device)
     else:
-        backward = whole_model(module, workers, arguments.compiled)
+        backward = whole_model(module, workers, arguments.compiled, summary["precision"] == "bf16")
 
     # The batches are ready on the device, which spares PyTorch the loading that ptrain's times include.
     rows, classes = layout["shares"][rank % layout["replicas"]], config.getint("data", "classes")
     batches = [
-        make_batch(rows, shape, classes, isinstance(next(model.children()), nn.Embedding), device)
+        make_batch(rows, shape, classes, reads_tokens, device)
         for _ in range(config.getint("data", "samples") // config.getint("train", "batch_size"))
     ]
     times = []
     for step in range(WARM_STEPS + arguments.steps):
         start = time.perf_counter()
         optimizer.zero_grad()
-        with torch.autocast(device.type, torch.bfloat16, enabled=summary["precision"] == "bf16"):
-            backward(*batches[step % len(batches)])
+        backward(*batches[step % len(batches)])
         optimizer.step()
         if device.type == "cuda":
             torch.cuda.synchronize()
