@@ -24,7 +24,7 @@ static pt_dnn_tensor weights_of(const pt_convolution *convolution) {
                            {outputs * filter, filter, 1, kernel * inputs, inputs}};
 }
 
-static pt_dnn_request request_of(const pt_convolution *convolution) {
+static pt_dnn_request request_of(const pt_device *device, const pt_convolution *convolution) {
     const pt_window *window = &convolution->window;
     pt_type type = convolution->type;
     return (pt_dnn_request){
@@ -36,13 +36,14 @@ static pt_dnn_request request_of(const pt_convolution *convolution) {
                               window->out_width),
                      {type, convolution->bias != NULL, {convolution->out_channels}, {1}}},
         .relu = convolution->relu,
-        .accumulate = convolution->accumulate};
+        .accumulate = convolution->accumulate,
+        .threads = device->request.threads};
 }
 
 static pt_status convolve_as_it_is(pt_device *device, const pt_convolution *convolution, void *scratch) {
     if (pt_unfolding_suits(convolution))
         return pt_convolve_unfolded(device, convolution, scratch);
-    pt_dnn_request request = request_of(convolution);
+    pt_dnn_request request = request_of(device, convolution);
     return pt_dnn_run(
         device, &request,
         (const void *[]){convolution->input, convolution->weights, convolution->output, convolution->bias},
@@ -117,7 +118,7 @@ pt_status pt_cpu_convolve_scratch(pt_device *device, const pt_convolution *call,
     for (int i = 0; i < PT_LENGTH(firsts); i++) {
         pt_convolution slice = pt_convolution_slice(call, firsts[i], most);
         slice.type = is_widened ? PT_F32 : slice.type;
-        pt_dnn_request request = request_of(&slice);
+        pt_dnn_request request = request_of(device, &slice);
         if (pt_unfolding_suits(&slice))
             *bytes = pt_max(*bytes, pt_unfolding_scratch_bytes(device, &slice));
         else

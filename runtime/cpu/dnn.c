@@ -244,20 +244,26 @@ static int64_t packed_bytes(const pt_dnn_request *request, const plan *plan) {
     return request->convolution ? plan->main.bytes[PT_DNN_WEIGHTS] : 0;
 }
 
+int pt_dnn_use_threads(int threads) {
+    int before = omp_get_max_threads();
+    omp_set_num_threads(threads);
+    return before;
+}
+
 pt_status pt_dnn_scratch(pt_device *device, const pt_dnn_request *request, int64_t *bytes) {
     plan *plan;
-    omp_set_num_threads(device->request.threads);
-    PT_TRY(find_plan(device->state, request, &plan));
+    int before = pt_dnn_use_threads(request->threads);
+    pt_status status = find_plan(device->state, request, &plan);
+    pt_dnn_use_threads(before);
+    PT_TRY(status);
     *bytes = pt_max(*bytes, packed_bytes(request, plan) +
                                 pt_max(plan->main.bytes[SCRATCHPAD], plan->repacking.bytes[SCRATCHPAD]));
     return PT_OK;
 }
 
-pt_status pt_dnn_run(pt_device *device, const pt_dnn_request *request,
-                     const void *const data[PT_DNN_OPERANDS], void *scratch) {
-    library *library = device->state;
+static pt_status run_request(library *library, const pt_dnn_request *request,
+                             const void *const data[PT_DNN_OPERANDS], void *scratch) {
     plan *plan;
-    omp_set_num_threads(device->request.threads);
     PT_TRY(find_plan(library, request, &plan));
     void *packed = scratch, *scratchpad = scratch ? (char *)scratch + packed_bytes(request, plan) : NULL;
     if (!request->convolution)
@@ -274,6 +280,14 @@ pt_status pt_dnn_run(pt_device *device, const pt_dnn_request *request,
     return unpacks ? execute(library, &plan->repacking,
                              (const void *[PT_DNN_OPERANDS]){packed, NULL, weights}, scratchpad)
                    : PT_OK;
+}
+
+pt_status pt_dnn_run(pt_device *device, const pt_dnn_request *request,
+                     const void *const data[PT_DNN_OPERANDS], void *scratch) {
+    int before = pt_dnn_use_threads(request->threads);
+    pt_status status = run_request(device->state, request, data, scratch);
+    pt_dnn_use_threads(before);
+    return status;
 }
 
 pt_status pt_dnn_sgemm(const pt_matmul *product) {

@@ -28,12 +28,17 @@ typedef struct {
     const pt_convolution *convolution;
     pt_dnn_tensor operands[PT_DNN_OPERANDS];
     bool relu, accumulate;
+    int threads;
 } pt_dnn_request;
 
 /* Raises `*bytes` to the scratch that running the request takes. */
 pt_status pt_dnn_scratch(pt_device *device, const pt_dnn_request *request, int64_t *bytes);
 pt_status pt_dnn_run(pt_device *device, const pt_dnn_request *request,
                      const void *const data[PT_DNN_OPERANDS], void *scratch);
+
+/* oneDNN takes its number of threads from OpenMP's setting, which is the program's. This returns that, to be
+ * put back. */
+int pt_dnn_use_threads(int threads);
 
 /* Of floats, without batches, a bias or a relu. Within a parallel region it runs on the calling thread. */
 pt_status pt_dnn_sgemm(const pt_matmul *product);

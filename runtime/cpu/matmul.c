@@ -1,7 +1,6 @@
 /* Matrix products through oneDNN. */
 #include "runtime/cpu/dnn.h"
 
-#include <omp.h>
 #include <stdatomic.h>
 #include <string.h>
 
@@ -9,7 +8,15 @@ static pt_dnn_tensor matrix_of(pt_type type, int64_t rows, int64_t columns, bool
     return (pt_dnn_tensor){type, 2, {rows, columns}, {transposed ? 1 : stride, transposed ? stride : 1}};
 }
 
-static pt_dnn_request request_of(const pt_matmul *product) {
+/* A small product is done before other threads would have woken. */
+static int threads_for(const pt_device *device, const pt_matmul *product) {
+    const double fewest_to_share = 0x1p19; /* multiply-adds */
+    return (double)product->rows * (double)product->columns * (double)product->depth < fewest_to_share
+               ? 1
+               : device->request.threads;
+}
+
+static pt_dnn_request request_of(const pt_device *device, const pt_matmul *product) {
     pt_dnn_request request = {.key = pt_matmul_key(product),
                               .operands = {matrix_of(product->type, product->rows, product->depth,
                                                      product->transpose_a, product->a_strides.row),
@@ -18,7 +25,8 @@ static pt_dnn_request request_of(const pt_matmul *product) {
                                            matrix_of(product->c_type, product->rows, product->columns, false,
                                                      product->c_strides.row)},
                               .relu = product->relu,
-                              .accumulate = product->accumulate};
+                              .accumulate = product->accumulate,
+                              .threads = threads_for(device, product)};
     if (product->bias)
         request.operands[PT_DNN_BIAS] =
             matrix_of(product->type, 1, product->columns, false, product->columns);
@@ -26,7 +34,7 @@ static pt_dnn_request request_of(const pt_matmul *product) {
 }
 
 static pt_status multiply_with_primitive(pt_device *device, const pt_matmul *product) {
-    pt_dnn_request request = request_of(product);
+    pt_dnn_request request = request_of(device, product);
     return pt_dnn_run(device, &request, (const void *[]){product->a, product->b, product->c, product->bias},
                       device->scratch.data);
 }
@@ -208,7 +216,7 @@ pt_status pt_cpu_matmul_scratch(pt_device *device, const pt_matmul *call, int64_
         *bytes = (block_floats(&product, true) + block_floats(&product, false)) * (int64_t)sizeof(float);
     if (method != multiply_with_primitive)
         return PT_OK;
-    pt_dnn_request request = request_of(&product);
+    pt_dnn_request request = request_of(device, &product);
     return pt_dnn_scratch(device, &request, bytes);
 }
 
@@ -236,14 +244,15 @@ pt_status pt_cpu_matmul(pt_device *device, const pt_matmul *product) {
     atomic_bool has_failed = false;
     batches_job job = {device, pt_matmul_spelled_out(product), .has_failed = &has_failed};
     job.method = method_for(device, &job.product);
-    omp_set_num_threads(device->request.threads);
     if (product->rows == 0 || product->columns == 0)
         return PT_OK;
-    if (job.method != multiply_with_sgemm || job.product.batches < device->request.threads ||
-        job.product.batches == 1) {
+    bool shares_batches = job.method == multiply_with_sgemm && job.product.batches >= device->request.threads;
+    int before = pt_dnn_use_threads(threads_for(device, product));
+    if (shares_batches)
+        pt_cpu_parallel(device, job.product.batches, pt_cpu_row_grain(product->rows * product->columns),
+                        batches_work, &job);
+    else
         batches_work(&job, (pt_range){0, job.product.batches}, 0);
-        return has_failed ? PT_FAILED : PT_OK;
-    }
-    pt_cpu_parallel(device, job.product.batches, 1, batches_work, &job);
-    return has_failed ? PT_FAIL("oneDNN's sgemm has failed") : PT_OK;
+    pt_dnn_use_threads(before);
+    return !has_failed ? PT_OK : shares_batches ? PT_FAIL("oneDNN's sgemm has failed") : PT_FAILED;
 }

@@ -3,7 +3,6 @@
  * the speed of its sgemm. */
 #include "runtime/cpu/dnn.h"
 
-#include <omp.h>
 #include <stdatomic.h>
 #include <string.h>
 
@@ -153,12 +152,13 @@ pt_status pt_convolve_unfolded(pt_device *device, const pt_convolution *convolut
     plan.rows = scratch;
     plan.has_failed = &has_failed;
     int64_t samples = convolution->window.samples, pixels = samples * pixels_of(&convolution->window);
-    omp_set_num_threads(device->request.threads);
+    int before = pt_dnn_use_threads(device->request.threads);
     if (convolution->task == PT_FIND_WEIGHT_GRADIENT)
-        return find_weight_gradient(device, &plan, pixels);
-    if (convolution->task == PT_FIND_OUTPUT)
+        has_failed = find_weight_gradient(device, &plan, pixels) != PT_OK;
+    else if (convolution->task == PT_FIND_OUTPUT)
         pt_cpu_parallel(device, pixels, PT_CACHE_LINE_FLOATS, forward_work, &plan);
     else
         pt_cpu_parallel(device, samples, 1, input_gradient_work, &plan);
+    pt_dnn_use_threads(before);
     return has_failed ? PT_FAIL("oneDNN's sgemm has failed") : PT_OK;
 }
