@@ -17,10 +17,14 @@
 
 /* A shape is two arguments, a rank and the sizes. PTRAIN_SHAPE(64, 100) stands for both. */
 #ifdef __cplusplus
-#include <initializer_list>
+#include <array>
+template <typename... Sizes>
+std::array<int64_t, sizeof...(Sizes)> ptrain_sizes_of(Sizes... sizes) {
+    return {{static_cast<int64_t>(sizes)...}};
+}
 #define PTRAIN_SHAPE(...)                                                                                    \
-    static_cast<int>(std::initializer_list<int64_t>{__VA_ARGS__}.size()),                                    \
-        std::initializer_list<int64_t>{__VA_ARGS__}.begin()
+    static_cast<int>(std::tuple_size<decltype(ptrain_sizes_of(__VA_ARGS__))>::value),                        \
+        ptrain_sizes_of(__VA_ARGS__).data()
 extern "C" {
 #else
 #define PTRAIN_SHAPE(...)                                                                                    \
@@ -60,7 +64,7 @@ ptrain_status ptrain_fail(const char *format, ...) PTRAIN_PRINTF(1);
 
 /* Under mpirun or srun, every worker calls these two. If the program has started MPI, the library uses a
  * copy of MPI_COMM_WORLD and leaves MPI running. Otherwise it starts MPI if there are other workers, and ends
- * it once the context and all that was made from it are freed. */
+ * it when the program exits. */
 ptrain_status ptrain_open(ptrain_context **context);
 void ptrain_close(ptrain_context *context);
 
@@ -264,7 +268,7 @@ typedef enum { PTRAIN_RELEASE, PTRAIN_KEEP /* for another backward */ } ptrain_b
 ptrain_status ptrain_model_forward(ptrain_model *model, const ptrain_tensor *input, ptrain_forward_mode mode,
                                    ptrain_tensor **output);
 /* Adds to the parameters' gradients. `input_gradient` may be NULL. Changing or moving a weight releases what
- * a forward has kept. */
+ * a forward has kept. If a callback of yours fails, zero the gradients before you try again. */
 ptrain_status ptrain_model_backward(ptrain_model *model, const ptrain_tensor *output_gradient,
                                     ptrain_backward_mode mode, ptrain_tensor **input_gradient);
 /* A step of the config's optimizer, after which the gradients are zero. */

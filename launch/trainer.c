@@ -194,7 +194,7 @@ static pt_status collect_step(trainer *trainer) {
 static pt_status test_after(trainer *trainer, const pt_batch *batch) {
     pt_outcome *outcome = trainer->outcome;
     pt_test_metrics *test = &outcome->test;
-    *test = (pt_test_metrics){.step = batch->step + 1, .epoch = batch->epoch + 1};
+    *test = (pt_test_metrics){batch->step + 1, batch->epoch + 1, 0, NAN, NAN, NAN, NAN};
     PT_TRY(pt_evaluate(trainer->session, test));
     if (!isfinite(test->loss))
         return stop_diverged(trainer, word_loss("test", test->loss, test->step));

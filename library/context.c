@@ -26,6 +26,7 @@ ptrain_status ptrain_fail(const char *format, ...) {
 static pt_status open_context(ptrain_context *context) {
     pt_cores cores;
     PT_TRY(pt_world_open(&context->world));
+    pt_world_keep_mpi(&context->world);
     PT_TRY(pt_cores_divide(&context->world, &cores));
     context->threads = pt_placement_threads(&(pt_device_options){0}, cores.share);
     context->world.shares_cores = context->threads > cores.share;
@@ -51,8 +52,7 @@ ptrain_context *pt_context_hold(ptrain_context *context) {
     return context;
 }
 
-/* Ending MPI would wait for workers that wait for this one. Leaving it lets the launcher end them all as soon
- * as this process is gone. */
+/* A stranded context stays, since closing it would wait for workers that wait for this one. */
 void ptrain_close(ptrain_context *context) {
     if (!context || --context->users > 0 || context->is_stranded)
         return;
@@ -67,6 +67,7 @@ pt_status pt_context_judge(ptrain_context *context, const pt_world *world, pt_st
     if (status == PT_OK || (!world->has_stalled && (world->failed_together || world->size == 1)))
         return status;
     context->is_stranded = true;
+    pt_world_strand();
     if (world->size > 1)
         pt_error_prefix("worker %d on %s", world->rank, world->host);
     return status;

@@ -57,6 +57,9 @@ static pt_status forward_node(ptrain_model *model, pt_pass *pass, int index) {
     turn_to(model, pass, index);
     for (int i = 0; i < node->input_count; i++)
         PT_TRY(bring(model, pass, &pt_pass_at(pass, node->inputs[i])->value));
+    if (pass->training && node->sum_count > 0 &&
+        pass->rows.count * pt_shape_count(node->shape) == node->shape.size[0])
+        return PT_REFUSE("batch norm can't learn from one sample; give it more rows, or use PTRAIN_EVALUATE");
     if (pass->training && node->sum_count > 0)
         PT_TRY(pt_pass_take_sums(pass, index, false, &(pt_tensor){0}));
     return pt_pass_forward(pass, index, PT_MAKES_OUTPUT | (pass->training ? PT_SAVES : 0));

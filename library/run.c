@@ -213,7 +213,9 @@ int64_t ptrain_run_steps_planned(const ptrain_run *run) {
 
 double ptrain_run_scheduled_rate(const ptrain_run *run) {
     int64_t total = ptrain_run_steps_planned(run);
-    return run ? pt_learning_rate(&run->recipe.config.rate, pt_min(ptrain_run_steps_done(run), total - 1),
+    return run ? pt_learning_rate(&run->recipe.config.rate,
+                                  pt_min(ptrain_run_steps_done(run),
+                                         pt_max(total - 1, run->recipe.config.rate.warmup_steps)),
                                   total)
                : NAN;
 }

@@ -5,6 +5,7 @@
 #include "runtime/data/labels.h"
 
 #include <math.h>
+#include <strings.h>
 
 static pt_status check_step(const ptrain_run *run, double learning_rate) {
     if (run->has_folder)
@@ -83,6 +84,11 @@ static pt_status open_batch(given_batch *batch, const pt_session *session, const
         return PT_REFUSE("ptrain_run_step_on: '%s' is NULL", inputs ? "labels" : "inputs");
     PT_TRY(check_shapes(session, &inputs->elements, &labels->elements));
     const pt_dataset *own = &session->dataset;
+    const pt_words *rule = &own->options->normalize;
+    if (own->options->source == PT_SYNTHETIC && !own->options->inherited && rule->count == 1 &&
+        strcasecmp(rule->items[0], "standard") == 0)
+        return PT_REFUSE(
+            "data.normalize = standard would scale your batches by synthetic data; give it as MEAN/STD");
     pt_dataset *dataset = &batch->dataset;
     int64_t rows = inputs->elements.shape.size[0];
     *dataset = (pt_dataset){.options = &batch->options,

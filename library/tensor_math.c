@@ -2,6 +2,7 @@
 #include "library/handles.h"
 
 #include "runtime/random.h"
+#include "runtime/short_floats.h"
 
 #include <float.h>
 #include <math.h>
@@ -97,6 +98,17 @@ ptrain_status ptrain_tensor_full_like(const ptrain_tensor *other, double value, 
     return make_full(&(order){other->device, other->elements.type, other->elements.shape}, value, tensor);
 }
 
+/* The nearest number of the type on the bound's inner side, to which rounding then keeps. */
+static double tighten(pt_type type, double bound, bool is_upper) {
+    if (type != PT_BF16 && type != PT_F16)
+        return bound;
+    uint16_t bits = type == PT_BF16 ? pt_to_bf16((float)bound) : pt_to_f16((float)bound);
+    double rounded = type == PT_BF16 ? pt_from_bf16(bits) : pt_from_f16(bits);
+    if (is_upper ? rounded > bound : rounded < bound)
+        bits += (bits >> 15) == is_upper ? 1 : -1;
+    return type == PT_BF16 ? pt_from_bf16(bits) : pt_from_f16(bits);
+}
+
 ptrain_status ptrain_tensor_uniform(ptrain_device *device, ptrain_type type, int rank, const int64_t *sizes,
                                     double low, double high, uint64_t seed, ptrain_tensor **tensor) {
     PT_NEED_ROOM(tensor);
@@ -105,6 +117,10 @@ ptrain_status ptrain_tensor_uniform(ptrain_device *device, ptrain_type type, int
     PT_TRY(check_order(&order, device, type, rank, sizes));
     if (!(-FLT_MAX <= low && low <= high && high <= FLT_MAX))
         return PT_REFUSE("the bounds must be finite and in order, unlike %g and %g", low, high);
+    if (tighten(order.type, low, false) > tighten(order.type, high, true))
+        return PT_REFUSE("no %s number lies from %g to %g", pt_handle_type_name(order.type), low, high);
+    low = tighten(order.type, low, false);
+    high = tighten(order.type, high, true);
     /* The reach is rounded down, so that no sum with the rounded middle passes a bound. */
     float middle = (float)((low + high) / 2);
     double room = fmin((double)middle - (float)low, (double)(float)high - middle);

@@ -127,6 +127,23 @@ pt_status pt_world_open(pt_world *world) {
     return PT_OK;
 }
 
+static bool is_stranded;
+
+/* Ending MPI waits for all workers, so one that has failed just goes, and the launcher ends the others. */
+static void end_mpi(int exit_status, void *unused) {
+    if (exit_status == 0 && !is_stranded && !has_mpi_ended())
+        MPI_Finalize();
+}
+
+void pt_world_keep_mpi(pt_world *world) {
+    if (world->mpi && world->mpi->started_here && on_exit(end_mpi, NULL) == 0)
+        world->mpi->started_here = false;
+}
+
+void pt_world_strand(void) {
+    is_stranded = true;
+}
+
 void pt_world_close(pt_world *world) {
     if (world->mpi && world->mpi->all != MPI_COMM_NULL && !has_mpi_ended())
         MPI_Comm_free(&world->mpi->all);

@@ -39,6 +39,10 @@ pt_phrase pt_world_library_version(void);
 
 pt_status pt_world_open(pt_world *world);
 void pt_world_close(pt_world *world);
+/* MPI can't start twice in a process. If this world started it, it now ends at the process's exit instead,
+ * unless that has a status or the process is stranded: the others wait for it elsewhere. */
+void pt_world_keep_mpi(pt_world *world);
+void pt_world_strand(void);
 /* Ends every worker, this one too: for an error that the others don't know of. */
 _Noreturn void pt_world_abort(pt_world *world, int exit_status);
 

@@ -268,6 +268,15 @@ static void misuse_is_refused(void **state) {
     ptrain_model_free(model);
 }
 
+static void batch_norm_needs_two_samples_to_learn(void **state) {
+    ptrain_model *model = open_model("a=linear 2; b=batchnorm", "", PTRAIN_SHAPE(3));
+    ptrain_tensor *input = random_tensor(tested, 1, PTRAIN_SHAPE(1, 3)), *output;
+    assert_refused(ptrain_model_forward(model, input, PTRAIN_TRAIN, &output), "one sample");
+    ptrain_tensor_free(forward(model, input, PTRAIN_EVALUATE));
+    ptrain_tensor_free(input);
+    ptrain_model_free(model);
+}
+
 static void bad_configs_are_refused(void **state) {
     ptrain_config *config = make_config("a=wave 0", "");
     ptrain_model *model;
@@ -302,6 +311,7 @@ int main(void) {
         cmocka_unit_test(a_language_model_takes_tokens),
         cmocka_unit_test(reports_outlive_the_model),
         cmocka_unit_test(misuse_is_refused),
+        cmocka_unit_test(batch_norm_needs_two_samples_to_learn),
         cmocka_unit_test(bad_configs_are_refused),
     };
     return cmocka_run_group_tests(tests, open_context, close_context);

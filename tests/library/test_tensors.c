@@ -88,6 +88,10 @@ static void random_tensors_follow_their_arguments(void **state) {
     free(bell);
     ptrain_tensor_free(uniform);
     ptrain_tensor_free(normal);
+    /* 1.0078125 is the only bf16 number between these bounds, and 1 the nearest to the lower. */
+    assert_ok(ptrain_tensor_uniform(tested, PTRAIN_BF16, PTRAIN_SHAPE(COUNT), 1.001, 1.015, 1, &uniform));
+    assert_ok(ptrain_tensor_full_like(uniform, 1.0078125, &normal));
+    assert_same_values(uniform, normal, 0);
     assert_same_values(random_tensor(tested, 9, PTRAIN_SHAPE(99)),
                        random_tensor(ptrain_device_at(context, 0), 9, PTRAIN_SHAPE(99)), 0);
 }
@@ -125,6 +129,8 @@ static void misuse_is_refused(void **state) {
     assert_error(ptrain_tensor_zeros(tested, PTRAIN_FP32, PTRAIN_SHAPE(PT_GIB, PT_MIB), &b), PTRAIN_FAILED,
                  "can't give");
     assert_refused(ptrain_tensor_uniform(tested, PTRAIN_FP32, PTRAIN_SHAPE(1), 2, 1, 0, &b), "in order");
+    assert_refused(ptrain_tensor_uniform(tested, PTRAIN_BF16, PTRAIN_SHAPE(1), 1.001, 1.002, 0, &b),
+                   "no bf16 number");
     assert_refused(ptrain_tensor_normal(tested, PTRAIN_INT64, PTRAIN_SHAPE(1), 0, 1, 0, &b), "convert them");
     assert_refused(ptrain_tensor_read(a, PTRAIN_FP32, (float[5]){0}, 5), "6 elements");
     assert_ok(ptrain_tensor_full(tested, PTRAIN_FP16, PTRAIN_SHAPE(3, 2), 1, &b));
