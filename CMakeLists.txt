@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(ptrain VERSION 0.1.0 LANGUAGES C)
 
-option(PTRAIN_TESTS "Build the tests" OFF)
+option(BUILD_TESTING "Build the tests" OFF)
 option(BUILD_SHARED_LIBS "Make libptrain a shared library" OFF)
 option(PTRAIN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(PTRAIN_WERROR "Treat warnings as errors" OFF)
@@ -84,7 +84,7 @@ add_executable(make_samples configs/make_samples.c)
 target_link_libraries(make_samples PRIVATE libptrain)
 add_custom_command(TARGET make_samples POST_BUILD COMMAND make_samples ${PROJECT_BINARY_DIR}/samples)
 
-if(PTRAIN_TESTS)
+if(BUILD_TESTING)
   enable_testing()
   add_subdirectory(tests)
 endif()
