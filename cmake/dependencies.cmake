@@ -27,5 +27,6 @@ ptrain_require(PNG png.h png)
 ptrain_require(PCRE2 pcre2.h pcre2-8)
 
 get_filename_component(mpi_programs "${MPI_C_COMPILER}" DIRECTORY)
-find_program(PTRAIN_MPIRUN mpirun HINTS ${mpi_programs} REQUIRED)
+# On Debian, the plain name may be switched to another MPI at any time.
+find_program(PTRAIN_MPIRUN NAMES mpirun.openmpi mpirun NAMES_PER_DIR HINTS ${mpi_programs} REQUIRED)
 message(STATUS "ptrain: oneDNN at ${oneDNN_LIBRARY}, mpirun at ${PTRAIN_MPIRUN}")

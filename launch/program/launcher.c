@@ -22,10 +22,14 @@ bool launcher_may_restart(void) {
 }
 
 /* The launcher must come from the same Open MPI as the library, so the one found at build time is preferred
- * to the one on PATH. A bundle has its own, beside the program. */
-static const char *find_mpirun(const char *program, char beside[PATH_MAX]) {
-    snprintf(beside, PATH_MAX, "%.*s/mpirun", (int)(strrchr(program, '/') - program), program);
-    return access(beside, X_OK) == 0 ? beside : access(PTRAIN_MPIRUN, X_OK) == 0 ? PTRAIN_MPIRUN : "mpirun";
+ * to the one on PATH. An Open MPI that has moved since, as a bundle's has, is named by its own variable. */
+static const char *find_mpirun(pt_path *moved) {
+    const char *folder = getenv("OPAL_BINDIR");
+    if (folder) {
+        *moved = pt_path_in(folder, "mpirun");
+        return moved->text;
+    }
+    return access(PTRAIN_MPIRUN, X_OK) == 0 ? PTRAIN_MPIRUN : "mpirun";
 }
 
 static _Noreturn void become_mpirun(char **command, const sigset_t *mask) {
@@ -119,10 +123,10 @@ static pt_status settle_folder(launcher *launcher, const pt_config *config) {
 }
 
 static pt_status write_command(launcher *launcher, int workers, const pt_config *config, char **arguments) {
-    char program[PATH_MAX], beside[PATH_MAX];
+    char program[PATH_MAX];
     if (!realpath("/proc/self/exe", program))
         return PT_FAIL("can't find this program's own file to start workers from: %s", strerror(errno));
-    PT_TRY(add_word(launcher, find_mpirun(program, beside)));
+    PT_TRY(add_word(launcher, find_mpirun(&(pt_path){0})));
     PT_TRY(pt_words_split(
         &launcher->command,
         pt_phrase_of("--allow-run-as-root --oversubscribe --bind-to none --stdin none -np %d", workers).text,
