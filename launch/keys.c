@@ -1,5 +1,6 @@
 #include "launch/keys.h"
 
+#include "launch/shipped.h"
 #include "runtime/data/augment.h"
 #include "runtime/data/normalize.h"
 
@@ -154,8 +155,8 @@ static pt_status refuse_unknown(const char *section, const char *name) {
                          elsewhere->name, elsewhere->section);
     if (pt_spelling_is_close(&here))
         return PT_REFUSE("unknown key '%s' in [%s]%s", name, section, pt_spelling_hint(&here).text);
-    return PT_REFUSE("unknown key '%s' in [%s]; the nearest is '%s', and docs/config.md lists them all", name,
-                     section, here.nearest);
+    return PT_REFUSE("unknown key '%s' in [%s]; the nearest is '%s', and %s lists them all", name, section,
+                     here.nearest, pt_shipped_path("docs/config.md").text);
 }
 
 pt_status pt_key_find(const char *section, const char *name, const pt_key **key) {

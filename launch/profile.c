@@ -1,5 +1,6 @@
 #include "launch/profile.h"
 
+#include "launch/shipped.h"
 #include "runtime/io/unicode.h"
 
 #include <math.h>
@@ -151,7 +152,8 @@ static pt_status read_document(reader *reader, json_t *document) {
     PT_TRY(check_keys(document, (const char *[]){"format", "hosts", "within_host", "between_hosts", NULL}));
     const json_t *hosts = json_object_get(document, "hosts");
     if (json_array_size(hosts) == 0)
-        return PT_REFUSE("it needs a list of hosts, in [ ]; docs/balance.md has an example");
+        return PT_REFUSE("it needs a list of hosts, in [ ]; %s has an example",
+                         pt_shipped_path("docs/balance.md").text);
     for (size_t i = 0; i < json_array_size(hosts); i++)
         PT_TRY_AT(add_hosts(reader, json_array_get(hosts, i)), "hosts[%zu]", i);
     PT_TRY_AT(read_link(json_object_get(document, "within_host"), &reader->profile->within_host),

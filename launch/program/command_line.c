@@ -1,48 +1,8 @@
 #include "launch/program/command_line.h"
 
-#include "runtime/io/file.h"
+#include "launch/shipped.h"
 
 #include <string.h>
-
-void command_line_print_help(FILE *stream) {
-    fputs("ptrain trains a model on one device or many, with the same result on every layout.\n"
-          "\n"
-          "usage: ptrain [train] CONFIG [options] [section.key=value ...]\n"
-          "       ptrain eval CONFIG --weights FILE loss and accuracy on the test data\n"
-          "       ptrain predict CONFIG --weights FILE --input DATA --output FILE.npy|FILE.csv\n"
-          "       ptrain generate CONFIG --weights FILE --prompt TEXT\n"
-          "       ptrain fetch CONFIG               download its data set and weights, for later\n"
-          "       ptrain plan CONFIG -n N           layers, layout, time and memory, without running\n"
-          "       ptrain bench CONFIG               compare the layouts' speed and each device's load\n"
-          "       ptrain report RUN_DIR             write report.html again, also for a run under way\n"
-          "       ptrain devices                    list the GPUs and the CPU\n"
-          "       ptrain doctor [device.key=value]  test kernels, transfers and training here\n"
-          "\n"
-          "  ptrain configs/mlp.ini                 a worker for each GPU, or one on the CPU's cores\n"
-          "  ptrain -n 4 configs/mlp.ini            four workers\n"
-          "  mpirun -np 4 ptrain configs/mlp.ini    one worker for each rank\n"
-          "  ptrain -n 4 configs/mlp.ini parallel.mode=model train.epochs=3\n"
-          "\n"
-          "options:\n"
-          "  -n N            start N workers\n"
-          "  --weights FILE  a safetensors file or a model folder, in place of train.init\n"
-          "  --resume        continue the run in output.dir, or start it if there is none\n"
-          "  --restarts K    with -n: resume up to K times after a worker dies\n"
-          "  --overwrite     replace the run in output.dir\n"
-          "  --memory        print each worker's memory at its peak, tensor by tensor\n"
-          "  --tokens N      with generate: how many to write at most (100)\n"
-          "  --temperature T with generate: 0 takes the likeliest token, 1 draws by the odds (0.8)\n"
-          "  --machine FILE  with plan: for the cluster in this profile, as bench saves it\n"
-          "  --layers        with plan: print the model as a [layers] section to edit\n"
-          "  --json          print the result as one JSON document\n"
-          "  -h, --help      print this\n"
-          "  --version       print the versions of ptrain and its libraries\n"
-          "\n"
-          "exit status: 0 done; 1 the run failed; 2 usage, config or input refused; 128+N signal N\n"
-          "Ctrl-C, SIGTERM and SIGUSR1 save a checkpoint and stop.\n"
-          "docs/config.md lists the sections and keys of a config.\n",
-          stream);
-}
 
 typedef enum {
     WORKERS,
@@ -64,16 +24,88 @@ typedef enum {
     VERSION,
     OPTION_COUNT
 } option;
-static const char *const option_names[OPTION_COUNT] = {
-    "-n",       "--restarts",    "--input",   "--output",    "--machine", "--prompt",
-    "--tokens", "--temperature", "--weights", "--overwrite", "--resume",  "--memory",
-    "--layers", "--json",        "--help",    "-h",          "--version"};
+
+/* clang-format off */
+const usage command_usages[] = {
+    [COMMAND_TRAIN]    = {"train", "CONFIG", "the default, so its name may be left out"},
+    [COMMAND_EVAL]     = {"eval", "CONFIG --weights FILE", "loss and accuracy on the test data"},
+    [COMMAND_PREDICT]  = {"predict", "CONFIG --weights FILE --input DATA --output FILE",
+                          "write the model's outputs for new data"},
+    [COMMAND_PLAN]     = {"plan", "CONFIG -n N", "layers, layout, time and memory, without running"},
+    [COMMAND_GENERATE] = {"generate", "CONFIG --weights FILE --prompt TEXT",
+                          "print what a language model writes next"},
+    [COMMAND_FETCH]    = {"fetch", "CONFIG", "download its data set and weights, for later"},
+    [COMMAND_BENCH]    = {"bench", "CONFIG", "compare the layouts' speed and each device's load"},
+    [COMMAND_DOCTOR]   = {"doctor", "[device.key=value]", "test kernels, transfers and training here"},
+    [COMMAND_DEVICES]  = {"devices", "", "list the GPUs and the CPU"},
+    [COMMAND_REPORT]   = {"report", "RUN_DIR", "write report.html again, also for a run under way"},
+    [COMMAND_HELP]     = {"help", ""},
+    [COMMAND_VERSION]  = {"version", ""},
+    {NULL},
+};
+
+const usage option_usages[] = {
+    [WORKERS]     = {"-n", "N", "start N workers"},
+    [RESTARTS]    = {"--restarts", "K", "with -n: resume up to K times after a worker dies"},
+    [INPUT]       = {"--input", "DATA", "with predict: an array, a table, a text, an image or a folder of them"},
+    [OUTPUT]      = {"--output", "FILE", "with predict: a .npy for raw outputs, or a .csv for answers"},
+    [MACHINE]     = {"--machine", "FILE", "with plan: for the cluster in this profile, as bench saves it"},
+    [PROMPT]      = {"--prompt", "TEXT", "with generate: the text to go on from"},
+    [TOKENS]      = {"--tokens", "N", "with generate: how many to write at most (100)"},
+    [TEMPERATURE] = {"--temperature", "T", "with generate: 0 takes the likeliest token, 1 draws by the odds (0.8)"},
+    [WEIGHTS]     = {"--weights", "FILE", "a safetensors file or a model folder, in place of train.init"},
+    [OVERWRITE]   = {"--overwrite", "", "replace the run in output.dir"},
+    [RESUME]      = {"--resume", "", "continue the run in output.dir, or start it if there is none"},
+    [MEMORY]      = {"--memory", "", "print each worker's memory at its peak, tensor by tensor"},
+    [LAYERS]      = {"--layers", "", "with plan: print the model as a [layers] section to edit"},
+    [JSON]        = {"--json", "", "print the result as one JSON document"},
+    [HELP]        = {"--help", "", "print the commands and options; so does -h"},
+    [SHORT_HELP]  = {"-h", ""},
+    [VERSION]     = {"--version", "", "print the versions of ptrain and its libraries"},
+    {NULL},
+};
+/* clang-format on */
+
+static void print_usages(FILE *stream, const usage *usages, int column) {
+    for (const usage *entry = usages; entry->name; entry++) {
+        if (!entry->meaning)
+            continue;
+        int width = fprintf(stream, "  %s %s", entry->name, entry->arguments);
+        if (width >= column)
+            fputc('\n', stream);
+        fprintf(stream, "%*s%s\n", width >= column ? column : column - width, "", entry->meaning);
+    }
+}
+
+void command_line_print_help(FILE *stream) {
+    fputs("ptrain trains a model on one device or many, with the same result on every layout.\n"
+          "\n"
+          "usage: ptrain [COMMAND] [CONFIG] [options] [section.key=value ...]\n"
+          "\n"
+          "  ptrain configs/mlp.ini                 a worker for each GPU, or one on the CPU's cores\n"
+          "  ptrain -n 4 configs/mlp.ini            four workers\n"
+          "  mpirun -np 4 ptrain configs/mlp.ini    one worker for each rank\n"
+          "  ptrain -n 4 configs/mlp.ini parallel.mode=model train.epochs=3\n"
+          "\n"
+          "commands:\n",
+          stream);
+    print_usages(stream, command_usages, 30);
+    fputs("\noptions:\n", stream);
+    print_usages(stream, option_usages, 19);
+    fprintf(stream,
+            "\n"
+            "exit status: 0 done; 1 the run failed; 2 usage, config or input refused; 128+N signal N\n"
+            "Ctrl-C, SIGTERM and SIGUSR1 save a checkpoint and stop.\n"
+            "%s has example configs.\n"
+            "%s lists their sections and keys.\n",
+            pt_shipped_path("configs/").text, pt_shipped_path("docs/config.md").text);
+}
 
 /* `*value` is what is attached to the option, as in -n4 or --weights=FILE; or NULL. */
 static pt_status find_option(const char *argument, option *found, const char **value) {
     pt_spelling spelling = {.typed = argument};
     for (*found = 0; *found < OPTION_COUNT; ++*found) {
-        const char *name = option_names[*found];
+        const char *name = option_usages[*found].name;
         pt_spelling_offer(&spelling, name);
         if (strncmp(argument, name, strlen(name)) != 0)
             continue;
@@ -95,7 +127,7 @@ static pt_status take_option(command_line *line, char ***next) {
     if (found <= WEIGHTS && !value)
         value = *++*next;
     if (found <= WEIGHTS && (!value || (!*value && found != PROMPT)))
-        return PT_REFUSE("%s needs %s", option_names[found],
+        return PT_REFUSE("%s needs %s", option_usages[found].name,
                          found == WORKERS  ? "a number of workers"
                          : found == PROMPT ? "a text"
                          : found == RESTARTS || found == TOKENS || found == TEMPERATURE ? "a number"
@@ -128,7 +160,7 @@ static pt_status take_option(command_line *line, char ***next) {
         line->has_sampling_option = true;
         PT_TRY_AT(found == TOKENS ? pt_parse_integer(value, (pt_bounds){1, INT32_MAX}, &line->tokens)
                                   : pt_parse_real(value, (pt_bounds){0, 100}, &line->temperature),
-                  "%s", option_names[found]);
+                  "%s", option_usages[found].name);
         return PT_OK;
     case WEIGHTS:
         return pt_text_set(&line->weights_override, "train.init=%s", value);
@@ -150,23 +182,16 @@ static pt_status take_option(command_line *line, char ***next) {
     }
 }
 
-static const char *const command_names[] = {[COMMAND_TRAIN] = "train",
-                                            [COMMAND_EVAL] = "eval",
-                                            [COMMAND_PREDICT] = "predict",
-                                            [COMMAND_PLAN] = "plan",
-                                            [COMMAND_GENERATE] = "generate",
-                                            [COMMAND_FETCH] = "fetch",
-                                            [COMMAND_BENCH] = "bench",
-                                            [COMMAND_DOCTOR] = "doctor",
-                                            [COMMAND_DEVICES] = "devices",
-                                            [COMMAND_REPORT] = "report",
-                                            [COMMAND_HELP] = "help",
-                                            [COMMAND_VERSION] = "version",
-                                            NULL};
+static pt_status find_command(const char *word, int *index) {
+    const char *names[PT_LENGTH(command_usages)];
+    for (int i = 0; i < PT_LENGTH(names); i++)
+        names[i] = command_usages[i].name;
+    return pt_parse_choice(word, names, index);
+}
 
 static pt_status take_word(command_line *line, const char *word, bool is_first) {
     int index;
-    if (is_first && pt_parse_choice(word, command_names, &index) == PT_OK) {
+    if (is_first && find_command(word, &index) == PT_OK) {
         line->command = line->command == COMMAND_TRAIN ? (command)index : line->command;
     } else if (strchr(word, '=') && (line->config || !pt_file_exists(word))) {
         line->overrides[line->override_count++] = word;
@@ -174,7 +199,7 @@ static pt_status take_word(command_line *line, const char *word, bool is_first) 
         line->config = word;
     } else {
         if (!pt_file_exists(line->config) && !strpbrk(line->config, "./"))
-            PT_TRY_AT(pt_parse_choice(line->config, command_names, &index), "unknown command");
+            PT_TRY_AT(find_command(line->config, &index), "unknown command");
         return PT_REFUSE("'%s' is neither an option nor a section.key=value override, and the config is %s",
                          word, line->config);
     }
@@ -194,13 +219,14 @@ pt_status command_line_parse(command_line *line, int count, char **arguments) {
     if (line->weights_override)
         line->overrides[line->override_count++] = line->weights_override;
     if (line->command == COMMAND_TRAIN && !line->config)
-        return PT_REFUSE("name a config to train, as in 'ptrain configs/mlp.ini'; see ptrain --help");
+        return PT_REFUSE("name a config to train, as in 'ptrain %s'; see ptrain --help",
+                         pt_shipped_path("configs/mlp.ini").text);
     if (line->command == COMMAND_BENCH && !line->config)
-        return PT_REFUSE(
-            "name a config to compare the layouts on, as in 'ptrain bench configs/imbalance.ini'");
+        return PT_REFUSE("name a config to compare the layouts on, as in 'ptrain bench %s'",
+                         pt_shipped_path("configs/imbalance.ini").text);
     if (line->command == COMMAND_PLAN && (!line->config || line->overwrite))
-        return PT_REFUSE(
-            "ptrain plan takes a config and no --overwrite, as in 'ptrain plan configs/mlp.ini -n 4'");
+        return PT_REFUSE("ptrain plan takes a config and no --overwrite, as in 'ptrain plan %s -n 4'",
+                         pt_shipped_path("configs/mlp.ini").text);
     if (line->layers && line->command < COMMAND_HELP &&
         (line->command != COMMAND_PLAN || line->json || line->memory))
         return PT_REFUSE("--layers is for ptrain plan, without --json or --memory");
@@ -226,7 +252,7 @@ pt_status command_line_parse(command_line *line, int count, char **arguments) {
         return PT_REFUSE("ptrain fetch takes a config, and neither -n nor --overwrite");
     if ((predicts || generates || line->command == COMMAND_EVAL) && (!line->config || line->overwrite))
         return PT_REFUSE("ptrain %s takes the config that the weights were trained with, and no --overwrite",
-                         command_names[line->command]);
+                         command_usages[line->command].name);
     if (line->command < COMMAND_HELP &&
         (predicts ? !line->input || !line->output : line->input || line->output))
         return PT_REFUSE(
@@ -236,7 +262,8 @@ pt_status command_line_parse(command_line *line, int count, char **arguments) {
         return PT_REFUSE("ptrain devices takes no argument but --json");
     if ((line->command == COMMAND_BENCH || line->command == COMMAND_DOCTOR) &&
         (line->overwrite || line->weights_override))
-        return PT_REFUSE("ptrain %s takes neither --overwrite nor --weights", command_names[line->command]);
+        return PT_REFUSE("ptrain %s takes neither --overwrite nor --weights",
+                         command_usages[line->command].name);
     return PT_OK;
 }
 

@@ -20,6 +20,14 @@ typedef enum {
     COMMAND_VERSION
 } command;
 
+/* A command or an option. The parser, --help, the man page and the bash completion all read these. */
+typedef struct {
+    const char *name, *arguments;
+    const char *meaning; /* NULL for another spelling of one that has it */
+} usage;
+
+extern const usage command_usages[], option_usages[]; /* up to the first without a name */
+
 /* Strings are borrowed from the arguments. */
 typedef struct {
     command command;

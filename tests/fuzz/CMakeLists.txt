@@ -11,7 +11,8 @@ list(FILTER sources EXCLUDE REGEX "/(counting|inventory|ledger|memory_report|tra
 add_compile_options(-O1 -gline-tables-only -ffunction-sections -fsanitize=fuzzer-no-link,address,undefined
   -fno-sanitize-recover=all)
 add_link_options(-fsanitize=fuzzer,address,undefined LINKER:--gc-sections)
-add_library(readers STATIC ${sources} ${root}/launch/config.c ${root}/launch/ini.c ${root}/launch/keys.c input.c)
+add_library(readers STATIC ${sources} ${root}/launch/config.c ${root}/launch/ini.c ${root}/launch/keys.c
+  ${root}/launch/shipped.c input.c)
 target_include_directories(readers PUBLIC ${root})
 target_compile_definitions(readers PUBLIC _GNU_SOURCE PTRAIN_VERSION="0")
 target_link_libraries(readers PUBLIC jansson z xxhash curl crypto jpeg png pcre2-8 m)
