@@ -1,8 +1,9 @@
 cmake_minimum_required(VERSION 3.22)
-project(ptrain VERSION 0.1.0 LANGUAGES C)
+project(ptrain VERSION 0.1.0 LANGUAGES C
+  DESCRIPTION "Trains neural networks on one GPU or many, with the same result on every layout")
 
 option(BUILD_TESTING "Build the tests" OFF)
-option(BUILD_SHARED_LIBS "Make libptrain a shared library" OFF)
+option(BUILD_SHARED_LIBS "Let the program and the tests share one copy of their code" OFF)
 option(PTRAIN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(PTRAIN_WERROR "Treat warnings as errors" OFF)
 
@@ -42,10 +43,6 @@ ptrain_part(ptrain_program launch/program/*.c)
 target_compile_definitions(ptrain_program PRIVATE PTRAIN_MPIRUN="${PTRAIN_MPIRUN}")
 ptrain_part(ptrain_no_cuda runtime/cuda/absent.c parallel/nccl/absent.c)
 
-add_library(libptrain $<TARGET_OBJECTS:ptrain_core>)
-set_target_properties(libptrain PROPERTIES OUTPUT_NAME ptrain LINKER_LANGUAGE C)
-target_link_libraries(libptrain PUBLIC ptrain_options ptrain_dependencies)
-
 if(PTRAIN_HAS_CUDA)
   ptrain_part(ptrain_cuda runtime/cuda/backend.c runtime/cuda/blas.c runtime/cuda/survey.c)
   target_include_directories(ptrain_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
@@ -69,13 +66,27 @@ if(PTRAIN_HAS_CUDA)
   target_include_directories(ptrain_kernels PRIVATE ${PROJECT_SOURCE_DIR})
   target_compile_options(ptrain_kernels PRIVATE ${PTRAIN_NVCC_OPTIONS})
 
-  target_sources(libptrain PRIVATE $<TARGET_OBJECTS:ptrain_cuda> $<TARGET_OBJECTS:ptrain_kernels>)
-  target_link_libraries(libptrain PRIVATE CUDA::cudart_static)
-  list(TRANSFORM PTRAIN_CUDA_LIBRARY_DIRS PREPEND "LINKER:-rpath," OUTPUT_VARIABLE search_paths)
-  target_link_options(libptrain PUBLIC ${search_paths})
+  set(gpu_objects $<TARGET_OBJECTS:ptrain_cuda> $<TARGET_OBJECTS:ptrain_kernels>)
+  set(gpu_runtime CUDA::cudart_static)
+  list(TRANSFORM PTRAIN_CUDA_LIBRARY_DIRS PREPEND "LINKER:-rpath," OUTPUT_VARIABLE gpu_search_paths)
 else()
-  target_sources(libptrain PRIVATE $<TARGET_OBJECTS:ptrain_no_cuda>)
+  set(gpu_objects $<TARGET_OBJECTS:ptrain_no_cuda>)
 endif()
+
+# All of the code with all of its names, for the program and the tests.
+add_library(libptrain $<TARGET_OBJECTS:ptrain_core> ${gpu_objects})
+set_target_properties(libptrain PROPERTIES OUTPUT_NAME ptrain_internal LINKER_LANGUAGE C)
+target_link_libraries(libptrain PUBLIC ptrain_options ptrain_dependencies PRIVATE ${gpu_runtime})
+target_link_options(libptrain PUBLIC ${gpu_search_paths})
+
+# The same behind include/ptrain.h, for everyone else. Before 1.0, a minor version may change that header.
+set(exports ${PROJECT_SOURCE_DIR}/packaging/exports.map)
+add_library(ptrain_shared SHARED $<TARGET_OBJECTS:ptrain_core> ${gpu_objects})
+set_target_properties(ptrain_shared PROPERTIES OUTPUT_NAME ptrain EXPORT_NAME ptrain LINKER_LANGUAGE C LINK_DEPENDS ${exports}
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+target_include_directories(ptrain_shared INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(ptrain_shared PRIVATE ptrain_dependencies ${gpu_runtime})
+target_link_options(ptrain_shared PRIVATE ${gpu_search_paths} LINKER:--version-script=${exports})
 
 add_executable(ptrain $<TARGET_OBJECTS:ptrain_program>)
 target_link_libraries(ptrain PRIVATE libptrain)
@@ -83,6 +94,8 @@ target_link_libraries(ptrain PRIVATE libptrain)
 add_executable(make_samples configs/make_samples.c)
 target_link_libraries(make_samples PRIVATE libptrain)
 add_custom_command(TARGET make_samples POST_BUILD COMMAND make_samples ${PROJECT_BINARY_DIR}/samples)
+
+add_subdirectory(packaging)
 
 if(BUILD_TESTING)
   enable_testing()

@@ -14,10 +14,9 @@ endif()
 set(arithmetic -ffp-contract=off -fno-math-errno -fno-trapping-math)
 target_compile_options(ptrain_options INTERFACE "$<$<COMPILE_LANGUAGE:C>:${warnings};${arithmetic}>")
 
-if(BUILD_SHARED_LIBS)
-  set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-  add_compile_options($<$<COMPILE_LANGUAGE:C>:-fno-semantic-interposition>) # or nothing exported is inlined
-endif()
+# The program and the shared library are linked from the same objects.
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+add_compile_options($<$<COMPILE_LANGUAGE:C>:-fno-semantic-interposition>) # or only static functions are inlined
 
 if(PTRAIN_SANITIZE)
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
