@@ -45,7 +45,7 @@ function(ptrain_test name)
 endfunction()
 
 foreach(path runtime/allocator runtime/files runtime/kernels runtime/sampling runtime/tables runtime/tracker models/gradients models/graph
-    parallel/programs parallel/schedules parallel/seating parallel/splitter launch/config launch/memory
+    parallel/programs parallel/schedules parallel/seating parallel/splitter launch/config launch/config_page launch/memory
     runs/bench runs/disk runs/errors runs/hosts runs/jobs runs/layouts runs/models runs/outputs runs/peaks runs/pitfalls runs/plan runs/text
     runs/auto runs/overflow runs/resume runs/signals parallel/balancer parallel/planner)
   test_program(${path})
@@ -73,6 +73,13 @@ target_link_libraries(draw_schedules PRIVATE test_support libptrain)
 ptrain_test(project.pictures COMMAND sh -c "mkdir -p schedules && \"$0\" schedules && diff -r schedules \"$1\""
   $<TARGET_FILE:draw_schedules> ${PROJECT_SOURCE_DIR}/docs/schedules)
 ptrain_test(project.includes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/includes.sh)
+
+ptrain_test(packaging.exports COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/packaging/exports.sh $<TARGET_FILE:ptrain_shared>)
+ptrain_test(packaging.completion COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/packaging/completion.sh ${PROJECT_BINARY_DIR}/packaging/ptrain.bash)
+ptrain_test(packaging.man_page COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/packaging/man_page.sh ${PROJECT_BINARY_DIR}/packaging/ptrain.1)
+set(same_tools CC=${CMAKE_C_COMPILER} CMAKE_GENERATOR=${CMAKE_GENERATOR})
+ptrain_test(packaging.deb SLOW ENVIRONMENT ${same_tools} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/packaging/deb.sh ${PROJECT_BINARY_DIR})
+ptrain_test(packaging.git SLOW ENVIRONMENT ${same_tools} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/packaging/git.sh ${PROJECT_BINARY_DIR})
 
 ptrain_test(project.clean_shell SLOW COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/clean_shell.sh ${PTRAIN_PYTHON})
 foreach(topic pytorch layers presets pretrained inference download terminal report)

@@ -38,8 +38,9 @@ build() {
 
 install_test_libraries() {
     if uses_conda; then
-        conda_install "$tools/build" cmocka
+        conda_install "$tools/build" cmocka pkg-config
     else
-        apt_install libcmocka-dev 'iproute2?' || say "can't install cmocka; going on in case it is there"
+        apt_install libcmocka-dev {iproute2,git,pkg-config,dpkg-dev,file,groff-base}\? ||
+            say "can't install cmocka; going on in case it is there"
     fi
 }
