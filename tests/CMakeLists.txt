@@ -3,7 +3,8 @@ find_path(cmocka_INCLUDE_DIR cmocka.h REQUIRED)
 find_library(cmocka_LIBRARY cmocka REQUIRED)
 add_library(PkgConfig::cmocka UNKNOWN IMPORTED)
 set_target_properties(PkgConfig::cmocka PROPERTIES
-  IMPORTED_LOCATION ${cmocka_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${cmocka_INCLUDE_DIR})
+  IMPORTED_LOCATION ${cmocka_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${cmocka_INCLUDE_DIR}
+  INTERFACE_COMPILE_OPTIONS -Wno-deprecated-declarations) # cmocka 2 deprecates assertions that 1 has no other name for
 
 add_library(test_support STATIC support/testing.c support/devices.c support/plans.c support/runs.c)
 target_link_libraries(test_support PUBLIC ptrain_options ptrain_dependencies PkgConfig::cmocka)
