@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <pwd.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -42,7 +43,10 @@ static _Noreturn void become_mpirun(char **command, const sigset_t *mask) {
     setenv("PRTE_MCA_prte_execute_quiet", "1", 0);
     setenv("OMPI_MCA_plm_rsh_agent", "ssh : rsh : false",
            0); /* 4 won't start without one, even on one host */
-    setenv("PATH", "/usr/bin:/bin", 0); /* nor without a path to find it on */
+    /* A service may have no environment at all, and 4 needs a PATH, and 5 a HOME. */
+    const struct passwd *user = getpwuid(getuid());
+    setenv("PATH", "/usr/bin:/bin", 0);
+    setenv("HOME", user ? user->pw_dir : "/", 0);
     execvp(command[0], command);
     fprintf(stderr, "ptrain: error: can't start %s: %s; install Open MPI (Debian: openmpi-bin)\n", command[0],
             strerror(errno));

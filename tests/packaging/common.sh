@@ -18,7 +18,7 @@ needs() {
 quietly() { "$@" >log 2>&1 || fail "$* failed: $(<log)"; }
 
 # With no variable that could lead to ptrain's files, libraries or mpirun. mpiruns race for a shared TMPDIR.
-bare() { quietly env -i HOME="$scratch" TMPDIR="$scratch" "$@"; }
+bare() { quietly env -i TMPDIR="$scratch" "$@"; }
 
 # try_installed PREFIX: moves it, then trains with its program and builds on its library.
 try_installed() {
