@@ -106,6 +106,8 @@ static pt_status give_roles(pt_columns *columns, const pt_sheet *sheet, const pt
 
 pt_status pt_columns_assign(pt_columns *columns, const pt_sheet *sheet, const pt_data_options *options,
                             pt_table_part part, bool *has_named_labels) {
+    if (sheet->names.count < 1)
+        return PT_REFUSE("it has no columns");
     columns->are_named = sheet->has_header;
     PT_NEW(columns->items, sheet->names.count);
     for (int place = 0; place < sheet->names.count; place++)

@@ -199,6 +199,7 @@ static pt_status describe(listing *listing) {
 static pt_status list(listing *listing) {
     pt_sample_set *set = listing->set;
     set->kind = PT_PHOTO_ROWS;
+    listing->set->photos = (pt_words){0};
     PT_TRY(find_photos(listing));
     if (set->photos.count == 0)
         return PT_REFUSE("it holds no JPEG or PNG file%s%s",

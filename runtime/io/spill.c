@@ -96,7 +96,7 @@ static pt_status map(struct pt_spill *spill, pt_spill_writer *write, void *conte
         return status;
     void *bytes = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, spill->descriptor, 0);
     if (bytes != MAP_FAILED)
-        *file = (pt_file){.bytes = bytes, .size = facts.st_size, .mapped = true, .spill = spill};
+        *file = (pt_file){.bytes = bytes, .size = facts.st_size, .mapped = true};
     return PT_OK;
 }
 
@@ -127,7 +127,9 @@ pt_status pt_spill(uint64_t key, pt_spill_writer *write, void *context, pt_file 
         PT_NEW(spill, 1);
         spill->path = pt_path_in(folder.text, pt_phrase_of("%016" PRIx64, key).text);
         pt_status status = map(spill, write, context, file);
-        if (!file->mapped)
+        if (file->mapped)
+            file->spill = spill;
+        else
             pt_spill_release(spill);
         PT_TRY(status);
     }

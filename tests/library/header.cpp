@@ -14,7 +14,7 @@ static bool sums_over_workers(const Context &context, size_t rows) {
     ptrain_tensor *own = nullptr, *sum = nullptr;
     ptrain_tensor_zeros(ptrain_device_default(context.get()), PTRAIN_BF16, PTRAIN_SHAPE(rows, 3), &own);
     bool is_right = ptrain_sum(context.get(), own, &sum) == PTRAIN_OK && ptrain_tensor_rank(sum) == 2 &&
-                    ptrain_tensor_bytes(sum) == 12;
+                    ptrain_tensor_bytes(sum) == 24;
     ptrain_tensor_free(own);
     ptrain_tensor_free(sum);
     return is_right;

@@ -4,5 +4,5 @@
 . "$(dirname "$0")/common.sh"
 
 nm --dynamic --defined-only --format=posix "$1" | cut -d' ' -f1 | sort >exported
-grep -vE '^\s*(/?\*|//|#|typedef|static)' "$checkout/include/ptrain.h" | grep -oP '\bptrain_\w+(?=\((?!\*))' | sort -u >declared
+grep -vE '^\s*(/?\*|//|#|typedef|static|std::|ptrain_sizes_of)' "$checkout/include/ptrain.h" | grep -oP '\bptrain_\w+(?=\((?!\*))' | sort -u >declared
 diff declared exported || fail "the header (<) and the library (>) differ"

@@ -125,10 +125,9 @@ static void the_best_model_and_patience_survive_a_resume(void **state) {
     assert_true(summary_number("whole", "best_test_loss") < summary_number("whole", "test_loss"));
 
     train("broken", 1, OVERFITTING " train.steps=%d", best + 2);
-    shell("rm broken/best.safetensors; cp broken/model.safetensors broken/best.safetensors"); /* as if from
-                                                                                                 steps that a
-                                                                                                 kill undid */
-    infer(OVERFITTING " --resume output.dir=broken");
+    /* As if from steps that a kill undid. */
+    shell("rm broken/best.safetensors; cp broken/model.safetensors broken/best.safetensors");
+    infer(OVERFITTING " --resume output.dir=broken -n 1");
     assert_near(summary_number("broken", "steps"), best + 5, 0);
     assert_int_equal(shell("cmp broken/best.safetensors whole/best.safetensors && cmp "
                            "broken/model.safetensors whole/model.safetensors")

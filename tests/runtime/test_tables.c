@@ -68,13 +68,11 @@ static void assert_reads(pt_data_options options, const char *expected) {
 static void every_form_gives_the_clean_files_samples(void **state) {
     static const char *const forms[] = {
         "a,b,label\n1.5,-2,dog\n1234.25,0.125,cat\n",
-        "\xEF\xBB\xBF"
-        "a,b,label\r\n1.5,-2,dog\r\n1234.25,0.125,cat",
+        "\uFEFFa,b,label\r\n1.5,-2,dog\r\n1234.25,0.125,cat",
         "a,b,label\r1.5,-2,dog\r1234.25,0.125,cat\r\x1A",
         "a;b;label\n1,5;-2;dog\n1234,25;0,125;cat\n",
         "a;b;label\n1,5;\u22122;dog\n1.234,25;1,25E-01;cat\n",
-        "a;b;label\n1,5;-2;dog\n1\xC2\xA0"
-        "234,25;,125;cat\n",
+        "a;b;label\n1,5;-2;dog\n1\u00A0234,25;,125;cat\n",
         "1,5;-2;dog\n1234,25;0,125;cat\n",
         "a\tb\tlabel\n+1.5\t-2\tdog\n1'234.25\t.125\tcat\n",
         "1.5,-2,dog\n1234.25,0.125,cat\n",
@@ -82,8 +80,7 @@ static void every_form_gives_the_clean_files_samples(void **state) {
         "Pets, as of today\n\na,b,label\n1.5,-2,dog\n\n,,\n1234.25,0.125,cat\n\n\n",
         "Pets;;\nExported by hand;;\n;;\na;b;label\n1,5;-2;dog\n1234,25;0,125;cat\n",
         "Pets\n1.5,-2,dog\n1234.25,0.125,cat\n",
-        "\"a\",\"b, \"\"quoted\"\"\nand long\",\"label\"\n\"1.5\", \"-2\" ,\"dog\"\n\"1,234.25\",0.125,\" "
-        "cat \"\n",
+        "\"a\",\"b, \"\"quoted\"\"\nand long\",\"label\"\n1.5, \"-2\" ,dog\n\"1,234.25\",0.125,\" cat \"\n",
         "a,b,label\n\"1,5\",-2,dog\n\"1234,25\",\"0,125\",cat\n",
         ",a,b,label\n0,1.5,-2,dog\n1,1234.25,0.125,cat\n",
         ",Unnamed: 0,a,b,label\n0,7,1.5,-2,dog\n1,8,1234.25,0.125,cat\n",
@@ -95,8 +92,7 @@ static void every_form_gives_the_clean_files_samples(void **state) {
         "Label , a , b\n dog , 1.5 , -2\n cat , 1234.25 , 0.125\n",
         "2019,2020,kind\n1.5,-2,dog\n1234.25,0.125,cat\n",
         "# a,b,label\n1.5,-2,1.0\n1234.25,0.125,0.0\n",
-        "gr\xF6\xDF"
-        "e,b,label\n1.5,-2,\xE9l\xE9phant\n1234.25,0.125,cat\n",
+        "gr\366\337e,b,label\n1.5,-2,\xE9l\xE9phant\n1234.25,0.125,cat\n",
     };
     for (size_t i = 0; i < sizeof forms / sizeof(char *); i++) {
         write_text("a.csv", "%s", forms[i]);

@@ -36,7 +36,7 @@ static void handle(int number, siginfo_t *information, void *context) {
         static const char line[] = "simulator: host code touched device memory\n";
         ssize_t written = write(STDERR_FILENO, line, sizeof line - 1);
         (void)written;
-    } else if (from_instruction) { /* the host's own fault, of which a test's log would otherwise say nothing */
+    } else if (from_instruction) { /* the host's own fault, which no log would show otherwise */
         void *frames[32];
         backtrace_symbols_fd(frames, backtrace(frames, sizeof frames / sizeof *frames), STDERR_FILENO);
     }

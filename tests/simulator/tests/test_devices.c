@@ -149,7 +149,7 @@ static void the_log_names_contexts_and_counts(void) {
     OK(fclose(file) | unlink(path) | rmdir(folder));
     assert_string_equal(text, "contexts 2\nlaunches 0\nlt_matmuls 0\ngemms 0\nconvolutions 0\n"
                               "convolution_searches 0\nunaligned_short_products 0\nnccl_calls 0\n"
-                              "synchronizations 1\nbroken_rules 0\n");
+                              "nccl_bytes 0\nallocations 0\nsynchronizations 1\nbroken_rules 0\n");
 }
 
 static void dlopen_finds_the_simulated_libraries(void) {
