@@ -244,6 +244,10 @@ static int64_t packed_bytes(const pt_dnn_request *request, const plan *plan) {
     return request->convolution ? plan->main.bytes[PT_DNN_WEIGHTS] : 0;
 }
 
+bool pt_dnn_has_avx512(void) {
+    return (dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core) == dnnl_cpu_isa_avx512_core;
+}
+
 int pt_dnn_use_threads(int threads) {
     int before = omp_get_max_threads();
     omp_set_num_threads(threads);

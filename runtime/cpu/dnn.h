@@ -36,6 +36,8 @@ pt_status pt_dnn_scratch(pt_device *device, const pt_dnn_request *request, int64
 pt_status pt_dnn_run(pt_device *device, const pt_dnn_request *request,
                      const void *const data[PT_DNN_OPERANDS], void *scratch);
 
+bool pt_dnn_has_avx512(void);
+
 /* oneDNN takes its number of threads from OpenMP's setting, which is the program's. This returns that, to be
  * put back. */
 int pt_dnn_use_threads(int threads);

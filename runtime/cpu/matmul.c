@@ -58,18 +58,21 @@ static void restride_work(const void *job, pt_range rows, int part) {
                (size_t)copy->width * sizeof(float));
 }
 
-/* Unless c is large both ways, sgemm reads its operands where they lie rather than packing them. Where it
- * walks down rows that are a multiple of 2 KiB apart, or down very many, they fight over a few cache sets,
- * which halves its speed. */
-static bool would_thrash(const pt_matmul *product, bool is_a) {
+/* Unless c is large both ways, sgemm reads its operands where they lie rather than packing them. */
+static bool is_read_in_place(const pt_matmul *product) {
     const double packing_threshold = 0.0038; /* oneDNN's own */
+    return 1.0 / (double)product->rows + 1.0 / (double)product->columns >= packing_threshold;
+}
+
+/* Where it then walks down rows that are a multiple of 2 KiB apart, or down very many, they fight over a few
+ * cache sets, which halves its speed. */
+static bool would_thrash(const pt_matmul *product, bool is_a) {
     int64_t stride = is_a ? product->a_strides.row : product->b_strides.row;
     return (is_a ? product->transpose_a : !product->transpose_b) &&
            (stride % 512 == 0 ||
             (stride % 256 == 0 && product->transpose_a && product->depth >= 4 * BLOCK_DEPTH)) &&
            (is_a ? product->columns : product->rows) >= PT_CACHE_LINE_FLOATS &&
-           product->depth >= BLOCK_DEPTH / 2 &&
-           1.0 / (double)product->rows + 1.0 / (double)product->columns >= packing_threshold;
+           product->depth >= BLOCK_DEPTH / 2 && is_read_in_place(product);
 }
 
 static int64_t block_floats(const pt_matmul *product, bool is_a) {
@@ -115,9 +118,35 @@ static pt_status multiply_restrided(pt_device *device, const pt_matmul *product)
     return PT_OK;
 }
 
-enum {
-    WIDE_BLOCK = 384
-}; /* three squares of floats are small, and widening them is cheap beside their product */
+enum { PANEL_WIDTH = 64 };
+
+/* Read in place, weights too large for the cache are crossed a short piece of each row at a time. Taking a
+ * few rows to their ends instead lets the processor fetch ahead. */
+static bool suits_panels(const pt_device *device, const pt_matmul *product) {
+    return !pt_dnn_has_avx512() && device->request.threads == 1 && product->type == PT_F32 &&
+           product->transpose_b && is_read_in_place(product) && product->depth >= 4 * BLOCK_DEPTH &&
+           product->columns * product->depth >= PT_MIB;
+}
+
+static pt_matmul panel_of(const pt_matmul *product, int64_t left) {
+    pt_matmul panel = *product;
+    panel.columns = pt_min(PANEL_WIDTH, product->columns - left);
+    panel.b = (const float *)product->b + left * product->b_strides.row;
+    panel.c = (float *)product->c + left;
+    panel.bias = product->bias ? (const float *)product->bias + left : NULL;
+    return panel;
+}
+
+static pt_status multiply_in_panels(pt_device *device, const pt_matmul *product) {
+    for (int64_t left = 0; left < product->columns; left += PANEL_WIDTH) {
+        pt_matmul panel = panel_of(product, left);
+        PT_TRY(multiply_with_primitive(device, &panel));
+    }
+    return PT_OK;
+}
+
+/* Three squares of floats are small, and widening them is cheap beside their product. */
+enum { WIDE_BLOCK = 384 };
 
 /* The part of a stored matrix that one block of a product reads, as floats. Returns their stride. */
 static int64_t widen_block(pt_type type, const void *matrix, int64_t stride, bool transposed, pt_range rows,
@@ -202,9 +231,14 @@ static pt_matmul_kernel *method_for(const pt_device *device, const pt_matmul *pr
         product->bias || product->relu ||
         (product->transpose_b && !product->accumulate && product->a_strides.row == product->depth);
     if (is_forward || product->type != PT_F32)
-        return multiply_with_primitive;
+        return suits_panels(device, product) ? multiply_in_panels : multiply_with_primitive;
     return would_thrash(product, true) || would_thrash(product, false) ? multiply_restrided
                                                                        : multiply_with_sgemm;
+}
+
+static pt_status add_primitive_scratch(pt_device *device, pt_matmul product, int64_t *bytes) {
+    pt_dnn_request request = request_of(device, &product);
+    return pt_dnn_scratch(device, &request, bytes);
 }
 
 pt_status pt_cpu_matmul_scratch(pt_device *device, const pt_matmul *call, int64_t *bytes) {
@@ -214,10 +248,13 @@ pt_status pt_cpu_matmul_scratch(pt_device *device, const pt_matmul *call, int64_
         *bytes = wide_block_ends(&product).c * (int64_t)sizeof(float);
     if (method == multiply_restrided)
         *bytes = (block_floats(&product, true) + block_floats(&product, false)) * (int64_t)sizeof(float);
-    if (method != multiply_with_primitive)
+    if (method == multiply_with_primitive)
+        return add_primitive_scratch(device, product, bytes);
+    if (method != multiply_in_panels)
         return PT_OK;
-    pt_dnn_request request = request_of(device, &product);
-    return pt_dnn_scratch(device, &request, bytes);
+    PT_TRY(add_primitive_scratch(device, panel_of(&product, 0), bytes));
+    return add_primitive_scratch(
+        device, panel_of(&product, (product.columns - 1) / PANEL_WIDTH * PANEL_WIDTH), bytes);
 }
 
 typedef struct {

@@ -25,8 +25,7 @@ static int64_t pixels_of(const pt_window *window) {
 
 bool pt_unfolding_suits(const pt_convolution *convolution) {
     enum { FEWEST_TAPS = 32, FEWEST_OUTPUTS = 8 };
-    bool has_avx512 = (dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core) == dnnl_cpu_isa_avx512_core;
-    return !has_avx512 && convolution->type == PT_F32 && convolution->groups == 1 &&
+    return !pt_dnn_has_avx512() && convolution->type == PT_F32 && convolution->groups == 1 &&
            taps_of(convolution) >= FEWEST_TAPS && convolution->out_channels >= FEWEST_OUTPUTS;
 }
 

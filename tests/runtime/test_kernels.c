@@ -45,6 +45,26 @@ static void a_product_with_a_power_of_two_stride_is_right(void **state) {
     pt_device_close(&device);
 }
 
+/* And a few rows by large weights in panels, of which the last is narrower here. */
+static void a_layer_with_large_weights_is_right(void **state) {
+    enum { ROWS = 3, COLUMNS = 1000, DEPTH = 1100 };
+    static float weights[COLUMNS * DEPTH], found[ROWS * COLUMNS], expected[ROWS * COLUMNS];
+    uint64_t seed = 0;
+    for (int i = 0; i < COLUMNS * DEPTH; i++)
+        weights[i] = (float)(draw(&seed, 9) - 4);
+    pt_device device;
+    assert_ok(pt_device_open(&device, &pt_cpu_backend, (pt_device_request){.threads = 1}));
+    pt_matmul product = {
+        ROWS,        COLUMNS, DEPTH, weights + 1, weights, found, .transpose_b = true, .bias = weights + 2,
+        .relu = true};
+    assert_ok(device.kernels->matmul(&device, &product));
+    product.c = expected;
+    assert_ok(pt_reference_kernels.matmul(&device, &product));
+    for (int i = 0; i < ROWS * COLUMNS; i++)
+        assert_near(found[i], expected[i], 0);
+    pt_device_close(&device);
+}
+
 /* oneDNN emulates the instructions on any processor with AVX-512, which is enough to test our calls. */
 static void native_bf16_products_match_the_reference(void **state) {
     if (tests_a_gpu() || getenv("ONEDNN_MAX_CPU_ISA") || !strstr(pt_cpu_instruction_sets().text, "AVX-512"))
@@ -114,6 +134,7 @@ int main(void) {
         cmocka_unit_test(kernels_match_the_reference),
         cmocka_unit_test(kernels_match_the_reference_on_several_threads),
         cmocka_unit_test(a_product_with_a_power_of_two_stride_is_right),
+        cmocka_unit_test(a_layer_with_large_weights_is_right),
         cmocka_unit_test(native_bf16_products_match_the_reference),
         cmocka_unit_test(short_floats_round_to_the_nearest_even),
         cmocka_unit_test(the_suite_notices_a_wrong_kernel),
