@@ -56,7 +56,7 @@ static int64_t count_rows_of_a_sample(const pt_graph *graph) {
 
 int pt_layout_count_micro_batches(const pt_layout_options *options, const pt_graph *graph, pt_grid grid,
                                   int64_t batch_size) {
-    enum { EFFICIENT_ROWS = 32, MOST_FOR_EACH_STAGE = 4 };
+    enum { EFFICIENT_ROWS = 64, MOST_FOR_EACH_STAGE = 4 };
     int64_t rows = pt_divide_up(batch_size, grid.replicas);
     if (options->micro_batches > 0)
         return (int)options->micro_batches;
