@@ -25,8 +25,10 @@ endfunction()
 # ptrain_test(NAME [SLOW] [WORKERS N] [ENVIRONMENT VARIABLE=value...] COMMAND ...). All but SLOW ones are quick.
 function(ptrain_test name)
   cmake_parse_arguments(test "SLOW" "WORKERS" "ENVIRONMENT;COMMAND" ${ARGN})
+  list(GET test_COMMAND 0 target)
+  set_property(GLOBAL PROPERTY program_of_${name} ${target})
   if(test_WORKERS)
-    list(POP_FRONT test_COMMAND target)
+    list(POP_FRONT test_COMMAND)
     # mpiruns that share a session folder race to make and remove it.
     set(test_COMMAND sh -c "export TMPDIR=$(mktemp -d) && trap 'rm -r $TMPDIR' EXIT && \"$@\"" sh
       ${PTRAIN_MPIRUN} --allow-run-as-root --oversubscribe --bind-to none -np ${test_WORKERS} $<TARGET_FILE:${target}>
@@ -116,11 +118,25 @@ set(lengthy runs.auto runs.bench runs.disk runs.hosts runs.peaks runs.signals si
 set(sanitized runtime.allocator runtime.files runtime.kernels runtime.sampling runtime.tables models.gradients models.graph
   parallel.schedules parallel.seating parallel.splitter parallel.transfers.3 launch.config launch.memory
   launch.any_layout.2 runtime.tracker parallel.balancer runs.models runs.overflow runs.resume runs.text
-  simulated.kernels simulated.gpu_models simulated.any_layout.nccl.4 simulated.any_layout.one_gpu)
+  simulated.kernels simulated.gpu_models simulated.any_layout.nccl.2 simulated.any_layout.one_gpu)
+add_custom_target(sanitized_tests DEPENDS ptrain make_samples test_tensors test_by_hand test_workers)
+if(TARGET ptrain-simulated)
+  add_dependencies(sanitized_tests ptrain-simulated)
+endif()
 foreach(name IN LISTS lengthy sanitized)
   if(TEST ${name} AND name IN_LIST lengthy)
     set_property(TEST ${name} PROPERTY LABELS "")
   elseif(TEST ${name})
     set_property(TEST ${name} APPEND PROPERTY LABELS sanitized)
+    get_property(program GLOBAL PROPERTY program_of_${name})
+    add_dependencies(sanitized_tests ${program})
+  endif()
+endforeach()
+
+# The longest start first, so that no core idles at the end.
+foreach(name python.pretrained python.presets project.clean_shell runs.resume runtime.kernels simulated.gpu_faults
+    simulated.gpu_layouts simulated.layouts simulated.pytorch simulated.bench)
+  if(TEST ${name})
+    set_property(TEST ${name} PROPERTY COST 100)
   endif()
 endforeach()

@@ -16,6 +16,7 @@ configure() {
     local directory=$1 options
     shift
     mapfile -t options <"$toolchain_file"
+    options+=("-DPTRAIN_WERROR=${PTRAIN_WERROR:-OFF}")
     if ! cmp -s "$toolchain_file" "$directory/cmake-options" ||
         ! grep -qxF "CMAKE_HOME_DIRECTORY:INTERNAL=$PWD" "$directory/CMakeCache.txt" 2>/dev/null; then
         rm -rf "$directory/CMakeCache.txt" "$directory/CMakeFiles"

@@ -15,7 +15,7 @@ static void assert_array(const char *path, pt_shape shape, const double *expecte
     float values[16] = {0};
     pt_array_read(&array, (pt_range){0, pt_shape_count(shape)}, values);
     for (int i = 0; i < pt_shape_count(shape); i++)
-        assert_near(values[i], expected[i], 0); /* NOLINT(clang-analyzer-core.uninitialized.Assign) */
+        assert_near(values[i], expected[i], 0);
     pt_array_close(&array);
 }
 
