@@ -168,7 +168,7 @@ int pt_layout_part(const pt_layout *layout, int stage, int chunk) {
     return chunk * layout->grid.stages + stage;
 }
 
-pt_range pt_layout_nodes(const pt_layout *layout, int part) {
+static pt_range nodes_of_part(const pt_layout *layout, int part) {
     return (pt_range){layout->cuts[part], layout->cuts[part + 1] - layout->cuts[part]};
 }
 
@@ -187,7 +187,7 @@ pt_portion pt_layout_portion(const pt_layout *layout, int stage, int replica) {
                           .shard = is_sharded ? replica : 0,
                           .shard_count = is_sharded ? layout->grid.replicas : 1};
     for (int chunk = 0; chunk < layout->chunks; chunk++)
-        portion.chunks[chunk] = pt_layout_nodes(layout, pt_layout_part(layout, stage, chunk));
+        portion.chunks[chunk] = nodes_of_part(layout, pt_layout_part(layout, stage, chunk));
     return portion;
 }
 

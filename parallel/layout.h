@@ -60,7 +60,6 @@ int pt_layout_count_micro_batches(const pt_layout_options *options, const pt_gra
                                   int64_t batch_size);
 int pt_layout_part_count(const pt_layout *layout);
 int pt_layout_part(const pt_layout *layout, int stage, int chunk);
-pt_range pt_layout_nodes(const pt_layout *layout, int part);
 int pt_layout_stage_of(const pt_layout *layout, int node);
 pt_portion pt_layout_portion(const pt_layout *layout, int stage, int replica);
 pt_portion pt_layout_portion_of(const pt_layout *layout, int rank);

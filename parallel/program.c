@@ -32,7 +32,8 @@ bool pt_step_program_copies_tie(const pt_step_program *step, int stage, int tie)
     return pt_portion_find_tie(&portion, step->graph, tie) > tie;
 }
 
-bool pt_step_program_receives(const pt_step_program *step, int part, bool gradients) {
+/* Whether a part's forward, or its backward, waits for a neighbouring part. */
+static bool part_receives(const pt_step_program *step, int part, bool gradients) {
     if (part < 0 || part >= pt_layout_part_count(step->layout) - gradients)
         return false;
     return gradients ? pt_graph_gradient_crosses(step->graph, step->layout->cuts[part + 1]) : part > 0;
@@ -51,9 +52,8 @@ static int64_t end_of_next_task(const player *player) {
         return NEVER;
     pt_task task = writer->tasks[writer->next_task];
     int64_t arrival = player->arrival_times[pt_task_number(layout, task)];
-    if (arrival == 0 &&
-        pt_step_program_receives(writer->step, pt_layout_part(layout, writer->stage, task.chunk),
-                                 task.kind != PT_TASK_FORWARD))
+    if (arrival == 0 && part_receives(writer->step, pt_layout_part(layout, writer->stage, task.chunk),
+                                      task.kind != PT_TASK_FORWARD))
         return NEVER;
     return pt_max(player->clock, arrival) + length_of(layout->schedule, task.kind);
 }
@@ -67,7 +67,7 @@ static pt_status play_task(const pt_step_program *step, player *players, int sta
 
     bool gradients = task.kind != PT_TASK_FORWARD;
     int part = pt_layout_part(layout, stage, task.chunk) + (gradients ? -1 : 1);
-    if (task.kind == PT_TASK_WEIGHTS || !pt_step_program_receives(step, part, gradients))
+    if (task.kind == PT_TASK_WEIGHTS || !part_receives(step, part, gradients))
         return PT_OK;
     int peer = part % step->stage_count;
     pt_task reader = {task.kind, task.micro_batch, part / step->stage_count};

@@ -91,8 +91,6 @@ bool pt_step_program_trains(const pt_step_program *step);
 int pt_step_program_head(const pt_step_program *step);
 /* Whether `stage` keeps a copy of the weight of node `tie`, of which another stage has the original. */
 bool pt_step_program_copies_tie(const pt_step_program *step, int stage, int tie);
-/* Whether a part's forward, or its backward, waits for a neighbouring part. */
-bool pt_step_program_receives(const pt_step_program *step, int part, bool gradients);
 
 bool pt_instruction_is_transfer(const pt_instruction *instruction);
 /* The cut that a send or receive on `stage` crosses. */

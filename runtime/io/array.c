@@ -95,12 +95,6 @@ pt_status pt_array_interpret(pt_array *array) {
     return status;
 }
 
-pt_status pt_array_load(const char *path, pt_array *array) {
-    PT_TRY_AT(pt_file_read(path, &array->storage), "%s", path);
-    PT_TRY_AT(pt_array_interpret(array), "%s", path);
-    return PT_OK;
-}
-
 int64_t pt_array_row_size(const pt_array *array) {
     return pt_shape_count(pt_shape_of_sample(array->shape));
 }

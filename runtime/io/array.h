@@ -13,7 +13,6 @@ typedef struct {
 } pt_array;
 
 /* The format is known by the file's content. */
-pt_status pt_array_load(const char *path, pt_array *array);
 bool pt_array_recognise(const pt_file *file);
 pt_status pt_array_interpret(pt_array *array); /* the file that is in its storage */
 /* An array on the heap, for the caller to fill through `data`. */

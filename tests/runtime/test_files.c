@@ -8,9 +8,15 @@ static const unsigned char idx_of_shorts[] = {0, 0, 0x0B, 2, 0, 0, 0,    2,    0
                                               0, 1, 0,    2, 1, 0, 0xFF, 0xFE, 0, 0, 0, 6};
 static const double shorts[] = {1, 2, 256, -2, 0, 6};
 
+static pt_status load_array(const char *path, pt_array *array) {
+    PT_TRY_AT(pt_file_read(path, &array->storage), "%s", path);
+    PT_TRY_AT(pt_array_interpret(array), "%s", path);
+    return PT_OK;
+}
+
 static void assert_array(const char *path, pt_shape shape, const double *expected) {
     pt_array array = {0};
-    assert_ok(pt_array_load(path, &array));
+    assert_ok(load_array(path, &array));
     assert_true(pt_shape_equal(array.shape, shape));
     float values[16] = {0};
     pt_array_read(&array, (pt_range){0, pt_shape_count(shape)}, values);
@@ -21,7 +27,7 @@ static void assert_array(const char *path, pt_shape shape, const double *expecte
 
 static pt_status try_array(const char *path) {
     pt_array array = {0};
-    pt_status status = pt_array_load(path, &array);
+    pt_status status = load_array(path, &array);
     pt_array_close(&array);
     return status;
 }
