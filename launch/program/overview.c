@@ -170,7 +170,8 @@ void overview_print_outcome(FILE *stream, const pt_session *session, const pt_ou
                 pt_idle_seconds(&worker->effort, outcome), pt_text_bytes(worker->memory.peak_allocated).text);
     }
     fprintf(stream, "\n%s in %.1f s: %.2f ms a step, %s samples/s\n",
-            pt_text_counted(outcome->steps, "step").text, outcome->seconds, 1e3 * outcome->step_seconds,
+            pt_text_counted(outcome->steps - outcome->resumed_steps, "step").text, outcome->seconds,
+            1e3 * outcome->step_seconds,
             pt_text_number(llround(pt_samples_per_second(session, outcome))).text);
     if (outcome->update.skipped_steps > 0)
         fprintf(stream, "%s overflowed in fp16 and changed nothing; the loss scale ended at %g\n",
