@@ -22,7 +22,7 @@ bare() { quietly env -i TMPDIR="$scratch" "$@"; }
 
 # try_installed PREFIX: moves it, then trains with its program and builds on its library.
 try_installed() {
-    local prefix=$scratch/moved config file
+    local prefix=$scratch/moved config page file
     local ptrain=$prefix/bin/ptrain shipped=$prefix/share/ptrain
     mv "$1" "$prefix"
     [[ -s $prefix/share/man/man1/ptrain.1 && -s $prefix/share/bash-completion/completions/ptrain ]]
@@ -30,6 +30,11 @@ try_installed() {
     for config in "$checkout"/configs/*.ini; do
         file=$(sed -n 's/^train *= \([^ ]*\).*/\1/p' "$shipped/configs/${config##*/}")
         [[ $(realpath -e "$shipped/configs/$file") == "$prefix"/* ]] || fail "${config##*/} reads $file, which isn't installed"
+    done
+    for page in "$shipped"/README.md "$shipped"/docs/*.md; do
+        while read -r file; do
+            [[ -e ${page%/*}/$file ]] || fail "${page##*/} links to $file, which isn't installed"
+        done < <(grep -oP '\]\(\K[^#:)]+(?=[#)])' "$page")
     done
     bare "$ptrain" -n 2 "$shipped/configs/table.ini" train.epochs=1 output.dir=run
     [[ -s run/model.safetensors ]]
