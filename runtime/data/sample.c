@@ -12,7 +12,7 @@ static void read_integers(const pt_array *array, pt_range elements, int64_t *val
         values[i] = (int64_t)pt_array_at(array, elements.first + i);
 }
 
-PT_VECTORISED static void widen(const unsigned char *bytes, int64_t count, float *values) {
+PT_VECTORISED static void scale_bytes(const unsigned char *bytes, int64_t count, float *values) {
     for (int64_t i = 0; i < count; i++)
         values[i] = (float)bytes[i] / 255.0F;
 }
@@ -36,7 +36,7 @@ static pt_status cut_out(const pt_image *image, pt_shape shape, const pt_random 
     unsigned char *planes;
     PT_NEW(planes, count);
     pt_status status = pt_image_resample(image, from, (int)height, (int)width, wanted, planes);
-    widen(planes, count, values);
+    scale_bytes(planes, count, values);
     free(planes);
     return status;
 }
@@ -64,7 +64,7 @@ static pt_status read_values(const pt_dataset *dataset, const pt_sample_set *set
     else if (array->type != PT_U8)
         pt_array_read(array, (pt_range){row * count, count}, values);
     else if (!box_random)
-        widen(array->data + row * count, count, values);
+        scale_bytes(array->data + row * count, count, values);
     for (int64_t first = 0; first < count && box_random;) {
         pt_image plane = {(int)shape.size[shape.rank - 2], (int)pt_shape_last(shape), 1,
                           (unsigned char *)array->data + row * count + first};
