@@ -79,7 +79,7 @@ set_target_properties(libptrain PROPERTIES OUTPUT_NAME ptrain_internal LINKER_LA
 target_link_libraries(libptrain PUBLIC ptrain_options ptrain_dependencies PRIVATE ${gpu_runtime})
 target_link_options(libptrain PUBLIC ${gpu_search_paths})
 
-# The same behind include/ptrain.h, for everyone else. Before 1.0, a minor version may change that header.
+# The same behind include/ptrain.h, for everyone else. Before 1.0, each minor version has its own soname.
 set(exports ${PROJECT_SOURCE_DIR}/packaging/exports.map)
 add_library(ptrain_shared SHARED $<TARGET_OBJECTS:ptrain_core> ${gpu_objects})
 set_target_properties(ptrain_shared PROPERTIES OUTPUT_NAME ptrain EXPORT_NAME ptrain LINKER_LANGUAGE C LINK_DEPENDS ${exports}

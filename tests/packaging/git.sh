@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# usage: git.sh BUILD. Clones the working tree from a URL, and installs it with that build's compiler and libraries.
+# usage: git.sh BUILD. Clones the working tree from a URL, and installs it with that build's libraries.
 # shellcheck source=tests/packaging/common.sh
 . "$(dirname "$0")/common.sh"
 needs git pkg-config
@@ -12,6 +12,10 @@ quietly git clone "file://$scratch/origin.git" clone
 
 # Neither optimised nor with CUDA, which would take minutes.
 mapfile -t libraries < <(grep -E '^(CMAKE_PREFIX_PATH|MPI_C_COMPILER|CMAKE_(EXE|SHARED)_LINKER_FLAGS):' "$1/CMakeCache.txt")
+# On the system's libraries, this doubles as the test that clang builds and links it.
+if [[ ${libraries[*]} != *CMAKE_PREFIX_PATH* ]] && clang-14 -fopenmp -x c - -o probe <<<'int main(void) {}' 2>/dev/null; then
+    export CC=clang-14
+fi
 quietly cmake -S clone -B clone/build "${libraries[@]/#/-D}" -DBUILD_TESTING=OFF -DPTRAIN_CUDA=OFF -DCMAKE_BUILD_TYPE=None
 if grep -iE '^(cmocka|ptrain_python)' clone/build/CMakeCache.txt; then fail "a build without tests looked for their tools"; fi
 quietly cmake --build clone/build --parallel "$(nproc)" --target installable
