@@ -113,8 +113,7 @@ static pt_status take_census(census *census, pt_scaling *scaling) {
 static pt_status measure(census census, pt_scaling *scaling) {
     if (census.dataset->options->lacks_training_data)
         return PT_REFUSE("data.normalize = standard needs the statistics of the training data, and these "
-                         "weights record none; "
-                         "give them as MEAN/STD");
+                         "weights record none; give them as MEAN/STD");
     pt_status status = take_census(&census, scaling);
     free(census.sample);
     free(census.sums);

@@ -6,6 +6,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     char *path = choices & 1 ? "input.bin" : "input";
     write_input(path, bytes, size);
     read_samples(&(pt_data_options){PT_OWN_FILES, path, choices & 2 ? path : NULL, .context = 3,
-                                    .has_tokens = choices & 4, .lacks_labels = choices & 8});
+                                    .has_tokens = choices & 4, .lacks_labels = choices & 8,
+                                    .lacks_training_data = choices & 8});
     return 0;
 }
