@@ -79,11 +79,11 @@ set_target_properties(libptrain PROPERTIES OUTPUT_NAME ptrain_internal LINKER_LA
 target_link_libraries(libptrain PUBLIC ptrain_options ptrain_dependencies PRIVATE ${gpu_runtime})
 target_link_options(libptrain PUBLIC ${gpu_search_paths})
 
-# The same behind include/ptrain.h, for everyone else. Before 1.0, each minor version has its own soname.
+# The same behind include/ptrain.h, for everyone else. That header only grows, so the soname stays.
 set(exports ${PROJECT_SOURCE_DIR}/packaging/exports.map)
 add_library(ptrain_shared SHARED $<TARGET_OBJECTS:ptrain_core> ${gpu_objects})
 set_target_properties(ptrain_shared PROPERTIES OUTPUT_NAME ptrain EXPORT_NAME ptrain LINKER_LANGUAGE C LINK_DEPENDS ${exports}
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  VERSION ${PROJECT_VERSION} SOVERSION 0)
 target_include_directories(ptrain_shared INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(ptrain_shared PRIVATE ptrain_dependencies ${gpu_runtime})
 target_link_options(ptrain_shared PRIVATE ${gpu_search_paths} LINKER:--version-script=${exports})

@@ -38,7 +38,7 @@ install(FILES ../include/ptrain.h TYPE INCLUDE)
 # The library's own dependencies are private, so the exported target is all that find_package needs.
 set(cmake_package ${CMAKE_INSTALL_LIBDIR}/cmake/ptrain)
 install(EXPORT ptrain NAMESPACE ptrain:: FILE ptrainConfig.cmake DESTINATION ${cmake_package})
-write_basic_package_version_file(ptrainConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(ptrainConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/ptrainConfigVersion.cmake DESTINATION ${cmake_package})
 
 file(RELATIVE_PATH libraries_from_prefix ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_LIBDIR})
