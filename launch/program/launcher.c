@@ -2,6 +2,7 @@
 
 #include "launch/program/signals.h"
 #include "launch/run_folder.h"
+#include "runtime/clock.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -94,6 +95,19 @@ static int supervise(launcher *launcher, pid_t child) {
     return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
+/* mpirun kills the workers of a failed run, but exits before they have let go of their memory and the
+ * folder's lock. The wait has an end, since a child may be no worker, such as a shell's `tee`. */
+static void await_orphans(void) {
+    const double longest_seconds = 5;
+    for (double start = pt_clock_wall(); pt_clock_wall() - start < longest_seconds;) {
+        pid_t ended = waitpid(-1, NULL, WNOHANG);
+        if (ended < 0)
+            return;
+        if (ended == 0)
+            nanosleep(&(struct timespec){.tv_nsec = 10000000}, NULL);
+    }
+}
+
 static pt_status run_once(launcher *launcher, int *code) {
     char **command;
     PT_NEW(command, launcher->command.count + 1);
@@ -105,6 +119,8 @@ static pt_status run_once(launcher *launcher, int *code) {
     if (child < 0)
         return PT_FAIL("can't start mpirun: %s", strerror(errno));
     *code = supervise(launcher, child);
+    if (*code != 0)
+        await_orphans();
     return PT_OK;
 }
 
@@ -197,7 +213,8 @@ pt_status launcher_run(int workers, const command_line *line, const pt_config *c
     sigemptyset(&launcher.watched);
     for (int i = 0; i < PT_LENGTH(watched); i++)
         sigaddset(&launcher.watched, watched[i]);
-    signal(SIGCHLD, SIG_DFL); /* were it ignored, there would be no exit status to collect */
+    signal(SIGCHLD, SIG_DFL);         /* were it ignored, there would be no exit status to collect */
+    prctl(PR_SET_CHILD_SUBREAPER, 1); /* workers that outlive mpirun become our children */
     sigprocmask(SIG_BLOCK, &launcher.watched, &launcher.unwatched);
     if (signals_stop)
         raise(signals_stop);

@@ -11,8 +11,7 @@ static int prepare(void **state) {
     write_text("helpers.sh", "await() { until eval \"$1\" || ! kill -0 $job; do sleep 0.02; done; }\n"
                              "children() { cat /proc/$1/task/*/children; }\n"
                              "worker() { for id in $(children $2); do grep -qz "
-                             "\"^OMPI_COMM_WORLD_RANK=$1\\$\" /proc/$id/environ && echo $id; done; }\n"
-                             "is_alive() { grep -qs '^State:.[^Z]' /proc/$1/status; }\n");
+                             "\"^OMPI_COMM_WORLD_RANK=$1\\$\" /proc/$id/environ && echo $id; done; }\n");
     return 0;
 }
 
@@ -59,9 +58,10 @@ static void one_workers_signal_stops_them_all(void **state) {
 }
 
 static void a_death_leaves_no_process_behind(void **state) {
-    outcome result = disturb(
-        PTRAIN "-n 3", "all=$(children $(children $job)); kill -KILL $(worker 1 $(children $job)); wait "
-                       "$job; status=$?; for id in $all; do is_alive $id && echo left; done; exit $status");
+    outcome result =
+        disturb(PTRAIN "-n 3",
+                "all=$(children $(children $job)); kill -KILL $(worker 1 $(children $job)); wait "
+                "$job; status=$?; for id in $all; do [ -e /proc/$id ] && echo left; done; exit $status");
     assert_contains(result.errors, "a worker was ended by signal 9");
     assert_string_equal(result.output, "");
     assert_int_equal(result.status, 128 + SIGKILL);
