@@ -59,8 +59,8 @@ PT_INLINE void pool_pixel(const pooling_job *job, pixel out, pt_range channels) 
 }
 
 /* The usual case, with what it has found so far in registers: floats, a whole window and whole lanes. */
-PT_INLINE void find_maxima(const pt_window *window, const float *restrict corner, float *restrict pooled,
-                           uint16_t *restrict choices) {
+PT_INLINE void find_maxima(const pt_window *window, const float *restrict corner, int64_t ahead,
+                           float *restrict pooled, uint16_t *restrict choices) {
     for (int64_t first = 0; first < window->channels; first += PT_LANES) {
         float largest[PT_LANES];
         int32_t chosen[PT_LANES], choice = 0;
@@ -72,6 +72,7 @@ PT_INLINE void find_maxima(const pt_window *window, const float *restrict corner
         for (int64_t row = 0; row < window->kernel; row++)
             for (int64_t column = 0; column < window->kernel; column++, choice++) {
                 const float *input = corner + (row * window->width + column) * window->channels + first;
+                __builtin_prefetch(input + ahead); /* the processor doesn't foresee this zigzag */
 #pragma omp simd
                 for (int lane = 0; lane < PT_LANES; lane++) {
                     bool wins = (input[lane] > largest[lane]) | (input[lane] != input[lane]);
@@ -95,6 +96,7 @@ PT_VECTORISED static void pool_work(const void *job, pt_range rows, int part) {
     const pooling_job *pool = job;
     const pt_window *window = &pool->pooling.window;
     pt_range all = {0, window->channels};
+    int64_t below = window->stride * window->width * window->channels; /* from a window to the next row's */
     for (int64_t row = rows.first; row < rows.first + rows.count; row++)
         for (pixel out = {row / window->out_height, row % window->out_height, 0};
              out.column < window->out_width; out.column++) {
@@ -105,7 +107,7 @@ PT_VECTORISED static void pool_work(const void *job, pt_range rows, int part) {
                 corner.row + window->kernel <= window->height &&
                 corner.column + window->kernel <= window->width)
                 find_maxima(window, (const float *)pool->from + elements_at(window, false, corner, all).first,
-                            (float *)pool->to + first,
+                            row + 1 < rows.first + rows.count ? below : 0, (float *)pool->to + first,
                             pool->pooling.choices ? pool->pooling.choices + first : NULL);
             else
                 PT_FOR_TILES (channels, all)
