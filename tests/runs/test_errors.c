@@ -137,8 +137,11 @@ static void an_error_in_the_middle_of_a_run_names_its_worker(void **state) {
                            "-np 2 \"$PTRAIN_PROGRAM\" a.ini train.steps=1e9 & "
                            "until [ -s run/metrics.jsonl ] || ! kill -0 $!; do sleep 0.05; done; prlimit "
                            "--pid $(cat pid) --fsize=1; wait $!");
-    assert_failed_with(result, "can't write run/"); /* whichever file's turn it is */
-    assert_contains(result.errors, "File too large");
+    /* These three are written as it trains, and any may be next. */
+    const char *file = strstr(result.errors, "details.json")  ? "run/details.json"
+                       : strstr(result.errors, "TensorBoard") ? "TensorBoard's events"
+                                                              : "run/metrics.jsonl";
+    assert_failed_with(result, pt_phrase_of("can't write %s: File too large", file).text);
     assert_contains(result.errors, "worker 0 on ");
 }
 
