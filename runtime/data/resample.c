@@ -1,6 +1,6 @@
-/* As in PIL, the width is scaled first, the result is rounded to bytes, and weights have 22 bits. Mixing
- * whole lines vectorises, and mixing neighbours within a line doesn't. So for the first pass, strips of rows
- * are transposed. */
+/* As in Pillow 12, the width is scaled first, the result is rounded to bytes, and weights have 22 bits.
+ * Mixing whole lines vectorises, and mixing neighbours within a line doesn't. So for the first pass, strips
+ * of rows are transposed. */
 #include "runtime/data/resample.h"
 
 #include "runtime/vectorised.h"

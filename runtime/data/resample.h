@@ -1,4 +1,4 @@
-/* Antialiased bilinear scaling that gives PIL's bytes, and so torchvision's. Any thread may call it. */
+/* Antialiased bilinear scaling that gives Pillow 12's bytes, and so torchvision's. Any thread may call it. */
 #pragma once
 
 #include "runtime/io/image.h"

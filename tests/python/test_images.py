@@ -212,6 +212,13 @@ def crop(image, top, left, height, width):
     return image.crop((left, top, left + width, top + height))
 
 
+def resize(image, height, width):
+    """The width first. Given both at once, Pillow 13 picks the order, which changes the rounding."""
+    for size in [(width, image.height), (width, height)]:
+        image = image.resize(size, Image.Resampling.BILINEAR)
+    return image
+
+
 @pytest.mark.parametrize("channels", MODES)
 def test_resampling(ask, channels):
     random = np.random.default_rng(channels)
@@ -222,7 +229,7 @@ def test_resampling(ask, channels):
         source = random_box(random, 90, 150)
         height, width = (random.choice([side, *random.integers(1, [9, 60, 300])]) for side in source[2:])
         wanted = random_box(random, height, width)
-        expected = crop(crop(image, *source).resize((width, height), Image.Resampling.BILINEAR), *wanted)
+        expected = crop(resize(crop(image, *source), height, width), *wanted)
         planes = ask("resample", content, channels, 0, *source, height, width, *wanted)
         assert planes == np.atleast_3d(expected).transpose(2, 0, 1).tobytes(), (source, height, width, wanted)
     for source, wanted in [((1, 0, 90, 150), (0, 0, 8, 8)), ((0, 0, 90, 150), (0, 1, 8, 8))]:
