@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static struct settings settings;
+static struct settings settings = {.broken_mma_gpu = NO_GPU};
 
 static _Noreturn void refuse(const char *name) {
     fprintf(stderr, "simulator: %s has a value that is not understood\n", name);
@@ -95,6 +95,8 @@ static void read_settings(void) {
     settings.no_nccl = read_number("SIMULATED_NO_NCCL", 0, 0, 1);
     settings.no_nvml = read_number("SIMULATED_NO_NVML", 0, 0, 1);
     settings.no_protection_keys = read_number("SIMULATED_NO_PROTECTION_KEYS", 0, 0, 1);
+    if (variable("SIMULATED_BROKEN_MMA"))
+        settings.broken_mma_gpu = (int)read_number("SIMULATED_BROKEN_MMA", 0, 0, MAX_GPUS - 1);
     read_used_memory();
     read_fault();
 }

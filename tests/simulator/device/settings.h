@@ -26,6 +26,7 @@ struct settings {
     bool no_nccl;
     bool no_nvml;
     bool no_protection_keys;
+    int broken_mma_gpu; /* whose tensor cores give wrong sums, or NO_GPU */
     enum fault_kind fault;
     int fault_gpu;
     uint64_t fault_ordinal;
