@@ -121,21 +121,6 @@ static pt_status check_gradient(const ptrain_model *model, const ptrain_tensor *
                      pt_shape_text(gradient->elements.shape).text);
 }
 
-/* Backward releases what forward saved, and overwrites only what nobody else holds, so a second owner is all
- * that another backward needs. */
-static pt_status share_pass(const pt_pass *kept, pt_pass *pass) {
-    *pass = *kept;
-    PT_NEW(pass->slots, kept->values.count);
-    for (int i = 0; i < kept->values.count; i++) {
-        const pt_pass_slot *slot = &kept->slots[i];
-        pass->slots[i] = (pt_pass_slot){.saved = pt_tensor_share(&slot->saved),
-                                        .input = pt_tensor_share(&slot->input),
-                                        .notes = pt_tensor_share(&slot->notes),
-                                        .sums = pt_tensor_share(&slot->sums)};
-    }
-    return PT_OK;
-}
-
 static pt_status backward_node(ptrain_model *model, pt_pass *pass, int index) {
     const pt_node *node = &model->graph.nodes[index];
     turn_to(model, pass, index);
@@ -150,7 +135,7 @@ static pt_status backward_node(ptrain_model *model, pt_pass *pass, int index) {
 
 static pt_status run_backward(ptrain_model *model, pt_pass *pass, const ptrain_tensor *gradient, bool keeps) {
     const pt_graph *graph = &model->graph;
-    PT_TRY(share_pass(&model->kept, pass));
+    PT_TRY(pt_pass_share(&model->kept, pass));
     if (!keeps)
         pt_pass_close(&model->kept);
     PT_TRY(pt_handle_convert(last_device(model), &gradient->elements, graph->type,

@@ -73,7 +73,7 @@ static pt_status describe(pt_node *node, const pt_shape *inputs) {
     PT_TRY(pt_fault_raise(&form.fault));
     if (node->parameter_count > 0 && !callbacks->backward_parameters)
         return PT_REFUSE("%s has parameters, so it needs backward_parameters", node->type->name);
-    node->saves = PT_SAVES_INPUT;
+    node->saves = PT_SAVES_INPUT(0);
     /* A guess: each element is touched once. `split = auto` measures it. */
     double elements = (double)(call.input_count + pt_shape_count(node->shape));
     for (int i = 0; i < node->parameter_count; i++)
@@ -180,9 +180,9 @@ static pt_status forward(const pt_layer_call *call, const pt_tensor *inputs, pt_
     return run(call, (request){PT_FIND_OUTPUT, inputs, .result = output});
 }
 
-static pt_status backward_input(const pt_layer_call *call, const pt_tensor *saved,
+static pt_status backward_input(const pt_layer_call *call, const pt_saved *saved,
                                 const pt_tensor *output_gradient, pt_tensor *input_gradient) {
-    return run(call, (request){PT_FIND_INPUT_GRADIENT, saved, output_gradient, input_gradient});
+    return run(call, (request){PT_FIND_INPUT_GRADIENT, saved->inputs, output_gradient, input_gradient});
 }
 
 static pt_status backward_weight(const pt_layer_call *call, const pt_tensor *input,

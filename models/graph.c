@@ -64,6 +64,12 @@ bool pt_graph_passes_gradient(const pt_graph *graph, int node) {
     return false;
 }
 
+unsigned pt_graph_saves(const pt_graph *graph, int node) {
+    return pt_graph_passes_gradient(graph, node) || graph->nodes[node].sum_count > 0
+               ? graph->nodes[node].saves
+               : 0;
+}
+
 bool pt_graph_borrows_weight(const pt_graph *graph, int node) {
     return graph->nodes[node].tie >= 0 && graph->nodes[node].tie != node;
 }

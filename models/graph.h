@@ -72,6 +72,9 @@ bool pt_graph_gradient_crosses(const pt_graph *graph, int cut);
 /* Whether the node has any input to find a gradient for. */
 bool pt_graph_passes_gradient(const pt_graph *graph, int node);
 
+/* The node's mask of saved values, or 0 where backward reads none of them. */
+unsigned pt_graph_saves(const pt_graph *graph, int node);
+
 /* Whether the node's first parameter is an earlier node's. */
 bool pt_graph_borrows_weight(const pt_graph *graph, int node);
 bool pt_graph_takes_sums(const pt_graph *graph);    /* over whole micro-batches, as batch norm does */

@@ -4,8 +4,10 @@
 #include <string.h>
 #include <strings.h>
 
-/* Two adapters for each input, the parts, and one for the model's output. */
-enum { MOST_NODES_FOR_A_LAYER = 2 * PT_MAX_LAYER_INPUTS + PT_MAX_LAYER_PARTS + 1 };
+struct pt_builder {
+    pt_graph *graph;
+    const pt_node *layer;
+};
 
 static pt_status check_tie(pt_graph *graph, const pt_node *node) {
     pt_node *first = &graph->nodes[node->tie];
@@ -17,15 +19,21 @@ static pt_status check_tie(pt_graph *graph, const pt_node *node) {
                      first->name, pt_shape_text(theirs).text);
 }
 
+static void list_shapes(const pt_graph *graph, const pt_node *node, pt_shape inputs[PT_MAX_LAYER_INPUTS]) {
+    for (int i = 0; i < node->input_count; i++)
+        inputs[i] = graph->values[node->inputs[i]].shape;
+}
+
 static pt_status append(pt_graph *graph, const pt_node *draft) {
+    PT_GROW(graph->nodes, graph->node_count);
+    PT_GROW(graph->values, graph->node_count + 1);
     pt_node *node = &graph->nodes[graph->node_count];
     *node = *draft;
     node->continues = graph->node_count > 0 && strcmp(node[-1].name, node->name) == 0;
     pt_shape inputs[PT_MAX_LAYER_INPUTS];
-    for (int i = 0; i < node->input_count; i++) {
-        inputs[i] = graph->values[node->inputs[i]].shape;
+    list_shapes(graph, node, inputs);
+    for (int i = 0; i < node->input_count; i++)
         graph->values[node->inputs[i]].last_reader = graph->node_count;
-    }
     const pt_value *first = &graph->values[node->inputs[0]];
     node->input_shape = first->shape;
     PT_TRY(node->type->describe(node, inputs));
@@ -77,6 +85,16 @@ static pt_status adapt_inputs(pt_graph *graph, pt_node *node) {
     return PT_OK;
 }
 
+pt_status pt_builder_add(pt_builder *builder, pt_node part, int *value) {
+    memcpy(part.name, builder->layer->name, sizeof part.name);
+    part.kind = builder->layer->kind;
+    part.tie = -1;
+    PT_TRY(adapt_inputs(builder->graph, &part));
+    PT_TRY(append(builder->graph, &part));
+    *value = builder->graph->node_count;
+    return PT_OK;
+}
+
 static pt_status add_layer(pt_graph *graph, const pt_layer_spec *spec) {
     pt_node layer = {0};
     PT_TRY(pt_node_parse(&layer, spec, graph));
@@ -85,21 +103,16 @@ static pt_status add_layer(pt_graph *graph, const pt_layer_spec *spec) {
     graph->layer_count++;
     if (!layer.type->expand)
         return append(graph, &layer);
-    pt_node parts[PT_MAX_LAYER_PARTS] = {layer, layer, layer};
-    PT_TRY(layer.type->expand(parts, graph->values[layer.inputs[0]].shape));
-    for (int i = 0; i < PT_MAX_LAYER_PARTS; i++) {
-        parts[i].inputs[0] = i > 0 ? graph->node_count : layer.inputs[0];
-        PT_TRY(append(graph, &parts[i]));
-    }
-    return PT_OK;
+    pt_shape inputs[PT_MAX_LAYER_INPUTS];
+    list_shapes(graph, &layer, inputs);
+    return layer.type->expand(&(pt_builder){graph, &layer}, &layer, inputs);
 }
 
 static pt_status add_layers(pt_graph *graph, const pt_layer_spec *specs, int count, pt_value input) {
     if (count == 0)
         return PT_REFUSE("the config names no model: set model.preset, or add a [layers] section with a line "
                          "such as 'fc = linear 10'");
-    PT_NEW(graph->nodes, MOST_NODES_FOR_A_LAYER * count);
-    PT_NEW(graph->values, MOST_NODES_FOR_A_LAYER * count + 1);
+    PT_NEW(graph->values, 1);
     graph->values[0] = input;
     for (int i = 0; i < count; i++)
         PT_TRY_AT(add_layer(graph, &specs[i]), "%s: layer %s", specs[i].place, specs[i].name);
@@ -161,7 +174,7 @@ static pt_status mark_parameters(pt_graph *graph, const pt_model_options *option
         }
         if (node->sum_count > 0 && !pt_node_is_trainable(node)) { /* it only scales and shifts */
             node->sum_count = 0;
-            node->saves = PT_SAVES_NOTHING;
+            node->saves = 0;
         }
     }
     return PT_OK;

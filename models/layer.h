@@ -4,13 +4,7 @@
 
 #include "runtime/device.h"
 
-enum {
-    PT_MAX_LAYER_OPTIONS = 6,
-    PT_MAX_LAYER_INPUTS = 2,
-    PT_MAX_LAYER_PARAMETERS = 4,
-    PT_MAX_LAYER_PARTS = 3,
-    PT_NAME_SIZE = 128
-};
+enum { PT_MAX_LAYER_OPTIONS = 6, PT_MAX_LAYER_INPUTS = 4, PT_MAX_LAYER_PARAMETERS = 4, PT_NAME_SIZE = 128 };
 
 typedef enum {
     PT_OPTION_INTEGER,
@@ -40,8 +34,14 @@ typedef struct {
     bool is_transposed_in_file; /* as GPT-2's matrices are */
 } pt_parameter;
 
-/* What backward needs from forward to find the input's gradient. */
-typedef enum { PT_SAVES_NOTHING, PT_SAVES_INPUT, PT_SAVES_OUTPUT } pt_saving;
+/* A mask of the values that backward needs from forward to find the inputs' gradients. */
+#define PT_SAVES_INPUT(index) (1U << (index))
+#define PT_SAVES_OUTPUT (1U << PT_MAX_LAYER_INPUTS)
+
+/* Those values; the others are absent. */
+typedef struct {
+    pt_tensor inputs[PT_MAX_LAYER_INPUTS], output;
+} pt_saved;
 
 /* What it needs to find the weights'. */
 typedef enum { PT_FROM_INPUT_AND_GRADIENT, PT_FROM_GRADIENT, PT_FROM_SUMS } pt_weight_source;
@@ -50,6 +50,7 @@ typedef enum { PT_FROM_INPUT_AND_GRADIENT, PT_FROM_GRADIENT, PT_FROM_SUMS } pt_w
 typedef enum { PT_AS_SHAPED, PT_CHANNELS_LAST, PT_AS_IT_COMES } pt_order;
 
 typedef struct pt_layer_type pt_layer_type;
+typedef struct pt_builder pt_builder;
 
 /* A layer, or part of one. Values are numbered: 0 is the model's input, and n + 1 the output of node n. */
 typedef struct {
@@ -66,16 +67,16 @@ typedef struct {
     pt_shape shape;
     pt_parameter parameters[PT_MAX_LAYER_PARAMETERS];
     int parameter_count;
-    pt_saving saves;
+    unsigned saves;
     int64_t note_bytes; /* of its own, which forward leaves for both halves of backward */
     int64_t sum_count;  /* of the sums over a whole micro-batch that it takes in training, each way */
     double flops;       /* of forward's matrix products and convolutions */
     double cost;        /* of all of forward, in floating-point operations or their equal in time */
 
     /* The graph decides these. */
-    pt_shape input_shape;
-    bool applies_relu; /* on behalf of its reader */
-    bool already_done; /* by the node that it reads, so that forward only passes the value on */
+    pt_shape input_shape; /* of the first */
+    bool applies_relu;    /* on behalf of its reader */
+    bool already_done;    /* by the node that it reads, so that forward only passes the value on */
 } pt_node;
 
 /* One micro-batch's visit to one node. Tensors are (rows, the value's shape). */
@@ -101,12 +102,13 @@ struct pt_layer_type {
     pt_order order;
     pt_weight_source weight_source;
     bool reads_tokens;
-    bool elementwise;   /* it may write its result over its operand, in either direction */
+    bool elementwise;   /* it may write its output over its first input, and that one's gradient over the
+                           output's */
     bool training_only; /* evaluation passes the input on */
     bool can_apply_relu;
 
-    /* A compound type has only this: it fills in a chain of nodes, which start as copies of the layer. */
-    pt_status (*expand)(pt_node parts[PT_MAX_LAYER_PARTS], pt_shape input);
+    /* A compound type has only this: it adds any nodes, of which the last gives the layer's output. */
+    pt_status (*expand)(pt_builder *builder, const pt_node *layer, const pt_shape *inputs);
 
     pt_status (*describe)(pt_node *node, const pt_shape *inputs);
     pt_status (*prepare)(pt_device *device); /* optional; before the first step */
@@ -115,15 +117,20 @@ struct pt_layer_type {
                            const pt_tensor *output_gradient, double *sums);
     /* NULL: the output is the first input under a new shape. */
     pt_status (*forward)(const pt_layer_call *call, const pt_tensor *inputs, pt_tensor *output);
-    /* NULL: each input's gradient is the output's. */
-    pt_status (*backward_input)(const pt_layer_call *call, const pt_tensor *saved,
-                                const pt_tensor *output_gradient, pt_tensor *input_gradient);
-    pt_status (*backward_weight)(const pt_layer_call *call, const pt_tensor *input,
+    /* Writes a gradient for each input, but for those that need none, which are absent. NULL: each input's
+     * gradient is the output's. */
+    pt_status (*backward_input)(const pt_layer_call *call, const pt_saved *saved,
+                                const pt_tensor *output_gradient, pt_tensor *input_gradients);
+    pt_status (*backward_weight)(const pt_layer_call *call, const pt_tensor *inputs,
                                  const pt_tensor *output_gradient, const pt_gradient *gradients);
 };
 
 /* In the unit of `cost`: a pass over memory runs at about a sixteenth of a matrix product's speed. */
 enum { PT_ELEMENT_COST = 16 };
+
+/* Adds a part of a compound layer, of which the caller has set the type, the inputs, the options and perhaps
+ * `part`. `*value` becomes the number of its output. */
+pt_status pt_builder_add(pt_builder *builder, pt_node part, int *value);
 
 void pt_node_add_parameter(pt_node *node, const char *suffix, pt_shape shape, pt_distribution distribution,
                            double scale);

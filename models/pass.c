@@ -9,21 +9,48 @@ pt_status pt_pass_open(pt_pass *pass, const pt_stage *stage, pt_range nodes) {
     return PT_OK;
 }
 
+static void release_inputs(pt_tensor inputs[PT_MAX_LAYER_INPUTS]) {
+    for (int i = 0; i < PT_MAX_LAYER_INPUTS; i++)
+        pt_tensor_release(&inputs[i]);
+}
+
+static void release_saved(pt_saved *saved) {
+    release_inputs(saved->inputs);
+    pt_tensor_release(&saved->output);
+}
+
 void pt_pass_close(pt_pass *pass) {
     for (int i = 0; pass->slots && i < pass->values.count; i++) {
         pt_pass_slot *slot = &pass->slots[i];
         pt_tensor_release(&slot->value);
         pt_tensor_release(&slot->gradient);
-        pt_tensor_release(&slot->saved);
-        pt_tensor_release(&slot->input);
+        release_saved(&slot->saved);
+        release_inputs(slot->inputs);
         pt_tensor_release(&slot->output_gradient);
         pt_tensor_release(&slot->notes);
         pt_tensor_release(&slot->sums);
-        for (int j = 0; j < PT_MAX_LAYER_INPUTS; j++)
-            pt_tensor_release(&slot->kept[j]);
+        release_inputs(slot->kept);
     }
     free(pass->slots);
     *pass = (pt_pass){0};
+}
+
+/* Backward overwrites only what nobody else holds, so nothing need be copied. */
+pt_status pt_pass_share(const pt_pass *original, pt_pass *pass) {
+    *pass = *original;
+    PT_NEW(pass->slots, original->values.count);
+    for (int i = 0; i < original->values.count; i++) {
+        const pt_pass_slot *from = &original->slots[i];
+        pt_pass_slot *to = &pass->slots[i];
+        for (int input = 0; input < PT_MAX_LAYER_INPUTS; input++) {
+            to->saved.inputs[input] = pt_tensor_share(&from->saved.inputs[input]);
+            to->inputs[input] = pt_tensor_share(&from->inputs[input]);
+        }
+        to->saved.output = pt_tensor_share(&from->saved.output);
+        to->notes = pt_tensor_share(&from->notes);
+        to->sums = pt_tensor_share(&from->sums);
+    }
+    return PT_OK;
 }
 
 static pt_shape shape_of(const pt_pass *pass, int value) {
@@ -84,20 +111,22 @@ pt_status pt_pass_take_sums(pt_pass *pass, int index, bool goes_back, pt_tensor 
                               (pt_label){PT_FOR_ACTIVATIONS, node->name, "sums"}, &slot->sums));
     *sums = pt_tensor_rows(&slot->sums, (pt_range){goes_back, 1});
     return goes_back
-               ? node->type->take_sums(&call, &slot->saved, &pt_pass_at(pass, index + 1)->gradient,
+               ? node->type->take_sums(&call, slot->saved.inputs, &pt_pass_at(pass, index + 1)->gradient,
                                        sums->data)
                : node->type->take_sums(&call, &pt_pass_at(pass, node->inputs[0])->value, NULL, sums->data);
 }
 
-/* Keeps what backward will need of the input, and makes room for the notes. */
-static pt_status save_input(pt_pass *pass, int index, const pt_tensor *input) {
+/* Keeps what backward will need of the inputs, and makes room for the notes. */
+static pt_status save_inputs(pt_pass *pass, int index, const pt_tensor *inputs) {
     const pt_graph *graph = pass->stage->graph;
     const pt_node *node = &graph->nodes[index];
     pt_pass_slot *slot = pt_pass_at(pass, index);
-    if (node->saves == PT_SAVES_INPUT && (pt_graph_passes_gradient(graph, index) || node->sum_count > 0))
-        slot->saved = pt_tensor_share(input);
-    if (pt_node_is_trainable(node) && node->type->weight_source == PT_FROM_INPUT_AND_GRADIENT)
-        slot->input = pt_tensor_share(input);
+    for (int i = 0; i < node->input_count; i++) {
+        if (pt_graph_saves(graph, index) & PT_SAVES_INPUT(i))
+            slot->saved.inputs[i] = pt_tensor_share(&inputs[i]);
+        if (pt_node_is_trainable(node) && node->type->weight_source == PT_FROM_INPUT_AND_GRADIENT)
+            slot->inputs[i] = pt_tensor_share(&inputs[i]);
+    }
     if (node->note_bytes == 0 || !graph->values[index + 1].needs_gradient)
         return PT_OK;
     return pt_tensor_take(pass->stage->device, PT_U8, PT_SHAPE(pass->rows.count, node->note_bytes),
@@ -112,9 +141,8 @@ pt_status pt_pass_forward(pt_pass *pass, int index, unsigned manner) {
     for (int i = 0; i < node->input_count; i++)
         inputs[i] = pt_pass_at(pass, node->inputs[i])->value;
     if (manner & PT_SAVES)
-        PT_TRY(save_input(pass, index, &inputs[0]));
-    bool saves_output =
-        (manner & PT_SAVES) && node->saves == PT_SAVES_OUTPUT && pt_graph_passes_gradient(graph, index);
+        PT_TRY(save_inputs(pass, index, inputs));
+    bool saves_output = (manner & PT_SAVES) && (pt_graph_saves(graph, index) & PT_SAVES_OUTPUT);
     if (!(manner & PT_MAKES_OUTPUT) && !saves_output && !slot->notes.data)
         return PT_OK;
 
@@ -129,7 +157,7 @@ pt_status pt_pass_forward(pt_pass *pass, int index, unsigned manner) {
         PT_TRY(node->type->forward(&call, inputs, output));
     }
     if (saves_output)
-        slot->saved = pt_tensor_share(output);
+        slot->saved.output = pt_tensor_share(output);
 
     for (int i = 0; i < node->input_count; i++)
         if (graph->values[node->inputs[i]].last_reader == index)
@@ -153,32 +181,38 @@ static pt_status add_gradient(pt_pass *pass, int value, const pt_tensor *addend)
     return status;
 }
 
-static pt_status pass_gradient_back(pt_pass *pass, int index) {
+/* `found` is the caller's to release. */
+static pt_status pass_gradient_back(pt_pass *pass, int index, pt_tensor found[PT_MAX_LAYER_INPUTS]) {
     pt_layer_call call = pt_pass_call(pass, index);
     const pt_node *node = call.node;
     pt_pass_slot *slot = pt_pass_at(pass, index);
-    if (!node->type->backward_input) {
-        for (int i = 0; i < node->input_count; i++)
-            if (pass->stage->graph->values[node->inputs[i]].needs_gradient)
-                PT_TRY(add_gradient(pass, node->inputs[i], &slot->output_gradient));
-        return PT_OK;
+    for (int i = 0; i < node->input_count; i++) {
+        if (!pass->stage->graph->values[node->inputs[i]].needs_gradient)
+            continue;
+        if (!node->type->backward_input)
+            PT_TRY(add_gradient(pass, node->inputs[i], &slot->output_gradient));
+        else
+            PT_TRY(take_result(pass, &slot->output_gradient, node->type->elementwise && i == 0,
+                               node->inputs[i], true, &found[i]));
     }
-    pt_tensor found;
-    PT_TRY(take_result(pass, &slot->output_gradient, node->type->elementwise, node->inputs[0], true, &found));
-    pt_status status = node->type->backward_input(&call, &slot->saved, &slot->output_gradient, &found);
-    if (status == PT_OK)
-        status = add_gradient(pass, node->inputs[0], &found);
-    pt_tensor_release(&found);
-    return status;
+    if (!node->type->backward_input)
+        return PT_OK;
+    PT_TRY(node->type->backward_input(&call, &slot->saved, &slot->output_gradient, found));
+    for (int i = 0; i < node->input_count; i++)
+        if (found[i].data)
+            PT_TRY(add_gradient(pass, node->inputs[i], &found[i]));
+    return PT_OK;
 }
 
 pt_status pt_pass_backward_input(pt_pass *pass, int node) {
     const pt_graph *graph = pass->stage->graph;
     pt_pass_slot *slot = pt_pass_at(pass, node);
     slot->output_gradient = pt_tensor_move(&pt_pass_at(pass, node + 1)->gradient);
-    if (pt_graph_passes_gradient(graph, node))
-        PT_TRY(pass_gradient_back(pass, node));
-    pt_tensor_release(&slot->saved);
+    pt_tensor found[PT_MAX_LAYER_INPUTS] = {0};
+    pt_status status = pt_graph_passes_gradient(graph, node) ? pass_gradient_back(pass, node, found) : PT_OK;
+    release_inputs(found);
+    PT_TRY(status);
+    release_saved(&slot->saved);
     bool is_trainable = pt_node_is_trainable(&graph->nodes[node]);
     if (!is_trainable || graph->nodes[node].type->weight_source == PT_FROM_SUMS)
         pt_tensor_release(&slot->output_gradient);
@@ -192,8 +226,8 @@ pt_status pt_pass_backward_weight(pt_pass *pass, int node) {
     pt_pass_slot *slot = pt_pass_at(pass, node);
     pt_gradient gradients[PT_MAX_LAYER_PARAMETERS];
     pt_stage_claim_gradients(pass->stage, node, gradients);
-    PT_TRY(call.node->type->backward_weight(&call, &slot->input, &slot->output_gradient, gradients));
-    pt_tensor_release(&slot->input);
+    PT_TRY(call.node->type->backward_weight(&call, slot->inputs, &slot->output_gradient, gradients));
+    release_inputs(slot->inputs);
     pt_tensor_release(&slot->output_gradient);
     pt_tensor_release(&slot->notes);
     pt_tensor_release(&slot->sums);

@@ -7,9 +7,9 @@
 typedef struct {
     pt_tensor value, gradient; /* of the value with this number */
     /* Kept by the node with this number. */
-    pt_tensor saved;                     /* until its backward_input */
-    pt_tensor input, output_gradient;    /* until its backward_weight */
-    pt_tensor notes, sums;               /* until the later of the two */
+    pt_saved saved;                                         /* until its backward_input */
+    pt_tensor inputs[PT_MAX_LAYER_INPUTS], output_gradient; /* until its backward_weight */
+    pt_tensor notes, sums;                                  /* until the later of the two */
     pt_tensor kept[PT_MAX_LAYER_INPUTS]; /* its inputs from before its segment, until that is recomputed */
 } pt_pass_slot;
 
@@ -25,6 +25,8 @@ typedef struct {
 
 pt_status pt_pass_open(pt_pass *pass, const pt_stage *stage, pt_range nodes);
 void pt_pass_close(pt_pass *pass);
+/* A second owner of all that forward has saved, for a backward that leaves the original as it is. */
+pt_status pt_pass_share(const pt_pass *original, pt_pass *pass);
 
 PT_INLINE pt_pass_slot *pt_pass_at(const pt_pass *pass, int number) {
     return &pass->slots[number - pass->values.first];

@@ -15,14 +15,15 @@ static double size_of(const pt_graph *graph, int value) {
 
 static double saved_by(const pt_graph *graph, int index) {
     const pt_node *node = &graph->nodes[index];
-    int input = node->inputs[0];
-    pt_saving saves = pt_graph_passes_gradient(graph, index) ? node->saves : PT_SAVES_NOTHING;
-    bool is_input_counted = input > 0 && graph->nodes[input - 1].saves == PT_SAVES_OUTPUT &&
-                            pt_graph_passes_gradient(graph, input - 1);
-    bool saves_input = saves == PT_SAVES_INPUT ||
-                       (pt_node_is_trainable(node) && node->type->weight_source != PT_FROM_GRADIENT);
-    return (saves_input && !is_input_counted ? size_of(graph, input) : 0) +
-           (saves == PT_SAVES_OUTPUT ? size_of(graph, index + 1) : 0);
+    unsigned saves = pt_graph_saves(graph, index);
+    bool keeps_inputs = pt_node_is_trainable(node) && node->type->weight_source == PT_FROM_INPUT_AND_GRADIENT;
+    double size = saves & PT_SAVES_OUTPUT ? size_of(graph, index + 1) : 0;
+    for (int i = 0; i < node->input_count; i++) {
+        int input = node->inputs[i];
+        bool is_counted = input > 0 && (pt_graph_saves(graph, input - 1) & PT_SAVES_OUTPUT);
+        size += (keeps_inputs || (saves & PT_SAVES_INPUT(i))) && !is_counted ? size_of(graph, input) : 0;
+    }
+    return size;
 }
 
 static pt_status measure(sizes *sizes, const pt_graph *graph) {

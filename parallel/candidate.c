@@ -217,7 +217,7 @@ static int find_overflow(const pt_planning *planning, const pt_layout *layout) {
             const pt_node *node = &graph->nodes[index];
             bool keeps =
                 (pt_node_is_trainable(node) && node->type->weight_source == PT_FROM_INPUT_AND_GRADIENT) ||
-                (node->saves == PT_SAVES_INPUT && pt_graph_passes_gradient(graph, index));
+                (pt_graph_saves(graph, index) & PT_SAVES_INPUT(0));
             /* An input that is another's saved one too must count once. */
             if (keeps && index > 0 && node->inputs[0] == index && node[-1].type->forward)
                 kept += (double)(pt_shape_count(node->input_shape) * pt_type_size(graph->values[index].type));

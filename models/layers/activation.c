@@ -8,7 +8,7 @@ static pt_activation activation_of(const pt_node *node) {
 
 static pt_status describe(pt_node *node, const pt_shape *inputs) {
     node->shape = inputs[0];
-    node->saves = pt_activation_saves_output(activation_of(node)) ? PT_SAVES_OUTPUT : PT_SAVES_INPUT;
+    node->saves = pt_activation_saves_output(activation_of(node)) ? PT_SAVES_OUTPUT : PT_SAVES_INPUT(0);
     node->cost =
         (activation_of(node) == PT_RELU ? 1.0 : 4.0) * PT_ELEMENT_COST * (double)pt_shape_count(node->shape);
     return PT_OK;
@@ -19,10 +19,11 @@ static pt_status forward(const pt_layer_call *call, const pt_tensor *inputs, pt_
                                            pt_tensor_count(output), inputs[0].data, output->data);
 }
 
-static pt_status backward_input(const pt_layer_call *call, const pt_tensor *saved,
+static pt_status backward_input(const pt_layer_call *call, const pt_saved *saved,
                                 const pt_tensor *output_gradient, pt_tensor *input_gradient) {
+    const pt_tensor *value = call->node->saves & PT_SAVES_OUTPUT ? &saved->output : saved->inputs;
     return call->device->kernels->activate_backward(call->device, activation_of(call->node), call->type,
-                                                    pt_tensor_count(saved), saved->data,
+                                                    pt_tensor_count(value), value->data,
                                                     output_gradient->data, input_gradient->data);
 }
 

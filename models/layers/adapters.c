@@ -12,7 +12,7 @@ static pt_status round_input(const pt_layer_call *call, const pt_tensor *inputs,
                                           inputs[0].data, output->type, output->data);
 }
 
-static pt_status widen_gradient(const pt_layer_call *call, const pt_tensor *saved,
+static pt_status widen_gradient(const pt_layer_call *call, const pt_saved *saved,
                                 const pt_tensor *output_gradient, pt_tensor *input_gradient) {
     return round_input(call, output_gradient, input_gradient);
 }
@@ -36,7 +36,7 @@ static pt_status forward(const pt_layer_call *call, const pt_tensor *inputs, pt_
     return reorder(call, call->node->type->order == PT_CHANNELS_LAST, inputs, output);
 }
 
-static pt_status backward_input(const pt_layer_call *call, const pt_tensor *saved,
+static pt_status backward_input(const pt_layer_call *call, const pt_saved *saved,
                                 const pt_tensor *output_gradient, pt_tensor *input_gradient) {
     return reorder(call, call->node->type->order != PT_CHANNELS_LAST, output_gradient, input_gradient);
 }

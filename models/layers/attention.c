@@ -163,31 +163,42 @@ static pt_status forward(const pt_layer_call *call, const pt_tensor *inputs, pt_
 static pt_status describe(pt_node *node, const pt_shape *inputs) {
     int64_t length = inputs[0].size[0];
     node->shape = PT_SHAPE(length, inputs[0].size[1] / 3);
-    node->saves = PT_SAVES_INPUT;
+    node->saves = PT_SAVES_INPUT(0);
     double scores = (double)length * (double)length * (node->options[CAUSAL] != 0 ? 0.6 : 1);
     node->flops = 4.0 * scores * (double)node->shape.size[1];
     node->cost = scores * (6.0 * (double)node->shape.size[1] + 2.0 * PT_ELEMENT_COST * node->options[HEADS]);
     return PT_OK;
 }
 
-static const pt_layer_type core = {
-    .name = "attention", .describe = describe, .forward = forward, .backward_input = attend};
+static pt_status backward_input(const pt_layer_call *call, const pt_saved *saved,
+                                const pt_tensor *output_gradient, pt_tensor *input_gradient) {
+    return attend(call, saved->inputs, output_gradient, input_gradient);
+}
 
-static pt_status expand(pt_node parts[PT_MAX_LAYER_PARTS], pt_shape input) {
-    int64_t heads = (int64_t)parts[0].options[HEADS], width = pt_shape_last(input);
-    if (input.rank != 2)
-        return PT_REFUSE("attention takes a sequence of the shape (T, W), not %s", pt_shape_text(input).text);
+static const pt_layer_type core = {
+    .name = "attention", .describe = describe, .forward = forward, .backward_input = backward_input};
+
+static pt_status add_projection(pt_builder *builder, const char *name, int64_t width, int *value) {
+    pt_node linear = {&pt_linear_layer, .part = name, .inputs = {*value}, .input_count = 1};
+    linear.options[PT_LINEAR_OUT] = (double)width;
+    linear.options[PT_LINEAR_HAS_BIAS] = true;
+    return pt_builder_add(builder, linear, value);
+}
+
+static pt_status expand(pt_builder *builder, const pt_node *layer, const pt_shape *inputs) {
+    int64_t heads = (int64_t)layer->options[HEADS], width = pt_shape_last(inputs[0]);
+    if (inputs[0].rank != 2)
+        return PT_REFUSE("attention takes a sequence of the shape (T, W), not %s",
+                         pt_shape_text(inputs[0]).text);
     if (width % heads != 0)
         return PT_REFUSE("%s don't divide a width of %s", pt_text_counted(heads, "head").text,
                          pt_text_number(width).text);
-    parts[1].type = &core;
-    for (int i = 0; i <= 2; i += 2) {
-        parts[i].type = &pt_linear_layer;
-        parts[i].part = i == 0 ? "qkv." : "proj.";
-        parts[i].options[PT_LINEAR_OUT] = (double)(i == 0 ? 3 * width : width);
-        parts[i].options[PT_LINEAR_HAS_BIAS] = true;
-    }
-    return PT_OK;
+    pt_node mixing = *layer;
+    mixing.type = &core;
+    int value;
+    PT_TRY(add_projection(builder, "qkv.", 3 * width, mixing.inputs));
+    PT_TRY(pt_builder_add(builder, mixing, &value));
+    return add_projection(builder, "proj.", width, &value);
 }
 
 const pt_layer_type pt_attention_layer = {

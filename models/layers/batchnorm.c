@@ -17,7 +17,7 @@ static pt_status describe(pt_node *node, const pt_shape *inputs) {
     pt_node_add_parameter(node, "running_var", channels, PT_CONSTANT, 1);
     for (int i = RUNNING_MEAN; i <= RUNNING_VARIANCE; i++)
         node->parameters[i].is_statistic = node->parameters[i].frozen = true;
-    node->saves = PT_SAVES_INPUT;
+    node->saves = PT_SAVES_INPUT(0);
     node->sum_count = 2 * channels.size[0];
     node->cost = 2.0 * PT_ELEMENT_COST * (double)pt_shape_count(node->shape);
     return PT_OK;
@@ -70,10 +70,10 @@ static pt_status forward(const pt_layer_call *call, const pt_tensor *inputs, pt_
                      .input = inputs[0].data, .relu = call->node->applies_relu, .result = output->data});
 }
 
-static pt_status backward_input(const pt_layer_call *call, const pt_tensor *saved,
+static pt_status backward_input(const pt_layer_call *call, const pt_saved *saved,
                                 const pt_tensor *output_gradient, pt_tensor *input_gradient) {
     return apply(call, PT_FIND_INPUT_GRADIENT,
-                 (pt_channel_scaling){.input = saved->data,
+                 (pt_channel_scaling){.input = saved->inputs[0].data,
                                       .gradient = output_gradient->data,
                                       .result = input_gradient->data});
 }

@@ -50,7 +50,7 @@ static pt_status forward(const pt_layer_call *call, const pt_tensor *inputs, pt_
     return call->device->kernels->convolve(call->device, &convolution);
 }
 
-static pt_status backward_input(const pt_layer_call *call, const pt_tensor *saved,
+static pt_status backward_input(const pt_layer_call *call, const pt_saved *saved,
                                 const pt_tensor *output_gradient, pt_tensor *input_gradient) {
     pt_convolution convolution =
         convolution_of(call, PT_FIND_INPUT_GRADIENT, input_gradient, output_gradient);

@@ -20,7 +20,7 @@ static pt_status forward(const pt_layer_call *call, const pt_tensor *inputs, pt_
                                           inputs[0].data, output->data);
 }
 
-static pt_status backward_input(const pt_layer_call *call, const pt_tensor *saved,
+static pt_status backward_input(const pt_layer_call *call, const pt_saved *saved,
                                 const pt_tensor *output_gradient, pt_tensor *input_gradient) {
     return forward(call, output_gradient, input_gradient);
 }

@@ -7,7 +7,7 @@ static pt_status describe(pt_node *node, const pt_shape *inputs) {
     node->shape = inputs[0];
     pt_node_add_parameter(node, "weight", PT_SHAPE(width), PT_CONSTANT, 1);
     pt_node_add_parameter(node, "bias", PT_SHAPE(width), PT_CONSTANT, 0);
-    node->saves = PT_SAVES_INPUT;
+    node->saves = PT_SAVES_INPUT(0);
     node->note_bytes = pt_shape_count(node->shape) / width * (int64_t)sizeof(pt_row_statistics);
     node->cost = 2.0 * PT_ELEMENT_COST * (double)pt_shape_count(node->shape);
     return PT_OK;
@@ -32,9 +32,9 @@ static pt_status forward(const pt_layer_call *call, const pt_tensor *inputs, pt_
     return call->device->kernels->layer_norm(call->device, &norm);
 }
 
-static pt_status backward_input(const pt_layer_call *call, const pt_tensor *saved,
+static pt_status backward_input(const pt_layer_call *call, const pt_saved *saved,
                                 const pt_tensor *output_gradient, pt_tensor *input_gradient) {
-    pt_layer_norm norm = norm_of(call, PT_FIND_INPUT_GRADIENT, saved);
+    pt_layer_norm norm = norm_of(call, PT_FIND_INPUT_GRADIENT, saved->inputs);
     norm.output_gradient = output_gradient->data;
     norm.result = input_gradient->data;
     return call->device->kernels->layer_norm(call->device, &norm);

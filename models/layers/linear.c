@@ -82,7 +82,7 @@ static pt_status forward(const pt_layer_call *call, const pt_tensor *inputs, pt_
     return pt_linear_forward(call, rows_of(call, inputs, output));
 }
 
-static pt_status backward_input(const pt_layer_call *call, const pt_tensor *saved,
+static pt_status backward_input(const pt_layer_call *call, const pt_saved *saved,
                                 const pt_tensor *output_gradient, pt_tensor *input_gradient) {
     return pt_linear_backward_input(call, rows_of(call, input_gradient, output_gradient));
 }

@@ -36,7 +36,7 @@ static pt_status forward(const pt_layer_call *call, const pt_tensor *inputs, pt_
     return call->device->kernels->pool(call->device, &pooling, inputs[0].data, output->data);
 }
 
-static pt_status backward_input(const pt_layer_call *call, const pt_tensor *saved,
+static pt_status backward_input(const pt_layer_call *call, const pt_saved *saved,
                                 const pt_tensor *output_gradient, pt_tensor *input_gradient) {
     pt_pooling pooling = pooling_of(call);
     return call->device->kernels->pool_backward(call->device, &pooling, output_gradient->data,

@@ -32,12 +32,82 @@ static const char *const middles[] = {
     "c conv2d 2 padding=1; a add with=first; f flatten; m batchnorm eps=0.1",
     "m layernorm eps=0.1",
     "s linear 4; t tanh; m linear 4 tie=s",
+    "b tanh; c linear 4; d sigmoid; m blend b=b c=c d=first",
+    "b tanh; m blend b=b c=b d=first",                        /* one value as three inputs */
+    "b linear 3; c tanh; m blend from=input b=b c=c d=input", /* two inputs need no gradient */
+    "b sigmoid; m diamond with=first",
 };
 
 /* These follow an embedding. */
 static const char *const sequence_middles[] = {"m positions 4", "m attention 2", "m attention 1 causal=false",
                                                "m embedding 5 4 from=input; a add with=first",
                                                "m linear 5 tie=first"};
+
+/* All that the contract allows: tanh(weight · a · b + c · d) saves its four inputs and its output. */
+#define AT(tensor) ((float *)(tensor).data)[i]
+
+static pt_status describe_blend(pt_node *node, const pt_shape *inputs) {
+    node->shape = inputs[0];
+    node->saves = PT_SAVES_OUTPUT | (PT_SAVES_INPUT(4) - 1);
+    pt_node_add_parameter(node, "weight", PT_SHAPE(1), PT_CONSTANT, 0.7);
+    node->note_bytes = pt_shape_count(node->shape) * (int64_t)sizeof(float);
+    return PT_OK;
+}
+
+static pt_status blend(const pt_layer_call *call, const pt_tensor *in, pt_tensor *output) {
+    for (int64_t i = 0; i < pt_tensor_count(output); i++)
+        AT(*output) = tanhf(*call->parameters[PT_WEIGHT] * AT(in[0]) * AT(in[1]) + AT(in[2]) * AT(in[3]));
+    return PT_OK;
+}
+
+static pt_status blend_back(const pt_layer_call *call, const pt_saved *saved,
+                            const pt_tensor *output_gradient, pt_tensor *found) {
+    for (int64_t i = 0; i < pt_tensor_count(output_gradient); i++) {
+        float slope = AT(*output_gradient) * (1 - AT(saved->output) * AT(saved->output));
+        ((float *)call->notes)[i] = slope;
+        for (int input = 0; input < 4; input++)
+            if (found[input].data)
+                AT(found[input]) =
+                    slope * AT(saved->inputs[input ^ 1]) * (input < 2 ? *call->parameters[PT_WEIGHT] : 1);
+    }
+    return PT_OK;
+}
+
+static pt_status blend_weight(const pt_layer_call *call, const pt_tensor *in,
+                              const pt_tensor *output_gradient, const pt_gradient *gradients) {
+    float sum = gradients->accumulate ? *gradients->data : 0;
+    for (int64_t i = 0; i < pt_tensor_count(output_gradient); i++)
+        sum += ((float *)call->notes)[i] * AT(in[0]) * AT(in[1]);
+    *gradients->data = sum;
+    return PT_OK;
+}
+
+static const pt_layer_type blend_layer = {
+    .name = "blend",
+    .options = {{"b", PT_OPTION_LAYER}, {"c", PT_OPTION_LAYER}, {"d", PT_OPTION_LAYER}},
+    .describe = describe_blend,
+    .forward = blend,
+    .backward_input = blend_back,
+    .backward_weight = blend_weight,
+};
+
+/* No chain: five projections of its two inputs, which meet again. */
+static pt_status expand_diamond(pt_builder *builder, const pt_node *layer, const pt_shape *inputs) {
+    static const char *const parts[] = {"a.", "b.", "c.", "d."};
+    pt_node meeting = {&blend_layer, .input_count = 4},
+            linear = {&pt_linear_layer, .options = {(double)pt_shape_last(inputs[0])}, .input_count = 1};
+    for (int i = 0; i < 4; i++) {
+        linear.part = parts[i];
+        linear.inputs[0] = layer->inputs[i % 2];
+        PT_TRY(pt_builder_add(builder, linear, &meeting.inputs[i]));
+    }
+    linear.part = "out.";
+    PT_TRY(pt_builder_add(builder, meeting, linear.inputs));
+    return pt_builder_add(builder, linear, &(int){0});
+}
+
+static const pt_layer_type diamond_layer = {
+    .name = "diamond", .options = {{"with", PT_OPTION_LAYER}}, .expand = expand_diamond};
 
 typedef struct {
     pt_device device;
@@ -111,8 +181,8 @@ static void check_model(const char *middle, bool reads_tokens, bool *is_covered)
     model model = {0};
     pt_shape shape = reads_tokens ? PT_SHAPE(3) : PT_SHAPE(2, 3, 3);
     assert_ok(pt_device_open(&model.device, &pt_cpu_backend, (pt_device_request){.threads = 1}));
-    assert_ok(build_graph(
-        &model.graph, shape,
+    assert_ok(build_graph_with(
+        (const pt_layer_type *[]){&blend_layer, &diamond_layer, NULL}, &model.graph, shape,
         pt_phrase_of("first %s 4; %s; last linear 2", reads_tokens ? "embedding 5" : "linear", middle).text,
         NULL));
     pt_portion whole = {{{0, model.graph.node_count}}, 1, PT_MIB, .shard_count = 1};

@@ -76,6 +76,11 @@ char *read_text(const char *path) {
 }
 
 pt_status build_graph(pt_graph *graph, pt_shape input, const char *layers, const char *freeze) {
+    return build_graph_with((const pt_layer_type *[]){NULL}, graph, input, layers, freeze);
+}
+
+pt_status build_graph_with(const pt_layer_type *const *types, pt_graph *graph, pt_shape input,
+                           const char *layers, const char *freeze) {
     pt_words lines = {0}, words[128] = {0};
     pt_layer_spec specs[128];
     pt_model_options options = {.layers = specs};
@@ -86,6 +91,9 @@ pt_status build_graph(pt_graph *graph, pt_shape input, const char *layers, const
         assert_ok(pt_words_split(line, lines.items[options.layer_count], " "));
         specs[options.layer_count] =
             (pt_layer_spec){line->items[0], {line->items + 1, line->count - 1}, "here"};
+        for (const pt_layer_type *const *type = types; *type; type++)
+            if (strcmp((*type)->name, line->items[1]) == 0)
+                specs[options.layer_count].type = *type;
     }
     *graph = (pt_graph){0};
     pt_status status = pt_graph_build(graph, &options, input);

@@ -70,6 +70,9 @@ char *read_text(const char *path); /* on the heap */
 
 /* `layers` is "name type arguments", with a semicolon between layers; `freeze` may be NULL. */
 pt_status build_graph(pt_graph *graph, pt_shape input, const char *layers, const char *freeze);
+/* The same, with types of the test's own beside the registry's. The list ends in NULL. */
+pt_status build_graph_with(const pt_layer_type *const *types, pt_graph *graph, pt_shape input,
+                           const char *layers, const char *freeze);
 
 /* A seeded number from 0 to count - 1. */
 int draw(uint64_t *state, int count);
