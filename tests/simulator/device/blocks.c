@@ -15,7 +15,7 @@ struct thread {
     unsigned mask; /* this and the rest describe the warp exchange that it waits in */
     int source_lane;
     uint64_t value;
-    struct simulated_exchange result;
+    struct simulated_exchange *result;
 };
 
 struct simulated_position simulated_running;
@@ -79,17 +79,24 @@ static struct fiber *idle_fiber(void) {
     return &fibers[fiber_count++];
 }
 
-static void run_another(void) {
-    if (block.ready_count) {
-        become(ready[--block.ready_count]);
-        switch_to(threads[block.current].fiber);
-    } else if (block.unstarted) {
+/* Out of line, to keep the common path from saving registers. */
+__attribute__((noinline)) static void start_another_or_end(void) {
+    if (block.unstarted) {
         switch_to(idle_fiber());
     } else if (block.live) {
         blocks_abandon(cudaErrorLaunchFailure,
                        "is in a block that waits at a barrier or shuffle that not all reach");
     } else {
         switch_to(&host);
+    }
+}
+
+static inline void run_another(void) {
+    if (block.ready_count) {
+        become(ready[--block.ready_count]);
+        switch_to(threads[block.current].fiber);
+    } else {
+        start_another_or_end();
     }
 }
 
@@ -112,11 +119,13 @@ static void release_barrier_if_full(void) {
     block.at_barrier = 0;
 }
 
-static void release_lanes_if_full(unsigned warp, unsigned mask) {
+static unsigned lane_in_turn(unsigned warp, unsigned step) {
+    return ((unsigned)(block.seed >> 32) + warp + step * 13) % WARP_SIZE;
+}
+
+static void release_lanes_if_agreed(unsigned warp, unsigned mask) {
     struct thread *lanes = &threads[warp * WARP_SIZE];
     unsigned present = mask & block.live_lanes[warp];
-    if (present & ~block.waiting_lanes[warp])
-        return;
     unsigned ballot = 0;
     for (unsigned rest = present; rest; rest &= rest - 1) {
         int lane = __builtin_ctz(rest);
@@ -124,18 +133,22 @@ static void release_lanes_if_full(unsigned warp, unsigned mask) {
             return;
         ballot |= (unsigned)(lanes[lane].value != 0) << lane;
     }
-    unsigned first = (unsigned)(block.seed >> 32) + warp;
     for (unsigned step = 0; step < WARP_SIZE; step++) {
-        unsigned lane = (first + step * 13) % WARP_SIZE;
+        unsigned lane = lane_in_turn(warp, step);
         if (!(present >> lane & 1))
             continue;
         /* What a lane that takes no part gives is undefined. Here it is NaN. */
         int source = lanes[lane].source_lane;
-        lanes[lane].result.value = present >> source & 1 ? lanes[source].value : UINT64_MAX;
-        lanes[lane].result.ballot = ballot;
+        lanes[lane].result->value = present >> source & 1 ? lanes[source].value : UINT64_MAX;
+        lanes[lane].result->ballot = ballot;
         release(warp * WARP_SIZE + lane);
     }
     block.waiting_lanes[warp] &= ~present;
+}
+
+static inline void release_lanes_if_full(unsigned warp, unsigned mask) {
+    if (!(mask & block.live_lanes[warp] & ~block.waiting_lanes[warp]))
+        release_lanes_if_agreed(warp, mask);
 }
 
 static void retire(unsigned thread) {
@@ -182,7 +195,8 @@ void simulated_block_barrier(int line) {
     run_another();
 }
 
-struct simulated_exchange simulated_warp_exchange(unsigned mask, uint64_t value, int source_lane) {
+void simulated_warp_exchange(unsigned mask, uint64_t value, int source_lane,
+                             struct simulated_exchange *result) {
     struct thread *thread = &threads[block.current];
     unsigned warp = block.current / WARP_SIZE, lane = block.current % WARP_SIZE;
     if (!(mask >> lane & 1))
@@ -191,10 +205,10 @@ struct simulated_exchange simulated_warp_exchange(unsigned mask, uint64_t value,
     thread->mask = mask;
     thread->value = value;
     thread->source_lane = source_lane;
+    thread->result = result;
     block.waiting_lanes[warp] |= 1U << lane;
     release_lanes_if_full(warp, mask);
     run_another();
-    return thread->result;
 }
 
 static uint3 unflatten(uint64_t index, dim3 size) {

@@ -20,11 +20,13 @@ __attribute__((visibility("hidden"))) void switch_stacks(void **save, void *rest
             ".size switch_stacks, . - switch_stacks\n.popsection\n")
 
 #if defined(__x86_64__)
-/* Six registers, the return address, and a word that aligns the stack as a call would. */
+/* Six registers, the return address, and a word that aligns the stack as a call would. It ends in a jump:
+ * a `ret` would be predicted to go where the fiber that leaves was called from, which is nearly always wrong.
+ */
 enum { FRAME_WORDS = 8, RETURN_WORD = 6 };
 SWITCH_FUNCTION("push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15\n"
                 "mov %rsp, (%rdi); mov %rsi, %rsp\n"
-                "pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp; ret\n");
+                "pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp; pop %rcx; jmp *%rcx\n");
 #elif defined(__aarch64__)
 enum { FRAME_WORDS = 20, RETURN_WORD = 1 };
 SWITCH_FUNCTION("stp x29, x30, [sp, -160]!; stp x19, x20, [sp, 16]; stp x21, x22, [sp, 32]\n"
@@ -69,13 +71,19 @@ void fiber_create(struct fiber *fiber, void (*entry)(void)) {
         (struct fiber){.stack_pointer = frame, .entry = entry, .stack = stack, .stack_bytes = STACK_BYTES};
 }
 
+__attribute__((noinline)) static void switch_under_sanitizer(struct fiber *from, struct fiber *to) {
+    leaving = from;
+    __sanitizer_start_switch_fiber(&from->fake_stack, to->stack, to->stack_bytes);
+    switch_stacks(&from->stack_pointer, to->stack_pointer);
+    arrive();
+}
+
 void fiber_switch(struct fiber *from, struct fiber *to) {
     if (from == to)
         return;
-    leaving = from;
     arriving = to;
     if (__sanitizer_start_switch_fiber)
-        __sanitizer_start_switch_fiber(&from->fake_stack, to->stack, to->stack_bytes);
-    switch_stacks(&from->stack_pointer, to->stack_pointer);
-    arrive();
+        switch_under_sanitizer(from, to);
+    else
+        switch_stacks(&from->stack_pointer, to->stack_pointer);
 }

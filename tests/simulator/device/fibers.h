@@ -15,6 +15,7 @@ struct fiber {
 
 /* `entry` runs at the first switch to the fiber and must not return. The stack is never given back. */
 void fiber_create(struct fiber *fiber, void (*entry)(void));
+/* Fastest when every call on the way to it is a tail call: each return after a switch is mispredicted. */
 void fiber_switch(struct fiber *from, struct fiber *to);
 
 #endif

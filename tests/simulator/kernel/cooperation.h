@@ -17,12 +17,18 @@ inline int lane() {
                             warpSize);
 }
 
+inline simulated_exchange exchange(unsigned mask, uint64_t value, int source_lane) {
+    simulated_exchange result;
+    simulated_warp_exchange(mask, value, source_lane, &result);
+    return result;
+}
+
 template <typename Value>
 Value shuffle(unsigned mask, Value value, int source_lane) {
     static_assert(std::is_trivially_copyable_v<Value> && sizeof value <= sizeof(uint64_t));
     uint64_t bits = 0;
     std::memcpy(&bits, &value, sizeof value);
-    bits = simulated_warp_exchange(mask, bits, source_lane).value;
+    bits = exchange(mask, bits, source_lane).value;
     std::memcpy(static_cast<void *>(&value), &bits, sizeof value);
     return value;
 }
@@ -46,7 +52,7 @@ inline void __syncthreads(int line = __builtin_LINE()) {
 }
 
 inline void __syncwarp(unsigned mask = 0xffffffffU) {
-    simulated_warp_exchange(mask, 0, 0);
+    simulated::exchange(mask, 0, 0);
 }
 
 inline void __threadfence() {
@@ -56,7 +62,7 @@ inline void __threadfence_block() {
 }
 
 inline unsigned __ballot_sync(unsigned mask, int predicate) {
-    return simulated_warp_exchange(mask, predicate != 0, 0).ballot;
+    return simulated::exchange(mask, predicate != 0, 0).ballot;
 }
 
 inline int __any_sync(unsigned mask, int predicate) {

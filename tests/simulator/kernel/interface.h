@@ -33,7 +33,8 @@ struct simulated_exchange {
 cudaError_t simulated_launch(const cudaLaunchConfig_t *config, const struct simulated_kernel *kernel);
 void simulated_block_barrier(int line);
 /* Waits for the lanes in the mask. Shuffles, votes and __syncwarp are all made of this. */
-struct simulated_exchange simulated_warp_exchange(unsigned mask, uint64_t value, int source_lane);
+void simulated_warp_exchange(unsigned mask, uint64_t value, int source_lane,
+                             struct simulated_exchange *result);
 /* Stands in for an `extern __shared__` array. */
 void *simulated_dynamic_shared_memory(void);
 
