@@ -36,6 +36,7 @@ simulated_library(cudart ${CUDAToolkit_VERSION_MAJOR}
     device/settings.c device/shared_memory.c device/traps.c)
 # DT_RPATH, unlike DT_RUNPATH, comes before LD_LIBRARY_PATH and also serves a dlopen that ASan intercepts.
 target_link_options(simulated_cudart INTERFACE LINKER:--disable-new-dtags)
+target_sources(simulated_cudart PRIVATE cudart/functions.c device/async_copies.c device/ldmatrix.c device/mma.c device/multiprocessor.c device/symbols.c)
 
 set(cublas_common cublas/library.c cublas/product_checks.c cublas/product_loops.c)
 simulated_library(cublas ${CUDAToolkit_VERSION_MAJOR} cublas/cublas.c ${cublas_common})

@@ -1,5 +1,6 @@
 /* Checks a launch and queues it with a copy of its arguments. */
 #include "cudart/errors.h"
+#include "cudart/functions.h"
 #include "device/blocks.h"
 #include "device/memory.h"
 #include "device/queue.h"
@@ -8,7 +9,6 @@
 #include <string.h>
 
 struct launch {
-    int gpu;
     bool fails, stalls;
     struct grid grid;
     _Alignas(64) char arguments[];
@@ -22,7 +22,7 @@ static enum progress run_launch(void *payload) {
         simulated_stick(cudaErrorLaunchFailure);
         return WORK_DONE;
     }
-    simulated_memory_open(launch->gpu);
+    simulated_memory_open(launch->grid.gpu);
     blocks_run(&launch->grid);
     return WORK_DONE;
 }
@@ -31,7 +31,9 @@ static bool fits(dim3 size, unsigned width, unsigned height, unsigned depth) {
     return size.x && size.y && size.z && size.x <= width && size.y <= height && size.z <= depth;
 }
 
-static cudaError_t check_limits(const cudaLaunchConfig_t *config, const char *name) {
+static cudaError_t check_limits(const cudaLaunchConfig_t *config, const struct simulated_kernel *kernel,
+                                int gpu) {
+    const char *name = kernel->name;
     dim3 grid = config->gridDim, block = config->blockDim;
     if (!fits(grid, INT_MAX, MAX_GRID_HEIGHT, MAX_GRID_HEIGHT) ||
         !fits(block, MAX_BLOCK_THREADS, MAX_BLOCK_THREADS, MAX_BLOCK_DEPTH) ||
@@ -40,8 +42,12 @@ static cudaError_t check_limits(const cudaLaunchConfig_t *config, const char *na
             cudaErrorInvalidConfiguration,
             "%s: a grid of (%u, %u, %u) blocks of (%u, %u, %u) threads is outside the launch limits", name,
             grid.x, grid.y, grid.z, block.x, block.y, block.z);
-    if (config->dynamicSmemBytes > MAX_SHARED_BYTES)
-        return REFUSE(cudaErrorInvalidValue, "%s: a block has at most 48 KiB of shared memory", name);
+    size_t allowed = config->dynamicSmemBytes ? function_dynamic_shared_limit(kernel->function, gpu) : 0;
+    if (config->dynamicSmemBytes > allowed)
+        return REFUSE(cudaErrorInvalidValue,
+                      "%s: %zu bytes of dynamic shared memory are more than the %zu that the kernel may have "
+                      "on this device",
+                      name, config->dynamicSmemBytes, allowed);
     if (config->numAttrs)
         return REFUSE(cudaErrorNotSupported, "%s: launch attributes are not simulated", name);
     return cudaSuccess;
@@ -66,12 +72,11 @@ cudaError_t simulated_launch(const cudaLaunchConfig_t *config, const struct simu
     cudaStream_t stream = config->stream;
     TRY(simulated_context(&gpu));
     TRY(simulated_stream_on(kernel->name, gpu, &stream));
-    TRY(check_limits(config, kernel->name));
+    TRY(check_limits(config, kernel, gpu));
     TRY(check_pointers(kernel, gpu));
 
     struct launch *launch = simulated_allocate(sizeof *launch + kernel->argument_bytes);
     memcpy(launch->arguments, kernel->arguments, kernel->argument_bytes);
-    launch->gpu = gpu;
     launch->fails = simulated_fault_strikes(FAULT_KERNEL, gpu);
     launch->stalls = simulated_fault_strikes(FAULT_STALL, gpu);
     launch->grid = (struct grid){.name = kernel->name,
@@ -80,7 +85,9 @@ cudaError_t simulated_launch(const cudaLaunchConfig_t *config, const struct simu
                                  .size = config->gridDim,
                                  .block_size = config->blockDim,
                                  .dynamic_shared_bytes = config->dynamicSmemBytes,
-                                 .seed = mix(simulated_settings()->seed, simulated_count(COUNT_LAUNCHES))};
+                                 .seed = mix(simulated_settings()->seed, simulated_count(COUNT_LAUNCHES)),
+                                 .gpu = gpu,
+                                 .capability = simulated_settings()->capability};
     simulated_enqueue(stream, run_launch, launch);
     return remember(simulated_sticky_error());
 }

@@ -1,5 +1,6 @@
 #include "device/blocks.h"
 
+#include "device/async_copies.h"
 #include "device/fibers.h"
 #include "device/shared_memory.h"
 #include "device/traps.h"
@@ -18,19 +19,28 @@ struct thread {
     struct simulated_exchange *result;
 };
 
-struct simulated_position simulated_running;
+/* The lanes of a warp that wait in blocks_converge. */
+struct gathering {
+    warp_instruction *instruction;
+    int line;
+    const void *operands[WARP_SIZE];
+};
 
-static const struct grid *running_grid;
+struct simulated_position simulated_running;
+const struct grid *running_grid;
+unsigned running_thread;
+
+static struct gathering gatherings[MAX_WARPS];
 static _Thread_local bool inside_kernel;
 static struct thread threads[MAX_BLOCK_THREADS];
 static unsigned order[MAX_BLOCK_THREADS];
 static unsigned thread_count;
 
 static struct {
-    unsigned current;
     unsigned unstarted, next_in_order;
     unsigned live, waiting, at_barrier, ready_count;
-    int barrier_line;
+    int barrier_line, votes, votes_at_release;
+    uint8_t gathered[MAX_WARPS];
     unsigned live_lanes[MAX_WARPS], waiting_lanes[MAX_WARPS];
     uint64_t seed;
     bool cooperated;
@@ -66,7 +76,7 @@ _Noreturn void blocks_abandon(cudaError_t error, const char *deed) {
 }
 
 static void become(unsigned thread) {
-    block.current = thread;
+    running_thread = thread;
     simulated_running.thread = threads[thread].index;
 }
 
@@ -85,7 +95,7 @@ __attribute__((noinline)) static void start_another_or_end(void) {
         switch_to(idle_fiber());
     } else if (block.live) {
         blocks_abandon(cudaErrorLaunchFailure,
-                       "is in a block that waits at a barrier or shuffle that not all reach");
+                       "is in a block that waits at a barrier or warp function that not all reach");
     } else {
         switch_to(&host);
     }
@@ -94,7 +104,7 @@ __attribute__((noinline)) static void start_another_or_end(void) {
 static inline void run_another(void) {
     if (block.ready_count) {
         become(ready[--block.ready_count]);
-        switch_to(threads[block.current].fiber);
+        switch_to(threads[running_thread].fiber);
     } else {
         start_another_or_end();
     }
@@ -117,10 +127,19 @@ static void release_barrier_if_full(void) {
     for (unsigned place = 0; place < first; place++)
         release(barrier_queue[place]);
     block.at_barrier = 0;
+    block.votes_at_release = block.votes;
+    block.votes = 0;
 }
 
 static unsigned lane_in_turn(unsigned warp, unsigned step) {
     return ((unsigned)(block.seed >> 32) + warp + step * 13) % WARP_SIZE;
+}
+
+static unsigned lanes_holding(uint64_t value, const struct thread *lanes) {
+    unsigned holders = 0;
+    for (int lane = 0; lane < WARP_SIZE; lane++)
+        holders |= (unsigned)(lanes[lane].value == value) << lane;
+    return holders;
 }
 
 static void release_lanes_if_agreed(unsigned warp, unsigned mask) {
@@ -137,10 +156,14 @@ static void release_lanes_if_agreed(unsigned warp, unsigned mask) {
         unsigned lane = lane_in_turn(warp, step);
         if (!(present >> lane & 1))
             continue;
-        /* What a lane that takes no part gives is undefined. Here it is NaN. */
         int source = lanes[lane].source_lane;
-        lanes[lane].result->value = present >> source & 1 ? lanes[source].value : UINT64_MAX;
-        lanes[lane].result->ballot = ballot;
+        if (source == SIMULATED_MATCHING_LANES) {
+            lanes[lane].result->ballot = lanes_holding(lanes[lane].value, lanes) & present;
+        } else {
+            /* What a lane that takes no part gives is undefined. Here it is NaN. */
+            lanes[lane].result->value = present >> source & 1 ? lanes[source].value : UINT64_MAX;
+            lanes[lane].result->ballot = ballot;
+        }
         release(warp * WARP_SIZE + lane);
     }
     block.waiting_lanes[warp] &= ~present;
@@ -179,7 +202,7 @@ static void run_threads(void) {
 }
 
 static void begin_waiting(void) {
-    threads[block.current].fiber = running_fiber;
+    threads[running_thread].fiber = running_fiber;
     block.waiting++;
     block.cooperated = true;
 }
@@ -190,15 +213,49 @@ void simulated_block_barrier(int line) {
                        "reached a different __syncthreads from the rest of its block");
     begin_waiting();
     block.barrier_line = line;
-    barrier_queue[block.at_barrier++] = block.current;
+    barrier_queue[block.at_barrier++] = running_thread;
     release_barrier_if_full();
     run_another();
 }
 
+/* The next barrier can't end before this thread reaches it, so the count still stands when it wakes. */
+int simulated_block_count(int predicate, int line) {
+    block.votes += predicate != 0;
+    simulated_block_barrier(line);
+    return block.votes_at_release;
+}
+
+__attribute__((noinline)) static void run_instruction(unsigned warp) {
+    gatherings[warp].instruction(gatherings[warp].operands);
+    block.gathered[warp] = 0;
+    unsigned *released = &ready[block.ready_count];
+    for (unsigned step = 0; step < WARP_SIZE; step++)
+        released[step] = warp * WARP_SIZE + lane_in_turn(warp, step);
+    block.ready_count += WARP_SIZE;
+    block.waiting -= WARP_SIZE;
+    run_another();
+}
+
+void blocks_converge(const void *operands, int line, warp_instruction *instruction) {
+    unsigned warp = running_thread / WARP_SIZE;
+    struct gathering *gathering = &gatherings[warp];
+    if (block.gathered[warp] && (gathering->instruction != instruction || gathering->line != line))
+        blocks_abandon(cudaErrorLaunchFailure,
+                       "reached a different mma or ldmatrix from the rest of its warp");
+    gathering->instruction = instruction;
+    gathering->line = line;
+    gathering->operands[running_thread % WARP_SIZE] = operands;
+    begin_waiting();
+    if (++block.gathered[warp] == WARP_SIZE)
+        run_instruction(warp);
+    else
+        run_another();
+}
+
 void simulated_warp_exchange(unsigned mask, uint64_t value, int source_lane,
                              struct simulated_exchange *result) {
-    struct thread *thread = &threads[block.current];
-    unsigned warp = block.current / WARP_SIZE, lane = block.current % WARP_SIZE;
+    struct thread *thread = &threads[running_thread];
+    unsigned warp = running_thread / WARP_SIZE, lane = running_thread % WARP_SIZE;
     if (!(mask >> lane & 1))
         blocks_abandon(cudaErrorIllegalInstruction, "is missing from the mask that it gave a warp function");
     begin_waiting();
@@ -237,6 +294,7 @@ static void run_block(uint64_t index) {
     if (thread_count % WARP_SIZE)
         block.live_lanes[thread_count / WARP_SIZE] = (1U << thread_count % WARP_SIZE) - 1;
     simulated_running.block = unflatten(index, running_grid->size);
+    async_copies_forget();
     running_fiber = &host;
     inside_kernel = true;
     switch_to(idle_fiber());
@@ -258,6 +316,7 @@ void blocks_run(const struct grid *grid) {
     simulated_running.block_size = grid->block_size;
     simulated_running.grid_size = grid->size;
     shuffle_threads(grid);
+    shared_memory_prepare(grid);
 
     /* A stride with no factor in common with the count visits every block once. Block 0 is never first. */
     uint64_t count = (uint64_t)grid->size.x * grid->size.y * grid->size.z;
@@ -268,7 +327,7 @@ void blocks_run(const struct grid *grid) {
     for (uint64_t done = 0; done < count && !simulated_sticky_error(); done++) {
         /* Threads that never wait for each other can have shared nothing. */
         if (done == 0 || block.cooperated)
-            shared_memory_poison(grid);
+            shared_memory_poison();
         run_block(index);
         index = (index + stride) % count;
     }

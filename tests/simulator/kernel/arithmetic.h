@@ -60,6 +60,21 @@ Value __ldg(const Value *address) {
     return *address;
 }
 
+template <typename Value>
+Value __ldcg(const Value *address) {
+    return *address;
+}
+
+template <typename Value>
+Value __ldcs(const Value *address) {
+    return *address;
+}
+
+template <typename Value>
+void __stcs(Value *address, std::common_type_t<Value> value) {
+    *address = value;
+}
+
 inline float __fadd_rn(float first, float second) {
     return first + second;
 }

@@ -24,11 +24,16 @@ inline simulated_exchange exchange(unsigned mask, uint64_t value, int source_lan
 }
 
 template <typename Value>
-Value shuffle(unsigned mask, Value value, int source_lane) {
+uint64_t bits_of(Value value) {
     static_assert(std::is_trivially_copyable_v<Value> && sizeof value <= sizeof(uint64_t));
     uint64_t bits = 0;
     std::memcpy(&bits, &value, sizeof value);
-    bits = exchange(mask, bits, source_lane).value;
+    return bits;
+}
+
+template <typename Value>
+Value shuffle(unsigned mask, Value value, int source_lane) {
+    uint64_t bits = exchange(mask, bits_of(value), source_lane).value;
     std::memcpy(static_cast<void *>(&value), &bits, sizeof value);
     return value;
 }
@@ -51,6 +56,18 @@ inline void __syncthreads(int line = __builtin_LINE()) {
     simulated_block_barrier(line);
 }
 
+inline int __syncthreads_count(int predicate, int line = __builtin_LINE()) {
+    return simulated_block_count(predicate, line);
+}
+
+inline int __syncthreads_or(int predicate, int line = __builtin_LINE()) {
+    return simulated_block_count(predicate, line) != 0;
+}
+
+inline int __syncthreads_and(int predicate, int line = __builtin_LINE()) {
+    return simulated_block_count(!predicate, line) == 0;
+}
+
 inline void __syncwarp(unsigned mask = 0xffffffffU) {
     simulated::exchange(mask, 0, 0);
 }
@@ -71,6 +88,11 @@ inline int __any_sync(unsigned mask, int predicate) {
 
 inline int __all_sync(unsigned mask, int predicate) {
     return __ballot_sync(mask, !predicate) == 0;
+}
+
+template <typename Value>
+unsigned __match_any_sync(unsigned mask, Value value) {
+    return simulated::exchange(mask, simulated::bits_of(value), SIMULATED_MATCHING_LANES).ballot;
 }
 
 // `width` cuts the warp into segments. A lane whose source lies outside its own keeps its value.

@@ -8,6 +8,7 @@
 #include "arithmetic.h"
 #include "cooperation.h"
 #include "interface.h"
+#include "ptx.h"
 
 #include <type_traits>
 #include <utility>
@@ -47,8 +48,13 @@ cudaError_t launch_converted(const char *name, const cudaLaunchConfig_t *config,
     static_assert((std::is_trivially_copyable_v<Parameters> && ...), "kernel arguments are copied as bytes");
     const auto call = [kernel, arguments...] { kernel(arguments...); };
     const void *const pointers[] = {pointer_in(arguments)..., nullptr};
-    const simulated_kernel launched = {name,     run_thread<decltype(call)>, &call, sizeof call,
-                                       pointers, sizeof...(Parameters)};
+    const simulated_kernel launched = {name,
+                                       reinterpret_cast<const void *>(kernel),
+                                       run_thread<decltype(call)>,
+                                       &call,
+                                       sizeof call,
+                                       pointers,
+                                       sizeof...(Parameters)};
     return simulated_launch(config, &launched);
 }
 
@@ -64,6 +70,12 @@ struct launcher {
 };
 
 } // namespace simulated
+
+// The vendor's header declares this form for nvcc only.
+template <typename... Parameters>
+cudaError_t cudaFuncSetAttribute(void (*kernel)(Parameters...), cudaFuncAttribute attribute, int value) {
+    return cudaFuncSetAttribute(reinterpret_cast<const void *>(kernel), attribute, value);
+}
 
 // Inside a templated helper, the function's full name holds the kernel's parameter types.
 #define cudaLaunchKernelEx(...) simulated::launcher{__PRETTY_FUNCTION__}.launch(__VA_ARGS__)
