@@ -1,5 +1,6 @@
 #include "device/blocks.h"
 
+#include "device/async_copies.h"
 #include "device/fibers.h"
 #include "device/shared_memory.h"
 #include "device/traps.h"
@@ -15,22 +16,31 @@ struct thread {
     unsigned mask; /* this and the rest describe the warp exchange that it waits in */
     int source_lane;
     uint64_t value;
-    struct simulated_exchange result;
+    struct simulated_exchange *result;
+};
+
+/* The lanes of a warp that wait in blocks_converge. */
+struct gathering {
+    warp_instruction *instruction;
+    int line;
+    const void *operands[WARP_SIZE];
 };
 
 struct simulated_position simulated_running;
+const struct grid *running_grid;
+unsigned running_thread;
 
-static const struct grid *running_grid;
+static struct gathering gatherings[MAX_WARPS];
 static _Thread_local bool inside_kernel;
 static struct thread threads[MAX_BLOCK_THREADS];
 static unsigned order[MAX_BLOCK_THREADS];
 static unsigned thread_count;
 
 static struct {
-    unsigned current;
     unsigned unstarted, next_in_order;
     unsigned live, waiting, at_barrier, ready_count;
-    int barrier_line;
+    int barrier_line, votes, votes_at_release;
+    uint8_t gathered[MAX_WARPS];
     unsigned live_lanes[MAX_WARPS], waiting_lanes[MAX_WARPS];
     uint64_t seed;
     bool cooperated;
@@ -66,7 +76,7 @@ _Noreturn void blocks_abandon(cudaError_t error, const char *deed) {
 }
 
 static void become(unsigned thread) {
-    block.current = thread;
+    running_thread = thread;
     simulated_running.thread = threads[thread].index;
 }
 
@@ -79,17 +89,24 @@ static struct fiber *idle_fiber(void) {
     return &fibers[fiber_count++];
 }
 
-static void run_another(void) {
-    if (block.ready_count) {
-        become(ready[--block.ready_count]);
-        switch_to(threads[block.current].fiber);
-    } else if (block.unstarted) {
+/* Out of line, to keep the common path from saving registers. */
+__attribute__((noinline)) static void start_another_or_end(void) {
+    if (block.unstarted) {
         switch_to(idle_fiber());
     } else if (block.live) {
         blocks_abandon(cudaErrorLaunchFailure,
-                       "is in a block that waits at a barrier or shuffle that not all reach");
+                       "is in a block that waits at a barrier or warp function that not all reach");
     } else {
         switch_to(&host);
+    }
+}
+
+static inline void run_another(void) {
+    if (block.ready_count) {
+        become(ready[--block.ready_count]);
+        switch_to(threads[running_thread].fiber);
+    } else {
+        start_another_or_end();
     }
 }
 
@@ -110,13 +127,24 @@ static void release_barrier_if_full(void) {
     for (unsigned place = 0; place < first; place++)
         release(barrier_queue[place]);
     block.at_barrier = 0;
+    block.votes_at_release = block.votes;
+    block.votes = 0;
 }
 
-static void release_lanes_if_full(unsigned warp, unsigned mask) {
+static unsigned lane_in_turn(unsigned warp, unsigned step) {
+    return ((unsigned)(block.seed >> 32) + warp + step * 13) % WARP_SIZE;
+}
+
+static unsigned lanes_holding(uint64_t value, const struct thread *lanes) {
+    unsigned holders = 0;
+    for (int lane = 0; lane < WARP_SIZE; lane++)
+        holders |= (unsigned)(lanes[lane].value == value) << lane;
+    return holders;
+}
+
+static void release_lanes_if_agreed(unsigned warp, unsigned mask) {
     struct thread *lanes = &threads[warp * WARP_SIZE];
     unsigned present = mask & block.live_lanes[warp];
-    if (present & ~block.waiting_lanes[warp])
-        return;
     unsigned ballot = 0;
     for (unsigned rest = present; rest; rest &= rest - 1) {
         int lane = __builtin_ctz(rest);
@@ -124,18 +152,26 @@ static void release_lanes_if_full(unsigned warp, unsigned mask) {
             return;
         ballot |= (unsigned)(lanes[lane].value != 0) << lane;
     }
-    unsigned first = (unsigned)(block.seed >> 32) + warp;
     for (unsigned step = 0; step < WARP_SIZE; step++) {
-        unsigned lane = (first + step * 13) % WARP_SIZE;
+        unsigned lane = lane_in_turn(warp, step);
         if (!(present >> lane & 1))
             continue;
-        /* What a lane that takes no part gives is undefined. Here it is NaN. */
         int source = lanes[lane].source_lane;
-        lanes[lane].result.value = present >> source & 1 ? lanes[source].value : UINT64_MAX;
-        lanes[lane].result.ballot = ballot;
+        if (source == SIMULATED_MATCHING_LANES) {
+            lanes[lane].result->ballot = lanes_holding(lanes[lane].value, lanes) & present;
+        } else {
+            /* What a lane that takes no part gives is undefined. Here it is NaN. */
+            lanes[lane].result->value = present >> source & 1 ? lanes[source].value : UINT64_MAX;
+            lanes[lane].result->ballot = ballot;
+        }
         release(warp * WARP_SIZE + lane);
     }
     block.waiting_lanes[warp] &= ~present;
+}
+
+static inline void release_lanes_if_full(unsigned warp, unsigned mask) {
+    if (!(mask & block.live_lanes[warp] & ~block.waiting_lanes[warp]))
+        release_lanes_if_agreed(warp, mask);
 }
 
 static void retire(unsigned thread) {
@@ -166,7 +202,7 @@ static void run_threads(void) {
 }
 
 static void begin_waiting(void) {
-    threads[block.current].fiber = running_fiber;
+    threads[running_thread].fiber = running_fiber;
     block.waiting++;
     block.cooperated = true;
 }
@@ -177,24 +213,59 @@ void simulated_block_barrier(int line) {
                        "reached a different __syncthreads from the rest of its block");
     begin_waiting();
     block.barrier_line = line;
-    barrier_queue[block.at_barrier++] = block.current;
+    barrier_queue[block.at_barrier++] = running_thread;
     release_barrier_if_full();
     run_another();
 }
 
-struct simulated_exchange simulated_warp_exchange(unsigned mask, uint64_t value, int source_lane) {
-    struct thread *thread = &threads[block.current];
-    unsigned warp = block.current / WARP_SIZE, lane = block.current % WARP_SIZE;
+/* The next barrier can't end before this thread reaches it, so the count still stands when it wakes. */
+int simulated_block_count(int predicate, int line) {
+    block.votes += predicate != 0;
+    simulated_block_barrier(line);
+    return block.votes_at_release;
+}
+
+__attribute__((noinline)) static void run_instruction(unsigned warp) {
+    gatherings[warp].instruction(gatherings[warp].operands);
+    block.gathered[warp] = 0;
+    unsigned *released = &ready[block.ready_count];
+    for (unsigned step = 0; step < WARP_SIZE; step++)
+        released[step] = warp * WARP_SIZE + lane_in_turn(warp, step);
+    block.ready_count += WARP_SIZE;
+    block.waiting -= WARP_SIZE;
+    run_another();
+}
+
+void blocks_converge(const void *operands, int line, warp_instruction *instruction) {
+    unsigned warp = running_thread / WARP_SIZE;
+    struct gathering *gathering = &gatherings[warp];
+    if (block.gathered[warp] && (gathering->instruction != instruction || gathering->line != line))
+        blocks_abandon(cudaErrorLaunchFailure,
+                       "reached a different mma or ldmatrix from the rest of its warp");
+    gathering->instruction = instruction;
+    gathering->line = line;
+    gathering->operands[running_thread % WARP_SIZE] = operands;
+    begin_waiting();
+    if (++block.gathered[warp] == WARP_SIZE)
+        run_instruction(warp);
+    else
+        run_another();
+}
+
+void simulated_warp_exchange(unsigned mask, uint64_t value, int source_lane,
+                             struct simulated_exchange *result) {
+    struct thread *thread = &threads[running_thread];
+    unsigned warp = running_thread / WARP_SIZE, lane = running_thread % WARP_SIZE;
     if (!(mask >> lane & 1))
         blocks_abandon(cudaErrorIllegalInstruction, "is missing from the mask that it gave a warp function");
     begin_waiting();
     thread->mask = mask;
     thread->value = value;
     thread->source_lane = source_lane;
+    thread->result = result;
     block.waiting_lanes[warp] |= 1U << lane;
     release_lanes_if_full(warp, mask);
     run_another();
-    return thread->result;
 }
 
 static uint3 unflatten(uint64_t index, dim3 size) {
@@ -223,6 +294,7 @@ static void run_block(uint64_t index) {
     if (thread_count % WARP_SIZE)
         block.live_lanes[thread_count / WARP_SIZE] = (1U << thread_count % WARP_SIZE) - 1;
     simulated_running.block = unflatten(index, running_grid->size);
+    async_copies_forget();
     running_fiber = &host;
     inside_kernel = true;
     switch_to(idle_fiber());
@@ -244,6 +316,7 @@ void blocks_run(const struct grid *grid) {
     simulated_running.block_size = grid->block_size;
     simulated_running.grid_size = grid->size;
     shuffle_threads(grid);
+    shared_memory_prepare(grid);
 
     /* A stride with no factor in common with the count visits every block once. Block 0 is never first. */
     uint64_t count = (uint64_t)grid->size.x * grid->size.y * grid->size.z;
@@ -254,7 +327,7 @@ void blocks_run(const struct grid *grid) {
     for (uint64_t done = 0; done < count && !simulated_sticky_error(); done++) {
         /* Threads that never wait for each other can have shared nothing. */
         if (done == 0 || block.cooperated)
-            shared_memory_poison(grid);
+            shared_memory_poison();
         run_block(index);
         index = (index + stride) % count;
     }
