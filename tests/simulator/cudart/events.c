@@ -85,7 +85,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
     TRY(simulated_context(&gpu));
     TRY(simulated_stream_on(__func__, gpu, &stream));
     TRY(check(__func__, event));
-    simulated_enqueue_wait(stream, event->point);
+    queue_event_wait(stream, event->point);
     return remember(simulated_sticky_error());
 }
 

@@ -33,7 +33,7 @@ void simulated_pause(unsigned rounds) {
     if (rounds < 200)
         sched_yield();
     else
-        usleep(100);
+        usleep(rounds < 2000 ? 100 : 1000);
     simulated_enter();
 }
 

@@ -3,18 +3,20 @@
 #include <limits.h>
 #include <stdlib.h>
 
-/* Past this a stream starts work unasked, or a host that never waits would queue without end. */
-enum { QUEUE_DEPTH = 4096 };
+/* How much work a blocked launch runs before it looks for room again. */
+enum { ROUND_WHILE_FULL = 32 };
 
 struct work {
     struct work *next;
     struct point after;
     work_function *run;
     void *payload;
+    bool takes_room;
 };
 
 static cudaStream_t streams;
 static cudaStream_t default_streams[MAX_GPUS];
+static unsigned pending[MAX_GPUS];
 
 cudaStream_t stream_create(int gpu, unsigned flags, int priority) {
     cudaStream_t stream = simulated_allocate(sizeof *stream);
@@ -84,6 +86,7 @@ static enum progress run_head(cudaStream_t stream) {
     }
     stream->head = work->next;
     stream->finished++;
+    pending[stream->gpu] -= work->takes_room;
     free(work->payload);
     free(work);
     return WORK_DONE;
@@ -145,10 +148,30 @@ static struct point enqueue(cudaStream_t stream, struct work work) {
     return (struct point){stream, stream->queued};
 }
 
+bool simulated_queue_has_room(int gpu) {
+    /* After a sticky error nothing runs, and calls fail instead of blocking. */
+    return pending[gpu] < simulated_settings()->queue_depth || simulated_sticky_error();
+}
+
+static struct point enqueue_when_room(cudaStream_t stream, struct work work) {
+    unsigned fruitless = 0;
+    while (!simulated_queue_has_room(stream->gpu)) {
+        if (run_round((struct point){0}, ROUND_WHILE_FULL))
+            fruitless = 0;
+        else
+            simulated_pause(fruitless++);
+    }
+    pending[stream->gpu]++;
+    work.takes_room = true;
+    return enqueue(stream, work);
+}
+
 struct point simulated_enqueue(cudaStream_t stream, work_function *run, void *payload) {
-    if (stream->queued - stream->finished > QUEUE_DEPTH)
-        run_round((struct point){stream, stream->finished + QUEUE_DEPTH / 2}, UINT_MAX);
-    return enqueue(stream, (struct work){.run = run, .payload = payload});
+    return enqueue_when_room(stream, (struct work){.run = run, .payload = payload});
+}
+
+void queue_event_wait(cudaStream_t stream, struct point point) {
+    enqueue_when_room(stream, (struct work){.after = point});
 }
 
 void simulated_enqueue_wait(cudaStream_t stream, struct point point) {

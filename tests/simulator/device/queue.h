@@ -1,5 +1,5 @@
-/* Streams, and the scheduler that runs their work: only when the host waits or polls, and then in a seeded
- * order that respects nothing but the dependencies that CUDA promises. */
+/* Streams, and the scheduler that runs their work: only when the host waits, polls or finds the queue full,
+ * and then in a seeded order that respects nothing but the dependencies that CUDA promises. */
 #ifndef SIMULATED_QUEUE_H
 #define SIMULATED_QUEUE_H
 
@@ -34,8 +34,13 @@ cudaError_t stream_find(const char *call, int gpu, cudaStream_t *stream);
 /* The same, for a call that queues work, which needs a stream of `gpu`. */
 cudaError_t simulated_stream_on(const char *call, int gpu, cudaStream_t *stream);
 
-/* Takes the payload, and frees it once `run` has returned WORK_DONE. Until then `run` is called again. */
+bool simulated_queue_has_room(int gpu);
+/* Takes the payload, and frees it once `run` has returned WORK_DONE. Until then `run` is called again.
+ * Blocks the host, with the lock let go at times, while the GPU's queue is full. */
 struct point simulated_enqueue(cudaStream_t stream, work_function *run, void *payload);
+/* A wait that the program asked for, which takes room like other work. */
+void queue_event_wait(cudaStream_t stream, struct point point);
+/* A wait that is part of a library's launch, which takes none. */
 void simulated_enqueue_wait(cudaStream_t stream, struct point point);
 /* The point after all that new work on the stream would have to follow. */
 struct point simulated_stream_end(cudaStream_t stream);

@@ -89,6 +89,7 @@ static void read_settings(void) {
     settings.heuristic =
         read_word("SIMULATED_HEURISTIC", (const char *[]){"sometimes", "always", "never", NULL});
     settings.seed = read_number("SIMULATED_SEED", 0, 0, UINT64_MAX);
+    settings.queue_depth = (unsigned)read_number("SIMULATED_QUEUE_DEPTH", 1024, 1, UINT32_MAX);
     settings.memory = read_number("SIMULATED_MEMORY", UINT64_C(8) << 30, 1, UINT64_C(1) << 40);
     settings.exclusive = read_number("SIMULATED_EXCLUSIVE", 0, 0, 1);
     settings.no_cudnn = read_number("SIMULATED_NO_CUDNN", 0, 0, 1);

@@ -19,6 +19,7 @@ struct settings {
     enum driver_state driver;
     enum heuristic_mood heuristic;
     uint64_t seed;
+    unsigned queue_depth;
     uint64_t memory;
     uint64_t used_memory[MAX_GPUS];
     bool exclusive;

@@ -26,6 +26,13 @@ static ncclResult_t connection_state(const struct operation *operations) {
     return ncclSuccess;
 }
 
+static bool queues_have_room(const struct operation *operations) {
+    for (const struct operation *operation = operations; operation; operation = operation->next)
+        if (!simulated_queue_has_room(operation->communicator->gpu))
+            return false;
+    return true;
+}
+
 /* Ends the batch's hold on its communicators and streams, and gives back its operations. */
 static struct operation *dissolve(struct batch *batch, ncclResult_t error) {
     struct operation *operations = batch->operations;
@@ -46,8 +53,8 @@ void batch_cancel(struct batch *batch) {
 
 static ncclResult_t queue_when_connected(ncclComm_t communicator) {
     ncclResult_t state = connection_state(communicator->batch->operations);
-    if (state == ncclInProgress)
-        return state;
+    if (state == ncclInProgress || (!state && !queues_have_room(communicator->batch->operations)))
+        return ncclInProgress;
     struct operation *operations = dissolve(communicator->batch, state);
     if (state)
         operations_free(operations);
@@ -65,7 +72,7 @@ ncclResult_t batch_submit(struct operation *operations) {
         connects |= (peers & ~atomic_fetch_or(&communicator->meeting->members[communicator->rank].contacted,
                                               peers)) != 0;
     }
-    if (!connects && (first->blocking || simulated_choose(4))) {
+    if (!connects && (first->blocking || (simulated_choose(4) && queues_have_room(operations)))) {
         launch_enqueue(operations);
         return ncclSuccess;
     }

@@ -1,5 +1,6 @@
 /* The operations of one group, on their way to the streams. The first call for a peer waits on the host until
- * that peer has made one too, as when NCCL connects. A non-blocking call is also held back now and then. */
+ * that peer has made one too, as when NCCL connects. A non-blocking call is also held back now and then,
+ * and while the GPU's queue is full, since NCCL launches it from a thread of its own. */
 #ifndef SIMULATED_BATCH_H
 #define SIMULATED_BATCH_H
 

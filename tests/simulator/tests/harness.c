@@ -2,6 +2,8 @@
 
 #include "device/short_floats.h"
 
+#include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -94,6 +96,44 @@ void in_processes(int count, void (*body)(int index)) {
      */
     for (int index = 0; index < count; index++)
         assert_true(succeeded(-1));
+}
+
+static void (*blocking_body)(void);
+static _Atomic pid_t blocking_thread;
+
+static void *block(void *unused) {
+    blocking_thread = gettid();
+    blocking_body();
+    fail_msg("%s", "the thread was not blocked");
+    return unused;
+}
+
+/* A thread that spins or yields is only ever switched out against its will. */
+static long sleeps_of(pid_t thread) {
+    static const char label[] = "\nvoluntary_ctxt_switches:";
+    char path[64], text[1 << 14] = "";
+    snprintf(path, sizeof path, "/proc/self/task/%ld/status", (long)thread);
+    FILE *file = fopen(path, "r");
+    assert_true(file && fread(text, 1, sizeof text - 1, file) > 0);
+    fclose(file);
+    const char *line = strstr(text, label);
+    assert_non_null(line);
+    return line ? strtol(line + strlen(label), NULL, 10) : 0;
+}
+
+void run_until_blocked(void (*body)(void), const _Atomic int *progress) {
+    pthread_t thread;
+    blocking_body = body;
+    OK(pthread_create(&thread, NULL, block, NULL));
+    OK(pthread_detach(thread));
+    while (!blocking_thread)
+        sched_yield();
+    int seen;
+    do {
+        seen = *progress;
+        for (long before = sleeps_of(blocking_thread); sleeps_of(blocking_thread) < before + 100;)
+            sched_yield();
+    } while (seen != *progress);
 }
 
 uint64_t counted(enum counter counter) {

@@ -36,6 +36,10 @@ void run_scenario(void **state);
 /* Runs the body in `count` processes at once, and requires that all succeed. */
 void in_processes(int count, void (*body)(int index));
 
+/* Runs the body in another thread, and returns once that has gone to sleep many times in a row without
+ * `progress` changing. Fails if the body returns. */
+void run_until_blocked(void (*body)(void), const _Atomic int *progress);
+
 /* One of the log's counters, as it stands. Reading adds to it, which later readings allow for. */
 uint64_t counted(enum counter counter);
 

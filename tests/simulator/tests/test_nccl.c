@@ -1,45 +1,8 @@
-/* NCCL between processes, each of which takes the GPU of its rank. */
-#include "harness.h"
+/* What NCCL computes, and the rules that it holds a caller to. */
+#include "ranks.h"
 
-#include <nccl.h>
 #include <stdlib.h>
 #include <sys/shm.h>
-
-static ncclUniqueId id;
-static int size;
-static ncclComm_t world;
-static cudaStream_t stream;
-
-/* Defines a scenario, whose following body runs in each of `count` processes. */
-#define ON_RANKS(count, name)                                                                                \
-    static void name##_on(int rank);                                                                         \
-    static void name(void) {                                                                                 \
-        size = count;                                                                                        \
-        OK(ncclGetUniqueId(&id));                                                                            \
-        in_processes(count, name##_on);                                                                      \
-    }                                                                                                        \
-    static void name##_on(int rank)
-
-static ncclResult_t settle(ncclComm_t communicator, ncclResult_t result) {
-    while (result == ncclInProgress)
-        OK(ncclCommGetAsyncError(communicator, &result));
-    return result;
-}
-
-static void join(int rank) {
-    OK(cudaSetDevice(rank));
-    stream = new_stream();
-    OK(ncclCommInitRank(&world, size, id, rank));
-}
-
-static void join_without_blocking(int rank) {
-    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    config.blocking = 0;
-    OK(cudaSetDevice(rank));
-    stream = new_stream();
-    assert_int_equal(ncclCommInitRankConfig(&world, size, id, rank, &config), ncclInProgress);
-    OK(settle(world, ncclInProgress));
-}
 
 static void expect(const int *device, const int *expected, size_t count) {
     int values[8];

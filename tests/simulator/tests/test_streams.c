@@ -1,4 +1,5 @@
 /* What order streams keep, and that they keep no more. */
+#include "device/queue.h"
 #include "harness.h"
 
 enum { ROUNDS = 100 };
@@ -119,6 +120,56 @@ static void priorities_are_clamped(void) {
     assert_true(priority == greatest && greatest < least);
 }
 
+static void a_full_queue_runs_until_there_is_room(void) {
+    unsigned char *device = upload("x", 1), *host = pinned_byte();
+    cudaStream_t stream = new_stream();
+    OK(cudaMemcpyAsync(host, device, 1, cudaMemcpyDeviceToHost, stream));
+    for (int pending = 1; pending < 1024; pending++)
+        OK(cudaMemsetAsync(device, 0, 1, stream));
+    assert_int_not_equal(*host, 'x');
+    OK(cudaMemsetAsync(device, 0, 1, stream));
+    assert_int_equal(*host, 'x');
+}
+
+static _Atomic int launched;
+static cudaStream_t stalled;
+
+static enum progress never_end(void *payload) {
+    (void)payload;
+    return WORK_BLOCKED;
+}
+
+static void stall(void) {
+    stalled = new_stream();
+    ENTER();
+    simulated_enqueue(stalled, never_end, NULL);
+}
+
+static void launch_behind_the_stall(void) {
+    void *device = upload(NULL, 1);
+    cudaStream_t other = new_stream();
+    cudaEvent_t event;
+    OK(cudaEventCreate(&event));
+    for (int round = 0; round < ROUNDS; round++) {
+        OK(cudaEventRecord(event, stalled));
+        launched++;
+        OK(cudaStreamWaitEvent(other, event, 0));
+        launched++;
+        OK(cudaMemsetAsync(device, 0, 1, other));
+        launched++;
+    }
+}
+
+/* Ends by exit, with the other thread still blocked. */
+static void a_stall_blocks_launches_but_not_other_threads(void) {
+    stall();
+    run_until_blocked(launch_behind_the_stall, &launched);
+    assert_int_equal(launched, 9);
+    assert_int_equal(cudaStreamQuery(stalled), cudaErrorNotReady);
+    OK(cudaSetDevice(1));
+    EXPECT(CUDA_R_32F, upload(&(float){3}, 4), 3);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         PLAIN(only_events_order_streams),
@@ -128,6 +179,9 @@ int main(void) {
         SCENARIO(polling_an_idle_stream_moves_the_others, .reports = "stream was destroyed"),
         SCENARIO(events_keep_their_documented_rules, .reports = "with timing|event was destroyed"),
         PLAIN(priorities_are_clamped),
+        PLAIN(a_full_queue_runs_until_there_is_room),
+        SCENARIO(a_stall_blocks_launches_but_not_other_threads,
+                 .environment = "SIMULATED_GPUS=2 SIMULATED_QUEUE_DEPTH=10"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
