@@ -56,8 +56,8 @@ set_target_properties(simulated_nvml PROPERTIES OUTPUT_NAME nvidia-ml)
 
 if(PTRAIN_NCCL_INCLUDE_DIR)
     simulated_library(nccl 2
-        nccl/batch.c nccl/calls.c nccl/communicator.c nccl/deadlock.c nccl/group.c nccl/launch.c
-        nccl/lifetime.c nccl/meeting.c nccl/operation.c nccl/reduction.c)
+        nccl/batch.c nccl/calls.c nccl/communicator.c nccl/connections.c nccl/deadlock.c
+        nccl/environment.c nccl/group.c nccl/launch.c nccl/lifetime.c nccl/meeting.c nccl/operation.c nccl/reduction.c)
     target_include_directories(simulated_nccl SYSTEM PUBLIC ${PTRAIN_NCCL_INCLUDE_DIR})
 endif()
 

@@ -3,17 +3,12 @@
 #include "device/memory.h"
 #include "device/queue.h"
 
-static uint64_t free_bytes(int gpu) {
-    uint64_t taken = simulated_settings()->used_memory[gpu] + simulated_memory_held(gpu);
-    return taken < simulated_settings()->memory ? simulated_settings()->memory - taken : 0;
-}
-
 cudaError_t cudaMemGetInfo(size_t *free, size_t *total) {
     ENTER();
     int gpu;
     TRY(simulated_context(&gpu));
     if (free)
-        *free = free_bytes(gpu);
+        *free = simulated_memory_free(gpu);
     if (total)
         *total = simulated_settings()->memory;
     return cudaSuccess;
@@ -34,7 +29,7 @@ cudaError_t cudaMalloc(void **devPtr, size_t size) {
     int gpu;
     TRY(simulated_context(&gpu));
     if (simulated_fault_strikes(FAULT_MALLOC, gpu) || simulated_fault_strikes(FAULT_FULL, gpu) ||
-        size > free_bytes(gpu))
+        size > simulated_memory_free(gpu))
         return remember(cudaErrorMemoryAllocation);
     return remember(allocate(devPtr, gpu, size));
 }

@@ -62,12 +62,6 @@ cudnnStatus_t rank_by_heuristic(const struct request *request, struct results re
     return give(&ranking, results);
 }
 
-static size_t free_bytes(int gpu) {
-    const struct settings *settings = simulated_settings();
-    uint64_t taken = settings->used_memory[gpu] + simulated_memory_held(gpu);
-    return taken < settings->memory ? settings->memory - taken : 0;
-}
-
 /* Those that ran come first, with rising times. */
 static struct ranking timed(struct ranking tried, size_t room) {
     struct ranking ranking = {.count = tried.count};
@@ -88,7 +82,7 @@ cudnnStatus_t rank_by_search(const struct request *request, const struct buffers
     struct convolution convolution;
     TRY(begin(request, results, &convolution));
     uint64_t draw = draw_for_call(&convolution, simulated_count(COUNT_CONVOLUTION_SEARCHES));
-    size_t room = free_bytes(convolution.gpu);
+    size_t room = simulated_memory_free(convolution.gpu);
     if (buffers) {
         room = buffers->workspace_bytes;
         convolution.trial = true;

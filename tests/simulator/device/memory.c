@@ -166,6 +166,22 @@ uint64_t simulated_memory_held(int gpu) {
     return held[gpu];
 }
 
+uint64_t simulated_memory_free(int gpu) {
+    uint64_t taken = simulated_settings()->used_memory[gpu] + held[gpu];
+    return taken < simulated_settings()->memory ? simulated_settings()->memory - taken : 0;
+}
+
+bool simulated_memory_reserve(int gpu, uint64_t bytes) {
+    if (bytes > simulated_memory_free(gpu))
+        return false;
+    held[gpu] += bytes;
+    return true;
+}
+
+void simulated_memory_give_back(int gpu, uint64_t bytes) {
+    held[gpu] -= bytes;
+}
+
 const char *simulated_unreachable(int gpu, const void *start, size_t bytes) {
     const struct allocation *allocation = memory_find(start);
     if (!allocation)

@@ -25,6 +25,10 @@ struct allocation *memory_find(const void *address);
 
 /* Bytes that this process holds on a GPU. */
 uint64_t simulated_memory_held(int gpu);
+uint64_t simulated_memory_free(int gpu);
+/* Memory that a library takes for itself. It is only counted, and costs the host nothing. */
+bool simulated_memory_reserve(int gpu, uint64_t bytes);
+void simulated_memory_give_back(int gpu, uint64_t bytes);
 
 /* Opens one GPU's memory, or none, and closes the rest. Leaving an entry point closes all. */
 void simulated_memory_open(int gpu);

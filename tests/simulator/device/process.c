@@ -46,6 +46,10 @@ void simulated_report(const char *format, ...) {
     simulated_count(COUNT_BROKEN_RULES);
 }
 
+void simulated_note(const char *text) {
+    snprintf(last_report, sizeof last_report, "%s", text);
+}
+
 const char *simulated_last_report(void) {
     return last_report;
 }

@@ -17,6 +17,8 @@ void simulated_pause(unsigned rounds);
 
 /* Prints the one line that names a broken rule. */
 __attribute__((format(printf, 1, 2))) void simulated_report(const char *format, ...);
+/* Sets the last report alone, for a failure that is the machine's and not the caller's. */
+void simulated_note(const char *text);
 const char *simulated_last_report(void);
 #define REFUSE(status, ...) (simulated_report(__VA_ARGS__), (status))
 

@@ -62,6 +62,15 @@ static void read_used_memory(void) {
     }
 }
 
+static void read_nccl_memory(void) {
+    const char *name = "SIMULATED_NCCL_MEMORY";
+    const char *text = variable(name);
+    if (!text)
+        return;
+    settings.nccl_ring_bytes = take_number(name, &text, ',');
+    settings.nccl_peer_bytes = take_number(name, &text, '\0');
+}
+
 static void read_fault(void) {
     const char *name = "SIMULATED_FAULT";
     const char *text = variable(name);
@@ -98,7 +107,12 @@ static void read_settings(void) {
     settings.no_protection_keys = read_number("SIMULATED_NO_PROTECTION_KEYS", 0, 0, 1);
     if (variable("SIMULATED_BROKEN_MMA"))
         settings.broken_mma_gpu = (int)read_number("SIMULATED_BROKEN_MMA", 0, 0, MAX_GPUS - 1);
+    if (variable("SIMULATED_NCCL_VERSION"))
+        settings.nccl_version = (int)read_number("SIMULATED_NCCL_VERSION", 0, 2000, 99999);
+    settings.isolated_gpus = read_number("SIMULATED_ISOLATED_GPUS", 0, 0, 1);
+    settings.nvswitch = read_number("SIMULATED_NVSWITCH", 0, 0, 1);
     read_used_memory();
+    read_nccl_memory();
     read_fault();
 }
 

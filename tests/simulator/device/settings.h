@@ -22,6 +22,10 @@ struct settings {
     unsigned queue_depth;
     uint64_t memory;
     uint64_t used_memory[MAX_GPUS];
+    uint64_t nccl_ring_bytes, nccl_peer_bytes;
+    int nccl_version; /* 0 for the header's */
+    bool isolated_gpus;
+    bool nvswitch;
     bool exclusive;
     bool no_cudnn;
     bool no_nccl;

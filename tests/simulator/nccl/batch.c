@@ -1,30 +1,15 @@
 #include "nccl/batch.h"
 
+#include "nccl/connections.h"
 #include "nccl/launch.h"
 
 #include <stdlib.h>
 
 struct batch {
     struct operation *operations;
+    ncclResult_t error; /* met at the start, and kept for a non-blocking caller's poll */
+    bool hangs;
 };
-
-static unsigned peers_of(const struct operation *operation) {
-    return operation->signature.kind == KIND_PAIR ? 1U << operation->peer
-                                                  : (1U << operation->communicator->size) - 1;
-}
-
-static ncclResult_t connection_state(const struct operation *operations) {
-    for (const struct operation *operation = operations; operation; operation = operation->next) {
-        ncclComm_t communicator = operation->communicator;
-        for (int peer = 0; peer < communicator->size; peer++) {
-            const struct member *member = &communicator->meeting->members[peer];
-            bool left = member->left;
-            if (peers_of(operation) >> peer & 1 && !(member->contacted >> communicator->rank & 1))
-                return left ? ncclRemoteError : ncclInProgress;
-        }
-    }
-    return ncclSuccess;
-}
 
 static bool queues_have_room(const struct operation *operations) {
     for (const struct operation *operation = operations; operation; operation = operation->next)
@@ -52,10 +37,11 @@ void batch_cancel(struct batch *batch) {
 }
 
 static ncclResult_t queue_when_connected(ncclComm_t communicator) {
-    ncclResult_t state = connection_state(communicator->batch->operations);
-    if (state == ncclInProgress || (!state && !queues_have_room(communicator->batch->operations)))
+    struct batch *batch = communicator->batch;
+    ncclResult_t state = batch->error ? batch->error : connections_state(batch->operations);
+    if (state == ncclInProgress || (!state && (batch->hangs || !queues_have_room(batch->operations))))
         return ncclInProgress;
-    struct operation *operations = dissolve(communicator->batch, state);
+    struct operation *operations = dissolve(batch, state);
     if (state)
         operations_free(operations);
     else
@@ -63,21 +49,24 @@ static ncclResult_t queue_when_connected(ncclComm_t communicator) {
     return state;
 }
 
+/* NCCL 2.26 hangs at random. Here it is soon enough for a short test, but never in the first call. */
+static bool meets_the_hang_of_2_26(ncclComm_t communicator) {
+    const struct settings *settings = simulated_settings();
+    return !communicator->blocking && settings->nccl_version / 100 == NCCL_VERSION(2, 26, 0) / 100 &&
+           communicator->batches_submitted == 2 + mix(settings->seed, 0) % 4;
+}
+
 ncclResult_t batch_submit(struct operation *operations) {
     ncclComm_t first = operations->communicator;
-    bool connects = false;
-    for (const struct operation *operation = operations; operation; operation = operation->next) {
-        ncclComm_t communicator = operation->communicator;
-        unsigned peers = peers_of(operation);
-        connects |= (peers & ~atomic_fetch_or(&communicator->meeting->members[communicator->rank].contacted,
-                                              peers)) != 0;
-    }
-    if (!connects && (first->blocking || (simulated_choose(4) && queues_have_room(operations)))) {
+    first->batches_submitted++;
+    bool hangs = meets_the_hang_of_2_26(first);
+    ncclResult_t state = connections_begin(operations);
+    if (!state && !hangs && (first->blocking || (simulated_choose(4) && queues_have_room(operations)))) {
         launch_enqueue(operations);
         return ncclSuccess;
     }
     struct batch *batch = simulated_allocate(sizeof *batch);
-    batch->operations = operations;
+    *batch = (struct batch){operations, state == ncclInProgress ? ncclSuccess : state, hangs};
     for (const struct operation *operation = operations; operation; operation = operation->next) {
         operation->stream->promised_launches++;
         operation->communicator->batch = batch;

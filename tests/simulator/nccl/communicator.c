@@ -1,5 +1,8 @@
 #include "nccl/communicator.h"
 
+#include "device/memory.h"
+#include "nccl/environment.h"
+
 #include <unistd.h>
 
 ncclComm_t communicators;
@@ -41,6 +44,7 @@ ncclResult_t communicator_create(struct address address, int size, int rank, int
     member->size = size;
     member->gpu = gpu;
     member->process = getpid();
+    member->allows_nvls = environment()->allows_nvls;
     member->joined = true;
     ncclComm_t communicator = simulated_allocate(sizeof *communicator);
     *communicator = (struct ncclComm){.next = communicators,
@@ -57,6 +61,7 @@ ncclResult_t communicator_create(struct address address, int size, int rank, int
 void communicator_close(ncclComm_t communicator) {
     communicator->meeting->members[communicator->rank].left = true;
     meeting_detach(communicator->meeting);
+    simulated_memory_give_back(communicator->gpu, communicator->buffer_bytes);
     communicator->meeting = NULL;
     communicator->task = NULL;
 }

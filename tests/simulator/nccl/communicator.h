@@ -34,6 +34,10 @@ struct ncclComm {
     int rank, size, gpu;
     bool blocking, finalized;
     ncclResult_t error;
+    bool failed_to_connect;
+    bool has_ring_buffers, has_peer_buffers[MAX_RANKS];
+    uint64_t buffer_bytes;
+    uint64_t batches_submitted, collectives_started;
     task_function *task;
     unsigned polls_to_ignore;
     struct split split;

@@ -17,18 +17,18 @@ ncclResult_t ncclGetVersion(int *version) {
     REQUIRE(version, "the result is NULL");
     if (simulated_settings()->no_nccl)
         return ncclSystemError;
-    *version = NCCL_VERSION_CODE;
+    *version = simulated_settings()->nccl_version ? simulated_settings()->nccl_version : NCCL_VERSION_CODE;
     return ncclSuccess;
 }
 
 const char *ncclGetErrorString(ncclResult_t result) {
     static const char *const texts[] = {
         [ncclSuccess] = "no error",
-        [ncclUnhandledCudaError] = "unhandled cuda error",
-        [ncclSystemError] = "unhandled system error",
+        [ncclUnhandledCudaError] = "unhandled cuda error (run with NCCL_DEBUG=INFO for details)",
+        [ncclSystemError] = "unhandled system error (run with NCCL_DEBUG=INFO for details)",
         [ncclInternalError] = "internal error",
-        [ncclInvalidArgument] = "invalid argument",
-        [ncclInvalidUsage] = "invalid usage",
+        [ncclInvalidArgument] = "invalid argument (run with NCCL_DEBUG=WARN for details)",
+        [ncclInvalidUsage] = "invalid usage (run with NCCL_DEBUG=WARN for details)",
         [ncclRemoteError] = "remote process exited or there was a network error",
         [ncclInProgress] = "NCCL operation in progress",
     };
@@ -211,7 +211,8 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError) {
     TRY(communicator_check_live(__func__, comm));
     communicators_advance();
     simulated_poll(comm->last_launch);
-    *asyncError = communicator_state(comm);
+    /* A blocking communicator tells of a failed connection only through the call that tried it. */
+    *asyncError = comm->blocking && comm->failed_to_connect ? ncclSuccess : communicator_state(comm);
     if (*asyncError == ncclInProgress)
         simulated_pause(0);
     return ncclSuccess;

@@ -1,6 +1,7 @@
 #include "nccl/meeting.h"
 
 #include <stdlib.h>
+#include <sys/random.h>
 #include <sys/shm.h>
 #include <unistd.h>
 
@@ -27,6 +28,8 @@ bool meeting_create(struct address *address) {
     if (!meeting)
         return false;
     meeting->token = mix(getpid(), created++) | 1;
+    if (getentropy(&meeting->chance, sizeof meeting->chance) != 0)
+        meeting->chance = meeting->token;
     *address = (struct address){segment, meeting->token};
     struct hosted *hosted = simulated_allocate(sizeof *hosted);
     *hosted = (struct hosted){hosted_meetings, meeting};

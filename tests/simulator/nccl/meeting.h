@@ -44,12 +44,14 @@ struct member {
     _Atomic bool claimed, joined, finalized, left;
     _Atomic unsigned contacted; /* a bit for each peer that it has issued a call for */
     int size, gpu, process;
+    bool allows_nvls;
     _Atomic uint64_t splits_offered;
     struct split_offer offers[2]; /* by parity: a rank can be one split ahead of another, but not two */
 };
 
 struct meeting {
     uint64_t token;
+    uint64_t chance; /* differs from run to run, whatever the seed */
     _Atomic bool misused;
     _Atomic uint64_t starts_begun, starts_ended; /* differ while a rank is changing its counts of transfers */
     struct member members[MAX_RANKS];

@@ -56,6 +56,7 @@ void operation_start(struct operation *operation) {
                      operation->sends ? operation->snapshot : operation->received, bytes);
         return;
     }
+    operation->ordinal = operation->communicator->collectives_started++;
     operation->received = simulated_allocate(bytes * size);
     for (int peer = 0; peer < size; peer++) {
         char *part = operation->snapshot + (signature->kind == KIND_REDUCE_SCATTER ? peer * bytes : 0);
@@ -150,11 +151,24 @@ bool operation_input_unchanged(const struct operation *operation) {
            memcmp(operation->snapshot, operation->input, operation->input_bytes) == 0;
 }
 
+static bool reduces_in_the_switch(const struct operation *operation) {
+    ncclComm_t communicator = operation->communicator;
+    enum kind kind = operation->signature.kind;
+    for (int rank = 0; rank < communicator->size; rank++)
+        if (!communicator->meeting->members[rank].allows_nvls)
+            return false;
+    return simulated_settings()->nvswitch && communicator->size > 2 &&
+           (kind == KIND_ALL_REDUCE || kind == KIND_REDUCE_SCATTER);
+}
+
 void operation_write_output(const struct operation *operation) {
     const struct signature *signature = &operation->signature;
     if (!operation->output_bytes)
         return;
     simulated_memory_open(operation->communicator->gpu);
+    if (reduces_in_the_switch(operation))
+        shuffle_terms(signature, operation->received, operation->communicator->size,
+                      mix(operation->communicator->meeting->chance, operation->ordinal));
     if (signature->kind == KIND_PAIR || signature->kind == KIND_ALL_GATHER)
         memcpy(operation->output, operation->received, operation->output_bytes);
     else if (signature->kind == KIND_BROADCAST)

@@ -24,6 +24,7 @@ struct operation {
     void *output;
     size_t input_bytes, output_bytes;
 
+    uint64_t ordinal;          /* among the communicator's collectives, and so the same on every rank */
     char *snapshot, *received; /* on the host, while it runs */
     int transfer_count;
     struct transfer transfers[2 * MAX_RANKS];

@@ -2,6 +2,8 @@
 
 #include "device/short_floats.h"
 
+#include <string.h>
+
 #define SAME(value) (value)
 
 #define EACH_ELEMENT(load, store, expression)                                                                \
@@ -91,4 +93,21 @@ const void *reduce(const struct signature *signature, char *parts, int ranks) {
     if (signature->reduction == ncclAvg && !type->floating)
         type->divide(total, count, ranks);
     return total;
+}
+
+void shuffle_terms(const struct signature *signature, char *parts, int ranks, uint64_t draw) {
+    const struct type *type = &types[signature->type];
+    if (!type->floating || (signature->reduction != ncclSum && signature->reduction != ncclAvg))
+        return;
+    size_t part_bytes = signature->count * type->bytes;
+    for (char *terms = parts; terms < parts + part_bytes; terms += type->bytes) {
+        for (int rank = 1; rank < ranks; rank++) {
+            draw = mix(draw, rank);
+            char *own = terms + rank * part_bytes, *other = terms + draw % (rank + 1) * part_bytes;
+            char kept[sizeof(double)];
+            memcpy(kept, own, type->bytes);
+            memmove(own, other, type->bytes);
+            memcpy(other, kept, type->bytes);
+        }
+    }
 }

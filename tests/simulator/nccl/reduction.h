@@ -11,4 +11,7 @@ size_t type_bytes(ncclDataType_t type);
  * The order depends on the seed and the count, and is the same on every rank. */
 const void *reduce(const struct signature *signature, char *parts, int ranks);
 
+/* Puts the terms of each element of a floating sum or average in an order of their own, for `reduce`. */
+void shuffle_terms(const struct signature *signature, char *parts, int ranks, uint64_t draw);
+
 #endif

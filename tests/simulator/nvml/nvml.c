@@ -179,10 +179,8 @@ nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned length)
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) {
     ENTER();
     TRY(check_device(__func__, device, memory));
-    uint64_t total = simulated_settings()->memory;
-    uint64_t used = simulated_settings()->used_memory[device->gpu] + simulated_memory_held(device->gpu);
-    used = used < total ? used : total;
-    *memory = (nvmlMemory_t){.total = total, .free = total - used, .used = used};
+    uint64_t total = simulated_settings()->memory, unused = simulated_memory_free(device->gpu);
+    *memory = (nvmlMemory_t){.total = total, .free = unused, .used = total - unused};
     return NVML_SUCCESS;
 }
 
