@@ -1,6 +1,8 @@
-/* Choosing a device and asking about it. The limits are those of compute capability 8.0. */
+/* Choosing a device and asking about it. */
 #include "cudart/errors.h"
 #include "device/blocks.h"
+#include "device/capability.h"
+#include "device/identity.h"
 #include "device/queue.h"
 
 #include <limits.h>
@@ -75,8 +77,8 @@ cudaError_t cudaDeviceSynchronize(void) {
 
 static void describe(int gpu, struct cudaDeviceProp *properties) {
     struct identity identity = simulated_identity(gpu);
+    struct multiprocessor multiprocessor = simulated_multiprocessor();
     *properties = (struct cudaDeviceProp){
-        .name = SIMULATED_GPU_NAME,
         .major = simulated_settings()->capability / 10,
         .minor = simulated_settings()->capability % 10,
         .totalGlobalMem = simulated_settings()->memory,
@@ -86,11 +88,12 @@ static void describe(int gpu, struct cudaDeviceProp *properties) {
         .maxThreadsPerBlock = MAX_BLOCK_THREADS,
         .maxThreadsDim = {MAX_BLOCK_THREADS, MAX_BLOCK_THREADS, MAX_BLOCK_DEPTH},
         .maxGridSize = {INT_MAX, MAX_GRID_HEIGHT, MAX_GRID_HEIGHT},
-        .maxThreadsPerMultiProcessor = 2048,
-        .maxBlocksPerMultiProcessor = 32,
+        .maxThreadsPerMultiProcessor = multiprocessor.threads,
+        .maxBlocksPerMultiProcessor = multiprocessor.blocks,
         .sharedMemPerBlock = MAX_SHARED_BYTES,
-        .sharedMemPerBlockOptin = MAX_SHARED_BYTES,
-        .sharedMemPerMultiprocessor = 164 << 10,
+        .sharedMemPerBlockOptin = (size_t)multiprocessor.shared_bytes_per_block,
+        .sharedMemPerMultiprocessor = (size_t)multiprocessor.shared_bytes,
+        .reservedSharedMemPerBlock = (size_t)multiprocessor.reserved_bytes_per_block,
         .regsPerBlock = 64 << 10,
         .regsPerMultiprocessor = 64 << 10,
         .totalConstMem = 64 << 10,
@@ -103,6 +106,7 @@ static void describe(int gpu, struct cudaDeviceProp *properties) {
         .unifiedAddressing = 1,
         .streamPrioritiesSupported = 1,
     };
+    memcpy(properties->name, identity.name, sizeof identity.name);
     memcpy(properties->uuid.bytes, identity.uuid, sizeof identity.uuid);
 }
 
@@ -146,6 +150,7 @@ cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attr, int dev
         {cudaDevAttrMaxSharedMemoryPerBlock, (int)properties.sharedMemPerBlock},
         {cudaDevAttrMaxSharedMemoryPerBlockOptin, (int)properties.sharedMemPerBlockOptin},
         {cudaDevAttrMaxSharedMemoryPerMultiprocessor, (int)properties.sharedMemPerMultiprocessor},
+        {cudaDevAttrReservedSharedMemoryPerBlock, (int)properties.reservedSharedMemPerBlock},
         {cudaDevAttrMaxRegistersPerBlock, properties.regsPerBlock},
         {cudaDevAttrMaxRegistersPerMultiprocessor, properties.regsPerMultiprocessor},
         {cudaDevAttrTotalConstantMemory, (int)properties.totalConstMem},
@@ -177,13 +182,13 @@ cudaError_t cudaDeviceGetPCIBusId(char *pciBusId, int len, int device) {
     return cudaSuccess;
 }
 
-/* GPUs are linked in pairs, so that a machine with three or more gives both answers. */
+/* GPUs are linked in pairs, so that a machine with three or more gives both answers. MIG has no links. */
 cudaError_t cudaDeviceCanAccessPeer(int *canAccessPeer, int device, int peerDevice) {
     ENTER();
     REQUIRE(canAccessPeer, "the result is NULL");
     int gpu, peer;
     TRY(gpu_of_ordinal(device, &gpu));
     TRY(gpu_of_ordinal(peerDevice, &peer));
-    *canAccessPeer = (gpu ^ peer) == 1;
+    *canAccessPeer = !is_sliced() && (gpu ^ peer) == 1;
     return cudaSuccess;
 }

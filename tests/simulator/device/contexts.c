@@ -1,5 +1,6 @@
 #include "device/contexts.h"
 
+#include "device/identity.h"
 #include "device/traps.h"
 
 #include <ctype.h>
@@ -15,23 +16,33 @@ static int visible_count;
 static bool has_context[MAX_GPUS];
 static _Thread_local int ordinal_of_thread;
 
+static int place_by_bus(int gpu) {
+    struct identity identity = simulated_identity(gpu);
+    int place = identity.slice;
+    for (int other = 0; other < simulated_settings()->gpus; other++)
+        place += simulated_identity(other).bus_index < identity.bus_index;
+    return place;
+}
+
 static int gpu_at_index(long index) {
     const char *order = getenv("CUDA_DEVICE_ORDER");
     bool by_bus = order && strcmp(order, "PCI_BUS_ID") == 0;
     for (int gpu = 0; gpu < simulated_settings()->gpus; gpu++)
-        if (index == (by_bus ? simulated_identity(gpu).bus_index : gpu))
+        if (index == (by_bus ? place_by_bus(gpu) : gpu))
             return gpu;
     return NO_GPU;
 }
 
-/* An entry of CUDA_VISIBLE_DEVICES is an index or a unique prefix of a UUID. */
+/* An entry of CUDA_VISIBLE_DEVICES is an index or a unique prefix of a UUID. A card's means its first slice.
+ */
 static int gpu_of_entry(const char *entry, size_t length) {
     if (isdigit((unsigned char)*entry))
         return gpu_at_index(strtol(entry, NULL, 10));
     int found = NO_GPU;
     for (int gpu = 0; length > strlen("GPU-") && gpu < simulated_settings()->gpus; gpu++) {
         struct identity identity = simulated_identity(gpu);
-        if (strncmp(identity.uuid_text, entry, length) != 0)
+        if (strncmp(identity.uuid_text, entry, length) != 0 &&
+            (identity.slice || strncmp(identity.card_uuid_text, entry, length) != 0))
             continue;
         if (found != NO_GPU)
             return NO_GPU;

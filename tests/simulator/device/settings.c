@@ -51,6 +51,14 @@ static int read_word(const char *name, const char *const *words) {
     refuse(name);
 }
 
+static void read_name(void) {
+    const char *name = "SIMULATED_NAME";
+    const char *text = variable(name);
+    if (snprintf(settings.name, sizeof settings.name, "%s", text ? text : "Simulated GPU") >=
+        (int)sizeof settings.name)
+        refuse(name);
+}
+
 static void read_used_memory(void) {
     const char *name = "SIMULATED_USED_MEMORY";
     const char *text = variable(name);
@@ -91,6 +99,7 @@ static void read_fault(void) {
 
 static void read_settings(void) {
     settings.gpus = (int)read_number("SIMULATED_GPUS", 1, 0, MAX_GPUS);
+    settings.slices_per_card = (int)read_number("SIMULATED_MIG", 0, 0, 7);
     settings.multiprocessors = (int)read_number("SIMULATED_MULTIPROCESSORS", 2, 1, 1024);
     settings.capability = (int)read_number("SIMULATED_CAPABILITY", 80, 50, 129);
     settings.driver =
@@ -111,6 +120,7 @@ static void read_settings(void) {
         settings.nccl_version = (int)read_number("SIMULATED_NCCL_VERSION", 0, 2000, 99999);
     settings.isolated_gpus = read_number("SIMULATED_ISOLATED_GPUS", 0, 0, 1);
     settings.nvswitch = read_number("SIMULATED_NVSWITCH", 0, 0, 1);
+    read_name();
     read_used_memory();
     read_nccl_memory();
     read_fault();
@@ -120,17 +130,4 @@ const struct settings *simulated_settings(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, read_settings);
     return &settings;
-}
-
-struct identity simulated_identity(int gpu) {
-    /* Rotated, so that with two GPUs or more none has the same index in NVML as in CUDA. */
-    struct identity identity = {.bus_index = (gpu + 1) % simulated_settings()->gpus};
-    identity.bus = 0x1aU + 8U * (unsigned)identity.bus_index;
-    char *text = identity.uuid_text + sprintf(identity.uuid_text, "GPU");
-    for (int byte = 0; byte < 16; byte++) {
-        identity.uuid[byte] = (unsigned char)(byte == 0 ? 0xa0U + (unsigned)gpu : mix(gpu, byte));
-        bool starts_group = byte == 0 || (byte >= 4 && byte <= 10 && byte % 2 == 0);
-        text += sprintf(text, "%s%02x", starts_group ? "-" : "", identity.uuid[byte]);
-    }
-    return identity;
 }

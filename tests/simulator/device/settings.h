@@ -14,6 +14,8 @@ enum heuristic_mood { HEURISTIC_SOMETIMES, HEURISTIC_ALWAYS, HEURISTIC_NEVER };
 
 struct settings {
     int gpus;
+    int slices_per_card; /* 0 without MIG */
+    char name[64];
     int multiprocessors;
     int capability; /* 80 is 8.0 */
     enum driver_state driver;
@@ -37,18 +39,8 @@ struct settings {
     uint64_t fault_ordinal;
 };
 
-struct identity {
-    int bus_index; /* place on the PCI bus, which is NVML's index */
-    unsigned bus;
-    unsigned char uuid[16];
-    char uuid_text[41];
-};
-
-#define SIMULATED_GPU_NAME "Simulated GPU"
-
 /* Read at the first call. A value that makes no sense ends the process: the test would prove nothing. */
 const struct settings *simulated_settings(void);
-struct identity simulated_identity(int gpu);
 
 static inline bool has_bfloat_and_tf32(void) {
     return simulated_settings()->capability >= 80;

@@ -1,5 +1,6 @@
 #include "nccl/communicator.h"
 
+#include "device/identity.h"
 #include "device/memory.h"
 #include "nccl/environment.h"
 
@@ -21,12 +22,13 @@ static ncclResult_t join(ncclComm_t communicator) {
             return REFUSE(ncclInvalidUsage, "NCCL init: the ranks disagree on how many they are");
         }
     }
+    /* By bus id, which the slices of a card share. */
     for (int rank = 0; rank < communicator->size; rank++)
         for (int other = 0; other < rank; other++)
-            if (members[rank].gpu == members[other].gpu)
+            if (members[rank].bus == members[other].bus)
                 return REFUSE(ncclInvalidUsage,
-                              "NCCL init: duplicate GPU: ranks %d and %d are both on GPU %d", other, rank,
-                              members[rank].gpu);
+                              "Duplicate GPU detected : rank %d and rank %d both on CUDA device %x", other,
+                              rank, members[rank].bus << 12);
     return ncclSuccess;
 }
 
@@ -43,6 +45,7 @@ ncclResult_t communicator_create(struct address address, int size, int rank, int
     }
     member->size = size;
     member->gpu = gpu;
+    member->bus = simulated_identity(gpu).bus;
     member->process = getpid();
     member->allows_nvls = environment()->allows_nvls;
     member->joined = true;

@@ -44,6 +44,7 @@ struct member {
     _Atomic bool claimed, joined, finalized, left;
     _Atomic unsigned contacted; /* a bit for each peer that it has issued a call for */
     int size, gpu, process;
+    unsigned bus;
     bool allows_nvls;
     _Atomic uint64_t splits_offered;
     struct split_offer offers[2]; /* by parity: a rank can be one split ahead of another, but not two */

@@ -1,6 +1,8 @@
 /* NVML sees every GPU, in bus order. On each it shows this process, if that has a context there, and one
- * invented process that holds the GPU's share of SIMULATED_USED_MEMORY. */
+ * invented process that holds the GPU's share of SIMULATED_USED_MEMORY. Under MIG, indices and bus ids
+ * lead to cards, and only a UUID to a slice. */
 #include "device/contexts.h"
+#include "device/identity.h"
 #include "device/memory.h"
 #include "nvml/nvml_interface.h"
 
@@ -22,10 +24,11 @@ enum { FIRST_INVENTED_PID = 5000000 };
     } while (0)
 
 struct nvmlDevice_st {
-    int gpu;
+    int gpu; /* for a card, its first slice */
+    bool is_sliced_card;
 };
 
-static struct nvmlDevice_st devices[MAX_GPUS];
+static struct nvmlDevice_st devices[MAX_GPUS], sliced_cards[MAX_GPUS];
 static unsigned users;
 
 static nvmlReturn_t check(const char *call, bool arguments_given) {
@@ -38,8 +41,17 @@ static nvmlReturn_t check(const char *call, bool arguments_given) {
 static nvmlReturn_t check_device(const char *call, nvmlDevice_t device, const void *result) {
     bool known = false;
     for (int gpu = 0; gpu < simulated_settings()->gpus; gpu++)
-        known |= device == &devices[gpu];
+        known |= device == &devices[gpu] || device == &sliced_cards[gpu];
     return check(call, known && result);
+}
+
+static nvmlDevice_t card_of(int gpu) {
+    return is_sliced() ? &sliced_cards[gpu - simulated_identity(gpu).slice] : &devices[gpu];
+}
+
+/* Only a privileged user may see what all of a card's slices hold. */
+static nvmlReturn_t check_permission(nvmlDevice_t device) {
+    return device->is_sliced_card ? NVML_ERROR_NO_PERMISSION : NVML_SUCCESS;
 }
 
 static nvmlReturn_t give_text(char *buffer, unsigned length, const char *text) {
@@ -55,8 +67,10 @@ nvmlReturn_t nvmlInit_v2(void) {
         return NVML_ERROR_DRIVER_NOT_LOADED;
     if (simulated_settings()->driver == DRIVER_MISMATCH)
         return NVML_ERROR_LIB_RM_VERSION_MISMATCH;
-    for (int gpu = 0; gpu < MAX_GPUS; gpu++)
-        devices[gpu].gpu = gpu;
+    for (int gpu = 0; gpu < MAX_GPUS; gpu++) {
+        devices[gpu] = (struct nvmlDevice_st){gpu, false};
+        sliced_cards[gpu] = (struct nvmlDevice_st){gpu, true};
+    }
     users++;
     return NVML_SUCCESS;
 }
@@ -105,16 +119,16 @@ nvmlReturn_t nvmlSystemGetProcessName(unsigned pid, char *name, unsigned length)
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
     ENTER();
     TRY(check(__func__, count));
-    *count = (unsigned)simulated_settings()->gpus;
+    *count = (unsigned)simulated_card_count();
     return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device) {
     ENTER();
-    TRY(check(__func__, device && index < (unsigned)simulated_settings()->gpus));
+    TRY(check(__func__, device && index < (unsigned)simulated_card_count()));
     for (int gpu = 0; gpu < simulated_settings()->gpus; gpu++)
         if ((unsigned)simulated_identity(gpu).bus_index == index)
-            *device = &devices[gpu];
+            *device = card_of(gpu);
     return NVML_SUCCESS;
 }
 
@@ -136,7 +150,7 @@ nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, nvmlDevice_t *
     TRY(check(__func__, device && bus_id && parse_bus_id(bus_id, parts)));
     for (int gpu = 0; gpu < simulated_settings()->gpus; gpu++) {
         if (!parts[0] && parts[1] == simulated_identity(gpu).bus && !parts[2] && !parts[3]) {
-            *device = &devices[gpu];
+            *device = card_of(gpu);
             return NVML_SUCCESS;
         }
     }
@@ -148,8 +162,9 @@ nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
     TRY(check(__func__, device && uuid));
     for (int gpu = 0; gpu < simulated_settings()->gpus; gpu++) {
         struct identity identity = simulated_identity(gpu);
-        if (strcmp(uuid, identity.uuid_text) == 0) {
-            *device = &devices[gpu];
+        bool names_card = strcmp(uuid, identity.card_uuid_text) == 0;
+        if (names_card || strcmp(uuid, identity.uuid_text) == 0) {
+            *device = names_card ? card_of(gpu) : &devices[gpu];
             return NVML_SUCCESS;
         }
     }
@@ -159,26 +174,29 @@ nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
 nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *index) {
     ENTER();
     TRY(check_device(__func__, device, index));
-    *index = (unsigned)simulated_identity(device->gpu).bus_index;
+    struct identity identity = simulated_identity(device->gpu);
+    *index = (unsigned)(device == card_of(device->gpu) ? identity.bus_index : identity.slice);
     return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned length) {
     ENTER();
     TRY(check_device(__func__, device, name));
-    return give_text(name, length, SIMULATED_GPU_NAME);
+    struct identity identity = simulated_identity(device->gpu);
+    return give_text(name, length, device->is_sliced_card ? simulated_settings()->name : identity.name);
 }
 
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned length) {
     ENTER();
     TRY(check_device(__func__, device, uuid));
     struct identity identity = simulated_identity(device->gpu);
-    return give_text(uuid, length, identity.uuid_text);
+    return give_text(uuid, length, device->is_sliced_card ? identity.card_uuid_text : identity.uuid_text);
 }
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) {
     ENTER();
     TRY(check_device(__func__, device, memory));
+    TRY(check_permission(device));
     uint64_t total = simulated_settings()->memory, unused = simulated_memory_free(device->gpu);
     *memory = (nvmlMemory_t){.total = total, .free = unused, .used = total - unused};
     return NVML_SUCCESS;
@@ -187,6 +205,8 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) 
 nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *utilization) {
     ENTER();
     TRY(check_device(__func__, device, utilization));
+    if (is_sliced())
+        return NVML_ERROR_NOT_SUPPORTED;
     bool busy = simulated_settings()->used_memory[device->gpu];
     *utilization = (nvmlUtilization_t){.gpu = busy ? 90 : 0, .memory = busy ? 40 : 0};
     return NVML_SUCCESS;
@@ -204,6 +224,7 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsign
     ENTER();
     TRY(check_device(__func__, device, count));
     TRY(check(__func__, processes || !*count));
+    TRY(check_permission(device));
     nvmlProcessInfo_t running[2];
     unsigned found = 0, room = *count;
     uint64_t others = simulated_settings()->used_memory[device->gpu];

@@ -85,6 +85,83 @@ static void visible_devices_are_renumbered_and_cut(void) {
     assert_int_equal(cudaSetDevice(2), cudaErrorInvalidDevice);
 }
 
+static nvmlReturn_t find_by_uuid(const char *prefix, int ordinal, nvmlDevice_t *device) {
+    struct cudaDeviceProp properties;
+    char text[64], *end = text + sprintf(text, "%s", prefix);
+    OK(cudaGetDeviceProperties(&properties, ordinal));
+    for (int byte = 0; byte < 16; byte++)
+        end +=
+            sprintf(end, "%s%02x", 0x551 >> byte & 1 ? "-" : "", (unsigned char)properties.uuid.bytes[byte]);
+    return nvmlDeviceGetHandleByUUID(text, device);
+}
+
+static void slices_share_a_bus_id_but_not_a_uuid(void) {
+    unsigned cards;
+    nvmlDevice_t slices[2], card;
+    nvmlMemory_t memory;
+    nvmlUtilization_t utilization;
+    char name[96];
+    OK(nvmlInit_v2());
+    OK(nvmlDeviceGetCount_v2(&cards));
+    assert_int_equal(cards, 2);
+    assert_true(nvml_device_of(0) == nvml_device_of(1) && nvml_device_of(1) != nvml_device_of(2));
+    assert_int_equal(find_by_uuid("GPU", 0, &card), NVML_ERROR_NOT_FOUND);
+    OK(find_by_uuid("MIG", 0, &slices[0]));
+    OK(find_by_uuid("MIG", 1, &slices[1]));
+    upload(NULL, 256);
+    for (int slice = 0; slice < 2; slice++) {
+        OK(nvmlDeviceGetMemoryInfo(slices[slice], &memory));
+        assert_int_equal(memory.used, slice ? 0 : 256);
+    }
+    OK(nvmlDeviceGetName(slices[1], name, sizeof name));
+    assert_string_equal(name, "Simulated GPU MIG 1g.8gb");
+    card = nvml_device_of(1);
+    assert_int_equal(nvmlDeviceGetMemoryInfo(card, &memory), NVML_ERROR_NO_PERMISSION);
+    assert_int_equal(nvmlDeviceGetUtilizationRates(card, &utilization), NVML_ERROR_NOT_SUPPORTED);
+}
+
+static void the_name_can_be_set(void) {
+    const char *wanted = "NVIDIA H100 80GB HBM3";
+    struct cudaDeviceProp properties;
+    char name[96];
+    setenv("SIMULATED_NAME", wanted, 1);
+    OK(cudaGetDeviceProperties(&properties, 0));
+    OK(nvmlInit_v2());
+    OK(nvmlDeviceGetName(nvml_device_of(0), name, sizeof name));
+    assert_string_equal(properties.name, wanted);
+    assert_string_equal(name, wanted);
+}
+
+static void expect_attribute(enum cudaDeviceAttr attribute, size_t property, int expected) {
+    int value;
+    OK(cudaDeviceGetAttribute(&value, attribute, 0));
+    assert_int_equal(value, expected);
+    assert_int_equal(property, expected);
+}
+
+static const struct {
+    const char *capability;
+    int opt_in, shared, threads;
+} limits[] = {{"75", 65536, 65536, 1024},   {"80", 166912, 167936, 2048}, {"86", 101376, 102400, 1536},
+              {"89", 101376, 102400, 1536}, {"90", 232448, 233472, 2048}, {"100", 232448, 233472, 2048},
+              {"120", 101376, 102400, 1536}};
+
+static void expect_limits(int index) {
+    struct cudaDeviceProp properties;
+    setenv("SIMULATED_CAPABILITY", limits[index].capability, 1);
+    OK(cudaGetDeviceProperties(&properties, 0));
+    expect_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, properties.sharedMemPerBlockOptin,
+                     limits[index].opt_in);
+    expect_attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor, properties.sharedMemPerMultiprocessor,
+                     limits[index].shared);
+    expect_attribute(cudaDevAttrMaxThreadsPerMultiProcessor, (size_t)properties.maxThreadsPerMultiProcessor,
+                     limits[index].threads);
+}
+
+static void limits_follow_the_capability(void) {
+    in_processes(sizeof limits / sizeof *limits, expect_limits);
+}
+
 static void other_processes_hold_memory(void) {
     size_t free_bytes, total;
     void *memory;
@@ -179,6 +256,11 @@ int main(void) {
                  .environment =
                      "SIMULATED_GPUS=4 SIMULATED_MULTIPROCESSORS=132 CUDA_VISIBLE_DEVICES=2,GPU-a0,9,1",
                  .reports = "not among the 2 visible"),
+        SCENARIO(slices_share_a_bus_id_but_not_a_uuid, .environment = "SIMULATED_GPUS=4 SIMULATED_MIG=2"),
+        SCENARIO(slices_share_a_bus_id_but_not_a_uuid,
+                 .environment = "SIMULATED_GPUS=3 SIMULATED_MIG=2 CUDA_VISIBLE_DEVICES=MIG-a1,GPU-c0,2"),
+        PLAIN(the_name_can_be_set),
+        PLAIN(limits_follow_the_capability),
         SCENARIO(other_processes_hold_memory,
                  .environment = "SIMULATED_GPUS=2 SIMULATED_MEMORY=8192 SIMULATED_USED_MEMORY=0,4096"),
         SCENARIO(exclusive_mode_admits_one_process, .environment = "SIMULATED_GPUS=2 SIMULATED_EXCLUSIVE=1"),

@@ -226,7 +226,7 @@ int main(void) {
         SCENARIO(a_grouped_ring_moves_large_messages_in_order, .environment = four),
         SCENARIO(non_blocking_communicators_split_and_reduce, .environment = four),
         SCENARIO(nothing_may_overtake_a_call_in_progress, .reports = "communicator is still|stream was used"),
-        SCENARIO(two_ranks_on_one_gpu_are_refused, .reports = "duplicate GPU"),
+        SCENARIO(two_ranks_on_one_gpu_are_refused, .reports = "Duplicate GPU detected"),
         SCENARIO(an_ungrouped_exchange_is_reported, .environment = four, .reports = "deadlock"),
         SCENARIO(mismatched_collectives_are_reported, .environment = four, .reports = "mismatched"),
         SCENARIO(unordered_communicators_deadlock, .environment = four, .reports = "deadlock"),

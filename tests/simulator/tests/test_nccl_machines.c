@@ -224,6 +224,15 @@ ON_RANKS(2, other_versions_work_without_blocking) {
     sum_often(rank, false);
 }
 
+ON_RANKS(2, slices_of_one_card_are_refused) {
+    OK(cudaSetDevice(rank));
+    assert_int_equal(ncclCommInitRank(&world, size, id, rank), ncclInvalidUsage);
+}
+
+ON_RANKS(2, slices_of_two_cards_work) {
+    connect_ring(rank, true);
+}
+
 int main(void) {
     const char *shallow = "SIMULATED_GPUS=2 SIMULATED_QUEUE_DEPTH=5";
     const struct CMUnitTest tests[] = {
@@ -249,6 +258,10 @@ int main(void) {
                  .environment = "SIMULATED_GPUS=2 SIMULATED_NCCL_VERSION=22605"),
         SCENARIO(other_versions_work_without_blocking,
                  .environment = "SIMULATED_GPUS=2 SIMULATED_NCCL_VERSION=22703"),
+        SCENARIO(slices_of_one_card_are_refused, .environment = "SIMULATED_GPUS=4 SIMULATED_MIG=2",
+                 .reports = "Duplicate GPU detected : rank 0 and rank 1 both on CUDA device 22000"),
+        SCENARIO(slices_of_two_cards_work,
+                 .environment = "SIMULATED_GPUS=4 SIMULATED_MIG=2 CUDA_VISIBLE_DEVICES=1,2"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
