@@ -48,7 +48,7 @@ endif()
 if(PTRAIN_CUDNN_INCLUDE_DIR)
     simulated_library(cudnn 9
         cudnn/algorithms.c cudnn/calls.c cudnn/convolution_checks.c cudnn/convolution_loops.c
-        cudnn/descriptors.c cudnn/library.c cudnn/rankings.c)
+        cudnn/descriptors.c cudnn/library.c cudnn/rankings.c cudnn/refusals.c)
     target_include_directories(simulated_cudnn SYSTEM PUBLIC ${PTRAIN_CUDNN_INCLUDE_DIR})
 endif()
 

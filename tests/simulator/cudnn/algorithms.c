@@ -15,7 +15,7 @@ static const struct algorithm forward[CUDNN_CONVOLUTION_FWD_ALGO_COUNT] = {
     [CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM] = {ALL_SHAPES, MODEST_WORKSPACE, false},
     [CUDNN_CONVOLUTION_FWD_ALGO_GEMM] = {ALL_SHAPES, HUGE_WORKSPACE, false},
     [CUDNN_CONVOLUTION_FWD_ALGO_FFT] = {UNIT_STRIDES, HUGE_WORKSPACE, false},
-    [CUDNN_CONVOLUTION_FWD_ALGO_FFT_TILING] = {SOME_SHAPES, HUGE_WORKSPACE, false},
+    [CUDNN_CONVOLUTION_FWD_ALGO_FFT_TILING] = {SOME_SHAPES, MODEST_WORKSPACE, false},
     [CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD] = {THREE_BY_THREE, MODEST_WORKSPACE, false},
     [CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED] = {THREE_BY_THREE, HUGE_WORKSPACE, false},
 };
@@ -23,7 +23,7 @@ static const struct algorithm backward_data[CUDNN_CONVOLUTION_BWD_DATA_ALGO_COUN
     [CUDNN_CONVOLUTION_BWD_DATA_ALGO_0] = {ALL_SHAPES, NO_WORKSPACE, true},
     [CUDNN_CONVOLUTION_BWD_DATA_ALGO_1] = {ALL_SHAPES, MODEST_WORKSPACE, false},
     [CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT] = {UNIT_STRIDES, HUGE_WORKSPACE, false},
-    [CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT_TILING] = {SOME_SHAPES, HUGE_WORKSPACE, false},
+    [CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT_TILING] = {SOME_SHAPES, MODEST_WORKSPACE, false},
     [CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD] = {THREE_BY_THREE, MODEST_WORKSPACE, false},
     [CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD_NONFUSED] = {THREE_BY_THREE, HUGE_WORKSPACE, false},
 };
@@ -33,20 +33,26 @@ static const struct algorithm backward_filter[CUDNN_CONVOLUTION_BWD_FILTER_ALGO_
     [CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT] = {UNIT_STRIDES, HUGE_WORKSPACE, false},
     [CUDNN_CONVOLUTION_BWD_FILTER_ALGO_3] = {SOME_SHAPES, MODEST_WORKSPACE, true},
     [CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD_NONFUSED] = {THREE_BY_THREE, HUGE_WORKSPACE, false},
-    [CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT_TILING] = {SOME_SHAPES, HUGE_WORKSPACE, false},
+    [CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT_TILING] = {SOME_SHAPES, MODEST_WORKSPACE, false},
 };
 
 static const struct {
     const struct algorithm *algorithms;
-    int count;
+    int count, tiling;
 } passes[] = {
-    [FORWARD] = {forward, CUDNN_CONVOLUTION_FWD_ALGO_COUNT},
-    [BACKWARD_DATA] = {backward_data, CUDNN_CONVOLUTION_BWD_DATA_ALGO_COUNT},
-    [BACKWARD_FILTER] = {backward_filter, CUDNN_CONVOLUTION_BWD_FILTER_ALGO_COUNT},
+    [FORWARD] = {forward, CUDNN_CONVOLUTION_FWD_ALGO_COUNT, CUDNN_CONVOLUTION_FWD_ALGO_FFT_TILING},
+    [BACKWARD_DATA] = {backward_data, CUDNN_CONVOLUTION_BWD_DATA_ALGO_COUNT,
+                       CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT_TILING},
+    [BACKWARD_FILTER] = {backward_filter, CUDNN_CONVOLUTION_BWD_FILTER_ALGO_COUNT,
+                         CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT_TILING},
 };
 
 int algorithm_count(enum pass pass) {
     return passes[pass].count;
+}
+
+bool algorithm_is_spare(enum pass pass, int algorithm) {
+    return simulated_settings()->cudnn_refusals && algorithm == passes[pass].tiling;
 }
 
 uint64_t draw_for_shape(const struct convolution *convolution) {
@@ -81,7 +87,8 @@ cudnnConvolutionFwdAlgoPerf_t algorithm_facts(const struct convolution *convolut
                                               cudnnMathType_t math) {
     const struct algorithm *traits = &passes[convolution->pass].algorithms[algorithm];
     uint64_t draw = mix(draw_for_shape(convolution), algorithm);
-    bool supported = supports(traits->shapes, convolution, draw);
+    bool supported =
+        algorithm_is_spare(convolution->pass, algorithm) || supports(traits->shapes, convolution, draw);
     return (cudnnConvolutionFwdAlgoPerf_t){
         .algo = (cudnnConvolutionFwdAlgo_t)algorithm,
         .status = supported ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_NOT_SUPPORTED,
@@ -90,4 +97,13 @@ cudnnConvolutionFwdAlgoPerf_t algorithm_facts(const struct convolution *convolut
         .determinism = traits->races ? CUDNN_NON_DETERMINISTIC : CUDNN_DETERMINISTIC,
         .mathType = math,
     };
+}
+
+cudnnMathType_t algorithm_math(const struct convolution *convolution, int algorithm, cudnnMathType_t wanted) {
+    enum pass pass = convolution->pass;
+    uint64_t draw = mix(draw_for_shape(convolution), algorithm) >> 32;
+    if (algorithm == DEPENDABLE_ALGORITHM || algorithm_is_spare(pass, algorithm) ||
+        passes[pass].algorithms[algorithm].appetite != MODEST_WORKSPACE || draw % 2)
+        return wanted;
+    return draw / 2 % 2 ? CUDNN_TENSOR_OP_MATH : CUDNN_DEFAULT_MATH;
 }

@@ -8,6 +8,10 @@
 enum { DEPENDABLE_ALGORITHM = 1 };
 
 int algorithm_count(enum pass pass);
+/* Under SIMULATED_CUDNN_REFUSES, a second algorithm that is as good as the dependable one. */
+bool algorithm_is_spare(enum pass pass, int algorithm);
+/* `wanted`, unless for this shape the algorithm exists with one math type only. */
+cudnnMathType_t algorithm_math(const struct convolution *convolution, int algorithm, cudnnMathType_t wanted);
 /* All but the time. The forward pass's struct serves the other two, which have its layout. */
 cudnnConvolutionFwdAlgoPerf_t algorithm_facts(const struct convolution *convolution, int algorithm,
                                               cudnnMathType_t math);

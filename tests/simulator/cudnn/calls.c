@@ -1,6 +1,7 @@
 /* The entry points of the three passes, which differ only in the order and the names of their arguments. */
 #include "cudnn/algorithms.h"
 #include "cudnn/rankings.h"
+#include "cudnn/refusals.h"
 
 #define REQUEST(pass, x, w, y) (&(struct request){__func__, pass, handle, x, w, y, convDesc})
 #define RESULTS ((struct results){requestedAlgoCount, returnedAlgoCount, perfResults})
@@ -26,8 +27,13 @@ static cudnnStatus_t convolve(const struct request *request, int algorithm, cons
     REQUIRE(algorithm >= 0 && algorithm < algorithm_count(request->pass), "the algorithm is not valid");
     cudnnConvolutionFwdAlgoPerf_t facts = algorithm_facts(&convolution, algorithm, convolution.window.math);
     SUPPORT(!facts.status, "the algorithm does not support this convolution");
+    SUPPORT(algorithm_math(&convolution, algorithm, facts.mathType) == facts.mathType,
+            "the algorithm needs the math type that it was listed with");
     REQUIRE(buffers->workspace_bytes >= facts.memory,
             "the workspace is smaller than the algorithm needs with this math type");
+    /* The caller could not have known, so it breaks no rule. */
+    if (refusal_strikes(&convolution, algorithm))
+        return CUDNN_STATUS_NOT_SUPPORTED;
     convolution.alpha = *(const float *)alpha;
     convolution.beta = *(const float *)beta;
     convolution.races = facts.determinism == CUDNN_NON_DETERMINISTIC;

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-enum { WORKSPACE_ALIGNMENT = 16, MOST_SCRIBBLED_BYTES = 64 << 10 };
+enum { POINTER_ALIGNMENT = 16, MOST_SCRIBBLED_BYTES = 64 << 10 };
 
 /* Whether each image is dense, with its axes in this order from the inside. A size of 1 fits any stride. */
 static bool is_packed(const struct tensor *tensor, enum axis first, enum axis second, enum axis third) {
@@ -110,8 +110,6 @@ static cudaError_t check_memory(const char *call, const struct convolution *conv
         reason = simulated_unreachable(convolution->gpu, tensor->data, span_bytes(tensor));
         if (reason)
             return REFUSE(cudaErrorIllegalAddress, "%s: %s %s", call, name, reason);
-        if ((uintptr_t)tensor->data % element_bytes(tensor))
-            return REFUSE(cudaErrorMisalignedAddress, "%s: %s is not aligned to its type", call, name);
         if (tensor != output_of(convolution) && surely_overlap(tensor, output_of(convolution)))
             return REFUSE(cudaErrorLaunchFailure, "%s: %s overlaps the output", call, name);
         if (ranges_overlap(tensor->data, span_bytes(tensor), convolution->workspace, workspace_bytes))
@@ -139,7 +137,10 @@ cudnnStatus_t convolution_start(const struct request *request, struct convolutio
     const char *call = request->call;
     REQUIRE(buffers->x && buffers->w && buffers->y, "a tensor's pointer is NULL");
     REQUIRE(buffers->workspace || !buffers->workspace_bytes, "the workspace has a size, but is NULL");
-    REFUSE_UNLESS((uintptr_t)buffers->workspace % WORKSPACE_ALIGNMENT == 0,
+    REFUSE_UNLESS(
+        ((uintptr_t)buffers->x | (uintptr_t)buffers->w | (uintptr_t)buffers->y) % POINTER_ALIGNMENT == 0,
+        CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER, "a tensor or the filter is not aligned to 16 bytes");
+    REFUSE_UNLESS((uintptr_t)buffers->workspace % POINTER_ALIGNMENT == 0,
                   CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER, "the workspace is not aligned to 16 bytes");
     convolution->x.data = buffers->x;
     convolution->w.data = buffers->w;

@@ -29,13 +29,17 @@ static struct ranking shuffled(const struct convolution *convolution, uint64_t d
     struct ranking ranking = {.count = algorithm_count(convolution->pass)};
     for (int algorithm = 0; algorithm < ranking.count; algorithm++) {
         draw = mix(draw, algorithm);
-        bool differs = algorithm == DEPENDABLE_ALGORITHM || draw / 256 % 3 == 0;
+        bool differs = algorithm == DEPENDABLE_ALGORITHM ||
+                       (draw / 256 % 3 == 0 && !algorithm_is_spare(convolution->pass, algorithm));
+        cudnnMathType_t math = algorithm_math(convolution, algorithm, differs ? other : own);
         int place = (int)(draw % (uint64_t)(algorithm + 1));
         ranking.entries[algorithm] = ranking.entries[place];
-        ranking.entries[place] = algorithm_facts(convolution, algorithm, differs ? other : own);
+        ranking.entries[place] = algorithm_facts(convolution, algorithm, math);
     }
-    /* Never last, so that a caller who asks for ALGO_COUNT entries still gets it. */
+    /* Neither it nor the spare is last, so that a caller who asks for ALGO_COUNT entries gets both. */
     int place = (int)(mix(draw, 0) % (uint64_t)ranking.count);
+    if (algorithm_is_spare(convolution->pass, (int)ranking.entries[place].algo))
+        place = (place + 1) % ranking.count;
     ranking.entries[ranking.count++] = ranking.entries[place];
     ranking.entries[place] = algorithm_facts(convolution, DEPENDABLE_ALGORITHM, own);
     return ranking;

@@ -110,6 +110,7 @@ static void read_settings(void) {
     settings.queue_depth = (unsigned)read_number("SIMULATED_QUEUE_DEPTH", 1024, 1, UINT32_MAX);
     settings.memory = read_number("SIMULATED_MEMORY", UINT64_C(8) << 30, 1, UINT64_C(1) << 40);
     settings.exclusive = read_number("SIMULATED_EXCLUSIVE", 0, 0, 1);
+    settings.cudnn_refusals = (int)read_number("SIMULATED_CUDNN_REFUSES", 0, 0, INT32_MAX);
     settings.no_cudnn = read_number("SIMULATED_NO_CUDNN", 0, 0, 1);
     settings.no_nccl = read_number("SIMULATED_NO_NCCL", 0, 0, 1);
     settings.no_nvml = read_number("SIMULATED_NO_NVML", 0, 0, 1);

@@ -29,6 +29,7 @@ struct settings {
     bool isolated_gpus;
     bool nvswitch;
     bool exclusive;
+    int cudnn_refusals;
     bool no_cudnn;
     bool no_nccl;
     bool no_nvml;

@@ -255,6 +255,119 @@ static void searches_vary_block_and_overwrite(void) {
     assert_true(isnan(left[0]) && isnan(left[1]));
 }
 
+static void a_search_needs_free_memory_of_its_own(void) {
+    enum { OPERAND_BYTES = (2 * 400 + 576) * sizeof(float) };
+    cudnnConvolutionFwdAlgoPerf_t found[16];
+    size_t unused, after;
+    int count;
+    prepare(plain, CUDA_R_32F, CUDNN_TENSOR_NHWC);
+    OK(cudaMemGetInfo(&unused, NULL));
+    upload(NULL, unused - OPERAND_BYTES - 256);
+    OK(cudaMemGetInfo(&unused, NULL));
+    OK(cudnnFindConvolutionForwardAlgorithm(layer.handle, layer.x, layer.w, layer.window, layer.y, 16, &count,
+                                            found));
+    OK(cudaMemGetInfo(&after, NULL));
+    assert_int_equal(after, unused);
+    OK(found->status);
+    for (int index = 0; index < count; index++)
+        if (found[index].memory > unused - OPERAND_BYTES)
+            assert_int_equal(found[index].status, CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED);
+    upload(NULL, 256);
+    assert_int_equal(cudnnFindConvolutionForwardAlgorithm(layer.handle, layer.x, layer.w, layer.window,
+                                                          layer.y, 16, &count, found),
+                     CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED);
+    assert_int_equal(count, 0);
+    OK(cudaGetLastError());
+}
+
+enum { PASSES = 3 };
+
+/* The three passes' entries have one layout. Asks for ALGO_COUNT of them, and keeps the attractive ones. */
+static int usable_entries(int pass, cudnnConvolutionFwdAlgoPerf_t *found) {
+    int count, kept = 0;
+    if (pass == 0)
+        OK(cudnnGetConvolutionForwardAlgorithm_v7(layer.handle, layer.x, layer.w, layer.window, layer.y,
+                                                  CUDNN_CONVOLUTION_FWD_ALGO_COUNT, &count, found));
+    else if (pass == 1)
+        OK(cudnnGetConvolutionBackwardDataAlgorithm_v7(layer.handle, layer.w, layer.y, layer.window, layer.x,
+                                                       CUDNN_CONVOLUTION_BWD_DATA_ALGO_COUNT, &count,
+                                                       (void *)found));
+    else
+        OK(cudnnGetConvolutionBackwardFilterAlgorithm_v7(layer.handle, layer.x, layer.y, layer.window,
+                                                         layer.w, CUDNN_CONVOLUTION_BWD_FILTER_ALGO_COUNT,
+                                                         &count, (void *)found));
+    for (int index = 0; index < count; index++)
+        if (!found[index].status && found[index].determinism == CUDNN_DETERMINISTIC &&
+            found[index].memory <= WORKSPACE_BYTES)
+            found[kept++] = found[index];
+    return kept;
+}
+
+static cudnnStatus_t run_pass(int pass, int algorithm, cudnnMathType_t math) {
+    static void *x, *w, *y;
+    if (!x) {
+        x = fresh();
+        w = fresh();
+        y = fresh();
+    }
+    OK(cudnnSetConvolutionMathType(layer.window, math));
+    return pass == 0   ? forward(algorithm, x, w, y)
+           : pass == 1 ? backward_data(algorithm, x, w, y)
+                       : backward_filter(algorithm, x, w, y);
+}
+
+static void an_entry_needs_its_math_type(void) {
+    for (int pass = 0; pass < PASSES; pass++) {
+        int refused = 0;
+        for (struct shape shape = small; shape.images < 60; shape.images++) {
+            cudnnConvolutionFwdAlgoPerf_t found[16];
+            prepare(shape, CUDA_R_32F, CUDNN_TENSOR_NHWC);
+            OK(cudnnSetConvolutionMathType(layer.window, CUDNN_FMA_MATH));
+            for (int index = 0, count = usable_entries(pass, found); index < count; index++) {
+                OK(run_pass(pass, found[index].algo, found[index].mathType));
+                cudnnStatus_t status = run_pass(pass, found[index].algo, CUDNN_FMA_MATH);
+                assert_true(!status || status == CUDNN_STATUS_NOT_SUPPORTED);
+                refused += status != CUDNN_STATUS_SUCCESS;
+            }
+        }
+        assert_true(refused > 0);
+    }
+}
+
+static void the_first_algorithm_is_refused_and_another_runs(void) {
+    struct shape strided = {1, 1, 3, 3, 1, 2, 2, 1, {1, 1}, {2, 2}, {1, 1}};
+    for (int task = 0; task < 60 * PASSES; task++) {
+        cudnnConvolutionFwdAlgoPerf_t found[16];
+        int pass = task % PASSES, first = -1, ran = 0;
+        strided.images = 1 + task / PASSES;
+        prepare(strided, CUDA_R_32F, CUDNN_TENSOR_NHWC);
+        OK(cudnnSetConvolutionMathType(layer.window, CUDNN_FMA_MATH));
+        uint64_t before = counted(COUNT_CONVOLUTIONS);
+        for (int index = 0, count = usable_entries(pass, found); index < count; index++) {
+            int algorithm = found[index].algo;
+            if (found[index].mathType != CUDNN_FMA_MATH)
+                continue;
+            first = first < 0 ? algorithm : first;
+            assert_int_equal(run_pass(pass, algorithm, CUDNN_FMA_MATH),
+                             algorithm == first ? CUDNN_STATUS_NOT_SUPPORTED : CUDNN_STATUS_SUCCESS);
+            ran += algorithm != first;
+        }
+        assert_true(ran > 0);
+        assert_int_equal(run_pass(pass, first, CUDNN_DEFAULT_MATH), CUDNN_STATUS_NOT_SUPPORTED);
+        assert_int_equal(counted(COUNT_CONVOLUTIONS) - before, ran);
+    }
+}
+
+static void pointers_need_16_bytes_of_alignment(void) {
+    float *x = fresh(), *w = fresh(), *y = fresh();
+    prepare(small, CUDA_R_32F, CUDNN_TENSOR_NCHW);
+    assert_int_equal(forward(DEPENDABLE, x + 2, w, y), CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER);
+    assert_int_equal(backward_filter(DEPENDABLE, x, w + 1, y), CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER);
+    assert_int_equal(backward_data(DEPENDABLE, x, w, y + 3), CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER);
+    OK(forward(DEPENDABLE, x + 4, w + 4, y + 4));
+    OK(cudaDeviceSynchronize());
+}
+
 static void unaligned_short_convolutions_are_counted(void) {
     struct shape odd = plain, grouped = plain;
     odd.inputs = 3;
@@ -334,6 +447,10 @@ int main(void) {
         PLAIN(only_some_algorithms_repeat),
         PLAIN(the_heuristic_needs_filtering),
         PLAIN(searches_vary_block_and_overwrite),
+        SCENARIO(a_search_needs_free_memory_of_its_own, .environment = "SIMULATED_MEMORY=65536"),
+        SCENARIO(an_entry_needs_its_math_type, .reports = "math type that it was listed with"),
+        SCENARIO(the_first_algorithm_is_refused_and_another_runs, .environment = "SIMULATED_CUDNN_REFUSES=1"),
+        SCENARIO(pointers_need_16_bytes_of_alignment, .reports = "not aligned to 16 bytes"),
         PLAIN(unaligned_short_convolutions_are_counted),
         SCENARIO(bad_arguments_are_refused,
                  .reports =
