@@ -133,10 +133,20 @@ static float read_scale(const struct product *product, const void *scale) {
                                               : *(const float *)scale;
 }
 
+/* The guide's conditions on m, n and k each name the size along which a matrix is contiguous. A batch
+ * stride counts because it gives the later matrices their pointers. */
+static bool suits_tensor_cores(const struct matrix *matrix, int64_t batches) {
+    uint64_t counts =
+        (uint64_t)(line_length(matrix) | matrix->leading | (batches > 1 ? matrix->batch_stride : 0));
+    return (counts * element_bytes(matrix->type) | (uintptr_t)matrix->data) % 16 == 0;
+}
+
 /* Legal, but off the tensor cores' fast path. */
 static bool is_short_and_unaligned(const struct product *product) {
+    int64_t batches = product->batches;
     return product->a.type != CUDA_R_32F &&
-           (product->a.leading | product->b.leading | product->c.leading | product->d.leading) % 8 != 0;
+           !(suits_tensor_cores(&product->a, batches) && suits_tensor_cores(&product->b, batches) &&
+             suits_tensor_cores(&product->c, batches) && suits_tensor_cores(&product->d, batches));
 }
 
 cublasStatus_t product_start(const char *call, struct product *product, const void *alpha, const void *beta,

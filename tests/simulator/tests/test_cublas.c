@@ -123,26 +123,63 @@ static void tf32_is_opt_in(void) {
     assert_true(result == 1);
 }
 
-static cublasStatus_t scalar_product(cudaDataType type, int leading) {
-    void *a = upload(NULL, 4);
-    return cublasGemmEx(new_handle(), CUBLAS_OP_N, CUBLAS_OP_N, 1, 1, 1, &one, a, type, 8, a, type, leading,
-                        &zero, upload(NULL, 4), type, 8, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+/* Sizes, and for A, B and C in turn what is added to a leading dimension, a stride and a pointer. */
+struct alignment_case {
+    int m, n, k;
+    bool turn_a, turn_b, float_output, float_input, single;
+    int leading[3], stride[3], offset[3];
+};
+
+static bool is_counted(struct alignment_case form) {
+    cudaDataType input = form.float_input ? CUDA_R_32F : CUDA_R_16BF,
+                 output = form.float_output ? CUDA_R_32F : input;
+    char *matrices[3];
+    for (int index = 0; index < 3; index++)
+        matrices[index] = (char *)upload(NULL, 4096) + form.offset[index];
+    uint64_t before = counted(COUNT_UNALIGNED_SHORT_PRODUCTS);
+    OK(cublasGemmStridedBatchedEx(new_handle(), form.turn_a, form.turn_b, form.m, form.n, form.k, &one,
+                                  matrices[0], input, 16 + form.leading[0], 256 + form.stride[0], matrices[1],
+                                  input, 16 + form.leading[1], 256 + form.stride[1], &zero, matrices[2],
+                                  output, 16 + form.leading[2], 256 + form.stride[2], form.single ? 1 : 2,
+                                  CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
+    return counted(COUNT_UNALIGNED_SHORT_PRODUCTS) > before;
 }
 
+#define COUNTED(m_, n_, k_, ...)                                                                             \
+    is_counted((struct alignment_case){.m = (m_), .n = (n_), .k = (k_), __VA_ARGS__})
+
 static void unaligned_short_products_are_counted(void) {
-    OK(scalar_product(CUDA_R_32F, 3));
-    OK(scalar_product(CUDA_R_16BF, 16));
-    assert_int_equal(counted(COUNT_UNALIGNED_SHORT_PRODUCTS), 0);
-    OK(scalar_product(CUDA_R_16BF, 12));
-    assert_int_equal(counted(COUNT_UNALIGNED_SHORT_PRODUCTS), 1);
+    assert_false(COUNTED(3, 3, 3, .float_input = true));
+    assert_false(COUNTED(8, 3, 8, .turn_b = false));
+    assert_true(COUNTED(8, 3, 8, .turn_b = true));
+    assert_false(COUNTED(8, 8, 3, .turn_b = true));
+    assert_true(COUNTED(8, 8, 3, .turn_b = false));
+    assert_true(COUNTED(8, 8, 3, .turn_a = true, .turn_b = true));
+    assert_false(COUNTED(4, 8, 8, .turn_a = true, .float_output = true));
+    assert_true(COUNTED(4, 8, 8, .turn_a = true));
+    assert_true(COUNTED(4, 8, 8, .float_output = true));
+    for (int index = 0; index < 3; index++) {
+        struct alignment_case leading = {.m = 8, .n = 8, .k = 8}, stride = leading, offset = leading;
+        leading.leading[index] = stride.stride[index] = 4;
+        offset.offset[index] = 8;
+        assert_true(is_counted(leading) && is_counted(stride) && is_counted(offset));
+        stride.single = true;
+        assert_false(is_counted(stride));
+    }
+}
+
+static cublasStatus_t scalar_product(cudaDataType type) {
+    void *a = upload(NULL, 4);
+    return cublasGemmEx(new_handle(), CUBLAS_OP_N, CUBLAS_OP_N, 1, 1, 1, &one, a, type, 8, a, type, 8, &zero,
+                        upload(NULL, 4), type, 8, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
 }
 
 static void an_older_gpu_has_no_bfloat_or_tf32(void) {
     struct cudaDeviceProp properties;
     OK(cudaGetDeviceProperties(&properties, 0));
     assert_true(properties.major == 7 && properties.minor == 5);
-    OK(scalar_product(CUDA_R_16F, 8));
-    assert_int_equal(scalar_product(CUDA_R_16BF, 8), CUBLAS_STATUS_NOT_SUPPORTED);
+    OK(scalar_product(CUDA_R_16F));
+    assert_int_equal(scalar_product(CUDA_R_16BF), CUBLAS_STATUS_NOT_SUPPORTED);
     cublasHandle_t handle = new_handle();
     float fine = 1 + 0x1p-12F, *c = upload(NULL, 4);
     OK(cublasSetMathMode(handle, CUBLAS_TF32_TENSOR_OP_MATH));

@@ -76,6 +76,27 @@ static void epilogues_add_a_bias_to_each_row(void) {
     assert_true(isnan(scribbled));
 }
 
+static void relu_turns_nan_into_zero(void) {
+    prepare();
+    square.a = upload((float[]){NAN, 2, 3, -4}, 16);
+    set_epilogue(CUBLASLT_EPILOGUE_RELU, NULL);
+    expect((float[]){0, 0, 0, 4});
+    set_epilogue(CUBLASLT_EPILOGUE_RELU_BIAS, upload((float[]){2, -1}, 8));
+    expect((float[]){0, 0, 0, 3});
+}
+
+static void unaligned_short_products_are_counted(void) {
+    prepare();
+    void *input = upload(NULL, 256), *output = upload(NULL, 256);
+    for (int size = 8; size >= 7; size--) {
+        OK(cublasLtMatrixLayoutInit(square.layout, CUDA_R_16BF, size, size, 8));
+        OK(cublasLtMatmul(square.handle, square.operation, &(float){1}, input, square.layout, input,
+                          square.layout, &(float){0}, output, square.layout, output, square.layout, NULL,
+                          NULL, 0, NULL));
+        assert_int_equal(counted(COUNT_UNALIGNED_SHORT_PRODUCTS), size == 7);
+    }
+}
+
 static void short_inputs_take_a_bias_of_the_output_type(void) {
     prepare();
     for (int form = 0; form < 4; form++) {
@@ -153,6 +174,8 @@ int main(void) {
     const char *always = "SIMULATED_HEURISTIC=always";
     const struct CMUnitTest tests[] = {
         SCENARIO(epilogues_add_a_bias_to_each_row, .environment = always),
+        SCENARIO(relu_turns_nan_into_zero, .environment = always),
+        SCENARIO(unaligned_short_products_are_counted, .environment = always),
         SCENARIO(short_inputs_take_a_bias_of_the_output_type, .environment = always),
         SCENARIO(transposition_and_row_order_are_honoured, .environment = always,
                  .reports = "column-major D"),
