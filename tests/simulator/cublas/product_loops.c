@@ -110,7 +110,7 @@ static void sum_tile(const struct product *product, union tile *tile, const floa
 
 static float activate(enum activation activation, float value) {
     if (activation == ACTIVATION_RELU)
-        return fmaxf(value, 0); /* which is 0 for NaN, as the GPU's max is */
+        return fmaxf(value, 0); /* 0 for NaN: the header promises only max(x, 0) */
     if (activation == ACTIVATION_GELU)
         return 0.5F * value * (1 + tanhf(0.7978845608F * (value + 0.044715F * value * value * value)));
     return value;
