@@ -32,6 +32,7 @@ add_custom_target(simulated_libraries)
 simulated_library(cudart ${CUDAToolkit_VERSION_MAJOR}
     cudart/allocation.c cudart/copies.c cudart/devices.c cudart/errors.c cudart/events.c cudart/launch.c
     cudart/streams.c
+    device/capability.c device/identity.c
     device/blocks.c device/contexts.c device/fibers.c device/memory.c device/process.c device/queue.c
     device/settings.c device/shared_memory.c device/traps.c)
 # DT_RPATH, unlike DT_RUNPATH, comes before LD_LIBRARY_PATH and also serves a dlopen that ASan intercepts.
@@ -48,7 +49,7 @@ endif()
 if(PTRAIN_CUDNN_INCLUDE_DIR)
     simulated_library(cudnn 9
         cudnn/algorithms.c cudnn/calls.c cudnn/convolution_checks.c cudnn/convolution_loops.c
-        cudnn/descriptors.c cudnn/library.c cudnn/rankings.c)
+        cudnn/descriptors.c cudnn/library.c cudnn/rankings.c cudnn/refusals.c)
     target_include_directories(simulated_cudnn SYSTEM PUBLIC ${PTRAIN_CUDNN_INCLUDE_DIR})
 endif()
 
@@ -57,8 +58,8 @@ set_target_properties(simulated_nvml PROPERTIES OUTPUT_NAME nvidia-ml)
 
 if(PTRAIN_NCCL_INCLUDE_DIR)
     simulated_library(nccl 2
-        nccl/batch.c nccl/calls.c nccl/communicator.c nccl/deadlock.c nccl/group.c nccl/launch.c
-        nccl/lifetime.c nccl/meeting.c nccl/operation.c nccl/reduction.c)
+        nccl/batch.c nccl/calls.c nccl/communicator.c nccl/connections.c nccl/deadlock.c
+        nccl/environment.c nccl/group.c nccl/launch.c nccl/lifetime.c nccl/meeting.c nccl/operation.c nccl/reduction.c)
     target_include_directories(simulated_nccl SYSTEM PUBLIC ${PTRAIN_NCCL_INCLUDE_DIR})
 endif()
 

@@ -33,7 +33,7 @@ void simulated_pause(unsigned rounds) {
     if (rounds < 200)
         sched_yield();
     else
-        usleep(100);
+        usleep(rounds < 2000 ? 100 : 1000);
     simulated_enter();
 }
 
@@ -44,6 +44,10 @@ void simulated_report(const char *format, ...) {
     va_end(arguments);
     fprintf(stderr, "simulator: %s\n", last_report);
     simulated_count(COUNT_BROKEN_RULES);
+}
+
+void simulated_note(const char *text) {
+    snprintf(last_report, sizeof last_report, "%s", text);
 }
 
 const char *simulated_last_report(void) {
