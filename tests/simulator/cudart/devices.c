@@ -1,8 +1,8 @@
 /* Choosing a device and asking about it. */
 #include "cudart/errors.h"
 #include "device/blocks.h"
-#include "device/capability.h"
 #include "device/identity.h"
+#include "device/multiprocessor.h"
 #include "device/queue.h"
 
 #include <limits.h>
@@ -77,7 +77,7 @@ cudaError_t cudaDeviceSynchronize(void) {
 
 static void describe(int gpu, struct cudaDeviceProp *properties) {
     struct identity identity = simulated_identity(gpu);
-    struct multiprocessor multiprocessor = simulated_multiprocessor();
+    struct multiprocessor multiprocessor = multiprocessor_limits();
     *properties = (struct cudaDeviceProp){
         .major = simulated_settings()->capability / 10,
         .minor = simulated_settings()->capability % 10,
@@ -91,9 +91,9 @@ static void describe(int gpu, struct cudaDeviceProp *properties) {
         .maxThreadsPerMultiProcessor = multiprocessor.threads,
         .maxBlocksPerMultiProcessor = multiprocessor.blocks,
         .sharedMemPerBlock = MAX_SHARED_BYTES,
-        .sharedMemPerBlockOptin = (size_t)multiprocessor.shared_bytes_per_block,
-        .sharedMemPerMultiprocessor = (size_t)multiprocessor.shared_bytes,
-        .reservedSharedMemPerBlock = (size_t)multiprocessor.reserved_bytes_per_block,
+        .sharedMemPerBlockOptin = multiprocessor.block_shared_bytes,
+        .sharedMemPerMultiprocessor = multiprocessor.shared_bytes,
+        .reservedSharedMemPerBlock = multiprocessor.reserved_shared_bytes,
         .regsPerBlock = 64 << 10,
         .regsPerMultiprocessor = 64 << 10,
         .totalConstMem = 64 << 10,
