@@ -65,6 +65,8 @@ if(PTRAIN_HAS_CUDA)
   add_library(ptrain_kernels OBJECT ${kernel_sources})
   target_include_directories(ptrain_kernels PRIVATE ${PROJECT_SOURCE_DIR})
   target_compile_options(ptrain_kernels PRIVATE ${PTRAIN_NVCC_OPTIONS})
+  # Without subnormal results, an exponential is one instruction.
+  set_source_files_properties(runtime/cuda/attention.cu PROPERTIES COMPILE_OPTIONS -ftz=true)
 
   set(gpu_objects $<TARGET_OBJECTS:ptrain_cuda> $<TARGET_OBJECTS:ptrain_kernels>)
   set(gpu_runtime CUDA::cudart_static)

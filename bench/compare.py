@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import re
 import statistics
 import subprocess
 import sys
@@ -15,15 +14,7 @@ from typing import Any
 
 from cells import CROWD, MEGAFLOPS, ONE, REPLICAS, SHORT, STAGES, THREADS, Cell, Manner
 from results import LEAST_SCALING, MISSED, chart_of, rival_lines, target_lines
-
-BENCH = Path(__file__).resolve().parent
-
-
-def output_of(*command: str | Path) -> str:
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    if result.returncode != 0:
-        sys.exit(result.stderr)
-    return result.stdout
+from running import BENCH, output_of, pytorch_command, write_layers
 
 
 class Bench:
@@ -44,28 +35,13 @@ class Bench:
         summary: dict[str, Any] = json.loads(
             output_of(self.program, "-n", str(layout.workers), config, *settings, "--overwrite", "--json")
         )
-        layers = output_of(
-            self.program, "plan", config, "--layers"
-        )  # PyTorch allows no dot in a module's name
-        sections = re.sub(r"(?ms)^\[(layers|model)\].*?(?=^\[)", "", config.read_text())
-        (self.folder / "layers.ini").write_text(sections + re.sub(r"\.(?=\d+\.|[a-z])", "_", layers))
+        write_layers(self.program, config, [], self.folder)
         return summary
 
     def run_pytorch(self, workers: int, manner: Manner, steps: int) -> list[dict[str, Any]]:
         """Under the layout of ptrain's last run. Returns each worker's report."""
         (self.folder / "store").unlink(missing_ok=True)
-        command = [
-            sys.executable,
-            str(BENCH / "torch_worker.py"),
-            "layers.ini",
-            "run/summary.json",
-            str(self.folder / "store"),
-        ]
-        command += [
-            f"--steps={steps}",
-            f"--micro-batches={manner.micro_batches}",
-            *["--compiled"] * manner.is_compiled,
-        ]
+        command = pytorch_command(self.folder, steps, manner.micro_batches, manner.is_compiled)
         environment = os.environ | {
             "OMP_NUM_THREADS": "1",
             "MKL_NUM_THREADS": "1",

@@ -29,14 +29,18 @@ class Positions(nn.Module):
 
 
 class Attention(nn.Module):
-    def __init__(self, width: int, heads: int, causal: bool) -> None:
+    def __init__(self, width: int, heads: int, kv_heads: int, causal: bool, has_bias: bool) -> None:
         super().__init__()
-        self.qkv, self.proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
-        self.heads, self.causal = heads, causal
+        self.heads, self.causal = [heads, kv_heads, kv_heads], causal
+        self.qkv = nn.Linear(width, width // heads * sum(self.heads), has_bias)
+        self.proj = nn.Linear(width, width, has_bias)
 
     def forward(self, value: Tensor) -> Tensor:
-        queries, keys, values = self.qkv(value).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        mixed = nn.functional.scaled_dot_product_attention(queries, keys, values, is_causal=self.causal)
+        parts = self.qkv(value).unflatten(2, (sum(self.heads), -1)).split(self.heads, 2)
+        queries, keys, values = (part.transpose(1, 2) for part in parts)
+        mixed = nn.functional.scaled_dot_product_attention(
+            queries, keys, values, is_causal=self.causal, enable_gqa=self.heads[1] < self.heads[0]
+        )
         output: Tensor = self.proj(mixed.transpose(1, 2).flatten(2))
         return output
 
@@ -70,7 +74,13 @@ def make_module(kind: str, arguments: list[str], options: dict[str, str], exampl
         "layernorm": lambda: nn.LayerNorm(example.shape[-1], epsilon),
         "embedding": lambda: nn.Embedding(first(), int(arguments[1])),
         "positions": lambda: Positions(first(), example.shape[-1]),
-        "attention": lambda: Attention(example.shape[-1], first(), options.get("causal") != "false"),
+        "attention": lambda: Attention(
+            example.shape[-1],
+            first(),
+            number("kv_heads", first()),
+            options.get("causal") != "false",
+            has_bias,
+        ),
         "relu": nn.ReLU,
         "silu": nn.SiLU,
         "tanh": nn.Tanh,

@@ -114,6 +114,7 @@ def main() -> None:
     torch.set_num_threads(1)
     if device.type == "cuda":
         torch.cuda.set_device(device)
+        torch.backends.cudnn.benchmark = True
     if workers > 1:
         backend = "nccl" if summary["layout"]["transport"] == "nccl" else "gloo"
         dist.init_process_group(backend, f"file://{arguments.store}", rank=rank, world_size=workers)

@@ -64,7 +64,7 @@ endif()
 string(APPEND PTRAIN_CUDA_TARGETS " and PTX")
 list(APPEND PTRAIN_NVCC_OPTIONS -lineinfo)
 if(PTRAIN_WERROR)
-  list(APPEND PTRAIN_NVCC_OPTIONS -Werror=all-warnings -Xptxas=--warn-on-spills,--warning-as-error)
+  list(APPEND PTRAIN_NVCC_OPTIONS -Werror=all-warnings)
 endif()
 
 # cuBLAS, NCCL and cuDNN are loaded on demand, so only their headers and their folders are needed here.

@@ -2,7 +2,8 @@
  *
  * A function that can fail returns a status, leaves its reason in ptrain_error(), and sets the handle that it
  * would have made to NULL. One that only answers a question gives 0, -1 or NULL for a NULL handle, and one
- * that frees accepts NULL. Handles may be freed in any order. The library never prints and never exits.
+ * that frees accepts NULL. Handles may be freed in any order. The library never prints and never exits,
+ * unless a call to CUDA or NCCL stays stuck beyond device.timeout.
  *
  * A context, with all that was made from it, is for one thread at a time.
  *

@@ -14,8 +14,7 @@
 
 enum { FEWEST_STEPS = 2, MOST_STEPS = 2000 };
 
-/* Trains on whole batches, and finds their median time. */
-static pt_status time_steps(pt_session *session, int64_t count, pt_outcome *outcome) {
+pt_status pt_bench_time_steps(pt_session *session, int64_t count, pt_outcome *outcome) {
     pt_executor *executor = &session->executor;
     int64_t whole_batches = pt_max(session->dataset.train.count / session->train.batch_size, 1);
     float seconds[MOST_STEPS];
@@ -43,7 +42,7 @@ static pt_status time_for(pt_session *session, double seconds, int64_t fewest, p
     int64_t count = pt_max((int64_t)fmin(seconds / outcome->step_seconds, most), fewest);
     PT_TRY(pt_world_broadcast(session->world, &count, sizeof count, 0));
     session->executor.effort = (pt_effort){0};
-    return count > 0 ? time_steps(session, count, outcome) : PT_OK;
+    return count > 0 ? pt_bench_time_steps(session, count, outcome) : PT_OK;
 }
 
 static void add_round(pt_contender *contender, pt_session *session, const pt_outcome *round) {
@@ -93,7 +92,7 @@ static pt_status record_a_step(pt_session *session, pt_contender *contender, pt_
     pt_status status = pt_recording_open(&recording, session->world, 0);
     session->executor.recording = &recording;
     if (status == PT_OK)
-        status = time_steps(session, 1, round);
+        status = pt_bench_time_steps(session, 1, round);
     session->executor.recording = NULL;
     if (status == PT_OK)
         status = pt_trace_timeline(session, &recording, 0, &contender->timeline);
@@ -108,7 +107,7 @@ static pt_status take_turn(pt_session *session, pt_contender *contender) {
     session->world->failed_together = false;
     if (status == PT_OK) {
         pt_outcome round;
-        PT_TRY(time_steps(session, 1, &round));
+        PT_TRY(pt_bench_time_steps(session, 1, &round));
         PT_TRY(predict(session, &contender->showing));
         if (contender->showing.rounds == 0) {
             PT_TRY(pt_contender_settle(contender, &session->chosen.options));

@@ -20,6 +20,9 @@ pt_status pt_bench_run(pt_bench *bench, pt_world *world, const pt_config *config
                        const pt_listener *listener);
 void pt_bench_close(pt_bench *bench);
 
+/* Trains on whole batches, at most 2,000 of them, and finds their median time. It changes no weight. */
+pt_status pt_bench_time_steps(pt_session *session, int64_t count, pt_outcome *outcome);
+
 /* The fastest, but never the primary's loss, which is there for comparison. */
 const pt_contender *pt_bench_winner(const pt_bench *bench);
 /* Adds a sentence for each finding. */

@@ -1,5 +1,7 @@
 #include "launch/documents.h"
 
+#include "launch/attention_path.h"
+#include "launch/data_sheets.h"
 #include "models/census.h"
 #include "models/file_form.h"
 #include "runtime/io/draft.h"
@@ -19,9 +21,10 @@ json_t *pt_document_words(const pt_words *words) {
 }
 
 json_t *pt_document_train_line(const pt_train_metrics *metrics) {
-    return json_pack("{s:s, s:I, s:I, s:o, s:o, s:o}", "event", "train", "step", (json_int_t)metrics->step,
-                     "epoch", (json_int_t)metrics->epoch, "loss", pt_document_number(metrics->loss), "lr",
-                     pt_document_number(metrics->learning_rate), "samples_per_second",
+    return json_pack("{s:s, s:I, s:I, s:o, s:o, s:o, s:o}", "event", "train", "step",
+                     (json_int_t)metrics->step, "epoch", (json_int_t)metrics->epoch, "loss",
+                     pt_document_number(metrics->loss), "lr", pt_document_number(metrics->learning_rate),
+                     "grad_norm", pt_document_number(metrics->gradient_norm), "samples_per_second",
                      pt_document_number(metrics->samples_per_second));
 }
 
@@ -84,6 +87,46 @@ double pt_samples_per_second(const pt_session *session, const pt_outcome *outcom
     return (double)batch_rows(session) / outcome->step_seconds;
 }
 
+double pt_tokens_per_second(const pt_session *session, const pt_outcome *outcome) {
+    const pt_dataset *dataset = &session->dataset;
+    return dataset->has_tokens
+               ? pt_samples_per_second(session, outcome) * (double)pt_shape_count(dataset->shape)
+               : NAN;
+}
+
+double pt_model_flops_utilisation(const pt_session *session, const pt_outcome *outcome) {
+    double peak = 0;
+    for (int rank = 0; rank < session->world->size; rank++) {
+        const pt_worker_report *worker = &session->workers[rank];
+        const pt_data_sheet *sheet = pt_data_sheet_of(worker->device_model);
+        peak += sheet ? 1e12 * sheet->teraflops[session->config->model.precision] /
+                            (double)pt_max(worker->sharers, 1)
+                      : NAN;
+    }
+    return pt_samples_per_second(session, outcome) * pt_graph_training_flops(&session->graph) / peak;
+}
+
+static json_t *meter_row_document(const pt_meter *meter, const pt_meter_row *row, int steps) {
+    json_t *document = json_pack(
+        "{s:I, s:I, s:I, s:I}", "flops", (json_int_t)fmin(row->work.flops / steps, 0x1p62), "bytes",
+        (json_int_t)fmin(row->work.bytes / steps, 0x1p62), "launches", (json_int_t)row->work.launches / steps,
+        "unaligned_products", (json_int_t)row->work.slow_products / steps);
+    if (meter->roofline.bytes > 0)
+        json_object_set_new(document, "roofline_ms", pt_document_number(1e3 * row->least_seconds / steps));
+    if (meter->is_timed)
+        json_object_set_new(document, "ms", pt_document_number(1e3 * row->seconds / steps));
+    return document;
+}
+
+json_t *pt_document_meter(const pt_meter *meter, int steps) {
+    pt_meter_row total = pt_meter_total(meter);
+    json_t *document = meter_row_document(meter, &total, steps), *kernels = json_object();
+    for (const pt_meter_row *row = meter->rows; row < meter->rows + meter->row_count; row++)
+        json_object_set_new(kernels, row->work.name, meter_row_document(meter, row, steps));
+    json_object_set_new(document, "kernels", kernels);
+    return document;
+}
+
 double pt_idle_seconds(const pt_effort *effort, const pt_outcome *outcome) {
     double rest = outcome->seconds - effort->compute_seconds - effort->communication_seconds;
     return rest < 0 ? 0 : rest;
@@ -107,6 +150,7 @@ static json_t *layout_document(const pt_session *session) {
     json_object_set_new(document, "shard", json_string(pt_sharding_names[layout->sharding]));
     json_object_set_new(document, "recompute", json_boolean(layout->recompute));
     json_object_set_new(document, "transport", json_string(session->placement.transport->name));
+    json_object_set_new(document, "attention", json_pack("s?", pt_attention_path_name(&session->graph)));
     return document;
 }
 
@@ -147,6 +191,11 @@ static json_t *run_document(const pt_session *session, const pt_outcome *outcome
     json_object_set_new(summary, "step_ms", pt_document_number(1e3 * outcome->step_seconds));
     json_object_set_new(summary, "samples_per_second",
                         pt_document_number(pt_samples_per_second(session, outcome)));
+    if (session->dataset.has_tokens)
+        json_object_set_new(summary, "tokens_per_second",
+                            pt_document_number(pt_tokens_per_second(session, outcome)));
+    if (isfinite(pt_model_flops_utilisation(session, outcome)))
+        json_object_set_new(summary, "mfu", json_real(pt_model_flops_utilisation(session, outcome)));
     json_object_set_new(summary, "train_seconds", pt_document_number(outcome->seconds));
     if (has_results) {
         json_object_set_new(summary, "start_seconds", pt_document_number(outcome->start_seconds));

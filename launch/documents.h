@@ -2,6 +2,7 @@
 #pragma once
 
 #include "launch/trainer.h"
+#include "runtime/meter.h"
 
 #include <jansson.h>
 
@@ -14,6 +15,7 @@ json_t *pt_document_summary(const pt_session *session, const pt_outcome *outcome
 
 /* The summary without its losses. */
 json_t *pt_document_work(const pt_session *session, const pt_outcome *outcome);
+json_t *pt_document_meter(const pt_meter *meter, int steps); /* of one of the steps that it has seen */
 json_t *pt_document_words(const pt_words *words);
 json_t *pt_document_number(double value); /* null unless it is finite: JSON has no NaN */
 
@@ -24,3 +26,6 @@ pt_status pt_document_save(json_t *document, const char *path); /* likewise, and
 /* What is left of the run's time when a worker's computing and communicating are taken away. */
 double pt_idle_seconds(const pt_effort *effort, const pt_outcome *outcome);
 double pt_samples_per_second(const pt_session *session, const pt_outcome *outcome);
+double pt_tokens_per_second(const pt_session *session, const pt_outcome *outcome); /* NaN but for text */
+/* The model's own arithmetic, as a share of the data sheets' peak; NaN where a device has none. */
+double pt_model_flops_utilisation(const pt_session *session, const pt_outcome *outcome);

@@ -89,7 +89,7 @@ static pt_status assume_the_worst(stand_in *worker, const pt_batch *batch, int64
     return PT_OK;
 }
 
-static pt_status act_out(stand_in *worker, const pt_session *session, const pt_programs *programs) {
+static pt_status open_stand_in(stand_in *worker, const pt_session *session, const pt_programs *programs) {
     pt_device *device = &worker->counter.device;
     pt_likeness likeness = {session->device.backend ? &session->device : NULL,
                             session->workers[worker->world.rank].workspace_bytes,
@@ -100,16 +100,28 @@ static pt_status act_out(stand_in *worker, const pt_session *session, const pt_p
     job.layout = &worker->layout;
 
     PT_TRY(pt_communicator_open_muted(&worker->communicator, &worker->world, device, job.layout->grid));
-    PT_TRY(pt_executor_open(&worker->executor, &job));
+    return pt_executor_open(&worker->executor, &job);
+}
+
+static void close_stand_in(stand_in *worker) {
+    pt_executor_close(&worker->executor);
+    pt_communicator_close(&worker->communicator);
+    pt_device_close(&worker->counter.device);
+    free(worker->shares);
+}
+
+static pt_status act_out(stand_in *worker, const pt_session *session, const pt_programs *programs) {
+    const pt_layout *layout = &worker->layout;
+    PT_TRY(open_stand_in(worker, session, programs));
     if (session->config->train.init) {
         PT_TRY(carry_a_file(&worker->executor));
-        pt_allocator_empty_cache(device);
+        pt_allocator_empty_cache(&worker->counter.device);
     }
     course course;
-    plot(&course, session, job.layout->batch_size);
-    pt_batch whole = {&course.train, .places = {0, job.layout->batch_size}};
-    if (job.layout->largest_shares)
-        PT_TRY(assume_the_worst(worker, &whole, pt_layout_most_rows(job.layout, worker->executor.replica)));
+    plot(&course, session, layout->batch_size);
+    pt_batch whole = {&course.train, .places = {0, layout->batch_size}};
+    if (layout->largest_shares)
+        PT_TRY(assume_the_worst(worker, &whole, pt_layout_most_rows(layout, worker->executor.replica)));
     for (const pt_batch *batch = course.batches; batch < course.batches + course.count; batch++)
         PT_TRY(batch->sampler == &course.train ? pt_executor_queue_training(&worker->executor, batch, 0)
                                                : pt_executor_queue_inference(&worker->executor, batch));
@@ -123,10 +135,24 @@ pt_status pt_forecast_worker(const pt_session *session, const pt_programs *progr
     *memory = worker.counter.device.allocator.counters;
     if (status == PT_OK && peak)
         status = pt_inventory_take(peak, &worker.counter.device, PT_AT_PEAK);
-    pt_executor_close(&worker.executor);
-    pt_communicator_close(&worker.communicator);
-    pt_device_close(&worker.counter.device);
-    free(worker.shares);
+    close_stand_in(&worker);
+    return status;
+}
+
+/* The second step, since the first also rounds the weights. */
+static pt_status meter_a_step(stand_in *worker, const pt_session *session, pt_meter *meter) {
+    pt_batch batch = pt_sampler_batch(&session->train, 0);
+    PT_TRY(open_stand_in(worker, session, &session->programs));
+    PT_TRY(pt_executor_queue_training(&worker->executor, &batch, 0));
+    pt_meter_attach(meter, &worker->counter.device);
+    PT_TRY(pt_executor_queue_training(&worker->executor, &batch, 0));
+    return pt_meter_detach(meter, &worker->counter.device);
+}
+
+pt_status pt_forecast_work(const pt_session *session, int rank, pt_meter *meter) {
+    stand_in worker = {.world = {.rank = rank, .size = session->world->size}};
+    pt_status status = meter_a_step(&worker, session, meter);
+    close_stand_in(&worker);
     return status;
 }
 

@@ -26,6 +26,7 @@ static const char *const header_choices[] = {"auto", "true", "false", NULL};
 static const char *const decimal_marks[] = {"auto", "point", "comma", NULL};
 static const char *const rate_curves[] = {"constant", "cosine", "linear", NULL};
 static const char *const device_types[] = {"auto", "cpu", "cuda", NULL};
+static const char *const attention_paths[] = {"auto", "fused", "plain", NULL};
 static const char *const transports[] = {"auto", "nccl", "mpi", NULL};
 
 /* clang-format off */
@@ -112,6 +113,7 @@ const pt_key pt_keys[] = {
     {"device", "autotune",       PT_KEY_BOOLEAN,  AT(device.autotune), "false"},
     {"device", "timeout",        PT_KEY_REAL,     AT(device.timeout), "600", POSITIVE},
     {"device", "transport",      PT_KEY_CHOICE,   AT(device.transport), "auto", .choices = transports},
+    {"device", "attention",      PT_KEY_CHOICE,   AT(device.attention), "auto", .choices = attention_paths},
 
     {"output", "dir",            PT_KEY_TEXT,     AT(output.dir)},
     {"output", "log_every",      PT_KEY_INTEGER,  AT(output.log_every), "50", COUNT(1)},

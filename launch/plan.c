@@ -1,5 +1,6 @@
 #include "launch/plan.h"
 
+#include "launch/attention_path.h"
 #include "launch/choosing.h"
 #include "launch/forecast.h"
 #include "launch/problem.h"
@@ -32,7 +33,7 @@ static pt_status imagine_cpus(pt_plan *plan) {
         &pt_cpu_backend,
         {.threads = pt_placement_threads(&session->config->device, cores.share / plan->world.size)},
         &pt_mpi_transport,
-        plan->world.size};
+        .sharers = plan->world.size};
     placement->crowding = fmax(placement->request.threads * plan->world.size / cores.share, 1);
     if (session->config->device.transport == PT_TRANSPORT_NCCL)
         return PT_REFUSE(
@@ -109,6 +110,8 @@ static pt_status imagine_gpus(pt_plan *plan, const pt_gpu_survey *survey) {
         session->workers[rank].workspace_bytes = pt_cuda_workspace_bytes(survey->gpus[index].major);
     }
     imagine_transport(plan, sharers[first] > 1);
+    for (int rank = 0; rank < plan->world.size; rank++)
+        session->workers[rank].room = pt_session_leave_buffers(session, session->workers[rank].room);
     return PT_OK;
 }
 
@@ -151,6 +154,8 @@ static pt_status imagine_profile(pt_plan *plan, const pt_profile *profile, const
         spans_hosts |= rank > 0 && on_host == 0;
         describe(worker, device->is_host ? "cpu" : pt_phrase_of("cuda:%d", on_host).text, device->name,
                  device->memory);
+        if (profile->is_from_data_sheet)
+            worker->room = pt_session_leave_buffers(session, worker->room);
         worker->threads = device->is_host ? session->device.request.threads : 1;
         worker->workspace_bytes = device->is_host ? 0 : pt_cuda_workspace_bytes(0);
     }
@@ -167,6 +172,7 @@ static pt_status imagine_profile(pt_plan *plan, const pt_profile *profile, const
         pt_notify(listener, "the profile has no %s, so that link is taken to be 100 Gb/s",
                   spans_hosts && profile->between_hosts.bandwidth == 0 ? "between_hosts" : "within_host");
     plan->is_for_profile = plan->is_estimate = true;
+    plan->is_from_data_sheet = profile->is_from_data_sheet;
     return PT_OK;
 }
 
@@ -220,6 +226,21 @@ static pt_status forecast(pt_plan *plan) {
     return status;
 }
 
+/* Fused attention is taken to run at 230 TFLOP/s where large products run at 620. */
+static pt_roofline roofline_of(const pt_machine *machine, int rank) {
+    pt_speeds speeds = machine->workers ? machine->workers[rank].speeds : (pt_speeds){0};
+    return (pt_roofline){speeds.flops, speeds.flops * 230 / 620, speeds.bandwidth};
+}
+
+static pt_status count_work(pt_plan *plan) {
+    PT_NEW(plan->work, plan->world.size);
+    for (int rank = 0; rank < plan->world.size; rank++) {
+        plan->work[rank].roofline = roofline_of(&plan->session.machine, rank);
+        PT_TRY(pt_forecast_work(&plan->session, rank, &plan->work[rank]));
+    }
+    return PT_OK;
+}
+
 static pt_status predict(pt_plan *plan) {
     pt_session *session = &plan->session;
     pt_load *loads;
@@ -238,22 +259,20 @@ static pt_status predict(pt_plan *plan) {
     return status;
 }
 
-static pt_status judge_fit(pt_plan *plan) {
+/* `*can_fit` says whether it does, or would under settings that keep the result. */
+static pt_status judge_fit(pt_plan *plan, bool *can_fit) {
     const pt_session *session = &plan->session;
-    plan->largest_batch = pt_proposal_largest_batch(session, pt_proposal_of(session), plan->fullest);
     bool is_short;
     pt_status status = pt_shortage_check(session, plan->fullest, &is_short);
+    *can_fit = !is_short;
     if (!is_short)
         return status;
-    pt_shortage_suggest(session, plan->fullest);
+    *can_fit = pt_shortage_suggest(session, plan->fullest);
     return pt_text_set(&plan->shortage, "%s", pt_error_message());
 }
 
-static pt_status make(pt_plan *plan, const pt_config *config, int workers, const pt_profile *profile,
-                      const pt_listener *listener) {
-    workers = workers > 0          ? workers
-              : profile->count > 0 ? profile->count
-                                   : pt_placement_default_workers(&config->device, 1);
+static pt_status lay_out(pt_plan *plan, const pt_config *config, int workers, const pt_profile *profile,
+                         const pt_listener *listener) {
     *plan = (pt_plan){.world = {.size = workers, .local_size = workers, .timeout = config->device.timeout},
                       .step_seconds = NAN};
     gethostname(plan->world.host, sizeof plan->world.host - 1);
@@ -263,11 +282,13 @@ static pt_status make(pt_plan *plan, const pt_config *config, int workers, const
     if (config->train.init && !pt_file_exists(config->train.init))
         pt_notify(listener, "train.init: there is no %s yet", config->train.init);
     PT_TRY(imagine_workers(plan, profile, listener));
+    PT_TRY(pt_attention_path_foresee(&session->graph, session->device.backend ? &session->device : NULL,
+                                     config->device.attention, listener));
     if (!plan->is_for_profile && session->device.backend)
         PT_TRY(pt_survey_alone(session));
     if (!session->machine.workers && pt_planner_is_needed(&config->layout))
         return PT_REFUSE("`auto` goes by the devices' speed, and no GPU here can be measured; describe them "
-                         "with --machine FILE");
+                         "with --machine");
     PT_TRY(pt_choose_layout(session, &config->layout, listener));
     PT_TRY(pt_session_arrange(session, listener));
     plan->is_upper_bound |= session->layout.largest_shares != NULL;
@@ -275,8 +296,45 @@ static pt_status make(pt_plan *plan, const pt_config *config, int workers, const
         PT_TRY(predict(plan));
     PT_TRY(
         pt_problem_check_batch(session, session->train.batch_size, session->layout.micro_batches, listener));
-    PT_TRY(forecast(plan));
-    return plan->knows_rooms ? judge_fit(plan) : PT_OK;
+    return forecast(plan);
+}
+
+/* Doubles the workers. A number that the config's layout refuses is passed over. */
+static int count_enough_workers(const pt_config *config, int workers, const pt_profile *profile) {
+    enum { MOST_WORKERS = 256 };
+    for (workers *= 2; workers <= MOST_WORKERS; workers *= 2) {
+        pt_plan larger;
+        bool can_fit = false;
+        if (lay_out(&larger, config, workers, profile, NULL) == PT_OK)
+            judge_fit(&larger, &can_fit);
+        pt_plan_close(&larger);
+        if (can_fit)
+            return workers;
+    }
+    return 0;
+}
+
+static pt_status make(pt_plan *plan, const pt_config *config, int workers, const pt_profile *profile,
+                      const pt_listener *listener) {
+    const pt_session *session = &plan->session;
+    if (workers == 0)
+        workers = profile->count == 0           ? pt_placement_default_workers(&config->device, 1)
+                  : profile->is_from_data_sheet ? 1
+                                                : profile->count;
+    PT_TRY(lay_out(plan, config, workers, profile, listener));
+    PT_TRY(count_work(plan));
+    if (!plan->knows_rooms)
+        return PT_OK;
+    plan->largest_batch = pt_proposal_largest_batch(session, pt_proposal_of(session), plan->fullest);
+    bool can_fit;
+    PT_TRY(judge_fit(plan, &can_fit));
+    if (can_fit || !plan->is_for_profile)
+        return PT_OK;
+    plan->enough_workers = count_enough_workers(config, workers, profile);
+    return plan->enough_workers > 0
+               ? pt_text_set(&plan->shortage, "%s. %d workers would do: plan again with -n %d",
+                             plan->shortage, plan->enough_workers, plan->enough_workers)
+               : PT_OK;
 }
 
 pt_status pt_plan_make(pt_plan *plan, const pt_config *config, int workers, const char *profile_path,
@@ -293,6 +351,9 @@ pt_status pt_plan_make(pt_plan *plan, const pt_config *config, int workers, cons
 
 void pt_plan_close(pt_plan *plan) {
     free(plan->shortage);
+    for (int rank = 0; plan->work && rank < plan->world.size; rank++)
+        pt_meter_destroy(&plan->work[rank]);
+    free(plan->work);
     pt_session_close(&plan->session);
 }
 
@@ -312,6 +373,14 @@ json_t *pt_plan_document(const pt_plan *plan) {
                         plan->knows_rooms ? json_integer(plan->largest_batch) : json_null());
     if (plan->shortage)
         json_object_set_new(document, "shortage", json_string(plan->shortage));
+    if (plan->enough_workers > 0)
+        json_object_set_new(document, "enough_workers", json_integer(plan->enough_workers));
+    if (plan->is_for_profile)
+        json_object_set_new(document, "machine",
+                            json_string(plan->is_from_data_sheet ? "data sheets" : "profile"));
+    for (int rank = 0; rank < plan->world.size; rank++)
+        json_object_set_new(json_array_get(json_object_get(document, "workers"), (size_t)rank), "work",
+                            pt_document_meter(&plan->work[rank], 1));
     json_object_set_new(document, "layers", pt_document_layers(&session->graph));
     return document;
 }

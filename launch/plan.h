@@ -2,6 +2,7 @@
 #pragma once
 
 #include "launch/documents.h"
+#include "runtime/meter.h"
 
 /* It must stay where it is. */
 typedef struct {
@@ -11,9 +12,11 @@ typedef struct {
     bool is_estimate, is_upper_bound; /* as far as the libraries' workspace goes */
     int fullest;                      /* the worker that needs the most of its room */
     int64_t largest_batch;            /* that fits, or 0 */
-    bool is_for_profile;
+    bool is_for_profile, is_from_data_sheet;
+    pt_meter *work;      /* of a step, by rank */
     double step_seconds; /* NaN where no device's speed is known */
     char *shortage;      /* why it won't fit, or NULL */
+    int enough_workers;  /* of a profile's, where no setting fits on these; or 0 */
 } pt_plan;
 
 /* The workers are placed as `ptrain -n` would place them here. With none, as many as it would start. With the

@@ -11,7 +11,8 @@ typedef struct {
     int64_t width, most_rows; /* floats in a row, and rows in the buffer */
     float *buffer;
     pt_draft draft;
-    int64_t written; /* rows */
+    int64_t written;     /* rows */
+    int64_t first_fault; /* the first of them, counted from 1, with a value that isn't finite; or 0 */
 } writer;
 
 pt_status pt_predictions_check_path(const char *path, const char *input, const pt_config *config) {
@@ -92,9 +93,13 @@ static void write_table_row(FILE *stream, const pt_dataset *dataset, int64_t row
 
 /* A failed write shows when the file is committed. */
 static void write_rows(writer *writer, const float *rows, int64_t count) {
+    for (int64_t i = 0; i < count * writer->width && writer->first_fault == 0; i++)
+        if (!isfinite(rows[i]))
+            writer->first_fault = writer->written + i / writer->width + 1;
     for (int64_t row = 0; row < count && writer->is_table; row++)
-        write_table_row(writer->draft.stream, &writer->session->dataset, writer->written++,
+        write_table_row(writer->draft.stream, &writer->session->dataset, writer->written + row,
                         rows + row * writer->width);
+    writer->written += count;
     if (!writer->is_table)
         fwrite(rows, sizeof(float), (size_t)(count * writer->width), writer->draft.stream);
 }
@@ -139,11 +144,19 @@ static pt_status begin_file(writer *writer, const char *path) {
     return status;
 }
 
+static pt_status end_file(writer *writer) {
+    if (writer->first_fault > 0)
+        return PT_REFUSE("the outputs for sample %s aren't finite, so nothing is written; %s",
+                         pt_text_number(writer->first_fault).text,
+                         pt_session_overflow_advice(writer->session));
+    return pt_draft_commit(&writer->draft);
+}
+
 static pt_status predict(writer *writer, const char *path) {
     pt_world *world = writer->session->world;
     PT_TRY(pt_world_agree(world, world->rank == 0 ? begin_file(writer, path) : PT_OK));
     PT_TRY(pt_session_infer(writer->session, write_batch, writer));
-    return pt_world_agree(world, world->rank == 0 ? pt_draft_commit(&writer->draft) : PT_OK);
+    return pt_world_agree(world, world->rank == 0 ? end_file(writer) : PT_OK);
 }
 
 pt_status pt_predict(pt_session *session, const char *path) {

@@ -1,5 +1,6 @@
 #include "launch/profile.h"
 
+#include "launch/data_sheets.h"
 #include "launch/shipped.h"
 #include "runtime/io/unicode.h"
 
@@ -175,10 +176,36 @@ static pt_status read_file(reader *reader, const char *path) {
     return status;
 }
 
+/* No kernel reaches a data sheet's peaks. These are the shares that good ones are taken to reach. */
+static pt_status fill_from_sheet(pt_profile *profile, const pt_data_sheet *sheet, pt_precision precision) {
+    enum { GPUS_IN_A_HOST = 8 };
+    const double of_flops = 0.6267, of_bandwidth = 0.7761, of_memory = 0.95, of_link = 0.8;
+    pt_profile_device device = {.threads = 1,
+                                .memory = (int64_t)(of_memory * sheet->gibibytes * PT_GIB),
+                                .speeds = {of_flops * 1e12 * sheet->teraflops[precision],
+                                           of_bandwidth * 1e12 * sheet->memory_terabytes,
+                                           USUAL_LAUNCH_SECONDS}};
+    snprintf(device.name, sizeof device.name, "%s", sheet->title);
+    PT_NEW(profile->devices, GPUS_IN_A_HOST);
+    while (profile->count < GPUS_IN_A_HOST)
+        profile->devices[profile->count++] = device;
+    double link = of_link * 1e9 * sheet->link_gigabytes;
+    profile->within_host = (pt_link){1e-5, link, link};
+    profile->host_count = 1;
+    profile->is_from_data_sheet = true;
+    return PT_OK;
+}
+
 pt_status pt_profile_read(pt_profile *profile, const char *path, pt_precision precision,
                           const pt_listener *listener) {
     reader reader = {profile, precision};
     *profile = (pt_profile){0};
+    if (!pt_file_exists(path) && pt_data_sheet_named(path))
+        return fill_from_sheet(profile, pt_data_sheet_named(path), precision);
+    if (!pt_file_exists(path) && !strpbrk(path, "./"))
+        return PT_REFUSE(
+            "--machine %s: there is no such file, and the GPUs that ptrain has a profile of are %s", path,
+            pt_data_sheet_names().text);
     PT_TRY_AT(read_file(&reader, path), "%s", path);
     if (reader.lacks_precision)
         pt_notify(listener, "%s lists no flops for %s, so another precision's stand in", path,

@@ -19,8 +19,10 @@ typedef struct {
     pt_profile_device *devices; /* by rank */
     int count, host_count;
     pt_link within_host, between_hosts;
+    bool is_from_data_sheet; /* so its memory has NCCL's in it */
 } pt_profile;
 
+/* `path` may be the name of a data sheet instead. */
 pt_status pt_profile_read(pt_profile *profile, const char *path, pt_precision precision,
                           const pt_listener *listener);
 void pt_profile_destroy(pt_profile *profile);

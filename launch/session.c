@@ -1,5 +1,6 @@
 #include "launch/session.h"
 
+#include "launch/attention_path.h"
 #include "launch/choosing.h"
 #include "launch/problem.h"
 #include "launch/shortage.h"
@@ -138,9 +139,16 @@ static pt_status check_programs(const pt_programs *programs) {
     return PT_OK;
 }
 
+pt_room pt_session_leave_buffers(const pt_session *session, pt_room room) {
+    return pt_placement_leave_buffers(&session->placement, session->world->size,
+                                      session->config->layout.mode != PT_MODE_DATA, room);
+}
+
 static pt_status measure_rooms(pt_session *session) {
     PT_TRY(pt_world_agree(session->world, pt_placement_measure_room(&session->placement, &session->device,
                                                                     session->world->size, &session->room)));
+    if (!session->communicator.transport)
+        session->room = pt_session_leave_buffers(session, session->room);
     return pt_session_gather_reports(session);
 }
 
@@ -162,10 +170,23 @@ static pt_status claim_room(pt_session *session) {
 }
 
 pt_status pt_session_meet(pt_session *session, const pt_listener *listener) {
-    PT_NEW(session->workers, session->world->size);
-    PT_TRY(pt_world_agree(session->world,
-                          pt_session_open_device(session, session->world->rank == 0 ? listener : NULL)));
+    pt_world *world = session->world;
+    const pt_listener *once = world->rank == 0 ? listener : NULL;
+    PT_NEW(session->workers, world->size);
+    PT_TRY(pt_world_agree(world, pt_session_open_device(session, once)));
+    PT_TRY(pt_attention_path_choose(&session->graph, world, &session->device,
+                                    session->config->device.attention, once));
     return measure_rooms(session);
+}
+
+static pt_status connect_workers(pt_session *session) {
+    bool *peers;
+    PT_NEW(peers, session->world->size);
+    pt_programs_mark_peers(&session->programs, session->world->rank, peers);
+    pt_status status = pt_placement_connect(&session->placement, &session->communicator, session->world,
+                                            &session->device, session->layout.grid, peers);
+    free(peers);
+    return status;
 }
 
 pt_status pt_session_start(pt_session *session, const pt_layout_options *options,
@@ -176,8 +197,7 @@ pt_status pt_session_start(pt_session *session, const pt_layout_options *options
     PT_TRY(pt_choose_layout(session, options, once));
     PT_TRY(pt_world_agree(world, pt_session_arrange(session, once)));
     PT_TRY(pt_world_agree(world, check_programs(&session->programs)));
-    PT_TRY(pt_communicator_open(&session->communicator, session->placement.transport, world, &session->device,
-                                session->layout.grid));
+    PT_TRY(connect_workers(session));
     PT_TRY(measure_rooms(session)); /* NCCL has taken its part */
     PT_TRY(claim_room(session));
     pt_job job = pt_session_job(session, &session->communicator, &session->programs);
@@ -252,6 +272,12 @@ pt_status pt_session_infer(pt_session *session,
     return PT_OK;
 }
 
+const char *pt_session_overflow_advice(const pt_session *session) {
+    return session->graph.type == PT_F16
+               ? "fp16 overflows at 65,504, and train.precision = bf16 or fp32 doesn't"
+               : "the inputs or the weights are too large for the model's arithmetic";
+}
+
 pt_status pt_session_visit_outputs(const pt_session *session, const pt_step_result *result,
                                    pt_output_visitor *visit, void *context) {
     const pt_layout *layout = &session->layout;
@@ -286,6 +312,7 @@ void pt_session_close(pt_session *session) {
 pt_status pt_session_gather_reports(pt_session *session) {
     const pt_device *device = &session->device;
     pt_worker_report own = {.threads = device->request.threads,
+                            .sharers = session->placement.sharers,
                             .room = session->room,
                             .workspace_bytes =
                                 device->workspace.data ? pt_tensor_bytes(&device->workspace) : 0,

@@ -12,6 +12,7 @@ typedef struct {
     char host[PT_HOST_NAME_SIZE];
     char device[16], device_model[256];
     int threads;
+    int sharers; /* of its device, itself included */
     pt_room room;
     int64_t workspace_bytes; /* that its device keeps */
     pt_effort effort;
@@ -83,6 +84,8 @@ pt_status pt_session_launch(pt_session *session, bool loads_init, const pt_liste
 pt_status pt_session_meet(pt_session *session, const pt_listener *listener);
 /* By the placement. It refuses a precision that the device lacks. */
 pt_status pt_session_open_device(pt_session *session, const pt_listener *listener);
+/* Of a room that is measured before the workers connect. */
+pt_room pt_session_leave_buffers(const pt_session *session, pt_room room);
 /* Plans a layout for the session's workers, and seats them. */
 pt_status pt_session_lay_out(const pt_session *session, const pt_layout_options *options,
                              const pt_graph *graph, int64_t batch_size, const pt_listener *listener,
@@ -94,6 +97,9 @@ pt_job pt_session_job(const pt_session *session, pt_communicator *communicator, 
 /* Runs the model on each batch of `test`, and hands on the results in their order. */
 pt_status pt_session_infer(pt_session *session,
                            pt_status (*take)(void *context, const pt_step_result *result), void *context);
+
+/* For outputs that aren't finite, though the inputs and the weights are. */
+const char *pt_session_overflow_advice(const pt_session *session);
 
 /* Goes through a result's rows in their order. `outputs` is NULL on all workers but their owner. */
 typedef pt_status pt_output_visitor(void *context, int owner, pt_range rows, const float *outputs);

@@ -1,5 +1,6 @@
 #include "launch/shortage.h"
 
+#include "launch/attention_path.h"
 #include "launch/forecast.h"
 #include "launch/problem.h"
 
@@ -175,12 +176,14 @@ static void offer_short_floats(search *search, remedy shorter) {
     model.precision = has_bf16 ? PT_PRECISION_BF16 : PT_PRECISION_FP16;
     shorter.proposal.graph = &graph;
     shorter.text = pt_phrase_of(" train.precision=%s", pt_precision_names[model.precision]);
-    if (session->graph.type == PT_F32 && pt_problem_build_graph(session, &model, &graph) == PT_OK)
+    if (session->graph.type == PT_F32 && pt_problem_build_graph(session, &model, &graph) == PT_OK &&
+        pt_attention_path_foresee(&graph, session->device.backend ? &session->device : NULL,
+                                  session->config->device.attention, NULL) == PT_OK)
         offer(search, &shorter);
     pt_graph_destroy(&graph);
 }
 
-void pt_shortage_suggest(const pt_session *session, int rank) {
+bool pt_shortage_suggest(const pt_session *session, int rank) {
     char message[PT_MESSAGE_SIZE]; /* a proposal that can't be leaves its own */
     snprintf(message, sizeof message, "%s", pt_error_message());
     search same = {session, rank}, other = same;
@@ -197,6 +200,7 @@ void pt_shortage_suggest(const pt_session *session, int rank) {
                  has_same || has_other ? ""
                                        : ". None of the usual remedies is enough; 'ptrain plan' tries other "
                                          "limits, splits and numbers of workers");
+    return has_same;
 }
 
 pt_status pt_shortage_explain(pt_session *session, pt_status status) {

@@ -79,8 +79,8 @@ static pt_status measure_links(pt_session *session) {
     for (int rank = 0; rank < session->world->size; rank++)
         most_bytes = pt_min(most_bytes,
                             (session->workers[rank].room.bytes - session->workers[rank].workspace_bytes) / 4);
-    PT_TRY(pt_communicator_open(&session->communicator, session->placement.transport, session->world,
-                                &session->device, (pt_grid){1, session->world->size}));
+    PT_TRY(pt_placement_connect(&session->placement, &session->communicator, session->world, &session->device,
+                                (pt_grid){1, session->world->size}, NULL));
     PT_TRY(pt_probe_links(&session->communicator, most_bytes, &session->machine));
     pt_communicator_close(&session->communicator);
     return PT_OK;

@@ -29,7 +29,7 @@ static pt_status add_result(void *context, const pt_step_result *result) {
     return sum->session->graph.shows_outputs ? pt_breakdown_add(sum->session, result) : PT_OK;
 }
 
-pt_status pt_evaluate(pt_session *session, pt_test_metrics *test) {
+static pt_status score(pt_session *session, pt_test_metrics *test) {
     evaluation sum = {session};
     bool has_breakdown = session->graph.shows_outputs, is_regression = session->config->loss.kind == PT_MSE;
     if (has_breakdown)
@@ -51,6 +51,16 @@ pt_status pt_evaluate(pt_session *session, pt_test_metrics *test) {
     return PT_OK;
 }
 
+pt_status pt_evaluate(pt_session *session, pt_test_metrics *test) {
+    PT_TRY(score(session, test));
+    return isfinite(test->loss)
+               ? PT_OK
+               : pt_world_agree(
+                     session->world,
+                     PT_REFUSE("the test loss isn't finite; %s. 'ptrain predict' names the first such sample",
+                               pt_session_overflow_advice(session)));
+}
+
 typedef struct {
     pt_session *session;
     const pt_observer *observer;
@@ -69,6 +79,7 @@ static pt_train_metrics metrics_of(pt_tally tally, const pt_step_result *last) {
                               .epoch = last->batch.epoch + 1,
                               .loss = tally.steps > 0 ? tally.loss / (double)tally.steps : NAN,
                               .learning_rate = last->learning_rate,
+                              .gradient_norm = last->update.norm,
                               .samples_per_second = (double)tally.samples / tally.seconds};
 }
 
@@ -195,7 +206,7 @@ static pt_status test_after(trainer *trainer, const pt_batch *batch) {
     pt_outcome *outcome = trainer->outcome;
     pt_test_metrics *test = &outcome->test;
     *test = (pt_test_metrics){batch->step + 1, batch->epoch + 1, 0, NAN, NAN, NAN, NAN};
-    PT_TRY(pt_evaluate(trainer->session, test));
+    PT_TRY(score(trainer->session, test));
     if (!isfinite(test->loss))
         return stop_diverged(trainer, word_loss("test", test->loss, test->step));
     bool is_best = outcome->best.step == 0 || test->loss < outcome->best.loss;

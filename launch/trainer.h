@@ -11,6 +11,7 @@ typedef struct {
     int64_t step, epoch;
     double loss; /* the mean of these steps' losses, each from before its update */
     double learning_rate, samples_per_second;
+    double gradient_norm; /* of the last of them, before clipping */
 } pt_train_metrics;
 
 typedef struct {

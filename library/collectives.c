@@ -56,7 +56,7 @@ static pt_status begin(exchange *exchange, const request *request) {
     PT_TRY(agree(exchange, prepare(exchange, request)));
     if (!context->communicator.world)
         PT_TRY(pt_communicator_open(&context->communicator, &pt_mpi_transport, world, context->cpu.open,
-                                    (pt_grid){1, world->size}));
+                                    (pt_grid){1, world->size}, NULL));
     return pt_world_gather_all(world, &(form){exchange->given.type, exchange->given.shape}, sizeof(form),
                                exchange->forms);
 }

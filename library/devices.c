@@ -119,7 +119,8 @@ pt_status pt_handle_open_device(ptrain_device *device) {
         return PT_REFUSE("this %s was a run's, and the run is over", device->name);
     bool is_gpu = device->gpu >= 0;
     pt_device_request request = {.index = is_gpu ? device->gpu : 0,
-                                 .threads = is_gpu ? 1 : device->context->threads};
+                                 .threads = is_gpu ? 1 : device->context->threads,
+                                 .deadline = pt_world_watchdog_deadline(&device->context->world)};
     pt_status status = pt_device_open(&device->own, is_gpu ? pt_gpu_backend() : &pt_cpu_backend, request);
     if (status == PT_OK)
         device->open = &device->own;

@@ -1,6 +1,8 @@
 /* Building a model, and placing its layers on devices. */
 #include "library/model.h"
 
+#include "launch/attention_path.h"
+
 #include "models/presets.h"
 
 #include <string.h>
@@ -82,6 +84,23 @@ static pt_model_part *part_on(pt_arrangement *arrangement, ptrain_device *device
         arrangement->part_count++;
     part->device = device;
     return part;
+}
+
+/* Attention is fused if every GPU that has some of the model can do that. A CPU takes its own path
+ * regardless. */
+static pt_status choose_attention(ptrain_model *model, const pt_arrangement *arrangement) {
+    ptrain_context *context = model->context;
+    pt_graph graph = model->graph;
+    pt_world alone = pt_world_alone(&context->world);
+    graph.fuses_attention = true;
+    for (int i = 0; i < arrangement->part_count && graph.fuses_attention; i++) {
+        const pt_device *device = arrangement->parts[i].device->open;
+        if (!device->backend->is_host)
+            PT_TRY(pt_attention_path_choose(&graph, &alone, device, model->recipe.config.device.attention,
+                                            &context->listener));
+    }
+    model->graph.fuses_attention = graph.fuses_attention;
+    return PT_OK;
 }
 
 /* As the model's present one, but with some nodes on `device`. Its weights are the initial ones. */
@@ -172,6 +191,8 @@ static pt_status move_nodes(ptrain_model *model, pt_range nodes, ptrain_device *
     pt_status status = arrange(model, nodes, device, &fresh);
     if (status == PT_OK)
         status = carry_state(model, &fresh);
+    if (status == PT_OK)
+        status = choose_attention(model, &fresh);
     close_arrangement(model->context, status == PT_OK ? &model->arrangement : &fresh);
     PT_TRY(status);
     model->arrangement = fresh;
@@ -258,6 +279,7 @@ static pt_status open_model(ptrain_model *model, const ptrain_config *given, int
     PT_TRY(pt_handle_use_device(context->default_device, context));
     PT_TRY(
         arrange(model, (pt_range){0, model->graph.node_count}, context->default_device, &model->arrangement));
+    PT_TRY(choose_attention(model, &model->arrangement));
     if (config->train.init)
         PT_TRY_AT(pt_model_load(model, config->train.init,
                                 &(pt_skipping){config->train.init_skip, config->train.init_skip}),

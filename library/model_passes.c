@@ -186,7 +186,7 @@ static pt_status measure_gradients(const pt_arrangement *arrangement, double *sq
          part++) {
         pt_tensor own = squared_norm_of(part);
         double value;
-        PT_TRY(pt_optimizer_measure(&part->optimizer));
+        PT_TRY(pt_optimizer_measure(&part->optimizer, false));
         PT_TRY(pt_ferry_fetch(&part->device->ferry, part->stage.device, &own, PT_F64, &value));
         *squared_norm += value;
     }
@@ -198,9 +198,8 @@ static pt_status update_part(pt_model_part *part, double squared_norm, double le
     pt_tensor norm = squared_norm_of(part);
     PT_TRY(pt_ferry_deliver(&part->device->ferry, part->stage.device, PT_F64, &squared_norm, &norm));
     PT_TRY(pt_optimizer_begin_step(&part->optimizer));
-    for (int bucket = 0; bucket < part->stage.packing.bucket_count; bucket++)
-        PT_TRY(pt_optimizer_update(&part->optimizer, bucket, learning_rate));
-    return PT_OK;
+    return pt_optimizer_update(&part->optimizer, (pt_range){0, part->stage.packing.bucket_count},
+                               learning_rate);
 }
 
 ptrain_status ptrain_model_update(ptrain_model *model, double learning_rate) {

@@ -196,8 +196,8 @@ static pt_status sum_squares(const ptrain_tensor *tensor, pt_tensor *values, pt_
     ptrain_device *device = tensor->device;
     PT_TRY(pt_handle_convert(device, &tensor->elements, PT_F32, values));
     PT_TRY(pt_handle_take(device, PT_F64, PT_SHAPE(1), total));
-    PT_TRY(device->open->kernels->sum_squares(device->open, pt_tensor_count(values), values->data, false,
-                                              total->data));
+    PT_TRY(device->open->kernels->sum_squares(
+        device->open, &(pt_squares){{{0, pt_tensor_count(values)}}, values->data, total->data}));
     return pt_ferry_fetch(&device->ferry, device->open, total, PT_F64, sum);
 }
 

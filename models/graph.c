@@ -107,6 +107,38 @@ pt_status pt_graph_match(const pt_graph *graph, const char *pattern) {
         pattern, spelling.nearest ? spelling.nearest : "fc1.weight");
 }
 
+int64_t pt_graph_padded_outputs(const pt_graph *graph) {
+    enum { PRODUCT_TILE = 64 };
+    int64_t outputs = pt_shape_last(pt_graph_output(graph));
+    if (!graph->has_chunked_head)
+        return outputs;
+    return pt_round_up(outputs, outputs >= PT_MANY_CLASSES ? PRODUCT_TILE
+                                : graph->type != PT_F32    ? PT_ROW_ALIGNMENT
+                                                           : 1);
+}
+
+int64_t pt_graph_stored_count(const pt_graph *graph, int node, int parameter) {
+    const pt_node *own = &graph->nodes[node], *head = &graph->nodes[graph->node_count - 1];
+    pt_shape shape = own->parameters[parameter].shape;
+    if (graph->has_chunked_head &&
+        (own == head || (parameter == PT_WEIGHT && own->tie >= 0 && own->tie == head->tie)))
+        shape.size[0] = pt_graph_padded_outputs(graph);
+    return pt_shape_count(shape);
+}
+
+double pt_graph_training_flops(const pt_graph *graph) {
+    double flops = 0;
+    for (int index = 0; index < graph->node_count; index++) {
+        const pt_node *node = &graph->nodes[index];
+        /* A product of two activations, as in attention, has a gradient for each. */
+        int products = node->parameter_count == 0
+                           ? 2 * pt_graph_passes_gradient(graph, index)
+                           : pt_graph_passes_gradient(graph, index) + !node->parameters[PT_WEIGHT].frozen;
+        flops += (1 + products) * node->flops;
+    }
+    return flops;
+}
+
 int64_t pt_graph_count_parameters(const pt_graph *graph, pt_range nodes, bool trainable_only) {
     int64_t count = 0;
     for (int node = (int)nodes.first; node < nodes.first + nodes.count; node++)

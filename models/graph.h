@@ -41,6 +41,8 @@ typedef struct {
     bool needs_gradient; /* something trainable lies before it */
 } pt_value;
 
+enum { PT_MANY_CLASSES = 2048 };
+
 typedef struct {
     pt_node *nodes;
     pt_value *values; /* one more than nodes */
@@ -49,6 +51,7 @@ typedef struct {
     pt_preset preset;
     /* Its owner may set these. */
     bool has_chunked_head; /* see head.h */
+    bool fuses_attention;  /* see layers/attention.h */
     bool shows_outputs;    /* to the host, in an evaluation */
 } pt_graph;
 
@@ -81,6 +84,14 @@ bool pt_graph_takes_sums(const pt_graph *graph);    /* over whole micro-batches,
 int64_t pt_graph_vocabulary(const pt_graph *graph); /* that every embedding has rows for */
 /* Refuses a glob that matches no parameter's name. */
 pt_status pt_graph_match(const pt_graph *graph, const char *pattern);
+
+/* The model's outputs for one row, as a chunked head pads them for the tensor cores. */
+int64_t pt_graph_padded_outputs(const pt_graph *graph);
+/* A parameter's elements in memory. A chunked head's weight ends in rows of zeros, for those outputs. */
+int64_t pt_graph_stored_count(const pt_graph *graph, int node, int parameter);
+
+/* Of the matrix products and convolutions in one sample's forward and backward, with nothing recomputed. */
+double pt_graph_training_flops(const pt_graph *graph);
 
 /* A tied weight counts once, with its first layer. */
 int64_t pt_graph_count_parameters(const pt_graph *graph, pt_range nodes, bool trainable_only);

@@ -1,4 +1,5 @@
-/* Turns layers into nodes: expands them, adapts their inputs, and settles what is tied, frozen and fused. */
+/* Turns layers into nodes: expands them, adapts their inputs, and settles what is tied and frozen. */
+#include "models/fusion.h"
 #include "models/presets.h"
 
 #include <string.h>
@@ -187,17 +188,6 @@ void pt_graph_trace_gradients(pt_graph *graph, bool input_needs_one) {
             pt_node_is_trainable(&graph->nodes[node]) || pt_graph_passes_gradient(graph, node);
 }
 
-/* A ReLU that is the only reader of the node before it is applied by that node. Its backward stays its own,
- * so the two may still lie in different stages. */
-static void fuse(pt_graph *graph) {
-    for (int index = 1; index < graph->node_count; index++) {
-        pt_node *node = &graph->nodes[index], *before = node - 1;
-        if (node->type == &pt_relu_layer && before->type->can_apply_relu &&
-            graph->values[index].last_reader == index)
-            before->applies_relu = node->already_done = true;
-    }
-}
-
 bool pt_model_reads_tokens(const pt_model_options *options) {
     if (options->preset.is_set)
         return options->preset.kind == PT_GPT2;
@@ -215,7 +205,7 @@ pt_status pt_graph_build(pt_graph *graph, const pt_model_options *options, pt_sh
     PT_TRY(preset->is_set ? add_preset(graph, preset, first)
                           : add_layers(graph, options->layers, options->layer_count, first));
     PT_TRY(mark_parameters(graph, options));
+    pt_graph_fuse(graph);
     pt_graph_trace_gradients(graph, false);
-    fuse(graph);
     return PT_OK;
 }

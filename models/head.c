@@ -3,20 +3,22 @@
 #include "models/layers/linear.h"
 
 bool pt_head_is_worthwhile(const pt_graph *graph, const pt_loss_options *loss) {
-    enum { MANY_CLASSES = 2048 };
+
     int64_t classes = pt_shape_last(pt_graph_output(graph));
     return graph->nodes[graph->node_count - 1].type == &pt_linear_layer && loss->kind == PT_CROSS_ENTROPY &&
            !loss->own.run &&
-           (classes >= MANY_CLASSES || (graph->type != PT_F32 && classes % PT_ROW_ALIGNMENT != 0));
+           (classes >= PT_MANY_CLASSES || (graph->type != PT_F32 && classes % PT_ROW_ALIGNMENT != 0));
 }
 
 /* Each chunk reads the weights twice and adds to their gradient, so it needs rows enough to pay for that. */
 static int64_t rows_in_a_chunk(const pt_loss *loss, int64_t stride) {
-    enum { ROW_UNIT = 64 };
+    enum { ROW_UNIT = 64, GPU_ROWS = 4096 };
     if (loss->options->chunk_rows > 0)
         return loss->options->chunk_rows;
-    int64_t most_logits = loss->device->backend->is_host ? 8 * PT_MIB : 64 * PT_MIB;
-    return pt_max(most_logits / stride / ROW_UNIT, 1) * ROW_UNIT;
+    int64_t rows = loss->device->backend->is_host
+                       ? 8 * PT_MIB / stride
+                       : pt_max(64 * PT_MIB / stride, pt_min(256 * PT_MIB / stride, GPU_ROWS));
+    return pt_max(rows / ROW_UNIT, 1) * ROW_UNIT;
 }
 
 static pt_status run_chunks(pt_pass *pass, const pt_loss *loss, const pt_loss_input *whole, pt_tensor *logits,
@@ -27,8 +29,7 @@ static pt_status run_chunks(pt_pass *pass, const pt_loss *loss, const pt_loss_in
     const pt_tensor *input = &pt_pass_at(pass, source)->value;
     int64_t width = pt_shape_last(input->shape), rows = pt_tensor_count(input) / width,
             classes = pt_shape_last(call.node->shape);
-    int64_t stride = call.type == PT_F32 ? classes : pt_round_up(classes, PT_ROW_ALIGNMENT),
-            most = rows_in_a_chunk(loss, stride);
+    int64_t stride = pt_graph_padded_outputs(graph), most = rows_in_a_chunk(loss, stride);
     PT_TRY(pt_tensor_take(call.device, call.type, PT_SHAPE(pt_min(rows, most), stride),
                           (pt_label){PT_FOR_ACTIVATIONS, call.node->name, "logits"}, logits));
     if (pass->training && graph->values[source].needs_gradient)

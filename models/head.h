@@ -1,5 +1,5 @@
 /* A last linear layer and its cross-entropy, run together a chunk of rows at a time, so that a large
- * vocabulary's logits never exist whole. Their rows are padded for the tensor cores. */
+ * vocabulary's logits never exist whole. Their rows, and the weight, are padded for the tensor cores. */
 #pragma once
 
 #include "models/loss.h"

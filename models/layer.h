@@ -75,8 +75,11 @@ typedef struct {
 
     /* The graph decides these. */
     pt_shape input_shape; /* of the first */
-    bool applies_relu;    /* on behalf of its reader */
+    bool adds_residual;   /* its last input, on behalf of an add that reads it */
+    bool applies_relu;    /* on behalf of its reader, or that add's */
+    bool undoes_relu;     /* going back too, as it takes its sums */
     bool already_done;    /* by the node that it reads, so that forward only passes the value on */
+    bool may_leave_sum;   /* an add whose work the next node can do */
 } pt_node;
 
 /* One micro-batch's visit to one node. Tensors are (rows, the value's shape). */
@@ -89,6 +92,10 @@ typedef struct {
     int64_t summed_rows; /* of the micro-batch, on whichever devices */
     bool is_training;
     bool is_repeat; /* this forward has run before */
+    bool fuses_attention;
+    /* For a type that can take over adds; else NULL. Forward first fills its input with the sum of these two,
+     * and backward adds this one to the input's gradient. */
+    const void *addends[2], *gradient_addend;
     float *parameters[PT_MAX_LAYER_PARAMETERS];
     const void *operands[PT_MAX_LAYER_PARAMETERS]; /* the same in the activations' type */
     void *notes;                                   /* NULL where no backward follows */
@@ -105,16 +112,17 @@ struct pt_layer_type {
     bool elementwise;   /* it may write its output over its first input, and that one's gradient over the
                            output's */
     bool training_only; /* evaluation passes the input on */
-    bool can_apply_relu;
+    bool can_apply_relu, can_add_residual, can_take_over_adds;
 
     /* A compound type has only this: it adds any nodes, of which the last gives the layer's output. */
     pt_status (*expand)(pt_builder *builder, const pt_node *layer, const pt_shape *inputs);
 
     pt_status (*describe)(pt_node *node, const pt_shape *inputs);
     pt_status (*prepare)(pt_device *device); /* optional; before the first step */
-    /* This device's part of forward's sums, or with a gradient, of backward's. */
-    pt_status (*take_sums)(const pt_layer_call *call, const pt_tensor *input,
-                           const pt_tensor *output_gradient, double *sums);
+    /* This device's part of forward's sums, or with a gradient, of backward's. A node that undoes a ReLU also
+     * writes the gradient from before that. */
+    pt_status (*take_sums)(const pt_layer_call *call, const pt_saved *values,
+                           const pt_tensor *output_gradient, pt_tensor *before_relu, double *sums);
     /* NULL: the output is the first input under a new shape. */
     pt_status (*forward)(const pt_layer_call *call, const pt_tensor *inputs, pt_tensor *output);
     /* Writes a gradient for each input, but for those that need none, which are absent. NULL: each input's
@@ -145,9 +153,12 @@ pt_status pt_layer_type_find(const char *name, const pt_layer_type **type);
 int pt_layer_type_count(void);
 const pt_layer_type *pt_layer_type_at(int index);
 
-/* Those that the graph knows. The last three are its own, which it puts before a node that needs them. */
-extern const pt_layer_type pt_linear_layer, pt_relu_layer, pt_embedding_layer, pt_conv2d_layer;
-extern const pt_layer_type pt_rounding_layer, pt_to_channels_last_layer, pt_from_channels_last_layer;
+/* Those that the graph knows. */
+extern const pt_layer_type pt_linear_layer, pt_relu_layer, pt_add_layer, pt_embedding_layer, pt_conv2d_layer;
+/* Its own: three that it puts before a node that needs them, and what is left of a node that another has
+ * absorbed. */
+extern const pt_layer_type pt_rounding_layer, pt_to_channels_last_layer, pt_from_channels_last_layer,
+    pt_absorbed_layer;
 
 enum { PT_LINEAR_OUT, PT_LINEAR_HAS_BIAS }; /* its options */
 enum { PT_WEIGHT, PT_BIAS };                /* the first parameters of every type */

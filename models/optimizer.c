@@ -16,6 +16,40 @@ static pt_status take_moments(const pt_stage *stage, const char *role, pt_tensor
     return PT_OK;
 }
 
+enum { SEGMENTS_OF_A_BUCKET = 2 };
+
+static void describe_bucket(const pt_optimizer *optimizer, int index, pt_update_segment *segments) {
+    const pt_stage *stage = optimizer->stage;
+    const pt_packing *packing = &stage->packing;
+    const pt_bucket *bucket = &packing->buckets[index];
+    pt_range shard = pt_packing_shard(packing, index);
+    int64_t first = pt_packing_shard_offset(packing, index),
+            gradients = pt_stage_shard_gradients(stage, index) - (float *)stage->gradients.data;
+    segments[0] = segments[1] = (pt_update_segment){
+        .end = first + shard.count,
+        .weight_shift = shard.first - first,
+        .gradient_shift = gradients - first,
+        .rate_factor = 1,
+        .is_duplicate = bucket->tie >= 0 && !pt_portion_holds(&packing->portion, bucket->tie)};
+    segments[0].end =
+        first + pt_min(pt_max(bucket->elements.first + bucket->decayed_count - shard.first, 0), shard.count);
+    segments[0].weight_decay = (float)optimizer->options->weight_decay;
+}
+
+static pt_status list_segments(pt_optimizer *optimizer) {
+    pt_device *device = optimizer->stage->device;
+    int buckets = optimizer->stage->packing.bucket_count;
+    if (buckets == 0)
+        return PT_OK;
+    PT_TRY(pt_mirror_open(&optimizer->segments, device, PT_U8,
+                          PT_SHAPE(buckets, SEGMENTS_OF_A_BUCKET * sizeof(pt_update_segment)),
+                          (pt_label){PT_FOR_OPTIMIZER, "segments"}));
+    for (int bucket = 0; bucket < buckets && !device->backend->only_counts; bucket++)
+        describe_bucket(optimizer, bucket, pt_mirror_host_row(&optimizer->segments, bucket));
+    return pt_mirror_copy(&optimizer->segments, device, PT_STREAM_COMPUTE, PT_TO_DEVICE,
+                          (pt_range){0, buckets});
+}
+
 pt_status pt_optimizer_open(pt_optimizer *optimizer, const pt_stage *stage,
                             const pt_optimizer_options *options) {
     *optimizer = (pt_optimizer){.stage = stage, .options = options};
@@ -29,6 +63,7 @@ pt_status pt_optimizer_open(pt_optimizer *optimizer, const pt_stage *stage,
     PT_TRY(pt_tensor_zeros(stage->device, PT_U8, PT_SHAPE(sizeof(pt_update_state)),
                            (pt_label){PT_FOR_OPTIMIZER, "step count and scales", .lifetime = PT_LASTING},
                            &optimizer->state));
+    PT_TRY(list_segments(optimizer));
     float *loss_scale = pt_optimizer_loss_scale(optimizer);
     return loss_scale ? stage->device->kernels->fill(
                             stage->device, &(pt_fill){PT_CONSTANT, PT_FIRST_LOSS_SCALE}, 1, loss_scale)
@@ -44,57 +79,58 @@ void pt_optimizer_close(pt_optimizer *optimizer) {
     pt_tensor_release(&optimizer->first_moments);
     pt_tensor_release(&optimizer->second_moments);
     pt_tensor_release(&optimizer->state);
+    if (optimizer->stage)
+        pt_mirror_close(&optimizer->segments, optimizer->stage->device);
 }
 
 double *pt_optimizer_squared_norm(const pt_optimizer *optimizer) {
     return &((pt_update_state *)optimizer->state.data)->squared_norm;
 }
 
-pt_status pt_optimizer_measure(pt_optimizer *optimizer) {
+static pt_segment_table table_of(const pt_optimizer *optimizer, pt_range buckets) {
+    const pt_packing *packing = &optimizer->stage->packing;
+    if (buckets.count == 0)
+        return (pt_segment_table){0};
+    int last = (int)(buckets.first + buckets.count - 1);
+    int64_t first = pt_packing_shard_offset(packing, (int)buckets.first),
+            end = pt_packing_shard_offset(packing, last) + pt_packing_shard(packing, last).count;
+    return (pt_segment_table){{first, end - first},
+                              pt_tensor_rows(&optimizer->segments.tensor, buckets).data};
+}
+
+static pt_update_start start_of(const pt_optimizer *optimizer) {
+    const pt_optimizer_options *options = optimizer->options;
+    return (pt_update_start){options->clip_norm, options->betas[0], options->betas[1], optimizer->state.data};
+}
+
+pt_status pt_optimizer_measure(pt_optimizer *optimizer, bool begins_step) {
     const pt_stage *stage = optimizer->stage;
-    pt_device *device = stage->device;
-    double *sum = pt_optimizer_squared_norm(optimizer);
-    const pt_packing *packing = &stage->packing;
-    PT_TRY(device->backend->zero(device, sum, sizeof *sum));
-    for (int bucket = 0; bucket < packing->bucket_count; bucket++) {
-        int tie = packing->buckets[bucket].tie;
-        if (tie < 0 ||
-            pt_portion_holds(&packing->portion, tie)) /* a copy of a tied weight would count twice */
-            PT_TRY(device->kernels->sum_squares(device, pt_packing_shard(packing, bucket).count,
-                                                pt_stage_shard_gradients(stage, bucket), true, sum));
-    }
-    return PT_OK;
+    pt_squares squares = {table_of(optimizer, (pt_range){0, stage->packing.bucket_count}),
+                          stage->gradients.data, pt_optimizer_squared_norm(optimizer),
+                          begins_step ? start_of(optimizer) : (pt_update_start){0}};
+    return stage->device->kernels->sum_squares(stage->device, &squares);
 }
 
 pt_status pt_optimizer_begin_step(pt_optimizer *optimizer) {
     pt_device *device = optimizer->stage->device;
-    const pt_optimizer_options *options = optimizer->options;
-    return device->kernels->begin_update(device, options->clip_norm, options->betas[0], options->betas[1],
-                                         optimizer->state.data);
+    pt_update_start start = start_of(optimizer);
+    return device->kernels->begin_update(device, &start);
 }
 
-static float *slice(const pt_tensor *flat, int64_t first) {
-    return flat->data ? (float *)flat->data + first : NULL;
-}
-
-pt_status pt_optimizer_update(pt_optimizer *optimizer, int index, double learning_rate) {
+pt_status pt_optimizer_update(pt_optimizer *optimizer, pt_range buckets, double learning_rate) {
     const pt_stage *stage = optimizer->stage;
     const pt_optimizer_options *options = optimizer->options;
-    const pt_bucket *bucket = &stage->packing.buckets[index];
-    pt_range shard = pt_packing_shard(&stage->packing, index);
-    int64_t offset = pt_packing_shard_offset(&stage->packing, index);
     pt_update update = {
         .rule = options->rule,
-        .count = shard.count,
-        .decayed_count =
-            pt_min(pt_max(bucket->elements.first + bucket->decayed_count - shard.first, 0), shard.count),
-        .weights = slice(&stage->weights, shard.first),
-        .gradients = pt_stage_shard_gradients(stage, index),
-        .first_moments = slice(&optimizer->first_moments, offset),
-        .second_moments = slice(&optimizer->second_moments, offset),
+        .table = table_of(optimizer, buckets),
+        .weights = stage->weights.data,
+        .gradients = stage->gradients.data,
+        .first_moments = optimizer->first_moments.data,
+        .second_moments = optimizer->second_moments.data,
+        .copy_type = stage->graph->type,
+        .copy = stage->packing.portion.sharding == PT_SHARD_NONE ? stage->short_weights.data : NULL,
         .state = optimizer->state.data,
         .learning_rate = (float)learning_rate,
-        .weight_decay = (float)options->weight_decay,
         .epsilon = (float)options->epsilon,
         .momentum = (float)options->momentum,
         .nesterov = options->nesterov,

@@ -1,7 +1,8 @@
-/* SGD, Adam and AdamW over a stage's flat buffers, a bucket's shard at a time. */
+/* SGD, Adam and AdamW over this worker's shards of a stage's flat buffers. */
 #pragma once
 
 #include "models/stage.h"
+#include "runtime/mirror.h"
 
 typedef struct {
     pt_update_rule rule;
@@ -17,6 +18,7 @@ typedef struct {
     const pt_optimizer_options *options;
     pt_tensor first_moments, second_moments; /* as far as the rule has them */
     pt_tensor state;                         /* one pt_update_state */
+    pt_mirror segments;                      /* two for each bucket's shard: under weight decay, and not */
 } pt_optimizer;
 
 #define PT_FIRST_LOSS_SCALE 65536.0F /* as in PyTorch */
@@ -30,10 +32,11 @@ void pt_optimizer_close(pt_optimizer *optimizer);
 /* On the device; NULL unless the activations are fp16, whose small gradients need it. */
 float *pt_optimizer_loss_scale(const pt_optimizer *optimizer);
 
-/* Measure this worker's shards, then add the other workers' figures to the
- * squared norm (a double on the device) before the step begins. */
-pt_status pt_optimizer_measure(pt_optimizer *optimizer);
+/* Finds the squared norm of this worker's shards, a double on the device. Where they are all that there is,
+ * it `begins_step` too; otherwise add the other workers' figures to it, and then begin the step. */
+pt_status pt_optimizer_measure(pt_optimizer *optimizer, bool begins_step);
 double *pt_optimizer_squared_norm(const pt_optimizer *optimizer);
-
 pt_status pt_optimizer_begin_step(pt_optimizer *optimizer);
-pt_status pt_optimizer_update(pt_optimizer *optimizer, int index, double learning_rate);
+
+/* Without sharding, it brings the weights' 16-bit copy up to date too. */
+pt_status pt_optimizer_update(pt_optimizer *optimizer, pt_range buckets, double learning_rate);

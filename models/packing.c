@@ -49,7 +49,7 @@ static void place(pt_packing *packing, const pt_graph *graph, pt_range nodes, pa
             if (class_of(parameter) != wanted || tied != (i == PT_WEIGHT && graph->nodes[node].tie >= 0))
                 continue;
             packing->places[node].offsets[i] = packing->count;
-            packing->count += pt_round_up(pt_shape_count(parameter->shape), ALIGNED_COUNT);
+            packing->count += pt_round_up(pt_graph_stored_count(graph, (int)node, i), ALIGNED_COUNT);
         }
 }
 

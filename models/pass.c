@@ -29,6 +29,8 @@ void pt_pass_close(pt_pass *pass) {
         pt_tensor_release(&slot->output_gradient);
         pt_tensor_release(&slot->notes);
         pt_tensor_release(&slot->sums);
+        pt_tensor_release(&slot->addends[0]);
+        pt_tensor_release(&slot->addends[1]);
         release_inputs(slot->kept);
     }
     free(pass->slots);
@@ -93,6 +95,7 @@ pt_layer_call pt_pass_call(const pt_pass *pass, int node) {
                           .rows = pass->rows,
                           .summed_rows = pass->summed_rows,
                           .is_training = pass->training,
+                          .fuses_attention = stage->graph->fuses_attention,
                           .notes = pt_pass_at(pass, node)->notes.data,
                           .sums = pt_pass_at(pass, node)->sums.data};
     for (int i = 0; i < call.node->parameter_count; i++) {
@@ -100,6 +103,20 @@ pt_layer_call pt_pass_call(const pt_pass *pass, int node) {
         call.operands[i] = pt_stage_operand(stage, node, i);
     }
     return call;
+}
+
+static pt_status take_gradient_sums(pt_pass *pass, int index, const pt_layer_call *call, double *sums) {
+    pt_tensor *gradient = &pt_pass_at(pass, index + 1)->gradient, before_relu = {0};
+    if (call->node->undoes_relu)
+        PT_TRY(take_result(pass, gradient, true, index + 1, true, &before_relu));
+    pt_status status =
+        call->node->type->take_sums(call, &pt_pass_at(pass, index)->saved, gradient, &before_relu, sums);
+    if (call->node->undoes_relu) {
+        pt_tensor_release(gradient);
+        pt_tensor_release(&pt_pass_at(pass, index)->saved.output);
+        *gradient = before_relu;
+    }
+    return status;
 }
 
 pt_status pt_pass_take_sums(pt_pass *pass, int index, bool goes_back, pt_tensor *sums) {
@@ -110,10 +127,10 @@ pt_status pt_pass_take_sums(pt_pass *pass, int index, bool goes_back, pt_tensor 
         PT_TRY(pt_tensor_take(call.device, PT_F64, PT_SHAPE(2, node->sum_count),
                               (pt_label){PT_FOR_ACTIVATIONS, node->name, "sums"}, &slot->sums));
     *sums = pt_tensor_rows(&slot->sums, (pt_range){goes_back, 1});
-    return goes_back
-               ? node->type->take_sums(&call, slot->saved.inputs, &pt_pass_at(pass, index + 1)->gradient,
-                                       sums->data)
-               : node->type->take_sums(&call, &pt_pass_at(pass, node->inputs[0])->value, NULL, sums->data);
+    if (goes_back)
+        return take_gradient_sums(pass, index, &call, sums->data);
+    pt_saved values = {{pt_pass_at(pass, node->inputs[0])->value}};
+    return node->type->take_sums(&call, &values, NULL, NULL, sums->data);
 }
 
 /* Keeps what backward will need of the inputs, and makes room for the notes. */
@@ -133,6 +150,32 @@ static pt_status save_inputs(pt_pass *pass, int index, const pt_tensor *inputs) 
                           (pt_label){PT_FOR_ACTIVATIONS, node->name, "notes for backward"}, &slot->notes);
 }
 
+static pt_status make_output(pt_pass *pass, int index, unsigned manner, const pt_tensor *inputs,
+                             pt_tensor *output) {
+    pt_layer_call call = pt_pass_call(pass, index);
+    const pt_node *node = call.node;
+    if (!node->type->forward || node->already_done || (node->type->training_only && !pass->training)) {
+        *output = share_as(pass, &inputs[0], index + 1);
+        return PT_OK;
+    }
+    bool is_last_reader = pass->stage->graph->values[node->inputs[0]].last_reader == index;
+    PT_TRY(
+        take_result(pass, &inputs[0], node->type->elementwise && is_last_reader, index + 1, false, output));
+    if (node->may_leave_sum && (manner & PT_NEXT_FOLLOWS)) {
+        for (int i = 0; i < 2; i++)
+            pt_pass_at(pass, index + 1)->addends[i] = pt_tensor_share(&inputs[i]);
+        return PT_OK;
+    }
+    pt_tensor *addends = pt_pass_at(pass, index)->addends;
+    call.is_repeat = manner & PT_REPEATS;
+    for (int i = 0; i < 2; i++)
+        call.addends[i] = addends[i].data;
+    PT_TRY(node->type->forward(&call, inputs, output));
+    for (int i = 0; i < 2; i++)
+        pt_tensor_release(&addends[i]);
+    return PT_OK;
+}
+
 pt_status pt_pass_forward(pt_pass *pass, int index, unsigned manner) {
     const pt_graph *graph = pass->stage->graph;
     const pt_node *node = &graph->nodes[index];
@@ -143,19 +186,9 @@ pt_status pt_pass_forward(pt_pass *pass, int index, unsigned manner) {
     if (manner & PT_SAVES)
         PT_TRY(save_inputs(pass, index, inputs));
     bool saves_output = (manner & PT_SAVES) && (pt_graph_saves(graph, index) & PT_SAVES_OUTPUT);
-    if (!(manner & PT_MAKES_OUTPUT) && !saves_output && !slot->notes.data)
+    if (!(manner & PT_MAKES_OUTPUT) && !saves_output && !slot->notes.data && !slot->addends[0].data)
         return PT_OK;
-
-    pt_layer_call call = pt_pass_call(pass, index);
-    call.is_repeat = manner & PT_REPEATS;
-    if (!node->type->forward || node->already_done || (node->type->training_only && !pass->training)) {
-        *output = share_as(pass, &inputs[0], index + 1);
-    } else {
-        bool is_last_reader = graph->values[node->inputs[0]].last_reader == index;
-        PT_TRY(take_result(pass, &inputs[0], node->type->elementwise && is_last_reader, index + 1, false,
-                           output));
-        PT_TRY(node->type->forward(&call, inputs, output));
-    }
+    PT_TRY(make_output(pass, index, manner, inputs, output));
     if (saves_output)
         slot->saved.output = pt_tensor_share(output);
 
@@ -181,23 +214,35 @@ static pt_status add_gradient(pt_pass *pass, int value, const pt_tensor *addend)
     return status;
 }
 
+/* Whether an input's gradient is just the output's. */
+static bool is_added(const pt_node *node, int input) {
+    return !node->type->backward_input || (node->adds_residual && input == node->input_count - 1);
+}
+
 /* `found` is the caller's to release. */
 static pt_status pass_gradient_back(pt_pass *pass, int index, pt_tensor found[PT_MAX_LAYER_INPUTS]) {
     pt_layer_call call = pt_pass_call(pass, index);
     const pt_node *node = call.node;
+    const pt_value *values = pass->stage->graph->values;
     pt_pass_slot *slot = pt_pass_at(pass, index);
-    for (int i = 0; i < node->input_count; i++) {
-        if (!pass->stage->graph->values[node->inputs[i]].needs_gradient)
-            continue;
-        if (!node->type->backward_input)
+    for (int i = 0; i < node->input_count; i++) /* first, so that what they share isn't overwritten */
+        if (values[node->inputs[i]].needs_gradient && is_added(node, i))
             PT_TRY(add_gradient(pass, node->inputs[i], &slot->output_gradient));
-        else
-            PT_TRY(take_result(pass, &slot->output_gradient, node->type->elementwise && i == 0,
-                               node->inputs[i], true, &found[i]));
-    }
-    if (!node->type->backward_input)
-        return PT_OK;
-    PT_TRY(node->type->backward_input(&call, &slot->saved, &slot->output_gradient, found));
+
+    pt_tensor *so_far = &pt_pass_at(pass, node->inputs[0])->gradient; /* from its later readers */
+    call.gradient_addend = node->type->can_take_over_adds ? so_far->data : NULL;
+    bool has_work = false;
+    for (int i = 0; i < node->input_count; i++)
+        if (values[node->inputs[i]].needs_gradient && !is_added(node, i)) {
+            PT_TRY(take_result(pass, call.gradient_addend ? so_far : &slot->output_gradient,
+                               i == 0 && (call.gradient_addend || node->type->elementwise), node->inputs[i],
+                               true, &found[i]));
+            has_work = true;
+        }
+    if (has_work)
+        PT_TRY(node->type->backward_input(&call, &slot->saved, &slot->output_gradient, found));
+    if (call.gradient_addend)
+        pt_tensor_release(so_far);
     for (int i = 0; i < node->input_count; i++)
         if (found[i].data)
             PT_TRY(add_gradient(pass, node->inputs[i], &found[i]));

@@ -9,6 +9,7 @@ typedef struct {
     /* Kept by the node with this number. */
     pt_saved saved;                                         /* until its backward_input */
     pt_tensor inputs[PT_MAX_LAYER_INPUTS], output_gradient; /* until its backward_weight */
+    pt_tensor addends[2];                                   /* of its input, until its forward */
     pt_tensor notes, sums;                                  /* until the later of the two */
     pt_tensor kept[PT_MAX_LAYER_INPUTS]; /* its inputs from before its segment, until that is recomputed */
 } pt_pass_slot;
@@ -44,8 +45,10 @@ pt_status pt_pass_take_sums(pt_pass *pass, int index, bool goes_back, pt_tensor 
 /* How a forward is to run. */
 enum {
     PT_MAKES_OUTPUT = 1,
-    PT_SAVES = 2,  /* what backward needs; without the output, that may spare the node's work */
-    PT_REPEATS = 4 /* it has run before */
+    PT_SAVES = 2,   /* what backward needs; without the output, that may spare the node's work */
+    PT_REPEATS = 4, /* it has run before */
+    PT_NEXT_FOLLOWS =
+        8 /* at once, so that it may be left the work, and nobody looks at the output until then */
 };
 
 /* Needs the node's inputs among the slots' values. */

@@ -20,6 +20,8 @@ static double saved_by(const pt_graph *graph, int index) {
     double size = saves & PT_SAVES_OUTPUT ? size_of(graph, index + 1) : 0;
     for (int i = 0; i < node->input_count; i++) {
         int input = node->inputs[i];
+        while (input > 0 && graph->nodes[input - 1].type == &pt_absorbed_layer)
+            input--;
         bool is_counted = input > 0 && (pt_graph_saves(graph, input - 1) & PT_SAVES_OUTPUT);
         size += (keeps_inputs || (saves & PT_SAVES_INPUT(i))) && !is_counted ? size_of(graph, input) : 0;
     }

@@ -137,20 +137,31 @@ void pt_stage_claim_gradients(const pt_stage *stage, int node,
     }
 }
 
-void pt_stage_begin_step(const pt_stage *stage) {
-    memset(stage->is_written, 0, (size_t)stage->graph->node_count * sizeof *stage->is_written);
+static pt_status zero_padding(pt_device *device, float *values, int64_t count, int64_t padded_count) {
+    if (count == padded_count)
+        return PT_OK;
+    return device->backend->zero(device, values + count, (padded_count - count) * (int64_t)sizeof(float));
+}
+
+/* Only the head overwrites the padding of its weight's gradient. Another stage's copy is added to, and would
+ * keep what an overflow had left there. */
+pt_status pt_stage_begin_step(const pt_stage *stage) {
+    const pt_graph *graph = stage->graph;
+    memset(stage->is_written, 0, (size_t)graph->node_count * sizeof *stage->is_written);
+    int head = graph->node_count - 1, tie = graph->nodes[head].tie;
+    int user = tie < 0 ? -1 : pt_portion_find_tie(&stage->packing.portion, graph, tie);
+    if (user < 0 || graph->nodes[user].parameters[PT_WEIGHT].frozen ||
+        pt_portion_holds(&stage->packing.portion, head))
+        return PT_OK;
+    return zero_padding(stage->device, pt_stage_gradient(stage, user, PT_WEIGHT),
+                        pt_shape_count(graph->nodes[user].parameters[PT_WEIGHT].shape),
+                        pt_graph_stored_count(graph, user, PT_WEIGHT));
 }
 
 float *pt_stage_shard_gradients(const pt_stage *stage, int bucket) {
     if (pt_packing_is_fleeting(&stage->packing, bucket))
         return (float *)stage->gradients.data + stage->packing.buckets[bucket].gradient_offset;
     return gradient_at(stage, bucket, pt_packing_shard(&stage->packing, bucket).first);
-}
-
-static pt_status zero_padding(pt_device *device, float *values, int64_t count, int64_t padded_count) {
-    if (count == padded_count)
-        return PT_OK;
-    return device->backend->zero(device, values + count, (padded_count - count) * (int64_t)sizeof(float));
 }
 
 /* Backward overwrites all but the padding. */
@@ -162,7 +173,7 @@ pt_status pt_stage_open_bucket(pt_stage *stage, int index) {
     for (int node = bucket->first_node; node <= bucket->last_node; node++)
         for (int i = stage->graph->nodes[node].tie >= 0; i < stage->graph->nodes[node].parameter_count; i++) {
             const pt_parameter *parameter = &stage->graph->nodes[node].parameters[i];
-            int64_t count = pt_shape_count(parameter->shape);
+            int64_t count = pt_graph_stored_count(stage->graph, node, i);
             stage->is_written[node][i] = false;
             if (!parameter->frozen)
                 PT_TRY(zero_padding(stage->device,

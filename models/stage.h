@@ -33,7 +33,7 @@ pt_status pt_stage_round_weights(const pt_stage *stage, pt_range elements);
 void pt_stage_claim_gradients(const pt_stage *stage, int node,
                               pt_gradient gradients[PT_MAX_LAYER_PARAMETERS]);
 float *pt_stage_gradient(const pt_stage *stage, int node, int parameter); /* while backward writes it */
-void pt_stage_begin_step(const pt_stage *stage);
+pt_status pt_stage_begin_step(const pt_stage *stage);
 /* The gradients of the elements that pt_packing_shard names. */
 float *pt_stage_shard_gradients(const pt_stage *stage, int bucket);
 

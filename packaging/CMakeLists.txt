@@ -25,7 +25,7 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/ptrain.bash RENAME ptrain
 
 # These lie as they do in the checkout, since configs name their data and pages their links by relative paths.
 set(shipped share/ptrain) # where launch/shipped.c looks
-install(FILES ../README.md DESTINATION ${shipped})
+install(FILES ../README.md ../CHANGELOG.md DESTINATION ${shipped})
 install(FILES ../include/ptrain.h DESTINATION ${shipped}/include)
 install(FILES ../tests/simulator/README.md DESTINATION ${shipped}/tests/simulator)
 install(DIRECTORY ../configs ../docs ../examples DESTINATION ${shipped}

@@ -220,15 +220,19 @@ static bool follow(inspection *check, const pt_instruction *instruction) {
     case PT_ADD_TIED:
         return bucket->tie_steps++ % 2 == 1;
     case PT_MEASURE_NORM:
+        check->has_begun_update = norm_teams == 0;
         return allow(are_all_complete(check), &check->is_measured);
     case PT_REDUCE_NORM:
         return check->is_measured;
     case PT_BEGIN_UPDATE:
-        return allow(check->is_measured && check->norm_sums == norm_teams, &check->has_begun_update);
+        return allow(check->is_measured && check->norm_sums == norm_teams && !check->has_begun_update,
+                     &check->has_begun_update);
     case PT_UPDATE:
-        return allow(check->has_begun_update && is_complete(check, instruction->bucket) &&
-                         !bucket->is_updated,
-                     &bucket->is_updated);
+        for (int i = 0; i < instruction->bucket_count; i++)
+            if (!allow(is_complete(check, instruction->bucket + i) && !bucket[i].is_updated,
+                       &bucket[i].is_updated))
+                return false;
+        return check->has_begun_update;
     case PT_SHARE_WEIGHTS:
         bucket->is_in_flight = true;
         return allow(bucket->is_updated, &bucket->is_shared);
@@ -259,7 +263,8 @@ static pt_status check_leftovers(const inspection *check) {
     }
     for (int bucket = 0; bucket < packing->bucket_count && trains; bucket++)
         if (!has_new_weights(check, &check->buckets[bucket]) ||
-            check->buckets[bucket].is_rounded != (graph->type != PT_F32))
+            check->buckets[bucket].is_rounded !=
+                (graph->type != PT_F32 && check->layout->sharding != PT_SHARD_NONE))
             return PT_FAIL("bucket %d is never updated on every replica", bucket);
     return PT_OK;
 }

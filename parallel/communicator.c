@@ -18,11 +18,13 @@ static pt_status progress(void *context, bool *advanced) {
 }
 
 pt_status pt_communicator_open(pt_communicator *communicator, const pt_transport *transport, pt_world *world,
-                               pt_device *device, pt_grid grid) {
-    *communicator = (pt_communicator){.transport = transport, .world = world, .device = device, .grid = grid};
+                               pt_device *device, pt_grid grid, const bool *peers) {
+    *communicator = (pt_communicator){
+        .transport = transport, .world = world, .device = device, .grid = grid, .peers = peers};
     if (world->size == 1)
         return PT_OK;
     PT_TRY(transport->open(communicator));
+    communicator->peers = NULL;
     world->progress = progress;
     world->progress_context = communicator;
     return PT_OK;
@@ -32,7 +34,7 @@ pt_status pt_communicator_open_muted(pt_communicator *communicator, pt_world *wo
                                      pt_grid grid) {
     *communicator = (pt_communicator){.world = world, .device = device, .grid = grid};
     if (device->backend->is_host) /* the others take nothing from the allocator */
-        PT_TRY(pt_communicator_open(communicator, &pt_mpi_transport, world, device, grid));
+        PT_TRY(pt_communicator_open(communicator, &pt_mpi_transport, world, device, grid, NULL));
     communicator->is_muted = true;
     return PT_OK;
 }

@@ -17,6 +17,7 @@ typedef enum {
     PT_TRANSFER_SUM,         /* leaves the same bits on every member */
     PT_TRANSFER_SUM_PARTS,   /* each member gets the sum of its own part: a reduce-scatter */
     PT_TRANSFER_SHARE_PARTS, /* each member's own part goes to all: an all-gather */
+    PT_TRANSFER_BROADCAST,   /* from the first member, for a transport that `can_broadcast` */
 } pt_transfer_kind;
 
 /* One of no elements is skipped, on both sides. */
@@ -37,7 +38,9 @@ typedef struct pt_group pt_group;
 
 typedef struct {
     const char *name;
-    pt_status (*open)(pt_communicator *communicator); /* every worker calls it */
+    bool can_broadcast;
+    /* Every worker calls it. If it fails on all together, it leaves nothing under way. */
+    pt_status (*open)(pt_communicator *communicator);
     void (*close)(pt_communicator *communicator);
     pt_status (*post)(pt_communicator *communicator, const pt_transfer *transfers, int count,
                       pt_group **group);
@@ -51,6 +54,7 @@ struct pt_communicator {
     pt_world *world;
     pt_device *device;
     pt_grid grid;
+    const bool *peers;   /* while it opens: by rank, those that it will send to or receive from; or NULL */
     void *state;         /* the transport's */
     bool needs_host;     /* some transfer advances only while the host calls progress */
     bool is_muted;       /* nothing moves */
@@ -62,7 +66,7 @@ extern const pt_transport pt_staged_transport; /* MPI for those whose memory isn
 
 /* It must stay where it is: while it is open, every wait of the world advances it. */
 pt_status pt_communicator_open(pt_communicator *communicator, const pt_transport *transport, pt_world *world,
-                               pt_device *device, pt_grid grid);
+                               pt_device *device, pt_grid grid, const bool *peers);
 /* For a device that only counts, in a world that needn't exist. */
 pt_status pt_communicator_open_muted(pt_communicator *communicator, pt_world *world, pt_device *device,
                                      pt_grid grid);

@@ -71,7 +71,7 @@ static pt_status queue(pt_executor *executor, const pt_batch *batch, bool traini
     frame->learning_rate = learning_rate;
     frame->loaded_inputs = frame->loaded_labels = frame->stored_outputs = 0;
     frame->batch_wait_seconds = 0;
-    pt_stage_begin_step(&executor->stage);
+    PT_TRY(pt_stage_begin_step(&executor->stage));
     for (int i = 0; i < executor->pass_count; i++) {
         pt_pass *pass = &executor->passes[i];
         pass->rows =

@@ -6,14 +6,25 @@ static int64_t most_rows_loaded(const pt_layout *layout, int replica) {
     return pt_layout_most_rows(layout, replica);
 }
 
+/* On a GPU each micro-batch's inputs start on so many bytes, as cuDNN demands. */
+enum { INPUT_ALIGNMENT = 16 };
+
+static pt_status open_inputs(pt_frame *frame, const pt_dataset *dataset, int64_t rows, int micro_batches) {
+    pt_type type = dataset->has_tokens ? PT_I64 : PT_F32;
+    int64_t row_bytes = pt_shape_count(dataset->shape) * pt_type_size(type);
+    if (!frame->device->backend->is_host && row_bytes % INPUT_ALIGNMENT != 0)
+        rows += pt_divide_up((micro_batches - 1) * (int64_t)INPUT_ALIGNMENT, row_bytes);
+    return pt_mirror_open(&frame->inputs, frame->device, type, pt_shape_of_batch(rows, dataset->shape),
+                          (pt_label){PT_FOR_BATCHES, "inputs"});
+}
+
 pt_status pt_frame_open(pt_frame *frame, pt_device *device, const pt_dataset *dataset,
                         const pt_layout *layout, int rank, pt_purpose purpose, bool shows_outputs) {
     frame->device = device;
     int stage = pt_grid_stage(layout->grid, rank);
     int64_t rows = most_rows_loaded(layout, pt_grid_replica(layout->grid, rank));
     if (stage == 0)
-        PT_TRY(pt_mirror_open(&frame->inputs, device, dataset->has_tokens ? PT_I64 : PT_F32,
-                              pt_shape_of_batch(rows, dataset->shape), (pt_label){PT_FOR_BATCHES, "inputs"}));
+        PT_TRY(open_inputs(frame, dataset, rows, layout->micro_batches));
     if (stage == layout->grid.stages - 1 && (purpose == PT_TO_PREDICT || shows_outputs))
         PT_TRY(pt_mirror_open(&frame->outputs, device, PT_F32, pt_shape_of_batch(rows, dataset->form.output),
                               (pt_label){PT_FOR_BATCHES, "predictions"}));
@@ -37,15 +48,24 @@ void pt_frame_close(pt_frame *frame) {
     pt_timesheet_destroy(&frame->timesheet, frame->device);
 }
 
+static pt_status load_inputs(pt_frame *frame, int64_t rows, pt_tensor *inputs) {
+    pt_device *device = frame->device;
+    pt_range place = {frame->loaded_inputs, rows};
+    frame->loaded_inputs += rows;
+    *inputs = pt_tensor_rows(&frame->inputs.tensor, place);
+    if (device->backend->is_host)
+        return PT_OK;
+    int64_t start = place.first > 0 ? pt_round_up(frame->end_of_inputs, INPUT_ALIGNMENT) : 0;
+    frame->end_of_inputs = start + pt_tensor_bytes(inputs);
+    inputs->data = pt_element(PT_U8, frame->inputs.tensor.data, start);
+    return device->backend->copy(device, PT_STREAM_COPY, PT_TO_DEVICE, inputs->data,
+                                 pt_mirror_host_row(&frame->inputs, place.first), pt_tensor_bytes(inputs));
+}
+
 pt_status pt_frame_load(pt_frame *frame, pt_range rows, pt_tensor *inputs, pt_tensor *labels) {
     pt_device *device = frame->device;
-    if (inputs) {
-        pt_range place = {frame->loaded_inputs, rows.count};
-        frame->loaded_inputs += rows.count;
-
-        PT_TRY(pt_mirror_copy(&frame->inputs, device, PT_STREAM_COPY, PT_TO_DEVICE, place));
-        *inputs = pt_tensor_rows(&frame->inputs.tensor, place);
-    }
+    if (inputs)
+        PT_TRY(load_inputs(frame, rows.count, inputs));
     if (labels) {
         pt_range place = {frame->loaded_labels, rows.count};
         frame->loaded_labels += rows.count;

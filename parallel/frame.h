@@ -25,6 +25,7 @@ typedef struct {
     double learning_rate;
     bool training;
     int64_t loaded_inputs, loaded_labels, stored_outputs; /* rows */
+    int64_t end_of_inputs;                                /* on a GPU, in bytes */
     double host_communication_seconds, batch_wait_seconds;
 } pt_frame;
 

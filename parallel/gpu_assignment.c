@@ -84,10 +84,16 @@ static bool on_same_gpu(const claim *a, const claim *b) {
     return strcmp(a->host, b->host) == 0 && strcmp(a->gpu.uuid, b->gpu.uuid) == 0;
 }
 
+/* NCCL tells GPUs apart by their bus ids, which the MIG slices of a card share. */
+static bool on_same_card(const claim *a, const claim *b) {
+    return strcmp(a->host, b->host) == 0 && strcmp(a->gpu.bus_id, b->gpu.bus_id) == 0;
+}
+
 typedef struct {
     int gpus;            /* that the job uses */
     pt_phrase shared;    /* the first that has several workers, or nothing */
     pt_phrase exclusive; /* the first of those that takes only one */
+    pt_phrase sliced;    /* the first card that has workers on several slices */
     pt_phrase nccl_trouble;
 } findings;
 
@@ -103,6 +109,11 @@ static findings review_claims(const meeting *meeting) {
                 first = users == 0 ? other : first;
                 pt_phrase_append(&workers, "%s%d", users++ > 0 ? ", " : "", other);
             }
+        for (int other = size - 1; other > rank; other--)
+            if (on_same_card(claim, &meeting->all[other]) && !on_same_gpu(claim, &meeting->all[other]))
+                found.sliced = pt_phrase_of(
+                    "the GPUs of workers %d and %d on %s are slices of one card, which NCCL can't join", rank,
+                    other, claim->host);
         found.gpus += first == rank;
         if (first == rank && users > 1)
             found.shared = pt_phrase_of("workers %.200s would share cuda:%d on %s (%.100s)", workers.text,
@@ -129,6 +140,8 @@ static pt_status choose_transport(const meeting *meeting, const pt_listener *lis
         return PT_REFUSE("%s, and NCCL needs a GPU for each worker. Start one worker for each GPU (-np %d), "
                          "or set device.transport = auto",
                          found.shared.text, found.gpus);
+    if (found.sliced.text[0] && choice == PT_TRANSPORT_NCCL)
+        return PT_REFUSE("device.transport is nccl, but %s; set it to auto", found.sliced.text);
     if (found.nccl_trouble.text[0] && choice == PT_TRANSPORT_NCCL)
         return PT_REFUSE("device.transport is nccl, but %s. Add NCCL's folder to LD_LIBRARY_PATH, or set "
                          "device.transport = auto",
@@ -141,8 +154,11 @@ static pt_status choose_transport(const meeting *meeting, const pt_listener *lis
                   placement->sharing.text);
     } else if (found.nccl_trouble.text[0]) {
         pt_notify(listener, "%s, so the workers talk through MPI, which is slower", found.nccl_trouble.text);
+    } else if (nccl && found.sliced.text[0]) {
+        pt_notify(listener, "%s, so the workers talk through MPI, which is slower", found.sliced.text);
     } else if (nccl) {
         placement->transport = nccl;
+        placement->fallback = choice == PT_TRANSPORT_AUTO ? &pt_staged_transport : NULL;
     }
     return PT_OK;
 }

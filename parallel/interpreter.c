@@ -33,13 +33,14 @@ static pt_loss_input loss_input_of(const pt_executor *executor, const pt_instruc
 static pt_status run_node(pt_executor *executor, const pt_instruction *instruction, int node,
                           const pt_frame *frame) {
     pt_pass *pass = pt_executor_pass(executor, instruction);
+    bool is_last = node + 1 == instruction->end_node;
+    unsigned next = is_last || executor->inspector.look ? 0 : PT_NEXT_FOLLOWS;
     switch (instruction->operation) {
     case PT_FORWARD:
-        return pt_pass_forward(pass, node,
-                               PT_MAKES_OUTPUT | (pass->training && !instruction->forgets ? PT_SAVES : 0));
-    case PT_RECOMPUTE:
         return pt_pass_forward(
-            pass, node, PT_REPEATS | PT_SAVES | (node + 1 < instruction->end_node ? PT_MAKES_OUTPUT : 0));
+            pass, node, next | PT_MAKES_OUTPUT | (pass->training && !instruction->forgets ? PT_SAVES : 0));
+    case PT_RECOMPUTE:
+        return pt_pass_forward(pass, node, next | PT_REPEATS | PT_SAVES | (is_last ? 0 : PT_MAKES_OUTPUT));
     case PT_TAKE_SUMS:
         return pt_pass_take_sums(pass, node, instruction->gradients, &executor->sums);
     case PT_HEAD: {
@@ -145,11 +146,13 @@ static pt_status run_instruction(pt_executor *executor, const pt_instruction *in
     case PT_CLOSE_BUCKET:
         return pt_stage_close_bucket(&executor->stage, instruction->bucket, instruction->micro_batch > 0);
     case PT_MEASURE_NORM:
-        return pt_optimizer_measure(&executor->optimizer);
+        return pt_optimizer_measure(&executor->optimizer, !pt_layout_reduces_norm(executor->job.layout));
     case PT_BEGIN_UPDATE:
         return pt_optimizer_begin_step(&executor->optimizer);
     case PT_UPDATE:
-        PT_TRY(pt_optimizer_update(&executor->optimizer, instruction->bucket, frame->learning_rate));
+        PT_TRY(pt_optimizer_update(&executor->optimizer,
+                                   (pt_range){instruction->bucket, instruction->bucket_count},
+                                   frame->learning_rate));
         return tend_transfers(executor, NULL, frame);
     default:
         return run_nodes(executor, instruction, frame);

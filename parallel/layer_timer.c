@@ -31,6 +31,7 @@ static uint64_t likeness_of(const pt_graph *graph, int index) {
         return 0;
     const pt_node *node = &graph->nodes[index];
     int64_t facts[] = {(intptr_t)node->type,
+                       node->adds_residual,
                        node->applies_relu,
                        node->already_done,
                        pt_node_is_trainable(node),
@@ -117,7 +118,7 @@ static pt_status run_once(timer *timer, int64_t rows, double seconds[PT_WORK_KIN
     timer->pass.training = graph->values[graph->node_count].needs_gradient;
     if (is_loss)
         return run_loss(timer, seconds);
-    pt_stage_begin_step(&timer->stage);
+    PT_TRY(pt_stage_begin_step(&timer->stage));
     for (pt_work work = 0; work < PT_WORK_KINDS; work++)
         if (pt_work_is_needed(graph, timer->node, work))
             PT_TRY(run_work(timer, work, &seconds[work]));

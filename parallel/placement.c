@@ -4,6 +4,7 @@
 #include "runtime/cpu/cpu.h"
 
 #include <math.h>
+#include <string.h>
 
 int pt_placement_threads(const pt_device_options *options, double cores) {
     const char *setting = getenv("OMP_NUM_THREADS");
@@ -54,7 +55,7 @@ static pt_status choose_device(pt_placement *placement, pt_world *world, const p
 
 pt_status pt_placement_choose(pt_placement *placement, pt_world *world, const pt_device_options *options,
                               const pt_listener *listener) {
-    *placement = (pt_placement){0};
+    *placement = (pt_placement){.listener = listener ? *listener : (pt_listener){0}};
     world->timeout = options->timeout;
     pt_cores cores;
     PT_TRY(pt_cores_divide(world, &cores));
@@ -73,11 +74,26 @@ pt_status pt_placement_choose(pt_placement *placement, pt_world *world, const pt
                   placement->sharing.text);
     }
     placement->request.autotunes = options->autotune;
+    placement->request.deadline = pt_world_watchdog_deadline(world);
     if (is_host && options->autotune)
         pt_notify(listener, "device.autotune has no effect on the CPU");
     if (!is_host && options->threads > 1)
         pt_notify(listener, "device.threads has no effect on a GPU");
     return PT_OK;
+}
+
+pt_status pt_placement_connect(pt_placement *placement, pt_communicator *communicator, pt_world *world,
+                               pt_device *device, pt_grid grid, const bool *peers) {
+    pt_status status = pt_communicator_open(communicator, placement->transport, world, device, grid, peers);
+    if (status == PT_OK || !placement->fallback || !world->failed_together)
+        return status;
+    pt_notify(&placement->listener, "the workers talk through MPI, which is slower, since %s",
+              pt_error_message());
+    pt_communicator_close(communicator);
+    world->failed_together = false;
+    placement->transport = placement->fallback;
+    placement->fallback = NULL;
+    return pt_communicator_open(communicator, placement->transport, world, device, grid, peers);
 }
 
 int pt_placement_default_workers(const pt_device_options *options, int fewest) {
@@ -119,4 +135,13 @@ pt_status pt_placement_measure_room(const pt_placement *placement, pt_device *de
     room->is_limit = limit > 0 && (device->backend->is_host || limit <= held + usage.free_bytes);
     room->bytes = room->is_limit ? limit : pt_max(held + share, 1);
     return PT_OK;
+}
+
+/* NCCL takes about 300 MiB for each team, and 400 for each peer that it sends to. */
+pt_room pt_placement_leave_buffers(const pt_placement *placement, int workers, bool may_pipeline,
+                                   pt_room room) {
+    if (workers > 1 && strcmp(placement->transport->name, "nccl") == 0 && !room.is_limit &&
+        room.bytes < INT64_MAX)
+        room.bytes -= pt_min((may_pipeline ? 2 : 1) * PT_GIB, room.bytes / 8);
+    return room;
 }

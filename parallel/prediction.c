@@ -178,10 +178,14 @@ static double compute_of(const predictor *predictor, int stage, const pt_instruc
     case PT_MEASURE_NORM:
         return pace->slowness * machine->norm_seconds * (double)packing->trainable_count /
                packing->portion.shard_count;
-    case PT_UPDATE:
-        return pace->slowness *
-               (machine->speeds.launch_seconds +
-                machine->update_seconds * shard_elements(predictor, stage, instruction->bucket));
+    case PT_UPDATE: {
+        double elements = 0;
+        for (int i = 0; i < instruction->bucket_count; i++)
+            elements += shard_elements(predictor, stage, instruction->bucket + i);
+        bool rounds = step->graph->type != PT_F32 && step->layout->sharding == PT_SHARD_NONE;
+        return pace->slowness * (machine->speeds.launch_seconds + machine->update_seconds * elements) +
+               rounds * sizeof(uint16_t) * elements * byte_seconds;
+    }
     case PT_ROUND_WEIGHTS:
         return 1.5 * sizeof(float) * (double)packing->buckets[instruction->bucket].elements.count *
                byte_seconds;

@@ -91,18 +91,22 @@ static pt_status update(const probe *probe) {
     pt_device *device = probe->watch->device;
     const pt_tensor *tensors = probe->tensors;
     int moments = pt_optimizer_moment_count(options);
-    return device->kernels->update(
-        device,
-        &(pt_update){options->rule, probe->elements, .weights = tensors[0].data, .gradients = tensors[1].data,
-                     .first_moments = moments > 0 ? tensors[2].data : NULL,
-                     .second_moments = moments > 1 ? tensors[3].data : NULL, .state = tensors[1].data,
-                     .epsilon = 1, .momentum = (float)options->momentum});
+    return device->kernels->update(device,
+                                   &(pt_update){options->rule,
+                                                {{0, probe->elements}},
+                                                .weights = tensors[0].data,
+                                                .gradients = tensors[1].data,
+                                                .first_moments = moments > 0 ? tensors[2].data : NULL,
+                                                .second_moments = moments > 1 ? tensors[3].data : NULL,
+                                                .state = tensors[1].data,
+                                                .epsilon = 1,
+                                                .momentum = (float)options->momentum});
 }
 
 static pt_status sum_squares(const probe *probe) {
     pt_device *device = probe->watch->device;
-    return device->kernels->sum_squares(device, probe->elements, probe->tensors[0].data, false,
-                                        probe->tensors[0].data);
+    return device->kernels->sum_squares(
+        device, &(pt_squares){{{0, probe->elements}}, probe->tensors[0].data, probe->tensors[0].data});
 }
 
 pt_status pt_probe_update(const pt_stopwatch *watch, const pt_optimizer_options *options, int64_t elements,

@@ -16,6 +16,10 @@ typedef struct {
     int64_t *arrival_times; /* by task number; 0 until the input is sent */
 } player;
 
+bool pt_layout_reduces_norm(const pt_layout *layout) {
+    return layout->sharding != PT_SHARD_NONE || layout->grid.stages > 1;
+}
+
 bool pt_step_program_trains(const pt_step_program *step) {
     return step->kind == PT_TRAIN;
 }
@@ -143,6 +147,26 @@ pt_status pt_programs_build(pt_programs *programs, const pt_layout *layout, cons
 void pt_programs_destroy(pt_programs *programs) {
     pt_step_program_destroy(&programs->training);
     pt_step_program_destroy(&programs->inference);
+}
+
+static void mark_peers(const pt_step_program *step, int rank, bool *peers) {
+    pt_grid grid = step->layout->grid;
+    int stage = pt_grid_stage(grid, rank), replica = pt_grid_replica(grid, rank);
+    const pt_program *program = &step->stages[stage];
+    for (const pt_instruction *next = program->instructions; next < program->instructions + program->count;
+         next++) {
+        if (next->operation == PT_SEND || next->operation == PT_RECEIVE)
+            peers[pt_grid_rank(grid, next->peer, replica)] = true;
+        if (next->operation == PT_SCATTER || next->operation == PT_GATHER)
+            for (int other = 0; other < grid.replicas; other++)
+                peers[pt_grid_rank(grid, stage, other)] |= (replica == 0) != (other == 0);
+    }
+}
+
+void pt_programs_mark_peers(const pt_programs *programs, int rank, bool *peers) {
+    mark_peers(&programs->inference, rank, peers);
+    if (programs->training.stages)
+        mark_peers(&programs->training, rank, peers);
 }
 
 bool pt_instruction_is_transfer(const pt_instruction *instruction) {

@@ -17,11 +17,11 @@ typedef enum {
     PT_BACKWARD_WEIGHT,
     PT_OPEN_BUCKET, /* where gradients are sharded */
     PT_CLOSE_BUCKET,
-    PT_ADD_TIED, /* a copy's gradient, which has been received */
-    PT_MEASURE_NORM,
+    PT_ADD_TIED,     /* a copy's gradient, which has been received */
+    PT_MEASURE_NORM, /* and begin the update, where there are no other workers' norms to add */
     PT_BEGIN_UPDATE,
-    PT_UPDATE,
-    PT_ROUND_WEIGHTS, /* of a bucket, to 16 bits */
+    PT_UPDATE,        /* all buckets, or under sharding one */
+    PT_ROUND_WEIGHTS, /* of a bucket whose shards have been gathered, to 16 bits */
     PT_WAIT,
 
     /* Each of the rest posts one group of transfers. */
@@ -45,7 +45,8 @@ typedef struct {
     int peer;       /* the other stage of a send or receive */
     pt_team_kind team;
     int bucket;
-    int group; /* that a transfer posts, or a wait names */
+    int bucket_count; /* of an update, from that one on */
+    int group;        /* that a transfer posts, or a wait names */
 } pt_instruction;
 
 typedef struct {
@@ -80,11 +81,16 @@ typedef struct {
 pt_status pt_programs_build(pt_programs *programs, const pt_layout *layout, const pt_graph *graph,
                             pt_purpose purpose);
 void pt_programs_destroy(pt_programs *programs);
+/* Marks, by rank, the workers that this one sends to or receives from. */
+void pt_programs_mark_peers(const pt_programs *programs, int rank, bool *peers);
 
 /* Proves that all work is done once, that nothing is read before it is there, and that the step finishes even
  * if every group of transfers blocks its worker, where it is posted, until its peers arrive: the worst that
  * MPI or NCCL may do. */
 pt_status pt_step_program_check(const pt_step_program *step);
+
+/* Whether the gradients' norm is a sum over several workers. */
+bool pt_layout_reduces_norm(const pt_layout *layout);
 
 bool pt_step_program_trains(const pt_step_program *step);
 /* The node that PT_HEAD runs, or the node count if the step has no such instruction. */

@@ -260,6 +260,22 @@ static pt_status emit_norm(pt_program_writer *writer) {
         PT_TRY(emit_awaited(writer, (pt_instruction){PT_REDUCE_NORM, .team = PT_TEAM_REPLICAS}));
     if (layout->grid.stages > 1)
         PT_TRY(emit_awaited(writer, (pt_instruction){PT_REDUCE_NORM, .team = PT_TEAM_PIPELINE}));
+    return pt_layout_reduces_norm(layout) ? emit(writer, (pt_instruction){PT_BEGIN_UPDATE}) : PT_OK;
+}
+
+/* Each bucket is on its way while the next is updated. */
+static pt_status emit_sharded_updates(pt_program_writer *writer) {
+    int buckets = writer->program->packing.bucket_count;
+    for (int bucket = 0; bucket < buckets; bucket++) {
+        PT_TRY(emit(writer, (pt_instruction){PT_UPDATE, .bucket = bucket, .bucket_count = 1}));
+        PT_TRY(emit_transfer(writer, (pt_instruction){PT_SHARE_WEIGHTS, .bucket = bucket},
+                             &writer->bucket_groups[bucket]));
+    }
+    for (int bucket = 0; bucket < buckets; bucket++) {
+        PT_TRY(emit_wait(writer, &writer->bucket_groups[bucket]));
+        if (writer->step->graph->type != PT_F32)
+            PT_TRY(emit(writer, (pt_instruction){PT_ROUND_WEIGHTS, .bucket = bucket}));
+    }
     return PT_OK;
 }
 
@@ -273,20 +289,9 @@ pt_status pt_program_write_ending(pt_program_writer *writer) {
     PT_TRY(emit_ties(writer));
 
     PT_TRY(emit_norm(writer));
-    PT_TRY(emit(writer, (pt_instruction){PT_BEGIN_UPDATE}));
-    int buckets = writer->program->packing.bucket_count;
-    for (int bucket = 0; bucket < buckets; bucket++) {
-        PT_TRY(emit(writer, (pt_instruction){PT_UPDATE, .bucket = bucket}));
-        if (writer->step->layout->sharding != PT_SHARD_NONE)
-            PT_TRY(emit_transfer(writer, (pt_instruction){PT_SHARE_WEIGHTS, .bucket = bucket},
-                                 &writer->bucket_groups[bucket]));
-    }
-    for (int bucket = 0; bucket < buckets; bucket++) {
-        PT_TRY(emit_wait(writer, &writer->bucket_groups[bucket]));
-        if (writer->step->graph->type != PT_F32)
-            PT_TRY(emit(writer, (pt_instruction){PT_ROUND_WEIGHTS, .bucket = bucket}));
-    }
-    return PT_OK;
+    if (writer->step->layout->sharding != PT_SHARD_NONE)
+        return emit_sharded_updates(writer);
+    return emit(writer, (pt_instruction){PT_UPDATE, .bucket_count = writer->program->packing.bucket_count});
 }
 
 static pt_status new_groups(int **groups, int count) {

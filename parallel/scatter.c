@@ -56,8 +56,13 @@ pt_status pt_gather(pt_communicator *communicator, pt_shares shares, int64_t row
     return move_rows(communicator, shares, rows, whole, part, false, group);
 }
 
-/* Those that have the tensor double in each round. */
+/* Without a broadcast, those that have the tensor double in each round. */
 pt_status pt_replicate(pt_communicator *communicator, pt_tensor *tensor) {
+    if (communicator->transport && communicator->transport->can_broadcast) {
+        pt_transfer broadcast = pt_transfer_of(PT_TRANSFER_BROADCAST, 0, tensor);
+        broadcast.team = PT_TEAM_REPLICAS;
+        return pt_communicator_run(communicator, &broadcast, 1, "a copy of the weights");
+    }
     pt_team team = pt_communicator_team(communicator, PT_TEAM_REPLICAS);
     for (int holders = 1; holders < team.size; holders *= 2) {
         bool sends = team.own < holders;

@@ -25,6 +25,16 @@ static double deadline_of(const pt_world *world) {
     return world->timeout + 3.0 * (double)pt_min(world->rank, 3);
 }
 
+pt_deadline pt_world_watchdog_deadline(const pt_world *world) {
+    const double after_all_waits = 12;
+    pt_deadline deadline = {world->timeout, world->lost_status};
+    if (world->size > 1) {
+        deadline.seconds += after_all_waits + (double)pt_min(world->rank, 3);
+        snprintf(deadline.who, sizeof deadline.who, "worker %d on %.64s: ", world->rank, world->host);
+    }
+    return deadline;
+}
+
 static pt_status give_up(pt_world *world, const char *what) {
     world->has_stalled = true;
     char findings[PT_MESSAGE_SIZE - 512] = "";

@@ -107,7 +107,11 @@ static bool has_mpi_ended(void) {
 
 pt_status pt_world_open(pt_world *world) {
     /* Until the workers have compared their cores, it is safer to assume that they share them. */
-    *world = (pt_world){.size = 1, .local_size = 1, .timeout = DEFAULT_TIMEOUT, .shares_cores = true};
+    *world = (pt_world){.size = 1,
+                        .local_size = 1,
+                        .timeout = DEFAULT_TIMEOUT,
+                        .lost_status = PT_FAILED,
+                        .shares_cores = true};
     gethostname(world->host, sizeof world->host - 1);
     if (has_mpi_ended())
         return PT_REFUSE("MPI has ended in this process, and can't start again");
@@ -156,8 +160,11 @@ void pt_world_close(pt_world *world) {
 }
 
 pt_world pt_world_alone(const pt_world *world) {
-    pt_world alone = {
-        .size = 1, .local_size = 1, .timeout = world->timeout, .shares_cores = world->shares_cores};
+    pt_world alone = {.size = 1,
+                      .local_size = 1,
+                      .timeout = world->timeout,
+                      .lost_status = world->lost_status,
+                      .shares_cores = world->shares_cores};
     memcpy(alone.host, world->host, sizeof alone.host);
     return alone;
 }

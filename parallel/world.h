@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/text.h"
+#include "runtime/watchdog.h"
 
 enum { PT_HOST_NAME_SIZE = 72 };
 
@@ -21,6 +22,7 @@ typedef struct {
     int local_rank, local_size; /* on this host */
     char host[PT_HOST_NAME_SIZE];
     double timeout;           /* seconds that a wait may last without progress */
+    int lost_status;          /* to exit with when it is stuck in a call */
     bool shares_cores;        /* a waiting worker must give its core away */
     bool failed_together;     /* every worker has the last error, so they can end in good order */
     bool has_stalled;         /* a wait ran out of time, so no orderly end can be hoped for */
@@ -52,6 +54,9 @@ pt_world pt_world_alone(const pt_world *world);
 /* The one loop in which a worker waits. `what` completes "waiting for ...". */
 typedef pt_status pt_condition(void *context, bool *met);
 pt_status pt_world_wait(pt_world *world, pt_condition *condition, void *context, const char *what);
+
+/* For a device's watchdog. It is later than any wait's, since workers that can still speak say more. */
+pt_deadline pt_world_watchdog_deadline(const pt_world *world);
 
 /* Every worker calls these, in the same order. */
 pt_status pt_world_sum(pt_world *world, double *values, int count);

@@ -1,12 +1,14 @@
 #include "runtime/counting.h"
 
 #include "runtime/cuda/footprint.h"
+#include "runtime/plain_attention.h"
 
 #include <stdio.h>
 
 /* clang-format off */
 #define IDLE(name, ...) static pt_status name(pt_device *device, __VA_ARGS__) { return PT_OK; }
 IDLE(convert, int64_t count, pt_type from_type, const void *from, pt_type to_type, void *to)
+IDLE(copy_rows, const pt_row_copy *call)
 IDLE(transpose, pt_type type, int64_t batches, int64_t rows, int64_t columns, const void *input, void *output)
 IDLE(fill, const pt_fill *how, int64_t count, float *values)
 IDLE(add, pt_type type, int64_t count, const void *a, const void *b, void *sum)
@@ -23,18 +25,22 @@ IDLE(convolve, const pt_convolution *call)
 IDLE(pool, const pt_pooling *pooling, const void *input, void *output)
 IDLE(pool_backward, const pt_pooling *pooling, const void *output_gradient, void *input_gradient)
 IDLE(layer_norm, const pt_layer_norm *call)
-IDLE(sum_products, pt_type type, int64_t rows, int64_t columns, const void *a, const void *b, double *sums)
+IDLE(sum_channels, const pt_channel_sums *call)
 IDLE(batch_norm, const pt_batch_norm *call)
 IDLE(scale_channels, const pt_channel_scaling *call)
 IDLE(cross_entropy, const pt_cross_entropy *call)
 IDLE(pointwise_loss, const pt_pointwise_loss *call)
-IDLE(sum_squares, int64_t count, const float *values, bool accumulate, double *sum)
-IDLE(begin_update, double clip_norm, double beta1, double beta2, pt_update_state *state)
+IDLE(sum_squares, const pt_squares *call)
+IDLE(begin_update, const pt_update_start *call)
 IDLE(update, const pt_update *call)
 IDLE(copy, pt_stream stream, pt_direction direction, void *to, const void *from, int64_t bytes)
 IDLE(zero, void *data, int64_t bytes)
 IDLE(use_event, pt_event *event, pt_stream stream)
 /* clang-format on */
+
+static pt_status attend(pt_device *device, const pt_attention *call) {
+    return call->is_fused && !device->backend->is_host ? PT_OK : pt_attend_plainly(device, call);
+}
 
 static pt_status settle(pt_counter *counter, int64_t *bytes) {
     counter->largest_scratch = pt_max(counter->largest_scratch, *bytes);
@@ -56,6 +62,13 @@ static pt_status size_convolution(pt_device *device, const pt_convolution *call,
     PT_TRY(ask_about_convolve(device, call, bytes));
     if (!device->backend->is_host && (!likeness->real || likeness->autotunes))
         *bytes = pt_max(*bytes, pt_cudnn_guess_scratch(call, likeness->autotunes));
+    return settle(device->state, bytes);
+}
+
+static pt_status size_attention(pt_device *device, const pt_attention *call, int64_t *bytes) {
+    if (device->backend->is_host || !call->is_fused) /* the tiles take their own */
+        return PT_OK;
+    PT_TRY(pt_cuda_attend_scratch(device, call, bytes));
     return settle(device->state, bytes);
 }
 
@@ -116,6 +129,7 @@ pt_status pt_counter_open(pt_counter *counter, pt_likeness likeness) {
                                     .record_event = use_event,
                                     .await_event = use_event};
     counter->backend.scratch.convolve = size_convolution;
+    counter->backend.scratch.attend = size_attention;
     pt_device *device = &counter->device;
     PT_TRY(pt_device_open(device, &counter->backend, counter->asked.request));
     device->state = counter;

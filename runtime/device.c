@@ -29,6 +29,7 @@ void pt_device_close(pt_device *device) {
     pt_allocator_destroy(device);
     if (!device->is_lost)
         device->backend->close(device);
+    pt_watchdog_stop(&device->watchdog);
     *device = (pt_device){0};
 }
 

@@ -4,6 +4,7 @@
 
 #include "runtime/kernels.h"
 #include "runtime/tensor.h"
+#include "runtime/watchdog.h"
 
 /* Work on one stream runs in order. Streams are ordered against each other by events alone. */
 typedef enum { PT_STREAM_COMPUTE, PT_STREAM_COPY, PT_STREAM_COMMUNICATION, PT_STREAM_COUNT } pt_stream;
@@ -27,6 +28,7 @@ typedef struct {
     bool shares_cores; /* with other workers, so that wall time overstates this worker's work */
     bool allows_tf32;  /* in products of PT_F32 */
     bool autotunes;    /* algorithms may be chosen by timing them */
+    pt_deadline deadline;
 } pt_device_request;
 
 /* As the driver or the system sees it. */
@@ -84,9 +86,12 @@ struct pt_device {
     void *state;     /* the back end's */
     bool is_lost;    /* its queued work may never end, and giving memory back would wait for that */
     bool multiplies_natively[PT_PRECISION_COUNT];
+    bool can_fuse_attention;
     pt_allocator allocator;
-    pt_tensor workspace; /* that the back end keeps while it is open */
-    pt_tensor scratch;   /* of the kernel being queued */
+    pt_tensor workspace;    /* that the back end keeps while it is open */
+    pt_tensor scratch;      /* of the kernel being queued */
+    pt_watchdog *watchdog;  /* of a back end whose calls may block */
+    struct pt_meter *meter; /* while one is attached */
 };
 
 /* The device must stay where it is until it is closed: its blocks point to it. */

@@ -56,10 +56,6 @@ PT_INLINE float pt_activate_backward(pt_activation activation, float saved, floa
     }
 }
 
-PT_INLINE float pt_dropout_scale(float probability) {
-    return probability < 1.0F ? 1.0F / (1.0F - probability) : 0.0F;
-}
-
 PT_INLINE float pt_drop(float x, uint32_t word, float probability, float scale) {
     return x * (pt_random_unit(word) < probability ? 0.0F : scale);
 }
@@ -134,9 +130,8 @@ PT_INLINE void pt_batch_norm_channel(const pt_batch_norm *norm, int64_t channel)
     }
 }
 
-PT_INLINE float pt_map_channel(pt_channel_map map, float input, float gradient, bool relu) {
-    float result = (input - map.centre) * map.input_slope + gradient * map.gradient_slope + map.offset;
-    return relu ? pt_activate(PT_RELU, result) : result;
+PT_INLINE float pt_map_channel(pt_channel_map map, float input, float gradient) {
+    return (input - map.centre) * map.input_slope + gradient * map.gradient_slope + map.offset;
 }
 
 /* Subnormal numbers slow a CPU a hundredfold, and moments and probabilities decay into them. */
@@ -187,36 +182,42 @@ PT_INLINE void pt_adapt_loss_scale(pt_update_state *state) {
         state->loss_scale = fminf(fmaxf(state->loss_scale * (state->skips ? 0.5F : 2.0F), lowest), highest);
 }
 
-PT_INLINE void pt_begin_update(double clip_norm, double beta1, double beta2, pt_update_state *state) {
-    double unscale = state->loss_scale > 0.0F ? 1.0 / state->loss_scale : 1.0;
+PT_INLINE void pt_begin_update(const pt_update_start *start) {
+    pt_update_state *state = start->state;
+    double norm = sqrt(state->squared_norm),
+           unscale = state->loss_scale > 0.0F ? 1.0 / state->loss_scale : 1.0;
+    state->norm = (float)(norm * unscale);
     state->has_failed |= !isfinite(state->squared_norm) && state->loss_scale <= PT_LEAST_LOSS_SCALE;
     state->skips = state->has_failed || !isfinite(state->squared_norm);
     if (state->loss_scale > 0.0F && !state->has_failed)
         pt_adapt_loss_scale(state);
     if (state->skips)
         return;
-    double scale = clip_norm > 0.0 ? clip_norm / (sqrt(state->squared_norm) * unscale + 1e-6) : 1.0;
+    double scale = start->clip_norm > 0.0 ? start->clip_norm / (norm * unscale + 1e-6) : 1.0;
     state->steps += 1.0;
     state->gradient_scale = (float)(unscale * (scale > 1.0 ? 1.0 : scale));
-    state->first_correction = (float)(1.0 / (1.0 - pow(beta1, state->steps)));
-    state->second_correction = (float)(1.0 / sqrt(1.0 - pow(beta2, state->steps)));
+    state->first_correction = (float)(1.0 / (1.0 - pow(start->beta1, state->steps)));
+    state->second_correction = (float)(1.0 / sqrt(1.0 - pow(start->beta2, state->steps)));
 }
 
 /* Returns the new weight. `velocity` starts at zero, and stays equal to the gradient without momentum. */
-PT_INLINE float pt_sgd(const pt_update *update, float decay, float weight, float gradient, float *velocity) {
-    gradient += decay * weight;
+PT_INLINE float pt_sgd(const pt_update *update, const pt_update_segment *segment, float weight,
+                       float gradient, float *velocity) {
+    float rate = update->learning_rate * segment->rate_factor;
+    gradient += segment->weight_decay * weight;
     *velocity = pt_flush_tiny(update->momentum * *velocity + gradient);
-    return weight -
-           update->learning_rate * (update->nesterov ? gradient + update->momentum * *velocity : *velocity);
+    return weight - rate * (update->nesterov ? gradient + update->momentum * *velocity : *velocity);
 }
 
 /* Returns the new weight. Adam decays through the gradient, AdamW beside it. */
-PT_INLINE float pt_adam(const pt_update *update, const pt_update_state *state, float decay, float weight,
-                        float gradient, float *first, float *second) {
+PT_INLINE float pt_adam(const pt_update *update, const pt_update_state *state,
+                        const pt_update_segment *segment, float weight, float gradient, float *first,
+                        float *second) {
+    float rate = update->learning_rate * segment->rate_factor, decay = segment->weight_decay;
     gradient += (update->rule == PT_ADAM ? decay : 0.0F) * weight;
-    weight *= 1.0F - update->learning_rate * (update->rule == PT_ADAMW ? decay : 0.0F);
+    weight *= 1.0F - rate * (update->rule == PT_ADAMW ? decay : 0.0F);
     *first = pt_flush_tiny(*first + update->first_rate * (gradient - *first));
     *second = pt_flush_tiny(*second + update->second_rate * (gradient * gradient - *second));
     float denominator = sqrtf(*second) * state->second_correction + update->epsilon;
-    return weight - update->learning_rate * state->first_correction * *first / denominator;
+    return weight - rate * state->first_correction * *first / denominator;
 }

@@ -5,9 +5,11 @@
  * on the same device gives the same bits.
  *
  * A void pointer is to elements of the call's type: PT_F32, PT_BF16 or PT_F16. The arithmetic is in fp32 or
- * better, whichever it is. */
+ * better, whichever it is. A kernel that does the work of several rounds wherever they would, and so gives
+ * their bits. */
 #pragma once
 
+#include "runtime/kernels/attention.h"
 #include "runtime/kernels/elements.h"
 #include "runtime/kernels/images.h"
 #include "runtime/kernels/learning.h"
@@ -17,11 +19,11 @@
 /* Each has its type, pt_NAME_kernel, in one of the headers above. */
 /* clang-format off */
 #define PT_FOR_EACH_KERNEL(X) \
-    X(convert) X(transpose) X(fill) X(add) X(add_row) X(activate) X(activate_backward) X(dropout) \
-    X(embed) X(embed_backward) \
-    X(matmul) X(sum_columns) X(softmax) \
+    X(convert) X(copy_rows) X(transpose) X(fill) X(add) X(add_row) X(activate) X(activate_backward) \
+    X(dropout) X(embed) X(embed_backward) \
+    X(matmul) X(sum_columns) X(attend) X(softmax) \
     X(convolve) X(pool) X(pool_backward) \
-    X(layer_norm) X(sum_products) X(batch_norm) X(scale_channels) \
+    X(layer_norm) X(sum_channels) X(batch_norm) X(scale_channels) \
     X(cross_entropy) X(pointwise_loss) X(sum_squares) X(begin_update) X(update)
 /* clang-format on */
 
@@ -37,7 +39,7 @@ typedef struct {
 /* clang-format off */
 #define PT_FOR_EACH_KERNEL_WITH_SCRATCH(X) \
     X(matmul, pt_matmul) X(softmax, pt_softmax) X(convolve, pt_convolution) X(layer_norm, pt_layer_norm) \
-    X(cross_entropy, pt_cross_entropy)
+    X(cross_entropy, pt_cross_entropy) X(attend, pt_attention)
 /* clang-format on */
 
 #define PT_SCRATCH_ENTRY(name, call_type)                                                                    \

@@ -37,6 +37,7 @@ function(ptrain_test name)
   add_test(NAME ${name} COMMAND ${test_COMMAND})
   set(environment PTRAIN_PROGRAM=$<TARGET_FILE:ptrain> PTRAIN_MPIRUN=${PTRAIN_MPIRUN} PYTHONDONTWRITEBYTECODE=1
     PTRAIN_CONFIGS=${PROJECT_SOURCE_DIR}/configs PTRAIN_SAMPLES=${PROJECT_BINARY_DIR}/samples
+    PTRAIN_WORKLOADS=${PROJECT_SOURCE_DIR}/bench/workloads
     PTRAIN_TWO_HOSTS=${CMAKE_CURRENT_SOURCE_DIR}/support/two_hosts.sh ASAN_OPTIONS=allocator_may_return_null=1
     OMP_WAIT_POLICY=passive # tests share cores, where a thread that spins holds up the one it waits for
     UCX_MEM_EVENTS=no # or conda's Open MPI takes half a second to start each process
@@ -51,7 +52,7 @@ endfunction()
 foreach(path runtime/allocator runtime/files runtime/kernels runtime/sampling runtime/tables runtime/tracker models/gradients models/graph
     parallel/programs parallel/schedules parallel/seating parallel/splitter launch/config launch/config_page launch/memory
     runs/bench runs/disk runs/errors runs/hosts runs/jobs runs/layouts runs/models runs/outputs runs/peaks runs/pitfalls runs/plan runs/text
-    runs/auto runs/overflow runs/resume runs/signals parallel/balancer parallel/planner)
+    runs/auto runs/fusion runs/work runs/overflow runs/resume runs/signals parallel/balancer parallel/planner)
   test_program(${path})
   string(REPLACE "/" "." name ${path})
   get_filename_component(topic ${path} NAME)
@@ -113,7 +114,8 @@ add_subdirectory(library)
 
 # These need nothing that the quick ones don't, but take too long for that.
 set(lengthy runs.auto runs.bench runs.disk runs.hosts runs.peaks runs.signals simulated.auto simulated.plan
-  simulated.bench simulated.gpu_faults simulated.gpu_layouts simulated.layouts)
+  simulated.bench simulated.fusion simulated.gpu_faults simulated.gpu_habits simulated.gpu_layouts simulated.layouts
+  simulated.kernels.large_gpu_without_lt)
 # Between them, these reach nearly all the code; under the sanitizers every test takes five times as long.
 set(sanitized runtime.allocator runtime.files runtime.kernels runtime.sampling runtime.tables models.gradients models.graph
   parallel.schedules parallel.seating parallel.splitter parallel.transfers.3 launch.config launch.memory

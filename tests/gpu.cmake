@@ -14,11 +14,18 @@ endif()
 
 # These skip themselves, with the reason, where there is no GPU. scripts/lib/bundle/check runs the same.
 set(on_gpu PTRAIN_TEST_DEVICE=cuda)
-foreach(topic kernels allocator tracker memory layouts jobs models pitfalls plan overflow resume auto bench)
+foreach(topic kernels allocator tracker memory layouts jobs models pitfalls plan overflow resume auto bench fusion work)
   ptrain_test(gpu.${topic} ENVIRONMENT ${on_gpu} COMMAND test_${topic})
 endforeach()
 ptrain_test(gpu.transfers WORKERS 2 ENVIRONMENT ${on_gpu} COMMAND test_transfers)
 ptrain_test(gpu.any_layout WORKERS 4 ENVIRONMENT ${on_gpu} COMMAND test_any_layout)
+
+foreach(topic pytorch layers inference presets)
+  ptrain_test(gpu.python.${topic} SLOW ENVIRONMENT ${on_gpu} COMMAND sh -c "\"$PTRAIN_PROGRAM\" devices | grep -q cuda:0 || exit 77 && exec \"$@\""
+    sh ${PTRAIN_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${topic}.py)
+endforeach()
+ptrain_test(python.machine_code SLOW ENVIRONMENT PTRAIN_NVCC=${CMAKE_CUDA_COMPILER} PTRAIN_NVCC_HOST=${CMAKE_CUDA_HOST_COMPILER}
+  COMMAND ${PTRAIN_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/python/test_machine_code.py)
 
 if(NOT PTRAIN_NCCL_INCLUDE_DIR OR NOT PTRAIN_CUDNN_INCLUDE_DIR)
   skipped_test(simulated.all "the simulated GPU needs the headers of NCCL and cuDNN, which scripts/setup --cuda installs")
@@ -43,7 +50,7 @@ target_link_options(ptrain-without-cuda PRIVATE
   LINKER:--disable-new-dtags LINKER:-rpath,$<TARGET_FILE_DIR:simulated_nvml>)
 
 foreach(path runtime/allocator runtime/kernels runtime/gpu_threads runtime/tracker parallel/transfers launch/any_layout launch/memory
-    runs/bench runs/layouts runs/jobs runs/models runs/pitfalls runs/plan runs/overflow runs/resume runs/auto runs/gpu_layouts runs/gpu_choice runs/gpu_faults runs/gpu_models)
+    runs/bench runs/fusion runs/layouts runs/jobs runs/models runs/pitfalls runs/plan runs/overflow runs/resume runs/auto runs/gpu_layouts runs/gpu_choice runs/gpu_faults runs/gpu_models runs/gpu_habits)
   test_program(${path} simulated)
 endforeach()
 
@@ -71,7 +78,7 @@ foreach(workers 3 4 6)
     ENVIRONMENT SIMULATED_SEED=${workers} PTRAIN_SYNCHRONOUS_SENDS=1)
 endforeach()
 simulated_test(any_layout.one_gpu 1 WORKERS 4 COMMAND test_any_layout_simulated 10 200)
-foreach(topic allocator tracker gpu_threads bench layouts jobs models pitfalls plan overflow resume auto gpu_layouts gpu_choice gpu_faults gpu_models)
+foreach(topic allocator tracker gpu_threads bench fusion layouts jobs models pitfalls plan overflow resume auto gpu_layouts gpu_choice gpu_faults gpu_models gpu_habits)
   simulated_test(${topic} 4 COMMAND test_${topic}_simulated)
 endforeach()
 foreach(topic pytorch layers inference)

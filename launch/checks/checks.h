@@ -10,6 +10,10 @@ int pt_kernel_check_count(void);
 const char *pt_kernel_check_name(int index);
 pt_status pt_kernel_check_run(int index, pt_world *world, pt_device *device);
 
+/* Compares the fused attention kernels with the plain path, both ways, on an odd length of several tiles. */
+pt_status pt_attention_self_check(pt_world *world, pt_device *device, pt_type type, int64_t head_size,
+                                  bool causal);
+
 /* Each transfer check moves data whose right values are known. Every worker calls it. */
 int pt_transfer_check_count(void);
 const char *pt_transfer_check_name(int index);

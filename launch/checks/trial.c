@@ -33,8 +33,9 @@ pt_type pt_trial_choose_product_type(pt_trial *trial) {
     return choose_among(trial, trial->has_bf16_products ? 3 : 2);
 }
 
-double pt_trial_rounding(pt_type type) {
-    return type == PT_BF16 ? 0x1p-7 : type == PT_F16 ? 0x1p-10 : 0;
+/* The most that storing a value changes it, over its size. */
+static double rounding_of(pt_type type) {
+    return type == PT_BF16 ? 0x1p-8 : type == PT_F16 ? 0x1p-11 : 0;
 }
 
 void pt_trial_set(const pt_trial *trial, int64_t index, double value) {
@@ -43,6 +44,8 @@ void pt_trial_set(const pt_trial *trial, int64_t index, double value) {
     uint16_t bits = type == PT_BF16 ? pt_to_bf16((float)value) : type == PT_F16 ? pt_to_f16((float)value) : 0;
     if (type == PT_I64)
         ((int64_t *)elements)[index] = (int64_t)value;
+    else if (type == PT_I32)
+        ((int32_t *)elements)[index] = (int32_t)value;
     else if (type == PT_U16)
         ((uint16_t *)elements)[index] = (uint16_t)value;
     else if (type == PT_F64)
@@ -56,8 +59,7 @@ void pt_trial_set(const pt_trial *trial, int64_t index, double value) {
 }
 
 void *pt_trial_host(const pt_trial *trial) {
-    const pt_trial_buffer *buffer = &trial->buffers[trial->buffer_count - 1];
-    return pt_mirror_host_row(&buffer->mirror, buffer->first);
+    return trial->buffers[trial->buffer_count - 1].elements;
 }
 
 pt_status pt_trial_take(pt_trial *trial, pt_type type, int64_t count, double low, double high,
@@ -65,9 +67,10 @@ pt_status pt_trial_take(pt_trial *trial, pt_type type, int64_t count, double low
     pt_trial_buffer *buffer = &trial->buffers[trial->buffer_count++];
     *buffer = (pt_trial_buffer){.type = type, .first = GUARD + trial->misaligned, .count = count};
     PT_TRY(pt_mirror_open(&buffer->mirror, trial->device,
-                          trial->is_reference && pt_trial_rounding(type) > 0 ? PT_F32 : type,
+                          trial->is_reference && rounding_of(type) > 0 ? PT_F32 : type,
                           PT_SHAPE(buffer->first + count + GUARD), (pt_label){PT_FOR_WORKSPACE, "trial"}));
     memset(buffer->mirror.host, GUARD_BYTE, (size_t)pt_tensor_bytes(&buffer->mirror.tensor));
+    buffer->elements = pt_mirror_host_row(&buffer->mirror, buffer->first);
     pt_random random = {.key = (uint64_t)trial->buffer_count, .step = (uint64_t)count};
     pt_random_block block = {{0}};
     for (int64_t i = 0; i < count; i++) {
@@ -94,20 +97,36 @@ pt_status pt_trial_upload(pt_trial *trial) {
     return copy_all(trial, PT_TO_DEVICE);
 }
 
-static pt_status compare_buffer(const pt_trial_buffer *found, const pt_trial_buffer *expected,
-                                double tolerance) {
+/* Of the elements that are written, and not masked. */
+static double root_mean_square(const pt_array *array, pt_range elements) {
+    double sum = 0, count = 0;
+    for (int64_t i = elements.first; i < elements.first + elements.count; i++) {
+        double value = pt_array_at(array, i);
+        sum += isfinite(value) ? value * value : 0;
+        count += isfinite(value) && value != 0;
+    }
+    return sqrt(sum / fmax(count, 1));
+}
+
+static pt_status compare_buffer(const pt_trial *trial, const pt_trial_buffer *found,
+                                const pt_trial_buffer *expected) {
     pt_array got = {.data = found->mirror.host, .type = found->type},
              wanted = {.data = expected->mirror.host, .type = expected->mirror.tensor.type};
     int64_t size = pt_type_size(found->type);
-    for (int64_t byte = 0; byte < pt_tensor_bytes(&found->mirror.tensor); byte++) {
+    for (int64_t byte = 0, end = pt_tensor_bytes(&found->mirror.tensor); byte < end; byte++) {
         byte += byte == found->first * size ? found->count * size : 0;
         if (got.data[byte] != GUARD_BYTE)
             return PT_FAIL("the guard at %s is overwritten", pt_text_number(byte / size - found->first).text);
     }
-    tolerance += pt_trial_rounding(found->type);
+    double on_the_way = trial->roundings * rounding_of(trial->type);
+    double relative = trial->tolerance + rounding_of(found->type) + on_the_way, absolute = trial->tolerance;
+    if (found->type == PT_F16) /* half of its smallest step */
+        absolute += 0x1p-25;
+    if (on_the_way > 0)
+        absolute += on_the_way * root_mean_square(&wanted, (pt_range){found->first, found->count});
     for (int64_t i = found->first; i < found->first + found->count && !found->is_opaque; i++) {
         double a = pt_array_at(&got, i), b = pt_array_at(&wanted, i);
-        if (a != b && !(isnan(a) && isnan(b)) && !(fabs(a - b) <= tolerance * (1 + fabs(b))))
+        if (a != b && !(isnan(a) && isnan(b)) && !(fabs(a - b) <= absolute + relative * fabs(b)))
             return PT_FAIL("element %s is %.9g, not %.9g", pt_text_number(i - found->first).text, a, b);
     }
     return PT_OK;
@@ -119,11 +138,11 @@ static pt_status run_pair(pt_trial_function *function, pt_world *world, pt_trial
     if (reference->choices > 0) /* the number is past the last combination */
         return PT_OK;
     PT_TRY(function(trial));
+    PT_TRY(copy_all(reference, PT_TO_HOST));
     PT_TRY(copy_all(trial, PT_TO_HOST));
     PT_TRY(pt_host_await_compute(world, trial->device, "a kernel"));
     for (int i = 0; i < trial->buffer_count; i++)
-        PT_TRY_AT(compare_buffer(&trial->buffers[i], &reference->buffers[i], trial->tolerance), "buffer %d",
-                  i);
+        PT_TRY_AT(compare_buffer(trial, &trial->buffers[i], &reference->buffers[i]), "buffer %d", i);
     return PT_OK;
 }
 
@@ -139,12 +158,13 @@ pt_status pt_trial_run_all(pt_trial_function *function, pt_world *world, pt_devi
         pt_trial trial = {.device = device, .kernels = device->kernels, .choices = number, .tolerance = 2e-6};
         trial.misaligned = pt_trial_choose(&trial, 2);
         trial.has_bf16_products = device->backend->is_host || device->multiplies_natively[PT_PRECISION_BF16];
+        trial.has_fused_attention = device->can_fuse_attention;
         pt_trial reference = trial;
         reference.is_reference = true;
         reference.device = &host;
         reference.kernels = &pt_reference_kernels;
         status = run_pair(function, world, &trial, &reference);
-        if (status != PT_OK)
+        if (status != PT_OK && reference.description.text[0])
             pt_error_prefix("%s, %s%s", reference.description.text, pt_type_name(reference.type),
                             trial.misaligned ? ", misaligned" : "");
         left_over = reference.choices;
@@ -152,5 +172,15 @@ pt_status pt_trial_run_all(pt_trial_function *function, pt_world *world, pt_devi
         close_trial(&reference);
     }
     pt_device_close(&host);
+    return status;
+}
+
+pt_status pt_trial_run_two_ways(pt_trial_function *function, const void *context, pt_world *world,
+                                pt_device *device) {
+    pt_trial first = {.device = device, .kernels = device->kernels, .context = context}, second = first;
+    second.choices = 1;
+    pt_status status = run_pair(function, world, &second, &first);
+    close_trial(&first);
+    close_trial(&second);
     return status;
 }

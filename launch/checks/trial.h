@@ -5,12 +5,13 @@
 #include "parallel/communicator.h"
 #include "runtime/mirror.h"
 
-enum { PT_TRIAL_BUFFERS = 8 };
+enum { PT_TRIAL_BUFFERS = 10 };
 
 typedef struct {
     pt_mirror mirror;     /* guard, elements, guard */
     pt_type type;         /* the reference holds 16-bit values in floats */
     int64_t first, count; /* elements */
+    void *elements;       /* on the host */
     bool is_opaque;       /* only its guards are compared */
 } pt_trial_buffer;
 
@@ -18,11 +19,14 @@ typedef struct {
     pt_device *device;
     const pt_kernels *kernels;
     bool is_reference;
-    bool has_bf16_products; /* of the device under test */
-    pt_type type;           /* of the activations */
-    int choices;            /* what is left of the trial's number */
-    bool misaligned;        /* buffers start one element past a boundary */
-    double tolerance;       /* of a difference, over 1 + the expected size */
+    bool has_bf16_products, has_fused_attention; /* of the device under test */
+    const void *context;
+    pt_type type;     /* of the activations */
+    int choices;      /* what is left of the trial's number */
+    bool misaligned;  /* buffers start one element past a boundary */
+    double tolerance; /* of fp32's arithmetic: a difference, over 1 + the expected size */
+    double roundings; /* to 16 bits on the way, each of a value as large as the results; storing one is
+                         allowed anyway */
     pt_phrase description;
     pt_trial_buffer buffers[PT_TRIAL_BUFFERS];
     int buffer_count;
@@ -34,14 +38,16 @@ typedef pt_status pt_trial_function(pt_trial *trial);
  */
 pt_status pt_trial_run_all(pt_trial_function *function, pt_world *world, pt_device *device);
 
+/* Runs the function twice on one device, with `choices` of 0 and then 1, and compares those. */
+pt_status pt_trial_run_two_ways(pt_trial_function *function, const void *context, pt_world *world,
+                                pt_device *device);
+
 /* A number below `count`. */
 int pt_trial_choose(pt_trial *trial, int count);
 
 /* These choose the trial's type, and return the one to tell the kernel. */
 pt_type pt_trial_choose_type(pt_trial *trial);
 pt_type pt_trial_choose_product_type(pt_trial *trial);
-/* What a buffer of this type is allowed beside the tolerance: two roundings, if it has 16 bits. */
-double pt_trial_rounding(pt_type type);
 
 /* A buffer with seeded values from `low` to `high`. It stays on the host, where
  * `pt_trial_host` can change it, until pt_trial_upload. Bounds of NaN suit what must be overwritten. */

@@ -104,6 +104,8 @@ static pt_status report(pt_bench *bench, bool as_json, const pt_listener *listen
 }
 
 pt_status command_bench(const invocation *invocation) {
+    if (invocation->line->kernels)
+        return command_bench_kernels(invocation);
     pt_world *world = invocation->world;
     pt_listener listener = console_listener(invocation->console);
     pt_bench bench = {0};

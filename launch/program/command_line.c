@@ -18,6 +18,7 @@ typedef enum {
     RESUME,
     MEMORY,
     LAYERS,
+    KERNELS,
     JSON,
     HELP,
     SHORT_HELP,
@@ -49,7 +50,7 @@ const usage option_usages[] = {
     [RESTARTS]    = {"--restarts", "K", "with -n: resume up to K times after a worker dies"},
     [INPUT]       = {"--input", "DATA", "with predict: an array, a table, a text, an image or a folder of them"},
     [OUTPUT]      = {"--output", "FILE", "with predict: a .npy for raw outputs, or a .csv for answers"},
-    [MACHINE]     = {"--machine", "FILE", "with plan: for the cluster in this profile, as bench saves it"},
+    [MACHINE]     = {"--machine", "FILE", "with plan: for h100, a100, rtx4090, or the profile that bench saves"},
     [PROMPT]      = {"--prompt", "TEXT", "with generate: the text to go on from"},
     [TOKENS]      = {"--tokens", "N", "with generate: how many to write at most (100)"},
     [TEMPERATURE] = {"--temperature", "T", "with generate: 0 takes the likeliest token, 1 draws by the odds (0.8)"},
@@ -58,6 +59,7 @@ const usage option_usages[] = {
     [RESUME]      = {"--resume", "", "continue the run in output.dir, or start it if there is none"},
     [MEMORY]      = {"--memory", "", "print each worker's memory at its peak, tensor by tensor"},
     [LAYERS]      = {"--layers", "", "with plan: print the model as a [layers] section to edit"},
+    [KERNELS]     = {"--kernels", "", "with bench: rank the kernels of a step by time, against their rooflines"},
     [JSON]        = {"--json", "", "print the result as one JSON document"},
     [HELP]        = {"--help", "", "print the commands and options; so does -h"},
     [SHORT_HELP]  = {"-h", ""},
@@ -173,6 +175,9 @@ static pt_status take_option(command_line *line, char ***next) {
     case LAYERS:
         line->layers = true;
         return PT_OK;
+    case KERNELS:
+        line->kernels = true;
+        return PT_OK;
     case JSON:
         line->json = true;
         return PT_OK;
@@ -239,6 +244,8 @@ pt_status command_line_parse(command_line *line, int count, char **arguments) {
         return PT_REFUSE("--resume continues a run, and --overwrite replaces it; choose one");
     if (line->machine && line->command != COMMAND_PLAN && line->command < COMMAND_HELP)
         return PT_REFUSE("--machine is for ptrain plan");
+    if (line->kernels && line->command != COMMAND_BENCH && line->command < COMMAND_HELP)
+        return PT_REFUSE("--kernels is for ptrain bench");
     if (line->command == COMMAND_REPORT &&
         (!line->config || line->override_count > 0 || line->workers > 0 || line->overwrite))
         return PT_REFUSE("ptrain report takes a run's folder alone, as in 'ptrain report runs/NAME'");

@@ -41,7 +41,7 @@ typedef struct {
     int64_t tokens;
     double temperature;
     bool has_sampling_option;
-    bool json, overwrite, resume, memory, layers;
+    bool json, overwrite, resume, memory, layers, kernels;
 } command_line;
 
 pt_status command_line_parse(command_line *line, int count, char **arguments);

@@ -19,6 +19,7 @@ pt_status command_generate(const invocation *invocation);
 pt_status command_fetch(const invocation *invocation);
 pt_status command_plan(const invocation *invocation);
 pt_status command_bench(const invocation *invocation);
+pt_status command_bench_kernels(const invocation *invocation);
 pt_status command_doctor(const invocation *invocation);
 pt_status command_devices(const invocation *invocation);
 

@@ -113,12 +113,10 @@ static void record(doctor *doctor, const char *name, pt_status status, const cha
 
 static void check_transfers(doctor *doctor) {
     pt_communicator communicator;
-    const pt_transport *transport = doctor->placement.transport;
-    record(doctor, pt_phrase_of("connecting over %s", transport->name).text,
-           pt_communicator_open(&communicator, transport, doctor->world, &doctor->device,
-                                (pt_grid){1, doctor->world->size}),
-           "");
-    for (int i = 0; i < pt_transfer_check_count(); i++)
+    pt_status status = pt_placement_connect(&doctor->placement, &communicator, doctor->world, &doctor->device,
+                                            (pt_grid){1, doctor->world->size}, NULL);
+    record(doctor, pt_phrase_of("connecting over %s", doctor->placement.transport->name).text, status, "");
+    for (int i = 0; i < pt_transfer_check_count() && status == PT_OK; i++)
         record(doctor, pt_phrase_of("transfer %s", pt_transfer_check_name(i)).text,
                pt_transfer_check_run(i, &communicator), "");
     pt_communicator_close(&communicator);

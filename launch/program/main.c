@@ -85,6 +85,8 @@ static pt_status check_worker_count(const command_line *line, const pt_world *wo
 static pt_status work(const invocation *invocation, pt_status status) {
     pt_world *world = invocation->world;
     PT_TRY(pt_world_open(world));
+    if (launcher_may_restart())
+        world->lost_status = EXIT_WORKER_LOST;
     PT_TRY(pt_world_agree(world, status == PT_OK ? check_worker_count(invocation->line, world) : status));
     return commands[invocation->line->command].run(invocation);
 }
@@ -105,7 +107,7 @@ static int workers_to_start(const command_line *line, const pt_config *config) {
     int fewest = commands[line->command].fewest_default_workers;
     if (fewest == 0 || pt_world_is_launched())
         return 1;
-    if (line->workers == 0 && line->command == COMMAND_GENERATE)
+    if (line->workers == 0 && (line->command == COMMAND_GENERATE || line->kernels))
         return 1;
     return line->workers > 0 ? line->workers : pt_placement_default_workers(&config->device, fewest);
 }

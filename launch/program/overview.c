@@ -1,5 +1,6 @@
 #include "launch/program/overview.h"
 
+#include "launch/attention_path.h"
 #include "launch/breakdown.h"
 #include "launch/checkpoints.h"
 #include "launch/documents.h"
@@ -65,6 +66,8 @@ static pt_phrase layout_text(const pt_session *session) {
     if (layout->sharding != PT_SHARD_NONE)
         pt_phrase_append(&phrase, ", optimizer state%s sharded",
                          layout->sharding == PT_SHARD_GRADIENTS ? " and gradients" : "");
+    if (session->graph.fuses_attention)
+        pt_phrase_append(&phrase, ", fused attention");
     if (layout->recompute)
         pt_phrase_append(&phrase, ", recomputing");
     if (session->world->size > 1)
@@ -160,6 +163,28 @@ void overview_print_breakdown(FILE *stream, const pt_session *session) {
     json_decref(document);
 }
 
+pt_phrase overview_describe_speed(const pt_session *session, const pt_outcome *outcome) {
+    double tokens = pt_tokens_per_second(session, outcome),
+           utilisation = pt_model_flops_utilisation(session, outcome);
+    pt_phrase speed = pt_phrase_of("%.2f ms a step, %s samples/s", 1e3 * outcome->step_seconds,
+                                   pt_text_number(llround(pt_samples_per_second(session, outcome))).text);
+    if (isfinite(tokens))
+        pt_phrase_append(&speed, ", %s tokens/s", pt_text_number(llround(tokens)).text);
+    if (isfinite(utilisation))
+        pt_phrase_append(&speed, ", MFU %.1f%%", 100 * utilisation);
+    return speed;
+}
+
+pt_phrase overview_describe_flops(double flops) {
+    static const char prefixes[] = "kMGTPE";
+    if (flops < 1000)
+        return flops > 0 ? pt_phrase_of("%.0f", flops) : (pt_phrase){"-"};
+    int power = 0;
+    for (flops /= 1000; flops >= 999.95 && prefixes[power + 1]; flops /= 1000)
+        power++;
+    return pt_phrase_of("%.1f %c", flops, prefixes[power]);
+}
+
 void overview_print_outcome(FILE *stream, const pt_session *session, const pt_outcome *outcome,
                             const char *folder) {
     fprintf(stream, "\nworker  device     compute  communication       idle  peak memory\n");
@@ -169,10 +194,9 @@ void overview_print_outcome(FILE *stream, const pt_session *session, const pt_ou
                 worker->effort.compute_seconds, worker->effort.communication_seconds,
                 pt_idle_seconds(&worker->effort, outcome), pt_text_bytes(worker->memory.peak_allocated).text);
     }
-    fprintf(stream, "\n%s in %.1f s: %.2f ms a step, %s samples/s\n",
+    fprintf(stream, "\n%s in %.1f s: %s\n",
             pt_text_counted(outcome->steps - outcome->resumed_steps, "step").text, outcome->seconds,
-            1e3 * outcome->step_seconds,
-            pt_text_number(llround(pt_samples_per_second(session, outcome))).text);
+            overview_describe_speed(session, outcome).text);
     if (outcome->update.skipped_steps > 0)
         fprintf(stream, "%s overflowed in fp16 and changed nothing; the loss scale ended at %g\n",
                 pt_text_counted(outcome->update.skipped_steps, "step").text, outcome->update.loss_scale);

@@ -10,3 +10,5 @@ void overview_print_outcome(FILE *stream, const pt_session *session, const pt_ou
                             const char *folder);
 pt_phrase overview_describe_model(const pt_graph *graph);
 void overview_print_wrapped(const char *text); /* to standard output */
+pt_phrase overview_describe_speed(const pt_session *session, const pt_outcome *outcome);
+pt_phrase overview_describe_flops(double flops); /* "1.5 G" */

@@ -14,16 +14,6 @@
 #include <math.h>
 #include <string.h>
 
-static pt_phrase flops_text(double flops) {
-    static const char prefixes[] = "kMGTPE";
-    if (flops < 1000)
-        return flops > 0 ? pt_phrase_of("%.0f", flops) : (pt_phrase){"-"};
-    int power = 0;
-    for (flops /= 1000; flops >= 999.95 && prefixes[power + 1]; flops /= 1000)
-        power++;
-    return pt_phrase_of("%.1f %c", flops, prefixes[power]);
-}
-
 static pt_phrase count_text(int64_t count) {
     return count > 0 ? pt_text_number(count) : (pt_phrase){"-"};
 }
@@ -47,7 +37,7 @@ static void print_layer(widths widths, const pt_layer_figures *layer) {
     printf("%-*s  %-*s  %-*s  %13s  %13s  %8s  %10s  %10s\n", widths.name, layer->name, widths.kind,
            layer->kind, widths.shape, layer->output.rank > 0 ? pt_shape_text(layer->output).text : "",
            count_text(layer->parameters).text, count_text(layer->trainable).text,
-           flops_text(layer->flops).text,
+           overview_describe_flops(layer->flops).text,
            layer->weight_bytes > 0 ? pt_text_bytes(layer->weight_bytes).text : "-",
            pt_text_bytes(layer->output_bytes).text);
 }
@@ -96,25 +86,40 @@ static void print_memory_table(const pt_plan *plan) {
     putchar('\n');
 }
 
+static void print_work_table(const pt_plan *plan) {
+    printf("worker  %15s  %10s  %8s  %11s\n", "a step's FLOPs", "bytes", "launches", "roofline");
+    for (int rank = 0; rank < plan->world.size; rank++) {
+        pt_meter_row total = pt_meter_total(&plan->work[rank]);
+        printf("%6d  %15s  %10s  %8s  %11s\n", rank, overview_describe_flops(total.work.flops).text,
+               pt_text_bytes((int64_t)fmin(total.work.bytes, 0x1p62)).text,
+               pt_text_number(total.work.launches).text,
+               plan->work[rank].roofline.bytes > 0 ? pt_phrase_of("%.2f ms", 1e3 * total.least_seconds).text
+                                                   : "?");
+    }
+    putchar('\n');
+}
+
 static void print_time(const pt_plan *plan) {
     const pt_session *session = &plan->session;
     for (int i = 0; i < session->reasons.count; i++)
         overview_print_wrapped(pt_phrase_of("auto: %s", session->reasons.items[i]).text);
     if (isnan(plan->step_seconds)) {
-        overview_print_wrapped("To predict the time, describe the GPUs with --machine FILE.");
+        overview_print_wrapped("To predict the time, describe the GPUs with --machine.");
         return;
     }
-    double samples_per_second =
-        pt_samples_per_second(session, &(pt_outcome){.step_seconds = plan->step_seconds});
-    printf("Predicted: %.2f ms a step, %s samples/s, and %s for the run's steps.\n", 1e3 * plan->step_seconds,
-           pt_text_number(llround(samples_per_second)).text,
-           console_describe_duration(plan->step_seconds * (double)session->total_steps).text);
+    overview_print_wrapped(
+        pt_phrase_of("Predicted: %s, and %s for the run's steps.",
+                     overview_describe_speed(session, &(pt_outcome){.step_seconds = plan->step_seconds}).text,
+                     console_describe_duration(plan->step_seconds * (double)session->total_steps).text)
+            .text);
     if (session->layout.largest_shares)
         overview_print_wrapped("That is for the first shares; on unequal devices, shares = auto improves on "
                                "them during the run.");
     overview_print_wrapped(
-        plan->is_for_profile ? "All of this is a prediction from the profile's figures: nothing was "
-                               "measured, and the libraries' workspace is an estimate."
+        plan->is_from_data_sheet ? "All of this is a prediction from data sheets: nothing was measured, and "
+                                   "the libraries' workspace is an estimate."
+        : plan->is_for_profile   ? "All of this is a prediction from the profile's figures: nothing was "
+                                   "measured, and the libraries' workspace is an estimate."
         : plan->world.size > 1
             ? "The layers were timed here, and the links are a guess; 'ptrain bench' measures both."
             : "The layers were timed here.");
@@ -167,6 +172,7 @@ static pt_status print_plan(const pt_plan *plan, const command_line *line) {
     print_layer_table(&plan->session.graph);
     overview_print_plan(&(console){.stream = stdout}, &plan->session, NULL);
     print_memory_table(plan);
+    print_work_table(plan);
     print_time(plan);
     print_fit(plan);
     return PT_OK;

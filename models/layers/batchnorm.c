@@ -27,11 +27,16 @@ static int64_t pixels_of(const pt_layer_call *call) {
     return pt_shape_count(call->node->shape) / call->node->shape.size[0];
 }
 
-static pt_status take_sums(const pt_layer_call *call, const pt_tensor *input,
-                           const pt_tensor *output_gradient, double *sums) {
-    return call->device->kernels->sum_products(
-        call->device, call->type, call->rows.count * pixels_of(call), call->node->shape.size[0],
-        output_gradient ? output_gradient->data : input->data, input->data, sums);
+static pt_status take_sums(const pt_layer_call *call, const pt_saved *values,
+                           const pt_tensor *output_gradient, pt_tensor *before_relu, double *sums) {
+    pt_channel_sums channels = {call->type, call->rows.count * pixels_of(call), call->node->shape.size[0],
+                                values->inputs[0].data, .sums = sums};
+    if (output_gradient) {
+        channels.gradient = output_gradient->data;
+        channels.relu_output = values->output.data;
+        channels.relu_gradient = before_relu->data;
+    }
+    return call->device->kernels->sum_channels(call->device, &channels);
 }
 
 static pt_batch_norm norm_of(const pt_layer_call *call, pt_kernel_task task) {
@@ -66,8 +71,10 @@ static pt_status apply(const pt_layer_call *call, pt_kernel_task task, pt_channe
 
 static pt_status forward(const pt_layer_call *call, const pt_tensor *inputs, pt_tensor *output) {
     return apply(call, PT_FIND_OUTPUT,
-                 (pt_channel_scaling){
-                     .input = inputs[0].data, .relu = call->node->applies_relu, .result = output->data});
+                 (pt_channel_scaling){.input = inputs[0].data,
+                                      .addend = call->node->adds_residual ? inputs[1].data : NULL,
+                                      .relu = call->node->applies_relu,
+                                      .result = output->data});
 }
 
 static pt_status backward_input(const pt_layer_call *call, const pt_saved *saved,
@@ -97,6 +104,7 @@ const pt_layer_type pt_batchnorm_layer = {
     .weight_source = PT_FROM_SUMS,
     .elementwise = true,
     .can_apply_relu = true,
+    .can_add_residual = true,
     .describe = describe,
     .take_sums = take_sums,
     .forward = forward,

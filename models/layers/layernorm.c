@@ -23,6 +23,8 @@ static pt_layer_norm norm_of(const pt_layer_call *call, pt_kernel_task task, con
                            .weight = call->parameters[PT_WEIGHT],
                            .bias = call->parameters[PT_BIAS],
                            .input = input->data,
+                           .addends = {call->addends[0], call->addends[1]},
+                           .gradient_addend = call->gradient_addend,
                            .statistics = call->notes};
 }
 
@@ -42,19 +44,18 @@ static pt_status backward_input(const pt_layer_call *call, const pt_saved *saved
 
 static pt_status backward_weight(const pt_layer_call *call, const pt_tensor *input,
                                  const pt_tensor *output_gradient, const pt_gradient *gradients) {
-    const pt_kernels *kernels = call->device->kernels;
+
     pt_layer_norm norm = norm_of(call, PT_FIND_WEIGHT_GRADIENT, input);
     norm.output_gradient = output_gradient->data;
     norm.weight_gradient = gradients[PT_WEIGHT];
-    if (gradients[PT_BIAS].data)
-        PT_TRY(kernels->sum_columns(call->device, call->type, norm.rows, norm.width, norm.width,
-                                    output_gradient->data, gradients[PT_BIAS]));
-    return gradients[PT_WEIGHT].data ? kernels->layer_norm(call->device, &norm) : PT_OK;
+    norm.bias_gradient = gradients[PT_BIAS];
+    return call->device->kernels->layer_norm(call->device, &norm);
 }
 
 const pt_layer_type pt_layernorm_layer = {
     .name = "layernorm",
     .options = {[EPSILON] = {"eps", PT_OPTION_REAL, "1e-5", {1e-30, 1e30}}},
+    .can_take_over_adds = true,
     .describe = describe,
     .forward = forward,
     .backward_input = backward_input,

@@ -27,7 +27,7 @@ static int64_t out_of(const pt_layer_call *call) {
 
 pt_status pt_linear_forward(const pt_layer_call *call, pt_linear_rows rows) {
     pt_matmul product = {.rows = rows.count,
-                         .columns = out_of(call),
+                         .columns = rows.width,
                          .depth = in_of(call),
                          .type = call->type,
                          .c_type = call->type,
@@ -35,20 +35,21 @@ pt_status pt_linear_forward(const pt_layer_call *call, pt_linear_rows rows) {
                          .b = call->operands[PT_WEIGHT],
                          .transpose_b = true,
                          .c = rows.outputs,
-                         .c_strides.row = rows.stride,
+
                          .bias = call->operands[PT_BIAS],
-                         .relu = call->node->applies_relu};
+                         .relu = call->node->applies_relu,
+                         .may_drop_nan = call->is_training /* where the gradients show an overflow */};
     return call->device->kernels->matmul(call->device, &product);
 }
 
 pt_status pt_linear_backward_input(const pt_layer_call *call, pt_linear_rows rows) {
     pt_matmul product = {.rows = rows.count,
                          .columns = in_of(call),
-                         .depth = out_of(call),
+                         .depth = rows.width,
                          .type = call->type,
                          .c_type = call->type,
                          .a = rows.outputs,
-                         .a_strides.row = rows.stride,
+
                          .b = call->operands[PT_WEIGHT],
                          .c = rows.inputs};
     return call->device->kernels->matmul(call->device, &product);
@@ -56,20 +57,20 @@ pt_status pt_linear_backward_input(const pt_layer_call *call, pt_linear_rows row
 
 pt_status pt_linear_backward_weight(const pt_layer_call *call, pt_linear_rows rows,
                                     const pt_gradient *gradients) {
-    pt_matmul product = {.rows = out_of(call),
+    pt_matmul product = {.rows = rows.width,
                          .columns = in_of(call),
                          .depth = rows.count,
                          .type = call->type,
                          .c_type = PT_F32,
                          .a = rows.outputs,
-                         .a_strides.row = rows.stride,
+
                          .transpose_a = true,
                          .b = rows.inputs,
                          .c = gradients[PT_WEIGHT].data,
                          .accumulate = gradients[PT_WEIGHT].accumulate};
     const pt_kernels *kernels = call->device->kernels;
     if (gradients[PT_BIAS].data)
-        PT_TRY(kernels->sum_columns(call->device, call->type, rows.count, out_of(call), rows.stride,
+        PT_TRY(kernels->sum_columns(call->device, call->type, rows.count, rows.width, rows.width,
                                     rows.outputs, gradients[PT_BIAS]));
     return product.c ? kernels->matmul(call->device, &product) : PT_OK;
 }

@@ -1,11 +1,12 @@
-/* A linear layer's three products, on rows whose outputs lie `stride` apart. The chunked head uses them too.
+/* A linear layer's three products, which the chunked head uses too.
  */
 #pragma once
 
 #include "models/layer.h"
 
 typedef struct {
-    int64_t count, stride;
+    int64_t count;
+    int64_t width;          /* of the outputs, with any padding that the weight and the bias have */
     void *inputs, *outputs; /* or their gradients */
 } pt_linear_rows;
 

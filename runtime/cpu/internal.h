@@ -26,5 +26,5 @@ PT_FOR_EACH_KERNEL(PT_DECLARE_CPU_KERNEL)
     pt_status pt_cpu_##name##_scratch(pt_device *device, const call_type *call, int64_t *bytes);
 PT_FOR_EACH_KERNEL_WITH_SCRATCH(PT_DECLARE_CPU_SCRATCH)
 
-/* Layer norm's weight gradient. */
+/* Layer norm's weight and bias gradients. */
 pt_status pt_cpu_sum_normalised(pt_device *device, const pt_layer_norm *norm);

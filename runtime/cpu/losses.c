@@ -85,14 +85,17 @@ PT_VECTORISED static void cross_entropy_work(const void *job, pt_range rows, int
         float *gradient = loss->gradient ? pt_cpu_draft(loss->type, loss->gradient, elements, buffer) : NULL;
         cross_entropy_row(loss, loss->labels[row], pt_cpu_read(loss->type, loss->logits, elements, buffer),
                           gradient, &totals);
-        if (gradient)
-            pt_cpu_commit(loss->type, loss->gradient, elements, gradient);
+        if (!gradient)
+            continue;
+        pt_cpu_commit(loss->type, loss->gradient, elements, gradient);
+        memset(pt_element(loss->type, loss->gradient, elements.first + loss->classes), 0,
+               (size_t)((loss->stride - loss->classes) * pt_type_size(loss->type)));
     }
     shared->partial_totals[part] = totals;
 }
 
 static pt_row_buffers cross_entropy_buffers(const pt_device *device, const pt_cross_entropy *call) {
-    return pt_cpu_row_buffers(device, call->type, call->classes, 1);
+    return pt_cpu_row_buffers(device, call->type != PT_F32, call->classes, 1);
 }
 
 pt_status pt_cpu_cross_entropy_scratch(pt_device *device, const pt_cross_entropy *call, int64_t *bytes) {

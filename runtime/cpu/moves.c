@@ -29,8 +29,8 @@ void pt_cpu_narrow(pt_type type, const float *from, int64_t count, uint16_t *to)
     narrow(type, from, count, to);
 }
 
-pt_row_buffers pt_cpu_row_buffers(const pt_device *device, pt_type type, int64_t width, int count) {
-    width = type == PT_F32 ? 0 : pt_round_up(width, PT_ALIGNMENT / sizeof(float));
+pt_row_buffers pt_cpu_row_buffers(const pt_device *device, bool are_needed, int64_t width, int count) {
+    width = are_needed ? pt_round_up(width, PT_ALIGNMENT / sizeof(float)) : 0;
     return (pt_row_buffers){device->scratch.data, width, count,
                             width * count * device->request.threads * (int64_t)sizeof(float)};
 }
@@ -60,6 +60,23 @@ static void convert_work(const void *job, pt_range range, int part) {
 pt_status pt_cpu_convert(pt_device *device, int64_t count, pt_type from_type, const void *from,
                          pt_type to_type, void *to) {
     pt_cpu_parallel(device, count, PT_CPU_GRAIN, convert_work, &(convert_job){from_type, to_type, from, to});
+    return PT_OK;
+}
+
+static void copy_rows_work(const void *job, pt_range rows, int part) {
+    const pt_row_copy *copy = job;
+    for (int64_t i = rows.first; i < rows.first + rows.count; i++) {
+        int64_t batch = i / copy->rows, row = i % copy->rows;
+        int64_t from = batch * copy->from_strides.batch + row * copy->from_strides.row,
+                to = batch * copy->to_strides.batch + row * copy->to_strides.row;
+        copy_elements(copy->from_type, pt_element(copy->from_type, copy->from, from), copy->to_type,
+                      pt_element(copy->to_type, copy->to, to), (pt_range){0, copy->columns});
+    }
+}
+
+pt_status pt_cpu_copy_rows(pt_device *device, const pt_row_copy *copy) {
+    pt_cpu_parallel(device, copy->batches * copy->rows, pt_cpu_row_grain(copy->columns), copy_rows_work,
+                    copy);
     return PT_OK;
 }
 

@@ -1,4 +1,4 @@
-/* Kernels that normalise: layer norm, batch norm and attention's softmax. */
+/* Layer norm and batch norm. */
 #include "runtime/cpu/lanes.h"
 #include "runtime/cpu/tiles.h"
 #include "runtime/cpu/vector_math.h"
@@ -38,6 +38,22 @@ PT_INLINE void pass_row_back(const pt_layer_norm *norm, int64_t row, const float
         result[i] = inverse * (gradient[i] * weight[i] - shift - slope * (input[i] - mean));
 }
 
+/* Rounds the values as a kernel of their own would have, and puts their sums with some elements of `addend`
+ * in the result, which may be the addend. */
+PT_INLINE void add_rounded(pt_type type, float *values, const void *addend, pt_range elements,
+                           float *result) {
+    float buffer[PT_TILE];
+    pt_range all = {0, elements.count};
+    PT_FOR_TILES (tile, all) {
+        const float *addends =
+            pt_cpu_read(type, addend, (pt_range){elements.first + tile.first, tile.count}, buffer);
+        pt_cpu_round(type, values + tile.first, tile.count);
+#pragma omp simd
+        for (int64_t i = 0; i < tile.count; i++)
+            result[tile.first + i] = values[tile.first + i] + addends[i];
+    }
+}
+
 PT_VECTORISED static void layer_norm_work(const void *job, pt_range rows, int part) {
     const layer_norm_job *shared = job;
     const pt_layer_norm *norm = &shared->norm;
@@ -51,13 +67,16 @@ PT_VECTORISED static void layer_norm_work(const void *job, pt_range rows, int pa
             normalise_row(norm, row, input, result);
         else
             pass_row_back(norm, row, input, pt_cpu_read(norm->type, norm->output_gradient, elements, second),
-                          result);
+                          norm->gradient_addend ? second : result);
+        if (norm->gradient_addend)
+            add_rounded(norm->type, second, norm->gradient_addend, elements, result);
         pt_cpu_commit(norm->type, norm->result, elements, result);
     }
 }
 
 static pt_row_buffers layer_norm_buffers(const pt_device *device, const pt_layer_norm *call) {
-    return pt_cpu_row_buffers(device, call->type, call->width, 2);
+    bool needs_them = call->type != PT_F32 || call->gradient_addend;
+    return pt_cpu_row_buffers(device, needs_them, call->width, 2);
 }
 
 pt_status pt_cpu_layer_norm_scratch(pt_device *device, const pt_layer_norm *call, int64_t *bytes) {
@@ -68,6 +87,9 @@ pt_status pt_cpu_layer_norm_scratch(pt_device *device, const pt_layer_norm *call
 pt_status pt_cpu_layer_norm(pt_device *device, const pt_layer_norm *norm) {
     if (norm->task == PT_FIND_WEIGHT_GRADIENT)
         return pt_cpu_sum_normalised(device, norm);
+    if (norm->addends[0])
+        PT_TRY(pt_cpu_add(device, norm->type, norm->rows * norm->width, norm->addends[0], norm->addends[1],
+                          norm->input));
     layer_norm_job job = {*norm};
     job.buffers = layer_norm_buffers(device, norm);
     pt_cpu_parallel(device, norm->rows, pt_cpu_row_grain(norm->width), layer_norm_work, &job);
@@ -98,9 +120,15 @@ PT_VECTORISED static void scale_channels_work(const void *job, pt_range rows, in
             const float *gradient =
                 scaling.gradient ? pt_cpu_read(scaling.type, scaling.gradient, elements, buffers[1]) : zeros;
             float *result = pt_cpu_draft(scaling.type, scaling.result, elements, buffers[0]);
+            float *mapped = scaling.addend ? buffers[0] : result;
+#pragma omp simd
             for (int64_t i = 0; i < channels.count; i++)
-                result[i] = pt_map_channel((pt_channel_map){maps[0][i], maps[1][i], maps[2][i], maps[3][i]},
-                                           input[i], gradient[i], scaling.relu);
+                mapped[i] = pt_map_channel((pt_channel_map){maps[0][i], maps[1][i], maps[2][i], maps[3][i]},
+                                           input[i], gradient[i]);
+            if (scaling.addend)
+                add_rounded(scaling.type, mapped, scaling.addend, elements, result);
+            for (int64_t i = 0; i < (scaling.relu ? channels.count : 0); i++)
+                result[i] = pt_activate(PT_RELU, result[i]);
             pt_cpu_commit(scaling.type, scaling.result, elements, result);
         }
     }
@@ -108,64 +136,5 @@ PT_VECTORISED static void scale_channels_work(const void *job, pt_range rows, in
 
 pt_status pt_cpu_scale_channels(pt_device *device, const pt_channel_scaling *scaling) {
     pt_cpu_parallel(device, scaling->rows, pt_cpu_row_grain(scaling->channels), scale_channels_work, scaling);
-    return PT_OK;
-}
-
-typedef struct {
-    pt_softmax softmax;
-    pt_row_buffers buffers;
-} softmax_job;
-
-PT_INLINE void softmax_row(const softmax_job *job, int64_t row, int part) {
-    const pt_softmax *softmax = &job->softmax;
-    pt_range elements = {row * softmax->stride, softmax->columns};
-    int64_t visible = pt_softmax_visible(softmax, row);
-    size_t hidden_bytes = (size_t)(softmax->columns - visible) * sizeof(float);
-    const float *scores = softmax->scores + elements.first;
-    float *shares = pt_cpu_draft(softmax->type, softmax->probabilities, elements,
-                                 pt_cpu_row_buffer(&job->buffers, part, 0));
-    float scale = softmax->scale, largest = pt_largest_of(scores, visible), sums[PT_LANES] = {0};
-    PT_FOR_LANES(visible, i, lane, shares[i] = pt_flush_tiny(pt_exp(scale * (scores[i] - largest)));
-                 sums[lane] += shares[i]);
-    float inverse = 1.0F / pt_float_lanes_total(sums);
-    for (int64_t i = 0; i < visible; i++)
-        shares[i] *= inverse;
-    memset(shares + visible, 0, hidden_bytes);
-    pt_cpu_commit(softmax->type, softmax->probabilities, elements, shares);
-    if (!softmax->probability_gradient)
-        return;
-
-    const float *gradient = softmax->probability_gradient + elements.first;
-    float *result = pt_cpu_draft(softmax->type, softmax->score_gradient, elements,
-                                 pt_cpu_row_buffer(&job->buffers, part, 1));
-    float products[PT_LANES] = {0};
-    PT_FOR_LANES(visible, i, lane, products[lane] += shares[i] * gradient[i]);
-    float mean = pt_float_lanes_total(products);
-#pragma omp simd
-    for (int64_t i = 0; i < visible; i++)
-        result[i] = pt_flush_tiny(scale * shares[i] * (gradient[i] - mean));
-    memset(result + visible, 0, hidden_bytes);
-    pt_cpu_commit(softmax->type, softmax->score_gradient, elements, result);
-}
-
-PT_VECTORISED static void softmax_work(const void *job, pt_range rows, int part) {
-    for (int64_t row = rows.first; row < rows.first + rows.count; row++)
-        softmax_row(job, row, part);
-}
-
-static pt_row_buffers softmax_buffers(const pt_device *device, const pt_softmax *call) {
-    return pt_cpu_row_buffers(device, call->type, call->columns, 2);
-}
-
-pt_status pt_cpu_softmax_scratch(pt_device *device, const pt_softmax *call, int64_t *bytes) {
-    *bytes = softmax_buffers(device, call).bytes;
-    return PT_OK;
-}
-
-pt_status pt_cpu_softmax(pt_device *device, const pt_softmax *softmax) {
-    softmax_job job = {*softmax};
-    job.buffers = softmax_buffers(device, softmax);
-    pt_cpu_parallel(device, softmax->batches * softmax->rows, pt_cpu_row_grain(softmax->columns),
-                    softmax_work, &job);
     return PT_OK;
 }

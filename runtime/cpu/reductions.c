@@ -1,5 +1,6 @@
 #include "runtime/cpu/lanes.h"
 #include "runtime/cpu/tiles.h"
+#include "runtime/cpu/vector_math.h"
 
 typedef struct {
     pt_type type;
@@ -76,65 +77,51 @@ pt_status pt_cpu_sum_columns(pt_device *device, pt_type type, int64_t rows, int6
 }
 
 pt_status pt_cpu_sum_normalised(pt_device *device, const pt_layer_norm *norm) {
-    pt_cpu_parallel(device, norm->width, column_grain(norm->rows), columns_work,
-                    &(columns_job){norm->type, norm->rows, norm->width, norm->output_gradient,
-                                   norm->weight_gradient, norm});
-    return PT_OK;
+    if (norm->weight_gradient.data)
+        pt_cpu_parallel(device, norm->width, column_grain(norm->rows), columns_work,
+                        &(columns_job){norm->type, norm->rows, norm->width, norm->output_gradient,
+                                       norm->weight_gradient, norm});
+    return norm->bias_gradient.data
+               ? pt_cpu_sum_columns(device, norm->type, norm->rows, norm->width, norm->width,
+                                    norm->output_gradient, norm->bias_gradient)
+               : PT_OK;
 }
 
-typedef struct {
-    pt_type type;
-    int64_t rows, columns;
-    const void *a, *b;
-    double *sums;
-} products_job;
+/* Writes the gradient as it goes back through the ReLU, and returns it. */
+PT_INLINE const float *undo_relu(const pt_channel_sums *sum, pt_range elements, const float *gradient,
+                                 float *room) {
+    float buffer[PT_TILE], *result = pt_cpu_draft(sum->type, sum->relu_gradient, elements, room);
+    const float *output = pt_cpu_read(sum->type, sum->relu_output, elements, buffer);
+#pragma omp simd
+    for (int64_t j = 0; j < elements.count; j++)
+        result[j] = pt_activate_backward(PT_RELU, output[j], gradient[j]);
+    pt_cpu_commit(sum->type, sum->relu_gradient, elements, result);
+    return result;
+}
 
-PT_VECTORISED static void products_work(const void *job, pt_range range, int part) {
-    products_job sum = *(const products_job *)job;
+PT_VECTORISED static void channels_work(const void *job, pt_range range, int part) {
+    pt_channel_sums sum = *(const pt_channel_sums *)job;
     float buffers[2][PT_TILE];
-    PT_FOR_TILES (columns, range) {
-        double *restrict plain = sum.sums + columns.first, *restrict products = plain + sum.columns;
-        for (int64_t j = 0; j < columns.count; j++)
+    PT_FOR_TILES (channels, range) {
+        double *restrict plain = sum.sums + channels.first, *restrict products = plain + sum.channels;
+        for (int64_t j = 0; j < channels.count; j++)
             plain[j] = products[j] = 0.0;
         for (int64_t row = 0; row < sum.rows; row++) {
-            pt_range elements = {row * sum.columns + columns.first, columns.count};
-            const float *a = pt_cpu_read(sum.type, sum.a, elements, buffers[0]);
-            const float *b = sum.b == sum.a ? a : pt_cpu_read(sum.type, sum.b, elements, buffers[1]);
-            for (int64_t j = 0; j < columns.count; j++) {
-                plain[j] += a[j];
-                products[j] += (double)a[j] * b[j];
+            pt_range elements = {row * sum.channels + channels.first, channels.count};
+            const float *input = pt_cpu_read(sum.type, sum.input, elements, buffers[0]);
+            const float *terms =
+                sum.gradient ? pt_cpu_read(sum.type, sum.gradient, elements, buffers[1]) : input;
+            if (sum.relu_output)
+                terms = undo_relu(&sum, elements, terms, buffers[1]);
+            for (int64_t j = 0; j < channels.count; j++) {
+                plain[j] += terms[j];
+                products[j] += (double)terms[j] * input[j];
             }
         }
     }
 }
 
-pt_status pt_cpu_sum_products(pt_device *device, pt_type type, int64_t rows, int64_t columns, const void *a,
-                              const void *b, double *sums) {
-    pt_cpu_parallel(device, columns, column_grain(rows), products_work,
-                    &(products_job){type, rows, columns, a, b, sums});
-    return PT_OK;
-}
-
-typedef struct {
-    const float *values;
-    double *partial_sums;
-} squares_job;
-
-PT_VECTORISED static void squares_work(const void *job, pt_range range, int part) {
-    const squares_job *squares = job;
-    const float *values = squares->values + range.first;
-    double lanes[PT_LANES] = {0};
-    PT_FOR_LANES(range.count, i, lane, lanes[lane] += (double)values[i] * values[i]);
-    squares->partial_sums[part] = pt_lanes_total(lanes);
-}
-
-pt_status pt_cpu_sum_squares(pt_device *device, int64_t count, const float *values, bool accumulate,
-                             double *sum) {
-    double partial_sums[PT_CPU_MAX_THREADS];
-    int parts =
-        pt_cpu_parallel(device, count, PT_CPU_GRAIN, squares_work, &(squares_job){values, partial_sums});
-    *sum = accumulate ? *sum : 0.0;
-    for (int part = 0; part < parts; part++)
-        *sum += partial_sums[part];
+pt_status pt_cpu_sum_channels(pt_device *device, const pt_channel_sums *sums) {
+    pt_cpu_parallel(device, sums->channels, column_grain(sums->rows), channels_work, sums);
     return PT_OK;
 }

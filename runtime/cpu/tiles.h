@@ -31,7 +31,17 @@ PT_INLINE void pt_cpu_commit(pt_type type, void *array, pt_range elements, const
         pt_cpu_narrow(type, draft, elements.count, (uint16_t *)array + elements.first);
 }
 
-/* Buffers for whole rows, in the kernel's scratch: `count` of them for each thread. */
+/* Rounds up to PT_TILE floats as storing them would, for a kernel that does the work of two. */
+PT_INLINE void pt_cpu_round(pt_type type, float *values, int64_t count) {
+    uint16_t stored[PT_TILE];
+    if (type == PT_F32)
+        return;
+    pt_cpu_narrow(type, values, count, stored);
+    pt_cpu_widen(type, stored, count, values);
+}
+
+/* Buffers for whole rows, in the kernel's scratch: `count` of them for each thread. Rows of floats mostly
+ * need none. */
 typedef struct {
     float *floats;
     int64_t width;
@@ -39,7 +49,7 @@ typedef struct {
     int64_t bytes;
 } pt_row_buffers;
 
-pt_row_buffers pt_cpu_row_buffers(const pt_device *device, pt_type type, int64_t width, int count);
+pt_row_buffers pt_cpu_row_buffers(const pt_device *device, bool are_needed, int64_t width, int count);
 
 PT_INLINE float *pt_cpu_row_buffer(const pt_row_buffers *buffers, int part, int index) {
     return buffers->floats ? buffers->floats + (part * buffers->count + index) * buffers->width : NULL;

@@ -1,41 +1,90 @@
-#include "runtime/cpu/internal.h"
+/* The gradients' norm and the update, over a table of segments. */
+#include "runtime/cpu/lanes.h"
+#include "runtime/cpu/tiles.h"
 #include "runtime/cpu/vector_math.h"
 
-pt_status pt_cpu_begin_update(pt_device *device, double clip_norm, double beta1, double beta2,
-                              pt_update_state *state) {
-    pt_begin_update(clip_norm, beta1, beta2, state);
+/* Takes from the front of `rest` what lies in one segment. `*index` starts at 0. */
+PT_INLINE pt_range take_segment(const pt_segment_table *table, pt_range *rest, int *index,
+                                pt_update_segment *segment) {
+    while ((*segment = pt_segment_at(table, *index)).end <= rest->first)
+        ++*index;
+    pt_range taken = {rest->first, pt_min(rest->count, segment->end - rest->first)};
+    *rest = (pt_range){rest->first + taken.count, rest->count - taken.count};
+    return taken;
+}
+
+typedef struct {
+    const pt_squares *squares;
+    double *partial_sums;
+} squares_job;
+
+PT_VECTORISED static void squares_work(const void *job, pt_range rest, int part) {
+    const pt_squares *squares = ((const squares_job *)job)->squares;
+    double lanes[PT_LANES] = {0};
+    pt_update_segment segment;
+    rest.first += squares->table.elements.first;
+    for (int index = 0; rest.count > 0;) {
+        pt_range elements = take_segment(&squares->table, &rest, &index, &segment);
+        const float *values = squares->gradients + (elements.first + segment.gradient_shift);
+        if (!segment.is_duplicate)
+            PT_FOR_LANES(elements.count, i, lane, lanes[lane] += (double)values[i] * values[i]);
+    }
+    ((const squares_job *)job)->partial_sums[part] = pt_lanes_total(lanes);
+}
+
+pt_status pt_cpu_sum_squares(pt_device *device, const pt_squares *squares) {
+    double partial_sums[PT_CPU_MAX_THREADS];
+    int parts = pt_cpu_parallel(device, squares->table.elements.count, PT_CPU_GRAIN, squares_work,
+                                &(squares_job){squares, partial_sums});
+    *squares->sum = 0.0;
+    for (int part = 0; part < parts; part++)
+        *squares->sum += partial_sums[part];
+    return squares->start.state ? pt_cpu_begin_update(device, &squares->start) : PT_OK;
+}
+
+pt_status pt_cpu_begin_update(pt_device *device, const pt_update_start *start) {
+    pt_begin_update(start);
     return PT_OK;
 }
 
 /* The arguments are copies, so that the compiler sees that no store changes them. */
-PT_INLINE void update_loop(pt_update update, pt_update_state state, float decay, int64_t first, int64_t end) {
-    float *restrict weights = update.weights;
-    float *restrict first_moments = update.first_moments, *restrict second_moments = update.second_moments;
-    const float *restrict gradients = update.gradients;
+PT_INLINE void update_loop(pt_update update, pt_update_state state, pt_update_segment segment,
+                           pt_range elements) {
+    float *restrict weights = update.weights + (elements.first + segment.weight_shift);
+    const float *restrict gradients = update.gradients + (elements.first + segment.gradient_shift);
+    float *restrict firsts = update.first_moments, *restrict seconds = update.second_moments;
     float scale = state.gradient_scale;
     if (update.rule != PT_SGD) {
-        for (int64_t i = first; i < end; i++)
-            weights[i] = pt_adam(&update, &state, decay, weights[i], scale * gradients[i], &first_moments[i],
-                                 &second_moments[i]);
-    } else if (first_moments) {
-        for (int64_t i = first; i < end; i++)
-            weights[i] = pt_sgd(&update, decay, weights[i], scale * gradients[i], &first_moments[i]);
+        for (int64_t i = 0; i < elements.count; i++)
+            weights[i] = pt_adam(&update, &state, &segment, weights[i], scale * gradients[i],
+                                 &firsts[elements.first + i], &seconds[elements.first + i]);
+    } else if (firsts) {
+        for (int64_t i = 0; i < elements.count; i++)
+            weights[i] =
+                pt_sgd(&update, &segment, weights[i], scale * gradients[i], &firsts[elements.first + i]);
     } else {
-        for (int64_t i = first; i < end; i++)
-            weights[i] = pt_sgd(&update, decay, weights[i], scale * gradients[i], &(float){0.0F});
+        for (int64_t i = 0; i < elements.count; i++)
+            weights[i] = pt_sgd(&update, &segment, weights[i], scale * gradients[i], &(float){0.0F});
     }
+    if (update.copy)
+        pt_cpu_narrow(update.copy_type, weights, elements.count,
+                      (uint16_t *)update.copy + (elements.first + segment.weight_shift));
 }
 
-PT_VECTORISED static void update_work(const void *job, pt_range range, int part) {
+/* In tiles, so that the copy finds the weights in the cache. */
+PT_VECTORISED static void update_work(const void *job, pt_range rest, int part) {
     const pt_update *update = job;
-    int64_t end = range.first + range.count,
-            decayed_end = pt_min(pt_max(update->decayed_count, range.first), end);
-    update_loop(*update, *update->state, update->weight_decay, range.first, decayed_end);
-    update_loop(*update, *update->state, 0.0F, decayed_end, end);
+    pt_update_segment segment;
+    rest.first += update->table.elements.first;
+    for (int index = 0; rest.count > 0;) {
+        pt_range elements = take_segment(&update->table, &rest, &index, &segment);
+        PT_FOR_TILES (tile, elements)
+            update_loop(*update, *update->state, segment, tile);
+    }
 }
 
 pt_status pt_cpu_update(pt_device *device, const pt_update *update) {
     if (!update->state->skips)
-        pt_cpu_parallel(device, update->count, PT_CPU_GRAIN, update_work, update);
+        pt_cpu_parallel(device, update->table.elements.count, PT_CPU_GRAIN, update_work, update);
     return PT_OK;
 }

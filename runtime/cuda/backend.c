@@ -7,7 +7,7 @@
 #define TRY_ON(device, call, doing)                                                                          \
     do {                                                                                                     \
         PT_TRY(pt_cuda_enter(device));                                                                       \
-        PT_TRY(pt_cuda_check((device), (call), (doing)));                                                    \
+        PT_TRY(pt_cuda_check((device), PT_WATCHED(device, "CUDA", call), (doing)));                          \
     } while (0)
 
 pt_status pt_cuda_check(const pt_device *device, cudaError_t error, const char *doing) {
@@ -46,13 +46,14 @@ static pt_status open_device(pt_device *device) {
     pt_cuda *cuda;
     PT_NEW(cuda, 1);
     device->state = cuda;
+    PT_TRY(pt_watchdog_start(&device->watchdog, &device->request.deadline, device->name));
     struct cudaDeviceProp properties;
     TRY_ON(device, cudaGetDeviceProperties(&properties, device->request.index), "describing itself");
     snprintf(device->model, sizeof device->model, "%s", properties.name);
     cuda->multiprocessors = properties.multiProcessorCount;
     device->multiplies_natively[PT_PRECISION_FP32] = device->multiplies_natively[PT_PRECISION_FP16] = true;
     device->multiplies_natively[PT_PRECISION_TF32] = device->multiplies_natively[PT_PRECISION_BF16] =
-        properties.major >= 8;
+        device->can_fuse_attention = properties.major >= 8;
 
     /* Transfers go first, so that they overlap with compute rather than queue behind it. */
     int lowest, highest;
@@ -64,8 +65,10 @@ static pt_status open_device(pt_device *device) {
                "making streams");
 
     PT_TRY(pt_device_take_workspace(device, pt_cuda_workspace_bytes(properties.major)));
-    /* This fails now if no code suits the GPU. */
-    PT_TRY(pt_cuda_fill(device, &(pt_fill){PT_CONSTANT}, 1, device->workspace.data));
+    cuda->shared_workspace_bytes = pt_tensor_bytes(&device->workspace) - PT_CUDA_TICKET_BYTES;
+    cuda->tickets = pt_element(PT_U8, device->workspace.data, cuda->shared_workspace_bytes);
+    /* By a kernel, which fails now if no code suits the GPU. */
+    PT_TRY(pt_cuda_fill(device, &(pt_fill){PT_CONSTANT, 0}, PT_CUDA_MOST_BLOCKS, (float *)cuda->tickets));
     return pt_cuda_blas_open(device);
 }
 
@@ -84,7 +87,7 @@ static void close_device(pt_device *device) {
 
 static pt_status reserve(pt_device *device, int64_t bytes, void **data) {
     PT_TRY(pt_cuda_enter(device));
-    cudaError_t error = cudaMalloc(data, (size_t)bytes);
+    cudaError_t error = PT_WATCHED(device, "CUDA", cudaMalloc(data, (size_t)bytes));
     if (error != cudaErrorMemoryAllocation)
         return pt_cuda_check(device, error, "reserving memory");
     cudaGetLastError();
@@ -97,7 +100,7 @@ static pt_status reserve(pt_device *device, int64_t bytes, void **data) {
 /* Functions that give something back leave the last error's message alone. */
 static void unreserve(pt_device *device, void *data, int64_t bytes) {
     cudaSetDevice(device->request.index);
-    cudaFree(data);
+    PT_WATCHED(device, "CUDA", cudaFree(data));
 }
 
 static pt_status measure(pt_device *device, pt_device_usage *usage) {
@@ -115,7 +118,7 @@ static pt_status pin(pt_device *device, int64_t bytes, void **data) {
 
 static void unpin(pt_device *device, void *data) {
     cudaSetDevice(device->request.index);
-    cudaFreeHost(data);
+    PT_WATCHED(device, "CUDA", cudaFreeHost(data));
 }
 
 static pt_status copy(pt_device *device, pt_stream stream, pt_direction direction, void *to, const void *from,
@@ -199,7 +202,7 @@ const pt_backend *pt_gpu_backend(void) {
     static const pt_kernels kernels = {PT_FOR_EACH_KERNEL(ENTRY)};
     static const pt_backend backend = {
         .kernels = &kernels,
-        .scratch.convolve = pt_cuda_convolve_scratch,
+        .scratch = {.convolve = pt_cuda_convolve_scratch, .attend = pt_cuda_attend_scratch},
         .open = open_device,
         .close = close_device,
         .prepare_convolutions = pt_cuda_cudnn_open,

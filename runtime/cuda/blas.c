@@ -46,7 +46,7 @@ struct pt_blas {
 };
 
 #define TRY_BLAS(device, function, ...)                                                                      \
-    PT_TRY(check(device, blas_of(device)->api.function(__VA_ARGS__), #function))
+    PT_TRY(check(device, PT_WATCHED(device, "CUDA", blas_of(device)->api.function(__VA_ARGS__)), #function))
 #define TEXT_OF(number) #number
 #define SONAME(library, major) "lib" library ".so." TEXT_OF(major)
 
@@ -56,6 +56,10 @@ static struct pt_blas *blas_of(const pt_device *device) {
 
 static cudaStream_t stream_of(const pt_device *device) {
     return ((const pt_cuda *)device->state)->streams[PT_STREAM_COMPUTE];
+}
+
+static size_t workspace_bytes_of(const pt_device *device) {
+    return (size_t)((const pt_cuda *)device->state)->shared_workspace_bytes;
 }
 
 static pt_status check(pt_device *device, cublasStatus_t result, const char *function) {
@@ -98,8 +102,7 @@ pt_status pt_cuda_blas_open(pt_device *device) {
               CUBLAS_VER_MAJOR);
     TRY_BLAS(device, cublasCreate_v2, &blas->plain);
     TRY_BLAS(device, cublasSetStream_v2, blas->plain, stream_of(device)); /* first: it resets the workspace */
-    TRY_BLAS(device, cublasSetWorkspace_v2, blas->plain, device->workspace.data,
-             (size_t)pt_tensor_bytes(&device->workspace));
+    TRY_BLAS(device, cublasSetWorkspace_v2, blas->plain, device->workspace.data, workspace_bytes_of(device));
     /* Partial sums in 16 bits could overflow. */
     TRY_BLAS(device, cublasSetMathMode, blas->plain, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
     TRY_BLAS(device, cublasLtCreate, &blas->fusing);
@@ -217,7 +220,7 @@ static pt_status ask_heuristic(pt_device *device, description *description, plan
         CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
         CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES};
     cublasLtMatmulPreferenceOpaque_t preference;
-    uint64_t workspace_bytes = (uint64_t)pt_tensor_bytes(&device->workspace);
+    uint64_t workspace_bytes = workspace_bytes_of(device);
     TRY_BLAS(device, cublasLtMatmulPreferenceInit_internal, &preference, sizeof preference);
     TRY_BLAS(device, cublasLtMatmulPreferenceSetAttribute, &preference,
              CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &workspace_bytes, sizeof workspace_bytes);
@@ -272,8 +275,8 @@ static pt_status multiply_fused(pt_device *device, const pt_matmul *product, boo
     if (plan->is_fused)
         TRY_BLAS(device, cublasLtMatmul, blas_of(device)->fusing, &description.operation, &one, product->b,
                  &layouts[LEFT], product->a, &layouts[RIGHT], &zero, product->c, &layouts[RESULT], product->c,
-                 &layouts[RESULT], &plan->algorithm, device->workspace.data,
-                 (size_t)pt_tensor_bytes(&device->workspace), stream_of(device));
+                 &layouts[RESULT], &plan->algorithm, device->workspace.data, workspace_bytes_of(device),
+                 stream_of(device));
     return PT_OK;
 }
 
@@ -294,19 +297,22 @@ static pt_status multiply(pt_device *device, const pt_matmul *product) {
     if (product->rows == 0 || product->columns == 0 || product->depth == 0)
         return product->accumulate ? PT_OK : clear_result(device, product);
     PT_TRY(pt_cuda_enter(device));
-    bool has_ending = product->bias || product->relu, is_done = false;
-    /* cuBLASLt takes 32-bit sizes, and a product with a vector is better left to cuBLAS. */
-    bool suits_fusing = pt_max(pt_max(product->rows, product->columns), product->depth) <= INT32_MAX &&
-                        product->columns > 1 && product->depth > 1;
-    if (has_ending && suits_fusing)
-        PT_TRY(multiply_fused(device, product, &is_done));
-    if (is_done)
-        return PT_OK;
-    PT_TRY(multiply_plainly(device, product));
-    pt_cuda_ending ending = {product->c_type,  product->type,          product->rows,
-                             product->columns, product->c_strides.row, product->c,
-                             product->bias,    product->relu,          product->c};
-    return has_ending ? pt_cuda_finish_rows(device, &ending) : PT_OK;
+    pt_matmul fused = pt_cuda_fused_part(product);
+    bool is_done = false;
+    if (fused.bias || fused.relu)
+        PT_TRY(multiply_fused(device, &fused, &is_done));
+    if (!is_done)
+        PT_TRY(multiply_plainly(device, product));
+    pt_cuda_ending rest = {product->c_type,
+                           product->type,
+                           product->rows,
+                           product->columns,
+                           product->c_strides.row,
+                           product->c,
+                           is_done ? NULL : product->bias,
+                           product->relu && !(is_done && fused.relu),
+                           product->c};
+    return rest.row || rest.relu ? pt_cuda_finish_rows(device, &rest) : PT_OK;
 }
 
 pt_status pt_cuda_matmul(pt_device *device, const pt_matmul *product) {

@@ -4,6 +4,7 @@
  * so a GPU repeats its bits. */
 #pragma once
 
+#include <atomic>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
@@ -26,24 +27,51 @@ extern "C" {
 constexpr int WARP = 32, BLOCK = 256;
 constexpr unsigned WHOLE_WARP = 0xFFFFFFFFU;
 
-/* Enough blocks to fill the GPU, and no more: kernels stride over the rest. */
-inline int blocks_for(const pt_device *device, int64_t wanted) {
-    constexpr int BLOCKS_FOR_EACH_MULTIPROCESSOR = 8;
-    return (int)pt_min(wanted, BLOCKS_FOR_EACH_MULTIPROCESSOR *
-                                   static_cast<const pt_cuda *>(device->state)->multiprocessors);
+/* At most 64 registers a thread, so that a multiprocessor holds at least half of its 2,048 threads. */
+#define HALF_OCCUPANCY(threads) __launch_bounds__(threads, 1024 / (threads))
+
+inline const pt_cuda *cuda_of(const pt_device *device) {
+    return static_cast<const pt_cuda *>(device->state);
 }
 
-/* Queues a kernel on the compute stream, in blocks of BLOCK threads. An empty grid is skipped. */
-template <typename... Parameters, typename... Arguments>
-pt_status launch(pt_device *device, void (*kernel)(Parameters...), dim3 grid, Arguments... arguments) {
-    if (grid.x == 0)
+/* Queues a kernel on the compute stream. An empty grid is skipped. */
+template <auto KERNEL, int THREADS = BLOCK, typename... Arguments>
+pt_status launch_grid(pt_device *device, int64_t blocks, size_t shared_bytes, Arguments... arguments) {
+    if (blocks == 0)
         return PT_OK;
     PT_TRY(pt_cuda_enter(device));
     cudaLaunchConfig_t config = {};
-    config.gridDim = grid;
-    config.blockDim = dim3(BLOCK);
-    config.stream = static_cast<const pt_cuda *>(device->state)->streams[PT_STREAM_COMPUTE];
-    return pt_cuda_check(device, cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
+    config.gridDim = dim3(static_cast<unsigned>(blocks));
+    config.blockDim = dim3(THREADS);
+    config.dynamicSmemBytes = shared_bytes;
+    config.stream = cuda_of(device)->streams[PT_STREAM_COMPUTE];
+    return pt_cuda_check(device,
+                         PT_WATCHED(device, "CUDA", cudaLaunchKernelEx(&config, KERNEL, arguments...)),
+                         "launching a kernel");
+}
+
+/* How many of a kernel's blocks the GPU runs at once. */
+template <auto KERNEL, int THREADS = BLOCK>
+pt_status count_resident_blocks(pt_device *device, int64_t *blocks) {
+    static std::atomic<int> by_gpu[PT_MAX_GPUS];
+    int each = by_gpu[device->request.index];
+    if (each == 0) {
+        PT_TRY(pt_cuda_enter(device));
+        PT_TRY(pt_cuda_check(device, cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, KERNEL, THREADS, 0),
+                             "sizing a kernel's grid"));
+        by_gpu[device->request.index] = each;
+    }
+    *blocks = pt_min(pt_max(each, 1) * cuda_of(device)->multiprocessors, PT_CUDA_MOST_BLOCKS);
+    return PT_OK;
+}
+
+/* Starts `wanted` threads, or as many as fill the GPU once: the kernel strides over the rest. */
+template <auto KERNEL, int THREADS = BLOCK, typename... Arguments>
+pt_status launch(pt_device *device, int64_t wanted, Arguments... arguments) {
+    int64_t resident;
+    PT_TRY((count_resident_blocks<KERNEL, THREADS>(device, &resident)));
+    return launch_grid<KERNEL, THREADS>(device, pt_min(pt_divide_up(wanted, THREADS), resident), 0,
+                                        arguments...);
 }
 
 __device__ __forceinline__ int lane_index() {
@@ -54,99 +82,47 @@ __device__ __forceinline__ int warp_index() {
     return static_cast<int>(threadIdx.x / WARP);
 }
 
-/* A kernel serves every type. These kernels wait for memory, so a branch that all threads take alike is free.
- */
-__device__ __forceinline__ float widen(pt_type type, unsigned short bits) {
-    return type == PT_BF16 ? __bfloat162float(__ushort_as_bfloat16(bits))
-                           : __half2float(__ushort_as_half(bits));
+__device__ __forceinline__ int64_t thread_index() {
+    return static_cast<int64_t>(blockIdx.x) * blockDim.x + threadIdx.x;
 }
 
-__device__ __forceinline__ unsigned short narrow(pt_type type, float value) {
-    return type == PT_BF16 ? __bfloat16_as_ushort(__float2bfloat16_rn(value))
-                           : __half_as_ushort(__float2half_rn(value));
-}
-
-__device__ __forceinline__ float load(pt_type type, const void *array, int64_t index) {
-    return type == PT_F32 ? static_cast<const float *>(array)[index]
-                          : widen(type, static_cast<const unsigned short *>(array)[index]);
-}
-
-__device__ __forceinline__ void store(pt_type type, void *array, int64_t index, float value) {
-    if (type == PT_F32)
-        static_cast<float *>(array)[index] = value;
-    else
-        static_cast<unsigned short *>(array)[index] = narrow(type, value);
+__device__ __forceinline__ int64_t thread_count() {
+    return static_cast<int64_t>(gridDim.x) * blockDim.x;
 }
 
 #define FOR_EACH_ELEMENT(index, count)                                                                       \
-    for (int64_t index = (int64_t)blockIdx.x * BLOCK + threadIdx.x; (index) < (count);                       \
-         (index) += (int64_t)gridDim.x * BLOCK)
+    for (int64_t index = thread_index(); (index) < (count); (index) += thread_count())
 
-inline int blocks_for_elements(const pt_device *device, int64_t count) {
-    return blocks_for(device, pt_divide_up(count, BLOCK));
-}
-
-/* Rows go to groups of `threads` threads: a warp, or the block. */
+/* Rows go to teams of `threads` threads: a warp, or the block. */
 #define FOR_EACH_ROW(row, rows, threads)                                                                     \
-    for (int64_t row = (int64_t)blockIdx.x * (BLOCK / (threads)) + threadIdx.x / (threads); (row) < (rows);  \
-         (row) += (int64_t)gridDim.x * (BLOCK / (threads)))
+    for (int64_t row = thread_index() / (threads); (row) < (rows); (row) += thread_count() / (threads))
 
-inline int blocks_for_warps(const pt_device *device, int64_t rows) {
-    return blocks_for(device, pt_divide_up(rows, BLOCK / WARP));
-}
-
-/* Element-wise kernels give each thread four neighbouring elements at a time, in one access. */
-struct quad {
-    float at[4];
-};
-
-inline int blocks_for_quads(const pt_device *device, int64_t count) {
-    return blocks_for(device, pt_divide_up(count, 4 * BLOCK));
-}
-
-#define FOR_EACH_QUAD(first, count)                                                                          \
-    for (int64_t first = 4 * ((int64_t)blockIdx.x * BLOCK + threadIdx.x); (first) < (count);                 \
-         (first) += 4 * (int64_t)gridDim.x * BLOCK)
-
-__device__ __forceinline__ bool is_whole_quad(pt_type type, const void *array, int64_t first, int64_t count) {
-    uintptr_t size = type == PT_F32 ? sizeof(float) : sizeof(short);
-    return first + 4 <= count && ((reinterpret_cast<uintptr_t>(array) + first * size) & (4 * size - 1)) == 0;
-}
-
-/* Elements past the end read as 0. */
-__device__ __forceinline__ quad load_quad(pt_type type, const void *array, int64_t first, int64_t count) {
-    quad values;
-    if (!is_whole_quad(type, array, first, count)) {
+/* Calls `use(index, load(index))` along a stride, with DEPTH loads in flight. The compiler can't start a load
+ * early by itself, as a result may lie over its operand. */
+template <int DEPTH, typename Index, typename Load, typename Use>
+__device__ __forceinline__ void for_each_loaded(Index first, Index end, Index step, Load load, Use use) {
+    for (; first + (DEPTH - 1) * step < end; first += DEPTH * step) {
+        decltype(load(first)) loaded[DEPTH];
 #pragma unroll
-        for (int i = 0; i < 4; i++)
-            values.at[i] = first + i < count ? load(type, array, first + i) : 0.0F;
-    } else if (type == PT_F32) {
-        float4 packed = *reinterpret_cast<const float4 *>(static_cast<const float *>(array) + first);
-        values = {{packed.x, packed.y, packed.z, packed.w}};
-    } else {
-        ushort4 packed =
-            *reinterpret_cast<const ushort4 *>(static_cast<const unsigned short *>(array) + first);
-        values = {
-            {widen(type, packed.x), widen(type, packed.y), widen(type, packed.z), widen(type, packed.w)}};
+        for (int i = 0; i < DEPTH; i++)
+            loaded[i] = load(first + i * step);
+#pragma unroll
+        for (int i = 0; i < DEPTH; i++)
+            use(first + i * step, loaded[i]);
     }
-    return values;
+    if constexpr (DEPTH > 1)
+#pragma unroll 1
+        for (; first < end; first += step)
+            use(first, load(first));
 }
 
-__device__ __forceinline__ void store_quad(pt_type type, void *array, int64_t first, int64_t count,
-                                           const quad &values) {
-    const float(&at)[4] = values.at;
-    if (!is_whole_quad(type, array, first, count)) {
-#pragma unroll
-        for (int i = 0; i < 4; i++)
-            if (first + i < count)
-                store(type, array, first + i, at[i]);
-    } else if (type == PT_F32) {
-        *reinterpret_cast<float4 *>(static_cast<float *>(array) + first) =
-            make_float4(at[0], at[1], at[2], at[3]);
-    } else {
-        *reinterpret_cast<ushort4 *>(static_cast<unsigned short *>(array) + first) =
-            make_ushort4(narrow(type, at[0]), narrow(type, at[1]), narrow(type, at[2]), narrow(type, at[3]));
-    }
+/* Calls `walk(column, first row, step between rows)`. A thread stays in one column, whose parameters it can
+ * keep in registers, and the grid still reads memory in order. */
+template <typename Walk>
+__device__ __forceinline__ void for_each_column(int64_t columns, Walk walk) {
+    int64_t rows_at_once = pt_max(thread_count() / columns, 1);
+    FOR_EACH_ELEMENT (place, rows_at_once * columns)
+        walk(place % columns, place / columns, rows_at_once);
 }
 
 struct larger {
@@ -162,23 +138,71 @@ struct plus {
     }
 };
 
-/* Combines one value from each of THREADS threads, a warp or the block, and gives the result to them all. */
+/* Combines one value from each of THREADS neighbouring threads, which are within a warp or else the whole
+ * block, and gives the result to them all. */
 template <int THREADS, typename Value, typename Combine>
 __device__ __forceinline__ Value reduce(Value value, Combine combine) {
-    static_assert(THREADS == WARP || THREADS == BLOCK, "a warp or the block");
 #pragma unroll
-    for (int distance = WARP / 2; distance > 0; distance /= 2)
+    for (int distance = (THREADS < WARP ? THREADS : WARP) / 2; distance > 0; distance /= 2)
         value = combine(value, __shfl_xor_sync(WHOLE_WARP, value, distance));
-    if constexpr (THREADS == BLOCK) {
-        __shared__ Value of_warps[BLOCK / WARP];
+    if constexpr (THREADS > WARP) {
+        __shared__ Value of_warps[THREADS / WARP];
         __syncthreads(); /* the previous call's readers are done */
         if (lane_index() == 0)
             of_warps[warp_index()] = value;
         __syncthreads();
         value = of_warps[0];
-#pragma unroll
-        for (int warp = 1; warp < BLOCK / WARP; warp++)
+#pragma unroll 4
+        for (int warp = 1; warp < THREADS / WARP; warp++)
             value = combine(value, of_warps[warp]);
     }
     return value;
+}
+
+/* A sum over several blocks needs no second launch: each leaves its part here and takes a ticket, and the
+ * last adds up the parts in their order. */
+struct grid_memory {
+    void *parts;       /* PT_CUDA_PART_BYTES for each block */
+    unsigned *tickets; /* PT_CUDA_MOST_BLOCKS counters, which are zeros between kernels */
+};
+
+inline grid_memory grid_memory_of(const pt_device *device) {
+    return {device->workspace.data, cuda_of(device)->tickets};
+}
+
+/* Whether the other blocks that share the ticket have all been here, so that their parts can be read. */
+__device__ __forceinline__ bool arrives_last(unsigned *ticket, unsigned blocks) {
+    __shared__ bool is_last;
+    __threadfence();
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        is_last = atomicInc(ticket, blocks - 1) == blocks - 1;
+        __threadfence();
+    }
+    __syncthreads();
+    return is_last;
+}
+
+/* Every thread of the grid brings its sums. One gets true, and the totals. */
+template <int THREADS, int COUNT>
+__device__ __forceinline__ bool sum_over_grid(double (&sums)[COUNT], grid_memory memory) {
+    volatile double *parts = static_cast<double *>(memory.parts);
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) {
+        sums[i] = reduce<THREADS>(sums[i], plus());
+        if (threadIdx.x == 0)
+            parts[blockIdx.x * COUNT + i] = sums[i];
+    }
+    if (gridDim.x == 1)
+        return threadIdx.x == 0;
+    if (!arrives_last(memory.tickets, gridDim.x))
+        return false;
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) {
+        double sum = 0;
+        for (unsigned block = threadIdx.x; block < gridDim.x; block += THREADS)
+            sum += parts[block * COUNT + i];
+        sums[i] = reduce<THREADS>(sum, plus());
+    }
+    return threadIdx.x == 0;
 }

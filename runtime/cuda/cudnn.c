@@ -27,13 +27,22 @@ typedef struct {
     FOR_EACH_FUNCTION(MEMBER)
 } library;
 
+enum { MOST_CANDIDATES = 16 };
+
+typedef struct {
+    int algorithm;
+    cudnnMathType_t math;
+    size_t workspace_bytes;
+} candidate;
+
 typedef struct {
     pt_plan_key key;
     cudnnTensorDescriptor_t input, output;
     cudnnFilterDescriptor_t filter;
     cudnnConvolutionDescriptor_t form;
-    int algorithm;
-    size_t workspace_bytes;
+    candidate candidates[MOST_CANDIDATES]; /* the best first */
+    int count, current;                    /* cuDNN may refuse one only when it is run */
+    size_t workspace_bytes;                /* for the first, and at least one other */
 } plan;
 
 struct pt_cudnn {
@@ -43,8 +52,9 @@ struct pt_cudnn {
     int plan_count;
 };
 
+#define CUDNN(device, function, ...) PT_WATCHED(device, "CUDA", cudnn_of(device)->api.function(__VA_ARGS__))
 #define TRY_CUDNN(device, function, ...)                                                                     \
-    PT_TRY(check(device, cudnn_of(device)->api.function(__VA_ARGS__), #function))
+    PT_TRY(check(device, CUDNN(device, function, __VA_ARGS__), #function))
 
 static struct pt_cudnn *cudnn_of(const pt_device *device) {
     return ((const pt_cuda *)device->state)->cudnn;
@@ -133,46 +143,105 @@ static pt_status describe(pt_device *device, const pt_convolution *convolution, 
     TRY_CUDNN(device, cudnnSetConvolution2dDescriptor, plan->form, padding, padding, stride, stride, 1, 1,
               CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT);
     TRY_CUDNN(device, cudnnSetConvolutionGroupCount, plan->form, (int)convolution->groups);
-    /* cuDNN's default would round fp32 to TF32. */
-    TRY_CUDNN(device, cudnnSetConvolutionMathType, plan->form,
-              convolution->type != PT_F32   ? CUDNN_TENSOR_OP_MATH
-              : device->request.allows_tf32 ? CUDNN_DEFAULT_MATH
-                                            : CUDNN_FMA_MATH);
     return PT_OK;
 }
 
-enum { MOST_CANDIDATES = 16 };
+/* cuDNN's default would round fp32 to TF32. */
+static cudnnMathType_t own_math(const pt_device *device, pt_type type) {
+    return type != PT_F32                ? CUDNN_TENSOR_OP_MATH
+           : device->request.allows_tf32 ? CUDNN_DEFAULT_MATH
+                                         : CUDNN_FMA_MATH;
+}
 
-/* cuDNN has the same list three times over, in three types. Asks for one, by heuristic or by timing, and
- * takes the first algorithm that repeats its bits and runs, within the workspace's limit, under our math
- * type. */
-#define CHOOSE_ALGORITHM(Task, Short, first, second, last)                                                   \
+static bool is_precise_enough(cudnnMathType_t math, cudnnMathType_t own) {
+    return own == CUDNN_FMA_MATH ? math == own
+                                 : own != CUDNN_DEFAULT_MATH || math != CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION;
+}
+
+/* cuDNN has the same list three times over, in three types. */
+#define LIST_ALGORITHMS(Task, Short, first, second, last)                                                    \
     do {                                                                                                     \
         cudnnConvolution##Short##AlgoPerf_t list[MOST_CANDIDATES];                                           \
-        int count = 0;                                                                                       \
-        if (device->request.autotunes && limit < SIZE_MAX)                                                   \
-            TRY_CUDNN(device, cudnnFindConvolution##Task##Algorithm, cudnn->handle, first, second,           \
-                      plan->form, last, MOST_CANDIDATES, &count, list);                                      \
-        else                                                                                                 \
-            TRY_CUDNN(device, cudnnGetConvolution##Task##Algorithm_v7, cudnn->handle, first, second,         \
-                      plan->form, last, MOST_CANDIDATES, &count, list);                                      \
-        for (int i = 0; i < count && plan->algorithm < 0; i++)                                               \
-            if (list[i].status == CUDNN_STATUS_SUCCESS && list[i].determinism == CUDNN_DETERMINISTIC &&      \
-                cudnn->api.cudnnGetConvolution##Task##WorkspaceSize(                                         \
-                    cudnn->handle, first, second, plan->form, last, list[i].algo, &plan->workspace_bytes) == \
-                    CUDNN_STATUS_SUCCESS &&                                                                  \
-                plan->workspace_bytes <= limit)                                                              \
-                plan->algorithm = (int)list[i].algo;                                                         \
+        result = by_timing ? CUDNN(device, cudnnFindConvolution##Task##Algorithm, handle, first, second,     \
+                                   plan->form, last, MOST_CANDIDATES, &listed, list)                         \
+                           : CUDNN(device, cudnnGetConvolution##Task##Algorithm_v7, handle, first, second,   \
+                                   plan->form, last, MOST_CANDIDATES, &listed, list);                        \
+        for (int i = 0; result == CUDNN_STATUS_SUCCESS && i < listed; i++)                                   \
+            if (list[i].status == CUDNN_STATUS_SUCCESS && list[i].determinism == CUDNN_DETERMINISTIC)        \
+                entries[(*count)++] = (candidate){(int)list[i].algo, list[i].mathType};                      \
     } while (0)
 
-static pt_status choose_algorithm(pt_device *device, pt_kernel_task task, size_t limit, plan *plan) {
-    const struct pt_cudnn *cudnn = cudnn_of(device);
+/* Those that repeat their bits. A search takes memory of its own, and finds nothing where there is none. */
+static pt_status list_algorithms(pt_device *device, pt_kernel_task task, const plan *plan, bool by_timing,
+                                 candidate *entries, int *count) {
+    cudnnHandle_t handle = cudnn_of(device)->handle;
+    cudnnStatus_t result;
+    int listed = 0;
     if (task == PT_FIND_OUTPUT)
-        CHOOSE_ALGORITHM(Forward, Fwd, plan->input, plan->filter, plan->output);
+        LIST_ALGORITHMS(Forward, Fwd, plan->input, plan->filter, plan->output);
     else if (task == PT_FIND_INPUT_GRADIENT)
-        CHOOSE_ALGORITHM(BackwardData, BwdData, plan->filter, plan->output, plan->input);
+        LIST_ALGORITHMS(BackwardData, BwdData, plan->filter, plan->output, plan->input);
     else
-        CHOOSE_ALGORITHM(BackwardFilter, BwdFilter, plan->input, plan->output, plan->filter);
+        LIST_ALGORITHMS(BackwardFilter, BwdFilter, plan->input, plan->output, plan->filter);
+    if (!by_timing)
+        return check(device, result, "cuDNN's heuristic");
+    cudaGetLastError(); /* of an allocation, which cuBLAS would report */
+    return PT_OK;
+}
+
+static cudnnStatus_t size_workspace(pt_device *device, pt_kernel_task task, const plan *plan,
+                                    candidate *entry) {
+    cudnnHandle_t handle = cudnn_of(device)->handle;
+    if (task == PT_FIND_OUTPUT)
+        return CUDNN(device, cudnnGetConvolutionForwardWorkspaceSize, handle, plan->input, plan->filter,
+                     plan->form, plan->output, (cudnnConvolutionFwdAlgo_t)entry->algorithm,
+                     &entry->workspace_bytes);
+    if (task == PT_FIND_INPUT_GRADIENT)
+        return CUDNN(device, cudnnGetConvolutionBackwardDataWorkspaceSize, handle, plan->filter, plan->output,
+                     plan->form, plan->input, (cudnnConvolutionBwdDataAlgo_t)entry->algorithm,
+                     &entry->workspace_bytes);
+    return CUDNN(device, cudnnGetConvolutionBackwardFilterWorkspaceSize, handle, plan->input, plan->output,
+                 plan->form, plan->filter, (cudnnConvolutionBwdFilterAlgo_t)entry->algorithm,
+                 &entry->workspace_bytes);
+}
+
+/* An entry is run with its own math type. Those whose type would round too much come last, with ours. */
+static pt_status add_candidates(pt_device *device, const pt_convolution *convolution, bool by_timing,
+                                size_t limit, plan *plan) {
+    cudnnMathType_t own = own_math(device, convolution->type);
+    candidate entries[MOST_CANDIDATES];
+    int count = 0;
+    TRY_CUDNN(device, cudnnSetConvolutionMathType, plan->form, own);
+    PT_TRY(list_algorithms(device, convolution->task, plan, by_timing, entries, &count));
+    for (int i = 0; i < 2 * count; i++) {
+        candidate entry = entries[i % count];
+        if (is_precise_enough(entry.math, own) != (i < count))
+            continue;
+        entry.math = i < count ? entry.math : own;
+        TRY_CUDNN(device, cudnnSetConvolutionMathType, plan->form, entry.math);
+        if (size_workspace(device, convolution->task, plan, &entry) == CUDNN_STATUS_SUCCESS &&
+            entry.workspace_bytes <= limit)
+            plan->candidates[plan->count++] = entry;
+    }
+    return PT_OK;
+}
+
+static pt_status choose_algorithms(pt_device *device, const pt_convolution *convolution, plan *plan) {
+    if (device->request.autotunes)
+        PT_TRY(add_candidates(device, convolution, true, PT_CUDNN_MOST_WORKSPACE, plan));
+    if (plan->count == 0)
+        PT_TRY(add_candidates(device, convolution, false, PT_CUDNN_MOST_WORKSPACE, plan));
+    if (plan->count == 0)
+        PT_TRY(add_candidates(device, convolution, false, SIZE_MAX, plan));
+    if (plan->count == 0)
+        return PT_FAIL("cuDNN has no deterministic algorithm for this convolution on %s", device->name);
+    const candidate *first = plan->candidates;
+    size_t spare = SIZE_MAX;
+    for (const candidate *other = first + 1; other < first + plan->count; other++)
+        if (other->algorithm != first->algorithm && other->workspace_bytes < spare)
+            spare = other->workspace_bytes;
+    plan->workspace_bytes =
+        spare > first->workspace_bytes && spare <= PT_CUDNN_MOST_WORKSPACE ? spare : first->workspace_bytes;
     return PT_OK;
 }
 
@@ -188,36 +257,47 @@ static pt_status find_plan(pt_device *device, const pt_convolution *convolution,
             return PT_OK;
     PT_GROW(cudnn->plans, cudnn->plan_count);
     plan *fresh = *found = &cudnn->plans[cudnn->plan_count++];
-    *fresh = (plan){.algorithm = -1};
+    *fresh = (plan){0};
     PT_TRY(describe(device, convolution, fresh));
-    PT_TRY(choose_algorithm(device, convolution->task, PT_CUDNN_MOST_WORKSPACE, fresh));
-    if (fresh->algorithm < 0)
-        PT_TRY(choose_algorithm(device, convolution->task, SIZE_MAX, fresh));
-    if (fresh->algorithm < 0)
-        return PT_FAIL("cuDNN has no deterministic algorithm for this convolution on %s", device->name);
+    PT_TRY(choose_algorithms(device, convolution, fresh));
     fresh->key = key;
     return PT_OK;
 }
 
-static pt_status run_plan(pt_device *device, const pt_convolution *convolution, const plan *plan,
-                          void *workspace) {
-    const float one = 1, kept = convolution->accumulate ? 1 : 0;
+static cudnnStatus_t run_algorithm(pt_device *device, const pt_convolution *call, const plan *plan,
+                                   int algorithm, void *workspace) {
+    const float one = 1, kept = call->accumulate ? 1 : 0;
     cudnnHandle_t handle = cudnn_of(device)->handle;
-    if (convolution->task == PT_FIND_OUTPUT)
-        TRY_CUDNN(device, cudnnConvolutionForward, handle, &one, plan->input, convolution->input,
-                  plan->filter, convolution->weights, plan->form, (cudnnConvolutionFwdAlgo_t)plan->algorithm,
-                  workspace, plan->workspace_bytes, &kept, plan->output, convolution->output);
-    else if (convolution->task == PT_FIND_INPUT_GRADIENT)
-        TRY_CUDNN(device, cudnnConvolutionBackwardData, handle, &one, plan->filter, convolution->weights,
-                  plan->output, convolution->output, plan->form,
-                  (cudnnConvolutionBwdDataAlgo_t)plan->algorithm, workspace, plan->workspace_bytes, &kept,
-                  plan->input, convolution->input);
-    else
-        TRY_CUDNN(device, cudnnConvolutionBackwardFilter, handle, &one, plan->input, convolution->input,
-                  plan->output, convolution->output, plan->form,
-                  (cudnnConvolutionBwdFilterAlgo_t)plan->algorithm, workspace, plan->workspace_bytes, &kept,
-                  plan->filter, convolution->weights);
-    return PT_OK;
+    if (call->task == PT_FIND_OUTPUT)
+        return CUDNN(device, cudnnConvolutionForward, handle, &one, plan->input, call->input, plan->filter,
+                     call->weights, plan->form, (cudnnConvolutionFwdAlgo_t)algorithm, workspace,
+                     plan->workspace_bytes, &kept, plan->output, call->output);
+    if (call->task == PT_FIND_INPUT_GRADIENT)
+        return CUDNN(device, cudnnConvolutionBackwardData, handle, &one, plan->filter, call->weights,
+                     plan->output, call->output, plan->form, (cudnnConvolutionBwdDataAlgo_t)algorithm,
+                     workspace, plan->workspace_bytes, &kept, plan->input, call->input);
+    return CUDNN(device, cudnnConvolutionBackwardFilter, handle, &one, plan->input, call->input, plan->output,
+                 call->output, plan->form, (cudnnConvolutionBwdFilterAlgo_t)algorithm, workspace,
+                 plan->workspace_bytes, &kept, plan->filter, call->weights);
+}
+
+/* From cuDNN 9 on, the last three digits of a status give its reason. */
+static bool is_unsupported(cudnnStatus_t result) {
+    return result == CUDNN_STATUS_NOT_SUPPORTED ||
+           (CUDNN_MAJOR >= 9 && result - result % 1000 == CUDNN_STATUS_NOT_SUPPORTED);
+}
+
+static pt_status run_plan(pt_device *device, const pt_convolution *convolution, plan *plan, void *workspace) {
+    for (; plan->current < plan->count; plan->current++) {
+        const candidate *next = &plan->candidates[plan->current];
+        if (next->workspace_bytes > plan->workspace_bytes)
+            continue;
+        TRY_CUDNN(device, cudnnSetConvolutionMathType, plan->form, next->math);
+        cudnnStatus_t result = run_algorithm(device, convolution, plan, next->algorithm, workspace);
+        if (!is_unsupported(result))
+            return check(device, result, "a convolution");
+    }
+    return PT_FAIL("cuDNN refuses every deterministic algorithm for this convolution on %s", device->name);
 }
 
 static pt_status convolve_slice(pt_device *device, const pt_convolution *ours, pt_cudnn_fitting fitting) {

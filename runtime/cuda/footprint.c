@@ -3,8 +3,26 @@
 #include "runtime/allocator.h"
 
 int64_t pt_cuda_workspace_bytes(int major) {
-    return major >= 9 || major == 0 ? 32 * PT_MIB
-                                    : PT_CUDA_LEAST_WORKSPACE; /* cuBLAS asks for more from Hopper on */
+    bool is_hopper = major >= 9 || major == 0; /* from which on cuBLAS asks for more */
+    return (is_hopper ? 32 * PT_MIB : (int64_t)PT_CUDA_MOST_BLOCKS * PT_CUDA_PART_BYTES) +
+           PT_CUDA_TICKET_BYTES;
+}
+
+/* cuBLASLt takes 32-bit sizes, and a product with a vector is better left to cuBLAS. */
+pt_matmul pt_cuda_fused_part(const pt_matmul *product) {
+    pt_matmul fused = *product;
+    bool suits = pt_max(pt_max(product->rows, product->columns), product->depth) <= INT32_MAX &&
+                 product->columns > 1 && product->depth > 1;
+    fused.bias = suits ? product->bias : NULL;
+    fused.relu &= suits && product->may_drop_nan;
+    return fused;
+}
+
+pt_status pt_cuda_attend_scratch(pt_device *device, const pt_attention *attention, int64_t *bytes) {
+    if (attention->is_fused && attention->task != PT_FIND_OUTPUT)
+        *bytes = attention->samples * attention->heads *
+                 pt_attention_padded_queries(attention->mask.queries) * (int64_t)sizeof(float);
+    return PT_OK;
 }
 
 pt_cudnn_fitting pt_cudnn_fit(const pt_convolution *convolution) {
@@ -17,6 +35,8 @@ pt_cudnn_fitting pt_cudnn_fit(const pt_convolution *convolution) {
     int64_t inputs = window->height * window->width * fitting.channels;
     if (pt_convolution_weights(convolution) <= INT32_MAX / PT_ROW_ALIGNMENT)
         fitting.most_samples = INT32_MAX / pt_max(inputs, pt_convolution_outputs(convolution));
+    if (fitting.most_samples > PT_ROW_ALIGNMENT) /* so that every slice starts on 16 bytes */
+        fitting.most_samples -= fitting.most_samples % PT_ROW_ALIGNMENT;
     bool is_padded = fitting.channels != window->channels;
     if (is_padded)
         fitting.input_bytes =

@@ -10,6 +10,8 @@
 typedef struct {
     cudaStream_t streams[PT_STREAM_COUNT];
     int multiprocessors;
+    int64_t shared_workspace_bytes; /* at the start of the device's, for cuBLAS and our sums in turn */
+    unsigned *tickets;              /* after those */
     struct pt_blas *blas;
     struct pt_cudnn *cudnn; /* NULL until a model needs it */
 } pt_cuda;
@@ -55,9 +57,3 @@ typedef struct {
 } pt_cuda_refit;
 
 pt_status pt_cuda_refit_rows(pt_device *device, const pt_cuda_refit *refit);
-
-/* Layer norm's weight gradient. */
-pt_status pt_cuda_sum_normalised(pt_device *device, const pt_layer_norm *norm);
-
-/* Adds up `count` rows of `width` doubles, which blocks have left in the workspace, in a fixed order. */
-pt_status pt_cuda_add_partials(pt_device *device, int count, int width, bool accumulate, double *totals);

@@ -1,115 +1,147 @@
-/* A thread takes four neighbouring channels of one pixel. */
-#include "runtime/cuda/common.cuh"
+/* A thread takes a pack of one pixel's channels, and keeps its column as it goes down the rows of all images.
+ */
+#include "runtime/cuda/packs.cuh"
 
 namespace {
 
-struct place {
-    int64_t sample, row, column, channel;
-};
+template <int SIZE>
+using choice_pack = pack<uint16_t, SIZE>;
 
-struct image {
-    int64_t samples, height, width, channels;
+/* Within one image, whose sides have 31 bits. */
+struct span {
+    int first, end;
 
-    __host__ __device__ int64_t quads() const {
-        return samples * height * width * pt_divide_up(channels, 4);
-    }
-
-    __device__ place place_of(int64_t quad_index) const {
-        int64_t each = pt_divide_up(channels, 4), pixel = quad_index / each;
-        return {pixel / (height * width), pixel / width % height, pixel % width, quad_index % each * 4};
-    }
-
-    __device__ int64_t start_of(int64_t sample, int64_t row, int64_t column) const {
-        return ((sample * height + row) * width + column) * channels;
+    __device__ span(pt_range range, int64_t size)
+        : first(static_cast<int>(pt_max(range.first, 0))),
+          end(static_cast<int>(pt_min(range.first + range.count, size))) {
     }
 };
 
-__global__ void __launch_bounds__(BLOCK)
-    pool(pt_pooling pooling, image in, image out, const void *input, void *output) {
-    FOR_EACH_ELEMENT (index, out.quads()) {
-        place at = out.place_of(index);
-        pt_range rows = pt_pooled_range(&pooling, at.row, in.height, out.height),
-                 columns = pt_pooled_range(&pooling, at.column, in.width, out.width);
-        float share = 1.0F / static_cast<float>(rows.count * columns.count);
-        quad pooled;
-        int choices[4];
+template <typename Pack, bool IS_MAXIMUM>
+__global__ void HALF_OCCUPANCY(BLOCK)
+    pool(pt_pooling pooling, const Pack *__restrict__ input, Pack *__restrict__ output) {
+    constexpr int SIZE = Pack::SIZE;
+    const pt_window &window = pooling.window;
+    int64_t packs = window.channels / SIZE, across = window.out_width * packs;
+    for_each_column(across, [&](int64_t place, int64_t top, int64_t step) {
+        pt_range columns = pt_pooled_range(&pooling, place / packs, window.width, window.out_width);
+        span inside_columns(columns, window.width);
+        const Pack *channel = input + place % packs;
+        for (int64_t line = top; line < window.samples * window.out_height; line += step) {
+            pt_range rows =
+                pt_pooled_range(&pooling, line % window.out_height, window.height, window.out_height);
+            span inside_rows(rows, window.height);
+            const Pack *image = channel + line / window.out_height * window.height * window.width * packs;
+            float share = 1.0F / static_cast<float>(rows.count * columns.count);
+            auto choice_of = [&](int row, int column) {
+                return (row - static_cast<int>(rows.first)) * static_cast<int>(window.kernel) + column -
+                       static_cast<int>(columns.first);
+            };
+            floats<SIZE> pooled;
+            uint32_t choices[SIZE];
 #pragma unroll
-        for (int i = 0; i < 4; i++) {
-            pooled.at[i] = pooling.kind == PT_MAXIMUM ? -INFINITY : 0.0F;
-            choices[i] = static_cast<int>(pt_max(-rows.first, 0) * columns.count + pt_max(-columns.first, 0));
-        }
-        for (int64_t row = pt_max(rows.first, 0); row < pt_min(rows.first + rows.count, in.height); row++)
-            for (int64_t column = pt_max(columns.first, 0);
-                 column < pt_min(columns.first + columns.count, in.width); column++) {
-                int64_t start = in.start_of(at.sample, row, column);
-                quad values = load_quad(pooling.type, input, start + at.channel, start + in.channels);
-#pragma unroll
-                for (int i = 0; i < 4; i++)
-                    if (pooling.kind != PT_MAXIMUM) {
-                        pooled.at[i] += share * values.at[i];
-                    } else if (values.at[i] > pooled.at[i] || isnan(values.at[i])) {
-                        pooled.at[i] = values.at[i];
-                        choices[i] =
-                            static_cast<int>((row - rows.first) * columns.count + column - columns.first);
-                    }
+            for (int i = 0; i < SIZE; i++) {
+                pooled.at[i] = IS_MAXIMUM ? -INFINITY : 0.0F;
+                choices[i] = IS_MAXIMUM ? choice_of(inside_rows.first, inside_columns.first) : 0;
             }
-        int64_t start = out.start_of(at.sample, at.row, at.column);
-        store_quad(pooling.type, output, start + at.channel, start + out.channels, pooled);
+#pragma unroll 1
+            for (int row = inside_rows.first; row < inside_rows.end; row++)
+#pragma unroll 2
+                for (int column = inside_columns.first; column < inside_columns.end; column++) {
+                    floats<SIZE> values = widen(image[(row * window.width + column) * packs]);
 #pragma unroll
-        for (int i = 0; i < 4; i++)
-            if (pooling.choices && at.channel + i < out.channels)
-                pooling.choices[start + at.channel + i] = static_cast<uint16_t>(choices[i]);
-    }
+                    for (int i = 0; i < SIZE; i++)
+                        if (!IS_MAXIMUM) {
+                            pooled.at[i] += share * values.at[i];
+                        } else if (values.at[i] > pooled.at[i] || isnan(values.at[i])) {
+                            pooled.at[i] = values.at[i];
+                            choices[i] = choice_of(row, column);
+                        }
+                }
+            output[line * across + place] = narrow<Pack>(pooled);
+            if (!IS_MAXIMUM || !pooling.choices)
+                continue;
+            choice_pack<SIZE> stored = {};
+#pragma unroll
+            for (int i = 0; i < SIZE; i++)
+                stored.words[i / 2] |= choices[i] << 16 * (i % 2);
+            reinterpret_cast<choice_pack<SIZE> *>(pooling.choices)[line * across + place] = stored;
+        }
+    });
 }
 
 /* An input gathers from the outputs that pooled it, which needs no atomics. */
-__global__ void __launch_bounds__(BLOCK) pool_backward(pt_pooling pooling, image in, image out,
-                                                       const void *output_gradient, void *input_gradient) {
-    FOR_EACH_ELEMENT (index, in.quads()) {
-        place at = in.place_of(index);
-        pt_range out_rows = pt_pooling_outputs(&pooling, at.row, in.height, out.height),
-                 out_columns = pt_pooling_outputs(&pooling, at.column, in.width, out.width);
-        quad sums = {};
-        for (int64_t row = out_rows.first; row < out_rows.first + out_rows.count; row++)
-            for (int64_t column = out_columns.first; column < out_columns.first + out_columns.count;
-                 column++) {
-                pt_range rows = pt_pooled_range(&pooling, row, in.height, out.height),
-                         columns = pt_pooled_range(&pooling, column, in.width, out.width);
-                int64_t start = out.start_of(at.sample, row, column),
-                        choice = (at.row - rows.first) * columns.count + at.column - columns.first;
-                quad gradients =
-                    load_quad(pooling.type, output_gradient, start + at.channel, start + out.channels);
+template <typename Pack, bool IS_MAXIMUM>
+__global__ void HALF_OCCUPANCY(BLOCK)
+    pool_backward(pt_pooling pooling, const Pack *__restrict__ output_gradient,
+                  Pack *__restrict__ input_gradient) {
+    constexpr int SIZE = Pack::SIZE;
+    const pt_window &window = pooling.window;
+    pooling.kind = IS_MAXIMUM ? PT_MAXIMUM : pooling.kind;
+    int64_t packs = window.channels / SIZE, across = window.width * packs;
+    for_each_column(across, [&](int64_t place, int64_t top, int64_t step) {
+        int64_t own_column = place / packs, channel = place % packs;
+        span out_columns(pt_pooling_outputs(&pooling, own_column, window.width, window.out_width),
+                         window.out_width);
+        for (int64_t line = top; line < window.samples * window.height; line += step) {
+            int64_t own_row = line % window.height,
+                    image = line / window.height * window.out_height * window.out_width * packs + channel;
+            span out_rows(pt_pooling_outputs(&pooling, own_row, window.height, window.out_height),
+                          window.out_height);
+            floats<SIZE> sums = {};
+#pragma unroll 1
+            for (int row = out_rows.first; row < out_rows.end; row++)
+#pragma unroll 1
+                for (int column = out_columns.first; column < out_columns.end; column++) {
+                    pt_range rows = pt_pooled_range(&pooling, row, window.height, window.out_height),
+                             columns = pt_pooled_range(&pooling, column, window.width, window.out_width);
+                    int64_t index = image + (row * window.out_width + column) * packs;
+                    floats<SIZE> gradients = widen(output_gradient[index]);
+                    choice_pack<SIZE> choices =
+                        IS_MAXIMUM ? reinterpret_cast<const choice_pack<SIZE> *>(pooling.choices)[index]
+                                   : choice_pack<SIZE>();
+                    auto own = static_cast<uint32_t>((own_row - rows.first) * columns.count + own_column -
+                                                     columns.first);
+                    float share = 1.0F / static_cast<float>(rows.count * columns.count);
 #pragma unroll
-                for (int i = 0; i < 4; i++)
-                    if (pooling.kind != PT_MAXIMUM)
-                        sums.at[i] += gradients.at[i] / static_cast<float>(rows.count * columns.count);
-                    else if (at.channel + i < out.channels &&
-                             pooling.choices[start + at.channel + i] == choice)
-                        sums.at[i] += gradients.at[i];
-            }
-        int64_t start = in.start_of(at.sample, at.row, at.column);
-        store_quad(pooling.type, input_gradient, start + at.channel, start + in.channels, sums);
-    }
+                    for (int i = 0; i < SIZE; i++)
+                        if (!IS_MAXIMUM)
+                            sums.at[i] += share * gradients.at[i];
+                        else if ((choices.words[i / 2] >> 16 * (i % 2) & 0xFFFFU) == own)
+                            sums.at[i] += gradients.at[i];
+                }
+            input_gradient[line * across + place] = narrow<Pack>(sums);
+        }
+    });
 }
 
-image input_of(const pt_window &window) {
-    return {window.samples, window.height, window.width, window.channels};
+template <bool GOES_BACK, typename Pack, bool IS_MAXIMUM>
+pt_status launch_pooling(pt_device *device, const pt_pooling &pooling, const void *from, void *to) {
+    const pt_window &window = pooling.window;
+    int64_t pixels = GOES_BACK ? window.height * window.width : window.out_height * window.out_width;
+    return launch < GOES_BACK ? pool_backward<Pack, IS_MAXIMUM> : pool < Pack,
+           IS_MAXIMUM >> (device, window.samples * pixels * window.channels / Pack::SIZE, pooling,
+                          static_cast<const Pack *>(from), static_cast<Pack *>(to));
 }
 
-image output_of(const pt_window &window) {
-    return {window.samples, window.out_height, window.out_width, window.channels};
+template <bool GOES_BACK>
+pt_status run_pooling(pt_device *device, const pt_pooling &pooling, const void *from, void *to) {
+    if (pt_max(pooling.window.height, pooling.window.width) > INT32_MAX / 2)
+        return PT_REFUSE("an image's side is too long for pooling on a GPU");
+    return with_pack(pooling.type, {pooling.window.channels}, {from, to, pooling.choices}, [&](auto sample) {
+        return pooling.kind == PT_MAXIMUM
+                   ? launch_pooling<GOES_BACK, decltype(sample), true>(device, pooling, from, to)
+                   : launch_pooling<GOES_BACK, decltype(sample), false>(device, pooling, from, to);
+    });
 }
 
 } // namespace
 
 pt_status pt_cuda_pool(pt_device *device, const pt_pooling *pooling, const void *input, void *output) {
-    image in = input_of(pooling->window), out = output_of(pooling->window);
-    return launch(device, pool, blocks_for_elements(device, out.quads()), *pooling, in, out, input, output);
+    return run_pooling<false>(device, *pooling, input, output);
 }
 
 pt_status pt_cuda_pool_backward(pt_device *device, const pt_pooling *pooling, const void *output_gradient,
                                 void *input_gradient) {
-    image in = input_of(pooling->window), out = output_of(pooling->window);
-    return launch(device, pool_backward, blocks_for_elements(device, in.quads()), *pooling, in, out,
-                  output_gradient, input_gradient);
+    return run_pooling<true>(device, *pooling, output_gradient, input_gradient);
 }

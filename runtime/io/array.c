@@ -134,7 +134,10 @@ double pt_array_at(const pt_array *array, int64_t index) {
         uint64_t bits;
     } element = {.bits = 0};
     int64_t size = pt_type_size(array->type);
-    memcpy(&element, array->data + index * size, (size_t)size);
+    if (size == sizeof element.f32) /* a copy of a known size needs no call */
+        memcpy(&element.f32, array->data + index * size, sizeof element.f32);
+    else
+        memcpy(&element, array->data + index * size, (size_t)size);
     switch (array->type) {
     case PT_F32:
         return element.f32;

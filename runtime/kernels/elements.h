@@ -36,6 +36,10 @@ typedef struct {
     float probability;
 } pt_dropout;
 
+PT_INLINE float pt_dropout_scale(float probability) {
+    return probability < 1.0F ? 1.0F / (1.0F - probability) : 0.0F;
+}
+
 typedef struct {
     pt_type type;
     int64_t count, width;

@@ -15,7 +15,7 @@ enum { PT_IGNORED_LABEL = -100 };
 typedef struct {
     pt_type type;
     int64_t rows, classes;
-    int64_t stride; /* between the rows of the logits, and of their gradient */
+    int64_t stride; /* between the rows of the logits, and of their gradient, which gets zeros in the gaps */
     const void *logits;
     const int64_t *labels;      /* (rows) */
     const float *class_weights; /* (classes), or NULL for ones */
@@ -46,6 +46,7 @@ typedef struct {
     float gradient_scale;
     float first_correction;  /* 1 / (1 - beta1^steps) */
     float second_correction; /* 1 / sqrt(1 - beta2^steps) */
+    float norm;              /* before clipping, and without the loss scale */
 
     /* A scale above 0 halves when the norm isn't finite, which skips the step, and doubles after a steady
      * run. */
@@ -59,18 +60,54 @@ typedef struct {
 enum { PT_STEADY_STEPS_TO_DOUBLE = 2000 };
 #define PT_LEAST_LOSS_SCALE 0x1p-24F
 
+typedef struct {
+    double clip_norm; /* 0 clips nothing */
+    double beta1, beta2;
+    pt_update_state *state;
+} pt_update_start;
+
+enum { PT_SEGMENT_ALIGNMENT = 8 };
+
+/* A run of parameters that are updated alike. Elements are numbered through all segments, and that number is
+ * their index among the moments. All three counts are multiples of PT_SEGMENT_ALIGNMENT. */
+typedef struct {
+    int64_t end;
+    int64_t weight_shift, gradient_shift; /* from an element's number to its index in those arrays */
+    float weight_decay, rate_factor;
+    bool is_duplicate; /* another worker counts it in the norm */
+} pt_update_segment;
+
+typedef struct {
+    pt_range elements;                 /* whole segments */
+    const pt_update_segment *segments; /* from the first of those on; NULL for one with no decay or shift */
+} pt_segment_table;
+
+PT_INLINE pt_update_segment pt_segment_at(const pt_segment_table *table, int index) {
+    pt_update_segment whole = {table->elements.first + table->elements.count, 0, 0, 0.0F, 1.0F, false};
+    return table->segments ? table->segments[index] : whole;
+}
+
+typedef struct {
+    pt_segment_table table;
+    const float *gradients;
+    double *sum;
+    pt_update_start
+        start; /* with a state, whose squared norm is the sum, the kernel goes on as begin_update */
+} pt_squares;
+
 typedef enum { PT_ADAMW, PT_ADAM, PT_SGD } pt_update_rule;
 
 typedef struct {
     pt_update_rule rule;
-    int64_t count;
-    int64_t decayed_count; /* weight decay applies to this many elements, from the first */
+    pt_segment_table table;
     float *weights;
     const float *gradients;
     float *first_moments;  /* NULL for SGD without momentum */
     float *second_moments; /* NULL for SGD */
+    pt_type copy_type;
+    void *copy; /* of the weights in 16 bits, which is kept up to date; or NULL */
     const pt_update_state *state;
-    float learning_rate, weight_decay, epsilon;
+    float learning_rate, epsilon;
     float momentum;
     bool nesterov;
     float first_rate, second_rate; /* 1 - beta, which a float holds more exactly than beta */
@@ -78,9 +115,7 @@ typedef struct {
 
 typedef pt_status pt_cross_entropy_kernel(pt_device *device, const pt_cross_entropy *loss);
 typedef pt_status pt_pointwise_loss_kernel(pt_device *device, const pt_pointwise_loss *loss);
-typedef pt_status pt_sum_squares_kernel(pt_device *device, int64_t count, const float *values,
-                                        bool accumulate, double *sum);
-/* Counts a step and derives the rest of `state`. A `clip_norm` of 0 clips nothing. */
-typedef pt_status pt_begin_update_kernel(pt_device *device, double clip_norm, double beta1, double beta2,
-                                         pt_update_state *state);
+typedef pt_status pt_sum_squares_kernel(pt_device *device, const pt_squares *squares);
+/* Counts a step, and derives the rest of the state from its squared norm. */
+typedef pt_status pt_begin_update_kernel(pt_device *device, const pt_update_start *start);
 typedef pt_status pt_update_kernel(pt_device *device, const pt_update *update);

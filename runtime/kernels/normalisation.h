@@ -13,11 +13,25 @@ typedef struct {
     int64_t rows, width;
     float epsilon;
     const float *weight, *bias;
-    const void *input, *output_gradient;
+    void *input;
+    const void *addends[2]; /* forward first writes their sum to the input, unless they are NULL */
+    const void *output_gradient;
     pt_row_statistics *statistics; /* forward writes them unless this is NULL, and backward reads them */
     void *result;                  /* the output, or the input's gradient */
-    pt_gradient weight_gradient;
+    const void *gradient_addend;   /* added to the latter, which may be written over it; or NULL */
+    pt_gradient weight_gradient, bias_gradient;
 } pt_layer_norm;
+
+/* Fills (2, channels) with each channel's sums of x and x², or with a gradient, of dy and dy · x. */
+typedef struct {
+    pt_type type;
+    int64_t rows, channels;
+    const void *input, *gradient;
+    /* With a ReLU's output, the gradient first goes back through that ReLU, and is written here. */
+    const void *relu_output;
+    void *relu_gradient;
+    double *sums;
+} pt_channel_sums;
 
 /* result = (input - centre) · input_slope + gradient · gradient_slope + offset */
 typedef struct {
@@ -45,13 +59,12 @@ typedef struct {
     int64_t rows, channels;
     const pt_channel_map *maps;
     const void *input, *gradient; /* either may be NULL, for zeros */
-    bool relu;
+    const void *addend; /* added next, or NULL; this and the ReLU are only for calls without a gradient */
+    bool relu;          /* applied last */
     void *result;
 } pt_channel_scaling;
 
 typedef pt_status pt_layer_norm_kernel(pt_device *device, const pt_layer_norm *norm);
-/* Fills (2, columns) with each column's sum of a, and of a · b. */
-typedef pt_status pt_sum_products_kernel(pt_device *device, pt_type type, int64_t rows, int64_t columns,
-                                         const void *a, const void *b, double *sums);
+typedef pt_status pt_sum_channels_kernel(pt_device *device, const pt_channel_sums *sums);
 typedef pt_status pt_batch_norm_kernel(pt_device *device, const pt_batch_norm *norm);
 typedef pt_status pt_scale_channels_kernel(pt_device *device, const pt_channel_scaling *scaling);

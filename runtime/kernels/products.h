@@ -18,12 +18,13 @@ typedef struct {
     const void *a, *b;
     void *c;
     bool transpose_a, transpose_b;
-    bool accumulate;  /* add to c; not together with the two below */
-    const void *bias; /* (columns) added to each row, or NULL */
-    bool relu;        /* applied last; this and a bias need a depth above 0, and no batches */
-    pt_type type;     /* of a, b and the bias */
-    pt_type c_type;   /* the same, or PT_F32 without a bias */
-    int64_t batches;  /* 0 means 1 */
+    bool accumulate;   /* add to c; not together with the two below */
+    const void *bias;  /* (columns) added to each row, or NULL */
+    bool relu;         /* applied last; this and a bias need a depth above 0, and no batches */
+    bool may_drop_nan; /* the ReLU may make 0 of it, as cuBLASLt's does */
+    pt_type type;      /* of a, b and the bias */
+    pt_type c_type;    /* the same, or PT_F32 without a bias */
+    int64_t batches;   /* 0 means 1 */
     pt_strides a_strides, b_strides, c_strides;
 } pt_matmul;
 
@@ -50,24 +51,16 @@ PT_INLINE pt_plan_key pt_matmul_key(const pt_matmul *product) {
     return key;
 }
 
-/* Attention's softmax, over each row of (batches, rows, columns) scores. With the probabilities' gradient, it
- * also finds the scores'. Under PT_F32 each result may be written over the operand that stands before it. */
+/* (batches, rows, columns) from one matrix to another, whose strides have no defaults. */
 typedef struct {
-    pt_type type;
-    int64_t batches, rows, columns, stride;
-    float scale; /* of the scores */
-    bool causal; /* the last row sees every column, and each row before it one fewer; the rest get zeros */
-    const float *scores;
-    void *probabilities;
-    const float *probability_gradient; /* or NULL */
-    void *score_gradient;
-} pt_softmax;
-
-PT_INLINE int64_t pt_softmax_visible(const pt_softmax *softmax, int64_t row) {
-    return softmax->causal ? softmax->columns - (softmax->rows - 1 - row % softmax->rows) : softmax->columns;
-}
+    int64_t batches, rows, columns;
+    pt_type from_type, to_type;
+    const void *from;
+    void *to;
+    pt_strides from_strides, to_strides;
+} pt_row_copy;
 
 typedef pt_status pt_matmul_kernel(pt_device *device, const pt_matmul *product);
 typedef pt_status pt_sum_columns_kernel(pt_device *device, pt_type type, int64_t rows, int64_t columns,
                                         int64_t stride, const void *matrix, pt_gradient sums);
-typedef pt_status pt_softmax_kernel(pt_device *device, const pt_softmax *softmax);
+typedef pt_status pt_copy_rows_kernel(pt_device *device, const pt_row_copy *copy);

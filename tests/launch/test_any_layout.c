@@ -64,7 +64,8 @@ static pt_phrase draw_weighted_layer(dealer *dealer, sketch *sketch, int layer) 
         return (pt_phrase){"layernorm eps=0.1"};
     if (kind == 1) /* a large epsilon, since a batch of two rows would magnify any rounding */
         return sketch->family == TEXTS
-                   ? pt_phrase_of("attention %d causal=%d", before % 2 ? 1 : 2, below(dealer, 2))
+                   ? pt_phrase_of("attention %d causal=%d %s", before % 2 ? 1 : 2, below(dealer, 2),
+                                  layer % 2 ? "kv_heads=1 dropout=0.2" : "")
                    : (pt_phrase){"batchnorm eps=0.1"};
     int width = sketch->widths[layer] =
         is_tied || below(dealer, 4) ? sketch->usual : 1 + below(dealer, sketch->family == TABLES ? 70 : 12);
@@ -204,6 +205,7 @@ static void slow_down(pt_balancer *balancer, int turn) {
 static pt_status note_step(void *context, const pt_train_metrics *step) {
     run *run = context;
     run->figures[run->count++] = step->loss;
+    run->figures[run->count++] = log1p(step->gradient_norm);
     if (run->session.balancer.rows && pt_executor_is_empty(&run->session.executor))
         slow_down(&run->session.balancer, (int)step->step);
     return PT_OK;
@@ -381,7 +383,7 @@ static pt_status try_case(pt_world *world, dealer *dealer) {
     PT_TRY(train(&expected, &alone, &plain));
     for (int i = 0; i < MOST_FIGURES; i++)
         if (!(fabs(found.figures[i] - expected.figures[i]) <= TOLERANCE))
-            return PT_FAIL("loss %d is %.9g, not %.9g", i, found.figures[i], expected.figures[i]);
+            return PT_FAIL("figure %d is %.9g, not %.9g", i, found.figures[i], expected.figures[i]);
     PT_TRY(compare_weights(&found.session, &expected.session));
     PT_TRY(compare_moments(&found.session, &expected.session));
     PT_TRY(pass_state(&expected.session, &found.session, world->rank == 0));

@@ -30,6 +30,9 @@ static const char *const middles[] = {
     "m adaptive_avgpool2d 2",
     "m batchnorm",
     "c conv2d 2 padding=1; a add with=first; f flatten; m batchnorm eps=0.1",
+    "t tanh; m batchnorm eps=0.1; a add with=first; r relu", /* these three are fused */
+    "m batchnorm eps=0.1; r relu; a add with=first",
+    "t tanh; a add with=first; m layernorm eps=0.1; b add with=a",
     "m layernorm eps=0.1",
     "s linear 4; t tanh; m linear 4 tie=s",
     "b tanh; c linear 4; d sigmoid; m blend b=b c=c d=first",
@@ -39,7 +42,10 @@ static const char *const middles[] = {
 };
 
 /* These follow an embedding. */
-static const char *const sequence_middles[] = {"m positions 4", "m attention 2", "m attention 1 causal=false",
+static const char *const sequence_middles[] = {"m positions 4",
+                                               "m attention 2",
+                                               "m attention 1 causal=false",
+                                               "m attention 2 kv_heads=1 bias=false dropout=0.3",
                                                "m embedding 5 4 from=input; a add with=first",
                                                "m linear 5 tie=first"};
 
@@ -131,7 +137,7 @@ static double run(model *model, bool accumulate) {
     pt_pass *pass = &model->pass;
     int nodes = model->graph.node_count;
     if (!accumulate)
-        pt_stage_begin_step(&model->stage);
+        assert_ok(pt_stage_begin_step(&model->stage));
     pt_pass_at(pass, 0)->value = pt_tensor_rows(&model->input, pass->rows);
     for (int node = 0; node < nodes; node++) {
         take_sums(model, node, false);

@@ -4,7 +4,7 @@
 
 static pt_status check_grid(pt_world *world, pt_device *device, const pt_transport *transport, pt_grid grid) {
     pt_communicator communicator;
-    PT_TRY(pt_communicator_open(&communicator, transport, world, device, grid));
+    PT_TRY(pt_communicator_open(&communicator, transport, world, device, grid, NULL));
     for (int i = 0; i < pt_transfer_check_count(); i++)
         PT_TRY_AT(pt_transfer_check_run(i, &communicator), "%d stages of %d replicas", grid.stages,
                   grid.replicas);

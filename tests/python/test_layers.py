@@ -1,5 +1,6 @@
 """Every layer's loss and gradients equal PyTorch's, in each precision."""
 
+import copy
 import json
 
 import pytest
@@ -35,9 +36,36 @@ places = positions 80
 norm1 = layernorm
 mix1 = attention 2
 sum = add with=places
-mix2 = attention 8 causal=false
+mix2 = attention 8 causal=false kv_heads=2 bias=false
 norm2 = layernorm eps=1e-3
 out = linear {vocabulary} tie=tokens
+"""
+# As the two large models have them, with sizes that the fused kernels take.
+RESIDUAL_BLOCK = """
+[layers]
+stem = conv2d 16 padding=1 bias=false
+norm1 = batchnorm
+act1 = relu
+conv = conv2d 16 padding=1 bias=false
+norm2 = batchnorm
+sum = add with=act1
+act2 = relu
+mean = global_avgpool
+out = linear 8
+"""
+TRANSFORMER_BLOCK = """
+[layers]
+tokens = embedding 24 32
+norm1 = layernorm
+mix = attention 2 kv_heads=1
+sum1 = add with=tokens
+norm2 = layernorm
+up = linear 64
+act = gelu approximate=tanh
+down = linear 32
+sum2 = add with=sum1
+norm3 = layernorm
+out = linear 24
 """
 LAYOUTS = [
     ["-n", "1"],
@@ -49,6 +77,10 @@ def make_case(folder, family):
     torch.manual_seed(0)
     if family == "images":
         section, inputs, labels = IMAGES, torch.randn(9, 3, 14, 11) + 1, torch.randint(5, (9,))
+    elif family == "residual block":
+        section, inputs, labels = RESIDUAL_BLOCK, torch.randn(16, 3, 8, 8), torch.randint(8, (16,))
+    elif family == "transformer block":
+        section, (inputs, labels) = TRANSFORMER_BLOCK, torch.randint(24, (2, 4, 45))
     else:
         vocabulary, rows, length = {"sequences": (11, 3, 70), "many words": (2050, 5, 4)}[family]
         section = SEQUENCES.format(vocabulary=vocabulary)
@@ -60,7 +92,9 @@ def make_case(folder, family):
     return model, inputs, labels
 
 
-@pytest.mark.parametrize("family", ["images", "sequences", "many words"])
+@pytest.mark.parametrize(
+    "family", ["images", "sequences", "many words", "residual block", "transformer block"]
+)
 def test_losses_and_gradients_match(ptrain, tmp_path, family):
     model, inputs, labels = make_case(tmp_path, family)
     before = tensors_of(model)
@@ -101,6 +135,36 @@ def test_lower_precisions_stay_near(ptrain, tmp_path, family, roundings, precisi
                 if "running" in name
             }
         assert_same_change(tmp_path, before, after, roundings * rounding)
+
+
+def distance(first, second):
+    return torch.cat([(first[name] - second[name]).flatten() for name in first]).norm().item()
+
+
+@pytest.mark.parametrize("family", ["residual block", "transformer block"])
+def test_twenty_steps_in_bf16_stray_about_as_little_as_pytorchs(ptrain, tmp_path, family):
+    model, inputs, labels = make_case(tmp_path, family)
+    before, mixed = tensors_of(model), copy.deepcopy(model)
+    losses = take_steps(model, inputs, labels, 20, 0.1)
+    with torch.autocast("cpu", torch.bfloat16, cache_enabled=False):
+        take_steps(mixed, inputs, labels, 20, 0.1)
+    exact = tensors_of(model)
+    fused = ["device.attention=fused"] * ("cuda" in DEVICE and family == "transformer block")
+    for layout in LAYOUTS:
+        ptrain(
+            "a.ini",
+            "--overwrite",
+            "train.steps=20",
+            "train.lr=0.1",
+            "train.precision=bf16",
+            DEVICE,
+            *fused,
+            *layout,
+        )
+        assert read_losses(tmp_path) == pytest.approx(losses, rel=2**-9)
+        error = distance(load_file(tmp_path / "run/model.safetensors"), exact)
+        assert error <= 3 * distance(tensors_of(mixed), exact)  # autocast keeps residual sums in fp32
+        assert error <= 0.005 * distance(before, exact)
 
 
 def test_a_frozen_batch_norm_uses_and_keeps_its_running_statistics(ptrain, tmp_path):

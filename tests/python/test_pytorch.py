@@ -130,8 +130,8 @@ def train_in_pytorch(model, keys, inputs, labels):
         optimizer.zero_grad()
         loss = loss_of(model(batch_inputs), batch_labels)
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), keys.getfloat("clip_norm", math.inf))
-        yield {"loss": loss.item(), "lr": scheduler.get_last_lr()[0]}
+        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), keys.getfloat("clip_norm", math.inf))
+        yield {"loss": loss.item(), "lr": scheduler.get_last_lr()[0], "grad_norm": norm.item()}
         optimizer.step()
         scheduler.step()
 

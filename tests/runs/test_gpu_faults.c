@@ -19,8 +19,8 @@ static void assert_ends_all(const char *fault, const char *settings, const char 
 
 static void running_out_of_memory(void **state) {
     assert_ends_all("full:2:2", "", "worker 2", "weights: cuda:2 can't give another");
-    assert_ends_all("full:2:15", "", "worker 2", "layer fc1: cuda:2 can't give another");
-    train("run", 4, "SIMULATED_FAULT=malloc:2:15 a.ini"); /* the second try succeeds */
+    assert_ends_all("full:2:16", "", "worker 2", "layer fc1: cuda:2 can't give another");
+    train("run", 4, "SIMULATED_FAULT=malloc:2:16 a.ini"); /* the second try succeeds */
 }
 
 static void a_sticky_kernel_error(void **state) {

@@ -60,7 +60,7 @@ static void the_summary_describes_the_layout(void **state) {
         summary_json("run", "layout").text,
         "{\"mode\":\"hybrid\",\"replicas\":2,\"stages\":2,\"micro_batches\":2,\"schedule\":\"1f1b\","
         "\"chunks\":1,\"split\":[\"fc2\"],\"shares\":[6,2],\"loss\":\"parallel\",\"shard\":\"none\","
-        "\"recompute\":false,\"transport\":\"mpi\"}");
+        "\"recompute\":false,\"transport\":\"mpi\",\"attention\":null}");
     assert_string_equal(summary_json("run", "workers/1/layers").text, "[\"fc1\",\"act\"]");
     assert_near(summary_number("run", "workers/3/samples"), 20, 0);
     assert_near(summary_number("run", "samples_per_second") * summary_number("run", "step_ms"), 8000, 1e-3);

@@ -9,7 +9,10 @@ static void check_all_with(int threads) {
     pt_device device;
     open_tested_device(&world, &device, threads);
     for (int i = 0; i < pt_kernel_check_count(); i++)
-        assert_ok(pt_kernel_check_run(i, &world, &device));
+        if (strcmp(pt_kernel_check_name(i), "fused_attention") == 0 && !device.can_fuse_attention)
+            assert_refused(pt_kernel_check_run(i, &world, &device), "compute capability 8.0");
+        else
+            assert_ok(pt_kernel_check_run(i, &world, &device));
     pt_device_close(&device);
 }
 
@@ -21,6 +24,20 @@ static void kernels_match_the_reference_on_several_threads(void **state) {
     if (!tests_a_gpu())
         check_all_with(3);
     else
+        skip();
+}
+
+static void sound_kernels_pass_attentions_self_check(void **state) {
+    static const int sizes[] = {8, 32, 64, 80, 128};
+    pt_world world;
+    pt_device device;
+    open_tested_device(&world, &device, 1);
+    bool can_fuse = device.can_fuse_attention;
+    for (int i = 0; i < 4 * PT_LENGTH(sizes) && can_fuse; i++)
+        assert_ok(
+            pt_attention_self_check(&world, &device, i % 2 ? PT_BF16 : PT_F16, sizes[i / 4], i / 2 % 2));
+    pt_device_close(&device);
+    if (!can_fuse)
         skip();
 }
 
@@ -133,6 +150,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(kernels_match_the_reference),
         cmocka_unit_test(kernels_match_the_reference_on_several_threads),
+        cmocka_unit_test(sound_kernels_pass_attentions_self_check),
         cmocka_unit_test(a_product_with_a_power_of_two_stride_is_right),
         cmocka_unit_test(a_layer_with_large_weights_is_right),
         cmocka_unit_test(native_bf16_products_match_the_reference),

@@ -95,7 +95,9 @@ static void compare_metrics(const char *folder, const char *reference, double to
             json_t *other = json_object_get(json_array_get(found, line), key);
             bool is_near = json_is_real(value) && json_is_real(other) &&
                            fabs(json_real_value(value) - json_real_value(other)) <= tolerance;
-            if (!is_near && !json_equal(value, other) && strcmp(key, "samples_per_second") != 0)
+            bool is_newer =
+                !other && strcmp(key, "grad_norm") == 0; /* than the release that wrote the line */
+            if (!is_near && !is_newer && !json_equal(value, other) && strcmp(key, "samples_per_second") != 0)
                 stop_test("%s, line %zu: %s is %.9g, not %.9g", folder, line + 1, key,
                           json_number_value(other), json_number_value(value));
         }

@@ -2,9 +2,10 @@
 
 #include "launch/checks/checks.h"
 #include "launch/checks/reference/reference.h"
+#include "runtime/io/array.h"
 
 int64_t pt_choose_count(pt_trial *trial) {
-    static const int64_t counts[] = {0, 1, 3, 32, 1027, 20011};
+    static const int64_t counts[] = {0, 1, 3, 32, 1027, 20011, 70008};
     int64_t count = CHOOSE(trial, counts);
     trial->description = pt_text_counted(count, "element");
     return count;
@@ -16,6 +17,14 @@ pt_status pt_take_floats(pt_trial *trial, int64_t count, double bound, void *poi
 
 pt_status pt_take_values(pt_trial *trial, int64_t count, double bound, void *pointer) {
     return pt_trial_take(trial, trial->type, count, -bound, bound, pointer);
+}
+
+pt_status pt_take_whole_numbers(pt_trial *trial, pt_type type, int64_t count, int bound, void *pointer) {
+    PT_TRY(pt_trial_take(trial, type, count, -bound - 0.49, bound + 0.49, pointer));
+    pt_array values = {pt_trial_host(trial), trial->buffers[trial->buffer_count - 1].mirror.tensor.type};
+    for (int64_t i = 0; i < count; i++)
+        pt_trial_set(trial, i, round(pt_array_at(&values, i)));
+    return PT_OK;
 }
 
 pt_status pt_take_with_extremes(pt_trial *trial, int64_t count, void *pointer) {
@@ -46,7 +55,7 @@ const pt_kernels pt_reference_kernels = {PT_FOR_EACH_KERNEL(REFERENCE)};
 static const struct {
     const char *name;
     pt_trial_function *function;
-} checks[] = {PT_FOR_EACH_KERNEL(CHECK)};
+} checks[] = {PT_FOR_EACH_KERNEL(CHECK) CHECK(large_matmul) CHECK(fused_attention)};
 
 int pt_kernel_check_count(void) {
     return PT_LENGTH(checks);

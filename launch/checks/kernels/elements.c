@@ -13,8 +13,27 @@ pt_status pt_check_convert(pt_trial *trial) {
                   : trial->kernels->convert(trial->device, count, PT_F32, floats, type, values);
 }
 
+pt_status pt_check_copy_rows(pt_trial *trial) {
+    static const int64_t sizes[][3] = {{0, 2, 3}, {1, 1, 1}, {3, 37, 16}, {2, 5, 1030}};
+    const int64_t *size = CHOOSE(trial, sizes);
+    pt_row_copy copy = {size[0],
+                        size[1],
+                        size[2],
+                        PT_F32,
+                        pt_trial_choose_type(trial),
+                        .from_strides = {size[2] + 1, size[1] * (size[2] + 1)},
+                        .to_strides = {size[0] * size[2] + 3, size[2]}};
+    trial->description = pt_phrase_of("%d of %d by %d", (int)size[0], (int)size[1], (int)size[2]);
+    trial->tolerance = 0;
+    PT_TRY(pt_take_floats(trial, copy.batches * copy.from_strides.batch, 1, &copy.from));
+    PT_TRY(pt_take_values(trial, copy.rows * copy.to_strides.row, NAN, &copy.to));
+    PT_TRY(pt_trial_upload(trial));
+    return trial->kernels->copy_rows(trial->device, &copy);
+}
+
 pt_status pt_check_transpose(pt_trial *trial) {
-    static const int64_t sizes[][3] = {{0, 3, 4}, {1, 1, 1}, {5, 3, 49}, {2, 70, 33}, {40, 32, 8}};
+    static const int64_t sizes[][3] = {{0, 3, 4},    {1, 1, 1},   {5, 3, 49},
+                                       {7, 3, 1000}, {2, 70, 33}, {40, 32, 8}};
     const int64_t *size = CHOOSE(trial, sizes);
     pt_type type = pt_trial_choose_type(trial);
     void *input, *output;
@@ -108,8 +127,8 @@ pt_status pt_check_dropout(pt_trial *trial) {
 }
 
 static pt_status check_lookup(pt_trial *trial, bool goes_back) {
-    static const int64_t sizes[][3] = {
-        {0, 4, 3}, {1, 1, 1}, {70, 5, 3}, {200, 33, 150}, {9, 1030, 4}}; /* tokens, width, table */
+    static const int64_t sizes[][3] = {{0, 4, 3},    {1, 1, 1},       {70, 5, 3}, {200, 33, 150},
+                                       {9, 1030, 4}, {700, 264, 300}, {90, 8, 2}}; /* tokens, width, table */
     const int64_t *size = CHOOSE(trial, sizes);
     pt_lookup lookup = {pt_trial_choose_type(trial), size[0], size[1]};
     float *table;

@@ -16,7 +16,7 @@ pt_status pt_check_convolve(pt_trial *trial) {
         {.window = WINDOW(0, 2, 3, 3, 3, 1, 1), 4, 1}, {.window = WINDOW(1, 1, 1, 1, 1, 1, 0), 1, 1},
         {.window = WINDOW(3, 3, 9, 7, 3, 2, 1), 8, 1}, {.window = WINDOW(2, 16, 5, 6, 1, 2, 0), 17, 1},
         {.window = WINDOW(2, 6, 4, 5, 2, 1, 2), 9, 3}, {.window = WINDOW(2, 5, 7, 7, 5, 3, 0), 5, 5},
-        {.window = WINDOW(2, 9, 5, 4, 2, 3, 2), 8, 1}};
+        {.window = WINDOW(2, 9, 5, 4, 2, 3, 2), 8, 1}, {.window = WINDOW(2, 3, 36, 30, 3, 4, 1), 8, 1}};
     pt_convolution convolution = CHOOSE(trial, forms);
     convolution.window = slide(trial, convolution.window);
     convolution.type = pt_trial_choose_product_type(trial);
@@ -25,8 +25,9 @@ pt_status pt_check_convolve(pt_trial *trial) {
     convolution.relu = has_ending && task == PT_FIND_OUTPUT;
     convolution.accumulate = has_ending && task == PT_FIND_WEIGHT_GRADIENT;
     pt_phrase_append(&trial->description, ", task %d, ending %d", task, has_ending);
-    /* cuDNN rounds a weight gradient to the inputs' type. */
-    trial->tolerance = 2e-5 + (task == PT_FIND_WEIGHT_GRADIENT ? pt_trial_rounding(trial->type) : 0);
+    /* cuDNN rounds a weight gradient to the inputs' type, and an output before its bias. */
+    trial->tolerance = 2e-5;
+    trial->roundings = task == PT_FIND_WEIGHT_GRADIENT || convolution.relu ? 1.5 : 0;
     trial->misaligned = false; /* cuDNN needs whole vectors, and a layer's tensors always start on one */
     int64_t samples = convolution.window.samples;
     PT_TRY(pt_take_values(trial, samples * pt_convolution_inputs(&convolution),
@@ -51,7 +52,7 @@ static pt_status check_pooling(pt_trial *trial, bool goes_back) {
     static const pt_window windows[] = {WINDOW(0, 3, 4, 4, 2, 2, 0),  WINDOW(2, 1, 5, 7, 2, 2, 0),
                                         WINDOW(3, 37, 7, 6, 3, 2, 1), WINDOW(1, 1030, 2, 3, 2, 1, 1),
                                         WINDOW(2, 8, 9, 9, 2, 4, 0),  WINDOW(2, 32, 5, 7, 2, 2, 0),
-                                        WINDOW(1, 16, 6, 5, 3, 2, 1)};
+                                        WINDOW(1, 16, 6, 5, 3, 2, 1), WINDOW(5, 64, 15, 14, 3, 2, 1)};
     pt_pooling pooling = {.window = slide(trial, CHOOSE(trial, windows))};
     pooling.kind = (pt_pooling_kind)pt_trial_choose(trial, 3);
     pooling.type = pt_trial_choose_type(trial);

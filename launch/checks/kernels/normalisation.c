@@ -1,7 +1,8 @@
 #include "launch/checks/kernels/cases.h"
 
 static const int64_t *choose_matrix(pt_trial *trial) {
-    static const int64_t sizes[][2] = {{0, 4}, {1, 1}, {5, 3}, {600, 7}, {21, 132}, {9, 1031}};
+    static const int64_t sizes[][2] = {{0, 4},    {1, 1},     {5, 3},    {600, 7}, {21, 132},
+                                       {9, 1031}, {1100, 72}, {11, 768}, {3, 4104}};
     const int64_t *size = CHOOSE(trial, sizes);
     trial->description = pt_phrase_of("%d by %d", (int)size[0], (int)size[1]);
     return size;
@@ -15,31 +16,45 @@ pt_status pt_check_layer_norm(pt_trial *trial) {
     pt_phrase_append(&trial->description, ", task %d", norm.task);
     trial->tolerance = 2e-5;
     int64_t count = size[0] * size[1];
-    PT_TRY(pt_trial_take(trial, trial->type, count, 1, 4, &norm.input));
+    bool adds = pt_trial_choose(trial, 2);
+    for (int i = 0; i < 2 && adds && norm.task == PT_FIND_OUTPUT; i++) /* whose sums need no rounding */
+        PT_TRY(pt_take_whole_numbers(trial, trial->type, count, 9 + i, &norm.addends[i]));
+    PT_TRY(pt_trial_take(trial, trial->type, count, norm.addends[0] ? NAN : 1, 4, &norm.input));
     PT_TRY(pt_take_values(trial, count, 1, &norm.output_gradient));
-    PT_TRY(pt_take_values(trial, count, NAN, &norm.result));
+    bool adds_gradient = adds && norm.task == PT_FIND_INPUT_GRADIENT;
+    PT_TRY(pt_take_values(trial, count, adds_gradient ? 1 : NAN, &norm.result));
+    norm.gradient_addend = adds_gradient ? norm.result : NULL;
+    trial->roundings = adds_gradient;
     PT_TRY(pt_take_floats(trial, norm.width, 2, &norm.weight));
     PT_TRY(pt_take_floats(trial, norm.width, 1, &norm.bias));
     if (norm.task != PT_FIND_OUTPUT || !trial->misaligned)
         PT_TRY(pt_trial_take(trial, PT_F32, 2 * norm.rows, 1, 2, &norm.statistics));
-    norm.weight_gradient.accumulate = trial->misaligned;
-    PT_TRY(pt_take_floats(trial, norm.width, trial->misaligned ? 1 : NAN, &norm.weight_gradient.data));
+    norm.weight_gradient.accumulate = norm.bias_gradient.accumulate = adds;
+    PT_TRY(pt_take_floats(trial, norm.width, adds ? 1 : NAN, &norm.weight_gradient.data));
+    if (!(adds && trial->misaligned))
+        PT_TRY(pt_take_floats(trial, norm.width, adds ? 1 : NAN, &norm.bias_gradient.data));
     PT_TRY(pt_trial_upload(trial));
     return trial->kernels->layer_norm(trial->device, &norm);
 }
 
-pt_status pt_check_sum_products(pt_trial *trial) {
+pt_status pt_check_sum_channels(pt_trial *trial) {
     const int64_t *size = choose_matrix(trial);
-    pt_type type = pt_trial_choose_type(trial);
-    void *a, *b;
-    double *sums;
+    pt_channel_sums sums = {pt_trial_choose_type(trial), size[0], size[1]};
+    int operands = 1 + pt_trial_choose(trial, 3);
+    int64_t count = size[0] * size[1];
     trial->tolerance = 1e-12; /* a variance is a small difference of such sums */
-    PT_TRY(pt_trial_take(trial, trial->type, size[0] * size[1], 99, 101, &a));
-    PT_TRY(pt_trial_take(trial, trial->type, size[0] * size[1], 1, 2, &b));
-    PT_TRY(pt_trial_take(trial, PT_F64, 2 * size[1], NAN, NAN, &sums));
+    PT_TRY(pt_trial_take(trial, trial->type, count, 99, 101, &sums.input));
+    if (operands > 1)
+        PT_TRY(pt_trial_take(trial, trial->type, count, 1, 2, &sums.gradient));
+    if (operands > 2) {
+        PT_TRY(pt_take_whole_numbers(trial, trial->type, count, 1, &sums.relu_output));
+        sums.relu_gradient = (void *)sums.gradient;
+        if (size[0] % 2 == 0)
+            PT_TRY(pt_take_values(trial, count, NAN, &sums.relu_gradient));
+    }
+    PT_TRY(pt_trial_take(trial, PT_F64, 2 * size[1], NAN, NAN, &sums.sums));
     PT_TRY(pt_trial_upload(trial));
-    return trial->kernels->sum_products(trial->device, type, size[0], size[1], a, trial->misaligned ? a : b,
-                                        sums);
+    return trial->kernels->sum_channels(trial->device, &sums);
 }
 
 enum { MAP_FLOATS = sizeof(pt_channel_map) / sizeof(float) };
@@ -72,12 +87,18 @@ pt_status pt_check_batch_norm(pt_trial *trial) {
 pt_status pt_check_scale_channels(pt_trial *trial) {
     const int64_t *size = choose_matrix(trial);
     pt_channel_scaling scaling = {.type = pt_trial_choose_type(trial), .rows = size[0], .channels = size[1]};
-    int operands = 1 + pt_trial_choose(trial, 3);
-    scaling.relu = operands == 1;
+    enum { INPUT = 1, GRADIENT = 2, ADDEND = 4, RELU = 8 };
+    static const int uses[] = {INPUT | RELU, GRADIENT, INPUT | GRADIENT, INPUT | ADDEND,
+                               INPUT | ADDEND | RELU};
+    int operands = CHOOSE(trial, uses);
+    scaling.relu = operands & RELU;
+    trial->roundings = operands & ADDEND ? 2 : 0;
     PT_TRY(pt_take_floats(trial, MAP_FLOATS * scaling.channels, 1, &scaling.maps));
-    if (operands & 1)
+    if (operands & ADDEND)
+        PT_TRY(pt_take_values(trial, size[0] * size[1], 1, &scaling.addend));
+    if (operands & INPUT)
         PT_TRY(pt_take_values(trial, size[0] * size[1], 1, &scaling.input));
-    if (operands & 2)
+    if (operands & GRADIENT)
         PT_TRY(pt_take_values(trial, size[0] * size[1], 1, &scaling.gradient));
     PT_TRY(pt_take_result(trial, size[0] * size[1], scaling.gradient ? scaling.gradient : scaling.input,
                           &scaling.result));

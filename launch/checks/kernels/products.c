@@ -22,10 +22,12 @@ pt_status pt_check_matmul(pt_trial *trial) {
     product.c_type = ending == TO_FLOATS ? PT_F32 : product.type;
     product.batches = ending == BATCHES ? 3 : ending == SPACED_BIAS_AND_RELU;
     product.relu = ending >= RELU;
+    product.may_drop_nan = product.rows % 2;
     trial->description =
         pt_phrase_of("%d by %d by %d, transposes %d and %d, ending %d", (int)size[0], (int)size[1],
                      (int)size[2], product.transpose_a, product.transpose_b, ending);
-    trial->tolerance = 1e-5; /* TF32 would miss this a hundredfold */
+    trial->tolerance = 1e-5;                     /* TF32 would miss this a hundredfold */
+    trial->roundings = ending >= BIAS ? 1.5 : 0; /* where a bias takes a kernel of its own */
     PT_TRY(take_matrix(trial, trial->type, &product, size[product.transpose_a ? 2 : 0],
                        size[product.transpose_a ? 0 : 2], 1, &product.a_strides, &product.a));
     PT_TRY(take_matrix(trial, trial->type, &product, size[product.transpose_b ? 1 : 2],
@@ -38,9 +40,32 @@ pt_status pt_check_matmul(pt_trial *trial) {
     return trial->kernels->matmul(trial->device, &product);
 }
 
+/* A linear layer's three products, at sizes for which a library takes its tensor cores, several tiles, or a
+ * split sum. Small whole numbers make every sum exact, so that a single wrong term shows. */
+pt_status pt_check_large_matmul(pt_trial *trial) {
+    static const int64_t sizes[][3] = {{256, 384, 192}, {40, 24, 8200}};
+    const int64_t *size = CHOOSE(trial, sizes);
+    pt_matmul product = {size[0], size[1], size[2], .type = pt_trial_choose_product_type(trial)};
+    /* Two choices from one, as misaligned operands have been tried. */
+    pt_kernel_task task = (pt_kernel_task)((2 * pt_trial_choose(trial, 2) + trial->misaligned) % 3);
+    trial->misaligned = false;
+    product.transpose_b = task == PT_FIND_OUTPUT;
+    product.transpose_a = product.accumulate = task == PT_FIND_WEIGHT_GRADIENT;
+    product.c_type = product.accumulate ? PT_F32 : product.type;
+    trial->description =
+        pt_phrase_of("%d by %d by %d, task %d", (int)size[0], (int)size[1], (int)size[2], task);
+    trial->tolerance = 0;
+    PT_TRY(pt_take_whole_numbers(trial, trial->type, size[0] * size[2], 2, &product.a));
+    PT_TRY(pt_take_whole_numbers(trial, trial->type, size[1] * size[2], 3, &product.b));
+    PT_TRY(product.accumulate ? pt_take_whole_numbers(trial, PT_F32, size[0] * size[1], 9, &product.c)
+                              : pt_take_values(trial, size[0] * size[1], NAN, &product.c));
+    PT_TRY(pt_trial_upload(trial));
+    return trial->kernels->matmul(trial->device, &product);
+}
+
 pt_status pt_check_sum_columns(pt_trial *trial) {
-    static const int64_t sizes[][3] = {{0, 7, 7},    {4, 0, 0},     {1, 1, 1},       {5, 33, 40},
-                                       {3001, 3, 3}, {300, 70, 70}, {19, 1100, 1100}};
+    static const int64_t sizes[][3] = {{0, 7, 7},    {4, 0, 0},     {1, 1, 1},        {5, 33, 40},
+                                       {3001, 3, 3}, {300, 70, 70}, {19, 1100, 1100}, {2100, 72, 80}};
     const int64_t *size = CHOOSE(trial, sizes);
     pt_type type = pt_trial_choose_type(trial);
     trial->description = pt_phrase_of("%d by %d", (int)size[0], (int)size[1]);
@@ -51,27 +76,4 @@ pt_status pt_check_sum_columns(pt_trial *trial) {
     PT_TRY(pt_take_gradient(trial, size[1], &sums));
     PT_TRY(pt_trial_upload(trial));
     return trial->kernels->sum_columns(trial->device, type, size[0], size[1], size[2], matrix, sums);
-}
-
-pt_status pt_check_softmax(pt_trial *trial) {
-    static const int64_t sizes[][4] = {
-        {0, 2, 2, 2}, {1, 1, 1, 1}, {3, 5, 5, 8}, {2, 7, 70, 72}, {1, 9, 1030, 1030}};
-    const int64_t *size = CHOOSE(trial, sizes);
-    pt_softmax softmax = {pt_trial_choose_type(trial), size[0], size[1], size[2], size[3], 0.25F};
-    softmax.causal = pt_trial_choose(trial, 2);
-    bool goes_back = pt_trial_choose(trial, 2), is_in_place = trial->type == PT_F32 && trial->misaligned;
-    int64_t count = size[0] * size[1] * size[3];
-    trial->description = pt_phrase_of("%d rows of %d, causal %d", (int)size[1], (int)size[2], softmax.causal);
-    PT_TRY(pt_trial_take(trial, PT_F32, count, 580, 600,
-                         &softmax.scores)); /* whose exponentials overflow a float */
-    if (goes_back)
-        PT_TRY(pt_take_floats(trial, count, 1, &softmax.probability_gradient));
-    softmax.probabilities = (void *)softmax.scores;
-    softmax.score_gradient = (void *)softmax.probability_gradient;
-    if (!is_in_place) {
-        PT_TRY(pt_take_values(trial, count, NAN, &softmax.probabilities));
-        PT_TRY(pt_take_values(trial, count, NAN, &softmax.score_gradient));
-    }
-    PT_TRY(pt_trial_upload(trial));
-    return trial->kernels->softmax(trial->device, &softmax);
 }

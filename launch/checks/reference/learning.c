@@ -28,6 +28,8 @@ pt_status pt_reference_cross_entropy(pt_device *device, const pt_cross_entropy *
                 FLOATS(loss->gradient)
             [row * loss->stride + i] = (float)(scale * (targets * exp(log_probability) - target));
         }
+        for (int64_t i = loss->classes; i < loss->stride && loss->gradient; i++)
+            ((float *)loss->gradient)[row * loss->stride + i] = 0;
     }
     return PT_OK;
 }
@@ -48,17 +50,27 @@ pt_status pt_reference_pointwise_loss(pt_device *device, const pt_pointwise_loss
     return PT_OK;
 }
 
-pt_status pt_reference_sum_squares(pt_device *device, int64_t count, const float *values, bool accumulate,
-                                   double *sum) {
-    *sum = accumulate ? *sum : 0;
-    for (int64_t i = 0; i < count; i++)
-        *sum += (double)values[i] * values[i];
-    return PT_OK;
+static pt_update_segment segment_of(const pt_segment_table *table, int64_t element) {
+    const pt_update_segment *segment = table->segments;
+    while (segment && segment->end <= element)
+        segment++;
+    return segment ? *segment : (pt_update_segment){.rate_factor = 1};
 }
 
-pt_status pt_reference_begin_update(pt_device *device, double clip_norm, double beta1, double beta2,
-                                    pt_update_state *state) {
-    double scale = state->loss_scale > 0 ? state->loss_scale : 1;
+pt_status pt_reference_sum_squares(pt_device *device, const pt_squares *s) {
+    pt_range elements = s->table.elements;
+    *s->sum = 0;
+    for (int64_t i = elements.first; i < elements.first + elements.count; i++) {
+        pt_update_segment segment = segment_of(&s->table, i);
+        *s->sum += segment.is_duplicate ? 0 : pow(s->gradients[i + segment.gradient_shift], 2);
+    }
+    return s->start.state ? pt_reference_begin_update(device, &s->start) : PT_OK;
+}
+
+pt_status pt_reference_begin_update(pt_device *device, const pt_update_start *start) {
+    pt_update_state *state = start->state;
+    double scale = state->loss_scale > 0 ? state->loss_scale : 1, clip_norm = start->clip_norm;
+    state->norm = (float)(sqrt(state->squared_norm) / scale);
     if (!isfinite(state->squared_norm) && state->loss_scale <= PT_LEAST_LOSS_SCALE)
         state->has_failed = true;
     state->skips = state->has_failed || !isfinite(state->squared_norm);
@@ -78,16 +90,20 @@ pt_status pt_reference_begin_update(pt_device *device, double clip_norm, double 
     state->gradient_scale =
         (float)((clip_norm == 0 ? 1 : fmin(1, clip_norm / (sqrt(state->squared_norm) / scale + 1e-6))) /
                 scale);
-    state->first_correction = (float)pow(1 - pow(beta1, state->steps), -1);
-    state->second_correction = (float)pow(1 - pow(beta2, state->steps), -0.5);
+    state->first_correction = (float)pow(1 - pow(start->beta1, state->steps), -1);
+    state->second_correction = (float)pow(1 - pow(start->beta2, state->steps), -0.5);
     return PT_OK;
 }
 
 pt_status pt_reference_update(pt_device *device, const pt_update *u) {
-    for (int64_t i = 0; i < u->count && !u->state->skips; i++) {
-        double weight = u->weights[i], decay = i < u->decayed_count ? u->weight_decay : 0;
-        double step =
-            (double)u->state->gradient_scale * u->gradients[i] + (u->rule == PT_ADAMW ? 0 : decay * weight);
+    pt_range elements = u->table.elements;
+    for (int64_t i = elements.first; i < elements.first + elements.count && !u->state->skips; i++) {
+        pt_update_segment segment = segment_of(&u->table, i);
+        int64_t place = i + segment.weight_shift;
+        double weight = u->weights[place], decay = segment.weight_decay,
+               rate = (double)u->learning_rate * segment.rate_factor;
+        double step = (double)u->state->gradient_scale * u->gradients[i + segment.gradient_shift] +
+                      (u->rule == PT_ADAMW ? 0 : decay * weight);
         if (u->rule != PT_SGD) {
             u->first_moments[i] = (float)((1.0 - u->first_rate) * u->first_moments[i] + u->first_rate * step);
             u->second_moments[i] =
@@ -98,8 +114,9 @@ pt_status pt_reference_update(pt_device *device, const pt_update *u) {
             u->first_moments[i] = (float)((double)u->momentum * u->first_moments[i] + step);
             step = u->nesterov ? step + (double)u->momentum * u->first_moments[i] : u->first_moments[i];
         }
-        u->weights[i] =
-            (float)(weight - u->learning_rate * (step + (u->rule == PT_ADAMW ? decay * weight : 0)));
+        u->weights[place] = (float)(weight - rate * (step + (u->rule == PT_ADAMW ? decay * weight : 0)));
+        if (u->copy)
+            ((float *)u->copy)[place] = u->weights[place];
     }
     return PT_OK;
 }

@@ -6,8 +6,10 @@ static double normalised(const pt_layer_norm *n, int64_t row, int64_t column) {
 }
 
 static void normalise_row(const pt_layer_norm *n, int64_t row) {
-    const float *input = FLOATS(n->input) + row * n->width;
+    float *input = FLOATS(n->input) + row * n->width;
     double mean = 0, variance = 0;
+    for (int64_t i = 0; i < n->width && n->addends[0]; i++)
+        input[i] = FLOATS(n->addends[0])[row * n->width + i] + FLOATS(n->addends[1])[row * n->width + i];
     for (int64_t i = 0; i < n->width; i++)
         mean += input[i] / (double)n->width;
     for (int64_t i = 0; i < n->width; i++)
@@ -31,28 +33,36 @@ static void pass_row_back(const pt_layer_norm *n, int64_t row) {
         FLOATS(n->result)
     [row * n->width + i] =
         (float)(((double)gradient[i] * n->weight[i] - mean - normalised(n, row, i) * covariance) *
-                n->statistics[row].inverse_deviation);
+                    n->statistics[row].inverse_deviation +
+                (n->gradient_addend ? FLOATS(n->gradient_addend)[row * n->width + i] : 0));
 }
 
 pt_status pt_reference_layer_norm(pt_device *device, const pt_layer_norm *n) {
     for (int64_t row = 0; row < n->rows && n->task != PT_FIND_WEIGHT_GRADIENT; row++)
         (n->task == PT_FIND_OUTPUT ? normalise_row : pass_row_back)(n, row);
     for (int64_t i = 0; i < n->width && n->task == PT_FIND_WEIGHT_GRADIENT; i++) {
-        double sum = 0;
-        for (int64_t row = 0; row < n->rows; row++)
-            sum += FLOATS(n->output_gradient)[row * n->width + i] * normalised(n, row, i);
-        pt_reference_store(n->weight_gradient, i, sum);
+        double products = 0, gradients = 0;
+        for (int64_t row = 0; row < n->rows; row++) {
+            products += FLOATS(n->output_gradient)[row * n->width + i] * normalised(n, row, i);
+            gradients += FLOATS(n->output_gradient)[row * n->width + i];
+        }
+        pt_reference_store(n->weight_gradient, i, products);
+        if (n->bias_gradient.data)
+            pt_reference_store(n->bias_gradient, i, gradients);
     }
     return PT_OK;
 }
 
-pt_status pt_reference_sum_products(pt_device *device, pt_type type, int64_t rows, int64_t columns,
-                                    const void *a, const void *b, double *sums) {
-    for (int64_t j = 0; j < 2 * columns; j++)
-        sums[j] = 0;
-    for (int64_t i = 0; i < rows * columns; i++) {
-        sums[i % columns] += FLOATS(a)[i];
-        sums[columns + i % columns] += (double)FLOATS(a)[i] * FLOATS(b)[i];
+pt_status pt_reference_sum_channels(pt_device *device, const pt_channel_sums *s) {
+    float *relu_gradient = s->relu_gradient;
+    for (int64_t j = 0; j < 2 * s->channels; j++)
+        s->sums[j] = 0;
+    for (int64_t i = 0; i < s->rows * s->channels; i++) {
+        float term = FLOATS(s->gradient ? s->gradient : s->input)[i];
+        if (s->relu_output)
+            term = relu_gradient[i] = FLOATS(s->relu_output)[i] > 0 ? term : 0;
+        s->sums[i % s->channels] += term;
+        s->sums[s->channels + i % s->channels] += (double)term * FLOATS(s->input)[i];
     }
     return PT_OK;
 }
@@ -91,7 +101,8 @@ pt_status pt_reference_scale_channels(pt_device *device, const pt_channel_scalin
         pt_channel_map map = s->maps[i % s->channels];
         double input = s->input ? FLOATS(s->input)[i] : 0,
                gradient = s->gradient ? FLOATS(s->gradient)[i] : 0;
-        double result = (input - map.centre) * map.input_slope + gradient * map.gradient_slope + map.offset;
+        double result = (input - map.centre) * map.input_slope + gradient * map.gradient_slope + map.offset +
+                        (s->addend ? FLOATS(s->addend)[i] : 0);
         FLOATS(s->result)[i] = (float)(s->relu ? fmax(result, 0) : result);
     }
     return PT_OK;

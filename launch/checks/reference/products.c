@@ -34,22 +34,11 @@ pt_status pt_reference_sum_columns(pt_device *device, pt_type type, int64_t rows
     return PT_OK;
 }
 
-pt_status pt_reference_softmax(pt_device *device, const pt_softmax *s) {
-    for (int64_t row = 0; row < s->batches * s->rows; row++) {
-        int64_t start = row * s->stride,
-                last = s->causal ? s->columns - s->rows + row % s->rows : s->columns - 1;
-        double sum = 0, mean = 0;
-        for (int64_t i = 0; i <= last; i++)
-            sum += exp((double)s->scale * s->scores[start + i]);
-        for (int64_t i = 0; i <= last && s->probability_gradient; i++)
-            mean += exp((double)s->scale * s->scores[start + i]) / sum * s->probability_gradient[start + i];
-        for (int64_t i = 0; i < s->columns; i++) {
-            double share = i <= last ? exp((double)s->scale * s->scores[start + i]) / sum : 0;
-            FLOATS(s->probabilities)[start + i] = (float)share;
-            if (s->probability_gradient)
-                FLOATS(s->score_gradient)
-            [start + i] = (float)(s->scale * share * (s->probability_gradient[start + i] - mean));
-        }
-    }
+pt_status pt_reference_copy_rows(pt_device *device, const pt_row_copy *c) {
+    for (int64_t n = 0; n < c->batches; n++)
+        for (int64_t i = 0; i < c->rows; i++)
+            for (int64_t j = 0; j < c->columns; j++)
+                *element(c->to, c->to_strides, false, 0, 0, (int64_t[]){n, i, j}) =
+                    *element(c->from, c->from_strides, false, 0, 0, (int64_t[]){n, i, j});
     return PT_OK;
 }
