@@ -184,7 +184,7 @@ static double compute_of(const predictor *predictor, int stage, const pt_instruc
             elements += shard_elements(predictor, stage, instruction->bucket + i);
         bool rounds = step->graph->type != PT_F32 && step->layout->sharding == PT_SHARD_NONE;
         return pace->slowness * (machine->speeds.launch_seconds + machine->update_seconds * elements) +
-               rounds * sizeof(uint16_t) * elements * byte_seconds;
+               rounds * (double)sizeof(uint16_t) * elements * byte_seconds;
     }
     case PT_ROUND_WEIGHTS:
         return 1.5 * sizeof(float) * (double)packing->buckets[instruction->bucket].elements.count *

@@ -108,7 +108,7 @@ pt_kernel_work pt_pooling_work(const pt_pooling *call, bool goes_back) {
     pt_kernel_work work = pt_streaming_work(goes_back ? "pool backward" : "pool", call->type,
                                             planes * window->height * window->width, 1);
     work.bytes += (double)(planes * window->out_height * window->out_width) *
-                  (size_of(call->type) + (call->choices ? sizeof(uint16_t) : 0));
+                  (size_of(call->type) + (call->choices ? size_of(PT_U16) : 0));
     return work;
 }
 

@@ -186,7 +186,7 @@ __device__ __forceinline__ float mean_gradient_of(const global_rows<Half> &outpu
         auto output = widen(outputs.data[query * outputs.stride + i]),
              gradient = widen(gradients.data[query * gradients.stride + i]);
 #pragma unroll
-        for (int j = 0; j < PT_LENGTH(output.at); j++)
+        for (int j = 0; j < widest_pack<Half>::SIZE; j++)
             sum += output.at[j] * gradient.at[j];
     }
     return reduce<QUAD>(sum, plus());

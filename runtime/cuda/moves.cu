@@ -53,11 +53,11 @@ __global__ void HALF_OCCUPANCY(BLOCK) pad_pixels(int64_t pixels, const halves *f
     FOR_EACH_ROW (index, pt_divide_up(pixels, TILE), BLOCK) {
         int count = static_cast<int>(pt_min(TILE, pixels - index * TILE));
 #pragma unroll
-        for (int turn = 0, i = threadIdx.x; turn < RGB; turn++, i += BLOCK)
+        for (int turn = 0, i = static_cast<int>(threadIdx.x); turn < RGB; turn++, i += BLOCK)
             if (i < count / halves::SIZE * RGB)
                 tile[i] = from[index * BLOCK * RGB + i];
         __syncthreads();
-        for (int i = threadIdx.x; i < count; i += BLOCK) {
+        for (int i = static_cast<int>(threadIdx.x); i < count; i += BLOCK) {
             const uint16_t *pixel = reinterpret_cast<const uint16_t *>(tile) + i * RGB;
             to[index * TILE + i] = {{pixel[0] | static_cast<uint32_t>(pixel[1]) << 16, pixel[2], 0, 0}};
         }

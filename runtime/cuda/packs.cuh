@@ -49,10 +49,10 @@ template <typename Element>
 __device__ __forceinline__ uint32_t narrow_pair(float first, float second) {
     uint32_t word;
     if constexpr (std::is_same_v<Element, __nv_bfloat16>) {
-        __nv_bfloat162 pair = __floats2bfloat162_rn(first, second);
+        __nv_bfloat162_raw pair = __floats2bfloat162_rn(first, second);
         memcpy(&word, &pair, sizeof word);
     } else {
-        __half2 pair = __floats2half2_rn(first, second);
+        __half2_raw pair = __floats2half2_rn(first, second);
         memcpy(&word, &pair, sizeof word);
     }
     return word;

@@ -88,7 +88,8 @@ static pt_status take_table(pt_trial *trial, int64_t count, pt_segment_table *ta
                                     {unit + 2 * third, unit, 0, 0, 3, .is_duplicate = true},
                                     {unit + count, 2 * unit, unit, 0.1F, 0.5F}};
     table->elements.first = unit;
-    PT_TRY(pt_trial_take(trial, PT_I64, sizeof segments / (sizeof(int64_t)), 0, 0, &table->segments));
+    PT_TRY(pt_trial_take(trial, PT_I64, (int64_t)sizeof segments / pt_type_size(PT_I64), 0, 0,
+                         &table->segments));
     memcpy(pt_trial_host(trial), segments, sizeof segments);
     trial->buffers[trial->buffer_count - 1].is_opaque = true;
     return PT_OK;
