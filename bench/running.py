@@ -1,7 +1,9 @@
 """Starting ptrain, and PyTorch on the same model."""
 
 import configparser
+import os
 import re
+import site
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +16,12 @@ def output_of(*command: str | Path) -> str:
     if result.returncode != 0:
         sys.exit(result.stderr)
     return result.stdout
+
+
+def library_path() -> str:
+    """A node may have cuBLAS, cuDNN and NCCL only where pip put them for PyTorch."""
+    folders = [str(path) for place in site.getsitepackages() for path in Path(place).glob("nvidia/*/lib")]
+    return ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), *folders]))
 
 
 def write_layers(program: Path, workload: Path, overrides: list[str], folder: Path) -> None:

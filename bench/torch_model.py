@@ -38,9 +38,9 @@ class Attention(nn.Module):
     def forward(self, value: Tensor) -> Tensor:
         parts = self.qkv(value).unflatten(2, (sum(self.heads), -1)).split(self.heads, 2)
         queries, keys, values = (part.transpose(1, 2) for part in parts)
-        mixed = nn.functional.scaled_dot_product_attention(
-            queries, keys, values, is_causal=self.causal, enable_gqa=self.heads[1] < self.heads[0]
-        )
+        if (group := self.heads[0] // self.heads[1]) > 1:
+            keys, values = keys.repeat_interleave(group, 1), values.repeat_interleave(group, 1)
+        mixed = nn.functional.scaled_dot_product_attention(queries, keys, values, is_causal=self.causal)
         output: Tensor = self.proj(mixed.transpose(1, 2).flatten(2))
         return output
 

@@ -86,14 +86,16 @@ def time_steps(
         make_batch(rows, shape, classes, reads_tokens, device)
         for _ in range(config.getint("data", "samples") // config.getint("train", "batch_size"))
     ]
-    times = []
+    times, before = [], None
     for step in range(WARM_STEPS + arguments.steps):
         start = time.perf_counter()
         optimizer.zero_grad()
         backward(*batches[step % len(batches)])
         optimizer.step()
-        if device.type == "cuda":
-            torch.cuda.synchronize()
+        if device.type == "cuda":  # the host stays a step ahead, as ptrain's does
+            if before:
+                before.synchronize()
+            before = torch.cuda.current_stream().record_event()
         times.append(time.perf_counter() - start)
     return statistics.median(times[WARM_STEPS:])
 

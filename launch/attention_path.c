@@ -22,8 +22,9 @@ static obstacle find_obstacle(const pt_graph *graph, const pt_device *device) {
     if (graph->type == PT_F32)
         return (obstacle){{"the fused kernels need a train.precision of bf16 or fp16"}, true};
     if (device && !device->can_fuse_attention)
-        return (obstacle){pt_phrase_of(
-            "the fused kernels need a GPU of compute capability 8.0 or later, unlike the %s", device->model)};
+        return (obstacle){pt_phrase_of("the fused kernels need a GPU of compute capability 8.0 or later, and "
+                                       "a build for it; this is the %s",
+                                       device->model)};
     pt_attention form;
     for (const pt_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
         if (pt_node_attends(node, &form) && !pt_attention_can_fuse(graph->type, form.head_size))
@@ -80,8 +81,7 @@ static pt_status check_layers(const pt_graph *graph, pt_world *world, pt_device 
 }
 
 /* On the same GPU opened again, so that the run's own memory is as the plan has it. */
-static pt_status check_device(const pt_graph *graph, pt_world *world, const pt_device *device,
-                              obstacle *found) {
+static pt_status check_device(const pt_graph *graph, pt_world *world, pt_device *device, obstacle *found) {
     pt_device twin = {0};
     pt_status status = pt_device_open(&twin, device->backend, device->request);
     if (status == PT_OK)
@@ -90,10 +90,15 @@ static pt_status check_device(const pt_graph *graph, pt_world *world, const pt_d
         found->text = pt_phrase_of("the fused kernels failed their check on %s of %s (%s)", device->name,
                                    world->host, pt_error_message());
     pt_device_close(&twin);
-    return world->has_stalled ? status : PT_OK;
+    if (status == PT_OK || world->has_stalled)
+        return status;
+    /* A kernel's fault leaves the whole process without its GPU. */
+    return pt_host_await_compute(world, device, "the device") == PT_OK
+               ? PT_OK
+               : PT_FAIL("%s; try device.attention = plain", found->text.text);
 }
 
-pt_status pt_attention_path_choose(pt_graph *graph, pt_world *world, const pt_device *device,
+pt_status pt_attention_path_choose(pt_graph *graph, pt_world *world, pt_device *device,
                                    pt_attention_choice choice, const pt_listener *listener) {
     if (!has_a_choice(graph, choice, listener))
         return PT_OK;

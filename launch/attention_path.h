@@ -14,5 +14,5 @@ pt_status pt_attention_path_foresee(pt_graph *graph, const pt_device *device, pt
                                     const pt_listener *listener);
 /* The same, and a GPU must also pass a check of the fused kernels against the plain ones. Every worker calls
  * it, and all get the same outcome. */
-pt_status pt_attention_path_choose(pt_graph *graph, pt_world *world, const pt_device *device,
+pt_status pt_attention_path_choose(pt_graph *graph, pt_world *world, pt_device *device,
                                    pt_attention_choice choice, const pt_listener *listener);

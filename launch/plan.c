@@ -163,7 +163,7 @@ static pt_status imagine_profile(pt_plan *plan, const pt_profile *profile, const
     PT_TRY(pt_survey_begin(session));
     for (int rank = 0; rank < plan->world.size; rank++)
         machine->workers[rank].speeds = profile->devices[rank % profile->count].speeds;
-    pt_machine_estimate(machine, pt_optimizer_moment_count(&session->config->optimizer));
+
     const pt_link usual = {1e-5, 12.5e9, 12.5e9};
     machine->within_host = profile->within_host.bandwidth > 0 ? profile->within_host : usual;
     machine->between_hosts = profile->between_hosts.bandwidth > 0 ? profile->between_hosts : usual;
@@ -226,10 +226,9 @@ static pt_status forecast(pt_plan *plan) {
     return status;
 }
 
-/* Fused attention is taken to run at 230 TFLOP/s where large products run at 620. */
 static pt_roofline roofline_of(const pt_machine *machine, int rank) {
     pt_speeds speeds = machine->workers ? machine->workers[rank].speeds : (pt_speeds){0};
-    return (pt_roofline){speeds.flops, speeds.flops * 230 / 620, speeds.bandwidth};
+    return (pt_roofline){speeds.flops, PT_ATTENTION_RATE * speeds.flops, speeds.bandwidth};
 }
 
 static pt_status count_work(pt_plan *plan) {
@@ -284,7 +283,9 @@ static pt_status lay_out(pt_plan *plan, const pt_config *config, int workers, co
     PT_TRY(imagine_workers(plan, profile, listener));
     PT_TRY(pt_attention_path_foresee(&session->graph, session->device.backend ? &session->device : NULL,
                                      config->device.attention, listener));
-    if (!plan->is_for_profile && session->device.backend)
+    if (plan->is_for_profile)
+        pt_machine_estimate(&session->machine, pt_optimizer_moment_count(&config->optimizer));
+    else if (session->device.backend)
         PT_TRY(pt_survey_alone(session));
     if (!session->machine.workers && pt_planner_is_needed(&config->layout))
         return PT_REFUSE("`auto` goes by the devices' speed, and no GPU here can be measured; describe them "

@@ -111,9 +111,15 @@ pt_status pt_session_arrange(pt_session *session, const pt_listener *listener) {
 static int count_loader_threads(const pt_session *session) {
     if (session->data.supplier)
         return session->data.supplier->threads;
-    return session->dataset.train_set.kind == PT_PHOTO_ROWS
-               ? (int)pt_min(session->placement.cores, MOST_LOADER_THREADS)
-               : 1;
+    /* One thread copies about so many floats in the shortest step that a GPU takes over them. */
+    const int64_t floats_a_thread = 4 * PT_MIB;
+    int64_t floats =
+        session->train.batch_size / session->world->size * pt_shape_count(session->dataset.shape);
+    bool has_idle_cores = session->placement.backend && !session->placement.backend->is_host;
+    int64_t wanted = session->dataset.train_set.kind == PT_PHOTO_ROWS ? MOST_LOADER_THREADS
+                     : has_idle_cores ? pt_min(1 + floats / floats_a_thread, MOST_LOADER_THREADS)
+                                      : 1;
+    return (int)pt_min(wanted, pt_max(session->placement.cores, 1));
 }
 
 pt_job pt_session_job(const pt_session *session, pt_communicator *communicator, const pt_programs *programs) {

@@ -94,7 +94,7 @@ static pt_status choose_attention(ptrain_model *model, const pt_arrangement *arr
     pt_world alone = pt_world_alone(&context->world);
     graph.fuses_attention = true;
     for (int i = 0; i < arrangement->part_count && graph.fuses_attention; i++) {
-        const pt_device *device = arrangement->parts[i].device->open;
+        pt_device *device = arrangement->parts[i].device->open;
         if (!device->backend->is_host)
             PT_TRY(pt_attention_path_choose(&graph, &alone, device, model->recipe.config.device.attention,
                                             &context->listener));

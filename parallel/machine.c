@@ -1,5 +1,7 @@
 #include "parallel/machine.h"
 
+#include "models/layers/attention.h"
+
 pt_status pt_machine_open(pt_machine *machine, const pt_graph *graph, int workers, int64_t batch_size) {
     *machine = (pt_machine){.graph = graph, .worker_count = workers, .concurrency = workers, .rung_count = 1};
     PT_NEW(machine->workers, workers);
@@ -42,6 +44,9 @@ double pt_work_estimate(const pt_graph *graph, pt_speeds speeds, int index, pt_w
          i < node->parameter_count && (!node->type->reads_tokens || work == PT_WORK_BACKWARD_WEIGHT); i++)
         elements += (double)pt_shape_count(node->parameters[i].shape);
     double flops = node->flops > 0 ? node->cost * rows : 0;
+    if (graph->fuses_attention &&
+        pt_node_attends(node, &(pt_attention){0})) /* seven products back, to forward's two */
+        flops = node->flops * rows * (work == PT_WORK_FORWARD ? 1 : 3.5) / PT_ATTENTION_RATE;
     double passes = node->flops > 0
                         ? 1
                         : node->cost / PT_ELEMENT_COST /

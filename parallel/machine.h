@@ -16,7 +16,8 @@ typedef struct {
 
 typedef enum { PT_WORK_FORWARD, PT_WORK_BACKWARD_INPUT, PT_WORK_BACKWARD_WEIGHT, PT_WORK_KINDS } pt_work;
 
-#define PT_EQUAL_SPEEDS 1.1 /* closer ones may differ by noise alone */
+#define PT_ATTENTION_RATE 0.371 /* that fused attention is taken to reach, of a large product's */
+#define PT_EQUAL_SPEEDS 1.1     /* closer ones may differ by noise alone */
 
 enum { PT_MAX_RUNGS = 14 };
 

@@ -1,7 +1,7 @@
 #include "runtime/watchdog.h"
 
 #include <pthread.h>
-#include <semaphore.h>
+
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -17,7 +17,9 @@ struct pt_watchdog {
     char device[16];
     atomic_uint beats;
     const char *_Atomic library;
-    sem_t stop;
+    pthread_mutex_t lock; /* that the thread holds but for its sleep */
+    pthread_cond_t wake;
+    bool is_stopping;
     pthread_t thread;
 };
 
@@ -26,7 +28,9 @@ static bool sleep_a_tick(pt_watchdog *watchdog) {
     clock_gettime(CLOCK_MONOTONIC, &end);
     end.tv_nsec += NANOSECONDS / TICKS_A_SECOND;
     end = (struct timespec){end.tv_sec + end.tv_nsec / NANOSECONDS, end.tv_nsec % NANOSECONDS};
-    return sem_clockwait(&watchdog->stop, CLOCK_MONOTONIC, &end) != 0;
+    if (!watchdog->is_stopping)
+        pthread_cond_timedwait(&watchdog->wake, &watchdog->lock, &end);
+    return !watchdog->is_stopping;
 }
 
 /* It counts ticks, not the clock's time, so that a job that was suspended hasn't stalled. */
@@ -34,6 +38,7 @@ static void *watch(void *context) {
     pt_watchdog *watchdog = context;
     const pt_deadline *deadline = &watchdog->deadline;
     unsigned last_beats = 0;
+    pthread_mutex_lock(&watchdog->lock);
     for (double silence = 0; sleep_a_tick(watchdog);) {
         const char *library = watchdog->library;
         unsigned beats = watchdog->beats;
@@ -47,6 +52,7 @@ static void *watch(void *context) {
                 deadline->who, deadline->seconds, library, watchdog->device);
         _exit(deadline->exit_status); /* exit handlers would wait for the device */
     }
+    pthread_mutex_unlock(&watchdog->lock);
     return NULL;
 }
 
@@ -57,7 +63,11 @@ pt_status pt_watchdog_start(pt_watchdog **watchdog, const pt_deadline *deadline,
     PT_NEW(fresh, 1);
     fresh->deadline = *deadline;
     snprintf(fresh->device, sizeof fresh->device, "%s", device);
-    sem_init(&fresh->stop, 0, 0);
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&fresh->wake, &monotonic);
+    pthread_mutex_init(&fresh->lock, NULL);
     sigset_t all, before; /* signals are for the program's own threads */
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -74,9 +84,12 @@ pt_status pt_watchdog_start(pt_watchdog **watchdog, const pt_deadline *deadline,
 void pt_watchdog_stop(pt_watchdog **watchdog) {
     if (!*watchdog)
         return;
-    sem_post(&(*watchdog)->stop);
+    pthread_mutex_lock(&(*watchdog)->lock);
+    (*watchdog)->is_stopping = true;
+    pthread_cond_signal(&(*watchdog)->wake);
+    pthread_mutex_unlock(&(*watchdog)->lock);
     pthread_join((*watchdog)->thread, NULL);
-    sem_destroy(&(*watchdog)->stop);
+
     free(*watchdog);
     *watchdog = NULL;
 }

@@ -12,7 +12,7 @@ if(NOT PTRAIN_HAS_CUDA)
   return()
 endif()
 
-# These skip themselves, with the reason, where there is no GPU. scripts/lib/bundle/check runs the same.
+# These skip themselves, with the reason, where there is no GPU. scripts/lib/bundle/check runs most of them.
 set(on_gpu PTRAIN_TEST_DEVICE=cuda)
 foreach(topic kernels allocator tracker memory layouts jobs models pitfalls plan overflow resume auto bench fusion work)
   ptrain_test(gpu.${topic} ENVIRONMENT ${on_gpu} COMMAND test_${topic})

@@ -9,6 +9,7 @@
 #include "runtime/shared_library.h"
 
 #include <nccl.h>
+#include <string.h>
 
 typedef struct {
     PT_FUNCTION(ncclGetVersion);
@@ -73,13 +74,12 @@ static pt_status check(const pt_communicator *communicator, ncclResult_t result)
     PT_TRY(pt_gpu_check_health(communicator->device)); /* a kernel's fault says more than NCCL can */
     const library *api = &((nccl_state *)communicator->state)->api;
     const char *detail = api->ncclGetLastError(NULL);
-    bool is_open = communicator->world->progress != NULL;
-    return PT_FAIL(
-        "NCCL failed on %s: %s%s%s. %s", communicator->device->name, api->ncclGetErrorString(result),
-        detail && *detail ? ": " : "", detail ? detail : "",
-        is_open ? REMEDIES
-                : "Each worker must see its host's other GPUs, so under Slurm ask for --gpus-per-node, "
-                  "not --gpus-per-task; NCCL_DEBUG=INFO shows more");
+    bool misses_a_gpu = detail && strstr(detail, "invalid device ordinal");
+    return PT_FAIL("NCCL failed on %s: %s%s%s. %s", communicator->device->name,
+                   api->ncclGetErrorString(result), detail && *detail ? ": " : "", detail ? detail : "",
+                   misses_a_gpu ? "Each worker must see its host's other GPUs, so under Slurm ask for "
+                                  "--gpus-per-node, not --gpus-per-task"
+                                : REMEDIES);
 }
 
 /* Whether NCCL has finished the host's part of every call. It also brings asynchronous errors to light. */

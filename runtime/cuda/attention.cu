@@ -363,6 +363,18 @@ pt_status attend_with_type(pt_device *device, const pt_attention &call) {
 
 } // namespace
 
+/* Code for an older GPU runs on a newer one too, and has no tensor instructions. */
+bool pt_cuda_can_fuse_attention(int capability) {
+#ifdef __CUDA_ARCH_LIST__
+    for (int built : {__CUDA_ARCH_LIST__})
+        if (built >= 800 && built <= 10 * capability)
+            return true;
+    return false;
+#else
+    return capability >= 80;
+#endif
+}
+
 pt_status pt_cuda_attend(pt_device *device, const pt_attention *attention) {
     if (!attention->is_fused)
         return pt_attend_plainly(device, attention);

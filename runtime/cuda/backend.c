@@ -53,7 +53,8 @@ static pt_status open_device(pt_device *device) {
     cuda->multiprocessors = properties.multiProcessorCount;
     device->multiplies_natively[PT_PRECISION_FP32] = device->multiplies_natively[PT_PRECISION_FP16] = true;
     device->multiplies_natively[PT_PRECISION_TF32] = device->multiplies_natively[PT_PRECISION_BF16] =
-        device->can_fuse_attention = properties.major >= 8;
+        properties.major >= 8;
+    device->can_fuse_attention = pt_cuda_can_fuse_attention(10 * properties.major + properties.minor);
 
     /* Transfers go first, so that they overlap with compute rather than queue behind it. */
     int lowest, highest;

@@ -28,6 +28,8 @@ void pt_cuda_cudnn_close(pt_device *device);
 pt_phrase pt_cuda_cudnn_version(void);
 pt_status pt_cuda_convolve_scratch(pt_device *device, const pt_convolution *convolution, int64_t *bytes);
 
+bool pt_cuda_can_fuse_attention(int capability); /* times ten */
+
 /* What the driver counts for this process on one GPU, or -1. */
 int64_t pt_cuda_own_bytes(int index);
 

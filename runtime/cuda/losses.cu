@@ -46,13 +46,10 @@ __device__ __forceinline__ void cross_entropy_row(const pt_cross_entropy &loss, 
     constexpr int SIZE = Pack::SIZE;
     int member = member_of<TEAM>(), classes = static_cast<int>(loss.classes) - member * SIZE,
         own_label = label - member * SIZE;
-    auto logits = read_row < TEAM,
-         SMOOTHS
-             ? 1
-             : HELD >
-                   (
-                       static_cast<int>(loss.stride / SIZE), [=](int offset) { return row[offset]; },
-                       [=](int offset, Pack loaded) { return without_gap(loaded, classes - offset * SIZE); });
+    constexpr int KEPT = SMOOTHS ? 1 : HELD; /* smoothing needs the registers */
+    auto logits = read_row<TEAM, KEPT>(
+        static_cast<int>(loss.stride / SIZE), [=](int offset) { return row[offset]; },
+        [=](int offset, Pack loaded) { return without_gap(loaded, classes - offset * SIZE); });
     /* Before the reductions, which no thread passes until all have read it: it may be overwritten. */
     float labels_logit = choose(widen(row[label / SIZE - member]), label % SIZE), largest = -INFINITY,
           sum = 0.0F;

@@ -119,8 +119,8 @@ template <bool GOES_BACK, typename Pack, bool IS_MAXIMUM>
 pt_status launch_pooling(pt_device *device, const pt_pooling &pooling, const void *from, void *to) {
     const pt_window &window = pooling.window;
     int64_t pixels = GOES_BACK ? window.height * window.width : window.out_height * window.out_width;
-    return launch < GOES_BACK ? pool_backward<Pack, IS_MAXIMUM> : pool < Pack,
-           IS_MAXIMUM >> (device, window.samples * pixels * window.channels / Pack::SIZE, pooling,
+    constexpr auto KERNEL = GOES_BACK ? &pool_backward<Pack, IS_MAXIMUM> : &pool<Pack, IS_MAXIMUM>;
+    return launch<KERNEL>(device, window.samples * pixels * window.channels / Pack::SIZE, pooling,
                           static_cast<const Pack *>(from), static_cast<Pack *>(to));
 }
 

@@ -72,5 +72,6 @@ def test_kernels_fit_their_registers_and_move_16_bytes_at_a_time(source, tmp_pat
         ]
         assert variants, hot
         for name, code in variants:
+            assert ".local" not in code, name
             assert re.search(rf"ld\.global[.\w:]*{WIDE}|cp\.async\.\w+\.shared\.global.*, 16", code), name
             assert re.search(rf"st\.global[.\w:]*{WIDE}", code) or hot.startswith("sum_"), name

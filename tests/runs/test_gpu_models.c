@@ -100,6 +100,10 @@ static void all_workers_fall_back_when_one_fails_the_self_check(void **state) {
     assert_run_refused(
         shell("SIMULATED_BROKEN_MMA=1 ptrain -n 2 gpt.ini train.precision=bf16 device.attention=fused"),
         "failed their check");
+    result = shell("SIMULATED_FAULT=kernel:0:3 ptrain -n 1 gpt.ini train.precision=bf16");
+    assert_contains(result.errors, "try device.attention = plain");
+    assert_null(strstr(result.errors, "takes its plain path"));
+    assert_int_equal(result.status, 1);
 }
 
 /* Without dropout, each weight takes part in three products, and attention's own in two of 15 scores. */

@@ -47,6 +47,13 @@ static void a_gpt2_block_takes_at_most_36_launches_at_any_length_and_batch(void 
     }
 }
 
+static void a_prediction_is_above_the_roofline_at_any_length(void **state) {
+    for (int length = 128; length <= 32768; length *= 16) {
+        plan(pt_phrase_of(GPT2 " data.shape=%d model.context=%d train.batch_size=2", length, length).text);
+        assert_true(document_number("plan.json", "step_ms") > work("roofline_ms"));
+    }
+}
+
 static void flops_and_bytes_are_those_of_the_kernels(void **state) {
     plan("--machine a100 -n 2 linear.ini");
     assert_near(work("flops"), 2 * 32 * (2 * 32 * 16 + 3 * 16 * 8), 0); /* the input needs no gradient */
@@ -109,6 +116,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_two_large_models_take_few_launches_and_only_aligned_products),
         cmocka_unit_test(a_gpt2_block_takes_at_most_36_launches_at_any_length_and_batch),
+        cmocka_unit_test(a_prediction_is_above_the_roofline_at_any_length),
         cmocka_unit_test(flops_and_bytes_are_those_of_the_kernels),
         cmocka_unit_test(the_shipped_profiles_are_gpus_in_hosts_of_eight),
         cmocka_unit_test(where_nothing_fits_a_plan_says_how_many_workers_would_do),

@@ -47,7 +47,8 @@ pt_status pt_check_large_matmul(pt_trial *trial) {
     const int64_t *size = CHOOSE(trial, sizes);
     pt_matmul product = {size[0], size[1], size[2], .type = pt_trial_choose_product_type(trial)};
     /* Two choices from one, as misaligned operands have been tried. */
-    pt_kernel_task task = (pt_kernel_task)((2 * pt_trial_choose(trial, 2) + trial->misaligned) % 3);
+    int choice = 2 * pt_trial_choose(trial, 2) + trial->misaligned;
+    pt_kernel_task task = (pt_kernel_task)(choice % 3);
     trial->misaligned = false;
     product.transpose_b = task == PT_FIND_OUTPUT;
     product.transpose_a = product.accumulate = task == PT_FIND_WEIGHT_GRADIENT;
@@ -59,6 +60,11 @@ pt_status pt_check_large_matmul(pt_trial *trial) {
     PT_TRY(pt_take_whole_numbers(trial, trial->type, size[1] * size[2], 3, &product.b));
     PT_TRY(product.accumulate ? pt_take_whole_numbers(trial, PT_F32, size[0] * size[1], 9, &product.c)
                               : pt_take_values(trial, size[0] * size[1], NAN, &product.c));
+    if (choice == 3) { /* forward again, through cuBLASLt */
+        product.relu = product.may_drop_nan = true;
+        trial->roundings = 1.5; /* where a bias takes a kernel of its own */
+        PT_TRY(pt_take_whole_numbers(trial, trial->type, size[1], 9, &product.bias));
+    }
     PT_TRY(pt_trial_upload(trial));
     return trial->kernels->matmul(trial->device, &product);
 }
