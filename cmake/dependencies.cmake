@@ -25,6 +25,7 @@ ptrain_require(OpenSSL openssl/evp.h crypto)
 ptrain_require(JPEG jpeglib.h jpeg)
 ptrain_require(PNG png.h png)
 ptrain_require(PCRE2 pcre2.h pcre2-8)
+ptrain_require(utf8proc utf8proc.h utf8proc)
 
 get_filename_component(mpi_programs "${MPI_C_COMPILER}" DIRECTORY)
 # On Debian, the plain name may be switched to another MPI at any time.

@@ -32,7 +32,10 @@ pt_status pt_bench_time_steps(pt_session *session, int64_t count, pt_outcome *ou
         last = now;
     }
     *outcome =
-        (pt_outcome){.steps = count, .seconds = last - start, .step_seconds = pt_median(seconds, count)};
+        (pt_outcome){.steps = count,
+                     .samples = count * pt_min(session->train.batch_size, session->dataset.train.count),
+                     .seconds = last - start,
+                     .step_seconds = pt_median(seconds, count)};
     return PT_OK;
 }
 
@@ -56,6 +59,11 @@ static void add_round(pt_contender *contender, pt_session *session, const pt_out
     pt_outcome *outcome = &contender->showing.outcome;
     outcome->steps += round->steps;
     outcome->seconds += round->seconds;
+    outcome->samples += round->samples;
+    pt_showing *showing = &contender->showing;
+    double mean = round->seconds / (double)round->steps;
+    showing->least_mean = showing->rounds > 0 ? fmin(showing->least_mean, mean) : mean;
+    showing->greatest_mean = fmax(showing->greatest_mean, mean);
     contender->showing.round_seconds[contender->showing.rounds++] = (float)round->step_seconds;
     outcome->step_seconds = pt_median(contender->showing.round_seconds, contender->showing.rounds);
     contender->showing.samples_per_second = pt_samples_per_second(session, outcome);

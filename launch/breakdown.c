@@ -99,8 +99,8 @@ void pt_breakdown_errors(const pt_session *session, double *rmse, double *mae) {
 
 static json_t *describe_labels(const pt_session *session, int count) {
     json_t *labels = json_array();
-    for (int i = 0; i < count; i++) {
-        const char *name = pt_schema_label_name(&session->dataset.schema, i);
+    for (int i = 0, place = 0; i < count; i++) {
+        const char *name = pt_schema_next_label(&session->dataset.schema, &place);
         double rmse, mae;
         errors_of(session, (pt_range){i, 1}, &rmse, &mae);
         json_array_append_new(labels,

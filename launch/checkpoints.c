@@ -4,10 +4,13 @@
 #include "parallel/drift.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#define KEEP_NAME "keep"
 
 /* A folder whose name is step-N and a suffix. */
 typedef struct {
@@ -34,7 +37,9 @@ static pt_status add_entry(entries *entries, const char *run, const char *name) 
     char *suffix;
     entry entry = {strtoll(name + strlen("step-"), &suffix, 10)};
     snprintf(entry.suffix, sizeof entry.suffix, "%s", suffix);
-    if (!pt_is_folder(path_of(run, entry.step, entry.suffix).text))
+    pt_path_kind kind;
+    PT_TRY(pt_path_look(path_of(run, entry.step, entry.suffix).text, &kind));
+    if (kind != PT_FOLDER)
         return PT_OK;
     PT_GROW(entries->items, entries->count);
     int place = entries->count++;
@@ -61,7 +66,7 @@ static pt_status for_each_entry(const char *run,
 }
 
 static bool is_ours(const char *name) {
-    const char *ours[] = {PT_MANIFEST_NAME, PT_BEST_NAME, pt_state_file_names[PT_WEIGHTS_FILE],
+    const char *ours[] = {PT_MANIFEST_NAME, PT_BEST_NAME, KEEP_NAME, pt_state_file_names[PT_WEIGHTS_FILE],
                           pt_state_file_names[PT_OPTIMIZER_FILE]};
     for (size_t i = 0; i < sizeof ours / sizeof(char *); i++)
         if (strcmp(name, ours[i]) == 0 || pt_draft_is_leftover(name, ours[i]))
@@ -76,7 +81,8 @@ static pt_status remove_files(const char *folder) {
     pt_words names = {0};
     pt_status status = pt_folder_list(folder, &names);
     for (int i = 0; i < names.count && status == PT_OK; i++)
-        if (is_ours(names.items[i]) && unlink(pt_path_in(folder, names.items[i]).text) != 0)
+        if (is_ours(names.items[i]) && unlink(pt_path_in(folder, names.items[i]).text) != 0 &&
+            errno != ENOENT)
             status = PT_FAIL("can't remove %s from %s: %s", names.items[i], folder, strerror(errno));
     pt_words_destroy(&names);
     rmdir(folder);
@@ -89,8 +95,8 @@ static pt_status set_aside(const char *run, int64_t step, const char *suffix, pt
     for (int number = 2; pt_file_exists(path->text); number++)
         *path = path_of(run, step, pt_phrase_of("%s-%d", suffix, number).text);
     pt_path old = pt_checkpoint_path(run, step);
-    return rename(old.text, path->text) == 0 ? PT_OK
-                                             : PT_FAIL("can't rename %s: %s", old.text, strerror(errno));
+    return pt_rename(old.text, path->text) == 0 ? PT_OK
+                                                : PT_FAIL("can't rename %s: %s", old.text, strerror(errno));
 }
 
 static pt_status note_step(const char *run, const entry *entry, void *newest) {
@@ -99,10 +105,9 @@ static pt_status note_step(const char *run, const entry *entry, void *newest) {
     return PT_OK;
 }
 
-int64_t pt_checkpoints_newest(const char *run) {
-    int64_t newest = 0;
-    for_each_entry(run, note_step, &newest);
-    return newest;
+pt_status pt_checkpoints_newest(const char *run, int64_t *step) {
+    *step = 0;
+    return for_each_entry(run, note_step, step);
 }
 
 typedef struct {
@@ -170,34 +175,61 @@ pt_status pt_checkpoints_tidy(const char *run, int64_t step) {
     return for_each_entry(run, tidy_entry, &step);
 }
 
-static pt_status prune_entry(const char *run, const entry *entry, void *context) {
-    int64_t *left_to_keep = context;
-    if (entry->suffix[0] || (*left_to_keep)-- > 0)
+static pt_status spare_entry(const char *run, const entry *entry, void *context) {
+    if (entry->suffix[0])
         return PT_OK;
-    pt_path path;
-    if (!pt_file_exists(pt_path_in(pt_checkpoint_path(run, entry->step).text, PT_MANIFEST_NAME)
-                            .text)) /* so it may not be ours */
+    pt_draft draft = {0};
+    pt_status status =
+        pt_draft_open(&draft, pt_path_in(pt_checkpoint_path(run, entry->step).text, KEEP_NAME).text);
+    if (status == PT_OK)
+        status = pt_draft_commit(&draft);
+    pt_draft_close(&draft);
+    return status;
+}
+
+pt_status pt_checkpoints_spare(const char *run) {
+    return for_each_entry(run, spare_entry, NULL);
+}
+
+typedef struct {
+    int64_t kept, seen;
+} pruning;
+
+static pt_status prune_entry(const char *run, const entry *entry, void *context) {
+    pruning *pruning = context;
+    pt_path path = pt_checkpoint_path(run, entry->step);
+    if (entry->suffix[0] || pruning->seen++ < pruning->kept ||
+        (pruning->kept > 0 && pt_file_exists(pt_path_in(path.text, KEEP_NAME).text)))
+        return PT_OK;
+    pt_path_kind manifest;
+    PT_TRY(pt_path_look(pt_path_in(path.text, PT_MANIFEST_NAME).text, &manifest));
+    if (manifest == PT_ABSENT) /* so it may not be ours */
         return set_aside(run, entry->step, ".damaged", &path);
     PT_TRY(set_aside(run, entry->step, ".removed", &path));
     return remove_files(path.text);
 }
 
 pt_status pt_checkpoints_prune(const char *run, int64_t kept) {
-    return for_each_entry(run, prune_entry, &kept);
+    return for_each_entry(run, prune_entry, &(pruning){kept});
 }
 
-static bool has_digest(const char *path, pt_digest wanted) {
+static pt_status compare_digest(const char *path, pt_digest wanted, bool *is_equal) {
     pt_digest found;
-    return pt_digest_of_file(path, &found) == PT_OK && found.bytes == wanted.bytes &&
-           found.checksum == wanted.checksum;
+    pt_status status = pt_digest_of_file(path, &found);
+    *is_equal = status == PT_OK && found.bytes == wanted.bytes && found.checksum == wanted.checksum;
+    return status == PT_REFUSED ? PT_REFUSE("can't read %s: %s", path, pt_error_message()) : PT_OK;
 }
 
 pt_status pt_checkpoint_restore_best(const char *run, pt_outcome *outcome, const pt_listener *listener) {
     pt_path own = pt_path_in(run, PT_BEST_NAME),
             kept = pt_path_in(pt_checkpoint_path(run, outcome->steps).text, PT_BEST_NAME);
-    if (outcome->best.step == 0 || has_digest(own.text, outcome->best_digest))
+    bool is_whole = outcome->best.step == 0;
+    if (!is_whole)
+        PT_TRY(compare_digest(own.text, outcome->best_digest, &is_whole));
+    if (is_whole)
         return PT_OK;
-    if (has_digest(kept.text, outcome->best_digest))
+    PT_TRY(compare_digest(kept.text, outcome->best_digest, &is_whole));
+    if (is_whole)
         return pt_file_copy(kept.text, own.text);
     pt_notify(listener,
               "the best weights, of step %s, are lost or damaged, so the next evaluation counts as the best",
@@ -209,8 +241,10 @@ pt_status pt_checkpoint_restore_best(const char *run, pt_outcome *outcome, const
 /* The run's own may be replaced by steps that a kill then undoes. A link costs no room until then. */
 static pt_status keep_best(const char *run, const char *partial) {
     pt_path own = pt_path_in(run, PT_BEST_NAME), kept = pt_path_in(partial, PT_BEST_NAME);
-    return !pt_file_exists(own.text) || link(own.text, kept.text) == 0 ? PT_OK
-                                                                       : pt_file_copy(own.text, kept.text);
+    return !pt_file_exists(own.text) ||
+                   linkat(AT_FDCWD, own.text, AT_FDCWD, kept.text, AT_SYMLINK_FOLLOW) == 0
+               ? PT_OK
+               : pt_file_copy(own.text, kept.text);
 }
 
 static pt_status commit(const pt_session *session, const char *run, const char *partial,
@@ -218,21 +252,41 @@ static pt_status commit(const pt_session *session, const char *run, const char *
     if (manifest->outcome.best.step > 0)
         PT_TRY(keep_best(run, partial));
     manifest->identity = pt_identity_of(session);
+    manifest->data = session->content.content;
     pt_status status = pt_manifest_write(manifest, partial);
     json_decref(manifest->identity);
     PT_TRY(status);
     pt_path path = pt_checkpoint_path(run, manifest->outcome.steps);
-    if (rename(partial, path.text) != 0)
+    if (pt_rename(partial, path.text) != 0)
         return PT_FAIL("can't write %s: %s", path.text, strerror(errno));
     PT_TRY(pt_folder_sync(pt_path_in(run, PT_CHECKPOINTS_NAME).text));
     PT_TRY(pt_folder_sync(run));
     return pt_checkpoints_prune(run, session->config->output.keep_checkpoints);
 }
 
+/* Whoever may not read the run's weights, or those of its last checkpoint, may not read this one's. */
+static pt_status create_folder(const char *run, const char *partial) {
+    int64_t newest;
+    PT_TRY(pt_checkpoints_newest(run, &newest));
+    PT_TRY(pt_folder_create(partial));
+    pt_path last = pt_checkpoint_path(run, newest);
+    const pt_path others[] = {pt_path_in(run, pt_state_file_names[PT_WEIGHTS_FILE]), last,
+                              pt_path_in(last.text, pt_state_file_names[PT_WEIGHTS_FILE])};
+    struct stat own, other;
+    mode_t closed = 0;
+    for (int i = 0; i < PT_LENGTH(others); i++)
+        if (stat(others[i].text, &other) == 0)
+            closed |= (other.st_mode & S_IRGRP ? 0 : S_IRWXG) | (other.st_mode & S_IROTH ? 0 : S_IRWXO);
+    if (closed && stat(partial, &own) == 0)
+        chmod(partial, own.st_mode & 07777 & ~closed); /* some file systems have no modes */
+    return PT_OK;
+}
+
 static pt_status save(pt_session *session, const char *run, const char *partial, const pt_outcome *outcome) {
     pt_world *world = session->world;
     pt_manifest manifest = {*outcome};
-    PT_TRY(pt_world_agree(world, world->rank > 0 || pt_folder_create(partial) == PT_OK ? PT_OK : PT_FAILED));
+    PT_TRY(
+        pt_world_agree(world, world->rank > 0 || create_folder(run, partial) == PT_OK ? PT_OK : PT_FAILED));
     PT_TRY(pt_state_save(&session->executor, partial, manifest.digests));
     return pt_world_agree(world, world->rank == 0 ? commit(session, run, partial, &manifest) : PT_OK);
 }

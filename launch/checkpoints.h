@@ -16,7 +16,7 @@ pt_status pt_checkpoint_save(pt_session *session, const char *run, const pt_outc
                              const pt_listener *listener);
 
 /* The rest are for worker 0. */
-int64_t pt_checkpoints_newest(const char *run); /* its step, whole or not; or 0 */
+pt_status pt_checkpoints_newest(const char *run, int64_t *step); /* its step, whole or not; or 0 */
 int64_t pt_checkpoints_bytes(const char *run);
 /* Reads the newest that is whole, and names the damaged ones. It refuses if there are only those; with none
  * at all, the outcome has no steps. */
@@ -26,5 +26,8 @@ pt_status pt_checkpoints_find(const char *run, pt_manifest *manifest, const pt_l
 pt_status pt_checkpoint_restore_best(const char *run, pt_outcome *outcome, const pt_listener *listener);
 /* Removes what interrupted saves have left, and sets aside, as step-N.damaged, those after `step`. */
 pt_status pt_checkpoints_tidy(const char *run, int64_t step);
-/* Removes all but the newest `kept`. Files that aren't ptrain's stay. */
+/* Marks those that are there now to be kept, beside the newest. */
+pt_status pt_checkpoints_spare(const char *run);
+/* Removes all but the newest `kept`, and unless that is 0, the spared ones. Files that aren't ptrain's stay.
+ */
 pt_status pt_checkpoints_prune(const char *run, int64_t kept);

@@ -19,8 +19,7 @@ json_t *pt_chronicle_title(const pt_config *config, const char *suffix) {
 }
 
 static pt_status save_details(const pt_chronicle *chronicle) {
-    return pt_document_save(json_incref(chronicle->details),
-                            pt_path_in(chronicle->folder, PT_DETAILS_NAME).text);
+    return pt_run_folder_write(chronicle->folder, PT_DETAILS_NAME, json_incref(chronicle->details));
 }
 
 static pt_status write_files(pt_chronicle *chronicle, pt_outcome outcome, const char *state,
@@ -32,6 +31,7 @@ static pt_status write_files(pt_chronicle *chronicle, pt_outcome outcome, const 
     json_t *details = chronicle->details = pt_document_summary(session, &outcome);
     json_object_set_new(details, "name", pt_chronicle_title(session->config, ""));
     json_object_set_new(details, "state", json_string(state));
+    json_object_set_new(details, "saved_step", json_integer(chronicle->saved_step));
     json_object_set_new(details, "total_steps", json_integer(session->total_steps));
     json_object_set_new(details, "layers", pt_document_layers(&session->graph));
     pt_breakdown_describe(session, details);
@@ -44,14 +44,15 @@ static pt_status write_files(pt_chronicle *chronicle, pt_outcome outcome, const 
     if (!with_report)
         return PT_OK;
     chronicle->last_report = pt_clock_wall();
-    return pt_report_write(chronicle->folder);
+    return pt_report_write(chronicle->folder->path);
 }
 
 static pt_status update(pt_chronicle *chronicle, const pt_outcome *outcome, const char *state,
                         bool with_report) {
     pt_world *world = chronicle->session->world;
     PT_TRY(pt_session_gather_reports(chronicle->session));
-    return world->rank == 0 ? write_files(chronicle, *outcome, state, with_report) : PT_OK;
+    return pt_world_agree(world,
+                          world->rank == 0 ? write_files(chronicle, *outcome, state, with_report) : PT_OK);
 }
 
 /* A whole batch, once the first steps have warmed everything up. */
@@ -61,15 +62,19 @@ static int64_t choose_timeline_step(const pt_session *session, int64_t first) {
            (step > first && pt_sampler_batch(&session->train, step).places.count < session->train.batch_size);
 }
 
-pt_status pt_chronicle_open(pt_chronicle *chronicle, pt_session *session, const char *folder,
+pt_status pt_chronicle_open(pt_chronicle *chronicle, pt_session *session, const pt_run_folder *folder,
                             const pt_outcome *outcome) {
     int64_t step = choose_timeline_step(session, outcome->steps);
-    *chronicle = (pt_chronicle){session, folder, .timeline_step = step, .next_update = step + 1,
+    *chronicle = (pt_chronicle){session,
+                                folder,
+                                outcome->steps,
+                                .timeline_step = step,
+                                .next_update = step + 1,
                                 .last_report = pt_clock_wall()};
     PT_TRY(
         pt_recording_open(&chronicle->recording, session->world, session->config->output.trace ? -1 : step));
     session->executor.recording = &chronicle->recording;
-    return pt_world_agree(session->world, update(chronicle, outcome, "Under way", false));
+    return update(chronicle, outcome, "Under way", false);
 }
 
 pt_status pt_chronicle_follow(pt_chronicle *chronicle, const pt_outcome *outcome) {
@@ -86,21 +91,22 @@ pt_status pt_chronicle_pause(pt_chronicle *chronicle, const pt_outcome *outcome)
     pt_world *world = chronicle->session->world;
     bool is_due = pt_clock_wall() - chronicle->last_report > REPORT_SECONDS;
     PT_TRY(pt_world_broadcast(world, &is_due, sizeof is_due, 0));
-    return is_due ? pt_world_agree(world, update(chronicle, outcome, "Under way", true)) : PT_OK;
+    bool is_first = chronicle->saved_step == 0;
+    chronicle->saved_step = outcome->steps;
+    return is_due || is_first ? update(chronicle, outcome, "Under way", is_due) : PT_OK;
 }
 
 pt_status pt_chronicle_end(pt_chronicle *chronicle, const pt_outcome *outcome, const pt_listener *listener) {
     pt_session *session = chronicle->session;
     const pt_recording *recording = &chronicle->recording;
     if (session->config->output.trace)
-        PT_TRY(
-            pt_trace_save(session, recording,
-                          pt_path_in(session->world->rank == 0 ? chronicle->folder : "", "trace.json").text));
+        PT_TRY(pt_trace_save(
+            session, recording,
+            pt_path_in(session->world->rank == 0 ? chronicle->folder->path : "", "trace.json").text));
     if (session->world->rank == 0 && pt_recording_is_full(recording))
         pt_notify(listener, "trace.json holds only the first %s spans of each worker",
                   pt_text_number(recording->count).text);
-    return pt_world_agree(session->world,
-                          update(chronicle, outcome, outcome->stop_signal ? "Stopped" : "Finished", true));
+    return update(chronicle, outcome, outcome->stop_signal ? "Stopped" : "Finished", true);
 }
 
 void pt_chronicle_fail(pt_chronicle *chronicle, const pt_outcome *outcome, const char *error) {
@@ -108,9 +114,10 @@ void pt_chronicle_fail(pt_chronicle *chronicle, const pt_outcome *outcome, const
         return;
     json_object_set_new(chronicle->details, "state", json_string("Failed"));
     json_object_set_new(chronicle->details, "steps", json_integer(outcome->steps));
+    json_object_set_new(chronicle->details, "saved_step", json_integer(chronicle->saved_step));
     json_object_set_new(chronicle->details, "error", json_string(error));
     if (save_details(chronicle) == PT_OK)
-        pt_report_write(chronicle->folder);
+        pt_report_write(chronicle->folder->path);
 }
 
 void pt_chronicle_close(pt_chronicle *chronicle) {

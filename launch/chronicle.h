@@ -1,7 +1,8 @@
 /* What a run keeps for people to look at: details.json, report.html and trace.json. None of it is needed to
- * resume. */
+ * resume from a checkpoint. */
 #pragma once
 
+#include "launch/run_folder.h"
 #include "launch/trainer.h"
 
 #include <jansson.h>
@@ -9,7 +10,8 @@
 /* It must stay where it is. */
 typedef struct {
     pt_session *session;
-    const char *folder; /* on worker 0 */
+    const pt_run_folder *folder; /* on worker 0 */
+    int64_t saved_step;          /* of the newest checkpoint, or 0 */
     pt_recording recording;
     int64_t timeline_step, next_update; /* from 0, and in steps done */
     json_t *timeline, *details;         /* on worker 0 */
@@ -17,11 +19,11 @@ typedef struct {
 } pt_chronicle;
 
 /* Every worker calls these, but for the last two. */
-pt_status pt_chronicle_open(pt_chronicle *chronicle, pt_session *session, const char *folder,
+pt_status pt_chronicle_open(pt_chronicle *chronicle, pt_session *session, const pt_run_folder *folder,
                             const pt_outcome *outcome);
 /* After every step. It updates the details, at ever longer intervals. */
 pt_status pt_chronicle_follow(pt_chronicle *chronicle, const pt_outcome *outcome);
-/* Updates the report too, unless that is less than a minute old. */
+/* After each checkpoint. It updates the report too, unless that is less than a minute old. */
 pt_status pt_chronicle_pause(pt_chronicle *chronicle, const pt_outcome *outcome);
 pt_status pt_chronicle_end(pt_chronicle *chronicle, const pt_outcome *outcome, const pt_listener *listener);
 /* Worker 0 writes what it still can. The error's message may change. */

@@ -159,8 +159,10 @@ void pt_config_destroy(pt_config *config) {
     for (int i = 0; i < pt_key_count && config->settings; i++) {
         pt_key_store(&pt_keys[i], config, NULL);
         free(config->settings[i].text);
+        free(config->settings[i].pinned);
     }
     pt_layer_specs_destroy(config->model.layers, config->model.layer_count);
+    free(config->train.resumed_folder);
     free(config->settings);
     free(config->path);
     *config = (pt_config){0};
@@ -171,31 +173,69 @@ const char *pt_config_text(const pt_config *config, const char *section, const c
     return pt_key_find(section, name, &key) == PT_OK ? config->settings[key - pt_keys].text : NULL;
 }
 
-pt_status pt_config_review(const pt_config *config, const pt_listener *listener) {
+typedef struct {
+    const char *section, *name;
+    char **value;
+} recollection;
+
+static pt_status recall_entry(void *context, const pt_ini_entry *entry) {
+    const recollection *wanted = context;
+    return entry->key && strcasecmp(entry->section, wanted->section) == 0 &&
+                   strcasecmp(entry->key, wanted->name) == 0
+               ? pt_text_set(wanted->value, "%s", entry->value)
+               : PT_OK;
+}
+
+pt_status pt_config_recall(const char *folder, const char *section, const char *name, char **value) {
+    pt_path path = pt_path_in(folder, "config.ini");
+    return pt_file_exists(path.text)
+               ? pt_ini_read(path.text, recall_entry, &(recollection){section, name, value})
+               : PT_OK;
+}
+
+static pt_status review_model(const pt_config *config, bool makes_model, const pt_listener *listener) {
+    const char *where = config->model.preset.is_set ? "on this preset" : "without model.preset";
+    for (const pt_key *key = pt_keys; key < pt_keys + pt_key_count; key++) {
+        const char *text = config->settings[key - pt_keys].text;
+        if (!text || pt_key_suits_model(key, config))
+            continue;
+        if (makes_model && strtod(text, NULL) != 0)
+            return PT_REFUSE("model.%s has no effect %s; remove it", key->name, where);
+        pt_notify(listener, "model.%s has no effect %s", key->name, where);
+    }
+    return PT_OK;
+}
+
+pt_status pt_config_review(const pt_config *config, bool makes_model, const pt_listener *listener) {
     const pt_optimizer_options *optimizer = &config->optimizer;
-    bool is_sgd = optimizer->rule == PT_SGD, has_classes = config->loss.kind == PT_CROSS_ENTROPY;
+    const pt_loss_options *loss = &config->loss;
+    bool is_sgd = optimizer->rule == PT_SGD;
     const struct {
         bool is_idle;
         const char *key, *reason;
+        bool asks_for_another_model;
     } keys[] = {
         {!is_sgd && optimizer->momentum > 0, "momentum", "it is for optimizer = sgd"},
         {!is_sgd && optimizer->nesterov, "nesterov", "it is for optimizer = sgd"},
-        {!has_classes && config->loss.label_smoothing > 0, "label_smoothing",
-         "it is for loss = cross_entropy"},
-        {!has_classes && config->loss.class_weights.count > 0, "class_weights",
-         "it is for loss = cross_entropy"},
+        {is_sgd && (optimizer->betas[0] != 0.9 || optimizer->betas[1] != 0.999), "betas",
+         "it is for optimizer = adam or adamw"},
+        {is_sgd && optimizer->epsilon != 1e-8, "eps", "it is for optimizer = adam or adamw"},
+        {loss->kind != PT_CROSS_ENTROPY && loss->label_smoothing > 0, "label_smoothing",
+         "it is for loss = cross_entropy", true},
+        {loss->kind == PT_MSE && loss->class_weights.count > 0, "class_weights",
+         "it is for loss = cross_entropy or bce", true},
         {config->rate.curve == PT_CONSTANT_RATE && config->rate.floor > 0, "min_lr",
          "lr_schedule is constant"},
         {optimizer->weight_decay == 0 && config->model.no_decay.count > 0, "no_decay", "weight_decay is 0"},
         {!config->train.init && config->train.init_skip.count > 0, "init_skip", "train.init isn't set"},
     };
-    for (int i = 0; i < PT_LENGTH(keys); i++)
+    for (int i = 0; i < PT_LENGTH(keys); i++) {
+        if (keys[i].is_idle && keys[i].asks_for_another_model && makes_model)
+            return PT_REFUSE("train.%s has no effect: %s; remove it", keys[i].key, keys[i].reason);
         if (keys[i].is_idle)
             pt_notify(listener, "train.%s has no effect: %s", keys[i].key, keys[i].reason);
-    for (const pt_key *key = pt_keys; key < pt_keys + pt_key_count; key++)
-        if (config->settings[key - pt_keys].text && !pt_key_suits_model(key, config))
-            pt_notify(listener, "model.%s has no effect %s", key->name,
-                      config->model.preset.is_set ? "on this preset" : "without model.preset");
+    }
+    PT_TRY(review_model(config, makes_model, listener));
     if (config->rate.curve != PT_CONSTANT_RATE && config->rate.floor > config->rate.peak)
         return PT_REFUSE("train.min_lr (%g) is above train.lr (%g)", config->rate.floor, config->rate.peak);
     return PT_OK;

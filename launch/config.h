@@ -14,6 +14,7 @@ typedef struct {
     bool shuffle;
     char *init;
     pt_words init_skip;
+    char *resumed_folder; /* no key: where a run that goes on has its own copy of what came with `init` */
 } pt_train_options;
 
 typedef struct {
@@ -26,8 +27,9 @@ typedef struct {
 
 /* What the user wrote for one key. */
 typedef struct {
-    char *text; /* NULL if the key isn't set; input paths are absolute */
-    int line;   /* in the file; 0 for an override */
+    char *text;   /* NULL if the key isn't set; input paths are absolute */
+    char *pinned; /* a name on the hub, with the commit that it means; or NULL */
+    int line;     /* in the file; 0 for an override */
 } pt_setting;
 
 typedef struct {
@@ -53,8 +55,13 @@ void pt_config_destroy(pt_config *config);
 /* What the user wrote for a key, or NULL. */
 const char *pt_config_text(const pt_config *config, const char *section, const char *name);
 
-/* Refuses keys that contradict each other, and tells of those that the others leave without effect. */
-pt_status pt_config_review(const pt_config *config, const pt_listener *listener);
+/* Refuses keys that contradict each other, and tells of those that the others leave without effect. Where a
+ * new model is made, and it would be another than such a key asks for, that is refused too. */
+pt_status pt_config_review(const pt_config *config, bool makes_model, const pt_listener *listener);
+/* What the config.ini in a run's folder has for a key: `*value` stays as it is where that has none. */
+pt_status pt_config_recall(const char *folder, const char *section, const char *name, char **value);
+
+#define PT_CONFIG_SIGNATURE "; Written by ptrain "
 
 /* The whole config, in a form that runs again from any folder and on any number of workers. */
 void pt_config_write(const pt_config *config, FILE *stream);

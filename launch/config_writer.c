@@ -5,8 +5,11 @@
 #include <xxhash.h>
 
 static const char *text_of(const pt_config *config, const pt_key *key) {
-    const char *text = config->settings[key - pt_keys].text;
-    return text ? text : key->fallback ? key->fallback : "";
+    const pt_setting *setting = &config->settings[key - pt_keys];
+    return setting->pinned ? setting->pinned
+           : setting->text ? setting->text
+           : key->fallback ? key->fallback
+                           : "";
 }
 
 static void write_value(FILE *stream, const char *value) {
@@ -42,7 +45,7 @@ void pt_config_write_layers(const pt_model_options *model, FILE *stream) {
 }
 
 void pt_config_write(const pt_config *config, FILE *stream) {
-    fprintf(stream, "; Written by ptrain %s.\n", PTRAIN_VERSION);
+    fprintf(stream, PT_CONFIG_SIGNATURE "%s.\n", PTRAIN_VERSION);
     for (const char *const *section = pt_section_names; *section; section++) {
         fprintf(stream, "\n[%s]\n", *section);
         if (strcmp(*section, "layers") == 0)

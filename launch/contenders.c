@@ -127,7 +127,7 @@ bool pt_contender_ran(const pt_contender *contender) {
 double pt_contender_speedup(const pt_contender *contender, const pt_contenders *all) {
     const pt_contender *single = &all->items[PT_SINGLE];
     return pt_contender_ran(single)
-               ? single->showing.outcome.step_seconds / contender->showing.outcome.step_seconds
+               ? contender->showing.samples_per_second / single->showing.samples_per_second
                : NAN;
 }
 

@@ -13,6 +13,7 @@ typedef struct {
     pt_phrase skipped; /* why it can't run, unless that is PT_OK */
     pt_outcome outcome;
     float round_seconds[PT_MAX_ROUNDS]; /* each round's median step, sorted */
+    double least_mean, greatest_mean;   /* of a round's steps */
     float round_predictions[PT_MAX_ROUNDS];
     int rounds;
     double samples_per_second, predicted_seconds;

@@ -84,7 +84,8 @@ static int64_t batch_rows(const pt_session *session) {
 }
 
 double pt_samples_per_second(const pt_session *session, const pt_outcome *outcome) {
-    return (double)batch_rows(session) / outcome->step_seconds;
+    return outcome->samples > 0 ? (double)outcome->samples / outcome->seconds
+                                : (double)batch_rows(session) / outcome->step_seconds;
 }
 
 double pt_tokens_per_second(const pt_session *session, const pt_outcome *outcome) {

@@ -25,6 +25,7 @@ pt_status pt_document_save(json_t *document, const char *path); /* likewise, and
 
 /* What is left of the run's time when a worker's computing and communicating are taken away. */
 double pt_idle_seconds(const pt_effort *effort, const pt_outcome *outcome);
+/* Work over time; where no step was taken, as in a plan, by the time of one. */
 double pt_samples_per_second(const pt_session *session, const pt_outcome *outcome);
 double pt_tokens_per_second(const pt_session *session, const pt_outcome *outcome); /* NaN but for text */
 /* The model's own arithmetic, as a share of the data sheets' peak; NaN where a device has none. */

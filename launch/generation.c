@@ -1,5 +1,6 @@
 #include "launch/generation.h"
 
+#include "launch/sanity.h"
 #include "runtime/io/unicode.h"
 
 #include <ctype.h>
@@ -43,16 +44,42 @@ static pt_status read_prompt(pt_generation *generation) {
     return PT_OK;
 }
 
-/* Positions that training never reached are of no use. */
+static int64_t trained_window(const pt_generation *generation, const char *key) {
+    const json_t *found = json_object_get(json_object_get(generation->session.pretrained.notes, "data"), key);
+    return json_integer_value(json_array_size(found) == 1 ? json_array_get(found, 0) : found);
+}
+
+/* All the positions that were ever trained, also before a fine-tuning on shorter windows. */
 static int64_t longest_window(const pt_generation *generation) {
     const pt_config *config = &generation->config;
-    const json_t *trained =
-        json_object_get(json_object_get(generation->session.pretrained.notes, "data"), "shape");
-    return config->data.context > 0        ? config->data.context
-           : json_array_size(trained) == 1 ? json_integer_value(json_array_get(trained, 0))
-           : config->model.preset.is_set   ? config->model.preset.context
-           : config->data.shape.rank == 1  ? config->data.shape.size[0]
-                                           : 0;
+    int64_t positions = pt_model_positions(&config->model);
+    int64_t trained =
+        generation->session.pretrained.notes
+            ? pt_max(trained_window(generation, "longest_context"), trained_window(generation, "shape"))
+            : positions;
+    int64_t window = pt_max(config->data.context, trained);
+    if (window == 0 && config->data.shape.rank == 1)
+        window = config->data.shape.size[0];
+    return positions > 0 && (window == 0 || window > positions) ? positions : window;
+}
+
+/* Weights of format 1 don't say whether their other positions were trained. */
+static pt_status check_window(const pt_generation *generation, const pt_listener *listener) {
+    const pt_session *session = &generation->session;
+    int64_t positions = pt_model_positions(&generation->config.model);
+    if (session->window == 0)
+        return PT_REFUSE("set data.context, the number of tokens that the model reads");
+    if (generation->count <= session->window)
+        return PT_OK;
+    if (session->window < positions && trained_window(generation, "longest_context") == 0)
+        return PT_REFUSE("the prompt has %s, and these weights were last trained on windows of %s; shorten "
+                         "it, or if they were pretrained on all "
+                         "of their %s positions, set data.context to that",
+                         pt_text_counted(generation->count, "token").text,
+                         pt_text_number(session->window).text, pt_text_number(positions).text);
+    pt_notify(listener, "the prompt has %s, and the model reads only the last %s",
+              pt_text_counted(generation->count, "token").text, pt_text_number(session->window).text);
+    return PT_OK;
 }
 
 static pt_status check_model(const pt_generation *generation) {
@@ -62,12 +89,8 @@ static pt_status check_model(const pt_generation *generation) {
         return PT_REFUSE(
             "the model's output has the shape %s; to write, it must score the next token at each place",
             pt_shape_text(output).text);
-    for (const pt_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
-        for (int i = 0; i < PT_MAX_LAYER_OPTIONS; i++)
-            if (node->type->options[i].name && strcmp(node->type->options[i].name, "causal") == 0 &&
-                node->options[i] == 0)
-                return PT_REFUSE("layer %s isn't causal, so the model looks ahead and can't write",
-                                 node->name);
+    if (pt_sanity_check_causal(graph) != PT_OK)
+        return PT_REFUSE("%s and can't write", pt_error_message());
     for (int64_t i = 0; i < generation->count; i++)
         if (generation->tokens[i] >= pt_graph_vocabulary(graph))
             return PT_REFUSE("the prompt has the token %d, but the model's vocabulary has only %s",
@@ -82,21 +105,15 @@ pt_status pt_generation_open(pt_generation *generation, pt_world *world, const p
     if (world->size == 1) /* the config's may be for the many that trained */
         generation->config.layout = (pt_layout_options){0};
     *session = (pt_session){.world = world, .config = &generation->config, .purpose = PT_TO_PREDICT};
-    PT_TRY(pt_pretrained_open(&session->pretrained, config, world));
+    PT_TRY(pt_pretrained_open(&session->pretrained, config, NULL, world));
     PT_TRY(pt_world_agree(world, read_prompt(generation)));
     session->window = pt_min(generation->count + options->tokens - 1, longest_window(generation));
-    PT_TRY(pt_world_agree(world,
-                          session->window > 0
-                              ? PT_OK
-                              : PT_REFUSE("set data.context, the number of tokens that the model reads")));
-    if (generation->count > session->window && world->rank == 0)
-        pt_notify(listener, "the prompt has %s, and the model reads only the last %s",
-                  pt_text_counted(generation->count, "token").text, pt_text_number(session->window).text);
+    PT_TRY(pt_world_agree(world, check_window(generation, world->rank == 0 ? listener : NULL)));
     PT_TRY(pt_session_open_as_set(session, listener));
     return pt_world_agree(world, check_model(generation));
 }
 
-/* With Gumbel noise added, the largest score is a draw from their softmax. */
+/* With Gumbel noise added, the largest score is a draw from their softmax. It is -1 if one isn't finite. */
 static int32_t choose(const pt_generation *generation, const float *scores) {
     const pt_session *session = &generation->session;
     const pt_bpe *bpe = session->pretrained.bpe;
@@ -107,6 +124,8 @@ static int32_t choose(const pt_generation *generation, const float *scores) {
     int32_t choice = 0;
     double highest = -INFINITY;
     for (int32_t token = 0; token < count; token++) {
+        if (!isfinite(scores[token]))
+            return -1;
         double uniform = (pt_philox(random, (uint64_t)token).word[0] + 0.5) * 0x1p-32;
         double score = scores[token] - generation->options->temperature * log(-log(uniform));
         choice = score > highest ? token : choice;
@@ -166,6 +185,10 @@ pt_status pt_generation_run(pt_generation *generation) {
         int64_t count = pt_min(generation->count, session->window);
         memcpy(window, generation->tokens + generation->count - count, (size_t)count * sizeof *window);
         PT_TRY(pt_session_infer(session, take_scores, generation));
+        if (generation->choice < 0)
+            return pt_world_agree(session->world, PT_REFUSE("the scores of token %s aren't finite; %s",
+                                                            pt_text_number(generation->count + 1).text,
+                                                            pt_session_overflow_advice(session)));
         if (bpe && generation->choice == pt_bpe_end_of_text(bpe))
             break;
         PT_TRY(append(generation, &generation->choice, 1));

@@ -102,21 +102,6 @@ static void record(json_t *identity, const pt_session *session, const pt_key *ke
     free(text);
 }
 
-/* It may come from train.init, which a resumed run doesn't otherwise depend on. */
-static void record_schema(json_t *identity, const pt_schema *schema) {
-    if (schema->columns.count + schema->inputs.means.count + schema->labels.means.count +
-            schema->classes.count ==
-        0)
-        return;
-    json_t *document = pt_schema_document(schema);
-    char *text = json_dumps(document, JSON_REAL_PRECISION(9));
-    if (text)
-        json_object_set_new(identity, "the data's encoding",
-                            json_sprintf("#%016" PRIx64, XXH3_64bits(text, strlen(text))));
-    free(text);
-    json_decref(document);
-}
-
 json_t *pt_identity_of(const pt_session *session) {
     const pt_model_options *model = &session->config->model;
     json_t *identity = json_object();
@@ -128,7 +113,7 @@ json_t *pt_identity_of(const pt_session *session) {
         record(identity, session, NULL, &model->layers[i]);
         order = XXH3_64bits_withSeed(model->layers[i].name, strlen(model->layers[i].name), order);
     }
-    record_schema(identity, &session->dataset.schema);
+
     json_object_set_new(identity, "the order of [layers]", json_sprintf("#%016" PRIx64, order));
     return identity;
 }
@@ -144,6 +129,16 @@ static bool is_at_default(const pt_config *config, const char *name) {
     return false;
 }
 
+static pt_status refuse_change(pt_phrase change) {
+    return PT_REFUSE("%s. A run goes on only with its own model, data and batch: its config.ini has "
+                     "them. To start another from its weights, use --weights and another output.dir",
+                     change.text);
+}
+
+static pt_phrase word_other_content(const char *name) {
+    return pt_phrase_of("%s is not what the run was begun with", name);
+}
+
 static pt_status compare_value(const char *name, json_t *of_run, json_t *asked, const pt_session *session,
                                const pt_listener *listener) {
     const char *before = json_string_value(json_object_get(of_run, name)),
@@ -151,32 +146,55 @@ static pt_status compare_value(const char *name, json_t *of_run, json_t *asked, 
     if (before && now ? strcmp(before, now) == 0 : !before && is_at_default(session->config, name))
         return PT_OK;
     pt_phrase change = (before && *before == '#') || (now && *now == '#')
-                           ? pt_phrase_of("%s is not what the run was begun with", name)
+                           ? word_other_content(name)
                            : pt_phrase_of("%s was %.200s, and is now %.200s", name,
                                           before ? before : "not set", now ? now : "not set");
     if (is_binding(name))
-        return PT_REFUSE("%s. A run goes on only with its own model, data and batch: its config.ini has "
-                         "them. To start another from its weights, use --weights and another output.dir",
-                         change.text);
+        return refuse_change(change);
     pt_notify(listener, "%s", change.text);
     return PT_OK;
 }
 
-static pt_status compare_all(json_t *of_run, json_t *asked, const pt_session *session,
-                             const pt_listener *listener) {
+static bool is_of_data(const char *name) {
+    for (int i = 0; i < PT_DATA_ARRAYS; i++)
+        if (strcmp(name, pt_phrase_of("data.%s", pt_data_keys[i]).text) == 0)
+            return true;
+    return false;
+}
+
+/* Format 1 also has a hash of the encoding, which a resumed run takes from the checkpoint itself. */
+static pt_status compare_some(json_t *of_run, json_t *asked, bool of_data, const pt_session *session,
+                              const pt_listener *listener) {
     const char *name;
     json_t *value;
     json_object_foreach (asked, name, value)
-        if (!json_object_get(of_run, name))
+        if (!json_object_get(of_run, name) && is_of_data(name) == of_data)
             PT_TRY(compare_value(name, of_run, asked, session, listener));
     json_object_foreach (of_run, name, value)
-        PT_TRY(compare_value(name, of_run, asked, session, listener));
+        if (is_of_data(name) == of_data && strcmp(name, "the data's encoding") != 0)
+            PT_TRY(compare_value(name, of_run, asked, session, listener));
     return PT_OK;
 }
 
-pt_status pt_identity_compare(json_t *of_run, const pt_session *session, const pt_listener *listener) {
+static pt_status compare(json_t *of_run, bool of_data, const pt_session *session,
+                         const pt_listener *listener) {
     json_t *asked = pt_identity_of(session);
-    pt_status status = compare_all(of_run, asked, session, listener);
+    pt_status status = compare_some(of_run, asked, of_data, session, listener);
     json_decref(asked);
     return status;
+}
+
+pt_status pt_identity_compare_keys(json_t *of_run, const pt_config *config, const pt_listener *listener) {
+    return compare(of_run, false, &(pt_session){.config = config}, listener);
+}
+
+pt_status pt_identity_compare_data(json_t *of_run, const pt_session *session) {
+    return compare(of_run, true, session, NULL);
+}
+
+pt_status pt_identity_compare_content(const pt_content *of_run, const pt_content *found) {
+    for (int i = 0; i < PT_DATA_ARRAYS && of_run->is_known && found->is_known; i++)
+        if (of_run->hashes[i] != found->hashes[i])
+            return refuse_change(word_other_content(pt_phrase_of("data.%s", pt_data_keys[i]).text));
+    return PT_OK;
 }

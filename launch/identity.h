@@ -8,6 +8,8 @@
 /* An object of texts, by "section.key". Values are as parsed, and a file stands as its content's fingerprint.
  */
 json_t *pt_identity_of(const pt_session *session);
-/* Refuses a session that isn't the run's continuation, naming the key, and tells of the changes that it may
- * make. */
-pt_status pt_identity_compare(json_t *of_run, const pt_session *session, const pt_listener *listener);
+/* These refuse what isn't the run's continuation, naming the key. The first tells of the changes that it may
+ * make, and needs no data yet. */
+pt_status pt_identity_compare_keys(json_t *of_run, const pt_config *config, const pt_listener *listener);
+pt_status pt_identity_compare_data(json_t *of_run, const pt_session *session);
+pt_status pt_identity_compare_content(const pt_content *of_run, const pt_content *found);

@@ -3,6 +3,7 @@
 #include "launch/shipped.h"
 #include "runtime/data/augment.h"
 #include "runtime/data/normalize.h"
+#include "runtime/io/unicode.h"
 
 #include <float.h>
 #include <math.h>
@@ -24,6 +25,9 @@ const char *const pt_preset_names[] = {"gpt2", "resnet18", "resnet50", "vgg19", 
 static const char *const missing_rules[] = {"refuse", "mean", NULL};
 static const char *const header_choices[] = {"auto", "true", "false", NULL};
 static const char *const decimal_marks[] = {"auto", "point", "comma", NULL};
+static const char *const case_rules[] = {"auto", "ignore", "match", NULL};
+static const char *const token_types[] = {"auto", "uint16", "uint32", "int64", NULL};
+static const char *const backgrounds[] = {"white", "black", NULL};
 static const char *const rate_curves[] = {"constant", "cosine", "linear", NULL};
 static const char *const device_types[] = {"auto", "cpu", "cuda", NULL};
 static const char *const attention_paths[] = {"auto", "fused", "plain", NULL};
@@ -49,12 +53,17 @@ const pt_key pt_keys[] = {
     {"data", "context",          PT_KEY_INTEGER,  AT(data.context), .bounds = {1, INT32_MAX}},
     {"data", "tokenizer",        PT_KEY_PATH,     AT(data.tokenizer), .names_model = true,
                                                   .alias = PT_BYTE_TOKENS, .alias_of = PT_BYTE_TOKENS},
+    {"data", "token_type",       PT_KEY_CHOICE,   AT(data.token_type), "auto", .choices = token_types},
+    {"data", "encoding",         PT_KEY_TEXT,     AT(data.encoding)},
     {"data", "label",            PT_KEY_WORDS,    AT(data.label)},
     {"data", "ignore",           PT_KEY_WORDS,    AT(data.ignore)},
+    {"data", "keep",             PT_KEY_WORDS,    AT(data.keep)},
     {"data", "categorical",      PT_KEY_WORDS,    AT(data.categorical)},
+    {"data", "case",             PT_KEY_CHOICE,   AT(data.case_rule), "auto", .choices = case_rules},
     {"data", "missing",          PT_KEY_CHOICE,   AT(data.missing), "refuse", .choices = missing_rules},
     {"data", "header",           PT_KEY_CHOICE,   AT(data.header), "auto", .choices = header_choices},
     {"data", "decimal",          PT_KEY_CHOICE,   AT(data.decimal), "auto", .choices = decimal_marks},
+    {"data", "background",       PT_KEY_CHOICE,   AT(data.background), "white", .choices = backgrounds},
     {"data", "normalize",        PT_KEY_WORDS,    AT(data.normalize), .check = pt_normalization_check},
     {"data", "augment",          PT_KEY_WORDS,    AT(data.augment), .check = pt_augmentation_check},
 
@@ -262,6 +271,8 @@ pt_status pt_key_store(const pt_key *key, pt_config *config, const char *text) {
     }
     case PT_KEY_TEXT:
     case PT_KEY_PATH:
+        if (key->offset == AT(data.encoding))
+            PT_TRY(pt_unicode_check_encoding(text));
         return pt_text_set(field, "%s", text);
     case PT_KEY_WORDS:
         PT_TRY(pt_words_split(field, text, ","));

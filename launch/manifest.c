@@ -2,6 +2,7 @@
 
 #include "launch/documents.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -32,6 +33,7 @@ static const struct {
     {"test_accuracy",    AT(test.accuracy),        PT_F64},
     {"test_rmse",        AT(test.rmse),            PT_F64},
     {"test_mae",         AT(test.mae),             PT_F64},
+    {"test_is_extra",    AT(has_extra_test),       PT_I32},
     {"best_step",        AT(best.step),            PT_I64},
     {"best_loss",        AT(best.loss),            PT_F64},
     {"best_accuracy",    AT(best.accuracy),        PT_F64},
@@ -61,6 +63,29 @@ static json_t *digest_document(pt_digest digest) {
     return json_pack("{s:I, s:o}", "bytes", (json_int_t)digest.bytes, "xxh3", hex_of(digest.checksum));
 }
 
+static uint64_t number_of(const json_t *hex) {
+    return json_is_string(hex) ? strtoull(json_string_value(hex), NULL, 16) : 0;
+}
+
+static json_t *data_document(const pt_content *data) {
+    json_t *document = json_object();
+    for (int i = 0; i < PT_DATA_ARRAYS; i++)
+        json_object_set_new(
+            document, pt_data_keys[i],
+            json_pack("{s:o, s:o}", "stamp", hex_of(data->stamps[i]), "xxh3", hex_of(data->hashes[i])));
+    return document;
+}
+
+static pt_content read_data(const json_t *document) {
+    pt_content data = {.is_known = document != NULL};
+    for (int i = 0; i < PT_DATA_ARRAYS; i++) {
+        const json_t *entry = json_object_get(document, pt_data_keys[i]);
+        data.stamps[i] = number_of(json_object_get(entry, "stamp"));
+        data.hashes[i] = number_of(json_object_get(entry, "xxh3"));
+    }
+    return data;
+}
+
 static json_t *document_of(const pt_manifest *manifest) {
     json_t *document = json_pack("{s:i, s:s}", "format", FORMAT, "ptrain", PTRAIN_VERSION),
            *files = json_object();
@@ -75,6 +100,8 @@ static json_t *document_of(const pt_manifest *manifest) {
         json_object_set_new(files, pt_state_file_names[file], digest_document(manifest->digests[file]));
     if (manifest->outcome.best.step > 0)
         json_object_set_new(document, "best_file", digest_document(manifest->outcome.best_digest));
+    if (manifest->data.is_known)
+        json_object_set_new(document, "data", data_document(&manifest->data));
     json_object_set(document, "run", manifest->identity);
     json_object_set_new(document, "files", files);
     json_object_set_new(document, "checksum", checksum_of(document));
@@ -142,9 +169,9 @@ static pt_status read_document(pt_manifest *manifest, json_t *document, const ch
         PT_TRY(check_file(document, folder, pt_state_file_names[file]));
     read_fields(document, &manifest->outcome);
     const json_t *best = json_object_get(document, "best_file");
-    const char *checksum = json_string_value(json_object_get(best, "xxh3"));
+    manifest->data = read_data(json_object_get(document, "data"));
     manifest->outcome.best_digest = (pt_digest){json_integer_value(json_object_get(best, "bytes")),
-                                                checksum ? strtoull(checksum, NULL, 16) : 0};
+                                                number_of(json_object_get(best, "xxh3"))};
     manifest->identity = json_incref(json_object_get(document, "run"));
     return PT_OK;
 }
@@ -152,11 +179,18 @@ static pt_status read_document(pt_manifest *manifest, json_t *document, const ch
 pt_status pt_manifest_read(pt_manifest *manifest, const char *folder) {
     *manifest = (pt_manifest){0};
     pt_path path = pt_path_in(folder, PT_MANIFEST_NAME);
-    PT_TRY_AT(pt_digest_of_file(path.text, &(pt_digest){0}), "%s", PT_MANIFEST_NAME);
+    pt_path_kind kind;
+    PT_TRY(pt_path_look(path.text, &kind));
+    if (kind == PT_ABSENT)
+        return PT_FAIL("%s: %s", PT_MANIFEST_NAME, strerror(ENOENT));
+    pt_file file = {0};
     json_error_t error;
-    json_t *document = json_load_file(path.text, 0, &error);
+    bool was_read = pt_file_read(path.text, &file) == PT_OK;
+    json_t *document = was_read ? json_loadb((const char *)file.bytes, (size_t)file.size, 0, &error) : NULL;
+    pt_file_close(&file);
     if (!document)
-        return PT_FAIL("%s: %s", PT_MANIFEST_NAME, error.text);
+        return was_read ? PT_FAIL("%s: %s", PT_MANIFEST_NAME, error.text)
+                        : PT_REFUSE("%s: %s", PT_MANIFEST_NAME, pt_error_message());
     pt_status status = read_document(manifest, document, folder);
     json_decref(document);
     return status;

@@ -13,6 +13,7 @@ typedef struct {
     pt_outcome outcome;
     json_t *identity;
     pt_digest digests[PT_STATE_FILES];
+    pt_content data;
 } pt_manifest;
 
 pt_status pt_manifest_write(const pt_manifest *manifest, const char *folder);

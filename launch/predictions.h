@@ -3,7 +3,7 @@
 
 #include "launch/session.h"
 
-/* Refuses a name that ends in neither .npy nor .csv, or that is one of the inputs. */
+/* Refuses a name that ends in none of .npy, .csv and .jsonl, or that is one of the inputs. */
 pt_status pt_predictions_check_path(const char *path, const char *input, const pt_config *config);
 
 /* Every worker calls it, in a session that was opened to predict. Worker 0 writes the file. */

@@ -1,117 +1,74 @@
 #include "launch/pretrained.h"
 
-#include "runtime/io/hub.h"
+#include "runtime/data/tokens.h"
 #include "runtime/io/weights_source.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-/* clang-format off */
-static const struct {
-    const char *theirs, *ours;
-    size_t offset;
-} gpt2_sizes[] = {
-    {"n_head",      "heads",   offsetof(pt_preset_options, heads)},
-    {"n_layer",     "layers",  offsetof(pt_preset_options, layers)},
-    {"n_embd",      "width",   offsetof(pt_preset_options, width)},
-    {"n_positions", "context", offsetof(pt_preset_options, context)},
-    {"vocab_size",  "vocab",   offsetof(pt_preset_options, vocab)},
-};
-/* clang-format on */
-
-/* The path is absolute. */
 static pt_path folder_of(const char *path) {
+    const char *slash = strrchr(path, '/');
     pt_path folder;
     snprintf(folder.text, sizeof folder.text, "%.*s",
-             (int)(pt_is_folder(path) ? strlen(path) : (size_t)(strrchr(path, '/') - path)), path);
+             (int)(pt_is_folder(path) || !slash ? strlen(path) : (size_t)(slash - path)), path);
     return folder;
 }
 
-/* Weights that can't be opened have none; loading them will say why. */
+/* Weights that aren't there have none; loading them will say so. */
 static pt_status read_notes(const char *path, char **notes) {
     pt_weights_source source = {0};
-    const char *text = pt_weights_source_open(&source, path) == PT_OK && source.file_count > 0
-                           ? pt_safetensors_notes(source.files)
-                           : NULL;
-    pt_status status = pt_text_set(notes, "%s", text ? text : "");
+    pt_status status = pt_file_exists(path) ? pt_weights_source_open(&source, path) : PT_OK;
+    const char *text = status == PT_OK && source.file_count > 0 ? pt_safetensors_notes(source.files) : NULL;
+    if (text)
+        status = pt_text_set(notes, "%s", text);
     pt_weights_source_close(&source);
     return status;
 }
 
-/* From the weights' own notes, which stay with them when they are copied, or else from config.json. */
-static json_t *read_gpt2_description(const char *init) {
+pt_status pt_pretrained_read_gpt2(const char *weights, json_t **description) {
     char *text = NULL;
-    json_t *notes = read_notes(init, &text) == PT_OK ? json_loads(text, 0, NULL) : NULL;
-    json_t *description = notes
-                              ? json_incref(json_object_get(notes, "gpt2"))
-                              : json_load_file(pt_path_in(folder_of(init).text, "config.json").text, 0, NULL);
+    PT_TRY(read_notes(weights, &text));
+    json_t *notes = text ? json_loads(text, 0, NULL) : NULL;
     free(text);
+    *description = json_incref(json_object_get(notes, "gpt2"));
+    pt_status status =
+        notes ? PT_OK
+              : pt_file_read_json(pt_path_in(folder_of(weights).text, "config.json").text, description);
     json_decref(notes);
-    const char *type = json_string_value(json_object_get(description, "model_type"));
-    if (type && strcmp(type, "gpt2") == 0)
-        return description;
-    json_decref(description);
-    return NULL;
-}
-
-static pt_status adopt_gpt2(json_t *theirs, pt_config *config) {
-    for (int i = 0; i < PT_LENGTH(gpt2_sizes); i++) {
-        json_t *size = json_object_get(theirs, gpt2_sizes[i].theirs);
-        long long wanted = json_integer_value(size),
-                  own = *(int64_t *)((char *)&config->model.preset + gpt2_sizes[i].offset);
-        bool may_differ = i > 0 && config->train.init_skip.count > 0; /* no tensor's shape shows the heads */
-        if (json_is_integer(size) && !pt_config_text(config, "model", gpt2_sizes[i].ours))
-            PT_TRY(pt_config_set(config, "model", gpt2_sizes[i].ours, pt_phrase_of("%lld", wanted).text));
-        else if (json_is_integer(size) && wanted != own && !may_differ)
-            return PT_REFUSE("its %s is %lld, but the model has %lld; set model.%s to that, or leave it out",
-                             gpt2_sizes[i].theirs, wanted, own, gpt2_sizes[i].ours);
+    const char *type = json_string_value(json_object_get(*description, "model_type"));
+    if (!type || strcmp(type, "gpt2") != 0) {
+        json_decref(*description);
+        *description = NULL;
     }
-    const char *activation = json_string_value(json_object_get(theirs, "activation_function"));
-    json_t *epsilon = json_object_get(theirs, "layer_norm_epsilon");
-    if (activation && strcmp(activation, "gelu_new") != 0 && strcmp(activation, "gelu_pytorch_tanh") != 0)
-        return PT_REFUSE("its activation_function is %s, and the preset has only gelu_new", activation);
-    if (json_is_number(epsilon) && (float)json_number_value(epsilon) != 1e-5F)
-        return PT_REFUSE("its layer_norm_epsilon is %g, and the preset has only 1e-5",
-                         json_number_value(epsilon));
-    if (json_is_true(json_object_get(theirs, "scale_attn_by_inverse_layer_idx")) ||
-        json_is_false(json_object_get(theirs, "scale_attn_weights")))
-        return PT_REFUSE("it scales attention otherwise than the preset does");
-    return PT_OK;
-}
-
-static pt_status fetch(char **name, const pt_listener *listener) {
-    char *folder = NULL;
-    if (!*name || !pt_hub_is_name(*name))
-        return PT_OK;
-    pt_status status = pt_hub_fetch(*name, listener, &folder);
-    if (status == PT_OK)
-        status = pt_text_set(name, "%s", folder);
-    free(folder);
     return status;
 }
 
-pt_status pt_pretrained_complete(pt_config *config, const pt_listener *listener) {
-    PT_TRY_AT(fetch(&config->train.init, listener), "train.init");
-    PT_TRY_AT(fetch(&config->data.tokenizer, listener), "data.tokenizer");
-    if (!config->train.init || !config->model.preset.is_set || config->model.preset.kind != PT_GPT2)
-        return PT_OK;
-    json_t *description = read_gpt2_description(config->train.init);
-    pt_status status = adopt_gpt2(description, config);
-    json_decref(description);
-    PT_TRY_AT(status, "the config.json of %s", config->train.init);
+/* Beside a file of another name, a config.json may be anybody's. */
+static pt_status read_preprocessing(const char *weights, char **text) {
+    json_t *document = NULL;
+    if (pt_is_folder(weights) || pt_path_has_suffix(weights, "/model.safetensors"))
+        PT_TRY(pt_file_read_json(pt_path_in(folder_of(weights).text, "config.json").text, &document));
+    json_t *nested = json_object_get(document, "pretrained_cfg");
+    *text = json_dumps(nested ? nested : document,
+                       JSON_COMPACT | JSON_REAL_PRECISION(17)); /* older ones have it at the top */
+    json_decref(document);
     return PT_OK;
 }
 
-static pt_status share_notes(const char *init, pt_world *world, char **text) {
-    pt_status status = !world || world->rank == 0 ? read_notes(init, text) : PT_OK;
-    if (!world)
-        return status;
-    PT_TRY(pt_world_agree(world, status));
-    int size = *text ? (int)strlen(*text) + 1 : 0;
-    PT_TRY(pt_world_broadcast(world, &size, sizeof size, 0));
-    if (!*text)
-        PT_NEW(*text, size);
-    return pt_world_broadcast(world, *text, size, 0);
+static pt_status adopt_preprocessing(pt_pretrained *pretrained, json_t *document) {
+    const json_t *means = json_object_get(document, "mean"), *deviations = json_object_get(document, "std");
+    json_int_t size[3];
+    if (json_unpack(document, "{s:[III]}", "input_size", &size[0], &size[1], &size[2]) == 0 && size[1] > 0 &&
+        size[2] > 0)
+        pretrained->photo_shape = PT_SHAPE(size[0], size[1], size[2]);
+    for (size_t i = 0; i < json_array_size(means); i++) {
+        double deviation = json_number_value(json_array_get(deviations, i));
+        if (!json_is_number(json_array_get(means, i)) || deviation <= 0)
+            return PT_REFUSE("its config.json hasn't a mean and a std above 0 for each channel");
+        pt_phrase pair = pt_phrase_of("%.17g/%.17g", json_number_value(json_array_get(means, i)), deviation);
+        PT_TRY(pt_words_add(&pretrained->photo_scaling, pair.text, strlen(pair.text)));
+    }
+    return PT_OK;
 }
 
 static const char *trained_tokenizer(const pt_pretrained *pretrained) {
@@ -125,7 +82,11 @@ bool pt_pretrained_reads_bytes(const pt_pretrained *pretrained, const pt_config 
 
 /* One that merely lies beside the weights needn't be usable unless there is a text. */
 static pt_status open_tokenizer(pt_pretrained *pretrained, const pt_config *config) {
-    const char *named = config->data.tokenizer, *path = named ? named : config->train.init;
+    const char *named = config->data.tokenizer, *resumed = config->train.resumed_folder;
+    const char *path = named                                       ? named
+                       : resumed && !trained_tokenizer(pretrained) ? NULL
+                       : resumed && pt_bpe_is_in(resumed)          ? resumed
+                                                                   : config->train.init;
     if (!path || !pt_model_reads_tokens(&config->model) || pt_pretrained_reads_bytes(pretrained, config))
         return PT_OK;
     pt_path folder = folder_of(path);
@@ -138,40 +99,93 @@ static pt_status open_tokenizer(pt_pretrained *pretrained, const pt_config *conf
         return pt_text_set(&pretrained->tokenizer_folder, "%s", folder.text);
     pt_bpe_close(pretrained->bpe);
     pretrained->bpe = NULL;
-    return named ? status : PT_OK;
+    return named || (pt_bpe_is_in(folder.text) && (trained_tokenizer(pretrained) || status == PT_FAILED))
+               ? status
+               : PT_OK;
 }
 
-static pt_status parse_notes(pt_pretrained *pretrained, const pt_config *config, const char *text) {
-    pretrained->notes = text && *text ? json_loads(text, 0, NULL) : NULL;
+enum { NOTES, PREPROCESSING, TEXTS };
+
+static pt_status read_texts(const char *weights, const pt_config *config, char *texts[TEXTS]) {
+    PT_TRY(read_notes(weights, &texts[NOTES]));
+    return texts[NOTES] || pt_model_reads_tokens(&config->model)
+               ? PT_OK
+               : read_preprocessing(weights, &texts[PREPROCESSING]);
+}
+
+static pt_status parse_texts(pt_pretrained *pretrained, char *const texts[TEXTS]) {
+    json_t *preprocessing = texts[PREPROCESSING] ? json_loads(texts[PREPROCESSING], 0, NULL) : NULL;
+    pt_status status = adopt_preprocessing(pretrained, preprocessing);
+    json_decref(preprocessing);
+    if (!texts[NOTES] || !*texts[NOTES])
+        return status;
+    pretrained->notes = json_loads(texts[NOTES], 0, NULL);
     pt_schema schema = {0};
-    pt_status status =
-        text && *text ? pt_schema_read(&schema, json_object_get(pretrained->notes, "data")) : PT_OK;
+    status = pt_schema_read(&schema, json_object_get(pretrained->notes, "data"));
     pt_schema_destroy(&schema);
-    PT_TRY_AT(status, "%s", config->train.init);
-    return open_tokenizer(pretrained, config);
+    return status;
 }
 
-pt_status pt_pretrained_open(pt_pretrained *pretrained, const pt_config *config, pt_world *world) {
+static pt_status open_with(pt_pretrained *pretrained, const pt_config *config, const char *weights,
+                           pt_world *world, char *texts[TEXTS]) {
+    pt_status status = weights && world->rank == 0 ? read_texts(weights, config, texts) : PT_OK;
+    if (status != PT_OK && weights == config->train.init)
+        pt_error_prefix("train.init");
+    PT_TRY(pt_world_agree(world, status));
+    for (int i = 0; i < TEXTS; i++)
+        PT_TRY(pt_world_share_text(world, &texts[i]));
+    status = parse_texts(pretrained, texts);
+    if (status != PT_OK)
+        pt_error_prefix("%s", weights ? weights : "the weights");
+    return pt_world_agree(world, status == PT_OK ? open_tokenizer(pretrained, config) : status);
+}
+
+pt_status pt_pretrained_open(pt_pretrained *pretrained, const pt_config *config, const char *checkpoint,
+                             pt_world *world) {
     if (pretrained->is_open)
         return PT_OK;
     pretrained->is_open = true;
-    char *text = NULL;
-    pt_status status = config->train.init || world
-                           ? share_notes(config->train.init ? config->train.init : "", world, &text)
-                           : PT_OK;
-    if (status == PT_OK) {
-        status = parse_notes(pretrained, config, text);
-        status = world ? pt_world_agree(world, status) : status;
-    }
-    free(text);
+    char *texts[TEXTS] = {0};
+    pt_status status = open_with(pretrained, config, checkpoint ? checkpoint : config->train.init,
+                                 world ? world : &(pt_world){.size = 1}, texts);
+    for (int i = 0; i < TEXTS; i++)
+        free(texts[i]);
     return status;
 }
 
 void pt_pretrained_close(pt_pretrained *pretrained) {
     json_decref(pretrained->notes);
+    pt_words_destroy(&pretrained->photo_scaling);
     free(pretrained->tokenizer_folder);
     pt_bpe_close(pretrained->bpe);
     *pretrained = (pt_pretrained){0};
+}
+
+static json_t *describe_own_code(const pt_config *config) {
+    json_t *layers = json_object();
+    for (const pt_layer_spec *layer = config->model.layers;
+         layer < config->model.layers + config->model.layer_count; layer++)
+        if (layer->type)
+            json_object_set_new(layers, layer->name, json_string(layer->type->name));
+    return json_pack("{s:b, s:o}", "loss", config->loss.own.run != NULL, "layers", layers);
+}
+
+pt_status pt_pretrained_check_own_code(const pt_pretrained *pretrained, const pt_config *config,
+                                       bool needs_loss) {
+    json_t *then = json_object_get(pretrained->notes, "own"), *now = describe_own_code(config);
+    bool had_loss = json_is_true(json_object_get(then, "loss")),
+         had_layers = json_object_size(json_object_get(then, "layers")) > 0;
+    bool other_loss = then && needs_loss && had_loss != (config->loss.own.run != NULL),
+         other_layers = then && !json_equal(json_object_get(then, "layers"), json_object_get(now, "layers"));
+    json_decref(now);
+    if (!other_loss && !other_layers)
+        return PT_OK;
+    if (other_layers ? !had_layers : !had_loss)
+        return PT_REFUSE("these weights were trained with ptrain's %s, and not with a program's own",
+                         other_layers ? "layers" : "loss");
+    return PT_REFUSE("these weights were trained with a program's own %s, which only that program has; use "
+                     "it to go on or to evaluate",
+                     other_layers ? "layers" : "loss");
 }
 
 static bool loads_embedding(const pt_config *config, const pt_graph *graph) {
@@ -195,31 +209,37 @@ static pt_status check_bytes(const pt_pretrained *pretrained, const pt_config *c
         PT_TRY(status);
     }
     if (!trained && !pt_bpe_is_in(folder.text) &&
-        vocabulary < (config->data.tokenizer ? GPT2_VOCABULARY : 2 * (UINT8_MAX + 1) + 1))
+        vocabulary < (config->data.tokenizer ? GPT2_VOCABULARY : UINT8_MAX + 2))
         return PT_OK;
     return PT_REFUSE("%s: these weights weren't trained on bytes, so a text needs their tokenizer: set "
-                     "data.tokenizer to its folder, or to hf:OWNER/NAME",
-                     config->train.init);
+                     "data.tokenizer to its folder, or to hf:OWNER/NAME%s",
+                     config->train.init,
+                     !trained && !config->data.tokenizer && vocabulary < GPT2_VOCABULARY
+                         ? "; or to bytes, if they were after all"
+                         : "");
 }
 
 pt_status pt_pretrained_check(const pt_pretrained *pretrained, const pt_config *config, const pt_graph *graph,
                               pt_dataset *dataset) {
     const pt_sample_set *set = &dataset->train_set;
     const char *trained = trained_tokenizer(pretrained);
-    bool is_loaded = loads_embedding(config, graph),
-         has_bytes = set->kind == PT_TEXT_ROWS && set->inputs.type == PT_U8;
+    bool is_resumed = dataset->options->is_resumed, is_loaded = is_resumed || loads_embedding(config, graph),
+         has_bytes = set->kind == PT_TEXT_ROWS && set->inputs.type == PT_U8 && !pt_tokens_are_in(set->path);
+    const char *weights = is_resumed ? "the checkpoint" : config->train.init;
     int64_t vocabulary = pt_graph_vocabulary(graph);
     if (pretrained->bpe) {
         pt_phrase mark = pt_phrase_of("bpe-%016" PRIx64, pt_bpe_fingerprint(pretrained->bpe));
         if (is_loaded && trained && strcmp(trained, mark.text) != 0)
             return PT_REFUSE("%s: these weights were trained with another tokenizer than that in %s; set "
                              "data.tokenizer to theirs",
-                             config->train.init, pretrained->tokenizer_folder);
+                             weights, pretrained->tokenizer_folder);
         return pt_text_set(&dataset->schema.tokenizer, "%s", mark.text);
     }
     if (!dataset->has_tokens || (!has_bytes && !config->data.tokenizer))
         return PT_OK;
-    if (is_loaded)
+    if (is_resumed && trained && strcmp(trained, PT_BYTE_TOKENS) != 0)
+        return PT_REFUSE("the run's tokenizer is no longer in its folder; set data.tokenizer to a copy");
+    if (is_loaded && !is_resumed)
         PT_TRY(check_bytes(pretrained, config, vocabulary));
     if (vocabulary > 2 * (UINT8_MAX + 1) && !pt_pretrained_reads_bytes(pretrained, config))
         pt_notify(dataset->options->once,
@@ -239,9 +259,9 @@ json_t *pt_pretrained_describe_gpt2(const pt_preset_options *preset) {
 
 pt_status pt_pretrained_write_notes(const pt_config *config, const pt_schema *schema, char **notes) {
     const pt_preset_options *preset = &config->model.preset;
-    json_t *document =
-        json_pack("{s:o, s:o*}", "data", pt_schema_document(schema), "gpt2",
-                  preset->is_set && preset->kind == PT_GPT2 ? pt_pretrained_describe_gpt2(preset) : NULL);
+    json_t *document = json_pack(
+        "{s:o, s:o, s:o*}", "data", pt_schema_document(schema), "own", describe_own_code(config), "gpt2",
+        preset->is_set && preset->kind == PT_GPT2 ? pt_pretrained_describe_gpt2(preset) : NULL);
     free(*notes);
     *notes = json_dumps(document, JSON_COMPACT | JSON_REAL_PRECISION(17));
     json_decref(document);

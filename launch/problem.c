@@ -1,10 +1,13 @@
 #include "launch/problem.h"
 
 #include "launch/breakdown.h"
+#include "launch/sanity.h"
 #include "models/head.h"
 #include "models/presets.h"
 #include "runtime/data/labels.h"
 #include "runtime/io/weights_source.h"
+
+#include <string.h>
 
 /* Evaluation needs no training files where the weights know their encoding, and prediction has only its
  * input. Those then stand as the training data. */
@@ -29,6 +32,8 @@ static void choose_files(const pt_session *session, pt_data_options *data) {
 
 static void choose_data(pt_session *session, const pt_listener *once) {
     const pt_config *config = session->config;
+    static char *imagenet[] = {"imagenet"};
+    const pt_pretrained *pretrained = &session->pretrained;
     const pt_preset_options *preset = &config->model.preset;
     bool is_for_photos = preset->is_set && pt_preset_classifier(preset->kind);
     pt_data_options *data = &session->data;
@@ -36,11 +41,17 @@ static void choose_data(pt_session *session, const pt_listener *once) {
     data->label_kind = pt_loss_label_form(&config->loss, PT_SHAPE(1)).kind;
     data->has_tokens = pt_model_reads_tokens(&config->model);
     data->bpe = session->pretrained.bpe;
-    data->photo_shape = is_for_photos ? PT_SHAPE(3, 224, 224) : (pt_shape){0};
-    data->expects_imagenet = is_for_photos && config->train.init;
+    data->takes_any_bytes = config->data.tokenizer && strcmp(config->data.tokenizer, PT_BYTE_TOKENS) == 0;
+    data->has_init = config->train.init != NULL;
+    data->photo_shape =
+        pretrained->photo_shape.rank > 0 || !is_for_photos ? pretrained->photo_shape : PT_SHAPE(3, 224, 224);
+    data->photo_scaling = pretrained->photo_scaling.count > 0
+                              ? pretrained->photo_scaling
+                              : (pt_words){imagenet, is_for_photos && data->has_init};
     data->inherited = json_object_get(session->pretrained.notes, "data");
     data->is_trained = session->purpose != PT_TO_TRAIN;
-    data->changes_model = !data->is_trained && config->train.init_skip.count > 0;
+    data->is_resumed = session->is_resumed && data->inherited;
+    data->changes_model = !pt_data_are_settled(data) && config->train.init_skip.count > 0;
     data->only_shapes = session->is_imagined;
     data->worker = session->world->rank;
     data->workers = session->world->size;
@@ -48,29 +59,6 @@ static void choose_data(pt_session *session, const pt_listener *once) {
     if (data->context == 0 && data->has_tokens && preset->is_set)
         data->context = preset->context;
     choose_files(session, data);
-}
-
-static void remark_on_idle_keys(const pt_session *session, const pt_listener *once) {
-    const pt_dataset *dataset = &session->dataset;
-    const pt_data_options *data = &session->config->data;
-    bool has_table = dataset->train_set.kind == PT_TABLE_ROWS || dataset->train_set.lines;
-    const struct {
-        bool is_idle;
-        const char *key, *use;
-    } keys[] = {
-        {dataset->train_set.kind != PT_TEXT_ROWS && data->context > 0, "context",
-         "a text or a .bin file of tokens"},
-        {!dataset->has_tokens && data->tokenizer, "tokenizer", "a model that starts with an embedding"},
-        {!has_table && data->label.count > 0, "label", "a table"},
-        {!has_table && data->ignore.count > 0, "ignore", "a table"},
-        {!has_table && data->categorical.count > 0, "categorical", "a table"},
-        {!has_table && data->missing != PT_REFUSE_MISSING, "missing", "a table"},
-        {!has_table && data->header != PT_GUESS_HEADER, "header", "a table"},
-        {!has_table && data->decimal != PT_GUESS_MARK, "decimal", "a table"},
-    };
-    for (int i = 0; i < PT_LENGTH(keys); i++)
-        if (keys[i].is_idle)
-            pt_notify(once, "data.%s has no effect: it is for %s", keys[i].key, keys[i].use);
 }
 
 /* Trained weights know their classes better than some inputs do. */
@@ -90,12 +78,17 @@ static pt_status count_classes(pt_session *session, const char *classifier) {
                         : PT_REFUSE("the data don't say how many classes there are: set model.classes");
 }
 
+static pt_label_form form_of(const pt_session *session, const pt_graph *graph) {
+    pt_label_form form = pt_loss_label_form(&session->config->loss, pt_graph_output(graph));
+    form.has_pixel_classes = graph->has_pixel_classes;
+    return form;
+}
+
 pt_status pt_problem_build_graph(const pt_session *session, const pt_model_options *model, pt_graph *graph) {
     PT_TRY(pt_graph_build(graph, model, session->dataset.shape));
     graph->has_chunked_head = pt_head_is_worthwhile(graph, &session->config->loss);
-    graph->shows_outputs =
-        (session->purpose == PT_TO_EVALUATE || session->dataset.test.count > 0) &&
-        pt_breakdown_is_possible(pt_loss_label_form(&session->config->loss, pt_graph_output(graph)));
+    graph->shows_outputs = (session->purpose == PT_TO_EVALUATE || session->dataset.test.count > 0) &&
+                           pt_breakdown_is_possible(form_of(session, graph));
     return PT_OK;
 }
 
@@ -104,6 +97,10 @@ static pt_status build_graph(pt_session *session) {
     pt_graph *graph = &session->graph;
     session->model = config->model;
     session->model.is_for_inference = session->purpose != PT_TO_TRAIN;
+    session->model.takes_channels_as_classes =
+        config->loss.kind == PT_CROSS_ENTROPY && !config->loss.own.run &&
+        (!session->data.inherited || !pt_data_are_settled(&session->data) ||
+         session->dataset.schema.has_pixel_classes);
     const pt_preset_options *preset = &config->model.preset;
     if (preset->is_set && preset->classes == 0 && pt_preset_classifier(preset->kind))
         PT_TRY(count_classes(session, pt_preset_classifier(preset->kind)));
@@ -115,26 +112,51 @@ static pt_status build_graph(pt_session *session) {
                                                           : "no layer has weights");
 }
 
+/* A model that came with more positions than this run trains still has them. */
+static int64_t longest_context(const pt_session *session) {
+    const pt_config *config = session->config;
+    const pt_dataset *dataset = &session->dataset;
+    int64_t own = dataset->has_tokens && dataset->shape.rank == 1 ? dataset->shape.size[0] : 0;
+    bool has_loaded = config->train.init != NULL;
+    for (const pt_node *node = session->graph.nodes; node < session->graph.nodes + session->graph.node_count;
+         node++)
+        has_loaded &= node->type != &pt_positions_layer ||
+                      !pt_words_match(&config->train.init_skip, node->parameters[PT_WEIGHT].name);
+    if (!has_loaded || own == 0)
+        return own;
+    return pt_max(own, !session->data.inherited
+                           ? pt_model_positions(&config->model)
+                           : pt_max(dataset->schema.longest_context, pt_shape_last(dataset->schema.shape)));
+}
+
+static pt_status fit_together(pt_session *session, const pt_listener *listener, const pt_listener *once) {
+    const pt_config *config = session->config;
+    pt_dataset *dataset = &session->dataset;
+    choose_data(session, once);
+    if (pt_data_are_settled(&session->data))
+        PT_TRY(pt_pretrained_check_own_code(&session->pretrained, config, session->purpose != PT_TO_PREDICT));
+    PT_TRY(pt_dataset_open(dataset, &session->data, (uint64_t)config->train.seed, listener));
+    PT_TRY(build_graph(session));
+    PT_TRY(pt_pretrained_check(&session->pretrained, config, &session->graph, dataset));
+    if (!pt_data_are_settled(&session->data))
+        dataset->schema.longest_context = longest_context(session);
+    PT_TRY(pt_dataset_fit(dataset, form_of(session, &session->graph), pt_graph_vocabulary(&session->graph)));
+    session->data.once = NULL;
+    if (session->purpose == PT_TO_TRAIN)
+        PT_TRY(pt_pretrained_write_notes(config, &dataset->schema, &session->notes));
+    return pt_sanity_check(session, once);
+}
+
 pt_status pt_problem_read(pt_session *session, const pt_listener *listener, const pt_listener *once) {
     const pt_config *config = session->config;
     pt_dataset *dataset = &session->dataset;
-    PT_TRY(pt_config_review(config, once));
+    PT_TRY(pt_config_review(config, session->purpose == PT_TO_TRAIN && !session->is_resumed, once));
     if (session->purpose != PT_TO_TRAIN && !config->train.init)
         return PT_REFUSE("name the trained weights, as in --weights runs/NAME/model.safetensors");
     if (session->purpose != PT_TO_TRAIN && session->world->rank == 0 && !pt_file_exists(config->train.init))
         return PT_REFUSE("the weights: %s: no such file", config->train.init);
-    PT_TRY(pt_pretrained_open(&session->pretrained, config, NULL));
-    choose_data(session, once);
-    PT_TRY(pt_dataset_open(dataset, &session->data, (uint64_t)config->train.seed, listener));
-    PT_TRY(build_graph(session));
-    PT_TRY(pt_pretrained_check(&session->pretrained, config, &session->graph, dataset));
-    PT_TRY(pt_dataset_fit(dataset, pt_loss_label_form(&config->loss, pt_graph_output(&session->graph)),
-                          pt_graph_vocabulary(&session->graph)));
-    session->data.once = NULL;
-    if (session->purpose == PT_TO_TRAIN) {
-        remark_on_idle_keys(session, once);
-        PT_TRY(pt_pretrained_write_notes(config, &dataset->schema, &session->notes));
-    }
+    PT_TRY(pt_pretrained_open(&session->pretrained, config, NULL, NULL));
+    PT_TRY(fit_together(session, listener, once));
     if (session->purpose == PT_TO_TRAIN && config->train.patience > 0 && dataset->test.count == 0)
         return PT_REFUSE("train.patience goes by the test loss, and there are no test data: set data.test, "
                          "or data.validation");

@@ -6,6 +6,7 @@
 #include "parallel/weights_file.h"
 
 #include <math.h>
+#include <unistd.h>
 
 static bool is_first(const pt_run *run) {
     return run->session.world->rank == 0;
@@ -24,48 +25,31 @@ static void allow_for_the_disk(const pt_run *run, bool allows) {
     run->session.world->timeout = run->session.config->device.timeout + (allows ? floor(seconds) : 0);
 }
 
-static pt_status check_fresh_start(const pt_run *run) {
-    const pt_run_folder *folder = &run->folder;
-    const char *init = run->session.config->train.init;
-    bool starts_here = init && (pt_is_same_file(init, folder->path) ||
-                                pt_is_same_file(init, pt_path_in(folder->path, "model.safetensors").text));
-    if (pt_run_folder_has(folder, "summary.json") ||
-        (pt_run_folder_has(folder, "model.safetensors") && !starts_here))
-        return PT_REFUSE("%s holds a run's results, but no checkpoint to resume from; start from its weights "
-                         "with --weights and another output.dir, or begin again with --overwrite",
-                         folder->path);
-    if (pt_run_folder_has(folder, "metrics.jsonl")) {
-        pt_notify(&run->listener, "the run in %s has no checkpoint yet, so it begins again", folder->path);
-        return PT_OK;
-    }
-    static const char *const replaced[] = {"config.ini", PT_REPORT_NAME, PT_DETAILS_NAME, "trace.json", NULL};
-    for (const char *const *name = replaced; *name; name++)
-        if (pt_run_folder_has(folder, *name))
-            return PT_REFUSE(
-                "%s holds no run, but a %s that this one would replace; choose another output.dir",
-                folder->path, *name);
+static pt_status find_checkpoint(pt_run *run, const pt_config *config) {
+    PT_TRY(pt_run_folder_claim_if_there(&run->folder, config));
+    if (run->folder.path)
+        PT_TRY(pt_checkpoints_find(run->folder.path, &run->manifest, &run->listener));
+    run->saved_step = run->manifest.outcome.steps;
+    if (run->saved_step > 0)
+        PT_TRY_AT(pt_identity_compare_keys(run->manifest.identity, config, &run->listener), "can't resume %s",
+                  run->folder.path);
     return PT_OK;
 }
 
-static pt_status find_checkpoint(pt_run *run) {
+static pt_status adopt_checkpoint(pt_run *run) {
     const pt_session *session = &run->session;
     const char *path = run->folder.path;
-    pt_manifest manifest;
-    PT_TRY(pt_checkpoints_find(path, &manifest, &run->listener));
-    int64_t steps = manifest.outcome.steps;
-    if (steps == 0)
-        return check_fresh_start(run);
-    pt_status status = pt_identity_compare(manifest.identity, session, &run->listener);
-    json_decref(manifest.identity);
-    PT_TRY_AT(status, "can't resume %s", path);
+    int64_t steps = run->saved_step;
+    PT_TRY_AT(pt_identity_compare_content(&run->manifest.data, &session->content.content), "can't resume %s",
+              path);
     if (steps > session->total_steps)
         return PT_REFUSE("the run in %s has done %s, and train.%s asks for only %s", path,
                          pt_text_counted(steps, "step").text,
                          session->config->train.steps > 0 ? "steps" : "epochs",
                          pt_text_number(session->total_steps).text);
-    run->outcome = manifest.outcome;
+    run->outcome = run->manifest.outcome;
     if (pt_outcome_is_final(&run->outcome, session) && pt_run_folder_has(&run->folder, "model.safetensors"))
-        run->summary = json_load_file(pt_path_in(path, "summary.json").text, 0, NULL);
+        pt_file_read_json(pt_path_in(path, "summary.json").text, &run->summary); /* or it is made again */
     run->was_finished = run->summary != NULL;
     if (run->was_finished)
         return PT_OK;
@@ -74,12 +58,35 @@ static pt_status find_checkpoint(pt_run *run) {
     return pt_checkpoint_restore_best(path, &run->outcome, &run->listener);
 }
 
-static pt_status look_for_old_run(pt_run *run) {
+static pt_status prepare_to_resume(pt_run *run, const pt_config *config) {
+    pt_session *session = &run->session;
+    pt_world *world = session->world;
+    pt_path checkpoint = pt_checkpoint_path(is_first(run) ? run->folder.path : "", run->saved_step);
+    PT_TRY(pt_session_prepare_to_resume(session, world, config, checkpoint.text, &run->listener));
+    allow_for_the_disk(run, true);
+    PT_TRY(ON_FIRST(run, pt_identity_compare_data(run->manifest.identity, session)));
+    bool has_hashes = run->manifest.data.is_known;
+    PT_TRY(pt_world_broadcast(world, &has_hashes, sizeof has_hashes, 0));
+    if (!has_hashes)
+        return PT_OK;
+    pt_session_begin_hashing(session, &run->manifest.data);
+    return pt_session_complete_notes(session);
+}
+
+static pt_status prepare(pt_run *run, const pt_config *config, pt_run_manner manner) {
     pt_world *world = run->session.world;
-    PT_TRY(ON_FIRST(run, pt_run_folder_claim(&run->folder, run->session.config, &run->listener)));
-    PT_TRY(ON_FIRST(run, find_checkpoint(run)));
+    if (manner == PT_RESUME) {
+        world->timeout =
+            INFINITY; /* checking a checkpoint takes as long as it is large, which isn't known yet */
+        PT_TRY(ON_FIRST(run, find_checkpoint(run, config)));
+        PT_TRY(pt_world_broadcast(world, &run->saved_step, sizeof run->saved_step, 0));
+        world->timeout = config->device.timeout;
+    }
+    if (run->saved_step == 0)
+        return pt_session_prepare(&run->session, world, config, &run->listener);
+    PT_TRY_AT(prepare_to_resume(run, config), "can't resume %s", config->output.dir);
+    PT_TRY(ON_FIRST(run, adopt_checkpoint(run)));
     PT_TRY(pt_world_broadcast(world, &run->outcome, sizeof run->outcome, 0));
-    run->saved_step = run->outcome.steps;
     return pt_world_broadcast(world, &run->was_finished, sizeof run->was_finished, 0);
 }
 
@@ -97,14 +104,19 @@ static pt_status check_room(const pt_run *run, int64_t freed) {
 
 static pt_status prepare_folder(pt_run *run, pt_run_manner manner) {
     const pt_config *config = run->session.config;
-    if (manner != PT_RESUME)
-        PT_TRY(pt_run_folder_claim(&run->folder, config, &run->listener));
+    if (!run->folder.path) {
+        PT_TRY(pt_run_folder_claim(&run->folder, config));
+        manner = manner == PT_RESUME ? PT_KEEP_OLD_RUN : manner; /* whatever is there has come since */
+    }
+    PT_TRY(pt_run_folder_copy_tokenizer_from(&run->folder, run->session.pretrained.tokenizer_folder));
+    if (manner == PT_RESUME && run->saved_step == 0)
+        PT_TRY(pt_run_folder_check_unsaved(&run->folder, config, &run->listener));
     if (manner == PT_KEEP_OLD_RUN)
         PT_TRY(pt_run_folder_check_empty(&run->folder, config));
     PT_TRY(check_room(run, manner == PT_OVERWRITE ? pt_checkpoints_bytes(run->folder.path) : 0));
     if (manner == PT_OVERWRITE)
         PT_TRY(pt_run_folder_clear(&run->folder, config));
-    return pt_run_folder_begin(&run->folder, config, run->session.world->host, run->saved_step);
+    return pt_run_folder_begin(&run->folder, config, run->session.world->host, &run->outcome);
 }
 
 static void give_advice(const pt_run *run) {
@@ -128,11 +140,9 @@ pt_status pt_run_open(pt_run *run, pt_world *world, const pt_config *config, pt_
         pt_world_agree(world, manner == PT_RESUME && !config->output.dir
                                   ? PT_REFUSE("--resume needs the run's folder, as in output.dir=runs/NAME")
                                   : PT_OK));
-    PT_TRY(pt_session_prepare(session, world, config, listener));
-    run->folder.tokenizer_folder = session->pretrained.tokenizer_folder;
+    session->world = world;
+    PT_TRY(prepare(run, config, manner));
     allow_for_the_disk(run, true);
-    if (manner == PT_RESUME)
-        PT_TRY(look_for_old_run(run));
     if (run->was_finished)
         return PT_OK;
     PT_TRY(pt_session_launch(session, run->saved_step == 0, listener));
@@ -144,7 +154,7 @@ pt_status pt_run_open(pt_run *run, pt_world *world, const pt_config *config, pt_
     allow_for_the_disk(run, false);
     give_advice(run);
     run->outcome.resumed_steps = run->outcome.steps;
-    PT_TRY(pt_chronicle_open(&run->chronicle, session, run->folder.path, &run->outcome));
+    PT_TRY(pt_chronicle_open(&run->chronicle, session, &run->folder, &run->outcome));
     return pt_memory_log_open(&run->memory, session);
 }
 
@@ -175,7 +185,22 @@ static pt_status log_steps(void *context, const pt_train_metrics *steps) {
     return pt_run_folder_log(&run->folder, pt_document_train_line(steps));
 }
 
+/* A link to the weights that the run started from is replaced, and not written through. */
+static pt_status make_way(const pt_run *run, const char *name) {
+    const char *init = run->session.config->train.init;
+    pt_path path = pt_path_in(run->folder.path, name), target;
+    PT_TRY(pt_run_folder_check(&run->folder));
+    bool is_link = readlink(path.text, target.text, sizeof target.text) > 0;
+    return is_link && init &&
+                   (pt_is_same_file(path.text, init) ||
+                    pt_is_same_file(path.text, pt_path_in(init, name).text))
+               ? pt_file_retire(path.text)
+               : PT_OK;
+}
+
 static pt_status save_weights(pt_run *run, const char *name, pt_digest *digest) {
+    PT_TRY(pt_session_complete_notes(&run->session));
+    PT_TRY(ON_FIRST(run, make_way(run, name)));
     allow_for_the_disk(run, true);
     PT_TRY(pt_weights_save(&run->session.executor,
                            pt_path_in(is_first(run) ? run->folder.path : "", name).text, digest));
@@ -196,6 +221,7 @@ static pt_status log_test(void *context, const pt_test_metrics *test) {
 
 static pt_status save_checkpoint(void *context, const pt_outcome *outcome) {
     pt_run *run = context;
+    PT_TRY(pt_session_complete_notes(&run->session));
     PT_TRY(ON_FIRST(run, pt_run_folder_sync(&run->folder)));
     allow_for_the_disk(run, true);
     PT_TRY_AT(pt_checkpoint_save(&run->session, run->folder.path, outcome, &run->listener), "saving step %s",
@@ -206,6 +232,7 @@ static pt_status save_checkpoint(void *context, const pt_outcome *outcome) {
 }
 
 static pt_status leave_records(pt_run *run) {
+    PT_TRY(ON_FIRST(run, pt_run_folder_check(&run->folder)));
     if (run->session.config->output.memory_log)
         PT_TRY(pt_memory_log_save(&run->memory, run->folder.path));
     return pt_chronicle_end(&run->chronicle, &run->outcome, &run->listener);
@@ -231,6 +258,10 @@ pt_status pt_run_train(pt_run *run, const pt_observer *onlooker) {
         return PT_OK;
     char cause[PT_MESSAGE_SIZE];
     snprintf(cause, sizeof cause, "%s", pt_error_message());
+    if (is_first(run) && pt_run_folder_check(&run->folder) != PT_OK) {
+        pt_error_set("%s", cause);
+        return status;
+    }
     if (run->session.config->output.memory_log && is_first(run) && !run->session.device.is_lost)
         pt_memory_log_rescue(&run->memory, run->folder.path);
     pt_chronicle_fail(&run->chronicle, &run->outcome, cause);
@@ -245,6 +276,7 @@ pt_status pt_run_train(pt_run *run, const pt_observer *onlooker) {
 
 void pt_run_close(pt_run *run) {
     json_decref(run->summary);
+    json_decref(run->manifest.identity);
     pt_chronicle_close(&run->chronicle);
     pt_memory_log_close(&run->memory);
     pt_run_folder_close(&run->folder);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "launch/chronicle.h"
+#include "launch/manifest.h"
 #include "launch/memory_log.h"
 #include "launch/run_folder.h"
 
@@ -14,6 +15,7 @@ typedef struct {
     pt_run_folder folder; /* on worker 0 */
     pt_memory_log memory;
     pt_chronicle chronicle;
+    pt_manifest manifest; /* of the checkpoint that it resumes, on worker 0 */
     pt_outcome outcome;
     int64_t saved_step; /* of the newest checkpoint, or 0 */
     bool was_finished;  /* so nothing has been started or changed */

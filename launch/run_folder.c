@@ -3,10 +3,10 @@
 #include "launch/checkpoints.h"
 #include "launch/report/report.h"
 #include "launch/tensorboard.h"
+#include "runtime/io/bytes.h"
 
 #include <errno.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -36,9 +36,8 @@ static bool is_gpt2(const pt_config *config) {
 
 /* Whether this run writes the file. */
 static bool is_own(const pt_run_folder *folder, const pt_config *config, int file) {
-    return files[file].when == WITH_TOKENIZER
-               ? folder->tokenizer_folder && !pt_is_same_file(folder->tokenizer_folder, folder->path)
-               : files[file].when == ALWAYS || is_gpt2(config);
+    return files[file].when == WITH_TOKENIZER ? folder->tokenizer_folder != NULL
+                                              : files[file].when == ALWAYS || is_gpt2(config);
 }
 
 /* With a number after it if another run began in the same second. */
@@ -59,27 +58,6 @@ pt_status pt_run_folder_create_new(const char *config_path, const char *kind, ch
     }
 }
 
-/* It waits a little, since the workers of a run that was just killed take a moment to go. */
-static pt_status take_lock(pt_run_folder *folder, const pt_listener *listener) {
-    enum { PAUSE_MICROSECONDS = 50000, MOST_PAUSES = 80 };
-    folder->lock = fopen(pt_path_in(folder->path, ".lock").text, "ae");
-    if (!folder->lock || access(folder->path, W_OK) != 0)
-        return PT_REFUSE("can't write to the folder %s: %s; choose another with output.dir", folder->path,
-                         strerror(errno));
-    for (int pauses = 0; flock(fileno(folder->lock), LOCK_EX | LOCK_NB) != 0; pauses++) {
-        if (errno != EWOULDBLOCK) {
-            pt_notify(listener, "%s can't be locked (%s), so nothing keeps a second run out of it",
-                      folder->path, strerror(errno));
-            break;
-        }
-        if (pauses == MOST_PAUSES)
-            return PT_REFUSE("another run is writing to %s; wait for it, or choose another output.dir",
-                             folder->path);
-        usleep(PAUSE_MICROSECONDS);
-    }
-    return PT_OK;
-}
-
 static pt_status move_benchmark_aside(const pt_run_folder *folder) {
     const char *const names[] = {PT_PROFILE_NAME, PT_REPORT_NAME, PT_DETAILS_NAME};
     pt_path aside = pt_path_in(folder->path, "bench");
@@ -89,7 +67,7 @@ static pt_status move_benchmark_aside(const pt_run_folder *folder) {
         return PT_OK;
     PT_TRY(pt_folder_create(aside.text));
     for (size_t i = 0; i < sizeof names / sizeof(char *); i++)
-        if (rename(pt_path_in(folder->path, names[i]).text, pt_path_in(aside.text, names[i]).text) != 0)
+        if (pt_rename(pt_path_in(folder->path, names[i]).text, pt_path_in(aside.text, names[i]).text) != 0)
             return PT_REFUSE("can't move a benchmark's %s to %s: %s", names[i], aside.text, strerror(errno));
     return PT_OK;
 }
@@ -98,7 +76,7 @@ pt_status pt_run_folder_expand(const char *wanted, char **path) {
     return wanted[0] == '~' ? pt_path_resolve(NULL, wanted, path) : pt_text_set(path, "%s", wanted);
 }
 
-pt_status pt_run_folder_claim(pt_run_folder *folder, const pt_config *config, const pt_listener *listener) {
+pt_status pt_run_folder_claim(pt_run_folder *folder, const pt_config *config) {
     const char *wanted = config->output.dir;
     if (wanted) {
         PT_TRY(pt_run_folder_expand(wanted, &folder->path));
@@ -106,8 +84,27 @@ pt_status pt_run_folder_claim(pt_run_folder *folder, const pt_config *config, co
     } else {
         PT_TRY(pt_run_folder_create_new(config->path, "", &folder->path));
     }
-    PT_TRY(take_lock(folder, listener));
+    PT_TRY(pt_folder_lock_take(&folder->lock, folder->path));
     return move_benchmark_aside(folder);
+}
+
+pt_status pt_run_folder_claim_if_there(pt_run_folder *folder, const pt_config *config) {
+    char *path = NULL;
+    pt_path_kind kind = PT_ABSENT;
+    pt_status status = pt_run_folder_expand(config->output.dir, &path);
+    if (status == PT_OK)
+        status = pt_path_look(path, &kind);
+    free(path);
+    return status == PT_OK && kind != PT_ABSENT ? pt_run_folder_claim(folder, config) : status;
+}
+
+pt_status pt_run_folder_copy_tokenizer_from(pt_run_folder *folder, const char *source) {
+    struct stat theirs, own;
+    if (source && (stat(source, &theirs) != 0 || stat(folder->path, &own) != 0))
+        return PT_REFUSE("can't copy the tokenizer from %s: %s", source, strerror(errno));
+    folder->tokenizer_folder =
+        source && (theirs.st_dev != own.st_dev || theirs.st_ino != own.st_ino) ? source : NULL;
+    return PT_OK;
 }
 
 void pt_run_folder_close(pt_run_folder *folder) {
@@ -115,8 +112,7 @@ void pt_run_folder_close(pt_run_folder *folder) {
         fclose(folder->metrics);
     if (folder->events)
         fclose(folder->events);
-    if (folder->lock)
-        fclose(folder->lock);
+    pt_folder_lock_release(&folder->lock);
     free(folder->path);
     *folder = (pt_run_folder){0};
 }
@@ -126,7 +122,9 @@ bool pt_run_folder_has(const pt_run_folder *folder, const char *name) {
 }
 
 pt_status pt_run_folder_check_empty(const pt_run_folder *folder, const pt_config *config) {
-    const char *found = pt_checkpoints_newest(folder->path) > 0 ? PT_CHECKPOINTS_NAME : NULL;
+    int64_t newest;
+    PT_TRY(pt_checkpoints_newest(folder->path, &newest));
+    const char *found = newest > 0 ? PT_CHECKPOINTS_NAME : NULL;
     for (int i = 0; i < PT_LENGTH(files) && !found; i++)
         found = is_own(folder, config, i) && pt_run_folder_has(folder, files[i].name) ? files[i].name : NULL;
     if (!found)
@@ -144,6 +142,54 @@ static bool is_input(const pt_run_folder *folder, const pt_config *config, const
            (init && pt_is_same_file(folder->path, init) && strcmp(name, "model.safetensors") == 0);
 }
 
+static pt_status is_signed(const pt_run_folder *folder, bool *is_ours) {
+    pt_path path = pt_path_in(folder->path, "config.ini");
+    pt_file start = {0};
+    pt_status status = pt_file_exists(path.text) ? pt_file_read_start(path.text, PT_KIB, &start) : PT_OK;
+    *is_ours = pt_bytes_match(&start, 0, PT_CONFIG_SIGNATURE, (int)strlen(PT_CONFIG_SIGNATURE));
+    pt_file_close(&start);
+    PT_TRY_AT(status, "%s", path.text);
+    return PT_OK;
+}
+
+/* By details.json, which a run writes before its first step and with its first checkpoint. */
+static pt_status was_cut_short(const pt_run_folder *folder, bool *was) {
+    json_t *details;
+    PT_TRY(pt_file_read_json(pt_path_in(folder->path, PT_DETAILS_NAME).text, &details));
+    const char *state = json_string_value(json_object_get(details, "state"));
+    *was = state && (strcmp(state, "Under way") == 0 || strcmp(state, "Failed") == 0) &&
+           json_integer_value(json_object_get(details, "saved_step")) == 0;
+    json_decref(details);
+    return PT_OK;
+}
+
+pt_status pt_run_folder_check_unsaved(const pt_run_folder *folder, const pt_config *config,
+                                      const pt_listener *listener) {
+    bool is_ours, may_lose_best = false;
+    PT_TRY(is_signed(folder, &is_ours));
+    if (is_ours && pt_run_folder_has(folder, PT_BEST_NAME))
+        PT_TRY(was_cut_short(folder, &may_lose_best));
+    for (int i = 0; i < PT_LENGTH(files); i++) {
+        const char *name = files[i].name;
+        bool is_best = strcmp(name, PT_BEST_NAME) == 0, is_model = strcmp(name, "model.safetensors") == 0;
+        if (!is_own(folder, config, i) || !pt_run_folder_has(folder, name) ||
+            (is_model && is_input(folder, config, name)))
+            continue;
+        if (is_model || strcmp(name, "summary.json") == 0 || (is_best && is_ours && !may_lose_best))
+            return PT_REFUSE(
+                "%s holds a run's results, but no checkpoint to resume from; start from its weights "
+                "with --weights and another output.dir, or begin again with --overwrite",
+                folder->path);
+        if (!is_ours)
+            return PT_REFUSE(
+                "%s holds no run, but a %s that this one would replace; choose another output.dir",
+                folder->path, name);
+    }
+    if (is_ours)
+        pt_notify(listener, "the run in %s has no checkpoint yet, so it begins again", folder->path);
+    return PT_OK;
+}
+
 static bool starts_from_a_checkpoint(const pt_run_folder *folder, const char *init) {
     char *checkpoints = realpath(pt_path_in(folder->path, PT_CHECKPOINTS_NAME).text, NULL),
          *start = init ? realpath(init, NULL) : NULL;
@@ -155,10 +201,7 @@ static bool starts_from_a_checkpoint(const pt_run_folder *folder, const char *in
 }
 
 static pt_status remove_file(const pt_run_folder *folder, const char *name) {
-    pt_path path = pt_path_in(folder->path, name);
-    return unlink(path.text) == 0 || errno == ENOENT
-               ? PT_OK
-               : PT_REFUSE("can't remove %s: %s", path.text, strerror(errno));
+    return pt_file_retire(pt_path_in(folder->path, name).text);
 }
 
 pt_status pt_run_folder_clear(const pt_run_folder *folder, const pt_config *config) {
@@ -230,8 +273,15 @@ static pt_status write_model_files(const pt_run_folder *folder, const pt_config 
                            : PT_OK;
 }
 
+static bool has_led_to(const json_t *event, const pt_outcome *outcome) {
+    int64_t step = json_integer_value(json_object_get(event, "step"));
+    const char *kind = json_string_value(json_object_get(event, "event"));
+    return event && step <= outcome->steps &&
+           !(outcome->has_extra_test && step == outcome->test.step && kind && strcmp(kind, "eval") == 0);
+}
+
 /* Later steps are about to be done again, and a killed run's last line may be torn. */
-static pt_status cut_metrics(const char *path, int64_t last_step, pt_draft *draft) {
+static pt_status cut_metrics(const char *path, const pt_outcome *outcome, pt_draft *draft) {
     PT_TRY(pt_draft_open(draft, path));
     FILE *old = fopen(path, "re");
     if (!old && errno != ENOENT)
@@ -239,26 +289,41 @@ static pt_status cut_metrics(const char *path, int64_t last_step, pt_draft *draf
     char *line = NULL;
     for (size_t capacity = 0; old && getline(&line, &capacity, old) > 0;) {
         json_t *event = json_loads(line, 0, NULL);
-        if (event && json_integer_value(json_object_get(event, "step")) <= last_step)
+        if (has_led_to(event, outcome))
             fprintf(draft->stream, "%.*s\n", (int)strcspn(line, "\n"), line);
         json_decref(event);
     }
+    int error = old && ferror(old) ? errno : 0;
     free(line);
     if (old)
         fclose(old);
-    return pt_draft_commit(draft);
+    return error == 0 ? pt_draft_commit(draft) : PT_FAIL("can't read %s: %s", path, strerror(error));
+}
+
+/* A command that goes on with a run may have lost the override that kept more of them. */
+static pt_status spare_checkpoints(const pt_run_folder *folder, const pt_config *config) {
+    char *text = NULL;
+    pt_status status = pt_config_recall(folder->path, "output", "keep_checkpoints", &text);
+    bool kept_more = text && strtod(text, NULL) > (double)config->output.keep_checkpoints;
+    free(text);
+    return status == PT_OK && kept_more ? pt_checkpoints_spare(folder->path) : status;
 }
 
 pt_status pt_run_folder_begin(pt_run_folder *folder, const pt_config *config, const char *host,
-                              int64_t step) {
+                              const pt_outcome *outcome) {
+    int64_t step = outcome->steps;
     pt_path metrics = pt_path_in(folder->path, METRICS_NAME);
+    PT_TRY(pt_run_folder_check(folder));
     PT_TRY(remove_leftovers(folder, step == 0));
     PT_TRY(pt_checkpoints_tidy(folder->path, step));
+    if (step > 0)
+        PT_TRY(spare_checkpoints(folder, config));
     PT_TRY(remove_file(folder, "summary.json")); /* which only a finished run has */
     pt_draft drafts[2] = {0};
-    pt_status status = cut_metrics(metrics.text, step, &drafts[0]);
+    pt_status status =
+        write_config(folder, config, &drafts[0]); /* first, as the sign that the rest are ours */
     if (status == PT_OK)
-        status = write_config(folder, config, &drafts[1]);
+        status = cut_metrics(metrics.text, outcome, &drafts[1]);
     if (status == PT_OK)
         status = write_model_files(folder, config);
     pt_draft_close(&drafts[0]);
@@ -282,14 +347,19 @@ pt_status pt_run_folder_log(pt_run_folder *folder, json_t *line) {
     return status;
 }
 
+pt_status pt_run_folder_check(const pt_run_folder *folder) {
+    return pt_folder_lock_check(&folder->lock);
+}
+
 pt_status pt_run_folder_sync(const pt_run_folder *folder) {
-    struct stat held, named;
-    if (fstat(fileno(folder->lock), &held) != 0 ||
-        stat(pt_path_in(folder->path, ".lock").text, &named) != 0 || held.st_ino != named.st_ino)
-        return PT_FAIL("%s was moved or removed during the run, and may now be another run's", folder->path);
+    PT_TRY(pt_run_folder_check(folder));
     return fsync(fileno(folder->metrics)) == 0 ? PT_OK : fail_to_log(folder);
 }
 
 pt_status pt_run_folder_write(const pt_run_folder *folder, const char *name, json_t *document) {
-    return pt_document_save(document, pt_path_in(folder->path, name).text);
+    pt_status status = pt_run_folder_check(folder);
+    if (status == PT_OK)
+        status = pt_document_save(json_incref(document), pt_path_in(folder->path, name).text);
+    json_decref(document);
+    return status;
 }

@@ -45,7 +45,7 @@ static pt_status prepare(pt_session *session, const pt_listener *listener) {
     pt_world *world = session->world;
     const pt_config *config = session->config;
     const pt_listener *once = world->rank == 0 ? listener : NULL;
-    PT_TRY(pt_pretrained_open(&session->pretrained, config, world));
+    PT_TRY(pt_pretrained_open(&session->pretrained, config, NULL, world));
     PT_TRY(pt_world_agree(world, pt_problem_read(session, listener, once)));
     PT_TRY(compare_with_first_worker(session));
     PT_TRY(pt_placement_choose(&session->placement, world, &config->device, once));
@@ -57,6 +57,52 @@ pt_status pt_session_prepare(pt_session *session, pt_world *world, const pt_conf
                              const pt_listener *listener) {
     *session = (pt_session){.world = world, .config = config};
     return prepare(session, listener);
+}
+
+pt_status pt_session_prepare_to_resume(pt_session *session, pt_world *world, const pt_config *config,
+                                       const char *checkpoint, const pt_listener *listener) {
+    *session = (pt_session){.world = world, .config = config, .is_resumed = true};
+    PT_TRY(pt_pretrained_open(&session->pretrained, config, checkpoint, world));
+    return prepare(session, listener);
+}
+
+void pt_session_begin_hashing(pt_session *session, const pt_content *earlier) {
+    const pt_dataset *dataset = &session->dataset;
+    if (session->world->rank == 0 && session->data.train && !session->content.dataset)
+        pt_content_begin(&session->content, dataset, earlier,
+                         !session->is_resumed || !dataset->schema.trained_rows.exists);
+}
+
+static pt_status record_rows(pt_session *session) {
+    pt_content_reader *reader = &session->content;
+    pt_row_record *record = &session->dataset.schema.trained_rows;
+    if (reader->dataset)
+        PT_TRY(pt_content_finish(reader));
+    if (reader->records_rows) {
+        PT_TRY(pt_row_record_merge(&reader->rows, record));
+        reader->rows.has_redrawn = record->has_redrawn;
+        pt_row_record_destroy(record);
+        *record = reader->rows;
+        reader->rows = (pt_row_record){0};
+    }
+    record->exists |= session->data.source < PT_SYNTHETIC; /* none of a user's rows */
+    PT_TRY(pt_pretrained_write_notes(session->config, &session->dataset.schema, &session->notes));
+    session->executor.job.notes = session->notes;
+    return PT_OK;
+}
+
+/* The others hear from worker 0 again and again, so that they don't take it for stalled. */
+pt_status pt_session_complete_notes(pt_session *session) {
+    pt_world *world = session->world;
+    if (session->has_whole_notes)
+        return PT_OK;
+    for (bool has_ended = false; !has_ended;) {
+        has_ended = pt_content_await(&session->content, 0.1);
+        PT_TRY(pt_world_broadcast(world, &has_ended, sizeof has_ended, 0));
+    }
+    PT_TRY(pt_world_agree(world, world->rank == 0 ? record_rows(session) : PT_OK));
+    session->has_whole_notes = true;
+    return PT_OK;
 }
 
 pt_status pt_session_open_device(pt_session *session, const pt_listener *listener) {
@@ -240,6 +286,8 @@ pt_status pt_session_launch(pt_session *session, bool loads_init, const pt_liste
     if (train->init && loads_init)
         PT_TRY_AT(pt_shortage_explain(session, pt_weights_load(&session->executor, train->init, &skipping)),
                   "%s", trains ? "train.init" : "the weights");
+    if (trains)
+        pt_session_begin_hashing(session, NULL);
     return PT_OK;
 }
 
@@ -306,6 +354,7 @@ pt_status pt_session_visit_outputs(const pt_session *session, const pt_step_resu
 
 void pt_session_close(pt_session *session) {
     pt_session_stop(session);
+    pt_content_close(&session->content);
     pt_machine_close(&session->machine);
     pt_graph_destroy(&session->graph);
     pt_dataset_close(&session->dataset);

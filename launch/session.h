@@ -6,6 +6,7 @@
 #include "parallel/balancer.h"
 #include "parallel/candidate.h"
 #include "parallel/executor.h"
+#include "runtime/data/content.h"
 
 /* What the others know of a worker. */
 typedef struct {
@@ -22,7 +23,6 @@ typedef struct {
 
 uint64_t pt_worker_host_id(const pt_worker_report *worker); /* equal for those on one host */
 
-enum { PT_DATA_ARRAYS = 4 };
 extern const char *const pt_data_keys[PT_DATA_ARRAYS];
 
 /* It must stay where it is. */
@@ -31,6 +31,7 @@ typedef struct {
     const pt_config *config;
     pt_purpose purpose;
     bool is_imagined;  /* see plan.h */
+    bool is_resumed;   /* from a checkpoint, whose notes `pretrained` then has */
     bool suggests;     /* settings that would fit, where memory is short */
     const char *input; /* of a prediction */
     int64_t window;    /* or in its place, the tokens that a language model reads to write the next */
@@ -40,6 +41,8 @@ typedef struct {
     pt_model_options model; /* likewise */
     pt_dataset dataset;
     uint64_t data_prints[PT_DATA_ARRAYS]; /* the files' fingerprints, in the order of pt_data_keys */
+    pt_content_reader content;            /* on worker 0 */
+    bool has_whole_notes;
     pt_graph graph;
     pt_machine machine;  /* once it has been surveyed */
     pt_candidate chosen; /* the layout's options, with every `auto` settled */
@@ -74,11 +77,19 @@ void pt_session_close(pt_session *session);
  * stop under each. Starting draws the initial weights, and leaves train.init alone. */
 pt_status pt_session_prepare(pt_session *session, pt_world *world, const pt_config *config,
                              const pt_listener *listener);
+/* The same, to go on from a checkpoint, which worker 0 alone need see. */
+pt_status pt_session_prepare_to_resume(pt_session *session, pt_world *world, const pt_config *config,
+                                       const char *checkpoint, const pt_listener *listener);
 pt_status pt_session_start(pt_session *session, const pt_layout_options *options,
                            const pt_listener *listener);
 void pt_session_stop(pt_session *session);
 /* The rest of opening, after preparing: it starts under the config's layout. */
 pt_status pt_session_launch(pt_session *session, bool loads_init, const pt_listener *listener);
+
+/* Worker 0 begins to hash all of the data, unless it has begun; `earlier` may be NULL. */
+void pt_session_begin_hashing(pt_session *session, const pt_content *earlier);
+/* Every worker calls it before weights are saved: it waits for those hashes, and puts them into the notes. */
+pt_status pt_session_complete_notes(pt_session *session);
 
 /* The first part of starting: every worker opens its device, and learns of the others'. */
 pt_status pt_session_meet(pt_session *session, const pt_listener *listener);

@@ -197,9 +197,10 @@ bool pt_shortage_suggest(const pt_session *session, int rank) {
     pt_error_set("%s%s%s%s%s%s", message, has_same ? ". It would fit, with the same result, under" : "",
                  same.found.text, has_other ? ". It would fit, with another result, under" : "",
                  other.found.text,
-                 has_same || has_other ? ""
-                                       : ". None of the usual remedies is enough; 'ptrain plan' tries other "
-                                         "limits, splits and numbers of workers");
+                 has_same || has_other  ? ""
+                 : session->is_imagined ? ". None of the usual remedies is enough"
+                                        : ". None of the usual remedies is enough; 'ptrain plan' tries other "
+                                          "limits, splits and numbers of workers");
     return has_same;
 }
 

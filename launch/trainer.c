@@ -37,6 +37,11 @@ static pt_status score(pt_session *session, pt_test_metrics *test) {
     PT_TRY(pt_session_infer(session, add_result, &sum));
     if (has_breakdown)
         PT_TRY(pt_breakdown_end(session));
+    if (sum.census.weight == 0)
+        return pt_world_agree(
+            session->world,
+            PT_REFUSE(
+                "no label of the test data counts: each is -100, which is ignored, or has a weight of 0"));
     const pt_reals *deviations =
         &session->dataset.schema.labels.deviations; /* without a breakdown, there is at most one */
     double labels = sum.census.count > 0 ? (double)sum.census.count : NAN,
@@ -80,6 +85,7 @@ static pt_train_metrics metrics_of(pt_tally tally, const pt_step_result *last) {
                               .loss = tally.steps > 0 ? tally.loss / (double)tally.steps : NAN,
                               .learning_rate = last->learning_rate,
                               .gradient_norm = last->update.norm,
+                              .samples = tally.samples,
                               .samples_per_second = (double)tally.samples / tally.seconds};
 }
 
@@ -195,6 +201,7 @@ static pt_status collect_step(trainer *trainer) {
     PT_GROW(trainer->step_seconds, outcome->steps - outcome->resumed_steps);
     trainer->step_seconds[outcome->steps++ - outcome->resumed_steps] = (float)seconds;
     outcome->seconds += seconds;
+    outcome->samples += result.batch.places.count;
     outcome->update = result.update;
     return log_step(trainer,
                     (pt_tally){is_finite, result.batch.places.count,
@@ -202,21 +209,30 @@ static pt_status collect_step(trainer *trainer) {
                     &result);
 }
 
-static pt_status test_after(trainer *trainer, const pt_batch *batch) {
+static pt_status judge_test(trainer *trainer) {
     pt_outcome *outcome = trainer->outcome;
-    pt_test_metrics *test = &outcome->test;
+    bool is_best = outcome->best.step == 0 || outcome->test.loss < outcome->best.loss;
+    outcome->best = is_best ? outcome->test : outcome->best;
+    if (!outcome->has_extra_test)
+        outcome->evaluations_since_best = is_best ? 0 : outcome->evaluations_since_best + 1;
+    outcome->has_extra_test = false;
+    trainer->wishes.to_save |= pt_outcome_is_final(outcome, trainer->session);
+    if (pt_outcome_is_final(outcome, trainer->session) && outcome->unlogged.samples > 0)
+        PT_TRY(log_unlogged(trainer));
+    return trainer->observer->evaluated
+               ? trainer->observer->evaluated(trainer->observer->context, &outcome->test)
+               : PT_OK;
+}
+
+static pt_status test_after(trainer *trainer, const pt_batch *batch, bool is_extra) {
+    pt_test_metrics *test = &trainer->outcome->test;
     *test = (pt_test_metrics){batch->step + 1, batch->epoch + 1, 0, NAN, NAN, NAN, NAN};
     PT_TRY(score(trainer->session, test));
     if (!isfinite(test->loss))
         return stop_diverged(trainer, word_loss("test", test->loss, test->step));
-    bool is_best = outcome->best.step == 0 || test->loss < outcome->best.loss;
-    outcome->best = is_best ? *test : outcome->best;
-    outcome->evaluations_since_best = is_best ? 0 : outcome->evaluations_since_best + 1;
-    trainer->wishes.to_save |= pt_outcome_is_final(outcome, trainer->session);
-    if (pt_outcome_is_final(outcome, trainer->session) && outcome->unlogged.samples > 0)
-        PT_TRY(log_unlogged(trainer));
-    if (trainer->observer->evaluated)
-        PT_TRY(trainer->observer->evaluated(trainer->observer->context, test));
+    trainer->outcome->has_extra_test = is_extra;
+    if (!is_extra)
+        PT_TRY(judge_test(trainer));
     trainer->step_start = pt_clock_wall();
     return PT_OK;
 }
@@ -277,10 +293,13 @@ static pt_status run_steps(trainer *trainer) {
         if (trainer->wants_new_shares)
             PT_TRY(change_shares(trainer));
         if (tests)
-            PT_TRY(test_after(trainer, &batch));
+            PT_TRY(test_after(trainer, &batch, (step + 1) % test_every != 0));
         if (trainer->wishes.to_save)
             PT_TRY(take_pause(trainer));
     }
+    const pt_outcome *outcome = trainer->outcome;
+    if (outcome->has_extra_test && outcome->test.step == outcome->steps)
+        PT_TRY(judge_test(trainer));
     return pt_session_gather_reports(session);
 }
 

@@ -12,6 +12,7 @@ typedef struct {
     double loss; /* the mean of these steps' losses, each from before its update */
     double learning_rate, samples_per_second;
     double gradient_norm; /* of the last of them, before clipping */
+    int64_t samples;
 } pt_train_metrics;
 
 typedef struct {
@@ -31,11 +32,15 @@ typedef struct {
     int64_t steps;
     int64_t resumed_steps; /* of those, the ones from before this start */
     double seconds;        /* in the training steps since then */
+    int64_t samples;       /* in those */
     double step_seconds;   /* their median */
     double start_seconds;  /* from the process's start to the first of them */
     double train_loss;     /* as last logged */
     pt_tally unlogged;
     pt_test_metrics test; /* of no samples, if there are no test data */
+    /* That evaluation came only because the run ended there. A longer run has none such, so it is judged
+     * after the checkpoint is saved, and never counts toward patience. */
+    int32_t has_extra_test;
     pt_test_metrics best; /* the evaluation with the lowest loss; of step 0 before the first */
     int64_t evaluations_since_best;
     pt_digest best_digest; /* of its weights' file, on worker 0 */

@@ -19,8 +19,9 @@ static const pt_contender *least(const pt_bench *bench, double (*measure)(const 
     return best;
 }
 
+/* The mean, since a median hides pauses. */
 static double step_time(const pt_contender *contender) {
-    return contender->showing.outcome.step_seconds;
+    return contender->showing.outcome.seconds / (double)contender->showing.outcome.steps;
 }
 
 static double largest_peak(const pt_contender *contender) {
@@ -42,7 +43,7 @@ static pt_phrase on_sharing(const pt_bench *bench) {
 static bool is_within_noise(const pt_contender *faster, const pt_contender *slower) {
     const double most_noise = 1.5;
     return step_time(slower) < most_noise * step_time(faster) &&
-           slower->showing.round_seconds[0] <= faster->showing.round_seconds[faster->showing.rounds - 1];
+           slower->showing.least_mean <= faster->showing.greatest_mean;
 }
 
 static pt_phrase on_speed(const pt_bench *bench) {

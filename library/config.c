@@ -176,9 +176,8 @@ static pt_status bind_loss(pt_recipe *recipe, const ptrain_config *config) {
     return PT_OK;
 }
 
-pt_status pt_recipe_open(pt_recipe *recipe, const ptrain_config *config, const pt_listener *listener) {
+pt_status pt_recipe_open(pt_recipe *recipe, const ptrain_config *config) {
     PT_TRY(load(config, &recipe->config));
-    PT_TRY(pt_pretrained_complete(&recipe->config, listener));
     PT_TRY(bind_layers(recipe, config));
     if (config->source.read_input)
         PT_TRY(bind_source(recipe, config));

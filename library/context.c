@@ -2,6 +2,7 @@
 #include "library/handles.h"
 
 #include "parallel/placement.h"
+#include "runtime/io/file.h"
 
 #include <stdarg.h>
 #include <string.h>
@@ -25,6 +26,7 @@ ptrain_status ptrain_fail(const char *format, ...) {
 
 static pt_status open_context(ptrain_context *context) {
     pt_cores cores;
+    pt_descriptors_fill_standard();
     PT_TRY(pt_world_open(&context->world));
     pt_world_keep_mpi(&context->world);
     PT_TRY(pt_cores_divide(&context->world, &cores));

@@ -3,6 +3,7 @@
 
 #include "launch/attention_path.h"
 
+#include "launch/model_source.h"
 #include "models/presets.h"
 
 #include <string.h>
@@ -265,8 +266,10 @@ static pt_status list_entries(ptrain_model *model) {
 
 static pt_status open_model(ptrain_model *model, const ptrain_config *given, int rank, const int64_t *sizes) {
     ptrain_context *context = model->context;
-    PT_TRY(pt_recipe_open(&model->recipe, given, &context->listener));
+    PT_TRY(pt_recipe_open(&model->recipe, given));
     pt_config *config = &model->recipe.config;
+    pt_world alone = pt_world_alone(&context->world);
+    PT_TRY(pt_model_source_settle(config, &alone, PT_TO_LOAD, &context->listener));
     pt_preset_options *preset = &config->model.preset;
     if (preset->classes == 0)
         preset->classes = config->data.classes;

@@ -41,7 +41,7 @@ struct pt_recipe {
     const pt_graph *graph; /* for a source */
 };
 
-pt_status pt_recipe_open(pt_recipe *recipe, const ptrain_config *config, const pt_listener *listener);
+pt_status pt_recipe_open(pt_recipe *recipe, const ptrain_config *config);
 void pt_recipe_close(pt_recipe *recipe);
 
 /* Runs a program's callback, and makes a status and a message of whatever it returns. */

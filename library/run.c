@@ -1,6 +1,7 @@
 /* Opening a run, and training it as the program `ptrain` does. */
 #include "library/run.h"
 
+#include "launch/model_source.h"
 #include "parallel/weights_file.h"
 
 #include <math.h>
@@ -25,7 +26,7 @@ static pt_status read_request(ptrain_run *run, const ptrain_config *config, ptra
     run->context->run_devices = run->device;
     run->recipe =
         (pt_recipe){.ferry = &run->device->ferry, .fault = &run->fault, .graph = &run->run.session.graph};
-    return pt_recipe_open(&run->recipe, config, &run->context->listener);
+    return pt_recipe_open(&run->recipe, config);
 }
 
 /* The session compares the configs, and knows nothing of the rest. */
@@ -59,6 +60,8 @@ static pt_status open_run(ptrain_run *run, const ptrain_config *config, ptrain_f
     PT_TRY(pt_world_open(world));
     PT_TRY(pt_world_agree(world, read_request(run, config, mode)));
     PT_TRY(compare_requests(run, mode));
+    PT_TRY(pt_model_source_settle(&run->recipe.config, world,
+                                  mode == PTRAIN_RESUME ? PT_TO_RESUME : PT_TO_LOAD, listener));
     run->has_folder = mode != PTRAIN_NO_FOLDER;
     run->run.outcome = pt_outcome_at_start();
     PT_TRY(run->has_folder ? pt_run_open(&run->run, world, &run->recipe.config, manners[mode], listener)
@@ -188,6 +191,7 @@ ptrain_status ptrain_run_evaluate(ptrain_run *run) {
 ptrain_status ptrain_run_save(ptrain_run *run, const char *path) {
     PT_NEED(run);
     PT_TRY(pt_run_enter(run, path ? PT_OK : PT_REFUSE("ptrain_run_save: 'path' is NULL")));
+    PT_TRY(pt_context_judge(run->context, &run->world, pt_session_complete_notes(&run->run.session)));
     return pt_context_judge(run->context, &run->world,
                             pt_weights_save(&run->run.session.executor, path, &(pt_digest){0}));
 }

@@ -9,7 +9,9 @@ pt_layer_figures pt_layer_figures_at(const pt_graph *graph, int first_node) {
     pt_layer_figures layer = {.name = graph->nodes[first_node].name,
                               .kind = graph->nodes[first_node].kind,
                               .nodes = nodes,
-                              .output = output->shape,
+                              .output = graph->nodes[end - 1].type == &pt_pixels_layer
+                                            ? graph->nodes[end - 1].input_shape
+                                            : output->shape,
                               .parameters = pt_graph_count_parameters(graph, nodes, false),
                               .trainable = pt_graph_count_parameters(graph, nodes, true),
                               .output_bytes = pt_shape_count(output->shape) * pt_type_size(output->type)};

@@ -2,6 +2,7 @@
 
 #include "models/presets.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 pt_shape pt_parameter_file_shape(const pt_parameter *parameter) {
@@ -80,20 +81,32 @@ static pt_status check_alias(const pt_graph *graph, const pt_safetensors *file, 
     return PT_REFUSE("its %s differs from its %s, to which the model ties it", alias->name, original);
 }
 
-static pt_status check_belonging(const pt_graph *graph, const pt_safetensors *file,
-                                 const pt_named_array *tensor) {
+static ptrdiff_t place_of(const pt_safetensors *file, const pt_array *array) {
+    return ((const char *)array - (const char *)&file->tensors[0].array) / (ptrdiff_t)sizeof *file->tensors;
+}
+
+/* Marks the file's tensors that are the model's, under any of their names. */
+static pt_status mark_known(const pt_graph *graph, const pt_safetensors *file, bool *is_known) {
     for (int index = 0; index < graph->node_count; index++) {
         const pt_node *node = &graph->nodes[index];
-        for (int i = 0; i < node->parameter_count; i++)
-            if (strcmp(without_prefix(graph, node->parameters[i].name),
-                       without_prefix(graph, tensor->name)) == 0)
-                return PT_OK;
-        if (pt_graph_borrows_weight(graph, index) &&
-            strcmp(pt_phrase_of("%s.weight", node->name).text, tensor->name) == 0)
-            return check_alias(graph, file, tensor, node->parameters[PT_WEIGHT].name);
+        for (int i = 0; i < node->parameter_count; i++) {
+            const char *name = node->parameters[i].name;
+            const pt_array *found[] = {pt_safetensors_find(file, name),
+                                       pt_safetensors_find(file, without_prefix(graph, name))};
+            for (int which = 0; which < 2; which++)
+                if (found[which])
+                    is_known[place_of(file, found[which])] = true;
+        }
+        const pt_array *alias = pt_graph_borrows_weight(graph, index)
+                                    ? pt_safetensors_find(file, pt_phrase_of("%s.weight", node->name).text)
+                                    : NULL;
+        if (alias && !is_known[place_of(file, alias)]) {
+            PT_TRY(check_alias(graph, file, &file->tensors[place_of(file, alias)],
+                               node->parameters[PT_WEIGHT].name));
+            is_known[place_of(file, alias)] = true;
+        }
     }
-    return PT_REFUSE("it has a tensor %s that the model hasn't; train.init_skip leaves a tensor out",
-                     tensor->name);
+    return PT_OK;
 }
 
 static bool is_skipped(const pt_graph *graph, const pt_words *patterns, const char *name_in_file) {
@@ -102,9 +115,37 @@ static bool is_skipped(const pt_graph *graph, const pt_words *patterns, const ch
                           pt_phrase_of("%s%s", pt_preset_optional_prefix(graph->preset), name_in_file).text);
 }
 
+/* Weights of 8 bits that come with scales mean nothing without them. */
+static pt_status check_unscaled(const pt_safetensors *file) {
+    const char *scale = NULL;
+    bool has_quarters = false;
+    for (const pt_named_array *tensor = file->tensors; tensor < file->tensors + file->count; tensor++) {
+        has_quarters |= tensor->array.type >= PT_F8_E4M3;
+        if (strstr(tensor->name, "weight_scale") || strstr(tensor->name, "scale_weight"))
+            scale = tensor->name;
+    }
+    return has_quarters && scale
+               ? PT_REFUSE("it is quantised, with scales such as %s; save it dequantised", scale)
+               : PT_OK;
+}
+
+static pt_status check_extras(const pt_graph *graph, const pt_safetensors *file, const pt_words *skipped,
+                              bool *is_known) {
+    for (int i = 0; i < file->count; i++)
+        is_known[i] = is_skipped(graph, skipped, file->tensors[i].name) ||
+                      pt_preset_ignores(graph->preset, file->tensors[i].name);
+    PT_TRY(mark_known(graph, file, is_known));
+    for (int i = 0; i < file->count; i++)
+        if (!is_known[i])
+            return PT_REFUSE("it has a tensor %s that the model hasn't; train.init_skip leaves a tensor out",
+                             file->tensors[i].name);
+    return PT_OK;
+}
+
 pt_status pt_graph_check_file(const pt_graph *graph, const pt_safetensors *file,
                               const pt_skipping *skipping) {
     const pt_words *skipped = &skipping->in_model;
+    PT_TRY(check_unscaled(file));
     for (int i = 0; i < skipped->count; i++) {
         bool matches_file = false;
         for (int j = 0; j < file->count; j++)
@@ -116,9 +157,9 @@ pt_status pt_graph_check_file(const pt_graph *graph, const pt_safetensors *file,
         for (int i = 0; i < node->parameter_count; i++)
             if (!pt_words_match(skipped, node->parameters[i].name))
                 PT_TRY(check_parameter(graph, file, &node->parameters[i]));
-    for (const pt_named_array *tensor = file->tensors; tensor < file->tensors + file->count; tensor++)
-        if (!is_skipped(graph, &skipping->in_file, tensor->name) &&
-            !pt_preset_ignores(graph->preset, tensor->name))
-            PT_TRY(check_belonging(graph, file, tensor));
-    return PT_OK;
+    bool *is_known;
+    PT_NEW(is_known, file->count);
+    pt_status status = check_extras(graph, file, &skipping->in_file, is_known);
+    free(is_known);
+    return status;
 }

@@ -30,7 +30,8 @@ typedef struct {
     pt_preset_options preset;  /* in place of the layers */
     pt_words freeze, no_decay; /* globs over parameter names */
     pt_precision precision;
-    bool is_for_inference; /* so all of it is frozen */
+    bool is_for_inference;          /* so all of it is frozen */
+    bool takes_channels_as_classes; /* where its output is an image */
 } pt_model_options;
 
 typedef struct {
@@ -49,14 +50,18 @@ typedef struct {
     int node_count, layer_count;
     pt_type type; /* of the activations */
     pt_preset preset;
-    /* Its owner may set these. */
-    bool has_chunked_head; /* see head.h */
-    bool fuses_attention;  /* see layers/attention.h */
-    bool shows_outputs;    /* to the host, in an evaluation */
+    bool has_pixel_classes; /* so its output is (H, W, C), for the loss to take the classes last */
+                            /* Its owner may set these. */
+    bool has_chunked_head;  /* see head.h */
+    bool fuses_attention;   /* see layers/attention.h */
+    bool shows_outputs;     /* to the host, in an evaluation */
 } pt_graph;
 
 /* Whether the model starts with an embedding, so that its input is PT_I64 rather than PT_F32. */
 bool pt_model_reads_tokens(const pt_model_options *options);
+
+int64_t
+pt_model_positions(const pt_model_options *options); /* that it has weights for; 0 if it has no such */
 
 pt_status pt_graph_build(pt_graph *graph, const pt_model_options *options, pt_shape input);
 void pt_graph_destroy(pt_graph *graph);
@@ -80,7 +85,9 @@ unsigned pt_graph_saves(const pt_graph *graph, int node);
 
 /* Whether the node's first parameter is an earlier node's. */
 bool pt_graph_borrows_weight(const pt_graph *graph, int node);
-bool pt_graph_takes_sums(const pt_graph *graph);    /* over whole micro-batches, as batch norm does */
+bool pt_graph_takes_sums(const pt_graph *graph); /* over whole micro-batches, as batch norm does */
+/* The node that makes the output's values, rather than dropping or moving them. */
+const pt_node *pt_graph_last_computation(const pt_graph *graph);
 int64_t pt_graph_vocabulary(const pt_graph *graph); /* that every embedding has rows for */
 /* Refuses a glob that matches no parameter's name. */
 pt_status pt_graph_match(const pt_graph *graph, const char *pattern);

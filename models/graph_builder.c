@@ -2,6 +2,8 @@
 #include "models/fusion.h"
 #include "models/presets.h"
 
+#include <math.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -109,7 +111,26 @@ static pt_status add_layer(pt_graph *graph, const pt_layer_spec *spec) {
     return layer.type->expand(&(pt_builder){graph, &layer}, &layer, inputs);
 }
 
-static pt_status add_layers(pt_graph *graph, const pt_layer_spec *specs, int count, pt_value input) {
+/* Three sizes are an image's, unless a layer that works on the last of them has made them. */
+static bool ends_in_an_image(const pt_graph *graph) {
+    int value = graph->node_count;
+    while (value > 0 && graph->nodes[value - 1].type->order == PT_AS_IT_COMES)
+        value = graph->nodes[value - 1].inputs[0];
+    return pt_graph_output(graph).rank == 3 &&
+           (value == 0 || graph->nodes[value - 1].type->order == PT_CHANNELS_LAST ||
+            graph->nodes[value - 1].type == &pt_from_channels_last_layer);
+}
+
+static pt_status adapt_output(pt_graph *graph, bool takes_channels_as_classes) {
+    const pt_node last = graph->nodes[graph->node_count - 1];
+    int value = graph->node_count;
+    graph->has_pixel_classes = takes_channels_as_classes && ends_in_an_image(graph);
+    PT_TRY(bring_into_order(graph, &last, graph->has_pixel_classes, &value));
+    return graph->has_pixel_classes ? adapt(graph, &last, &pt_pixels_layer, &value) : PT_OK;
+}
+
+static pt_status add_layers(pt_graph *graph, const pt_layer_spec *specs, int count, pt_value input,
+                            bool takes_channels_as_classes) {
     if (count == 0)
         return PT_REFUSE("the config names no model: set model.preset, or add a [layers] section with a line "
                          "such as 'fc = linear 10'");
@@ -117,7 +138,7 @@ static pt_status add_layers(pt_graph *graph, const pt_layer_spec *specs, int cou
     graph->values[0] = input;
     for (int i = 0; i < count; i++)
         PT_TRY_AT(add_layer(graph, &specs[i]), "%s: layer %s", specs[i].place, specs[i].name);
-    PT_TRY(bring_into_order(graph, &graph->nodes[graph->node_count - 1], false, &(int){graph->node_count}));
+    PT_TRY(adapt_output(graph, takes_channels_as_classes));
     graph->values[graph->node_count].last_reader = graph->node_count;
     for (int i = 0, node = 0; i < count; i++) {
         node = pt_graph_layer_end(graph, node);
@@ -132,7 +153,7 @@ static pt_status add_preset(pt_graph *graph, const pt_preset_options *preset, pt
     int count;
     pt_status status = pt_preset_expand(preset, &specs, &count);
     if (status == PT_OK)
-        status = add_layers(graph, specs, count, input);
+        status = add_layers(graph, specs, count, input, false);
     if (status == PT_OK)
         pt_preset_dress(preset, graph);
     pt_layer_specs_destroy(specs, count);
@@ -195,6 +216,16 @@ bool pt_model_reads_tokens(const pt_model_options *options) {
     return first && first->count > 0 && strcasecmp(first->items[0], pt_embedding_layer.name) == 0;
 }
 
+int64_t pt_model_positions(const pt_model_options *options) {
+    if (options->preset.is_set)
+        return options->preset.kind == PT_GPT2 ? options->preset.context : 0;
+    for (const pt_layer_spec *layer = options->layers; layer < options->layers + options->layer_count;
+         layer++)
+        if (layer->words.count > 1 && strcasecmp(layer->words.items[0], pt_positions_layer.name) == 0)
+            return (int64_t)fmin(strtod(layer->words.items[1], NULL), INT32_MAX);
+    return 0;
+}
+
 pt_status pt_graph_build(pt_graph *graph, const pt_model_options *options, pt_shape input) {
     const pt_preset_options *preset = &options->preset;
     pt_value first = {.shape = input, .type = pt_model_reads_tokens(options) ? PT_I64 : PT_F32};
@@ -203,7 +234,8 @@ pt_status pt_graph_build(pt_graph *graph, const pt_model_options *options, pt_sh
     if (preset->is_set && options->layer_count > 0)
         return PT_REFUSE("%s: model.preset and [layers] are both set; keep one", options->layers[0].place);
     PT_TRY(preset->is_set ? add_preset(graph, preset, first)
-                          : add_layers(graph, options->layers, options->layer_count, first));
+                          : add_layers(graph, options->layers, options->layer_count, first,
+                                       options->takes_channels_as_classes));
     PT_TRY(mark_parameters(graph, options));
     pt_graph_fuse(graph);
     pt_graph_trace_gradients(graph, false);

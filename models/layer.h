@@ -154,11 +154,12 @@ int pt_layer_type_count(void);
 const pt_layer_type *pt_layer_type_at(int index);
 
 /* Those that the graph knows. */
-extern const pt_layer_type pt_linear_layer, pt_relu_layer, pt_add_layer, pt_embedding_layer, pt_conv2d_layer;
-/* Its own: three that it puts before a node that needs them, and what is left of a node that another has
- * absorbed. */
+extern const pt_layer_type pt_linear_layer, pt_relu_layer, pt_add_layer, pt_embedding_layer, pt_conv2d_layer,
+    pt_flatten_layer, pt_dropout_layer, pt_positions_layer;
+/* Its own: four that it puts before a node or a loss that needs them, and what is left of a node that another
+ * has absorbed. */
 extern const pt_layer_type pt_rounding_layer, pt_to_channels_last_layer, pt_from_channels_last_layer,
-    pt_absorbed_layer;
+    pt_pixels_layer, pt_absorbed_layer;
 
 enum { PT_LINEAR_OUT, PT_LINEAR_HAS_BIAS }; /* its options */
 enum { PT_WEIGHT, PT_BIAS };                /* the first parameters of every type */

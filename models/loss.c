@@ -1,5 +1,7 @@
 #include "models/loss.h"
 
+#define WEIGHTLESS "train.class_weights are all 0, so nothing would be learned"
+
 pt_label_form pt_loss_label_form(const pt_loss_options *options, pt_shape output) {
     static const pt_label_kind kinds[] = {
         [PT_CROSS_ENTROPY] = PT_CLASS_LABELS, [PT_MSE] = PT_REAL_LABELS, [PT_BCE] = PT_PROBABILITY_LABELS};
@@ -12,10 +14,19 @@ const double *pt_loss_class_weights(const pt_loss_options *options) {
                : NULL;
 }
 
+static pt_status check_binary_weights(const pt_reals *weights) {
+    if (weights->count != 2)
+        return PT_REFUSE("train.class_weights lists %s, but under bce it takes two: those of 0 and of 1",
+                         pt_text_counted(weights->count, "weight").text);
+    return weights->items[0] + weights->items[1] > 0 ? PT_OK : PT_REFUSE(WEIGHTLESS);
+}
+
 pt_status pt_loss_open(pt_loss *loss, pt_device *device, const pt_loss_options *options, pt_shape output) {
     int64_t classes = pt_shape_last(output);
     *loss = (pt_loss){.device = device, .options = options, .weight_sum = (double)classes};
     const double *weights = pt_loss_class_weights(options);
+    if (options->kind == PT_BCE && options->class_weights.count > 0)
+        return check_binary_weights(&options->class_weights);
     if (!weights)
         return PT_OK;
     if (options->class_weights.count != classes)
@@ -32,7 +43,7 @@ pt_status pt_loss_open(pt_loss *loss, pt_device *device, const pt_loss_options *
         loss->weight_sum += weights[i];
     }
     if (loss->weight_sum == 0)
-        return PT_REFUSE("train.class_weights are all 0, so nothing would be learned");
+        return PT_REFUSE(WEIGHTLESS);
     return pt_mirror_copy(&loss->class_weights, device, PT_STREAM_COMPUTE, PT_TO_DEVICE,
                           (pt_range){0, classes});
 }
@@ -87,5 +98,8 @@ pt_status pt_loss_run(const pt_loss *loss, const pt_tensor *outputs, pt_tensor *
                                    .loss_scale = input->scale,
                                    .gradient = gradient->data,
                                    .totals = input->totals};
+    const pt_reals *weights = &loss->options->class_weights;
+    for (int i = 0; i < 2; i++)
+        pointwise.class_weights[i] = weights->count == 2 ? (float)weights->items[i] : 1.0F;
     return loss->device->kernels->pointwise_loss(loss->device, &pointwise);
 }

@@ -1,5 +1,7 @@
 #include "parallel/cores.h"
 
+#include "runtime/control_groups.h"
+
 #include <math.h>
 #include <sched.h>
 #include <stdio.h>
@@ -12,9 +14,9 @@ typedef struct {
 } affinity;
 
 /* The `index`th number on a file's first line, or 0. */
-static double number_in_file(const char *path, int index) {
+static double number_in_file(const char *folder, const char *name, int index) {
     char line[64] = "", *rest = line;
-    FILE *file = fopen(path, "re");
+    FILE *file = fopen(pt_phrase_of("%s/%s", folder, name).text, "re");
     if (!file)
         return 0;
     bool was_read = fgets(line, sizeof line, file) != NULL;
@@ -25,15 +27,11 @@ static double number_in_file(const char *path, int index) {
     return number;
 }
 
-/* In cores, under either version of control groups. */
-static double container_quota(void) {
-    double quota = number_in_file("/sys/fs/cgroup/cpu.max", 0),
-           period = number_in_file("/sys/fs/cgroup/cpu.max", 1);
-    if (quota <= 0) {
-        quota = number_in_file("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", 0);
-        period = number_in_file("/sys/fs/cgroup/cpu/cpu.cfs_period_us", 0);
-    }
-    return quota > 0 && period > 0 ? quota / period : INFINITY;
+static void keep_within_quota(void *cores, const char *group, bool is_unified) {
+    double quota = number_in_file(group, is_unified ? "cpu.max" : "cpu.cfs_quota_us", 0),
+           period = number_in_file(group, is_unified ? "cpu.max" : "cpu.cfs_period_us", is_unified);
+    if (quota > 0 && period > 0)
+        *(double *)cores = fmin(*(double *)cores, quota / period);
 }
 
 static pt_cores divide(const affinity *all, int count, const affinity *mine) {
@@ -60,7 +58,8 @@ pt_status pt_cores_divide(pt_world *world, pt_cores *cores) {
     pt_status status = pt_world_gather_all(world, &mine, sizeof mine, all);
     *cores = divide(all, world->size, &mine);
     free(all);
-    double quota = container_quota();
+    double quota = INFINITY;
+    pt_control_groups_visit("cpu", keep_within_quota, &quota);
     cores->share = fmin(cores->share, quota / world->local_size) + 1e-9; /* so that three thirds make one */
     cores->host_cores = (int)fmin(cores->host_cores, ceil(quota));
     return status;

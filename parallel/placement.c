@@ -9,7 +9,7 @@
 int pt_placement_threads(const pt_device_options *options, double cores) {
     const char *setting = getenv("OMP_NUM_THREADS");
     int64_t asked = options->threads > 0 ? options->threads : setting ? strtol(setting, NULL, 10) : 0;
-    return (int)(asked > 0 ? pt_min(asked, INT16_MAX) : pt_max((int64_t)cores, 1));
+    return (int)pt_min(asked > 0 ? asked : pt_max((int64_t)cores, 1), pt_cpu_most_threads());
 }
 
 /* A job runs on GPUs or on CPUs, never on both. */

@@ -45,15 +45,17 @@ static pt_status give_up(pt_world *world, const char *what) {
 }
 
 pt_status pt_world_wait(pt_world *world, pt_condition *condition, void *context, const char *what) {
-    const double long_wait = 0.1;
+    const double long_wait = 0.1, longest_turn = 0.5;
     bool met = false;
     PT_TRY(condition(context, &met));
-    for (double since = pt_clock_wall(); !met;) {
+    for (double since = pt_clock_wall(), last = since; !met;) {
         bool advanced = false;
         if (world->progress)
             PT_TRY(world->progress(world->progress_context, &advanced));
         PT_TRY(condition(context, &met));
         double now = pt_clock_wall();
+        since += fmax(now - last - longest_turn, 0); /* it was suspended, and so were the others */
+        last = now;
         /* One who calls the roll will tell the user. */
         if (met || advanced || (now - since > long_wait && pt_roll_call_answer(world, what)))
             since = now;
@@ -106,6 +108,18 @@ pt_status pt_world_agree(pt_world *world, pt_status status) {
         agreed = share_first_error(world, statuses);
     free(statuses);
     return agreed;
+}
+
+pt_status pt_world_share_text(pt_world *world, char **text) {
+    int size = world->rank == 0 && *text ? (int)strlen(*text) + 1 : 0;
+    PT_TRY(pt_world_broadcast(world, &size, sizeof size, 0));
+    if (world->rank > 0) {
+        free(*text);
+        *text = NULL;
+        if (size > 0)
+            PT_NEW(*text, size);
+    }
+    return size > 0 ? pt_world_broadcast(world, *text, size, 0) : PT_OK;
 }
 
 static pt_status move_with_first(pt_world *world, int rank, void *data, int64_t bytes) {

@@ -32,11 +32,12 @@ static long number_in(const char *variable) {
     return text ? strtol(text, NULL, 10) : 0;
 }
 
+/* A shell that srun started as its one task passes its variables on, and its user may start workers. */
 static bool has_process_manager(void) {
-    return getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMIX_RANK") || getenv("PMI_RANK");
+    return getenv("OMPI_COMM_WORLD_SIZE") ||
+           ((getenv("PMIX_RANK") || getenv("PMI_RANK")) && number_in("SLURM_STEP_NUM_TASKS") != 1);
 }
 
-/* A shell that srun started as its one task passes these variables on, and its user may start workers. */
 bool pt_world_is_launched(void) {
     long tasks = number_in("SLURM_STEP_NUM_TASKS");
     return has_process_manager() || tasks > 1 || (tasks == 1 && number_in("SLURM_TASK_PID") == getpid());

@@ -106,11 +106,11 @@ PT_INLINE void pt_batch_norm_channel(const pt_batch_norm *norm, int64_t channel)
         norm->maps[channel] = map;
         if (!isfinite((float)variance)) /* fp16 goes on after an overflow */
             return;
-        if (norm->momentum > 0.0F && norm->count > 0)
+        if (norm->momentum > 0.0F && norm->count > 1) { /* one value says nothing of a batch */
             norm->running_mean[channel] += norm->momentum * ((float)mean - norm->running_mean[channel]);
-        if (norm->momentum > 0.0F && norm->count > 1)
             norm->running_variance[channel] += norm->momentum * ((float)(variance * count / (count - 1.0)) -
                                                                  norm->running_variance[channel]);
+        }
         return;
     }
     /* The sums of the output's gradient, and of its product with the normalised input. */
@@ -155,11 +155,15 @@ typedef struct {
     float loss, gradient, correct, absolute_error;
 } pt_pointwise_terms;
 
-PT_INLINE pt_pointwise_terms pt_pointwise_terms_of(bool binary, float output, float target) {
+PT_INLINE pt_pointwise_terms pt_pointwise_terms_of(bool binary, const float class_weights[2], float output,
+                                                   float target) {
     pt_pointwise_terms terms = {0.0F, 0.0F, 0.0F, 0.0F};
     if (binary) {
-        terms.loss = (output < 0.0F ? 0.0F : output) - output * target + pt_log1p(pt_exp(-fabsf(output)));
-        terms.gradient = pt_flush_tiny(pt_sigmoid(output) - target);
+        float of_one = class_weights[1] * target,
+              of_both = class_weights[0] + (class_weights[1] - class_weights[0]) * target;
+        terms.loss = of_both * (output < 0.0F ? 0.0F : output) - output * of_one +
+                     of_both * pt_log1p(pt_exp(-fabsf(output)));
+        terms.gradient = pt_flush_tiny(of_both * pt_sigmoid(output) - of_one);
         terms.correct = (output > 0.0F) == (target > 0.5F) ? 1.0F : 0.0F;
     } else {
         float error = output - target;

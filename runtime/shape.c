@@ -7,10 +7,23 @@ static const struct {
     const char *name;
     int64_t size;
 } types[PT_TYPE_COUNT] = {
-    [PT_F32] = {"F32", 4},   [PT_F64] = {"F64", 8}, [PT_F16] = {"F16", 2}, [PT_BF16] = {"BF16", 2},
-    [PT_I8] = {"I8", 1},     [PT_I16] = {"I16", 2}, [PT_I32] = {"I32", 4}, [PT_I64] = {"I64", 8},
-    [PT_U8] = {"U8", 1},     [PT_U16] = {"U16", 2}, [PT_U32] = {"U32", 4}, [PT_U64] = {"U64", 8},
+    [PT_F32] = {"F32", 4},
+    [PT_F64] = {"F64", 8},
+    [PT_F16] = {"F16", 2},
+    [PT_BF16] = {"BF16", 2},
+    [PT_I8] = {"I8", 1},
+    [PT_I16] = {"I16", 2},
+    [PT_I32] = {"I32", 4},
+    [PT_I64] = {"I64", 8},
+    [PT_U8] = {"U8", 1},
+    [PT_U16] = {"U16", 2},
+    [PT_U32] = {"U32", 4},
+    [PT_U64] = {"U64", 8},
     [PT_BOOL] = {"BOOL", 1},
+    [PT_F8_E4M3] = {"F8_E4M3", 1},
+    [PT_F8_E5M2] = {"F8_E5M2", 1},
+    [PT_F8_E4M3_FNUZ] = {"F8_E4M3FNUZ", 1},
+    [PT_F8_E5M2_FNUZ] = {"F8_E5M2FNUZ", 1},
 };
 
 int64_t pt_type_size(pt_type type) {
@@ -26,7 +39,7 @@ void *pt_element(pt_type type, const void *array, int64_t index) {
 }
 
 bool pt_type_is_real(pt_type type) {
-    return type == PT_F32 || type == PT_F64 || type == PT_F16 || type == PT_BF16;
+    return type == PT_F32 || type == PT_F64 || type == PT_F16 || type == PT_BF16 || type >= PT_F8_E4M3;
 }
 
 pt_status pt_shape_check(pt_shape shape) {

@@ -19,6 +19,10 @@ typedef enum {
     PT_U32,
     PT_U64,
     PT_BOOL,
+    PT_F8_E4M3,
+    PT_F8_E5M2,
+    PT_F8_E4M3_FNUZ,
+    PT_F8_E5M2_FNUZ,
     PT_TYPE_COUNT
 } pt_type;
 

@@ -1,5 +1,7 @@
 #include "runtime/system_memory.h"
 
+#include "runtime/control_groups.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -39,30 +41,11 @@ static void keep_within(pt_device_usage *usage, int64_t limit, int64_t used) {
 }
 
 /* Files' pages count against a group's limit, but make way. */
-static void keep_within_group(pt_device_usage *usage, const char *folder, bool is_unified) {
+static void keep_within_group(void *usage, const char *folder, bool is_unified) {
     int64_t used = number_in(folder, is_unified ? "memory.current" : "memory.usage_in_bytes", "") -
                    number_in(folder, "memory.stat", is_unified ? "inactive_file " : "total_inactive_file ") -
                    number_in(folder, "memory.stat", is_unified ? "active_file " : "total_active_file ");
     keep_within(usage, number_in(folder, is_unified ? "memory.max" : "memory.limit_in_bytes", ""), used);
-}
-
-/* Lines are "ID:CONTROLLERS:PATH", with no controllers under version 2. A limit on any parent holds too. */
-static void keep_within_groups(pt_device_usage *usage) {
-    FILE *groups = fopen("/proc/self/cgroup", "re");
-    for (pt_phrase line; find_line(groups, "", &line);) {
-        bool is_unified = strncmp(line.text, "0::", 3) == 0;
-        char *path = strchr(line.text, '/');
-        if (!path || !(is_unified || strstr(line.text, ":memory:")))
-            continue;
-        for (char *end = path + strcspn(path, "\n"); end; end = strrchr(path, '/')) {
-            *end = '\0';
-            keep_within_group(usage,
-                              pt_phrase_of("/sys/fs/cgroup%s%s", is_unified ? "" : "/memory", path).text,
-                              is_unified);
-        }
-    }
-    if (groups)
-        fclose(groups);
 }
 
 pt_device_usage pt_system_memory(void) {
@@ -71,7 +54,7 @@ pt_device_usage pt_system_memory(void) {
     pt_device_usage usage = {.total_bytes = total < 0 ? INT64_MAX : total,
                              .free_bytes = free < 0 ? INT64_MAX : free,
                              .own_bytes = number_in("/proc/self", "status", "VmRSS:")};
-    keep_within_groups(&usage);
+    pt_control_groups_visit("memory", keep_within_group, &usage);
     struct rlimit limit;
     if (getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur <= INT64_MAX)
         usage.most_for_one =

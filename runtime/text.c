@@ -44,10 +44,12 @@ pt_phrase pt_text_number(int64_t number) {
     return pt_phrase_of("%s,%03d", pt_text_number(number / 1000).text, abs((int)(number % 1000)));
 }
 
+pt_phrase pt_text_rate(double rate) {
+    return rate >= 100 && rate < 1e18 ? pt_text_number(llround(rate)) : pt_phrase_of("%.3g", rate);
+}
+
 pt_phrase pt_text_milliseconds(double seconds) {
-    double ms = 1e3 * seconds;
-    return pt_phrase_of("%s ms", ms >= 100 && ms < 1e18 ? pt_text_number(llround(ms)).text
-                                                        : pt_phrase_of("%.3g", ms).text);
+    return pt_phrase_of("%s ms", pt_text_rate(1e3 * seconds).text);
 }
 
 pt_phrase pt_text_counted(int64_t count, const char *noun) {

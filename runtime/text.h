@@ -26,6 +26,7 @@ void pt_phrase_append(pt_phrase *phrase, const char *format, ...) PT_PRINTF(2);
 pt_phrase pt_text_bytes(int64_t bytes);                     /* "1.5 MiB" */
 pt_phrase pt_text_milliseconds(double seconds);             /* "0.123 ms", "1,234 ms" */
 pt_phrase pt_text_number(int64_t number);                   /* "60,000" */
+pt_phrase pt_text_rate(double rate);                        /* "0.125", "60,000" */
 pt_phrase pt_text_counted(int64_t count, const char *noun); /* "1 worker", "4 workers" */
 
 /* Replaces the heap string `*text`, which may be NULL, with a formatted one. */

@@ -23,7 +23,7 @@ static void print_table(const pt_contenders *contenders) {
         printf("%-13s %13d %10.2f %10.2f %11s %9s %11s %15.2f %7.2f\n", contender->name,
                contender->showing.micro_batches, 1e3 * contender->showing.outcome.step_seconds,
                1e3 * contender->showing.predicted_seconds,
-               pt_text_number(llround(contender->showing.samples_per_second)).text,
+               pt_text_rate(contender->showing.samples_per_second).text,
                isnan(speedup) ? "-" : pt_phrase_of("%.2f", speedup).text,
                isnan(speedup) ? "-" : pt_phrase_of("%.0f%%", 100 * speedup / contender->worker_count).text,
                pt_contender_time_imbalance(contender), pt_contender_memory_imbalance(contender));

@@ -49,7 +49,7 @@ const usage option_usages[] = {
     [WORKERS]     = {"-n", "N", "start N workers"},
     [RESTARTS]    = {"--restarts", "K", "with -n: resume up to K times after a worker dies"},
     [INPUT]       = {"--input", "DATA", "with predict: an array, a table, a text, an image or a folder of them"},
-    [OUTPUT]      = {"--output", "FILE", "with predict: a .npy for raw outputs, or a .csv for answers"},
+    [OUTPUT]      = {"--output", "FILE", "with predict: a .npy for raw outputs, or a .csv or .jsonl for answers"},
     [MACHINE]     = {"--machine", "FILE", "with plan: for h100, a100, rtx4090, or the profile that bench saves"},
     [PROMPT]      = {"--prompt", "TEXT", "with generate: the text to go on from"},
     [TOKENS]      = {"--tokens", "N", "with generate: how many to write at most (100)"},
@@ -97,7 +97,7 @@ void command_line_print_help(FILE *stream) {
     fprintf(stream,
             "\n"
             "exit status: 0 done; 1 the run failed; 2 usage, config or input refused; 128+N signal N\n"
-            "Ctrl-C, SIGTERM and SIGUSR1 save a checkpoint and stop.\n"
+            "Ctrl-C, SIGTERM, SIGHUP and SIGUSR1 save a checkpoint and stop.\n"
             "%s has example configs.\n"
             "%s lists their sections and keys.\n",
             pt_shipped_path("configs/").text, pt_shipped_path("docs/config.md").text);
@@ -211,6 +211,24 @@ static pt_status take_word(command_line *line, const char *word, bool is_first) 
     return PT_OK;
 }
 
+/* A run's folder has both the config and the weights, so either may stand for the other. */
+static pt_status take_config_from_run(command_line *line) {
+    if (line->config && pt_is_folder(line->config) && !line->weights_override)
+        PT_TRY(pt_text_set(&line->weights_override, "train.init=%s", line->config));
+    const char *folder = line->config             ? line->config
+                         : line->weights_override ? strchr(line->weights_override, '=') + 1
+                                                  : NULL;
+    if (!folder || (line->config && !pt_is_folder(line->config)))
+        return PT_OK;
+    const char *slash = strrchr(folder, '/');
+    PT_TRY(pt_is_folder(folder) || !pt_file_exists(folder)
+               ? pt_text_set(&line->config_of_run, "%s/config.ini", folder)
+               : pt_text_set(&line->config_of_run, "%.*sconfig.ini", slash ? (int)(slash + 1 - folder) : 0,
+                             folder));
+    line->config = pt_file_exists(line->config_of_run) ? line->config_of_run : NULL;
+    return PT_OK;
+}
+
 pt_status command_line_parse(command_line *line, int count, char **arguments) {
     PT_NEW(line->overrides, count + 1);
     line->tokens = 100;
@@ -221,6 +239,9 @@ pt_status command_line_parse(command_line *line, int count, char **arguments) {
         PT_TRY(is_option ? take_option(line, &next) : take_word(line, *next, is_first_word));
         is_first_word &= is_option;
     }
+    if (line->command == COMMAND_EVAL || line->command == COMMAND_PREDICT ||
+        line->command == COMMAND_GENERATE)
+        PT_TRY(take_config_from_run(line));
     if (line->weights_override)
         line->overrides[line->override_count++] = line->weights_override;
     if (line->command == COMMAND_TRAIN && !line->config)
@@ -257,9 +278,14 @@ pt_status command_line_parse(command_line *line, int count, char **arguments) {
                                          : "--prompt, --tokens and --temperature are for ptrain generate");
     if (line->command == COMMAND_FETCH && (!line->config || line->overwrite || line->workers > 0))
         return PT_REFUSE("ptrain fetch takes a config, and neither -n nor --overwrite");
-    if ((predicts || generates || line->command == COMMAND_EVAL) && (!line->config || line->overwrite))
-        return PT_REFUSE("ptrain %s takes the config that the weights were trained with, and no --overwrite",
-                         command_usages[line->command].name);
+    bool uses_weights = predicts || generates || line->command == COMMAND_EVAL;
+    if (uses_weights && line->overwrite)
+        return PT_REFUSE("ptrain %s takes no --overwrite", command_usages[line->command].name);
+    if (uses_weights && !line->config)
+        return PT_REFUSE(
+            "ptrain %s takes a run's folder, or the config that the weights were trained with%s%s",
+            command_usages[line->command].name, line->config_of_run ? "; there is no " : "",
+            line->config_of_run ? line->config_of_run : "");
     if (line->command < COMMAND_HELP &&
         (predicts ? !line->input || !line->output : line->input || line->output))
         return PT_REFUSE(
@@ -277,4 +303,5 @@ pt_status command_line_parse(command_line *line, int count, char **arguments) {
 void command_line_destroy(command_line *line) {
     free(line->overrides);
     free(line->weights_override);
+    free(line->config_of_run);
 }

@@ -35,6 +35,7 @@ typedef struct {
     const char **overrides;
     int override_count;
     char *weights_override; /* --weights, as the last override */
+    char *config_of_run;    /* where `config` comes from the weights' folder */
     int workers;            /* 0 if -n isn't given */
     int restarts;
     const char *prompt;

@@ -1,5 +1,6 @@
 #include "launch/program/console.h"
 
+#include "launch/program/launcher.h"
 #include "runtime/clock.h"
 
 #include <fcntl.h>
@@ -22,10 +23,11 @@ static bool parent_is_mpirun(void) {
            strncmp(name, "mpirun", strlen("mpirun")) == 0;
 }
 
-/* Under mpirun standard error is a pipe, and what the user watches is mpirun's own. If that is a terminal,
- * this writes to it directly. */
+/* Under mpirun standard error is a pipe, and what the user watches is mpirun's own, or that of ptrain's
+ * launcher. If that is a terminal, this writes to it directly. */
 static FILE *open_mpirun_terminal(void) {
-    pt_phrase path = pt_phrase_of("/proc/%d/fd/2", (int)getppid());
+    pt_phrase path =
+        pt_phrase_of("/proc/%d/fd/2", (int)(launcher_process() > 0 ? launcher_process() : getppid()));
     struct stat own, theirs;
     if (!parent_is_mpirun() || fstat(STDERR_FILENO, &own) != 0 || !S_ISFIFO(own.st_mode) ||
         stat(path.text, &theirs) != 0 || !S_ISCHR(theirs.st_mode))
@@ -115,22 +117,12 @@ static void draw_bar(console *console, double done, const char *place, const cha
     console->shows_bar = true;
 }
 
-void console_show_step(console *console, const pt_train_metrics *step) {
-    const double interval = console->is_terminal ? 0.1 : 10.0;
-    console->steps++;
-    if (isfinite(step->loss)) {
-        console->losses++;
-        console->loss_sum += step->loss;
-    }
-    console->seconds_per_sample_sum += 1.0 / step->samples_per_second;
+static void show_progress(console *console, const pt_train_metrics *step) {
     double now = pt_clock_wall(), done = (double)step->step / (double)console->total_steps;
-    if (now - console->last_shown < interval && step->step > console->first_step + 1 &&
-        step->step < console->total_steps)
-        return;
     pt_phrase place = place_text(console, step->step, step->epoch);
-    pt_phrase figures = pt_phrase_of(
-        "loss %.4f  %s samples/s", console->losses > 0 ? console->loss_sum / (double)console->losses : NAN,
-        pt_text_number(llround((double)console->steps / console->seconds_per_sample_sum)).text);
+    pt_phrase figures = pt_phrase_of("loss %.4f  %s samples/s",
+                                     console->losses > 0 ? console->loss_sum / (double)console->losses : NAN,
+                                     pt_text_rate((double)console->samples / console->seconds).text);
     if (step->step > console->first_step + 1) /* the first step warms everything up, and foretells nothing */
         pt_phrase_append(
             &figures, "  %s left",
@@ -140,10 +132,35 @@ void console_show_step(console *console, const pt_train_metrics *step) {
     if (console->is_terminal)
         draw_bar(console, done, place.text, figures.text);
     else
-        console_say(console, "%s  %s", place.text, figures.text);
+        console_say(
+            console, "%s  %s%s", place.text, figures.text,
+            console->losses > 1
+                ? pt_phrase_of("  (the mean of %s)", pt_text_counted(console->losses, "step").text).text
+                : "");
     console->last_shown = now;
-    console->steps = console->losses = 0;
-    console->loss_sum = console->seconds_per_sample_sum = 0;
+    console->samples = console->losses = 0;
+    console->loss_sum = console->seconds = 0;
+}
+
+void console_show_step(console *console, const pt_train_metrics *step) {
+    const double interval = console->is_terminal ? 0.1 : 10.0;
+    if (isfinite(step->loss)) {
+        console->losses++;
+        console->loss_sum += step->loss;
+    }
+    console->samples += step->samples;
+    console->seconds += (double)step->samples / step->samples_per_second;
+    if (step->step < console->total_steps &&
+        (pt_clock_wall() - console->last_shown >= interval || step->step == console->first_step + 1))
+        show_progress(console, step);
+}
+
+void console_show_logged(console *console, const pt_train_metrics *steps) {
+    if (steps->step < console->total_steps)
+        return;
+    console->losses = 1;
+    console->loss_sum = steps->loss;
+    show_progress(console, steps);
 }
 
 pt_phrase console_describe_test(const pt_test_metrics *test) {

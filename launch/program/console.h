@@ -9,8 +9,8 @@ typedef struct {
     int64_t first_step, total_steps, total_epochs;
     double start, last_shown; /* by the wall clock */
     /* The steps since progress was last shown. */
-    int64_t steps, losses; /* the latter counts the finite ones */
-    double loss_sum, seconds_per_sample_sum;
+    int64_t samples, losses; /* the latter counts the finite ones */
+    double loss_sum, seconds;
 } console;
 
 void console_open(console *console);
@@ -22,6 +22,8 @@ pt_listener console_listener(console *console);
 
 void console_begin_training(console *console, const pt_session *session, int64_t first_step);
 void console_show_step(console *console, const pt_train_metrics *step);
+/* The last line has the loss that the run reports: that of its last logged steps. */
+void console_show_logged(console *console, const pt_train_metrics *steps);
 void console_show_test(console *console, const pt_test_metrics *test);
 void console_end_training(console *console);
 

@@ -1,4 +1,4 @@
-/* ptrain fetch. Reading the config has got the weights already, as it does for every command. */
+/* ptrain fetch. The weights have been got already, as they are for every command. */
 #include "launch/program/commands.h"
 
 #include "launch/documents.h"

@@ -32,10 +32,12 @@ static pt_status evaluate(const invocation *invocation, pt_session *session, pt_
     return pt_world_agree(world, world->rank == 0 ? report_test(invocation, session, &test) : PT_OK);
 }
 
-static pt_status report_predictions(const invocation *invocation, int64_t samples) {
+static pt_status report_predictions(const invocation *invocation, const pt_samples *samples) {
     if (invocation->line->json)
-        return pt_document_write(json_pack("{s:I}", "samples", (json_int_t)samples), stdout, false);
-    printf("the predictions for %s are in %s\n", pt_text_counted(samples, "sample").text,
+        return pt_document_write(json_pack("{s:I}", "samples", (json_int_t)samples->count), stdout, false);
+    printf("the predictions for %s are in %s\n",
+           samples->set->tokens > 0 ? pt_text_counted(samples->set->tokens, "token").text
+                                    : pt_text_counted(samples->count, "sample").text,
            invocation->line->output);
     return PT_OK;
 }
@@ -51,8 +53,8 @@ static pt_status predict(const invocation *invocation, pt_session *session, pt_m
     PT_TRY(pt_memory_log_open(memory, session));
     PT_TRY(pt_predict(session, line->output));
     PT_TRY(show_memory_if_asked(invocation, memory));
-    return pt_world_agree(
-        world, world->rank == 0 ? report_predictions(invocation, session->test.samples->count) : PT_OK);
+    return pt_world_agree(world,
+                          world->rank == 0 ? report_predictions(invocation, session->test.samples) : PT_OK);
 }
 
 /* A fine-tuned run's config names the weights that it started from, which are rarely the ones meant. */

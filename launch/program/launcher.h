@@ -13,3 +13,6 @@ pt_status launcher_run(int workers, const command_line *line, const pt_config *c
                        int *exit_status);
 /* Whether this is a worker of a launcher that was given --restarts. */
 bool launcher_may_restart(void);
+/* The id of this worker's launcher, if it has one and that is on this host; else 0. */
+long launcher_process(void);
+void launcher_tell_of_start(void); /* for worker 0, once all have met */

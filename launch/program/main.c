@@ -1,4 +1,5 @@
 #include "launch/documents.h"
+#include "launch/model_source.h"
 #include "launch/program/commands.h"
 #include "launch/program/launcher.h"
 #include "launch/program/signals.h"
@@ -82,24 +83,32 @@ static pt_status check_worker_count(const command_line *line, const pt_world *wo
 }
 
 /* `status` is that of reading the command line and the config, which each worker did by itself. */
-static pt_status work(const invocation *invocation, pt_status status) {
+static pt_status work(const invocation *invocation, pt_config *config, pt_status status) {
     pt_world *world = invocation->world;
     PT_TRY(pt_world_open(world));
+    if (world->rank == 0)
+        launcher_tell_of_start();
     if (launcher_may_restart())
         world->lost_status = EXIT_WORKER_LOST;
     PT_TRY(pt_world_agree(world, status == PT_OK ? check_worker_count(invocation->line, world) : status));
-    return commands[invocation->line->command].run(invocation);
+    const command_line *line = invocation->line;
+    pt_listener listener = console_listener(invocation->console);
+    if (commands[line->command].reads_config && line->command != COMMAND_DOCTOR)
+        PT_TRY(pt_model_source_settle(config, world,
+                                      line->command == COMMAND_FETCH ? PT_TO_FETCH_AHEAD
+                                      : line->resume                 ? PT_TO_RESUME
+                                                                     : PT_TO_LOAD,
+                                      &listener));
+    return commands[line->command].run(invocation);
 }
 
-static pt_status read_request(command_line *line, pt_config *config, const pt_listener *listener, int count,
-                              char **arguments) {
+static pt_status read_request(command_line *line, pt_config *config, int count, char **arguments) {
     PT_TRY(command_line_parse(line, count, arguments));
     if (line->command == COMMAND_TRAIN)
         signals_prepare_to_train();
-    if (!commands[line->command].reads_config)
-        return PT_OK;
-    PT_TRY(pt_config_load(config, line->config, line->overrides, line->override_count));
-    return line->command == COMMAND_DOCTOR ? PT_OK : pt_pretrained_complete(config, listener);
+    return commands[line->command].reads_config
+               ? pt_config_load(config, line->config, line->overrides, line->override_count)
+               : PT_OK;
 }
 
 /* How many workers this process should start. With 1, it is the worker. */
@@ -117,21 +126,21 @@ int main(int count, char **arguments) {
     pt_config config = {0};
     pt_world world = {0};
     console console = {0};
+    pt_descriptors_fill_standard();
     console_open(&console);
     signals_explain_lost_files();
     int exit_status = 0;
     invocation invocation = {&line, &config, &world, &console, &exit_status};
 
-    pt_listener listener = console_listener(&console);
-    pt_status status = read_request(&line, &config, &listener, count, arguments);
+    pt_status status = read_request(&line, &config, count, arguments);
     int workers = status == PT_OK ? workers_to_start(&line, &config) : 1;
     if (workers > 1 || (status == PT_OK && line.restarts > 0 && !pt_world_is_launched())) {
         status = launcher_run(workers, &line, &config, arguments, &exit_status);
     } else {
-        status = work(&invocation, status);
+        status = work(&invocation, &config, status);
         abort_if_alone(&invocation, status);
     }
-    if (fflush(stdout) != 0 && status == PT_OK)
+    if ((fflush(stdout) != 0 || ferror(stdout)) && status == PT_OK && exit_status == 0)
         status = PT_FAIL("can't write to standard output: %s", strerror(errno));
     if (status != PT_OK && world.rank == 0 && *pt_error_message())
         console_say(&console, "ptrain: error: %s", pt_error_message());

@@ -16,8 +16,8 @@ static pt_phrase base_name(const char *path) {
 
 static pt_phrase labels_text(const pt_schema *schema) {
     pt_phrase text = {""};
-    for (int i = 0; i < 4 && pt_schema_label_name(schema, i); i++) {
-        const char *name = pt_schema_label_name(schema, i);
+    const char *name;
+    for (int i = 0, place = 0; i < 4 && (name = pt_schema_next_label(schema, &place)); i++) {
         pt_phrase_append(&text, "%s%s", i == 0 ? "; to learn: " : ", ",
                          i < 3 ? pt_cell_text((pt_cell){name, (int64_t)strlen(name)}).text : "...");
     }
@@ -136,7 +136,10 @@ void overview_print_plan(console *console, const pt_session *session, const char
 }
 
 bool overview_has_names(const pt_session *session) {
-    return session->dataset.schema.classes.count > 0 || pt_schema_label_name(&session->dataset.schema, 1);
+    const pt_schema *schema = &session->dataset.schema;
+    int place = 0;
+    pt_schema_next_label(schema, &place);
+    return schema->classes.count > 0 || pt_schema_next_label(schema, &place);
 }
 
 void overview_print_breakdown(FILE *stream, const pt_session *session) {
@@ -167,9 +170,9 @@ pt_phrase overview_describe_speed(const pt_session *session, const pt_outcome *o
     double tokens = pt_tokens_per_second(session, outcome),
            utilisation = pt_model_flops_utilisation(session, outcome);
     pt_phrase speed = pt_phrase_of("%.2f ms a step, %s samples/s", 1e3 * outcome->step_seconds,
-                                   pt_text_number(llround(pt_samples_per_second(session, outcome))).text);
+                                   pt_text_rate(pt_samples_per_second(session, outcome)).text);
     if (isfinite(tokens))
-        pt_phrase_append(&speed, ", %s tokens/s", pt_text_number(llround(tokens)).text);
+        pt_phrase_append(&speed, ", %s tokens/s", pt_text_rate(tokens).text);
     if (isfinite(utilisation))
         pt_phrase_append(&speed, ", MFU %.1f%%", 100 * utilisation);
     return speed;

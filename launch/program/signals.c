@@ -18,10 +18,18 @@ static void handle(int number, unsigned flags) {
 
 void signals_prepare_to_train(void) {
     handle(SIGUSR1, 0);
+    signal(SIGPIPE, SIG_IGN); /* Ctrl-C ends the `tee` behind it too, and the run has yet to save */
     signal(SIGXFSZ, SIG_IGN); /* so that a file that may grow no more is an error with a message */
 }
 
+bool signals_heed_hangups(void) {
+    struct sigaction action;
+    return sigaction(SIGHUP, NULL, &action) == 0 && action.sa_handler != SIG_IGN;
+}
+
 void signals_catch_stops(void) {
+    if (signals_heed_hangups())
+        handle(SIGHUP, 0);
     handle(SIGTERM, 0);
     handle(SIGINT, SA_RESETHAND);
 }

@@ -2,12 +2,15 @@
 #pragma once
 
 #include <signal.h>
+#include <stdbool.h>
 
 extern volatile sig_atomic_t signals_stop; /* the first that came, or 0 */
 
 /* SIGUSR1 is caught from the start, so that an early one waits for the first step. */
 void signals_prepare_to_train(void);
-/* Ctrl-C and SIGTERM too, once there is something to save. A second Ctrl-C ends the worker at once. */
+bool signals_heed_hangups(void); /* under nohup it doesn't */
+/* Ctrl-C, SIGTERM and SIGHUP too, once there is something to save. A second Ctrl-C ends the worker at once.
+ */
 void signals_catch_stops(void);
 
 /* A mapped file that is cut short raises SIGBUS, which then ends the process with a message and status 1. */

@@ -11,6 +11,11 @@ static pt_status show_step(void *console, const pt_train_metrics *step) {
     return PT_OK;
 }
 
+static pt_status show_logged(void *console, const pt_train_metrics *steps) {
+    console_show_logged(console, steps);
+    return PT_OK;
+}
+
 static pt_status show_test(void *console, const pt_test_metrics *test) {
     console_show_test(console, test);
     return PT_OK;
@@ -73,7 +78,7 @@ static pt_status train(const invocation *invocation, pt_run *run) {
             overview_print_plan(console, &run->session, run->folder.path);
         console_begin_training(console, &run->session, run->outcome.steps);
         PT_TRY(pt_run_train(
-            run, &(pt_observer){console, show_step, .evaluated = show_test, .stop_signal = &signals_stop}));
+            run, &(pt_observer){console, show_step, show_logged, show_test, .stop_signal = &signals_stop}));
         console_end_training(console);
         PT_TRY(show_memory_if_asked(invocation, &run->memory));
     }

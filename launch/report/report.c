@@ -64,13 +64,13 @@ static pt_status write_run(FILE *page, const json_t *run, const char *folder) {
         fputs("</section>\n", page);
     }
     pt_page_layers(page, json_object_get(run, "layers"));
+    int64_t newest;
+    pt_checkpoints_newest(folder, &newest);
     bool is_finished = strcmp(pt_json_text(run, "state"), "Finished") == 0 &&
                        pt_file_exists(pt_path_in(folder, "model.safetensors").text);
     return pt_page_heat_maps(
         page,
-        pt_path_in(is_finished ? folder : pt_checkpoint_path(folder, pt_checkpoints_newest(folder)).text,
-                   "model.safetensors")
-            .text);
+        pt_path_in(is_finished ? folder : pt_checkpoint_path(folder, newest).text, "model.safetensors").text);
 }
 
 static void write_comparison(FILE *page, const json_t *layouts) {

@@ -47,3 +47,11 @@ static pt_status backward_input(const pt_layer_call *call, const pt_saved *saved
 
 const pt_layer_type pt_to_channels_last_layer = {REORDERING(PT_CHANNELS_LAST)};
 const pt_layer_type pt_from_channels_last_layer = {REORDERING(PT_AS_SHAPED)};
+
+static pt_status describe_pixels(pt_node *node, const pt_shape *inputs) {
+    node->shape = PT_SHAPE(inputs[0].size[1], inputs[0].size[2], inputs[0].size[0]);
+    return PT_OK;
+}
+
+/* An image whose channels lie last, under the shape that says so. */
+const pt_layer_type pt_pixels_layer = {.name = "pixels", .describe = describe_pixels};

@@ -1,5 +1,6 @@
 #include "runtime/clock.h"
 #include "runtime/cpu/internal.h"
+#include "runtime/cpu/team.h"
 #include "runtime/system_memory.h"
 
 #include <stdio.h>
@@ -16,6 +17,7 @@ int pt_cpu_parallel(const pt_device *device, int64_t count, int64_t grain, pt_cp
         work(job, (pt_range){0, count}, 0);
         return 1;
     }
+    pt_team_settings before = pt_team_fix(device->request.threads);
     /* The whole team runs, since libgomp ends and restarts threads whenever a team's size changes. */
 #pragma omp parallel for schedule(static, 1) num_threads(device->request.threads)
     for (int part = 0; part < parts; part++) {
@@ -23,11 +25,12 @@ int pt_cpu_parallel(const pt_device *device, int64_t count, int64_t grain, pt_cp
         int64_t first = piece.first * grain;
         work(job, (pt_range){first, part == parts - 1 ? count - first : piece.count * grain}, part);
     }
+    pt_team_restore(before);
     return parts;
 }
 
 static pt_status open_device(pt_device *device) {
-    device->request.threads = (int)pt_min(pt_max(device->request.threads, 1), PT_CPU_MAX_THREADS);
+    device->request.threads = (int)pt_min(pt_max(device->request.threads, 1), pt_cpu_most_threads());
     snprintf(device->name, sizeof device->name, "cpu");
     snprintf(device->model, sizeof device->model, "%.255s", pt_cpu_model().text);
     return pt_dnn_open(device);

@@ -6,6 +6,7 @@
 
 extern const pt_backend pt_cpu_backend;
 
+int pt_cpu_most_threads(void); /* that OpenMP would give the calling thread */
 pt_phrase pt_cpu_model(void);
 pt_phrase pt_cpu_instruction_sets(void); /* those that matter to the kernels: "AVX2, FMA" */
 pt_phrase pt_cpu_library_version(void);  /* "oneDNN 2.6.3" */

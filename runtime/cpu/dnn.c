@@ -1,6 +1,8 @@
 #include "runtime/cpu/dnn.h"
 
-#include <omp.h>
+#include "runtime/cpu/cpu.h"
+#include "runtime/cpu/team.h"
+
 #include <string.h>
 
 enum { SCRATCHPAD = PT_DNN_OPERANDS, MOST_ARGUMENTS };
@@ -131,6 +133,8 @@ static pt_status begin_draft(draft *draft, const pt_dnn_request *request) {
     for (int i = 0; i < 2; i++) {
         TRY_DNNL(dnnl_primitive_attr_create(&draft->attributes[i]));
         TRY_DNNL(dnnl_primitive_attr_set_scratchpad_mode(draft->attributes[i], dnnl_scratchpad_mode_user));
+        /* Or ONEDNN_DEFAULT_FPMATH_MODE would round the operands. */
+        TRY_DNNL(dnnl_primitive_attr_set_fpmath_mode(draft->attributes[i], dnnl_fpmath_mode_strict));
         TRY_DNNL(dnnl_post_ops_create(&draft->last_steps[i]));
         if (i == 0 && request->relu)
             TRY_DNNL(APPEND_RELU(draft->last_steps[i]));
@@ -248,17 +252,11 @@ bool pt_dnn_has_avx512(void) {
     return (dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core) == dnnl_cpu_isa_avx512_core;
 }
 
-int pt_dnn_use_threads(int threads) {
-    int before = omp_get_max_threads();
-    omp_set_num_threads(threads);
-    return before;
-}
-
 pt_status pt_dnn_scratch(pt_device *device, const pt_dnn_request *request, int64_t *bytes) {
     plan *plan;
-    int before = pt_dnn_use_threads(request->threads);
+    pt_team_settings before = pt_team_fix(request->threads);
     pt_status status = find_plan(device->state, request, &plan);
-    pt_dnn_use_threads(before);
+    pt_team_restore(before);
     PT_TRY(status);
     *bytes = pt_max(*bytes, packed_bytes(request, plan) +
                                 pt_max(plan->main.bytes[SCRATCHPAD], plan->repacking.bytes[SCRATCHPAD]));
@@ -288,9 +286,11 @@ static pt_status run_request(library *library, const pt_dnn_request *request,
 
 pt_status pt_dnn_run(pt_device *device, const pt_dnn_request *request,
                      const void *const data[PT_DNN_OPERANDS], void *scratch) {
-    int before = pt_dnn_use_threads(request->threads);
+    if (request->threads > pt_cpu_most_threads())
+        return PT_REFUSE("within an OpenMP parallel region, ptrain needs device.threads = 1");
+    pt_team_settings before = pt_team_fix(request->threads);
     pt_status status = run_request(device->state, request, data, scratch);
-    pt_dnn_use_threads(before);
+    pt_team_restore(before);
     return status;
 }
 

@@ -38,10 +38,6 @@ pt_status pt_dnn_run(pt_device *device, const pt_dnn_request *request,
 
 bool pt_dnn_has_avx512(void);
 
-/* oneDNN takes its number of threads from OpenMP's setting, which is the program's. This returns that, to be
- * put back. */
-int pt_dnn_use_threads(int threads);
-
 /* Of floats, without batches, a bias or a relu. Within a parallel region it runs on the calling thread. */
 pt_status pt_dnn_sgemm(const pt_matmul *product);
 

@@ -112,13 +112,14 @@ pt_status pt_cpu_cross_entropy(pt_device *device, const pt_cross_entropy *loss) 
 
 PT_INLINE pt_loss_totals pointwise_loop(bool binary, const pt_pointwise_loss *loss, pt_range range) {
     float scale = pt_gradient_factor(loss->gradient_scale, loss->loss_scale), buffer[PT_TILE];
+    const float weights[] = {loss->class_weights[0], loss->class_weights[1]};
     double losses[PT_LANES] = {0}, correct[PT_LANES] = {0}, errors[PT_LANES] = {0};
     PT_FOR_TILES (tile, range) {
         const float *outputs = pt_cpu_read(loss->type, loss->outputs, tile, buffer),
                     *targets = loss->targets + tile.first;
         float *gradient = loss->gradient ? pt_cpu_draft(loss->type, loss->gradient, tile, buffer) : buffer;
         PT_FOR_LANES(tile.count, i, lane, {
-            pt_pointwise_terms terms = pt_pointwise_terms_of(binary, outputs[i], targets[i]);
+            pt_pointwise_terms terms = pt_pointwise_terms_of(binary, weights, outputs[i], targets[i]);
             losses[lane] += terms.loss;
             correct[lane] += terms.correct;
             errors[lane] += terms.absolute_error;

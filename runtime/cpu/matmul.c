@@ -1,5 +1,6 @@
 /* Matrix products through oneDNN. */
 #include "runtime/cpu/dnn.h"
+#include "runtime/cpu/team.h"
 
 #include <stdatomic.h>
 #include <string.h>
@@ -284,12 +285,12 @@ pt_status pt_cpu_matmul(pt_device *device, const pt_matmul *product) {
     if (product->rows == 0 || product->columns == 0)
         return PT_OK;
     bool shares_batches = job.method == multiply_with_sgemm && job.product.batches >= device->request.threads;
-    int before = pt_dnn_use_threads(threads_for(device, product));
+    pt_team_settings before = pt_team_fix(threads_for(device, product));
     if (shares_batches)
         pt_cpu_parallel(device, job.product.batches, pt_cpu_row_grain(product->rows * product->columns),
                         batches_work, &job);
     else
         batches_work(&job, (pt_range){0, job.product.batches}, 0);
-    pt_dnn_use_threads(before);
+    pt_team_restore(before);
     return !has_failed ? PT_OK : shares_batches ? PT_FAIL("oneDNN's sgemm has failed") : PT_FAILED;
 }

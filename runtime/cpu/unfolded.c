@@ -2,6 +2,7 @@
  * as stay in the cache. Without AVX-512, oneDNN's direct kernels for channels-last images run at about half
  * the speed of its sgemm. */
 #include "runtime/cpu/dnn.h"
+#include "runtime/cpu/team.h"
 
 #include <stdatomic.h>
 #include <string.h>
@@ -151,13 +152,13 @@ pt_status pt_convolve_unfolded(pt_device *device, const pt_convolution *convolut
     plan.rows = scratch;
     plan.has_failed = &has_failed;
     int64_t samples = convolution->window.samples, pixels = samples * pixels_of(&convolution->window);
-    int before = pt_dnn_use_threads(device->request.threads);
+    pt_team_settings before = pt_team_fix(device->request.threads);
     if (convolution->task == PT_FIND_WEIGHT_GRADIENT)
         has_failed = find_weight_gradient(device, &plan, pixels) != PT_OK;
     else if (convolution->task == PT_FIND_OUTPUT)
         pt_cpu_parallel(device, pixels, PT_CACHE_LINE_FLOATS, forward_work, &plan);
     else
         pt_cpu_parallel(device, samples, 1, input_gradient_work, &plan);
-    pt_dnn_use_threads(before);
+    pt_team_restore(before);
     return has_failed ? PT_FAIL("oneDNN's sgemm has failed") : PT_OK;
 }

@@ -129,7 +129,8 @@ __global__ void HALF_OCCUPANCY(BLOCK) pointwise_loss(pt_pointwise_loss loss, gri
         pt_pointwise_terms own = {};
 #pragma unroll
         for (int i = 0; i < Pack::SIZE; i++) {
-            pt_pointwise_terms terms = pt_pointwise_terms_of(loss.binary, values.at[i], targets.at[i]);
+            pt_pointwise_terms terms =
+                pt_pointwise_terms_of(loss.binary, loss.class_weights, values.at[i], targets.at[i]);
             values.at[i] = scale * terms.gradient;
             own = {own.loss + terms.loss, 0.0F, own.correct + terms.correct,
                    own.absolute_error + terms.absolute_error};

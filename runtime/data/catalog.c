@@ -6,6 +6,7 @@
 static const pt_catalog_entry entries[PT_SYNTHETIC] = {
     [PT_FASHION_MNIST] = {
         .format = PT_FOUR_ARRAYS, .channels = 1, .side = 28,
+        .class_names = "T-shirt/top, Trouser, Pullover, Dress, Coat, Sandal, Shirt, Sneaker, Bag, Ankle boot",
         .publication = {
             .name = "fashion-mnist",
             .sources = {"https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion",

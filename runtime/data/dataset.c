@@ -1,6 +1,7 @@
 #include "runtime/data/dataset.h"
 
 #include "runtime/data/augment.h"
+#include "runtime/data/holdout.h"
 #include "runtime/data/labels.h"
 #include "runtime/data/normalize.h"
 #include "runtime/data/sources.h"
@@ -10,16 +11,26 @@
 
 #include <math.h>
 
-enum { DEFAULT_SYNTHETIC_SAMPLES = 4096 };
-
 int64_t pt_label_form_count(const pt_label_form *form) {
     int64_t outputs = pt_shape_count(form->output);
     return form->kind == PT_CLASS_LABELS ? outputs / pt_shape_last(form->output) : outputs;
 }
 
+pt_shape pt_label_form_shown(const pt_label_form *form) {
+    const int64_t *size = form->output.size;
+    return form->has_pixel_classes ? PT_SHAPE(size[2], size[0], size[1]) : form->output;
+}
+
 int64_t pt_samples_row(const pt_samples *samples, int64_t place) {
     place += samples->first;
-    return samples->order.count > 0 ? pt_permutation_at(&samples->order, place) : place;
+    return samples->rows              ? samples->rows[place]
+           : samples->order.count > 0 ? pt_permutation_at(&samples->order, place)
+                                      : place;
+}
+
+pt_case_rule pt_dataset_case_rule(const pt_dataset *dataset) {
+    return dataset->options->case_rule != PT_FOLD_PLAIN_CASE ? dataset->options->case_rule
+                                                             : dataset->schema.case_rule;
 }
 
 static pt_shape without_ones(pt_shape shape) {
@@ -50,7 +61,13 @@ static pt_status inherit_schema(pt_dataset *dataset) {
     if (options->changes_model)
         pt_schema_forget_labels(&dataset->schema);
     dataset->learns_classes =
-        dataset->schema.classes.count == 0 && !(options->inherited && options->is_trained);
+        dataset->schema.classes.count == 0 && !(options->inherited && pt_data_are_settled(options));
+    pt_schema *schema = &dataset->schema;
+    schema->case_rule = pt_dataset_case_rule(dataset);
+    if (options->inherited && options->background == PT_ON_BLACK && schema->background != PT_ON_BLACK)
+        dataset->input_change = "data.background is black";
+    if (options->background == PT_ON_BLACK)
+        schema->background = PT_ON_BLACK;
     return PT_OK;
 }
 
@@ -62,8 +79,13 @@ static pt_status load_public_data(pt_dataset *dataset, const pt_listener *listen
         .path = "the data set", .labels_path = "the data set", arrays.train_inputs, arrays.train_labels};
     dataset->test_set = (pt_sample_set){
         .path = "the test set", .labels_path = "the test set", arrays.test_inputs, arrays.test_labels};
-    pt_words_destroy(&dataset->schema.classes);
-    dataset->schema.classes = arrays.class_names;
+    if (!options->is_resumed) {
+        pt_words_destroy(&dataset->schema.classes);
+        dataset->schema.classes = arrays.class_names;
+        dataset->schema.are_classes_numbered = arrays.class_names.count > 0;
+    } else {
+        pt_words_destroy(&arrays.class_names);
+    }
     dataset->shape = pt_data_source_shape(options->source);
     return status;
 }
@@ -96,50 +118,6 @@ static pt_status load_training_data(pt_dataset *dataset, const pt_listener *list
     return PT_OK;
 }
 
-/* Chooses the rows that train, and those that are held out to test. */
-static pt_status divide_rows(pt_dataset *dataset) {
-    const pt_data_options *options = dataset->options;
-    const pt_sample_set *set = &dataset->train_set;
-    int64_t present = options->source == PT_SYNTHETIC ? DEFAULT_SYNTHETIC_SAMPLES : set->inputs.shape.size[0];
-    if (options->source != PT_SYNTHETIC && options->samples > present)
-        return PT_REFUSE("data.samples is %s, but the training data have only %s",
-                         pt_text_number(options->samples).text, pt_text_number(present).text);
-    int64_t rows = options->samples > 0 ? options->samples : present;
-    dataset->train = (pt_samples){set, rows};
-    dataset->test = (pt_samples){&dataset->test_set, dataset->test_set.inputs.shape.size[0]};
-    pt_schema *schema = &dataset->schema;
-    if (!options->is_trained ||
-        schema->validation == 0) { /* else the rows that were held out then are the ones to test on */
-        schema->seed = (int64_t)dataset->seed;
-        schema->validation = options->is_trained && options->inherited ? 0 : options->validation;
-    }
-    /* A text's windows are parts of one whole, so its tail is held out. Photos come sorted by class. */
-    bool draws_photos = set->kind == PT_PHOTO_ROWS && rows < present;
-    if (draws_photos || (options->validation > 0 && set->kind != PT_TEXT_ROWS))
-        dataset->train.order = pt_permutation_of(pt_random_for((uint64_t)schema->seed, "validation", "", 0),
-                                                 draws_photos ? present : rows);
-    if (options->validation > schema->validation)
-        pt_notify(options->once,
-                  "these weights were trained with data.validation = %g, so they may have seen some of the "
-                  "test samples",
-                  schema->validation);
-    if (options->validation == 0)
-        return PT_OK;
-
-    if (dataset->test.count > 0 || options->test)
-        return PT_REFUSE("data.validation holds training samples out for want of test data, and these data "
-                         "have some; remove it");
-    int64_t held_out = pt_max(llround(options->validation * (double)rows), 1);
-    if (held_out >= rows)
-        return PT_REFUSE("data.validation = %g leaves none of %s to train on", options->validation,
-                         pt_text_counted(rows, "sample").text);
-    dataset->train.count = rows - held_out;
-    dataset->test = dataset->train;
-    dataset->test.first = rows - held_out;
-    dataset->test.count = held_out;
-    return PT_OK;
-}
-
 static pt_shape shape_of_rows(const pt_dataset *dataset, const pt_sample_set *set) {
     if (set->kind == PT_TABLE_ROWS)
         return PT_SHAPE(pt_table_width(&dataset->schema.columns));
@@ -156,7 +134,7 @@ static pt_status settle_shape(pt_dataset *dataset) {
         return PT_REFUSE("data.shape %s doesn't fit the data, whose samples have shape %s%s",
                          pt_shape_text(options->shape).text, pt_shape_text(dataset->shape).text,
                          pt_shape_count(options->shape) == pt_shape_count(dataset->shape)
-                             ? "; it only reshapes flat rows, so transpose them first"
+                             ? "; it only reshapes flat rows, and an image's is channels, height, width"
                              : "");
     if (options->shape.rank > 0)
         dataset->shape = options->shape;
@@ -203,13 +181,6 @@ static pt_status check_inputs(pt_dataset *dataset) {
     if (options->inherited && !options->changes_model)
         PT_TRY(check_range(dataset, &dataset->train_set));
     dataset->schema.range = range_of(&dataset->train_set);
-    pt_shape shape = dataset->shape;
-    if (shape.rank == 3 && shape.size[0] > 4 && (shape.size[2] == 1 || shape.size[2] == 3) &&
-        options->source == PT_OWN_FILES)
-        pt_notify(options->once,
-                  "samples of shape %s are read as %s; if they are images with their channels last, save "
-                  "array.transpose(0, 3, 1, 2)",
-                  pt_shape_text(shape).text, pt_text_counted(shape.size[0], "channel").text);
     return PT_OK;
 }
 
@@ -231,13 +202,15 @@ pt_status pt_dataset_open(pt_dataset *dataset, const pt_data_options *options, u
     PT_TRY(inherit_schema(dataset));
     PT_TRY(load_training_data(dataset, listener));
     dataset->learns_classes = false;
-    PT_TRY(divide_rows(dataset));
+    PT_TRY(pt_holdout_divide(dataset));
     if (dataset->learns_columns)
         PT_TRY_AT(pt_table_learn(dataset), "%s", options->train);
     PT_TRY(settle_shape(dataset));
     PT_TRY(check_inputs(dataset));
     if (options->source == PT_OWN_FILES && (options->test || options->test_labels))
         PT_TRY(load_test_data(dataset));
+    if (!pt_data_are_settled(options))
+        dataset->schema.text_tokens = dataset->train_set.tokens;
     if (!options->is_trained)
         PT_TRY_AT(pt_augmentation_choose(dataset), "data.augment");
     return PT_OK;
@@ -259,9 +232,11 @@ pt_status pt_dataset_fit(pt_dataset *dataset, pt_label_form form, int64_t vocabu
         dataset->ignores_labels = form.kind == PT_CLASS_LABELS; /* for all that is known */
         PT_NEW(dataset->supplied_labels, pt_label_form_count(&form));
     }
+    PT_TRY_AT(pt_augmentation_fit_labels(dataset), "data.augment");
     PT_TRY(pt_normalization_choose(dataset));
     dataset->schema.shape = dataset->shape;
     dataset->schema.label_kind = form.kind;
+    dataset->schema.has_pixel_classes = form.has_pixel_classes;
     return PT_OK;
 }
 
@@ -289,6 +264,7 @@ void pt_dataset_close(pt_dataset *dataset) {
     close_set(&dataset->train_set);
     close_set(&dataset->test_set);
     pt_schema_destroy(&dataset->schema);
+    free(dataset->redrawn_rows);
     free(dataset->supplied_labels);
-    dataset->supplied_labels = NULL;
+    dataset->redrawn_rows = dataset->supplied_labels = NULL;
 }

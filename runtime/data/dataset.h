@@ -9,6 +9,8 @@
 
 typedef enum { PT_REFUSE_MISSING, PT_FILL_WITH_MEAN } pt_missing_rule;
 
+typedef enum { PT_GUESS_TOKEN_TYPE, PT_UINT16_TOKENS, PT_UINT32_TOKENS, PT_INT64_TOKENS } pt_token_type;
+
 typedef struct pt_dataset pt_dataset;
 
 /* Samples that a program makes when they are asked for. The test samples' indices follow the others'. It
@@ -32,7 +34,11 @@ typedef struct {
     int64_t classes, samples;
     int64_t context;
     char *tokenizer;
-    pt_words label, ignore, categorical; /* columns */
+    pt_token_type token_type;
+    char *encoding;
+    pt_words label, ignore, keep, categorical; /* columns */
+    pt_case_rule case_rule;
+    pt_background background;
     pt_missing_rule missing;
     pt_header_choice header;
     pt_decimal_mark decimal;
@@ -44,22 +50,31 @@ typedef struct {
     bool has_tokens;          /* the inputs are for an embedding */
     pt_bpe *bpe;              /* for a text; without one, its bytes are its tokens */
     pt_shape photo_shape;     /* where nothing else gives one */
-    bool expects_imagenet;    /* its normalisation, where nothing else gives one */
+    bool has_init;            /* weights are loaded */
+    pt_words photo_scaling;   /* that those expect, as data.normalize has it, where nothing else gives one */
     const json_t *inherited;  /* the schema of the weights that are loaded */
     bool changes_model;       /* some of those are left out, so other columns and classes are in order */
     bool is_trained;          /* they are used as they are */
+    bool is_resumed;          /* they are a checkpoint's, of this very run */
     bool lacks_training_data; /* `train` names the data to evaluate or to predict */
     bool lacks_labels;
+    bool takes_any_bytes;    /* as a text's tokens, since data.tokenizer says so */
     bool only_shapes;        /* for a plan: no sample is made up, checked or read */
     int worker, workers;     /* among whom the checking of images is shared */
     const pt_listener *once; /* hears what holds for every worker */
 } pt_data_options;
+
+/* Whether the inherited schema is final, and nothing is learned from the data. */
+PT_INLINE bool pt_data_are_settled(const pt_data_options *options) {
+    return options->is_trained || options->is_resumed;
+}
 
 /* The labels that a model and its loss ask for. */
 typedef struct {
     pt_label_kind kind;
     pt_shape
         output; /* of the model, for one sample; under PT_CLASS_LABELS its last size counts the classes */
+    bool has_pixel_classes; /* `output` is (H, W, C), as memory has it, for what users know as (C, H, W) */
 } pt_label_form;
 
 /* What a row of `inputs` is: the sample itself, or a window of one long text; a number or a category's index
@@ -74,7 +89,11 @@ typedef struct {
     int64_t *lines; /* on which each row's labels stand, if that is in a table */
     /* What tells the rows apart in a table of predictions: some headings, and as many cells for each row. */
     pt_words headings, tags;
-    pt_words photos; /* their paths */
+    pt_words photos;         /* their paths */
+    uint64_t photo_stamp;    /* of all their files */
+    int64_t tokens;          /* of a text: its last window may lack some, or leave some out */
+    bool has_untyped_tokens; /* nothing said that they are uint16 */
+    bool had_channels_last;
 } pt_sample_set;
 
 /* Rows of a set: all of them, or some of a shuffled order. */
@@ -83,11 +102,13 @@ typedef struct {
     int64_t count;
     int64_t first;        /* place in `order` */
     pt_permutation order; /* with a count of 0, the set's own */
+    const int64_t *rows;  /* or NULL; in place of `order` */
 } pt_samples;
 
 typedef struct {
     bool flips, crops_and_resizes;
-    int64_t padding; /* round a crop of the sample's own size */
+    int64_t padding;   /* round a crop of the sample's own size */
+    bool moves_labels; /* they are an image too */
 } pt_augmentation;
 
 /* It must stay where it is: `train` and `test` point into it. */
@@ -99,11 +120,13 @@ struct pt_dataset {
     pt_schema schema;
     bool learns_columns, learns_classes; /* the schema's are still open */
     bool rescales_labels;                /* the weights' were scaled, and these may be others */
+    const char *input_change; /* how the inputs differ from those that the weights were trained on; or NULL */
     pt_augmentation augmentation;
     pt_label_form form;
     bool ignores_labels;    /* some class label is PT_IGNORED_LABEL */
     pt_samples train, test; /* `test` may be empty */
     pt_sample_set train_set, test_set;
+    int64_t *redrawn_rows;    /* for both, where the seed alone doesn't divide them */
     int64_t *supplied_labels; /* room for one sample's, to count them */
 };
 
@@ -114,5 +137,9 @@ pt_status pt_dataset_fit(pt_dataset *dataset, pt_label_form form, int64_t vocabu
 void pt_dataset_close(pt_dataset *dataset);
 int64_t pt_dataset_resident_bytes(const pt_dataset *dataset); /* in the host's memory now */
 
+/* In the spelling that data.case, or else the weights, ask for. */
+pt_case_rule pt_dataset_case_rule(const pt_dataset *dataset);
+
 int64_t pt_samples_row(const pt_samples *samples, int64_t place); /* of their set */
 int64_t pt_label_form_count(const pt_label_form *form);           /* labels for each sample */
+pt_shape pt_label_form_shown(const pt_label_form *form);          /* its output, as users know it */

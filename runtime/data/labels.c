@@ -48,13 +48,14 @@ static pt_status check_count(const pt_dataset *dataset, const pt_sample_set *set
     int64_t wanted = pt_label_form_count(form), found = pt_array_row_size(&set->labels);
     if (found == wanted)
         return PT_OK;
-    const char *hint = form->kind == PT_CLASS_LABELS && found == pt_shape_count(form->output)
-                           ? "; cross_entropy takes class numbers, not one-hot rows"
-                       : form->kind == PT_CLASS_LABELS && form->output.rank > 1 && !dataset->has_tokens
-                           ? "; is a flatten layer missing?"
-                           : "";
+    const char *hint =
+        form->kind == PT_CLASS_LABELS && found == pt_shape_count(form->output)
+            ? "; cross_entropy takes class numbers, not one-hot rows"
+        : form->kind == PT_CLASS_LABELS && form->output.rank > 1 && !dataset->has_tokens && found == 1
+            ? "; is a flatten layer missing?"
+            : "";
     return PT_REFUSE("it has %s for each sample, but the model's output of shape %s needs %s%s",
-                     pt_text_counted(found, "label").text, pt_shape_text(form->output).text,
+                     pt_text_counted(found, "label").text, pt_shape_text(pt_label_form_shown(form)).text,
                      pt_text_number(wanted).text, hint);
 }
 
@@ -97,10 +98,7 @@ static pt_status check_labels(pt_dataset *dataset, const pt_sample_set *set, int
     dataset->ignores_labels |= ignored > 0;
     if (set != &dataset->train_set || dataset->options->is_trained || kind != PT_CLASS_LABELS)
         return PT_OK;
-    if (ignored == count)
-        pt_notify(dataset->options->once,
-                  "every training label is -100, which is ignored, so nothing will be learned");
-    else if (count >= 10 * classes && !dataset->has_tokens && starts_at_one(labels, classes))
+    if (count >= 10 * classes && !dataset->has_tokens && starts_at_one(labels, classes))
         pt_notify(dataset->options->once,
                   "no label of %s is 0: they seem to start at 1, and classes are numbered from 0",
                   set->labels_path);
@@ -137,6 +135,7 @@ pt_status pt_labels_check(pt_dataset *dataset, int64_t classes, int64_t vocabula
     PT_TRY_AT(check_names(dataset, classes), "%s", dataset->train_set.labels_path);
     for (int is_test = 0; is_test < 2; is_test++) {
         const pt_sample_set *set = is_test ? &dataset->test_set : &dataset->train_set;
+        PT_TRY_AT(pt_tokens_check_width(set, vocabulary), "%s", set->path);
         if (set->inputs.data && dataset->has_tokens && !dataset->options->only_shapes)
             PT_TRY_AT(pt_tokens_check(&set->inputs, vocabulary, "the model's vocabulary"), "%s", set->path);
         if (set->labels.data)
@@ -150,7 +149,7 @@ pt_status pt_refuse_class(const pt_dataset *dataset, const char *name) {
     pt_spelling spelling = {.typed = name};
     for (int i = 0; i < classes->count; i++)
         pt_spelling_offer(&spelling, classes->items[i]);
-    bool fine_tunes = !dataset->options->is_trained && !dataset->train.set;
+    bool fine_tunes = !pt_data_are_settled(dataset->options) && !dataset->train.set;
     return PT_REFUSE("'%s' is not a class that %s%s", name,
                      fine_tunes ? "the weights of train.init know" : "the training data have",
                      pt_spelling_is_close(&spelling) ? pt_spelling_hint(&spelling).text

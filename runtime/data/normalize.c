@@ -64,6 +64,7 @@ typedef struct {
     bool is_of_labels;
     int64_t size, channels, run; /* of a sample */
     float *sample;
+    double *deviations;
     double (
         *sums)[3]; /* for each channel: its first value, and the sums of the differences and their squares */
 } census;
@@ -71,7 +72,7 @@ typedef struct {
 static pt_status add_row(const census *census, int64_t row, bool is_first) {
     const pt_dataset *dataset = census->dataset;
     if (census->is_of_labels)
-        pt_sample_read_labels(dataset, &dataset->train_set, row, census->sample);
+        pt_sample_read_labels(dataset, &dataset->train_set, row, NULL, census->sample);
     else
         PT_TRY(pt_sample_read_input(dataset, &dataset->train_set, row, NULL, census->sample));
     for (int64_t channel = 0; channel < census->channels && is_first; channel++)
@@ -88,25 +89,51 @@ static pt_status add_row(const census *census, int64_t row, bool is_first) {
     return PT_OK;
 }
 
-static pt_status take_census(census *census, pt_scaling *scaling) {
+/* The rows are read with `scaling`, whose deviations are 1, and what is found is added to its means. */
+static pt_status add_rows(const census *census, pt_scaling *scaling, double *deviations) {
     const pt_samples *train = &census->dataset->train;
-    if (census->channels > PT_MAX_COLUMNS)
-        return PT_REFUSE("data.normalize = standard takes up to %s, and these data have %s",
-                         pt_text_counted(PT_MAX_COLUMNS, "column").text,
-                         pt_text_number(census->channels).text);
-    PT_NEW(census->sample, census->size);
-    PT_NEW(census->sums, census->channels);
     bool decodes = train->set->kind == PT_PHOTO_ROWS && !census->is_of_labels;
     int64_t rows = pt_min(train->count, decodes ? MOST_PHOTOS : pt_divide_up(MOST_ELEMENTS, census->size));
+    memset(census->sums, 0, (size_t)census->channels * sizeof *census->sums);
     for (int64_t i = 0; i < rows; i++)
         PT_TRY(add_row(census, pt_samples_row(train, pt_range_piece(train->count, rows, i).first), i == 0));
     double count = (double)rows * (double)census->size / (double)census->channels;
     for (int64_t channel = 0; channel < census->channels; channel++) {
         const double *sums = census->sums[channel];
-        double offset = sums[1] / count, variance = sums[2] / count - offset * offset;
-        PT_TRY(add_pair(scaling, sums[0] + offset, variance > 0 ? sqrt(variance) : 1));
+        double offset = sums[1] / count;
+        scaling->means.items[channel] += sums[0] + offset;
+        deviations[channel] = sqrt(fmax(sums[2] / count - offset * offset, 0));
     }
+    return PT_OK;
+}
+
+/* Values that lie close together far from 0, as times do, are told apart only once they are centred. */
+static bool needs_second_look(const census *census, const pt_scaling *scaling) {
+    const pt_sample_set *set = &census->dataset->train_set;
+    bool is_far = false;
+    for (int64_t channel = 0; channel < census->channels; channel++)
+        is_far |= fabs(scaling->means.items[channel]) > 8 * census->deviations[channel];
+    return is_far && (census->is_of_labels || set->kind != PT_PHOTO_ROWS) &&
+           pt_sample_is_wide(census->dataset, census->is_of_labels ? &set->labels : &set->inputs);
+}
+
+static pt_status take_census(census *census, pt_scaling *scaling) {
+    if (census->channels > PT_MAX_COLUMNS)
+        return PT_REFUSE("data.normalize = standard takes up to %s, and these data have %s; set it to none",
+                         pt_text_counted(PT_MAX_COLUMNS, "column").text,
+                         pt_text_number(census->channels).text);
+    PT_NEW(census->sample, census->size);
+    PT_NEW(census->sums, census->channels);
+    PT_NEW(census->deviations, census->channels);
     scaling->run = census->run;
+    for (int64_t channel = 0; channel < census->channels; channel++)
+        PT_TRY(add_pair(scaling, 0, 1));
+    PT_TRY(add_rows(census, scaling, census->deviations));
+    if (needs_second_look(census, scaling))
+        PT_TRY(add_rows(census, scaling, census->deviations));
+    for (int64_t channel = 0; channel < census->channels; channel++)
+        scaling->deviations.items[channel] =
+            census->deviations[channel] > 0 ? census->deviations[channel] : 1;
     return PT_OK;
 }
 
@@ -117,6 +144,7 @@ static pt_status measure(census census, pt_scaling *scaling) {
     pt_status status = take_census(&census, scaling);
     free(census.sample);
     free(census.sums);
+    free(census.deviations);
     return status;
 }
 
@@ -168,9 +196,8 @@ static pt_status adopt_listed(pt_dataset *dataset, rule rule, pt_scaling *listed
         own->means.count == listed->means.count &&
         (bytes == 0 || (memcmp(own->means.items, listed->means.items, bytes) == 0 &&
                         memcmp(own->deviations.items, listed->deviations.items, bytes) == 0));
-    if (dataset->options->inherited && !is_as_trained)
-        pt_notify(dataset->options->once,
-                  "data.normalize scales the inputs otherwise than they were when the weights were trained");
+    if (dataset->options->inherited && !is_as_trained && !dataset->input_change)
+        dataset->input_change = "data.normalize scales them otherwise";
     pt_scaling_destroy(own);
     *own = *listed;
     *listed = (pt_scaling){0};
@@ -189,28 +216,79 @@ static void fit_inherited(pt_dataset *dataset) {
         pt_scaling_destroy(&schema->labels);
 }
 
+static pt_status find_default(const pt_dataset *dataset, rule *rule, pt_scaling *listed) {
+    const pt_data_options *options = dataset->options;
+    const pt_words *expected = &options->photo_scaling;
+    *rule = dataset->train_set.kind == PT_TABLE_ROWS && (!options->has_init || dataset->input_change)
+                ? STANDARD
+                : NONE;
+    if (*rule == STANDARD || expected->count == 0 || dataset->shape.rank != 3)
+        return PT_OK;
+    int channels = strchr(expected->items[0], '/') ? expected->count : 3;
+    return channels == dataset->shape.size[0] ? parse(expected, rule, listed) : PT_OK;
+}
+
 static pt_status choose(pt_dataset *dataset, pt_scaling *listed) {
     const pt_data_options *options = dataset->options;
+    const pt_schema *schema = &dataset->schema;
     fit_inherited(dataset);
-    rule rule = options->expects_imagenet && dataset->shape.rank == 3 && dataset->shape.size[0] == 3
-                    ? IMAGENET
-                    : NONE;
+    if (options->is_resumed)
+        return PT_OK;
+    rule rule;
     if (options->normalize.count > 0)
         PT_TRY(parse(&options->normalize, &rule, listed));
-    else if (options->inherited)
+    else if (options->inherited && !(dataset->input_change && dataset->train_set.kind == PT_TABLE_ROWS))
         return dataset->rescales_labels ? standardize_labels(dataset) : PT_OK;
+    else
+        PT_TRY(find_default(dataset, &rule, listed));
     if (rule != STANDARD)
         return adopt_listed(dataset, rule, listed);
-    if (options->inherited && !options->changes_model &&
-        dataset->schema.inputs.means.count + dataset->schema.labels.means.count == 0)
-        return PT_REFUSE("data.normalize is standard, but these weights were trained on data that weren't "
-                         "scaled; remove it");
+    if (options->inherited && schema->inputs.means.count == 0 && !dataset->has_tokens &&
+        !dataset->input_change)
+        dataset->input_change = "data.normalize is standard, and they weren't scaled";
+    if (options->inherited && !options->changes_model) /* so the labels are as they were, too */
+        return PT_OK;
     return standardize(dataset);
+}
+
+/* Refuses a column that isn't centred, and whose values a float can hardly tell apart. */
+static pt_status check_digits(const pt_dataset *dataset, const pt_array *cells, bool are_labels) {
+    const pt_schema *schema = &dataset->schema;
+    const pt_columns *columns =
+        are_labels && schema->label_columns.count > 0 ? &schema->label_columns : &schema->columns;
+    const double *first = (const double *)(const void *)cells->data;
+    for (const pt_column *column = columns->items; column < columns->items + columns->count; column++) {
+        if (are_labels ? column->role != PT_LABELS : !pt_column_is_input(column))
+            continue;
+        double lowest = INFINITY, highest = -INFINITY, error = 0;
+        for (int64_t row = 0; row < cells->shape.size[0]; row++) {
+            double value = first[row * cells->shape.size[1]];
+            lowest = fmin(lowest, value);
+            highest = fmax(highest, value);
+            error = fmax(error, fabs(value - (float)value));
+        }
+        first++;
+        if (highest > lowest && error > (highest - lowest) / 1000 && error > 1e-4)
+            return PT_REFUSE("%s: column '%s' lies between %.15g and %.15g, which 32 bits can't tell well "
+                             "apart; set data.normalize = standard, or count it from a nearer start",
+                             dataset->train_set.path, column->name, lowest, highest);
+    }
+    return PT_OK;
+}
+
+static pt_status check_unscaled(const pt_dataset *dataset) {
+    const pt_sample_set *set = &dataset->train_set;
+    const pt_schema *schema = &dataset->schema;
+    if (pt_data_are_settled(dataset->options) || dataset->options->only_shapes || schema->is_format_1)
+        return PT_OK;
+    if (set->kind == PT_TABLE_ROWS && schema->inputs.means.count == 0)
+        PT_TRY(check_digits(dataset, &set->inputs, false));
+    return set->lines && schema->labels.means.count == 0 ? check_digits(dataset, &set->labels, true) : PT_OK;
 }
 
 pt_status pt_normalization_choose(pt_dataset *dataset) {
     pt_scaling listed = {0};
     pt_status status = choose(dataset, &listed);
     pt_scaling_destroy(&listed);
-    return status;
+    return status == PT_OK ? check_unscaled(dataset) : status;
 }

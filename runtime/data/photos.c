@@ -1,10 +1,11 @@
 #include "runtime/data/photos.h"
 
+#include "runtime/data/format_1.h"
 #include "runtime/data/labels.h"
 #include "runtime/io/unicode.h"
 
+#include <errno.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <xxhash.h>
 
 enum { DEEPEST_FOLDER = 16 };
@@ -12,7 +13,8 @@ enum { DEEPEST_FOLDER = 16 };
 typedef struct {
     pt_dataset *dataset;
     pt_sample_set *set;
-    int32_t *labels;
+    pt_lexicon classes;
+    double *labels;
     int64_t strays;
     char *first_stray;
 } listing;
@@ -39,12 +41,28 @@ static pt_status list_sorted(const char *folder, pt_words *names) {
     return PT_OK;
 }
 
-static bool is_named_as_photo(const char *path) {
-    static const char *const suffixes[] = {".jpg", ".jpeg", ".jpe", ".jfif", ".png"};
-    for (size_t i = 0; i < sizeof suffixes / sizeof(char *); i++)
-        if (pt_path_has_suffix(path, suffixes[i]))
-            return true;
-    return false;
+static bool has_any_suffix(const char *path, const char *const *suffixes) {
+    while (*suffixes && !pt_path_has_suffix(path, *suffixes))
+        suffixes++;
+    return *suffixes != NULL;
+}
+
+/* Whatever is meant as an image counts, so that one which can't be read is refused and not left out. */
+static pt_status is_image(const listing *listing, const char *path, bool *is_one) {
+    static const char *const read[] = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", NULL};
+    static const char *const unread[] = {".webp", ".bmp",  ".gif", ".tif", ".tiff", ".heic",
+                                         ".heif", ".avif", ".jxl", ".jp2", ".ppm",  ".pgm",
+                                         ".pbm",  ".pnm",  ".tga", ".dcm", ".exr",  NULL};
+    *is_one = has_any_suffix(path, read);
+    if (*is_one || pt_format_1_is_resumed(listing->dataset))
+        return PT_OK;
+    pt_file start = {0};
+    pt_status status = pt_file_read_start(path, 4 * PT_KIB, &start);
+    *is_one = status == PT_OK && (has_any_suffix(path, unread) || pt_image_recognise(&start) ||
+                                  pt_image_is_of_other_format(&start));
+    pt_file_close(&start);
+    PT_TRY_AT(status, "%s", path);
+    return PT_OK;
 }
 
 static const char *within(const pt_sample_set *set, const char *path) {
@@ -60,8 +78,13 @@ static pt_status note_stray(listing *listing, const char *path) {
 
 static pt_status add_all(listing *listing, const char *path, int32_t label, int depth) {
     pt_words *photos = &listing->set->photos;
-    if (!pt_is_folder(path)) {
-        if (depth > 0 && !is_named_as_photo(path))
+    pt_path_kind kind;
+    PT_TRY(pt_path_look(path, &kind));
+    if (kind != PT_FOLDER) {
+        bool is_one = true;
+        if (depth > 0)
+            PT_TRY(is_image(listing, path, &is_one));
+        if (!is_one)
             return note_stray(listing, path);
         PT_GROW(listing->labels, photos->count);
         listing->labels[photos->count] = label;
@@ -83,18 +106,18 @@ static pt_status add_class(listing *listing, const char *name) {
     pt_words *classes = &dataset->schema.classes;
     if (!pt_unicode_is_utf8(name))
         return PT_REFUSE("the name of its folder %s isn't UTF-8; rename it", name);
-    int label = dataset->learns_classes ? classes->count : 0, before = listing->set->photos.count;
-    while (label < classes->count && strcmp(classes->items[label], name) != 0)
-        label++;
-    if (dataset->learns_classes)
-        PT_TRY(pt_words_add(classes, name, strlen(name)));
-    else if (classes->count == 0) /* they were numbers */
-        PT_TRY_AT(pt_parse_integer(name, (pt_bounds){0, INT32_MAX}, &(int64_t){0}),
+    int label, before = listing->set->photos.count;
+    int64_t number = 0;
+    PT_TRY(pt_lexicon_find(&listing->classes, name, &label));
+    if (label == PT_UNKNOWN_NAME && classes->count == 0) /* they were numbers */
+        PT_TRY_AT(pt_parse_integer(name, (pt_bounds){0, INT32_MAX}, &number),
                   "the classes have no names, so its folders need numbers");
-    else if (label == classes->count)
+    else if (label == PT_UNKNOWN_NAME &&
+             !(dataset->schema.are_classes_numbered &&
+               pt_parse_integer(name, (pt_bounds){0, INT32_MAX}, &number) == PT_OK))
         return pt_refuse_class(dataset, name);
     PT_TRY(add_all(listing, pt_path_in(listing->set->path, name).text,
-                   classes->count == 0 ? (int32_t)strtod(name, NULL) : label, 1));
+                   label == PT_UNKNOWN_NAME ? (int32_t)number : label, 1));
     if (listing->set->photos.count == before && dataset->learns_classes)
         return PT_REFUSE("its class folder %s has no JPEG or PNG file; remove it", name);
     return PT_OK;
@@ -107,12 +130,21 @@ static pt_status add_classes(listing *listing, const pt_words *names) {
          pt_is_folder(pt_path_in(folder, "test").text)))
         return PT_REFUSE("its folders are parts of a data set, not classes; point data.train at its train "
                          "folder, and data.test at another");
+    pt_dataset *dataset = listing->dataset;
+    pt_words *classes = &dataset->schema.classes;
+    PT_TRY(pt_lexicon_open(&listing->classes, classes, dataset->schema.case_rule, dataset->learns_classes));
     int folders = 0;
     for (int i = 0; i < names->count; i++) {
         pt_path path = pt_path_in(folder, names->items[i]);
-        bool is_class = pt_is_folder(path.text);
-        folders += is_class;
-        PT_TRY(is_class ? add_class(listing, names->items[i]) : note_stray(listing, path.text));
+        pt_path_kind kind;
+        PT_TRY(pt_path_look(path.text, &kind));
+        folders += kind == PT_FOLDER;
+        PT_TRY(kind == PT_FOLDER ? add_class(listing, names->items[i]) : note_stray(listing, path.text));
+    }
+    if (dataset->learns_classes) {
+        PT_TRY(pt_lexicon_settle(&listing->classes));
+        PT_TRY(pt_names_sort(classes, NULL, listing->labels, listing->set->photos.count, 1));
+        folders = classes->count;
     }
     if (folders < 1 + listing->dataset->learns_classes)
         return PT_REFUSE("it has %s; put each class's images in a folder of its name",
@@ -152,24 +184,48 @@ static pt_status choose_shape(pt_dataset *dataset) {
     return PT_OK;
 }
 
-static pt_status check_photo(const char *path, bool decodes) {
+static pt_status check_photo(const pt_dataset *dataset, const char *path, bool decodes) {
     pt_file file = {0};
     pt_image image = {0};
     pt_status status = pt_file_read(path, &file);
     if (status == PT_OK)
-        status = decodes ? pt_image_decode(&file, 3, 1, &image) : pt_image_check(&file);
+        status = decodes ? pt_image_decode(&file, 3, 1, dataset->schema.background, &image)
+                         : pt_image_check(&file);
     pt_image_destroy(&image);
     pt_file_close(&file);
     return status;
 }
 
+/* Whoever finds one looks at them all, so that every worker says the same. */
+static pt_status refuse_unreadable(const pt_dataset *dataset, const pt_sample_set *set, int found,
+                                   bool decodes) {
+    char cause[PT_MESSAGE_SIZE];
+    snprintf(cause, sizeof cause, "%s", pt_error_message());
+    int count = 1, first = found;
+    for (int i = 0; i < set->photos.count; i++) {
+        if (i == found || check_photo(dataset, set->photos.items[i], decodes) == PT_OK)
+            continue;
+        count++;
+        if (i < first) {
+            first = i;
+            snprintf(cause, sizeof cause, "%s", pt_error_message());
+        }
+    }
+    return PT_REFUSE("%s: %s. %s of its %s can't be read", within(set, set->photos.items[first]), cause,
+                     pt_text_number(count).text, pt_text_counted(set->photos.count, "image").text);
+}
+
 /* Decoding shows every fault, but would hold up a large data set, where only headers and ends are read. */
-static pt_status check_own_part(const pt_data_options *options, const pt_sample_set *set, int64_t bytes) {
-    int workers = (int)pt_max(options->workers, 1);
-    pt_range part = pt_range_piece(set->photos.count, workers, options->worker);
-    for (int64_t i = part.first; i < part.first + part.count; i++)
-        PT_TRY_AT(check_photo(set->photos.items[i], bytes / workers <= 256 * PT_MIB), "%s",
-                  within(set, set->photos.items[i]));
+static pt_status check_own_part(const pt_dataset *dataset, const pt_sample_set *set, int64_t bytes) {
+    int workers = (int)pt_max(dataset->options->workers, 1);
+    bool decodes = bytes / workers <= 256 * PT_MIB;
+    pt_range part = pt_range_piece(set->photos.count, workers, dataset->options->worker);
+    for (int i = (int)part.first; i < part.first + part.count; i++) {
+        pt_status status = check_photo(dataset, set->photos.items[i], decodes);
+        if (status == PT_REFUSED)
+            return refuse_unreadable(dataset, set, i, decodes);
+        PT_TRY_AT(status, "%s", within(set, set->photos.items[i]));
+    }
     return PT_OK;
 }
 
@@ -180,12 +236,16 @@ static pt_status describe(listing *listing) {
     void *stamps, *labels;
     PT_TRY(pt_array_create(PT_U64, PT_SHAPE(count), &set->inputs, &stamps));
     PT_TRY(pt_array_create(PT_I32, PT_SHAPE(count), &set->labels, &labels));
-    memcpy(labels, listing->labels, (size_t)count * sizeof(int32_t));
+
     int64_t bytes = 0;
     for (int i = 0; i < count; i++) {
         const char *name = within(set, set->photos.items[i]);
-        struct stat facts;
-        int64_t size = stat(set->photos.items[i], &facts) == 0 ? facts.st_size : 0;
+        int64_t size;
+        uint64_t stamp = pt_path_stamp(set->photos.items[i], &size);
+        if (stamp == 0 && errno != ENOENT)
+            return PT_REFUSE("%s: %s", name, strerror(errno));
+        set->photo_stamp = XXH3_64bits_withSeed(&stamp, sizeof stamp, set->photo_stamp);
+        ((int32_t *)labels)[i] = (int32_t)listing->labels[i];
         ((uint64_t *)stamps)[i] = XXH3_64bits_withSeed(name, strlen(name), (uint64_t)size);
         bytes += size;
         if (options->lacks_labels)
@@ -193,7 +253,7 @@ static pt_status describe(listing *listing) {
     }
     if (options->lacks_labels)
         PT_TRY(pt_words_split(&set->headings, "file", ","));
-    return options->only_shapes ? PT_OK : check_own_part(options, set, bytes);
+    return options->only_shapes ? PT_OK : check_own_part(listing->dataset, set, bytes);
 }
 
 static pt_status list(listing *listing) {
@@ -206,9 +266,8 @@ static pt_status list(listing *listing) {
                          listing->strays > 0 ? ", only others such as " : "",
                          listing->strays > 0 ? listing->first_stray : "");
     if (listing->strays > 0)
-        pt_notify(listing->dataset->options->once,
-                  "%s: %s left out, such as %s: only JPEG and PNG files%s are read", set->path,
-                  pt_text_counted(listing->strays, "file").text, listing->first_stray,
+        pt_notify(listing->dataset->options->once, "%s: %s left out, such as %s: only images%s are samples",
+                  set->path, pt_text_counted(listing->strays, "file").text, listing->first_stray,
                   listing->dataset->options->lacks_labels ? "" : " in class folders");
     PT_TRY(choose_shape(listing->dataset));
     return describe(listing);
@@ -217,18 +276,21 @@ static pt_status list(listing *listing) {
 pt_status pt_photos_list(pt_dataset *dataset, pt_sample_set *set) {
     listing listing = {dataset, set};
     pt_status status = list(&listing);
+    pt_lexicon_close(&listing.classes);
     free(listing.labels);
     free(listing.first_stray);
     return status;
 }
 
-pt_status pt_photo_open(const char *path, pt_shape sample, pt_image *image) {
+pt_status pt_photo_open(const pt_dataset *dataset, const char *path, pt_image *image) {
+    pt_shape sample = dataset->shape;
     enum { MARGIN = 4 }; /* so that the smallest random crop still has the sample's resolution */
     pt_file file = {0};
     pt_status status = pt_file_read(path, &file);
     if (status == PT_OK)
-        status = pt_image_decode(&file, (int)sample.size[0],
-                                 MARGIN * (int)pt_max(sample.size[1], sample.size[2]), image);
+        status =
+            pt_image_decode(&file, (int)sample.size[0], MARGIN * (int)pt_max(sample.size[1], sample.size[2]),
+                            dataset->schema.background, image);
     pt_file_close(&file);
     PT_TRY_AT(status, "%s", path);
     return PT_OK;

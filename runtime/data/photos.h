@@ -4,7 +4,7 @@
 #include "runtime/data/dataset.h"
 #include "runtime/io/image.h"
 
-/* Lists and checks them, and sets the data set's shape. */
+/* Lists them by their content and checks them, and sets the data set's shape. */
 pt_status pt_photos_list(pt_dataset *dataset, pt_sample_set *set);
 /* With a sample's channels, and at no less than the size that it needs. */
-pt_status pt_photo_open(const char *path, pt_shape sample, pt_image *image);
+pt_status pt_photo_open(const pt_dataset *dataset, const char *path, pt_image *image);

@@ -139,7 +139,9 @@ static pt_status download_from(search *search, const char *url, const char *name
     pt_draft *draft = &search->draft;
     pt_draft_close(draft);
     PT_TRY(pt_draft_open(draft, pt_path_in(search->cache.text, name).text));
-    PT_TRY(pt_download(&(pt_http_request){.url = url, .most_bytes = publication->most_bytes}, draft));
+    PT_TRY(pt_download(
+        &(pt_http_request){.url = url, .most_bytes = publication->most_bytes, .listener = search->listener},
+        draft));
     if (publication->archive.name) {
         PT_TRY(pt_checksum_verify(draft->temporary_path, publication->archive.checksum));
         return unpack(search, draft->temporary_path);
@@ -170,11 +172,12 @@ static pt_status download(search *search) {
     for (int i = 0; i < (mirror ? 1 : PT_LENGTH(publication->sources)) && publication->sources[i]; i++) {
         pt_path url = mirror ? pt_path_in(pt_path_in(mirror, publication->name).text, name.text)
                              : pt_path_in(publication->sources[i], name.text);
-        pt_notify(search->listener, "downloading %s", url.text);
+        pt_notify(search->listener, "downloading %s", pt_url_without_password(url.text).text);
         pt_status status = download_from(search, url.text, name.text);
         if (status != PT_REFUSED)
             return status;
-        pt_phrase_append(&reasons, "%s%s: %s", i > 0 ? "; " : "", url.text, pt_error_message());
+        pt_phrase_append(&reasons, "%s%s: %s", i > 0 ? "; " : "", pt_url_without_password(url.text).text,
+                         pt_error_message());
     }
     pt_status status = refuse_with_remedies(search, reasons.text);
     pt_cache_lock_note_failure(&search->lock);

@@ -160,11 +160,15 @@ PT_VECTORISED static void copy_planes(const pt_image *image, pt_box part, unsign
     }
 }
 
-static pt_status prepare(int channels, pt_box from, int height, int width, pt_box wanted, workspace *work) {
+static pt_status make_filters(pt_box from, int height, int width, pt_box wanted, workspace *work) {
     PT_TRY(make_filter((pt_range){from.left, from.width}, width, (pt_range){wanted.left, wanted.width},
                        &work->across));
-    PT_TRY(make_filter((pt_range){from.top, from.height}, height, (pt_range){wanted.top, wanted.height},
-                       &work->down));
+    return make_filter((pt_range){from.top, from.height}, height, (pt_range){wanted.top, wanted.height},
+                       &work->down);
+}
+
+static pt_status prepare(int channels, pt_box from, int height, int width, pt_box wanted, workspace *work) {
+    PT_TRY(make_filters(from, height, width, wanted, work));
     work->pitch = pt_round_up(wanted.width, BLOCK);
     work->plane = pt_round_up(work->down.used.count, LANES) * work->pitch;
     PT_NEW(work->strip, pt_round_up(work->across.used.count * channels, LANES) * LANES);
@@ -207,6 +211,40 @@ pt_status pt_image_resample(const pt_image *image, pt_box from, int height, int 
         scale_across(image, &work);
         scale_down(image->channels, &work, planes);
     }
+    release(&work);
+    return status;
+}
+
+static double mix_deep(const pt_image *image, const workspace *work, int channel, int64_t y, int64_t x) {
+    pt_range rows = work->down.taps[y], columns = work->across.taps[x];
+    const uint32_t *down = work->down.weights + y * work->down.most_taps,
+                   *across = work->across.weights + x * work->across.most_taps;
+    double sum = 0, total = 0;
+    for (int64_t row = 0; row < rows.count; row++) {
+        int64_t first = (work->down.used.first + rows.first + row) * image->width + work->across.used.first +
+                        columns.first;
+        uint64_t line = 0, weight = 0;
+        for (int64_t column = 0; column < columns.count; column++) {
+            line += (uint64_t)across[column] *
+                    pt_image_value(image, (first + column) * image->channels + channel);
+            weight += across[column];
+        }
+        sum += (double)line * down[row];
+        total += (double)weight * down[row];
+    }
+    return sum / total;
+}
+
+pt_status pt_image_resample_deep(const pt_image *image, pt_box from, int height, int width, pt_box wanted,
+                                 float *planes) {
+    PT_TRY(check_box(from, image->height, image->width));
+    PT_TRY(check_box(wanted, height, width));
+    workspace work = {0};
+    pt_status status = make_filters(from, height, width, wanted, &work);
+    for (int channel = 0; channel < image->channels && status == PT_OK; channel++)
+        for (int64_t y = 0; y < wanted.height; y++)
+            for (int64_t x = 0; x < wanted.width; x++)
+                *planes++ = (float)(mix_deep(image, &work, channel, y, x) / UINT16_MAX);
     release(&work);
     return status;
 }

@@ -3,6 +3,7 @@
 #include "runtime/data/augment.h"
 #include "runtime/data/photos.h"
 #include "runtime/data/table.h"
+#include "runtime/kernels.h"
 #include "runtime/vectorised.h"
 
 #include <math.h>
@@ -32,6 +33,8 @@ static pt_status cut_out(const pt_image *image, pt_shape shape, const pt_random 
         wanted.top = (int)lrint((double)(height - wanted.height) / 2);
         wanted.left = (int)lrint((double)(width - wanted.width) / 2);
     }
+    if (image->is_deep)
+        return pt_image_resample_deep(image, from, (int)height, (int)width, wanted, values);
     int64_t count = (int64_t)image->channels * wanted.height * wanted.width;
     unsigned char *planes;
     PT_NEW(planes, count);
@@ -41,12 +44,12 @@ static pt_status cut_out(const pt_image *image, pt_shape shape, const pt_random 
     return status;
 }
 
-static pt_status read_photo(const char *path, pt_shape shape, const pt_random *random, int64_t row,
+static pt_status read_photo(const pt_dataset *dataset, const char *path, const pt_random *random, int64_t row,
                             float *values) {
     pt_image image = {0};
-    pt_status status = pt_photo_open(path, shape, &image);
+    pt_status status = pt_photo_open(dataset, path, &image);
     if (status == PT_OK)
-        status = cut_out(&image, shape, random, row, values);
+        status = cut_out(&image, dataset->shape, random, row, values);
     pt_image_destroy(&image);
     return status;
 }
@@ -57,10 +60,9 @@ static pt_status read_values(const pt_dataset *dataset, const pt_sample_set *set
     pt_shape shape = dataset->shape;
     int64_t count = pt_shape_count(shape);
     if (set->kind == PT_PHOTO_ROWS)
-        return read_photo(set->photos.items[row], shape, box_random, row, values);
+        return read_photo(dataset, set->photos.items[row], box_random, row, values);
     if (set->kind == PT_TABLE_ROWS)
-        pt_table_expand(&dataset->schema.columns, (const float *)array->data + row * array->shape.size[1],
-                        values);
+        pt_table_expand(&dataset->schema, array, row, &(pt_scaling){0}, values);
     else if (array->type != PT_U8)
         pt_array_read(array, (pt_range){row * count, count}, values);
     else if (!box_random)
@@ -74,6 +76,22 @@ static pt_status read_values(const pt_dataset *dataset, const pt_sample_set *set
     return PT_OK;
 }
 
+bool pt_sample_is_wide(const pt_dataset *dataset, const pt_array *array) {
+    return array->data && array->type != PT_F32 && pt_type_size(array->type) >= 4 &&
+           !dataset->schema.is_format_1;
+}
+
+static void read_wide(const pt_dataset *dataset, const pt_sample_set *set, int64_t row, float *values) {
+    const pt_schema *schema = &dataset->schema;
+    if (set->kind == PT_TABLE_ROWS) {
+        pt_table_expand(schema, &set->inputs, row, &schema->inputs, values);
+        return;
+    }
+    pt_scaler scaler = {&schema->inputs};
+    for (int64_t i = 0, count = pt_shape_count(dataset->shape); i < count; i++)
+        values[i] = pt_scaler_next(&scaler, pt_array_at(&set->inputs, row * count + i));
+}
+
 static int64_t supplied_index(const pt_dataset *dataset, const pt_sample_set *set, int64_t row) {
     return set == &dataset->test_set ? dataset->options->supplier->train_count + row : row;
 }
@@ -82,6 +100,12 @@ pt_status pt_sample_read_input(const pt_dataset *dataset, const pt_sample_set *s
                                const pt_random *random, void *input) {
     int64_t count = pt_shape_count(dataset->shape);
     const pt_supplier *supplier = dataset->options->supplier;
+    bool moves = random && (dataset->augmentation.flips || dataset->augmentation.padding > 0);
+    if (!dataset->has_tokens && !moves && dataset->schema.inputs.means.count > 0 &&
+        set->kind != PT_PHOTO_ROWS && pt_sample_is_wide(dataset, &set->inputs)) {
+        read_wide(dataset, set, row, input);
+        return PT_OK;
+    }
     if (set->kind == PT_SUPPLIED_ROWS)
         supplier->read_input(supplier->context, dataset, supplied_index(dataset, set, row),
                              random ? (int64_t)random->step : -1, input);
@@ -110,13 +134,33 @@ pt_array pt_sample_labels(const pt_dataset *dataset, const pt_sample_set *set, i
                       dataset->form.kind == PT_CLASS_LABELS ? PT_I64 : PT_F32, shape};
 }
 
-void pt_sample_read_labels(const pt_dataset *dataset, const pt_sample_set *set, int64_t row, void *labels) {
-    pt_array given = pt_sample_labels(dataset, set, row);
-    int64_t count = given.shape.size[0];
+pt_label_view pt_sample_view_labels(const pt_dataset *dataset, const pt_sample_set *set, int64_t row,
+                                    const pt_random *random) {
+    pt_label_view view = {pt_sample_labels(dataset, set, row), random && dataset->augmentation.moves_labels,
+                          .padding = dataset->form.kind == PT_CLASS_LABELS ? PT_IGNORED_LABEL : 0};
+    if (view.moves)
+        view.motion = pt_motion_of(&dataset->augmentation, *random, row, dataset->shape);
+    return view;
+}
+
+double pt_label_view_at(const pt_label_view *view, int64_t index) {
+    int64_t source = view->moves ? pt_motion_source(&view->motion, index) : index;
+    return source < 0 ? view->padding : pt_array_at(&view->given, source);
+}
+
+void pt_sample_read_labels(const pt_dataset *dataset, const pt_sample_set *set, int64_t row,
+                           const pt_random *random, void *labels) {
+    pt_label_view view = pt_sample_view_labels(dataset, set, row, random);
+    int64_t count = view.given.shape.size[0];
+    pt_scaler scaler = {&dataset->schema.labels};
     if (dataset->form.kind == PT_CLASS_LABELS) {
-        read_integers(&given, (pt_range){0, count}, labels);
-        return;
+        for (int64_t i = 0; i < count; i++)
+            ((int64_t *)labels)[i] = (int64_t)pt_label_view_at(&view, i);
+    } else if (view.moves || pt_sample_is_wide(dataset, &view.given)) {
+        for (int64_t i = 0; i < count; i++)
+            ((float *)labels)[i] = pt_scaler_next(&scaler, pt_label_view_at(&view, i));
+    } else {
+        pt_array_read(&view.given, (pt_range){0, count}, labels);
+        pt_scaling_apply(scaler.scaling, count, labels);
     }
-    pt_array_read(&given, (pt_range){0, count}, labels);
-    pt_scaling_apply(&dataset->schema.labels, count, labels);
 }

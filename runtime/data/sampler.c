@@ -26,10 +26,14 @@ int64_t pt_batch_row(const pt_batch *batch, int64_t index) {
                           batch->order.count > 0 ? pt_permutation_at(&batch->order, place) : place);
 }
 
+static pt_random augmentation_of(const pt_batch *batch) {
+    return pt_random_for(batch->sampler->dataset->seed, "augment", "", (uint64_t)batch->epoch);
+}
+
 pt_status pt_batch_read_inputs(const pt_batch *batch, pt_range part, void *inputs) {
     const pt_sampler *sampler = batch->sampler;
     const pt_dataset *dataset = sampler->dataset;
-    pt_random random = pt_random_for(dataset->seed, "augment", "", (uint64_t)batch->epoch);
+    pt_random random = augmentation_of(batch);
     for (int64_t i = 0; i < part.count; i++)
         PT_TRY(pt_sample_read_input(
             dataset, sampler->samples->set, pt_batch_row(batch, part.first + i),
@@ -40,9 +44,11 @@ pt_status pt_batch_read_inputs(const pt_batch *batch, pt_range part, void *input
 
 void pt_batch_read_labels(const pt_batch *batch, pt_range part, void *labels) {
     const pt_dataset *dataset = batch->sampler->dataset;
+    pt_random random = augmentation_of(batch);
     for (int64_t i = 0, width = pt_label_form_count(&dataset->form); i < part.count; i++)
         pt_sample_read_labels(
             dataset, batch->sampler->samples->set, pt_batch_row(batch, part.first + i),
+            batch->sampler->augments ? &random : NULL,
             pt_element(dataset->form.kind == PT_CLASS_LABELS ? PT_I64 : PT_F32, labels, i * width));
 }
 
@@ -52,10 +58,13 @@ pt_label_census pt_batch_count_labels(const pt_batch *batch, const double *class
     if (!class_weights && !dataset->ignores_labels)
         return (pt_label_census){all, (double)all};
     pt_label_census census = {0};
+    pt_random random = augmentation_of(batch);
     for (int64_t i = 0; i < batch->places.count; i++) {
-        pt_array labels = pt_sample_labels(dataset, batch->sampler->samples->set, pt_batch_row(batch, i));
+        pt_label_view labels =
+            pt_sample_view_labels(dataset, batch->sampler->samples->set, pt_batch_row(batch, i),
+                                  batch->sampler->augments ? &random : NULL);
         for (int64_t j = 0; j < width; j++) {
-            int64_t label = (int64_t)pt_array_at(&labels, j);
+            int64_t label = (int64_t)pt_label_view_at(&labels, j);
             if (label == PT_IGNORED_LABEL)
                 continue;
             census.count++;

@@ -2,11 +2,13 @@
 
 #include <string.h>
 
-enum { FORMAT = 1 };
+enum { FORMAT = 2 };
 
 static const char *const role_names[] = {"numbers", "categories", "labels", "ignored", NULL};
 static const char *const range_names[] = {"small", "large", "bytes", NULL};
 static const char *const label_names[] = {"classes", "reals", "probabilities", NULL};
+static const char *const case_names[] = {"auto", "ignore", "match", "bytes", NULL};
+static const char *const background_names[] = {"white", "black", "none", NULL};
 
 static json_t *words_document(const pt_words *words) {
     json_t *list = words->count > 0 ? json_array() : NULL;
@@ -46,13 +48,21 @@ json_t *pt_schema_document(const pt_schema *schema) {
     json_t *shape = json_array();
     for (int axis = 0; axis < schema->shape.rank; axis++)
         json_array_append_new(shape, json_integer(schema->shape.size[axis]));
-    return json_pack("{s:i, s:o, s:s, s:s, s:f, s:I, s:o*, s:o*, s:o*, s:o*, s:o*, s:s*}", "format", FORMAT,
-                     "shape", shape, "inputs", range_names[schema->range], "labels",
-                     label_names[schema->label_kind], "validation", schema->validation, "seed",
-                     (json_int_t)schema->seed, "table", columns_document(&schema->columns), "label_table",
-                     columns_document(&schema->label_columns), "classes", words_document(&schema->classes),
-                     "input_scaling", scaling_document(&schema->inputs), "label_scaling",
-                     scaling_document(&schema->labels), "tokenizer", schema->tokenizer);
+    json_t *document = json_pack(
+        "{s:i, s:o, s:s, s:s, s:f, s:I, s:o*, s:o*, s:o*, s:o*, s:o*, s:s*}", "format",
+        schema->is_format_1 ? 1 : FORMAT, "shape", shape, "inputs", range_names[schema->range], "labels",
+        label_names[schema->label_kind], "validation", schema->validation, "seed", (json_int_t)schema->seed,
+        "table", columns_document(&schema->columns), "label_table", columns_document(&schema->label_columns),
+        "classes", words_document(&schema->classes), "input_scaling", scaling_document(&schema->inputs),
+        "label_scaling", scaling_document(&schema->labels), "tokenizer", schema->tokenizer);
+    json_object_update_new(
+        document,
+        json_pack("{s:s, s:s, s:b, s:b, s:I, s:I, s:o*}", "case", case_names[schema->case_rule], "background",
+                  background_names[schema->background], "numbered_classes", schema->are_classes_numbered,
+                  "pixel_classes", schema->has_pixel_classes, "text_tokens", (json_int_t)schema->text_tokens,
+                  "longest_context", (json_int_t)schema->longest_context, "trained_rows",
+                  pt_row_record_document(&schema->trained_rows)));
+    return document;
 }
 
 static pt_status check(bool is_sound) {
@@ -116,6 +126,22 @@ static pt_status read_scaling(const json_t *document, pt_scaling *scaling) {
                  (scaling->means.count == 0 || (scaling->run > 0 && scaling->run <= PT_MAX_ELEMENTS)));
 }
 
+/* What weights of format 1 don't say. */
+static pt_status read_additions(pt_schema *schema, const json_t *document) {
+    int case_rule = PT_MATCH_BYTES, background = PT_AS_IN_FORMAT_1;
+    if (!schema->is_format_1) {
+        PT_TRY(read_choice(document, "case", case_names, &case_rule));
+        PT_TRY(read_choice(document, "background", background_names, &background));
+    }
+    schema->case_rule = (pt_case_rule)case_rule;
+    schema->background = (pt_background)background;
+    schema->are_classes_numbered = json_is_true(json_object_get(document, "numbered_classes"));
+    schema->has_pixel_classes = json_is_true(json_object_get(document, "pixel_classes"));
+    schema->text_tokens = json_integer_value(json_object_get(document, "text_tokens"));
+    schema->longest_context = json_integer_value(json_object_get(document, "longest_context"));
+    return pt_row_record_read(&schema->trained_rows, json_object_get(document, "trained_rows"));
+}
+
 pt_status pt_schema_read(pt_schema *schema, const json_t *document) {
     json_int_t format = json_integer_value(json_object_get(document, "format"));
     if (format > FORMAT)
@@ -127,6 +153,8 @@ pt_status pt_schema_read(pt_schema *schema, const json_t *document) {
     for (size_t axis = 0; axis < json_array_size(shape); axis++)
         schema->shape.size[schema->shape.rank++] = json_integer_value(json_array_get(shape, axis));
     PT_TRY(check(pt_shape_check(schema->shape) == PT_OK && pt_shape_count(schema->shape) > 0));
+    schema->is_format_1 = format == 1;
+    PT_TRY(read_additions(schema, document));
     int range = 0, label_kind = 0;
     PT_TRY(read_choice(document, "inputs", range_names, &range));
     PT_TRY(read_choice(document, "labels", label_names, &label_kind));
@@ -166,6 +194,7 @@ void pt_scaling_destroy(pt_scaling *scaling) {
 void pt_schema_forget_labels(pt_schema *schema) {
     pt_columns_destroy(&schema->label_columns);
     pt_words_destroy(&schema->classes);
+    schema->are_classes_numbered = false;
     pt_scaling_destroy(&schema->labels);
 }
 
@@ -173,15 +202,16 @@ void pt_schema_destroy(pt_schema *schema) {
     pt_schema_forget_labels(schema);
     pt_columns_destroy(&schema->columns);
     pt_scaling_destroy(&schema->inputs);
+    pt_row_record_destroy(&schema->trained_rows);
     free(schema->tokenizer);
     *schema = (pt_schema){0};
 }
 
-const char *pt_schema_label_name(const pt_schema *schema, int64_t index) {
+const char *pt_schema_next_label(const pt_schema *schema, int *place) {
     const pt_columns *columns = schema->label_columns.count > 0 ? &schema->label_columns : &schema->columns;
-    for (int i = 0; i < columns->count && columns->are_named; i++)
-        if (columns->items[i].role == PT_LABELS && index-- == 0)
-            return columns->items[i].name;
+    while (*place < columns->count && columns->are_named)
+        if (columns->items[(*place)++].role == PT_LABELS)
+            return columns->items[*place - 1].name;
     return NULL;
 }
 

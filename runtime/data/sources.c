@@ -16,6 +16,7 @@ typedef struct {
     const char *key;
     bool is_test, has_own_labels; /* in a file of their own */
     pt_file file;
+    pt_row_ids ids; /* of a table whose labels are apart */
 } source;
 
 static pt_status check_finite(const pt_array *array) {
@@ -45,8 +46,17 @@ static pt_status load_array(source *source, pt_array *array) {
     return source->dataset->options->only_shapes ? PT_OK : check_finite(array);
 }
 
+static bool is_named_as_table(const char *path) {
+    static const char *const suffixes[] = {".csv", ".tsv", ".csv.gz", ".tsv.gz"};
+    for (size_t i = 0; i < sizeof suffixes / sizeof(char *); i++)
+        if (pt_path_has_suffix(path, suffixes[i]))
+            return true;
+    return false;
+}
+
 /* Text has no zero byte, unless it is wide. */
-static bool is_text(const pt_file *file) {
+static bool is_text(const source *source, const char *path) {
+    const pt_file *file = &source->file;
     if (file->size == 0 || pt_array_recognise(file))
         return false;
     int64_t count = pt_min(file->size, 4 * PT_KIB), controls = 0, even_zeros = 0, odd_zeros = 0;
@@ -55,15 +65,51 @@ static bool is_text(const pt_file *file) {
         *(i % 2 ? &odd_zeros : &even_zeros) += file->bytes[i] == 0;
     }
     return pt_unicode_mark_bytes(file) > 0 ||
-           (controls == 0 && (even_zeros + odd_zeros == 0 || 3 * llabs(even_zeros - odd_zeros) > count));
+           (controls == 0 && (even_zeros + odd_zeros == 0 || 3 * llabs(even_zeros - odd_zeros) > count)) ||
+           ((source->dataset->options->encoding || is_named_as_table(path)) && !pt_array_foreign_kind(file));
 }
 
-static bool is_named_as_table(const char *path) {
-    static const char *const suffixes[] = {".csv", ".tsv", ".csv.gz", ".tsv.gz"};
-    for (size_t i = 0; i < sizeof suffixes / sizeof(char *); i++)
-        if (pt_path_has_suffix(path, suffixes[i]))
-            return true;
-    return false;
+static bool is_few_channels(int64_t size) {
+    return size == 1 || size == 3 || size == 4;
+}
+
+/* A shape that is known for other reasons settles it. */
+static bool has_channels_last(const source *source) {
+    const pt_dataset *dataset = source->dataset;
+    const pt_data_options *options = dataset->options;
+    pt_shape all = source->set->inputs.shape;
+    if (all.rank != 4 || dataset->has_tokens)
+        return false;
+    pt_shape as_it_is = pt_shape_of_sample(all), turned = PT_SHAPE(all.size[3], all.size[1], all.size[2]),
+             known = options->shape.rank > 0 ? options->shape
+                     : source->is_test       ? dataset->shape
+                                             : dataset->schema.shape;
+    if (pt_shape_equal(known, as_it_is) != pt_shape_equal(known, turned))
+        return pt_shape_equal(known, turned);
+    if (source->is_test && pt_shape_equal(as_it_is, turned))
+        return dataset->train_set.had_channels_last;
+    if (known.rank > 0 && pt_shape_count(known) == pt_shape_count(turned) && known.rank != 3)
+        return false; /* it is only reshaped */
+    return is_few_channels(all.size[3]) && !is_few_channels(all.size[1]) &&
+           !(dataset->schema.is_format_1 && known.rank == 3 && known.size[0] == all.size[1]);
+}
+
+static pt_status load_input_array(source *source) {
+    pt_sample_set *set = source->set;
+    PT_TRY(load_array(source, &set->inputs));
+    set->had_channels_last = has_channels_last(source);
+    return set->had_channels_last ? pt_array_put_channels_first(&set->inputs) : PT_OK;
+}
+
+/* Labels that are images lie as the inputs did. */
+static pt_status load_label_array(source *source) {
+    pt_sample_set *set = source->set;
+    PT_TRY(load_array(source, &set->labels));
+    const int64_t *size = set->labels.shape.size, *of_inputs = set->inputs.shape.size;
+    return set->had_channels_last && set->labels.shape.rank == 4 && size[1] == of_inputs[2] &&
+                   size[2] == of_inputs[3]
+               ? pt_array_put_channels_first(&set->labels)
+               : PT_OK;
 }
 
 /* Tokens may happen to start like IDX. A flat array without labels is one sequence too. */
@@ -100,20 +146,22 @@ static pt_status load_inputs(source *source) {
         return pt_photos_list(dataset, set);
     if (dataset->has_tokens && !source->has_own_labels && !is_named_as_table(set->path))
         return load_sequence(source);
-    if (is_text(&source->file))
+    if (is_text(source, set->path))
         return pt_table_read(dataset, &source->file,
-                             source->has_own_labels ? PT_ONLY_INPUTS : PT_INPUTS_AND_LABELS, set);
+                             source->has_own_labels ? PT_ONLY_INPUTS : PT_INPUTS_AND_LABELS, &source->ids,
+                             set);
     if (pt_tokens_are_in(set->path) && !pt_array_recognise(&source->file))
         return PT_REFUSE("it is not one of CIFAR-10's files, whose records have 3,073 bytes, and a file of "
                          "tokens is for a model that starts with an embedding");
-    return load_array(source, &set->inputs);
+    return load_input_array(source);
 }
 
 static pt_status load_labels(source *source) {
     pt_sample_set *set = source->set;
     PT_TRY(pt_file_read(set->labels_path, &source->file));
-    return is_text(&source->file) ? pt_table_read(source->dataset, &source->file, PT_ONLY_LABELS, set)
-                                  : load_array(source, &set->labels);
+    return is_text(source, set->labels_path)
+               ? pt_table_read(source->dataset, &source->file, PT_ONLY_LABELS, &source->ids, set)
+               : load_label_array(source);
 }
 
 static pt_status load(source *source) {
@@ -155,5 +203,6 @@ pt_status pt_source_load(pt_dataset *dataset, bool is_test) {
     source.set->labels_path = labels ? labels : source.set->path;
     pt_status status = load(&source);
     pt_file_close(&source.file);
+    pt_row_ids_destroy(&source.ids);
     return status;
 }

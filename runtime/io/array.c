@@ -1,6 +1,7 @@
 #include "runtime/io/array.h"
 
 #include "runtime/io/spill.h"
+#include "runtime/system_memory.h"
 
 #include <math.h>
 #include <string.h>
@@ -46,7 +47,7 @@ static pt_status write_arranged(void *context, FILE *stream) {
     return PT_OK;
 }
 
-static pt_status refuse_unknown(const pt_file *file) {
+const char *pt_array_foreign_kind(const pt_file *file) {
     static const char *const kinds[][2] = {
         {"PK\3\4",
          "a zip archive (.npz, .pt or .xlsx); save each array by itself with numpy.save, and a sheet as CSV"},
@@ -56,7 +57,13 @@ static pt_status refuse_unknown(const pt_file *file) {
         {"\x80", "a Python pickle; save each array with numpy.save"}};
     for (size_t i = 0; i < sizeof kinds / sizeof kinds[0]; i++)
         if (file->size >= 4 && memcmp(file->bytes, kinds[i][0], strlen(kinds[i][0])) == 0)
-            return PT_REFUSE("this is %s", kinds[i][1]);
+            return kinds[i][1];
+    return NULL;
+}
+
+static pt_status refuse_unknown(const pt_file *file) {
+    if (pt_array_foreign_kind(file))
+        return PT_REFUSE("this is %s", pt_array_foreign_kind(file));
     return PT_REFUSE("%s", file->size == 0 ? "the file is empty"
                                            : "this is neither a .npy nor an IDX file, nor a table");
 }
@@ -95,6 +102,37 @@ pt_status pt_array_interpret(pt_array *array) {
     return status;
 }
 
+static pt_status write_channels_first(void *context, FILE *stream) {
+    const pt_array *array = context;
+    int64_t size = pt_type_size(array->type), channels = array->shape.size[3],
+            pixels = pt_array_row_size(array) / channels;
+    unsigned char *plane;
+    PT_NEW(plane, pixels * size);
+    for (int64_t index = 0; index < array->shape.size[0] * channels && !ferror(stream); index++) {
+        const unsigned char *from =
+            array->data + (index / channels * channels * pixels + index % channels) * size;
+        for (int64_t pixel = 0; pixel < pixels; pixel++)
+            for (int64_t byte = 0; byte < size; byte++)
+                plane[pixel * size + byte] = from[pixel * channels * size + byte];
+        fwrite(plane, (size_t)size, (size_t)pixels, stream);
+    }
+    free(plane);
+    return PT_OK;
+}
+
+pt_status pt_array_put_channels_first(pt_array *array) {
+    pt_array old = *array;
+    const int64_t *size = old.shape.size;
+    array->shape = PT_SHAPE(size[0], size[3], size[1], size[2]);
+    if (size[3] == 1)
+        return PT_OK;
+    pt_status status = pt_spill(pt_spill_key(old.storage.stamp, "channels first", 0), write_channels_first,
+                                &old, &array->storage);
+    array->data = array->storage.bytes;
+    pt_array_close(&old);
+    return status;
+}
+
 int64_t pt_array_row_size(const pt_array *array) {
     return pt_shape_count(pt_shape_of_sample(array->shape));
 }
@@ -102,9 +140,10 @@ int64_t pt_array_row_size(const pt_array *array) {
 pt_status pt_array_create(pt_type type, pt_shape shape, pt_array *array, void **data) {
     PT_TRY(pt_shape_check(shape));
     int64_t bytes = pt_shape_count(shape) * pt_type_size(type);
-    *data = malloc((size_t)pt_max(bytes, 1));
+    bool may_fit = bytes < 64 * PT_MIB || bytes <= pt_system_memory().total_bytes; /* malloc overcommits */
+    *data = may_fit ? malloc((size_t)pt_max(bytes, 1)) : NULL;
     if (!*data)
-        return PT_FAIL("out of host memory for %s of data", pt_text_bytes(bytes).text);
+        return PT_REFUSE("out of host memory for %s of data", pt_text_bytes(bytes).text);
     *array =
         (pt_array){.data = *data, .type = type, .shape = shape, .storage = {.bytes = *data, .size = bytes}};
     return PT_OK;
@@ -121,6 +160,17 @@ static float from_half(uint16_t bits) {
                  : exponent == 0  ? (float)fraction * 0x1p-24F
                                   : (float)(fraction + 0x400) * 0x1p-25F * (float)(1 << exponent);
     return bits & 0x8000 ? -size : size;
+}
+
+/* Without infinities. The FNUZ types have a bias of one more, and their NaN is where -0 would be. */
+static double from_quarter(int bits, int fraction_bits, bool is_fnuz) {
+    int exponent = (bits & 0x7F) >> fraction_bits, one = 1 << fraction_bits,
+        bias = (64 >> fraction_bits) - !is_fnuz;
+    if (is_fnuz ? bits == 0x80 : (bits & 0x7F) == 0x7F)
+        return NAN;
+    double size =
+        ldexp(bits % one + (exponent > 0 ? one : 0), (int)pt_max(exponent, 1) - bias - fraction_bits);
+    return bits & 0x80 ? -size : size;
 }
 
 double pt_array_at(const pt_array *array, int64_t index) {
@@ -148,6 +198,13 @@ double pt_array_at(const pt_array *array, int64_t index) {
     case PT_BF16:
         element.bits <<= 16;
         return element.f32;
+    case PT_F8_E5M2:
+        return from_half((uint16_t)(element.bits << 8));
+    case PT_F8_E4M3:
+    case PT_F8_E4M3_FNUZ:
+    case PT_F8_E5M2_FNUZ:
+        return from_quarter((int)element.bits, array->type == PT_F8_E5M2_FNUZ ? 2 : 3,
+                            array->type != PT_F8_E4M3);
     case PT_I8:
         return element.i8;
     case PT_I16:

@@ -15,6 +15,9 @@ typedef struct {
 /* The format is known by the file's content. */
 bool pt_array_recognise(const pt_file *file);
 pt_status pt_array_interpret(pt_array *array); /* the file that is in its storage */
+/* Of a file that is known, and not read: "a Parquet file; save ..."; else NULL. */
+const char *pt_array_foreign_kind(const pt_file *file);
+pt_status pt_array_put_channels_first(pt_array *array); /* (N, H, W, C) becomes (N, C, H, W) */
 /* An array on the heap, for the caller to fill through `data`. */
 pt_status pt_array_create(pt_type type, pt_shape shape, pt_array *array, void **data);
 void pt_array_close(pt_array *array);

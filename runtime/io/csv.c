@@ -7,7 +7,8 @@
 #include <string.h>
 
 PT_INLINE bool ends_cell(const pt_csv *csv, const char *next) {
-    return next == csv->end || *next == csv->delimiter || *next == '\n' || *next == '\r';
+    return next == csv->end || *next == csv->delimiter || *next == '\n' || *next == '\r' ||
+           (*next == '\t' && csv->delimiter == ' ');
 }
 
 /* Eight bytes at a time. Subtracting 1 from each borrows first at a zero byte, and 14 at a line's end. */
@@ -27,7 +28,7 @@ PT_INLINE const char *find_end(const pt_csv *csv, const char *next) {
 }
 
 PT_INLINE const char *skip_spaces(const pt_csv *csv, const char *next) {
-    while (!ends_cell(csv, next) && (*next == ' ' || *next == '\t'))
+    while (next < csv->end && (*next == ' ' || (*next == '\t' && csv->delimiter != '\t')))
         next++;
     return next;
 }
@@ -61,7 +62,7 @@ static pt_status read_quoted(pt_csv *csv, const char *quote, pt_cell *cell, int6
     if (next == csv->end)
         return PT_REFUSE("line %s: a quote is opened here and never closed", pt_text_number(first_line).text);
     csv->place.next = skip_spaces(csv, next + 1);
-    if (!ends_cell(csv, csv->place.next))
+    if (!ends_cell(csv, next + 1) && !ends_cell(csv, csv->place.next))
         return PT_REFUSE(
             "line %s: text follows the closing quote of cell %d; within quotes, write a quote twice",
             pt_text_number(first_line).text, csv->count + 1);
@@ -72,6 +73,7 @@ static pt_status read_quoted(pt_csv *csv, const char *quote, pt_cell *cell, int6
 
 static pt_status read_cell(pt_csv *csv, pt_cell *cell, int64_t *raw_bytes) {
     const char *start = skip_spaces(csv, csv->place.next), *next;
+    csv->is_bare &= start == csv->end || *start != '"';
     if (start < csv->end && *start == '"')
         return read_quoted(csv, start, cell, raw_bytes);
     next = find_end(csv, start);
@@ -99,9 +101,23 @@ static pt_status unquote_cells(pt_csv *csv, int64_t raw_bytes) {
     return PT_OK;
 }
 
-static pt_status read_cells(pt_csv *csv, bool *is_blank) {
+/* Steps over what ends a cell, and says whether the row goes on. Python's csv ends lines in \r\r\n on
+ * Windows. */
+PT_INLINE bool pass_separator(pt_csv *csv) {
+    const char *next = csv->delimiter == ' ' ? skip_spaces(csv, csv->place.next) : csv->place.next;
+    ptrdiff_t left = csv->end - next;
+    bool has_more = left > 0 && *next != '\n' && *next != '\r';
+    csv->place.next = next + (has_more                                      ? csv->delimiter != ' '
+                              : left >= 3 && memcmp(next, "\r\r\n", 3) == 0 ? 3
+                              : left >= 2 && memcmp(next, "\r\n", 2) == 0   ? 2
+                                                                            : left > 0);
+    return has_more;
+}
+
+static pt_status read_cells(pt_csv *csv) {
     int64_t raw_bytes = 0;
     csv->line = csv->place.line;
+    csv->is_blank = csv->is_bare = true;
     for (bool has_more = true; has_more; csv->count++) {
         if (csv->count == PT_MAX_COLUMNS)
             return PT_REFUSE("line %s has more than %s, which is the limit", pt_text_number(csv->line).text,
@@ -111,23 +127,21 @@ static pt_status read_cells(pt_csv *csv, bool *is_blank) {
             csv->capacity++;
         }
         PT_TRY(read_cell(csv, &csv->cells[csv->count], &raw_bytes));
-        *is_blank &= csv->cells[csv->count].length == 0;
-        const char *next = csv->place.next;
-        has_more = next < csv->end && *next == csv->delimiter;
-        csv->place.next += csv->end - next >= 2 && memcmp(next, "\r\n", 2) == 0 ? 2 : next < csv->end;
+        csv->is_blank &= csv->cells[csv->count].length == 0;
+        has_more = pass_separator(csv);
     }
+    csv->is_bare &= csv->is_blank && csv->count == 1;
     csv->place.line++;
     return raw_bytes > 0 ? unquote_cells(csv, raw_bytes) : PT_OK;
 }
 
 pt_status pt_csv_read_row(pt_csv *csv) {
-    for (bool is_blank = true; is_blank;) {
+    do {
         csv->count = 0;
         if (csv->place.next == csv->end)
             break;
-        PT_TRY(read_cells(csv, &is_blank));
-        csv->empty_rows += is_blank && csv->count > 1;
-    }
+        PT_TRY(read_cells(csv));
+    } while (csv->is_blank && !csv->gives_blank_rows);
     return PT_OK;
 }
 
@@ -148,7 +162,8 @@ pt_phrase pt_cell_text(pt_cell cell) {
 
 void pt_csv_write_cell(FILE *stream, const char *text) {
     pt_cell cell = {text, (int64_t)strlen(text)};
-    bool is_formula = *text && strchr("=+-@\t\r", *text) && !pt_cell_is_numeral(cell);
+    bool is_formula =
+        *text && strchr("=+-@\t\r", *text) && !pt_cell_is_numeral(cell) && !(strchr("+-", *text) && !text[1]);
     bool needs_quotes = strpbrk(text, ",;\t\"\r\n") != NULL;
     fputs(needs_quotes ? "\"" : "", stream);
     fputs(is_formula ? "'" : "", stream);

@@ -24,17 +24,23 @@ typedef struct {
 typedef struct {
     pt_csv_place place;
     const char *end;
-    char delimiter;
+    char delimiter; /* a space stands for any run of spaces and tabs */
     pt_cell *cells; /* of the last row read */
     int count, capacity;
-    int64_t line;       /* on which that row began */
-    int64_t empty_rows; /* passed over so far: those with delimiters and nothing else */
+    int64_t line;           /* on which that row began */
+    bool gives_blank_rows;  /* its owner may set this */
+    bool is_blank, is_bare; /* that row has only empty cells; it has not even a delimiter or a quote */
     char *unquoted;
 } pt_csv;
 
-/* Reads the next row that isn't blank. At the end, that has no cells. */
+/* Reads the next row, passing over blank ones unless it gives them. At the end, that has no cells. */
 pt_status pt_csv_read_row(pt_csv *csv);
 void pt_csv_close(pt_csv *csv);
+
+/* Of the last row read. A blank one may lack it. */
+PT_INLINE pt_cell pt_csv_cell(const pt_csv *csv, int place) {
+    return place < csv->count ? csv->cells[place] : (pt_cell){"", 0};
+}
 
 /* In any letter case. */
 PT_INLINE bool pt_cell_is(pt_cell cell, const char *text) {

@@ -2,12 +2,15 @@
 
 #include "runtime/io/cache.h"
 
+#include <ctype.h>
 #include <curl/curl.h>
 #include <inttypes.h>
 #include <string.h>
+#include <time.h>
+#include <unistd.h>
 
 enum { MOST_REDIRECTS = 10, MOST_ATTEMPTS = 5, MOST_HEADERS = 1000 };
-enum { CONNECTING_SECONDS = 20, USUAL_PATIENCE = 60 };
+enum { CONNECTING_SECONDS = 20, USUAL_PATIENCE = 60, LONGEST_PAUSE = 300 };
 
 typedef struct {
     const pt_http_request *request;
@@ -22,6 +25,17 @@ typedef struct {
     bool is_too_large;
     char detail[CURL_ERROR_SIZE];
 } transfer;
+
+/* A name without a password may be a token. A password may hold any character, so it ends at the last @. */
+pt_path pt_url_without_password(const char *text) {
+    const char *scheme = strstr(text, "://"), *at = strrchr(text, '@'),
+               *user = scheme && scheme < at ? scheme + 3 : text;
+    const char *colon = at ? memchr(user, ':', (size_t)(at - user)) : NULL;
+    pt_path shown;
+    snprintf(shown.text, sizeof shown.text, "%.*s%s%s", at ? (int)((colon ? colon + 1 : user) - text) : 0,
+             text, at ? "****" : "", at ? at : text);
+    return shown;
+}
 
 const char *pt_answer_header(const pt_answer *answer, const char *name) {
     size_t length = strlen(name);
@@ -150,13 +164,14 @@ static pt_status ask_once(transfer *transfer) {
         return PT_REFUSE("the server sends more than the %s expected",
                          pt_text_bytes(transfer->request->most_bytes).text);
     if (result != CURLE_OK)
-        return PT_REFUSE("%s", transfer->detail[0] ? transfer->detail : curl_easy_strerror(result));
+        return PT_REFUSE("%s", transfer->detail[0] ? pt_url_without_password(transfer->detail).text
+                                                   : curl_easy_strerror(result));
     curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &transfer->answer->status);
     return PT_OK;
 }
 
 /* We follow redirects ourselves: libcurl can't stop halfway, and older ones pass a token to another port. */
-static pt_status ask(transfer *transfer) {
+static pt_status follow_redirects(transfer *transfer) {
     PT_TRY(pt_text_set(&transfer->url, "%s", transfer->request->url));
     for (int redirects = 0; redirects <= MOST_REDIRECTS; redirects++) {
         PT_TRY(ask_once(transfer));
@@ -167,6 +182,32 @@ static pt_status ask(transfer *transfer) {
         PT_TRY(redirect(transfer, target));
     }
     return PT_REFUSE("the server redirects more than %d times", MOST_REDIRECTS);
+}
+
+/* Seconds: by Retry-After or the hub's RateLimit, or else doubling. */
+static long pause_after(const transfer *transfer, int attempt) {
+    const char *asked = pt_answer_header(transfer->answer, "Retry-After"),
+               *limit = pt_answer_header(transfer->answer, "RateLimit");
+    if (*asked)
+        return isdigit((unsigned char)*asked) ? strtol(asked, NULL, 10)
+                                              : (long)pt_max(curl_getdate(asked, NULL) - time(NULL), 1);
+    if (transfer->answer->status == 429 && strstr(limit, ";t="))
+        return (long)pt_max(strtol(strstr(limit, ";t=") + 3, NULL, 10), 1);
+    return 1L << (attempt - 1);
+}
+
+static pt_status ask(transfer *transfer) {
+    for (int attempt = 1;; attempt++) {
+        pt_answer_destroy(transfer->answer);
+        PT_TRY(follow_redirects(transfer));
+        long status = transfer->answer->status, pause = pause_after(transfer, attempt);
+        bool may_pass = status == 408 || status == 429 || status == 500 || (status >= 502 && status <= 504);
+        if (!may_pass || attempt == MOST_ATTEMPTS || pause > LONGEST_PAUSE)
+            return PT_OK;
+        pt_notify(transfer->request->listener,
+                  "the server answers with HTTP status %ld; asking again in %ld s", status, pause);
+        sleep((unsigned)pause);
+    }
 }
 
 static pt_status receive(transfer *transfer) {

@@ -1,19 +1,25 @@
-/* Fetching a file over HTTP. Messages leave naming the address to the caller. */
+/* Fetching a file over HTTP. A server that is busy or failing is asked again, a few times and when it says.
+ * Messages leave naming the address to the caller. */
 #pragma once
 
 #include "runtime/io/draft.h"
+#include "runtime/io/file.h"
+#include "runtime/notice.h"
 
 typedef struct {
     const char *url;
     const char *token;  /* or NULL. It goes to the scheme, host and port of `url` only, even if redirected */
     int64_t most_bytes; /* or 0 for no limit */
     long patience;      /* seconds without a byte before giving up, or 0 for the usual */
+    const pt_listener *listener; /* hears of pauses; or NULL */
 } pt_http_request;
 
 /* Writes the answer into the draft's stream, resuming a few times where the connection is cut. The caller
  * checks it, and commits it or not. PT_REFUSED is the server's or the network's fault, PT_FAILED the disk's.
  */
 pt_status pt_download(const pt_http_request *request, pt_draft *draft);
+
+pt_path pt_url_without_password(const char *text); /* for a message */
 
 typedef struct {
     long status;

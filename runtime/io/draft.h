@@ -1,4 +1,5 @@
-/* Writing files that appear whole or not at all: under a temporary name, then synced, then renamed. */
+/* Writing files that appear whole or not at all: under a temporary name, then synced, then renamed. A file
+ * that is replaced keeps its mode and owner, and a link stays one. */
 #pragma once
 
 #include "runtime/io/file.h"
@@ -23,7 +24,10 @@ void pt_draft_close(pt_draft *draft); /* discards what wasn't committed */
 
 pt_status pt_file_copy(const char *from, const char *to); /* as a draft */
 
+/* Removes a file, if it is there. This process's next draft of that path takes on its mode and owner. */
+pt_status pt_file_retire(const char *path);
+
 /* Whether `name` is what a killed process left of a draft for the file `of`. */
 bool pt_draft_is_leftover(const char *name, const char *of);
-/* PT_FAILED if the file is lost, and PT_REFUSED for an error that may pass, such as a lack of rights. */
+/* PT_FAILED if the file is lost, and PT_REFUSED for an error that may pass, as one of I/O or of rights. */
 pt_status pt_digest_of_file(const char *path, pt_digest *digest);

@@ -39,12 +39,11 @@ static int orientation_of(const unsigned char *exif, int64_t size) {
 
 /* `down` and `across` lead from a stored pixel to those that go below and beside it. Going by narrow bands
  * keeps a column's stored rows in the cache. */
-PT_INLINE void gather(const unsigned char *corner, int64_t down, int64_t across, int channels, pt_image to) {
+PT_INLINE void gather(const unsigned char *corner, int64_t down, int64_t across, int bytes, pt_image to) {
     for (int64_t left = 0; left < to.width; left += TILE)
         for (int64_t y = 0; y < to.height; y++)
             for (int64_t x = left; x < pt_min(left + TILE, to.width); x++)
-                memcpy(to.pixels + (y * to.width + x) * channels, corner + y * down + x * across,
-                       (size_t)channels);
+                memcpy(to.pixels + (y * to.width + x) * bytes, corner + y * down + x * across, (size_t)bytes);
 }
 
 pt_status pt_image_turn_upright(pt_image *image, const unsigned char *exif, int64_t exif_bytes) {
@@ -52,7 +51,8 @@ pt_status pt_image_turn_upright(pt_image *image, const unsigned char *exif, int6
     if (orientation == UPRIGHT)
         return PT_OK;
     const unsigned char *corner = image->pixels;
-    int64_t column = image->channels, row = image->width * column;
+    int bytes = image->channels << image->is_deep;
+    int64_t column = bytes, row = image->width * column;
     if (turns[orientation].bottom_first) {
         corner += (image->height - 1) * row;
         row = -row;
@@ -65,11 +65,14 @@ pt_status pt_image_turn_upright(pt_image *image, const unsigned char *exif, int6
     int64_t down = transposed ? column : row, across = transposed ? row : column;
     pt_image upright;
     PT_TRY(pt_image_create(transposed ? image->width : image->height,
-                           transposed ? image->height : image->width, image->channels, &upright));
-    if (image->channels == 1) /* a constant makes each copy a move */
+                           transposed ? image->height : image->width, image->channels, image->is_deep,
+                           &upright));
+    if (bytes == 1) /* a constant makes each copy a move */
         gather(corner, down, across, 1, upright);
-    else
+    else if (bytes == 3)
         gather(corner, down, across, 3, upright);
+    else
+        gather(corner, down, across, bytes, upright);
     pt_image_destroy(image);
     *image = upright;
     return PT_OK;

@@ -1,11 +1,13 @@
 #include "runtime/io/file.h"
 
+#include "runtime/io/bytes.h"
 #include "runtime/io/gzip.h"
 #include "runtime/io/spill.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <jansson.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -20,7 +22,7 @@ static pt_status make_room(pt_file *file, int64_t *capacity) {
     *capacity = pt_max(2 * *capacity, 64 * PT_KIB);
     void *grown = realloc((void *)file->bytes, (size_t)*capacity);
     if (!grown)
-        return PT_FAIL("out of host memory after reading %s of it", pt_text_bytes(file->size).text);
+        return PT_REFUSE("out of host memory after reading %s of it", pt_text_bytes(file->size).text);
     file->bytes = grown;
     return PT_OK;
 }
@@ -79,6 +81,19 @@ pt_status pt_file_read(const char *path, pt_file *file) {
     return pt_file_read_up_to(path, INT64_MAX, file);
 }
 
+pt_status pt_file_read_start(const char *path, int64_t bytes, pt_file *file) {
+    unsigned char *start;
+    PT_NEW(start, bytes);
+    file->bytes = start;
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    ssize_t count = descriptor < 0 ? -1 : pread(descriptor, start, (size_t)bytes, 0);
+    int error = count < 0 && errno != ESPIPE ? errno : 0;
+    if (descriptor >= 0)
+        close(descriptor);
+    file->size = pt_max(count, 0);
+    return error == 0 ? PT_OK : PT_REFUSE("%s", strerror(error));
+}
+
 void pt_file_close(pt_file *file) {
     if (file->mapped)
         munmap((void *)file->bytes, (size_t)file->size);
@@ -88,6 +103,39 @@ void pt_file_close(pt_file *file) {
     *file = (pt_file){0};
 }
 
+pt_status pt_file_read_json(const char *path, json_t **document) {
+    pt_file file = {0};
+    *document = NULL;
+    if (!pt_file_exists(path))
+        return PT_OK;
+    json_error_t error;
+    pt_status status = pt_file_read(path, &file);
+    int mark = pt_bytes_match(&file, 0, "\xEF\xBB\xBF", 3) ? 3 : 0;
+    if (status == PT_OK && !(*document = json_loadb((const char *)file.bytes + mark,
+                                                    (size_t)(file.size - mark), JSON_ALLOW_NUL, &error)))
+        status = PT_REFUSE("it is damaged: %s", error.text);
+    pt_file_close(&file);
+    PT_TRY_AT(status, "%s", path);
+    return PT_OK;
+}
+
+static bool means_absence(int error) {
+    return error == ENOENT || error == ENOTDIR || error == ENAMETOOLONG || error == ELOOP || error == EACCES;
+}
+
+pt_status pt_path_look(const char *path, pt_path_kind *kind) {
+    struct stat facts;
+    bool is_there = stat(path, &facts) == 0;
+    *kind = !is_there ? PT_ABSENT : S_ISDIR(facts.st_mode) ? PT_FOLDER : PT_FILE;
+    return is_there || (means_absence(errno) && errno != EACCES)
+               ? PT_OK
+               : PT_REFUSE("can't read %s: %s", path, strerror(errno));
+}
+
+bool pt_file_exists(const char *path) {
+    return access(path, F_OK) == 0 || !means_absence(errno);
+}
+
 bool pt_is_folder(const char *path) {
     struct stat facts;
     return stat(path, &facts) == 0 && S_ISDIR(facts.st_mode);
@@ -95,16 +143,41 @@ bool pt_is_folder(const char *path) {
 
 bool pt_is_same_file(const char *a, const char *b) {
     struct stat first, second;
-    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
+    if (stat(a, &first) != 0 || stat(b, &second) != 0)
+        return !means_absence(errno);
+    return first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+uint64_t pt_path_stamp(const char *path, int64_t *bytes) {
+    struct stat facts;
+    bool is_there = stat(path, &facts) == 0;
+    *bytes = is_there ? facts.st_size : 0;
+    return is_there ? stamp_of(&facts) : 0;
+}
+
+int pt_rename(const char *from, const char *to) {
+    struct stat before, after;
+    if (lstat(from, &before) != 0)
+        return -1;
+    if (rename(from, to) == 0)
+        return 0;
+    int error = errno;
+    bool was_done = lstat(to, &after) == 0 && after.st_dev == before.st_dev && after.st_ino == before.st_ino;
+    errno = error;
+    return was_done ? 0 : -1;
+}
+
+void pt_descriptors_fill_standard(void) {
+    int descriptor;
+    do
+        descriptor = open("/dev/null", O_RDWR);
+    while (descriptor >= 0 && descriptor <= STDERR_FILENO);
+    if (descriptor >= 0)
+        close(descriptor);
 }
 
 bool pt_path_has_suffix(const char *path, const char *suffix) {
     return strlen(path) >= strlen(suffix) && strcasecmp(path + strlen(path) - strlen(suffix), suffix) == 0;
-}
-
-bool pt_file_exists(const char *path) {
-    return access(path, F_OK) == 0;
 }
 
 pt_status pt_folder_create(const char *path) {
@@ -152,9 +225,15 @@ pt_status pt_folder_list(const char *path, pt_words *names) {
     if (!folder)
         return errno == ENOENT ? PT_OK : PT_REFUSE("can't read the folder %s: %s", path, strerror(errno));
     pt_status status = PT_OK;
-    for (struct dirent *entry; status == PT_OK && (entry = readdir(folder));)
-        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+    for (bool has_more = true; has_more && status == PT_OK;) {
+        errno = 0;
+        const struct dirent *entry = readdir(folder);
+        has_more = entry != NULL;
+        if (!entry && errno != 0)
+            status = PT_REFUSE("can't read the folder %s: %s", path, strerror(errno));
+        else if (entry && strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
             status = pt_words_add(names, entry->d_name, strlen(entry->d_name));
+    }
     closedir(folder);
     return status;
 }

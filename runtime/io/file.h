@@ -5,6 +5,8 @@
 
 #include <stdio.h>
 
+struct json_t;
+
 /* A file's content. Files are mapped, so that the workers of a host share one copy. */
 typedef struct {
     const unsigned char *bytes;
@@ -17,8 +19,19 @@ typedef struct {
 /* A gzipped file, known by its content, is unpacked. Messages leave naming the file to the caller. */
 pt_status pt_file_read(const char *path, pt_file *file);
 pt_status pt_file_read_up_to(const char *path, int64_t most_bytes, pt_file *file); /* or refuses it */
+pt_status pt_file_read_start(const char *path, int64_t bytes,
+                             pt_file *file); /* as it is; nothing of a pipe */
 void pt_file_close(pt_file *file);
 
+/* `*document` is NULL where there is no such file. */
+pt_status pt_file_read_json(const char *path, struct json_t **document);
+
+typedef enum { PT_ABSENT, PT_FILE, PT_FOLDER } pt_path_kind;
+
+/* Refuses where the file system gives an error in place of an answer. */
+pt_status pt_path_look(const char *path, pt_path_kind *kind);
+/* After such an error these take the path for a file, and two for the same, so that reading it decides and
+ * nothing replaces it. */
 bool pt_file_exists(const char *path);
 bool pt_is_folder(const char *path);
 bool pt_is_same_file(const char *a, const char *b);
@@ -26,6 +39,11 @@ bool pt_path_has_suffix(const char *path, const char *suffix); /* in any letter 
 pt_status pt_folder_create(const char *path);                  /* with its parents; it may exist */
 /* Replaces `*absolute` with `path` as seen from `folder`, or from the current folder if that is NULL. */
 pt_status pt_path_resolve(const char *folder, const char *path, char **absolute);
+
+/* As rename(2). On NFS that fails if its request is sent again, though it was done. */
+int pt_rename(const char *from, const char *to);
+/* Opens /dev/null on those of the descriptors 0 to 2 that are closed, so that no file takes their place. */
+void pt_descriptors_fill_standard(void);
 
 /* Makes the names in a folder outlast a power cut. */
 pt_status pt_folder_sync(const char *path);
@@ -39,3 +57,5 @@ typedef struct {
 } pt_path;
 
 pt_path pt_path_in(const char *folder, const char *name);
+
+uint64_t pt_path_stamp(const char *path, int64_t *bytes); /* as in a pt_file; 0 if it is unknown */

@@ -8,13 +8,14 @@
 #define ALWAYS_UNPACKED (128 * PT_MIB)
 enum { MOST_EXPANSION = 500 };
 
-/* The third byte tells gzip from a safetensors header whose length happens to start alike. */
 static bool starts_member(const unsigned char *bytes, int64_t size) {
     return size >= 2 && bytes[0] == 0x1F && bytes[1] == 0x8B && (size == 2 || bytes[2] == Z_DEFLATED);
 }
 
+/* The length of a safetensors header may start alike. Its brace stands where gzip has 0, 2 or 4. */
 bool pt_gzip_recognise(const pt_file *file) {
-    return file->size > 2 && starts_member(file->bytes, file->size);
+    return file->size > 2 && !(file->size > 8 && file->bytes[8] == '{') &&
+           starts_member(file->bytes, file->size);
 }
 
 static pt_status inflate_all(z_stream *stream, const pt_file *packed, FILE *content) {

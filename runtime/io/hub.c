@@ -28,6 +28,16 @@ bool pt_hub_is_name(const char *text) {
     return strncmp(text, PREFIX, strlen(PREFIX)) == 0;
 }
 
+bool pt_hub_is_same_model(const char *name, const char *other) {
+    size_t length = strcspn(name, "@");
+    return pt_hub_is_name(name) && strcspn(other, "@") == length && strncmp(name, other, length) == 0;
+}
+
+const char *pt_hub_commit_in(const char *name) {
+    const char *at = strchr(name, '@');
+    return at && pt_checksum_is_valid(at + 1, PT_GIT_HASH_DIGITS) ? at + 1 : NULL;
+}
+
 static pt_status add_shards(json_t *weight_map, pt_words *shards) {
     if (json_object_size(weight_map) == 0)
         return PT_REFUSE("it has no weight_map");
@@ -108,8 +118,8 @@ static pt_status obtain(fetch *fetch, const char *file) {
     if (!facts.exists)
         return pt_hub_record_lack(model, file);
     if (strcmp(facts.commit.text, model->commit.text) != 0)
-        return PT_REFUSE("%s offers %s of commit %s, not of %s; check HF_ENDPOINT", fetch->client.endpoint,
-                         file, facts.commit.text, model->commit.text);
+        return PT_REFUSE("%s offers %s of commit %s, not of %s; check HF_ENDPOINT",
+                         fetch->client.shown_endpoint, file, facts.commit.text, model->commit.text);
     pt_hub_lock_blob(model, facts.hash.text, &fetch->blob_lock);
     pt_status status = store(fetch, file, &facts);
     pt_draft_close(&fetch->draft);
@@ -144,46 +154,98 @@ static pt_status obtain_tokenizer(fetch *fetch) {
     return PT_OK;
 }
 
-/* Every worker asks before it waits for its turn, so that without a network they time out together. */
-static pt_status begin(fetch *fetch) {
+static pt_status open_model(pt_hub_model *model, const char *name) {
+    return pt_hub_is_name(name) ? pt_hub_model_open(model, name + strlen(PREFIX))
+                                : PT_REFUSE("the name of a model on the hub starts with " PREFIX);
+}
+
+static void close_fetch(fetch *fetch) {
+    pt_cache_lock_release(&fetch->lock);
+    pt_hub_client_close(&fetch->client);
+    pt_words_destroy(&fetch->shards);
+}
+
+static bool is_cached(fetch *fetch) {
+    return pt_hub_has(&fetch->model, CONFIG) && has_weights(fetch);
+}
+
+static pt_status ask_for_commit(fetch *fetch, pt_phrase *commit) {
+    pt_hub_model model = fetch->model;
     pt_hub_file config;
-    PT_TRY(pt_hub_client_open(&fetch->client, &fetch->model));
-    PT_TRY(pt_hub_ask(&fetch->client, &fetch->model, CONFIG, &config));
-    if (!config.exists)
-        return PT_REFUSE("it has no " CONFIG ", which models of transformers and timm have; download its "
-                         "weights yourself, and name the file");
-    if (!fetch->model.commit.text[0])
-        fetch->model.commit = config.commit;
-    return pt_hub_lock(&fetch->model, &fetch->lock);
+    model.commit = (pt_phrase){""};
+    PT_TRY(pt_hub_client_open(&fetch->client, &model, fetch->listener));
+    PT_TRY(pt_hub_ask(&fetch->client, &model, CONFIG, &config));
+    *commit = config.commit;
+    return config.exists
+               ? PT_OK
+               : PT_REFUSE("it has no " CONFIG ", which models of transformers and timm have; download its "
+                           "weights yourself, and name the file");
 }
 
-static pt_status download_model(fetch *fetch) {
-    pt_hub_model *model = &fetch->model;
-    model->commit = (pt_phrase){""}; /* the revision may have moved on */
-    PT_TRY(begin(fetch));
-    PT_TRY(obtain_needed(fetch, CONFIG));
-    PT_TRY(obtain_weights(fetch));
-    PT_TRY(obtain_tokenizer(fetch));
-    return pt_hub_record_commit(model, &fetch->lock); /* last, so that it leads to a whole snapshot */
-}
-
-static pt_status fetch_model(fetch *fetch, const char *name) {
-    if (!pt_hub_is_name(name))
-        return PT_REFUSE("the name of a model on the hub starts with " PREFIX);
-    PT_TRY(pt_hub_model_open(&fetch->model, name + strlen(PREFIX)));
-    if (!pt_hub_has(&fetch->model, CONFIG) || !has_weights(fetch))
-        return download_model(fetch);
-    if (may_miss_tokenizer(&fetch->model) && (begin(fetch) != PT_OK || obtain_tokenizer(fetch) != PT_OK))
-        pt_notify(fetch->listener, "going on without the tokenizer of %s: %s", name, pt_error_message());
+static pt_status find_commit(fetch *fetch, const char *name, pt_phrase *commit) {
+    PT_TRY(open_model(&fetch->model, name));
+    *commit = fetch->model.commit;
+    bool has_copy = is_cached(fetch);
+    if (has_copy && (pt_hub_is_pinned(&fetch->model) || pt_hub_offline_variable()))
+        return PT_OK;
+    pt_status status = ask_for_commit(fetch, commit);
+    if (status != PT_REFUSED || !has_copy)
+        return status;
+    *commit = fetch->model.commit;
+    const char *cause = pt_error_message(), *remedy = strstr(cause, ". Run ");
+    pt_notify(fetch->listener, "using the cached commit %.7s of %s: %.*s", commit->text, name,
+              (int)(remedy ? remedy - cause : (ptrdiff_t)strlen(cause)), cause);
     return PT_OK;
 }
 
-pt_status pt_hub_fetch(const char *name, const pt_listener *listener, char **folder) {
+pt_status pt_hub_find_commit(const char *name, const pt_listener *listener, pt_phrase *commit) {
     fetch fetch = {.listener = listener};
-    pt_status status = fetch_model(&fetch, name);
-    pt_cache_lock_release(&fetch.lock);
-    pt_hub_client_close(&fetch.client);
-    pt_words_destroy(&fetch.shards);
+    pt_status status = find_commit(&fetch, name, commit);
+    close_fetch(&fetch);
+    PT_TRY_AT(status, "%s", name);
+    return PT_OK;
+}
+
+static pt_status obtain_all(fetch *fetch) {
+    PT_TRY(obtain_needed(fetch, CONFIG));
+    PT_TRY(obtain_weights(fetch));
+    return obtain_tokenizer(fetch);
+}
+
+/* Whoever waited for the lock finds the files there, or why they aren't. */
+static pt_status download(fetch *fetch) {
+    PT_TRY(pt_hub_client_open(&fetch->client, &fetch->model, fetch->listener));
+    PT_TRY(pt_hub_lock(&fetch->model, &fetch->lock));
+    if (fetch->lock.follows_failure)
+        return PT_REFUSED;
+    pt_status status = obtain_all(fetch);
+    if (status == PT_REFUSED)
+        pt_cache_lock_note_failure(&fetch->lock);
+    return status;
+}
+
+static pt_status fetch_model(fetch *fetch, const char *name, const char *commit, bool needs_tokenizer) {
+    pt_hub_model *model = &fetch->model;
+    PT_TRY(open_model(model, name));
+    bool has_moved = strcmp(model->commit.text, commit) != 0;
+    model->commit = pt_phrase_of("%s", commit);
+    bool has_copy = is_cached(fetch);
+    pt_status status = has_copy && !may_miss_tokenizer(model) ? PT_OK : download(fetch);
+    if (status != PT_OK && (needs_tokenizer || !has_copy))
+        return status;
+    if (status != PT_OK)
+        pt_notify(fetch->listener, "the tokenizer of %s is missing: %s", name, pt_error_message());
+    /* Last, so that it leads to a whole snapshot. A cache that is only read needn't learn of it. */
+    if (has_moved && (fetch->lock.file || pt_hub_lock(model, &fetch->lock) == PT_OK))
+        status = pt_hub_record_commit(model, &fetch->lock);
+    return has_copy ? PT_OK : status;
+}
+
+pt_status pt_hub_fetch(const char *name, const char *commit, bool needs_tokenizer,
+                       const pt_listener *listener, char **folder) {
+    fetch fetch = {.listener = listener};
+    pt_status status = fetch_model(&fetch, name, commit, needs_tokenizer);
+    close_fetch(&fetch);
     PT_TRY_AT(status, "%s", name);
     return pt_text_set(folder, "%s", pt_hub_snapshot(&fetch.model).text);
 }

@@ -5,10 +5,28 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 enum { LONGEST_NAME = 200 };
+
+/* As Python's expandvars: what names no variable stays as it is. */
+pt_path pt_hub_expand(const char *text) {
+    static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
+    pt_path path = {""};
+    for (size_t length; *text; text += length) {
+        size_t brace = strncmp(text, "${", 2) == 0, name = strspn(text + 1 + brace, letters),
+               used = strlen(path.text);
+        bool is_variable = *text == '$' && (!brace || text[2 + name] == '}');
+        const char *value =
+            is_variable ? getenv(pt_phrase_of("%.*s", (int)name, text + 1 + brace).text) : NULL;
+        length = value ? 1 + name + 2 * brace : 1;
+        snprintf(path.text + used, sizeof path.text - used, "%.*s", value ? (int)strlen(value) : 1,
+                 value ? value : text);
+    }
+    return path;
+}
 
 pt_path pt_hub_home(void) {
     pt_path home = pt_cache_folder("huggingface");
@@ -52,8 +70,9 @@ static pt_status parse_name(pt_hub_model *model, const char *text) {
 static pt_status place(pt_hub_model *model) {
     pt_path usual = pt_path_in(pt_hub_home().text, "hub");
     char *root = NULL;
-    PT_TRY(pt_path_resolve(NULL, pt_setting("HF_HUB_CACHE", pt_setting("HUGGINGFACE_HUB_CACHE", usual.text)),
-                           &root));
+    PT_TRY(pt_path_resolve(
+        NULL, pt_hub_expand(pt_setting("HF_HUB_CACHE", pt_setting("HUGGINGFACE_HUB_CACHE", usual.text))).text,
+        &root));
     const char *name = model->name.text, *slash = strchr(name, '/');
     pt_phrase folder = slash ? pt_phrase_of("models--%.*s--%s", (int)(slash - name), name, slash + 1)
                              : pt_phrase_of("models--%s", name);
@@ -67,7 +86,7 @@ static pt_path path_in(const pt_hub_model *model, const char *subfolder, const c
     return pt_path_in(pt_path_in(model->folder.text, subfolder).text, name);
 }
 
-static bool is_pinned(const pt_hub_model *model) {
+bool pt_hub_is_pinned(const pt_hub_model *model) {
     return pt_checksum_is_valid(model->revision.text, PT_GIT_HASH_DIGITS);
 }
 
@@ -86,7 +105,7 @@ static pt_phrase read_commit(const pt_hub_model *model) {
 pt_status pt_hub_model_open(pt_hub_model *model, const char *text) {
     PT_TRY(parse_name(model, text));
     PT_TRY(place(model));
-    model->commit = is_pinned(model) ? model->revision : read_commit(model);
+    model->commit = pt_hub_is_pinned(model) ? model->revision : read_commit(model);
     return PT_OK;
 }
 
@@ -129,7 +148,7 @@ pt_status pt_hub_link(const pt_hub_model *model, const char *file, const char *h
     if (symlink(pt_phrase_of("../../blobs/%s", hash).text, link.text) == 0 || errno == EEXIST)
         return PT_OK;
     /* Where the file system has no links, the other clients too keep the content in the snapshot. */
-    if (rename(pt_hub_blob(model, hash).text, link.text) != 0)
+    if (pt_rename(pt_hub_blob(model, hash).text, link.text) != 0)
         return PT_FAIL("can't write %s: %s", link.text, strerror(errno));
     return PT_OK;
 }
@@ -145,7 +164,7 @@ pt_status pt_hub_record_lack(const pt_hub_model *model, const char *file) {
 }
 
 pt_status pt_hub_record_commit(const pt_hub_model *model, const pt_cache_lock *lock) {
-    if (is_pinned(model) || strcmp(read_commit(model).text, model->commit.text) == 0)
+    if (pt_hub_is_pinned(model) || strcmp(read_commit(model).text, model->commit.text) == 0)
         return PT_OK;
     pt_path path = path_in(model, "refs", model->revision.text), copy = path;
     const char *folder = dirname(copy.text);

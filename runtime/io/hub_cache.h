@@ -16,11 +16,13 @@ typedef struct {
     pt_path folder, locks;
 } pt_hub_model;
 
-pt_path pt_hub_home(void);                   /* it may start with ~/ */
+pt_path pt_hub_home(void);                   /* it may start with ~/, and hold $VARIABLES */
+pt_path pt_hub_expand(const char *text);     /* puts their values in */
 bool pt_hub_is_plain_name(const char *text); /* of one file or folder, and the same in an address */
 
 /* `text` is what follows "hf:". It finds the commit if the cache knows it, and writes nothing. */
 pt_status pt_hub_model_open(pt_hub_model *model, const char *text);
+bool pt_hub_is_pinned(const pt_hub_model *model); /* its revision is a commit */
 pt_path pt_hub_snapshot(const pt_hub_model *model);
 bool pt_hub_has(const pt_hub_model *model, const char *file);
 bool pt_hub_lacks(const pt_hub_model *model, const char *file); /* as the hub has said */

@@ -57,15 +57,20 @@ static pt_status find_token(pt_hub_client *client) {
     }
     pt_path usual = pt_path_in(pt_hub_home().text, "token");
     char *path = NULL;
-    PT_TRY(pt_path_resolve(NULL, pt_setting("HF_TOKEN_PATH", usual.text), &path));
+    PT_TRY(pt_path_resolve(NULL, pt_hub_expand(pt_setting("HF_TOKEN_PATH", usual.text)).text, &path));
     pt_status status = read_token(client, path);
     free(path);
     return status;
 }
 
-pt_status pt_hub_client_open(pt_hub_client *client, const pt_hub_model *model) {
-    const char *offline = pt_setting("HF_HUB_OFFLINE", NULL) ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE";
-    if (is_on(pt_setting(offline, "0"))) {
+const char *pt_hub_offline_variable(void) {
+    const char *variable = pt_setting("HF_HUB_OFFLINE", NULL) ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE";
+    return is_on(pt_setting(variable, "0")) ? variable : NULL;
+}
+
+pt_status pt_hub_client_open(pt_hub_client *client, const pt_hub_model *model, const pt_listener *listener) {
+    const char *offline = pt_hub_offline_variable();
+    if (offline) {
         pt_error_set("the cache lacks some of its files, and %s forbids downloading them", offline);
         return refuse_with_remedy(model);
     }
@@ -73,6 +78,8 @@ pt_status pt_hub_client_open(pt_hub_client *client, const pt_hub_model *model) {
     for (size_t length = strlen(client->endpoint); length > 0 && client->endpoint[length - 1] == '/';
          length--)
         client->endpoint[length - 1] = '\0';
+    PT_TRY(pt_text_set(&client->shown_endpoint, "%s", pt_url_without_password(client->endpoint).text));
+    client->listener = listener;
     client->asking_patience = seconds_in("HF_HUB_ETAG_TIMEOUT", ASKING_SECONDS);
     client->download_patience = seconds_in("HF_HUB_DOWNLOAD_TIMEOUT", 0);
     return find_token(client);
@@ -80,6 +87,7 @@ pt_status pt_hub_client_open(pt_hub_client *client, const pt_hub_model *model) {
 
 void pt_hub_client_close(pt_hub_client *client) {
     free(client->endpoint);
+    free(client->shown_endpoint);
     free(client->token);
     *client = (pt_hub_client){0};
 }
@@ -113,17 +121,17 @@ static pt_status explain(const pt_hub_client *client, const pt_hub_model *model,
     const char *token_advice = token_of(client) ? "check that your token is valid and may read it"
                                                 : "set HF_TOKEN or run `hf auth login`";
     if (has_error(answer, "GatedRepo"))
-        return PT_REFUSE("the model is gated: accept its terms at %s/%s, and %s", client->endpoint,
+        return PT_REFUSE("the model is gated: accept its terms at %s/%s, and %s", client->shown_endpoint,
                          model->name.text, token_advice);
     if (has_error(answer, "RevisionNotFound"))
         return PT_REFUSE("the model has no revision '%s'; see %s/%s for its branches and tags",
-                         model->revision.text, client->endpoint, model->name.text);
+                         model->revision.text, client->shown_endpoint, model->name.text);
     if (answer->status == 401 || answer->status == 403 || answer->status == 404)
         return PT_REFUSE("%s has no such model or revision, or won't show it (HTTP status %ld for %s); check "
                          "the name, and if "
                          "it is private, %s",
-                         client->endpoint, answer->status, file, token_advice);
-    return PT_REFUSE("%s answers with HTTP status %ld for %s; try again later", client->endpoint,
+                         client->shown_endpoint, answer->status, file, token_advice);
+    return PT_REFUSE("%s answers with HTTP status %ld for %s; try again later", client->shown_endpoint,
                      answer->status, file);
 }
 
@@ -152,18 +160,20 @@ static pt_status read_facts(const pt_answer *answer, pt_hub_file *facts) {
 static pt_status ask(const pt_hub_client *client, const pt_hub_model *model, const char *file,
                      pt_answer *answer, pt_hub_file *facts) {
     pt_path url = url_of(client, model, file);
-    pt_http_request request = {
-        .url = url.text, .token = token_of(client), .patience = client->asking_patience};
+    pt_http_request request = {.url = url.text,
+                               .token = token_of(client),
+                               .patience = client->asking_patience,
+                               .listener = client->listener};
     pt_status status = pt_download_headers(&request, "X-Linked-ETag", answer);
     if (status != PT_OK) {
-        pt_error_prefix("can't reach %s", client->endpoint);
+        pt_error_prefix("can't reach %s", client->shown_endpoint);
         return status == PT_REFUSED ? refuse_with_remedy(model) : status;
     }
     if (answer->status >= 400)
         return means_no_such_file(model, answer) ? PT_OK : explain(client, model, file, answer);
     if (read_facts(answer, facts) != PT_OK)
-        return PT_REFUSE("%s: %s, so it isn't a hub's; check HF_ENDPOINT and any proxy", url.text,
-                         pt_error_message());
+        return PT_REFUSE("%s: %s, so it isn't a hub's; check HF_ENDPOINT and any proxy",
+                         pt_url_without_password(url.text).text, pt_error_message());
     return PT_OK;
 }
 
@@ -182,13 +192,14 @@ pt_status pt_hub_download(const pt_hub_client *client, const pt_hub_model *model
     pt_http_request request = {.url = url.text,
                                .token = token_of(client),
                                .most_bytes = facts->size,
-                               .patience = client->download_patience};
+                               .patience = client->download_patience,
+                               .listener = client->listener};
     pt_status status = pt_download(&request, draft);
     if (status == PT_OK)
         status = pt_checksum_verify(draft->temporary_path, facts->hash.text);
     if (status == PT_REFUSED)
         return PT_REFUSE("can't download %s: %s; try again, or run `ptrain fetch CONFIG` on a better network",
-                         url.text, pt_error_message());
+                         pt_url_without_password(url.text).text, pt_error_message());
     PT_TRY_AT(status, "%s", file);
     return PT_OK;
 }

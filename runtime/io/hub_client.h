@@ -3,9 +3,11 @@
 
 #include "runtime/io/draft.h"
 #include "runtime/io/hub_cache.h"
+#include "runtime/notice.h"
 
 typedef struct {
-    char *endpoint;
+    char *endpoint, *shown_endpoint; /* the latter is for messages */
+    const pt_listener *listener;
     char *token; /* or NULL */
     long asking_patience, download_patience;
 } pt_hub_client;
@@ -17,8 +19,9 @@ typedef struct {
     int64_t size; /* or 0 */
 } pt_hub_file;
 
-/* Refuses if the user has asked to stay offline. */
-pt_status pt_hub_client_open(pt_hub_client *client, const pt_hub_model *model);
+const char *pt_hub_offline_variable(void); /* by which the user has asked to stay offline; or NULL */
+/* Refuses in that case. */
+pt_status pt_hub_client_open(pt_hub_client *client, const pt_hub_model *model, const pt_listener *listener);
 void pt_hub_client_close(pt_hub_client *client);
 
 /* Both are about the model's commit, or its revision while that isn't known. */

@@ -173,7 +173,7 @@ static pt_status read_pixels(j_decompress_ptr library, int least_side, pt_image 
         if (!library->comp_info[i].quant_table) /* it gets one with its first scan */
             return PT_REFUSE("its JPEG data are damaged (a channel is missing); replace or remove it");
     PT_TRY(pt_image_create((int)library->output_height, (int)library->output_width,
-                           library->output_components, image));
+                           library->output_components, false, image));
     while (library->output_scanline < library->output_height) {
         JSAMPROW row = image->pixels + (int64_t)library->output_scanline * image->width * image->channels;
         jpeg_read_scanlines(library, &row, 1);

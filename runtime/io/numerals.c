@@ -1,6 +1,7 @@
 #include "runtime/io/numerals.h"
 
 #include <math.h>
+#include <regex.h>
 #include <string.h>
 
 typedef struct {
@@ -110,4 +111,35 @@ bool pt_cell_is_missing(pt_cell cell) {
         if (pt_cell_is(cell, signs[i]))
             return true;
     return false;
+}
+
+bool pt_cell_read_boolean(pt_cell cell, double *value) {
+    bool is_one = pt_cell_is(cell, "true") || pt_cell_is(cell, "false");
+    *value = is_one ? pt_cell_is(cell, "true") : *value;
+    return is_one;
+}
+
+const char *pt_cell_advice(pt_cell cell) {
+#define AMOUNT "[-+(]? ?[0-9.,][0-9.,' \xC2\xA0\u202F]*[)]?"
+#define CURRENCY                                                                                             \
+    "([A-Z]{0,2}[$]|\u20AC|\u00A3|\u00A5|\u20B9|\u20BD|\u20A9|z\u0142|kr|USD|EUR|GBP|JPY|CHF|CNY|INR)"
+#define MONTH "(jan|feb|m\u00E4r|ma[riy]|apr|ju[nl]|aug|sep|o[ck]t|nov|de[cz])[a-z]*[.]?"
+    static const char *const kinds[][2] = {
+        {"^" AMOUNT "%$", "a percentage; save the column as plain numbers, without the % sign"},
+        {"^[-(]?" CURRENCY "(\xC2\xA0)?" AMOUNT "$|^" AMOUNT CURRENCY "$",
+         "an amount of money; save the column as plain numbers, without the currency's sign"},
+        {"^[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4}([ "
+         "T]|$)|^[0-9]{4}-[0-9]{2}$|^[0-9]{1,2}:[0-9]{2}|^([0-9]{1,2}[-. ]+)?" MONTH "[-, ]+[0-9]{1,4}",
+         "a date or a time; save it as numbers, such as the days since a start or the month and weekday, or "
+         "leave it out with data.ignore"}};
+    for (int i = 0; i < PT_LENGTH(kinds); i++) {
+        regex_t pattern;
+        if (regcomp(&pattern, kinds[i][0], REG_EXTENDED | REG_ICASE | REG_NOSUB) != 0)
+            continue;
+        bool matches = regexec(&pattern, pt_cell_text(cell).text, 0, NULL, 0) == 0;
+        regfree(&pattern);
+        if (matches)
+            return kinds[i][1];
+    }
+    return NULL;
 }

@@ -9,6 +9,7 @@ enum { SIGNATURE_BYTES = 8, FIELD_BYTES = 4, BEFORE_CONTENT = 8, EMPTY_CHUNK_BYT
 
 typedef struct {
     const pt_file *file;
+    pt_background background;
     int64_t offset;
     png_structp library;
     png_infop facts;
@@ -80,22 +81,27 @@ static void supply_bytes(png_structp library, unsigned char *bytes, size_t count
     decoder->offset += (int64_t)count;
 }
 
-static pt_status read_pixels(png_structp library, png_infop facts, pt_image *image) {
+static pt_status read_pixels(png_structp library, png_infop facts, pt_background background,
+                             pt_image *image) {
     /* Text and colour profiles go unread, and so can't unpack to gigabytes. */
     png_set_keep_unknown_chunks(library, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
     png_set_user_limits(library, PT_IMAGE_LONGEST_SIDE, PT_IMAGE_LONGEST_SIDE);
     png_read_info(library, facts);
     png_set_expand(library);
-    png_set_scale_16(library);
-    png_set_strip_alpha(library);
+    png_set_swap(library);
+    if (background == PT_AS_IN_FORMAT_1) {
+        png_set_scale_16(library);
+        png_set_strip_alpha(library);
+    }
     int passes = png_set_interlace_handling(library);
     png_read_update_info(library, facts);
     PT_TRY(pt_image_create((int)png_get_image_height(library, facts),
                            (int)png_get_image_width(library, facts), png_get_channels(library, facts),
-                           image));
+                           png_get_bit_depth(library, facts) == 16, image));
     for (int pass = 0; pass < passes; pass++)
         for (int64_t y = 0; y < image->height; y++)
-            png_read_row(library, image->pixels + y * image->width * image->channels, NULL);
+            png_read_row(library, image->pixels + (y * image->width * image->channels << image->is_deep),
+                         NULL);
     png_read_end(library, NULL);
     return PT_OK;
 }
@@ -109,14 +115,41 @@ static pt_status run_decoder(decoder *decoder, pt_image *image) {
     if (setjmp(png_jmpbuf(decoder->library)))
         return decoder->lacked_memory ? PT_FAIL("out of host memory") : PT_REFUSED;
     png_set_read_fn(decoder->library, decoder, supply_bytes);
-    return read_pixels(decoder->library, decoder->facts, image);
+    return read_pixels(decoder->library, decoder->facts, decoder->background, image);
 }
 
-pt_status pt_png_decode(const pt_file *file, pt_image *image, pt_range *exif) {
+/* In place, since the pixels only shrink. */
+static pt_status lay_on(pt_background background, pt_image *image) {
+    const pt_image layers = *image;
+    int colours = --image->channels;
+    uint64_t full = layers.is_deep ? UINT16_MAX : UINT8_MAX, behind = background == PT_ON_WHITE ? full : 0,
+             first_alpha = pt_image_value(&layers, colours);
+    bool alpha_varies = false, colour_varies = false;
+    for (int64_t pixel = 0; pixel < (int64_t)layers.height * layers.width; pixel++) {
+        uint64_t alpha = pt_image_value(&layers, pixel * layers.channels + colours);
+        alpha_varies |= alpha != first_alpha;
+        for (int i = 0; i < colours; i++) {
+            uint64_t sum =
+                pt_image_value(&layers, pixel * layers.channels + i) * alpha + behind * (full - alpha);
+            uint32_t value = (uint32_t)(layers.is_deep ? (sum + UINT16_MAX / 2) / UINT16_MAX
+                                                       : (sum + UINT8_MAX / 2) / UINT8_MAX);
+            pt_image_set(&layers, pixel * colours + i, value);
+            colour_varies |= value != pt_image_value(&layers, i);
+        }
+    }
+    if (colour_varies || !alpha_varies)
+        return PT_OK;
+    return PT_REFUSE(
+        "its picture is all in its transparency, and on %s it is blank; set data.background = %s",
+        behind ? "white" : "black", behind ? "black" : "white");
+}
+
+pt_status pt_png_decode(const pt_file *file, pt_background background, pt_image *image, pt_range *exif) {
     PT_TRY(pt_png_check(file));
     find_chunk(file, "eXIf", exif);
-    decoder decoder = {.file = file};
+    decoder decoder = {.file = file, .background = background};
     pt_status status = run_decoder(&decoder, image);
     png_destroy_read_struct(&decoder.library, &decoder.facts, NULL);
-    return status;
+    PT_TRY(status);
+    return image->channels % 2 == 0 ? lay_on(background, image) : PT_OK;
 }

@@ -3,7 +3,7 @@
 #include <jansson.h>
 #include <string.h>
 
-enum { LENGTH_BYTES = 8, LARGEST_HEADER = 100000000 /* the format's own limit */ };
+enum { LENGTH_BYTES = 8 };
 
 static int64_t bytes_of(const pt_array *array) {
     return pt_shape_count(array->shape) * pt_type_size(array->type);
@@ -75,12 +75,12 @@ static pt_status read_table(pt_safetensors *weights, const char *path) {
     if (length > (uint64_t)(file->size - LENGTH_BYTES))
         return PT_REFUSE("the file is cut off within its header");
 
-    if (length > LARGEST_HEADER)
+    if (length > PT_LARGEST_SAFETENSORS_HEADER)
         return PT_REFUSE("its header is too large: the limit is 100 MB");
 
     json_error_t error;
-    weights->table =
-        json_loadb((const char *)file->bytes + LENGTH_BYTES, length, JSON_REJECT_DUPLICATES, &error);
+    weights->table = json_loadb((const char *)file->bytes + LENGTH_BYTES, length,
+                                JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
     if (!weights->table)
         return PT_REFUSE("its header is damaged: %s", error.text);
     PT_NEW(weights->tensors, json_object_size(weights->table));
@@ -92,6 +92,7 @@ static pt_status read_table(pt_safetensors *weights, const char *path) {
             continue;
         pt_named_array *tensor = &weights->tensors[weights->count++];
         tensor->name = name;
+        PT_TRY(pt_safetensors_index(weights, name, weights->count - 1));
         PT_TRY_AT(read_entry(entry, file->bytes + data_start, file->size - data_start, &tensor->array),
                   "tensor %s", name);
     }
@@ -103,11 +104,18 @@ pt_status pt_safetensors_open(pt_safetensors *weights, const char *path) {
     return PT_OK;
 }
 
+pt_status pt_safetensors_index(pt_safetensors *weights, const char *name, int place) {
+    if (!weights->places)
+        weights->places = json_object();
+    return json_object_get(weights->places, name) ||
+                   json_object_set_new_nocheck(weights->places, name, json_integer(place)) == 0
+               ? PT_OK
+               : PT_FAIL("out of host memory");
+}
+
 const pt_array *pt_safetensors_find(const pt_safetensors *weights, const char *name) {
-    for (int i = 0; i < weights->count; i++)
-        if (strcmp(weights->tensors[i].name, name) == 0)
-            return &weights->tensors[i].array;
-    return NULL;
+    const json_t *place = json_object_get(weights->places, name);
+    return place ? &weights->tensors[json_integer_value(place)].array : NULL;
 }
 
 const char *pt_safetensors_notes(const pt_safetensors *weights) {
@@ -117,6 +125,7 @@ const char *pt_safetensors_notes(const pt_safetensors *weights) {
 void pt_safetensors_close(pt_safetensors *weights) {
     free(weights->tensors);
     json_decref(weights->table);
+    json_decref(weights->places);
     pt_file_close(&weights->file);
     *weights = (pt_safetensors){0};
 }
@@ -144,8 +153,13 @@ pt_status pt_safetensors_write_header(FILE *stream, const pt_named_array *tensor
     if (!text)
         return PT_FAIL("out of host memory");
     int64_t length = pt_round_up((int64_t)strlen(text), LENGTH_BYTES); /* spaces keep the elements aligned */
-    fwrite(&length, sizeof length, 1, stream);
-    fprintf(stream, "%-*s", (int)length, text);
+    bool fits = length <= PT_LARGEST_SAFETENSORS_HEADER;
+    if (fits) {
+        fwrite(&length, sizeof length, 1, stream);
+        fprintf(stream, "%-*s", (int)length, text);
+    }
     free(text);
-    return PT_OK;
+    return fits ? PT_OK
+                : PT_REFUSE("a safetensors header has at most 100 MB, and this would have %s",
+                            pt_text_bytes(length).text);
 }

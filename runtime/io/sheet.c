@@ -13,7 +13,7 @@ typedef struct {
     int64_t line;
     int count, filled, numerals;
     int used;                 /* the count without empty cells at the end */
-    bool could_be_one_number; /* two runs of digits, and nothing else */
+    bool could_be_one_number; /* runs of digits, and nothing else */
     bool starts_empty, is_comment, has_expected_name;
 } outline;
 
@@ -23,38 +23,23 @@ typedef struct sample {
     int width, agreeing; /* the commonest count of cells above 1, and the rows that have it */
 } sample;
 
-static int64_t line_at(const char *text, int64_t offset) {
-    int64_t line = 1;
-    for (int64_t i = 0; i < offset; i++)
-        line += text[i] == '\n';
-    return line;
+static pt_csv rows_of(const pt_file *file) {
+    const char *text = (const char *)file->bytes;
+    bool ends_as_dos_did = file->size > 0 && text[file->size - 1] == '\x1A';
+    return (pt_csv){{text + pt_unicode_mark_bytes(file), 1}, text + file->size - ends_as_dos_did};
 }
 
-static pt_status decode(pt_sheet *sheet) {
-    pt_file *file = &sheet->file;
-    PT_TRY(pt_unicode_narrow(file));
-    const char *text = (const char *)file->bytes;
-    if (memchr(text, '\0', (size_t)file->size))
-        return PT_REFUSE("this is not a text file");
-    int64_t valid = pt_unicode_valid_bytes(text, file->size);
-    sheet->is_from_windows = valid < file->size;
-    for (int64_t i = 0; i < valid && sheet->is_from_windows; i++)
-        if (file->bytes[i] >= 0x80)
-            return PT_REFUSE("line %s isn't UTF-8, though the text before it is; save the file as UTF-8",
-                             pt_text_number(line_at(text, valid)).text);
-    if (sheet->is_from_windows)
-        PT_TRY(pt_unicode_from_windows(file));
-    text = (const char *)file->bytes;
-    bool ends_as_dos_did = file->size > 0 && text[file->size - 1] == '\x1A';
-    sheet->rows = (pt_csv){{text + pt_unicode_mark_bytes(file), 1}, text + file->size - ends_as_dos_did};
-    return PT_OK;
+/* NumPy writes one before a header. */
+static bool starts_with_lone_hash(const pt_csv *csv) {
+    return csv->delimiter == ' ' && csv->count > 1 && pt_cell_is(csv->cells[0], "#");
 }
 
 static outline outline_of(const pt_csv *csv, pt_csv_place place, const pt_words *expected) {
-    const pt_cell *cells = csv->cells;
-    outline row = {place, csv->line, csv->count, .starts_empty = cells[0].length == 0,
-                   .is_comment = cells[0].length > 0 && cells[0].text[0] == '#'};
-    for (int i = 0; i < csv->count; i++) {
+    const pt_cell *cells = csv->cells + starts_with_lone_hash(csv);
+    outline row = {place, csv->line, csv->count - starts_with_lone_hash(csv),
+                   .starts_empty = cells[0].length == 0,
+                   .is_comment = csv->cells[0].length > 0 && csv->cells[0].text[0] == '#'};
+    for (int i = 0; i < row.count; i++) {
         bool is_numeral = pt_cell_is_numeral(cells[i]);
         row.filled += cells[i].length > 0;
         row.numerals += is_numeral;
@@ -62,10 +47,12 @@ static outline outline_of(const pt_csv *csv, pt_csv_place place, const pt_words 
         for (int j = 0; j < expected->count && !is_numeral && cells[i].length > 0; j++)
             row.has_expected_name |= pt_cell_is(cells[i], expected->items[j]);
     }
-    double value;
+    const pt_cell *last = cells + row.count - 1;
     row.could_be_one_number =
-        row.count == 2 && row.numerals == 2 && cells[1].text == cells[0].text + cells[0].length + 1 &&
-        pt_numeral_read((pt_cell){cells[0].text, cells[0].length + 1 + cells[1].length}, ',', &value);
+        row.count > 1 && row.numerals == row.count && !csv->unquoted &&
+        pt_cell_is_numeral((pt_cell){cells->text, last->text + last->length - cells->text}) &&
+        (csv->delimiter == ' ' ||
+         pt_numeral_read((pt_cell){cells->text, last->text + last->length - cells->text}, ',', &(double){0}));
     return row;
 }
 
@@ -104,21 +91,33 @@ static bool take_declared_delimiter(pt_csv *csv) {
     return true;
 }
 
-/* The one under which most rows agree. Commas come last, since they also stand in numbers and in prose. */
-static pt_status choose_delimiter(pt_csv *csv, const pt_words *expected, sample *best) {
+/* Spaces also stand in prose, in names and between thousands, so they count only between numbers. */
+static bool is_parted_by_spaces(const sample *sample, const pt_sheet_hints *hints) {
+    int evident = 0;
+    for (const outline *row = sample->rows; row < sample->rows + sample->count; row++)
+        evident += row->count == sample->width && row->numerals > hints->may_have_one_column &&
+                   !(hints->may_have_one_column && row->could_be_one_number);
+    return sample->width > 1 && evident > 0 && 2 * sample->agreeing >= sample->count;
+}
+
+/* The one under which most rows agree. Commas come late, since they also stand in numbers and in prose. */
+static pt_status choose_delimiter(pt_csv *csv, const pt_sheet_hints *hints, sample *best) {
     char chosen = ',';
     int most = 0;
     if (take_declared_delimiter(csv))
-        return take_sample(csv, expected, best);
-    for (const char *next = "\t;,|"; *next; next++) {
+        return take_sample(csv, &hints->names, best);
+    for (const char *next = "\t;,| "; *next; next++) {
         csv->delimiter = *next;
         if (take_sample(csv, &(pt_words){0}, best) == PT_FAILED)
             return PT_FAILED;
-        chosen = (char)(best->agreeing > most ? *next : chosen);
-        most = (int)pt_max(most, best->agreeing);
+        if (*next == ' ' ? 2 * most < best->agreeing && is_parted_by_spaces(best, hints)
+                         : best->agreeing > most) {
+            chosen = *next;
+            most = best->agreeing;
+        }
     }
     csv->delimiter = chosen;
-    return take_sample(csv, expected, best);
+    return take_sample(csv, &hints->names, best);
 }
 
 /* One column with decimal commas looks like two of whole numbers. */
@@ -141,7 +140,8 @@ static pt_status keep_names(pt_sheet *sheet, pt_csv_place place) {
     csv->place = place;
     PT_TRY(pt_csv_read_row(csv));
     pt_words_destroy(&sheet->names);
-    for (const pt_cell *cell = csv->cells; cell < csv->cells + csv->count; cell++) {
+    for (const pt_cell *cell = csv->cells + starts_with_lone_hash(csv); cell < csv->cells + csv->count;
+         cell++) {
         int hash =
             cell == csv->cells && cell->length > 2 && strncmp(cell->text, "# ", 2) == 0 ? 2 : 0; /* NumPy's */
         bool is_unnamed = cell->length > 9 && strncmp(cell->text, "Unnamed: ", 9) == 0;          /* pandas' */
@@ -154,7 +154,7 @@ static pt_status keep_names(pt_sheet *sheet, pt_csv_place place) {
 /* How the row in `names` compares with those below it. */
 typedef struct {
     int words_over_numbers, numbers_over_numbers;
-    bool recurs, has_fractions_below;
+    bool recurs, word_recurs, has_fractions_below;
 } contrast;
 
 static pt_status compare_with_rest(pt_sheet *sheet, contrast *contrast) {
@@ -167,7 +167,9 @@ static pt_status compare_with_rest(pt_sheet *sheet, contrast *contrast) {
             pt_cell cell = csv->cells[i];
             bool is_numeral = pt_cell_is_numeral(cell);
             leaning[i] += is_numeral ? 1 : pt_cell_is_missing(cell) ? 0 : -1;
-            contrast->recurs |= cell.length > 0 && pt_cell_is(cell, names->items[i]);
+            bool recurs = cell.length > 0 && pt_cell_is(cell, names->items[i]);
+            contrast->recurs |= recurs;
+            contrast->word_recurs |= recurs && !is_numeral;
             contrast->has_fractions_below |=
                 is_numeral && pt_numeral_read(cell, '.', &(double){0}) != PT_WHOLE_NUMERAL;
         }
@@ -195,13 +197,14 @@ static bool counts_up(const pt_words *names, double *first, int *count) {
     return true;
 }
 
-static pt_status judge_header(pt_sheet *sheet, const outline *row, bool *is_header) {
+static pt_status judge_header(pt_sheet *sheet, const pt_sheet_hints *hints, const outline *row,
+                              bool *is_header) {
     contrast contrast = {0};
     PT_TRY(keep_names(sheet, row->place));
     PT_TRY(compare_with_rest(sheet, &contrast));
     double first = 0;
     int count = 0;
-    bool is_series = counts_up(&sheet->names, &first, &count) && count >= 2;
+    bool is_counted = counts_up(&sheet->names, &first, &count), is_series = is_counted && count >= 2;
     bool is_from_pandas = is_series && first == 0 && count == row->filled;
     bool is_open = false;
     if (is_from_pandas) {
@@ -210,6 +213,11 @@ static pt_status judge_header(pt_sheet *sheet, const outline *row, bool *is_head
     } else if (contrast.words_over_numbers > 0) {
         *is_header = true;
         is_open = contrast.numbers_over_numbers > 0 && !is_series;
+    } else if (is_counted && count > 0 && count < row->filled && (first == 0 || first == 1) &&
+               !contrast.word_recurs && !hints->is_read_as_in_format_1) {
+        /* Numbered columns beside a named one, as in 0,1,2,target. */
+        *is_header = first == 0 && is_series && contrast.has_fractions_below;
+        is_open = !*is_header && count + contrast.has_fractions_below >= 2 + first;
     } else {
         *is_header = !contrast.recurs &&
                      (row->numerals == 0 || (is_series && first > 1000 && contrast.has_fractions_below));
@@ -230,8 +238,9 @@ static bool is_full(const outline *row, int width) {
 }
 
 /* Finds the header, or else the first row of data. What stands above it is a title. */
-static pt_status find_start(pt_sheet *sheet, const sample *sample, pt_header_choice choice,
+static pt_status find_start(pt_sheet *sheet, const sample *sample, const pt_sheet_hints *hints,
                             const outline **start) {
+    pt_header_choice choice = hints->header;
     const outline *first = sample->rows, *last = first + sample->count - 1, *full = first;
     int width = sample->width;
     while (first < last && is_title(first, width))
@@ -247,13 +256,13 @@ static pt_status find_start(pt_sheet *sheet, const sample *sample, pt_header_cho
         return PT_OK;
     bool is_header = false;
     if (full > first && full->numerals == 0)
-        PT_TRY(judge_header(sheet, full, &is_header));
+        PT_TRY(judge_header(sheet, hints, full, &is_header));
     bool is_short_header = full > first && full[-1].count == width - 1 && full[-1].numerals == 0;
     if (is_header || is_short_header)
         *start = is_header ? full : full - 1;
     return is_header || is_short_header || choice == PT_WITH_HEADER
                ? PT_OK
-               : judge_header(sheet, first, &sheet->has_header);
+               : judge_header(sheet, hints, first, &sheet->has_header);
 }
 
 /* Columns that are empty at the right end come from a delimiter after each row's last cell. */
@@ -280,14 +289,14 @@ static pt_status name_columns(pt_sheet *sheet, const sample *sample, const outli
 pt_status pt_sheet_open(pt_sheet *sheet, pt_file *file, const pt_sheet_hints *hints) {
     *sheet = (pt_sheet){*file};
     *file = (pt_file){0};
-    PT_TRY(decode(sheet));
+    sheet->rows = rows_of(&sheet->file);
     sample sample;
-    PT_TRY(choose_delimiter(&sheet->rows, &hints->names, &sample));
+    PT_TRY(choose_delimiter(&sheet->rows, hints, &sample));
     PT_TRY(rule_out_one_column(&sheet->rows, hints, &sample));
     if (sample.count == 0)
         return PT_REFUSE("the file is empty");
     const outline *start;
-    PT_TRY(find_start(sheet, &sample, hints->header, &start));
+    PT_TRY(find_start(sheet, &sample, hints, &start));
     sheet->last_title_line = start > sample.rows ? start[-1].line : 0;
     return name_columns(sheet, &sample, start);
 }
@@ -298,7 +307,7 @@ pt_status pt_sheet_read_row(pt_sheet *sheet) {
     int count = csv->count;
     while (count > sheet->names.count && csv->cells[count - 1].length == 0)
         count--;
-    if (count == 0 || count == sheet->names.count)
+    if (count == 0 || count == sheet->names.count || csv->is_blank)
         return PT_OK;
     return PT_REFUSE(
         "line %s has %s, but the table has %s%s%s", pt_text_number(csv->line).text,

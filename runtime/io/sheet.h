@@ -1,4 +1,4 @@
-/* A table as somebody saved it. This finds its encoding, its delimiter, where it begins and whether it has a
+/* A table as somebody saved it. This finds its delimiter, where it begins and whether it has a
  * header; where the file leaves that open, it refuses. */
 #pragma once
 
@@ -14,6 +14,7 @@ typedef struct {
     pt_decimal_mark decimal;
     pt_words names; /* a row with one of them is the header */
     bool may_have_one_column;
+    bool is_read_as_in_format_1; /* which took a header such as 0,1,2,target for a row */
 } pt_sheet_hints;
 
 typedef struct {
@@ -21,12 +22,12 @@ typedef struct {
     pt_csv rows;    /* at the first row of data */
     pt_words names; /* one for each column: "" where the header has none, and "1", "2" ... without a header */
     bool has_header;
-    bool is_from_windows;    /* it wasn't UTF-8 */
+
     int64_t last_title_line; /* or 0 */
 } pt_sheet;
 
-/* It takes the file over. */
+/* It takes the file over, which is in UTF-8. */
 pt_status pt_sheet_open(pt_sheet *sheet, pt_file *file, const pt_sheet_hints *hints);
-/* Refuses a row of another width than the rest. */
+/* Refuses a row of another width than the rest, unless it is blank. */
 pt_status pt_sheet_read_row(pt_sheet *sheet);
 void pt_sheet_close(pt_sheet *sheet);

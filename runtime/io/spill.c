@@ -110,7 +110,8 @@ static pt_status write_to_heap(pt_spill_writer *write, void *context, pt_file *f
     bool has_failed = ferror(stream);
     has_failed |= fclose(stream) != 0;
     *file = (pt_file){.bytes = (unsigned char *)bytes, .size = (int64_t)size};
-    return has_failed ? PT_FAIL("out of host memory; with room in TMPDIR, the data would go there") : status;
+    return has_failed ? PT_REFUSE("out of host memory; with room in TMPDIR, the data would go there")
+                      : status;
 }
 
 uint64_t pt_spill_key(uint64_t stamp, const char *recipe, uint64_t other_stamp) {

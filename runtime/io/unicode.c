@@ -1,85 +1,119 @@
 #include "runtime/io/unicode.h"
 
+#include "runtime/io/bytes.h"
 #include "runtime/io/spill.h"
 
+#include <errno.h>
+#include <iconv.h>
+#include <stdlib.h>
 #include <string.h>
+#include <utf8proc.h>
 
 #define LARGEST_SETTINGS (4 * PT_MIB)
+#define NO_CONVERTER ((iconv_t)-1) /* NOLINT(performance-no-int-to-ptr) */
 
 typedef struct {
-    int unit_bytes, mark_bytes;
-    bool big_endian;
-} encoding;
+    const char *bytes;
+    int count;
+    const char *encoding;
+} mark;
 
-static bool starts_with(const pt_file *file, const char *bytes, int count) {
-    return file->size >= count && memcmp(file->bytes, bytes, (size_t)count) == 0;
+static mark mark_of(const pt_file *file) {
+    static const mark marks[] = {{"\xEF\xBB\xBF", 3, "UTF-8"},
+                                 {"\xFF\xFE\0\0", 4, "UTF-32LE"},
+                                 {"\0\0\xFE\xFF", 4, "UTF-32BE"},
+                                 {"\xFF\xFE", 2, "UTF-16LE"},
+                                 {"\xFE\xFF", 2, "UTF-16BE"}};
+    for (int i = 0; i < PT_LENGTH(marks); i++)
+        if (pt_bytes_match(file, 0, marks[i].bytes, marks[i].count))
+            return marks[i];
+    return (mark){0};
 }
 
-static encoding encoding_of(const pt_file *file) {
-    if (starts_with(file, "\xEF\xBB\xBF", 3))
-        return (encoding){1, 3, false};
-    if (starts_with(file, "\xFF\xFE\0\0", 4) || starts_with(file, "\0\0\xFE\xFF", 4))
-        return (encoding){4, 4, file->bytes[0] == 0};
-    if (starts_with(file, "\xFF\xFE", 2) || starts_with(file, "\xFE\xFF", 2))
-        return (encoding){2, 2, file->bytes[0] == 0xFE};
-    if (file->size >= 2 && (file->bytes[0] == 0) != (file->bytes[1] == 0)) /* UTF-16 without a mark */
-        return (encoding){2, 0, file->bytes[0] == 0};
-    return (encoding){1, 0, false};
+int pt_unicode_mark_bytes(const pt_file *file) {
+    return mark_of(file).count;
 }
 
-static uint32_t unit_at(const pt_file *file, encoding encoding, int64_t offset) {
-    uint32_t unit = 0;
-    for (int i = 0; i < encoding.unit_bytes; i++)
-        unit = unit << 8 | file->bytes[offset + (encoding.big_endian ? i : encoding.unit_bytes - 1 - i)];
-    return unit;
+pt_status pt_unicode_check_encoding(const char *name) {
+    iconv_t converter = strchr(name, '/') ? NO_CONVERTER : iconv_open("UTF-8", name);
+    if (converter == NO_CONVERTER)
+        return PT_REFUSE("'%s' is not an encoding that 'iconv -l' lists, such as cp1252, cp932 or utf-16le",
+                         name);
+    iconv_close(converter);
+    return PT_OK;
 }
 
-static void write_utf8(FILE *stream, uint32_t point) {
-    int tail = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
-    putc_unlocked((int)(tail == 0 ? point : 0xFF80U >> tail | point >> (6 * tail)), stream);
-    while (tail-- > 0)
-        putc_unlocked((int)(0x80 | (point >> (6 * tail) & 0x3F)), stream);
+static int64_t count_line_feeds(const char *text, int64_t size) {
+    int64_t count = 0;
+    for (int64_t i = 0; i < size; i++)
+        count += text[i] == '\n';
+    return count;
 }
 
-static pt_status write_narrowed(void *context, FILE *stream) {
-    const pt_file *file = context;
-    encoding encoding = encoding_of(file);
-    int step = encoding.unit_bytes;
-    for (int64_t offset = encoding.mark_bytes; offset < file->size; offset += step) {
-        uint32_t point = offset + step <= file->size ? unit_at(file, encoding, offset) : 0;
-        if (step == 2 && point >> 10 == 0xD800 >> 10 && offset + 4 <= file->size) { /* a surrogate pair */
-            offset += step;
-            point = 0x10000 + ((point & 0x3FF) << 10 | (unit_at(file, encoding, offset) & 0x3FF));
+typedef struct {
+    const pt_file *file;
+    const char *encoding;
+} conversion;
+
+static pt_status convert(iconv_t converter, const conversion *conversion, FILE *stream) {
+    char *from = (char *)conversion->file->bytes + pt_unicode_mark_bytes(conversion->file), piece[64 << 10];
+    size_t left = (size_t)((const char *)conversion->file->bytes + conversion->file->size - from);
+    for (int64_t line = 1; left > 0 && !ferror(stream);) {
+        char *to = piece;
+        bool is_stuck =
+            iconv(converter, &from, &left, &to, &(size_t){sizeof piece}) == (size_t)-1 && errno != E2BIG;
+        fwrite(piece, 1, (size_t)(to - piece), stream);
+        line += count_line_feeds(piece, to - piece);
+        if (is_stuck && strcmp(conversion->encoding, PT_WHOLE_WINDOWS_1252) != 0)
+            return PT_REFUSE("line %s isn't %s", pt_text_number(line).text, conversion->encoding);
+        if (is_stuck) {
+            fprintf(stream, "\xC2%c", *from++);
+            left--;
         }
-        if (point == 0 || point > 0x10FFFF || point >> 11 == 0xD800 >> 11)
-            return PT_REFUSE("this is not a text file");
-        write_utf8(stream, point);
     }
     return PT_OK;
 }
 
-/* It differs from Unicode's first 256 points only from 0x80 to 0x9F. */
-static pt_status write_from_windows(void *context, FILE *stream) {
-    static const uint16_t points[] = {0x20AC, 0x81,   0x201A, 0x192,  0x201E, 0x2026, 0x2020, 0x2021,
-                                      0x2C6,  0x2030, 0x160,  0x2039, 0x152,  0x8D,   0x17D,  0x8F,
-                                      0x90,   0x2018, 0x2019, 0x201C, 0x201D, 0x2022, 0x2013, 0x2014,
-                                      0x2DC,  0x2122, 0x161,  0x203A, 0x153,  0x9D,   0x17E,  0x178};
-    const pt_file *file = context;
-    for (const unsigned char *next = file->bytes; next < file->bytes + file->size; next++)
-        write_utf8(stream, *next >> 5 == 0x80 >> 5 ? points[*next - 0x80] : *next);
-    return PT_OK;
+static pt_status write_converted(void *context, FILE *stream) {
+    const conversion *conversion = context;
+    iconv_t converter = iconv_open("UTF-8", conversion->encoding);
+    if (converter == NO_CONVERTER)
+        return PT_REFUSE("this system's iconv can't read %s", conversion->encoding);
+    pt_status status = convert(converter, conversion, stream);
+    iconv_close(converter);
+    return status;
 }
 
-int pt_unicode_mark_bytes(const pt_file *file) {
-    return encoding_of(file).mark_bytes;
+static pt_status convert_file(pt_file *file, const char *encoding) {
+    pt_file old = *file;
+    pt_status status = pt_spill(old.size > 16 * PT_KIB ? pt_spill_key(old.stamp, encoding, 0) : 0,
+                                write_converted, &(conversion){&old, encoding}, file);
+    pt_file_close(&old);
+    return status;
 }
 
-pt_status pt_unicode_narrow(pt_file *file) {
-    return encoding_of(file).unit_bytes == 1 ? PT_OK : pt_spill_replace(file, "narrow", write_narrowed);
+static pt_status check_text(const pt_file *file, int64_t valid) {
+    const char *text = (const char *)file->bytes,
+               *zero = valid > 0 ? memchr(text, '\0', (size_t)valid) : NULL;
+    if (!zero && valid == file->size)
+        return PT_OK;
+    return PT_REFUSE("line %s isn't UTF-8%s",
+                     pt_text_number(1 + count_line_feeds(text, zero ? zero - text : valid)).text,
+                     zero ? " text: it has zero bytes, as UTF-16 has" : "");
 }
 
-pt_status pt_unicode_from_windows(pt_file *file) {
-    return pt_spill_replace(file, "from 1252", write_from_windows);
+/* One encoding is named for all of a run's files, and some may have been saved as UTF-8 since. */
+pt_status pt_unicode_decode(pt_file *file, const char *encoding) {
+    mark mark = mark_of(file);
+    int64_t valid = pt_unicode_valid_bytes((const char *)file->bytes, file->size);
+    bool is_utf8 =
+        mark.count == 3 ||
+        (mark.count == 0 && (!encoding || (check_text(file, valid) == PT_OK &&
+                                           !pt_unicode_is_ascii((const char *)file->bytes, valid))));
+    if (is_utf8)
+        return check_text(file, valid);
+    PT_TRY(convert_file(file, mark.count > 0 ? mark.encoding : encoding));
+    return check_text(file, file->size);
 }
 
 static void replace_no_break_spaces(char *text) {
@@ -92,11 +126,14 @@ static void replace_no_break_spaces(char *text) {
     *to = '\0';
 }
 
+/* Its reader checks the UTF-8, since a comment may hold anything. */
 static pt_status read_text(const char *path, pt_file *file, char **text) {
     PT_TRY(pt_file_read_up_to(path, LARGEST_SETTINGS, file));
-    PT_TRY(pt_unicode_narrow(file));
+    if (mark_of(file).count > 0 && mark_of(file).count != 3)
+        PT_TRY(convert_file(file, mark_of(file).encoding));
     if (memchr(file->bytes, '\0', (size_t)file->size))
-        return PT_REFUSE("this is not a text file");
+        return PT_REFUSE(
+            "this is not a text file, or it is UTF-16 without a byte-order mark; save it as UTF-8");
     int start = pt_unicode_mark_bytes(file);
     PT_TRY(pt_text_set(text, "%.*s", (int)file->size - start, (const char *)file->bytes + start));
     replace_no_break_spaces(*text);
@@ -110,35 +147,61 @@ pt_status pt_text_file_read(const char *path, char **text) {
     return status;
 }
 
-/* Of the character that starts here, or 0 if it is faulty. */
-static int character_bytes(const unsigned char *text, int64_t size) {
-    static const uint32_t smallest[] = {0, 0x80, 0x800, 0x10000};
-    uint32_t lead = text[0];
-    int tail = (lead >= 0xC0) + (lead >= 0xE0) + (lead >= 0xF0);
-    uint32_t point = tail == 0 ? lead : lead & 0x7FU >> tail;
-    for (int i = 1; i <= tail; i++) {
-        if (i >= size || text[i] >> 6 != 2)
-            return 0;
-        point = point << 6 | (text[i] & 0x3FU);
+static int64_t count_ascii(const char *text, int64_t size) {
+    int64_t count = 0;
+    for (uint64_t word; size - count >= (int64_t)sizeof word; count += sizeof word) {
+        memcpy(&word, text + count, sizeof word);
+        if (word & 0x8080808080808080)
+            break;
     }
-    bool is_faulty = (tail == 0 && lead >= 0x80) || point < smallest[tail] || point > 0x10FFFF ||
-                     point >> 11 == 0xD800 >> 11;
-    return is_faulty ? 0 : 1 + tail;
+    while (count < size && (unsigned char)text[count] < 0x80)
+        count++;
+    return count;
+}
+
+bool pt_unicode_is_ascii(const char *text, int64_t size) {
+    return count_ascii(text, size) == size;
 }
 
 int64_t pt_unicode_valid_bytes(const char *text, int64_t size) {
-    const uint64_t high_bits = 0x8080808080808080;
     int64_t valid = 0;
-    for (int length = 1; valid < size && length > 0; valid += length) {
-        uint64_t word = high_bits;
-        if (size - valid >= (int64_t)sizeof word)
-            memcpy(&word, text + valid, sizeof word);
-        length = word & high_bits ? character_bytes((const unsigned char *)text + valid, size - valid)
-                                  : (int)sizeof word;
+    for (utf8proc_ssize_t length = 1; valid < size && length > 0; valid += pt_max(length, 0)) {
+        valid += count_ascii(text + valid, size - valid);
+        length =
+            utf8proc_iterate((const utf8proc_uint8_t *)text + valid, size - valid, &(utf8proc_int32_t){0});
     }
     return valid;
 }
 
 bool pt_unicode_is_utf8(const char *text) {
     return !text[pt_unicode_valid_bytes(text, (int64_t)strlen(text))];
+}
+
+pt_status pt_unicode_normalize(const char *text, bool folds, char **key) {
+    utf8proc_uint8_t *mapped;
+    utf8proc_ssize_t length = utf8proc_map((const utf8proc_uint8_t *)text, 0, &mapped,
+                                           UTF8PROC_NULLTERM | UTF8PROC_STABLE | UTF8PROC_COMPOSE |
+                                               (folds ? UTF8PROC_CASEFOLD : 0));
+    if (length < 0) /* what isn't UTF-8 has only one spelling */
+        return length == UTF8PROC_ERROR_NOMEM ? PT_FAIL("out of host memory") : pt_text_set(key, "%s", text);
+    free(*key);
+    *key = (char *)mapped;
+    return PT_OK;
+}
+
+bool pt_unicode_has_plain_case(const char *text) {
+    utf8proc_int32_t point, first_letter = 0;
+    bool has_lower = false, has_inner_upper = false, has_two_letters = false, follows_letter = false;
+    for (utf8proc_ssize_t length;
+         *text && (length = utf8proc_iterate((const utf8proc_uint8_t *)text, -1, &point)) > 0;
+         text += length) {
+        bool is_upper = utf8proc_tolower(point) != point,
+             is_letter = is_upper || utf8proc_toupper(point) != point;
+        first_letter = is_letter && !first_letter ? utf8proc_tolower(point) : first_letter;
+        has_two_letters |= is_letter && utf8proc_tolower(point) != first_letter;
+        has_lower |= is_letter && !is_upper;
+        has_inner_upper |= is_upper && follows_letter;
+        follows_letter = is_letter;
+    }
+    return has_two_letters && !(has_lower && has_inner_upper);
 }

@@ -14,6 +14,7 @@ static pt_status add_file(pt_weights_source *source, const char *path) {
                              file->tensors[i].name);
         PT_GROW(all->tensors, all->count);
         all->tensors[all->count++] = file->tensors[i];
+        PT_TRY(pt_safetensors_index(all, file->tensors[i].name, all->count - 1));
     }
     return PT_OK;
 }
@@ -50,28 +51,55 @@ static pt_status add_folder(pt_weights_source *source, const char *folder, char 
             pt_file_exists(*path) ? "; load its pytorch_model.bin in PyTorch, and save it with safetensors"
                                   : "");
     }
-    json_error_t error;
-    json_t *index = json_load_file(*path, 0, &error), *seen = json_object();
-    pt_status status = index ? add_shards(source, folder, index, seen, path)
-                             : PT_REFUSE("%s: it is damaged: %s", *path, error.text);
+    json_t *index;
+    PT_TRY(pt_file_read_json(*path, &index));
+    json_t *seen = json_object();
+    pt_status status = add_shards(source, folder, index, seen, path);
     json_decref(index);
     json_decref(seen);
     return status;
 }
 
+static bool all_start_with(const pt_words *names, size_t offset, const char *prefix) {
+    for (int i = 0; i < names->count; i++)
+        if (strncmp(names->items[i] + offset, prefix, strlen(prefix)) != 0)
+            return false;
+    return names->count > 0;
+}
+
+/* Any part of a model may have been compiled, but only the whole of it wrapped. */
+static pt_status unwrap_names(pt_weights_source *source) {
+    static const char compiled[] = "_orig_mod.", wrapped[] = "module.";
+    pt_safetensors *all = &source->all;
+    pt_words *names = &source->plain_names;
+    for (int i = 0; i < all->count; i++) {
+        PT_TRY(pt_words_add(names, all->tensors[i].name, strlen(all->tensors[i].name)));
+        for (char *part; (part = strstr(names->items[i], compiled));)
+            memmove(part, part + strlen(compiled), strlen(part) - strlen(compiled) + 1);
+    }
+    size_t start = 0;
+    while (all_start_with(names, start, wrapped))
+        start += strlen(wrapped);
+    for (int i = 0; i < all->count; i++) {
+        all->tensors[i].name = names->items[i] + start;
+        PT_TRY(pt_safetensors_index(all, all->tensors[i].name, i));
+    }
+    return PT_OK;
+}
+
 pt_status pt_weights_source_open(pt_weights_source *source, const char *path) {
-    if (!pt_is_folder(path))
-        return add_file(source, path);
     char *scratch = NULL;
-    pt_status status = add_folder(source, path, &scratch);
+    pt_status status = pt_is_folder(path) ? add_folder(source, path, &scratch) : add_file(source, path);
     free(scratch);
-    return status;
+    PT_TRY(status);
+    return unwrap_names(source);
 }
 
 void pt_weights_source_close(pt_weights_source *source) {
     for (int i = 0; i < source->file_count; i++)
         pt_safetensors_close(&source->files[i]);
     free(source->files);
-    free(source->all.tensors);
+    pt_safetensors_close(&source->all);
+    pt_words_destroy(&source->plain_names);
     *source = (pt_weights_source){0};
 }

@@ -6,7 +6,10 @@
 typedef struct {
     pt_safetensors *files;
     int file_count;
-    pt_safetensors all; /* borrows every file's tensors */
+    /* Borrows every file's tensors. They also go by their names without what torch.compile and DataParallel
+     * put into them. */
+    pt_safetensors all;
+    pt_words plain_names;
 } pt_weights_source;
 
 pt_status pt_weights_source_open(pt_weights_source *source, const char *path);

@@ -37,6 +37,7 @@ typedef struct {
     const float *loss_scale;
     void *gradient; /* or NULL */
     pt_loss_totals *totals;
+    float class_weights[2]; /* of the targets 0 and 1, where it is binary */
 } pt_pointwise_loss;
 
 /* What all of a step's updates share. It stays on the device, so the host never waits for a norm. */

@@ -26,9 +26,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
         return 0;
     pt_image image = {0};
     unsigned char planes[3 * SIDE * SIDE];
-    if (pt_image_decode(&file, size % 2 ? 1 : 3, size % 3 ? 0 : SIDE, &image) == PT_OK &&
-        pt_image_resample(&image, (pt_box){0, 0, image.height, image.width}, SIDE, SIDE,
-                          (pt_box){0, 0, SIDE, SIDE}, planes) != PT_OK)
+    float values[3 * SIDE * SIDE];
+    bool is_sound =
+        pt_image_decode(&file, size % 2 ? 1 : 3, size % 3 ? 0 : SIDE, PT_ON_WHITE, &image) == PT_OK;
+    pt_box all = {0, 0, image.height, image.width}, wanted = {0, 0, SIDE, SIDE};
+    if (is_sound && (image.is_deep ? pt_image_resample_deep(&image, all, SIDE, SIDE, wanted, values)
+                                   : pt_image_resample(&image, all, SIDE, SIDE, wanted, planes)) != PT_OK)
         abort();
     pt_image_destroy(&image);
     return 0;

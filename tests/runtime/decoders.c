@@ -1,9 +1,9 @@
 /* Lets the Python tests call the decoders. Each line of input is a request:
  *
  *   check PATH
- *   decode PATH CHANNELS LEAST_SIDE              gives height, width and channels as int32, then the pixels
- *   resample PATH CHANNELS LEAST_SIDE FROM HEIGHT WIDTH WANTED            where a box is four numbers
- *   open FOLDER      gives the tokenizer's size, end of text and fingerprint as int64, and keeps it
+ *   decode PATH CHANNELS LEAST_SIDE              gives height, width and channels as int32, then the pixels,
+ * of 8 or 16 bits resample PATH CHANNELS LEAST_SIDE FROM HEIGHT WIDTH WANTED            where a box is four
+ * numbers open FOLDER      gives the tokenizer's size, end of text and fingerprint as int64, and keeps it
  *   encode PATH      gives ids as int32
  *   spell PATH       gives the bytes of such ids
  *
@@ -40,12 +40,12 @@ static pt_status serve_image(request *request) {
     pt_image *image = &request->image;
     if (strcmp(request->verb, "check") == 0)
         return pt_image_check(&request->file);
-    PT_TRY(pt_image_decode(&request->file, request->numbers[0], request->numbers[1], image));
+    PT_TRY(pt_image_decode(&request->file, request->numbers[0], request->numbers[1], PT_ON_WHITE, image));
     if (strcmp(request->verb, "resample") == 0)
         return resample(request);
     fwrite((int32_t[]){image->height, image->width, image->channels}, sizeof(int32_t), 3, request->answer);
-    fwrite(image->pixels, (size_t)image->width * (size_t)image->channels, (size_t)image->height,
-           request->answer);
+    fwrite(image->pixels, (size_t)image->width * (size_t)image->channels << image->is_deep,
+           (size_t)image->height, request->answer);
     return PT_OK;
 }
 

@@ -7,8 +7,12 @@ static void show(void *context, const char *line) {
 
 int main(int count, char **arguments) {
     char *folder = NULL;
-    pt_status status = count == 2 ? pt_hub_fetch(arguments[1], &(pt_listener){.hear = show}, &folder)
+    pt_listener listener = {.hear = show};
+    pt_phrase commit;
+    pt_status status = count == 2 ? pt_hub_find_commit(arguments[1], &listener, &commit)
                                   : PT_REFUSE("usage: fetch_model hf:OWNER/NAME");
+    if (status == PT_OK)
+        status = pt_hub_fetch(arguments[1], commit.text, false, &listener, &folder);
     if (status == PT_OK)
         printf("%s\n", folder);
     else

@@ -49,6 +49,8 @@ pt_status pt_check_cross_entropy(pt_trial *trial) {
 pt_status pt_check_pointwise_loss(pt_trial *trial) {
     pt_pointwise_loss loss = {.count = pt_choose_count(trial), .gradient_scale = 0.25F};
     loss.binary = pt_trial_choose(trial, 2);
+    loss.class_weights[0] = pt_trial_choose(trial, 2) ? 1.0F : 0.25F;
+    loss.class_weights[1] = pt_trial_choose(trial, 2) ? 1.0F : 1.5F;
     loss.type = pt_trial_choose_type(trial);
     PT_TRY(pt_take_with_extremes(trial, loss.count, &loss.outputs));
     PT_TRY(pt_trial_take(trial, PT_F32, loss.count, 0, 1, &loss.targets));

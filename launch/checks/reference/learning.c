@@ -38,14 +38,17 @@ pt_status pt_reference_pointwise_loss(pt_device *device, const pt_pointwise_loss
     for (int64_t i = 0; i < loss->count; i++) {
         double scale = loss->gradient_scale * (loss->loss_scale ? *loss->loss_scale : 1.0);
         double x = FLOATS(loss->outputs)[i], y = loss->targets[i];
+        double of_zero = loss->class_weights[0] * (1 - y), of_one = loss->class_weights[1] * y;
         loss->totals->loss +=
-            loss->binary ? -y * log(pt_reference_sigmoid(x)) - (1 - y) * log(pt_reference_sigmoid(-x))
+            loss->binary ? -of_one * log(pt_reference_sigmoid(x)) - of_zero * log(pt_reference_sigmoid(-x))
                          : pow(x - y, 2);
         loss->totals->correct += loss->binary && (x > 0) == (y > 0.5);
         loss->totals->absolute_error += loss->binary ? 0 : fabs(x - y);
         if (loss->gradient)
             FLOATS(loss->gradient)
-        [i] = (float)(scale * (loss->binary ? pt_reference_sigmoid(x) - y : 2 * (x - y)));
+        [i] = (float)(scale * (loss->binary
+                                   ? of_zero * pt_reference_sigmoid(x) - of_one * pt_reference_sigmoid(-x)
+                                   : 2 * (x - y)));
     }
     return PT_OK;
 }

@@ -1,0 +1,22 @@
+/* Keeps a second run out of a folder. An flock may reach only its own host, so the file .lock also names its
+ * holder, who counts up in it as a sign of life. A lock whose holder has died is taken over. */
+#pragma once
+
+#include "runtime/io/file.h"
+
+#include <pthread.h>
+
+/* It must stay where it is. */
+typedef struct {
+    char *folder; /* NULL while it is closed */
+    int descriptor;
+    pt_phrase holder; /* the file's first line, once it is ours */
+    pthread_t thread;
+    bool has_thread;
+    int wake[2]; /* a pipe, on which a byte ends the thread */
+} pt_folder_lock;
+
+pt_status pt_folder_lock_take(pt_folder_lock *lock, const char *folder);
+/* Fails if the folder of that name is no longer the one that was locked, or another run has taken it over. */
+pt_status pt_folder_lock_check(const pt_folder_lock *lock);
+void pt_folder_lock_release(pt_folder_lock *lock);

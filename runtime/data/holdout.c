@@ -1,0 +1,133 @@
+#include "runtime/data/holdout.h"
+
+#include "runtime/data/content.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { DEFAULT_SYNTHETIC_SAMPLES = 4096 };
+
+#define USE_TEST_DATA "; give rows that they never saw as data.test, in place of data.validation"
+
+/* The earlier copies of a row count as the ones that trained. */
+static pt_status mark_seen(const pt_dataset *dataset, int32_t *asked, bool *is_seen) {
+    const pt_samples *all = &dataset->train;
+    for (int64_t place = 0; place < all->count; place++) {
+        uint64_t hash;
+        PT_TRY(pt_content_hash_row(all->set, pt_samples_row(all, place), NULL, &hash));
+        is_seen[place] = pt_row_record_take(&dataset->schema.trained_rows, hash, asked);
+    }
+    return PT_OK;
+}
+
+/* Moves the last rows that weren't seen to the end. */
+static pt_status redraw(pt_dataset *dataset, bool *is_seen, int64_t *held_out) {
+    pt_samples *all = &dataset->train;
+    int64_t wanted = *held_out, first = all->count;
+    for (*held_out = 0; first > 0 && *held_out < wanted;)
+        *held_out += !is_seen[--first];
+    if (first == all->count - wanted && *held_out == wanted)
+        return PT_OK;
+    if (dataset->schema.trained_rows.bound > 0)
+        return PT_REFUSE(
+            "these weights were trained on some of the rows that data.validation would hold out; set it and "
+            "data.samples as they were, on the same file, or"
+            " give rows that they never saw as data.test");
+    if (*held_out == 0)
+        return PT_REFUSE("these weights were trained on every row of %s" USE_TEST_DATA, all->set->path);
+    if (*held_out < wanted && !dataset->options->is_resumed)
+        pt_notify(dataset->options->once, "%s held out, not %s: these weights were trained on all the others",
+                  pt_text_counted(*held_out, "row").text, pt_text_number(wanted).text);
+    PT_NEW(dataset->redrawn_rows, all->count);
+    for (int64_t place = 0, trains = 0, tests = all->count - *held_out; place < all->count; place++)
+        dataset->redrawn_rows[place >= first && !is_seen[place] ? tests++ : trains++] =
+            pt_samples_row(all, place);
+    all->rows = dataset->redrawn_rows;
+    return PT_OK;
+}
+
+static pt_status avoid_seen_rows(pt_dataset *dataset, int64_t *held_out) {
+    int32_t *asked = calloc((size_t)dataset->schema.trained_rows.count + 1, sizeof *asked);
+    bool *is_seen = calloc((size_t)dataset->train.count, sizeof *is_seen);
+    pt_status status = asked && is_seen ? mark_seen(dataset, asked, is_seen) : PT_FAIL("out of host memory");
+    if (status == PT_OK)
+        status = redraw(dataset, is_seen, held_out);
+    free(asked);
+    free(is_seen);
+    return status;
+}
+
+/* Where the rows can't be known again, only the share can be compared. That says nothing of other data, which
+ * a fine-tuning may have. */
+static pt_status compare_shares(const pt_dataset *dataset, bool is_same_data) {
+    double then = dataset->schema.validation;
+    if (dataset->options->validation <= then)
+        return PT_OK;
+    if (is_same_data)
+        return PT_REFUSE(
+            "these weights were trained with data.validation = %g, so they have seen some of these test "
+            "samples; set it to at most that, or give rows that they never saw as data.test",
+            then);
+    pt_notify(
+        dataset->options->once,
+        "these weights don't record which rows they were trained on, so these data are taken to be others");
+    return PT_OK;
+}
+
+static pt_status respect_weights(pt_dataset *dataset, int64_t *held_out) {
+    const pt_data_options *options = dataset->options;
+    const pt_schema *schema = &dataset->schema;
+    const pt_sample_set *set = &dataset->train_set;
+    if (!options->inherited || options->only_shapes ||
+        (options->is_resumed && !schema->trained_rows.has_redrawn))
+        return PT_OK;
+    bool is_cut_anew = set->kind == PT_TEXT_ROWS && set->tokens == schema->text_tokens &&
+                       pt_array_row_size(&set->inputs) != pt_shape_count(schema->shape);
+    if (schema->trained_rows.exists && set->inputs.data && !is_cut_anew)
+        return avoid_seen_rows(dataset, held_out);
+    return compare_shares(dataset, options->is_trained || is_cut_anew);
+}
+
+static pt_status hold_out(pt_dataset *dataset) {
+    const pt_data_options *options = dataset->options;
+    int64_t rows = dataset->train.count, held_out = pt_max(llround(options->validation * (double)rows), 1);
+    if (dataset->test.count > 0 || options->test)
+        return PT_REFUSE("data.validation holds training samples out for want of test data, and these data "
+                         "have some; remove it");
+    if (held_out >= rows)
+        return PT_REFUSE("data.validation = %g leaves none of %s to train on", options->validation,
+                         pt_text_counted(rows, "sample").text);
+    PT_TRY(respect_weights(dataset, &held_out));
+    dataset->train.count = rows - held_out;
+    dataset->test = dataset->train;
+    dataset->test.first = rows - held_out;
+    dataset->test.count = held_out;
+    return PT_OK;
+}
+
+pt_status pt_holdout_divide(pt_dataset *dataset) {
+    const pt_data_options *options = dataset->options;
+    const pt_sample_set *set = &dataset->train_set;
+    pt_schema *schema = &dataset->schema;
+    int64_t present = options->source == PT_SYNTHETIC ? DEFAULT_SYNTHETIC_SAMPLES : set->inputs.shape.size[0];
+    if (options->source != PT_SYNTHETIC && options->samples > present)
+        return PT_REFUSE("data.samples is %s, but the training data have only %s",
+                         pt_text_number(options->samples).text, pt_text_number(present).text);
+    int64_t rows = options->samples > 0 ? options->samples : present;
+    dataset->train = (pt_samples){set, rows};
+    dataset->test = (pt_samples){&dataset->test_set, dataset->test_set.inputs.shape.size[0]};
+    if (schema->validation == 0) /* else the seed that held rows out for the weights draws the same again */
+        schema->seed = (int64_t)dataset->seed;
+    /* A text's windows are parts of one whole, so its tail is held out. Photos come sorted by class. */
+    bool draws_photos = set->kind == PT_PHOTO_ROWS && rows < present;
+    if (draws_photos || (options->validation > 0 && set->kind != PT_TEXT_ROWS))
+        dataset->train.order = pt_permutation_of(pt_random_for((uint64_t)schema->seed, "validation", "", 0),
+                                                 draws_photos ? present : rows);
+    if (options->validation > 0)
+        PT_TRY(hold_out(dataset));
+    if (!pt_data_are_settled(options)) {
+        schema->validation = options->validation;
+        schema->trained_rows.has_redrawn = dataset->redrawn_rows != NULL;
+    }
+    return PT_OK;
+}

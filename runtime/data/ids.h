@@ -1,0 +1,24 @@
+/* Columns that tell a table's rows apart: they are no inputs, and they pair rows with labels that are apart.
+ */
+#pragma once
+
+#include "runtime/data/dataset.h"
+
+bool pt_id_is_name(const char *name); /* "id", "customer_id", "PassengerId"; not "paid" */
+/* Whether the rest of the sheet has distinct whole numbers in this column. It leaves the sheet where it is.
+ */
+pt_status pt_id_counts_rows(const pt_sheet *sheet, int place, bool *does);
+
+/* The cells of some columns of one table. */
+typedef struct {
+    pt_words names, cells; /* the latter row by row */
+    int *places;           /* in the sheet */
+} pt_row_ids;
+
+pt_status pt_row_ids_add_column(pt_row_ids *ids, const char *name, int place);
+pt_status pt_row_ids_add_row(pt_row_ids *ids, const pt_csv *row);
+void pt_row_ids_destroy(pt_row_ids *ids);
+
+/* Puts the set's labels, and their lines, into the order of its inputs, by the ids that both tables have.
+ * It refuses tables that disagree in another column that is in both. */
+pt_status pt_row_ids_join(const pt_row_ids *of_inputs, const pt_row_ids *of_labels, pt_sample_set *set);
