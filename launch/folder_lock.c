@@ -149,6 +149,9 @@ pt_status pt_folder_lock_take(pt_folder_lock *lock, const char *folder) {
     lock->descriptor = open(path_of(lock).text, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
     if (lock->descriptor < 0 || access(folder, W_OK) != 0)
         return refuse_folder(folder);
+    struct stat facts;
+    lock->last_change =
+        fstat(lock->descriptor, &facts) == 0 ? facts.st_mtim : (struct timespec){.tv_nsec = UTIME_OMIT};
     PT_TRY(await_holder(lock));
     return sign(lock);
 }
@@ -179,8 +182,10 @@ void pt_folder_lock_release(pt_folder_lock *lock) {
     pt_phrase content = {""};
     size_t length = strlen(lock->holder.text);
     if (length > 0 && pread(lock->descriptor, content.text, length, 0) > 0 &&
-        strcmp(content.text, lock->holder.text) == 0 && ftruncate(lock->descriptor, 0) == 0)
+        strcmp(content.text, lock->holder.text) == 0 && ftruncate(lock->descriptor, 0) == 0) {
+        futimens(lock->descriptor, (struct timespec[]){{.tv_nsec = UTIME_OMIT}, lock->last_change});
         fdatasync(lock->descriptor);
+    }
     if (lock->descriptor >= 0)
         close(lock->descriptor);
     free(lock->folder);

@@ -10,7 +10,8 @@
 typedef struct {
     char *folder; /* NULL while it is closed */
     int descriptor;
-    pt_phrase holder; /* the file's first line, once it is ours */
+    pt_phrase holder;            /* the file's first line, once it is ours */
+    struct timespec last_change; /* before that: a look at a finished run leaves no trace */
     pthread_t thread;
     bool has_thread;
     int wake[2]; /* a pipe, on which a byte ends the thread */

@@ -188,11 +188,12 @@ pt_status pt_columns_assign(pt_columns *columns, const pt_sheet *sheet, const pt
     }
     if (inputs > 0 || part == PT_ONLY_LABELS)
         return PT_OK;
-    return PT_REFUSE("no column is left for the inputs%s",
-                     columns->count == 1
-                         ? ": a table has commas, semicolons, tabs or spaces between its cells, and "
-                           "a text is for a model that starts with an embedding"
-                         : "");
+    return PT_REFUSE(
+        "no column is left for the inputs%s",
+        columns->count == 1
+            ? ": a table has commas, semicolons or tabs between its cells, or spaces between numbers, and "
+              "a text is for a model that starts with an embedding"
+            : "");
 }
 
 /* From names to places. A name that stands twice leads to -1. */

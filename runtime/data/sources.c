@@ -98,7 +98,15 @@ static pt_status load_input_array(source *source) {
     pt_sample_set *set = source->set;
     PT_TRY(load_array(source, &set->inputs));
     set->had_channels_last = has_channels_last(source);
-    return set->had_channels_last ? pt_array_put_channels_first(&set->inputs) : PT_OK;
+    if (!set->had_channels_last)
+        return PT_OK;
+    const pt_data_options *options = source->dataset->options;
+    if (options->shape.rank == 0 && !options->inherited && !source->is_test)
+        pt_notify(options->once,
+                  "%s: samples of shape %s are taken as images with their channels last; data.shape gives "
+                  "the channels, height and width if they aren't",
+                  set->path, pt_shape_text(pt_shape_of_sample(set->inputs.shape)).text);
+    return pt_array_put_channels_first(&set->inputs);
 }
 
 /* Labels that are images lie as the inputs did. */

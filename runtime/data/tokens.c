@@ -85,8 +85,8 @@ static pt_status interpret_binary(const pt_dataset *dataset, pt_sample_set *set)
     int64_t size = pt_type_size(tokens->type),
             bytes = tokens->storage.bytes + tokens->storage.size - tokens->data;
     if (bytes % size != 0)
-        return PT_REFUSE("it holds tokens of %d bytes, and has %s, which isn't a whole number of them",
-                         (int)size, pt_text_counted(bytes, "byte").text);
+        return PT_REFUSE("it holds tokens of %d bytes, and has %s", (int)size,
+                         bytes % 2 ? "an odd number of bytes" : "some bytes left over");
     tokens->shape = PT_SHAPE(bytes / size);
     if (set->has_untyped_tokens && look_wider(tokens))
         return PT_REFUSE(

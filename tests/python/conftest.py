@@ -18,3 +18,10 @@ def ptrain(tmp_path):
         return result
 
     return run
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """Makes the test's folder the current one."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

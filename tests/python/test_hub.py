@@ -13,11 +13,14 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import huggingface_hub
+import numpy as np
 import pytest
+from safetensors.numpy import save
 
 NAME = "owner/model"
 COMMIT = "c0" * 20
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
+ASKING = ("HEAD", f"/{NAME}/resolve/main/config.json", None)
 FILES = {
     "config.json": b'{"vocab_size": 7}',
     WEIGHTS: b"\x1f\x8b\x08 only looks gzipped " * 5000,
@@ -57,8 +60,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def resolve(self, model, revision, name):
         hub = self.server
+        if hub.hiccups.get(self.command):
+            return self.reply(hub.hiccups[self.command].pop(), {"Retry-After": 0})
         if hub.refusal:
-            return self.reply(hub.refusal[0], {"X-Error-Code": hub.refusal[1]})
+            return self.reply(hub.refusal[0], {"X-Error-Code": hub.refusal[1], "Retry-After": 0})
         if model == "former/name":
             return self.reply(307, {"Location": f"/{NAME}/resolve/{revision}/{name}"})
         if model != NAME:
@@ -93,7 +98,7 @@ def serve(files, tls=None):
             server.socket = tls.wrap_socket(server.socket, server_side=True)
         server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         server.files, server.commit, server.store = files, COMMIT, server
-        server.requests, server.forced, server.refusal = [], {}, None
+        server.requests, server.forced, server.refusal, server.hiccups = [], {}, None, {}
         server.stalls, server.stalled = False, threading.Semaphore(0)
         threading.Thread(target=server.serve_forever, args=(0.002,), daemon=True).start()
         yield server
@@ -163,19 +168,20 @@ def test_their_client_reads_what_we_fetched(fetch, hub, cache):
     assert missing is huggingface_hub._CACHED_NO_EXIST
     assert huggingface_hub.scan_cache_dir(cache).warnings == []
     hub.requests.clear()
-    assert fetch() == fetch(f"{NAME}@{COMMIT}") == fetch(HF_HUB_OFFLINE="1") == folder
+    assert fetch(f"{NAME}@{COMMIT}") == fetch(HF_HUB_OFFLINE="1") == folder
     assert hub.requests == []
+    assert fetch() == folder and hub.requests == [ASKING]
 
 
 @pytest.mark.parametrize("is_for_text", [True, False])
-def test_what_their_client_fetched_needs_no_request(fetch, hub, cache, is_for_text):
+def test_what_their_client_fetched_needs_no_download(fetch, hub, cache, is_for_text):
     if not is_for_text:
         hub.files["config.json"] = b'{"architecture": "resnet18"}'
         del hub.files["tokenizer.json"]
     folders = {their_download(hub, cache, name).parent for name in hub.files}
     hub.requests.clear()
     assert {fetch()} == folders
-    assert hub.requests == []
+    assert hub.requests == [ASKING]
 
 
 def test_cached_weights_get_their_tokenizer_once_there_is_a_network(fetch, hub, cache, dead_url):
@@ -192,7 +198,7 @@ def test_a_mirror_without_error_codes_will_do(fetch, hub):
     assert "no such model" in fetch(f"{NAME}@v9", status=2)
     folder = fetch()
     hub.requests.clear()
-    assert fetch() == folder and hub.requests == []
+    assert fetch() == folder and hub.requests == [ASKING]
 
 
 def test_shards_are_fetched_and_their_names_checked(fetch, hub):
@@ -227,6 +233,8 @@ def test_the_cache_is_where_their_variables_say(fetch, tmp_path):
     for variable, value, folder in [
         ("XDG_CACHE_HOME", str(tmp_path / "a"), "a/huggingface/hub"),
         ("HF_HOME", "~/b", "b/hub"),
+        ("HF_HOME", "$HOME/${XDG_CACHE_HOMES}", "${XDG_CACHE_HOMES}/hub"),
+        ("HF_HOME", "${XDG_CACHE_HOME}b", "ab/hub"),
         ("HUGGINGFACE_HUB_CACHE", "c", "c"),
         ("HF_HUB_CACHE", "d", "d"),
     ]:
@@ -333,3 +341,49 @@ def test_certificates_are_checked_against_the_named_bundle(fetch, hub, tmp_path)
             fetch(HF_ENDPOINT=secure.url, HF_HOME=variable, **{variable: "bundle"})
         secure.store = hub.store
         assert "isn't https" in fetch(status=2, HF_ENDPOINT=secure.url, SSL_CERT_FILE="bundle")
+
+
+def test_a_branch_means_its_present_commit_while_the_hub_answers(fetch, hub, dead_url):
+    fetch()
+    hub.commit, hub.files[WEIGHTS] = "d1" * 20, b"newer"
+    assert fetch(HF_ENDPOINT=dead_url).name == COMMIT
+    assert contents(fetch())[WEIGHTS] == b"newer"
+    assert fetch(HF_HUB_OFFLINE="1").name == hub.commit
+
+
+def test_a_busy_hub_is_asked_again(fetch, hub):
+    hub.hiccups = {"HEAD": [429, 503], "GET": [502, 429]}
+    assert contents(fetch())[WEIGHTS] == FILES[WEIGHTS]
+    assert hub.hiccups == {"HEAD": [], "GET": []}
+
+
+def test_no_message_has_the_endpoints_password(fetch, hub, dead_url):
+    hub.refusal = (503, None)
+    for url in hub.url, dead_url:
+        errors = fetch(status=2, HF_ENDPOINT=url.replace("//", "//me:secret@"))
+        assert "me:****@" in errors and "secret" not in errors
+
+
+def test_workers_ask_once_and_a_run_resumes_on_its_commit(ptrain, hub, tmp_path):
+    hub.files = hub.store.files = {"config.json": b"{}", WEIGHTS: save({"o.weight": np.eye(2, dtype="f4")})}
+    (tmp_path / "a.ini").write_text(
+        "[data]\ndataset = synthetic\nshape = 2\n[layers]\no = linear 2 bias=false\n"
+        f"[train]\nsteps = 1\ninit = hf:{NAME}\n[output]\ndir = run\n"
+    )
+    variables = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": "cache", "HF_HUB_OFFLINE": "0"}
+    ptrain("-n", "3", "a.ini", **variables)
+    assert len(hub.requests) == len(set(hub.requests))
+    hub.commit = "d1" * 20
+    hub.requests.clear()
+    ptrain("-n", "2", "a.ini", "--resume", "train.steps=2", **variables)
+    assert hub.requests == []
+    assert f"init = hf:{NAME}@{COMMIT}\n" in (tmp_path / "run/config.ini").read_text()
+
+
+def test_fetch_fails_without_the_tokenizer(ptrain, hub, cache, tmp_path):
+    their_download(hub, cache, "config.json")
+    their_download(hub, cache, WEIGHTS)
+    (tmp_path / "a.ini").write_text(f"[train]\ninit = hf:{NAME}\n")
+    hub.refusal = (503, None)
+    variables = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": str(cache), "HF_HUB_OFFLINE": "0"}
+    assert "503 for tokenizer_config.json" in ptrain("fetch", "a.ini", status=2, **variables).stderr

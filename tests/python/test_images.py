@@ -64,7 +64,8 @@ def exif_of(orientation, order):
 
 def decode(ask, content, channels=3, least_side=0):
     answer = ask("decode", content, channels, least_side)
-    return np.frombuffer(answer[12:], np.uint8).reshape(struct.unpack("3i", answer[:12]))
+    shape = struct.unpack("3i", answer[:12])
+    return np.frombuffer(answer[12:], f"u{len(answer[12:]) // np.prod(shape)}").reshape(shape)
 
 
 def compare(ask, content, reference=None):
@@ -96,27 +97,48 @@ def test_colour_spaces(ask):
     compare(ask, inks.replace(b"Adobe", b"Other"))
 
 
-@pytest.mark.filterwarnings("ignore:Palette images with Transparency")
+def laid_on_white(samples, depth, colour_type, palette):
+    """Of a file whose transparent colour is black, or whose palette begins with an alpha of 0 and of 128."""
+    full = 65535 if depth == 16 else 255
+    colours = samples * (full // (2**depth - 1))
+    alpha = full * samples.any(2, keepdims=True)
+    if colour_type == 3:
+        colours, alpha = palette[samples[..., 0]], np.choose(np.minimum(samples, 2), [0, 128, 255])
+    if colour_type in (4, 6):
+        colours, alpha = colours[..., :-1], colours[..., -1:]
+    return np.rint((colours * alpha + full * (full - alpha)) / full) * np.ones(3)
+
+
 @pytest.mark.parametrize("interlaced", [False, True])
 def test_png(ask, interlaced):
     random = np.random.default_rng(0)
-    kinds = [
-        (0, 1, [1, 2, 4, 8, 16]),
-        (2, 3, [8, 16]),
-        (3, 1, [1, 2, 4, 8]),
-        (4, 2, [8, 16]),
-        (6, 4, [8, 16]),
-    ]
+    kinds = [(0, 1, [2, 4, 8, 16]), (2, 3, [8, 16]), (3, 1, [1, 2, 4, 8]), (4, 2, [8, 16]), (6, 4, [8, 16])]
     for colour_type, channels, depths in kinds:
         for depth in depths:
             for size in [(1, 1), (19, 13)]:
                 samples = random.integers(2**depth, size=(*size, channels))
-                extra = {0: chunk(b"tRNS", bytes(2)), 2: chunk(b"tRNS", bytes(6))}.get(colour_type, b"")
+                palette = random.integers(256, size=(2 ** min(depth, 8), 3))
+                colours = chunk(b"gAMA", b"\0\1\0\0")
                 if colour_type == 3:
-                    extra = chunk(b"PLTE", random.bytes(3 << depth)) + chunk(b"tRNS", b"\0\x80")
-                content = png_of(samples, depth, colour_type, interlaced, chunk(b"gAMA", b"\0\1\0\0") + extra)
-                rounded = png_of((samples + 128) // 257, 8, colour_type) if depth == 16 else None
-                compare(ask, content, rounded)
+                    colours += chunk(b"PLTE", palette.astype(np.uint8).tobytes())
+                clear = {0: bytes(2), 2: bytes(6), 3: b"\0\x80"}.get(colour_type)
+                extra = colours + (chunk(b"tRNS", clear) if clear else b"")
+                found = decode(ask, png_of(samples, depth, colour_type, interlaced, extra))
+                np.testing.assert_array_equal(found, laid_on_white(samples, depth, colour_type, palette))
+                if clear and depth < 16:
+                    compare(ask, png_of(samples, depth, colour_type, interlaced, colours))
+
+
+def test_a_picture_that_the_background_would_hide_is_refused(ask):
+    bits = np.random.default_rng(0).integers(2, size=(5, 7, 1))
+    compare(ask, png_of(bits, 1, 0))
+    refuse(ask, png_of(bits, 1, 0, extra=chunk(b"tRNS", bytes(2))), "set data.background = black", ["decode"])
+
+
+def test_sixteen_bits_are_turned_upright(ask):
+    samples = np.random.default_rng(0).integers(65536, size=(5, 7, 1))
+    content = png_of(samples, 16, 0, extra=chunk(b"eXIf", exif_of(8, "<")))
+    np.testing.assert_array_equal(decode(ask, content, 1), np.rot90(samples))
 
 
 @pytest.mark.parametrize("order", "<>")

@@ -26,8 +26,8 @@ def outputs(tmp_path):
     torch.manual_seed(0)
     (tmp_path / "a.ini").write_text(LAYERS)
     model, inputs, labels = (
-        Model(read_config(tmp_path / "a.ini"), (2, 5, 4)),
-        torch.randn(21, 2, 5, 4),
+        Model(read_config(tmp_path / "a.ini"), (2, 4, 5)),
+        torch.randn(21, 2, 4, 5),
         torch.arange(21) % 3,
     )
     take_steps(model, inputs, labels, 3, 0.1)

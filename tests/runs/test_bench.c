@@ -49,8 +49,10 @@ static void every_layout_runs_and_its_figures_agree(void **state) {
         assert_string_equal(text(i, "name").text, pt_phrase_of("\"%s\"", layouts[i].name).text);
         assert_near(figure(i, "layout/stages"), layouts[i].stages, 0);
         assert_near(figure(i, "workers/0/samples"), figure(i, "steps") * 32 / layouts[i].replicas, 0);
-        assert_near(figure(i, "samples_per_second") * figure(i, "step_ms"), 32e3, 1e-2);
-        assert_near(figure(i, "speedup") * figure(i, "step_ms") / figure(0, "step_ms"), 1, 1e-6);
+        assert_near(figure(i, "samples_per_second") * figure(i, "train_seconds") / figure(i, "steps"), 32,
+                    1e-5);
+        assert_near(figure(i, "speedup") * figure(0, "samples_per_second") / figure(i, "samples_per_second"),
+                    1, 1e-6);
         assert_near(figure(i, "efficiency") * workers / figure(i, "speedup"), 1, 1e-6);
         assert_imbalance(i, workers, "time_imbalance", "compute_seconds");
         assert_imbalance(i, workers, "memory_imbalance", "peak_allocated_bytes");

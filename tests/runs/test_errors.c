@@ -73,8 +73,10 @@ static void data_that_dont_suit_are_named(void **state) {
     assert_refused_on(1, "a.ini data.train_labels=other.npy", "these labels seem to start at 1");
     assert_refused_on(1, "a.ini data.test=x.npy data.test_labels=other.npy", "other.npy: row 2");
     write_npy("other.npy", "<i4", "(4,)", (int32_t[]){-100, -100, -100, -100}, 16);
-    assert_contains(train("ignored", 1, "a.ini data.train_labels=other.npy").errors,
-                    "nothing will be learned");
+    assert_refused_on(1, "a.ini data.train_labels=other.npy",
+                      "other.npy: no label of the training data counts");
+    assert_refused_on(2, "a.ini data.test=x.npy data.test_labels=other.npy",
+                      "other.npy: no label of the test data counts");
     write_npy("other.npy", "<f4", "(4,)", (float[]){0, 0.5F, 1, 1}, 16);
     assert_refused_on(1, "a.ini data.train_labels=other.npy", "the label 0.5 is not a class number");
     write_npy("other.npy", "<f4", "(4, 2)", (float[]){1, 2, 3, 4, 5, NAN, 7, 8}, 32);

@@ -99,11 +99,11 @@ static void pictures_train_alike_under_any_layout_and_are_labelled_by_name(void 
 
     static int32_t pixels[3 * 12 * 12] = {255};
     write_npy("wide.npy", "<i4", "(1, 3, 12, 12)", pixels, sizeof pixels);
-    write_npy("last.npy", "|u1", "(1, 12, 12, 3)", pixels, sizeof pixels / 4);
+    write_npy("other.npy", "|u1", "(1, 12, 6, 6)", pixels, sizeof pixels / 4);
     assert_run_refused(shell("ptrain predict pictures.ini --weights one --input wide.npy --output out.csv"),
                        "and it holds large numbers");
     assert_run_refused(
-        shell("ptrain predict pictures.ini data.shape= --weights one --input last.npy --output out.csv"),
+        shell("ptrain predict pictures.ini data.shape= --weights one --input other.npy --output out.csv"),
         "trained on samples of shape (3, 12, 12)");
     assert_run_refused(shell("ptrain pictures.ini data.train=new_patterns"),
                        "put each class's images in a folder of its name");
@@ -142,6 +142,7 @@ static void a_start_without_test_data_or_a_rate_is_remarked_on(void **state) {
     outcome result = train("first", 1, "table.ini train.steps=1 data.validation=0 train.patience= train.lr=");
     assert_contains(result.errors, "there are no test data");
     assert_null(strstr(result.errors, "train.lr is left"));
+    train("first", 1, "table.ini train.steps=1");
     result = train("second", 1, "table.ini train.steps=1 train.lr= --weights first");
     assert_contains(result.errors, "train.init is set, but train.lr is left at 0.001");
     assert_null(strstr(result.errors, "no test data"));

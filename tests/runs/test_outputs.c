@@ -63,7 +63,8 @@ static void the_summary_describes_the_layout(void **state) {
         "\"recompute\":false,\"transport\":\"mpi\",\"attention\":null}");
     assert_string_equal(summary_json("run", "workers/1/layers").text, "[\"fc1\",\"act\"]");
     assert_near(summary_number("run", "workers/3/samples"), 20, 0);
-    assert_near(summary_number("run", "samples_per_second") * summary_number("run", "step_ms"), 8000, 1e-3);
+    assert_near(summary_number("run", "samples_per_second") * summary_number("run", "train_seconds"), 80,
+                1e-5);
     assert_true(summary_number("run", "workers/0/peak_reserved_bytes") >=
                 summary_number("run", "workers/0/peak_allocated_bytes"));
 }

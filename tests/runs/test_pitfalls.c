@@ -65,10 +65,10 @@ static void the_loss_is_one_mean_over_all_workers_labels(void **state) {
     assert_near(read_weight("run", "a.weight", 0),
                 (10 * x[0] * (1 - exp(-1)) + 100 * x[199] * (1 - exp(-2))) / 110, 1e-5);
 
-    for (int i = 0; i < 200; i++)
+    for (int i = 0; i < 199; i++)
         y[i] = -100;
     write_npy("y.npy", "<i8", "(200,)", y, sizeof y);
-    train("run", 2, "a.ini");
+    train("run", 2, "a.ini train.batch_size=100 train.steps=1");
     assert_near(first_loss("run"), 0, 0);
     assert_near(read_weight("run", "a.weight", 1), 1, 0);
 }

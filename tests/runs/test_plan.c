@@ -138,7 +138,7 @@ static void the_log_reports_every_worker_and_reconciles(void **state) {
 
 /* A chain needs room for a layer's input and output, however long it is. */
 static void inference_keeps_nothing_for_backward(void **state) {
-    train("run", 1, "deep.ini train.batch_size=256");
+    train("run", 1, "deep.ini train.batch_size=256 data.validation=0.1");
     static float inputs[256][8];
     write_npy("inputs.npy", "<f4", "(256, 8)", inputs, sizeof inputs);
     const char *commands[] = {"eval data.validation=0.1", "predict --input inputs.npy --output out.npy"};

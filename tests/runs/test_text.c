@@ -55,7 +55,7 @@ static void tokens_that_dont_suit_are_named(void **state) {
     assert_run_refused(shell("ptrain a.ini data.train=c.bin data.context=2"),
                        "is the token 300, but the model's output has only 256");
     write_bytes("c.bin", (uint32_t[]){1, 2, 3, 4, 5, 6, 7, 8, 9}, 36);
-    assert_contains(train("wide", 1, "a.ini data.train=c.bin data.context=2").errors, "every second token");
+    assert_run_refused(shell("ptrain a.ini data.train=c.bin data.context=2"), "set data.token_type");
     write_bytes("c.bin", "abcde", 5);
     assert_run_refused(shell("ptrain a.ini data.train=c.bin data.context=1"), "an odd number of bytes");
     write_weights("foreign.safetensors", (test_tensor[]){{"in.weight", PT_SHAPE(1), (float[]){0}}}, 1);

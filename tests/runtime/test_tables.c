@@ -24,6 +24,7 @@ static void close_table(table *table) {
     pt_dataset_close(&table->dataset);
     pt_words_destroy(&table->options.label);
     pt_words_destroy(&table->options.ignore);
+    pt_words_destroy(&table->options.keep);
     pt_words_destroy(&table->options.categorical);
     pt_words_destroy(&table->options.normalize);
 }
@@ -35,6 +36,8 @@ static pt_status open_table(table *table, int64_t outputs) {
     table->options.source = PT_OWN_FILES;
     table->options.train = "a.csv";
     table->options.once = &listener;
+    if (table->options.normalize.count == 0)
+        table->options.normalize = words_of("none");
     PT_TRY(pt_dataset_open(&table->dataset, &table->options, 0, NULL));
     return pt_dataset_fit(&table->dataset, (pt_label_form){table->options.label_kind, PT_SHAPE(outputs)},
                           INT64_MAX);
@@ -92,7 +95,13 @@ static void every_form_gives_the_clean_files_samples(void **state) {
         "Label , a , b\n dog , 1.5 , -2\n cat , 1234.25 , 0.125\n",
         "2019,2020,kind\n1.5,-2,dog\n1234.25,0.125,cat\n",
         "# a,b,label\n1.5,-2,1.0\n1234.25,0.125,0.0\n",
-        "gr\366\337e,b,label\n1.5,-2,\xE9l\xE9phant\n1234.25,0.125,cat\n",
+        "0,1,target\n1.5,-2,dog\n1234.25,0.125,cat\n",
+        "1.5 -2 1\n1.23425e+03 0.125 0\n",
+        "# a b label\n1.5 -2 dog\n1234.25 0.125 cat\n",
+        "      a       b label \r\n    1.5 \t   -2 \"a dog\"\r\n1234.25   0.125  \"a cat\" \r\n",
+        "a,b,label\r\r\n1.5,-2,dog\r\r\n1234.25,0.125,cat\r\r\n",
+        "PassengerId,a,b,label\n7,1.5,-2,dog\n8,1234.25,0.125,cat\n",
+        "a,b,kind,customer_id\n1.5,-2,dog,9007199254740992\n1234.25,0.125,cat,9007199254740993\n",
     };
     for (size_t i = 0; i < sizeof forms / sizeof(char *); i++) {
         write_text("a.csv", "%s", forms[i]);
@@ -107,8 +116,20 @@ static void what_is_broken_or_ambiguous_is_named(void **state) {
     static const char *const faults[][2] = {
         {"a,b,label\n1,2,0\n3,,1\n", "a.csv: line 3, column 'b': the cell is empty; data.missing = mean"},
         {"a,b,label\n1,2,0\n\n3,NaN,1\n", "line 4, column 'b': 'NaN' stands for a missing value"},
-        {"a,b,label\n1,2,0\n3,12%,1\n",
-         "line 3, column 'b': '12%' is not a number; list the column in data.categorical"},
+        {"a,b,label\n1,2,0\n3,12%,1\n", "line 3, column 'b': '12%' is not a number but a percentage"},
+        {"a,b,label\n1,\"$1,200.50\",0\n", "but an amount of money"},
+        {"a;b;label\n1;12,50 \u20AC;0\n", "but an amount of money"},
+        {"a,b,label\n1,2024-02-29,0\n", "but a date or a time"},
+        {"a,b,label\n1,29/02/2024 10:15,0\n", "but a date or a time"},
+        {"a,b,label\n1,\"Feb 29, 2024\",0\n", "but a date or a time"},
+        {"a,b,label\n1,red,0\n", "'red' is not a number; list the column in data.categorical"},
+        {"gr\366\337e,b,label\n1,2,0\n", "line 1 isn't UTF-8; save the file as UTF-8, or set data.encoding"},
+        {"a,label\n1,a\n2,A\n",
+         "line 3, column 'label': 'a' and 'A' differ only in their case; set data.case"},
+        {"a,label\n1,Ab\n2,aB\n", "set data.case"},
+        {"a,label\n1,AA\n2,Aa\n", "set data.case"},
+        {"0,1,target\n5,6,x\n7,8,y\n", "could be a header"},
+        {"time,label\n1760000000,0\n1760000001,1\n", "column 'time' lies between 1760000000 and 1760000001"},
         {"1,2,0\n3,inf,1\n", "line 2, column 2: 'inf' is not a number"},
         {"a,b,label\n1,1e39,0\n", "1e39 is too large"},
         {"a,b,label\n1,2,0\n3,4,\n", "line 3, column 'label': the label is empty"},
@@ -131,7 +152,7 @@ static void what_is_broken_or_ambiguous_is_named(void **state) {
         {"a,a,label\n1,2,0\n", "two columns named 'a'"},
         {"a,b,label\n", "a header and no rows"},
         {"\n\n", "the file is empty"},
-        {"1 2 0\n3 4 1\n", "a table has commas, semicolons or tabs"},
+        {"some words\nand then some more\n", "a table has commas, semicolons or tabs"},
         {"a,b,label\n1,2,caf\xC3\xA9\n3,4,caf\xE9\n", "line 3 isn't UTF-8"},
         {",a,label\nx,2,0\ny,4,1\nTotal,6,1\n", "line 4 seems to hold totals"},
         {"PK\3\4 and so on", "save each array by itself with numpy.save, and a sheet as CSV"},
@@ -229,6 +250,88 @@ static void labels_may_have_a_table_of_their_own(void **state) {
     close_table(&table);
 }
 
+static void a_named_encoding_gives_the_same_names(void **state) {
+    static const char *const forms[][2] = {{"cp1251", "x,label\n1,\xE4\xE0\n2,\xED\xE5\xF2\n"},
+                                           {"cp1251", "x,label\n1,да\n2,нет\n"}};
+    for (int i = 0; i < PT_LENGTH(forms); i++) {
+        write_text("a.csv", "%s", forms[i][1]);
+        table table = {{.encoding = (char *)forms[i][0]}};
+        assert_ok(open_table(&table, 2));
+        assert_string_equal(table.dataset.schema.classes.items[1], "нет");
+        close_table(&table);
+    }
+    static const uint16_t wide[] = u"x,label\n1,да\n2,нет\n";
+    write_bytes("a.csv", wide, sizeof wide - 2);
+    assert_reads((pt_data_options){.encoding = "utf-16le"}, "1>0;2>1;");
+    table table = {0};
+    assert_refused(open_table(&table, 2), "line 1 isn't UTF-8 text: it has zero bytes");
+    pt_dataset_close(&table.dataset);
+    write_text("a.csv", "x,label\n1,a\n2,\x98\n");
+    table.options.encoding = "cp1251";
+    assert_refused(open_table(&table, 2), "line 3 isn't cp1251");
+    close_table(&table);
+}
+
+static void spellings_of_one_name_are_one(void **state) {
+    write_text("a.csv", "to\u0308wn,label\nOrl\u00E9ans,YES\nORLE\u0301ANS,yes\nNew York,no\nnew york,yes\n");
+    write_text("b.csv", "t\u00F6wn,label\norl\u00E9ans,No\n");
+    table table = {{.test = "b.csv", .categorical = words_of("t\u00F6wn")}};
+    assert_ok(open_table(&table, 2));
+    assert_string_equal(rows_of(&table.dataset, &table.dataset.train_set).text, "0 1>1;0 1>1;1 0>0;1 0>1;");
+    assert_string_equal(rows_of(&table.dataset, &table.dataset.test_set).text, "0 1>0;");
+    assert_string_equal(table.dataset.schema.classes.items[1], "yes");
+    close_table(&table);
+    write_text("a.csv", "grade,label\na,0\nA,1\n");
+    assert_reads((pt_data_options){.categorical = words_of("grade"), .case_rule = PT_IGNORE_CASE},
+                 "1>0;1>1;");
+    assert_reads((pt_data_options){.categorical = words_of("grade"), .case_rule = PT_MATCH_CASE},
+                 "0 1>0;1 0>1;");
+    write_text("a.csv", "a,b,label\nTrue,FALSE,0\nfalse,1,1\n");
+    assert_reads((pt_data_options){0}, "1 0>0;0 1>1;");
+}
+
+static void only_columns_that_number_the_rows_are_left_out(void **state) {
+    write_text("a.csv", "userID,store_id,paid,GRID,label\n1,5,3,8,0\n2,5,4,9,1\n");
+    assert_reads((pt_data_options){0}, "5 3 8>0;5 4 9>1;");
+    assert_reads((pt_data_options){.keep = words_of("userid")}, "1 5 3 8>0;2 5 4 9>1;");
+}
+
+static void labels_are_joined_on_the_ids_that_both_tables_have(void **state) {
+    write_text("a.csv", "id,x\n7,1\n3,2\n5,3\n");
+    write_text("y.csv", "y,ID\n30,5\n40,9\n10,7.0\n20,3\n");
+    assert_reads((pt_data_options){.train_labels = "y.csv", .label_kind = PT_REAL_LABELS}, "1>10;2>20;3>30;");
+    static const char *const faults[][3] = {
+        {"id,x\n7,1\n3,2\n", "id,y\n3,0\n8,1\n", "no row for the id '7'"},
+        {"id,x\n7,1\n3,2\n", "id,y\n3,0\n7,1\n7,0\n", "several rows for the id '7'"},
+        {",x\n0,1.5\n1,2.5\n", ",y\n1,0\n0,1\n", "line 2 has '1' in its unnamed column"}};
+    for (int i = 0; i < PT_LENGTH(faults); i++) {
+        write_text("a.csv", "%s", faults[i][0]);
+        write_text("y.csv", "%s", faults[i][1]);
+        table table = {{.train_labels = "y.csv"}};
+        assert_refused(open_table(&table, 2), faults[i][2]);
+        close_table(&table);
+    }
+}
+
+static void an_empty_row_keeps_its_place_where_labels_are_apart(void **state) {
+    static const char *const forms[] = {"x\n1\n\"\"\n3\n", "x\n1\n\n3\n\n\n",
+                                        "x\r\r\n1\r\r\n\"\"\r\r\n3\r\r\n"};
+    write_text("y.csv", "0\n1\n0\n");
+    for (int i = 0; i < PT_LENGTH(forms); i++) {
+        write_text("a.csv", "%s", forms[i]);
+        assert_reads((pt_data_options){.train_labels = "y.csv", .missing = PT_FILL_WITH_MEAN},
+                     "1>0;2>1;3>0;");
+    }
+    write_text("a.csv", "a,b\n1,2\n\n3,4\n,\n");
+    assert_reads((pt_data_options){.train_labels = "y.csv", .missing = PT_FILL_WITH_MEAN},
+                 "1 2>0;3 4>1;2 3>0;");
+}
+
+static void numbers_are_centred_before_they_are_rounded(void **state) {
+    write_text("a.csv", "time,label\n1760000000.25,0\n1760000000.75,1\n");
+    assert_reads((pt_data_options){.normalize = words_of("standard")}, "-1>0;1>1;");
+}
+
 static void any_float_comes_back_from_its_digits(void **state) {
     uint64_t random = 1;
     for (int i = 0; i < 20000; i++) {
@@ -288,6 +391,12 @@ int main(void) {
         cmocka_unit_test(a_file_that_cant_show_its_decimal_mark_isnt_read_against_the_training_datas),
         cmocka_unit_test(held_out_rows_lend_nothing_to_the_statistics),
         cmocka_unit_test(labels_may_have_a_table_of_their_own),
+        cmocka_unit_test(a_named_encoding_gives_the_same_names),
+        cmocka_unit_test(spellings_of_one_name_are_one),
+        cmocka_unit_test(only_columns_that_number_the_rows_are_left_out),
+        cmocka_unit_test(labels_are_joined_on_the_ids_that_both_tables_have),
+        cmocka_unit_test(an_empty_row_keeps_its_place_where_labels_are_apart),
+        cmocka_unit_test(numbers_are_centred_before_they_are_rounded),
         cmocka_unit_test(any_float_comes_back_from_its_digits),
         cmocka_unit_test(any_cells_come_back_from_being_written),
         cmocka_unit_test(a_row_past_the_limit_is_refused),
