@@ -271,7 +271,8 @@ static pt_status create_folder(const char *run, const char *partial) {
     PT_TRY(pt_folder_create(partial));
     pt_path last = pt_checkpoint_path(run, newest);
     const pt_path others[] = {pt_path_in(run, pt_state_file_names[PT_WEIGHTS_FILE]), last,
-                              pt_path_in(last.text, pt_state_file_names[PT_WEIGHTS_FILE])};
+                              pt_path_in(last.text, pt_state_file_names[PT_WEIGHTS_FILE]),
+                              pt_path_in(run, "config.ini")};
     struct stat own, other;
     mode_t closed = 0;
     for (int i = 0; i < PT_LENGTH(others); i++)

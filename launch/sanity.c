@@ -1,5 +1,6 @@
 #include "launch/sanity.h"
 
+#include "models/layers/attention.h"
 #include "runtime/data/sample.h"
 #include "runtime/data/tokens.h"
 #include "runtime/io/safetensors.h"
@@ -120,11 +121,10 @@ static pt_status check_header(const pt_session *session) {
 }
 
 pt_status pt_sanity_check_causal(const pt_graph *graph) {
+    pt_attention form;
     for (const pt_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
-        for (int i = 0; i < PT_MAX_LAYER_OPTIONS; i++)
-            if (node->type->options[i].name && strcmp(node->type->options[i].name, "causal") == 0 &&
-                node->options[i] == 0)
-                return PT_REFUSE("layer %s isn't causal, so the model looks ahead", node->name);
+        if (pt_node_attends(node, &form) && !form.mask.causal)
+            return PT_REFUSE("layer %s isn't causal, so the model looks ahead", node->name);
     return PT_OK;
 }
 

@@ -20,7 +20,7 @@ endforeach()
 ptrain_test(gpu.transfers WORKERS 2 ENVIRONMENT ${on_gpu} COMMAND test_transfers)
 ptrain_test(gpu.any_layout WORKERS 4 ENVIRONMENT ${on_gpu} COMMAND test_any_layout)
 
-foreach(topic pytorch layers inference presets)
+foreach(topic pytorch layers inference presets as_asked)
   ptrain_test(gpu.python.${topic} SLOW ENVIRONMENT ${on_gpu} COMMAND sh -c "\"$PTRAIN_PROGRAM\" devices | grep -q cuda:0 || exit 77 && exec \"$@\""
     sh ${PTRAIN_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${topic}.py)
 endforeach()
@@ -81,7 +81,7 @@ simulated_test(any_layout.one_gpu 1 WORKERS 4 COMMAND test_any_layout_simulated 
 foreach(topic allocator tracker gpu_threads bench fusion layouts jobs models pitfalls plan overflow resume auto gpu_layouts gpu_choice gpu_faults gpu_models gpu_habits)
   simulated_test(${topic} 4 COMMAND test_${topic}_simulated)
 endforeach()
-foreach(topic pytorch layers inference)
+foreach(topic pytorch layers inference as_asked)
   simulated_test(${topic} 4 SLOW COMMAND ${PTRAIN_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${topic}.py)
 endforeach()
 simulated_test(trace 2 SLOW COMMAND ${PTRAIN_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/python/test_report.py -k trace)

@@ -134,7 +134,8 @@ static pt_status settle_shape(pt_dataset *dataset) {
         return PT_REFUSE("data.shape %s doesn't fit the data, whose samples have shape %s%s",
                          pt_shape_text(options->shape).text, pt_shape_text(dataset->shape).text,
                          pt_shape_count(options->shape) == pt_shape_count(dataset->shape)
-                             ? "; it only reshapes flat rows, and an image's is channels, height, width"
+                             ? "; it only reshapes flat rows, and an image's is channels, height, width. For "
+                               "another order, transpose them first"
                              : "");
     if (options->shape.rank > 0)
         dataset->shape = options->shape;

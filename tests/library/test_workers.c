@@ -171,6 +171,10 @@ static void a_stopped_run_resumes_under_another_layout(void **state) {
     assert_ok(ptrain_run_train(run, stop_on_last_worker, &found));
     assert_in_range(ptrain_run_steps_done(run), 1, STEPS - 1);
     ptrain_run_free(run);
+    ptrain_config *stock = make_config(LAYERS, SETTINGS "; output.dir=run");
+    assert_ok(ptrain_config_set_source(stock, problems[0].source));
+    assert_refused(ptrain_run_open(context, stock, PTRAIN_RESUME, &run), "a program's own loss");
+    ptrain_config_free(stock);
     run = open_run(config_of(0, "output.dir=run; parallel.mode=pipeline"), PTRAIN_RESUME);
     assert_ok(ptrain_run_train(run, note_step, &found));
     assert_true(ptrain_worker(context) > 0 || pt_file_exists("run/summary.json"));

@@ -1,4 +1,4 @@
-"""A score on held-out rows is of rows that the weights never saw. The labels are coin flips, learned by heart."""
+"""A score on held-out rows is of rows that the weights never saw. The labels are coin flips."""
 
 import os
 

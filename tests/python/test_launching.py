@@ -159,9 +159,8 @@ def test_a_parent_groups_quota_counts():
         "mount -t tmpfs tmpfs /sys/fs/cgroup && mkdir -p /sys/fs/cgroup/jobs/one && "
         "echo 100000 100000 >/sys/fs/cgroup/jobs/cpu.max && mount --bind cgroup /proc/$$/cgroup"
     )
-    shell(
-        f"""unset OMP_NUM_THREADS; unshare -m bash -c '{mounts} && exec "$0" a.ini device.threads= device.type=cpu' "$0" """
-    )
+    train = 'exec "$0" a.ini device.threads= device.type=cpu'
+    shell(f"""unset OMP_NUM_THREADS; unshare -m bash -c '{mounts} && {train}' "$0" """)
     assert summary()["workers"][0]["threads"] == 1
 
 
