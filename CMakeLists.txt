@@ -19,39 +19,40 @@ include(cmake/options.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/cuda.cmake)
 
+# A pattern reaches into subfolders too.
 function(ptrain_sources variable)
   list(TRANSFORM ARGN PREPEND "${PROJECT_SOURCE_DIR}/")
-  file(GLOB files CONFIGURE_DEPENDS ${ARGN})
+  file(GLOB_RECURSE files RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS ${ARGN})
   set(${variable} ${files} PARENT_SCOPE)
 endfunction()
 
 # The tests link these parts in other ways too, such as on the simulated GPU, so each is compiled once.
 function(ptrain_part name)
-  ptrain_sources(files ${ARGN})
-  add_library(${name} OBJECT EXCLUDE_FROM_ALL ${files})
+  add_library(${name} OBJECT EXCLUDE_FROM_ALL ${ARGN})
   target_link_libraries(${name} PUBLIC ptrain_options ptrain_dependencies)
 endfunction()
 
-ptrain_part(ptrain_core runtime/*.c runtime/cpu/*.c runtime/cuda/footprint.c runtime/cuda/nvml.c
-  runtime/data/*.c runtime/io/*.c models/*.c models/layers/*.c parallel/*.c launch/*.c launch/checks/*.c
-  launch/checks/kernels/*.c launch/checks/reference/*.c launch/report/*.c library/*.c)
+ptrain_sources(core_sources runtime/*.c models/*.c parallel/*.c launch/*.c library/*.c)
+list(FILTER core_sources EXCLUDE REGEX "^(runtime/cuda|parallel/comm/nccl|launch/cli)/")
+ptrain_part(ptrain_core ${core_sources} runtime/cuda/footprint.c runtime/cuda/nvml.c)
 if(PTRAIN_SANITIZE)
   target_sources(ptrain_dependencies INTERFACE
     $<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:${PROJECT_SOURCE_DIR}/cmake/sanitizer_defaults.c>)
 endif()
-ptrain_part(ptrain_program launch/program/*.c)
+ptrain_sources(program_sources launch/cli/*.c)
+ptrain_part(ptrain_program ${program_sources})
 target_compile_definitions(ptrain_program PRIVATE PTRAIN_MPIRUN="${PTRAIN_MPIRUN}")
-ptrain_part(ptrain_no_cuda runtime/cuda/absent.c parallel/nccl/absent.c)
+ptrain_part(ptrain_no_cuda runtime/cuda/absent.c parallel/comm/nccl/absent.c)
 
 if(PTRAIN_HAS_CUDA)
-  ptrain_part(ptrain_cuda runtime/cuda/backend.c runtime/cuda/blas.c runtime/cuda/survey.c)
+  ptrain_part(ptrain_cuda runtime/cuda/backend.c runtime/cuda/blas.c runtime/cuda/discovery.c)
   target_include_directories(ptrain_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   target_compile_definitions(ptrain_cuda PRIVATE PTRAIN_CUDA_TARGETS="${PTRAIN_CUDA_TARGETS}")
   if(PTRAIN_NCCL_INCLUDE_DIR)
-    target_sources(ptrain_cuda PRIVATE parallel/nccl/transport.c)
+    target_sources(ptrain_cuda PRIVATE parallel/comm/nccl/transport.c)
     target_include_directories(ptrain_cuda SYSTEM PRIVATE ${PTRAIN_NCCL_INCLUDE_DIR})
   else()
-    target_sources(ptrain_cuda PRIVATE parallel/nccl/absent.c)
+    target_sources(ptrain_cuda PRIVATE parallel/comm/nccl/absent.c)
   endif()
 
   if(PTRAIN_CUDNN_INCLUDE_DIR)
@@ -66,7 +67,7 @@ if(PTRAIN_HAS_CUDA)
   target_include_directories(ptrain_kernels PRIVATE ${PROJECT_SOURCE_DIR})
   target_compile_options(ptrain_kernels PRIVATE ${PTRAIN_NVCC_OPTIONS})
   # Without subnormal results, an exponential is one instruction.
-  set_source_files_properties(runtime/cuda/attention.cu PROPERTIES COMPILE_OPTIONS -ftz=true)
+  set_source_files_properties(runtime/cuda/kernels/attention.cu PROPERTIES COMPILE_OPTIONS -ftz=true)
 
   set(gpu_objects $<TARGET_OBJECTS:ptrain_cuda> $<TARGET_OBJECTS:ptrain_kernels>)
   set(gpu_runtime CUDA::cudart_static)

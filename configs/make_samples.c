@@ -1,6 +1,6 @@
 /* Makes up the files that table.ini and photos.ini read as they are shipped. usage: make_samples FOLDER */
+#include "runtime/base/random.h"
 #include "runtime/io/file.h"
-#include "runtime/random.h"
 
 #include <jpeglib.h>
 #include <math.h>

@@ -2,8 +2,8 @@
  * on any device. Whatever one worker can get wrong is agreed on before anything moves. */
 #include "library/handles.h"
 
-#include "parallel/relocation.h"
-#include "parallel/scatter.h"
+#include "parallel/comm/relocation.h"
+#include "parallel/comm/scatter.h"
 
 /* This worker's arguments, unchecked. */
 typedef struct {

@@ -1,7 +1,7 @@
 /* Configs as a program builds them, and the recipes that are taken from them. */
-#include "library/recipe.h"
+#include "library/config_snapshot.h"
 
-#include "launch/pretrained.h"
+#include "launch/job/pretrained.h"
 
 #include <stdarg.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* A program's place among the workers, and the errors that it is told of. */
 #include "library/handles.h"
 
-#include "parallel/placement.h"
+#include "parallel/placement/placement.h"
 #include "runtime/io/file.h"
 
 #include <stdarg.h>

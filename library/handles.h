@@ -1,9 +1,9 @@
 /* What stands behind the public handles that all parts of the library use. */
 #pragma once
 
-#include "library/ferry.h"
+#include "library/host_copy.h"
+#include "runtime/base/notice.h"
 #include "runtime/cuda/gpu.h"
-#include "runtime/notice.h"
 
 #include <ptrain.h>
 

@@ -1,8 +1,8 @@
 /* A device's counters, its report, and trackers. */
 #include "library/handles.h"
 
-#include "runtime/memory_report.h"
-#include "runtime/tracker.h"
+#include "runtime/memory/memory_report.h"
+#include "runtime/memory/tracker.h"
 
 #include <errno.h>
 #include <string.h>

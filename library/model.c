@@ -1,10 +1,10 @@
 /* Building a model, and placing its layers on devices. */
 #include "library/model.h"
 
-#include "launch/attention_path.h"
+#include "launch/planning/attention_path.h"
 
-#include "launch/model_source.h"
-#include "models/presets.h"
+#include "launch/run/model_source.h"
+#include "models/presets/presets.h"
 
 #include <string.h>
 

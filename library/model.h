@@ -1,9 +1,9 @@
 /* A model that a program drives by hand: a graph, and one stage on each device that holds some of it. */
 #pragma once
 
-#include "library/recipe.h"
-#include "models/file_form.h"
+#include "library/config_snapshot.h"
 #include "models/pass.h"
+#include "models/state_dict.h"
 
 typedef struct {
     ptrain_device *device;

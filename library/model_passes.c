@@ -2,8 +2,8 @@
  * node it turns to that node's stage, and what the node reads moves there. */
 #include "library/model.h"
 
-#include "parallel/relocation.h"
-#include "runtime/data/tokens.h"
+#include "parallel/comm/relocation.h"
+#include "runtime/data/text/tokens.h"
 
 #include <math.h>
 

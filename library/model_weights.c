@@ -1,8 +1,8 @@
 /* A model's parameters as programs and files see them: by name, and in PyTorch's shapes and order. */
 #include "library/model.h"
 
-#include "parallel/weights_file.h"
-#include "runtime/io/weights_source.h"
+#include "parallel/checkpoint/weights_file.h"
+#include "runtime/io/formats/weights_source.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 /* Opening a run, and training it as the program `ptrain` does. */
 #include "library/run.h"
 
-#include "launch/model_source.h"
-#include "parallel/weights_file.h"
+#include "launch/run/model_source.h"
+#include "parallel/checkpoint/weights_file.h"
 
 #include <math.h>
 #include <xxhash.h>

@@ -1,8 +1,8 @@
 /* A run as a program holds it. Each has a world of its own, so that several may be open at once. */
 #pragma once
 
-#include "launch/run.h"
-#include "library/recipe.h"
+#include "launch/run/run.h"
+#include "library/config_snapshot.h"
 
 struct ptrain_run {
     ptrain_context *context;

@@ -1,7 +1,7 @@
 /* The parallel step, for a program that writes its own loop. */
 #include "library/run.h"
 
-#include "launch/shortage.h"
+#include "launch/planning/oom_advice.h"
 #include "runtime/data/labels.h"
 
 #include <math.h>

@@ -1,6 +1,6 @@
 /* Turns layers into nodes: expands them, adapts their inputs, and settles what is tied and frozen. */
 #include "models/fusion.h"
-#include "models/presets.h"
+#include "models/presets/presets.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
  * ranks, back ends or micro-batches. A new type is one file under layers/ and one line in registry.c. */
 #pragma once
 
-#include "runtime/device.h"
+#include "runtime/device/device.h"
 
 enum { PT_MAX_LAYER_OPTIONS = 6, PT_MAX_LAYER_INPUTS = 4, PT_MAX_LAYER_PARAMETERS = 4, PT_NAME_SIZE = 128 };
 

@@ -1,7 +1,7 @@
 /* The learning rate of each step, by the formulas of Hugging Face's schedulers. */
 #pragma once
 
-#include "runtime/basics.h"
+#include "runtime/base/basics.h"
 
 typedef enum { PT_CONSTANT_RATE, PT_COSINE_RATE, PT_LINEAR_RATE } pt_rate_curve;
 

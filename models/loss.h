@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runtime/data/dataset.h"
-#include "runtime/mirror.h"
+#include "runtime/device/mirror.h"
 
 typedef enum { PT_CROSS_ENTROPY, PT_MSE, PT_BCE } pt_loss_kind;
 

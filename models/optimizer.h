@@ -2,7 +2,7 @@
 #pragma once
 
 #include "models/stage.h"
-#include "runtime/mirror.h"
+#include "runtime/device/mirror.h"
 
 typedef struct {
     pt_update_rule rule;

@@ -1,6 +1,6 @@
 #include "models/stage.h"
 
-#include "runtime/random.h"
+#include "runtime/base/random.h"
 
 #include <string.h>
 

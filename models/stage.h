@@ -1,7 +1,7 @@
 /* A worker's portion of a graph, with its weights and gradients on one device. */
 #pragma once
 
-#include "models/packing.h"
+#include "models/flat_params.h"
 
 typedef struct {
     pt_device *device;

@@ -2,7 +2,7 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
-add_executable(fill_in fill_in.c ../launch/program/command_line.c)
+add_executable(fill_in fill_in.c ../launch/cli/command_line.c)
 target_link_libraries(fill_in PRIVATE libptrain)
 foreach(file ptrain.1 ptrain.bash)
   set(template ${CMAKE_CURRENT_SOURCE_DIR}/${file}.in)
@@ -24,7 +24,7 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/ptrain.bash RENAME ptrain
   DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 
 # These lie as they do in the checkout, since configs name their data and pages their links by relative paths.
-set(shipped share/ptrain) # where launch/shipped.c looks
+set(shipped share/ptrain) # where launch/config/install_paths.c looks
 install(FILES ../README.md ../CHANGELOG.md DESTINATION ${shipped})
 install(FILES ../include/ptrain.h DESTINATION ${shipped}/include)
 install(FILES ../tests/simulator/README.md DESTINATION ${shipped}/tests/simulator)

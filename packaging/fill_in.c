@@ -1,8 +1,8 @@
 /* Writes the man page or the bash completion from its template and the program's own tables, so that neither
  * can fall behind. A line that is @NAME@, bare or as a comment, is replaced.
  * usage: fill_in TEMPLATE OUTPUT */
-#include "launch/keys.h"
-#include "launch/program/command_line.h"
+#include "launch/cli/command_line.h"
+#include "launch/config/schema.h"
 #include "models/layer.h"
 
 #include <errno.h>

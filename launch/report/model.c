@@ -1,7 +1,7 @@
 /* The layer table, and heat maps of the weights. */
 #include "launch/report/page.h"
 
-#include "runtime/io/safetensors.h"
+#include "runtime/io/formats/safetensors.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 #include "launch/report/report.h"
 
-#include "launch/checkpoints.h"
 #include "launch/report/page.h"
+#include "launch/run/checkpoints.h"
 
 #include <math.h>
 #include <string.h>

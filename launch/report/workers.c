@@ -1,7 +1,7 @@
 /* Each worker's time and memory as bars, and one step as a timeline. */
 #include "launch/report/page.h"
 
-#include "runtime/ledger.h"
+#include "runtime/memory/ledger.h"
 
 #include <math.h>
 #include <string.h>

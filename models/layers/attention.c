@@ -2,7 +2,7 @@
  * position's queries, keys and values side by side, head after head, and its output is (T, W). */
 #include "models/layers/attention.h"
 
-#include "runtime/random.h"
+#include "runtime/base/random.h"
 
 #include <math.h>
 

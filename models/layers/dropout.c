@@ -2,7 +2,7 @@
  * same under every layout, and backward draws it again rather than keeping it. */
 #include "models/layer.h"
 
-#include "runtime/random.h"
+#include "runtime/base/random.h"
 
 enum { PROBABILITY };
 

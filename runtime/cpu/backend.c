@@ -1,7 +1,7 @@
-#include "runtime/clock.h"
+#include "runtime/base/clock.h"
+#include "runtime/base/system_memory.h"
 #include "runtime/cpu/internal.h"
-#include "runtime/cpu/team.h"
-#include "runtime/system_memory.h"
+#include "runtime/cpu/threads.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -2,7 +2,7 @@
  * the rest. */
 #pragma once
 
-#include "runtime/device.h"
+#include "runtime/device/device.h"
 
 extern const pt_backend pt_cpu_backend;
 

@@ -1,7 +1,7 @@
 #include "runtime/cpu/dnn.h"
 
 #include "runtime/cpu/cpu.h"
-#include "runtime/cpu/team.h"
+#include "runtime/cpu/threads.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 /* What the CPU back end's files share. */
 #pragma once
 
+#include "runtime/base/vectorised.h"
 #include "runtime/cpu/cpu.h"
-#include "runtime/vectorised.h"
 
 enum { PT_CPU_MAX_THREADS = 1024 };
 

@@ -2,7 +2,7 @@
  * leaving the order of additions to the compiler. */
 #pragma once
 
-#include "runtime/basics.h"
+#include "runtime/base/basics.h"
 
 enum { PT_LANES = 16 };
 

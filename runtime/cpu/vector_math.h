@@ -2,7 +2,7 @@
  * bits at every vector width. Each is within a few roundings of the truth. */
 #pragma once
 
-#include "runtime/basics.h"
+#include "runtime/base/basics.h"
 
 #include <math.h>
 #include <string.h>
@@ -54,4 +54,4 @@ PT_INLINE float pt_log1p(float x) {
     return ratio * pt_polynomial(ratio * ratio, series, PT_LENGTH(series));
 }
 
-#include "runtime/formulas.h"
+#include "runtime/kernels/formulas.h"

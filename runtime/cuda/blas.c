@@ -1,7 +1,7 @@
 /* Matrix products through cuBLASLt where it can fuse a bias or a ReLU, and through cuBLAS otherwise. Both are
  * column-major, so our c = a · b is asked for as cᵀ = bᵀ · aᵀ. */
+#include "runtime/base/shared_library.h"
 #include "runtime/cuda/internal.h"
-#include "runtime/shared_library.h"
 
 #include <cublasLt.h>
 #include <cublas_v2.h>

@@ -1,6 +1,6 @@
 /* Convolutions through cuDNN, with deterministic algorithms only. */
+#include "runtime/base/shared_library.h"
 #include "runtime/cuda/internal.h"
-#include "runtime/shared_library.h"
 
 #include <cudnn.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "runtime/cuda/footprint.h"
 
-#include "runtime/allocator.h"
+#include "runtime/memory/allocator.h"
 
 int64_t pt_cuda_workspace_bytes(int major) {
     bool is_hopper = major >= 9 || major == 0; /* from which on cuBLAS asks for more */

@@ -2,7 +2,7 @@
  * Every build has this, so that a run on GPUs can be planned anywhere. */
 #pragma once
 
-#include "runtime/kernels.h"
+#include "runtime/kernels/kernels.h"
 
 /* The device's workspace is taken at the start and never moves, as cuBLAS keeps its address. Our sums use it
  * too, since all run on the compute stream: each block of a kernel has a part of it. It ends in their

@@ -2,7 +2,7 @@
  * same functions, and finds no usable GPU. */
 #pragma once
 
-#include "runtime/device.h"
+#include "runtime/device/device.h"
 
 enum { PT_MAX_GPUS = 64, PT_MAX_GPU_PROCESSES = 32, PT_UUID_SIZE = 48 };
 

@@ -1,6 +1,6 @@
 #include "runtime/cuda/nvml.h"
 
-#include "runtime/shared_library.h"
+#include "runtime/base/shared_library.h"
 
 #include <stdio.h>
 #include <string.h>

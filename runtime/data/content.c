@@ -1,7 +1,7 @@
 #include "runtime/data/content.h"
 
-#include "runtime/clock.h"
-#include "runtime/io/draft.h"
+#include "runtime/base/clock.h"
+#include "runtime/io/atomic_file.h"
 
 #include <signal.h>
 #include <stdlib.h>

@@ -1,13 +1,13 @@
 #include "runtime/data/dataset.h"
 
-#include "runtime/data/augment.h"
+#include "runtime/base/system_memory.h"
+#include "runtime/data/builtin/synthetic.h"
 #include "runtime/data/holdout.h"
+#include "runtime/data/image/augment.h"
 #include "runtime/data/labels.h"
 #include "runtime/data/normalize.h"
 #include "runtime/data/sources.h"
-#include "runtime/data/synthetic.h"
-#include "runtime/data/table.h"
-#include "runtime/system_memory.h"
+#include "runtime/data/table/table.h"
 
 #include <math.h>
 

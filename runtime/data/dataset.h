@@ -1,11 +1,11 @@
 /* The samples of a run. Every worker opens all of them, and reads only its own share of each batch. */
 #pragma once
 
-#include "runtime/data/bpe.h"
-#include "runtime/data/catalog.h"
+#include "runtime/base/random.h"
+#include "runtime/data/builtin/catalog.h"
 #include "runtime/data/schema.h"
-#include "runtime/io/sheet.h"
-#include "runtime/random.h"
+#include "runtime/data/text/bpe.h"
+#include "runtime/io/formats/sheet.h"
 
 typedef enum { PT_REFUSE_MISSING, PT_FILL_WITH_MEAN } pt_missing_rule;
 

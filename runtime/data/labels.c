@@ -1,7 +1,7 @@
 #include "runtime/data/labels.h"
 
-#include "runtime/data/tokens.h"
-#include "runtime/kernels.h"
+#include "runtime/data/text/tokens.h"
+#include "runtime/kernels/kernels.h"
 
 #include <ctype.h>
 #include <math.h>

@@ -1,7 +1,7 @@
 /* Numbers for names: a column's categories, or the classes. It knows which spellings are one name. */
 #pragma once
 
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 
 /* data.case. Weights of format 1 were trained on names that were compared byte by byte, without NFC. */
 typedef enum { PT_FOLD_PLAIN_CASE, PT_IGNORE_CASE, PT_MATCH_CASE, PT_MATCH_BYTES } pt_case_rule;

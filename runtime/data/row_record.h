@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 
 enum { PT_MOST_RECORDED_ROWS = 1 << 17 };
 

@@ -1,10 +1,10 @@
 #include "runtime/data/sample.h"
 
-#include "runtime/data/augment.h"
-#include "runtime/data/photos.h"
-#include "runtime/data/table.h"
-#include "runtime/kernels.h"
-#include "runtime/vectorised.h"
+#include "runtime/base/vectorised.h"
+#include "runtime/data/image/augment.h"
+#include "runtime/data/image/photos.h"
+#include "runtime/data/table/table.h"
+#include "runtime/kernels/kernels.h"
 
 #include <math.h>
 

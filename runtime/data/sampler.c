@@ -1,7 +1,7 @@
 #include "runtime/data/sampler.h"
 
 #include "runtime/data/sample.h"
-#include "runtime/kernels.h"
+#include "runtime/kernels/kernels.h"
 
 int64_t pt_sampler_steps_per_epoch(const pt_sampler *sampler) {
     return pt_divide_up(sampler->samples->count, sampler->batch_size);

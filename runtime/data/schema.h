@@ -2,10 +2,10 @@
  * become inputs, what the classes are called, and how values were scaled. It is saved with the weights. */
 #pragma once
 
+#include "runtime/base/shape.h"
 #include "runtime/data/lexicon.h"
 #include "runtime/data/row_record.h"
-#include "runtime/io/image.h"
-#include "runtime/shape.h"
+#include "runtime/io/formats/image.h"
 
 #include <jansson.h>
 

@@ -1,10 +1,10 @@
 #include "runtime/data/sources.h"
 
-#include "runtime/data/cifar.h"
-#include "runtime/data/photos.h"
-#include "runtime/data/table.h"
-#include "runtime/data/tokens.h"
-#include "runtime/io/image.h"
+#include "runtime/data/builtin/cifar.h"
+#include "runtime/data/image/photos.h"
+#include "runtime/data/table/table.h"
+#include "runtime/data/text/tokens.h"
+#include "runtime/io/formats/image.h"
 #include "runtime/io/unicode.h"
 
 #include <math.h>

@@ -1,7 +1,7 @@
 /* Reading whole files, and handling paths and folders. */
 #pragma once
 
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 
 #include <stdio.h>
 

@@ -1,8 +1,8 @@
 /* Kernels that treat each element by itself, or only move it. */
 #pragma once
 
-#include "runtime/philox.h"
-#include "runtime/shape.h"
+#include "runtime/base/philox.h"
+#include "runtime/base/shape.h"
 
 typedef struct pt_device pt_device;
 

@@ -2,7 +2,7 @@
  * text, vocab.json, merges.txt, added_tokens.json and tokenizer_config.json. With the first empty, the last
  * four count.
  */
-#include "runtime/data/bpe_vocabulary.h"
+#include "runtime/data/text/bpe_vocabulary.h"
 #include "tests/fuzz/input.h"
 
 #include <string.h>

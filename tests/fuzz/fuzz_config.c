@@ -1,5 +1,5 @@
 /* Any bytes, as a config and the model that it describes. */
-#include "launch/config.h"
+#include "launch/config/config.h"
 #include "tests/fuzz/input.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {

@@ -1,5 +1,5 @@
 /* Any bytes, as an image file. */
-#include "runtime/data/resample.h"
+#include "runtime/data/image/resample.h"
 #include "runtime/io/bytes.h"
 #include "tests/fuzz/input.h"
 

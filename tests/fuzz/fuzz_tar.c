@@ -1,5 +1,5 @@
 /* Whatever the archive, a member that is found lies within it. */
-#include "runtime/io/tar.h"
+#include "runtime/io/formats/tar.h"
 #include "tests/fuzz/input.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {

@@ -1,5 +1,5 @@
 /* Any bytes, as the header of a safetensors file, with the notes that ptrain keeps there. */
-#include "runtime/io/safetensors.h"
+#include "runtime/io/formats/safetensors.h"
 #include "tests/fuzz/input.h"
 
 #include <string.h>

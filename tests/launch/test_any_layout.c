@@ -1,10 +1,10 @@
 /* Runs under mpirun: seeded draws of a model, data and a layout, each against one CPU worker.
  *
  * usage: test_any_layout [CASES [FIRST_SEED]] */
-#include "launch/forecast.h"
-#include "launch/trainer.h"
-#include "parallel/drift.h"
-#include "parallel/state_files.h"
+#include "launch/planning/memory_estimate.h"
+#include "launch/train/trainer.h"
+#include "parallel/checkpoint/replica_check.h"
+#include "parallel/checkpoint/train_state.h"
 #include "tests/support/devices.h"
 
 #include <unistd.h>

@@ -1,4 +1,4 @@
-#include "launch/keys.h"
+#include "launch/config/schema.h"
 #include "tests/support/testing.h"
 
 #include <unistd.h>

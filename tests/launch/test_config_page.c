@@ -1,5 +1,5 @@
 /* docs/config.md against the tables of keys and of layers. A row's first cell names them in backquotes. */
-#include "launch/keys.h"
+#include "launch/config/schema.h"
 #include "models/layer.h"
 #include "tests/support/testing.h"
 

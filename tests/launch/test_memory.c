@@ -1,6 +1,6 @@
 /* Runs alone or under mpirun: after the first epoch, with its short batch and its evaluation, the allocator
  * reserves nothing more, and every step gives back what it took. */
-#include "launch/trainer.h"
+#include "launch/train/trainer.h"
 #include "tests/support/devices.h"
 
 typedef struct {

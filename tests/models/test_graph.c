@@ -1,4 +1,4 @@
-#include "models/packing.h"
+#include "models/flat_params.h"
 #include "tests/support/testing.h"
 
 static void shapes_and_names_are_pytorchs(void **state) {

@@ -1,7 +1,7 @@
 /* Draws each schedule's real program, played with equal unit costs, for the page on layouts.
  *
  * usage: draw_schedules FOLDER */
-#include "launch/config.h"
+#include "launch/config/config.h"
 #include "tests/support/plans.h"
 
 enum { STAGES = 4, MICRO_BATCHES = 8, LONGEST_STEP = 3 * (MICRO_BATCHES + STAGES - 1) };

@@ -1,5 +1,5 @@
 /* shares = auto, on made-up times. */
-#include "parallel/balancer.h"
+#include "parallel/planner/balancer.h"
 #include "tests/support/testing.h"
 
 enum { REPLICAS = 3, BATCH = 90 };

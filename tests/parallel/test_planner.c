@@ -1,5 +1,5 @@
 /* The planner against trying everything, on made-up models and GPUs of unequal speed and memory. */
-#include "parallel/planner.h"
+#include "parallel/planner/planner.h"
 #include "tests/support/testing.h"
 
 enum { LAYERS = 5, BATCH = 8, MOST_WORKERS = 4 };

@@ -1,4 +1,4 @@
-#include "parallel/layout.h"
+#include "parallel/layout/layout.h"
 #include "tests/support/testing.h"
 
 /* `hosts` has a letter for each rank, and `expected` lists the ranks by seat. */

@@ -1,5 +1,5 @@
-#include "parallel/scatter.h"
-#include "parallel/splitter.h"
+#include "parallel/comm/scatter.h"
+#include "parallel/layout/splitter.h"
 #include "tests/support/testing.h"
 
 static void five_equal_layers_leave_none_of_four_stages_empty(void **state) {

@@ -1,5 +1,5 @@
 /* Runs under mpirun: every kind of transfer, on every grid that the workers can form. */
-#include "launch/checks/checks.h"
+#include "launch/selftest/selftest.h"
 #include "tests/support/devices.h"
 
 static pt_status check_grid(pt_world *world, pt_device *device, const pt_transport *transport, pt_grid grid) {

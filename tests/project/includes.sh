@@ -12,7 +12,7 @@ layers=(
     models
     runtime
 )
-most_modules=99 allows_circles=true
+most_modules=15 allows_circles=true
 product=(library launch parallel models runtime)
 faults=0
 
@@ -63,14 +63,14 @@ forbid() {
     [[ -z $found ]] || fault "$reason:" "$found"
 }
 
-forbid "the library reaches into the command line" '#include "launch/program/' launch/program/ "${product[@]}"
+forbid "the library reaches into the command line" '#include "launch/cli/' launch/cli/ "${product[@]}"
 forbid "an include points up" '#include <ptrain\.h>' library/ "${product[@]}"
 forbid "the public header or an example reaches inside" '#include ("|<(mpi|cuda|nccl))' '$^' include examples
 forbid "a model knows a back end" '#include "runtime/(cpu|cuda)/' '$^' models
 forbid "oneDNN outside its back end" '#include <(oneapi/|dnnl|omp\.h)' runtime/cpu/ "${product[@]}"
 forbid "CUDA outside its back end" '#include <(cuda|cublas|cudnn|nvtx|nvml)' runtime/cuda/ "${product[@]}"
-forbid "MPI outside its wrapper" '#include <mpi\.h>' parallel/world.c "${product[@]}"
-forbid "NCCL outside its wrapper" '#include <nccl\.h>' parallel/nccl/ "${product[@]}"
-forbid "a conditional for a back end" '^\s*#\s*if.*(CUDA|NCCL|DNNL)' 'runtime/(cpu|cuda)/|parallel/nccl/' "${product[@]}"
-forbid "the library prints or exits" '\b(printf|puts|exit)\(|\b(stdout|stderr)\b' launch/program/ "${product[@]}"
+forbid "MPI outside its wrapper" '#include <mpi\.h>' parallel/comm/world.c "${product[@]}"
+forbid "NCCL outside its wrapper" '#include <nccl\.h>' parallel/comm/nccl/ "${product[@]}"
+forbid "a conditional for a back end" '^\s*#\s*if.*(CUDA|NCCL|DNNL)' 'runtime/(cpu|cuda)/|parallel/comm/nccl/' "${product[@]}"
+forbid "the library prints or exits" '\b(printf|puts|exit)\(|\b(stdout|stderr)\b' launch/cli/ "${product[@]}"
 exit "$faults"

@@ -58,7 +58,7 @@ def is_for_aligned_tensors(name):
     return not re.search(r"pack<\w+, 1>|<1>", name)
 
 
-@pytest.mark.parametrize("source", sorted(ROOT.glob("runtime/cuda/*.cu")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("source", sorted(ROOT.glob("runtime/cuda/kernels/*.cu")), ids=lambda path: path.stem)
 def test_kernels_fit_their_registers_and_move_16_bytes_at_a_time(source, tmp_path):
     kernels = build(source, tmp_path)
     for name, registers, spills, _ in kernels:

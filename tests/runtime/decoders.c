@@ -8,8 +8,8 @@
  *   spell PATH       gives the bytes of such ids
  *
  * Each answer is a line with a status and a length, and then so many bytes: the result, or the message. */
-#include "runtime/data/bpe.h"
-#include "runtime/data/resample.h"
+#include "runtime/data/image/resample.h"
+#include "runtime/data/text/bpe.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "runtime/inventory.h"
+#include "runtime/memory/inventory.h"
 #include "tests/support/devices.h"
 
 static pt_world world;

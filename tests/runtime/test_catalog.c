@@ -1,7 +1,7 @@
 /* Made-up data sets go through the code that finds and downloads the real ones. */
-#include "runtime/data/catalog.h"
-#include "runtime/io/cache.h"
-#include "runtime/io/checksum.h"
+#include "runtime/data/builtin/catalog.h"
+#include "runtime/io/net/cache.h"
+#include "runtime/io/net/checksum.h"
 #include "tests/support/file_server.h"
 
 #include <sched.h>

@@ -1,5 +1,5 @@
 /* Users' own files in CIFAR-10's binary format. */
-#include "runtime/data/cifar.h"
+#include "runtime/data/builtin/cifar.h"
 #include "tests/support/testing.h"
 
 enum { PIXELS = 3072, RECORD = 1 + PIXELS };

@@ -1,5 +1,5 @@
-#include "runtime/io/draft.h"
-#include "runtime/io/safetensors.h"
+#include "runtime/io/atomic_file.h"
+#include "runtime/io/formats/safetensors.h"
 #include "tests/support/testing.h"
 
 #include <zlib.h>

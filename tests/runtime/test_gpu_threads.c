@@ -1,5 +1,5 @@
 /* Every entry of the CUDA back end selects its own GPU, whatever the calling thread used last. */
-#include "launch/checks/checks.h"
+#include "launch/selftest/selftest.h"
 #include "runtime/cuda/gpu.h"
 #include "tests/support/testing.h"
 

@@ -1,7 +1,7 @@
 /* The one kernel suite, on whichever back end is under test. */
-#include "launch/checks/checks.h"
+#include "launch/selftest/selftest.h"
+#include "runtime/base/half_floats.h"
 #include "runtime/cpu/cpu.h"
-#include "runtime/short_floats.h"
 #include "tests/support/devices.h"
 
 static void check_all_with(int threads) {

@@ -1,6 +1,6 @@
 /* CSV and TSV as people save them: the clean file's samples, or a message. */
 #include "runtime/data/sample.h"
-#include "runtime/io/numerals.h"
+#include "runtime/io/formats/numerals.h"
 #include "tests/support/testing.h"
 
 static pt_phrase notices;

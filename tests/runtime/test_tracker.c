@@ -1,10 +1,10 @@
 /* The report and the tracker, against published figures. */
 #include "models/stage.h"
-#include "parallel/relocation.h"
-#include "runtime/counting.h"
+#include "parallel/comm/relocation.h"
 #include "runtime/cpu/cpu.h"
-#include "runtime/memory_report.h"
-#include "runtime/tracker.h"
+#include "runtime/device/meta_device.h"
+#include "runtime/memory/memory_report.h"
+#include "runtime/memory/tracker.h"
 #include "tests/support/devices.h"
 
 static pt_tracker tracker;

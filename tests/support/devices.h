@@ -1,7 +1,7 @@
 /* The device under test. PTRAIN_TEST_DEVICE names its type: cpu, or cuda for a real or a simulated GPU. */
 #pragma once
 
-#include "parallel/placement.h"
+#include "parallel/placement/placement.h"
 #include "tests/support/testing.h"
 
 const char *tested_device_type(void);

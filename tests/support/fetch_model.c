@@ -1,5 +1,5 @@
 /* fetch_model hf:OWNER/NAME prints the snapshot's folder, for tests/python/test_hub.py. */
-#include "runtime/io/hub.h"
+#include "runtime/io/net/hub.h"
 
 static void show(void *context, const char *line) {
     fprintf(stderr, "%s\n", line);

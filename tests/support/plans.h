@@ -1,7 +1,7 @@
 /* Step programs for chains of equal layers, and their timelines. */
 #pragma once
 
-#include "parallel/timeline.h"
+#include "parallel/program/simulate.h"
 #include "tests/support/testing.h"
 
 typedef struct {

@@ -1,6 +1,6 @@
 #include "tests/support/runs.h"
 
-#include "runtime/io/safetensors.h"
+#include "runtime/io/formats/safetensors.h"
 
 #include <sys/wait.h>
 

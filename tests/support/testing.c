@@ -1,6 +1,6 @@
 #include "tests/support/testing.h"
 
-#include "runtime/io/safetensors.h"
+#include "runtime/io/formats/safetensors.h"
 
 #include <ftw.h>
 #include <limits.h>

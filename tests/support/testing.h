@@ -9,7 +9,7 @@
 #include <cmocka.h>
 
 #include "models/graph.h"
-#include "runtime/io/array.h"
+#include "runtime/io/formats/array.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,0 +1,79 @@
+/* A benchmark as JSON, and the folder that it leaves. */
+#include "launch/bench/bench.h"
+
+#include "launch/planning/profile.h"
+#include "launch/report/report.h"
+#include "launch/run/run_folder.h"
+#include "launch/run/run_recorder.h"
+
+static json_t *contender_document(const pt_bench *bench, const pt_contender *contender) {
+    json_t *document = json_pack("{s:s}", "name", contender->name);
+    if (!pt_contender_ran(contender)) {
+        json_object_set_new(document, "skipped", json_string(contender->showing.skipped.text));
+        return document;
+    }
+    double speedup = pt_contender_speedup(contender, &bench->contenders);
+    json_object_update(document, contender->document);
+    json_object_set_new(document, "predicted_step_ms",
+                        pt_document_number(1e3 * contender->showing.predicted_seconds));
+    json_object_set_new(document, "speedup", pt_document_number(speedup));
+    json_object_set_new(document, "efficiency", pt_document_number(speedup / contender->worker_count));
+    json_object_set_new(document, "time_imbalance",
+                        pt_document_number(pt_contender_time_imbalance(contender)));
+    json_object_set_new(document, "memory_imbalance",
+                        pt_document_number(pt_contender_memory_imbalance(contender)));
+    json_object_set_new(document, "config", json_string(contender->section));
+    return document;
+}
+
+json_t *pt_bench_document(const pt_bench *bench, const pt_words *verdict) {
+    json_t *layouts = json_array();
+    for (int i = 0; i < bench->contenders.count; i++)
+        json_array_append_new(layouts, contender_document(bench, &bench->contenders.items[i]));
+    json_t *document =
+        json_pack("{s:i, s:i, s:b, s:s, s:o, s:o, s:o}", "format", 1, "rounds", bench->rounds,
+                  "workers_share_devices", bench->sharing.text[0] != '\0', "fastest",
+                  pt_bench_winner(bench)->name, "verdict", pt_document_words(verdict), "layouts", layouts,
+                  "machine", pt_profile_document(&bench->session, bench->workers));
+    if (bench->cpu_flops > 0)
+        json_object_set_new(document, "cpu_flops", json_real(bench->cpu_flops));
+    if (bench->folder)
+        json_object_set_new(document, "folder", json_string(bench->folder));
+    return document;
+}
+
+/* Only an earlier benchmark's files are replaced. */
+static bool is_taken(const char *folder) {
+    int found = pt_file_exists(pt_path_in(folder, PT_REPORT_NAME).text) +
+                pt_file_exists(pt_path_in(folder, PT_DETAILS_NAME).text) +
+                pt_file_exists(pt_path_in(folder, PT_PROFILE_NAME).text);
+    return pt_file_exists(pt_path_in(folder, "metrics.jsonl").text) || (found > 0 && found < 3);
+}
+
+pt_status pt_bench_find_folder(pt_bench *bench) {
+    const char *wanted = bench->session.config->output.dir;
+    if (!wanted)
+        return PT_OK;
+    PT_TRY(pt_run_folder_expand(wanted, &bench->folder));
+    if (is_taken(bench->folder))
+        PT_TRY(pt_text_set(&bench->folder, "%s/bench", bench->folder));
+    PT_TRY_AT(pt_folder_create(bench->folder), "output.dir");
+    return PT_OK;
+}
+
+pt_status pt_bench_save(pt_bench *bench, const pt_words *verdict, const pt_words *findings) {
+    if (!bench->folder)
+        PT_TRY(pt_run_folder_create_new(bench->session.config->path, "bench-", &bench->folder));
+    PT_TRY(pt_document_save(pt_profile_document(&bench->session, bench->workers),
+                            pt_path_in(bench->folder, PT_PROFILE_NAME).text));
+    json_t *details = pt_bench_document(bench, verdict);
+    json_object_set_new(details, "name",
+                        pt_chronicle_title(bench->session.config, ": the layouts side by side"));
+    json_object_set_new(details, "findings", pt_document_words(findings));
+    json_object_set_new(details, "layers", pt_document_layers(&bench->session.graph));
+    for (int i = 0; i < bench->contenders.count; i++)
+        json_object_set(json_array_get(json_object_get(details, "layouts"), (size_t)i), "timeline",
+                        bench->contenders.items[i].timeline);
+    PT_TRY(pt_document_save(details, pt_path_in(bench->folder, PT_DETAILS_NAME).text));
+    return pt_report_write(bench->folder);
+}

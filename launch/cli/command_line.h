@@ -1,0 +1,50 @@
+/* ptrain's arguments. Options and overrides may stand anywhere. */
+#pragma once
+
+#include "runtime/base/text.h"
+
+#include <stdio.h>
+
+typedef enum {
+    COMMAND_TRAIN,
+    COMMAND_EVAL,
+    COMMAND_PREDICT,
+    COMMAND_PLAN,
+    COMMAND_GENERATE,
+    COMMAND_FETCH,
+    COMMAND_BENCH,
+    COMMAND_DOCTOR,
+    COMMAND_DEVICES,
+    COMMAND_REPORT,
+    COMMAND_HELP,
+    COMMAND_VERSION
+} command;
+
+/* A command or an option. The parser, --help, the man page and the bash completion all read these. */
+typedef struct {
+    const char *name, *arguments;
+    const char *meaning; /* NULL for another spelling of one that has it */
+} usage;
+
+extern const usage command_usages[], option_usages[]; /* up to the first without a name */
+
+/* Strings are borrowed from the arguments. */
+typedef struct {
+    command command;
+    const char *config, *input, *output, *machine;
+    const char **overrides;
+    int override_count;
+    char *weights_override; /* --weights, as the last override */
+    char *config_of_run;    /* where `config` comes from the weights' folder */
+    int workers;            /* 0 if -n isn't given */
+    int restarts;
+    const char *prompt;
+    int64_t tokens;
+    double temperature;
+    bool has_sampling_option;
+    bool json, overwrite, resume, memory, layers, kernels;
+} command_line;
+
+pt_status command_line_parse(command_line *line, int count, char **arguments);
+void command_line_destroy(command_line *line);
+void command_line_print_help(FILE *stream);

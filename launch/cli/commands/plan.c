@@ -1,0 +1,219 @@
+/* ptrain plan: the model's layers, the layout, and every worker's memory. */
+#include "launch/cli/commands/commands.h"
+
+#include "launch/cli/overview.h"
+#include "launch/job/job.h"
+#include "launch/planning/dry_run.h"
+#include "launch/planning/memory_estimate.h"
+#include "models/model_summary.h"
+#include "models/presets/presets.h"
+#include "models/state_dict.h"
+#include "runtime/memory/memory_report.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <string.h>
+
+static pt_phrase count_text(int64_t count) {
+    return count > 0 ? pt_text_number(count) : (pt_phrase){"-"};
+}
+
+static void print_tensors(const pt_graph *graph, pt_range nodes) {
+    for (int index = (int)nodes.first; index < nodes.first + nodes.count; index++)
+        for (int i = 0; i < graph->nodes[index].parameter_count; i++) {
+            const pt_parameter *parameter = &graph->nodes[index].parameters[i];
+            printf("    %s %s%s\n", parameter->name, pt_shape_text(pt_parameter_file_shape(parameter)).text,
+                   i == PT_WEIGHT && pt_graph_borrows_weight(graph, index) ? ", tied"
+                   : parameter->frozen && !parameter->is_statistic         ? ", frozen"
+                                                                           : "");
+        }
+}
+
+typedef struct {
+    int name, kind, shape;
+} widths;
+
+static void print_layer(widths widths, const pt_layer_figures *layer) {
+    printf("%-*s  %-*s  %-*s  %13s  %13s  %8s  %10s  %10s\n", widths.name, layer->name, widths.kind,
+           layer->kind, widths.shape, layer->output.rank > 0 ? pt_shape_text(layer->output).text : "",
+           count_text(layer->parameters).text, count_text(layer->trainable).text,
+           overview_describe_flops(layer->flops).text,
+           layer->weight_bytes > 0 ? pt_text_bytes(layer->weight_bytes).text : "-",
+           pt_text_bytes(layer->output_bytes).text);
+}
+
+static void print_layer_table(const pt_graph *graph) {
+    widths widths = {sizeof "layer", sizeof "type", sizeof "shape"};
+    PT_FOR_EACH_LAYER (layer, graph) {
+        widths.name = (int)pt_max(widths.name, (int)strlen(layer.name));
+        widths.kind = (int)pt_max(widths.kind, (int)strlen(layer.kind));
+        widths.shape = (int)pt_max(widths.shape, (int)strlen(pt_shape_text(layer.output).text));
+    }
+    printf("%-*s  %-*s  %-*s  %13s  %13s  %8s  %10s  %10s\n", widths.name, "layer", widths.kind, "type",
+           widths.shape, "shape", "parameters", "trainable", "FLOPs", "weights", "output");
+    pt_layer_figures total = {"total", ""};
+    PT_FOR_EACH_LAYER (layer, graph) {
+        print_layer(widths, &layer);
+        print_tensors(graph, layer.nodes);
+        total.parameters += layer.parameters;
+        total.trainable += layer.trainable;
+        total.flops += layer.flops;
+        total.weight_bytes += layer.weight_bytes;
+        total.output_bytes += layer.output_bytes;
+    }
+    print_layer(widths, &total);
+    puts("Shape, output and FLOPs are one sample's; FLOPs count forward's matrix products and "
+         "convolutions.\n");
+}
+
+static void print_memory_table(const pt_plan *plan) {
+    printf("worker");
+    for (int kind = 0; kind < PT_MEMORY_KINDS; kind++)
+        printf("  %10s", pt_memory_kind_names[kind]);
+    printf("  %10s  %10s  %10s\n", "= peak", "reserved", "room");
+    for (int rank = 0; rank < plan->world.size; rank++) {
+        const pt_worker_report *worker = &plan->session.workers[rank];
+        printf("%6d", rank);
+        for (int kind = 0; kind < PT_MEMORY_KINDS; kind++) {
+            int64_t bytes = worker->memory.peak_by_kind[kind];
+            printf("  %*s", (int)pt_max(10, (int)strlen(pt_memory_kind_names[kind])),
+                   bytes > 0 ? pt_text_bytes(bytes).text : "-");
+        }
+        printf("  %10s  %10s  %10s\n", pt_text_bytes(worker->memory.peak_allocated).text,
+               pt_text_bytes(worker->memory.peak_reserved).text,
+               plan->knows_rooms ? pt_text_bytes(worker->room.bytes).text : "?");
+    }
+    putchar('\n');
+}
+
+static void print_work_table(const pt_plan *plan) {
+    printf("worker  %15s  %10s  %8s  %11s\n", "a step's FLOPs", "bytes", "launches", "roofline");
+    for (int rank = 0; rank < plan->world.size; rank++) {
+        pt_meter_row total = pt_meter_total(&plan->work[rank]);
+        printf("%6d  %15s  %10s  %8s  %11s\n", rank, overview_describe_flops(total.work.flops).text,
+               pt_text_bytes((int64_t)fmin(total.work.bytes, 0x1p62)).text,
+               pt_text_number(total.work.launches).text,
+               plan->work[rank].roofline.bytes > 0 ? pt_phrase_of("%.2f ms", 1e3 * total.least_seconds).text
+                                                   : "?");
+    }
+    putchar('\n');
+}
+
+static void print_time(const pt_plan *plan) {
+    const pt_session *session = &plan->session;
+    for (int i = 0; i < session->reasons.count; i++)
+        overview_print_wrapped(pt_phrase_of("auto: %s", session->reasons.items[i]).text);
+    if (isnan(plan->step_seconds)) {
+        overview_print_wrapped("To predict the time, describe the GPUs with --machine.");
+        return;
+    }
+    overview_print_wrapped(
+        pt_phrase_of("Predicted: %s, and %s for the run's steps.",
+                     overview_describe_speed(session, &(pt_outcome){.step_seconds = plan->step_seconds}).text,
+                     console_describe_duration(plan->step_seconds * (double)session->total_steps).text)
+            .text);
+    if (session->layout.largest_shares)
+        overview_print_wrapped("That is for the first shares; on unequal devices, shares = auto improves on "
+                               "them during the run.");
+    overview_print_wrapped(
+        plan->is_from_data_sheet ? "All of this is a prediction from data sheets: nothing was measured, and "
+                                   "the libraries' workspace is an estimate."
+        : plan->is_for_profile   ? "All of this is a prediction from the profile's figures: nothing was "
+                                   "measured, and the libraries' workspace is an estimate."
+        : plan->world.size > 1
+            ? "The layers were timed here, and the links are a guess; 'ptrain bench' measures both."
+            : "The layers were timed here.");
+}
+
+static void print_fit(const pt_plan *plan) {
+    const pt_session *session = &plan->session;
+    if (plan->is_estimate && !plan->is_for_profile)
+        overview_print_wrapped("No GPU here can be asked, so the libraries' workspace is an estimate.");
+    else if (plan->is_upper_bound)
+        overview_print_wrapped("The run makes choices by timing, so these figures are upper bounds.");
+    if (!plan->knows_rooms) {
+        overview_print_wrapped(
+            "Set device.memory_limit to learn whether the run fits, and the largest batch that does.");
+        return;
+    }
+    if (!session->workers[0].room.is_limit && !plan->is_for_profile)
+        overview_print_wrapped("Room is what is free here now, divided among the workers that would share "
+                               "it; set device.memory_limit to plan for other devices.");
+    char verdict[PT_MESSAGE_SIZE + 1];
+    snprintf(verdict, sizeof verdict, "%s.", plan->shortage ? plan->shortage : "the run fits");
+    verdict[0] = (char)toupper(verdict[0]);
+    overview_print_wrapped(verdict);
+    bool is_all = plan->largest_batch == pt_max(session->train.samples->count, session->test.samples->count);
+    if (plan->largest_batch > 0)
+        printf("The largest batch that fits this layout is %s%s.\n", pt_text_number(plan->largest_batch).text,
+               is_all ? ", which is all of the data" : "");
+}
+
+static pt_status print_reports(const pt_plan *plan, FILE *stream) {
+    for (int rank = 0; rank < plan->world.size; rank++) {
+        pt_memory_report report = {.usage = {-1, -1, -1}};
+        pt_status status = pt_forecast_worker(&plan->session, &plan->session.programs, rank,
+                                              &(pt_memory_counters){0}, &report.inventory);
+        pt_inventory_sort(&report.inventory);
+        fprintf(stream, "== worker %d: memory at its peak ==\n", rank);
+        pt_memory_report_write(&report, stream);
+        fputc('\n', stream);
+        pt_memory_report_destroy(&report);
+        PT_TRY(status);
+    }
+    return PT_OK;
+}
+
+static pt_status print_plan(const pt_plan *plan, const command_line *line) {
+    if (line->memory)
+        PT_TRY(print_reports(plan, line->json ? stderr : stdout));
+    if (line->json)
+        return pt_document_write(pt_plan_document(plan), stdout, false);
+    print_layer_table(&plan->session.graph);
+    overview_print_plan(&(console){.stream = stdout}, &plan->session, NULL);
+    print_memory_table(plan);
+    print_work_table(plan);
+    print_time(plan);
+    print_fit(plan);
+    return PT_OK;
+}
+
+static pt_status print_as_layers(const pt_config *config, const pt_listener *listener) {
+    pt_world alone = {.size = 1};
+    pt_session session = {.world = &alone, .config = config, .is_imagined = true};
+    pt_status status = pt_problem_read(&session, listener, NULL); /* for a preset's classes */
+    pt_model_options model = session.model;
+    pt_session_close(&session);
+    PT_TRY(status);
+    if (model.preset.is_set) {
+        printf("; In place of [model]. As ordinary layers these draw PyTorch's default initial weights%s.\n",
+               model.preset.kind == PT_GPT2
+                   ? ",\n; and name and shape their tensors as ptrain's layers do, not as Hugging Face does"
+                   : "");
+        PT_TRY(pt_preset_expand(&model.preset, &model.layers, &model.layer_count));
+    }
+    puts("[layers]");
+    pt_config_write_layers(&model, stdout);
+    if (model.preset.is_set)
+        pt_layer_specs_destroy(model.layers, model.layer_count);
+    return PT_OK;
+}
+
+pt_status command_plan(const invocation *invocation) {
+    const command_line *line = invocation->line;
+    pt_world *world = invocation->world;
+    pt_listener listener = console_listener(invocation->console);
+    pt_status status = PT_OK;
+    if (world->rank == 0 && line->layers) {
+        status = print_as_layers(invocation->config, &listener);
+    } else if (world->rank == 0) {
+        pt_plan plan;
+        status = pt_plan_make(&plan, invocation->config,
+                              line->workers > 0 || world->size == 1 ? line->workers : world->size,
+                              line->machine, &listener);
+        if (status == PT_OK)
+            status = print_plan(&plan, line);
+        pt_plan_close(&plan);
+    }
+    return pt_world_agree(world, status);
+}

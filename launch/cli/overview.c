@@ -1,0 +1,231 @@
+#include "launch/cli/overview.h"
+
+#include "launch/planning/attention_path.h"
+#include "launch/report/json_output.h"
+#include "launch/run/checkpoints.h"
+#include "launch/train/class_metrics.h"
+
+#include <libgen.h>
+#include <math.h>
+#include <string.h>
+
+static pt_phrase base_name(const char *path) {
+    pt_phrase name = pt_phrase_of("%s", path + pt_max((int64_t)strlen(path) - 200, 0));
+    return pt_phrase_of("%s", basename(name.text));
+}
+
+static pt_phrase labels_text(const pt_schema *schema) {
+    pt_phrase text = {""};
+    const char *name;
+    for (int i = 0, place = 0; i < 4 && (name = pt_schema_next_label(schema, &place)); i++) {
+        pt_phrase_append(&text, "%s%s", i == 0 ? "; to learn: " : ", ",
+                         i < 3 ? pt_cell_text((pt_cell){name, (int64_t)strlen(name)}).text : "...");
+    }
+    if (schema->classes.count > 0)
+        pt_phrase_append(&text, "%s%s", text.text[0] ? ", in " : "; ",
+                         pt_text_counted(schema->classes.count, "class").text);
+    return text;
+}
+
+static pt_phrase data_text(const pt_session *session) {
+    const pt_data_options *options = &session->config->data;
+    const pt_dataset *dataset = &session->dataset;
+    return pt_phrase_of(
+        "%s: %s of shape %s, %s to test%s",
+        options->source == PT_OWN_FILES ? base_name(options->train).text : pt_dataset_names[options->source],
+        pt_text_counted(dataset->train.count, "sample").text, pt_shape_text(dataset->shape).text,
+        dataset->test.count > 0 ? pt_text_number(dataset->test.count).text : "none",
+        labels_text(&dataset->schema).text);
+}
+
+pt_phrase overview_describe_model(const pt_graph *graph) {
+    pt_range all = {0, graph->node_count};
+    int64_t parameters = pt_graph_count_parameters(graph, all, false),
+            trainable = pt_graph_count_parameters(graph, all, true);
+    return pt_phrase_of("%s, %s, %s trainable", pt_text_counted(graph->layer_count, "layer").text,
+                        pt_text_counted(parameters, "parameter").text,
+                        trainable == parameters ? "all" : pt_text_number(trainable).text);
+}
+
+static pt_phrase layout_text(const pt_session *session) {
+    const pt_layout *layout = &session->layout;
+    pt_grid grid = layout->grid;
+    pt_phrase phrase = session->world->size == 1 ? pt_phrase_of("one worker")
+                       : grid.stages == 1        ? pt_phrase_of("data parallel, %d replicas", grid.replicas)
+                       : grid.replicas == 1
+                           ? pt_phrase_of("model parallel, %d stages", grid.stages)
+                           : pt_phrase_of("hybrid, %d stages of %d replicas", grid.stages, grid.replicas);
+    if (grid.stages > 1 || layout->micro_batches > 1)
+        pt_phrase_append(&phrase, ", %s", pt_text_counted(layout->micro_batches, "micro-batch").text);
+    if (grid.stages > 1)
+        pt_phrase_append(&phrase, " under %s", pt_schedule_names[layout->schedule]);
+    if (layout->chunks > 1)
+        pt_phrase_append(&phrase, " with %d chunks a stage", layout->chunks);
+    if (pt_layout_has_primary(layout))
+        pt_phrase_append(&phrase, ", the loss on the primary");
+    if (layout->sharding != PT_SHARD_NONE)
+        pt_phrase_append(&phrase, ", optimizer state%s sharded",
+                         layout->sharding == PT_SHARD_GRADIENTS ? " and gradients" : "");
+    if (session->graph.fuses_attention)
+        pt_phrase_append(&phrase, ", fused attention");
+    if (layout->recompute)
+        pt_phrase_append(&phrase, ", recomputing");
+    if (session->world->size > 1)
+        pt_phrase_append(&phrase, ", over %s", session->placement.transport->name);
+    return phrase;
+}
+
+static pt_phrase chunk_text(const pt_graph *graph, pt_range nodes) {
+    enum { MOST_LISTED = 4 };
+    const pt_node *first = &graph->nodes[nodes.first];
+    pt_phrase phrase = {""};
+    int count = 0;
+    for (int i = 0; i < nodes.count; i++)
+        if (!first[i].continues)
+            pt_phrase_append(&phrase, "%s%s", count++ > 0 ? ", " : "", first[i].name);
+    return count > MOST_LISTED
+               ? pt_phrase_of("%s to %s (%d)", first->name, first[nodes.count - 1].name, count)
+               : phrase;
+}
+
+static pt_phrase layers_text(const pt_graph *graph, const pt_portion *portion) {
+    pt_phrase phrase = {""};
+    for (int chunk = 0; chunk < portion->chunk_count; chunk++)
+        pt_phrase_append(&phrase, "%s%s", chunk > 0 ? "; " : "",
+                         chunk_text(graph, portion->chunks[chunk]).text);
+    return phrase;
+}
+
+static int host_width(const pt_session *session) {
+    size_t width = strlen("host");
+    for (int rank = 0; rank < session->world->size; rank++)
+        width = (size_t)pt_max((int64_t)width, (int64_t)strlen(session->workers[rank].host));
+    return (int)width;
+}
+
+void overview_print_plan(console *console, const pt_session *session, const char *folder) {
+    const pt_config *config = session->config;
+    const pt_layout *layout = &session->layout;
+    int64_t batch = pt_min(layout->batch_size, session->dataset.train.count);
+    console_say(console, "data    %s", data_text(session).text);
+    console_say(console, "model   %s", overview_describe_model(&session->graph).text);
+    console_say(console, "train   %s of %s, %s, %s, %s", pt_text_counted(session->total_steps, "step").text,
+                pt_text_counted(batch, "sample").text, pt_optimizer_names[config->optimizer.rule],
+                pt_loss_names[config->loss.kind], pt_precision_names[config->model.precision]);
+    console_say(console, "layout  %s", layout_text(session).text);
+    bool are_alike = true;
+    for (int rank = 1; rank < session->world->size; rank++)
+        are_alike &= strcmp(session->workers[rank].device_model, session->workers[0].device_model) == 0;
+    console_say(console, "device  %s%s", session->workers[0].device_model, are_alike ? "" : ", and others");
+    if (folder)
+        console_say(console, "output  %s", folder);
+    console_say(console, "%s", "");
+    int width = host_width(session);
+    console_say(console, "worker  %-*s  device  threads  samples   parameters  layers", width, "host");
+    for (int rank = 0; rank < session->world->size; rank++) {
+        const pt_worker_report *worker = &session->workers[rank];
+        pt_portion portion = pt_layout_portion_of(layout, rank);
+        console_say(
+            console, "%6d  %-*s  %-7s %7d  %7s  %11s  %s", rank, width, worker->host, worker->device,
+            worker->threads,
+            pt_text_number(pt_layout_replica_rows(layout, batch, pt_grid_replica(layout->grid, rank))).text,
+            pt_text_number(pt_portion_count_parameters(&portion, &session->graph, false)).text,
+            layers_text(&session->graph, &portion).text);
+    }
+    console_say(console, "%s", "");
+}
+
+bool overview_has_names(const pt_session *session) {
+    const pt_schema *schema = &session->dataset.schema;
+    int place = 0;
+    pt_schema_next_label(schema, &place);
+    return schema->classes.count > 0 || pt_schema_next_label(schema, &place);
+}
+
+void overview_print_breakdown(FILE *stream, const pt_session *session) {
+    enum { MOST_LINES = 40 };
+    json_t *document = json_object(), *entry;
+    pt_breakdown_describe(session, document);
+    json_t *classes = json_object_get(document, "classes"),
+           *entries = classes ? classes : json_object_get(document, "labels");
+    size_t index;
+    if (entries && overview_has_names(session) && json_array_size(entries) <= MOST_LINES) {
+        fprintf(stream, "%12s %12s  %s\n", classes ? "samples" : "rmse", classes ? "accuracy" : "mae",
+                classes ? "class" : "label");
+        json_array_foreach (entries, index, entry) {
+            const json_t *name = json_object_get(entry, "name"),
+                         *second = json_object_get(entry, classes ? "accuracy" : "mae");
+            fprintf(stream, classes ? "%12.0f %12s  %s\n" : "%12.5g %12s  %s\n",
+                    json_number_value(json_object_get(entry, classes ? "samples" : "rmse")),
+                    json_is_number(second)
+                        ? pt_phrase_of(classes ? "%.4f" : "%.5g", json_number_value(second)).text
+                        : "-",
+                    pt_cell_text((pt_cell){json_string_value(name), (int64_t)json_string_length(name)}).text);
+        }
+    }
+    json_decref(document);
+}
+
+pt_phrase overview_describe_speed(const pt_session *session, const pt_outcome *outcome) {
+    double tokens = pt_tokens_per_second(session, outcome),
+           utilisation = pt_model_flops_utilisation(session, outcome);
+    pt_phrase speed = pt_phrase_of("%.2f ms a step, %s samples/s", 1e3 * outcome->step_seconds,
+                                   pt_text_rate(pt_samples_per_second(session, outcome)).text);
+    if (isfinite(tokens))
+        pt_phrase_append(&speed, ", %s tokens/s", pt_text_rate(tokens).text);
+    if (isfinite(utilisation))
+        pt_phrase_append(&speed, ", MFU %.1f%%", 100 * utilisation);
+    return speed;
+}
+
+pt_phrase overview_describe_flops(double flops) {
+    static const char prefixes[] = "kMGTPE";
+    if (flops < 1000)
+        return flops > 0 ? pt_phrase_of("%.0f", flops) : (pt_phrase){"-"};
+    int power = 0;
+    for (flops /= 1000; flops >= 999.95 && prefixes[power + 1]; flops /= 1000)
+        power++;
+    return pt_phrase_of("%.1f %c", flops, prefixes[power]);
+}
+
+void overview_print_outcome(FILE *stream, const pt_session *session, const pt_outcome *outcome,
+                            const char *folder) {
+    fprintf(stream, "\nworker  device     compute  communication       idle  peak memory\n");
+    for (int rank = 0; rank < session->world->size; rank++) {
+        const pt_worker_report *worker = &session->workers[rank];
+        fprintf(stream, "%6d  %-7s %8.2f s  %11.2f s  %7.2f s  %11s\n", rank, worker->device,
+                worker->effort.compute_seconds, worker->effort.communication_seconds,
+                pt_idle_seconds(&worker->effort, outcome), pt_text_bytes(worker->memory.peak_allocated).text);
+    }
+    fprintf(stream, "\n%s in %.1f s: %s\n",
+            pt_text_counted(outcome->steps - outcome->resumed_steps, "step").text, outcome->seconds,
+            overview_describe_speed(session, outcome).text);
+    if (outcome->update.skipped_steps > 0)
+        fprintf(stream, "%s overflowed in fp16 and changed nothing; the loss scale ended at %g\n",
+                pt_text_counted(outcome->update.skipped_steps, "step").text, outcome->update.loss_scale);
+    fprintf(stream, "train loss %.4f", outcome->train_loss);
+    if (outcome->test.samples > 0)
+        fprintf(stream, "  %s  on %s", console_describe_test(&outcome->test).text,
+                pt_text_counted(outcome->test.samples, "sample").text);
+    fputc('\n', stream);
+    overview_print_breakdown(stream, session);
+    if (outcome->steps < session->total_steps)
+        fprintf(stream, "stopped early, after %s without a lower test loss\n",
+                pt_text_counted(outcome->evaluations_since_best, "evaluation").text);
+    if (outcome->best.step > 0 && outcome->best.step < outcome->steps)
+        fprintf(stream, "%s is from step %s: %s\n", PT_BEST_NAME, pt_text_number(outcome->best.step).text,
+                console_describe_test(&outcome->best).text);
+    fprintf(stream, "weights, metrics and report.html are in %s\n", folder);
+}
+
+void overview_print_wrapped(const char *text) {
+    enum { PAGE_WIDTH = 100 };
+    while (strlen(text) > PAGE_WIDTH) {
+        const char *space = memrchr(text, ' ', PAGE_WIDTH + 1);
+        if (!space)
+            break;
+        printf("%.*s\n", (int)(space - text), text);
+        text = space + 1;
+    }
+    puts(text);
+}

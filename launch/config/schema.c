@@ -1,0 +1,283 @@
+#include "launch/config/schema.h"
+
+#include "launch/config/install_paths.h"
+#include "runtime/data/image/augment.h"
+#include "runtime/data/normalize.h"
+#include "runtime/io/unicode.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+#include <strings.h>
+
+const char *const pt_section_names[] = {"data",     "model",  "layers", "train",
+                                        "parallel", "device", "output", NULL};
+
+const char *const pt_dataset_names[] = {"fashion-mnist", "mnist", "cifar10", "synthetic", NULL};
+const char *const pt_loss_names[] = {"cross_entropy", "mse", "bce", NULL};
+const char *const pt_optimizer_names[] = {"adamw", "adam", "sgd", NULL};
+const char *const pt_mode_names[] = {"data", "model", "hybrid", "auto", NULL};
+const char *const pt_schedule_names[] = {"1f1b", "gpipe", "interleaved", "zero_bubble", NULL};
+const char *const pt_loss_place_names[] = {"parallel", "primary", NULL};
+const char *const pt_sharding_names[] = {"none", "optimizer", "gradients", NULL};
+const char *const pt_precision_names[] = {"fp32", "tf32", "bf16", "fp16", NULL};
+const char *const pt_preset_names[] = {"gpt2", "resnet18", "resnet50", "vgg19", NULL};
+static const char *const missing_rules[] = {"refuse", "mean", NULL};
+static const char *const header_choices[] = {"auto", "true", "false", NULL};
+static const char *const decimal_marks[] = {"auto", "point", "comma", NULL};
+static const char *const case_rules[] = {"auto", "ignore", "match", NULL};
+static const char *const token_types[] = {"auto", "uint16", "uint32", "int64", NULL};
+static const char *const backgrounds[] = {"white", "black", NULL};
+static const char *const rate_curves[] = {"constant", "cosine", "linear", NULL};
+static const char *const device_types[] = {"auto", "cpu", "cuda", NULL};
+static const char *const attention_paths[] = {"auto", "fused", "plain", NULL};
+static const char *const transports[] = {"auto", "nccl", "mpi", NULL};
+
+/* clang-format off */
+#define AT(field) offsetof(pt_config, field)
+#define COUNT(lowest) .bounds = {lowest, 0x1p40}
+#define NOT_NEGATIVE  .bounds = {0, FLT_MAX}
+#define POSITIVE      .bounds = {0, FLT_MAX, .excludes_lowest = true}
+#define BELOW_ONE     .bounds = {0, 1, .excludes_highest = true}
+
+const pt_key pt_keys[] = {
+    {"data", "dataset",          PT_KEY_CHOICE,   AT(data.source), .choices = pt_dataset_names},
+    {"data", "train",            PT_KEY_PATH,     AT(data.train)},
+    {"data", "train_labels",     PT_KEY_PATH,     AT(data.train_labels)},
+    {"data", "test",             PT_KEY_PATH,     AT(data.test)},
+    {"data", "test_labels",      PT_KEY_PATH,     AT(data.test_labels)},
+    {"data", "validation",       PT_KEY_REAL,     AT(data.validation), "0", BELOW_ONE},
+    {"data", "shape",            PT_KEY_SHAPE,    AT(data.shape), COUNT(1)},
+    {"data", "classes",          PT_KEY_INTEGER,  AT(data.classes), COUNT(1)},
+    {"data", "samples",          PT_KEY_INTEGER,  AT(data.samples), COUNT(1)},
+    {"data", "context",          PT_KEY_INTEGER,  AT(data.context), .bounds = {1, INT32_MAX}},
+    {"data", "tokenizer",        PT_KEY_PATH,     AT(data.tokenizer), .names_model = true,
+                                                  .alias = PT_BYTE_TOKENS, .alias_of = PT_BYTE_TOKENS},
+    {"data", "token_type",       PT_KEY_CHOICE,   AT(data.token_type), "auto", .choices = token_types},
+    {"data", "encoding",         PT_KEY_TEXT,     AT(data.encoding)},
+    {"data", "label",            PT_KEY_WORDS,    AT(data.label)},
+    {"data", "ignore",           PT_KEY_WORDS,    AT(data.ignore)},
+    {"data", "keep",             PT_KEY_WORDS,    AT(data.keep)},
+    {"data", "categorical",      PT_KEY_WORDS,    AT(data.categorical)},
+    {"data", "case",             PT_KEY_CHOICE,   AT(data.case_rule), "auto", .choices = case_rules},
+    {"data", "missing",          PT_KEY_CHOICE,   AT(data.missing), "refuse", .choices = missing_rules},
+    {"data", "header",           PT_KEY_CHOICE,   AT(data.header), "auto", .choices = header_choices},
+    {"data", "decimal",          PT_KEY_CHOICE,   AT(data.decimal), "auto", .choices = decimal_marks},
+    {"data", "background",       PT_KEY_CHOICE,   AT(data.background), "white", .choices = backgrounds},
+    {"data", "normalize",        PT_KEY_WORDS,    AT(data.normalize), .check = pt_normalization_check},
+    {"data", "augment",          PT_KEY_WORDS,    AT(data.augment), .check = pt_augmentation_check},
+
+    {"model", "preset",          PT_KEY_CHOICE,   AT(model.preset.kind), .choices = pt_preset_names},
+    {"model", "layers",          PT_KEY_INTEGER,  AT(model.preset.layers), "12", .bounds = {1, 1024}},
+    {"model", "width",           PT_KEY_INTEGER,  AT(model.preset.width), "768", .bounds = {1, 0x1p20}},
+    {"model", "heads",           PT_KEY_INTEGER,  AT(model.preset.heads), "12", .bounds = {1, INT16_MAX}},
+    {"model", "context",         PT_KEY_INTEGER,  AT(model.preset.context), "1024", .bounds = {1, INT32_MAX}},
+    {"model", "vocab",           PT_KEY_INTEGER,  AT(model.preset.vocab), "50257", .bounds = {1, INT32_MAX}},
+    {"model", "dropout",         PT_KEY_REAL,     AT(model.preset.dropout), .bounds = {0, 1}},
+    {"model", "classes",         PT_KEY_INTEGER,  AT(model.preset.classes), .bounds = {1, INT32_MAX}},
+
+    {"train", "epochs",          PT_KEY_INTEGER,  AT(train.epochs), "1", .bounds = {1, 0x1p22}},
+    {"train", "steps",           PT_KEY_INTEGER,  AT(train.steps), COUNT(1)},
+    {"train", "batch_size",      PT_KEY_INTEGER,  AT(train.batch_size), "128", COUNT(1)},
+    {"train", "shuffle",         PT_KEY_BOOLEAN,  AT(train.shuffle), "true"},
+    {"train", "seed",            PT_KEY_INTEGER,  AT(train.seed), "0", .bounds = {-0x1p63, 0x1p63}},
+    {"train", "loss",            PT_KEY_CHOICE,   AT(loss.kind), "cross_entropy", .choices = pt_loss_names},
+    {"train", "label_smoothing", PT_KEY_REAL,     AT(loss.label_smoothing), "0", .bounds = {0, 1}},
+    {"train", "class_weights",   PT_KEY_REALS,    AT(loss.class_weights), NOT_NEGATIVE},
+    {"train", "optimizer",       PT_KEY_CHOICE,   AT(optimizer.rule), "adamw", .choices = pt_optimizer_names},
+    {"train", "lr",              PT_KEY_REAL,     AT(rate.peak), "1e-3", NOT_NEGATIVE},
+    {"train", "momentum",        PT_KEY_REAL,     AT(optimizer.momentum), "0", NOT_NEGATIVE},
+    {"train", "nesterov",        PT_KEY_BOOLEAN,  AT(optimizer.nesterov), "false"},
+    {"train", "betas",           PT_KEY_PAIR,     AT(optimizer.betas), "0.9, 0.999", BELOW_ONE},
+    {"train", "eps",             PT_KEY_REAL,     AT(optimizer.epsilon), "1e-8", .bounds = {1e-30, FLT_MAX}},
+    {"train", "weight_decay",    PT_KEY_REAL,     AT(optimizer.weight_decay), "0", NOT_NEGATIVE},
+    {"train", "no_decay",        PT_KEY_WORDS,    AT(model.no_decay)},
+    {"train", "lr_schedule",     PT_KEY_CHOICE,   AT(rate.curve), "constant", .choices = rate_curves},
+    {"train", "warmup_steps",    PT_KEY_INTEGER,  AT(rate.warmup_steps), "0", COUNT(0)},
+    {"train", "min_lr",          PT_KEY_REAL,     AT(rate.floor), "0", NOT_NEGATIVE},
+    {"train", "patience",        PT_KEY_INTEGER,  AT(train.patience), COUNT(1)},
+    {"train", "clip_norm",       PT_KEY_REAL,     AT(optimizer.clip_norm), NOT_NEGATIVE},
+    {"train", "precision",       PT_KEY_CHOICE,   AT(model.precision), "fp32", .choices = pt_precision_names},
+    {"train", "init",            PT_KEY_PATH,     AT(train.init), .names_model = true},
+    {"train", "init_skip",       PT_KEY_WORDS,    AT(train.init_skip)},
+    {"train", "freeze",          PT_KEY_WORDS,    AT(model.freeze)},
+
+    {"parallel", "mode",         PT_KEY_CHOICE,   AT(layout.mode), "data", .choices = pt_mode_names,
+                                                  .alias = "pipeline", .alias_of = "model"},
+    {"parallel", "stages",       PT_KEY_INTEGER,  AT(layout.stages), .bounds = {1, 0x1p20}},
+    {"parallel", "split",        PT_KEY_WORDS,    AT(layout.split), .takes_auto = true},
+    {"parallel", "micro_batches", PT_KEY_INTEGER, AT(layout.micro_batches), .bounds = {1, 4096}},
+    {"parallel", "schedule",     PT_KEY_CHOICE,   AT(layout.schedule), "1f1b", .choices = pt_schedule_names},
+    {"parallel", "chunks",       PT_KEY_INTEGER,  AT(layout.chunks), .bounds = {1, PT_MAX_CHUNKS}},
+    {"parallel", "loss",         PT_KEY_CHOICE,   AT(layout.loss), "parallel", .choices = pt_loss_place_names},
+    {"parallel", "shard",        PT_KEY_CHOICE,   AT(layout.sharding), "none", .choices = pt_sharding_names},
+    {"parallel", "recompute",    PT_KEY_BOOLEAN,  AT(layout.recompute), "false"},
+    {"parallel", "shares",       PT_KEY_REALS,    AT(layout.shares), "equal", NOT_NEGATIVE,
+                                                  .alias = "equal", .alias_of = "", .takes_auto = true},
+
+    {"device", "type",           PT_KEY_CHOICE,   AT(device.type), "auto", .choices = device_types},
+    {"device", "ids",            PT_KEY_INTEGERS, AT(device.ids), .bounds = {0, INT16_MAX}},
+    {"device", "threads",        PT_KEY_INTEGER,  AT(device.threads), .bounds = {1, 1024}},
+    {"device", "memory_limit",   PT_KEY_SIZES,    AT(device.memory_limits)},
+    {"device", "autotune",       PT_KEY_BOOLEAN,  AT(device.autotune), "false"},
+    {"device", "timeout",        PT_KEY_REAL,     AT(device.timeout), "600", POSITIVE},
+    {"device", "transport",      PT_KEY_CHOICE,   AT(device.transport), "auto", .choices = transports},
+    {"device", "attention",      PT_KEY_CHOICE,   AT(device.attention), "auto", .choices = attention_paths},
+
+    {"output", "dir",            PT_KEY_TEXT,     AT(output.dir)},
+    {"output", "log_every",      PT_KEY_INTEGER,  AT(output.log_every), "50", COUNT(1)},
+    {"output", "eval_every",     PT_KEY_INTEGER,  AT(output.eval_every), COUNT(1)},
+    {"output", "checkpoint_every", PT_KEY_INTEGER, AT(output.checkpoint_every), COUNT(1)},
+    {"output", "keep_checkpoints", PT_KEY_INTEGER, AT(output.keep_checkpoints), "2", COUNT(1)},
+    {"output", "trace",          PT_KEY_BOOLEAN,  AT(output.trace), "false"},
+    {"output", "memory_log",     PT_KEY_BOOLEAN,  AT(output.memory_log), "false"},
+};
+/* clang-format on */
+
+const int pt_key_count = PT_LENGTH(pt_keys);
+
+/* Other trainers' names, which no count of typing errors would lead to ours. */
+static const struct {
+    const char *theirs, *ours;
+} synonyms[] = {{"learning_rate", "lr"},
+                {"epsilon", "eps"},
+                {"max_grad_norm", "clip_norm"},
+                {"grad_clip", "clip_norm"},
+                {"batch", "batch_size"}};
+
+static pt_status refuse_unknown(const char *section, const char *name) {
+    pt_spelling here = {.typed = name}, anywhere = {.typed = name};
+    const pt_key *elsewhere = NULL;
+    for (const pt_key *key = pt_keys; key < pt_keys + pt_key_count; key++) {
+        if (strcmp(key->section, section) == 0)
+            pt_spelling_offer(&here, key->name);
+        pt_spelling_offer(&anywhere, key->name);
+        if (anywhere.nearest == key->name && (!elsewhere || strcmp(elsewhere->name, key->name) != 0))
+            elsewhere = key;
+    }
+    pt_spelling foreign = {.typed = name};
+    for (int i = 0; i < PT_LENGTH(synonyms) && strcmp(section, "train") == 0; i++) {
+        pt_spelling_offer(&foreign, synonyms[i].theirs);
+        if (foreign.distance <= 2 && foreign.distance < here.distance)
+            return PT_REFUSE("unknown key '%s' in [train]; did you mean '%s'?", name, synonyms[i].ours);
+    }
+    if (elsewhere && anywhere.distance <= 1 && anywhere.distance < here.distance)
+        return PT_REFUSE("unknown key '%s' in [%s]; did you mean '%s' in [%s]?", name, section,
+                         elsewhere->name, elsewhere->section);
+    if (pt_spelling_is_close(&here))
+        return PT_REFUSE("unknown key '%s' in [%s]%s", name, section, pt_spelling_hint(&here).text);
+    return PT_REFUSE("unknown key '%s' in [%s]; the nearest is '%s', and %s lists them all", name, section,
+                     here.nearest, pt_shipped_path("docs/config.md").text);
+}
+
+pt_status pt_key_find(const char *section, const char *name, const pt_key **key) {
+    for (*key = pt_keys; *key < pt_keys + pt_key_count; ++*key)
+        if (strcmp((*key)->section, section) == 0 && strcasecmp((*key)->name, name) == 0)
+            return PT_OK;
+    return refuse_unknown(section, name);
+}
+
+bool pt_key_suits_model(const pt_key *key, const pt_config *config) {
+    const pt_preset_options *preset = &config->model.preset;
+    if (strcmp(key->section, "model") != 0 || key->offset == AT(model.preset.kind))
+        return true;
+    if (key->offset == AT(model.preset.dropout))
+        return preset->is_set && (preset->kind == PT_GPT2 || preset->kind == PT_VGG19);
+    return preset->is_set && (preset->kind == PT_GPT2) != (key->offset == AT(model.preset.classes));
+}
+
+static bool is_list(const pt_key *key) {
+    return key->kind == PT_KEY_REALS || key->kind == PT_KEY_INTEGERS || key->kind == PT_KEY_SIZES;
+}
+
+static pt_status parse_numbers(const pt_key *key, const pt_words *words, pt_reals *numbers) {
+    PT_NEW(numbers->items, words->count);
+    for (; numbers->count < words->count; numbers->count++) {
+        const char *word = words->items[numbers->count];
+        if (key->kind == PT_KEY_SIZES) {
+            int64_t bytes;
+            PT_TRY(pt_parse_size(word, &bytes));
+            numbers->items[numbers->count] = (double)bytes;
+            continue;
+        }
+        PT_TRY(pt_parse_real(word, key->bounds, &numbers->items[numbers->count]));
+        if (key->kind == PT_KEY_INTEGERS || key->kind == PT_KEY_SHAPE)
+            PT_TRY(pt_parse_integer(word, key->bounds, &(int64_t){0}));
+    }
+    return PT_OK;
+}
+
+static pt_status store_shape(const pt_reals *numbers, pt_shape *shape) {
+    if (numbers->count < 1 || numbers->count >= PT_MAX_RANK)
+        return PT_REFUSE("a shape has 1 to %d sizes", PT_MAX_RANK - 1);
+    for (shape->rank = 0; shape->rank < numbers->count; shape->rank++)
+        shape->size[shape->rank] = (int64_t)numbers->items[shape->rank];
+    return pt_shape_check(*shape);
+}
+
+/* Brackets are taken as separators, so that a list may be pasted from Python. */
+static pt_status store_numbers(const pt_key *key, const char *text, void *field) {
+    pt_words words = {0};
+    pt_reals numbers = {0};
+    pt_status status = pt_words_split(&words, text, ",()[]");
+    if (status == PT_OK)
+        status = parse_numbers(key, &words, is_list(key) ? field : &numbers);
+    if (status == PT_OK && key->kind == PT_KEY_SHAPE)
+        status = store_shape(&numbers, field);
+    if (status == PT_OK && key->kind == PT_KEY_PAIR && numbers.count != 2)
+        status = PT_REFUSE("it takes two numbers, as in %s", key->fallback);
+    if (status == PT_OK && key->kind == PT_KEY_PAIR)
+        memcpy(field, numbers.items, 2 * sizeof(double));
+    pt_words_destroy(&words);
+    free(numbers.items);
+    return status;
+}
+
+static void clear(const pt_key *key, void *field) {
+    static const size_t sizes[] = {[PT_KEY_INTEGER] = sizeof(int64_t),   [PT_KEY_REAL] = sizeof(double),
+                                   [PT_KEY_BOOLEAN] = sizeof(bool),      [PT_KEY_CHOICE] = sizeof(int),
+                                   [PT_KEY_TEXT] = sizeof(char *),       [PT_KEY_PATH] = sizeof(char *),
+                                   [PT_KEY_WORDS] = sizeof(pt_words),    [PT_KEY_REALS] = sizeof(pt_reals),
+                                   [PT_KEY_INTEGERS] = sizeof(pt_reals), [PT_KEY_SIZES] = sizeof(pt_reals),
+                                   [PT_KEY_PAIR] = 2 * sizeof(double),   [PT_KEY_SHAPE] = sizeof(pt_shape)};
+    if (key->kind == PT_KEY_TEXT || key->kind == PT_KEY_PATH)
+        free(*(char **)field);
+    if (key->kind == PT_KEY_WORDS)
+        pt_words_destroy(field);
+    if (is_list(key))
+        free(((pt_reals *)field)->items);
+    memset(field, 0, sizes[key->kind]);
+}
+
+pt_status pt_key_store(const pt_key *key, pt_config *config, const char *text) {
+    void *field = (char *)config + key->offset;
+    clear(key, field);
+    if (!text || (key->takes_auto && strcasecmp(text, "auto") == 0))
+        return PT_OK;
+    if (key->alias && strcasecmp(text, key->alias) == 0)
+        text = key->alias_of;
+    switch (key->kind) {
+    case PT_KEY_INTEGER:
+        return pt_parse_integer(text, key->bounds, field);
+    case PT_KEY_REAL:
+        return pt_parse_real(text, key->bounds, field);
+    case PT_KEY_BOOLEAN:
+        return pt_parse_boolean(text, field);
+    case PT_KEY_CHOICE: {
+        bool is_true; /* in any of its spellings */
+        if (key->choices == header_choices && pt_parse_boolean(text, &is_true) == PT_OK)
+            text = is_true ? "true" : "false";
+        return pt_parse_choice(text, key->choices, field);
+    }
+    case PT_KEY_TEXT:
+    case PT_KEY_PATH:
+        if (key->offset == AT(data.encoding))
+            PT_TRY(pt_unicode_check_encoding(text));
+        return pt_text_set(field, "%s", text);
+    case PT_KEY_WORDS:
+        PT_TRY(pt_words_split(field, text, ","));
+        return key->check ? key->check(field) : PT_OK;
+    default:
+        return store_numbers(key, text, field);
+    }
+}

@@ -1,0 +1,160 @@
+#include "launch/job/validation.h"
+
+#include "models/layers/attention.h"
+#include "runtime/data/sample.h"
+#include "runtime/data/text/tokens.h"
+#include "runtime/io/formats/safetensors.h"
+
+#include <string.h>
+
+/* With made-up or public data in place of their own, users mean a config's other keys to lie idle. */
+static pt_status review_keys(const pt_session *session, const pt_listener *once) {
+    const pt_dataset *dataset = &session->dataset;
+    const pt_sample_set *set = &dataset->train_set;
+    const pt_data_options *data = &session->config->data;
+    bool has_table = set->kind == PT_TABLE_ROWS || set->lines, has_text = set->kind == PT_TEXT_ROWS;
+    bool has_context = dataset->has_tokens && pt_shape_equal(dataset->shape, PT_SHAPE(data->context));
+    const struct {
+        bool is_idle;
+        const char *key, *use;
+        bool asks_for_another_model;
+    } keys[] = {
+        {!has_text && !has_context && data->context > 0, "context", "a text or a .bin file of tokens",
+         dataset->has_tokens},
+        {!dataset->has_tokens && data->tokenizer, "tokenizer", "a model that starts with an embedding"},
+        {!(has_text && pt_tokens_are_in(set->path)) && data->token_type != PT_GUESS_TOKEN_TYPE, "token_type",
+         "a .bin file of tokens"},
+        {!has_table && !has_text && data->encoding, "encoding", "a table or a text"},
+        {!has_table && data->label.count > 0, "label", "a table", true},
+        {!has_table && data->ignore.count > 0, "ignore", "a table", true},
+        {!has_table && data->keep.count > 0, "keep", "a table"},
+        {!has_table && data->categorical.count > 0, "categorical", "a table", true},
+        {!has_table && set->kind != PT_PHOTO_ROWS && data->case_rule != PT_FOLD_PLAIN_CASE, "case",
+         "a table or a folder of images"},
+        {!has_table && data->missing != PT_REFUSE_MISSING, "missing", "a table"},
+        {!has_table && data->header != PT_GUESS_HEADER, "header", "a table"},
+        {!has_table && data->decimal != PT_GUESS_MARK, "decimal", "a table"},
+        {set->kind != PT_PHOTO_ROWS && data->background != PT_ON_WHITE, "background", "a folder of images"},
+    };
+    for (int i = 0; i < PT_LENGTH(keys); i++) {
+        if (keys[i].is_idle && keys[i].asks_for_another_model && data->train && !session->is_resumed)
+            return PT_REFUSE("data.%s has no effect: it is for %s; remove it", keys[i].key, keys[i].use);
+        if (keys[i].is_idle)
+            pt_notify(once, "data.%s has no effect: it is for %s", keys[i].key, keys[i].use);
+    }
+    return PT_OK;
+}
+
+/* Layers that are drawn anew can learn other inputs, up to the first that mixes them. */
+static pt_status check_inputs(const pt_session *session) {
+    const char *change = session->dataset.input_change;
+    for (const pt_node *node = session->graph.nodes;
+         change && node < session->graph.nodes + session->graph.node_count; node++) {
+        if (node->parameter_count == 0)
+            continue;
+        const pt_parameter *weight = &node->parameters[PT_WEIGHT];
+        if (!session->data.changes_model || !pt_words_match(&session->config->train.init_skip, weight->name))
+            return PT_REFUSE(
+                "these weights were trained on other inputs: %s. Their run's config.ini has the keys of "
+                "[data] that they need%s",
+                change,
+                session->purpose == PT_TO_TRAIN
+                    ? pt_phrase_of(
+                          "; or draw the layer that reads the inputs anew, with %s.* in train.init_skip",
+                          node->name)
+                          .text
+                    : "");
+        if (weight->shape.rank > 1)
+            break;
+    }
+    return PT_OK;
+}
+
+static pt_status check_logits(const pt_session *session) {
+    const pt_loss_options *loss = &session->config->loss;
+    const pt_node *last = pt_graph_last_computation(&session->graph);
+    if (loss->kind == PT_MSE || loss->own.run || strcmp(last->type->name, "sigmoid") != 0)
+        return PT_OK;
+    return PT_REFUSE(
+        "layer %s: %s takes logits and turns them into probabilities itself, so remove this sigmoid",
+        last->name, pt_loss_names[loss->kind]);
+}
+
+static bool has_label_that_counts(const pt_session *session, const pt_samples *samples) {
+    const pt_reals *weights = &session->config->loss.class_weights;
+    for (int64_t place = 0; place < samples->count; place++) {
+        pt_array labels = pt_sample_labels(&session->dataset, samples->set, pt_samples_row(samples, place));
+        for (int64_t i = 0; i < labels.shape.size[0]; i++) {
+            int64_t label = (int64_t)pt_array_at(&labels, i);
+            if (label != PT_IGNORED_LABEL && (label >= weights->count || weights->items[label] > 0))
+                return true;
+        }
+    }
+    return false;
+}
+
+static pt_status check_labels(const pt_session *session, const pt_samples *samples, const char *which) {
+    if (samples->count == 0 || !samples->set->labels.data || session->is_imagined ||
+        session->dataset.form.kind != PT_CLASS_LABELS || has_label_that_counts(session, samples))
+        return PT_OK;
+    return PT_REFUSE(
+        "%s: no label of the %s counts: each is -100, which is ignored%s",
+        samples->set->labels_path ? samples->set->labels_path : "the data", which,
+        session->config->loss.class_weights.count > 0 ? ", or has a weight of 0 in train.class_weights" : "");
+}
+
+/* The notes stand in it as one string, and get the record of the rows later. */
+static pt_status check_header(const pt_session *session) {
+    enum { BYTES_A_ROW = 11, BYTES_A_TENSOR = 256 + PT_NAME_SIZE };
+    int64_t bytes = BYTES_A_ROW * pt_min(session->dataset.train.count, PT_MOST_RECORDED_ROWS);
+    for (const char *next = session->notes; *next; next++)
+        bytes += 1 + (*next == '"' || *next == '\\');
+    for (int node = 0; node < session->graph.node_count; node++)
+        bytes += (int64_t)session->graph.nodes[node].parameter_count * BYTES_A_TENSOR;
+    if (bytes <= PT_LARGEST_SAFETENSORS_HEADER)
+        return PT_OK;
+    return PT_REFUSE(
+        "the weights would keep %s of columns, categories and scaling, and a safetensors header has at most "
+        "100 MB; "
+        "leave columns out with data.ignore, shorten their names and values, or save the table as an array",
+        pt_text_bytes(bytes).text);
+}
+
+pt_status pt_sanity_check_causal(const pt_graph *graph) {
+    pt_attention form;
+    for (const pt_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        if (pt_node_attends(node, &form) && !form.mask.causal)
+            return PT_REFUSE("layer %s isn't causal, so the model looks ahead", node->name);
+    return PT_OK;
+}
+
+/* It has been filled up, which no output that is written may depend on. */
+static pt_status check_last_window(const pt_session *session) {
+    const pt_dataset *dataset = &session->dataset;
+    int64_t context = pt_shape_count(dataset->shape), left = dataset->train_set.tokens % context;
+    pt_shape output = dataset->form.output;
+    if (left == 0 ||
+        (output.rank == 2 && output.size[0] == context && pt_sanity_check_causal(&session->graph) == PT_OK))
+        return PT_OK;
+    return PT_REFUSE("%s: its last %s make no whole window of %s, and this model reads only whole ones; add "
+                     "or remove some",
+                     dataset->train_set.path, pt_text_counted(left, "token").text,
+                     pt_text_number(context).text);
+}
+
+pt_status pt_sanity_check(const pt_session *session, const pt_listener *once) {
+    const pt_dataset *dataset = &session->dataset;
+    PT_TRY(check_inputs(session));
+    if (session->purpose == PT_TO_PREDICT)
+        return check_last_window(session);
+    if (session->purpose == PT_TO_EVALUATE)
+        return check_labels(session, session->data.lacks_training_data ? &dataset->train : &dataset->test,
+                            "test data");
+    PT_TRY(review_keys(session, once));
+    if (session->is_resumed)
+        return PT_OK;
+    PT_TRY(check_logits(session));
+    PT_TRY(check_labels(session, &dataset->train, "training data"));
+    PT_TRY(check_labels(session, &dataset->test, "test data"));
+    return check_header(session);
+}

@@ -1,0 +1,232 @@
+#include "launch/planning/auto_layout.h"
+
+#include "launch/planning/memory_estimate.h"
+#include "launch/planning/profiling.h"
+#include "parallel/planner/planner.h"
+
+#include <math.h>
+#include <string.h>
+
+static void write_options(const pt_layout_options *options, const char *before, const char *between,
+                          const char *after, FILE *stream) {
+    const struct {
+        bool is_set;
+        const char *key;
+        pt_phrase text;
+    } lines[] = {
+        {true, "mode", pt_phrase_of("%s", pt_mode_names[options->mode])},
+        {options->stages > 0, "stages", pt_phrase_of("%d", (int)options->stages)},
+        {options->loss != PT_PARALLEL_LOSS, "loss", pt_phrase_of("%s", pt_loss_place_names[options->loss])},
+        {options->split.count > 0, "split"},
+        {options->micro_batches > (options->mode == PT_MODE_DATA), "micro_batches",
+         pt_phrase_of("%d", (int)options->micro_batches)},
+        {options->schedule != PT_SCHEDULE_1F1B, "schedule",
+         pt_phrase_of("%s", pt_schedule_names[options->schedule])},
+        {options->chunks > 0, "chunks", pt_phrase_of("%d", (int)options->chunks)},
+        {options->sharding != PT_SHARD_NONE, "shard",
+         pt_phrase_of("%s", pt_sharding_names[options->sharding])},
+        {options->recompute, "recompute", {"true"}},
+        {options->shares.count > 0, "shares"},
+    };
+    for (int i = 0; i < PT_LENGTH(lines); i++) {
+        if (!lines[i].is_set)
+            continue;
+        fprintf(stream, "%s%s%s%s", i > 0 ? before : "", lines[i].key, between, lines[i].text.text);
+        for (int j = 0; strcmp(lines[i].key, "split") == 0 && j < options->split.count; j++)
+            fprintf(stream, "%s%s", j > 0 ? "," : "", options->split.items[j]);
+        for (int j = 0; strcmp(lines[i].key, "shares") == 0 && j < options->shares.count; j++)
+            fprintf(stream, "%s%.9g", j > 0 ? "," : "", options->shares.items[j]);
+        fputs(after, stream);
+    }
+}
+
+pt_status pt_layout_options_text(const pt_layout_options *options, bool as_section, char **text) {
+    size_t size;
+    free(*text);
+    *text = NULL;
+    FILE *stream = open_memstream(text, &size);
+    if (!stream)
+        return PT_FAIL("out of host memory");
+    fputs(as_section ? "[parallel]\n" : "", stream);
+    write_options(options, as_section ? "" : " ", as_section ? " = " : "=", as_section ? "\n" : "", stream);
+    return fclose(stream) == 0 ? PT_OK : PT_FAIL("out of host memory");
+}
+
+enum { MOST_LISTED = 4 };
+
+typedef struct {
+    const pt_session *session;
+    int suspect;
+} fitter;
+
+static int find_misfit(void *context, const pt_layout_options *options) {
+    fitter *fitter = context;
+    const pt_session *session = fitter->session;
+    return pt_proposal_fits(session, &(pt_proposal){*options, session->train.batch_size, &session->graph},
+                            &fitter->suspect)
+               ? -1
+               : fitter->suspect;
+}
+
+/* Long lists are left to the table of workers. */
+static pt_status add_reason(pt_session *session, const char *before, const pt_candidate *candidate,
+                            const char *after) {
+    pt_layout_options options = candidate->options;
+    char *text = NULL;
+    options.split.count *= options.split.count <= MOST_LISTED;
+    options.shares.count *= options.shares.count <= 2 * MOST_LISTED;
+    PT_TRY(pt_layout_options_text(&options, false, &text));
+    pt_phrase line = pt_phrase_of("%s %s, at %s a step%s", before, text,
+                                  pt_text_milliseconds(candidate->seconds).text, after);
+    free(text);
+    return pt_words_add(&session->reasons, line.text, strlen(line.text));
+}
+
+static pt_status give_reasons(pt_session *session, const pt_choice *choice) {
+    const pt_machine *machine = &session->machine;
+    PT_TRY(add_reason(
+        session, choice->fits ? "chose" : "found no layout that fits, not even", &choice->best,
+        choice->fits ? pt_phrase_of(": the fastest that fits, of %d played", choice->played).text : ""));
+    if (isfinite(choice->too_large.seconds))
+        PT_TRY(add_reason(session, "there is no room for", &choice->too_large, ""));
+    if (isfinite(choice->next_best.seconds))
+        PT_TRY(add_reason(session, "the best on another grid is", &choice->next_best,
+                          choice->next_best.seconds < choice->best.seconds
+                              ? ": too close to be worth its odd settings"
+                              : ""));
+    int slowest = 0, fastest = 0;
+    for (int rank = 0; rank < machine->worker_count; rank++) {
+        slowest = machine->workers[rank].slowness > machine->workers[slowest].slowness ? rank : slowest;
+        fastest = machine->workers[rank].slowness < machine->workers[fastest].slowness ? rank : fastest;
+    }
+    double ratio = machine->workers[slowest].slowness / machine->workers[fastest].slowness;
+    pt_phrase line = pt_phrase_of("worker %d takes %.1f times as long as worker %d for the same work",
+                                  slowest, ratio, fastest);
+    return ratio > PT_EQUAL_SPEEDS ? pt_words_add(&session->reasons, line.text, strlen(line.text)) : PT_OK;
+}
+
+static pt_status consult_planner(pt_session *session, const pt_layout_options *given) {
+    pt_step_kind kind = session->purpose == PT_TO_TRAIN     ? PT_TRAIN
+                        : session->purpose == PT_TO_PREDICT ? PT_PREDICT
+                                                            : PT_EVALUATE;
+    int64_t *rooms;
+    PT_NEW(rooms, session->world->size);
+    for (int rank = 0; rank < session->world->size; rank++)
+        rooms[rank] = session->workers[rank].room.bytes;
+    pt_planner planner = {{&session->machine, session->train.batch_size, kind,
+                           pt_optimizer_moment_count(&session->config->optimizer), rooms},
+                          given,
+                          find_misfit,
+                          &(fitter){session}};
+    pt_choice choice;
+    pt_status status = pt_planner_choose(&planner, &choice);
+    if (status == PT_OK)
+        status = pt_candidate_copy(&session->chosen, &choice.best.options);
+    if (status == PT_OK)
+        status = give_reasons(session, &choice);
+    pt_choice_destroy(&choice);
+    free(rooms);
+    return status;
+}
+
+/* Each replica may come to have twice its first share, or as much of that as it has room for. */
+static void leave_room_to_grow(pt_session *session, const pt_layout *layout, double *growth) {
+    const double step = 0.25;
+    pt_grid grid = layout->grid;
+    pt_layout_options *options = &session->chosen.options;
+    double total_weight = pt_shares_total(layout->shares);
+    fitter fitter = {session};
+    options->largest_shares = session->largest_shares;
+    for (int replica = 0; replica < grid.replicas; replica++)
+        growth[replica] = 2;
+    for (int misfit = 0; misfit >= 0;) {
+        for (int replica = 0; replica < grid.replicas; replica++)
+            session->largest_shares[replica] =
+                fmin(growth[replica] * pt_layout_mean_rows(layout, replica, total_weight) *
+                         layout->micro_batches / (double)layout->batch_size,
+                     1);
+        misfit = find_misfit(&fitter, options);
+        if (misfit < 0)
+            return;
+        double refused = growth[pt_grid_replica(grid, misfit)];
+        if (refused == 1) {
+            options->largest_shares = NULL;
+            return;
+        }
+        for (int replica = 0; replica < grid.replicas;
+             replica++) /* those with as little room would fare no better */
+            if (session->workers[pt_grid_rank(grid, pt_grid_stage(grid, misfit), replica)].room.bytes <=
+                session->workers[misfit].room.bytes)
+                growth[replica] = fmin(growth[replica], refused - step);
+    }
+}
+
+static pt_status prepare_to_follow_speed(pt_session *session, const pt_listener *listener) {
+    double *growth;
+    PT_NEW(growth, session->world->size);
+    pt_layout layout;
+    pt_status status = pt_session_lay_out(session, &session->chosen.options, &session->graph,
+                                          session->train.batch_size, NULL, &layout);
+    if (status == PT_OK && layout.grid.replicas > 1)
+        leave_room_to_grow(session, &layout, growth);
+    if (status == PT_OK && !session->chosen.options.largest_shares)
+        pt_notify(listener, "parallel.shares = auto has no effect: %s",
+                  layout.grid.replicas > 1 ? "no replica has room for more rows" : "there is one replica");
+    pt_layout_destroy(&layout);
+    free(growth);
+    return status;
+}
+
+static pt_status decide(pt_session *session, const pt_layout_options *given, const pt_listener *listener) {
+    PT_TRY(pt_planner_is_needed(given) ? consult_planner(session, given)
+                                       : pt_candidate_copy(&session->chosen, given));
+    for (int i = 0; i < session->reasons.count && !session->is_imagined; i++)
+        pt_notify(listener, "auto: %s", session->reasons.items[i]);
+    return given->follows_speed && session->purpose == PT_TO_TRAIN
+               ? prepare_to_follow_speed(session, listener)
+               : PT_OK;
+}
+
+/* The split travels as nodes' numbers. */
+static pt_status broadcast_lists(pt_session *session, const pt_layout_options *firsts, int *cuts) {
+    pt_world *world = session->world;
+    pt_layout_options *own = &session->chosen.options;
+    for (int i = 0; i < firsts->split.count && world->rank == 0; i++)
+        cuts[i] = pt_graph_find(&session->graph, own->split.items[i]);
+    PT_TRY(pt_world_broadcast(world, cuts, firsts->split.count * (int)sizeof *cuts, 0));
+    if (world->rank > 0) {
+        *own = *firsts;
+        own->split = (pt_words){0};
+        own->shares.items = NULL;
+        own->largest_shares = firsts->largest_shares ? session->largest_shares : NULL;
+        PT_NEW(own->shares.items, own->shares.count);
+        for (int i = 0; i < firsts->split.count; i++) {
+            const char *name =
+                cuts[i] >= 0 ? session->graph.nodes[cuts[i]].name : ""; /* one stage ignores it */
+            PT_TRY(pt_words_add(&own->split, name, strlen(name)));
+        }
+    }
+    PT_TRY(pt_world_broadcast(world, own->shares.items, own->shares.count * (int)sizeof(double), 0));
+    return pt_world_broadcast(world, session->largest_shares, world->size * (int)sizeof(double), 0);
+}
+
+pt_status pt_choose_layout(pt_session *session, const pt_layout_options *given, const pt_listener *listener) {
+    pt_world *world = session->world;
+    PT_NEW(session->largest_shares, world->size);
+    if (session->is_imagined)
+        return decide(session, given, listener);
+    if (!pt_planner_is_needed(given) && !given->follows_speed)
+        return pt_candidate_copy(&session->chosen, given);
+    if (pt_planner_is_needed(given) && !session->machine.workers) {
+        pt_notify(listener, "auto: measuring the layers and the links");
+        PT_TRY(pt_survey_workers(session));
+    }
+    PT_TRY(pt_world_agree(world, world->rank == 0 ? decide(session, given, listener) : PT_OK));
+    pt_layout_options firsts = session->chosen.options;
+    PT_TRY(pt_world_broadcast(world, &firsts, sizeof firsts, 0));
+    int *cuts;
+    PT_NEW(cuts, firsts.split.count);
+    pt_status status = broadcast_lists(session, &firsts, cuts);
+    free(cuts);
+    return status;
+}

@@ -1,0 +1,232 @@
+#include "launch/planning/oom_advice.h"
+
+#include "launch/job/job.h"
+#include "launch/planning/attention_path.h"
+#include "launch/planning/memory_estimate.h"
+
+#include <string.h>
+
+static pt_phrase room_text(const pt_worker_report *worker, int64_t need) {
+    pt_phrase room = pt_text_bytes(worker->room.bytes);
+    if (strcmp(room.text, pt_text_bytes(need).text) == 0)
+        pt_phrase_append(&room, ", which is %s less", pt_text_bytes(need - worker->room.bytes).text);
+    return pt_phrase_of(worker->room.is_limit ? "device.memory_limit allows %s"
+                                              : "its part of what is free there is %s",
+                        room.text);
+}
+
+static pt_status forecast_need(const pt_session *session, int rank, int64_t *need, pt_phrase *users) {
+    pt_memory_counters memory;
+    pt_inventory peak = {0};
+    pt_status status = pt_forecast_worker(session, &session->programs, rank, &memory, &peak);
+    *need = memory.peak_reserved;
+    *users = pt_inventory_largest_users(&peak);
+    pt_inventory_destroy(&peak);
+    return status;
+}
+
+pt_status pt_shortage_check(const pt_session *session, int rank, bool *is_short) {
+    *is_short = false;
+    const pt_worker_report *worker = &session->workers[rank];
+    int64_t need;
+    pt_phrase users;
+    PT_TRY(forecast_need(session, rank, &need, &users));
+    *is_short = need > worker->room.bytes;
+    if (!*is_short)
+        return PT_OK;
+    return PT_REFUSE(
+        "the run won't fit in memory: worker %d needs %s%s on %s, and %s. The largest users are %s", rank,
+        session->placement.request.autotunes && worker->workspace_bytes > 0 ? "up to " : "",
+        pt_text_bytes(need).text, worker->device, room_text(worker, need).text, users.text);
+}
+
+/* A proposal, and the overrides that make it. */
+typedef struct {
+    pt_proposal proposal;
+    pt_phrase text;
+} remedy;
+
+typedef struct {
+    const pt_session *session;
+    int suspect;
+    pt_phrase found;
+} search;
+
+static bool offer(search *search, const remedy *remedy) {
+    if (!pt_proposal_fits(search->session, &remedy->proposal, &search->suspect))
+        return false;
+    pt_phrase_append(&search->found, "%s%s", search->found.text[0] ? "; or" : "", remedy->text.text);
+    return true;
+}
+
+/* These return the remedy with one more setting, if that changes anything. */
+static remedy recomputing(remedy remedy) {
+    if (!remedy.proposal.layout.recompute)
+        pt_phrase_append(&remedy.text, " parallel.recompute=true");
+    remedy.proposal.layout.recompute = true;
+    return remedy;
+}
+
+static remedy sharding(remedy remedy, pt_sharding sharding) {
+    if (remedy.proposal.layout.sharding < sharding) {
+        pt_phrase_append(&remedy.text, " parallel.shard=%s", pt_sharding_names[sharding]);
+        remedy.proposal.layout.sharding = sharding;
+    }
+    return remedy;
+}
+
+static remedy pipelined(remedy remedy) {
+    pt_phrase_append(&remedy.text, " parallel.mode=model");
+    remedy.proposal.layout.mode = PT_MODE_MODEL;
+    remedy.proposal.layout.largest_shares = NULL;
+    return remedy;
+}
+
+/* Offers the fewest micro-batches that fit, of twice as many as now, four times, and so on. */
+static bool offer_smaller_pieces(search *search, remedy base) {
+    enum { MOST_NODE_VISITS = 1 << 17 }; /* a program grows with them */
+    const pt_layout *layout = &search->session->layout;
+    int replicas = base.proposal.layout.mode == PT_MODE_MODEL ? 1 : layout->grid.replicas;
+    int64_t most = pt_min(pt_divide_up(layout->batch_size, replicas),
+                          pt_min(MOST_NODE_VISITS / base.proposal.graph->node_count, 4096));
+    pt_proposal least = base.proposal;
+    least.batch_size = replicas;
+    least.layout.micro_batches = 1;
+    if (!pt_proposal_fits(search->session, &least, &search->suspect))
+        return false;
+    for (int64_t count = layout->micro_batches; count < most && !pt_graph_takes_sums(base.proposal.graph);) {
+        remedy remedy = base;
+        count = remedy.proposal.layout.micro_batches = pt_min(2 * count, most);
+        pt_phrase_append(&remedy.text, " parallel.micro_batches=%d", (int)count);
+        if (offer(search, &remedy))
+            return true;
+    }
+    return false;
+}
+
+static bool offer_at_all_costs(search *search, remedy base) {
+    if (search->session->purpose == PT_TO_TRAIN)
+        base = recomputing(base);
+    return offer(search, &base) || offer_smaller_pieces(search, base);
+}
+
+static void offer_layouts(search *search, remedy base) {
+    const pt_layout *layout = &search->session->layout;
+    bool trains = search->session->purpose == PT_TO_TRAIN, can_shard = trains && layout->grid.replicas > 1;
+    bool can_pipeline = layout->grid.replicas > 1;
+    if (base.proposal.layout.loss == PT_PRIMARY_LOSS) {
+        base.proposal.layout.loss = PT_PARALLEL_LOSS;
+        pt_phrase_append(&base.text, " parallel.loss=parallel");
+    } else if (layout->schedule != PT_SCHEDULE_1F1B &&
+               (layout->chunks == 1 || base.proposal.layout.split.count == 0)) {
+        base.proposal.layout.schedule = PT_SCHEDULE_1F1B;
+        pt_phrase_append(&base.text, " parallel.schedule=1f1b");
+    }
+    if (base.text.text[0] && offer(search, &base))
+        return;
+
+    if (base.proposal.layout.split.count > 0 && layout->grid.stages > 1) {
+        base.proposal.layout.split.count = 0;
+        pt_phrase_append(&base.text, " parallel.split=");
+        if (offer(search, &base))
+            return;
+    }
+    offer_smaller_pieces(search, base);
+    remedy each[] = {recomputing(base), sharding(base, PT_SHARD_OPTIMIZER),
+                     sharding(base, PT_SHARD_GRADIENTS), pipelined(base)};
+    if (trains && !layout->recompute)
+        offer(search, &each[0]);
+    if (can_shard && layout->sharding != PT_SHARD_GRADIENTS &&
+        (layout->sharding == PT_SHARD_OPTIMIZER || !offer(search, &each[1])))
+        offer(search, &each[2]);
+    if (can_pipeline)
+        offer(search, &each[3]);
+    if (!search->found.text[0] && !offer_at_all_costs(search, can_shard ? each[2] : base) && can_pipeline)
+        offer_at_all_costs(search, each[3]);
+}
+
+static void offer_no_autotuning(search *search, remedy base) {
+    const pt_session *session = search->session;
+    pt_session untuned = *session;
+    untuned.placement.request.autotunes = false;
+    base.text = (pt_phrase){" device.autotune=false"};
+    search->session = &untuned;
+    offer(search, &base);
+    search->session = session;
+}
+
+static void offer_smaller_batch(search *search, remedy smaller) {
+    const pt_session *session = search->session;
+    int64_t now = smaller.proposal.batch_size;
+    smaller.proposal.batch_size = pt_proposal_largest_batch(session, smaller.proposal, search->suspect);
+    smaller.text = pt_phrase_of(" train.batch_size=%lld", (long long)smaller.proposal.batch_size);
+    if (smaller.proposal.batch_size > 0 && smaller.proposal.batch_size < now &&
+        pt_problem_check_batch(session, smaller.proposal.batch_size, session->layout.micro_batches, NULL) ==
+            PT_OK)
+        offer(search, &smaller);
+}
+
+static void offer_short_floats(search *search, remedy shorter) {
+    const pt_session *session = search->session;
+
+    pt_model_options model = session->model;
+    pt_graph graph = {0};
+    bool has_bf16 = !session->device.backend || session->device.backend->is_host ||
+                    session->device.multiplies_natively[PT_PRECISION_BF16];
+    model.precision = has_bf16 ? PT_PRECISION_BF16 : PT_PRECISION_FP16;
+    shorter.proposal.graph = &graph;
+    shorter.text = pt_phrase_of(" train.precision=%s", pt_precision_names[model.precision]);
+    if (session->graph.type == PT_F32 && pt_problem_build_graph(session, &model, &graph) == PT_OK &&
+        pt_attention_path_foresee(&graph, session->device.backend ? &session->device : NULL,
+                                  session->config->device.attention, NULL) == PT_OK)
+        offer(search, &shorter);
+    pt_graph_destroy(&graph);
+}
+
+bool pt_shortage_suggest(const pt_session *session, int rank) {
+    char message[PT_MESSAGE_SIZE]; /* a proposal that can't be leaves its own */
+    snprintf(message, sizeof message, "%s", pt_error_message());
+    search same = {session, rank}, other = same;
+    if (session->config->layout.mode != PT_MODE_AUTO) /* or the planner has tried them */
+        offer_layouts(&same, (remedy){pt_proposal_of(session)});
+    if (session->placement.request.autotunes)
+        offer_no_autotuning(&same, (remedy){pt_proposal_of(session)});
+    offer_smaller_batch(session->purpose == PT_TO_TRAIN ? &other : &same, (remedy){pt_proposal_of(session)});
+    offer_short_floats(&other, (remedy){pt_proposal_of(session)});
+    bool has_same = same.found.text[0], has_other = other.found.text[0];
+    pt_error_set("%s%s%s%s%s%s", message, has_same ? ". It would fit, with the same result, under" : "",
+                 same.found.text, has_other ? ". It would fit, with another result, under" : "",
+                 other.found.text,
+                 has_same || has_other  ? ""
+                 : session->is_imagined ? ". None of the usual remedies is enough"
+                                        : ". None of the usual remedies is enough; 'ptrain plan' tries other "
+                                          "limits, splits and numbers of workers");
+    return has_same;
+}
+
+pt_status pt_shortage_explain(pt_session *session, pt_status status) {
+    pt_allocator *allocator = &session->device.allocator;
+    if (status == PT_OK || allocator->refused_bytes == 0)
+        return status;
+    char cause[PT_MESSAGE_SIZE];
+    snprintf(cause, sizeof cause, "%s", pt_error_message());
+    int rank = session->world->rank;
+    pt_room *room = &session->workers[rank].room;
+    pt_device_usage usage = {0};
+    if (session->device.backend->measure(&session->device, &usage) != PT_OK)
+        usage.free_bytes = 0;
+    int64_t found = allocator->counters.reserved + pt_min(usage.free_bytes, allocator->refused_bytes - 1),
+            need;
+    if (found < room->bytes)
+        *room = (pt_room){found};
+    allocator->refused_bytes = 0;
+    pt_phrase users;
+    if (forecast_need(session, rank, &need, &users) != PT_OK) {
+        pt_error_set("%s", cause);
+        return status;
+    }
+    pt_error_set("%s. It needs %s, and %s. The largest users are %s", cause, pt_text_bytes(need).text,
+                 room_text(&session->workers[rank], need).text, users.text);
+    pt_shortage_suggest(session, rank);
+    return status;
+}

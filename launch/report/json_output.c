@@ -1,0 +1,266 @@
+#include "launch/report/json_output.h"
+
+#include "launch/planning/attention_path.h"
+#include "launch/planning/data_sheets.h"
+#include "models/model_summary.h"
+#include "models/state_dict.h"
+#include "runtime/io/atomic_file.h"
+#include "runtime/memory/memory_report.h"
+
+#include <math.h>
+
+json_t *pt_document_number(double value) {
+    return isfinite(value) ? json_real(value) : json_null();
+}
+
+json_t *pt_document_words(const pt_words *words) {
+    json_t *texts = json_array();
+    for (int i = 0; i < words->count; i++)
+        json_array_append_new(texts, json_string(words->items[i]));
+    return texts;
+}
+
+json_t *pt_document_train_line(const pt_train_metrics *metrics) {
+    return json_pack("{s:s, s:I, s:I, s:o, s:o, s:o, s:o}", "event", "train", "step",
+                     (json_int_t)metrics->step, "epoch", (json_int_t)metrics->epoch, "loss",
+                     pt_document_number(metrics->loss), "lr", pt_document_number(metrics->learning_rate),
+                     "grad_norm", pt_document_number(metrics->gradient_norm), "samples_per_second",
+                     pt_document_number(metrics->samples_per_second));
+}
+
+static void add_test_fields(json_t *object, const char *prefix, const pt_test_metrics *test,
+                            pt_loss_kind loss) {
+    json_object_set_new(object, pt_phrase_of("%sloss", prefix).text, pt_document_number(test->loss));
+    if (loss == PT_MSE) {
+        json_object_set_new(object, pt_phrase_of("%srmse", prefix).text, pt_document_number(test->rmse));
+        json_object_set_new(object, pt_phrase_of("%smae", prefix).text, pt_document_number(test->mae));
+    } else {
+        json_object_set_new(object, pt_phrase_of("%saccuracy", prefix).text,
+                            pt_document_number(test->accuracy));
+    }
+    json_object_set_new(object, pt_phrase_of("%ssamples", prefix).text, json_integer(test->samples));
+}
+
+json_t *pt_document_test_line(const pt_test_metrics *metrics, pt_loss_kind loss) {
+    json_t *line = json_pack("{s:s, s:I, s:I}", "event", "eval", "step", (json_int_t)metrics->step, "epoch",
+                             (json_int_t)metrics->epoch);
+    add_test_fields(line, "", metrics, loss);
+    return line;
+}
+
+json_t *pt_document_test(const pt_test_metrics *metrics, pt_loss_kind loss) {
+    json_t *document = json_object();
+    add_test_fields(document, "test_", metrics, loss);
+    return document;
+}
+
+static json_t *tensors_document(const pt_graph *graph, pt_range nodes) {
+    json_t *tensors = json_array();
+    for (const pt_node *node = &graph->nodes[nodes.first]; node < &graph->nodes[nodes.first + nodes.count];
+         node++)
+        for (const pt_parameter *parameter = node->parameters;
+             parameter < node->parameters + node->parameter_count; parameter++)
+            json_array_append_new(tensors, json_pack("{s:s, s:o, s:b}", "name", parameter->name, "shape",
+                                                     pt_shape_document(pt_parameter_file_shape(parameter)),
+                                                     "trainable", !parameter->frozen));
+    return tensors;
+}
+
+json_t *pt_document_layers(const pt_graph *graph) {
+    json_t *layers = json_array();
+    PT_FOR_EACH_LAYER (layer, graph)
+        json_array_append_new(
+            layers,
+            json_pack("{s:s, s:s, s:o, s:I, s:I, s:f, s:I, s:I, s:o}", "name", layer.name, "type", layer.kind,
+                      "shape", pt_shape_document(layer.output), "parameters", (json_int_t)layer.parameters,
+                      "trainable_parameters", (json_int_t)layer.trainable, "flops", layer.flops,
+                      "weight_bytes", (json_int_t)layer.weight_bytes, "output_bytes",
+                      (json_int_t)layer.output_bytes, "tensors", tensors_document(graph, layer.nodes)));
+    return layers;
+}
+
+static int64_t batch_rows(const pt_session *session) {
+    return pt_min(session->layout.batch_size, session->dataset.train.count);
+}
+
+double pt_samples_per_second(const pt_session *session, const pt_outcome *outcome) {
+    return outcome->samples > 0 ? (double)outcome->samples / outcome->seconds
+                                : (double)batch_rows(session) / outcome->step_seconds;
+}
+
+double pt_tokens_per_second(const pt_session *session, const pt_outcome *outcome) {
+    const pt_dataset *dataset = &session->dataset;
+    return dataset->has_tokens
+               ? pt_samples_per_second(session, outcome) * (double)pt_shape_count(dataset->shape)
+               : NAN;
+}
+
+double pt_model_flops_utilisation(const pt_session *session, const pt_outcome *outcome) {
+    double peak = 0;
+    for (int rank = 0; rank < session->world->size; rank++) {
+        const pt_worker_report *worker = &session->workers[rank];
+        const pt_data_sheet *sheet = pt_data_sheet_of(worker->device_model);
+        peak += sheet ? 1e12 * sheet->teraflops[session->config->model.precision] /
+                            (double)pt_max(worker->sharers, 1)
+                      : NAN;
+    }
+    return pt_samples_per_second(session, outcome) * pt_graph_training_flops(&session->graph) / peak;
+}
+
+static json_t *meter_row_document(const pt_meter *meter, const pt_meter_row *row, int steps) {
+    json_t *document = json_pack(
+        "{s:I, s:I, s:I, s:I}", "flops", (json_int_t)fmin(row->work.flops / steps, 0x1p62), "bytes",
+        (json_int_t)fmin(row->work.bytes / steps, 0x1p62), "launches", (json_int_t)row->work.launches / steps,
+        "unaligned_products", (json_int_t)row->work.slow_products / steps);
+    if (meter->roofline.bytes > 0)
+        json_object_set_new(document, "roofline_ms", pt_document_number(1e3 * row->least_seconds / steps));
+    if (meter->is_timed)
+        json_object_set_new(document, "ms", pt_document_number(1e3 * row->seconds / steps));
+    return document;
+}
+
+json_t *pt_document_meter(const pt_meter *meter, int steps) {
+    pt_meter_row total = pt_meter_total(meter);
+    json_t *document = meter_row_document(meter, &total, steps), *kernels = json_object();
+    for (const pt_meter_row *row = meter->rows; row < meter->rows + meter->row_count; row++)
+        json_object_set_new(kernels, row->work.name, meter_row_document(meter, row, steps));
+    json_object_set_new(document, "kernels", kernels);
+    return document;
+}
+
+double pt_idle_seconds(const pt_effort *effort, const pt_outcome *outcome) {
+    double rest = outcome->seconds - effort->compute_seconds - effort->communication_seconds;
+    return rest < 0 ? 0 : rest;
+}
+
+static json_t *layout_document(const pt_session *session) {
+    const pt_layout *layout = &session->layout;
+    json_t *split = json_array(), *shares = json_array();
+    for (int part = 1; part < pt_layout_part_count(layout); part++)
+        json_array_append_new(split, json_string(session->graph.nodes[layout->cuts[part]].name));
+    for (int replica = 0; replica < layout->grid.replicas; replica++)
+        json_array_append_new(shares,
+                              json_integer(pt_layout_replica_rows(layout, batch_rows(session), replica)));
+    json_t *document = json_pack("{s:s, s:i, s:i, s:i, s:s, s:i}", "mode", pt_mode_names[layout->mode],
+                                 "replicas", layout->grid.replicas, "stages", layout->grid.stages,
+                                 "micro_batches", layout->micro_batches, "schedule",
+                                 pt_schedule_names[layout->schedule], "chunks", layout->chunks);
+    json_object_set_new(document, "split", split);
+    json_object_set_new(document, "shares", shares);
+    json_object_set_new(document, "loss", json_string(pt_loss_place_names[layout->loss]));
+    json_object_set_new(document, "shard", json_string(pt_sharding_names[layout->sharding]));
+    json_object_set_new(document, "recompute", json_boolean(layout->recompute));
+    json_object_set_new(document, "transport", json_string(session->placement.transport->name));
+    json_object_set_new(document, "attention", json_pack("s?", pt_attention_path_name(&session->graph)));
+    return document;
+}
+
+static json_t *worker_document(const pt_session *session, const pt_outcome *outcome, int rank) {
+    const pt_worker_report *worker = &session->workers[rank];
+    pt_portion portion = pt_layout_portion_of(&session->layout, rank);
+    json_t *layers = json_array();
+    for (int node = 0; node < session->graph.node_count; node++)
+        if (pt_portion_holds(&portion, node) && !session->graph.nodes[node].continues)
+            json_array_append_new(layers, json_string(session->graph.nodes[node].name));
+    json_t *document = json_pack("{s:i, s:s, s:s, s:s, s:i, s:o}", "rank", rank, "host", worker->host,
+                                 "device", worker->device, "device_model", worker->device_model, "threads",
+                                 worker->threads, "layers", layers);
+    json_object_set_new(document, "stage", json_integer(pt_grid_stage(session->layout.grid, rank)));
+    json_object_set_new(document, "replica", json_integer(pt_grid_replica(session->layout.grid, rank)));
+    json_object_set_new(document, "samples", json_integer(worker->effort.samples));
+    json_object_set_new(document, "compute_seconds", pt_document_number(worker->effort.compute_seconds));
+    json_object_set_new(document, "communication_seconds",
+                        pt_document_number(worker->effort.communication_seconds));
+    json_object_set_new(document, "idle_seconds",
+                        pt_document_number(pt_idle_seconds(&worker->effort, outcome)));
+    if (!session->is_imagined)
+        json_object_set_new(document, "batch_wait_seconds",
+                            pt_document_number(worker->effort.batch_wait_seconds));
+    json_object_set_new(document, "peak_allocated_bytes", json_integer(worker->memory.peak_allocated));
+    json_object_set_new(document, "peak_reserved_bytes", json_integer(worker->memory.peak_reserved));
+    json_object_set_new(document, "peak_bytes_by_kind",
+                        pt_memory_kinds_document(worker->memory.peak_by_kind));
+    json_object_set_new(document, "room_bytes",
+                        worker->room.bytes < INT64_MAX ? json_integer(worker->room.bytes) : json_null());
+    if (!session->is_imagined)
+        json_object_set_new(document, "peak_resident_bytes", json_integer(worker->peak_resident_bytes));
+    return document;
+}
+
+static json_t *run_document(const pt_session *session, const pt_outcome *outcome, bool has_results) {
+    json_t *summary = json_pack("{s:i, s:I}", "format", 1, "steps", (json_int_t)outcome->steps);
+    json_object_set_new(summary, "step_ms", pt_document_number(1e3 * outcome->step_seconds));
+    json_object_set_new(summary, "samples_per_second",
+                        pt_document_number(pt_samples_per_second(session, outcome)));
+    if (session->dataset.has_tokens)
+        json_object_set_new(summary, "tokens_per_second",
+                            pt_document_number(pt_tokens_per_second(session, outcome)));
+    if (isfinite(pt_model_flops_utilisation(session, outcome)))
+        json_object_set_new(summary, "mfu", json_real(pt_model_flops_utilisation(session, outcome)));
+    json_object_set_new(summary, "train_seconds", pt_document_number(outcome->seconds));
+    if (has_results) {
+        json_object_set_new(summary, "start_seconds", pt_document_number(outcome->start_seconds));
+        json_object_set_new(summary, "resumed_steps", json_integer(outcome->resumed_steps));
+        json_object_set_new(summary, "train_loss", pt_document_number(outcome->train_loss));
+        add_test_fields(summary, "test_", &outcome->test, session->config->loss.kind);
+    }
+    if (has_results && outcome->best.step > 0) {
+        json_object_set_new(summary, "best_step", json_integer(outcome->best.step));
+        add_test_fields(summary, "best_test_", &outcome->best, session->config->loss.kind);
+        json_object_del(summary, "best_test_samples");
+        json_object_set_new(
+            summary, "stopped_early",
+            json_boolean(outcome->steps < session->total_steps && pt_outcome_is_final(outcome, session)));
+    }
+    json_object_set_new(summary, "precision",
+                        json_string(pt_precision_names[session->config->model.precision]));
+    if (has_results && session->graph.type == PT_F16) {
+        json_object_set_new(summary, "loss_scale", pt_document_number(outcome->update.loss_scale));
+        json_object_set_new(summary, "skipped_steps", json_integer(outcome->update.skipped_steps));
+    }
+    pt_range all = {0, session->graph.node_count};
+    json_object_set_new(summary, "parameters",
+                        json_integer(pt_graph_count_parameters(&session->graph, all, false)));
+    json_object_set_new(summary, "trainable_parameters",
+                        json_integer(pt_graph_count_parameters(&session->graph, all, true)));
+    json_object_set_new(summary, "layout", layout_document(session));
+    if (session->reasons.count > 0)
+        json_object_set_new(summary, "reasons", pt_document_words(&session->reasons));
+    if (session->balancer.rows)
+        json_object_set_new(summary, "share_changes", json_integer(session->balancer.changes));
+    json_t *workers = json_array();
+    for (int rank = 0; rank < session->world->size; rank++)
+        json_array_append_new(workers, worker_document(session, outcome, rank));
+    json_object_set_new(summary, "workers", workers);
+    return summary;
+}
+
+json_t *pt_document_summary(const pt_session *session, const pt_outcome *outcome) {
+    return run_document(session, outcome, true);
+}
+
+json_t *pt_document_work(const pt_session *session, const pt_outcome *outcome) {
+    return run_document(session, outcome, false);
+}
+
+pt_status pt_document_write(json_t *document, FILE *stream, bool on_one_line) {
+    char *text = json_dumps(document, JSON_REAL_PRECISION(9) | (on_one_line ? JSON_COMPACT : JSON_INDENT(2)));
+    json_decref(document);
+    if (!text)
+        return PT_FAIL("out of host memory");
+    fprintf(stream, "%s\n", text);
+    free(text);
+    return PT_OK;
+}
+
+pt_status pt_document_save(json_t *document, const char *path) {
+    pt_draft draft = {0};
+    pt_status status = pt_draft_open(&draft, path);
+    if (status == PT_OK)
+        status = pt_document_write(json_incref(document), draft.stream, false);
+    if (status == PT_OK)
+        status = pt_draft_commit(&draft);
+    pt_draft_close(&draft);
+    json_decref(document);
+    return status;
+}

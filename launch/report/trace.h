@@ -1,0 +1,12 @@
+/* Every worker's recording, brought together on worker 0. Every worker calls these. */
+#pragma once
+
+#include "launch/train/session.h"
+
+#include <jansson.h>
+
+/* In Chrome's trace format, which Perfetto opens. */
+pt_status pt_trace_save(const pt_session *session, const pt_recording *recording, const char *path);
+/* One training step: for each worker, a list of [name, micro-batch from 1 or 0, start, seconds]. */
+pt_status pt_trace_timeline(const pt_session *session, const pt_recording *recording, int64_t step,
+                            json_t **timeline);

@@ -1,0 +1,189 @@
+#include "launch/run/model_source.h"
+
+#include "launch/config/schema.h"
+#include "launch/job/pretrained.h"
+#include "launch/run/checkpoints.h"
+#include "runtime/io/net/hub.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* clang-format off */
+static const struct {
+    const char *theirs, *ours;
+    size_t offset;
+} gpt2_sizes[] = {
+    {"n_head",      "heads",   offsetof(pt_preset_options, heads)},
+    {"n_layer",     "layers",  offsetof(pt_preset_options, layers)},
+    {"n_embd",      "width",   offsetof(pt_preset_options, width)},
+    {"n_positions", "context", offsetof(pt_preset_options, context)},
+    {"vocab_size",  "vocab",   offsetof(pt_preset_options, vocab)},
+};
+/* clang-format on */
+
+static pt_status adopt_gpt2(json_t *theirs, pt_config *config) {
+    for (int i = 0; i < PT_LENGTH(gpt2_sizes); i++) {
+        json_t *size = json_object_get(theirs, gpt2_sizes[i].theirs);
+        long long wanted = json_integer_value(size),
+                  own = *(int64_t *)((char *)&config->model.preset + gpt2_sizes[i].offset);
+        bool may_differ = i > 0 && config->train.init_skip.count > 0; /* no tensor's shape shows the heads */
+        if (json_is_integer(size) && !pt_config_text(config, "model", gpt2_sizes[i].ours))
+            PT_TRY(pt_config_set(config, "model", gpt2_sizes[i].ours, pt_phrase_of("%lld", wanted).text));
+        else if (json_is_integer(size) && wanted != own && !may_differ && !config->train.resumed_folder)
+            return PT_REFUSE("its %s is %lld, but the model has %lld; set model.%s to that, or leave it out",
+                             gpt2_sizes[i].theirs, wanted, own, gpt2_sizes[i].ours);
+    }
+    const char *activation = json_string_value(json_object_get(theirs, "activation_function"));
+    json_t *epsilon = json_object_get(theirs, "layer_norm_epsilon");
+    if (activation && strcmp(activation, "gelu_new") != 0 && strcmp(activation, "gelu_pytorch_tanh") != 0)
+        return PT_REFUSE("its activation_function is %s, and the preset has only gelu_new", activation);
+    if (json_is_number(epsilon) && (float)json_number_value(epsilon) != 1e-5F)
+        return PT_REFUSE("its layer_norm_epsilon is %g, and the preset has only 1e-5",
+                         json_number_value(epsilon));
+    if (json_is_true(json_object_get(theirs, "scale_attn_by_inverse_layer_idx")) ||
+        json_is_false(json_object_get(theirs, "scale_attn_weights")))
+        return PT_REFUSE("it scales attention otherwise than the preset does");
+    return PT_OK;
+}
+
+enum { INIT, TOKENIZER, SOURCES };
+
+static const char *const keys[SOURCES][2] = {{"train", "init"}, {"data", "tokenizer"}};
+
+/* What worker 0 finds out for all. */
+typedef struct {
+    bool has_checkpoint, has_tokenizer; /* of the folder of a run that is resumed */
+    bool is_as_begun[SOURCES];          /* that run had the same model from the hub */
+    pt_phrase commits[SOURCES];         /* empty where it isn't known */
+} findings;
+
+typedef struct {
+    pt_config *config;
+    pt_world *world;
+    pt_source_need need;
+    const pt_listener *listener;
+    char **names[SOURCES];
+    char *folder, *text;
+    findings found;
+} errand;
+
+static pt_status find_commit(errand *errand, int source) {
+    const char *name = *errand->names[source];
+    findings *found = &errand->found;
+    if (!name || !pt_hub_is_name(name))
+        return PT_OK;
+    PT_TRY(pt_text_set(&errand->text, "%s", ""));
+    if (errand->folder)
+        PT_TRY(pt_config_recall(errand->folder, keys[source][0], keys[source][1], &errand->text));
+    const char *then = pt_hub_commit_in(errand->text), *now = pt_hub_commit_in(name);
+    found->is_as_begun[source] =
+        pt_hub_is_same_model(name, errand->text) && (!now || !then || strcmp(now, then) == 0);
+    if (found->is_as_begun[source] && then)
+        found->commits[source] = pt_phrase_of("%s", then);
+    else if (!found->has_checkpoint || (source == TOKENIZER && !found->is_as_begun[source]))
+        return pt_hub_find_commit(name, errand->listener, &found->commits[source]);
+    return PT_OK;
+}
+
+static pt_status look_around(errand *errand) {
+    int64_t newest = 0;
+    if (errand->folder)
+        PT_TRY(pt_checkpoints_newest(errand->folder, &newest));
+    errand->found.has_checkpoint = newest > 0;
+    errand->found.has_tokenizer = newest > 0 && pt_bpe_is_in(errand->folder);
+    for (int source = 0; source < SOURCES; source++)
+        PT_TRY_AT(find_commit(errand, source), "%s.%s", keys[source][0], keys[source][1]);
+    return PT_OK;
+}
+
+static pt_status pin(errand *errand, int source) {
+    const char *name = *errand->names[source], *commit = errand->found.commits[source].text;
+    const pt_key *key;
+    PT_TRY(pt_key_find(keys[source][0], keys[source][1], &key));
+    return *commit ? pt_text_set(&errand->config->settings[key - pt_keys].pinned, "%.*s@%s",
+                                 (int)strcspn(name, "@"), name, commit)
+                   : PT_OK;
+}
+
+/* A resumed run wants only its tokenizer, and takes that from its folder on any host that sees it. */
+static pt_status obtain(errand *errand, int source) {
+    const findings *found = &errand->found;
+    char **name = errand->names[source];
+    if (!*name || (source == TOKENIZER && strcmp(*name, PT_BYTE_TOKENS) == 0))
+        return PT_OK;
+    bool is_on_hub = pt_hub_is_name(*name), has_copy = found->has_tokenizer && pt_bpe_is_in(errand->folder);
+    PT_TRY(pin(errand, source));
+    if (source == TOKENIZER && has_copy && (is_on_hub ? found->is_as_begun[source] : !pt_file_exists(*name)))
+        return pt_text_set(name, "%s", errand->folder);
+    if (!is_on_hub || (source == INIT && found->has_checkpoint && (has_copy || !found->has_tokenizer)))
+        return PT_OK;
+    pt_phrase commit = found->commits[source];
+    if (!commit.text[0])
+        PT_TRY(pt_hub_find_commit(*name, errand->listener, &commit));
+    PT_TRY(
+        pt_hub_fetch(*name, commit.text, errand->need == PT_TO_FETCH_AHEAD, errand->listener, &errand->text));
+    return pt_text_set(name, "%s", errand->text);
+}
+
+static pt_status obtain_all(errand *errand) {
+    for (int source = 0; source < SOURCES; source++)
+        PT_TRY_AT(obtain(errand, source), "%s.%s", keys[source][0], keys[source][1]);
+    return errand->found.has_checkpoint
+               ? pt_text_set(&errand->config->train.resumed_folder, "%s", errand->folder)
+               : PT_OK;
+}
+
+static pt_status describe_gpt2(errand *errand) {
+    const pt_train_options *train = &errand->config->train;
+    json_t *description = NULL;
+    if (train->resumed_folder)
+        PT_TRY(pt_file_read_json(pt_path_in(train->resumed_folder, "config.json").text, &description));
+    if (!description)
+        PT_TRY(pt_pretrained_read_gpt2(train->init, &description));
+    free(errand->text);
+    errand->text = json_dumps(description, JSON_COMPACT);
+    json_decref(description);
+    return PT_OK;
+}
+
+static pt_status adopt_sizes(errand *errand) {
+    pt_world *world = errand->world;
+    PT_TRY(pt_world_agree(world, world->rank == 0 ? describe_gpt2(errand) : PT_OK));
+    PT_TRY(pt_world_share_text(world, &errand->text));
+    json_t *description = errand->text ? json_loads(errand->text, JSON_ALLOW_NUL, NULL) : NULL;
+    pt_status status = adopt_gpt2(description, errand->config);
+    json_decref(description);
+    if (status != PT_OK)
+        pt_error_prefix("the config.json of %s", errand->config->train.init);
+    return pt_world_agree(world, status);
+}
+
+static pt_status settle(errand *errand) {
+    pt_config *config = errand->config;
+    pt_world *world = errand->world;
+    if (errand->need == PT_TO_RESUME && config->output.dir)
+        PT_TRY(pt_path_resolve(NULL, config->output.dir, &errand->folder));
+    PT_TRY(pt_world_agree(world, world->rank == 0 ? look_around(errand) : PT_OK));
+    PT_TRY(pt_world_broadcast(world, &errand->found, sizeof errand->found, 0));
+    errand->found.has_checkpoint &= errand->folder != NULL;
+    errand->found.has_tokenizer &= errand->folder != NULL;
+    PT_TRY(pt_world_agree(world, obtain_all(errand)));
+    bool has_sizes =
+        config->train.init && config->model.preset.is_set && config->model.preset.kind == PT_GPT2;
+    PT_TRY(
+        pt_world_broadcast(world, &has_sizes, sizeof has_sizes, 0)); /* a worker's own config may be stale */
+    return has_sizes ? adopt_sizes(errand) : PT_OK;
+}
+
+pt_status pt_model_source_settle(pt_config *config, pt_world *world, pt_source_need need,
+                                 const pt_listener *listener) {
+    errand errand = {config, world, need, listener, {&config->train.init, &config->data.tokenizer}};
+    double timeout = world->timeout;
+    world->timeout = INFINITY; /* a download has its own patience, and may take hours */
+    pt_status status = settle(&errand);
+    world->timeout = timeout;
+    free(errand.folder);
+    free(errand.text);
+    return status;
+}

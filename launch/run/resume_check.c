@@ -1,0 +1,200 @@
+#include "launch/run/resume_check.h"
+
+#include "launch/config/schema.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <xxhash.h>
+
+static bool is_among(const char *name, const char *const *names) {
+    while (*names && strcmp(*names, name) != 0)
+        names++;
+    return *names != NULL;
+}
+
+static bool is_recorded(const pt_key *key) {
+    return is_among(key->section, (const char *[]){"data", "model", "train", NULL}) &&
+           !is_among(key->name, (const char *[]){"init", "init_skip", NULL});
+}
+
+/* The others only steer the updates to come. */
+static bool is_binding(const char *name) {
+    return strncmp(name, "train.", strlen("train.")) != 0 ||
+           is_among(name + strlen("train."), (const char *[]){"batch_size", "shuffle", "seed", "loss",
+                                                              "optimizer", "momentum", "freeze", NULL});
+}
+
+static void write_words(FILE *stream, const pt_words *words) {
+    for (int i = 0; i < words->count; i++)
+        fprintf(stream, "%s%s", i > 0 ? ", " : "", words->items[i]);
+}
+
+/* With its numbers spelled one way. */
+static void write_layer(FILE *stream, const pt_words *words) {
+    for (int i = 0; i < words->count; i++) {
+        const char *word = words->items[i], *value = strchr(word, '=') ? strchr(word, '=') + 1 : word;
+        char *end;
+        double number = strtod(value, &end);
+        fprintf(stream, "%s%.*s%s", i > 0 ? " " : "", (int)(value - word), word,
+                end > value && !*end ? pt_phrase_of("%.15g", number).text : value);
+    }
+}
+
+static void write_reals(FILE *stream, const double *values, int count) {
+    for (int i = 0; i < count; i++)
+        fprintf(stream, "%s%.15g", i > 0 ? ", " : "", values[i]);
+}
+
+static void write_value(FILE *stream, const pt_key *key, const pt_session *session) {
+    const void *field = (const char *)session->config + key->offset;
+    bool is_set = key->fallback || pt_config_text(session->config, key->section, key->name);
+    for (int i = 0; i < PT_DATA_ARRAYS && key->kind == PT_KEY_PATH; i++)
+        if (strcmp(key->name, pt_data_keys[i]) == 0 && session->data_prints[i] != 0)
+            fprintf(stream, "#%016" PRIx64, session->data_prints[i]);
+    if (!is_set || !pt_key_suits_model(key, session->config))
+        return;
+    switch (key->kind) {
+    case PT_KEY_INTEGER:
+        fprintf(stream, "%" PRId64, *(const int64_t *)field);
+        break;
+    case PT_KEY_REAL:
+    case PT_KEY_PAIR:
+        write_reals(stream, field, key->kind == PT_KEY_PAIR ? 2 : 1);
+        break;
+    case PT_KEY_REALS:
+        write_reals(stream, ((const pt_reals *)field)->items, ((const pt_reals *)field)->count);
+        break;
+    case PT_KEY_BOOLEAN:
+        fputs(*(const bool *)field ? "true" : "false", stream);
+        break;
+    case PT_KEY_CHOICE:
+        fputs(key->choices[*(const int *)field], stream);
+        break;
+    case PT_KEY_WORDS:
+        write_words(stream, field);
+        break;
+    case PT_KEY_SHAPE:
+        fputs(pt_shape_text(*(const pt_shape *)field).text, stream);
+        break;
+    default:
+        break;
+    }
+}
+
+/* Without a key, it records the layer. What is empty is left out. */
+static void record(json_t *identity, const pt_session *session, const pt_key *key,
+                   const pt_layer_spec *layer) {
+    char *text = NULL;
+    size_t size = 0;
+    FILE *stream = open_memstream(&text, &size);
+    if (!stream)
+        return;
+    if (key)
+        write_value(stream, key, session);
+    else
+        write_layer(stream, &layer->words);
+    fclose(stream);
+    if (size > 0)
+        json_object_set_new(
+            identity,
+            pt_phrase_of("%s.%s", key ? key->section : "layers", key ? key->name : layer->name).text,
+            json_string(text));
+    free(text);
+}
+
+json_t *pt_identity_of(const pt_session *session) {
+    const pt_model_options *model = &session->config->model;
+    json_t *identity = json_object();
+    for (const pt_key *key = pt_keys; key < pt_keys + pt_key_count; key++)
+        if (is_recorded(key))
+            record(identity, session, key, NULL);
+    uint64_t order = 0;
+    for (int i = 0; i < model->layer_count; i++) {
+        record(identity, session, NULL, &model->layers[i]);
+        order = XXH3_64bits_withSeed(model->layers[i].name, strlen(model->layers[i].name), order);
+    }
+
+    json_object_set_new(identity, "the order of [layers]", json_sprintf("#%016" PRIx64, order));
+    return identity;
+}
+
+/* A key that a later release has added changes nothing while it has its default. */
+static bool is_at_default(const pt_config *config, const char *name) {
+    for (const pt_key *key = pt_keys; key < pt_keys + pt_key_count; key++)
+        if (strcmp(pt_phrase_of("%s.%s", key->section, key->name).text, name) == 0) {
+            const char *text = config->settings[key - pt_keys].text;
+            return key->fallback && strcmp(key->section, "model") != 0 &&
+                   (!text || strcmp(text, key->fallback) == 0);
+        }
+    return false;
+}
+
+static pt_status refuse_change(pt_phrase change) {
+    return PT_REFUSE("%s. A run goes on only with its own model, data and batch: its config.ini has "
+                     "them. To start another from its weights, use --weights and another output.dir",
+                     change.text);
+}
+
+static pt_phrase word_other_content(const char *name) {
+    return pt_phrase_of("%s is not what the run was begun with", name);
+}
+
+static pt_status compare_value(const char *name, json_t *of_run, json_t *asked, const pt_session *session,
+                               const pt_listener *listener) {
+    const char *before = json_string_value(json_object_get(of_run, name)),
+               *now = json_string_value(json_object_get(asked, name));
+    if (before && now ? strcmp(before, now) == 0 : !before && is_at_default(session->config, name))
+        return PT_OK;
+    pt_phrase change = (before && *before == '#') || (now && *now == '#')
+                           ? word_other_content(name)
+                           : pt_phrase_of("%s was %.200s, and is now %.200s", name,
+                                          before ? before : "not set", now ? now : "not set");
+    if (is_binding(name))
+        return refuse_change(change);
+    pt_notify(listener, "%s", change.text);
+    return PT_OK;
+}
+
+static bool is_of_data(const char *name) {
+    for (int i = 0; i < PT_DATA_ARRAYS; i++)
+        if (strcmp(name, pt_phrase_of("data.%s", pt_data_keys[i]).text) == 0)
+            return true;
+    return false;
+}
+
+/* Format 1 also has a hash of the encoding, which a resumed run takes from the checkpoint itself. */
+static pt_status compare_some(json_t *of_run, json_t *asked, bool of_data, const pt_session *session,
+                              const pt_listener *listener) {
+    const char *name;
+    json_t *value;
+    json_object_foreach (asked, name, value)
+        if (!json_object_get(of_run, name) && is_of_data(name) == of_data)
+            PT_TRY(compare_value(name, of_run, asked, session, listener));
+    json_object_foreach (of_run, name, value)
+        if (is_of_data(name) == of_data && strcmp(name, "the data's encoding") != 0)
+            PT_TRY(compare_value(name, of_run, asked, session, listener));
+    return PT_OK;
+}
+
+static pt_status compare(json_t *of_run, bool of_data, const pt_session *session,
+                         const pt_listener *listener) {
+    json_t *asked = pt_identity_of(session);
+    pt_status status = compare_some(of_run, asked, of_data, session, listener);
+    json_decref(asked);
+    return status;
+}
+
+pt_status pt_identity_compare_keys(json_t *of_run, const pt_config *config, const pt_listener *listener) {
+    return compare(of_run, false, &(pt_session){.config = config}, listener);
+}
+
+pt_status pt_identity_compare_data(json_t *of_run, const pt_session *session) {
+    return compare(of_run, true, session, NULL);
+}
+
+pt_status pt_identity_compare_content(const pt_content *of_run, const pt_content *found) {
+    for (int i = 0; i < PT_DATA_ARRAYS && of_run->is_known && found->is_known; i++)
+        if (of_run->hashes[i] != found->hashes[i])
+            return refuse_change(word_other_content(pt_phrase_of("data.%s", pt_data_keys[i]).text));
+    return PT_OK;
+}

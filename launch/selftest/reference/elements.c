@@ -1,0 +1,113 @@
+#include "launch/selftest/reference/reference.h"
+
+pt_status pt_reference_convert(pt_device *device, int64_t count, pt_type from_type, const void *from,
+                               pt_type to_type, void *to) {
+    for (int64_t i = 0; i < count; i++)
+        FLOATS(to)[i] = FLOATS(from)[i];
+    return PT_OK;
+}
+
+pt_status pt_reference_transpose(pt_device *device, pt_type type, int64_t batches, int64_t rows,
+                                 int64_t columns, const void *input, void *output) {
+    for (int64_t i = 0; i < batches * rows * columns; i++)
+        FLOATS(output)
+    [(i / columns / rows * columns + i % columns) * rows + i / columns % rows] = FLOATS(input)[i];
+    return PT_OK;
+}
+
+static uint32_t word_at(pt_random random, int64_t index) {
+    return pt_philox(random, (uint64_t)index / 4).word[index % 4];
+}
+
+static double unit_at(pt_random random, int64_t index) {
+    return ldexp(word_at(random, index) >> 8, -24);
+}
+
+pt_status pt_reference_fill(pt_device *device, const pt_fill *fill, int64_t count, float *values) {
+    for (int64_t i = 0; i < count; i++) {
+        double radius = sqrt(-2 * log(ldexp(word_at(fill->random, i - i % 2) + 1.0, -32)));
+        double normal = radius * (i % 2 ? sin : cos)(2 * M_PI * unit_at(fill->random, i - i % 2 + 1));
+        values[i] =
+            (float)(fill->scale * (fill->distribution == PT_NORMAL    ? normal
+                                   : fill->distribution == PT_UNIFORM ? 2 * unit_at(fill->random, i) - 1
+                                                                      : 1));
+    }
+    return PT_OK;
+}
+
+pt_status pt_reference_add(pt_device *device, pt_type type, int64_t count, const void *a, const void *b,
+                           void *sum) {
+    return pt_reference_add_row(device, type, 1, count, a, b, sum);
+}
+
+pt_status pt_reference_add_row(pt_device *device, pt_type type, int64_t rows, int64_t columns,
+                               const void *matrix, const float *row, void *sum) {
+    for (int64_t i = 0; i < rows * columns; i++)
+        FLOATS(sum)[i] = FLOATS(matrix)[i] + row[i % columns];
+    return PT_OK;
+}
+
+static double activation_at(pt_activation activation, double x) {
+    switch (activation) {
+    case PT_RELU:
+        return fmax(x, 0);
+    case PT_SILU:
+        return x * pt_reference_sigmoid(x);
+    case PT_TANH:
+        return tanh(x);
+    case PT_SIGMOID:
+        return pt_reference_sigmoid(x);
+    case PT_GELU:
+        return x / 2 * erfc(-x / sqrt(2));
+    default:
+        return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * pow(x, 3))));
+    }
+}
+
+pt_status pt_reference_activate(pt_device *device, pt_activation activation, pt_type type, int64_t count,
+                                const void *input, void *output) {
+    for (int64_t i = 0; i < count; i++)
+        FLOATS(output)[i] = (float)activation_at(activation, FLOATS(input)[i]);
+    return PT_OK;
+}
+
+pt_status pt_reference_activate_backward(pt_device *device, pt_activation activation, pt_type type,
+                                         int64_t count, const void *saved, const void *output_gradient,
+                                         void *input_gradient) {
+    const double nudge = 1e-5;
+    for (int64_t i = 0; i < count; i++) {
+        double x = FLOATS(saved)[i];
+        double slope =
+            activation == PT_RELU   ? x > 0
+            : activation == PT_TANH ? 1 - x * x
+            : activation == PT_SIGMOID
+                ? x - x * x
+                : (activation_at(activation, x + nudge) - activation_at(activation, x - nudge)) / (2 * nudge);
+        FLOATS(input_gradient)[i] = (float)(slope * FLOATS(output_gradient)[i]);
+    }
+    return PT_OK;
+}
+
+pt_status pt_reference_dropout(pt_device *device, const pt_dropout *mask, pt_type type, int64_t count,
+                               const void *input, void *output) {
+    for (int64_t i = 0; i < count; i++)
+        FLOATS(output)
+    [i] = unit_at(mask->random, mask->first + i) < mask->probability
+              ? 0
+              : FLOATS(input)[i] / (1 - mask->probability);
+    return PT_OK;
+}
+
+pt_status pt_reference_embed(pt_device *device, const pt_lookup *lookup, const float *table, void *output) {
+    for (int64_t i = 0; i < lookup->count * lookup->width; i++)
+        FLOATS(output)[i] = table[lookup->tokens[i / lookup->width] * lookup->width + i % lookup->width];
+    return PT_OK;
+}
+
+pt_status pt_reference_embed_backward(pt_device *device, const pt_lookup *lookup, const void *output_gradient,
+                                      float *table_gradient) {
+    for (int64_t i = 0; i < lookup->count * lookup->width; i++)
+        table_gradient[lookup->tokens[i / lookup->width] * lookup->width + i % lookup->width] +=
+            FLOATS(output_gradient)[i];
+    return PT_OK;
+}

@@ -1,0 +1,125 @@
+#include "launch/selftest/reference/reference.h"
+
+static double target_of(const pt_cross_entropy *loss, int64_t label, int64_t class) {
+    if (label == PT_IGNORED_LABEL)
+        return 0;
+    double share = (class == label) * (1.0 - loss->smoothing) + loss->smoothing / (double)loss->classes;
+    return share * (loss->class_weights ? loss->class_weights[class] : 1);
+}
+
+pt_status pt_reference_cross_entropy(pt_device *device, const pt_cross_entropy *loss) {
+    for (int64_t row = 0; row < loss->rows; row++) {
+        const float *logits = FLOATS(loss->logits) + row * loss->stride;
+        int64_t label = loss->labels[row], best = 0;
+        double sum = 0, targets = 0;
+        for (int64_t i = 0; i < loss->classes; i++)
+            best = logits[i] > logits[best] ? i : best;
+        for (int64_t i = 0; i < loss->classes; i++) {
+            sum += exp((double)logits[i] - logits[best]);
+            targets += target_of(loss, label, i);
+        }
+        loss->totals->correct += best == label;
+        double largest = logits[best],
+               scale = loss->gradient_scale * (loss->loss_scale ? *loss->loss_scale : 1.0);
+        for (int64_t i = 0; i < loss->classes; i++) {
+            double log_probability = logits[i] - largest - log(sum), target = target_of(loss, label, i);
+            loss->totals->loss -= target * log_probability;
+            if (loss->gradient)
+                FLOATS(loss->gradient)
+            [row * loss->stride + i] = (float)(scale * (targets * exp(log_probability) - target));
+        }
+        for (int64_t i = loss->classes; i < loss->stride && loss->gradient; i++)
+            ((float *)loss->gradient)[row * loss->stride + i] = 0;
+    }
+    return PT_OK;
+}
+
+pt_status pt_reference_pointwise_loss(pt_device *device, const pt_pointwise_loss *loss) {
+    for (int64_t i = 0; i < loss->count; i++) {
+        double scale = loss->gradient_scale * (loss->loss_scale ? *loss->loss_scale : 1.0);
+        double x = FLOATS(loss->outputs)[i], y = loss->targets[i];
+        double of_zero = loss->class_weights[0] * (1 - y), of_one = loss->class_weights[1] * y;
+        loss->totals->loss +=
+            loss->binary ? -of_one * log(pt_reference_sigmoid(x)) - of_zero * log(pt_reference_sigmoid(-x))
+                         : pow(x - y, 2);
+        loss->totals->correct += loss->binary && (x > 0) == (y > 0.5);
+        loss->totals->absolute_error += loss->binary ? 0 : fabs(x - y);
+        if (loss->gradient)
+            FLOATS(loss->gradient)
+        [i] = (float)(scale * (loss->binary
+                                   ? of_zero * pt_reference_sigmoid(x) - of_one * pt_reference_sigmoid(-x)
+                                   : 2 * (x - y)));
+    }
+    return PT_OK;
+}
+
+static pt_update_segment segment_of(const pt_segment_table *table, int64_t element) {
+    const pt_update_segment *segment = table->segments;
+    while (segment && segment->end <= element)
+        segment++;
+    return segment ? *segment : (pt_update_segment){.rate_factor = 1};
+}
+
+pt_status pt_reference_sum_squares(pt_device *device, const pt_squares *s) {
+    pt_range elements = s->table.elements;
+    *s->sum = 0;
+    for (int64_t i = elements.first; i < elements.first + elements.count; i++) {
+        pt_update_segment segment = segment_of(&s->table, i);
+        *s->sum += segment.is_duplicate ? 0 : pow(s->gradients[i + segment.gradient_shift], 2);
+    }
+    return s->start.state ? pt_reference_begin_update(device, &s->start) : PT_OK;
+}
+
+pt_status pt_reference_begin_update(pt_device *device, const pt_update_start *start) {
+    pt_update_state *state = start->state;
+    double scale = state->loss_scale > 0 ? state->loss_scale : 1, clip_norm = start->clip_norm;
+    state->norm = (float)(sqrt(state->squared_norm) / scale);
+    if (!isfinite(state->squared_norm) && state->loss_scale <= PT_LEAST_LOSS_SCALE)
+        state->has_failed = true;
+    state->skips = state->has_failed || !isfinite(state->squared_norm);
+    if (state->has_failed)
+        return PT_OK;
+    if (state->skips) {
+        state->loss_scale /= 2;
+        state->skipped_steps++;
+        state->steady_steps = 0;
+        return PT_OK;
+    }
+    if (state->loss_scale > 0 && ++state->steady_steps == PT_STEADY_STEPS_TO_DOUBLE) {
+        state->loss_scale *= 2;
+        state->steady_steps = 0;
+    }
+    state->steps++;
+    state->gradient_scale =
+        (float)((clip_norm == 0 ? 1 : fmin(1, clip_norm / (sqrt(state->squared_norm) / scale + 1e-6))) /
+                scale);
+    state->first_correction = (float)pow(1 - pow(start->beta1, state->steps), -1);
+    state->second_correction = (float)pow(1 - pow(start->beta2, state->steps), -0.5);
+    return PT_OK;
+}
+
+pt_status pt_reference_update(pt_device *device, const pt_update *u) {
+    pt_range elements = u->table.elements;
+    for (int64_t i = elements.first; i < elements.first + elements.count && !u->state->skips; i++) {
+        pt_update_segment segment = segment_of(&u->table, i);
+        int64_t place = i + segment.weight_shift;
+        double weight = u->weights[place], decay = segment.weight_decay,
+               rate = (double)u->learning_rate * segment.rate_factor;
+        double step = (double)u->state->gradient_scale * u->gradients[i + segment.gradient_shift] +
+                      (u->rule == PT_ADAMW ? 0 : decay * weight);
+        if (u->rule != PT_SGD) {
+            u->first_moments[i] = (float)((1.0 - u->first_rate) * u->first_moments[i] + u->first_rate * step);
+            u->second_moments[i] =
+                (float)((1.0 - u->second_rate) * u->second_moments[i] + u->second_rate * step * step);
+            step = (double)u->first_moments[i] * u->state->first_correction /
+                   (sqrt((double)u->second_moments[i]) * u->state->second_correction + u->epsilon);
+        } else if (u->first_moments) {
+            u->first_moments[i] = (float)((double)u->momentum * u->first_moments[i] + step);
+            step = u->nesterov ? step + (double)u->momentum * u->first_moments[i] : u->first_moments[i];
+        }
+        u->weights[place] = (float)(weight - rate * (step + (u->rule == PT_ADAMW ? decay * weight : 0)));
+        if (u->copy)
+            ((float *)u->copy)[place] = u->weights[place];
+    }
+    return PT_OK;
+}

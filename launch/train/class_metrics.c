@@ -1,0 +1,150 @@
+#include "launch/train/class_metrics.h"
+
+#include "runtime/data/sample.h"
+#include "runtime/kernels/kernels.h"
+
+#include <math.h>
+
+enum { MOST_CLASSES = 1024, MOST_IN_MATRIX = 128, MOST_LISTED_LABELS = 128 };
+
+/* The sums are a pair for each class or label, and then the confusion matrix by true class. */
+enum { SAMPLES, CORRECT };
+enum { SQUARED, ABSOLUTE };
+
+bool pt_breakdown_is_possible(pt_label_form form) {
+    int64_t most = form.kind == PT_REAL_LABELS    ? PT_MAX_COLUMNS
+                   : form.kind == PT_CLASS_LABELS ? MOST_CLASSES
+                                                  : 1;
+    return form.output.rank == 1 && form.output.size[0] <= most;
+}
+
+static int count_entries(const pt_label_form *form) {
+    return form->kind == PT_PROBABILITY_LABELS ? 2 : (int)form->output.size[0];
+}
+
+static bool has_matrix(const pt_label_form *form) {
+    return form->kind != PT_REAL_LABELS && count_entries(form) <= MOST_IN_MATRIX;
+}
+
+pt_status pt_breakdown_begin(pt_session *session) {
+    const pt_label_form *form = &session->dataset.form;
+    pt_reals *sums = &session->breakdown;
+    free(sums->items);
+    sums->count = count_entries(form) * (2 + (has_matrix(form) ? count_entries(form) : 0));
+    PT_NEW(sums->items, sums->count);
+    return PT_OK;
+}
+
+typedef struct {
+    const pt_dataset *dataset;
+    const pt_batch *batch;
+    double *sums;
+} tally;
+
+static void add_class(const tally *tally, double label, const float *outputs) {
+    const pt_label_form *form = &tally->dataset->form;
+    if (label == PT_IGNORED_LABEL)
+        return;
+    bool is_binary = form->kind == PT_PROBABILITY_LABELS;
+    int64_t count = count_entries(form), truth = is_binary ? label > 0.5 : (int64_t)label,
+            guess = is_binary && outputs[0] > 0;
+    for (int i = 1; i < count && !is_binary; i++)
+        guess = outputs[i] > outputs[guess] ? i : guess;
+    tally->sums[2 * truth + SAMPLES]++;
+    tally->sums[2 * truth + CORRECT] += guess == truth;
+    if (has_matrix(form))
+        tally->sums[(2 + truth) * count + guess]++;
+}
+
+static pt_status add_rows(void *context, int owner, pt_range rows, const float *outputs) {
+    const tally *tally = context;
+    const pt_dataset *dataset = tally->dataset;
+    const pt_sample_set *set = tally->batch->sampler->samples->set;
+    int64_t width = dataset->form.output.size[0];
+    for (int64_t index = 0; outputs && index < rows.count; index++, outputs += width) {
+        pt_array labels = pt_sample_labels(dataset, set, pt_batch_row(tally->batch, rows.first + index));
+        if (dataset->form.kind != PT_REAL_LABELS)
+            add_class(tally, pt_array_at(&labels, 0), outputs);
+        for (int64_t i = 0; i < width && dataset->form.kind == PT_REAL_LABELS; i++) {
+            double error = pt_scaling_undo(&dataset->schema.labels, i, outputs[i]) - pt_array_at(&labels, i);
+            tally->sums[2 * i + SQUARED] += error * error;
+            tally->sums[2 * i + ABSOLUTE] += fabs(error);
+        }
+    }
+    return PT_OK;
+}
+
+pt_status pt_breakdown_add(pt_session *session, const pt_step_result *result) {
+    return pt_session_visit_outputs(session, result, add_rows,
+                                    &(tally){&session->dataset, &result->batch, session->breakdown.items});
+}
+
+pt_status pt_breakdown_end(pt_session *session) {
+    return pt_world_sum(session->world, session->breakdown.items, session->breakdown.count);
+}
+
+static void errors_of(const pt_session *session, pt_range labels, double *rmse, double *mae) {
+    double squared = 0, absolute = 0, count = (double)(labels.count * session->test.samples->count);
+    for (int64_t i = labels.first; i < labels.first + labels.count; i++) {
+        squared += session->breakdown.items[2 * i + SQUARED];
+        absolute += session->breakdown.items[2 * i + ABSOLUTE];
+    }
+    *rmse = sqrt(squared / count);
+    *mae = absolute / count;
+}
+
+void pt_breakdown_errors(const pt_session *session, double *rmse, double *mae) {
+    errors_of(session, (pt_range){0, count_entries(&session->dataset.form)}, rmse, mae);
+}
+
+static json_t *describe_labels(const pt_session *session, int count) {
+    json_t *labels = json_array();
+    for (int i = 0, place = 0; i < count; i++) {
+        const char *name = pt_schema_next_label(&session->dataset.schema, &place);
+        double rmse, mae;
+        errors_of(session, (pt_range){i, 1}, &rmse, &mae);
+        json_array_append_new(labels,
+                              json_pack("{s:s, s:o?, s:o?}", "name", name ? name : pt_phrase_of("%d", i).text,
+                                        "rmse", json_real(rmse), "mae", json_real(mae)));
+    }
+    return labels;
+}
+
+static json_t *describe_classes(const pt_session *session, int count) {
+    const pt_words *names = &session->dataset.schema.classes;
+    json_t *classes = json_array();
+    for (int64_t i = 0; i < count; i++) {
+        const double *sums = session->breakdown.items + 2 * i;
+        json_array_append_new(classes,
+                              json_pack("{s:s, s:I, s:o?}", "name",
+                                        i < names->count ? names->items[i] : pt_phrase_of("%d", (int)i).text,
+                                        "samples", (json_int_t)sums[SAMPLES], "accuracy",
+                                        json_real(sums[CORRECT] / sums[SAMPLES])));
+    }
+    return classes;
+}
+
+static json_t *describe_matrix(const double *counts, int count) {
+    json_t *matrix = json_array();
+    for (int truth = 0; truth < count; truth++) {
+        json_t *row = json_array();
+        for (int guess = 0; guess < count; guess++)
+            json_array_append_new(row, json_integer((json_int_t)*counts++));
+        json_array_append_new(matrix, row);
+    }
+    return matrix;
+}
+
+void pt_breakdown_describe(const pt_session *session, json_t *document) {
+    const pt_label_form *form = &session->dataset.form;
+    int count = count_entries(form);
+    if (!session->breakdown.items)
+        return;
+    if (form->kind != PT_REAL_LABELS)
+        json_object_set_new(document, "classes", describe_classes(session, count));
+    else if (count <= MOST_LISTED_LABELS)
+        json_object_set_new(document, "labels", describe_labels(session, count));
+    if (has_matrix(form))
+        json_object_set_new(document, "confusion",
+                            describe_matrix(session->breakdown.items + 2 * (int64_t)count, count));
+}

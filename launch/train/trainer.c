@@ -1,0 +1,338 @@
+#include "launch/train/trainer.h"
+
+#include "launch/planning/oom_advice.h"
+#include "launch/train/class_metrics.h"
+#include "parallel/executor/anomaly.h"
+#include "runtime/base/clock.h"
+
+#include <math.h>
+
+#define CHECKPOINT_SECONDS 300.0
+
+static double mean_loss(double total, double weight) {
+    return weight > 0 ? total / weight : 0;
+}
+
+typedef struct {
+    pt_session *session;
+    pt_loss_totals totals;
+    pt_label_census census;
+} evaluation;
+
+static pt_status add_result(void *context, const pt_step_result *result) {
+    evaluation *sum = context;
+    sum->totals.loss += result->totals.loss;
+    sum->totals.correct += result->totals.correct;
+    sum->totals.absolute_error += result->totals.absolute_error;
+    sum->census.count += result->census.count;
+    sum->census.weight += result->census.weight;
+    return sum->session->graph.shows_outputs ? pt_breakdown_add(sum->session, result) : PT_OK;
+}
+
+static pt_status score(pt_session *session, pt_test_metrics *test) {
+    evaluation sum = {session};
+    bool has_breakdown = session->graph.shows_outputs, is_regression = session->config->loss.kind == PT_MSE;
+    if (has_breakdown)
+        PT_TRY(pt_breakdown_begin(session));
+    PT_TRY(pt_session_infer(session, add_result, &sum));
+    if (has_breakdown)
+        PT_TRY(pt_breakdown_end(session));
+    if (sum.census.weight == 0)
+        return pt_world_agree(
+            session->world,
+            PT_REFUSE(
+                "no label of the test data counts: each is -100, which is ignored, or has a weight of 0"));
+    const pt_reals *deviations =
+        &session->dataset.schema.labels.deviations; /* without a breakdown, there is at most one */
+    double labels = sum.census.count > 0 ? (double)sum.census.count : NAN,
+           unit = deviations->count > 0 ? deviations->items[0] : 1;
+    test->samples = session->test.samples->count;
+    test->loss = mean_loss(sum.totals.loss, sum.census.weight);
+    test->accuracy = is_regression ? NAN : sum.totals.correct / labels;
+    test->rmse = is_regression && !session->config->loss.own.run ? unit * sqrt(test->loss) : NAN;
+    test->mae = is_regression ? unit * sum.totals.absolute_error / labels : NAN;
+    if (is_regression && has_breakdown)
+        pt_breakdown_errors(session, &test->rmse, &test->mae);
+    return PT_OK;
+}
+
+pt_status pt_evaluate(pt_session *session, pt_test_metrics *test) {
+    PT_TRY(score(session, test));
+    return isfinite(test->loss)
+               ? PT_OK
+               : pt_world_agree(
+                     session->world,
+                     PT_REFUSE("the test loss isn't finite; %s. 'ptrain predict' names the first such sample",
+                               pt_session_overflow_advice(session)));
+}
+
+typedef struct {
+    pt_session *session;
+    const pt_observer *observer;
+    pt_outcome *outcome;
+    float *step_seconds; /* of those since this start */
+    double step_start, last_pause;
+    pt_wishes wishes;
+    int64_t overflows; /* steps in a row whose loss wasn't finite, as fp16 allows */
+    pt_step_result last;
+    bool wants_new_shares;
+    double *row_seconds; /* by rank, then by replica */
+} trainer;
+
+static pt_train_metrics metrics_of(pt_tally tally, const pt_step_result *last) {
+    return (pt_train_metrics){.step = last->batch.step + 1,
+                              .epoch = last->batch.epoch + 1,
+                              .loss = tally.steps > 0 ? tally.loss / (double)tally.steps : NAN,
+                              .learning_rate = last->learning_rate,
+                              .gradient_norm = last->update.norm,
+                              .samples = tally.samples,
+                              .samples_per_second = (double)tally.samples / tally.seconds};
+}
+
+/* Every worker has the same loss, so all come here together. */
+static pt_status stop_diverged(const trainer *trainer, pt_phrase finding) {
+    return pt_world_agree(trainer->session->world,
+                          PT_FAIL("%s; lower train.lr, set train.clip_norm, or scale the data down%s",
+                                  finding.text,
+                                  trainer->session->graph.type == PT_F16
+                                      ? "; fp16 overflows at 65,504, and train.precision = bf16 doesn't"
+                                      : ""));
+}
+
+static pt_phrase word_loss(const char *which, double loss, int64_t step) {
+    return pt_phrase_of("the %s loss is %s at step %s", which, isnan(loss) ? "not a number" : "infinite",
+                        pt_text_number(step).text);
+}
+
+static pt_status stop_at_fault(const trainer *trainer, const pt_step_result *failed) {
+    pt_executor *executor = &trainer->session->executor;
+    while (!pt_executor_is_empty(executor))
+        PT_TRY(pt_executor_collect(executor, &(pt_step_result){0}));
+    pt_phrase fault;
+    PT_TRY(pt_replay_find_fault(executor, &failed->batch, &fault));
+    int64_t step = failed->batch.step + 1;
+    pt_phrase finding = isfinite(failed->totals.loss) ? pt_phrase_of("the gradients aren't finite at step %s",
+                                                                     pt_text_number(step).text)
+                                                      : word_loss("training", failed->totals.loss, step);
+    if (trainer->overflows > 1)
+        pt_phrase_append(&finding, ", as it has been since step %s",
+                         pt_text_number(step + 1 - trainer->overflows).text);
+    pt_phrase_append(&finding, "%s: the first fault is in %s",
+                     failed->update.loss_scale > 0 && failed->update.has_failed
+                         ? ", with the loss scale at its least"
+                         : "",
+                     fault.text);
+    return stop_diverged(trainer, finding);
+}
+
+static pt_status log_unlogged(trainer *trainer) {
+    const pt_observer *observer = trainer->observer;
+    pt_train_metrics metrics = metrics_of(trainer->outcome->unlogged, &trainer->last);
+    trainer->outcome->train_loss = metrics.loss;
+    trainer->outcome->unlogged = (pt_tally){0};
+    return observer->logged ? observer->logged(observer->context, &metrics) : PT_OK;
+}
+
+static pt_status log_step(trainer *trainer, pt_tally step, const pt_step_result *result) {
+    const pt_session *session = trainer->session;
+    const pt_observer *observer = trainer->observer;
+    pt_outcome *outcome = trainer->outcome;
+    pt_train_metrics metrics = metrics_of(step, result);
+    if (observer->stepped)
+        PT_TRY(observer->stepped(observer->context, &metrics));
+    pt_tally *unlogged = &outcome->unlogged;
+    *unlogged = (pt_tally){unlogged->steps + step.steps, unlogged->samples + step.samples,
+                           unlogged->loss + step.loss, unlogged->seconds + step.seconds};
+    bool is_due =
+        outcome->steps % session->config->output.log_every == 0 || outcome->steps == session->total_steps;
+    return is_due ? log_unlogged(trainer) : PT_OK;
+}
+
+static pt_status watch_speeds(trainer *trainer, const pt_step_result *result) {
+    pt_session *session = trainer->session;
+    pt_grid grid = session->layout.grid;
+    if (!session->balancer.rows || trainer->wants_new_shares ||
+        result->batch.places.count < session->layout.batch_size)
+        return PT_OK;
+    if (!trainer->row_seconds)
+        PT_NEW(trainer->row_seconds, pt_grid_size(grid) + grid.replicas);
+    double *by_replica = trainer->row_seconds + pt_grid_size(grid);
+    PT_TRY(pt_world_gather_all(session->world, &result->row_seconds, sizeof(double), trainer->row_seconds));
+    for (int replica = 0; replica < grid.replicas; replica++) {
+        by_replica[replica] = 0;
+        for (int stage = 0; stage < grid.stages; stage++)
+            by_replica[replica] =
+                fmax(by_replica[replica], trainer->row_seconds[pt_grid_rank(grid, stage, replica)]);
+    }
+    trainer->wants_new_shares = pt_balancer_observe(&session->balancer, by_replica);
+    return PT_OK;
+}
+
+/* The cache holds gaps of the old sizes. */
+static pt_status change_shares(trainer *trainer) {
+    pt_balancer_apply(&trainer->session->balancer);
+    pt_allocator_empty_cache(&trainer->session->device);
+    trainer->wants_new_shares = false;
+    return trainer->observer->rebalanced
+               ? trainer->observer->rebalanced(trainer->observer->context, trainer->session)
+               : PT_OK;
+}
+
+static pt_status collect_step(trainer *trainer) {
+    pt_executor *executor = &trainer->session->executor;
+    const pt_observer *observer = trainer->observer;
+    pt_outcome *outcome = trainer->outcome;
+    executor->wishes = (pt_wishes){.to_stop = observer->stop_signal && *observer->stop_signal != 0,
+                                   .to_save = trainer->session->config->output.checkpoint_every == 0 &&
+                                              trainer->step_start - trainer->last_pause > CHECKPOINT_SECONDS};
+    pt_step_result result;
+    PT_TRY(pt_executor_collect(executor, &result));
+    trainer->wishes.to_stop |= result.wishes.to_stop;
+    trainer->wishes.to_save |= result.wishes.to_save || result.wishes.to_stop;
+    bool is_finite = isfinite(result.totals.loss); /* under fp16, a skipped step's needn't be */
+    trainer->overflows = is_finite ? 0 : trainer->overflows + 1;
+    trainer->last = result;
+    if (result.update.has_failed || !(is_finite || result.update.skips))
+        return stop_at_fault(trainer, &result);
+    PT_TRY(watch_speeds(trainer, &result));
+
+    double now = pt_clock_wall(), seconds = now - trainer->step_start;
+    trainer->step_start = now;
+    PT_GROW(trainer->step_seconds, outcome->steps - outcome->resumed_steps);
+    trainer->step_seconds[outcome->steps++ - outcome->resumed_steps] = (float)seconds;
+    outcome->seconds += seconds;
+    outcome->samples += result.batch.places.count;
+    outcome->update = result.update;
+    return log_step(trainer,
+                    (pt_tally){is_finite, result.batch.places.count,
+                               is_finite ? mean_loss(result.totals.loss, result.census.weight) : 0, seconds},
+                    &result);
+}
+
+static pt_status judge_test(trainer *trainer) {
+    pt_outcome *outcome = trainer->outcome;
+    bool is_best = outcome->best.step == 0 || outcome->test.loss < outcome->best.loss;
+    outcome->best = is_best ? outcome->test : outcome->best;
+    if (!outcome->has_extra_test)
+        outcome->evaluations_since_best = is_best ? 0 : outcome->evaluations_since_best + 1;
+    outcome->has_extra_test = false;
+    trainer->wishes.to_save |= pt_outcome_is_final(outcome, trainer->session);
+    if (pt_outcome_is_final(outcome, trainer->session) && outcome->unlogged.samples > 0)
+        PT_TRY(log_unlogged(trainer));
+    return trainer->observer->evaluated
+               ? trainer->observer->evaluated(trainer->observer->context, &outcome->test)
+               : PT_OK;
+}
+
+static pt_status test_after(trainer *trainer, const pt_batch *batch, bool is_extra) {
+    pt_test_metrics *test = &trainer->outcome->test;
+    *test = (pt_test_metrics){batch->step + 1, batch->epoch + 1, 0, NAN, NAN, NAN, NAN};
+    PT_TRY(score(trainer->session, test));
+    if (!isfinite(test->loss))
+        return stop_diverged(trainer, word_loss("test", test->loss, test->step));
+    trainer->outcome->has_extra_test = is_extra;
+    if (!is_extra)
+        PT_TRY(judge_test(trainer));
+    trainer->step_start = pt_clock_wall();
+    return PT_OK;
+}
+
+static pt_status learn_stop_signal(trainer *trainer) {
+    pt_world *world = trainer->session->world;
+    int own = trainer->observer->stop_signal ? *trainer->observer->stop_signal : 0, *all;
+    PT_NEW(all, world->size);
+    pt_status status = pt_world_gather_all(world, &own, sizeof own, all);
+    for (int rank = 0; rank < world->size && trainer->outcome->stop_signal == 0; rank++)
+        trainer->outcome->stop_signal = all[rank];
+    free(all);
+    return status;
+}
+
+static pt_status take_pause(trainer *trainer) {
+    pt_outcome *outcome = trainer->outcome;
+    int64_t timed = outcome->steps - outcome->resumed_steps;
+    bool is_last = pt_outcome_is_final(outcome, trainer->session);
+    /* Weights that have diverged mustn't replace good checkpoints. One batch's overflow doesn't show that
+     * they have. */
+    if (trainer->overflows > 0 && !is_last && !trainer->wishes.to_stop)
+        return PT_OK;
+    if (trainer->overflows > 1)
+        return stop_at_fault(trainer, &trainer->last);
+    if (trainer->wishes.to_stop && !is_last)
+        PT_TRY(learn_stop_signal(trainer));
+    /* Sorting all the times at every pause would cost more and more. */
+    outcome->step_seconds = trainer->step_seconds && (is_last || outcome->stop_signal)
+                                ? pt_median(trainer->step_seconds, timed)
+                                : outcome->seconds / (double)timed;
+    if (trainer->observer->paused)
+        PT_TRY(trainer->observer->paused(trainer->observer->context, outcome));
+    trainer->wishes.to_save = false;
+    trainer->step_start = trainer->last_pause = pt_clock_wall();
+    return PT_OK;
+}
+
+static pt_status run_steps(trainer *trainer) {
+    pt_session *session = trainer->session;
+    const pt_config *config = session->config;
+    pt_executor *executor = &session->executor;
+    int64_t test_every = config->output.eval_every > 0 ? config->output.eval_every
+                                                       : pt_sampler_steps_per_epoch(&session->train);
+    int64_t save_every = config->output.checkpoint_every;
+    trainer->step_start = trainer->last_pause = pt_clock_wall();
+    for (int64_t step = trainer->outcome->steps;
+         !pt_outcome_is_final(trainer->outcome, session) && !trainer->outcome->stop_signal; step++) {
+        pt_batch batch = pt_sampler_batch(&session->train, step);
+        double rate = pt_learning_rate(&config->rate, step, session->total_steps);
+        PT_TRY(pt_shortage_explain(session, pt_executor_queue_training(executor, &batch, rate)));
+        bool is_last = step + 1 == session->total_steps;
+        bool tests = session->dataset.test.count > 0 && (is_last || (step + 1) % test_every == 0);
+        trainer->wishes.to_save |= is_last || (save_every > 0 && (step + 1) % save_every == 0);
+        while (tests || trainer->wishes.to_save || trainer->wants_new_shares ? !pt_executor_is_empty(executor)
+                                                                             : pt_executor_is_full(executor))
+            PT_TRY(collect_step(trainer));
+        if (trainer->wants_new_shares)
+            PT_TRY(change_shares(trainer));
+        if (tests)
+            PT_TRY(test_after(trainer, &batch, (step + 1) % test_every != 0));
+        if (trainer->wishes.to_save)
+            PT_TRY(take_pause(trainer));
+    }
+    const pt_outcome *outcome = trainer->outcome;
+    if (outcome->has_extra_test && outcome->test.step == outcome->steps)
+        PT_TRY(judge_test(trainer));
+    return pt_session_gather_reports(session);
+}
+
+static int compare_floats(const void *a, const void *b) {
+    return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
+}
+
+double pt_median(float *values, int64_t count) {
+    qsort(values, (size_t)count, sizeof(float), compare_floats);
+    return 0.5 * (values[(count - 1) / 2] + values[count / 2]);
+}
+
+pt_outcome pt_outcome_at_start(void) {
+    return (pt_outcome){.train_loss = NAN, .test = {.loss = NAN, .accuracy = NAN, .rmse = NAN, .mae = NAN}};
+}
+
+bool pt_outcome_is_final(const pt_outcome *outcome, const pt_session *session) {
+    int64_t patience = session->config->train.patience;
+    return outcome->steps >= session->total_steps ||
+           (patience > 0 && outcome->evaluations_since_best >= patience);
+}
+
+pt_status pt_train(pt_session *session, const pt_observer *observer, pt_outcome *outcome) {
+    *outcome = pt_outcome_at_start();
+    return pt_train_on(session, observer, outcome);
+}
+
+pt_status pt_train_on(pt_session *session, const pt_observer *observer, pt_outcome *outcome) {
+    trainer trainer = {.session = session, .observer = observer, .outcome = outcome};
+    outcome->resumed_steps = outcome->steps;
+    outcome->start_seconds = pt_clock_process_age();
+    pt_status status = run_steps(&trainer);
+    free(trainer.step_seconds);
+    free(trainer.row_seconds);
+    return status;
+}

@@ -1,0 +1,234 @@
+/* A program's own layer, as a type like any other. Each call brings its tensors to the host as fp32, unless
+ * they are there already, and takes nothing from the device's allocator, so plans stay exact. */
+#include "library/config_snapshot.h"
+
+#include <float.h>
+#include <string.h>
+
+struct ptrain_layer_form {
+    pt_node *node;
+    pt_fault fault; /* so that a refusal counts even where the callback ignores it */
+};
+
+static const pt_own_layer *layer_of(const pt_node *node) {
+    return (const pt_own_layer *)node->type;
+}
+
+static ptrain_layer_call call_about(const pt_node *node) {
+    return (ptrain_layer_call){.user = layer_of(node)->callbacks.user,
+                               .name = node->name,
+                               .options = node->options,
+                               .input_rank = node->input_shape.rank,
+                               .input_sizes = node->input_shape.size,
+                               .input_count = pt_shape_count(node->input_shape)};
+}
+
+static pt_status noted(ptrain_layer_form *form, pt_status status) {
+    pt_fault_note(&form->fault, status);
+    return status;
+}
+
+ptrain_status ptrain_layer_set_output(ptrain_layer_form *form, int rank, const int64_t *sizes) {
+    PT_NEED(form);
+    return noted(form, pt_handle_sample_shape(rank, sizes, &form->node->shape));
+}
+
+static pt_status add_parameter(pt_node *node, const char *name, pt_shape shape,
+                               ptrain_distribution distribution, double scale) {
+    enum { LONGEST_NAME = 30 };
+    static const pt_distribution distributions[] = {
+        [PTRAIN_CONSTANT] = PT_CONSTANT, [PTRAIN_UNIFORM] = PT_UNIFORM, [PTRAIN_NORMAL] = PT_NORMAL};
+    if (!name || !*name || strlen(name) > LONGEST_NAME)
+        return PT_REFUSE("a parameter's name has from 1 to %d bytes", LONGEST_NAME);
+    for (int i = 0; i < node->parameter_count; i++)
+        if (strcmp(node->parameters[i].name + strlen(node->name) + 1, name) == 0)
+            return PT_REFUSE("it has two parameters named '%s'", name);
+    if (node->parameter_count == PT_MAX_LAYER_PARAMETERS)
+        return PT_REFUSE("a layer has at most %d parameters", PT_MAX_LAYER_PARAMETERS);
+    if (shape.rank > 3) /* files would reorder it, as a convolution's */
+        return PT_REFUSE("a parameter's shape has at most 3 sizes, unlike %s", pt_shape_text(shape).text);
+    if ((unsigned)distribution >= (unsigned)PT_LENGTH(distributions) ||
+        !(scale >= -FLT_MAX && scale <= FLT_MAX))
+        return PT_REFUSE("%s needs a ptrain_distribution and a finite scale", name);
+    pt_node_add_parameter(node, name, shape, distributions[distribution], scale);
+    return PT_OK;
+}
+
+ptrain_status ptrain_layer_add_parameter(ptrain_layer_form *form, const char *name, int rank,
+                                         const int64_t *sizes, ptrain_distribution distribution,
+                                         double scale) {
+    PT_NEED(form);
+    pt_shape shape;
+    PT_TRY(noted(form, pt_handle_sample_shape(rank, sizes, &shape)));
+    return noted(form, add_parameter(form->node, name, shape, distribution, scale));
+}
+
+static pt_status describe(pt_node *node, const pt_shape *inputs) {
+    const ptrain_layer *callbacks = &layer_of(node)->callbacks;
+    ptrain_layer_call call = call_about(node);
+    ptrain_layer_form form = {node};
+    node->shape = inputs[0];
+    if (callbacks->describe)
+        PT_TRY(PT_CALL_BACK(callbacks->describe(&call, &form)));
+    PT_TRY(pt_fault_raise(&form.fault));
+    if (node->parameter_count > 0 && !callbacks->backward_parameters)
+        return PT_REFUSE("%s has parameters, so it needs backward_parameters", node->type->name);
+    node->saves = PT_SAVES_INPUT(0);
+    /* A guess: each element is touched once. `split = auto` measures it. */
+    double elements = (double)(call.input_count + pt_shape_count(node->shape));
+    for (int i = 0; i < node->parameter_count; i++)
+        elements += (double)pt_shape_count(node->parameters[i].shape);
+    node->cost = PT_ELEMENT_COST * elements;
+    return PT_OK;
+}
+
+/* One call of the program's, with all that it reads and writes on the host. */
+typedef struct {
+    const pt_layer_call *call;
+    const pt_own_layer *layer;
+    ptrain_layer_call told;
+    const float *parameters[PT_MAX_LAYER_PARAMETERS];
+    pt_view views[2 + 2 * PT_MAX_LAYER_PARAMETERS];
+    int view_count, first_result;
+} visit;
+
+static pt_status add_view(visit *visit, pt_tensor tensor, pt_view_start start, float **values) {
+    pt_view *view = &visit->views[visit->view_count++];
+    PT_TRY(pt_view_open(view, visit->layer->recipe->ferry, visit->call->device, tensor, PT_F32, start));
+    *values = view->data;
+    return PT_OK;
+}
+
+static pt_tensor shaped_as_parameter(const visit *visit, int index, const float *data) {
+    return pt_elements_at(data, PT_F32, pt_shape_count(visit->call->node->parameters[index].shape));
+}
+
+static pt_status bring_operands(visit *visit, const pt_tensor *input, const pt_tensor *output_gradient,
+                                float *operands[2]) {
+    for (int i = 0; i < visit->call->node->parameter_count; i++) {
+        float *values;
+        PT_TRY(add_view(visit, shaped_as_parameter(visit, i, visit->call->parameters[i]), PT_VIEW_CONTENT,
+                        &values));
+        visit->parameters[i] = values;
+    }
+    PT_TRY(add_view(visit, *input, PT_VIEW_CONTENT, &operands[0]));
+    return output_gradient ? add_view(visit, *output_gradient, PT_VIEW_CONTENT, &operands[1]) : PT_OK;
+}
+
+/* A frozen parameter's gradient has no place on the device, so its view is only room to write in. */
+static pt_status make_room_for_results(visit *visit, const pt_tensor *result, const pt_gradient *gradients,
+                                       float **results) {
+    visit->first_result = visit->view_count;
+    if (result)
+        return add_view(visit, *result, PT_VIEW_ZEROS, results);
+    for (int i = 0; i < visit->call->node->parameter_count; i++)
+        PT_TRY(add_view(visit, shaped_as_parameter(visit, i, gradients[i].data),
+                        gradients[i].accumulate ? PT_VIEW_CONTENT : PT_VIEW_ZEROS, &results[i]));
+    return PT_OK;
+}
+
+static pt_status call_program(const visit *visit, pt_kernel_task task, float **operands, float **results) {
+    const ptrain_layer *callbacks = &visit->layer->callbacks;
+    const ptrain_layer_call *call = &visit->told;
+    switch (task) {
+    case PT_FIND_OUTPUT:
+        return PT_CALL_BACK(callbacks->forward(call, operands[0], results[0]));
+    case PT_FIND_INPUT_GRADIENT:
+        return PT_CALL_BACK(callbacks->backward_input(call, operands[0], operands[1], results[0]));
+    default:
+        return PT_CALL_BACK(callbacks->backward_parameters(call, operands[0], operands[1], results));
+    }
+}
+
+/* What is asked of the layer. */
+typedef struct {
+    pt_kernel_task task;
+    const pt_tensor *input, *output_gradient, *result;
+    const pt_gradient *gradients;
+} request;
+
+static pt_status serve(visit *visit, const request *request) {
+    const pt_recipe *recipe = visit->layer->recipe;
+    float *operands[2] = {0}, *results[PT_MAX_LAYER_PARAMETERS] = {0};
+    PT_TRY(bring_operands(visit, request->input, request->output_gradient, operands));
+    PT_TRY(make_room_for_results(visit, request->result, request->gradients, results));
+    if (visit->told.rows > 0 && !pt_recipe_has_fault(recipe))
+        PT_TRY(pt_recipe_defer(recipe, call_program(visit, request->task, operands, results), "layer",
+                               visit->told.name));
+    for (int i = visit->first_result; i < visit->view_count; i++)
+        PT_TRY(pt_view_write_back(&visit->views[i], recipe->ferry, visit->call->device));
+    return PT_OK;
+}
+
+static pt_status run(const pt_layer_call *call, request request) {
+    if (call->device->backend->only_counts)
+        return PT_OK;
+    visit visit = {call, layer_of(call->node), call_about(call->node)};
+    visit.told.output_count = pt_shape_count(call->node->shape);
+    visit.told.parameters = visit.parameters;
+    visit.told.rows = call->rows.count;
+    visit.told.first_row = call->rows.first;
+    visit.told.step = (int64_t)call->step;
+    visit.told.is_training = call->is_training;
+    pt_status status = serve(&visit, &request);
+    for (int i = 0; i < visit.view_count; i++)
+        pt_view_close(&visit.views[i]);
+    return status;
+}
+
+static pt_status forward(const pt_layer_call *call, const pt_tensor *inputs, pt_tensor *output) {
+    return run(call, (request){PT_FIND_OUTPUT, inputs, .result = output});
+}
+
+static pt_status backward_input(const pt_layer_call *call, const pt_saved *saved,
+                                const pt_tensor *output_gradient, pt_tensor *input_gradient) {
+    return run(call, (request){PT_FIND_INPUT_GRADIENT, saved->inputs, output_gradient, input_gradient});
+}
+
+static pt_status backward_weight(const pt_layer_call *call, const pt_tensor *input,
+                                 const pt_tensor *output_gradient, const pt_gradient *gradients) {
+    return run(call, (request){PT_FIND_WEIGHT_GRADIENT, input, output_gradient, .gradients = gradients});
+}
+
+/* Cuts each word at its '=', into a name and a default. */
+static pt_status read_options(pt_layer_type *type, char **words, int count) {
+    const pt_bounds any = {-DBL_MAX, DBL_MAX};
+    if (count > PT_MAX_LAYER_OPTIONS)
+        return PT_REFUSE("a layer has at most %d options", PT_MAX_LAYER_OPTIONS);
+    for (int i = 0; i < count; i++) {
+        char *fallback = strchr(words[i], '=');
+        if (fallback) {
+            *fallback++ = '\0';
+            PT_TRY_AT(pt_parse_real(fallback, any, &(double){0}), "the default of '%s'", words[i]);
+        }
+        if (!*words[i] || strcmp(words[i], "from") == 0)
+            return PT_REFUSE("'%s' can't be an option's name", words[i]);
+        type->options[i] = (pt_layer_option){words[i], PT_OPTION_REAL, fallback, any};
+    }
+    return PT_OK;
+}
+
+pt_status pt_own_layer_define(pt_own_layer *layer, const ptrain_layer *callbacks) {
+    *layer = (pt_own_layer){.type = {.describe = describe,
+                                     .forward = forward,
+                                     .backward_input = backward_input,
+                                     .backward_weight = backward_weight},
+                            .callbacks = *callbacks};
+    const char *name = callbacks->type, *options = callbacks->options ? callbacks->options : "";
+    if (!name || !*name || name[strcspn(name, " \t=")] != '\0')
+        return PT_REFUSE("a ptrain_layer's type is one word");
+    if (!callbacks->forward || !callbacks->backward_input)
+        return PT_REFUSE("the layer type %s needs forward and backward_input", name);
+    pt_words *texts = &layer->texts;
+    PT_TRY(pt_words_add(texts, name, strlen(name)));
+    PT_TRY(pt_words_add(texts, options, strlen(options)));
+    PT_TRY(pt_words_split(texts, options, " \t"));
+    layer->type.name = layer->callbacks.type = texts->items[0];
+    layer->callbacks.options = texts->items[1];
+    PT_TRY_AT(read_options(&layer->type, texts->items + 2, texts->count - 2), "the layer type %s", name);
+    return PT_OK;
+}
+
+void pt_own_layer_destroy(pt_own_layer *layer) {
+    pt_words_destroy(&layer->texts);
+}

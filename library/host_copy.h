@@ -1,0 +1,37 @@
+/* Carries elements between a device and the caller's own memory, which isn't pinned, and converts them on
+ * the way. Each call is complete when it returns. */
+#pragma once
+
+#include "parallel/comm/communicator.h"
+
+/* Set the world. It serves one device. */
+typedef struct {
+    pt_world *world;
+    pt_device *device;
+    void *pinned;
+} pt_ferry;
+
+/* The types are PT_F32, PT_F16, PT_BF16, PT_I64 and PT_U8; any other must be the same on both sides. */
+pt_status pt_ferry_fetch(pt_ferry *ferry, pt_device *device, const pt_tensor *from, pt_type type, void *to);
+pt_status pt_ferry_deliver(pt_ferry *ferry, pt_device *device, pt_type type, const void *from,
+                           const pt_tensor *to);
+void pt_ferry_close(pt_ferry *ferry);
+
+/* Borrows `count` elements of a device's memory. */
+pt_tensor pt_elements_at(const void *data, pt_type type, int64_t count);
+void pt_convert_on_host(int64_t count, pt_type from_type, const void *from, pt_type to_type, void *to);
+
+/* A tensor as the host can touch it: the thing itself where that is possible, and otherwise a copy. A view of
+ * zeros may have an original without data, and is then only room to write in. */
+typedef struct {
+    pt_tensor original;
+    pt_type type;
+    void *data;
+} pt_view;
+
+typedef enum { PT_VIEW_CONTENT, PT_VIEW_ZEROS } pt_view_start;
+
+pt_status pt_view_open(pt_view *view, pt_ferry *ferry, pt_device *device, pt_tensor original, pt_type type,
+                       pt_view_start start);
+pt_status pt_view_write_back(const pt_view *view, pt_ferry *ferry, pt_device *device);
+void pt_view_close(pt_view *view);

@@ -1,0 +1,25 @@
+#include "models/model_summary.h"
+
+pt_layer_figures pt_layer_figures_at(const pt_graph *graph, int first_node) {
+    if (first_node == graph->node_count)
+        return (pt_layer_figures){0};
+    int end = pt_graph_layer_end(graph, first_node);
+    pt_range nodes = {first_node, end - first_node};
+    const pt_value *output = &graph->values[end];
+    pt_layer_figures layer = {.name = graph->nodes[first_node].name,
+                              .kind = graph->nodes[first_node].kind,
+                              .nodes = nodes,
+                              .output = graph->nodes[end - 1].type == &pt_pixels_layer
+                                            ? graph->nodes[end - 1].input_shape
+                                            : output->shape,
+                              .parameters = pt_graph_count_parameters(graph, nodes, false),
+                              .trainable = pt_graph_count_parameters(graph, nodes, true),
+                              .output_bytes = pt_shape_count(output->shape) * pt_type_size(output->type)};
+    for (int index = first_node; index < end; index++) {
+        const pt_node *node = &graph->nodes[index];
+        layer.flops += node->flops;
+        for (int i = pt_graph_borrows_weight(graph, index); i < node->parameter_count; i++)
+            layer.weight_bytes += pt_shape_count(node->parameters[i].shape) * (int64_t)sizeof(float);
+    }
+    return layer;
+}

@@ -1,0 +1,165 @@
+#include "models/state_dict.h"
+
+#include "models/presets/presets.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+pt_shape pt_parameter_file_shape(const pt_parameter *parameter) {
+    const int64_t *size = parameter->shape.size;
+    return parameter->is_transposed_in_file ? PT_SHAPE(size[1], size[0]) : parameter->shape;
+}
+
+bool pt_parameter_is_reordered(const pt_parameter *parameter) {
+    return parameter->is_transposed_in_file || parameter->shape.rank == 4;
+}
+
+/* Either difference is a transposition: of the whole matrix, or of each filter's channels and taps. */
+void pt_parameter_reorder(const pt_parameter *parameter, bool to_file, const float *from, pt_range elements,
+                          float *to) {
+    const int64_t *size = parameter->shape.size;
+    int64_t file_rows = size[1],
+            file_columns = parameter->is_transposed_in_file ? size[0] : size[2] * size[3];
+    int64_t rows = to_file ? file_rows : file_columns, columns = to_file ? file_columns : file_rows;
+    int64_t column = elements.first % columns, row = elements.first / columns % rows;
+    from += elements.first - row * columns - column;
+    for (int64_t i = 0; i < elements.count; i++) {
+        to[i] = from[column * rows + row];
+        if (++column < columns)
+            continue;
+        column = 0;
+        row = (row + 1) % rows;
+        from += row == 0 ? rows * columns : 0;
+    }
+}
+
+static const char *without_prefix(const pt_graph *graph, const char *name) {
+    const char *prefix = pt_preset_optional_prefix(graph->preset);
+    return strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : name;
+}
+
+const pt_array *pt_graph_find_in_file(const pt_graph *graph, const pt_safetensors *file, const char *name) {
+    const pt_array *found = pt_safetensors_find(file, name);
+    found = found ? found : pt_safetensors_find(file, without_prefix(graph, name));
+    /* Of tied tensors, a library may have saved any one. */
+    for (int node = 0; node < graph->node_count && !found; node++)
+        if (pt_graph_borrows_weight(graph, node) &&
+            strcmp(graph->nodes[node].parameters[PT_WEIGHT].name, name) == 0)
+            found = pt_safetensors_find(file, pt_phrase_of("%s.weight", graph->nodes[node].name).text);
+    return found;
+}
+
+static pt_status check_parameter(const pt_graph *graph, const pt_safetensors *file,
+                                 const pt_parameter *wanted) {
+    const pt_array *found = pt_graph_find_in_file(graph, file, wanted->name);
+    pt_shape shape = pt_parameter_file_shape(wanted);
+    pt_spelling spelling = {.typed = wanted->name};
+    for (int i = 0; i < file->count && !found; i++)
+        pt_spelling_offer(&spelling, file->tensors[i].name);
+    if (!found)
+        return PT_REFUSE("it has no tensor %s%s%s", wanted->name,
+                         spelling.nearest ? "; its nearest name is " : "",
+                         spelling.nearest ? spelling.nearest : "");
+    if (!pt_shape_equal(found->shape, shape))
+        return PT_REFUSE("its %s has the shape %s, but the model's has %s; for fine-tuning, train.init_skip "
+                         "leaves a tensor out",
+                         wanted->name, pt_shape_text(found->shape).text, pt_shape_text(shape).text);
+    if (!pt_type_is_real(found->type))
+        return PT_REFUSE("its %s has the type %s; weights are floating-point numbers", wanted->name,
+                         pt_type_name(found->type));
+    return PT_OK;
+}
+
+/* A file may repeat a tied weight under its other names, but a different one there means an untied model. */
+static pt_status check_alias(const pt_graph *graph, const pt_safetensors *file, const pt_named_array *alias,
+                             const char *original) {
+    const pt_array *first = pt_graph_find_in_file(graph, file, original), *second = &alias->array;
+    if (!first || (first->type == second->type && pt_shape_equal(first->shape, second->shape) &&
+                   memcmp(first->data, second->data,
+                          (size_t)(pt_shape_count(first->shape) * pt_type_size(first->type))) == 0))
+        return PT_OK;
+    return PT_REFUSE("its %s differs from its %s, to which the model ties it", alias->name, original);
+}
+
+static ptrdiff_t place_of(const pt_safetensors *file, const pt_array *array) {
+    return ((const char *)array - (const char *)&file->tensors[0].array) / (ptrdiff_t)sizeof *file->tensors;
+}
+
+/* Marks the file's tensors that are the model's, under any of their names. */
+static pt_status mark_known(const pt_graph *graph, const pt_safetensors *file, bool *is_known) {
+    for (int index = 0; index < graph->node_count; index++) {
+        const pt_node *node = &graph->nodes[index];
+        for (int i = 0; i < node->parameter_count; i++) {
+            const char *name = node->parameters[i].name;
+            const pt_array *found[] = {pt_safetensors_find(file, name),
+                                       pt_safetensors_find(file, without_prefix(graph, name))};
+            for (int which = 0; which < 2; which++)
+                if (found[which])
+                    is_known[place_of(file, found[which])] = true;
+        }
+        const pt_array *alias = pt_graph_borrows_weight(graph, index)
+                                    ? pt_safetensors_find(file, pt_phrase_of("%s.weight", node->name).text)
+                                    : NULL;
+        if (alias && !is_known[place_of(file, alias)]) {
+            PT_TRY(check_alias(graph, file, &file->tensors[place_of(file, alias)],
+                               node->parameters[PT_WEIGHT].name));
+            is_known[place_of(file, alias)] = true;
+        }
+    }
+    return PT_OK;
+}
+
+static bool is_skipped(const pt_graph *graph, const pt_words *patterns, const char *name_in_file) {
+    return pt_words_match(patterns, name_in_file) ||
+           pt_words_match(patterns,
+                          pt_phrase_of("%s%s", pt_preset_optional_prefix(graph->preset), name_in_file).text);
+}
+
+/* Weights of 8 bits that come with scales mean nothing without them. */
+static pt_status check_unscaled(const pt_safetensors *file) {
+    const char *scale = NULL;
+    bool has_quarters = false;
+    for (const pt_named_array *tensor = file->tensors; tensor < file->tensors + file->count; tensor++) {
+        has_quarters |= tensor->array.type >= PT_F8_E4M3;
+        if (strstr(tensor->name, "weight_scale") || strstr(tensor->name, "scale_weight"))
+            scale = tensor->name;
+    }
+    return has_quarters && scale
+               ? PT_REFUSE("it is quantised, with scales such as %s; save it dequantised", scale)
+               : PT_OK;
+}
+
+static pt_status check_extras(const pt_graph *graph, const pt_safetensors *file, const pt_words *skipped,
+                              bool *is_known) {
+    for (int i = 0; i < file->count; i++)
+        is_known[i] = is_skipped(graph, skipped, file->tensors[i].name) ||
+                      pt_preset_ignores(graph->preset, file->tensors[i].name);
+    PT_TRY(mark_known(graph, file, is_known));
+    for (int i = 0; i < file->count; i++)
+        if (!is_known[i])
+            return PT_REFUSE("it has a tensor %s that the model hasn't; train.init_skip leaves a tensor out",
+                             file->tensors[i].name);
+    return PT_OK;
+}
+
+pt_status pt_graph_check_file(const pt_graph *graph, const pt_safetensors *file,
+                              const pt_skipping *skipping) {
+    const pt_words *skipped = &skipping->in_model;
+    PT_TRY(check_unscaled(file));
+    for (int i = 0; i < skipped->count; i++) {
+        bool matches_file = false;
+        for (int j = 0; j < file->count; j++)
+            matches_file |= is_skipped(graph, &(pt_words){&skipped->items[i], 1}, file->tensors[j].name);
+        if (!matches_file)
+            PT_TRY_AT(pt_graph_match(graph, skipped->items[i]), "train.init_skip");
+    }
+    for (const pt_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        for (int i = 0; i < node->parameter_count; i++)
+            if (!pt_words_match(skipped, node->parameters[i].name))
+                PT_TRY(check_parameter(graph, file, &node->parameters[i]));
+    bool *is_known;
+    PT_NEW(is_known, file->count);
+    pt_status status = check_extras(graph, file, &skipping->in_file, is_known);
+    free(is_known);
+    return status;
+}

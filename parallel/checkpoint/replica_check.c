@@ -1,0 +1,70 @@
+#include "parallel/checkpoint/replica_check.h"
+
+#include "parallel/checkpoint/weights_file.h"
+
+#include <math.h>
+#include <xxhash.h>
+
+#define ROUNDING 1e-4 /* of the weights' norm */
+
+/* A sum under scrambled signs differs between two replicas by about the norm of their difference. */
+typedef struct {
+    uint64_t hash;
+    double signed_sum, squared_norm;
+} signature;
+
+static pt_status sign(pt_courier *courier, pt_executor *executor, signature *own) {
+    const uint64_t scrambler = 0x9E3779B97F4A7C15;
+    PT_TRY(pt_courier_open(courier, executor));
+    PT_FOR_EACH_CHUNK (elements, courier, executor->stage.packing.count) {
+        PT_TRY(pt_courier_copy(courier, PT_TO_HOST, (float *)executor->stage.weights.data + elements.first,
+                               elements.count));
+        own->hash = XXH3_64bits_withSeed(courier->chunk, (size_t)elements.count * sizeof(float), own->hash);
+        for (int64_t i = 0; i < elements.count; i++) {
+            double weight = courier->chunk[i];
+            own->signed_sum += ((uint64_t)(elements.first + i) * scrambler) >> 63 ? weight : -weight;
+            own->squared_norm += weight * weight;
+        }
+    }
+    return PT_OK;
+}
+
+static pt_status compare(pt_executor *executor, const signature *all, const pt_listener *listener) {
+    pt_world *world = executor->world;
+    pt_grid grid = executor->job.layout->grid;
+    int rounder = -1;
+    for (int rank = 0; rank < world->size; rank++) {
+        int first = pt_grid_rank(grid, pt_grid_stage(grid, rank), 0);
+        if (all[rank].hash == all[first].hash)
+            continue;
+        rounder = rank;
+        if (!(fabs(all[rank].signed_sum - all[first].signed_sum) <= ROUNDING * sqrt(all[first].squared_norm)))
+            return pt_world_agree(
+                world, PT_FAIL("the weights of worker %d on %s have drifted from those of worker %d on %s, "
+                               "so nothing is saved; run 'ptrain doctor' there, then resume",
+                               rank, world->hosts[rank], first, world->hosts[first]));
+    }
+    if (rounder < 0)
+        return PT_OK;
+    pt_notify(listener,
+              "the weights of worker %d on %s have drifted by rounding, as on unlike processors; all "
+              "replicas take the first one's",
+              rounder, world->hosts[rounder]);
+    return pt_weights_replicate(executor);
+}
+
+pt_status pt_drift_check(pt_executor *executor, const pt_listener *listener) {
+    if (executor->job.layout->grid.replicas == 1)
+        return PT_OK;
+    pt_courier courier;
+    signature own = {0}, *all;
+    pt_status status = sign(&courier, executor, &own);
+    pt_courier_close(&courier);
+    PT_TRY(status);
+    PT_NEW(all, executor->world->size);
+    status = pt_world_gather_all(executor->world, &own, sizeof own, all);
+    if (status == PT_OK)
+        status = compare(executor, all, listener);
+    free(all);
+    return status;
+}

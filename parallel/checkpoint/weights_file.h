@@ -1,0 +1,20 @@
+/* A model's weights in one safetensors file, which knows no layout. They pass through a small buffer, so no
+ * worker ever holds more than its own stage. Every worker calls these functions, and all get the same status.
+ */
+#pragma once
+
+#include "models/state_dict.h"
+#include "parallel/checkpoint/tensor_stream.h"
+
+/* Each stage's first replica reads the file or the model folder, and hands its part to the others. */
+pt_status pt_weights_load(pt_executor *executor, const char *path, const pt_skipping *skipping);
+/* Worker 0 writes the file; `path` matters there alone. */
+pt_status pt_weights_save(pt_executor *executor, const char *path, pt_digest *digest);
+pt_status pt_weights_write(pt_courier *courier, const char *path, pt_digest *digest);
+/* Worker 0 hands out a file that only it has open, and has checked. */
+pt_status pt_weights_deal(const pt_courier *courier, const pt_safetensors *file);
+/* From each stage's first replica to the others. */
+pt_status pt_weights_replicate(pt_executor *executor);
+
+/* Some of a file's tensor, as floats. This needs no other worker. */
+pt_status pt_weights_read_finite(const pt_array *array, const char *name, pt_range elements, float *values);

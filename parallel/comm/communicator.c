@@ -1,0 +1,107 @@
+#include "parallel/comm/communicator.h"
+
+pt_transfer pt_transfer_of(pt_transfer_kind kind, int peer, const pt_tensor *tensor) {
+    return (pt_transfer){.kind = kind,
+                         .peer = peer,
+                         .data = tensor->data,
+                         .count = pt_tensor_count(tensor),
+                         .type = tensor->type};
+}
+
+bool pt_transfer_is_for_team(const pt_transfer *transfer) {
+    return transfer->kind != PT_TRANSFER_SEND && transfer->kind != PT_TRANSFER_RECEIVE;
+}
+
+static pt_status progress(void *context, bool *advanced) {
+    pt_communicator *communicator = context;
+    return communicator->transport->progress(communicator, advanced);
+}
+
+pt_status pt_communicator_open(pt_communicator *communicator, const pt_transport *transport, pt_world *world,
+                               pt_device *device, pt_grid grid, const bool *peers) {
+    *communicator = (pt_communicator){
+        .transport = transport, .world = world, .device = device, .grid = grid, .peers = peers};
+    if (world->size == 1)
+        return PT_OK;
+    PT_TRY(transport->open(communicator));
+    communicator->peers = NULL;
+    world->progress = progress;
+    world->progress_context = communicator;
+    return PT_OK;
+}
+
+pt_status pt_communicator_open_muted(pt_communicator *communicator, pt_world *world, pt_device *device,
+                                     pt_grid grid) {
+    *communicator = (pt_communicator){.world = world, .device = device, .grid = grid};
+    if (device->backend->is_host) /* the others take nothing from the allocator */
+        PT_TRY(pt_communicator_open(communicator, &pt_mpi_transport, world, device, grid, NULL));
+    communicator->is_muted = true;
+    return PT_OK;
+}
+
+void pt_communicator_close(pt_communicator *communicator) {
+    if (communicator->state) {
+        communicator->world->progress = NULL;
+        communicator->transport->close(communicator);
+    }
+    *communicator = (pt_communicator){0};
+}
+
+pt_team pt_communicator_team(const pt_communicator *communicator, pt_team_kind kind) {
+    return pt_grid_team(communicator->grid, communicator->world->rank, kind);
+}
+
+pt_status pt_communicator_post(pt_communicator *communicator, const pt_transfer *transfers, int count,
+                               pt_group **group) {
+    *group = NULL;
+    if (communicator->is_muted)
+        return PT_OK;
+    pt_transfer *moving;
+    PT_NEW(moving, count);
+    int moving_count = 0;
+    for (const pt_transfer *transfer = transfers; transfer < transfers + count; transfer++)
+        if (transfer->count > 0 && (!pt_transfer_is_for_team(transfer) ||
+                                    pt_communicator_team(communicator, transfer->team).size > 1))
+            moving[moving_count++] = *transfer;
+    pt_status status =
+        moving_count > 0 ? communicator->transport->post(communicator, moving, moving_count, group) : PT_OK;
+    free(moving);
+    return status;
+}
+
+pt_status pt_communicator_wait(pt_communicator *communicator, pt_group *group, const char *what) {
+    return group ? communicator->transport->wait(communicator, group, what) : PT_OK;
+}
+
+pt_status pt_communicator_run(pt_communicator *communicator, const pt_transfer *transfers, int count,
+                              const char *what) {
+    pt_group *group;
+    PT_TRY(pt_communicator_post(communicator, transfers, count, &group));
+    return pt_communicator_wait(communicator, group, what);
+}
+
+typedef struct {
+    pt_device *device;
+    pt_event *event;
+} awaited;
+
+static pt_status is_reached(void *context, bool *met) {
+    const awaited *target = context;
+    return target->device->backend->query_event(target->device, target->event, met);
+}
+
+pt_status pt_host_await(pt_world *world, pt_device *device, pt_event *event, const char *what) {
+    pt_status status = pt_world_wait(world, is_reached, &(awaited){device, event}, what);
+    device->is_lost |= world->has_stalled;
+    return status;
+}
+
+pt_status pt_host_await_compute(pt_world *world, pt_device *device, const char *what) {
+    pt_event *event;
+    PT_TRY(device->backend->create_event(device, false, &event));
+    pt_status status = device->backend->record_event(device, event, PT_STREAM_COMPUTE);
+    if (status == PT_OK)
+        status = pt_host_await(world, device, event, what);
+    pt_device_destroy_event(device, &event);
+    return status;
+}

@@ -1,0 +1,147 @@
+#include "parallel/comm/host_collectives.h"
+
+#include "runtime/base/vectorised.h"
+
+/* Small teams' slices stay in the cache between arriving and being added. */
+static int64_t slice_bytes(int members) {
+    return pt_max(PT_MIB / members / PT_ALIGNMENT * PT_ALIGNMENT, 64 * PT_KIB);
+}
+
+int64_t pt_host_exchange_scratch_bytes(pt_grid grid) {
+    return pt_max((grid.replicas - 1) * slice_bytes(grid.replicas),
+                  (grid.stages - 1) * slice_bytes(grid.stages));
+}
+
+static pt_team team_of(const pt_host_exchange *exchange, const pt_host_transfer *sum) {
+    return pt_grid_team(exchange->grid, exchange->world->rank, sum->transfer.team);
+}
+
+static int64_t slice_count(const pt_host_transfer *sum, pt_team team) {
+    return slice_bytes(team.size) / pt_type_size(sum->transfer.type);
+}
+
+typedef struct {
+    char *data;
+    int64_t bytes;
+} span;
+
+static span slice_of(const pt_host_transfer *sum, pt_team team, int member) {
+    pt_range part = pt_range_piece(sum->transfer.count, team.size, member);
+    int64_t size = pt_type_size(sum->transfer.type);
+    return (span){(char *)sum->transfer.data + (part.first + sum->done) * size,
+                  pt_min(part.count - sum->done, slice_count(sum, team)) * size};
+}
+
+/* First every member gets the others' copies of its slice; then every member gets the others' sums. */
+static pt_status exchange_slices(pt_host_exchange *exchange, pt_host_transfer *sum) {
+    pt_team team = team_of(exchange, sum);
+    span own = slice_of(sum, team, team.own);
+    sum->request_count = 0;
+    for (int step = 1; step < team.size; step++) {
+        int member = (team.own + step) % team.size, peer = pt_team_rank(team, member);
+        span theirs = slice_of(sum, team, member),
+             copy = {exchange->scratch + (step - 1) * slice_bytes(team.size), own.bytes};
+        span in = sum->is_sharing ? theirs : copy, out = sum->is_sharing ? own : theirs;
+        if (in.bytes > 0)
+            PT_TRY(pt_world_receive(exchange->world, PT_CHANNEL_SUMS, peer, in.data, in.bytes,
+                                    &sum->requests[sum->request_count++]));
+        if (out.bytes > 0)
+            PT_TRY(pt_world_send(exchange->world, PT_CHANNEL_SUMS, peer, out.data, out.bytes,
+                                 &sum->requests[sum->request_count++]));
+    }
+    return PT_OK;
+}
+
+PT_VECTORISED static void add_copies(const pt_host_exchange *exchange, const pt_host_transfer *sum) {
+    pt_team team = team_of(exchange, sum);
+    span own = slice_of(sum, team, team.own);
+    int64_t count = own.bytes / pt_type_size(sum->transfer.type);
+    for (int step = 1; step < team.size; step++) {
+        const void *copy = exchange->scratch + (step - 1) * slice_bytes(team.size);
+        if (sum->transfer.type == PT_F64)
+            for (int64_t i = 0; i < count; i++)
+                ((double *)own.data)[i] += ((const double *)copy)[i];
+        else
+            for (int64_t i = 0; i < count; i++)
+                ((float *)own.data)[i] += ((const float *)copy)[i];
+    }
+}
+
+/* Called at the start, and whenever a phase's requests are done. */
+static pt_status next_phase(pt_host_exchange *exchange, pt_host_transfer *sum) {
+    pt_transfer_kind kind = sum->transfer.kind;
+    pt_team team = team_of(exchange, sum);
+    bool has_added = sum->has_begun && !sum->is_sharing, shares_next = has_added && kind == PT_TRANSFER_SUM;
+    if (has_added)
+        add_copies(exchange, sum);
+    if (sum->has_begun && !shares_next)
+        sum->done += slice_count(sum, team);
+    sum->has_begun = true;
+    sum->is_sharing = shares_next || kind == PT_TRANSFER_SHARE_PARTS;
+    sum->finished = sum->done * team.size >= sum->transfer.count;
+    return sum->finished ? PT_OK : exchange_slices(exchange, sum);
+}
+
+static pt_status start_messages(pt_world *world, pt_host_transfer *started) {
+    const pt_transfer *transfer = &started->transfer;
+    int64_t bytes = transfer->count * pt_type_size(transfer->type);
+    for (int64_t first = 0; first < bytes; first += PT_LARGEST_MESSAGE) {
+        char *data = (char *)transfer->data + first;
+        int64_t length = pt_min(bytes - first, PT_LARGEST_MESSAGE);
+        pt_request *request = &started->requests[started->request_count++];
+        PT_TRY(transfer->kind == PT_TRANSFER_SEND
+                   ? pt_world_send(world, PT_CHANNEL_TRANSFERS, transfer->peer, data, length, request)
+                   : pt_world_receive(world, PT_CHANNEL_TRANSFERS, transfer->peer, data, length, request));
+    }
+    return PT_OK;
+}
+
+pt_status pt_host_exchange_start(pt_host_exchange *exchange, pt_transfer transfer,
+                                 pt_host_transfer *started) {
+    bool is_for_team = pt_transfer_is_for_team(&transfer);
+    *started = (pt_host_transfer){.transfer = transfer};
+    PT_NEW(started->requests,
+           is_for_team ? 2 * team_of(exchange, started).size
+                       : pt_divide_up(transfer.count * pt_type_size(transfer.type), PT_LARGEST_MESSAGE));
+    pt_host_transfer **link = &exchange->unfinished;
+    while (*link)
+        link = &(*link)->next;
+    *link = started;
+    return is_for_team ? PT_OK : start_messages(exchange->world, started);
+}
+
+/* Takes a transfer as far as it goes without waiting. */
+static pt_status advance(pt_host_exchange *exchange, pt_host_transfer *transfer, bool *advanced) {
+    while (!transfer->finished) {
+        for (int i = 0; i < transfer->request_count; i++) {
+            PT_TRY(pt_request_test(&transfer->requests[i]));
+            if (transfer->requests[i].pending)
+                return PT_OK;
+        }
+        *advanced = true;
+        if (pt_transfer_is_for_team(&transfer->transfer))
+            PT_TRY(next_phase(exchange, transfer));
+        else
+            transfer->finished = true;
+    }
+    return PT_OK;
+}
+
+pt_status pt_host_exchange_progress(pt_host_exchange *exchange, bool *advanced) {
+    bool scratch_is_taken = false;
+    for (pt_host_transfer **link = &exchange->unfinished; *link;) {
+        pt_host_transfer *transfer = *link;
+        bool is_for_team = pt_transfer_is_for_team(&transfer->transfer);
+        if (!is_for_team || !scratch_is_taken)
+            PT_TRY(advance(exchange, transfer, advanced));
+        if (transfer->finished) {
+            free(transfer->requests);
+            transfer->requests = NULL;
+            *link = transfer->next;
+        } else {
+            scratch_is_taken |= is_for_team;
+            link = &transfer->next;
+        }
+    }
+    return PT_OK;
+}

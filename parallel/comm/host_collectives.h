@@ -1,0 +1,32 @@
+/* Transfers between host buffers over MPI, none of which blocks.
+ *
+ * A team's transfers are made of sends and receives. Each member has a part of the data; a slice at a time,
+ * it adds up the others' copies of that part, and hands the result round. Unlike MPI_Iallreduce, that
+ * promises the same bits on every member and in every run, and needs no memory but a scratch buffer that the
+ * caller counts. */
+#pragma once
+
+#include "parallel/comm/communicator.h"
+
+/* A transfer under way. It stays where it is until it has finished. */
+typedef struct pt_host_transfer {
+    pt_transfer transfer;
+    bool finished;
+    bool has_begun;
+    int64_t done;    /* elements of each member's part */
+    bool is_sharing; /* the slices are on their way round, rather than to be added up */
+    pt_request *requests;
+    int request_count;
+    struct pt_host_transfer *next;
+} pt_host_transfer;
+
+typedef struct {
+    pt_world *world;
+    pt_grid grid;
+    char *scratch;
+    pt_host_transfer *unfinished; /* oldest first; of the teams' transfers, only the oldest is active */
+} pt_host_exchange;
+
+int64_t pt_host_exchange_scratch_bytes(pt_grid grid);
+pt_status pt_host_exchange_start(pt_host_exchange *exchange, pt_transfer transfer, pt_host_transfer *started);
+pt_status pt_host_exchange_progress(pt_host_exchange *exchange, bool *advanced);

@@ -1,0 +1,89 @@
+/* The transport for CPU workers: their tensors go to MPI as they are. */
+#include "parallel/comm/host_collectives.h"
+
+#include "runtime/base/clock.h"
+
+typedef struct {
+    pt_host_exchange exchange;
+    pt_tensor scratch;
+} mpi_state;
+
+typedef struct {
+    int count;
+    pt_host_transfer transfers[];
+} mpi_group;
+
+static pt_status open_transport(pt_communicator *communicator) {
+    mpi_state *state;
+    PT_NEW(state, 1);
+    communicator->state = state;
+    PT_TRY(pt_tensor_take(communicator->device, PT_U8,
+                          PT_SHAPE(pt_host_exchange_scratch_bytes(communicator->grid)),
+                          (pt_label){PT_FOR_COMMUNICATION, "MPI", "sums", PT_LASTING}, &state->scratch));
+    state->exchange = (pt_host_exchange){
+        .world = communicator->world, .grid = communicator->grid, .scratch = state->scratch.data};
+    return PT_OK;
+}
+
+static void close_transport(pt_communicator *communicator) {
+    mpi_state *state = communicator->state;
+    pt_tensor_release(&state->scratch);
+    free(state);
+}
+
+static double now(const pt_communicator *communicator) {
+    return communicator->world->shares_cores ? pt_clock_thread() : pt_clock_wall();
+}
+
+/* `start` is when this turn at the transfers began. */
+static pt_status progress_since(pt_communicator *communicator, double start, bool *advanced) {
+    const double longest_empty_poll = 10e-6; /* one that takes longer has copied part of a message */
+    mpi_state *state = communicator->state;
+    PT_TRY(pt_host_exchange_progress(&state->exchange, advanced));
+    double seconds = now(communicator) - start;
+    if (*advanced || seconds > longest_empty_poll)
+        communicator->host_seconds += seconds;
+    communicator->needs_host = state->exchange.unfinished != NULL;
+    return PT_OK;
+}
+
+static pt_status progress(pt_communicator *communicator, bool *advanced) {
+    return communicator->needs_host ? progress_since(communicator, now(communicator), advanced) : PT_OK;
+}
+
+static pt_status post(pt_communicator *communicator, const pt_transfer *transfers, int count,
+                      pt_group **posted) {
+    mpi_state *state = communicator->state;
+    mpi_group *group = calloc(1, sizeof *group + (size_t)count * sizeof group->transfers[0]);
+    if (!group)
+        return PT_FAIL("out of host memory");
+    *posted = (pt_group *)group;
+    double start = now(communicator);
+    for (; group->count < count; group->count++)
+        PT_TRY(pt_host_exchange_start(&state->exchange, transfers[group->count],
+                                      &group->transfers[group->count]));
+    return progress_since(communicator, start, &(bool){true}); /* posting counts, however short */
+}
+
+static pt_status has_finished(void *context, bool *met) {
+    const mpi_group *group = context;
+    *met = true;
+    for (int i = 0; i < group->count; i++)
+        *met &= group->transfers[i].finished;
+    return PT_OK;
+}
+
+static pt_status wait(pt_communicator *communicator, pt_group *group, const char *what) {
+    PT_TRY(pt_world_wait(communicator->world, has_finished, group, what));
+    free(group);
+    return PT_OK;
+}
+
+const pt_transport pt_mpi_transport = {
+    .name = "mpi",
+    .open = open_transport,
+    .close = close_transport,
+    .post = post,
+    .wait = wait,
+    .progress = progress,
+};

@@ -1,0 +1,11 @@
+/* Finds who has stalled. A worker that gives up asks the others where they are; those that are waiting
+ * answer. */
+#pragma once
+
+#include "parallel/comm/world.h"
+
+/* `what` is what this worker waits for. Returns whether anyone had asked. */
+bool pt_roll_call_answer(pt_world *world, const char *what);
+/* "worker 2 on b doesn't answer. Worker 0 waits for ...". The run must end after it: messages stay under way.
+ */
+void pt_roll_call_take(pt_world *world, const char *what, char *findings, size_t size);

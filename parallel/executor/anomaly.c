@@ -1,0 +1,88 @@
+#include "parallel/executor/anomaly.h"
+
+#include "runtime/io/formats/array.h"
+
+#include <limits.h>
+#include <math.h>
+
+#define PINNED_BYTES PT_MIB
+#define LARGEST_GRADIENT 1e19 /* the square of a larger one overflows */
+
+/* Faults are ranked as one worker would meet them: forward from node 0, then the loss, then backward. */
+typedef struct {
+    pt_executor *executor;
+    void *pinned;
+    int first;
+} search;
+
+static int rank_of_backward(const pt_graph *graph, int node) {
+    return 2 * graph->node_count - node;
+}
+
+static pt_status look_at(search *search, const pt_tensor *tensor, double largest, int rank) {
+    pt_device *device = search->executor->device;
+    int64_t size = pt_type_size(tensor->type), total = tensor->data ? pt_tensor_count(tensor) : 0;
+    for (int64_t first = 0; first < total && rank < search->first; first += PINNED_BYTES / size) {
+        int64_t count = pt_min(PINNED_BYTES / size, total - first);
+        PT_TRY(device->backend->copy(device, PT_STREAM_COMPUTE, PT_TO_HOST, search->pinned,
+                                     pt_element(tensor->type, tensor->data, first), count * size));
+        PT_TRY(pt_host_await_compute(search->executor->world, device, "a step's replay"));
+        pt_array array = {search->pinned, tensor->type, PT_SHAPE(count)};
+        for (int64_t i = 0; i < count; i++)
+            if (!(fabs(pt_array_at(&array, i)) < largest))
+                search->first = rank;
+    }
+    return PT_OK;
+}
+
+static pt_status look(void *context, const pt_pass *pass, pt_operation operation, int index) {
+    const pt_graph *graph = pass->stage->graph;
+    const pt_node *node = &graph->nodes[index];
+    int backward = rank_of_backward(graph, index);
+    if (operation == PT_FORWARD)
+        return look_at(context, &pt_pass_at(pass, index + 1)->value, INFINITY, index);
+    for (int i = 0; i < node->input_count && (operation == PT_BACKWARD_INPUT || operation == PT_HEAD); i++)
+        PT_TRY(look_at(context, &pt_pass_at(pass, node->inputs[i])->gradient, INFINITY, backward));
+    for (int i = 0; i < node->parameter_count && (operation == PT_BACKWARD_WEIGHT || operation == PT_HEAD);
+         i++)
+        if (!node->parameters[i].frozen)
+            PT_TRY(look_at(
+                context,
+                &(pt_tensor){pt_stage_gradient(pass->stage, index, i), node->parameters[i].shape, PT_F32},
+                LARGEST_GRADIENT, backward));
+    return PT_OK;
+}
+
+static pt_status replay(search *search, const pt_batch *batch) {
+    pt_executor *executor = search->executor;
+    pt_step_result result;
+    PT_TRY(executor->device->backend->pin(executor->device, PINNED_BYTES, &search->pinned));
+    PT_TRY(pt_executor_queue_training(executor, batch, 0));
+    PT_TRY(pt_executor_collect(executor, &result));
+    if (!isfinite(result.totals.loss))
+        search->first = (int)pt_min(search->first, executor->job.graph->node_count);
+    int *all;
+    PT_NEW(all, executor->world->size);
+    pt_status status = pt_world_gather_all(executor->world, &search->first, sizeof(int), all);
+    for (int rank = 0; rank < executor->world->size; rank++)
+        search->first = (int)pt_min(search->first, all[rank]);
+    free(all);
+    return status;
+}
+
+pt_status pt_replay_find_fault(pt_executor *executor, const pt_batch *batch, pt_phrase *fault) {
+    const pt_graph *graph = executor->job.graph;
+    search search = {executor, .first = INT_MAX};
+    executor->inspector = (pt_inspector){look, &search};
+    pt_status status = replay(&search, batch);
+    executor->inspector = (pt_inspector){0};
+    pt_device_unpin(executor->device, &search.pinned);
+    int nodes = graph->node_count;
+    *fault = search.first < nodes ? pt_phrase_of("the output of layer %s", graph->nodes[search.first].name)
+             : search.first == nodes
+                 ? pt_phrase_of("the loss on the outputs of layer %s", graph->nodes[nodes - 1].name)
+             : search.first < INT_MAX ? pt_phrase_of("the backward pass of layer %s",
+                                                     graph->nodes[rank_of_backward(graph, search.first)].name)
+                                      : (pt_phrase){"the sum of all layers' gradients"};
+    return status;
+}

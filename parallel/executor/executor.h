@@ -1,0 +1,113 @@
+/* The one executor: it holds a worker's stage and runs its programs, under every layout and on every back
+ * end. Steps are queued and later collected, so that on a GPU the host can stay a step ahead. */
+#pragma once
+
+#include "models/loss.h"
+#include "models/optimizer.h"
+#include "models/pass.h"
+#include "parallel/executor/prefetch.h"
+#include "parallel/executor/trace_buffer.h"
+#include "runtime/base/fault.h"
+
+/* All of it outlives the executor. */
+typedef struct {
+    pt_communicator *communicator;
+    const pt_graph *graph;
+    const pt_layout *layout;
+    const pt_programs *programs;
+    const pt_dataset *dataset;
+    const pt_loss_options *loss;
+    const pt_optimizer_options *optimizer;
+    uint64_t seed;
+    pt_purpose purpose;
+    int loader_threads;
+    const char *notes; /* to be saved with the weights, or NULL */
+} pt_job;
+
+/* A group of transfers between its posting and its wait. */
+typedef struct {
+    pt_group *group;
+    const pt_instruction *instruction;
+    pt_tensor *sent; /* kept alive until then */
+    int sent_count;
+} pt_posting;
+
+/* This worker's part in the training steps collected so far. */
+typedef struct {
+    int64_t samples;
+    double compute_seconds, communication_seconds;
+    double batch_wait_seconds; /* that the host waited for inputs */
+} pt_effort;
+
+/* Is told as a step is queued. A phase of the kind PT_PHASE_NONE stands for the whole step. */
+typedef struct {
+    pt_status (*ended)(void *context, const pt_frame *frame, pt_phase phase); /* or NULL */
+    void *context;
+} pt_phase_watcher;
+
+/* Clocks and signals differ between workers, so these travel with each step's loss. */
+typedef struct {
+    bool to_stop, to_save;
+} pt_wishes;
+
+/* Looks at what an instruction has just made of one node. */
+typedef struct {
+    pt_status (*look)(void *context, const pt_pass *pass, pt_operation operation, int node); /* or NULL */
+    void *context;
+} pt_inspector;
+
+enum { PT_MAX_FRAMES = 2 };
+
+/* It must stay where it is. */
+typedef struct {
+    pt_job job;
+    pt_world *world;
+    pt_device *device;
+    int stage_index, replica;
+    pt_stage stage;
+    pt_optimizer optimizer;
+    pt_loss loss;
+    pt_pass *passes; /* by micro-batch, then chunk */
+    int pass_count;
+    pt_tensor *labels;        /* by micro-batch */
+    pt_pass_slot whole_batch; /* the primary's inputs, then its outputs and their gradient */
+    pt_tensor sums;           /* of a node, between their taking and their reduction */
+    pt_tensor tied_addend;
+    pt_posting *postings; /* by group */
+    int posting_count;
+    pt_frame frames[PT_MAX_FRAMES];
+    int frame_count;
+    pt_feed feed;              /* on the first stage */
+    int64_t queued, collected; /* steps */
+    pt_effort effort;
+    /* Its owner may set these. */
+    pt_phase_watcher watcher;
+    pt_inspector inspector;
+    pt_wishes wishes;
+    pt_recording *recording;
+    const pt_fault *fault; /* once any worker has one, collecting a step fails on all */
+} pt_executor;
+
+/* Of a whole batch, and the same on every worker. */
+typedef struct {
+    pt_batch batch;
+    double learning_rate;
+    pt_loss_totals totals;
+    pt_label_census census;
+    pt_update_state update; /* after a training step */
+    pt_wishes wishes;       /* that any worker had */
+    double row_seconds;     /* this worker's own compute before the update */
+    /* On the last stage, of a prediction or where the graph shows them: the rows that this worker has, valid
+     * until the next step is queued. */
+    const float *outputs;
+} pt_step_result;
+
+pt_status pt_executor_open(pt_executor *executor, const pt_job *job);
+void pt_executor_close(pt_executor *executor);
+
+/* Every worker makes these calls in the same order. A step may be queued unless the executor is full. */
+pt_status pt_executor_queue_training(pt_executor *executor, const pt_batch *batch, double learning_rate);
+pt_status pt_executor_queue_inference(pt_executor *executor, const pt_batch *batch);
+pt_status pt_executor_collect(pt_executor *executor, pt_step_result *result); /* the oldest step */
+bool pt_executor_is_full(const pt_executor *executor);
+bool pt_executor_is_empty(const pt_executor *executor);

@@ -1,0 +1,224 @@
+#include "parallel/layout/layout.h"
+
+#include "parallel/layout/splitter.h"
+
+#include <math.h>
+
+/* Large enough to use a link's bandwidth, and small enough that most of the exchange overlaps backward. */
+#define BUCKET_BYTES (8 * PT_MIB)
+
+static pt_status choose_grid(const pt_layout_options *options, int workers, const pt_listener *listener,
+                             pt_grid *grid) {
+    int64_t stages = options->mode == PT_MODE_DATA ? 1 : options->mode == PT_MODE_MODEL ? workers : 2;
+    if (options->mode == PT_MODE_HYBRID && options->stages > 0)
+        stages = options->stages;
+    if (options->stages > 0 && options->stages != stages) {
+        if (options->mode == PT_MODE_MODEL)
+            return PT_REFUSE("parallel.stages is %s, but in model mode every worker is a stage, and there "
+                             "%s; start that many, or set parallel.mode = hybrid",
+                             pt_text_number(options->stages).text,
+                             workers == 1 ? "is 1" : pt_phrase_of("are %d", workers).text);
+        pt_notify(listener, "parallel.stages has no effect in data mode");
+    }
+    if (workers % stages != 0)
+        return PT_REFUSE("%s can't be divided among %s: start a multiple of parallel.stages",
+                         pt_text_counted(workers, "worker").text, pt_text_counted(stages, "stage").text);
+    *grid = (pt_grid){.stages = (int)stages, .replicas = workers / (int)stages};
+    return PT_OK;
+}
+
+static pt_status choose_shares(pt_layout *layout, const pt_reals *weights, const pt_listener *listener) {
+    layout->shares = (pt_shares){.replicas = layout->grid.replicas};
+    if (weights->count == 0)
+        return PT_OK;
+    if (layout->grid.replicas == 1) {
+        pt_notify(listener, "parallel.shares has no effect with one replica");
+        return PT_OK;
+    }
+    if (weights->count != layout->grid.replicas)
+        return PT_REFUSE("parallel.shares lists %s, but there are %d replicas",
+                         pt_text_counted(weights->count, "share").text, layout->grid.replicas);
+    for (int i = 0; i < weights->count; i++)
+        if (weights->items[i] > 0)
+            layout->shares.weights = weights->items;
+    return layout->shares.weights ? PT_OK : PT_REFUSE("parallel.shares are all 0");
+}
+
+/* More micro-batches shrink a pipeline's idle time, but matrix products slow down on few rows. */
+/* A sample is one row of a plain layer's product, but many of a convolution's or a transformer's. */
+static int64_t count_rows_of_a_sample(const pt_graph *graph) {
+    const pt_node *heaviest = NULL;
+    for (const pt_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        if (node->parameter_count > 0 && node->flops > (heaviest ? heaviest->flops : 0))
+            heaviest = node;
+    return heaviest ? pt_shape_count(heaviest->shape) / heaviest->parameters[PT_WEIGHT].shape.size[0] : 1;
+}
+
+int pt_layout_count_micro_batches(const pt_layout_options *options, const pt_graph *graph, pt_grid grid,
+                                  int64_t batch_size) {
+    enum { EFFICIENT_ROWS = 64, MOST_FOR_EACH_STAGE = 4 };
+    int64_t rows = pt_divide_up(batch_size, grid.replicas);
+    if (options->micro_batches > 0)
+        return (int)options->micro_batches;
+    if (grid.stages == 1 ||
+        pt_graph_takes_sums(graph)) /* where the count changes the result, it isn't ours to choose */
+        return 1;
+    int64_t efficient = rows / pt_divide_up(EFFICIENT_ROWS, count_rows_of_a_sample(graph));
+    return (int)pt_min(pt_min(pt_max(efficient, grid.stages), (int64_t)MOST_FOR_EACH_STAGE * grid.stages),
+                       rows);
+}
+
+static pt_status check_primary(const pt_layout_options *options) {
+    const char *conflict = options->mode != PT_MODE_DATA        ? "parallel.mode = data"
+                           : options->micro_batches > 1         ? "parallel.micro_batches = 1"
+                           : options->sharding != PT_SHARD_NONE ? "parallel.shard = none"
+                                                                : NULL;
+    if (options->loss == PT_PARALLEL_LOSS || !conflict)
+        return PT_OK;
+    return PT_REFUSE(
+        "parallel.loss = primary is the classic DataParallel, which gathers a whole batch from whole "
+        "replicas: it needs %s",
+        conflict);
+}
+
+int pt_layout_chunks(const pt_layout_options *options, int stages) {
+    if (options->schedule != PT_SCHEDULE_INTERLEAVED || stages == 1)
+        return 1;
+    return options->chunks > 0 ? (int)options->chunks : 2;
+}
+
+/* One stage has no wait to fill, and another order would only hold more memory. */
+static void choose_schedule(pt_layout *layout, const pt_layout_options *options,
+                            const pt_listener *listener) {
+    layout->schedule = layout->grid.stages > 1 ? options->schedule : PT_SCHEDULE_1F1B;
+    layout->chunks = pt_layout_chunks(options, layout->grid.stages);
+    if (layout->schedule != options->schedule)
+        pt_notify(listener, "parallel.schedule has no effect with one stage");
+    if (options->chunks > 0 && options->schedule != PT_SCHEDULE_INTERLEAVED)
+        pt_notify(listener, "parallel.chunks has no effect: it is for parallel.schedule = interleaved");
+}
+
+/* Two whole buckets stay beside sharded gradients, so those must be a small part of a stage's. */
+static int64_t choose_bucket_bytes(const pt_layout *layout, const pt_graph *graph) {
+    int64_t gradient_bytes =
+        pt_graph_count_parameters(graph, (pt_range){0, graph->node_count}, true) * (int64_t)sizeof(float);
+    if (layout->sharding != PT_SHARD_GRADIENTS)
+        return BUCKET_BYTES;
+    return pt_min(pt_max(gradient_bytes / layout->grid.stages / 16, 64 * PT_KIB), BUCKET_BYTES);
+}
+
+static pt_status choose_cuts(pt_layout *layout, const pt_words *split, const pt_graph *graph,
+                             const pt_listener *listener) {
+    int parts = pt_layout_part_count(layout);
+    if (layout->chunks > 1 && parts > graph->layer_count)
+        return PT_REFUSE(
+            "%d stages of %d chunks are more than the model's %s: lower parallel.chunks, or choose "
+            "another parallel.schedule",
+            layout->grid.stages, layout->chunks, pt_text_counted(graph->layer_count, "layer").text);
+    if (layout->chunks > 1 && split->count > 0 && split->count != parts - 1)
+        return PT_REFUSE(
+            "parallel.split lists %s, but %d stages of %d chunks need %d: the first layer of each "
+            "chunk after the first, in the model's order",
+            pt_text_counted(split->count, "layer").text, layout->grid.stages, layout->chunks, parts - 1);
+    PT_NEW(layout->cuts, parts + 1);
+    if (split->count > 0 && parts > 1)
+        return pt_split_by_names(graph, parts, split, layout->cuts);
+    if (split->count > 0)
+        pt_notify(listener, "parallel.split has no effect with one stage");
+    return pt_split_by_cost(graph, parts, layout->cuts);
+}
+
+pt_status pt_layout_plan(pt_layout *layout, const pt_layout_options *options, const pt_graph *graph,
+                         int workers, int64_t batch_size, const pt_listener *listener) {
+    *layout = (pt_layout){.mode = options->mode,
+
+                          .largest_shares = options->largest_shares,
+                          .loss = options->loss,
+                          .recompute = options->recompute,
+                          .batch_size = batch_size};
+    PT_TRY(check_primary(options));
+    PT_TRY(choose_grid(options, workers, listener, &layout->grid));
+    PT_TRY(choose_shares(layout, &options->shares, listener));
+    if (layout->grid.replicas > 1)
+        layout->sharding = options->sharding;
+    else if (options->sharding != PT_SHARD_NONE)
+        pt_notify(listener, "parallel.shard has no effect with one replica");
+    layout->bucket_bytes =
+        options->bucket_bytes > 0 ? options->bucket_bytes : choose_bucket_bytes(layout, graph);
+    layout->micro_batches = pt_layout_count_micro_batches(options, graph, layout->grid, batch_size);
+    if (pt_graph_takes_sums(graph) && options->micro_batches == 0 && layout->grid.stages > 1)
+        pt_notify(listener,
+                  "batch norm keeps the batch in one piece, so the stages can't overlap and take turns. "
+                  "parallel.micro_batches would let them, with statistics over each micro-batch");
+    choose_schedule(layout, options, listener);
+    return choose_cuts(layout, &options->split, graph, listener);
+}
+
+void pt_layout_destroy(pt_layout *layout) {
+    free(layout->cuts);
+    free(layout->seating);
+    *layout = (pt_layout){0};
+}
+
+int pt_layout_part_count(const pt_layout *layout) {
+    return layout->grid.stages * layout->chunks;
+}
+
+int pt_layout_part(const pt_layout *layout, int stage, int chunk) {
+    return chunk * layout->grid.stages + stage;
+}
+
+static pt_range nodes_of_part(const pt_layout *layout, int part) {
+    return (pt_range){layout->cuts[part], layout->cuts[part + 1] - layout->cuts[part]};
+}
+
+int pt_layout_stage_of(const pt_layout *layout, int node) {
+    int part = 0;
+    while (node >= layout->cuts[part + 1])
+        part++;
+    return part % layout->grid.stages;
+}
+
+pt_portion pt_layout_portion(const pt_layout *layout, int stage, int replica) {
+    bool is_sharded = layout->sharding != PT_SHARD_NONE;
+    pt_portion portion = {.chunk_count = layout->chunks,
+                          .bucket_bytes = layout->bucket_bytes,
+                          .sharding = layout->sharding,
+                          .shard = is_sharded ? replica : 0,
+                          .shard_count = is_sharded ? layout->grid.replicas : 1};
+    for (int chunk = 0; chunk < layout->chunks; chunk++)
+        portion.chunks[chunk] = nodes_of_part(layout, pt_layout_part(layout, stage, chunk));
+    return portion;
+}
+
+pt_portion pt_layout_portion_of(const pt_layout *layout, int rank) {
+    return pt_layout_portion(layout, pt_grid_stage(layout->grid, rank), pt_grid_replica(layout->grid, rank));
+}
+
+pt_range pt_layout_rows(const pt_layout *layout, int64_t batch_rows, int micro_batch, int replica) {
+    pt_range piece = pt_range_piece(batch_rows, layout->micro_batches, micro_batch);
+    pt_range share =
+        pt_share_of_piece(layout->shares, piece, (micro_batch + 0.5) / layout->micro_batches, replica);
+    return (pt_range){piece.first + share.first, share.count};
+}
+
+int64_t pt_layout_replica_rows(const pt_layout *layout, int64_t batch_rows, int replica) {
+    int64_t rows = 0;
+    for (int micro_batch = 0; micro_batch < layout->micro_batches; micro_batch++)
+        rows += pt_layout_rows(layout, batch_rows, micro_batch, replica).count;
+    return rows;
+}
+
+/* Rounding uneven shares can give a replica one row more of each micro-batch. */
+int64_t pt_layout_most_rows(const pt_layout *layout, int replica) {
+    if (layout->largest_shares)
+        return pt_min((int64_t)ceil(layout->largest_shares[replica] * (double)layout->batch_size) +
+                          layout->micro_batches,
+                      layout->batch_size);
+    return pt_layout_replica_rows(layout, layout->batch_size, replica) +
+           (layout->shares.weights ? layout->micro_batches : 0);
+}
+
+bool pt_layout_has_primary(const pt_layout *layout) {
+    return layout->loss == PT_PRIMARY_LOSS && layout->grid.replicas > 1;
+}

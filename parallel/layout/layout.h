@@ -1,0 +1,72 @@
+/* Where a run's work is done: which worker holds which layers, and reads which rows. */
+#pragma once
+
+#include "models/flat_params.h"
+#include "parallel/comm/scatter.h"
+#include "parallel/layout/schedule.h"
+#include "runtime/base/notice.h"
+
+typedef enum { PT_MODE_DATA, PT_MODE_MODEL, PT_MODE_HYBRID, PT_MODE_AUTO } pt_mode;
+typedef enum { PT_PARALLEL_LOSS, PT_PRIMARY_LOSS } pt_loss_place;
+
+/* A zero or an empty list leaves the choice to ptrain. */
+typedef struct {
+    pt_mode mode;
+    int64_t stages, chunks, micro_batches;
+    pt_words split;
+    pt_schedule schedule;
+    pt_loss_place loss;
+    pt_sharding sharding;
+    bool recompute;
+    pt_reals shares;
+    int64_t bucket_bytes;
+    /* For the planner, which must have settled PT_MODE_AUTO before a layout is made. */
+    bool times_split, follows_speed; /* split = auto, and shares = auto */
+    struct {
+        bool schedule, sharding, recompute, shares;
+    } is_set; /* where a zero is a choice too */
+    const double
+        *largest_shares; /* of the batch, that each replica may come to have; NULL where shares are fixed */
+} pt_layout_options;
+
+/* The model is cut into parts, which are dealt out to the stages in turn. A stage's parts are its chunks. */
+typedef struct {
+    pt_mode mode;
+    pt_grid grid;
+    int *seating; /* what the grid's tables point into */
+    int chunks;
+    int *cuts; /* of the parts; see splitter.h */
+    int micro_batches;
+    pt_schedule schedule;
+    pt_loss_place loss;
+    pt_sharding sharding;
+    bool recompute;
+    pt_shares shares; /* borrowed from the options, as is the next */
+    const double *largest_shares;
+    int64_t batch_size;
+    int64_t bucket_bytes;
+} pt_layout;
+
+pt_status pt_layout_plan(pt_layout *layout, const pt_layout_options *options, const pt_graph *graph,
+                         int workers, int64_t batch_size, const pt_listener *listener);
+void pt_layout_destroy(pt_layout *layout);
+
+/* Seats the workers so that as few bytes as may be cross between hosts. `hosts` has a number for each rank,
+ * equal for those on one host. */
+pt_status pt_layout_seat(pt_layout *layout, const pt_graph *graph, const uint64_t *hosts);
+
+int pt_layout_chunks(const pt_layout_options *options, int stages); /* that each stage would hold */
+int pt_layout_count_micro_batches(const pt_layout_options *options, const pt_graph *graph, pt_grid grid,
+                                  int64_t batch_size);
+int pt_layout_part_count(const pt_layout *layout);
+int pt_layout_part(const pt_layout *layout, int stage, int chunk);
+int pt_layout_stage_of(const pt_layout *layout, int node);
+pt_portion pt_layout_portion(const pt_layout *layout, int stage, int replica);
+pt_portion pt_layout_portion_of(const pt_layout *layout, int rank);
+
+/* A batch is cut into micro-batches, and each of those is shared among the replicas. */
+pt_range pt_layout_rows(const pt_layout *layout, int64_t batch_rows, int micro_batch, int replica);
+int64_t pt_layout_replica_rows(const pt_layout *layout, int64_t batch_rows, int replica);
+int64_t pt_layout_most_rows(const pt_layout *layout, int replica); /* of any batch of the run */
+/* Whether one replica takes the loss for others. */
+bool pt_layout_has_primary(const pt_layout *layout);

@@ -1,6 +1,0 @@
-/* Stands in for the transport in a build without NCCL's header. */
-#include "parallel/nccl/transport.h"
-
-pt_status pt_nccl_find(const pt_transport **transport, pt_phrase *version) {
-    return PT_REFUSE("this ptrain was built without NCCL; scripts/setup --cuda installs it");
-}

@@ -1,0 +1,147 @@
+#include "parallel/placement/placement.h"
+
+#include "parallel/placement/gpu_assignment.h"
+#include "runtime/cpu/cpu.h"
+
+#include <math.h>
+#include <string.h>
+
+int pt_placement_threads(const pt_device_options *options, double cores) {
+    const char *setting = getenv("OMP_NUM_THREADS");
+    int64_t asked = options->threads > 0 ? options->threads : setting ? strtol(setting, NULL, 10) : 0;
+    return (int)pt_min(asked > 0 ? asked : pt_max((int64_t)cores, 1), pt_cpu_most_threads());
+}
+
+/* A job runs on GPUs or on CPUs, never on both. */
+static pt_status check_survey(const pt_gpu_survey *survey, const pt_device_options *options,
+                              bool others_have_gpus) {
+    const char *reason = survey->absence.text;
+    if (survey->count > 0)
+        return PT_OK;
+    if (options->type == PT_DEVICE_CUDA)
+        return PT_REFUSE("device.type is cuda, but %s", reason);
+    if (survey->is_broken)
+        return PT_REFUSE("%s. To train on the CPU instead, set device.type = cpu", reason);
+    if (others_have_gpus)
+        return PT_REFUSE(
+            "other workers use GPUs, but %s. Give every worker one, or set device.type = cpu for all",
+            reason);
+    if (options->transport == PT_TRANSPORT_NCCL)
+        return PT_REFUSE("device.transport is nccl, which needs GPUs, but %s", reason);
+    return PT_OK;
+}
+
+static pt_status choose_device(pt_placement *placement, pt_world *world, const pt_device_options *options,
+                               const pt_listener *listener) {
+    pt_gpu_survey survey = {.absence = {"device.type is cpu"}};
+    if (options->type != PT_DEVICE_CPU)
+        pt_gpu_survey_take(&survey);
+    double workers_with_gpus = survey.count > 0;
+    PT_TRY(pt_world_sum(world, &workers_with_gpus, 1));
+    PT_TRY(pt_world_agree(world, check_survey(&survey, options, workers_with_gpus > 0)));
+    if (survey.count > 0) {
+        placement->backend = pt_gpu_backend();
+        return pt_gpu_assign(placement, world, &survey, options, listener);
+    }
+    placement->backend = &pt_cpu_backend;
+    placement->sharers = world->local_size;
+    placement->transport = &pt_mpi_transport;
+    if (options->type == PT_DEVICE_AUTO)
+        pt_notify(listener, "using the CPU: %s", survey.absence.text);
+    if (options->ids.count > 0)
+        pt_notify(listener, "device.ids has no effect on the CPU");
+    return PT_OK;
+}
+
+pt_status pt_placement_choose(pt_placement *placement, pt_world *world, const pt_device_options *options,
+                              const pt_listener *listener) {
+    *placement = (pt_placement){.listener = listener ? *listener : (pt_listener){0}};
+    world->timeout = options->timeout;
+    pt_cores cores;
+    PT_TRY(pt_cores_divide(world, &cores));
+    PT_TRY(pt_world_agree(world, pt_placement_memory_limit(options, world, &placement->memory_limit)));
+    PT_TRY(choose_device(placement, world, options, listener));
+    bool is_host = placement->backend->is_host;
+    placement->cores = (int)fmax(cores.share, 1);
+    placement->request.threads =
+        is_host ? pt_placement_threads(options, cores.share) : 1; /* one thread feeds a GPU */
+    placement->request.shares_cores = world->shares_cores = placement->request.threads > cores.share;
+    placement->crowding = is_host ? fmax(placement->request.threads / cores.share, 1) : placement->sharers;
+    if (is_host && world->shares_cores && world->local_size > 1) {
+        placement->sharing = pt_phrase_of("%d workers share %s", world->local_size,
+                                          pt_text_counted(cores.host_cores, "core").text);
+        pt_notify(listener, "%s, so they take turns: this shows the layout, not its speed",
+                  placement->sharing.text);
+    }
+    placement->request.autotunes = options->autotune;
+    placement->request.deadline = pt_world_watchdog_deadline(world);
+    if (is_host && options->autotune)
+        pt_notify(listener, "device.autotune has no effect on the CPU");
+    if (!is_host && options->threads > 1)
+        pt_notify(listener, "device.threads has no effect on a GPU");
+    return PT_OK;
+}
+
+pt_status pt_placement_connect(pt_placement *placement, pt_communicator *communicator, pt_world *world,
+                               pt_device *device, pt_grid grid, const bool *peers) {
+    pt_status status = pt_communicator_open(communicator, placement->transport, world, device, grid, peers);
+    if (status == PT_OK || !placement->fallback || !world->failed_together)
+        return status;
+    pt_notify(&placement->listener, "the workers talk through MPI, which is slower, since %s",
+              pt_error_message());
+    pt_communicator_close(communicator);
+    world->failed_together = false;
+    placement->transport = placement->fallback;
+    placement->fallback = NULL;
+    return pt_communicator_open(communicator, placement->transport, world, device, grid, peers);
+}
+
+int pt_placement_default_workers(const pt_device_options *options, int fewest) {
+    pt_gpu_survey survey = {0};
+    if (options->type != PT_DEVICE_CPU)
+        pt_gpu_survey_take(&survey);
+    if (survey.count == 0)
+        return fewest;
+    int gpus = options->ids.count > 0 ? options->ids.count : survey.count;
+    bool may_share = !survey.gpus[0].is_exclusive && options->transport != PT_TRANSPORT_NCCL;
+    return may_share ? (int)pt_max(gpus, fewest) : gpus;
+}
+
+pt_status pt_placement_memory_limit(const pt_device_options *options, const pt_world *world, int64_t *limit) {
+    const pt_reals *limits = &options->memory_limits;
+    if (limits->count > 1 && limits->count != world->size && limits->count != world->local_size)
+        return PT_REFUSE("device.memory_limit lists %d sizes for %s; give one size, or one for each worker",
+                         limits->count, pt_text_counted(world->size, "worker").text);
+    int index = limits->count == 1 ? 0 : limits->count == world->size ? world->rank : world->local_rank;
+    *limit = limits->count > 0 ? (int64_t)limits->items[index] : 0;
+    return PT_OK;
+}
+
+int64_t pt_placement_leave_headroom(const pt_backend *backend, int threads, int64_t free_bytes) {
+    if (backend->is_host)
+        return free_bytes - (32 + 32 * (int64_t)threads) * PT_MIB;
+    return free_bytes - (free_bytes > PT_GIB ? 256 * PT_MIB : 0);
+}
+
+/* A host can swap, so there the user's limit stands even above what is free. */
+pt_status pt_placement_measure_room(const pt_placement *placement, pt_device *device, int workers,
+                                    pt_room *room) {
+    pt_device_usage usage;
+    PT_TRY(device->backend->measure(device, &usage));
+    int64_t share = usage.free_bytes / pt_min(placement->sharers, workers), limit = placement->memory_limit;
+    share = pt_placement_leave_headroom(device->backend, device->request.threads,
+                                        usage.most_for_one > 0 ? pt_min(share, usage.most_for_one) : share);
+    int64_t held = device->allocator.counters.reserved;
+    room->is_limit = limit > 0 && (device->backend->is_host || limit <= held + usage.free_bytes);
+    room->bytes = room->is_limit ? limit : pt_max(held + share, 1);
+    return PT_OK;
+}
+
+/* NCCL takes about 300 MiB for each team, and 400 for each peer that it sends to. */
+pt_room pt_placement_leave_buffers(const pt_placement *placement, int workers, bool may_pipeline,
+                                   pt_room room) {
+    if (workers > 1 && strcmp(placement->transport->name, "nccl") == 0 && !room.is_limit &&
+        room.bytes < INT64_MAX)
+        room.bytes -= pt_min((may_pipeline ? 2 : 1) * PT_GIB, room.bytes / 8);
+    return room;
+}

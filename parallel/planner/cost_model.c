@@ -1,0 +1,99 @@
+#include "parallel/planner/cost_model.h"
+
+#include "models/layers/attention.h"
+
+pt_status pt_machine_open(pt_machine *machine, const pt_graph *graph, int workers, int64_t batch_size) {
+    *machine = (pt_machine){.graph = graph, .worker_count = workers, .concurrency = workers, .rung_count = 1};
+    PT_NEW(machine->workers, workers);
+    PT_NEW(machine->seconds, graph->node_count + 1);
+    while (machine->rung_count < PT_MAX_RUNGS && batch_size > (int64_t)1 << (machine->rung_count - 1))
+        machine->rung_count++;
+    for (int rung = 0; rung < machine->rung_count; rung++)
+        machine->rungs[rung] = pt_divide_up(batch_size, (int64_t)1 << (machine->rung_count - 1 - rung));
+    return PT_OK;
+}
+
+void pt_machine_close(pt_machine *machine) {
+    free(machine->workers);
+    free(machine->seconds);
+    *machine = (pt_machine){0};
+}
+
+bool pt_work_is_needed(const pt_graph *graph, int node, pt_work work) {
+    if (work == PT_WORK_FORWARD || node == graph->node_count)
+        return work == PT_WORK_FORWARD;
+    return work == PT_WORK_BACKWARD_INPUT ? graph->values[node + 1].needs_gradient
+                                          : pt_node_is_trainable(&graph->nodes[node]);
+}
+
+/* The time to launch, to multiply, and to pass over the operands, one after the other. */
+double pt_work_estimate(const pt_graph *graph, pt_speeds speeds, int index, pt_work work, double rows) {
+    double size = (double)pt_type_size(graph->type);
+    if (!pt_work_is_needed(graph, index, work))
+        return 0;
+    if (index == graph->node_count)
+        return speeds.launch_seconds +
+               4 * rows * size * (double)pt_shape_count(pt_graph_output(graph)) / speeds.bandwidth;
+    const pt_node *node = &graph->nodes[index];
+    if (work == PT_WORK_FORWARD ? node->already_done || !node->type->forward
+                                : work == PT_WORK_BACKWARD_INPUT && !pt_graph_passes_gradient(graph, index))
+        return 0;
+    double elements =
+        rows * (double)(pt_shape_count(node->shape) + node->input_count * pt_shape_count(node->input_shape));
+    for (int i = 0;
+         i < node->parameter_count && (!node->type->reads_tokens || work == PT_WORK_BACKWARD_WEIGHT); i++)
+        elements += (double)pt_shape_count(node->parameters[i].shape);
+    double flops = node->flops > 0 ? node->cost * rows : 0;
+    if (graph->fuses_attention &&
+        pt_node_attends(node, &(pt_attention){0})) /* seven products back, to forward's two */
+        flops = node->flops * rows * (work == PT_WORK_FORWARD ? 1 : 3.5) / PT_ATTENTION_RATE;
+    double passes = node->flops > 0
+                        ? 1
+                        : node->cost / PT_ELEMENT_COST /
+                              (double)pt_max(pt_shape_count(node->shape), pt_shape_count(node->input_shape));
+    return speeds.launch_seconds + flops / speeds.flops + passes * elements * size / speeds.bandwidth;
+}
+
+static double estimate_all(const pt_graph *graph, pt_speeds speeds, double rows) {
+    double seconds = 0;
+    for (int node = 0; node <= graph->node_count; node++)
+        for (pt_work work = 0; work < PT_WORK_KINDS; work++)
+            seconds += pt_work_estimate(graph, speeds, node, work, rows);
+    return seconds;
+}
+
+void pt_machine_estimate(pt_machine *machine, int moments) {
+    const pt_graph *graph = machine->graph;
+    machine->speeds = machine->workers[0].speeds;
+    for (int node = 0; node <= graph->node_count; node++)
+        for (pt_work work = 0; work < PT_WORK_KINDS; work++)
+            for (int rung = 0; rung < machine->rung_count; rung++)
+                machine->seconds[node][work][rung] =
+                    pt_work_estimate(graph, machine->speeds, node, work, (double)machine->rungs[rung]);
+    machine->norm_seconds = sizeof(float) / machine->speeds.bandwidth;
+    machine->update_seconds = (3 + 2 * moments) * machine->norm_seconds;
+    double rows = (double)pt_divide_up(machine->rungs[machine->rung_count - 1], machine->worker_count),
+           usual = estimate_all(graph, machine->speeds, rows);
+    for (pt_machine_worker *worker = machine->workers; worker < machine->workers + machine->worker_count;
+         worker++)
+        worker->slowness = estimate_all(graph, worker->speeds, rows) / usual;
+}
+
+double pt_machine_seconds(const pt_machine *machine, int node, pt_work work, double rows) {
+    const double *seconds = machine->seconds[node][work];
+    int above = 0;
+    while (above + 1 < machine->rung_count && (double)machine->rungs[above] < rows)
+        above++;
+    double high = (double)machine->rungs[above];
+    if (above == 0 || rows >= high)
+        return seconds[above] * rows / high;
+    double low = (double)machine->rungs[above - 1];
+    return seconds[above - 1] + (seconds[above] - seconds[above - 1]) * (rows - low) / (high - low);
+}
+
+double pt_machine_node_seconds(const pt_machine *machine, int node, double rows) {
+    double seconds = 0;
+    for (pt_work work = 0; work < PT_WORK_KINDS; work++)
+        seconds += pt_machine_seconds(machine, node, work, rows);
+    return seconds;
+}

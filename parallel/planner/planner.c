@@ -1,0 +1,465 @@
+#include "parallel/planner/planner.h"
+
+#include <math.h>
+#include <string.h>
+
+#define WORTH_REFINING 1.35 /* times the best score */
+
+enum {
+    /* Work is counted in visits of a micro-batch to a node, and their like. As it mounts up, the search stops
+       looking at */
+    NEAR_MISSES_BUDGET = 600000,  /* layouts a little slower than the best, */
+    REPAIRS_BUDGET = 1200000,     /* moving work off a worker without room, */
+    BUDGET = 2500000,             /* new layouts and refinements, */
+    JUDGING_BUDGET = 3750000,     /* the memory of those that it has played, */
+    LAST_RESORT_BUDGET = 6000000, /* and repairs of the leanest, where nothing else fits. */
+    VISITS_FOR_ANY_LAYOUT = 100,
+    MOST_VISITS = 1 << 17, /* of one program */
+    MOST_REPAIRS = 20,
+    MOST_REPLICAS_TO_REFINE = 8,
+};
+
+typedef struct {
+    pt_candidate candidate; /* its `seconds` is a bound until it is played */
+    bool is_played, is_judged, fits;
+} entry;
+
+typedef struct {
+    const pt_planner *planner;
+    const pt_machine *machine;
+    bool is_free, splits, shares, trains; /* the first: the mode is auto */
+    bool is_uneven;                       /* so a replica may get nearly all of a batch */
+    int64_t repairs_budget;
+    double *slowness; /* by rank */
+    entry *entries;
+    int count, played;
+    int64_t spent;
+    pt_candidate fastest_misfit;
+} search;
+
+bool pt_planner_is_needed(const pt_layout_options *options) {
+    return options->mode == PT_MODE_AUTO || options->times_split;
+}
+
+double pt_candidate_score(const pt_candidate *candidate) {
+    const pt_layout_options *options = &candidate->options;
+    int oddities = (options->mode != PT_MODE_DATA) + (options->sharding != PT_SHARD_NONE) +
+                   (options->schedule != PT_SCHEDULE_1F1B) + options->recompute +
+                   (options->shares.count > 0) +
+                   (options->mode == PT_MODE_DATA && options->micro_batches > 1);
+    return candidate->seconds * (1 + 0.01 * oddities);
+}
+
+static int stages_of(const search *search, const pt_layout_options *options) {
+    return options->mode == PT_MODE_DATA    ? 1
+           : options->mode == PT_MODE_MODEL ? search->machine->worker_count
+           : options->stages > 0            ? (int)options->stages
+                                            : 2;
+}
+
+static void charge(search *search, const pt_layout_options *options) {
+    search->spent +=
+        VISITS_FOR_ANY_LAYOUT + search->machine->worker_count +
+        search->machine->graph->node_count * pt_max(options->micro_batches, 1) +
+        pt_max(options->micro_batches, 1) * stages_of(search, options) * stages_of(search, options) / 16;
+}
+
+static void play(search *search, pt_candidate *candidate) {
+    charge(search, &candidate->options);
+    search->played++;
+    pt_candidate_predict(candidate, &search->planner->planning);
+}
+
+static int find_misfit(search *search, const pt_candidate *candidate) {
+    int misfit = pt_candidate_find_overflow(candidate, &search->planner->planning);
+    if (misfit >= 0)
+        return misfit;
+    misfit = search->planner->find_misfit(search->planner->context, &candidate->options);
+    for (int plays = misfit >= 0 ? 1 : 6; plays > 0; plays--) /* counting every worker takes about as long */
+        charge(search, &candidate->options);
+    return misfit;
+}
+
+static pt_status balance(search *search, pt_candidate *candidate) {
+    search->spent += (int64_t)search->machine->graph->node_count * stages_of(search, &candidate->options) / 2;
+    return pt_candidate_balance(candidate, &search->planner->planning, search->slowness, search->splits,
+                                search->shares);
+}
+
+static void forget_handicaps(search *search) {
+    for (int rank = 0; rank < search->machine->worker_count; rank++)
+        search->slowness[rank] = search->machine->workers[rank].slowness;
+}
+
+static pt_status add(search *search, const pt_layout_options *options, double bound) {
+    pt_layout_options own = *options; /* which may be an entry's, and move */
+    PT_GROW(search->entries, search->count);
+    search->entries[search->count] = (entry){0};
+    pt_candidate *candidate = &search->entries[search->count++].candidate;
+    PT_TRY(pt_candidate_copy(candidate, &own));
+    int stages = stages_of(search, &own);
+    candidate->seconds =
+        search->is_free
+            ? fmax(bound, pt_candidate_bound(candidate, &search->planner->planning,
+                                             (pt_grid){stages, search->machine->worker_count / stages}))
+            : 0;
+    return PT_OK;
+}
+
+/* As the user or batch norm has fixed them, if they have. */
+static int64_t most_micro_batches(const search *search, int replicas) {
+    const pt_graph *graph = search->machine->graph;
+    if (search->planner->given->micro_batches > 0 || pt_graph_takes_sums(graph))
+        return search->planner->given->micro_batches;
+    return pt_min(pt_divide_up(search->planner->planning.batch_size, search->is_uneven ? 1 : replicas),
+                  pt_min(pt_max(MOST_VISITS / graph->node_count, 1), 4096));
+}
+
+static pt_status add_micro_batches(search *search, pt_layout_options options, pt_grid grid) {
+    int64_t most = most_micro_batches(search, grid.replicas);
+    for (int64_t count = 1; count < most && search->planner->given->micro_batches == 0; count *= 2) {
+        options.micro_batches = count;
+        PT_TRY(add(search, &options, 0));
+    }
+    options.micro_batches = most;
+    return add(search, &options, 0);
+}
+
+static pt_status add_grid(search *search, pt_grid grid) {
+    static const pt_schedule schedules[] = {PT_SCHEDULE_1F1B, PT_SCHEDULE_ZERO_BUBBLE,
+                                            PT_SCHEDULE_INTERLEAVED}; /* GPipe is never faster */
+    const pt_layout_options *given = search->planner->given;
+    pt_layout_options options = *given;
+    options.mode = grid.stages == 1 ? PT_MODE_DATA : grid.replicas == 1 ? PT_MODE_MODEL : PT_MODE_HYBRID;
+    options.stages = options.mode == PT_MODE_HYBRID ? grid.stages : 0;
+    int schedule_count =
+        given->is_set.schedule || grid.stages == 1 || !search->trains ? 1 : PT_LENGTH(schedules);
+    bool may_shard = !given->is_set.sharding && grid.replicas > 1 && search->trains;
+    for (int i = 0; i < schedule_count; i++)
+        for (int shards = 0; shards <= (may_shard ? PT_SHARD_GRADIENTS : 0); shards++) {
+            options.schedule = given->is_set.schedule ? given->schedule : schedules[i];
+            options.sharding = may_shard ? (pt_sharding)shards : given->sharding;
+            if (given->split.count == 0 ||
+                given->split.count == grid.stages * pt_layout_chunks(&options, grid.stages) - 1)
+                PT_TRY(add_micro_batches(search, options, grid));
+        }
+    return PT_OK;
+}
+
+static pt_status add_all(search *search) {
+    const pt_layout_options *given = search->planner->given;
+    int workers = search->machine->worker_count;
+    if (!search->is_free)
+        return add(search, given, 0);
+    for (pt_grid grid = {1}; grid.stages <= pt_min(workers, search->machine->graph->layer_count);
+         grid.stages++) {
+        grid.replicas = workers / grid.stages;
+        if (pt_grid_size(grid) == workers && (given->stages == 0 || given->stages == grid.stages) &&
+            (given->shares.count == 0 || given->shares.count == grid.replicas))
+            PT_TRY(add_grid(search, grid));
+    }
+    return PT_OK;
+}
+
+/* Recomputing is never faster, so it starts from the time of the one that didn't fit. */
+static pt_status add_leaner(search *search, pt_candidate misfit) {
+    if (!search->is_free || !search->trains || search->planner->given->is_set.recompute ||
+        misfit.options.recompute)
+        return PT_OK;
+    misfit.options.recompute = true;
+    return add(search, &misfit.options, misfit.seconds);
+}
+
+static const entry *best_entry(const search *search, int other_than_stages) {
+    const entry *best = NULL;
+    for (const entry *next = search->entries; next < search->entries + search->count; next++)
+        if (next->fits && stages_of(search, &next->candidate.options) != other_than_stages &&
+            (!best || pt_candidate_score(&next->candidate) < pt_candidate_score(&best->candidate)))
+            best = next;
+    return best;
+}
+
+static double cutoff(const search *search) {
+    const entry *best = best_entry(search, 0);
+    return !best ? INFINITY
+                 : pt_candidate_score(&best->candidate) *
+                       (search->spent < NEAR_MISSES_BUDGET ? WORTH_REFINING : 1);
+}
+
+/* A worker without room is taken to be slower and slower, so that it gets fewer layers or rows. */
+static pt_status repair(search *search, entry *entry, int misfit) {
+    double handicap = 1.4;
+    int before = -1, before_that = -1;
+    pt_candidate *candidate = &entry->candidate;
+    int stages = stages_of(search, &candidate->options);
+    if (!(search->splits && stages > 1) && !(search->shares && stages < search->machine->worker_count))
+        return PT_OK;
+    forget_handicaps(search);
+    for (int repairs = 0; repairs < MOST_REPAIRS && search->spent < search->repairs_budget && !entry->fits;
+         repairs++) {
+        if (misfit == before_that && misfit != before) /* it has overshot */
+            handicap = sqrt(handicap);
+        before_that = misfit != before ? before : before_that;
+        before = misfit;
+        search->slowness[misfit] *= handicap;
+        PT_TRY(balance(search, candidate));
+        misfit = pt_candidate_find_overflow(candidate, &search->planner->planning);
+        if (misfit >= 0)
+            continue;
+        play(search, candidate);
+        if (candidate->seconds >= cutoff(search))
+            break;
+        misfit = find_misfit(search, candidate);
+        entry->fits = misfit < 0;
+    }
+    return PT_OK;
+}
+
+/* Its memory is counted later, if it is then still worth that. */
+static pt_status play_entry(search *search, int index) {
+    entry *entry = &search->entries[index];
+    entry->is_played = entry->is_judged = true;
+    forget_handicaps(search);
+    if (balance(search, &entry->candidate) != PT_OK) /* it can't be */
+        return PT_OK;
+    int misfit = pt_candidate_find_overflow(&entry->candidate, &search->planner->planning);
+    if (misfit >= 0 && isfinite(search->fastest_misfit.seconds)) {
+        PT_TRY(add_leaner(search, entry->candidate));
+        return repair(search, &search->entries[index], misfit);
+    }
+    play(search, &entry->candidate);
+    entry->is_judged = !isfinite(entry->candidate.seconds);
+    return PT_OK;
+}
+
+static pt_status judge_entry(search *search, int index) {
+    entry *entry = &search->entries[index];
+    int misfit = find_misfit(search, &entry->candidate);
+    entry->is_judged = true;
+    entry->fits = misfit < 0;
+    if (entry->fits)
+        return PT_OK;
+    if (entry->candidate.seconds < search->fastest_misfit.seconds) {
+        pt_candidate_destroy(&search->fastest_misfit);
+        PT_TRY(pt_candidate_copy(&search->fastest_misfit, &entry->candidate.options));
+        search->fastest_misfit.seconds = entry->candidate.seconds;
+    }
+    PT_TRY(add_leaner(search, entry->candidate));
+    return repair(search, &search->entries[index], misfit);
+}
+
+/* Takes over `moved`, and keeps it in the candidate's place if it is faster and fits. */
+static bool adopt(search *search, pt_candidate *candidate, pt_candidate moved) {
+    play(search, &moved);
+    bool is_better =
+        pt_candidate_score(&moved) < pt_candidate_score(candidate) * 0.999 && find_misfit(search, &moved) < 0;
+    pt_candidate_destroy(is_better ? candidate : &moved);
+    if (is_better)
+        *candidate = moved;
+    return is_better;
+}
+
+/* Moves a cut by one layer, and with it the neighbours that it runs into. Returns false at the model's ends.
+ */
+static bool push_cut(const pt_graph *graph, int *cuts, int count, int index, int direction) {
+    int node = direction > 0 ? pt_graph_layer_end(graph, cuts[index]) : cuts[index] - 1;
+    while (node < graph->node_count && graph->nodes[node].continues)
+        node--;
+    cuts[index] = node;
+    int next = index + direction;
+    return next >= 0 && next < count && cuts[next] == node ? push_cut(graph, cuts, count, next, direction)
+                                                           : node > 0 && node < graph->node_count;
+}
+
+static pt_status try_cut(search *search, pt_candidate *candidate, int *cuts, int index, int direction,
+                         bool *has_moved) {
+    const pt_graph *graph = search->machine->graph;
+    int count = candidate->options.split.count;
+    for (int i = 0; i < count; i++)
+        cuts[i] = pt_graph_find(graph, candidate->options.split.items[i]);
+    if (!push_cut(graph, cuts, count, index, direction))
+        return PT_OK;
+    pt_candidate moved;
+    PT_TRY(pt_candidate_copy(&moved, &candidate->options));
+    for (int i = 0; i < count; i++)
+        PT_TRY(pt_text_set(&moved.options.split.items[i], "%s", graph->nodes[cuts[i]].name));
+    *has_moved |= adopt(search, candidate, moved);
+    return PT_OK;
+}
+
+static pt_status move_cuts(search *search, pt_candidate *candidate, bool *has_moved) {
+    int *cuts;
+    PT_NEW(cuts, candidate->options.split.count);
+    pt_status status = PT_OK;
+    for (int i = 0; i < 2 * candidate->options.split.count && search->spent < BUDGET && status == PT_OK; i++)
+        status = try_cut(search, candidate, cuts, i / 2, i % 2 ? 1 : -1, has_moved);
+    free(cuts);
+    return status;
+}
+
+static pt_status move_rows(search *search, pt_candidate *candidate, bool *has_moved) {
+    int replicas = candidate->options.shares.count;
+    for (int64_t rows = pt_divide_up(search->planner->planning.batch_size, 8);
+         rows > 0 && replicas <= MOST_REPLICAS_TO_REFINE; rows /= 2)
+        for (int pair = 0; pair < replicas * replicas && search->spent < BUDGET; pair++) {
+            int from = pair / replicas, to = pair % replicas;
+            if (from == to || candidate->options.shares.items[from] <= (double)rows)
+                continue;
+            pt_candidate moved;
+            PT_TRY(pt_candidate_copy(&moved, &candidate->options));
+            moved.options.shares.items[from] -= (double)rows;
+            moved.options.shares.items[to] += (double)rows;
+            *has_moved |= adopt(search, candidate, moved);
+        }
+    return PT_OK;
+}
+
+static pt_status refine(search *search, pt_candidate *candidate) {
+    for (bool has_moved = true; has_moved;) {
+        has_moved = false;
+        if (search->splits)
+            PT_TRY(move_cuts(search, candidate, &has_moved));
+        if (search->shares)
+            PT_TRY(move_rows(search, candidate, &has_moved));
+    }
+    return PT_OK;
+}
+
+static int compare_entries(const void *first, const void *second) {
+    double a = pt_candidate_score(&((const entry *)first)->candidate),
+           b = pt_candidate_score(&((const entry *)second)->candidate);
+    return (a > b) - (a < b);
+}
+
+/* Where nothing has fitted, perhaps for want of budget: each grid at its leanest. */
+static pt_status try_leanest(search *search) {
+    const pt_layout_options *given = search->planner->given;
+    search->repairs_budget = LAST_RESORT_BUDGET;
+    for (int i = 0, count = search->count, last_stages = 0; i < count; i++) {
+        pt_layout_options options = search->entries[i].candidate.options;
+        int stages = stages_of(search, &options), replicas = search->machine->worker_count / stages;
+        if (stages <= last_stages)
+            continue;
+        last_stages = stages;
+        options.micro_batches = most_micro_batches(search, replicas);
+        options.recompute |= !given->is_set.recompute && search->trains;
+        options.sharding = given->is_set.sharding || replicas == 1 || !search->trains ? options.sharding
+                                                                                      : PT_SHARD_GRADIENTS;
+        PT_TRY(add(search, &options, 0));
+        pt_candidate before = search->fastest_misfit; /* a refusal should show the least that is needed */
+        search->fastest_misfit = (pt_candidate){.seconds = INFINITY};
+        int index = search->count - 1;
+        pt_status status = play_entry(search, index);
+        if (status == PT_OK && !search->entries[index].is_judged)
+            status = judge_entry(search, index);
+        if (isfinite(search->fastest_misfit.seconds))
+            pt_candidate_destroy(&before);
+        else
+            search->fastest_misfit = before;
+        PT_TRY(status);
+    }
+    return PT_OK;
+}
+
+static bool are_workers_unlike(const search *search) {
+    const int64_t *rooms = search->planner->planning.rooms;
+    const pt_machine_worker *workers = search->machine->workers;
+    bool are_unlike = search->planner->given->shares.count > 0;
+    for (int rank = 1; rank < search->machine->worker_count; rank++)
+        are_unlike |= fabs(log(workers[rank].slowness / workers[0].slowness)) > log(PT_EQUAL_SPEEDS) ||
+                      (rooms && fabs(log((double)rooms[rank] / (double)rooms[0])) > log(PT_EQUAL_SPEEDS));
+    return are_unlike;
+}
+
+static pt_status run_search(search *search) {
+    PT_NEW(search->slowness, search->machine->worker_count);
+    search->is_uneven = are_workers_unlike(search);
+    search->repairs_budget = REPAIRS_BUDGET;
+    PT_TRY(add_all(search));
+    while (search->spent < JUDGING_BUDGET) {
+        int next = -1;
+        for (int i = 0; i < search->count; i++) {
+            const entry *entry = &search->entries[i];
+            if (!entry->is_judged && (entry->is_played || search->spent < BUDGET) &&
+                (next < 0 || compare_entries(entry, &search->entries[next]) < 0))
+                next = i;
+        }
+        if (next < 0 || search->entries[next].candidate.seconds >= cutoff(search))
+            break;
+        PT_TRY((search->entries[next].is_played ? judge_entry : play_entry)(search, next));
+    }
+    if (search->is_free && !best_entry(search, 0))
+        PT_TRY(try_leanest(search));
+    if (search->count > 0)
+        qsort(search->entries, (size_t)search->count, sizeof(entry), compare_entries);
+    for (entry *next = search->entries; next < search->entries + search->count; next++)
+        if (next->fits && next->candidate.seconds <= cutoff(search))
+            PT_TRY(refine(search, &next->candidate));
+    return PT_OK;
+}
+
+static pt_status keep(pt_candidate *kept, const pt_candidate *candidate) {
+    PT_TRY(pt_candidate_copy(kept, &candidate->options));
+    kept->seconds = candidate->seconds;
+    return PT_OK;
+}
+
+static pt_status refuse_keys(const search *search) {
+    const pt_layout_options *given = search->planner->given;
+    int workers = search->machine->worker_count;
+    pt_phrase all = pt_text_counted(workers, "worker");
+    if (given->stages > 0 && workers % given->stages != 0)
+        return PT_REFUSE("parallel.stages is %d, which doesn't divide %s", (int)given->stages, all.text);
+    if (given->shares.count > 0 && workers % given->shares.count != 0)
+        return PT_REFUSE("parallel.shares lists %d replicas, which don't divide %s", given->shares.count,
+                         all.text);
+    if (search->count > 0)
+        return PT_REFUSED; /* the last layout has said why it can't be */
+    return PT_REFUSE(
+        "no grid of %s suits parallel.stages, split and shares as they are set; leave them to auto",
+        all.text);
+}
+
+static pt_status conclude(const search *search, pt_choice *choice) {
+    const entry *best = best_entry(search, 0);
+    choice->fits = best != NULL;
+    choice->played = search->played;
+    if (!best && !isfinite(search->fastest_misfit.seconds))
+        return refuse_keys(search);
+    PT_TRY(keep(&choice->best, best ? &best->candidate : &search->fastest_misfit));
+    const entry *next_best = best ? best_entry(search, stages_of(search, &best->candidate.options)) : NULL;
+    if (next_best)
+        PT_TRY(keep(&choice->next_best, &next_best->candidate));
+    return best && pt_candidate_score(&search->fastest_misfit) < pt_candidate_score(&best->candidate)
+               ? keep(&choice->too_large, &search->fastest_misfit)
+               : PT_OK;
+}
+
+pt_status pt_planner_choose(const pt_planner *planner, pt_choice *choice) {
+    const pt_layout_options *given = planner->given;
+    const pt_candidate none = {.seconds = INFINITY};
+    bool is_free = given->mode == PT_MODE_AUTO;
+    search search = {planner,
+                     planner->planning.machine,
+                     is_free,
+                     .splits = given->split.count == 0,
+                     .shares = is_free ? !given->is_set.shares : given->follows_speed,
+                     .trains = planner->planning.kind == PT_TRAIN,
+                     .fastest_misfit = none};
+    *choice = (pt_choice){none, false, none, none};
+    pt_status status = run_search(&search);
+    if (status == PT_OK)
+        status = conclude(&search, choice);
+    for (int i = 0; i < search.count; i++)
+        pt_candidate_destroy(&search.entries[i].candidate);
+    pt_candidate_destroy(&search.fastest_misfit);
+    free(search.entries);
+    free(search.slowness);
+    return status;
+}
+
+void pt_choice_destroy(pt_choice *choice) {
+    pt_candidate_destroy(&choice->best);
+    pt_candidate_destroy(&choice->next_best);
+    pt_candidate_destroy(&choice->too_large);
+}

@@ -1,0 +1,179 @@
+/* Adds the transfers to a schedule, whichever it is. The stages are played with nominal times, and each task
+ * is written when it ends; its send and the matching receive are written at that same moment. So:
+ *
+ * - All transfers have one order, which every program keeps, and no wait can form a cycle.
+ * - A receive stands before the task during which its data leave the sender, and overlaps that task. */
+#include "parallel/program/stage_builder.h"
+
+/* A transfer and a layer's late weight gradient are so short that they only break ties. */
+enum { TASK_TIME = 1 << 24, LATE_WEIGHT_TIME = 4, TRANSFER_TIME = 1 };
+
+#define NEVER INT64_MAX
+
+typedef struct {
+    pt_program_writer writer;
+    int64_t clock;
+    int64_t *arrival_times; /* by task number; 0 until the input is sent */
+} player;
+
+bool pt_layout_reduces_norm(const pt_layout *layout) {
+    return layout->sharding != PT_SHARD_NONE || layout->grid.stages > 1;
+}
+
+bool pt_step_program_trains(const pt_step_program *step) {
+    return step->kind == PT_TRAIN;
+}
+
+int pt_step_program_head(const pt_step_program *step) {
+    bool stores_outputs =
+        step->kind == PT_PREDICT || (step->kind == PT_EVALUATE && step->graph->shows_outputs);
+    return step->graph->node_count -
+           (step->graph->has_chunked_head && !stores_outputs && !pt_layout_has_primary(step->layout));
+}
+
+bool pt_step_program_copies_tie(const pt_step_program *step, int stage, int tie) {
+    pt_portion portion = pt_layout_portion(step->layout, stage, 0);
+    return pt_portion_find_tie(&portion, step->graph, tie) > tie;
+}
+
+/* Whether a part's forward, or its backward, waits for a neighbouring part. */
+static bool part_receives(const pt_step_program *step, int part, bool gradients) {
+    if (part < 0 || part >= pt_layout_part_count(step->layout) - gradients)
+        return false;
+    return gradients ? pt_graph_gradient_crosses(step->graph, step->layout->cuts[part + 1]) : part > 0;
+}
+
+static int64_t length_of(pt_schedule schedule, pt_task_kind kind) {
+    if (kind == PT_TASK_FORWARD || schedule == PT_SCHEDULE_ZERO_BUBBLE)
+        return TASK_TIME;
+    return kind == PT_TASK_BACKWARD ? 2 * TASK_TIME - LATE_WEIGHT_TIME : LATE_WEIGHT_TIME;
+}
+
+static int64_t end_of_next_task(const player *player) {
+    const pt_program_writer *writer = &player->writer;
+    const pt_layout *layout = writer->step->layout;
+    if (writer->next_task == writer->task_count)
+        return NEVER;
+    pt_task task = writer->tasks[writer->next_task];
+    int64_t arrival = player->arrival_times[pt_task_number(layout, task)];
+    if (arrival == 0 && part_receives(writer->step, pt_layout_part(layout, writer->stage, task.chunk),
+                                      task.kind != PT_TASK_FORWARD))
+        return NEVER;
+    return pt_max(player->clock, arrival) + length_of(layout->schedule, task.kind);
+}
+
+static pt_status play_task(const pt_step_program *step, player *players, int stage) {
+    const pt_layout *layout = step->layout;
+    player *sender = &players[stage];
+    pt_task task = sender->writer.tasks[sender->writer.next_task];
+    sender->clock = end_of_next_task(sender);
+    PT_TRY(pt_program_write_next_task(&sender->writer));
+
+    bool gradients = task.kind != PT_TASK_FORWARD;
+    int part = pt_layout_part(layout, stage, task.chunk) + (gradients ? -1 : 1);
+    if (task.kind == PT_TASK_WEIGHTS || !part_receives(step, part, gradients))
+        return PT_OK;
+    int peer = part % step->stage_count;
+    pt_task reader = {task.kind, task.micro_batch, part / step->stage_count};
+    players[peer].arrival_times[pt_task_number(layout, reader)] = sender->clock + TRANSFER_TIME;
+    PT_TRY(pt_program_write_send(&sender->writer, task, peer));
+    return pt_program_write_receive(&players[peer].writer, reader, stage);
+}
+
+/* The stage whose next task ends first, or -1. */
+static int next_to_finish(const player *players, int count) {
+    int first = -1;
+    int64_t earliest = NEVER;
+    for (int stage = 0; stage < count; stage++) {
+        int64_t end = end_of_next_task(&players[stage]);
+        if (end < earliest) {
+            earliest = end;
+            first = stage;
+        }
+    }
+    return first;
+}
+
+static pt_status play(const pt_step_program *step, player *players) {
+    for (int stage = 0; stage < step->stage_count; stage++) {
+        PT_TRY(pt_program_writer_open(&players[stage].writer, step, stage));
+        PT_NEW(players[stage].arrival_times, 2 * step->layout->micro_batches * step->layout->chunks);
+    }
+    for (int stage; (stage = next_to_finish(players, step->stage_count)) >= 0;)
+        PT_TRY(play_task(step, players, stage));
+    for (int stage = 0; stage < step->stage_count; stage++) {
+        pt_program_writer *writer = &players[stage].writer;
+        if (writer->next_task < writer->task_count)
+            return PT_FAIL("the schedule leaves stage %d waiting for ever", stage);
+        PT_TRY(pt_program_write_ending(writer));
+    }
+    return PT_OK;
+}
+
+pt_status pt_step_program_build(pt_step_program *step, const pt_layout *layout, const pt_graph *graph,
+                                pt_step_kind kind) {
+    *step = (pt_step_program){.layout = layout, .graph = graph, .kind = kind};
+    PT_NEW(step->stages, layout->grid.stages);
+    step->stage_count = layout->grid.stages;
+    player *players;
+    PT_NEW(players, step->stage_count);
+    pt_status status = play(step, players);
+    for (int stage = 0; stage < step->stage_count; stage++) {
+        pt_program_writer_close(&players[stage].writer);
+        free(players[stage].arrival_times);
+    }
+    free(players);
+    return status;
+}
+
+void pt_step_program_destroy(pt_step_program *step) {
+    for (int stage = 0; stage < step->stage_count; stage++) {
+        free(step->stages[stage].instructions);
+        pt_packing_destroy(&step->stages[stage].packing);
+    }
+    free(step->stages);
+    *step = (pt_step_program){0};
+}
+
+pt_status pt_programs_build(pt_programs *programs, const pt_layout *layout, const pt_graph *graph,
+                            pt_purpose purpose) {
+    PT_TRY(pt_step_program_build(&programs->inference, layout, graph,
+                                 purpose == PT_TO_PREDICT ? PT_PREDICT : PT_EVALUATE));
+    if (purpose != PT_TO_TRAIN)
+        return PT_OK;
+    return pt_step_program_build(&programs->training, layout, graph, PT_TRAIN);
+}
+
+void pt_programs_destroy(pt_programs *programs) {
+    pt_step_program_destroy(&programs->training);
+    pt_step_program_destroy(&programs->inference);
+}
+
+static void mark_peers(const pt_step_program *step, int rank, bool *peers) {
+    pt_grid grid = step->layout->grid;
+    int stage = pt_grid_stage(grid, rank), replica = pt_grid_replica(grid, rank);
+    const pt_program *program = &step->stages[stage];
+    for (const pt_instruction *next = program->instructions; next < program->instructions + program->count;
+         next++) {
+        if (next->operation == PT_SEND || next->operation == PT_RECEIVE)
+            peers[pt_grid_rank(grid, next->peer, replica)] = true;
+        if (next->operation == PT_SCATTER || next->operation == PT_GATHER)
+            for (int other = 0; other < grid.replicas; other++)
+                peers[pt_grid_rank(grid, stage, other)] |= (replica == 0) != (other == 0);
+    }
+}
+
+void pt_programs_mark_peers(const pt_programs *programs, int rank, bool *peers) {
+    mark_peers(&programs->inference, rank, peers);
+    if (programs->training.stages)
+        mark_peers(&programs->training, rank, peers);
+}
+
+bool pt_instruction_is_transfer(const pt_instruction *instruction) {
+    return instruction->operation > PT_WAIT;
+}
+
+int pt_instruction_cut(const pt_instruction *instruction, const pt_layout *layout, int stage) {
+    bool is_at_end = (instruction->operation == PT_SEND) != instruction->gradients;
+    return layout->cuts[pt_layout_part(layout, stage, instruction->chunk) + is_at_end];
+}

@@ -1,0 +1,103 @@
+/* A step is a program, and a program is data: one array of instructions for each stage, which all its
+ * replicas run. Every transfer of the step stands in it, so the checker can prove that it finishes. */
+#pragma once
+
+#include "parallel/layout/layout.h"
+
+typedef enum {
+    PT_LOAD,        /* the inputs in the model's first part, and the labels in its last */
+    PT_KEEP_INPUTS, /* of a segment, whose forward forgets all else */
+    PT_FORWARD,
+    PT_RECOMPUTE, /* such a segment */
+    PT_TAKE_SUMS, /* of a node such as batch norm, before its forward or its backward */
+    PT_LOSS,
+    PT_HEAD,  /* the last node and the loss together, forward and back */
+    PT_STORE, /* the outputs, for the host */
+    PT_BACKWARD_INPUT,
+    PT_BACKWARD_WEIGHT,
+    PT_OPEN_BUCKET, /* where gradients are sharded */
+    PT_CLOSE_BUCKET,
+    PT_ADD_TIED,     /* a copy's gradient, which has been received */
+    PT_MEASURE_NORM, /* and begin the update, where there are no other workers' norms to add */
+    PT_BEGIN_UPDATE,
+    PT_UPDATE,        /* all buckets, or under sharding one */
+    PT_ROUND_WEIGHTS, /* of a bucket whose shards have been gathered, to 16 bits */
+    PT_WAIT,
+
+    /* Each of the rest posts one group of transfers. */
+    PT_SEND,        /* values to the next part, or gradients to the one before */
+    PT_RECEIVE,     /* the reverse */
+    PT_SCATTER,     /* from the primary: the inputs, or the outputs' gradient */
+    PT_GATHER,      /* to the primary: the outputs */
+    PT_REDUCE,      /* sums a bucket over the replicas; under sharding, each gets the sum of its shard only */
+    PT_REDUCE_SUMS, /* a node's, over the replicas */
+    PT_REDUCE_NORM, /* over a team */
+    PT_SHARE_WEIGHTS, /* each replica hands round the shard that it has updated */
+} pt_operation;
+
+typedef struct {
+    pt_operation operation;
+    int micro_batch, chunk;
+    int first_node, end_node; /* of forward and backward work */
+    bool forgets;
+    bool gradients; /* travel or are summed, rather than values */
+    bool tied;      /* a send or receive moves the bucket's shard of gradients */
+    int peer;       /* the other stage of a send or receive */
+    pt_team_kind team;
+    int bucket;
+    int bucket_count; /* of an update, from that one on */
+    int group;        /* that a transfer posts, or a wait names */
+} pt_instruction;
+
+typedef struct {
+    pt_instruction *instructions;
+    int count, group_count;
+    pt_packing packing; /* for its buckets */
+} pt_program;
+
+typedef enum { PT_PREDICT, PT_EVALUATE, PT_TRAIN } pt_step_kind;
+
+/* The layout and the graph outlive it. */
+typedef struct {
+    const pt_layout *layout;
+    const pt_graph *graph;
+    pt_step_kind kind;
+    pt_program *stages;
+    int stage_count;
+} pt_step_program;
+
+pt_status pt_step_program_build(pt_step_program *step, const pt_layout *layout, const pt_graph *graph,
+                                pt_step_kind kind);
+void pt_step_program_destroy(pt_step_program *step);
+
+/* Training evaluates too. */
+typedef enum { PT_TO_TRAIN, PT_TO_EVALUATE, PT_TO_PREDICT } pt_purpose;
+
+/* All that a run needs. */
+typedef struct {
+    pt_step_program training, inference; /* the latter predicts, or else evaluates */
+} pt_programs;
+
+pt_status pt_programs_build(pt_programs *programs, const pt_layout *layout, const pt_graph *graph,
+                            pt_purpose purpose);
+void pt_programs_destroy(pt_programs *programs);
+/* Marks, by rank, the workers that this one sends to or receives from. */
+void pt_programs_mark_peers(const pt_programs *programs, int rank, bool *peers);
+
+/* Proves that all work is done once, that nothing is read before it is there, and that the step finishes even
+ * if every group of transfers blocks its worker, where it is posted, until its peers arrive: the worst that
+ * MPI or NCCL may do. */
+pt_status pt_step_program_check(const pt_step_program *step);
+
+/* Whether the gradients' norm is a sum over several workers. */
+bool pt_layout_reduces_norm(const pt_layout *layout);
+
+bool pt_step_program_trains(const pt_step_program *step);
+/* The node that PT_HEAD runs, or the node count if the step has no such instruction. */
+int pt_step_program_head(const pt_step_program *step);
+/* Whether `stage` keeps a copy of the weight of node `tie`, of which another stage has the original. */
+bool pt_step_program_copies_tie(const pt_step_program *step, int stage, int tie);
+
+bool pt_instruction_is_transfer(const pt_instruction *instruction);
+/* The cut that a send or receive on `stage` crosses. */
+int pt_instruction_cut(const pt_instruction *instruction, const pt_layout *layout, int stage);

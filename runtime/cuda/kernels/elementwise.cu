@@ -1,0 +1,180 @@
+/* No pointer here is __restrict__: a result may be written over its operand. */
+#include "runtime/cuda/primitives/packs.cuh"
+
+namespace {
+
+template <typename Pack, typename Function>
+__global__ void HALF_OCCUPANCY(BLOCK) map(int64_t packs, Function function, const Pack *input, Pack *output) {
+    for_each_loaded<2>(
+        thread_index(), packs, thread_count(), [&](int64_t i) { return input[i]; },
+        [&](int64_t i, Pack loaded) { output[i] = narrow<Pack>(function(i * Pack::SIZE, widen(loaded))); });
+}
+
+template <typename Pack, typename Function>
+__global__ void HALF_OCCUPANCY(BLOCK) combine(int64_t packs, const Pack *a, const Pack *b, Pack *output) {
+    for_each_loaded<2>(
+        thread_index(), packs, thread_count(),
+        [&](int64_t i) {
+            return two<Pack>{a[i], b[i]};
+        },
+        [&](int64_t i, two<Pack> loaded) {
+            floats<Pack::SIZE> values = widen(loaded.first), others = widen(loaded.second);
+#pragma unroll
+            for (int j = 0; j < Pack::SIZE; j++)
+                values.at[j] = Function()(values.at[j], others.at[j]);
+            output[i] = narrow<Pack>(values);
+        });
+}
+
+template <typename Function>
+pt_status launch_map(pt_device *device, pt_type type, int64_t count, int64_t first, Function function,
+                     const void *input, void *output) {
+    return with_pack(type, {count, first}, {input, output}, [&](auto sample) {
+        using Pack = decltype(sample);
+        return launch<map<Pack, Function>>(device, count / Pack::SIZE, count / Pack::SIZE, function,
+                                           static_cast<const Pack *>(input), static_cast<Pack *>(output));
+    });
+}
+
+template <typename Function>
+pt_status launch_combine(pt_device *device, pt_type type, int64_t count, const void *a, const void *b,
+                         void *output) {
+    return with_pack(type, {count}, {a, b, output}, [&](auto sample) {
+        using Pack = decltype(sample);
+        return launch<combine<Pack, Function>>(device, count / Pack::SIZE, count / Pack::SIZE,
+                                               static_cast<const Pack *>(a), static_cast<const Pack *>(b),
+                                               static_cast<Pack *>(output));
+    });
+}
+
+template <pt_activation KIND>
+struct activation {
+    template <int COUNT>
+    __device__ floats<COUNT> operator()(int64_t, floats<COUNT> values) const {
+#pragma unroll
+        for (float &value : values.at)
+            value = pt_activate(KIND, value);
+        return values;
+    }
+};
+
+template <pt_activation KIND>
+struct activation_backward {
+    __device__ float operator()(float saved, float gradient) const {
+        return pt_activate_backward(KIND, saved, gradient);
+    }
+};
+
+template <int KIND = 0, typename Visit>
+pt_status with_activation(pt_activation kind, Visit visit) {
+    if constexpr (KIND < PT_GELU_TANH)
+        if (kind != KIND)
+            return with_activation<KIND + 1>(kind, visit);
+    return visit(std::integral_constant<pt_activation, static_cast<pt_activation>(KIND)>());
+}
+
+/* Words are chosen, not indexed, to keep them in registers. */
+__device__ __forceinline__ uint32_t word_of(const pt_random_block &block, int index) {
+    return index < 2 ? (index == 0 ? block.word[0] : block.word[1])
+                     : (index == 2 ? block.word[2] : block.word[3]);
+}
+
+/* A pack of several starts on a whole block of words. */
+struct dropping {
+    pt_dropout dropout;
+
+    template <int COUNT>
+    __device__ floats<COUNT> operator()(int64_t first, floats<COUNT> values) const {
+        float scale = pt_dropout_scale(dropout.probability);
+        uint64_t place = dropout.first + first;
+        pt_random_block block = {};
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            if (i % 4 == 0)
+                block = pt_philox(dropout.random, (place + i) / 4);
+            uint32_t word = word_of(block, COUNT == 1 ? static_cast<int>(place % 4) : i % 4);
+            values.at[i] = pt_drop(values.at[i], word, dropout.probability, scale);
+        }
+        return values;
+    }
+};
+
+__global__ void __launch_bounds__(BLOCK) fill_values(pt_fill fill, int64_t count, float *output) {
+    FOR_EACH_ELEMENT (block, pt_divide_up(count, 4)) {
+        pt_random_block words = pt_philox(fill.random, block);
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            if (4 * block + i < count)
+                output[4 * block + i] = pt_draw(&fill, &words, i);
+    }
+}
+
+template <typename Pack, typename RowPack>
+__global__ void HALF_OCCUPANCY(BLOCK) finish_rows(pt_cuda_ending ending) {
+    int64_t stride = ending.stride / Pack::SIZE;
+    for_each_column(ending.columns / Pack::SIZE, [&](int64_t column, int64_t top, int64_t step) {
+        floats<Pack::SIZE> addends = {};
+        if (ending.row)
+            addends = widen(static_cast<const RowPack *>(ending.row)[column]);
+        for_each_loaded<4>(
+            top * stride + column, ending.rows * stride, step * stride,
+            [&](int64_t i) { return static_cast<const Pack *>(ending.matrix)[i]; },
+            [&](int64_t i, Pack loaded) {
+                floats<Pack::SIZE> values = widen(loaded);
+#pragma unroll
+                for (int j = 0; j < Pack::SIZE; j++) {
+                    float sum = values.at[j] + addends.at[j];
+                    values.at[j] = ending.relu ? pt_activate(PT_RELU, sum) : sum;
+                }
+                static_cast<Pack *>(ending.result)[i] = narrow<Pack>(values);
+            });
+    });
+}
+
+} // namespace
+
+pt_status pt_cuda_activate(pt_device *device, pt_activation kind, pt_type type, int64_t count,
+                           const void *input, void *output) {
+    return with_activation(kind, [&](auto constant) {
+        return launch_map(device, type, count, 0, activation<decltype(constant)::value>(), input, output);
+    });
+}
+
+pt_status pt_cuda_activate_backward(pt_device *device, pt_activation kind, pt_type type, int64_t count,
+                                    const void *saved, const void *output_gradient, void *input_gradient) {
+    return with_activation(kind, [&](auto constant) {
+        return launch_combine<activation_backward<decltype(constant)::value>>(
+            device, type, count, saved, output_gradient, input_gradient);
+    });
+}
+
+pt_status pt_cuda_add(pt_device *device, pt_type type, int64_t count, const void *a, const void *b,
+                      void *sum) {
+    return launch_combine<plus>(device, type, count, a, b, sum);
+}
+
+pt_status pt_cuda_dropout(pt_device *device, const pt_dropout *dropout, pt_type type, int64_t count,
+                          const void *input, void *output) {
+    return launch_map(device, type, count, dropout->first, dropping{*dropout}, input, output);
+}
+
+pt_status pt_cuda_fill(pt_device *device, const pt_fill *fill, int64_t count, float *values) {
+    return launch<fill_values>(device, pt_divide_up(count, 4), *fill, count, values);
+}
+
+pt_status pt_cuda_finish_rows(pt_device *device, const pt_cuda_ending *ending) {
+    return with_pack(ending->type, {ending->columns, ending->stride},
+                     {ending->matrix, ending->row, ending->result}, [&](auto sample) {
+                         using Pack = decltype(sample);
+                         int64_t packs = ending->rows * ending->columns / Pack::SIZE;
+                         return ending->row_type == PT_F32
+                                    ? launch<finish_rows<Pack, float_pack<Pack>>>(device, packs, *ending)
+                                    : launch<finish_rows<Pack, Pack>>(device, packs, *ending);
+                     });
+}
+
+pt_status pt_cuda_add_row(pt_device *device, pt_type type, int64_t rows, int64_t columns, const void *matrix,
+                          const float *row, void *sum) {
+    pt_cuda_ending ending = {type, PT_F32, rows, columns, columns, matrix, row, false, sum};
+    return pt_cuda_finish_rows(device, &ending);
+}

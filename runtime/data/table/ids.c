@@ -1,0 +1,212 @@
+#include "runtime/data/table/ids.h"
+
+#include "runtime/io/formats/numerals.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+bool pt_id_is_name(const char *name) {
+    size_t length = strlen(name);
+    if (length < 2 || strcasecmp(name + length - 2, "id") != 0)
+        return false;
+    unsigned char before = length > 2 ? (unsigned char)name[length - 3] : ' ';
+    return (before < 0x80 && !isalpha(before)) ||
+           (name[length - 2] == 'I' && (!isupper(before) || name[length - 1] == 'd'));
+}
+
+/* pandas writes 1 as 1.0 in a column that has gaps. */
+static pt_cell without_point(pt_cell cell) {
+    bool has_one = cell.length > 2 && memcmp(cell.text + cell.length - 2, ".0", 2) == 0;
+    return has_one && pt_cell_is_numeral(cell) ? (pt_cell){cell.text, cell.length - 2} : cell;
+}
+
+static bool is_whole(pt_cell cell) {
+    double value;
+    return (pt_numeral_read(cell, '.', &value) && value == floor(value)) ||
+           (pt_numeral_read(cell, ',', &value) && value == floor(value));
+}
+
+static int compare_hashes(const void *a, const void *b) {
+    return memcmp(a, b, sizeof(uint64_t));
+}
+
+/* By their text, since long ids have more digits than a double. Reading the table will name a broken row. */
+static pt_status hash_column(pt_csv *rows, int place, uint64_t **hashes, int64_t *count, bool *are_whole) {
+    while (*are_whole && pt_csv_read_row(rows) == PT_OK && rows->count > 0) {
+        if (place >= rows->count || pt_cell_is_missing(rows->cells[place]))
+            continue;
+        pt_cell cell = without_point(rows->cells[place]);
+        *are_whole = is_whole(cell);
+        PT_GROW(*hashes, *count);
+        (*hashes)[(*count)++] = XXH3_64bits(cell.text, (size_t)cell.length);
+    }
+    return PT_OK;
+}
+
+pt_status pt_id_counts_rows(const pt_sheet *sheet, int place, bool *does) {
+    pt_csv rows = {sheet->rows.place, sheet->rows.end, sheet->rows.delimiter};
+    uint64_t *hashes = NULL;
+    int64_t count = 0;
+    *does = true;
+    pt_status status = hash_column(&rows, place, &hashes, &count, does);
+    *does &= count > 0;
+    if (*does)
+        qsort(hashes, (size_t)count, sizeof *hashes, compare_hashes);
+    for (int64_t i = 1; i < count && *does; i++)
+        *does = hashes[i] != hashes[i - 1];
+    free(hashes);
+    pt_csv_close(&rows);
+    return status;
+}
+
+pt_status pt_row_ids_add_column(pt_row_ids *ids, const char *name, int place) {
+    PT_GROW(ids->places, ids->names.count);
+    ids->places[ids->names.count] = place;
+    return pt_words_add(&ids->names, name, strlen(name));
+}
+
+pt_status pt_row_ids_add_row(pt_row_ids *ids, const pt_csv *row) {
+    for (int i = 0; i < ids->names.count; i++) {
+        pt_cell cell = without_point(pt_csv_cell(row, ids->places[i]));
+        PT_TRY(pt_words_add(&ids->cells, cell.text, (size_t)cell.length));
+    }
+    return PT_OK;
+}
+
+void pt_row_ids_destroy(pt_row_ids *ids) {
+    pt_words_destroy(&ids->names);
+    pt_words_destroy(&ids->cells);
+    free(ids->places);
+    *ids = (pt_row_ids){0};
+}
+
+enum { OF_INPUTS, OF_LABELS, MOST_SHARED = 16 };
+
+typedef struct {
+    const pt_row_ids *tables[2];
+    pt_sample_set *set;
+    int columns[MOST_SHARED][2], column_count; /* that both have: the ids, or without any, the others */
+    bool has_ids;
+    json_t *label_rows; /* by their key; -1 for a key that stands twice */
+    int64_t *sources;   /* for each input, the row of its labels */
+    char *key;
+} join;
+
+static void list_shared(join *join, bool wants_ids) {
+    const pt_words *ours = &join->tables[OF_INPUTS]->names, *theirs = &join->tables[OF_LABELS]->names;
+    join->has_ids = wants_ids;
+    for (int i = 0; i < ours->count; i++)
+        for (int j = 0; j < theirs->count && join->column_count < MOST_SHARED; j++)
+            if (strcasecmp(ours->items[i], theirs->items[j]) == 0 &&
+                pt_id_is_name(ours->items[i]) == wants_ids) {
+                memcpy(join->columns[join->column_count++], (int[]){i, j}, sizeof join->columns[0]);
+                break;
+            }
+}
+
+static int64_t count_rows(const join *join, int table) {
+    return join->tables[table]->cells.count / join->tables[table]->names.count;
+}
+
+static const char *cell_of(const join *join, int table, int64_t row, int column) {
+    return join->tables[table]
+        ->cells.items[row * join->tables[table]->names.count + join->columns[column][table]];
+}
+
+static pt_status make_key(join *join, int table, int64_t row) {
+    for (int i = 0; i < join->column_count; i++)
+        PT_TRY(pt_text_set(&join->key, "%s%s%s", i > 0 ? join->key : "", i > 0 ? ", " : "",
+                           cell_of(join, table, row, i)));
+    return PT_OK;
+}
+
+/* Or -1. */
+static int64_t first_difference(const join *join, int *column) {
+    for (int64_t row = 0; row < pt_min(count_rows(join, OF_INPUTS), count_rows(join, OF_LABELS)); row++)
+        for (*column = 0; *column < join->column_count; ++*column)
+            if (strcmp(cell_of(join, OF_INPUTS, row, *column), cell_of(join, OF_LABELS, row, *column)) != 0)
+                return row;
+    return -1;
+}
+
+static pt_status index_labels(join *join) {
+    for (int64_t row = 0; row < count_rows(join, OF_LABELS); row++) {
+        PT_TRY(make_key(join, OF_LABELS, row));
+        if (json_object_set_new_nocheck(
+                join->label_rows, join->key,
+                json_integer(json_object_get(join->label_rows, join->key) ? -1 : row)) != 0)
+            return PT_FAIL("out of host memory");
+    }
+    return PT_OK;
+}
+
+static pt_status find_sources(join *join) {
+    const char *name = join->tables[OF_LABELS]->names.items[join->columns[0][OF_LABELS]];
+    PT_TRY(index_labels(join));
+    PT_NEW(join->sources, count_rows(join, OF_INPUTS));
+    for (int64_t row = 0; row < count_rows(join, OF_INPUTS); row++) {
+        PT_TRY(make_key(join, OF_INPUTS, row));
+        const json_t *found = json_object_get(join->label_rows, join->key);
+        join->sources[row] = found ? json_integer_value(found) : -1;
+        if (join->sources[row] < 0)
+            return PT_REFUSE("it has %s for the %s '%.60s', which sample %s of %s has",
+                             found ? "several rows" : "no row", name, join->key, pt_text_number(row + 1).text,
+                             join->set->path);
+    }
+    return PT_OK;
+}
+
+static pt_status rearrange(const join *join) {
+    pt_sample_set *set = join->set;
+    int64_t rows = count_rows(join, OF_INPUTS), width = set->labels.shape.size[1];
+    pt_array joined;
+    void *labels;
+    PT_TRY(pt_array_create(PT_F64, PT_SHAPE(rows, width), &joined, &labels));
+    for (int64_t row = 0; row < rows; row++) {
+        memcpy((double *)labels + row * width,
+               pt_element(PT_F64, set->labels.data, join->sources[row] * width),
+               (size_t)width * sizeof(double));
+        join->sources[row] = set->lines[join->sources[row]];
+    }
+    pt_array_close(&set->labels);
+    set->labels = joined;
+    free(set->lines);
+    set->lines = join->sources;
+    return PT_OK;
+}
+
+static pt_status pair_rows(join *join) {
+    list_shared(join, true);
+    if (join->column_count == 0)
+        list_shared(join, false);
+    if (join->column_count == 0)
+        return PT_OK;
+    int column = 0;
+    int64_t row = first_difference(join, &column);
+    if (row < 0 && (!join->has_ids || count_rows(join, OF_INPUTS) == count_rows(join, OF_LABELS)))
+        return PT_OK;
+    if (!join->has_ids) {
+        const char *name = join->tables[OF_LABELS]->names.items[join->columns[column][OF_LABELS]];
+        return PT_REFUSE(
+            "line %s has '%.60s' in %s, where that row of %s has '%.60s'. Rows are paired in their order: "
+            "to join them on this column, name it id in both files, and else remove it from one",
+            pt_text_number(join->set->lines[row]).text, cell_of(join, OF_LABELS, row, column),
+            *name ? pt_phrase_of("column '%.60s'", name).text : "its unnamed column", join->set->path,
+            cell_of(join, OF_INPUTS, row, column));
+    }
+    PT_TRY(find_sources(join));
+    return rearrange(join);
+}
+
+pt_status pt_row_ids_join(const pt_row_ids *of_inputs, const pt_row_ids *of_labels, pt_sample_set *set) {
+    join join = {{of_inputs, of_labels}, set, .label_rows = json_object()};
+    pt_status status = pair_rows(&join);
+    if (join.sources != set->lines)
+        free(join.sources);
+    json_decref(join.label_rows);
+    free(join.key);
+    return status;
+}

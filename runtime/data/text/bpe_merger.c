@@ -1,0 +1,135 @@
+#include "runtime/data/text/bpe_merger.h"
+
+#include <string.h>
+
+#define LONGEST_WORD (256 * PT_MIB)
+enum { NONE = -1 };
+
+/* The slot that has this pair's rank, or the empty one where it would go. */
+static int32_t *slot_of(const pt_bpe_merger *merger, int32_t left, int32_t right) {
+    const pt_bpe_merge *merges = merger->vocabulary->merges;
+    uint64_t slot =
+        ((uint64_t)left << 32 | (uint32_t)right) * 0x9E3779B97F4A7C15U >> (64 - merger->slot_bits);
+    for (;; slot = (slot + 1) & (((uint64_t)1 << merger->slot_bits) - 1)) {
+        int32_t rank = merger->ranks[slot];
+        if (rank == NONE || (merges[rank].left == left && merges[rank].right == right))
+            return &merger->ranks[slot];
+    }
+}
+
+pt_status pt_bpe_merger_init(pt_bpe_merger *merger, const pt_bpe_vocabulary *vocabulary) {
+    merger->vocabulary = vocabulary;
+    merger->slot_bits = 1;
+    while ((int64_t)1 << merger->slot_bits < 4 * (int64_t)vocabulary->merge_count)
+        merger->slot_bits++;
+    PT_NEW(merger->ranks, (int64_t)1 << merger->slot_bits);
+    memset(merger->ranks, NONE, sizeof *merger->ranks << merger->slot_bits);
+    for (int32_t rank = 0; rank < vocabulary->merge_count; rank++)
+        *slot_of(merger, vocabulary->merges[rank].left, vocabulary->merges[rank].right) = rank;
+    return PT_OK;
+}
+
+static void release_room(pt_bpe_merger *merger) {
+    free(merger->tokens);
+    free(merger->queue);
+    merger->tokens = NULL;
+    merger->queue = NULL;
+    merger->capacity = 0;
+}
+
+static pt_status make_room(pt_bpe_merger *merger, int64_t size) {
+    if (size <= merger->capacity)
+        return PT_OK;
+    if (size > LONGEST_WORD)
+        return PT_REFUSE("it has an unbroken run of %s, and the limit is %s; is it text?",
+                         pt_text_bytes(size).text, pt_text_bytes(LONGEST_WORD).text);
+    release_room(merger);
+    PT_NEW(merger->tokens, 3 * size);
+    PT_NEW(merger->queue, 2 * size); /* each merge takes one entry and adds at most two */
+    merger->previous = merger->tokens + size;
+    merger->next = merger->previous + size;
+    merger->capacity = size;
+    return PT_OK;
+}
+
+/* Of the token at `place` and the one after it. */
+static int32_t rank_at(const pt_bpe_merger *merger, int32_t place) {
+    if (place == NONE || merger->tokens[place] == NONE || merger->next[place] == NONE)
+        return NONE;
+    return *slot_of(merger, merger->tokens[place], merger->tokens[merger->next[place]]);
+}
+
+static void offer(pt_bpe_merger *merger, int32_t place) {
+    int32_t rank = rank_at(merger, place);
+    if (rank == NONE)
+        return;
+    uint64_t entry = (uint64_t)rank << 32 | (uint32_t)place;
+    int64_t hole = merger->queued++;
+    for (; hole > 0 && merger->queue[(hole - 1) / 2] > entry; hole = (hole - 1) / 2)
+        merger->queue[hole] = merger->queue[(hole - 1) / 2];
+    merger->queue[hole] = entry;
+}
+
+static uint64_t take_least(pt_bpe_merger *merger) {
+    uint64_t *queue = merger->queue, least = queue[0], last = queue[--merger->queued];
+    int64_t hole = 0;
+    for (int64_t child = 1; child < merger->queued; hole = child, child = 2 * child + 1) {
+        child += child + 1 < merger->queued && queue[child + 1] < queue[child];
+        if (queue[child] >= last)
+            break;
+        queue[hole] = queue[child];
+    }
+    queue[hole] = last;
+    return least;
+}
+
+static void merge_at(pt_bpe_merger *merger, int32_t place, int32_t merged) {
+    int32_t absorbed = merger->next[place], after = merger->next[absorbed];
+    merger->tokens[place] = merged;
+    merger->tokens[absorbed] = NONE;
+    merger->next[place] = after;
+    if (after != NONE)
+        merger->previous[after] = place;
+    offer(merger, merger->previous[place]);
+    offer(merger, place);
+}
+
+static pt_status link_bytes(pt_bpe_merger *merger, const char *word, int32_t length, bool after_space) {
+    for (int32_t place = 0; place < length; place++) {
+        unsigned char byte = after_space && place == 0 ? ' ' : (unsigned char)word[place - after_space];
+        merger->tokens[place] = merger->vocabulary->byte_ids[byte];
+        if (merger->tokens[place] == NONE) /* Hugging Face would drop it without a word */
+            return PT_REFUSE(
+                "it has the byte 0x%02X, for which the tokenizer has no token; train the tokenizer "
+                "with initial_alphabet=ByteLevel.alphabet()",
+                byte);
+        merger->previous[place] = place - 1;
+        merger->next[place] = place + 1 < length ? place + 1 : NONE;
+    }
+    return PT_OK;
+}
+
+pt_status pt_bpe_merger_run(pt_bpe_merger *merger, const char *word, int64_t size, bool after_space) {
+    PT_TRY(make_room(merger, size + after_space));
+    int32_t length = (int32_t)size + after_space;
+    PT_TRY(link_bytes(merger, word, length, after_space));
+    for (int32_t place = 0; place < length; place++)
+        offer(merger, place);
+    while (merger->queued > 0) {
+        uint64_t entry = take_least(merger);
+        int32_t rank = (int32_t)(entry >> 32), place = (int32_t)(uint32_t)entry;
+        if (rank_at(merger, place) == rank) /* or a neighbour has taken one of the two since */
+            merge_at(merger, place, merger->vocabulary->merges[rank].merged);
+    }
+    merger->count = 0;
+    for (int32_t place = 0; place < length; place++)
+        if (merger->tokens[place] != NONE)
+            merger->tokens[merger->count++] = merger->tokens[place];
+    return PT_OK;
+}
+
+void pt_bpe_merger_destroy(pt_bpe_merger *merger) {
+    release_room(merger);
+    free(merger->ranks);
+    *merger = (pt_bpe_merger){0};
+}

@@ -1,0 +1,7 @@
+/* Attention by matrix products and a softmax, a bounded tile of scores at a time, on any back end's kernels.
+ * It serves the CPU, fp32, and GPUs whose fused kernels can't be used. Backward finds the scores again. */
+#pragma once
+
+#include "runtime/device/device.h"
+
+pt_attend_kernel pt_attend_plainly;

@@ -1,0 +1,203 @@
+#include "runtime/io/atomic_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#define BUFFER_BYTES (64 * PT_KIB)
+
+/* The stream's own error flag wouldn't keep the reason. */
+static ssize_t write_through(void *cookie, const char *bytes, size_t size) {
+    pt_draft *draft = cookie;
+    XXH3_64bits_update(draft->hash, bytes, size);
+    draft->digest.bytes += (int64_t)size;
+    for (size_t done = 0; done < size && draft->error == 0;) {
+        ssize_t written = write(draft->descriptor, bytes + done, size - done);
+        if (written >= 0)
+            done += (size_t)written;
+        else if (errno != EINTR)
+            draft->error = errno;
+    }
+    return (ssize_t)size;
+}
+
+static int close_descriptor(void *cookie) {
+    return close(((pt_draft *)cookie)->descriptor);
+}
+
+/* Who may use a file that was removed to make way for its successor. */
+typedef struct retired {
+    struct retired *next;
+    struct stat facts;
+    char path[];
+} retired;
+
+static retired *_Atomic retirements;
+
+pt_status pt_file_retire(const char *path) {
+    retired *entry = calloc(1, sizeof *entry + strlen(path) + 1);
+    if (!entry)
+        return PT_FAIL("out of host memory");
+    if (stat(path, &entry->facts) == 0) {
+        memcpy(entry->path, path, strlen(path) + 1);
+        entry->next = retirements;
+        while (!atomic_compare_exchange_weak(&retirements, &entry->next, entry))
+            continue;
+    } else {
+        int error = errno;
+        free(entry);
+        if (error != ENOENT)
+            return PT_REFUSE("can't remove %s: %s", path, strerror(error));
+    }
+    return unlink(path) == 0 || errno == ENOENT ? PT_OK
+                                                : PT_REFUSE("can't remove %s: %s", path, strerror(errno));
+}
+
+/* Leaves `*path` at the file that is written through any links, which needn't exist yet. */
+static pt_status follow_links(char **path) {
+    enum { MOST_LINKS = 40 };
+    for (int links = 0; links < MOST_LINKS; links++) {
+        pt_path target = {""};
+        if (readlink(*path, target.text, sizeof target.text - 1) < 0)
+            return errno == EINVAL || errno == ENOENT ? PT_OK : PT_FAIL("%s", strerror(errno));
+        const char *slash = strrchr(*path, '/');
+        PT_TRY(pt_text_set(path, "%.*s%s", target.text[0] == '/' || !slash ? 0 : (int)(slash + 1 - *path),
+                           *path, target.text));
+    }
+    return PT_FAIL("%s", strerror(ELOOP));
+}
+
+/* `old->st_mode` stays 0 where there is none. */
+static pt_status find_predecessor(const char *path, struct stat *old) {
+    if (stat(path, old) == 0)
+        return S_ISREG(old->st_mode)
+                   ? PT_OK
+                   : PT_FAIL("it is %s", S_ISDIR(old->st_mode) ? "a folder" : "not a plain file");
+    if (errno != ENOENT)
+        return PT_FAIL("%s", strerror(errno));
+    const retired *entry = retirements;
+    while (entry && strcmp(entry->path, path) != 0)
+        entry = entry->next;
+    *old = entry ? entry->facts : (struct stat){0};
+    return PT_OK;
+}
+
+/* Another group than the old one gets no more rights than everybody has. */
+static void take_on_rights(int descriptor, const struct stat *old) {
+    mode_t mode = old->st_mode & 0777;
+    if (fchown(descriptor, old->st_uid, old->st_gid) != 0 && fchown(descriptor, (uid_t)-1, old->st_gid) != 0)
+        mode &= ~(mode_t)S_IRWXG | (mode & S_IRWXO) << 3;
+    fchmod(descriptor, mode); /* where that fails, it stays private */
+}
+
+static pt_status create(pt_draft *draft) {
+    struct stat old;
+    PT_TRY(follow_links(&draft->path));
+    PT_TRY(find_predecessor(draft->path, &old));
+    PT_TRY(pt_text_set(&draft->temporary_path, "%s.%d.partial", draft->path, (int)getpid()));
+    draft->descriptor =
+        open(draft->temporary_path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, old.st_mode ? 0600 : 0666);
+    if (draft->descriptor < 0)
+        return PT_FAIL("%s", strerror(errno));
+    if (old.st_mode)
+        take_on_rights(draft->descriptor, &old);
+    return PT_OK;
+}
+
+pt_status pt_draft_open(pt_draft *draft, const char *path) {
+    PT_TRY(pt_text_set(&draft->path, "%s", path));
+    PT_TRY_AT(create(draft), "can't write %s", path);
+    draft->hash = XXH3_createState();
+    if (draft->hash)
+        draft->stream = fopencookie(
+            draft, "w", (cookie_io_functions_t){.write = write_through, .close = close_descriptor});
+    if (!draft->stream) {
+        close(draft->descriptor);
+        return PT_FAIL("out of host memory");
+    }
+    XXH3_64bits_reset(draft->hash);
+    return PT_OK;
+}
+
+pt_status pt_draft_commit(pt_draft *draft) {
+    fflush(draft->stream);
+    if (draft->error == 0 &&
+        (fsync(draft->descriptor) != 0 || pt_rename(draft->temporary_path, draft->path) != 0))
+        draft->error = errno;
+    if (draft->error != 0)
+        return PT_FAIL("can't write %s: %s", draft->path, strerror(draft->error));
+    draft->digest.checksum = XXH3_64bits_digest(draft->hash);
+    pt_status status = pt_folder_sync(dirname(draft->temporary_path));
+    free(draft->temporary_path);
+    draft->temporary_path = NULL;
+    return status;
+}
+
+void pt_draft_close(pt_draft *draft) {
+    if (draft->stream)
+        fclose(draft->stream);
+    if (draft->temporary_path)
+        unlink(draft->temporary_path);
+    XXH3_freeState(draft->hash);
+    free(draft->temporary_path);
+    free(draft->path);
+    *draft = (pt_draft){0};
+}
+
+bool pt_draft_is_leftover(const char *name, const char *of) {
+    if (strncmp(name, of, strlen(of)) != 0 || name[strlen(of)] != '.')
+        return false;
+    const char *process = name + strlen(of) + 1;
+    size_t digits = strspn(process, "0123456789");
+    return digits > 0 && strcmp(process + digits, ".partial") == 0;
+}
+
+static pt_status status_of(int error) {
+    return error == 0        ? PT_OK
+           : error == ENOENT ? PT_FAIL("%s", strerror(error))
+                             : PT_REFUSE("%s", strerror(error));
+}
+
+pt_status pt_digest_of_file(const char *path, pt_digest *digest) {
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return status_of(errno);
+    XXH3_state_t *hash = XXH3_createState();
+    *digest = (pt_digest){0};
+    int error = ENOMEM;
+    if (hash) {
+        char buffer[BUFFER_BYTES];
+        XXH3_64bits_reset(hash);
+        for (size_t size; (size = fread(buffer, 1, sizeof buffer, file)) > 0; digest->bytes += (int64_t)size)
+            XXH3_64bits_update(hash, buffer, size);
+        digest->checksum = XXH3_64bits_digest(hash);
+        error = ferror(file) ? errno : 0;
+    }
+    XXH3_freeState(hash);
+    fclose(file);
+    return status_of(error);
+}
+
+static pt_status copy(FILE *from, const char *to, pt_draft *draft) {
+    PT_TRY(pt_draft_open(draft, to));
+    char piece[64 << 10];
+    while (!feof(from) && !ferror(from))
+        fwrite(piece, 1, fread(piece, 1, sizeof piece, from), draft->stream);
+    return ferror(from) ? PT_FAIL("can't read what was to become %s", to) : pt_draft_commit(draft);
+}
+
+pt_status pt_file_copy(const char *from, const char *to) {
+    FILE *stream = fopen(from, "re");
+    if (!stream)
+        return PT_FAIL("can't read %s: %s", from, strerror(errno));
+    pt_draft draft = {0};
+    pt_status status = copy(stream, to, &draft);
+    pt_draft_close(&draft);
+    fclose(stream);
+    return status;
+}

@@ -1,0 +1,46 @@
+/* Arrays of numbers on the host, in whatever type their file has: .npy or IDX, plain or gzipped. */
+#pragma once
+
+#include "runtime/base/shape.h"
+#include "runtime/io/file.h"
+
+/* Row-major, in this machine's byte order, and not necessarily aligned. */
+typedef struct {
+    const unsigned char *data;
+    pt_type type;
+    pt_shape shape;
+    pt_file storage; /* empty where the array borrows its data */
+} pt_array;
+
+/* The format is known by the file's content. */
+bool pt_array_recognise(const pt_file *file);
+pt_status pt_array_interpret(pt_array *array); /* the file that is in its storage */
+/* Of a file that is known, and not read: "a Parquet file; save ..."; else NULL. */
+const char *pt_array_foreign_kind(const pt_file *file);
+pt_status pt_array_put_channels_first(pt_array *array); /* (N, H, W, C) becomes (N, C, H, W) */
+/* An array on the heap, for the caller to fill through `data`. */
+pt_status pt_array_create(pt_type type, pt_shape shape, pt_array *array, void **data);
+void pt_array_close(pt_array *array);
+
+/* Of its type, size and elements; of evenly spread parts of them where they exceed 256 MiB. 0 if it is
+ * absent. */
+uint64_t pt_array_fingerprint(const pt_array *array);
+
+int64_t pt_array_row_size(const pt_array *array); /* in elements */
+double pt_array_at(const pt_array *array, int64_t index);
+void pt_array_read(const pt_array *array, pt_range elements, float *values);
+
+/* What the header of an array's file says. Each format's reader fills one in. */
+typedef struct {
+    pt_type type;
+    pt_shape shape;
+    int64_t header_bytes;
+    bool big_endian, column_major;
+    bool is_long_double; /* of this machine's kind; `type` is then PT_F64 */
+} pt_array_header;
+
+bool pt_npy_recognise(const pt_file *file);
+pt_status pt_npy_read_header(const pt_file *file, pt_array_header *header);
+void pt_npy_write_header(FILE *stream, pt_shape shape); /* of floats, which the caller then writes */
+bool pt_idx_recognise(const pt_file *file);
+pt_status pt_idx_read_header(const pt_file *file, pt_array_header *header);

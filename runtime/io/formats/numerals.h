@@ -1,0 +1,17 @@
+/* Numbers as spreadsheets write them: 1234.5, 1,234.5, 1 234,5 or 1.2E+03. */
+#pragma once
+
+#include "runtime/io/formats/csv.h"
+
+/* A whole numeral has neither a point nor a comma, so it means the same in every country. */
+typedef enum { PT_NO_NUMERAL, PT_WHOLE_NUMERAL, PT_MARKED_NUMERAL } pt_numeral_kind;
+
+/* `mark` is '.' or ','. The other one, a space or an apostrophe may stand between thousands. */
+pt_numeral_kind pt_numeral_read(pt_cell cell, char mark, double *value);
+bool pt_cell_is_numeral(pt_cell cell); /* under either mark */
+bool pt_cell_is_missing(pt_cell cell); /* it is empty, or says so, as NA does */
+/* True and False, as pandas, R and spreadsheets write them, are 1 and 0. */
+bool pt_cell_read_boolean(pt_cell cell, double *value);
+/* What to do about a date, a percentage or an amount of money where a number is wanted; NULL for other text.
+ */
+const char *pt_cell_advice(pt_cell cell);

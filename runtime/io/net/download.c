@@ -1,0 +1,247 @@
+#include "runtime/io/net/download.h"
+
+#include "runtime/io/net/cache.h"
+
+#include <ctype.h>
+#include <curl/curl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { MOST_REDIRECTS = 10, MOST_ATTEMPTS = 5, MOST_HEADERS = 1000 };
+enum { CONNECTING_SECONDS = 20, USUAL_PATIENCE = 60, LONGEST_PAUSE = 300 };
+
+typedef struct {
+    const pt_http_request *request;
+    const char *enough;
+    pt_answer *answer;
+    pt_draft *draft; /* NULL if only headers are wanted */
+    CURL *curl;
+    struct curl_slist *authorization;
+    char *url;        /* where redirects have led */
+    int64_t kept;     /* bytes in the draft */
+    int64_t received; /* of this answer's body */
+    bool is_too_large;
+    char detail[CURL_ERROR_SIZE];
+} transfer;
+
+/* A name without a password may be a token. A password may hold any character, so it ends at the last @. */
+pt_path pt_url_without_password(const char *text) {
+    const char *scheme = strstr(text, "://"), *at = strrchr(text, '@'),
+               *user = scheme && scheme < at ? scheme + 3 : text;
+    const char *colon = at ? memchr(user, ':', (size_t)(at - user)) : NULL;
+    pt_path shown;
+    snprintf(shown.text, sizeof shown.text, "%.*s%s%s", at ? (int)((colon ? colon + 1 : user) - text) : 0,
+             text, at ? "****" : "", at ? at : text);
+    return shown;
+}
+
+const char *pt_answer_header(const pt_answer *answer, const char *name) {
+    size_t length = strlen(name);
+    for (int i = answer->headers.count - 1; i >= 0; i--) {
+        const char *line = answer->headers.items[i];
+        if (strncasecmp(line, name, length) == 0 && line[length] == ':')
+            return line + length + 1 + strspn(line + length + 1, " \t");
+    }
+    return "";
+}
+
+void pt_answer_destroy(pt_answer *answer) {
+    pt_words_destroy(&answer->headers);
+    *answer = (pt_answer){0};
+}
+
+static size_t take_header(char *line, size_t one, size_t size, void *context) {
+    pt_words *headers = &((transfer *)context)->answer->headers;
+    if (headers->count >= MOST_HEADERS || pt_words_add(headers, line, size) != PT_OK)
+        return 0;
+    pt_text_trim(headers->items[headers->count - 1]);
+    return size;
+}
+
+static size_t take_body(char *bytes, size_t one, size_t size, void *context) {
+    transfer *transfer = context;
+    long status = 0;
+    curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &status);
+    if (status >= 300) /* a page about a redirect or an error */
+        return size;
+    /* A server that can't resume starts over, with bytes that we have. */
+    int64_t known = status == 200 ? pt_min(transfer->kept - transfer->received, (int64_t)size) : 0;
+    transfer->received += (int64_t)size;
+    transfer->kept += (int64_t)size - known;
+    transfer->is_too_large =
+        transfer->request->most_bytes > 0 && transfer->kept > transfer->request->most_bytes;
+    if (transfer->is_too_large)
+        return 0;
+    fwrite(bytes + known, 1, size - (size_t)known, transfer->draft->stream);
+    return transfer->draft->error == 0 ? size : 0;
+}
+
+/* libcurl reads none of the variables by which its own program and Python's clients find certificates. */
+static void choose_certificates(CURL *curl) {
+    const char *bundle =
+        pt_setting("REQUESTS_CA_BUNDLE", pt_setting("SSL_CERT_FILE", pt_setting("CURL_CA_BUNDLE", NULL)));
+    if (pt_setting("SSL_CERT_DIR", NULL))
+        curl_easy_setopt(curl, CURLOPT_CAPATH, pt_setting("SSL_CERT_DIR", NULL));
+    if (bundle)
+        curl_easy_setopt(curl, pt_is_folder(bundle) ? CURLOPT_CAPATH : CURLOPT_CAINFO, bundle);
+}
+
+static pt_status authorize(transfer *transfer) {
+    char *header = NULL;
+    PT_TRY(pt_text_set(&header, "Authorization: Bearer %s", transfer->request->token));
+    transfer->authorization = curl_slist_append(NULL, header);
+    free(header);
+    return transfer->authorization ? PT_OK : PT_FAIL("out of host memory");
+}
+
+static pt_status open_transfer(transfer *transfer) {
+    CURL *curl = transfer->curl = curl_easy_init();
+    if (!curl)
+        return PT_FAIL("libcurl can't start");
+    long patience = transfer->request->patience;
+    curl_easy_setopt(curl, CURLOPT_NOBODY, transfer->draft ? 0L : 1L);
+    curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, take_header);
+    curl_easy_setopt(curl, CURLOPT_HEADERDATA, transfer);
+    curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, take_body);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
+    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, transfer->detail);
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, "ptrain/" PTRAIN_VERSION);
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, patience > 0 ? patience : (long)CONNECTING_SECONDS);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, patience > 0 ? patience : (long)USUAL_PATIENCE);
+    choose_certificates(curl);
+    return transfer->request->token ? authorize(transfer) : PT_OK;
+}
+
+static void close_transfer(transfer *transfer) {
+    curl_easy_cleanup(transfer->curl);
+    curl_slist_free_all(transfer->authorization);
+    free(transfer->url);
+}
+
+/* Empty where the address has no such part. */
+static pt_phrase part_of(const char *url, CURLUPart which) {
+    CURLU *parsed = curl_url();
+    char *part = NULL;
+    if (parsed && curl_url_set(parsed, CURLUPART_URL, url, CURLU_GUESS_SCHEME) == CURLUE_OK)
+        curl_url_get(parsed, which, &part, CURLU_DEFAULT_PORT);
+    pt_phrase phrase = pt_phrase_of("%s", part ? part : "");
+    curl_free(part);
+    curl_url_cleanup(parsed);
+    return phrase;
+}
+
+static bool is_same_origin(const char *a, const char *b) {
+    static const CURLUPart parts[] = {CURLUPART_SCHEME, CURLUPART_HOST, CURLUPART_PORT};
+    for (int i = 0; i < PT_LENGTH(parts); i++) {
+        pt_phrase part = part_of(a, parts[i]);
+        if (!part.text[0] || strcasecmp(part.text, part_of(b, parts[i]).text) != 0)
+            return false;
+    }
+    return true;
+}
+
+static pt_status redirect(transfer *transfer, const char *target) {
+    pt_phrase from = part_of(transfer->url, CURLUPART_SCHEME), to = part_of(target, CURLUPART_SCHEME);
+    if (strcmp(to.text, "https") != 0 && (strcmp(to.text, "http") != 0 || strcmp(from.text, "http") != 0))
+        return PT_REFUSE("the server redirects to an address that isn't https");
+    return pt_text_set(&transfer->url, "%s", target);
+}
+
+static pt_status ask_once(transfer *transfer) {
+    bool is_trusted = is_same_origin(transfer->request->url, transfer->url);
+    pt_phrase rest = pt_phrase_of("%" PRId64 "-", transfer->kept);
+    curl_easy_setopt(transfer->curl, CURLOPT_URL, transfer->url);
+    curl_easy_setopt(transfer->curl, CURLOPT_HTTPHEADER, is_trusted ? transfer->authorization : NULL);
+    curl_easy_setopt(transfer->curl, CURLOPT_RANGE, transfer->kept > 0 ? rest.text : NULL);
+    transfer->received = 0;
+    CURLcode result = curl_easy_perform(transfer->curl);
+    if (transfer->is_too_large)
+        return PT_REFUSE("the server sends more than the %s expected",
+                         pt_text_bytes(transfer->request->most_bytes).text);
+    if (result != CURLE_OK)
+        return PT_REFUSE("%s", transfer->detail[0] ? pt_url_without_password(transfer->detail).text
+                                                   : curl_easy_strerror(result));
+    curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &transfer->answer->status);
+    return PT_OK;
+}
+
+/* We follow redirects ourselves: libcurl can't stop halfway, and older ones pass a token to another port. */
+static pt_status follow_redirects(transfer *transfer) {
+    PT_TRY(pt_text_set(&transfer->url, "%s", transfer->request->url));
+    for (int redirects = 0; redirects <= MOST_REDIRECTS; redirects++) {
+        PT_TRY(ask_once(transfer));
+        char *target = NULL;
+        curl_easy_getinfo(transfer->curl, CURLINFO_REDIRECT_URL, &target);
+        if (!target || (transfer->enough && *pt_answer_header(transfer->answer, transfer->enough)))
+            return PT_OK;
+        PT_TRY(redirect(transfer, target));
+    }
+    return PT_REFUSE("the server redirects more than %d times", MOST_REDIRECTS);
+}
+
+/* Seconds: by Retry-After or the hub's RateLimit, or else doubling. */
+static long pause_after(const transfer *transfer, int attempt) {
+    const char *asked = pt_answer_header(transfer->answer, "Retry-After"),
+               *limit = pt_answer_header(transfer->answer, "RateLimit");
+    if (*asked)
+        return isdigit((unsigned char)*asked) ? strtol(asked, NULL, 10)
+                                              : (long)pt_max(curl_getdate(asked, NULL) - time(NULL), 1);
+    if (transfer->answer->status == 429 && strstr(limit, ";t="))
+        return (long)pt_max(strtol(strstr(limit, ";t=") + 3, NULL, 10), 1);
+    return 1L << (attempt - 1);
+}
+
+static pt_status ask(transfer *transfer) {
+    for (int attempt = 1;; attempt++) {
+        pt_answer_destroy(transfer->answer);
+        PT_TRY(follow_redirects(transfer));
+        long status = transfer->answer->status, pause = pause_after(transfer, attempt);
+        bool may_pass = status == 408 || status == 429 || status == 500 || (status >= 502 && status <= 504);
+        if (!may_pass || attempt == MOST_ATTEMPTS || pause > LONGEST_PAUSE)
+            return PT_OK;
+        pt_notify(transfer->request->listener,
+                  "the server answers with HTTP status %ld; asking again in %ld s", status, pause);
+        sleep((unsigned)pause);
+    }
+}
+
+static pt_status receive(transfer *transfer) {
+    pt_draft *draft = transfer->draft;
+    for (int attempt = 1;; attempt++) {
+        int64_t kept_before = transfer->kept;
+        pt_status status = ask(transfer);
+        fflush(draft->stream);
+        if (draft->error != 0)
+            return PT_FAIL("can't write %s: %s", draft->path, strerror(draft->error));
+        if (status == PT_OK && transfer->answer->status >= 300)
+            return PT_REFUSE("the server answers with HTTP status %ld", transfer->answer->status);
+        if (status != PT_REFUSED || transfer->is_too_large || transfer->kept == kept_before ||
+            attempt == MOST_ATTEMPTS)
+            return status;
+    }
+}
+
+pt_status pt_download(const pt_http_request *request, pt_draft *draft) {
+    pt_answer answer = {0};
+    transfer transfer = {.request = request, .answer = &answer, .draft = draft};
+    pt_status status = open_transfer(&transfer);
+    if (status == PT_OK)
+        status = receive(&transfer);
+    close_transfer(&transfer);
+    pt_answer_destroy(&answer);
+    return status;
+}
+
+pt_status pt_download_headers(const pt_http_request *request, const char *enough, pt_answer *answer) {
+    transfer transfer = {.request = request, .enough = enough, .answer = answer};
+    pt_status status = open_transfer(&transfer);
+    if (status == PT_OK)
+        status = ask(&transfer);
+    close_transfer(&transfer);
+    return status;
+}

@@ -1,0 +1,19 @@
+/* Models on the Hugging Face hub, named hf:OWNER/NAME or hf:OWNER/NAME@REVISION, in its own clients' cache.
+ */
+#pragma once
+
+#include "runtime/base/notice.h"
+#include "runtime/io/file.h"
+
+bool pt_hub_is_name(const char *text);                          /* starts with hf: */
+bool pt_hub_is_same_model(const char *name, const char *other); /* at any revision */
+
+const char *pt_hub_commit_in(const char *name); /* its revision, if that is a commit; else NULL */
+
+/* The commit that a name means now. The cache answers only where the hub doesn't. */
+pt_status pt_hub_find_commit(const char *name, const pt_listener *listener, pt_phrase *commit);
+/* Replaces `*folder` with the absolute path of that commit's snapshot, which holds config.json,
+ * model.safetensors or an index and its shards, and the tokenizer if there is one. Of those who share a
+ * cache, one asks and downloads. Unless `needs_tokenizer`, a model that is cached but for that will do. */
+pt_status pt_hub_fetch(const char *name, const char *commit, bool needs_tokenizer,
+                       const pt_listener *listener, char **folder);
