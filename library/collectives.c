@@ -56,8 +56,8 @@ static pt_status begin(exchange *exchange, const request *request) {
     PT_TRY(agree(exchange, prepare(exchange, request)));
     if (!context->communicator.world)
         PT_TRY(pt_communicator_open(&context->communicator, &pt_mpi_transport, world, context->cpu.open,
-                                    (pt_grid){1, world->size}, NULL));
-    return pt_world_gather_all(world, &(form){exchange->given.type, exchange->given.shape}, sizeof(form),
+                                    (pt_mesh){1, world->size}, NULL));
+    return pt_world_all_gather(world, &(form){exchange->given.type, exchange->given.shape}, sizeof(form),
                                exchange->forms);
 }
 
@@ -134,8 +134,8 @@ static pt_status broadcast(exchange *exchange) {
 
 static pt_status add_up(exchange *exchange) {
     PT_TRY(agree(exchange, check_alike(exchange, false) == PT_OK ? take_copy(exchange, PT_F32) : PT_REFUSED));
-    pt_transfer transfer = pt_transfer_of(PT_TRANSFER_SUM, 0, &exchange->result);
-    transfer.team = PT_TEAM_REPLICAS;
+    pt_transfer transfer = pt_transfer_of(PT_TRANSFER_ALL_REDUCE, 0, &exchange->result);
+    transfer.dim = PT_MESH_DATA;
     return pt_communicator_run(&exchange->context->communicator, &transfer, 1, "a sum");
 }
 

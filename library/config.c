@@ -138,15 +138,15 @@ pt_status pt_struct_adopt(void *own, size_t own_size, const void *given, size_t 
 }
 
 /* A program's own type hides one of the same name, so that a new built-in layer never changes a program. */
-static pt_status bind_layers(pt_recipe *recipe, const ptrain_config *config) {
+static pt_status bind_layers(pt_config_snapshot *snapshot, const ptrain_config *config) {
     for (int i = 0; i < config->layer_count; i++) {
-        PT_TRY(add_layer_type(&recipe->layers, &recipe->layer_count, &config->layers[i].callbacks));
-        recipe->layers[i].recipe = recipe;
+        PT_TRY(add_layer_type(&snapshot->layers, &snapshot->layer_count, &config->layers[i].callbacks));
+        snapshot->layers[i].snapshot = snapshot;
     }
-    pt_model_options *model = &recipe->config.model;
+    pt_model_options *model = &snapshot->config.model;
     for (pt_layer_spec *spec = model->layers; spec < model->layers + model->layer_count; spec++) {
         pt_own_layer *own = spec->words.count > 0
-                                ? find_layer(recipe->layers, recipe->layer_count, spec->words.items[0])
+                                ? find_layer(snapshot->layers, snapshot->layer_count, spec->words.items[0])
                                 : NULL;
         spec->type = own ? &own->type : NULL;
         if (!config->path || strncmp(spec->place, config->path, strlen(config->path)) != 0)
@@ -155,41 +155,42 @@ static pt_status bind_layers(pt_recipe *recipe, const ptrain_config *config) {
     return PT_OK;
 }
 
-static pt_status bind_source(pt_recipe *recipe, const ptrain_config *config) {
+static pt_status bind_source(pt_config_snapshot *snapshot, const ptrain_config *config) {
     static const char *const replaced[] = {"dataset", "train", "train_labels", "test", "test_labels"};
     for (int i = 0; i < PT_LENGTH(replaced); i++)
-        PT_TRY(pt_config_set(&recipe->config, "data", replaced[i], ""));
-    recipe->source = config->source;
-    recipe->supplier = pt_own_source_of(recipe, config->source_shape);
-    recipe->config.data.source = PT_OWN_FILES;
-    recipe->config.data.supplier = &recipe->supplier;
+        PT_TRY(pt_config_set(&snapshot->config, "data", replaced[i], ""));
+    snapshot->source = config->source;
+    snapshot->supplier = pt_own_source_of(snapshot, config->source_shape);
+    snapshot->config.data.source = PT_OWN_FILES;
+    snapshot->config.data.supplier = &snapshot->supplier;
     return PT_OK;
 }
 
-static pt_status bind_loss(pt_recipe *recipe, const ptrain_config *config) {
-    pt_loss_options *loss = &recipe->config.loss;
+static pt_status bind_loss(pt_config_snapshot *snapshot, const ptrain_config *config) {
+    pt_loss_options *loss = &snapshot->config.loss;
     if (loss->class_weights.count > 0 || loss->label_smoothing > 0)
         return PT_REFUSE("train.class_weights and train.label_smoothing are for the built-in loss, and the "
                          "program has set its own");
-    recipe->loss = config->loss;
-    loss->own = pt_own_loss_of(recipe);
+    snapshot->loss = config->loss;
+    loss->own = pt_own_loss_of(snapshot);
     return PT_OK;
 }
 
-pt_status pt_recipe_open(pt_recipe *recipe, const ptrain_config *config) {
-    PT_TRY(load(config, &recipe->config));
-    PT_TRY(bind_layers(recipe, config));
+pt_status pt_config_snapshot_open(pt_config_snapshot *snapshot, const ptrain_config *config) {
+    PT_TRY(load(config, &snapshot->config));
+    PT_TRY(bind_layers(snapshot, config));
     if (config->source.read_input)
-        PT_TRY(bind_source(recipe, config));
+        PT_TRY(bind_source(snapshot, config));
     if (config->loss.compute)
-        PT_TRY(bind_loss(recipe, config));
-    return config->path ? PT_OK : pt_text_set(&recipe->config.path, "program"); /* it names a run's folder */
+        PT_TRY(bind_loss(snapshot, config));
+    return config->path ? PT_OK
+                        : pt_text_set(&snapshot->config.path, "program"); /* it names a run's folder */
 }
 
-void pt_recipe_close(pt_recipe *recipe) {
-    pt_config_destroy(&recipe->config);
-    destroy_layers(recipe->layers, recipe->layer_count);
-    *recipe = (pt_recipe){0};
+void pt_config_snapshot_close(pt_config_snapshot *snapshot) {
+    pt_config_destroy(&snapshot->config);
+    destroy_layers(snapshot->layers, snapshot->layer_count);
+    *snapshot = (pt_config_snapshot){0};
 }
 
 pt_status pt_callback_status(ptrain_status returned) {
@@ -200,14 +201,15 @@ pt_status pt_callback_status(ptrain_status returned) {
     return returned == PTRAIN_REFUSED ? PT_REFUSED : PT_FAILED;
 }
 
-bool pt_recipe_has_fault(const pt_recipe *recipe) {
-    return recipe->fault && recipe->fault->status != PT_OK;
+bool pt_config_snapshot_has_fault(const pt_config_snapshot *snapshot) {
+    return snapshot->fault && snapshot->fault->status != PT_OK;
 }
 
-pt_status pt_recipe_defer(const pt_recipe *recipe, pt_status status, const char *kind, const char *name) {
-    if (status == PT_OK || !recipe->fault)
+pt_status pt_config_snapshot_defer(const pt_config_snapshot *snapshot, pt_status status, const char *kind,
+                                   const char *name) {
+    if (status == PT_OK || !snapshot->fault)
         return status;
     pt_error_prefix("%s %s", kind, name);
-    pt_fault_note(recipe->fault, status);
+    pt_fault_note(snapshot->fault, status);
     return PT_OK;
 }

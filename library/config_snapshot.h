@@ -6,14 +6,14 @@
 #include "library/handles.h"
 #include "runtime/base/fault.h"
 
-typedef struct pt_recipe pt_recipe;
+typedef struct pt_config_snapshot pt_config_snapshot;
 
 /* A type of layer that a program has defined. */
 typedef struct {
     pt_layer_type type; /* first, so that a node leads back here */
     ptrain_layer callbacks;
     pt_words texts; /* that the type points into */
-    pt_recipe *recipe;
+    pt_config_snapshot *snapshot;
 } pt_own_layer;
 
 /* It is kept as it was written, since some keys' defaults follow from others. */
@@ -28,7 +28,7 @@ struct ptrain_config {
 };
 
 /* It must stay where it is. */
-struct pt_recipe {
+struct pt_config_snapshot {
     pt_config config;
     pt_own_layer *layers;
     int layer_count;
@@ -36,22 +36,23 @@ struct pt_recipe {
     ptrain_source source;
     pt_supplier supplier;
     /* Its owner sets these. */
-    pt_ferry *ferry;       /* for the device at work */
-    pt_fault *fault;       /* where a callback's error waits for the step's end; NULL to fail at once */
-    const pt_graph *graph; /* for a source */
+    pt_host_copier *copier; /* for the device at work */
+    pt_fault *fault;        /* where a callback's error waits for the step's end; NULL to fail at once */
+    const pt_graph *graph;  /* for a source */
 };
 
-pt_status pt_recipe_open(pt_recipe *recipe, const ptrain_config *config);
-void pt_recipe_close(pt_recipe *recipe);
+pt_status pt_config_snapshot_open(pt_config_snapshot *snapshot, const ptrain_config *config);
+void pt_config_snapshot_close(pt_config_snapshot *snapshot);
 
 /* Runs a program's callback, and makes a status and a message of whatever it returns. */
 #define PT_CALL_BACK(call) (pt_error_set("%s", ""), pt_callback_status(call))
 pt_status pt_callback_status(ptrain_status returned);
 
 /* After a fault, the rest of the step runs without the program's code. */
-bool pt_recipe_has_fault(const pt_recipe *recipe);
+bool pt_config_snapshot_has_fault(const pt_config_snapshot *snapshot);
 /* Leaves a callback's error for the step's end, if there is a step, under the name of its place. */
-pt_status pt_recipe_defer(const pt_recipe *recipe, pt_status status, const char *kind, const char *name);
+pt_status pt_config_snapshot_defer(const pt_config_snapshot *snapshot, pt_status status, const char *kind,
+                                   const char *name);
 
 /* Copies the fields that both the program and this library know of. */
 pt_status pt_struct_adopt(void *own, size_t own_size, const void *given, size_t first_size, const char *name);
@@ -59,5 +60,5 @@ pt_status pt_struct_adopt(void *own, size_t own_size, const void *given, size_t 
 
 pt_status pt_own_layer_define(pt_own_layer *layer, const ptrain_layer *callbacks);
 void pt_own_layer_destroy(pt_own_layer *layer);
-pt_own_loss pt_own_loss_of(pt_recipe *recipe);
-pt_supplier pt_own_source_of(pt_recipe *recipe, pt_shape shape);
+pt_own_loss pt_own_loss_of(pt_config_snapshot *snapshot);
+pt_supplier pt_own_source_of(pt_config_snapshot *snapshot, pt_shape shape);

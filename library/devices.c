@@ -8,7 +8,7 @@
 #include <strings.h>
 
 static void describe(ptrain_device *device, ptrain_context *context, int gpu, const char *description) {
-    *device = (ptrain_device){.context = context, .gpu = gpu, .ferry = {&context->world}};
+    *device = (ptrain_device){.context = context, .gpu = gpu, .copier = {&context->world}};
     snprintf(device->name, sizeof device->name, gpu < 0 ? "cpu" : "cuda:%d", gpu);
     snprintf(device->description, sizeof device->description, "%.255s", description);
 }
@@ -109,7 +109,7 @@ ptrain_status ptrain_device_wait(ptrain_device *device) {
     PT_NEED(device);
     if (!device->open)
         return PT_OK;
-    return pt_host_await_compute(device->ferry.world, device->open, device->name);
+    return pt_host_await_compute(device->copier.world, device->open, device->name);
 }
 
 pt_status pt_handle_open_device(ptrain_device *device) {
@@ -156,7 +156,7 @@ static void close_device(ptrain_device *device) {
         ptrain_device_wait(device);
         pt_error_set("%s", message);
     }
-    pt_ferry_close(&device->ferry);
+    pt_host_copier_close(&device->copier);
     pt_device_close(&device->own);
 }
 

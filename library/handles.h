@@ -31,7 +31,7 @@ struct ptrain_device {
     bool is_for_run; /* so `open` is the run's, and NULL after its end */
     pt_device *open; /* NULL before its first use */
     pt_device own;
-    pt_ferry ferry;
+    pt_host_copier copier;
     ptrain_device *next; /* among those for runs */
 };
 
@@ -57,7 +57,7 @@ struct ptrain_tensor {
 ptrain_context *pt_context_hold(ptrain_context *context);
 /* A copy of the name that lasts as long as the context. */
 pt_status pt_context_keep_name(ptrain_context *context, const char *name, const char **kept);
-/* Takes the status of a call that all workers make, and notes whether this one has failed alone. */
+/* Takes the status of a call that all workers make, and metadata whether this one has failed alone. */
 pt_status pt_context_judge(ptrain_context *context, const pt_world *world, pt_status status);
 pt_status pt_context_check_company(const ptrain_context *context); /* refuses a stranded worker */
 

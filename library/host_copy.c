@@ -45,55 +45,56 @@ pt_tensor pt_elements_at(const void *data, pt_type type, int64_t count) {
     return (pt_tensor){(void *)data, PT_SHAPE(count), type};
 }
 
-static pt_status carry_chunk(pt_ferry *ferry, pt_direction direction, pt_tensor chunk, pt_type type,
+static pt_status carry_chunk(pt_host_copier *copier, pt_direction direction, pt_tensor chunk, pt_type type,
                              void *host) {
-    pt_device *device = ferry->device;
+    pt_device *device = copier->device;
     bool inward = direction == PT_TO_DEVICE;
     if (inward)
-        pt_convert_on_host(pt_tensor_count(&chunk), type, host, chunk.type, ferry->pinned);
-    PT_TRY(device->backend->copy(device, PT_STREAM_COMPUTE, direction, inward ? chunk.data : ferry->pinned,
-                                 inward ? ferry->pinned : chunk.data, pt_tensor_bytes(&chunk)));
-    PT_TRY(pt_host_await_compute(ferry->world, device, "a copy between the host and its device"));
+        pt_convert_on_host(pt_tensor_count(&chunk), type, host, chunk.type, copier->pinned);
+    PT_TRY(device->backend->copy(device, PT_STREAM_COMPUTE, direction, inward ? chunk.data : copier->pinned,
+                                 inward ? copier->pinned : chunk.data, pt_tensor_bytes(&chunk)));
+    PT_TRY(pt_host_await_compute(copier->world, device, "a copy between the host and its device"));
     if (!inward)
-        pt_convert_on_host(pt_tensor_count(&chunk), chunk.type, ferry->pinned, type, host);
+        pt_convert_on_host(pt_tensor_count(&chunk), chunk.type, copier->pinned, type, host);
     return PT_OK;
 }
 
-static pt_status carry(pt_ferry *ferry, pt_device *device, pt_direction direction, const pt_tensor *tensor,
-                       pt_type type, void *host) {
-    ferry->device = device;
-    if (!ferry->pinned)
-        PT_TRY(device->backend->pin(device, CHUNK_BYTES, &ferry->pinned));
+static pt_status carry(pt_host_copier *copier, pt_device *device, pt_direction direction,
+                       const pt_tensor *tensor, pt_type type, void *host) {
+    copier->device = device;
+    if (!copier->pinned)
+        PT_TRY(device->backend->pin(device, CHUNK_BYTES, &copier->pinned));
     int64_t total = pt_tensor_count(tensor), most = CHUNK_BYTES / pt_type_size(tensor->type);
     for (int64_t first = 0; first < total; first += most)
-        PT_TRY(carry_chunk(ferry, direction,
+        PT_TRY(carry_chunk(copier, direction,
                            pt_elements_at(pt_element(tensor->type, tensor->data, first), tensor->type,
                                           pt_min(most, total - first)),
                            type, pt_element(type, host, first)));
     return PT_OK;
 }
 
-pt_status pt_ferry_fetch(pt_ferry *ferry, pt_device *device, const pt_tensor *from, pt_type type, void *to) {
+pt_status pt_copy_to_host(pt_host_copier *copier, pt_device *device, const pt_tensor *from, pt_type type,
+                          void *to) {
     if (!device->backend->is_host)
-        return carry(ferry, device, PT_TO_HOST, from, type, to);
+        return carry(copier, device, PT_TO_HOST, from, type, to);
     pt_convert_on_host(pt_tensor_count(from), from->type, from->data, type, to);
     return PT_OK;
 }
 
-pt_status pt_ferry_deliver(pt_ferry *ferry, pt_device *device, pt_type type, const void *from,
-                           const pt_tensor *to) {
+pt_status pt_copy_to_device(pt_host_copier *copier, pt_device *device, pt_type type, const void *from,
+                            const pt_tensor *to) {
     if (!device->backend->is_host)
-        return carry(ferry, device, PT_TO_DEVICE, to, type, (void *)from);
+        return carry(copier, device, PT_TO_DEVICE, to, type, (void *)from);
     pt_convert_on_host(pt_tensor_count(to), type, from, to->type, to->data);
     return PT_OK;
 }
 
-void pt_ferry_close(pt_ferry *ferry) {
-    pt_device_unpin(ferry->device, &ferry->pinned);
+void pt_host_copier_close(pt_host_copier *copier) {
+    pt_device_unpin(copier->device, &copier->pinned);
 }
 
-pt_status pt_view_open(pt_view *view, pt_ferry *ferry, pt_device *device, pt_tensor original, pt_type type,
-                       pt_view_start start) {
+pt_status pt_view_open(pt_view *view, pt_host_copier *copier, pt_device *device, pt_tensor original,
+                       pt_type type, pt_view_start start) {
     *view = (pt_view){original, type};
     if (device->backend->is_host && original.data && original.type == type) {
         view->data = original.data;
@@ -103,13 +104,13 @@ pt_status pt_view_open(pt_view *view, pt_ferry *ferry, pt_device *device, pt_ten
     char *copy;
     PT_NEW(copy, pt_tensor_count(&original) * pt_type_size(type));
     view->data = copy;
-    return start == PT_VIEW_CONTENT ? pt_ferry_fetch(ferry, device, &original, type, copy) : PT_OK;
+    return start == PT_VIEW_CONTENT ? pt_copy_to_host(copier, device, &original, type, copy) : PT_OK;
 }
 
-pt_status pt_view_write_back(const pt_view *view, pt_ferry *ferry, pt_device *device) {
+pt_status pt_view_write_back(const pt_view *view, pt_host_copier *copier, pt_device *device) {
     return !view->original.data || view->data == view->original.data
                ? PT_OK
-               : pt_ferry_deliver(ferry, device, view->type, view->data, &view->original);
+               : pt_copy_to_device(copier, device, view->type, view->data, &view->original);
 }
 
 void pt_view_close(pt_view *view) {

@@ -9,13 +9,14 @@ typedef struct {
     pt_world *world;
     pt_device *device;
     void *pinned;
-} pt_ferry;
+} pt_host_copier;
 
 /* The types are PT_F32, PT_F16, PT_BF16, PT_I64 and PT_U8; any other must be the same on both sides. */
-pt_status pt_ferry_fetch(pt_ferry *ferry, pt_device *device, const pt_tensor *from, pt_type type, void *to);
-pt_status pt_ferry_deliver(pt_ferry *ferry, pt_device *device, pt_type type, const void *from,
-                           const pt_tensor *to);
-void pt_ferry_close(pt_ferry *ferry);
+pt_status pt_copy_to_host(pt_host_copier *copier, pt_device *device, const pt_tensor *from, pt_type type,
+                          void *to);
+pt_status pt_copy_to_device(pt_host_copier *copier, pt_device *device, pt_type type, const void *from,
+                            const pt_tensor *to);
+void pt_host_copier_close(pt_host_copier *copier);
 
 /* Borrows `count` elements of a device's memory. */
 pt_tensor pt_elements_at(const void *data, pt_type type, int64_t count);
@@ -31,7 +32,7 @@ typedef struct {
 
 typedef enum { PT_VIEW_CONTENT, PT_VIEW_ZEROS } pt_view_start;
 
-pt_status pt_view_open(pt_view *view, pt_ferry *ferry, pt_device *device, pt_tensor original, pt_type type,
-                       pt_view_start start);
-pt_status pt_view_write_back(const pt_view *view, pt_ferry *ferry, pt_device *device);
+pt_status pt_view_open(pt_view *view, pt_host_copier *copier, pt_device *device, pt_tensor original,
+                       pt_type type, pt_view_start start);
+pt_status pt_view_write_back(const pt_view *view, pt_host_copier *copier, pt_device *device);
 void pt_view_close(pt_view *view);

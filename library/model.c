@@ -71,7 +71,7 @@ static pt_status open_part(const ptrain_model *model, const pt_arrangement *arra
                          device->name, device->model);
     pt_portion portion;
     PT_TRY(find_portion(graph, arrangement, part, &portion));
-    PT_TRY(pt_stage_open(&part->stage, device, graph, &portion, (uint64_t)model->recipe.config.train.seed));
+    PT_TRY(pt_stage_open(&part->stage, device, graph, &portion, (uint64_t)model->snapshot.config.train.seed));
     /* The gradients start as zeros, and every backward adds to them. */
     memset(part->stage.is_written, true, (size_t)graph->node_count * sizeof *part->stage.is_written);
     return PT_OK;
@@ -97,7 +97,7 @@ static pt_status choose_attention(ptrain_model *model, const pt_arrangement *arr
     for (int i = 0; i < arrangement->part_count && graph.fuses_attention; i++) {
         pt_device *device = arrangement->parts[i].device->open;
         if (!device->backend->is_host)
-            PT_TRY(pt_attention_path_choose(&graph, &alone, device, model->recipe.config.device.attention,
+            PT_TRY(pt_attention_path_choose(&graph, &alone, device, model->snapshot.config.device.attention,
                                             &context->listener));
     }
     model->graph.fuses_attention = graph.fuses_attention;
@@ -127,7 +127,7 @@ pt_tensor pt_model_array_of(const pt_model_part *part, const pt_model_entry *ent
     if (!flat[array]->data || (array != PT_VALUES && entry->parameter->frozen))
         return (pt_tensor){0};
     /* Without shards, all four have one order. */
-    return pt_tensor_rows(flat[array], (pt_range){stage->packing.places[entry->node].offsets[entry->index],
+    return pt_tensor_rows(flat[array], (pt_range){stage->flat.places[entry->node].offsets[entry->index],
                                                   pt_shape_count(entry->parameter->shape)});
 }
 
@@ -139,7 +139,7 @@ pt_status pt_model_open_optimizers(const ptrain_model *model, const pt_arrangeme
         pt_device *device = part->stage.device;
         if (optimizer->state.data)
             continue;
-        pt_status status = pt_optimizer_open(optimizer, &part->stage, &model->recipe.config.optimizer);
+        pt_status status = pt_optimizer_open(optimizer, &part->stage, &model->snapshot.config.optimizer);
         if (status == PT_OK)
             status = device->backend->zero(device, optimizer->state.data, pt_tensor_bytes(&optimizer->state));
         if (status != PT_OK)
@@ -156,9 +156,9 @@ static pt_status carry(ptrain_device *source, pt_tensor from, ptrain_device *tar
         return source->open->backend->copy(source->open, PT_STREAM_COMPUTE, PT_WITHIN_DEVICE, to.data,
                                            from.data, pt_tensor_bytes(&from));
     pt_view view;
-    pt_status status = pt_view_open(&view, &source->ferry, source->open, from, from.type, PT_VIEW_CONTENT);
+    pt_status status = pt_view_open(&view, &source->copier, source->open, from, from.type, PT_VIEW_CONTENT);
     if (status == PT_OK)
-        status = pt_ferry_deliver(&target->ferry, target->open, from.type, view.data, &to);
+        status = pt_copy_to_device(&target->copier, target->open, from.type, view.data, &to);
     pt_view_close(&view);
     return status;
 }
@@ -204,7 +204,7 @@ pt_status pt_model_refresh(ptrain_model *model) {
     pt_pass_close(&model->kept);
     for (int i = 0; i < model->arrangement.part_count; i++) {
         const pt_stage *stage = &model->arrangement.parts[i].stage;
-        PT_TRY(pt_stage_round_weights(stage, (pt_range){0, stage->packing.count}));
+        PT_TRY(pt_stage_cast_weights(stage, (pt_range){0, stage->flat.count}));
     }
     return PT_OK;
 }
@@ -266,8 +266,8 @@ static pt_status list_entries(ptrain_model *model) {
 
 static pt_status open_model(ptrain_model *model, const ptrain_config *given, int rank, const int64_t *sizes) {
     ptrain_context *context = model->context;
-    PT_TRY(pt_recipe_open(&model->recipe, given));
-    pt_config *config = &model->recipe.config;
+    PT_TRY(pt_config_snapshot_open(&model->snapshot, given));
+    pt_config *config = &model->snapshot.config;
     pt_world alone = pt_world_alone(&context->world);
     PT_TRY(pt_model_source_settle(config, &alone, PT_TO_LOAD, &context->listener));
     pt_preset_options *preset = &config->model.preset;
@@ -312,9 +312,9 @@ void ptrain_model_free(ptrain_model *model) {
     pt_pass_close(&model->kept);
     close_arrangement(model->context, &model->arrangement);
     pt_graph_destroy(&model->graph);
-    pt_recipe_close(&model->recipe);
+    pt_config_snapshot_close(&model->snapshot);
     ptrain_close(model->context);
     free(model->entries);
-    free(model->notes);
+    free(model->metadata);
     free(model);
 }

@@ -25,14 +25,14 @@ typedef struct {
 
 struct ptrain_model {
     ptrain_context *context;
-    pt_recipe recipe;
+    pt_config_snapshot snapshot;
     pt_graph graph;
     pt_model_entry *entries;
     int entry_count;
     pt_arrangement arrangement;
-    pt_pass kept;  /* of the last training forward; without slots, there is none */
-    uint64_t step; /* counts those, so that each draws other dropout masks */
-    char *notes;   /* that came with its weights */
+    pt_pass kept;   /* of the last training forward; without slots, there is none */
+    uint64_t step;  /* counts those, so that each draws other dropout masks */
+    char *metadata; /* that came with its weights */
 };
 
 /* The arrays that a parameter has, each of its size. */

@@ -10,7 +10,7 @@
 static void turn_to(ptrain_model *model, pt_pass *pass, int node) {
     pt_model_part *part = model->arrangement.part_of[node];
     pass->stage = &part->stage;
-    model->recipe.ferry = &part->device->ferry;
+    model->snapshot.copier = &part->device->copier;
 }
 
 static pt_status bring(const ptrain_model *model, const pt_pass *pass, pt_tensor *tensor) {
@@ -23,7 +23,7 @@ static ptrain_device *last_device(const ptrain_model *model) {
 
 static pt_status check_tokens(const ptrain_model *model, const ptrain_tensor *input) {
     pt_view view;
-    pt_status status = pt_view_open(&view, &input->device->ferry, input->device->open, input->elements,
+    pt_status status = pt_view_open(&view, &input->device->copier, input->device->open, input->elements,
                                     PT_I64, PT_VIEW_CONTENT);
     if (status == PT_OK)
         status = pt_tokens_check(&(pt_array){view.data, PT_I64, input->elements.shape},
@@ -187,7 +187,7 @@ static pt_status measure_gradients(const pt_arrangement *arrangement, double *sq
         pt_tensor own = squared_norm_of(part);
         double value;
         PT_TRY(pt_optimizer_measure(&part->optimizer, false));
-        PT_TRY(pt_ferry_fetch(&part->device->ferry, part->stage.device, &own, PT_F64, &value));
+        PT_TRY(pt_copy_to_host(&part->device->copier, part->stage.device, &own, PT_F64, &value));
         *squared_norm += value;
     }
     return isfinite(*squared_norm) ? PT_OK
@@ -196,10 +196,9 @@ static pt_status measure_gradients(const pt_arrangement *arrangement, double *sq
 
 static pt_status update_part(pt_model_part *part, double squared_norm, double learning_rate) {
     pt_tensor norm = squared_norm_of(part);
-    PT_TRY(pt_ferry_deliver(&part->device->ferry, part->stage.device, PT_F64, &squared_norm, &norm));
+    PT_TRY(pt_copy_to_device(&part->device->copier, part->stage.device, PT_F64, &squared_norm, &norm));
     PT_TRY(pt_optimizer_begin_step(&part->optimizer));
-    return pt_optimizer_update(&part->optimizer, (pt_range){0, part->stage.packing.bucket_count},
-                               learning_rate);
+    return pt_optimizer_update(&part->optimizer, (pt_range){0, part->stage.flat.bucket_count}, learning_rate);
 }
 
 ptrain_status ptrain_model_update(ptrain_model *model, double learning_rate) {

@@ -53,13 +53,13 @@ static pt_status copy(const ptrain_model *model, const pt_model_entry *entry, pt
     ptrain_device *device = device_of(model, entry);
     bool inward = direction == PT_TO_DEVICE;
     pt_view view;
-    pt_status status = pt_view_open(&view, &device->ferry, device->open,
+    pt_status status = pt_view_open(&view, &device->copier, device->open,
                                     pt_model_array_of(model->arrangement.part_of[entry->node], entry, array),
                                     PT_F32, inward ? PT_VIEW_ZEROS : PT_VIEW_CONTENT);
     if (status == PT_OK)
         reorder(entry, !inward, inward ? values : view.data, inward ? view.data : values);
     if (status == PT_OK && inward)
-        status = pt_view_write_back(&view, &device->ferry, device->open);
+        status = pt_view_write_back(&view, &device->copier, device->open);
     pt_view_close(&view);
     return status;
 }
@@ -68,9 +68,9 @@ static pt_status fill_copy(const ptrain_model *model, const pt_model_entry *entr
                            pt_tensor *elements, pt_view *view) {
     ptrain_device *device = device_of(model, entry);
     PT_TRY(pt_handle_take(device, PT_F32, pt_parameter_file_shape(entry->parameter), elements));
-    PT_TRY(pt_view_open(view, &device->ferry, device->open, *elements, PT_F32, PT_VIEW_ZEROS));
+    PT_TRY(pt_view_open(view, &device->copier, device->open, *elements, PT_F32, PT_VIEW_ZEROS));
     PT_TRY(copy(model, entry, array, PT_TO_HOST, view->data));
-    return pt_view_write_back(view, &device->ferry, device->open);
+    return pt_view_write_back(view, &device->copier, device->open);
 }
 
 static pt_status get(const ptrain_model *model, const char *name, pt_model_array array,
@@ -98,7 +98,7 @@ static pt_status set(const ptrain_model *model, const char *name, pt_model_array
                          pt_shape_text(tensor->elements.shape).text);
     pt_view view;
     pt_status status =
-        pt_view_open(&view, &device->ferry, device->open, tensor->elements, PT_F32, PT_VIEW_CONTENT);
+        pt_view_open(&view, &device->copier, device->open, tensor->elements, PT_F32, PT_VIEW_CONTENT);
     if (status == PT_OK)
         status = copy(model, entry, array, PT_TO_DEVICE, view.data);
     pt_view_close(&view);
@@ -144,8 +144,8 @@ static pt_status take_room(const ptrain_model *model, float **values) {
     return PT_OK;
 }
 
-static pt_status keep_notes(ptrain_model *model, const char *notes) {
-    return notes ? pt_text_set(&model->notes, "%s", notes) : PT_OK;
+static pt_status keep_metadata(ptrain_model *model, const char *metadata) {
+    return metadata ? pt_text_set(&model->metadata, "%s", metadata) : PT_OK;
 }
 
 /* Without room for values, it only checks. */
@@ -175,7 +175,7 @@ ptrain_status ptrain_model_copy_weights(ptrain_model *model, ptrain_model *from)
     pt_status status = copy_each(model, from, values);
     free(values);
     PT_TRY(status);
-    PT_TRY(keep_notes(model, from->notes));
+    PT_TRY(keep_metadata(model, from->metadata));
     return pt_model_refresh(model);
 }
 
@@ -195,7 +195,7 @@ static pt_status read_file(ptrain_model *model, const pt_weights_source *source,
                 PT_TRY(copy(model, entry, PT_VALUES, PT_TO_DEVICE, values));
         }
     bool is_whole = skipping->in_model.count == 0 && source->file_count > 0;
-    return is_whole ? keep_notes(model, pt_safetensors_notes(source->files)) : PT_OK;
+    return is_whole ? keep_metadata(model, pt_safetensors_metadata(source->files)) : PT_OK;
 }
 
 static pt_status load(ptrain_model *model, const char *path, const pt_skipping *skipping,
@@ -229,29 +229,29 @@ static pt_status write_header(const ptrain_model *model, FILE *stream) {
         listed[i] =
             (pt_named_array){parameter->name, {.type = PT_F32, .shape = pt_parameter_file_shape(parameter)}};
     }
-    pt_status status = pt_safetensors_write_header(stream, listed, model->entry_count, model->notes);
+    pt_status status = pt_safetensors_write_header(stream, listed, model->entry_count, model->metadata);
     free(listed);
     return status;
 }
 
-static pt_status save(const ptrain_model *model, const char *path, pt_draft *draft, float **values) {
+static pt_status save(const ptrain_model *model, const char *path, pt_atomic_file *atomic, float **values) {
     PT_TRY(take_room(model, values));
-    PT_TRY(pt_draft_open(draft, path));
-    PT_TRY(write_header(model, draft->stream));
+    PT_TRY(pt_atomic_file_open(atomic, path));
+    PT_TRY(write_header(model, atomic->stream));
     for (const pt_model_entry *entry = model->entries; entry < model->entries + model->entry_count; entry++) {
         PT_TRY(copy(model, entry, PT_VALUES, PT_TO_HOST, *values));
-        fwrite(*values, sizeof(float), (size_t)elements_of(entry).count, draft->stream);
+        fwrite(*values, sizeof(float), (size_t)elements_of(entry).count, atomic->stream);
     }
-    return pt_draft_commit(draft);
+    return pt_atomic_file_commit(atomic);
 }
 
 ptrain_status ptrain_model_save(ptrain_model *model, const char *path) {
     PT_NEED(model);
     PT_NEED(path);
-    pt_draft draft = {0};
+    pt_atomic_file atomic = {0};
     float *values = NULL;
-    pt_status status = save(model, path, &draft, &values);
-    pt_draft_close(&draft);
+    pt_status status = save(model, path, &atomic, &values);
+    pt_atomic_file_close(&atomic);
     free(values);
     return status;
 }

@@ -21,19 +21,19 @@ static pt_status read_request(ptrain_run *run, const ptrain_config *config, ptra
     PT_NEW(run->device, 1);
     *run->device = (ptrain_device){.context = run->context,
                                    .is_for_run = true,
-                                   .ferry = {&run->world},
+                                   .copier = {&run->world},
                                    .next = run->context->run_devices};
     run->context->run_devices = run->device;
-    run->recipe =
-        (pt_recipe){.ferry = &run->device->ferry, .fault = &run->fault, .graph = &run->run.session.graph};
-    return pt_recipe_open(&run->recipe, config);
+    run->snapshot = (pt_config_snapshot){
+        .copier = &run->device->copier, .fault = &run->fault, .graph = &run->run.session.graph};
+    return pt_config_snapshot_open(&run->snapshot, config);
 }
 
 /* The session compares the configs, and knows nothing of the rest. */
 static pt_status compare_requests(ptrain_run *run, ptrain_folder_mode mode) {
-    const pt_recipe *recipe = &run->recipe;
-    int64_t facts[] = {mode, recipe->supplier.train_count, recipe->supplier.test_count,
-                       pt_shape_count(recipe->supplier.shape), recipe->loss.compute != NULL};
+    const pt_config_snapshot *snapshot = &run->snapshot;
+    int64_t facts[] = {mode, snapshot->supplier.train_count, snapshot->supplier.test_count,
+                       pt_shape_count(snapshot->supplier.shape), snapshot->loss.compute != NULL};
     return pt_run_compare(run, facts, sizeof facts, "its folder mode, its source or its loss");
 }
 
@@ -60,12 +60,12 @@ static pt_status open_run(ptrain_run *run, const ptrain_config *config, ptrain_f
     PT_TRY(pt_world_open(world));
     PT_TRY(pt_world_agree(world, read_request(run, config, mode)));
     PT_TRY(compare_requests(run, mode));
-    PT_TRY(pt_model_source_settle(&run->recipe.config, world,
+    PT_TRY(pt_model_source_settle(&run->snapshot.config, world,
                                   mode == PTRAIN_RESUME ? PT_TO_RESUME : PT_TO_LOAD, listener));
     run->has_folder = mode != PTRAIN_NO_FOLDER;
     run->run.outcome = pt_outcome_at_start();
-    PT_TRY(run->has_folder ? pt_run_open(&run->run, world, &run->recipe.config, manners[mode], listener)
-                           : pt_session_open(&run->run.session, world, &run->recipe.config, listener));
+    PT_TRY(run->has_folder ? pt_run_open(&run->run, world, &run->snapshot.config, manners[mode], listener)
+                           : pt_session_open(&run->run.session, world, &run->snapshot.config, listener));
     adopt_session(run);
     return pt_world_agree(world, pt_fault_raise(&run->fault)); /* opening may have read samples */
 }
@@ -91,11 +91,11 @@ void ptrain_run_free(ptrain_run *run) {
     if (!run || run->is_training || run->context->is_stranded)
         return;
     if (run->device) {
-        pt_ferry_close(&run->device->ferry);
+        pt_host_copier_close(&run->device->copier);
         run->device->open = NULL;
     }
     pt_run_close(&run->run);
-    pt_recipe_close(&run->recipe);
+    pt_config_snapshot_close(&run->snapshot);
     pt_world_close(&run->world);
     ptrain_close(run->context);
     free(run);
@@ -191,7 +191,7 @@ ptrain_status ptrain_run_evaluate(ptrain_run *run) {
 ptrain_status ptrain_run_save(ptrain_run *run, const char *path) {
     PT_NEED(run);
     PT_TRY(pt_run_enter(run, path ? PT_OK : PT_REFUSE("ptrain_run_save: 'path' is NULL")));
-    PT_TRY(pt_context_judge(run->context, &run->world, pt_session_complete_notes(&run->run.session)));
+    PT_TRY(pt_context_judge(run->context, &run->world, pt_session_complete_metadata(&run->run.session)));
     return pt_context_judge(run->context, &run->world,
                             pt_weights_save(&run->run.session.executor, path, &(pt_digest){0}));
 }
@@ -217,9 +217,9 @@ int64_t ptrain_run_steps_planned(const ptrain_run *run) {
 
 double ptrain_run_scheduled_rate(const ptrain_run *run) {
     int64_t total = ptrain_run_steps_planned(run);
-    return run ? pt_learning_rate(&run->recipe.config.rate,
+    return run ? pt_learning_rate(&run->snapshot.config.rate,
                                   pt_min(ptrain_run_steps_done(run),
-                                         pt_max(total - 1, run->recipe.config.rate.warmup_steps)),
+                                         pt_max(total - 1, run->snapshot.config.rate.warmup_steps)),
                                   total)
                : NAN;
 }

@@ -8,7 +8,7 @@ struct ptrain_run {
     ptrain_context *context;
     ptrain_device *device; /* the context keeps it, for trackers that outlive the run */
     pt_world world;
-    pt_recipe recipe;
+    pt_config_snapshot snapshot;
     pt_fault fault;
     pt_run run; /* without a folder, only its session and its outcome are used */
     bool has_folder;

@@ -17,8 +17,7 @@ static pt_status take_step(ptrain_run *run, const pt_batch *batch, double learni
     pt_session *session = &run->run.session;
     pt_outcome *outcome = &run->run.outcome;
     pt_step_result result;
-    PT_TRY(
-        pt_shortage_explain(session, pt_executor_queue_training(&session->executor, batch, learning_rate)));
+    PT_TRY(pt_oom_explain(session, pt_executor_queue_training(&session->executor, batch, learning_rate)));
     PT_TRY(pt_executor_collect(&session->executor, &result));
     if (result.update.has_failed || !(isfinite(result.totals.loss) || result.update.skips))
         return pt_world_agree(
@@ -27,7 +26,8 @@ static pt_status take_step(ptrain_run *run, const pt_batch *batch, double learni
                                  pt_text_number(batch->step + 1).text));
     outcome->steps++;
     outcome->update = result.update;
-    pt_run_note_step(run, result.census.weight > 0 ? result.totals.loss / result.census.weight : 0,
+    pt_run_note_step(run,
+                     result.label_totals.weight > 0 ? result.totals.loss / result.label_totals.weight : 0,
                      learning_rate);
     return PT_OK;
 }
@@ -72,7 +72,7 @@ static pt_status check_shapes(const pt_session *session, const pt_tensor *inputs
 
 static pt_status view_as_array(const ptrain_tensor *tensor, pt_view *view, pt_array *array) {
     const pt_tensor *elements = &tensor->elements;
-    PT_TRY(pt_view_open(view, &tensor->device->ferry, tensor->device->open, *elements, elements->type,
+    PT_TRY(pt_view_open(view, &tensor->device->copier, tensor->device->open, *elements, elements->type,
                         PT_VIEW_CONTENT));
     *array = (pt_array){view->data, elements->type, elements->shape};
     return PT_OK;

@@ -52,13 +52,13 @@ static pt_status make_reals(const order *order, pt_fill fill, float shift, const
 static pt_status fill_on_host(const order *order, double value, pt_tensor *elements, pt_view *view) {
     ptrain_device *device = order->device;
     PT_TRY(pt_handle_take(device, order->type, order->shape, elements));
-    PT_TRY(pt_view_open(view, &device->ferry, device->open, *elements, order->type, PT_VIEW_ZEROS));
+    PT_TRY(pt_view_open(view, &device->copier, device->open, *elements, order->type, PT_VIEW_ZEROS));
     int64_t count = pt_tensor_count(elements);
     pt_convert_on_host(pt_min(count, 1), PT_F64, &value, order->type, view->data);
     for (int64_t done = 1; done < count; done *= 2)
         pt_convert_on_host(pt_min(done, count - done), order->type, view->data, order->type,
                            pt_element(order->type, view->data, done));
-    return pt_view_write_back(view, &device->ferry, device->open);
+    return pt_view_write_back(view, &device->copier, device->open);
 }
 
 static pt_status make_full(const order *order, double value, ptrain_tensor **tensor) {
@@ -153,8 +153,8 @@ ptrain_status ptrain_tensor_from_host(ptrain_device *device, ptrain_type type, i
     pt_tensor copy = {0};
     PT_TRY(check_order(&order, device, type, rank, sizes));
     PT_TRY(pt_handle_take(device, order.type, order.shape, &copy));
-    return pt_handle_wrap(pt_ferry_deliver(&device->ferry, device->open, order.type, elements, &copy), device,
-                          &copy, "from the host", tensor);
+    return pt_handle_wrap(pt_copy_to_device(&device->copier, device->open, order.type, elements, &copy),
+                          device, &copy, "from the host", tensor);
 }
 
 static pt_status check_factors(const ptrain_tensor *a, const ptrain_tensor *b) {
@@ -198,7 +198,7 @@ static pt_status sum_squares(const ptrain_tensor *tensor, pt_tensor *values, pt_
     PT_TRY(pt_handle_take(device, PT_F64, PT_SHAPE(1), total));
     PT_TRY(device->open->kernels->sum_squares(
         device->open, &(pt_squares){{{0, pt_tensor_count(values)}}, values->data, total->data}));
-    return pt_ferry_fetch(&device->ferry, device->open, total, PT_F64, sum);
+    return pt_copy_to_host(&device->copier, device->open, total, PT_F64, sum);
 }
 
 ptrain_status ptrain_tensor_norm(const ptrain_tensor *tensor, double *norm) {

@@ -147,9 +147,9 @@ pt_status pt_handle_convert(ptrain_device *device, const pt_tensor *from, pt_typ
         return device->open->kernels->convert(device->open, pt_tensor_count(from), from->type, from->data,
                                               type, to->data);
     pt_view view;
-    pt_status status = pt_view_open(&view, &device->ferry, device->open, *from, from->type, PT_VIEW_CONTENT);
+    pt_status status = pt_view_open(&view, &device->copier, device->open, *from, from->type, PT_VIEW_CONTENT);
     if (status == PT_OK)
-        status = pt_ferry_deliver(&device->ferry, device->open, from->type, view.data, to);
+        status = pt_copy_to_device(&device->copier, device->open, from->type, view.data, to);
     pt_view_close(&view);
     return status;
 }
@@ -175,5 +175,6 @@ ptrain_status ptrain_tensor_read(const ptrain_tensor *tensor, ptrain_type type, 
         return PT_REFUSE("'%s' has %s, but there is room for %s", tensor->name,
                          pt_text_counted(ptrain_tensor_count(tensor), "element").text,
                          pt_text_number(count).text);
-    return pt_ferry_fetch(&tensor->device->ferry, tensor->device->open, &tensor->elements, wanted, elements);
+    return pt_copy_to_host(&tensor->device->copier, tensor->device->open, &tensor->elements, wanted,
+                           elements);
 }

@@ -41,34 +41,34 @@ static parameter_class class_of(const pt_parameter *parameter) {
 }
 
 /* Places the nodes' tied parameters of one class, or their others. */
-static void place(pt_packing *packing, const pt_graph *graph, pt_range nodes, parameter_class wanted,
+static void place(pt_flat_params *flat, const pt_graph *graph, pt_range nodes, parameter_class wanted,
                   bool tied) {
     for (int64_t node = nodes.first; node < nodes.first + nodes.count; node++)
         for (int i = 0; i < graph->nodes[node].parameter_count; i++) {
             const pt_parameter *parameter = &graph->nodes[node].parameters[i];
             if (class_of(parameter) != wanted || tied != (i == PT_WEIGHT && graph->nodes[node].tie >= 0))
                 continue;
-            packing->places[node].offsets[i] = packing->count;
-            packing->count += pt_round_up(pt_graph_stored_count(graph, (int)node, i), ALIGNED_COUNT);
+            flat->places[node].offsets[i] = flat->count;
+            flat->count += pt_round_up(pt_graph_stored_count(graph, (int)node, i), ALIGNED_COUNT);
         }
 }
 
-static void add_bucket(pt_packing *packing, const pt_graph *graph, int first_node, int last_node, int tie) {
-    int index = packing->bucket_count++, shards = packing->portion.shard_count;
-    pt_bucket *bucket = &packing->buckets[index];
+static void add_bucket(pt_flat_params *flat, const pt_graph *graph, int first_node, int last_node, int tie) {
+    int index = flat->bucket_count++, shards = flat->portion.shard_count;
+    pt_bucket *bucket = &flat->buckets[index];
     pt_range nodes = {first_node, last_node + 1 - first_node};
-    int64_t first = packing->count;
+    int64_t first = flat->count;
     *bucket = (pt_bucket){.first_node = first_node,
                           .last_node = last_node,
                           .tie = tie,
-                          .gradient_offset = packing->gradient_count};
-    place(packing, graph, nodes, DECAYED, tie >= 0);
-    bucket->decayed_count = packing->count - first;
-    place(packing, graph, nodes, UNDECAYED, tie >= 0);
-    bucket->filled_count = packing->count - first;
+                          .gradient_offset = flat->gradient_count};
+    place(flat, graph, nodes, DECAYED, tie >= 0);
+    bucket->decayed_count = flat->count - first;
+    place(flat, graph, nodes, UNDECAYED, tie >= 0);
+    bucket->filled_count = flat->count - first;
     bucket->elements = (pt_range){first, pt_round_up(bucket->filled_count, (int64_t)ALIGNED_COUNT * shards)};
-    packing->count = first + bucket->elements.count;
-    packing->gradient_count += bucket->elements.count / (pt_packing_is_fleeting(packing, index) ? shards : 1);
+    flat->count = first + bucket->elements.count;
+    flat->gradient_count += bucket->elements.count / (pt_flat_params_is_transient(flat, index) ? shards : 1);
 }
 
 static int64_t untied_trainable_count(const pt_node *node) {
@@ -78,78 +78,78 @@ static int64_t untied_trainable_count(const pt_node *node) {
     return count;
 }
 
-static void fill_buckets(pt_packing *packing, const pt_graph *graph, pt_range chunk) {
+static void fill_buckets(pt_flat_params *flat, const pt_graph *graph, pt_range chunk) {
     int64_t gathered = 0;
     for (int node = (int)(chunk.first + chunk.count) - 1, first_node = 0, last_node = 0; node >= chunk.first;
          node--) {
         int64_t count = untied_trainable_count(&graph->nodes[node]);
         if (count > 0) {
-            packing->places[node].bucket = packing->bucket_count;
+            flat->places[node].bucket = flat->bucket_count;
             last_node = gathered == 0 ? node : last_node;
             first_node = node;
             gathered += count;
         }
         /* A chunked head finds its gradients at once, and a schedule may leave the others' until later. */
-        bool is_head = graph->has_chunked_head && node == graph->node_count - 1;
+        bool is_head = graph->has_fused_loss && node == graph->node_count - 1;
         if (gathered > 0 && (is_head || node == chunk.first ||
-                             gathered * (int64_t)sizeof(float) >= packing->portion.bucket_bytes)) {
-            add_bucket(packing, graph, first_node, last_node, -1);
+                             gathered * (int64_t)sizeof(float) >= flat->portion.bucket_bytes)) {
+            add_bucket(flat, graph, first_node, last_node, -1);
             gathered = 0;
         }
     }
 }
 
 /* Places the trainable tied weights, or the frozen ones, and points their other users at them. */
-static void place_ties(pt_packing *packing, const pt_graph *graph, bool frozen) {
+static void place_ties(pt_flat_params *flat, const pt_graph *graph, bool frozen) {
     for (int node = 0; node < graph->node_count; node++) {
         int tie = graph->nodes[node].tie;
         if (tie < 0 || graph->nodes[node].parameters[PT_WEIGHT].frozen != frozen ||
-            !pt_portion_holds(&packing->portion, node))
+            !pt_portion_holds(&flat->portion, node))
             continue;
-        int keeper = pt_portion_find_tie(&packing->portion, graph, tie);
+        int keeper = pt_portion_find_tie(&flat->portion, graph, tie);
         if (keeper == node && frozen) {
-            place(packing, graph, (pt_range){node, 1}, FROZEN, true);
+            place(flat, graph, (pt_range){node, 1}, FROZEN, true);
         } else if (keeper == node) {
-            packing->places[node].tied_bucket = packing->bucket_count;
-            add_bucket(packing, graph, node, node, tie);
+            flat->places[node].tied_bucket = flat->bucket_count;
+            add_bucket(flat, graph, node, node, tie);
         }
-        packing->places[node].tied_bucket = packing->places[keeper].tied_bucket;
-        packing->places[node].offsets[PT_WEIGHT] = packing->places[keeper].offsets[PT_WEIGHT];
+        flat->places[node].tied_bucket = flat->places[keeper].tied_bucket;
+        flat->places[node].offsets[PT_WEIGHT] = flat->places[keeper].offsets[PT_WEIGHT];
     }
 }
 
-pt_status pt_packing_plan(pt_packing *packing, const pt_graph *graph, const pt_portion *portion) {
-    packing->portion = *portion;
-    PT_NEW(packing->places, graph->node_count);
-    PT_NEW(packing->buckets, 2 * graph->node_count);
+pt_status pt_flat_params_plan(pt_flat_params *flat, const pt_graph *graph, const pt_portion *portion) {
+    flat->portion = *portion;
+    PT_NEW(flat->places, graph->node_count);
+    PT_NEW(flat->buckets, 2 * graph->node_count);
     for (int node = 0; node < graph->node_count; node++)
-        packing->places[node] = (pt_node_place){-1, -1};
+        flat->places[node] = (pt_node_place){-1, -1};
     for (int chunk = portion->chunk_count - 1; chunk >= 0; chunk--)
-        fill_buckets(packing, graph, portion->chunks[chunk]);
-    place_ties(packing, graph, false);
-    packing->trainable_count = packing->count;
+        fill_buckets(flat, graph, portion->chunks[chunk]);
+    place_ties(flat, graph, false);
+    flat->trainable_count = flat->count;
     for (int chunk = 0; chunk < portion->chunk_count; chunk++)
-        place(packing, graph, portion->chunks[chunk], FROZEN, false);
-    place_ties(packing, graph, true);
+        place(flat, graph, portion->chunks[chunk], FROZEN, false);
+    place_ties(flat, graph, true);
     return PT_OK;
 }
 
-bool pt_packing_is_fleeting(const pt_packing *packing, int bucket) {
-    return packing->portion.sharding == PT_SHARD_GRADIENTS && packing->buckets[bucket].tie < 0;
+bool pt_flat_params_is_transient(const pt_flat_params *flat, int bucket) {
+    return flat->portion.sharding == PT_SHARD_GRADIENTS && flat->buckets[bucket].tie < 0;
 }
 
-void pt_packing_destroy(pt_packing *packing) {
-    free(packing->places);
-    free(packing->buckets);
-    *packing = (pt_packing){0};
+void pt_flat_params_destroy(pt_flat_params *flat) {
+    free(flat->places);
+    free(flat->buckets);
+    *flat = (pt_flat_params){0};
 }
 
-pt_range pt_packing_shard(const pt_packing *packing, int bucket) {
-    pt_range elements = packing->buckets[bucket].elements;
-    int64_t count = elements.count / packing->portion.shard_count;
-    return (pt_range){elements.first + packing->portion.shard * count, count};
+pt_range pt_flat_params_shard(const pt_flat_params *flat, int bucket) {
+    pt_range elements = flat->buckets[bucket].elements;
+    int64_t count = elements.count / flat->portion.shard_count;
+    return (pt_range){elements.first + flat->portion.shard * count, count};
 }
 
-int64_t pt_packing_shard_offset(const pt_packing *packing, int bucket) {
-    return packing->buckets[bucket].elements.first / packing->portion.shard_count;
+int64_t pt_flat_params_shard_offset(const pt_flat_params *flat, int bucket) {
+    return flat->buckets[bucket].elements.first / flat->portion.shard_count;
 }

@@ -48,19 +48,19 @@ typedef struct {
     pt_bucket *buckets;
     int bucket_count;
     int64_t trainable_count, gradient_count, count; /* elements, with padding */
-} pt_packing;
+} pt_flat_params;
 
 bool pt_portion_holds(const pt_portion *portion, int node);
 /* Its first node that shares the weight of node `tie`, or -1. */
 int pt_portion_find_tie(const pt_portion *portion, const pt_graph *graph, int tie);
 int64_t pt_portion_count_parameters(const pt_portion *portion, const pt_graph *graph, bool trainable_only);
 
-pt_status pt_packing_plan(pt_packing *packing, const pt_graph *graph, const pt_portion *portion);
-void pt_packing_destroy(pt_packing *packing);
+pt_status pt_flat_params_plan(pt_flat_params *flat, const pt_graph *graph, const pt_portion *portion);
+void pt_flat_params_destroy(pt_flat_params *flat);
 
 /* Whether the bucket's whole gradients exist only while backward fills it. */
-bool pt_packing_is_fleeting(const pt_packing *packing, int bucket);
+bool pt_flat_params_is_transient(const pt_flat_params *flat, int bucket);
 /* The elements of a bucket that this worker updates. */
-pt_range pt_packing_shard(const pt_packing *packing, int bucket);
+pt_range pt_flat_params_shard(const pt_flat_params *flat, int bucket);
 /* Where they start in a buffer that holds nothing but this worker's shards. */
-int64_t pt_packing_shard_offset(const pt_packing *packing, int bucket);
+int64_t pt_flat_params_shard_offset(const pt_flat_params *flat, int bucket);

@@ -2,7 +2,7 @@
 
 #include "models/layers/linear.h"
 
-bool pt_head_is_worthwhile(const pt_graph *graph, const pt_loss_options *loss) {
+bool pt_linear_loss_is_worthwhile(const pt_graph *graph, const pt_loss_options *loss) {
 
     int64_t classes = pt_shape_last(pt_graph_output(graph));
     return graph->nodes[graph->node_count - 1].type == &pt_linear_layer && loss->kind == PT_CROSS_ENTROPY &&
@@ -60,7 +60,7 @@ static pt_status run_chunks(pt_pass *pass, const pt_loss *loss, const pt_loss_in
     return PT_OK;
 }
 
-pt_status pt_head_run(pt_pass *pass, const pt_loss *loss, const pt_loss_input *input) {
+pt_status pt_linear_loss_run(pt_pass *pass, const pt_loss *loss, const pt_loss_input *input) {
     pt_tensor logits = {0}, input_gradient = {0};
     pt_status status = run_chunks(pass, loss, input, &logits, &input_gradient);
     pt_tensor_release(&logits);

@@ -6,7 +6,7 @@
 #include "models/pass.h"
 
 /* Whether the model ends in a layer that gains by it. */
-bool pt_head_is_worthwhile(const pt_graph *graph, const pt_loss_options *loss);
+bool pt_linear_loss_is_worthwhile(const pt_graph *graph, const pt_loss_options *loss);
 
 /* Takes the place of the last node's forward and the loss, and in training of that node's backward too. */
-pt_status pt_head_run(pt_pass *pass, const pt_loss *loss, const pt_loss_input *input);
+pt_status pt_linear_loss_run(pt_pass *pass, const pt_loss *loss, const pt_loss_input *input);

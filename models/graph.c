@@ -110,7 +110,7 @@ pt_status pt_graph_match(const pt_graph *graph, const char *pattern) {
 int64_t pt_graph_padded_outputs(const pt_graph *graph) {
     enum { PRODUCT_TILE = 64 };
     int64_t outputs = pt_shape_last(pt_graph_output(graph));
-    if (!graph->has_chunked_head)
+    if (!graph->has_fused_loss)
         return outputs;
     return pt_round_up(outputs, outputs >= PT_MANY_CLASSES ? PRODUCT_TILE
                                 : graph->type != PT_F32    ? PT_ROW_ALIGNMENT
@@ -120,7 +120,7 @@ int64_t pt_graph_padded_outputs(const pt_graph *graph) {
 int64_t pt_graph_stored_count(const pt_graph *graph, int node, int parameter) {
     const pt_node *own = &graph->nodes[node], *head = &graph->nodes[graph->node_count - 1];
     pt_shape shape = own->parameters[parameter].shape;
-    if (graph->has_chunked_head &&
+    if (graph->has_fused_loss &&
         (own == head || (parameter == PT_WEIGHT && own->tie >= 0 && own->tie == head->tie)))
         shape.size[0] = pt_graph_padded_outputs(graph);
     return pt_shape_count(shape);

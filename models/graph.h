@@ -52,7 +52,7 @@ typedef struct {
     pt_preset preset;
     bool has_pixel_classes; /* so its output is (H, W, C), for the loss to take the classes last */
                             /* Its owner may set these. */
-    bool has_chunked_head;  /* see head.h */
+    bool has_fused_loss;    /* see head.h */
     bool fuses_attention;   /* see layers/attention.h */
     bool shows_outputs;     /* to the host, in an evaluation */
 } pt_graph;

@@ -27,11 +27,11 @@ static void list_shapes(const pt_graph *graph, const pt_node *node, pt_shape inp
         inputs[i] = graph->values[node->inputs[i]].shape;
 }
 
-static pt_status append(pt_graph *graph, const pt_node *draft) {
+static pt_status append(pt_graph *graph, const pt_node *atomic) {
     PT_GROW(graph->nodes, graph->node_count);
     PT_GROW(graph->values, graph->node_count + 1);
     pt_node *node = &graph->nodes[graph->node_count];
-    *node = *draft;
+    *node = *atomic;
     node->continues = graph->node_count > 0 && strcmp(node[-1].name, node->name) == 0;
     pt_shape inputs[PT_MAX_LAYER_INPUTS];
     list_shapes(graph, node, inputs);

@@ -63,15 +63,15 @@ typedef struct {
     int inputs[PT_MAX_LAYER_INPUTS], input_count;
     int tie; /* the first of the nodes that share their first parameter with this one; -1 if none does */
 
-    /* The type's describe function states these. Shapes, notes and cost are for one sample. */
+    /* The type's describe function states these. Shapes, aux data and cost are for one sample. */
     pt_shape shape;
     pt_parameter parameters[PT_MAX_LAYER_PARAMETERS];
     int parameter_count;
     unsigned saves;
-    int64_t note_bytes; /* of its own, which forward leaves for both halves of backward */
-    int64_t sum_count;  /* of the sums over a whole micro-batch that it takes in training, each way */
-    double flops;       /* of forward's matrix products and convolutions */
-    double cost;        /* of all of forward, in floating-point operations or their equal in time */
+    int64_t aux_bytes; /* of its own, which forward leaves for both halves of backward */
+    int64_t sum_count; /* of the sums over a whole micro-batch that it takes in training, each way */
+    double flops;      /* of forward's matrix products and convolutions */
+    double cost;       /* of all of forward, in floating-point operations or their equal in time */
 
     /* The graph decides these. */
     pt_shape input_shape; /* of the first */
@@ -98,7 +98,7 @@ typedef struct {
     const void *addends[2], *gradient_addend;
     float *parameters[PT_MAX_LAYER_PARAMETERS];
     const void *operands[PT_MAX_LAYER_PARAMETERS]; /* the same in the activations' type */
-    void *notes;                                   /* NULL where no backward follows */
+    void *aux;                                     /* NULL where no backward follows */
     double *sums;                                  /* forward's, then backward's; NULL where none are taken */
 } pt_layer_call;
 

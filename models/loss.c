@@ -35,7 +35,7 @@ pt_status pt_loss_open(pt_loss *loss, pt_device *device, const pt_loss_options *
                          pt_text_counted(classes, "class").text);
     PT_TRY(pt_mirror_open(&loss->class_weights, device, PT_F32, PT_SHAPE(classes),
                           (pt_label){PT_FOR_WEIGHTS, "class weights"}));
-    if (device->backend->only_counts)
+    if (device->backend->is_meta)
         return PT_OK;
     loss->weight_sum = 0;
     for (int64_t i = 0; i < classes; i++) {

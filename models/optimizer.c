@@ -5,12 +5,12 @@ int pt_optimizer_moment_count(const pt_optimizer_options *options) {
 }
 
 static pt_status take_moments(const pt_stage *stage, const char *role, pt_tensor *moments) {
-    int shards = stage->packing.portion.shard_count;
-    if (stage->packing.trainable_count == 0)
+    int shards = stage->flat.portion.shard_count;
+    if (stage->flat.trainable_count == 0)
         return PT_OK;
     pt_label label = {PT_FOR_OPTIMIZER, "this shard's", role, PT_LASTING,
                       shards > 1 ? NULL : &stage->trained};
-    PT_TRY_AT(pt_tensor_zeros(stage->device, PT_F32, PT_SHAPE(stage->packing.trainable_count / shards), label,
+    PT_TRY_AT(pt_tensor_zeros(stage->device, PT_F32, PT_SHAPE(stage->flat.trainable_count / shards), label,
                               moments),
               "optimizer state");
     return PT_OK;
@@ -20,17 +20,17 @@ enum { SEGMENTS_OF_A_BUCKET = 2 };
 
 static void describe_bucket(const pt_optimizer *optimizer, int index, pt_update_segment *segments) {
     const pt_stage *stage = optimizer->stage;
-    const pt_packing *packing = &stage->packing;
-    const pt_bucket *bucket = &packing->buckets[index];
-    pt_range shard = pt_packing_shard(packing, index);
-    int64_t first = pt_packing_shard_offset(packing, index),
+    const pt_flat_params *flat = &stage->flat;
+    const pt_bucket *bucket = &flat->buckets[index];
+    pt_range shard = pt_flat_params_shard(flat, index);
+    int64_t first = pt_flat_params_shard_offset(flat, index),
             gradients = pt_stage_shard_gradients(stage, index) - (float *)stage->gradients.data;
     segments[0] = segments[1] = (pt_update_segment){
         .end = first + shard.count,
         .weight_shift = shard.first - first,
         .gradient_shift = gradients - first,
         .rate_factor = 1,
-        .is_duplicate = bucket->tie >= 0 && !pt_portion_holds(&packing->portion, bucket->tie)};
+        .is_duplicate = bucket->tie >= 0 && !pt_portion_holds(&flat->portion, bucket->tie)};
     segments[0].end =
         first + pt_min(pt_max(bucket->elements.first + bucket->decayed_count - shard.first, 0), shard.count);
     segments[0].weight_decay = (float)optimizer->options->weight_decay;
@@ -38,13 +38,13 @@ static void describe_bucket(const pt_optimizer *optimizer, int index, pt_update_
 
 static pt_status list_segments(pt_optimizer *optimizer) {
     pt_device *device = optimizer->stage->device;
-    int buckets = optimizer->stage->packing.bucket_count;
+    int buckets = optimizer->stage->flat.bucket_count;
     if (buckets == 0)
         return PT_OK;
     PT_TRY(pt_mirror_open(&optimizer->segments, device, PT_U8,
                           PT_SHAPE(buckets, SEGMENTS_OF_A_BUCKET * sizeof(pt_update_segment)),
                           (pt_label){PT_FOR_OPTIMIZER, "segments"}));
-    for (int bucket = 0; bucket < buckets && !device->backend->only_counts; bucket++)
+    for (int bucket = 0; bucket < buckets && !device->backend->is_meta; bucket++)
         describe_bucket(optimizer, bucket, pt_mirror_host_row(&optimizer->segments, bucket));
     return pt_mirror_copy(&optimizer->segments, device, PT_STREAM_COMPUTE, PT_TO_DEVICE,
                           (pt_range){0, buckets});
@@ -88,12 +88,12 @@ double *pt_optimizer_squared_norm(const pt_optimizer *optimizer) {
 }
 
 static pt_segment_table table_of(const pt_optimizer *optimizer, pt_range buckets) {
-    const pt_packing *packing = &optimizer->stage->packing;
+    const pt_flat_params *flat = &optimizer->stage->flat;
     if (buckets.count == 0)
         return (pt_segment_table){0};
     int last = (int)(buckets.first + buckets.count - 1);
-    int64_t first = pt_packing_shard_offset(packing, (int)buckets.first),
-            end = pt_packing_shard_offset(packing, last) + pt_packing_shard(packing, last).count;
+    int64_t first = pt_flat_params_shard_offset(flat, (int)buckets.first),
+            end = pt_flat_params_shard_offset(flat, last) + pt_flat_params_shard(flat, last).count;
     return (pt_segment_table){{first, end - first},
                               pt_tensor_rows(&optimizer->segments.tensor, buckets).data};
 }
@@ -105,8 +105,8 @@ static pt_update_start start_of(const pt_optimizer *optimizer) {
 
 pt_status pt_optimizer_measure(pt_optimizer *optimizer, bool begins_step) {
     const pt_stage *stage = optimizer->stage;
-    pt_squares squares = {table_of(optimizer, (pt_range){0, stage->packing.bucket_count}),
-                          stage->gradients.data, pt_optimizer_squared_norm(optimizer),
+    pt_squares squares = {table_of(optimizer, (pt_range){0, stage->flat.bucket_count}), stage->gradients.data,
+                          pt_optimizer_squared_norm(optimizer),
                           begins_step ? start_of(optimizer) : (pt_update_start){0}};
     return stage->device->kernels->sum_squares(stage->device, &squares);
 }
@@ -128,7 +128,7 @@ pt_status pt_optimizer_update(pt_optimizer *optimizer, pt_range buckets, double 
         .first_moments = optimizer->first_moments.data,
         .second_moments = optimizer->second_moments.data,
         .copy_type = stage->graph->type,
-        .copy = stage->packing.portion.sharding == PT_SHARD_NONE ? stage->short_weights.data : NULL,
+        .copy = stage->flat.portion.sharding == PT_SHARD_NONE ? stage->short_weights.data : NULL,
         .state = optimizer->state.data,
         .learning_rate = (float)learning_rate,
         .epsilon = (float)options->epsilon,

@@ -27,7 +27,7 @@ void pt_pass_close(pt_pass *pass) {
         release_saved(&slot->saved);
         release_inputs(slot->inputs);
         pt_tensor_release(&slot->output_gradient);
-        pt_tensor_release(&slot->notes);
+        pt_tensor_release(&slot->aux);
         pt_tensor_release(&slot->sums);
         pt_tensor_release(&slot->addends[0]);
         pt_tensor_release(&slot->addends[1]);
@@ -49,7 +49,7 @@ pt_status pt_pass_share(const pt_pass *original, pt_pass *pass) {
             to->inputs[input] = pt_tensor_share(&from->inputs[input]);
         }
         to->saved.output = pt_tensor_share(&from->saved.output);
-        to->notes = pt_tensor_share(&from->notes);
+        to->aux = pt_tensor_share(&from->aux);
         to->sums = pt_tensor_share(&from->sums);
     }
     return PT_OK;
@@ -96,7 +96,7 @@ pt_layer_call pt_pass_call(const pt_pass *pass, int node) {
                           .summed_rows = pass->summed_rows,
                           .is_training = pass->training,
                           .fuses_attention = stage->graph->fuses_attention,
-                          .notes = pt_pass_at(pass, node)->notes.data,
+                          .aux = pt_pass_at(pass, node)->aux.data,
                           .sums = pt_pass_at(pass, node)->sums.data};
     for (int i = 0; i < call.node->parameter_count; i++) {
         call.parameters[i] = pt_stage_weight(stage, node, i);
@@ -133,7 +133,7 @@ pt_status pt_pass_take_sums(pt_pass *pass, int index, bool goes_back, pt_tensor 
     return node->type->take_sums(&call, &values, NULL, NULL, sums->data);
 }
 
-/* Keeps what backward will need of the inputs, and makes room for the notes. */
+/* Keeps what backward will need of the inputs, and makes room for the aux data. */
 static pt_status save_inputs(pt_pass *pass, int index, const pt_tensor *inputs) {
     const pt_graph *graph = pass->stage->graph;
     const pt_node *node = &graph->nodes[index];
@@ -144,10 +144,10 @@ static pt_status save_inputs(pt_pass *pass, int index, const pt_tensor *inputs) 
         if (pt_node_is_trainable(node) && node->type->weight_source == PT_FROM_INPUT_AND_GRADIENT)
             slot->inputs[i] = pt_tensor_share(&inputs[i]);
     }
-    if (node->note_bytes == 0 || !graph->values[index + 1].needs_gradient)
+    if (node->aux_bytes == 0 || !graph->values[index + 1].needs_gradient)
         return PT_OK;
-    return pt_tensor_take(pass->stage->device, PT_U8, PT_SHAPE(pass->rows.count, node->note_bytes),
-                          (pt_label){PT_FOR_ACTIVATIONS, node->name, "notes for backward"}, &slot->notes);
+    return pt_tensor_take(pass->stage->device, PT_U8, PT_SHAPE(pass->rows.count, node->aux_bytes),
+                          (pt_label){PT_FOR_ACTIVATIONS, node->name, "notes for backward"}, &slot->aux);
 }
 
 static pt_status make_output(pt_pass *pass, int index, unsigned manner, const pt_tensor *inputs,
@@ -186,7 +186,7 @@ pt_status pt_pass_forward(pt_pass *pass, int index, unsigned manner) {
     if (manner & PT_SAVES)
         PT_TRY(save_inputs(pass, index, inputs));
     bool saves_output = (manner & PT_SAVES) && (pt_graph_saves(graph, index) & PT_SAVES_OUTPUT);
-    if (!(manner & PT_MAKES_OUTPUT) && !saves_output && !slot->notes.data && !slot->addends[0].data)
+    if (!(manner & PT_MAKES_OUTPUT) && !saves_output && !slot->aux.data && !slot->addends[0].data)
         return PT_OK;
     PT_TRY(make_output(pass, index, manner, inputs, output));
     if (saves_output)
@@ -262,7 +262,7 @@ pt_status pt_pass_backward_input(pt_pass *pass, int node) {
     if (!is_trainable || graph->nodes[node].type->weight_source == PT_FROM_SUMS)
         pt_tensor_release(&slot->output_gradient);
     if (!is_trainable)
-        pt_tensor_release(&slot->notes);
+        pt_tensor_release(&slot->aux);
     return PT_OK;
 }
 
@@ -274,7 +274,7 @@ pt_status pt_pass_backward_weight(pt_pass *pass, int node) {
     PT_TRY(call.node->type->backward_weight(&call, slot->inputs, &slot->output_gradient, gradients));
     release_inputs(slot->inputs);
     pt_tensor_release(&slot->output_gradient);
-    pt_tensor_release(&slot->notes);
+    pt_tensor_release(&slot->aux);
     pt_tensor_release(&slot->sums);
     return PT_OK;
 }

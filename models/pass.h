@@ -10,7 +10,7 @@ typedef struct {
     pt_saved saved;                                         /* until its backward_input */
     pt_tensor inputs[PT_MAX_LAYER_INPUTS], output_gradient; /* until its backward_weight */
     pt_tensor addends[2];                                   /* of its input, until its forward */
-    pt_tensor notes, sums;                                  /* until the later of the two */
+    pt_tensor aux, sums;                                    /* until the later of the two */
     pt_tensor kept[PT_MAX_LAYER_INPUTS]; /* its inputs from before its segment, until that is recomputed */
 } pt_pass_slot;
 

@@ -11,7 +11,7 @@ static pt_status add_part(pt_parts *parts, const pt_parameter *parameter) {
 }
 
 static pt_status list_parts(pt_stage *stage) {
-    const pt_portion *portion = &stage->packing.portion;
+    const pt_portion *portion = &stage->flat.portion;
     for (int index = 0; index < stage->graph->node_count; index++) {
         const pt_node *node = &stage->graph->nodes[index];
         if (!pt_portion_holds(portion, index))
@@ -27,17 +27,17 @@ static pt_status list_parts(pt_stage *stage) {
 }
 
 static pt_status open_gradients(pt_stage *stage) {
-    const pt_packing *packing = &stage->packing;
+    const pt_flat_params *flat = &stage->flat;
     pt_label label = {PT_FOR_GRADIENTS, "this shard's", "gradient", PT_LASTING,
-                      packing->portion.sharding == PT_SHARD_GRADIENTS ? NULL : &stage->trained};
-    if (packing->gradient_count > 0)
-        PT_TRY(pt_tensor_zeros(stage->device, PT_F32, PT_SHAPE(packing->gradient_count), label,
-                               &stage->gradients));
+                      flat->portion.sharding == PT_SHARD_GRADIENTS ? NULL : &stage->trained};
+    if (flat->gradient_count > 0)
+        PT_TRY(
+            pt_tensor_zeros(stage->device, PT_F32, PT_SHAPE(flat->gradient_count), label, &stage->gradients));
     PT_NEW(stage->is_written, stage->graph->node_count);
-    PT_NEW(stage->bucket_gradients, packing->bucket_count);
-    for (int index = 0; index < packing->bucket_count; index++) {
-        const pt_bucket *bucket = &packing->buckets[index];
-        if (!pt_packing_is_fleeting(packing, index))
+    PT_NEW(stage->bucket_gradients, flat->bucket_count);
+    for (int index = 0; index < flat->bucket_count; index++) {
+        const pt_bucket *bucket = &flat->buckets[index];
+        if (!pt_flat_params_is_transient(flat, index))
             stage->bucket_gradients[index] = pt_tensor_rows(
                 &stage->gradients, (pt_range){bucket->gradient_offset, bucket->elements.count});
     }
@@ -61,8 +61,8 @@ static pt_status start_node(const pt_stage *stage, int index) {
 pt_status pt_stage_open(pt_stage *stage, pt_device *device, const pt_graph *graph, const pt_portion *portion,
                         uint64_t seed) {
     *stage = (pt_stage){.device = device, .graph = graph, .seed = seed};
-    PT_TRY(pt_packing_plan(&stage->packing, graph, portion));
-    pt_shape all = PT_SHAPE(stage->packing.count);
+    PT_TRY(pt_flat_params_plan(&stage->flat, graph, portion));
+    pt_shape all = PT_SHAPE(stage->flat.count);
     PT_TRY(list_parts(stage));
     PT_TRY_AT(pt_tensor_zeros(device, PT_F32, all,
                               (pt_label){PT_FOR_WEIGHTS, "", NULL, PT_LASTING, &stage->held},
@@ -77,11 +77,11 @@ pt_status pt_stage_open(pt_stage *stage, pt_device *device, const pt_graph *grap
     for (int node = 0; node < graph->node_count; node++)
         if (pt_portion_holds(portion, node))
             PT_TRY_AT(start_node(stage, node), "layer %s", graph->nodes[node].name);
-    return pt_stage_round_weights(stage, (pt_range){0, stage->packing.count});
+    return pt_stage_cast_weights(stage, (pt_range){0, stage->flat.count});
 }
 
 void pt_stage_close(pt_stage *stage) {
-    for (int bucket = 0; stage->bucket_gradients && bucket < stage->packing.bucket_count; bucket++)
+    for (int bucket = 0; stage->bucket_gradients && bucket < stage->flat.bucket_count; bucket++)
         pt_tensor_release(&stage->bucket_gradients[bucket]);
     free(stage->bucket_gradients);
     free(stage->is_written);
@@ -90,20 +90,20 @@ void pt_stage_close(pt_stage *stage) {
     pt_tensor_release(&stage->short_weights);
     pt_tensor_release(&stage->weights);
     pt_tensor_release(&stage->gradients);
-    pt_packing_destroy(&stage->packing);
+    pt_flat_params_destroy(&stage->flat);
     *stage = (pt_stage){0};
 }
 
 float *pt_stage_weight(const pt_stage *stage, int node, int parameter) {
-    return (float *)stage->weights.data + stage->packing.places[node].offsets[parameter];
+    return (float *)stage->weights.data + stage->flat.places[node].offsets[parameter];
 }
 
 const void *pt_stage_operand(const pt_stage *stage, int node, int parameter) {
     const pt_tensor *weights = stage->short_weights.data ? &stage->short_weights : &stage->weights;
-    return pt_element(weights->type, weights->data, stage->packing.places[node].offsets[parameter]);
+    return pt_element(weights->type, weights->data, stage->flat.places[node].offsets[parameter]);
 }
 
-pt_status pt_stage_round_weights(const pt_stage *stage, pt_range elements) {
+pt_status pt_stage_cast_weights(const pt_stage *stage, pt_range elements) {
     if (!stage->short_weights.data)
         return PT_OK;
     return stage->device->kernels->convert(stage->device, elements.count, PT_F32,
@@ -114,18 +114,18 @@ pt_status pt_stage_round_weights(const pt_stage *stage, pt_range elements) {
 /* `element` counts as in the weights. */
 static float *gradient_at(const pt_stage *stage, int bucket, int64_t element) {
     return (float *)stage->bucket_gradients[bucket].data +
-           (element - stage->packing.buckets[bucket].elements.first);
+           (element - stage->flat.buckets[bucket].elements.first);
 }
 
 float *pt_stage_gradient(const pt_stage *stage, int node, int parameter) {
-    const pt_node_place *place = &stage->packing.places[node];
+    const pt_node_place *place = &stage->flat.places[node];
     return gradient_at(stage, pt_node_place_bucket(place, parameter), place->offsets[parameter]);
 }
 
 void pt_stage_claim_gradients(const pt_stage *stage, int node,
                               pt_gradient gradients[PT_MAX_LAYER_PARAMETERS]) {
     const pt_node *claimant = &stage->graph->nodes[node];
-    const pt_node_place *place = &stage->packing.places[node];
+    const pt_node_place *place = &stage->flat.places[node];
     for (int i = 0; i < PT_MAX_LAYER_PARAMETERS; i++) {
         gradients[i] = (pt_gradient){0};
         if (i >= claimant->parameter_count || claimant->parameters[i].frozen)
@@ -149,9 +149,9 @@ pt_status pt_stage_begin_step(const pt_stage *stage) {
     const pt_graph *graph = stage->graph;
     memset(stage->is_written, 0, (size_t)graph->node_count * sizeof *stage->is_written);
     int head = graph->node_count - 1, tie = graph->nodes[head].tie;
-    int user = tie < 0 ? -1 : pt_portion_find_tie(&stage->packing.portion, graph, tie);
+    int user = tie < 0 ? -1 : pt_portion_find_tie(&stage->flat.portion, graph, tie);
     if (user < 0 || graph->nodes[user].parameters[PT_WEIGHT].frozen ||
-        pt_portion_holds(&stage->packing.portion, head))
+        pt_portion_holds(&stage->flat.portion, head))
         return PT_OK;
     return zero_padding(stage->device, pt_stage_gradient(stage, user, PT_WEIGHT),
                         pt_shape_count(graph->nodes[user].parameters[PT_WEIGHT].shape),
@@ -159,14 +159,14 @@ pt_status pt_stage_begin_step(const pt_stage *stage) {
 }
 
 float *pt_stage_shard_gradients(const pt_stage *stage, int bucket) {
-    if (pt_packing_is_fleeting(&stage->packing, bucket))
-        return (float *)stage->gradients.data + stage->packing.buckets[bucket].gradient_offset;
-    return gradient_at(stage, bucket, pt_packing_shard(&stage->packing, bucket).first);
+    if (pt_flat_params_is_transient(&stage->flat, bucket))
+        return (float *)stage->gradients.data + stage->flat.buckets[bucket].gradient_offset;
+    return gradient_at(stage, bucket, pt_flat_params_shard(&stage->flat, bucket).first);
 }
 
 /* Backward overwrites all but the padding. */
 pt_status pt_stage_open_bucket(pt_stage *stage, int index) {
-    const pt_bucket *bucket = &stage->packing.buckets[index];
+    const pt_bucket *bucket = &stage->flat.buckets[index];
     pt_tensor *whole = &stage->bucket_gradients[index];
     pt_label label = {PT_FOR_GRADIENTS, stage->graph->nodes[bucket->first_node].name, "bucket"};
     PT_TRY(pt_tensor_take(stage->device, PT_F32, PT_SHAPE(bucket->elements.count), label, whole));
@@ -177,7 +177,7 @@ pt_status pt_stage_open_bucket(pt_stage *stage, int index) {
             stage->is_written[node][i] = false;
             if (!parameter->frozen)
                 PT_TRY(zero_padding(stage->device,
-                                    gradient_at(stage, index, stage->packing.places[node].offsets[i]), count,
+                                    gradient_at(stage, index, stage->flat.places[node].offsets[i]), count,
                                     pt_round_up(count, PT_ALIGNMENT / sizeof(float))));
         }
     return zero_padding(stage->device, whole->data, bucket->filled_count, bucket->elements.count);
@@ -185,7 +185,7 @@ pt_status pt_stage_open_bucket(pt_stage *stage, int index) {
 
 pt_status pt_stage_close_bucket(pt_stage *stage, int index, bool accumulate) {
     pt_device *device = stage->device;
-    pt_range shard = pt_packing_shard(&stage->packing, index);
+    pt_range shard = pt_flat_params_shard(&stage->flat, index);
     float *kept = pt_stage_shard_gradients(stage, index), *found = gradient_at(stage, index, shard.first);
     PT_TRY(accumulate ? device->kernels->add(device, PT_F32, shard.count, kept, found, kept)
                       : device->backend->copy(device, PT_STREAM_COMPUTE, PT_WITHIN_DEVICE, kept, found,

@@ -7,7 +7,7 @@ typedef struct {
     pt_device *device;
     const pt_graph *graph;
     uint64_t seed;
-    pt_packing packing;
+    pt_flat_params flat;
     pt_parts held, trained; /* the parameters in the flat buffers, for memory reports */
     /* Flat, and the padding stays zero. Under PT_SHARD_GRADIENTS, the gradients are this worker's shards
      * only. */
@@ -27,17 +27,17 @@ void pt_stage_close(pt_stage *stage);
 float *pt_stage_weight(const pt_stage *stage, int node, int parameter);
 const void *pt_stage_operand(const pt_stage *stage, int node, int parameter); /* in the activations' type */
 /* Brings some of the 16-bit copy up to date, if there is one. */
-pt_status pt_stage_round_weights(const pt_stage *stage, pt_range elements);
+pt_status pt_stage_cast_weights(const pt_stage *stage, pt_range elements);
 
 /* Where the node's gradients are to be written now: the first writer after pt_stage_begin_step overwrites. */
 void pt_stage_claim_gradients(const pt_stage *stage, int node,
                               pt_gradient gradients[PT_MAX_LAYER_PARAMETERS]);
 float *pt_stage_gradient(const pt_stage *stage, int node, int parameter); /* while backward writes it */
 pt_status pt_stage_begin_step(const pt_stage *stage);
-/* The gradients of the elements that pt_packing_shard names. */
+/* The gradients of the elements that pt_flat_params_shard names. */
 float *pt_stage_shard_gradients(const pt_stage *stage, int bucket);
 
-/* A fleeting bucket's whole gradients exist only between these two calls. Closing keeps this
+/* A transient bucket's whole gradients exist only between these two calls. Closing keeps this
  * worker's shard of them, or adds it to what an earlier micro-batch left. */
 pt_status pt_stage_open_bucket(pt_stage *stage, int index);
 pt_status pt_stage_close_bucket(pt_stage *stage, int index, bool accumulate);

@@ -7,28 +7,28 @@
 #include <string.h>
 
 /* The best by some measure, other than the primary's loss and `except`; or NULL. */
-static const pt_contender *least(const pt_bench *bench, double (*measure)(const pt_contender *),
-                                 const pt_contender *except) {
-    const pt_contender *best = NULL;
-    for (int i = 0; i < bench->contenders.count; i++) {
-        const pt_contender *contender = &bench->contenders.items[i];
-        if (i != PT_DATA_PRIMARY && contender != except && pt_contender_ran(contender) &&
-            (!best || measure(contender) < measure(best)))
-            best = contender;
+static const pt_variant *least(const pt_bench *bench, double (*measure)(const pt_variant *),
+                               const pt_variant *except) {
+    const pt_variant *best = NULL;
+    for (int i = 0; i < bench->variants.count; i++) {
+        const pt_variant *variant = &bench->variants.items[i];
+        if (i != PT_DATA_PRIMARY && variant != except && pt_variant_ran(variant) &&
+            (!best || measure(variant) < measure(best)))
+            best = variant;
     }
     return best;
 }
 
 /* The mean, since a median hides pauses. */
-static double step_time(const pt_contender *contender) {
-    return contender->showing.outcome.seconds / (double)contender->showing.outcome.steps;
+static double step_time(const pt_variant *variant) {
+    return variant->timing.outcome.seconds / (double)variant->timing.outcome.steps;
 }
 
-static double largest_peak(const pt_contender *contender) {
-    return (double)pt_contender_largest_peak(contender);
+static double largest_peak(const pt_variant *variant) {
+    return (double)pt_variant_largest_peak(variant);
 }
 
-const pt_contender *pt_bench_winner(const pt_bench *bench) {
+const pt_variant *pt_bench_winner(const pt_bench *bench) {
     return least(bench, step_time, NULL);
 }
 
@@ -40,15 +40,15 @@ static pt_phrase on_sharing(const pt_bench *bench) {
 }
 
 /* Whether some round of the slower was no slower than some round of the faster. */
-static bool is_within_noise(const pt_contender *faster, const pt_contender *slower) {
+static bool is_within_noise(const pt_variant *faster, const pt_variant *slower) {
     const double most_noise = 1.5;
     return step_time(slower) < most_noise * step_time(faster) &&
-           slower->showing.least_mean <= faster->showing.greatest_mean;
+           slower->timing.least_mean <= faster->timing.greatest_mean;
 }
 
 static pt_phrase on_speed(const pt_bench *bench) {
-    const pt_contender *winner = pt_bench_winner(bench), *second = least(bench, step_time, winner);
-    const pt_contender *single = &bench->contenders.items[PT_SINGLE];
+    const pt_variant *winner = pt_bench_winner(bench), *second = least(bench, step_time, winner);
+    const pt_variant *single = &bench->variants.items[PT_SINGLE];
     if (!second)
         return pt_phrase_of("Only '%s' can run here.", winner->name);
     pt_phrase phrase =
@@ -57,9 +57,9 @@ static pt_phrase on_speed(const pt_bench *bench) {
                   "One worker is the fastest here: 'single', on worker %d's %s, beats every layout of %d",
                   winner->first_rank, winner->workers[0].device, bench->session.world->size)
             : pt_phrase_of("'%s' is the fastest", winner->name);
-    if (winner != single && pt_contender_ran(single))
+    if (winner != single && pt_variant_ran(single))
         pt_phrase_append(&phrase, ", at %.2f times the speed of one device",
-                         pt_contender_speedup(winner, &bench->contenders));
+                         pt_variant_speedup(winner, &bench->variants));
     if (is_within_noise(winner, second))
         pt_phrase_append(&phrase, "; '%s' is within the noise of it", second->name);
     pt_phrase_append(&phrase, ".");
@@ -67,14 +67,14 @@ static pt_phrase on_speed(const pt_bench *bench) {
 }
 
 static pt_phrase on_balance(const pt_bench *bench) {
-    const pt_contender *data = &bench->contenders.items[PT_DATA],
-                       *balanced = &bench->contenders.items[bench->contenders.count - 2];
-    if (!pt_contender_ran(data) || !pt_contender_ran(balanced))
+    const pt_variant *data = &bench->variants.items[PT_DATA],
+                     *balanced = &bench->variants.items[bench->variants.count - 2];
+    if (!pt_variant_ran(data) || !pt_variant_ran(balanced))
         return (pt_phrase){""};
     pt_phrase shares = {""};
     for (int i = 0; i < balanced->choice.options.shares.count; i++)
         pt_phrase_append(&shares, "%s%.0f", i > 0 ? "," : "", balanced->choice.options.shares.items[i]);
-    double imbalance = pt_contender_time_imbalance(data);
+    double imbalance = pt_variant_time_imbalance(data);
     const pt_reals *rows = &balanced->choice.options.shares;
     bool are_equal = true;
     for (int i = 1; i < rows->count; i++)
@@ -93,18 +93,18 @@ static pt_phrase on_certainty(const pt_bench *bench) {
     const double enough_seconds = 0.5;
     if (bench->rounds == 1)
         return (pt_phrase){"There was time for one round only, so the noise is unknown."};
-    if (pt_bench_winner(bench)->showing.outcome.seconds < enough_seconds)
+    if (pt_bench_winner(bench)->timing.outcome.seconds < enough_seconds)
         return (pt_phrase){"The run has so few steps that these times are rough; raise train.steps."};
     return (pt_phrase){""};
 }
 
 static pt_phrase on_the_primary(const pt_bench *bench) {
     const double noticeable = 1.1;
-    const pt_contender *primary = &bench->contenders.items[PT_DATA_PRIMARY],
-                       *parallel = &bench->contenders.items[bench->contenders.primarys_twin];
-    if (!pt_contender_ran(parallel))
+    const pt_variant *primary = &bench->variants.items[PT_DATA_PRIMARY],
+                     *parallel = &bench->variants.items[bench->variants.primarys_twin];
+    if (!pt_variant_ran(parallel))
         return (pt_phrase){""};
-    if (!pt_contender_ran(primary))
+    if (!pt_variant_ran(primary))
         return (pt_phrase){
             "With the loss on the primary, as in classic DataParallel, this can't run at all."};
     double time = step_time(primary) / step_time(parallel),
@@ -116,19 +116,19 @@ static pt_phrase on_the_primary(const pt_bench *bench) {
     return pt_phrase_of("With the loss on the primary, as in classic DataParallel, a step takes %.2f times "
                         "as long as with the "
                         "parallel loss, and the fullest worker holds %s rather than %s.",
-                        time, pt_text_bytes(pt_contender_largest_peak(primary)).text,
-                        pt_text_bytes(pt_contender_largest_peak(parallel)).text);
+                        time, pt_text_bytes(pt_variant_largest_peak(primary)).text,
+                        pt_text_bytes(pt_variant_largest_peak(parallel)).text);
 }
 
 static pt_phrase on_memory(const pt_bench *bench) {
     const double worthwhile = 0.8;
-    const pt_contender *winner = pt_bench_winner(bench), *leanest = least(bench, largest_peak, NULL);
+    const pt_variant *winner = pt_bench_winner(bench), *leanest = least(bench, largest_peak, NULL);
     if (largest_peak(leanest) > worthwhile * largest_peak(winner))
         return (pt_phrase){""};
     return pt_phrase_of(
         "If memory is short, '%s' needs the least: %s on its fullest worker, against %s under '%s'.",
-        leanest->name, pt_text_bytes(pt_contender_largest_peak(leanest)).text,
-        pt_text_bytes(pt_contender_largest_peak(winner)).text, winner->name);
+        leanest->name, pt_text_bytes(pt_variant_largest_peak(leanest)).text,
+        pt_text_bytes(pt_variant_largest_peak(winner)).text, winner->name);
 }
 
 pt_status pt_bench_judge(const pt_bench *bench, pt_words *verdict) {
@@ -153,24 +153,24 @@ static pt_status describe_link(pt_words *findings, const char *where, pt_link li
 }
 
 pt_status pt_bench_describe_machine(const pt_bench *bench, pt_words *findings) {
-    const pt_machine *machine = &bench->session.machine;
-    for (int rank = 0; rank < machine->worker_count; rank++) {
+    const pt_cost_model *costs = &bench->session.costs;
+    for (int rank = 0; rank < costs->worker_count; rank++) {
         const pt_worker_report *worker = &bench->workers[rank];
-        pt_speeds speeds = machine->workers[rank].speeds;
+        pt_speeds speeds = costs->workers[rank].speeds;
         PT_TRY(add_finding(
             findings,
             pt_phrase_of(
                 "worker %d, %s on %s (%.200s): %s matrix multiply at %.1f GFLOP/s, memory at %.1f GB/s", rank,
                 worker->device, worker->host,
-                machine->is_host ? pt_text_counted(worker->threads, "thread").text : worker->device_model,
+                costs->is_host ? pt_text_counted(worker->threads, "thread").text : worker->device_model,
                 pt_precision_names[bench->session.model.precision], speeds.flops / 1e9,
                 speeds.bandwidth / 1e9)));
     }
-    if (!machine->is_host)
+    if (!costs->is_host)
         PT_TRY(add_finding(
             findings,
             pt_phrase_of("the cpu (%.200s, %s): fp32 matrix multiply at %.1f GFLOP/s", pt_cpu_model().text,
                          pt_text_counted(bench->cpu_threads, "thread").text, bench->cpu_flops / 1e9)));
-    PT_TRY(describe_link(findings, "within a host", machine->within_host));
-    return describe_link(findings, "between hosts", machine->between_hosts);
+    PT_TRY(describe_link(findings, "within a host", costs->within_host));
+    return describe_link(findings, "between hosts", costs->between_hosts);
 }

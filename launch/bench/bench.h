@@ -5,7 +5,7 @@
 
 typedef struct {
     pt_session session;
-    pt_contenders contenders;
+    pt_variants variants;
     int rounds;
     pt_phrase sharing;         /* how workers share cores or GPUs, or nothing */
     pt_worker_report *workers; /* as they met, before any layout */
@@ -24,7 +24,7 @@ void pt_bench_close(pt_bench *bench);
 pt_status pt_bench_time_steps(pt_session *session, int64_t count, pt_outcome *outcome);
 
 /* The fastest, but never the primary's loss, which is there for comparison. */
-const pt_contender *pt_bench_winner(const pt_bench *bench);
+const pt_variant *pt_bench_winner(const pt_bench *bench);
 /* Adds a sentence for each finding. */
 pt_status pt_bench_judge(const pt_bench *bench, pt_words *verdict);
 /* And one for each device and link. */

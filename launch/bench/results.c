@@ -6,30 +6,29 @@
 #include "launch/run/run_folder.h"
 #include "launch/run/run_recorder.h"
 
-static json_t *contender_document(const pt_bench *bench, const pt_contender *contender) {
-    json_t *document = json_pack("{s:s}", "name", contender->name);
-    if (!pt_contender_ran(contender)) {
-        json_object_set_new(document, "skipped", json_string(contender->showing.skipped.text));
+static json_t *variant_document(const pt_bench *bench, const pt_variant *variant) {
+    json_t *document = json_pack("{s:s}", "name", variant->name);
+    if (!pt_variant_ran(variant)) {
+        json_object_set_new(document, "skipped", json_string(variant->timing.skipped.text));
         return document;
     }
-    double speedup = pt_contender_speedup(contender, &bench->contenders);
-    json_object_update(document, contender->document);
+    double speedup = pt_variant_speedup(variant, &bench->variants);
+    json_object_update(document, variant->document);
     json_object_set_new(document, "predicted_step_ms",
-                        pt_document_number(1e3 * contender->showing.predicted_seconds));
+                        pt_document_number(1e3 * variant->timing.predicted_seconds));
     json_object_set_new(document, "speedup", pt_document_number(speedup));
-    json_object_set_new(document, "efficiency", pt_document_number(speedup / contender->worker_count));
-    json_object_set_new(document, "time_imbalance",
-                        pt_document_number(pt_contender_time_imbalance(contender)));
+    json_object_set_new(document, "efficiency", pt_document_number(speedup / variant->worker_count));
+    json_object_set_new(document, "time_imbalance", pt_document_number(pt_variant_time_imbalance(variant)));
     json_object_set_new(document, "memory_imbalance",
-                        pt_document_number(pt_contender_memory_imbalance(contender)));
-    json_object_set_new(document, "config", json_string(contender->section));
+                        pt_document_number(pt_variant_memory_imbalance(variant)));
+    json_object_set_new(document, "config", json_string(variant->section));
     return document;
 }
 
 json_t *pt_bench_document(const pt_bench *bench, const pt_words *verdict) {
     json_t *layouts = json_array();
-    for (int i = 0; i < bench->contenders.count; i++)
-        json_array_append_new(layouts, contender_document(bench, &bench->contenders.items[i]));
+    for (int i = 0; i < bench->variants.count; i++)
+        json_array_append_new(layouts, variant_document(bench, &bench->variants.items[i]));
     json_t *document =
         json_pack("{s:i, s:i, s:b, s:s, s:o, s:o, s:o}", "format", 1, "rounds", bench->rounds,
                   "workers_share_devices", bench->sharing.text[0] != '\0', "fastest",
@@ -68,12 +67,12 @@ pt_status pt_bench_save(pt_bench *bench, const pt_words *verdict, const pt_words
                             pt_path_in(bench->folder, PT_PROFILE_NAME).text));
     json_t *details = pt_bench_document(bench, verdict);
     json_object_set_new(details, "name",
-                        pt_chronicle_title(bench->session.config, ": the layouts side by side"));
+                        pt_run_recorder_title(bench->session.config, ": the layouts side by side"));
     json_object_set_new(details, "findings", pt_document_words(findings));
     json_object_set_new(details, "layers", pt_document_layers(&bench->session.graph));
-    for (int i = 0; i < bench->contenders.count; i++)
+    for (int i = 0; i < bench->variants.count; i++)
         json_object_set(json_array_get(json_object_get(details, "layouts"), (size_t)i), "timeline",
-                        bench->contenders.items[i].timeline);
+                        bench->variants.items[i].timeline);
     PT_TRY(pt_document_save(details, pt_path_in(bench->folder, PT_DETAILS_NAME).text));
     return pt_report_write(bench->folder);
 }

@@ -5,74 +5,74 @@
 #include <math.h>
 #include <string.h>
 
-static pt_layout_options options_for(const pt_layout_options *wanted, pt_mode mode, pt_grid grid,
+static pt_layout_options options_for(const pt_layout_options *wanted, pt_mode mode, pt_mesh mesh,
                                      pt_loss_place loss) {
     pt_layout_options options = {.mode = mode, .loss = loss, .recompute = wanted->recompute};
     if (mode == PT_MODE_HYBRID)
-        options.stages = grid.stages;
+        options.stages = mesh.stages;
     if (loss == PT_PARALLEL_LOSS) {
         options.micro_batches = wanted->micro_batches;
-        options.sharding = grid.replicas > 1 ? wanted->sharding : PT_SHARD_NONE;
+        options.sharding = mesh.replicas > 1 ? wanted->sharding : PT_SHARD_NONE;
     }
-    if (grid.stages > 1) {
+    if (mesh.stages > 1) {
         options.schedule = wanted->schedule;
         options.chunks = wanted->schedule == PT_SCHEDULE_INTERLEAVED ? wanted->chunks : 0;
     }
-    if (wanted->split.count == grid.stages * pt_layout_chunks(&options, grid.stages) - 1)
+    if (wanted->split.count == mesh.stages * pt_layout_chunks(&options, mesh.stages) - 1)
         options.split = wanted->split;
-    if (wanted->shares.count == grid.replicas)
+    if (wanted->shares.count == mesh.replicas)
         options.shares = wanted->shares;
     return options;
 }
 
-pt_status pt_contender_settle(pt_contender *contender, const pt_layout_options *options) {
-    pt_candidate old = contender->choice; /* whose lists the new options may borrow */
-    pt_status status = pt_candidate_copy(&contender->choice, options);
+pt_status pt_variant_settle(pt_variant *variant, const pt_layout_options *options) {
+    pt_candidate old = variant->choice; /* whose lists the new options may borrow */
+    pt_status status = pt_candidate_copy(&variant->choice, options);
     pt_candidate_destroy(&old);
-    return status == PT_OK ? pt_layout_options_text(&contender->choice.options, true, &contender->section)
+    return status == PT_OK ? pt_layout_options_text(&variant->choice.options, true, &variant->section)
                            : status;
 }
 
-static pt_status add(pt_contenders *contenders, const char *name, pt_grid grid, pt_layout_options options) {
-    PT_GROW(contenders->items, contenders->count);
-    pt_contender *contender = &contenders->items[contenders->count++];
-    *contender = (pt_contender){.worker_count = pt_grid_size(grid)};
-    snprintf(contender->name, sizeof contender->name, "%s", name);
-    if (contenders->count > 1 && contender->worker_count == 1) {
-        contender->showing.status = PT_REFUSED;
-        contender->showing.skipped = (pt_phrase){"it needs two workers or more"};
+static pt_status add(pt_variants *variants, const char *name, pt_mesh mesh, pt_layout_options options) {
+    PT_GROW(variants->items, variants->count);
+    pt_variant *variant = &variants->items[variants->count++];
+    *variant = (pt_variant){.worker_count = pt_mesh_size(mesh)};
+    snprintf(variant->name, sizeof variant->name, "%s", name);
+    if (variants->count > 1 && variant->worker_count == 1) {
+        variant->timing.status = PT_REFUSED;
+        variant->timing.skipped = (pt_phrase){"it needs two workers or more"};
     }
-    PT_NEW(contender->workers, contender->worker_count);
-    return pt_contender_settle(contender, &options);
+    PT_NEW(variant->workers, variant->worker_count);
+    return pt_variant_settle(variant, &options);
 }
 
-static pt_status add_all(pt_contenders *contenders, const pt_session *session) {
+static pt_status add_all(pt_variants *variants, const pt_session *session) {
     const pt_layout_options *wanted = &session->config->layout;
     int workers = session->world->size;
-    pt_grid one = {1, 1}, row = {1, workers}, column = {workers, 1};
+    pt_mesh one = {1, 1}, row = {1, workers}, column = {workers, 1};
     pt_layout_options plain = options_for(wanted, PT_MODE_DATA, row, PT_PRIMARY_LOSS);
-    PT_TRY(add(contenders, "single", one, options_for(wanted, PT_MODE_DATA, one, PT_PARALLEL_LOSS)));
-    PT_TRY(add(contenders, "data-primary", row, plain));
-    PT_TRY(add(contenders, "data", row, options_for(wanted, PT_MODE_DATA, row, PT_PARALLEL_LOSS)));
+    PT_TRY(add(variants, "single", one, options_for(wanted, PT_MODE_DATA, one, PT_PARALLEL_LOSS)));
+    PT_TRY(add(variants, "data-primary", row, plain));
+    PT_TRY(add(variants, "data", row, options_for(wanted, PT_MODE_DATA, row, PT_PARALLEL_LOSS)));
     plain.loss = PT_PARALLEL_LOSS;
     if (wanted->micro_batches > 1 || wanted->sharding != PT_SHARD_NONE)
-        PT_TRY(add(contenders, "data-plain", row, plain));
-    contenders->primarys_twin = contenders->count - 1;
-    PT_TRY(add(contenders, "model", column, options_for(wanted, PT_MODE_MODEL, column, PT_PARALLEL_LOSS)));
-    for (pt_grid grid = {2}; grid.stages < workers; grid.stages++) {
-        grid.replicas = workers / grid.stages;
-        if (pt_grid_size(grid) == workers)
-            PT_TRY(add(contenders, pt_phrase_of("hybrid-%dx%d", grid.stages, grid.replicas).text, grid,
-                       options_for(wanted, PT_MODE_HYBRID, grid, PT_PARALLEL_LOSS)));
+        PT_TRY(add(variants, "data-plain", row, plain));
+    variants->primarys_twin = variants->count - 1;
+    PT_TRY(add(variants, "model", column, options_for(wanted, PT_MODE_MODEL, column, PT_PARALLEL_LOSS)));
+    for (pt_mesh mesh = {2}; mesh.stages < workers; mesh.stages++) {
+        mesh.replicas = workers / mesh.stages;
+        if (pt_mesh_size(mesh) == workers)
+            PT_TRY(add(variants, pt_phrase_of("hybrid-%dx%d", mesh.stages, mesh.replicas).text, mesh,
+                       options_for(wanted, PT_MODE_HYBRID, mesh, PT_PARALLEL_LOSS)));
     }
-    PT_TRY(add(contenders, "data-balanced", row, options_for(wanted, PT_MODE_DATA, row, PT_PARALLEL_LOSS)));
-    contenders->items[contenders->count - 1].wants_measured_shares = true;
+    PT_TRY(add(variants, "data-balanced", row, options_for(wanted, PT_MODE_DATA, row, PT_PARALLEL_LOSS)));
+    variants->items[variants->count - 1].wants_measured_shares = true;
     /* Keys that were set for another mode don't bind the planner, unless they change the result. */
     pt_layout_options free_hand = {
         PT_MODE_AUTO, .micro_batches = pt_graph_takes_sums(&session->graph) ? wanted->micro_batches : 0};
     free_hand = wanted->mode == PT_MODE_AUTO ? *wanted : free_hand;
     free_hand.follows_speed = false;
-    return add(contenders, "auto", row, free_hand);
+    return add(variants, "auto", row, free_hand);
 }
 
 static pt_status try_layout(const pt_session *session, const pt_layout_options *options, int workers) {
@@ -83,21 +83,20 @@ static pt_status try_layout(const pt_session *session, const pt_layout_options *
     return status;
 }
 
-pt_status pt_contenders_list(pt_contenders *contenders, const pt_session *session,
-                             const pt_listener *listener) {
+pt_status pt_variants_list(pt_variants *variants, const pt_session *session, const pt_listener *listener) {
     const pt_layout_options *wanted = &session->config->layout;
-    PT_TRY(add_all(contenders, session));
+    PT_TRY(add_all(variants, session));
     bool uses_split = false, uses_shares = false, uses_chunks = false;
-    for (const pt_contender *contender = contenders->items; contender < contenders->items + contenders->count;
-         contender++) {
-        pt_layout_options bare = contender->choice.options;
+    for (const pt_variant *variant = variants->items; variant < variants->items + variants->count;
+         variant++) {
+        pt_layout_options bare = variant->choice.options;
         bare.split.count = bare.shares.count = 0;
-        if (bare.mode != PT_MODE_AUTO && try_layout(session, &bare, contender->worker_count) ==
+        if (bare.mode != PT_MODE_AUTO && try_layout(session, &bare, variant->worker_count) ==
                                              PT_OK) /* so any fault is in the user's lists */
-            PT_TRY(try_layout(session, &contender->choice.options, contender->worker_count));
-        uses_split |= contender->choice.options.split.count > 0;
-        uses_shares |= contender->choice.options.shares.count > 0;
-        uses_chunks |= contender->choice.options.chunks > 0;
+            PT_TRY(try_layout(session, &variant->choice.options, variant->worker_count));
+        uses_split |= variant->choice.options.split.count > 0;
+        uses_shares |= variant->choice.options.shares.count > 0;
+        uses_chunks |= variant->choice.options.chunks > 0;
     }
     const char *idle[] = {wanted->split.count > 0 && !uses_split ? "split" : NULL,
                           wanted->shares.count > 0 && !uses_shares ? "shares" : NULL,
@@ -108,49 +107,48 @@ pt_status pt_contenders_list(pt_contenders *contenders, const pt_session *sessio
     return PT_OK;
 }
 
-void pt_contenders_destroy(pt_contenders *contenders) {
-    for (int i = 0; i < contenders->count; i++) {
-        pt_candidate_destroy(&contenders->items[i].choice);
-        json_decref(contenders->items[i].timeline);
-        free(contenders->items[i].section);
-        free(contenders->items[i].workers);
-        json_decref(contenders->items[i].document);
+void pt_variants_destroy(pt_variants *variants) {
+    for (int i = 0; i < variants->count; i++) {
+        pt_candidate_destroy(&variants->items[i].choice);
+        json_decref(variants->items[i].timeline);
+        free(variants->items[i].section);
+        free(variants->items[i].workers);
+        json_decref(variants->items[i].document);
     }
-    free(contenders->items);
-    *contenders = (pt_contenders){0};
+    free(variants->items);
+    *variants = (pt_variants){0};
 }
 
-bool pt_contender_ran(const pt_contender *contender) {
-    return contender->showing.status == PT_OK;
+bool pt_variant_ran(const pt_variant *variant) {
+    return variant->timing.status == PT_OK;
 }
 
-double pt_contender_speedup(const pt_contender *contender, const pt_contenders *all) {
-    const pt_contender *single = &all->items[PT_SINGLE];
-    return pt_contender_ran(single)
-               ? contender->showing.samples_per_second / single->showing.samples_per_second
-               : NAN;
+double pt_variant_speedup(const pt_variant *variant, const pt_variants *all) {
+    const pt_variant *single = &all->items[PT_SINGLE];
+    return pt_variant_ran(single) ? variant->timing.samples_per_second / single->timing.samples_per_second
+                                  : NAN;
 }
 
-int64_t pt_contender_largest_peak(const pt_contender *contender) {
+int64_t pt_variant_largest_peak(const pt_variant *variant) {
     int64_t largest = 0;
-    for (int rank = 0; rank < contender->worker_count; rank++)
-        largest = pt_max(largest, contender->workers[rank].memory.peak_allocated);
+    for (int rank = 0; rank < variant->worker_count; rank++)
+        largest = pt_max(largest, variant->workers[rank].memory.peak_allocated);
     return largest;
 }
 
-double pt_contender_time_imbalance(const pt_contender *contender) {
+double pt_variant_time_imbalance(const pt_variant *variant) {
     double largest = 0, total = 0;
-    for (int rank = 0; rank < contender->worker_count; rank++) {
-        largest = fmax(largest, contender->workers[rank].effort.compute_seconds);
-        total += contender->workers[rank].effort.compute_seconds;
+    for (int rank = 0; rank < variant->worker_count; rank++) {
+        largest = fmax(largest, variant->workers[rank].times.compute_seconds);
+        total += variant->workers[rank].times.compute_seconds;
     }
-    return total > 0 ? largest * contender->worker_count / total
+    return total > 0 ? largest * variant->worker_count / total
                      : 1; /* a coarse clock may see no time at all */
 }
 
-double pt_contender_memory_imbalance(const pt_contender *contender) {
+double pt_variant_memory_imbalance(const pt_variant *variant) {
     double total = 0;
-    for (int rank = 0; rank < contender->worker_count; rank++)
-        total += (double)contender->workers[rank].memory.peak_allocated;
-    return (double)pt_contender_largest_peak(contender) * contender->worker_count / total;
+    for (int rank = 0; rank < variant->worker_count; rank++)
+        total += (double)variant->workers[rank].memory.peak_allocated;
+    return (double)pt_variant_largest_peak(variant) * variant->worker_count / total;
 }

@@ -18,7 +18,7 @@ typedef struct {
     int rounds;
     double samples_per_second, predicted_seconds;
     int micro_batches;
-} pt_showing;
+} pt_timing;
 
 typedef struct {
     char name[32];
@@ -26,30 +26,29 @@ typedef struct {
     pt_candidate choice; /* its options; `auto` and measured shares are settled at its first turn */
     bool wants_measured_shares;
     char *section; /* [parallel] as the user would write it */
-    pt_showing showing;
+    pt_timing timing;
     pt_worker_report *workers;
     json_t *document, *timeline;
-} pt_contender;
+} pt_variant;
 
 typedef struct {
-    pt_contender *items;
+    pt_variant *items;
     int count;
     int primarys_twin; /* the one that differs from the primary's layout in its loss alone */
-} pt_contenders;
+} pt_variants;
 
 /* They differ in mode, stages and loss. Each keeps those of the config's other [parallel] keys that it can.
  */
-pt_status pt_contenders_list(pt_contenders *contenders, const pt_session *session,
-                             const pt_listener *listener);
-void pt_contenders_destroy(pt_contenders *contenders);
+pt_status pt_variants_list(pt_variants *variants, const pt_session *session, const pt_listener *listener);
+void pt_variants_destroy(pt_variants *variants);
 
 /* Replaces its options with a copy of these. */
-pt_status pt_contender_settle(pt_contender *contender, const pt_layout_options *options);
+pt_status pt_variant_settle(pt_variant *variant, const pt_layout_options *options);
 
-bool pt_contender_ran(const pt_contender *contender);
+bool pt_variant_ran(const pt_variant *variant);
 /* Over one device; NaN if that was skipped. */
-double pt_contender_speedup(const pt_contender *contender, const pt_contenders *all);
-int64_t pt_contender_largest_peak(const pt_contender *contender);
+double pt_variant_speedup(const pt_variant *variant, const pt_variants *all);
+int64_t pt_variant_largest_peak(const pt_variant *variant);
 /* The largest worker's compute time, or peak memory, over the mean. */
-double pt_contender_time_imbalance(const pt_contender *contender);
-double pt_contender_memory_imbalance(const pt_contender *contender);
+double pt_variant_time_imbalance(const pt_variant *variant);
+double pt_variant_memory_imbalance(const pt_variant *variant);

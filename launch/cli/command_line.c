@@ -100,7 +100,7 @@ void command_line_print_help(FILE *stream) {
             "Ctrl-C, SIGTERM, SIGHUP and SIGUSR1 save a checkpoint and stop.\n"
             "%s has example configs.\n"
             "%s lists their sections and keys.\n",
-            pt_shipped_path("configs/").text, pt_shipped_path("docs/config.md").text);
+            pt_install_path("configs/").text, pt_install_path("docs/config.md").text);
 }
 
 /* `*value` is what is attached to the option, as in -n4 or --weights=FILE; or NULL. */
@@ -246,13 +246,13 @@ pt_status command_line_parse(command_line *line, int count, char **arguments) {
         line->overrides[line->override_count++] = line->weights_override;
     if (line->command == COMMAND_TRAIN && !line->config)
         return PT_REFUSE("name a config to train, as in 'ptrain %s'; see ptrain --help",
-                         pt_shipped_path("configs/mlp.ini").text);
+                         pt_install_path("configs/mlp.ini").text);
     if (line->command == COMMAND_BENCH && !line->config)
         return PT_REFUSE("name a config to compare the layouts on, as in 'ptrain bench %s'",
-                         pt_shipped_path("configs/imbalance.ini").text);
+                         pt_install_path("configs/imbalance.ini").text);
     if (line->command == COMMAND_PLAN && (!line->config || line->overwrite))
         return PT_REFUSE("ptrain plan takes a config and no --overwrite, as in 'ptrain plan %s -n 4'",
-                         pt_shipped_path("configs/mlp.ini").text);
+                         pt_install_path("configs/mlp.ini").text);
     if (line->layers && line->command < COMMAND_HELP &&
         (line->command != COMMAND_PLAN || line->json || line->memory))
         return PT_REFUSE("--layers is for ptrain plan, without --json or --memory");

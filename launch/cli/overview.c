@@ -49,15 +49,15 @@ pt_phrase overview_describe_model(const pt_graph *graph) {
 
 static pt_phrase layout_text(const pt_session *session) {
     const pt_layout *layout = &session->layout;
-    pt_grid grid = layout->grid;
+    pt_mesh mesh = layout->mesh;
     pt_phrase phrase = session->world->size == 1 ? pt_phrase_of("one worker")
-                       : grid.stages == 1        ? pt_phrase_of("data parallel, %d replicas", grid.replicas)
-                       : grid.replicas == 1
-                           ? pt_phrase_of("model parallel, %d stages", grid.stages)
-                           : pt_phrase_of("hybrid, %d stages of %d replicas", grid.stages, grid.replicas);
-    if (grid.stages > 1 || layout->micro_batches > 1)
+                       : mesh.stages == 1        ? pt_phrase_of("data parallel, %d replicas", mesh.replicas)
+                       : mesh.replicas == 1
+                           ? pt_phrase_of("model parallel, %d stages", mesh.stages)
+                           : pt_phrase_of("hybrid, %d stages of %d replicas", mesh.stages, mesh.replicas);
+    if (mesh.stages > 1 || layout->micro_batches > 1)
         pt_phrase_append(&phrase, ", %s", pt_text_counted(layout->micro_batches, "micro-batch").text);
-    if (grid.stages > 1)
+    if (mesh.stages > 1)
         pt_phrase_append(&phrase, " under %s", pt_schedule_names[layout->schedule]);
     if (layout->chunks > 1)
         pt_phrase_append(&phrase, " with %d chunks a stage", layout->chunks);
@@ -128,7 +128,7 @@ void overview_print_plan(console *console, const pt_session *session, const char
         console_say(
             console, "%6d  %-*s  %-7s %7d  %7s  %11s  %s", rank, width, worker->host, worker->device,
             worker->threads,
-            pt_text_number(pt_layout_replica_rows(layout, batch, pt_grid_replica(layout->grid, rank))).text,
+            pt_text_number(pt_layout_replica_rows(layout, batch, pt_mesh_replica(layout->mesh, rank))).text,
             pt_text_number(pt_portion_count_parameters(&portion, &session->graph, false)).text,
             layers_text(&session->graph, &portion).text);
     }
@@ -142,10 +142,10 @@ bool overview_has_names(const pt_session *session) {
     return schema->classes.count > 0 || pt_schema_next_label(schema, &place);
 }
 
-void overview_print_breakdown(FILE *stream, const pt_session *session) {
+void overview_print_class_metrics(FILE *stream, const pt_session *session) {
     enum { MOST_LINES = 40 };
     json_t *document = json_object(), *entry;
-    pt_breakdown_describe(session, document);
+    pt_class_metrics_describe(session, document);
     json_t *classes = json_object_get(document, "classes"),
            *entries = classes ? classes : json_object_get(document, "labels");
     size_t index;
@@ -194,8 +194,8 @@ void overview_print_outcome(FILE *stream, const pt_session *session, const pt_ou
     for (int rank = 0; rank < session->world->size; rank++) {
         const pt_worker_report *worker = &session->workers[rank];
         fprintf(stream, "%6d  %-7s %8.2f s  %11.2f s  %7.2f s  %11s\n", rank, worker->device,
-                worker->effort.compute_seconds, worker->effort.communication_seconds,
-                pt_idle_seconds(&worker->effort, outcome), pt_text_bytes(worker->memory.peak_allocated).text);
+                worker->times.compute_seconds, worker->times.communication_seconds,
+                pt_idle_seconds(&worker->times, outcome), pt_text_bytes(worker->memory.peak_allocated).text);
     }
     fprintf(stream, "\n%s in %.1f s: %s\n",
             pt_text_counted(outcome->steps - outcome->resumed_steps, "step").text, outcome->seconds,
@@ -208,7 +208,7 @@ void overview_print_outcome(FILE *stream, const pt_session *session, const pt_ou
         fprintf(stream, "  %s  on %s", console_describe_test(&outcome->test).text,
                 pt_text_counted(outcome->test.samples, "sample").text);
     fputc('\n', stream);
-    overview_print_breakdown(stream, session);
+    overview_print_class_metrics(stream, session);
     if (outcome->steps < session->total_steps)
         fprintf(stream, "stopped early, after %s without a lower test loss\n",
                 pt_text_counted(outcome->evaluations_since_best, "evaluation").text);

@@ -5,7 +5,7 @@
 
 void overview_print_plan(console *console, const pt_session *session, const char *folder);
 bool overview_has_names(const pt_session *session); /* for its classes, or for several labels */
-void overview_print_breakdown(FILE *stream, const pt_session *session); /* where it has those */
+void overview_print_class_metrics(FILE *stream, const pt_session *session); /* where it has those */
 void overview_print_outcome(FILE *stream, const pt_session *session, const pt_outcome *outcome,
                             const char *folder);
 pt_phrase overview_describe_model(const pt_graph *graph);

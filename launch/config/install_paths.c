@@ -21,7 +21,7 @@ static bool go_up(char *path) {
     return slash != NULL;
 }
 
-pt_path pt_shipped_path(const char *name) {
+pt_path pt_install_path(const char *name) {
     enum { DEEPEST = 2 }; /* below the prefix, as lib/x86_64-linux-gnu is */
     char folder[PATH_MAX];
     pt_path path;

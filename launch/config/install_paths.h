@@ -5,4 +5,4 @@
 
 /* `name` is a path in the checkout, such as "docs/config.md". Returns where it is installed, wherever the
  * prefix has moved; or `name` itself, from a program that isn't installed. */
-pt_path pt_shipped_path(const char *name);
+pt_path pt_install_path(const char *name);

@@ -167,7 +167,7 @@ static pt_status refuse_unknown(const char *section, const char *name) {
     if (pt_spelling_is_close(&here))
         return PT_REFUSE("unknown key '%s' in [%s]%s", name, section, pt_spelling_hint(&here).text);
     return PT_REFUSE("unknown key '%s' in [%s]; the nearest is '%s', and %s lists them all", name, section,
-                     here.nearest, pt_shipped_path("docs/config.md").text);
+                     here.nearest, pt_install_path("docs/config.md").text);
 }
 
 pt_status pt_key_find(const char *section, const char *name, const pt_key **key) {

@@ -48,11 +48,11 @@ static void choose_data(pt_session *session, const pt_listener *once) {
     data->photo_scaling = pretrained->photo_scaling.count > 0
                               ? pretrained->photo_scaling
                               : (pt_words){imagenet, is_for_photos && data->has_init};
-    data->inherited = json_object_get(session->pretrained.notes, "data");
+    data->inherited = json_object_get(session->pretrained.metadata, "data");
     data->is_trained = session->purpose != PT_TO_TRAIN;
     data->is_resumed = session->is_resumed && data->inherited;
     data->changes_model = !pt_data_are_settled(data) && config->train.init_skip.count > 0;
-    data->only_shapes = session->is_imagined;
+    data->only_shapes = session->is_dry_run;
     data->worker = session->world->rank;
     data->workers = session->world->size;
     data->once = once;
@@ -84,11 +84,11 @@ static pt_label_form form_of(const pt_session *session, const pt_graph *graph) {
     return form;
 }
 
-pt_status pt_problem_build_graph(const pt_session *session, const pt_model_options *model, pt_graph *graph) {
+pt_status pt_job_build_graph(const pt_session *session, const pt_model_options *model, pt_graph *graph) {
     PT_TRY(pt_graph_build(graph, model, session->dataset.shape));
-    graph->has_chunked_head = pt_head_is_worthwhile(graph, &session->config->loss);
+    graph->has_fused_loss = pt_linear_loss_is_worthwhile(graph, &session->config->loss);
     graph->shows_outputs = (session->purpose == PT_TO_EVALUATE || session->dataset.test.count > 0) &&
-                           pt_breakdown_is_possible(form_of(session, graph));
+                           pt_class_metrics_is_possible(form_of(session, graph));
     return PT_OK;
 }
 
@@ -104,7 +104,7 @@ static pt_status build_graph(pt_session *session) {
     const pt_preset_options *preset = &config->model.preset;
     if (preset->is_set && preset->classes == 0 && pt_preset_classifier(preset->kind))
         PT_TRY(count_classes(session, pt_preset_classifier(preset->kind)));
-    PT_TRY(pt_problem_build_graph(session, &session->model, graph));
+    PT_TRY(pt_job_build_graph(session, &session->model, graph));
     if (session->purpose != PT_TO_TRAIN || graph->values[graph->node_count].needs_gradient)
         return PT_OK;
     return PT_REFUSE("there is nothing to train: %s", config->model.freeze.count > 0
@@ -143,11 +143,11 @@ static pt_status fit_together(pt_session *session, const pt_listener *listener, 
     PT_TRY(pt_dataset_fit(dataset, form_of(session, &session->graph), pt_graph_vocabulary(&session->graph)));
     session->data.once = NULL;
     if (session->purpose == PT_TO_TRAIN)
-        PT_TRY(pt_pretrained_write_notes(config, &dataset->schema, &session->notes));
-    return pt_sanity_check(session, once);
+        PT_TRY(pt_pretrained_write_metadata(config, &dataset->schema, &session->metadata));
+    return pt_job_validate(session, once);
 }
 
-pt_status pt_problem_read(pt_session *session, const pt_listener *listener, const pt_listener *once) {
+pt_status pt_job_read(pt_session *session, const pt_listener *listener, const pt_listener *once) {
     const pt_config *config = session->config;
     pt_dataset *dataset = &session->dataset;
     PT_TRY(pt_config_review(config, session->purpose == PT_TO_TRAIN && !session->is_resumed, once));
@@ -178,8 +178,8 @@ pt_status pt_problem_read(pt_session *session, const pt_listener *listener, cons
 }
 
 /* One value has no variance, so batch norm turns it into its bias and passes no gradient back. */
-pt_status pt_problem_check_batch(const pt_session *session, int64_t batch_size, int64_t pieces,
-                                 const pt_listener *listener) {
+pt_status pt_job_check_batch(const pt_session *session, int64_t batch_size, int64_t pieces,
+                             const pt_listener *listener) {
     int64_t samples = session->dataset.train.count, batch = pt_min(batch_size, samples);
     int64_t last = (samples - 1) % batch + 1;
     for (const pt_node *node = session->graph.nodes; node < session->graph.nodes + session->graph.node_count;

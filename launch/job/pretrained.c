@@ -15,26 +15,27 @@ static pt_path folder_of(const char *path) {
 }
 
 /* Weights that aren't there have none; loading them will say so. */
-static pt_status read_notes(const char *path, char **notes) {
+static pt_status read_metadata(const char *path, char **metadata) {
     pt_weights_source source = {0};
     pt_status status = pt_file_exists(path) ? pt_weights_source_open(&source, path) : PT_OK;
-    const char *text = status == PT_OK && source.file_count > 0 ? pt_safetensors_notes(source.files) : NULL;
+    const char *text =
+        status == PT_OK && source.file_count > 0 ? pt_safetensors_metadata(source.files) : NULL;
     if (text)
-        status = pt_text_set(notes, "%s", text);
+        status = pt_text_set(metadata, "%s", text);
     pt_weights_source_close(&source);
     return status;
 }
 
 pt_status pt_pretrained_read_gpt2(const char *weights, json_t **description) {
     char *text = NULL;
-    PT_TRY(read_notes(weights, &text));
-    json_t *notes = text ? json_loads(text, 0, NULL) : NULL;
+    PT_TRY(read_metadata(weights, &text));
+    json_t *metadata = text ? json_loads(text, 0, NULL) : NULL;
     free(text);
-    *description = json_incref(json_object_get(notes, "gpt2"));
+    *description = json_incref(json_object_get(metadata, "gpt2"));
     pt_status status =
-        notes ? PT_OK
-              : pt_file_read_json(pt_path_in(folder_of(weights).text, "config.json").text, description);
-    json_decref(notes);
+        metadata ? PT_OK
+                 : pt_file_read_json(pt_path_in(folder_of(weights).text, "config.json").text, description);
+    json_decref(metadata);
     const char *type = json_string_value(json_object_get(*description, "model_type"));
     if (!type || strcmp(type, "gpt2") != 0) {
         json_decref(*description);
@@ -72,7 +73,7 @@ static pt_status adopt_preprocessing(pt_pretrained *pretrained, json_t *document
 }
 
 static const char *trained_tokenizer(const pt_pretrained *pretrained) {
-    return json_string_value(json_object_get(json_object_get(pretrained->notes, "data"), "tokenizer"));
+    return json_string_value(json_object_get(json_object_get(pretrained->metadata, "data"), "tokenizer"));
 }
 
 bool pt_pretrained_reads_bytes(const pt_pretrained *pretrained, const pt_config *config) {
@@ -104,11 +105,11 @@ static pt_status open_tokenizer(pt_pretrained *pretrained, const pt_config *conf
                : PT_OK;
 }
 
-enum { NOTES, PREPROCESSING, TEXTS };
+enum { METADATA, PREPROCESSING, TEXTS };
 
 static pt_status read_texts(const char *weights, const pt_config *config, char *texts[TEXTS]) {
-    PT_TRY(read_notes(weights, &texts[NOTES]));
-    return texts[NOTES] || pt_model_reads_tokens(&config->model)
+    PT_TRY(read_metadata(weights, &texts[METADATA]));
+    return texts[METADATA] || pt_model_reads_tokens(&config->model)
                ? PT_OK
                : read_preprocessing(weights, &texts[PREPROCESSING]);
 }
@@ -117,11 +118,11 @@ static pt_status parse_texts(pt_pretrained *pretrained, char *const texts[TEXTS]
     json_t *preprocessing = texts[PREPROCESSING] ? json_loads(texts[PREPROCESSING], 0, NULL) : NULL;
     pt_status status = adopt_preprocessing(pretrained, preprocessing);
     json_decref(preprocessing);
-    if (!texts[NOTES] || !*texts[NOTES])
+    if (!texts[METADATA] || !*texts[METADATA])
         return status;
-    pretrained->notes = json_loads(texts[NOTES], 0, NULL);
+    pretrained->metadata = json_loads(texts[METADATA], 0, NULL);
     pt_schema schema = {0};
-    status = pt_schema_read(&schema, json_object_get(pretrained->notes, "data"));
+    status = pt_schema_read(&schema, json_object_get(pretrained->metadata, "data"));
     pt_schema_destroy(&schema);
     return status;
 }
@@ -133,7 +134,7 @@ static pt_status open_with(pt_pretrained *pretrained, const pt_config *config, c
         pt_error_prefix("train.init");
     PT_TRY(pt_world_agree(world, status));
     for (int i = 0; i < TEXTS; i++)
-        PT_TRY(pt_world_share_text(world, &texts[i]));
+        PT_TRY(pt_world_broadcast_text(world, &texts[i]));
     status = parse_texts(pretrained, texts);
     if (status != PT_OK)
         pt_error_prefix("%s", weights ? weights : "the weights");
@@ -154,7 +155,7 @@ pt_status pt_pretrained_open(pt_pretrained *pretrained, const pt_config *config,
 }
 
 void pt_pretrained_close(pt_pretrained *pretrained) {
-    json_decref(pretrained->notes);
+    json_decref(pretrained->metadata);
     pt_words_destroy(&pretrained->photo_scaling);
     free(pretrained->tokenizer_folder);
     pt_bpe_close(pretrained->bpe);
@@ -172,7 +173,7 @@ static json_t *describe_own_code(const pt_config *config) {
 
 pt_status pt_pretrained_check_own_code(const pt_pretrained *pretrained, const pt_config *config,
                                        bool needs_loss) {
-    json_t *then = json_object_get(pretrained->notes, "own"), *now = describe_own_code(config);
+    json_t *then = json_object_get(pretrained->metadata, "own"), *now = describe_own_code(config);
     bool had_loss = json_is_true(json_object_get(then, "loss")),
          had_layers = json_object_size(json_object_get(then, "layers")) > 0;
     bool other_loss = then && needs_loss && had_loss != (config->loss.own.run != NULL),
@@ -257,13 +258,13 @@ json_t *pt_pretrained_describe_gpt2(const pt_preset_options *preset) {
                      preset->dropout, "attn_pdrop", 0.0);
 }
 
-pt_status pt_pretrained_write_notes(const pt_config *config, const pt_schema *schema, char **notes) {
+pt_status pt_pretrained_write_metadata(const pt_config *config, const pt_schema *schema, char **metadata) {
     const pt_preset_options *preset = &config->model.preset;
     json_t *document = json_pack(
         "{s:o, s:o, s:o*}", "data", pt_schema_document(schema), "own", describe_own_code(config), "gpt2",
         preset->is_set && preset->kind == PT_GPT2 ? pt_pretrained_describe_gpt2(preset) : NULL);
-    free(*notes);
-    *notes = json_dumps(document, JSON_COMPACT | JSON_REAL_PRECISION(17));
+    free(*metadata);
+    *metadata = json_dumps(document, JSON_COMPACT | JSON_REAL_PRECISION(17));
     json_decref(document);
-    return *notes ? PT_OK : PT_FAIL("out of host memory");
+    return *metadata ? PT_OK : PT_FAIL("out of host memory");
 }

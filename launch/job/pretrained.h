@@ -1,5 +1,5 @@
 /* What comes with trained weights beside their tensors: a GPT-2's sizes, a tokenizer, how images are to be
- * scaled, and ptrain's own notes on how they were trained. */
+ * scaled, and ptrain's own metadata on how they were trained. */
 #pragma once
 
 #include "launch/config/config.h"
@@ -7,7 +7,7 @@
 
 typedef struct {
     bool is_open;
-    json_t *notes;        /* or NULL */
+    json_t *metadata;     /* or NULL */
     pt_shape photo_shape; /* as timm's config.json has them, if it does */
     pt_words photo_scaling;
     char *tokenizer_folder; /* with `bpe`, or neither */
@@ -29,8 +29,9 @@ pt_status pt_pretrained_check_own_code(const pt_pretrained *pretrained, const pt
 /* Refuses a model or a text that doesn't suit the weights, and records the tokenizer in the schema. */
 pt_status pt_pretrained_check(const pt_pretrained *pretrained, const pt_config *config, const pt_graph *graph,
                               pt_dataset *dataset);
-/* Replaces `*notes` with those for this run's weights. */
-pt_status pt_pretrained_write_notes(const pt_config *config, const pt_schema *schema, char **notes);
+/* Replaces `*metadata` with those for this run's weights. */
+pt_status pt_pretrained_write_metadata(const pt_config *config, const pt_schema *schema, char **metadata);
 json_t *pt_pretrained_describe_gpt2(const pt_preset_options *preset); /* its config.json */
-/* The same, from the weights' own notes or from beside them; NULL where they are of no GPT-2 that says so. */
+/* The same, from the weights' own metadata or from beside them; NULL where they are of no GPT-2 that says so.
+ */
 pt_status pt_pretrained_read_gpt2(const char *weights, json_t **description);

@@ -94,7 +94,7 @@ static bool has_label_that_counts(const pt_session *session, const pt_samples *s
 }
 
 static pt_status check_labels(const pt_session *session, const pt_samples *samples, const char *which) {
-    if (samples->count == 0 || !samples->set->labels.data || session->is_imagined ||
+    if (samples->count == 0 || !samples->set->labels.data || session->is_dry_run ||
         session->dataset.form.kind != PT_CLASS_LABELS || has_label_that_counts(session, samples))
         return PT_OK;
     return PT_REFUSE(
@@ -103,11 +103,11 @@ static pt_status check_labels(const pt_session *session, const pt_samples *sampl
         session->config->loss.class_weights.count > 0 ? ", or has a weight of 0 in train.class_weights" : "");
 }
 
-/* The notes stand in it as one string, and get the record of the rows later. */
+/* The metadata stand in it as one string, and get the record of the rows later. */
 static pt_status check_header(const pt_session *session) {
     enum { BYTES_A_ROW = 11, BYTES_A_TENSOR = 256 + PT_NAME_SIZE };
     int64_t bytes = BYTES_A_ROW * pt_min(session->dataset.train.count, PT_MOST_RECORDED_ROWS);
-    for (const char *next = session->notes; *next; next++)
+    for (const char *next = session->metadata; *next; next++)
         bytes += 1 + (*next == '"' || *next == '\\');
     for (int node = 0; node < session->graph.node_count; node++)
         bytes += (int64_t)session->graph.nodes[node].parameter_count * BYTES_A_TENSOR;
@@ -120,7 +120,7 @@ static pt_status check_header(const pt_session *session) {
         pt_text_bytes(bytes).text);
 }
 
-pt_status pt_sanity_check_causal(const pt_graph *graph) {
+pt_status pt_graph_check_causal(const pt_graph *graph) {
     pt_attention form;
     for (const pt_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
         if (pt_node_attends(node, &form) && !form.mask.causal)
@@ -134,7 +134,7 @@ static pt_status check_last_window(const pt_session *session) {
     int64_t context = pt_shape_count(dataset->shape), left = dataset->train_set.tokens % context;
     pt_shape output = dataset->form.output;
     if (left == 0 ||
-        (output.rank == 2 && output.size[0] == context && pt_sanity_check_causal(&session->graph) == PT_OK))
+        (output.rank == 2 && output.size[0] == context && pt_graph_check_causal(&session->graph) == PT_OK))
         return PT_OK;
     return PT_REFUSE("%s: its last %s make no whole window of %s, and this model reads only whole ones; add "
                      "or remove some",
@@ -142,7 +142,7 @@ static pt_status check_last_window(const pt_session *session) {
                      pt_text_number(context).text);
 }
 
-pt_status pt_sanity_check(const pt_session *session, const pt_listener *once) {
+pt_status pt_job_validate(const pt_session *session, const pt_listener *once) {
     const pt_dataset *dataset = &session->dataset;
     PT_TRY(check_inputs(session));
     if (session->purpose == PT_TO_PREDICT)

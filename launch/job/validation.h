@@ -4,6 +4,6 @@
 #include "launch/train/session.h"
 
 /* Of a session whose data and model are fitted to each other. `once` hears of keys that are only idle. */
-pt_status pt_sanity_check(const pt_session *session, const pt_listener *once);
+pt_status pt_job_validate(const pt_session *session, const pt_listener *once);
 /* Refuses a model in which a place sees those after it. */
-pt_status pt_sanity_check_causal(const pt_graph *graph);
+pt_status pt_graph_check_causal(const pt_graph *graph);

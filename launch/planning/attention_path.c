@@ -106,7 +106,7 @@ pt_status pt_attention_path_choose(pt_graph *graph, pt_world *world, pt_device *
     if (!found.text.text[0])
         PT_TRY(check_device(graph, world, device, &found));
     PT_NEW(all, world->size);
-    pt_status status = pt_world_gather_all(world, &found, sizeof found, all);
+    pt_status status = pt_world_all_gather(world, &found, sizeof found, all);
     for (int rank = world->size - 1; rank >= 0; rank--)
         found = all[rank].text.text[0] ? all[rank] : found;
     free(all);

@@ -59,7 +59,7 @@ typedef struct {
     int suspect;
 } fitter;
 
-static int find_misfit(void *context, const pt_layout_options *options) {
+static int find_oom_rank(void *context, const pt_layout_options *options) {
     fitter *fitter = context;
     const pt_session *session = fitter->session;
     return pt_proposal_fits(session, &(pt_proposal){*options, session->train.batch_size, &session->graph},
@@ -83,10 +83,10 @@ static pt_status add_reason(pt_session *session, const char *before, const pt_ca
 }
 
 static pt_status give_reasons(pt_session *session, const pt_choice *choice) {
-    const pt_machine *machine = &session->machine;
+    const pt_cost_model *costs = &session->costs;
     PT_TRY(add_reason(
         session, choice->fits ? "chose" : "found no layout that fits, not even", &choice->best,
-        choice->fits ? pt_phrase_of(": the fastest that fits, of %d played", choice->played).text : ""));
+        choice->fits ? pt_phrase_of(": the fastest that fits, of %d played", choice->simulated).text : ""));
     if (isfinite(choice->too_large.seconds))
         PT_TRY(add_reason(session, "there is no room for", &choice->too_large, ""));
     if (isfinite(choice->next_best.seconds))
@@ -95,11 +95,11 @@ static pt_status give_reasons(pt_session *session, const pt_choice *choice) {
                               ? ": too close to be worth its odd settings"
                               : ""));
     int slowest = 0, fastest = 0;
-    for (int rank = 0; rank < machine->worker_count; rank++) {
-        slowest = machine->workers[rank].slowness > machine->workers[slowest].slowness ? rank : slowest;
-        fastest = machine->workers[rank].slowness < machine->workers[fastest].slowness ? rank : fastest;
+    for (int rank = 0; rank < costs->worker_count; rank++) {
+        slowest = costs->workers[rank].slowness > costs->workers[slowest].slowness ? rank : slowest;
+        fastest = costs->workers[rank].slowness < costs->workers[fastest].slowness ? rank : fastest;
     }
-    double ratio = machine->workers[slowest].slowness / machine->workers[fastest].slowness;
+    double ratio = costs->workers[slowest].slowness / costs->workers[fastest].slowness;
     pt_phrase line = pt_phrase_of("worker %d takes %.1f times as long as worker %d for the same work",
                                   slowest, ratio, fastest);
     return ratio > PT_EQUAL_SPEEDS ? pt_words_add(&session->reasons, line.text, strlen(line.text)) : PT_OK;
@@ -109,14 +109,14 @@ static pt_status consult_planner(pt_session *session, const pt_layout_options *g
     pt_step_kind kind = session->purpose == PT_TO_TRAIN     ? PT_TRAIN
                         : session->purpose == PT_TO_PREDICT ? PT_PREDICT
                                                             : PT_EVALUATE;
-    int64_t *rooms;
-    PT_NEW(rooms, session->world->size);
+    int64_t *budgets;
+    PT_NEW(budgets, session->world->size);
     for (int rank = 0; rank < session->world->size; rank++)
-        rooms[rank] = session->workers[rank].room.bytes;
-    pt_planner planner = {{&session->machine, session->train.batch_size, kind,
-                           pt_optimizer_moment_count(&session->config->optimizer), rooms},
+        budgets[rank] = session->workers[rank].budget.bytes;
+    pt_planner planner = {{&session->costs, session->train.batch_size, kind,
+                           pt_optimizer_moment_count(&session->config->optimizer), budgets},
                           given,
-                          find_misfit,
+                          find_oom_rank,
                           &(fitter){session}};
     pt_choice choice;
     pt_status status = pt_planner_choose(&planner, &choice);
@@ -125,38 +125,38 @@ static pt_status consult_planner(pt_session *session, const pt_layout_options *g
     if (status == PT_OK)
         status = give_reasons(session, &choice);
     pt_choice_destroy(&choice);
-    free(rooms);
+    free(budgets);
     return status;
 }
 
 /* Each replica may come to have twice its first share, or as much of that as it has room for. */
 static void leave_room_to_grow(pt_session *session, const pt_layout *layout, double *growth) {
     const double step = 0.25;
-    pt_grid grid = layout->grid;
+    pt_mesh mesh = layout->mesh;
     pt_layout_options *options = &session->chosen.options;
     double total_weight = pt_shares_total(layout->shares);
     fitter fitter = {session};
     options->largest_shares = session->largest_shares;
-    for (int replica = 0; replica < grid.replicas; replica++)
+    for (int replica = 0; replica < mesh.replicas; replica++)
         growth[replica] = 2;
-    for (int misfit = 0; misfit >= 0;) {
-        for (int replica = 0; replica < grid.replicas; replica++)
+    for (int oom_rank = 0; oom_rank >= 0;) {
+        for (int replica = 0; replica < mesh.replicas; replica++)
             session->largest_shares[replica] =
                 fmin(growth[replica] * pt_layout_mean_rows(layout, replica, total_weight) *
                          layout->micro_batches / (double)layout->batch_size,
                      1);
-        misfit = find_misfit(&fitter, options);
-        if (misfit < 0)
+        oom_rank = find_oom_rank(&fitter, options);
+        if (oom_rank < 0)
             return;
-        double refused = growth[pt_grid_replica(grid, misfit)];
+        double refused = growth[pt_mesh_replica(mesh, oom_rank)];
         if (refused == 1) {
             options->largest_shares = NULL;
             return;
         }
-        for (int replica = 0; replica < grid.replicas;
+        for (int replica = 0; replica < mesh.replicas;
              replica++) /* those with as little room would fare no better */
-            if (session->workers[pt_grid_rank(grid, pt_grid_stage(grid, misfit), replica)].room.bytes <=
-                session->workers[misfit].room.bytes)
+            if (session->workers[pt_mesh_rank(mesh, pt_mesh_stage(mesh, oom_rank), replica)].budget.bytes <=
+                session->workers[oom_rank].budget.bytes)
                 growth[replica] = fmin(growth[replica], refused - step);
     }
 }
@@ -167,11 +167,11 @@ static pt_status prepare_to_follow_speed(pt_session *session, const pt_listener 
     pt_layout layout;
     pt_status status = pt_session_lay_out(session, &session->chosen.options, &session->graph,
                                           session->train.batch_size, NULL, &layout);
-    if (status == PT_OK && layout.grid.replicas > 1)
+    if (status == PT_OK && layout.mesh.replicas > 1)
         leave_room_to_grow(session, &layout, growth);
     if (status == PT_OK && !session->chosen.options.largest_shares)
         pt_notify(listener, "parallel.shares = auto has no effect: %s",
-                  layout.grid.replicas > 1 ? "no replica has room for more rows" : "there is one replica");
+                  layout.mesh.replicas > 1 ? "no replica has room for more rows" : "there is one replica");
     pt_layout_destroy(&layout);
     free(growth);
     return status;
@@ -180,7 +180,7 @@ static pt_status prepare_to_follow_speed(pt_session *session, const pt_listener 
 static pt_status decide(pt_session *session, const pt_layout_options *given, const pt_listener *listener) {
     PT_TRY(pt_planner_is_needed(given) ? consult_planner(session, given)
                                        : pt_candidate_copy(&session->chosen, given));
-    for (int i = 0; i < session->reasons.count && !session->is_imagined; i++)
+    for (int i = 0; i < session->reasons.count && !session->is_dry_run; i++)
         pt_notify(listener, "auto: %s", session->reasons.items[i]);
     return given->follows_speed && session->purpose == PT_TO_TRAIN
                ? prepare_to_follow_speed(session, listener)
@@ -213,13 +213,13 @@ static pt_status broadcast_lists(pt_session *session, const pt_layout_options *f
 pt_status pt_choose_layout(pt_session *session, const pt_layout_options *given, const pt_listener *listener) {
     pt_world *world = session->world;
     PT_NEW(session->largest_shares, world->size);
-    if (session->is_imagined)
+    if (session->is_dry_run)
         return decide(session, given, listener);
     if (!pt_planner_is_needed(given) && !given->follows_speed)
         return pt_candidate_copy(&session->chosen, given);
-    if (pt_planner_is_needed(given) && !session->machine.workers) {
+    if (pt_planner_is_needed(given) && !session->costs.workers) {
         pt_notify(listener, "auto: measuring the layers and the links");
-        PT_TRY(pt_survey_workers(session));
+        PT_TRY(pt_profile_workers(session));
     }
     PT_TRY(pt_world_agree(world, world->rank == 0 ? decide(session, given, listener) : PT_OK));
     pt_layout_options firsts = session->chosen.options;

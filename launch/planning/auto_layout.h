@@ -3,7 +3,7 @@
 
 #include "launch/train/session.h"
 
-/* Fills in the session's `chosen` and `reasons`. Unless the session is imagined, every worker calls it:
+/* Fills in the session's `chosen` and `reasons`. Unless the session is a dry run, every worker calls it:
  * worker 0 decides, and all get the same. */
 pt_status pt_choose_layout(pt_session *session, const pt_layout_options *given, const pt_listener *listener);
 

@@ -10,65 +10,65 @@
 enum { MOST_BATCHES = 4, MANY_WORKERS = 17, MARGIN_PART = 50 };
 
 /* The batches of each size that a run meets, in the order in which it first does. */
-typedef struct course {
+typedef struct batch_list {
     pt_sampler train, test;
     pt_batch batches[MOST_BATCHES];
     int count;
-} course;
+} batch_list;
 
-static void add_batch(course *course, const pt_sampler *sampler, int64_t step) {
+static void add_batch(batch_list *batch_list, const pt_sampler *sampler, int64_t step) {
     pt_batch batch = pt_sampler_batch(sampler, step);
     if (step == 0 || batch.places.count < sampler->batch_size)
-        course->batches[course->count++] = batch;
+        batch_list->batches[batch_list->count++] = batch;
 }
 
-static void add_test(course *course) {
-    int64_t steps = pt_sampler_steps_per_epoch(&course->test);
+static void add_test(batch_list *batch_list) {
+    int64_t steps = pt_sampler_steps_per_epoch(&batch_list->test);
     if (steps > 0)
-        add_batch(course, &course->test, 0);
+        add_batch(batch_list, &batch_list->test, 0);
     if (steps > 1)
-        add_batch(course, &course->test, steps - 1);
+        add_batch(batch_list, &batch_list->test, steps - 1);
 }
 
-static void plot(course *course, const pt_session *session, int64_t batch_size) {
-    *course = (struct course){session->train, session->test};
-    course->train.batch_size = course->test.batch_size = batch_size;
+static void list_batches(batch_list *batch_list, const pt_session *session, int64_t batch_size) {
+    *batch_list = (struct batch_list){session->train, session->test};
+    batch_list->train.batch_size = batch_list->test.batch_size = batch_size;
     if (session->purpose != PT_TO_TRAIN) {
-        add_test(course);
+        add_test(batch_list);
         return;
     }
-    int64_t epoch = pt_sampler_steps_per_epoch(&course->train), steps = session->config->train.steps,
+    int64_t epoch = pt_sampler_steps_per_epoch(&batch_list->train), steps = session->config->train.steps,
             test_every = session->config->output.eval_every;
     bool tests_early = test_every > 0 && test_every < epoch;
-    add_batch(course, &course->train, 0);
+    add_batch(batch_list, &batch_list->train, 0);
     if (tests_early)
-        add_test(course);
+        add_test(batch_list);
     if (epoch > 1 && (steps == 0 || steps >= epoch))
-        add_batch(course, &course->train, epoch - 1);
+        add_batch(batch_list, &batch_list->train, epoch - 1);
     if (!tests_early)
-        add_test(course);
+        add_test(batch_list);
 }
 
 /* A worker that isn't there. */
 typedef struct {
     pt_world world;
-    pt_counter counter;
+    pt_meta_device meta;
     pt_communicator communicator;
     pt_executor executor;
     pt_layout layout;
     double *shares;
-} stand_in;
+} meta_worker;
 
-static pt_status carry_a_file(pt_executor *executor) {
-    pt_courier courier;
-    pt_status status = pt_courier_open(&courier, executor);
-    pt_courier_close(&courier);
+static pt_status stream_a_file(pt_executor *executor) {
+    pt_tensor_stream stream;
+    pt_status status = pt_tensor_stream_open(&stream, executor);
+    pt_tensor_stream_close(&stream);
     return status;
 }
 
-static void take_rows(stand_in *worker, int64_t rows) {
+static void take_rows(meta_worker *worker, int64_t rows) {
     pt_layout *layout = &worker->layout;
-    int replica = pt_grid_replica(layout->grid, worker->world.rank);
+    int replica = pt_mesh_replica(layout->mesh, worker->world.rank);
     worker->shares[replica] = (double)rows;
     worker->shares[replica == 0] = (double)(layout->batch_size - rows);
     layout->shares.weights = worker->shares;
@@ -76,143 +76,145 @@ static void take_rows(stand_in *worker, int64_t rows) {
 
 /* Where shares follow speed, a worker is counted with the most rows that it may come to have. A library may
  * want more scratch for fewer rows, so that is taken to be the largest that smaller shares meet. */
-static pt_status assume_the_worst(stand_in *worker, const pt_batch *batch, int64_t most_rows) {
+static pt_status assume_the_worst(meta_worker *worker, const pt_batch *batch, int64_t most_rows) {
     enum { EVERY_COUNT = 32 };
-    PT_NEW(worker->shares, worker->layout.grid.replicas);
+    PT_NEW(worker->shares, worker->layout.mesh.replicas);
     for (int64_t rows = 1; rows < most_rows; rows += rows < EVERY_COUNT ? 1 : rows / 4) {
         take_rows(worker, rows);
         PT_TRY(pt_executor_queue_training(&worker->executor, batch, 0));
-        pt_allocator_empty_cache(&worker->counter.device);
+        pt_allocator_empty_cache(&worker->meta.device);
     }
     take_rows(worker, most_rows);
-    worker->counter.assumes_the_worst = true;
+    worker->meta.assumes_the_worst = true;
     return PT_OK;
 }
 
-static pt_status open_stand_in(stand_in *worker, const pt_session *session, const pt_programs *programs) {
-    pt_device *device = &worker->counter.device;
-    pt_likeness likeness = {session->device.backend ? &session->device : NULL,
-                            session->workers[worker->world.rank].workspace_bytes,
-                            session->placement.request.autotunes};
-    PT_TRY(pt_counter_open(&worker->counter, likeness));
-    pt_job job = pt_session_job(session, &worker->communicator, programs);
-    worker->layout = *job.layout;
-    job.layout = &worker->layout;
+static pt_status open_meta_worker(meta_worker *worker, const pt_session *session,
+                                  const pt_programs *programs) {
+    pt_device *device = &worker->meta.device;
+    pt_meta_target target = {session->device.backend ? &session->device : NULL,
+                             session->workers[worker->world.rank].workspace_bytes,
+                             session->placement.request.autotunes};
+    PT_TRY(pt_meta_device_open(&worker->meta, target));
+    pt_executor_spec spec = pt_session_spec(session, &worker->communicator, programs);
+    worker->layout = *spec.layout;
+    spec.layout = &worker->layout;
 
-    PT_TRY(pt_communicator_open_muted(&worker->communicator, &worker->world, device, job.layout->grid));
-    return pt_executor_open(&worker->executor, &job);
+    PT_TRY(pt_communicator_open_muted(&worker->communicator, &worker->world, device, spec.layout->mesh));
+    return pt_executor_open(&worker->executor, &spec);
 }
 
-static void close_stand_in(stand_in *worker) {
+static void close_meta_worker(meta_worker *worker) {
     pt_executor_close(&worker->executor);
     pt_communicator_close(&worker->communicator);
-    pt_device_close(&worker->counter.device);
+    pt_device_close(&worker->meta.device);
     free(worker->shares);
 }
 
-static pt_status act_out(stand_in *worker, const pt_session *session, const pt_programs *programs) {
+static pt_status run_all_steps(meta_worker *worker, const pt_session *session, const pt_programs *programs) {
     const pt_layout *layout = &worker->layout;
-    PT_TRY(open_stand_in(worker, session, programs));
+    PT_TRY(open_meta_worker(worker, session, programs));
     if (session->config->train.init) {
-        PT_TRY(carry_a_file(&worker->executor));
-        pt_allocator_empty_cache(&worker->counter.device);
+        PT_TRY(stream_a_file(&worker->executor));
+        pt_allocator_empty_cache(&worker->meta.device);
     }
-    course course;
-    plot(&course, session, layout->batch_size);
-    pt_batch whole = {&course.train, .places = {0, layout->batch_size}};
+    batch_list batch_list;
+    list_batches(&batch_list, session, layout->batch_size);
+    pt_batch whole = {&batch_list.train, .places = {0, layout->batch_size}};
     if (layout->largest_shares)
         PT_TRY(assume_the_worst(worker, &whole, pt_layout_most_rows(layout, worker->executor.replica)));
-    for (const pt_batch *batch = course.batches; batch < course.batches + course.count; batch++)
-        PT_TRY(batch->sampler == &course.train ? pt_executor_queue_training(&worker->executor, batch, 0)
-                                               : pt_executor_queue_inference(&worker->executor, batch));
-    return session->purpose == PT_TO_TRAIN ? carry_a_file(&worker->executor) : PT_OK;
+    for (const pt_batch *batch = batch_list.batches; batch < batch_list.batches + batch_list.count; batch++)
+        PT_TRY(batch->sampler == &batch_list.train ? pt_executor_queue_training(&worker->executor, batch, 0)
+                                                   : pt_executor_queue_inference(&worker->executor, batch));
+    return session->purpose == PT_TO_TRAIN ? stream_a_file(&worker->executor) : PT_OK;
 }
 
-pt_status pt_forecast_worker(const pt_session *session, const pt_programs *programs, int rank,
+pt_status pt_estimate_memory(const pt_session *session, const pt_programs *programs, int rank,
                              pt_memory_counters *memory, pt_inventory *peak) {
-    stand_in worker = {.world = {.rank = rank, .size = session->world->size}};
-    pt_status status = act_out(&worker, session, programs);
-    *memory = worker.counter.device.allocator.counters;
+    meta_worker worker = {.world = {.rank = rank, .size = session->world->size}};
+    pt_status status = run_all_steps(&worker, session, programs);
+    *memory = worker.meta.device.allocator.counters;
     if (status == PT_OK && peak)
-        status = pt_inventory_take(peak, &worker.counter.device, PT_AT_PEAK);
-    close_stand_in(&worker);
+        status = pt_inventory_take(peak, &worker.meta.device, PT_AT_PEAK);
+    close_meta_worker(&worker);
     return status;
 }
 
 /* The second step, since the first also rounds the weights. */
-static pt_status meter_a_step(stand_in *worker, const pt_session *session, pt_meter *meter) {
+static pt_status meter_a_step(meta_worker *worker, const pt_session *session, pt_meter *meter) {
     pt_batch batch = pt_sampler_batch(&session->train, 0);
-    PT_TRY(open_stand_in(worker, session, &session->programs));
+    PT_TRY(open_meta_worker(worker, session, &session->programs));
     PT_TRY(pt_executor_queue_training(&worker->executor, &batch, 0));
-    pt_meter_attach(meter, &worker->counter.device);
+    pt_meter_attach(meter, &worker->meta.device);
     PT_TRY(pt_executor_queue_training(&worker->executor, &batch, 0));
-    return pt_meter_detach(meter, &worker->counter.device);
+    return pt_meter_detach(meter, &worker->meta.device);
 }
 
-pt_status pt_forecast_work(const pt_session *session, int rank, pt_meter *meter) {
-    stand_in worker = {.world = {.rank = rank, .size = session->world->size}};
+pt_status pt_estimate_work(const pt_session *session, int rank, pt_meter *meter) {
+    meta_worker worker = {.world = {.rank = rank, .size = session->world->size}};
     pt_status status = meter_a_step(&worker, session, meter);
-    close_stand_in(&worker);
+    close_meta_worker(&worker);
     return status;
 }
 
-/* Equal for workers that take the same blocks in the same order; without a course, for nearly that. */
-static uint64_t role_of(const pt_session *session, const pt_layout *layout, const course *course, int rank) {
-    int replica = pt_grid_replica(layout->grid, rank);
-    int64_t seat[] = {pt_grid_stage(layout->grid, rank), replica == 0, session->workers[rank].workspace_bytes,
-                      pt_layout_most_rows(layout, replica)};
-    uint64_t role = XXH64(seat, sizeof seat, 0);
-    for (int i = 0; course && i < course->count && !layout->largest_shares; i++)
+/* Equal for workers that take the same blocks in the same order; without a batch list, for nearly that. */
+static uint64_t role_of(const pt_session *session, const pt_layout *layout, const batch_list *batch_list,
+                        int rank) {
+    int replica = pt_mesh_replica(layout->mesh, rank);
+    int64_t coordinate[] = {pt_mesh_stage(layout->mesh, rank), replica == 0,
+                            session->workers[rank].workspace_bytes, pt_layout_most_rows(layout, replica)};
+    uint64_t role = XXH64(coordinate, sizeof coordinate, 0);
+    for (int i = 0; batch_list && i < batch_list->count && !layout->largest_shares; i++)
         for (int micro_batch = 0; micro_batch < layout->micro_batches; micro_batch++) {
-            pt_range rows = pt_layout_rows(layout, course->batches[i].places.count, micro_batch, replica);
+            pt_range rows = pt_layout_rows(layout, batch_list->batches[i].places.count, micro_batch, replica);
             role = XXH64(&rows.count, sizeof rows.count, role);
         }
     return role;
 }
 
-static bool has_room(const pt_session *session, int rank, const pt_memory_counters *memory) {
+static bool fits_budget(const pt_session *session, int rank, const pt_memory_counters *memory) {
     int64_t margin = session->world->size >= MANY_WORKERS ? memory->peak_reserved / MARGIN_PART : 0;
-    return memory->peak_reserved + margin <= session->workers[rank].room.bytes;
+    return memory->peak_reserved + margin <= session->workers[rank].budget.bytes;
 }
 
 /* Counts each role once. With a `misfit`, it starts at that rank, and stops at the first without room, or
  * sets -1. */
 static pt_status count_roles(const pt_session *session, const pt_programs *programs, uint64_t *roles,
-                             pt_memory_counters *by_rank, int *misfit) {
+                             pt_memory_counters *by_rank, int *oom_rank) {
     const pt_layout *layout = programs->inference.layout;
-    int size = session->world->size, first = misfit ? *misfit : 0;
-    course course;
-    plot(&course, session, layout->batch_size);
+    int size = session->world->size, first = oom_rank ? *oom_rank : 0;
+    batch_list batch_list;
+    list_batches(&batch_list, session, layout->batch_size);
     for (int turn = 0; turn < size; turn++) {
         int rank = (first + turn) % size, twin = 0;
-        roles[turn] = role_of(session, layout, misfit && size >= MANY_WORKERS ? NULL : &course, rank);
+        roles[turn] = role_of(session, layout, oom_rank && size >= MANY_WORKERS ? NULL : &batch_list, rank);
         while (roles[twin] != roles[turn])
             twin++;
         if (twin < turn)
             by_rank[rank] = by_rank[(first + twin) % size];
         else
-            PT_TRY(pt_forecast_worker(session, programs, rank, &by_rank[rank], NULL));
-        if (misfit && !has_room(session, rank, &by_rank[rank])) {
-            *misfit = rank;
+            PT_TRY(pt_estimate_memory(session, programs, rank, &by_rank[rank], NULL));
+        if (oom_rank && !fits_budget(session, rank, &by_rank[rank])) {
+            *oom_rank = rank;
             return PT_OK;
         }
     }
-    if (misfit)
-        *misfit = -1;
+    if (oom_rank)
+        *oom_rank = -1;
     return PT_OK;
 }
 
 static pt_status count_workers(const pt_session *session, const pt_programs *programs,
-                               pt_memory_counters *by_rank, int *misfit) {
+                               pt_memory_counters *by_rank, int *oom_rank) {
     uint64_t *roles;
     PT_NEW(roles, session->world->size);
-    pt_status status = count_roles(session, programs, roles, by_rank, misfit);
+    pt_status status = count_roles(session, programs, roles, by_rank, oom_rank);
     free(roles);
     return status;
 }
 
-pt_status pt_forecast_all(const pt_session *session, const pt_programs *programs,
-                          pt_memory_counters *by_rank) {
+pt_status pt_estimate_all_memory(const pt_session *session, const pt_programs *programs,
+                                 pt_memory_counters *by_rank) {
     return count_workers(session, programs, by_rank, NULL);
 }
 
@@ -234,7 +236,7 @@ static pt_status lay_out(trial *trial, const pt_proposal *proposal) {
         PT_NEW(trial->by_rank, session->world->size);
     if (trial->programs.inference.stages &&
         trial->layout.micro_batches == pt_layout_count_micro_batches(&proposal->layout, proposal->graph,
-                                                                     trial->layout.grid,
+                                                                     trial->layout.mesh,
                                                                      proposal->batch_size)) {
         trial->layout.batch_size = proposal->batch_size;
         return PT_OK;
@@ -255,17 +257,17 @@ static void close_trial(trial *trial) {
 static bool fits_on(trial *trial, const pt_proposal *proposal, int rank) {
     pt_memory_counters memory;
     return lay_out(trial, proposal) == PT_OK &&
-           pt_forecast_worker(trial->session, &trial->programs, rank, &memory, NULL) == PT_OK &&
-           has_room(trial->session, rank, &memory);
+           pt_estimate_memory(trial->session, &trial->programs, rank, &memory, NULL) == PT_OK &&
+           fits_budget(trial->session, rank, &memory);
 }
 
 static bool fits_on_all(trial *trial, const pt_proposal *proposal, int *suspect) {
-    int misfit = *suspect;
+    int oom_rank = *suspect;
     if (lay_out(trial, proposal) != PT_OK ||
-        count_workers(trial->session, &trial->programs, trial->by_rank, &misfit) != PT_OK)
+        count_workers(trial->session, &trial->programs, trial->by_rank, &oom_rank) != PT_OK)
         return false;
-    *suspect = misfit >= 0 ? misfit : *suspect;
-    return misfit < 0;
+    *suspect = oom_rank >= 0 ? oom_rank : *suspect;
+    return oom_rank < 0;
 }
 
 bool pt_proposal_fits(const pt_session *session, const pt_proposal *proposal, int *suspect) {

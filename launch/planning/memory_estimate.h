@@ -7,13 +7,13 @@
 #include "runtime/memory/inventory.h"
 
 /* `programs` may be for another layout, batch or graph than the session's. `peak` may be NULL. */
-pt_status pt_forecast_worker(const pt_session *session, const pt_programs *programs, int rank,
+pt_status pt_estimate_memory(const pt_session *session, const pt_programs *programs, int rank,
                              pt_memory_counters *memory, pt_inventory *peak);
-pt_status pt_forecast_all(const pt_session *session, const pt_programs *programs,
-                          pt_memory_counters *by_rank);
+pt_status pt_estimate_all_memory(const pt_session *session, const pt_programs *programs,
+                                 pt_memory_counters *by_rank);
 
 /* Adds up one training step's kernels on a whole batch. The meter's roofline may be set. */
-pt_status pt_forecast_work(const pt_session *session, int rank, pt_meter *meter);
+pt_status pt_estimate_work(const pt_session *session, int rank, pt_meter *meter);
 
 /* Settings under which the session's problem might run instead. */
 typedef struct {

@@ -6,38 +6,38 @@
 
 #include <string.h>
 
-static pt_phrase room_text(const pt_worker_report *worker, int64_t need) {
-    pt_phrase room = pt_text_bytes(worker->room.bytes);
-    if (strcmp(room.text, pt_text_bytes(need).text) == 0)
-        pt_phrase_append(&room, ", which is %s less", pt_text_bytes(need - worker->room.bytes).text);
-    return pt_phrase_of(worker->room.is_limit ? "device.memory_limit allows %s"
-                                              : "its part of what is free there is %s",
-                        room.text);
+static pt_phrase budget_text(const pt_worker_report *worker, int64_t need) {
+    pt_phrase budget = pt_text_bytes(worker->budget.bytes);
+    if (strcmp(budget.text, pt_text_bytes(need).text) == 0)
+        pt_phrase_append(&budget, ", which is %s less", pt_text_bytes(need - worker->budget.bytes).text);
+    return pt_phrase_of(worker->budget.is_limit ? "device.memory_limit allows %s"
+                                                : "its part of what is free there is %s",
+                        budget.text);
 }
 
-static pt_status forecast_need(const pt_session *session, int rank, int64_t *need, pt_phrase *users) {
+static pt_status estimate_need(const pt_session *session, int rank, int64_t *need, pt_phrase *users) {
     pt_memory_counters memory;
     pt_inventory peak = {0};
-    pt_status status = pt_forecast_worker(session, &session->programs, rank, &memory, &peak);
+    pt_status status = pt_estimate_memory(session, &session->programs, rank, &memory, &peak);
     *need = memory.peak_reserved;
     *users = pt_inventory_largest_users(&peak);
     pt_inventory_destroy(&peak);
     return status;
 }
 
-pt_status pt_shortage_check(const pt_session *session, int rank, bool *is_short) {
+pt_status pt_oom_check(const pt_session *session, int rank, bool *is_short) {
     *is_short = false;
     const pt_worker_report *worker = &session->workers[rank];
     int64_t need;
     pt_phrase users;
-    PT_TRY(forecast_need(session, rank, &need, &users));
-    *is_short = need > worker->room.bytes;
+    PT_TRY(estimate_need(session, rank, &need, &users));
+    *is_short = need > worker->budget.bytes;
     if (!*is_short)
         return PT_OK;
     return PT_REFUSE(
         "the run won't fit in memory: worker %d needs %s%s on %s, and %s. The largest users are %s", rank,
         session->placement.request.autotunes && worker->workspace_bytes > 0 ? "up to " : "",
-        pt_text_bytes(need).text, worker->device, room_text(worker, need).text, users.text);
+        pt_text_bytes(need).text, worker->device, budget_text(worker, need).text, users.text);
 }
 
 /* A proposal, and the overrides that make it. */
@@ -86,7 +86,7 @@ static remedy pipelined(remedy remedy) {
 static bool offer_smaller_pieces(search *search, remedy base) {
     enum { MOST_NODE_VISITS = 1 << 17 }; /* a program grows with them */
     const pt_layout *layout = &search->session->layout;
-    int replicas = base.proposal.layout.mode == PT_MODE_MODEL ? 1 : layout->grid.replicas;
+    int replicas = base.proposal.layout.mode == PT_MODE_MODEL ? 1 : layout->mesh.replicas;
     int64_t most = pt_min(pt_divide_up(layout->batch_size, replicas),
                           pt_min(MOST_NODE_VISITS / base.proposal.graph->node_count, 4096));
     pt_proposal least = base.proposal;
@@ -112,8 +112,8 @@ static bool offer_at_all_costs(search *search, remedy base) {
 
 static void offer_layouts(search *search, remedy base) {
     const pt_layout *layout = &search->session->layout;
-    bool trains = search->session->purpose == PT_TO_TRAIN, can_shard = trains && layout->grid.replicas > 1;
-    bool can_pipeline = layout->grid.replicas > 1;
+    bool trains = search->session->purpose == PT_TO_TRAIN, can_shard = trains && layout->mesh.replicas > 1;
+    bool can_pipeline = layout->mesh.replicas > 1;
     if (base.proposal.layout.loss == PT_PRIMARY_LOSS) {
         base.proposal.layout.loss = PT_PARALLEL_LOSS;
         pt_phrase_append(&base.text, " parallel.loss=parallel");
@@ -125,7 +125,7 @@ static void offer_layouts(search *search, remedy base) {
     if (base.text.text[0] && offer(search, &base))
         return;
 
-    if (base.proposal.layout.split.count > 0 && layout->grid.stages > 1) {
+    if (base.proposal.layout.split.count > 0 && layout->mesh.stages > 1) {
         base.proposal.layout.split.count = 0;
         pt_phrase_append(&base.text, " parallel.split=");
         if (offer(search, &base))
@@ -161,12 +161,12 @@ static void offer_smaller_batch(search *search, remedy smaller) {
     smaller.proposal.batch_size = pt_proposal_largest_batch(session, smaller.proposal, search->suspect);
     smaller.text = pt_phrase_of(" train.batch_size=%lld", (long long)smaller.proposal.batch_size);
     if (smaller.proposal.batch_size > 0 && smaller.proposal.batch_size < now &&
-        pt_problem_check_batch(session, smaller.proposal.batch_size, session->layout.micro_batches, NULL) ==
+        pt_job_check_batch(session, smaller.proposal.batch_size, session->layout.micro_batches, NULL) ==
             PT_OK)
         offer(search, &smaller);
 }
 
-static void offer_short_floats(search *search, remedy shorter) {
+static void offer_half_precision(search *search, remedy shorter) {
     const pt_session *session = search->session;
 
     pt_model_options model = session->model;
@@ -176,14 +176,14 @@ static void offer_short_floats(search *search, remedy shorter) {
     model.precision = has_bf16 ? PT_PRECISION_BF16 : PT_PRECISION_FP16;
     shorter.proposal.graph = &graph;
     shorter.text = pt_phrase_of(" train.precision=%s", pt_precision_names[model.precision]);
-    if (session->graph.type == PT_F32 && pt_problem_build_graph(session, &model, &graph) == PT_OK &&
+    if (session->graph.type == PT_F32 && pt_job_build_graph(session, &model, &graph) == PT_OK &&
         pt_attention_path_foresee(&graph, session->device.backend ? &session->device : NULL,
                                   session->config->device.attention, NULL) == PT_OK)
         offer(search, &shorter);
     pt_graph_destroy(&graph);
 }
 
-bool pt_shortage_suggest(const pt_session *session, int rank) {
+bool pt_oom_suggest(const pt_session *session, int rank) {
     char message[PT_MESSAGE_SIZE]; /* a proposal that can't be leaves its own */
     snprintf(message, sizeof message, "%s", pt_error_message());
     search same = {session, rank}, other = same;
@@ -192,41 +192,41 @@ bool pt_shortage_suggest(const pt_session *session, int rank) {
     if (session->placement.request.autotunes)
         offer_no_autotuning(&same, (remedy){pt_proposal_of(session)});
     offer_smaller_batch(session->purpose == PT_TO_TRAIN ? &other : &same, (remedy){pt_proposal_of(session)});
-    offer_short_floats(&other, (remedy){pt_proposal_of(session)});
+    offer_half_precision(&other, (remedy){pt_proposal_of(session)});
     bool has_same = same.found.text[0], has_other = other.found.text[0];
     pt_error_set("%s%s%s%s%s%s", message, has_same ? ". It would fit, with the same result, under" : "",
                  same.found.text, has_other ? ". It would fit, with another result, under" : "",
                  other.found.text,
-                 has_same || has_other  ? ""
-                 : session->is_imagined ? ". None of the usual remedies is enough"
-                                        : ". None of the usual remedies is enough; 'ptrain plan' tries other "
-                                          "limits, splits and numbers of workers");
+                 has_same || has_other ? ""
+                 : session->is_dry_run ? ". None of the usual remedies is enough"
+                                       : ". None of the usual remedies is enough; 'ptrain plan' tries other "
+                                         "limits, splits and numbers of workers");
     return has_same;
 }
 
-pt_status pt_shortage_explain(pt_session *session, pt_status status) {
+pt_status pt_oom_explain(pt_session *session, pt_status status) {
     pt_allocator *allocator = &session->device.allocator;
     if (status == PT_OK || allocator->refused_bytes == 0)
         return status;
     char cause[PT_MESSAGE_SIZE];
     snprintf(cause, sizeof cause, "%s", pt_error_message());
     int rank = session->world->rank;
-    pt_room *room = &session->workers[rank].room;
+    pt_memory_budget *budget = &session->workers[rank].budget;
     pt_device_usage usage = {0};
     if (session->device.backend->measure(&session->device, &usage) != PT_OK)
         usage.free_bytes = 0;
     int64_t found = allocator->counters.reserved + pt_min(usage.free_bytes, allocator->refused_bytes - 1),
             need;
-    if (found < room->bytes)
-        *room = (pt_room){found};
+    if (found < budget->bytes)
+        *budget = (pt_memory_budget){found};
     allocator->refused_bytes = 0;
     pt_phrase users;
-    if (forecast_need(session, rank, &need, &users) != PT_OK) {
+    if (estimate_need(session, rank, &need, &users) != PT_OK) {
         pt_error_set("%s", cause);
         return status;
     }
     pt_error_set("%s. It needs %s, and %s. The largest users are %s", cause, pt_text_bytes(need).text,
-                 room_text(&session->workers[rank], need).text, users.text);
-    pt_shortage_suggest(session, rank);
+                 budget_text(&session->workers[rank], need).text, users.text);
+    pt_oom_suggest(session, rank);
     return status;
 }

@@ -5,9 +5,9 @@
 #include "launch/train/session.h"
 
 /* Refuses unless the worker has room for its forecast. That may fail for other reasons too. */
-pt_status pt_shortage_check(const pt_session *session, int rank, bool *is_short);
+pt_status pt_oom_check(const pt_session *session, int rank, bool *is_short);
 /* Adds to the error's message the settings that the forecast finds room for on every worker. Returns
  * whether any of them keeps the result. */
-bool pt_shortage_suggest(const pt_session *session, int rank);
+bool pt_oom_suggest(const pt_session *session, int rank);
 /* If this worker's device has run out, adds all of that to the error's message. Returns `status`. */
-pt_status pt_shortage_explain(pt_session *session, pt_status status);
+pt_status pt_oom_explain(pt_session *session, pt_status status);

@@ -154,7 +154,7 @@ static pt_status read_document(reader *reader, json_t *document) {
     const json_t *hosts = json_object_get(document, "hosts");
     if (json_array_size(hosts) == 0)
         return PT_REFUSE("it needs a list of hosts, in [ ]; %s has an example",
-                         pt_shipped_path("docs/balance.md").text);
+                         pt_install_path("docs/balance.md").text);
     for (size_t i = 0; i < json_array_size(hosts); i++)
         PT_TRY_AT(add_hosts(reader, json_array_get(hosts, i)), "hosts[%zu]", i);
     PT_TRY_AT(read_link(json_object_get(document, "within_host"), &reader->profile->within_host),
@@ -226,12 +226,12 @@ static void add_link(json_t *document, const char *name, pt_link link) {
 }
 
 json_t *pt_profile_document(const pt_session *session, const pt_worker_report *workers) {
-    const pt_machine *machine = &session->machine;
+    const pt_cost_model *costs = &session->costs;
     json_t *hosts = json_array(), *by_name = json_object(),
            *document = json_pack("{s:i, s:o}", "format", FORMAT, "hosts", hosts);
-    for (int rank = 0; rank < machine->worker_count; rank++) {
+    for (int rank = 0; rank < costs->worker_count; rank++) {
         const pt_worker_report *worker = &workers[rank];
-        pt_speeds speeds = machine->workers[rank].speeds;
+        pt_speeds speeds = costs->workers[rank].speeds;
         if (!json_object_get(by_name, worker->host)) {
             json_object_set_new(by_name, worker->host, json_array());
             json_array_append_new(hosts,
@@ -239,14 +239,14 @@ json_t *pt_profile_document(const pt_session *session, const pt_worker_report *w
         }
         json_array_append_new(
             json_object_get(by_name, worker->host),
-            json_pack("{s:s, s:s, s:i, s:I, s:{s:f}, s:f, s:f}", "type", machine->is_host ? "cpu" : "cuda",
+            json_pack("{s:s, s:s, s:i, s:I, s:{s:f}, s:f, s:f}", "type", costs->is_host ? "cpu" : "cuda",
                       "name", worker->device_model, "threads", worker->threads, "memory",
-                      (json_int_t)pt_max(worker->room.bytes, PT_MIB), "flops",
+                      (json_int_t)pt_max(worker->budget.bytes, PT_MIB), "flops",
                       pt_precision_names[session->model.precision], speeds.flops, "memory_bandwidth",
                       speeds.bandwidth, "launch_seconds", speeds.launch_seconds));
     }
     json_decref(by_name);
-    add_link(document, "within_host", machine->within_host);
-    add_link(document, "between_hosts", machine->between_hosts);
+    add_link(document, "within_host", costs->within_host);
+    add_link(document, "between_hosts", costs->between_hosts);
     return document;
 }

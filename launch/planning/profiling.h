@@ -5,9 +5,9 @@
 
 /* Every worker calls it, with its device open, and all get the same machine. It leaves the device's memory
  * and peaks as it found them. */
-pt_status pt_survey_workers(pt_session *session);
+pt_status pt_profile_workers(pt_session *session);
 /* For a plan: this process's device stands for all, and the links are a guess. */
-pt_status pt_survey_alone(pt_session *session);
+pt_status pt_profile_alone(pt_session *session);
 
 /* Opens the session's machine, with each worker's host. */
-pt_status pt_survey_begin(pt_session *session);
+pt_status pt_profiling_begin(pt_session *session);

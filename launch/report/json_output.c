@@ -128,8 +128,8 @@ json_t *pt_document_meter(const pt_meter *meter, int steps) {
     return document;
 }
 
-double pt_idle_seconds(const pt_effort *effort, const pt_outcome *outcome) {
-    double rest = outcome->seconds - effort->compute_seconds - effort->communication_seconds;
+double pt_idle_seconds(const pt_time_breakdown *times, const pt_outcome *outcome) {
+    double rest = outcome->seconds - times->compute_seconds - times->communication_seconds;
     return rest < 0 ? 0 : rest;
 }
 
@@ -138,11 +138,11 @@ static json_t *layout_document(const pt_session *session) {
     json_t *split = json_array(), *shares = json_array();
     for (int part = 1; part < pt_layout_part_count(layout); part++)
         json_array_append_new(split, json_string(session->graph.nodes[layout->cuts[part]].name));
-    for (int replica = 0; replica < layout->grid.replicas; replica++)
+    for (int replica = 0; replica < layout->mesh.replicas; replica++)
         json_array_append_new(shares,
                               json_integer(pt_layout_replica_rows(layout, batch_rows(session), replica)));
     json_t *document = json_pack("{s:s, s:i, s:i, s:i, s:s, s:i}", "mode", pt_mode_names[layout->mode],
-                                 "replicas", layout->grid.replicas, "stages", layout->grid.stages,
+                                 "replicas", layout->mesh.replicas, "stages", layout->mesh.stages,
                                  "micro_batches", layout->micro_batches, "schedule",
                                  pt_schedule_names[layout->schedule], "chunks", layout->chunks);
     json_object_set_new(document, "split", split);
@@ -165,24 +165,24 @@ static json_t *worker_document(const pt_session *session, const pt_outcome *outc
     json_t *document = json_pack("{s:i, s:s, s:s, s:s, s:i, s:o}", "rank", rank, "host", worker->host,
                                  "device", worker->device, "device_model", worker->device_model, "threads",
                                  worker->threads, "layers", layers);
-    json_object_set_new(document, "stage", json_integer(pt_grid_stage(session->layout.grid, rank)));
-    json_object_set_new(document, "replica", json_integer(pt_grid_replica(session->layout.grid, rank)));
-    json_object_set_new(document, "samples", json_integer(worker->effort.samples));
-    json_object_set_new(document, "compute_seconds", pt_document_number(worker->effort.compute_seconds));
+    json_object_set_new(document, "stage", json_integer(pt_mesh_stage(session->layout.mesh, rank)));
+    json_object_set_new(document, "replica", json_integer(pt_mesh_replica(session->layout.mesh, rank)));
+    json_object_set_new(document, "samples", json_integer(worker->times.samples));
+    json_object_set_new(document, "compute_seconds", pt_document_number(worker->times.compute_seconds));
     json_object_set_new(document, "communication_seconds",
-                        pt_document_number(worker->effort.communication_seconds));
+                        pt_document_number(worker->times.communication_seconds));
     json_object_set_new(document, "idle_seconds",
-                        pt_document_number(pt_idle_seconds(&worker->effort, outcome)));
-    if (!session->is_imagined)
+                        pt_document_number(pt_idle_seconds(&worker->times, outcome)));
+    if (!session->is_dry_run)
         json_object_set_new(document, "batch_wait_seconds",
-                            pt_document_number(worker->effort.batch_wait_seconds));
+                            pt_document_number(worker->times.batch_wait_seconds));
     json_object_set_new(document, "peak_allocated_bytes", json_integer(worker->memory.peak_allocated));
     json_object_set_new(document, "peak_reserved_bytes", json_integer(worker->memory.peak_reserved));
     json_object_set_new(document, "peak_bytes_by_kind",
                         pt_memory_kinds_document(worker->memory.peak_by_kind));
     json_object_set_new(document, "room_bytes",
-                        worker->room.bytes < INT64_MAX ? json_integer(worker->room.bytes) : json_null());
-    if (!session->is_imagined)
+                        worker->budget.bytes < INT64_MAX ? json_integer(worker->budget.bytes) : json_null());
+    if (!session->is_dry_run)
         json_object_set_new(document, "peak_resident_bytes", json_integer(worker->peak_resident_bytes));
     return document;
 }
@@ -254,13 +254,13 @@ pt_status pt_document_write(json_t *document, FILE *stream, bool on_one_line) {
 }
 
 pt_status pt_document_save(json_t *document, const char *path) {
-    pt_draft draft = {0};
-    pt_status status = pt_draft_open(&draft, path);
+    pt_atomic_file atomic = {0};
+    pt_status status = pt_atomic_file_open(&atomic, path);
     if (status == PT_OK)
-        status = pt_document_write(json_incref(document), draft.stream, false);
+        status = pt_document_write(json_incref(document), atomic.stream, false);
     if (status == PT_OK)
-        status = pt_draft_commit(&draft);
-    pt_draft_close(&draft);
+        status = pt_atomic_file_commit(&atomic);
+    pt_atomic_file_close(&atomic);
     json_decref(document);
     return status;
 }

@@ -129,15 +129,15 @@ static void write_bench(FILE *page, const json_t *bench) {
     pt_page_layers(page, json_object_get(bench, "layers"));
 }
 
-static pt_status write_page(const char *folder, const json_t *details, pt_draft *draft) {
-    PT_TRY(pt_draft_open(draft, pt_path_in(folder, PT_REPORT_NAME).text));
-    pt_page_begin(draft->stream, pt_json_text(details, "name"));
+static pt_status write_page(const char *folder, const json_t *details, pt_atomic_file *atomic) {
+    PT_TRY(pt_atomic_file_open(atomic, pt_path_in(folder, PT_REPORT_NAME).text));
+    pt_page_begin(atomic->stream, pt_json_text(details, "name"));
     if (json_object_get(details, "layouts"))
-        write_bench(draft->stream, details);
+        write_bench(atomic->stream, details);
     else
-        PT_TRY(write_run(draft->stream, details, folder));
-    fprintf(draft->stream, "<p>Written by ptrain %s.</p>\n</html>\n", PTRAIN_VERSION);
-    return pt_draft_commit(draft);
+        PT_TRY(write_run(atomic->stream, details, folder));
+    fprintf(atomic->stream, "<p>Written by ptrain %s.</p>\n</html>\n", PTRAIN_VERSION);
+    return pt_atomic_file_commit(atomic);
 }
 
 pt_status pt_report_write(const char *folder) {
@@ -149,12 +149,12 @@ pt_status pt_report_write(const char *folder) {
                                                   : "there is no such folder");
     json_error_t error;
     json_t *details = json_load_file(path.text, 0, &error);
-    pt_draft draft = {0};
+    pt_atomic_file atomic = {0};
     pt_status status =
         json_is_array(json_object_get(details, "layers"))
-            ? write_page(folder, details, &draft)
+            ? write_page(folder, details, &atomic)
             : PT_REFUSE("%s is damaged: %s", path.text, details ? "it lists no layers" : error.text);
-    pt_draft_close(&draft);
+    pt_atomic_file_close(&atomic);
     json_decref(details);
     return status;
 }

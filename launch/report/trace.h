@@ -1,4 +1,4 @@
-/* Every worker's recording, brought together on worker 0. Every worker calls these. */
+/* Every worker's trace buffer, brought together on worker 0. Every worker calls these. */
 #pragma once
 
 #include "launch/train/session.h"
@@ -6,7 +6,7 @@
 #include <jansson.h>
 
 /* In Chrome's trace format, which Perfetto opens. */
-pt_status pt_trace_save(const pt_session *session, const pt_recording *recording, const char *path);
+pt_status pt_trace_save(const pt_session *session, const pt_trace_buffer *trace, const char *path);
 /* One training step: for each worker, a list of [name, micro-batch from 1 or 0, start, seconds]. */
-pt_status pt_trace_timeline(const pt_session *session, const pt_recording *recording, int64_t step,
+pt_status pt_trace_timeline(const pt_session *session, const pt_trace_buffer *trace, int64_t step,
                             json_t **timeline);

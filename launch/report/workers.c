@@ -65,26 +65,26 @@ void pt_page_load(FILE *page, const json_t *workers, double largest_peak) {
 
 enum { WIDTH = 1060, LEFT = 70, ROW = 24, BAR = 20, FOOT = 18, MOST_ROWS = 64, LABEL_WIDTH = 16 };
 
-static const char *const stint_names[] = {"forward",       "loss", "backward", "update",
+static const char *const event_names[] = {"forward",       "loss", "backward", "update",
                                           "communication", "idle", NULL};
 
-static double field(const json_t *stint, size_t index) {
-    return json_number_value(json_array_get(stint, index));
+static double field(const json_t *event, size_t index) {
+    return json_number_value(json_array_get(event, index));
 }
 
-static void draw_stint(FILE *page, const json_t *stint, int y, double start, double scale) {
-    const char *name = json_string_value(json_array_get(stint, 0));
+static void draw_event(FILE *page, const json_t *event, int y, double start, double scale) {
+    const char *name = json_string_value(json_array_get(event, 0));
     int known = 0;
-    while (name && stint_names[known + 1] && strcmp(stint_names[known], name) != 0)
+    while (name && event_names[known + 1] && strcmp(event_names[known], name) != 0)
         known++;
-    double x = LEFT + (field(stint, 2) - start) * scale, width = field(stint, 3) * scale,
-           micro_batch = field(stint, 1);
+    double x = LEFT + (field(event, 2) - start) * scale, width = field(event, 3) * scale,
+           micro_batch = field(event, 1);
     if (!(width >= 0.1))
         return;
     fprintf(page, "<rect class=%s x=%.1f y=%d width=%.1f height=%d><title>%s%s: %s</title></rect>\n",
-            stint_names[known], x, y, width, BAR, stint_names[known],
+            event_names[known], x, y, width, BAR, event_names[known],
             micro_batch > 0 ? pt_phrase_of(" of micro-batch %.0f", micro_batch).text : "",
-            pt_text_milliseconds(field(stint, 3)).text);
+            pt_text_milliseconds(field(event, 3)).text);
     if (micro_batch > 0 && width >= LABEL_WIDTH)
         fprintf(page, "<text class=on x=%.1f y=%d text-anchor=middle>%.0f</text>\n", x + width / 2,
                 y + BAR - 6, micro_batch);
@@ -95,20 +95,20 @@ void pt_page_timeline(FILE *page, const json_t *timeline) {
     double start = INFINITY, end = -INFINITY;
     for (int row = 0; row < rows; row++)
         for (size_t i = 0; i < json_array_size(json_array_get(timeline, (size_t)row)); i++) {
-            const json_t *stint = json_array_get(json_array_get(timeline, (size_t)row), i);
-            start = fmin(start, field(stint, 2));
-            end = fmax(end, field(stint, 2) + field(stint, 3));
+            const json_t *event = json_array_get(json_array_get(timeline, (size_t)row), i);
+            start = fmin(start, field(event, 2));
+            end = fmax(end, field(event, 2) + field(event, 3));
         }
     if (!(end > start))
         return;
-    pt_page_legend(page, NULL, stint_names);
+    pt_page_legend(page, NULL, event_names);
     fprintf(page, "<svg class=timeline role=img aria-label='One step on each worker' viewBox='0 0 %d %d'>\n",
             WIDTH, rows * ROW + FOOT);
     for (int row = 0; row < rows; row++) {
-        const json_t *stints = json_array_get(timeline, (size_t)row);
+        const json_t *events = json_array_get(timeline, (size_t)row);
         fprintf(page, "<text x=0 y=%d>worker %d</text>\n", row * ROW + BAR - 6, row);
-        for (size_t i = 0; i < json_array_size(stints); i++)
-            draw_stint(page, json_array_get(stints, i), row * ROW, start, (WIDTH - LEFT) / (end - start));
+        for (size_t i = 0; i < json_array_size(events); i++)
+            draw_event(page, json_array_get(events, i), row * ROW, start, (WIDTH - LEFT) / (end - start));
     }
     fprintf(page, "<text x=%d y=%d>0</text><text x=%d y=%d text-anchor=end>%s</text></svg>\n", LEFT,
             rows * ROW + FOOT - 4, WIDTH, rows * ROW + FOOT - 4, pt_text_milliseconds(end - start).text);

@@ -69,7 +69,7 @@ static bool is_ours(const char *name) {
     const char *ours[] = {PT_MANIFEST_NAME, PT_BEST_NAME, KEEP_NAME, pt_state_file_names[PT_WEIGHTS_FILE],
                           pt_state_file_names[PT_OPTIMIZER_FILE]};
     for (size_t i = 0; i < sizeof ours / sizeof(char *); i++)
-        if (strcmp(name, ours[i]) == 0 || pt_draft_is_leftover(name, ours[i]))
+        if (strcmp(name, ours[i]) == 0 || pt_atomic_file_is_leftover(name, ours[i]))
             return true;
     return false;
 }
@@ -178,12 +178,12 @@ pt_status pt_checkpoints_tidy(const char *run, int64_t step) {
 static pt_status spare_entry(const char *run, const entry *entry, void *context) {
     if (entry->suffix[0])
         return PT_OK;
-    pt_draft draft = {0};
+    pt_atomic_file atomic = {0};
     pt_status status =
-        pt_draft_open(&draft, pt_path_in(pt_checkpoint_path(run, entry->step).text, KEEP_NAME).text);
+        pt_atomic_file_open(&atomic, pt_path_in(pt_checkpoint_path(run, entry->step).text, KEEP_NAME).text);
     if (status == PT_OK)
-        status = pt_draft_commit(&draft);
-    pt_draft_close(&draft);
+        status = pt_atomic_file_commit(&atomic);
+    pt_atomic_file_close(&atomic);
     return status;
 }
 
@@ -296,7 +296,7 @@ pt_status pt_checkpoint_save(pt_session *session, const char *run, const pt_outc
                              const pt_listener *listener) {
     bool is_first = session->world->rank == 0;
     pt_path partial = path_of(is_first ? run : "", outcome->steps, ".partial");
-    PT_TRY(pt_drift_check(&session->executor, is_first ? listener : NULL));
+    PT_TRY(pt_replica_check(&session->executor, is_first ? listener : NULL));
     pt_status status = save(session, run, partial.text, outcome);
     if (status != PT_OK && is_first)
         remove_files(partial.text);

@@ -109,15 +109,15 @@ static json_t *document_of(const pt_manifest *manifest) {
 }
 
 pt_status pt_manifest_write(const pt_manifest *manifest, const char *folder) {
-    pt_draft draft = {0};
+    pt_atomic_file atomic = {0};
     json_t *document = document_of(manifest);
-    pt_status status = pt_draft_open(&draft, pt_path_in(folder, PT_MANIFEST_NAME).text);
+    pt_status status = pt_atomic_file_open(&atomic, pt_path_in(folder, PT_MANIFEST_NAME).text);
     if (status == PT_OK)
-        status = json_dumpf(document, draft.stream, JSON_INDENT(2) | JSON_REAL_PRECISION(17)) == 0 &&
-                         fputc('\n', draft.stream) != EOF
-                     ? pt_draft_commit(&draft)
+        status = json_dumpf(document, atomic.stream, JSON_INDENT(2) | JSON_REAL_PRECISION(17)) == 0 &&
+                         fputc('\n', atomic.stream) != EOF
+                     ? pt_atomic_file_commit(&atomic)
                      : PT_FAIL("out of host memory");
-    pt_draft_close(&draft);
+    pt_atomic_file_close(&atomic);
     json_decref(document);
     return status;
 }

@@ -4,28 +4,28 @@
 #include "runtime/io/atomic_file.h"
 #include "runtime/memory/memory_report.h"
 
-static pt_phrase name_step(const pt_frame *frame) {
-    return pt_phrase_of("%s %s", frame->training ? "step" : "test batch",
-                        pt_text_number(frame->batch.step + 1).text);
+static pt_phrase name_step(const pt_step_buffers *buffers) {
+    return pt_phrase_of("%s %s", buffers->training ? "step" : "test batch",
+                        pt_text_number(buffers->batch.step + 1).text);
 }
 
 /* The second step is compared with the first in any case, and later ones only where they differ. */
-static pt_status end_step(pt_memory_log *log, const pt_frame *frame) {
-    int64_t done = ++*(frame->training ? &log->training_steps : &log->inference_steps);
+static pt_status end_step(pt_memory_log *log, const pt_step_buffers *buffers) {
+    int64_t done = ++*(buffers->training ? &log->training_steps : &log->inference_steps);
     if (done != 2 && !pt_tracker_has_news(&log->batches))
         return PT_OK;
     return pt_tracker_mark(&log->batches,
-                           pt_phrase_of("%s, against the batch before", name_step(frame).text).text);
+                           pt_phrase_of("%s, against the batch before", name_step(buffers).text).text);
 }
 
 /* Every step goes through the same phases, so the first of each kind stands for all. */
-static pt_status end_phase(void *context, const pt_frame *frame, pt_phase phase) {
+static pt_status end_phase(void *context, const pt_step_buffers *buffers, pt_phase phase) {
     pt_memory_log *log = context;
     if (phase.kind == PT_PHASE_NONE)
-        return end_step(log, frame);
-    if ((frame->training ? log->training_steps : log->inference_steps) > 0)
+        return end_step(log, buffers);
+    if ((buffers->training ? log->training_steps : log->inference_steps) > 0)
         return PT_OK;
-    pt_phrase place = pt_phrase_of("%s, %s", name_step(frame).text, pt_phase_names[phase.kind]);
+    pt_phrase place = pt_phrase_of("%s, %s", name_step(buffers).text, pt_phase_names[phase.kind]);
     if (log->session->layout.micro_batches > 1 && phase.kind != PT_PHASE_UPDATE)
         pt_phrase_append(&place, " of micro-batch %d", phase.micro_batch + 1);
     return pt_tracker_mark(&log->phases, place.text);
@@ -80,7 +80,7 @@ static pt_status hand_in_report(pt_session *session, bool as_json,
     char *text = NULL;
     pt_status status = pt_world_agree(session->world, word_report(session, as_json, &text));
     if (status == PT_OK)
-        status = pt_world_hand_in(session->world, text, take, context);
+        status = pt_world_gather_text(session->world, text, take, context);
     free(text);
     return status;
 }
@@ -108,8 +108,8 @@ pt_status pt_memory_log_write(pt_memory_log *log, FILE *stream) {
         PT_TRY(pt_tracker_mark(&log->batches, "the end, against the last batch"));
     log->has_ended = true;
     fflush(log->phases.log);
-    return pt_world_hand_in(session->world, log->text, write_part,
-                            &(collection){session, "tensors that came (+) and went (-)", stream});
+    return pt_world_gather_text(session->world, log->text, write_part,
+                                &(collection){session, "tensors that came (+) and went (-)", stream});
 }
 
 static void add_document(void *context, int rank, const char *text) {
@@ -121,13 +121,13 @@ static void add_document(void *context, int rank, const char *text) {
     json_array_append_new(all->workers, document);
 }
 
-static pt_status save(pt_memory_log *log, const char *folder, pt_draft *draft, json_t *workers) {
+static pt_status save(pt_memory_log *log, const char *folder, pt_atomic_file *atomic, json_t *workers) {
     pt_world *world = log->session->world;
     bool is_first = world->rank == 0;
-    PT_TRY(pt_world_agree(world,
-                          is_first ? pt_draft_open(draft, pt_path_in(folder, "memory.txt").text) : PT_OK));
-    PT_TRY(pt_memory_log_write(log, draft->stream));
-    PT_TRY(pt_world_agree(world, is_first ? pt_draft_commit(draft) : PT_OK));
+    PT_TRY(pt_world_agree(world, is_first ? pt_atomic_file_open(atomic, pt_path_in(folder, "memory.txt").text)
+                                          : PT_OK));
+    PT_TRY(pt_memory_log_write(log, atomic->stream));
+    PT_TRY(pt_world_agree(world, is_first ? pt_atomic_file_commit(atomic) : PT_OK));
     PT_TRY(hand_in_report(log->session, true, add_document, &(collection){log->session, .workers = workers}));
     return pt_world_agree(
         world, is_first ? pt_document_save(json_pack("{s:i, s:O}", "format", 1, "workers", workers),
@@ -136,10 +136,10 @@ static pt_status save(pt_memory_log *log, const char *folder, pt_draft *draft, j
 }
 
 pt_status pt_memory_log_save(pt_memory_log *log, const char *folder) {
-    pt_draft draft = {0};
+    pt_atomic_file atomic = {0};
     json_t *workers = json_array();
-    pt_status status = save(log, folder, &draft, workers);
-    pt_draft_close(&draft);
+    pt_status status = save(log, folder, &atomic, workers);
+    pt_atomic_file_close(&atomic);
     json_decref(workers);
     return status;
 }

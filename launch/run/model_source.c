@@ -66,124 +66,124 @@ typedef struct {
     char **names[SOURCES];
     char *folder, *text;
     findings found;
-} errand;
+} lookup;
 
-static pt_status find_commit(errand *errand, int source) {
-    const char *name = *errand->names[source];
-    findings *found = &errand->found;
+static pt_status find_commit(lookup *lookup, int source) {
+    const char *name = *lookup->names[source];
+    findings *found = &lookup->found;
     if (!name || !pt_hub_is_name(name))
         return PT_OK;
-    PT_TRY(pt_text_set(&errand->text, "%s", ""));
-    if (errand->folder)
-        PT_TRY(pt_config_recall(errand->folder, keys[source][0], keys[source][1], &errand->text));
-    const char *then = pt_hub_commit_in(errand->text), *now = pt_hub_commit_in(name);
+    PT_TRY(pt_text_set(&lookup->text, "%s", ""));
+    if (lookup->folder)
+        PT_TRY(pt_config_recall(lookup->folder, keys[source][0], keys[source][1], &lookup->text));
+    const char *then = pt_hub_commit_in(lookup->text), *now = pt_hub_commit_in(name);
     found->is_as_begun[source] =
-        pt_hub_is_same_model(name, errand->text) && (!now || !then || strcmp(now, then) == 0);
+        pt_hub_is_same_model(name, lookup->text) && (!now || !then || strcmp(now, then) == 0);
     if (found->is_as_begun[source] && then)
         found->commits[source] = pt_phrase_of("%s", then);
     else if (!found->has_checkpoint || (source == TOKENIZER && !found->is_as_begun[source]))
-        return pt_hub_find_commit(name, errand->listener, &found->commits[source]);
+        return pt_hub_find_commit(name, lookup->listener, &found->commits[source]);
     return PT_OK;
 }
 
-static pt_status look_around(errand *errand) {
+static pt_status look_around(lookup *lookup) {
     int64_t newest = 0;
-    if (errand->folder)
-        PT_TRY(pt_checkpoints_newest(errand->folder, &newest));
-    errand->found.has_checkpoint = newest > 0;
-    errand->found.has_tokenizer = newest > 0 && pt_bpe_is_in(errand->folder);
+    if (lookup->folder)
+        PT_TRY(pt_checkpoints_newest(lookup->folder, &newest));
+    lookup->found.has_checkpoint = newest > 0;
+    lookup->found.has_tokenizer = newest > 0 && pt_bpe_is_in(lookup->folder);
     for (int source = 0; source < SOURCES; source++)
-        PT_TRY_AT(find_commit(errand, source), "%s.%s", keys[source][0], keys[source][1]);
+        PT_TRY_AT(find_commit(lookup, source), "%s.%s", keys[source][0], keys[source][1]);
     return PT_OK;
 }
 
-static pt_status pin(errand *errand, int source) {
-    const char *name = *errand->names[source], *commit = errand->found.commits[source].text;
+static pt_status pin(lookup *lookup, int source) {
+    const char *name = *lookup->names[source], *commit = lookup->found.commits[source].text;
     const pt_key *key;
     PT_TRY(pt_key_find(keys[source][0], keys[source][1], &key));
-    return *commit ? pt_text_set(&errand->config->settings[key - pt_keys].pinned, "%.*s@%s",
+    return *commit ? pt_text_set(&lookup->config->settings[key - pt_keys].pinned, "%.*s@%s",
                                  (int)strcspn(name, "@"), name, commit)
                    : PT_OK;
 }
 
 /* A resumed run wants only its tokenizer, and takes that from its folder on any host that sees it. */
-static pt_status obtain(errand *errand, int source) {
-    const findings *found = &errand->found;
-    char **name = errand->names[source];
+static pt_status obtain(lookup *lookup, int source) {
+    const findings *found = &lookup->found;
+    char **name = lookup->names[source];
     if (!*name || (source == TOKENIZER && strcmp(*name, PT_BYTE_TOKENS) == 0))
         return PT_OK;
-    bool is_on_hub = pt_hub_is_name(*name), has_copy = found->has_tokenizer && pt_bpe_is_in(errand->folder);
-    PT_TRY(pin(errand, source));
+    bool is_on_hub = pt_hub_is_name(*name), has_copy = found->has_tokenizer && pt_bpe_is_in(lookup->folder);
+    PT_TRY(pin(lookup, source));
     if (source == TOKENIZER && has_copy && (is_on_hub ? found->is_as_begun[source] : !pt_file_exists(*name)))
-        return pt_text_set(name, "%s", errand->folder);
+        return pt_text_set(name, "%s", lookup->folder);
     if (!is_on_hub || (source == INIT && found->has_checkpoint && (has_copy || !found->has_tokenizer)))
         return PT_OK;
     pt_phrase commit = found->commits[source];
     if (!commit.text[0])
-        PT_TRY(pt_hub_find_commit(*name, errand->listener, &commit));
+        PT_TRY(pt_hub_find_commit(*name, lookup->listener, &commit));
     PT_TRY(
-        pt_hub_fetch(*name, commit.text, errand->need == PT_TO_FETCH_AHEAD, errand->listener, &errand->text));
-    return pt_text_set(name, "%s", errand->text);
+        pt_hub_fetch(*name, commit.text, lookup->need == PT_TO_FETCH_AHEAD, lookup->listener, &lookup->text));
+    return pt_text_set(name, "%s", lookup->text);
 }
 
-static pt_status obtain_all(errand *errand) {
+static pt_status obtain_all(lookup *lookup) {
     for (int source = 0; source < SOURCES; source++)
-        PT_TRY_AT(obtain(errand, source), "%s.%s", keys[source][0], keys[source][1]);
-    return errand->found.has_checkpoint
-               ? pt_text_set(&errand->config->train.resumed_folder, "%s", errand->folder)
+        PT_TRY_AT(obtain(lookup, source), "%s.%s", keys[source][0], keys[source][1]);
+    return lookup->found.has_checkpoint
+               ? pt_text_set(&lookup->config->train.resumed_folder, "%s", lookup->folder)
                : PT_OK;
 }
 
-static pt_status describe_gpt2(errand *errand) {
-    const pt_train_options *train = &errand->config->train;
+static pt_status describe_gpt2(lookup *lookup) {
+    const pt_train_options *train = &lookup->config->train;
     json_t *description = NULL;
     if (train->resumed_folder)
         PT_TRY(pt_file_read_json(pt_path_in(train->resumed_folder, "config.json").text, &description));
     if (!description)
         PT_TRY(pt_pretrained_read_gpt2(train->init, &description));
-    free(errand->text);
-    errand->text = json_dumps(description, JSON_COMPACT);
+    free(lookup->text);
+    lookup->text = json_dumps(description, JSON_COMPACT);
     json_decref(description);
     return PT_OK;
 }
 
-static pt_status adopt_sizes(errand *errand) {
-    pt_world *world = errand->world;
-    PT_TRY(pt_world_agree(world, world->rank == 0 ? describe_gpt2(errand) : PT_OK));
-    PT_TRY(pt_world_share_text(world, &errand->text));
-    json_t *description = errand->text ? json_loads(errand->text, JSON_ALLOW_NUL, NULL) : NULL;
-    pt_status status = adopt_gpt2(description, errand->config);
+static pt_status adopt_sizes(lookup *lookup) {
+    pt_world *world = lookup->world;
+    PT_TRY(pt_world_agree(world, world->rank == 0 ? describe_gpt2(lookup) : PT_OK));
+    PT_TRY(pt_world_broadcast_text(world, &lookup->text));
+    json_t *description = lookup->text ? json_loads(lookup->text, JSON_ALLOW_NUL, NULL) : NULL;
+    pt_status status = adopt_gpt2(description, lookup->config);
     json_decref(description);
     if (status != PT_OK)
-        pt_error_prefix("the config.json of %s", errand->config->train.init);
+        pt_error_prefix("the config.json of %s", lookup->config->train.init);
     return pt_world_agree(world, status);
 }
 
-static pt_status settle(errand *errand) {
-    pt_config *config = errand->config;
-    pt_world *world = errand->world;
-    if (errand->need == PT_TO_RESUME && config->output.dir)
-        PT_TRY(pt_path_resolve(NULL, config->output.dir, &errand->folder));
-    PT_TRY(pt_world_agree(world, world->rank == 0 ? look_around(errand) : PT_OK));
-    PT_TRY(pt_world_broadcast(world, &errand->found, sizeof errand->found, 0));
-    errand->found.has_checkpoint &= errand->folder != NULL;
-    errand->found.has_tokenizer &= errand->folder != NULL;
-    PT_TRY(pt_world_agree(world, obtain_all(errand)));
+static pt_status settle(lookup *lookup) {
+    pt_config *config = lookup->config;
+    pt_world *world = lookup->world;
+    if (lookup->need == PT_TO_RESUME && config->output.dir)
+        PT_TRY(pt_path_resolve(NULL, config->output.dir, &lookup->folder));
+    PT_TRY(pt_world_agree(world, world->rank == 0 ? look_around(lookup) : PT_OK));
+    PT_TRY(pt_world_broadcast(world, &lookup->found, sizeof lookup->found, 0));
+    lookup->found.has_checkpoint &= lookup->folder != NULL;
+    lookup->found.has_tokenizer &= lookup->folder != NULL;
+    PT_TRY(pt_world_agree(world, obtain_all(lookup)));
     bool has_sizes =
         config->train.init && config->model.preset.is_set && config->model.preset.kind == PT_GPT2;
     PT_TRY(
         pt_world_broadcast(world, &has_sizes, sizeof has_sizes, 0)); /* a worker's own config may be stale */
-    return has_sizes ? adopt_sizes(errand) : PT_OK;
+    return has_sizes ? adopt_sizes(lookup) : PT_OK;
 }
 
 pt_status pt_model_source_settle(pt_config *config, pt_world *world, pt_source_need need,
                                  const pt_listener *listener) {
-    errand errand = {config, world, need, listener, {&config->train.init, &config->data.tokenizer}};
+    lookup lookup = {config, world, need, listener, {&config->train.init, &config->data.tokenizer}};
     double timeout = world->timeout;
     world->timeout = INFINITY; /* a download has its own patience, and may take hours */
-    pt_status status = settle(&errand);
+    pt_status status = settle(&lookup);
     world->timeout = timeout;
-    free(errand.folder);
-    free(errand.text);
+    free(lookup.folder);
+    free(lookup.text);
     return status;
 }

@@ -184,15 +184,15 @@ static pt_status compare(json_t *of_run, bool of_data, const pt_session *session
     return status;
 }
 
-pt_status pt_identity_compare_keys(json_t *of_run, const pt_config *config, const pt_listener *listener) {
+pt_status pt_resume_check_keys(json_t *of_run, const pt_config *config, const pt_listener *listener) {
     return compare(of_run, false, &(pt_session){.config = config}, listener);
 }
 
-pt_status pt_identity_compare_data(json_t *of_run, const pt_session *session) {
+pt_status pt_resume_check_data(json_t *of_run, const pt_session *session) {
     return compare(of_run, true, session, NULL);
 }
 
-pt_status pt_identity_compare_content(const pt_content *of_run, const pt_content *found) {
+pt_status pt_resume_check_content(const pt_content *of_run, const pt_content *found) {
     for (int i = 0; i < PT_DATA_ARRAYS && of_run->is_known && found->is_known; i++)
         if (of_run->hashes[i] != found->hashes[i])
             return refuse_change(word_other_content(pt_phrase_of("data.%s", pt_data_keys[i]).text));

@@ -10,6 +10,6 @@
 json_t *pt_identity_of(const pt_session *session);
 /* These refuse what isn't the run's continuation, naming the key. The first tells of the changes that it may
  * make, and needs no data yet. */
-pt_status pt_identity_compare_keys(json_t *of_run, const pt_config *config, const pt_listener *listener);
-pt_status pt_identity_compare_data(json_t *of_run, const pt_session *session);
-pt_status pt_identity_compare_content(const pt_content *of_run, const pt_content *found);
+pt_status pt_resume_check_keys(json_t *of_run, const pt_config *config, const pt_listener *listener);
+pt_status pt_resume_check_data(json_t *of_run, const pt_session *session);
+pt_status pt_resume_check_content(const pt_content *of_run, const pt_content *found);

@@ -31,7 +31,7 @@ static pt_status find_checkpoint(pt_run *run, const pt_config *config) {
         PT_TRY(pt_checkpoints_find(run->folder.path, &run->manifest, &run->listener));
     run->saved_step = run->manifest.outcome.steps;
     if (run->saved_step > 0)
-        PT_TRY_AT(pt_identity_compare_keys(run->manifest.identity, config, &run->listener), "can't resume %s",
+        PT_TRY_AT(pt_resume_check_keys(run->manifest.identity, config, &run->listener), "can't resume %s",
                   run->folder.path);
     return PT_OK;
 }
@@ -40,7 +40,7 @@ static pt_status adopt_checkpoint(pt_run *run) {
     const pt_session *session = &run->session;
     const char *path = run->folder.path;
     int64_t steps = run->saved_step;
-    PT_TRY_AT(pt_identity_compare_content(&run->manifest.data, &session->content.content), "can't resume %s",
+    PT_TRY_AT(pt_resume_check_content(&run->manifest.data, &session->content.content), "can't resume %s",
               path);
     if (steps > session->total_steps)
         return PT_REFUSE("the run in %s has done %s, and train.%s asks for only %s", path,
@@ -64,13 +64,13 @@ static pt_status prepare_to_resume(pt_run *run, const pt_config *config) {
     pt_path checkpoint = pt_checkpoint_path(is_first(run) ? run->folder.path : "", run->saved_step);
     PT_TRY(pt_session_prepare_to_resume(session, world, config, checkpoint.text, &run->listener));
     allow_for_the_disk(run, true);
-    PT_TRY(ON_FIRST(run, pt_identity_compare_data(run->manifest.identity, session)));
+    PT_TRY(ON_FIRST(run, pt_resume_check_data(run->manifest.identity, session)));
     bool has_hashes = run->manifest.data.is_known;
     PT_TRY(pt_world_broadcast(world, &has_hashes, sizeof has_hashes, 0));
     if (!has_hashes)
         return PT_OK;
     pt_session_begin_hashing(session, &run->manifest.data);
-    return pt_session_complete_notes(session);
+    return pt_session_complete_metadata(session);
 }
 
 static pt_status prepare(pt_run *run, const pt_config *config, pt_run_manner manner) {
@@ -91,10 +91,10 @@ static pt_status prepare(pt_run *run, const pt_config *config, pt_run_manner man
 }
 
 static pt_status check_room(const pt_run *run, int64_t freed) {
-    const pt_job *job = &run->session.executor.job;
+    const pt_executor_spec *spec = &run->session.executor.spec;
     const pt_output_options *output = &run->session.config->output;
-    int64_t weights = pt_state_file_bytes(job, PT_WEIGHTS_FILE),
-            moments = pt_state_file_bytes(job, PT_OPTIMIZER_FILE);
+    int64_t weights = pt_state_file_bytes(spec, PT_WEIGHTS_FILE),
+            moments = pt_state_file_bytes(spec, PT_OPTIMIZER_FILE);
     int64_t at_once = pt_min(output->keep_checkpoints, 1000) + (run->saved_step == 0);
     int64_t best = run->session.dataset.test.count > 0 && run->outcome.best.step == 0 ? weights : 0;
     return pt_run_folder_check_room(&run->folder, pt_max(weights, moments),
@@ -154,15 +154,15 @@ pt_status pt_run_open(pt_run *run, pt_world *world, const pt_config *config, pt_
     allow_for_the_disk(run, false);
     give_advice(run);
     run->outcome.resumed_steps = run->outcome.steps;
-    PT_TRY(pt_chronicle_open(&run->chronicle, session, &run->folder, &run->outcome));
+    PT_TRY(pt_run_recorder_open(&run->recorder, session, &run->folder, &run->outcome));
     return pt_memory_log_open(&run->memory, session);
 }
 
 static pt_status take_step(void *context, const pt_train_metrics *step) {
     pt_run *run = context;
-    if ((is_first(run) || run->tells_every_worker) && run->onlooker.stepped)
-        PT_TRY(run->onlooker.stepped(run->onlooker.context, step));
-    return pt_chronicle_follow(&run->chronicle, &run->outcome);
+    if ((is_first(run) || run->tells_every_worker) && run->user_observer.stepped)
+        PT_TRY(run->user_observer.stepped(run->user_observer.context, step));
+    return pt_run_recorder_follow(&run->recorder, &run->outcome);
 }
 
 static pt_status tell_of_shares(void *context, const pt_session *session) {
@@ -180,8 +180,8 @@ static pt_status log_steps(void *context, const pt_train_metrics *steps) {
     pt_run *run = context;
     if (!is_first(run))
         return PT_OK;
-    if (run->onlooker.logged)
-        PT_TRY(run->onlooker.logged(run->onlooker.context, steps));
+    if (run->user_observer.logged)
+        PT_TRY(run->user_observer.logged(run->user_observer.context, steps));
     return pt_run_folder_log(&run->folder, pt_document_train_line(steps));
 }
 
@@ -199,7 +199,7 @@ static pt_status make_way(const pt_run *run, const char *name) {
 }
 
 static pt_status save_weights(pt_run *run, const char *name, pt_digest *digest) {
-    PT_TRY(pt_session_complete_notes(&run->session));
+    PT_TRY(pt_session_complete_metadata(&run->session));
     PT_TRY(ON_FIRST(run, make_way(run, name)));
     allow_for_the_disk(run, true);
     PT_TRY(pt_weights_save(&run->session.executor,
@@ -214,28 +214,28 @@ static pt_status log_test(void *context, const pt_test_metrics *test) {
         PT_TRY(save_weights(run, PT_BEST_NAME, &run->outcome.best_digest));
     if (!is_first(run))
         return PT_OK;
-    if (run->onlooker.evaluated)
-        PT_TRY(run->onlooker.evaluated(run->onlooker.context, test));
+    if (run->user_observer.evaluated)
+        PT_TRY(run->user_observer.evaluated(run->user_observer.context, test));
     return pt_run_folder_log(&run->folder, pt_document_test_line(test, run->session.config->loss.kind));
 }
 
 static pt_status save_checkpoint(void *context, const pt_outcome *outcome) {
     pt_run *run = context;
-    PT_TRY(pt_session_complete_notes(&run->session));
+    PT_TRY(pt_session_complete_metadata(&run->session));
     PT_TRY(ON_FIRST(run, pt_run_folder_sync(&run->folder)));
     allow_for_the_disk(run, true);
     PT_TRY_AT(pt_checkpoint_save(&run->session, run->folder.path, outcome, &run->listener), "saving step %s",
               pt_text_number(outcome->steps).text);
     allow_for_the_disk(run, false);
     run->saved_step = outcome->steps;
-    return pt_chronicle_pause(&run->chronicle, outcome);
+    return pt_run_recorder_pause(&run->recorder, outcome);
 }
 
 static pt_status leave_records(pt_run *run) {
     PT_TRY(ON_FIRST(run, pt_run_folder_check(&run->folder)));
     if (run->session.config->output.memory_log)
         PT_TRY(pt_memory_log_save(&run->memory, run->folder.path));
-    return pt_chronicle_end(&run->chronicle, &run->outcome, &run->listener);
+    return pt_run_recorder_end(&run->recorder, &run->outcome, &run->listener);
 }
 
 /* The summary comes last, as the sign that all is there. */
@@ -247,10 +247,10 @@ static pt_status finish(pt_run *run) {
     return ON_FIRST(run, pt_run_folder_write(&run->folder, "summary.json", json_incref(run->summary)));
 }
 
-pt_status pt_run_train(pt_run *run, const pt_observer *onlooker) {
-    run->onlooker = *onlooker;
+pt_status pt_run_train(pt_run *run, const pt_observer *user_observer) {
+    run->user_observer = *user_observer;
     pt_observer observer = {
-        run, take_step, log_steps, log_test, save_checkpoint, onlooker->stop_signal, tell_of_shares};
+        run, take_step, log_steps, log_test, save_checkpoint, user_observer->stop_signal, tell_of_shares};
     pt_status status = pt_train_on(&run->session, &observer, &run->outcome);
     if (status == PT_OK)
         status = run->outcome.stop_signal ? leave_records(run) : finish(run);
@@ -264,7 +264,7 @@ pt_status pt_run_train(pt_run *run, const pt_observer *onlooker) {
     }
     if (run->session.config->output.memory_log && is_first(run) && !run->session.device.is_lost)
         pt_memory_log_rescue(&run->memory, run->folder.path);
-    pt_chronicle_fail(&run->chronicle, &run->outcome, cause);
+    pt_run_recorder_fail(&run->recorder, &run->outcome, cause);
     pt_error_set("%s%s", cause,
                  run->saved_step == 0
                      ? ""
@@ -277,7 +277,7 @@ pt_status pt_run_train(pt_run *run, const pt_observer *onlooker) {
 void pt_run_close(pt_run *run) {
     json_decref(run->summary);
     json_decref(run->manifest.identity);
-    pt_chronicle_close(&run->chronicle);
+    pt_run_recorder_close(&run->recorder);
     pt_memory_log_close(&run->memory);
     pt_run_folder_close(&run->folder);
     pt_session_close(&run->session);

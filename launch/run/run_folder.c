@@ -245,19 +245,19 @@ static pt_status remove_leftovers(const pt_run_folder *folder, bool is_anew) {
     pt_status status = pt_folder_list(folder->path, &names);
     for (int i = 0; i < names.count; i++)
         for (int own = 0; own < PT_LENGTH(files) && status == PT_OK; own++)
-            if (pt_draft_is_leftover(names.items[i], files[own].name) ||
+            if (pt_atomic_file_is_leftover(names.items[i], files[own].name) ||
                 (is_anew && pt_tensorboard_is_our_file(names.items[i])))
                 status = remove_file(folder, names.items[i]);
     pt_words_destroy(&names);
     return status;
 }
 
-static pt_status write_config(const pt_run_folder *folder, const pt_config *config, pt_draft *draft) {
+static pt_status write_config(const pt_run_folder *folder, const pt_config *config, pt_atomic_file *atomic) {
     pt_config placed = *config;
     placed.output.dir = folder->path;
-    PT_TRY(pt_draft_open(draft, pt_path_in(folder->path, "config.ini").text));
-    pt_config_write(&placed, draft->stream);
-    return pt_draft_commit(draft);
+    PT_TRY(pt_atomic_file_open(atomic, pt_path_in(folder->path, "config.ini").text));
+    pt_config_write(&placed, atomic->stream);
+    return pt_atomic_file_commit(atomic);
 }
 
 static pt_status write_model_files(const pt_run_folder *folder, const pt_config *config) {
@@ -281,8 +281,8 @@ static bool has_led_to(const json_t *event, const pt_outcome *outcome) {
 }
 
 /* Later steps are about to be done again, and a killed run's last line may be torn. */
-static pt_status cut_metrics(const char *path, const pt_outcome *outcome, pt_draft *draft) {
-    PT_TRY(pt_draft_open(draft, path));
+static pt_status cut_metrics(const char *path, const pt_outcome *outcome, pt_atomic_file *atomic) {
+    PT_TRY(pt_atomic_file_open(atomic, path));
     FILE *old = fopen(path, "re");
     if (!old && errno != ENOENT)
         return PT_FAIL("can't read %s: %s", path, strerror(errno));
@@ -290,14 +290,14 @@ static pt_status cut_metrics(const char *path, const pt_outcome *outcome, pt_dra
     for (size_t capacity = 0; old && getline(&line, &capacity, old) > 0;) {
         json_t *event = json_loads(line, 0, NULL);
         if (has_led_to(event, outcome))
-            fprintf(draft->stream, "%.*s\n", (int)strcspn(line, "\n"), line);
+            fprintf(atomic->stream, "%.*s\n", (int)strcspn(line, "\n"), line);
         json_decref(event);
     }
     int error = old && ferror(old) ? errno : 0;
     free(line);
     if (old)
         fclose(old);
-    return error == 0 ? pt_draft_commit(draft) : PT_FAIL("can't read %s: %s", path, strerror(error));
+    return error == 0 ? pt_atomic_file_commit(atomic) : PT_FAIL("can't read %s: %s", path, strerror(error));
 }
 
 /* A command that goes on with a run may have lost the override that kept more of them. */
@@ -319,15 +319,15 @@ pt_status pt_run_folder_begin(pt_run_folder *folder, const pt_config *config, co
     if (step > 0)
         PT_TRY(spare_checkpoints(folder, config));
     PT_TRY(remove_file(folder, "summary.json")); /* which only a finished run has */
-    pt_draft drafts[2] = {0};
+    pt_atomic_file drafts[2] = {0};
     pt_status status =
         write_config(folder, config, &drafts[0]); /* first, as the sign that the rest are ours */
     if (status == PT_OK)
         status = cut_metrics(metrics.text, outcome, &drafts[1]);
     if (status == PT_OK)
         status = write_model_files(folder, config);
-    pt_draft_close(&drafts[0]);
-    pt_draft_close(&drafts[1]);
+    pt_atomic_file_close(&drafts[0]);
+    pt_atomic_file_close(&drafts[1]);
     PT_TRY(status == PT_OK ? PT_OK : PT_REFUSED);
     PT_TRY(pt_tensorboard_open(&folder->events, folder->path, host, step));
     folder->metrics = fopen(metrics.text, "ae");

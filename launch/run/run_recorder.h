@@ -12,23 +12,24 @@ typedef struct {
     pt_session *session;
     const pt_run_folder *folder; /* on worker 0 */
     int64_t saved_step;          /* of the newest checkpoint, or 0 */
-    pt_recording recording;
+    pt_trace_buffer trace;
     int64_t timeline_step, next_update; /* from 0, and in steps done */
     json_t *timeline, *details;         /* on worker 0 */
     double last_report;
-} pt_chronicle;
+} pt_run_recorder;
 
 /* Every worker calls these, but for the last two. */
-pt_status pt_chronicle_open(pt_chronicle *chronicle, pt_session *session, const pt_run_folder *folder,
-                            const pt_outcome *outcome);
+pt_status pt_run_recorder_open(pt_run_recorder *recorder, pt_session *session, const pt_run_folder *folder,
+                               const pt_outcome *outcome);
 /* After every step. It updates the details, at ever longer intervals. */
-pt_status pt_chronicle_follow(pt_chronicle *chronicle, const pt_outcome *outcome);
+pt_status pt_run_recorder_follow(pt_run_recorder *recorder, const pt_outcome *outcome);
 /* After each checkpoint. It updates the report too, unless that is less than a minute old. */
-pt_status pt_chronicle_pause(pt_chronicle *chronicle, const pt_outcome *outcome);
-pt_status pt_chronicle_end(pt_chronicle *chronicle, const pt_outcome *outcome, const pt_listener *listener);
+pt_status pt_run_recorder_pause(pt_run_recorder *recorder, const pt_outcome *outcome);
+pt_status pt_run_recorder_end(pt_run_recorder *recorder, const pt_outcome *outcome,
+                              const pt_listener *listener);
 /* Worker 0 writes what it still can. The error's message may change. */
-void pt_chronicle_fail(pt_chronicle *chronicle, const pt_outcome *outcome, const char *error);
-void pt_chronicle_close(pt_chronicle *chronicle);
+void pt_run_recorder_fail(pt_run_recorder *recorder, const pt_outcome *outcome, const char *error);
+void pt_run_recorder_close(pt_run_recorder *recorder);
 
 /* The config's file name, for a page's title. */
-json_t *pt_chronicle_title(const pt_config *config, const char *suffix);
+json_t *pt_run_recorder_title(const pt_config *config, const char *suffix);

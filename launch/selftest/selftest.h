@@ -20,7 +20,7 @@ const char *pt_transfer_check_name(int index);
 pt_status pt_transfer_check_run(int index, pt_communicator *communicator);
 
 /* Trains a small model for some steps on all workers, and on one CPU worker, and compares the losses. */
-pt_status pt_run_check(pt_world *world, const pt_device_options *device, pt_mode mode, double *difference);
+pt_status pt_layout_check(pt_world *world, const pt_device_options *device, pt_mode mode, double *difference);
 
 /* See reference/reference.h. */
 extern const pt_kernels pt_reference_kernels;

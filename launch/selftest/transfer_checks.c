@@ -62,10 +62,10 @@ static pattern pattern_of(int rank) {
 
 static const pattern blank = {-1, 0};
 
-static pattern total_of(pt_team team) {
-    pattern total = {0, team.size};
-    for (int member = 0; member < team.size; member++)
-        total.offset += pattern_of(pt_team_rank(team, member)).offset;
+static pattern total_of(pt_process_group members) {
+    pattern total = {0, members.size};
+    for (int member = 0; member < members.size; member++)
+        total.offset += pattern_of(pt_process_group_rank(members, member)).offset;
     return total;
 }
 
@@ -74,16 +74,16 @@ static pt_status check_sums(rig *rig) {
     pt_communicator *communicator = rig->communicator;
     pt_group *groups[BUFFERS];
     for (int i = 0; i < BUFFERS; i++) {
-        PT_TRY(fill(rig, i, i < PT_TEAM_COUNT ? PT_F32 : PT_F64, (pt_range){i, rig->count},
+        PT_TRY(fill(rig, i, i < PT_MESH_DIMS ? PT_F32 : PT_F64, (pt_range){i, rig->count},
                     pattern_of(communicator->world->rank)));
-        pt_transfer sum = transfer_of(rig, i, PT_TRANSFER_SUM, 0);
-        sum.team = (pt_team_kind)(i % PT_TEAM_COUNT);
+        pt_transfer sum = transfer_of(rig, i, PT_TRANSFER_ALL_REDUCE, 0);
+        sum.dim = (pt_mesh_dim)(i % PT_MESH_DIMS);
         PT_TRY(pt_communicator_post(communicator, &sum, 1, &groups[i]));
     }
     for (int i = 0; i < BUFFERS; i++) {
-        pt_team team = pt_communicator_team(communicator, (pt_team_kind)(i % PT_TEAM_COUNT));
+        pt_process_group members = pt_communicator_group(communicator, (pt_mesh_dim)(i % PT_MESH_DIMS));
         PT_TRY(pt_communicator_wait(communicator, groups[i], "a sum"));
-        PT_TRY(expect(rig, i, i, total_of(team)));
+        PT_TRY(expect(rig, i, i, total_of(members)));
     }
     return PT_OK;
 }
@@ -91,16 +91,16 @@ static pt_status check_sums(rig *rig) {
 /* The two halves of a sum, as sharding uses them. */
 static pt_status check_parts(rig *rig) {
     pt_communicator *communicator = rig->communicator;
-    for (int kind = 0; kind < PT_TEAM_COUNT; kind++) {
-        pt_team team = pt_communicator_team(communicator, (pt_team_kind)kind);
-        PT_TRY(fill(rig, kind, PT_F32, (pt_range){0, pt_round_up(rig->count, team.size)},
+    for (int kind = 0; kind < PT_MESH_DIMS; kind++) {
+        pt_process_group members = pt_communicator_group(communicator, (pt_mesh_dim)kind);
+        PT_TRY(fill(rig, kind, PT_F32, (pt_range){0, pt_round_up(rig->count, members.size)},
                     pattern_of(communicator->world->rank)));
-        pt_transfer transfer = transfer_of(rig, kind, PT_TRANSFER_SUM_PARTS, 0);
-        transfer.team = (pt_team_kind)kind;
+        pt_transfer transfer = transfer_of(rig, kind, PT_TRANSFER_REDUCE_SCATTER, 0);
+        transfer.dim = (pt_mesh_dim)kind;
         PT_TRY(pt_communicator_run(communicator, &transfer, 1, "a reduce-scatter"));
-        transfer.kind = PT_TRANSFER_SHARE_PARTS;
+        transfer.kind = PT_TRANSFER_ALL_GATHER;
         PT_TRY(pt_communicator_run(communicator, &transfer, 1, "an all-gather"));
-        PT_TRY(expect(rig, kind, 0, total_of(team)));
+        PT_TRY(expect(rig, kind, 0, total_of(members)));
     }
     return PT_OK;
 }
@@ -125,9 +125,9 @@ static pt_status check_exchange(rig *rig) {
     return expect(rig, 3, 0, pattern_of(world->size + next));
 }
 
-static pt_status scatter_and_gather(rig *rig, pt_team team, pt_shares shares) {
-    pt_range all = {0, team.own == 0 ? rig->count : 0}, own = pt_share_of(shares, rig->count, team.own);
-    PT_TRY(fill(rig, 0, PT_F32, all, pattern_of(pt_team_rank(team, 0))));
+static pt_status scatter_and_gather(rig *rig, pt_process_group members, pt_shares shares) {
+    pt_range all = {0, members.own == 0 ? rig->count : 0}, own = pt_share_of(shares, rig->count, members.own);
+    PT_TRY(fill(rig, 0, PT_F32, all, pattern_of(pt_process_group_rank(members, 0))));
     PT_TRY(fill(rig, 1, PT_F32, own, blank));
     PT_TRY(fill(rig, 2, PT_F32, all, blank));
     pt_group *group;
@@ -137,31 +137,31 @@ static pt_status scatter_and_gather(rig *rig, pt_team team, pt_shares shares) {
     PT_TRY(pt_gather(rig->communicator, shares, rig->count, &rig->buffers[1].tensor, &rig->buffers[2].tensor,
                      &group));
     PT_TRY(pt_communicator_wait(rig->communicator, group, "a gather"));
-    PT_TRY(expect(rig, 1, own.first, pattern_of(pt_team_rank(team, 0))));
-    return expect(rig, 2, 0, pattern_of(pt_team_rank(team, 0)));
+    PT_TRY(expect(rig, 1, own.first, pattern_of(pt_process_group_rank(members, 0))));
+    return expect(rig, 2, 0, pattern_of(pt_process_group_rank(members, 0)));
 }
 
 static pt_status check_equal_shares(rig *rig) {
-    pt_team team = pt_communicator_team(rig->communicator, PT_TEAM_REPLICAS);
-    return scatter_and_gather(rig, team, (pt_shares){team.size, NULL});
+    pt_process_group members = pt_communicator_group(rig->communicator, PT_MESH_DATA);
+    return scatter_and_gather(rig, members, (pt_shares){members.size, NULL});
 }
 
 static pt_status check_uneven_shares(rig *rig) {
-    pt_team team = pt_communicator_team(rig->communicator, PT_TEAM_REPLICAS);
+    pt_process_group members = pt_communicator_group(rig->communicator, PT_MESH_DATA);
     double *weights;
-    PT_NEW(weights, team.size);
-    for (int member = 0; member < team.size; member++)
-        weights[member] = (team.size - member) % 3; /* some have none */
-    pt_status status = scatter_and_gather(rig, team, (pt_shares){team.size, weights});
+    PT_NEW(weights, members.size);
+    for (int member = 0; member < members.size; member++)
+        weights[member] = (members.size - member) % 3; /* some have none */
+    pt_status status = scatter_and_gather(rig, members, (pt_shares){members.size, weights});
     free(weights);
     return status;
 }
 
 static pt_status check_replicate(rig *rig) {
-    pt_team team = pt_communicator_team(rig->communicator, PT_TEAM_REPLICAS);
+    pt_process_group members = pt_communicator_group(rig->communicator, PT_MESH_DATA);
     PT_TRY(fill(rig, 0, PT_F32, (pt_range){0, rig->count}, pattern_of(rig->communicator->world->rank)));
     PT_TRY(pt_replicate(rig->communicator, &rig->buffers[0].tensor));
-    return expect(rig, 0, 0, pattern_of(pt_team_rank(team, 0)));
+    return expect(rig, 0, 0, pattern_of(pt_process_group_rank(members, 0)));
 }
 
 static const struct {

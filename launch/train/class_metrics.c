@@ -11,7 +11,7 @@ enum { MOST_CLASSES = 1024, MOST_IN_MATRIX = 128, MOST_LISTED_LABELS = 128 };
 enum { SAMPLES, CORRECT };
 enum { SQUARED, ABSOLUTE };
 
-bool pt_breakdown_is_possible(pt_label_form form) {
+bool pt_class_metrics_is_possible(pt_label_form form) {
     int64_t most = form.kind == PT_REAL_LABELS    ? PT_MAX_COLUMNS
                    : form.kind == PT_CLASS_LABELS ? MOST_CLASSES
                                                   : 1;
@@ -26,9 +26,9 @@ static bool has_matrix(const pt_label_form *form) {
     return form->kind != PT_REAL_LABELS && count_entries(form) <= MOST_IN_MATRIX;
 }
 
-pt_status pt_breakdown_begin(pt_session *session) {
+pt_status pt_class_metrics_begin(pt_session *session) {
     const pt_label_form *form = &session->dataset.form;
-    pt_reals *sums = &session->breakdown;
+    pt_reals *sums = &session->class_metrics;
     free(sums->items);
     sums->count = count_entries(form) * (2 + (has_matrix(form) ? count_entries(form) : 0));
     PT_NEW(sums->items, sums->count);
@@ -74,26 +74,26 @@ static pt_status add_rows(void *context, int owner, pt_range rows, const float *
     return PT_OK;
 }
 
-pt_status pt_breakdown_add(pt_session *session, const pt_step_result *result) {
-    return pt_session_visit_outputs(session, result, add_rows,
-                                    &(tally){&session->dataset, &result->batch, session->breakdown.items});
+pt_status pt_class_metrics_add(pt_session *session, const pt_step_result *result) {
+    return pt_session_visit_outputs(
+        session, result, add_rows, &(tally){&session->dataset, &result->batch, session->class_metrics.items});
 }
 
-pt_status pt_breakdown_end(pt_session *session) {
-    return pt_world_sum(session->world, session->breakdown.items, session->breakdown.count);
+pt_status pt_class_metrics_end(pt_session *session) {
+    return pt_world_all_reduce(session->world, session->class_metrics.items, session->class_metrics.count);
 }
 
 static void errors_of(const pt_session *session, pt_range labels, double *rmse, double *mae) {
     double squared = 0, absolute = 0, count = (double)(labels.count * session->test.samples->count);
     for (int64_t i = labels.first; i < labels.first + labels.count; i++) {
-        squared += session->breakdown.items[2 * i + SQUARED];
-        absolute += session->breakdown.items[2 * i + ABSOLUTE];
+        squared += session->class_metrics.items[2 * i + SQUARED];
+        absolute += session->class_metrics.items[2 * i + ABSOLUTE];
     }
     *rmse = sqrt(squared / count);
     *mae = absolute / count;
 }
 
-void pt_breakdown_errors(const pt_session *session, double *rmse, double *mae) {
+void pt_class_metrics_errors(const pt_session *session, double *rmse, double *mae) {
     errors_of(session, (pt_range){0, count_entries(&session->dataset.form)}, rmse, mae);
 }
 
@@ -114,7 +114,7 @@ static json_t *describe_classes(const pt_session *session, int count) {
     const pt_words *names = &session->dataset.schema.classes;
     json_t *classes = json_array();
     for (int64_t i = 0; i < count; i++) {
-        const double *sums = session->breakdown.items + 2 * i;
+        const double *sums = session->class_metrics.items + 2 * i;
         json_array_append_new(classes,
                               json_pack("{s:s, s:I, s:o?}", "name",
                                         i < names->count ? names->items[i] : pt_phrase_of("%d", (int)i).text,
@@ -135,10 +135,10 @@ static json_t *describe_matrix(const double *counts, int count) {
     return matrix;
 }
 
-void pt_breakdown_describe(const pt_session *session, json_t *document) {
+void pt_class_metrics_describe(const pt_session *session, json_t *document) {
     const pt_label_form *form = &session->dataset.form;
     int count = count_entries(form);
-    if (!session->breakdown.items)
+    if (!session->class_metrics.items)
         return;
     if (form->kind != PT_REAL_LABELS)
         json_object_set_new(document, "classes", describe_classes(session, count));
@@ -146,5 +146,5 @@ void pt_breakdown_describe(const pt_session *session, json_t *document) {
         json_object_set_new(document, "labels", describe_labels(session, count));
     if (has_matrix(form))
         json_object_set_new(document, "confusion",
-                            describe_matrix(session->breakdown.items + 2 * (int64_t)count, count));
+                            describe_matrix(session->class_metrics.items + 2 * (int64_t)count, count));
 }

@@ -4,13 +4,13 @@
 
 #include "launch/train/session.h"
 
-bool pt_breakdown_is_possible(pt_label_form form);
+bool pt_class_metrics_is_possible(pt_label_form form);
 
 /* Every worker calls these three, where the graph shows its outputs. */
-pt_status pt_breakdown_begin(pt_session *session);
-pt_status pt_breakdown_add(pt_session *session, const pt_step_result *result);
-pt_status pt_breakdown_end(pt_session *session);
+pt_status pt_class_metrics_begin(pt_session *session);
+pt_status pt_class_metrics_add(pt_session *session, const pt_step_result *result);
+pt_status pt_class_metrics_end(pt_session *session);
 
-void pt_breakdown_errors(const pt_session *session, double *rmse, double *mae); /* over all labels */
-/* Adds "classes" and "confusion", or "labels", if there is a breakdown. */
-void pt_breakdown_describe(const pt_session *session, json_t *document);
+void pt_class_metrics_errors(const pt_session *session, double *rmse, double *mae); /* over all labels */
+/* Adds "classes" and "confusion", or "labels", if there is a class metrics. */
+void pt_class_metrics_describe(const pt_session *session, json_t *document);

@@ -45,7 +45,8 @@ static pt_status read_prompt(pt_generation *generation) {
 }
 
 static int64_t trained_window(const pt_generation *generation, const char *key) {
-    const json_t *found = json_object_get(json_object_get(generation->session.pretrained.notes, "data"), key);
+    const json_t *found =
+        json_object_get(json_object_get(generation->session.pretrained.metadata, "data"), key);
     return json_integer_value(json_array_size(found) == 1 ? json_array_get(found, 0) : found);
 }
 
@@ -54,7 +55,7 @@ static int64_t longest_window(const pt_generation *generation) {
     const pt_config *config = &generation->config;
     int64_t positions = pt_model_positions(&config->model);
     int64_t trained =
-        generation->session.pretrained.notes
+        generation->session.pretrained.metadata
             ? pt_max(trained_window(generation, "longest_context"), trained_window(generation, "shape"))
             : positions;
     int64_t window = pt_max(config->data.context, trained);
@@ -89,7 +90,7 @@ static pt_status check_model(const pt_generation *generation) {
         return PT_REFUSE(
             "the model's output has the shape %s; to write, it must score the next token at each place",
             pt_shape_text(output).text);
-    if (pt_sanity_check_causal(graph) != PT_OK)
+    if (pt_graph_check_causal(graph) != PT_OK)
         return PT_REFUSE("%s and can't write", pt_error_message());
     for (int64_t i = 0; i < generation->count; i++)
         if (generation->tokens[i] >= pt_graph_vocabulary(graph))

@@ -62,7 +62,8 @@ static pt_status compare_runs(pt_world *world, const pt_config *config, const pt
                                      : PT_FAIL("a loss differs by %.2g from one CPU worker's", *difference));
 }
 
-pt_status pt_run_check(pt_world *world, const pt_device_options *device, pt_mode mode, double *difference) {
+pt_status pt_layout_check(pt_world *world, const pt_device_options *device, pt_mode mode,
+                          double *difference) {
     pt_words settings = {0};
     pt_config config = {0};
     pt_status status = describe_run(&settings, world->size, mode);

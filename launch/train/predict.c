@@ -11,7 +11,7 @@ typedef struct {
     bool is_table;
     int64_t width, most_rows; /* floats in a row, and rows in the buffer */
     float *buffer;
-    pt_draft draft;
+    pt_atomic_file atomic;
     pt_answers answers;
     pt_fault fault;  /* the first; the other workers go on meanwhile */
     int64_t written; /* rows */
@@ -43,10 +43,10 @@ static void write_array_row(const writer *writer, const float *outputs, int64_t 
     const pt_label_form *form = &writer->session->dataset.form;
     int64_t classes = pt_shape_last(form->output);
     if (!form->has_pixel_classes)
-        fwrite(outputs, sizeof(float), (size_t)count, writer->draft.stream);
+        fwrite(outputs, sizeof(float), (size_t)count, writer->atomic.stream);
     for (int64_t channel = 0; channel < classes && form->has_pixel_classes; channel++)
         for (int64_t i = channel; i < count; i += classes)
-            fwrite_unlocked(outputs + i, sizeof(float), 1, writer->draft.stream);
+            fwrite_unlocked(outputs + i, sizeof(float), 1, writer->atomic.stream);
 }
 
 /* A failed write shows when the file is committed. */
@@ -95,11 +95,11 @@ static pt_status write_batch(void *context, const pt_step_result *result) {
 static pt_status begin_file(writer *writer, const char *path) {
     const pt_dataset *dataset = &writer->session->dataset;
     PT_NEW(writer->buffer, writer->most_rows * writer->width);
-    PT_TRY(pt_draft_open(&writer->draft, path) == PT_OK ? PT_OK : PT_REFUSED);
+    PT_TRY(pt_atomic_file_open(&writer->atomic, path) == PT_OK ? PT_OK : PT_REFUSED);
     if (writer->is_table)
-        return pt_answers_begin(&writer->answers, dataset, writer->draft.stream,
+        return pt_answers_begin(&writer->answers, dataset, writer->atomic.stream,
                                 pt_path_has_suffix(path, ".jsonl"));
-    pt_npy_write_header(writer->draft.stream,
+    pt_npy_write_header(writer->atomic.stream,
                         count_last_tokens(dataset) > 0
                             ? PT_SHAPE(1, dataset->train_set.tokens, pt_shape_last(dataset->form.output))
                             : pt_shape_of_batch(dataset->train.count, pt_label_form_shown(&dataset->form)));
@@ -108,7 +108,7 @@ static pt_status begin_file(writer *writer, const char *path) {
 
 static pt_status end_file(writer *writer) {
     PT_TRY(pt_fault_raise(&writer->fault));
-    return pt_draft_commit(&writer->draft);
+    return pt_atomic_file_commit(&writer->atomic);
 }
 
 static pt_status predict(writer *writer, const char *path) {
@@ -122,7 +122,7 @@ pt_status pt_predict(pt_session *session, const char *path) {
     int64_t width = pt_shape_count(session->dataset.form.output);
     writer writer = {session, !pt_path_has_suffix(path, ".npy"), width, pt_divide_up(PT_MIB, width)};
     pt_status status = predict(&writer, path);
-    pt_draft_close(&writer.draft);
+    pt_atomic_file_close(&writer.atomic);
     pt_answers_close(&writer.answers);
     free(writer.buffer);
     return status;

@@ -46,7 +46,7 @@ static pt_status prepare(pt_session *session, const pt_listener *listener) {
     const pt_config *config = session->config;
     const pt_listener *once = world->rank == 0 ? listener : NULL;
     PT_TRY(pt_pretrained_open(&session->pretrained, config, NULL, world));
-    PT_TRY(pt_world_agree(world, pt_problem_read(session, listener, once)));
+    PT_TRY(pt_world_agree(world, pt_job_read(session, listener, once)));
     PT_TRY(compare_with_first_worker(session));
     PT_TRY(pt_placement_choose(&session->placement, world, &config->device, once));
     session->placement.request.allows_tf32 = config->model.precision == PT_PRECISION_TF32;
@@ -86,22 +86,22 @@ static pt_status record_rows(pt_session *session) {
         reader->rows = (pt_row_record){0};
     }
     record->exists |= session->data.source < PT_SYNTHETIC; /* none of a user's rows */
-    PT_TRY(pt_pretrained_write_notes(session->config, &session->dataset.schema, &session->notes));
-    session->executor.job.notes = session->notes;
+    PT_TRY(pt_pretrained_write_metadata(session->config, &session->dataset.schema, &session->metadata));
+    session->executor.spec.metadata = session->metadata;
     return PT_OK;
 }
 
 /* The others hear from worker 0 again and again, so that they don't take it for stalled. */
-pt_status pt_session_complete_notes(pt_session *session) {
+pt_status pt_session_complete_metadata(pt_session *session) {
     pt_world *world = session->world;
-    if (session->has_whole_notes)
+    if (session->has_whole_metadata)
         return PT_OK;
     for (bool has_ended = false; !has_ended;) {
         has_ended = pt_content_await(&session->content, 0.1);
         PT_TRY(pt_world_broadcast(world, &has_ended, sizeof has_ended, 0));
     }
     PT_TRY(pt_world_agree(world, world->rank == 0 ? record_rows(session) : PT_OK));
-    session->has_whole_notes = true;
+    session->has_whole_metadata = true;
     return PT_OK;
 }
 
@@ -140,7 +140,7 @@ pt_status pt_session_lay_out(const pt_session *session, const pt_layout_options 
     PT_NEW(hosts, workers);
     for (int rank = 0; rank < workers; rank++)
         hosts[rank] = pt_worker_host_id(&session->workers[rank]);
-    pt_status status = pt_layout_seat(layout, graph, hosts);
+    pt_status status = pt_layout_map_ranks(layout, graph, hosts);
     free(hosts);
     return status;
 }
@@ -168,19 +168,20 @@ static int count_loader_threads(const pt_session *session) {
     return (int)pt_min(wanted, pt_max(session->placement.cores, 1));
 }
 
-pt_job pt_session_job(const pt_session *session, pt_communicator *communicator, const pt_programs *programs) {
+pt_executor_spec pt_session_spec(const pt_session *session, pt_communicator *communicator,
+                                 const pt_programs *programs) {
     const pt_config *config = session->config;
-    return (pt_job){.communicator = communicator,
-                    .graph = programs->inference.graph,
-                    .layout = programs->inference.layout,
-                    .programs = programs,
-                    .dataset = &session->dataset,
-                    .loss = &config->loss,
-                    .optimizer = &config->optimizer,
-                    .seed = (uint64_t)config->train.seed,
-                    .purpose = session->purpose,
-                    .loader_threads = count_loader_threads(session),
-                    .notes = session->notes};
+    return (pt_executor_spec){.communicator = communicator,
+                              .graph = programs->inference.graph,
+                              .layout = programs->inference.layout,
+                              .programs = programs,
+                              .dataset = &session->dataset,
+                              .loss = &config->loss,
+                              .optimizer = &config->optimizer,
+                              .seed = (uint64_t)config->train.seed,
+                              .purpose = session->purpose,
+                              .loader_threads = count_loader_threads(session),
+                              .metadata = session->metadata};
 }
 
 static pt_status check_programs(const pt_programs *programs) {
@@ -191,33 +192,34 @@ static pt_status check_programs(const pt_programs *programs) {
     return PT_OK;
 }
 
-pt_room pt_session_leave_buffers(const pt_session *session, pt_room room) {
+pt_memory_budget pt_session_leave_buffers(const pt_session *session, pt_memory_budget budget) {
     return pt_placement_leave_buffers(&session->placement, session->world->size,
-                                      session->config->layout.mode != PT_MODE_DATA, room);
+                                      session->config->layout.mode != PT_MODE_DATA, budget);
 }
 
-static pt_status measure_rooms(pt_session *session) {
-    PT_TRY(pt_world_agree(session->world, pt_placement_measure_room(&session->placement, &session->device,
-                                                                    session->world->size, &session->room)));
+static pt_status measure_budgets(pt_session *session) {
+    PT_TRY(
+        pt_world_agree(session->world, pt_placement_measure_budget(&session->placement, &session->device,
+                                                                   session->world->size, &session->budget)));
     if (!session->communicator.transport)
-        session->room = pt_session_leave_buffers(session, session->room);
+        session->budget = pt_session_leave_buffers(session, session->budget);
     return pt_session_gather_reports(session);
 }
 
 /* The first worker that lacks room speaks for all. */
-static pt_status claim_room(pt_session *session) {
+static pt_status claim_budget(pt_session *session) {
     pt_world *world = session->world;
     bool is_short;
-    pt_status status = pt_shortage_check(session, world->rank, &is_short);
+    pt_status status = pt_oom_check(session, world->rank, &is_short);
     bool *lacks;
     PT_NEW(lacks, world->size);
-    pt_status shared = pt_world_gather_all(world, &(bool){status != PT_OK}, sizeof(bool), lacks);
+    pt_status shared = pt_world_all_gather(world, &(bool){status != PT_OK}, sizeof(bool), lacks);
     bool is_first = !memchr(lacks, true, (size_t)world->rank);
     free(lacks);
     PT_TRY(shared);
     if (is_short && is_first && session->suggests)
-        pt_shortage_suggest(session, world->rank);
-    session->device.allocator.limit = session->room.bytes;
+        pt_oom_suggest(session, world->rank);
+    session->device.allocator.limit = session->budget.bytes;
     return pt_world_agree(world, status);
 }
 
@@ -228,7 +230,7 @@ pt_status pt_session_meet(pt_session *session, const pt_listener *listener) {
     PT_TRY(pt_world_agree(world, pt_session_open_device(session, once)));
     PT_TRY(pt_attention_path_choose(&session->graph, world, &session->device,
                                     session->config->device.attention, once));
-    return measure_rooms(session);
+    return measure_budgets(session);
 }
 
 static pt_status connect_workers(pt_session *session) {
@@ -236,7 +238,7 @@ static pt_status connect_workers(pt_session *session) {
     PT_NEW(peers, session->world->size);
     pt_programs_mark_peers(&session->programs, session->world->rank, peers);
     pt_status status = pt_placement_connect(&session->placement, &session->communicator, session->world,
-                                            &session->device, session->layout.grid, peers);
+                                            &session->device, session->layout.mesh, peers);
     free(peers);
     return status;
 }
@@ -250,10 +252,10 @@ pt_status pt_session_start(pt_session *session, const pt_layout_options *options
     PT_TRY(pt_world_agree(world, pt_session_arrange(session, once)));
     PT_TRY(pt_world_agree(world, check_programs(&session->programs)));
     PT_TRY(connect_workers(session));
-    PT_TRY(measure_rooms(session)); /* NCCL has taken its part */
-    PT_TRY(claim_room(session));
-    pt_job job = pt_session_job(session, &session->communicator, &session->programs);
-    PT_TRY(pt_world_agree(world, pt_shortage_explain(session, pt_executor_open(&session->executor, &job))));
+    PT_TRY(measure_budgets(session)); /* NCCL has taken its part */
+    PT_TRY(claim_budget(session));
+    pt_executor_spec spec = pt_session_spec(session, &session->communicator, &session->programs);
+    PT_TRY(pt_world_agree(world, pt_oom_explain(session, pt_executor_open(&session->executor, &spec))));
     return pt_session_gather_reports(session);
 }
 
@@ -277,15 +279,14 @@ pt_status pt_session_launch(pt_session *session, bool loads_init, const pt_liste
     bool trains = session->purpose == PT_TO_TRAIN;
     session->suggests = true;
     PT_TRY(pt_session_start(session, &session->config->layout, listener));
-    PT_TRY(
-        pt_world_agree(session->world, pt_problem_check_batch(session, session->train.batch_size,
-                                                              session->layout.micro_batches,
-                                                              session->world->rank == 0 ? listener : NULL)));
+    PT_TRY(pt_world_agree(session->world, pt_job_check_batch(session, session->train.batch_size,
+                                                             session->layout.micro_batches,
+                                                             session->world->rank == 0 ? listener : NULL)));
     const pt_words none = {0}; /* trained weights are wanted whole */
     pt_skipping skipping = {.in_model = trains ? train->init_skip : none, .in_file = train->init_skip};
     if (train->init && loads_init)
-        PT_TRY_AT(pt_shortage_explain(session, pt_weights_load(&session->executor, train->init, &skipping)),
-                  "%s", trains ? "train.init" : "the weights");
+        PT_TRY_AT(pt_oom_explain(session, pt_weights_load(&session->executor, train->init, &skipping)), "%s",
+                  trains ? "train.init" : "the weights");
     if (trains)
         pt_session_begin_hashing(session, NULL);
     return PT_OK;
@@ -316,7 +317,7 @@ pt_status pt_session_infer(pt_session *session,
     for (int64_t step = 0; step < steps || !pt_executor_is_empty(executor);) {
         if (step < steps && !pt_executor_is_full(executor)) {
             pt_batch batch = pt_sampler_batch(&session->test, step++);
-            PT_TRY(pt_shortage_explain(session, pt_executor_queue_inference(executor, &batch)));
+            PT_TRY(pt_oom_explain(session, pt_executor_queue_inference(executor, &batch)));
             continue;
         }
         pt_step_result result;
@@ -340,8 +341,8 @@ pt_status pt_session_visit_outputs(const pt_session *session, const pt_step_resu
     if (pt_layout_has_primary(layout))
         return visit(context, 0, (pt_range){0, result->batch.places.count}, rank == 0 ? own : NULL);
     for (int micro_batch = 0; micro_batch < layout->micro_batches; micro_batch++)
-        for (int replica = 0; replica < layout->grid.replicas; replica++) {
-            int owner = pt_grid_rank(layout->grid, layout->grid.stages - 1, replica);
+        for (int replica = 0; replica < layout->mesh.replicas; replica++) {
+            int owner = pt_mesh_rank(layout->mesh, layout->mesh.stages - 1, replica);
             pt_range rows = pt_layout_rows(layout, result->batch.places.count, micro_batch, replica);
             if (rows.count == 0)
                 continue;
@@ -355,12 +356,12 @@ pt_status pt_session_visit_outputs(const pt_session *session, const pt_step_resu
 void pt_session_close(pt_session *session) {
     pt_session_stop(session);
     pt_content_close(&session->content);
-    pt_machine_close(&session->machine);
+    pt_cost_model_close(&session->costs);
     pt_graph_destroy(&session->graph);
     pt_dataset_close(&session->dataset);
     pt_pretrained_close(&session->pretrained);
-    free(session->notes);
-    free(session->breakdown.items);
+    free(session->metadata);
+    free(session->class_metrics.items);
     *session = (pt_session){0};
 }
 
@@ -368,14 +369,14 @@ pt_status pt_session_gather_reports(pt_session *session) {
     const pt_device *device = &session->device;
     pt_worker_report own = {.threads = device->request.threads,
                             .sharers = session->placement.sharers,
-                            .room = session->room,
+                            .budget = session->budget,
                             .workspace_bytes =
                                 device->workspace.data ? pt_tensor_bytes(&device->workspace) : 0,
-                            .effort = session->executor.effort,
+                            .times = session->executor.times,
                             .memory = device->allocator.counters,
                             .peak_resident_bytes = pt_system_peak_resident_bytes()};
     memcpy(own.host, session->world->host, sizeof own.host);
     memcpy(own.device, device->name, sizeof own.device);
     memcpy(own.device_model, device->model, sizeof own.device_model);
-    return pt_world_gather_all(session->world, &own, sizeof own, session->workers);
+    return pt_world_all_gather(session->world, &own, sizeof own, session->workers);
 }

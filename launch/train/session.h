@@ -14,9 +14,9 @@ typedef struct {
     char device[16], device_model[256];
     int threads;
     int sharers; /* of its device, itself included */
-    pt_room room;
+    pt_memory_budget budget;
     int64_t workspace_bytes; /* that its device keeps */
-    pt_effort effort;
+    pt_time_breakdown times;
     pt_memory_counters memory;
     int64_t peak_resident_bytes; /* of the whole process, data and libraries included */
 } pt_worker_report;
@@ -30,21 +30,21 @@ typedef struct {
     pt_world *world;
     const pt_config *config;
     pt_purpose purpose;
-    bool is_imagined;  /* see plan.h */
-    bool is_resumed;   /* from a checkpoint, whose notes `pretrained` then has */
+    bool is_dry_run;   /* see plan.h */
+    bool is_resumed;   /* from a checkpoint, whose metadata `pretrained` then has */
     bool suggests;     /* settings that would fit, where memory is short */
     const char *input; /* of a prediction */
     int64_t window;    /* or in its place, the tokens that a language model reads to write the next */
     pt_pretrained pretrained;
-    char *notes;            /* for the weights that it saves */
+    char *metadata;         /* for the weights that it saves */
     pt_data_options data;   /* the config's, as the purpose and the model change them */
     pt_model_options model; /* likewise */
     pt_dataset dataset;
     uint64_t data_prints[PT_DATA_ARRAYS]; /* the files' fingerprints, in the order of pt_data_keys */
     pt_content_reader content;            /* on worker 0 */
-    bool has_whole_notes;
+    bool has_whole_metadata;
     pt_graph graph;
-    pt_machine machine;  /* once it has been surveyed */
+    pt_cost_model costs; /* once it has been surveyed */
     pt_candidate chosen; /* the layout's options, with every `auto` settled */
     pt_words reasons;    /* for that, on worker 0 */
     double *largest_shares;
@@ -53,10 +53,10 @@ typedef struct {
     pt_programs programs;
     pt_sampler train, test; /* `test` is what evaluation or prediction goes through */
     int64_t total_steps;
-    pt_reals breakdown; /* of the last evaluation; see breakdown.h */
+    pt_reals class_metrics; /* of the last evaluation; see class metrics.h */
     pt_placement placement;
     pt_device device;
-    pt_room room;
+    pt_memory_budget budget;
     pt_communicator communicator;
     pt_executor executor;
     pt_worker_report *workers; /* by rank */
@@ -88,22 +88,24 @@ pt_status pt_session_launch(pt_session *session, bool loads_init, const pt_liste
 
 /* Worker 0 begins to hash all of the data, unless it has begun; `earlier` may be NULL. */
 void pt_session_begin_hashing(pt_session *session, const pt_content *earlier);
-/* Every worker calls it before weights are saved: it waits for those hashes, and puts them into the notes. */
-pt_status pt_session_complete_notes(pt_session *session);
+/* Every worker calls it before weights are saved: it waits for those hashes, and puts them into the metadata.
+ */
+pt_status pt_session_complete_metadata(pt_session *session);
 
 /* The first part of starting: every worker opens its device, and learns of the others'. */
 pt_status pt_session_meet(pt_session *session, const pt_listener *listener);
 /* By the placement. It refuses a precision that the device lacks. */
 pt_status pt_session_open_device(pt_session *session, const pt_listener *listener);
 /* Of a room that is measured before the workers connect. */
-pt_room pt_session_leave_buffers(const pt_session *session, pt_room room);
-/* Plans a layout for the session's workers, and seats them. */
+pt_memory_budget pt_session_leave_buffers(const pt_session *session, pt_memory_budget budget);
+/* Plans a layout for the session's workers, and mesh coordinates them. */
 pt_status pt_session_lay_out(const pt_session *session, const pt_layout_options *options,
                              const pt_graph *graph, int64_t batch_size, const pt_listener *listener,
                              pt_layout *layout);
 /* Makes the layout and the programs of the chosen options. */
 pt_status pt_session_arrange(pt_session *session, const pt_listener *listener);
-pt_job pt_session_job(const pt_session *session, pt_communicator *communicator, const pt_programs *programs);
+pt_executor_spec pt_session_spec(const pt_session *session, pt_communicator *communicator,
+                                 const pt_programs *programs);
 
 /* Runs the model on each batch of `test`, and hands on the results in their order. */
 pt_status pt_session_infer(pt_session *session,

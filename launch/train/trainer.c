@@ -16,7 +16,7 @@ static double mean_loss(double total, double weight) {
 typedef struct {
     pt_session *session;
     pt_loss_totals totals;
-    pt_label_census census;
+    pt_label_totals label_totals;
 } evaluation;
 
 static pt_status add_result(void *context, const pt_step_result *result) {
@@ -24,35 +24,36 @@ static pt_status add_result(void *context, const pt_step_result *result) {
     sum->totals.loss += result->totals.loss;
     sum->totals.correct += result->totals.correct;
     sum->totals.absolute_error += result->totals.absolute_error;
-    sum->census.count += result->census.count;
-    sum->census.weight += result->census.weight;
-    return sum->session->graph.shows_outputs ? pt_breakdown_add(sum->session, result) : PT_OK;
+    sum->label_totals.count += result->label_totals.count;
+    sum->label_totals.weight += result->label_totals.weight;
+    return sum->session->graph.shows_outputs ? pt_class_metrics_add(sum->session, result) : PT_OK;
 }
 
 static pt_status score(pt_session *session, pt_test_metrics *test) {
     evaluation sum = {session};
-    bool has_breakdown = session->graph.shows_outputs, is_regression = session->config->loss.kind == PT_MSE;
-    if (has_breakdown)
-        PT_TRY(pt_breakdown_begin(session));
+    bool has_class_metrics = session->graph.shows_outputs,
+         is_regression = session->config->loss.kind == PT_MSE;
+    if (has_class_metrics)
+        PT_TRY(pt_class_metrics_begin(session));
     PT_TRY(pt_session_infer(session, add_result, &sum));
-    if (has_breakdown)
-        PT_TRY(pt_breakdown_end(session));
-    if (sum.census.weight == 0)
+    if (has_class_metrics)
+        PT_TRY(pt_class_metrics_end(session));
+    if (sum.label_totals.weight == 0)
         return pt_world_agree(
             session->world,
             PT_REFUSE(
                 "no label of the test data counts: each is -100, which is ignored, or has a weight of 0"));
     const pt_reals *deviations =
-        &session->dataset.schema.labels.deviations; /* without a breakdown, there is at most one */
-    double labels = sum.census.count > 0 ? (double)sum.census.count : NAN,
+        &session->dataset.schema.labels.deviations; /* without a class metrics, there is at most one */
+    double labels = sum.label_totals.count > 0 ? (double)sum.label_totals.count : NAN,
            unit = deviations->count > 0 ? deviations->items[0] : 1;
     test->samples = session->test.samples->count;
-    test->loss = mean_loss(sum.totals.loss, sum.census.weight);
+    test->loss = mean_loss(sum.totals.loss, sum.label_totals.weight);
     test->accuracy = is_regression ? NAN : sum.totals.correct / labels;
     test->rmse = is_regression && !session->config->loss.own.run ? unit * sqrt(test->loss) : NAN;
     test->mae = is_regression ? unit * sum.totals.absolute_error / labels : NAN;
-    if (is_regression && has_breakdown)
-        pt_breakdown_errors(session, &test->rmse, &test->mae);
+    if (is_regression && has_class_metrics)
+        pt_class_metrics_errors(session, &test->rmse, &test->mae);
     return PT_OK;
 }
 
@@ -72,7 +73,7 @@ typedef struct {
     pt_outcome *outcome;
     float *step_seconds; /* of those since this start */
     double step_start, last_pause;
-    pt_wishes wishes;
+    pt_control_flags flags;
     int64_t overflows; /* steps in a row whose loss wasn't finite, as fp16 allows */
     pt_step_result last;
     bool wants_new_shares;
@@ -109,7 +110,7 @@ static pt_status stop_at_fault(const trainer *trainer, const pt_step_result *fai
     while (!pt_executor_is_empty(executor))
         PT_TRY(pt_executor_collect(executor, &(pt_step_result){0}));
     pt_phrase fault;
-    PT_TRY(pt_replay_find_fault(executor, &failed->batch, &fault));
+    PT_TRY(pt_anomaly_find(executor, &failed->batch, &fault));
     int64_t step = failed->batch.step + 1;
     pt_phrase finding = isfinite(failed->totals.loss) ? pt_phrase_of("the gradients aren't finite at step %s",
                                                                      pt_text_number(step).text)
@@ -150,19 +151,19 @@ static pt_status log_step(trainer *trainer, pt_tally step, const pt_step_result 
 
 static pt_status watch_speeds(trainer *trainer, const pt_step_result *result) {
     pt_session *session = trainer->session;
-    pt_grid grid = session->layout.grid;
+    pt_mesh mesh = session->layout.mesh;
     if (!session->balancer.rows || trainer->wants_new_shares ||
         result->batch.places.count < session->layout.batch_size)
         return PT_OK;
     if (!trainer->row_seconds)
-        PT_NEW(trainer->row_seconds, pt_grid_size(grid) + grid.replicas);
-    double *by_replica = trainer->row_seconds + pt_grid_size(grid);
-    PT_TRY(pt_world_gather_all(session->world, &result->row_seconds, sizeof(double), trainer->row_seconds));
-    for (int replica = 0; replica < grid.replicas; replica++) {
+        PT_NEW(trainer->row_seconds, pt_mesh_size(mesh) + mesh.replicas);
+    double *by_replica = trainer->row_seconds + pt_mesh_size(mesh);
+    PT_TRY(pt_world_all_gather(session->world, &result->row_seconds, sizeof(double), trainer->row_seconds));
+    for (int replica = 0; replica < mesh.replicas; replica++) {
         by_replica[replica] = 0;
-        for (int stage = 0; stage < grid.stages; stage++)
+        for (int stage = 0; stage < mesh.stages; stage++)
             by_replica[replica] =
-                fmax(by_replica[replica], trainer->row_seconds[pt_grid_rank(grid, stage, replica)]);
+                fmax(by_replica[replica], trainer->row_seconds[pt_mesh_rank(mesh, stage, replica)]);
     }
     trainer->wants_new_shares = pt_balancer_observe(&session->balancer, by_replica);
     return PT_OK;
@@ -182,13 +183,14 @@ static pt_status collect_step(trainer *trainer) {
     pt_executor *executor = &trainer->session->executor;
     const pt_observer *observer = trainer->observer;
     pt_outcome *outcome = trainer->outcome;
-    executor->wishes = (pt_wishes){.to_stop = observer->stop_signal && *observer->stop_signal != 0,
-                                   .to_save = trainer->session->config->output.checkpoint_every == 0 &&
-                                              trainer->step_start - trainer->last_pause > CHECKPOINT_SECONDS};
+    executor->flags =
+        (pt_control_flags){.to_stop = observer->stop_signal && *observer->stop_signal != 0,
+                           .to_save = trainer->session->config->output.checkpoint_every == 0 &&
+                                      trainer->step_start - trainer->last_pause > CHECKPOINT_SECONDS};
     pt_step_result result;
     PT_TRY(pt_executor_collect(executor, &result));
-    trainer->wishes.to_stop |= result.wishes.to_stop;
-    trainer->wishes.to_save |= result.wishes.to_save || result.wishes.to_stop;
+    trainer->flags.to_stop |= result.flags.to_stop;
+    trainer->flags.to_save |= result.flags.to_save || result.flags.to_stop;
     bool is_finite = isfinite(result.totals.loss); /* under fp16, a skipped step's needn't be */
     trainer->overflows = is_finite ? 0 : trainer->overflows + 1;
     trainer->last = result;
@@ -205,7 +207,8 @@ static pt_status collect_step(trainer *trainer) {
     outcome->update = result.update;
     return log_step(trainer,
                     (pt_tally){is_finite, result.batch.places.count,
-                               is_finite ? mean_loss(result.totals.loss, result.census.weight) : 0, seconds},
+                               is_finite ? mean_loss(result.totals.loss, result.label_totals.weight) : 0,
+                               seconds},
                     &result);
 }
 
@@ -216,7 +219,7 @@ static pt_status judge_test(trainer *trainer) {
     if (!outcome->has_extra_test)
         outcome->evaluations_since_best = is_best ? 0 : outcome->evaluations_since_best + 1;
     outcome->has_extra_test = false;
-    trainer->wishes.to_save |= pt_outcome_is_final(outcome, trainer->session);
+    trainer->flags.to_save |= pt_outcome_is_final(outcome, trainer->session);
     if (pt_outcome_is_final(outcome, trainer->session) && outcome->unlogged.samples > 0)
         PT_TRY(log_unlogged(trainer));
     return trainer->observer->evaluated
@@ -241,7 +244,7 @@ static pt_status learn_stop_signal(trainer *trainer) {
     pt_world *world = trainer->session->world;
     int own = trainer->observer->stop_signal ? *trainer->observer->stop_signal : 0, *all;
     PT_NEW(all, world->size);
-    pt_status status = pt_world_gather_all(world, &own, sizeof own, all);
+    pt_status status = pt_world_all_gather(world, &own, sizeof own, all);
     for (int rank = 0; rank < world->size && trainer->outcome->stop_signal == 0; rank++)
         trainer->outcome->stop_signal = all[rank];
     free(all);
@@ -254,11 +257,11 @@ static pt_status take_pause(trainer *trainer) {
     bool is_last = pt_outcome_is_final(outcome, trainer->session);
     /* Weights that have diverged mustn't replace good checkpoints. One batch's overflow doesn't show that
      * they have. */
-    if (trainer->overflows > 0 && !is_last && !trainer->wishes.to_stop)
+    if (trainer->overflows > 0 && !is_last && !trainer->flags.to_stop)
         return PT_OK;
     if (trainer->overflows > 1)
         return stop_at_fault(trainer, &trainer->last);
-    if (trainer->wishes.to_stop && !is_last)
+    if (trainer->flags.to_stop && !is_last)
         PT_TRY(learn_stop_signal(trainer));
     /* Sorting all the times at every pause would cost more and more. */
     outcome->step_seconds = trainer->step_seconds && (is_last || outcome->stop_signal)
@@ -266,7 +269,7 @@ static pt_status take_pause(trainer *trainer) {
                                 : outcome->seconds / (double)timed;
     if (trainer->observer->paused)
         PT_TRY(trainer->observer->paused(trainer->observer->context, outcome));
-    trainer->wishes.to_save = false;
+    trainer->flags.to_save = false;
     trainer->step_start = trainer->last_pause = pt_clock_wall();
     return PT_OK;
 }
@@ -283,18 +286,18 @@ static pt_status run_steps(trainer *trainer) {
          !pt_outcome_is_final(trainer->outcome, session) && !trainer->outcome->stop_signal; step++) {
         pt_batch batch = pt_sampler_batch(&session->train, step);
         double rate = pt_learning_rate(&config->rate, step, session->total_steps);
-        PT_TRY(pt_shortage_explain(session, pt_executor_queue_training(executor, &batch, rate)));
+        PT_TRY(pt_oom_explain(session, pt_executor_queue_training(executor, &batch, rate)));
         bool is_last = step + 1 == session->total_steps;
         bool tests = session->dataset.test.count > 0 && (is_last || (step + 1) % test_every == 0);
-        trainer->wishes.to_save |= is_last || (save_every > 0 && (step + 1) % save_every == 0);
-        while (tests || trainer->wishes.to_save || trainer->wants_new_shares ? !pt_executor_is_empty(executor)
-                                                                             : pt_executor_is_full(executor))
+        trainer->flags.to_save |= is_last || (save_every > 0 && (step + 1) % save_every == 0);
+        while (tests || trainer->flags.to_save || trainer->wants_new_shares ? !pt_executor_is_empty(executor)
+                                                                            : pt_executor_is_full(executor))
             PT_TRY(collect_step(trainer));
         if (trainer->wants_new_shares)
             PT_TRY(change_shares(trainer));
         if (tests)
             PT_TRY(test_after(trainer, &batch, (step + 1) % test_every != 0));
-        if (trainer->wishes.to_save)
+        if (trainer->flags.to_save)
             PT_TRY(take_pause(trainer));
     }
     const pt_outcome *outcome = trainer->outcome;

@@ -94,7 +94,7 @@ typedef struct {
 
 static pt_status add_view(visit *visit, pt_tensor tensor, pt_view_start start, float **values) {
     pt_view *view = &visit->views[visit->view_count++];
-    PT_TRY(pt_view_open(view, visit->layer->recipe->ferry, visit->call->device, tensor, PT_F32, start));
+    PT_TRY(pt_view_open(view, visit->layer->snapshot->copier, visit->call->device, tensor, PT_F32, start));
     *values = view->data;
     return PT_OK;
 }
@@ -131,9 +131,9 @@ static pt_status call_program(const visit *visit, pt_kernel_task task, float **o
     const ptrain_layer *callbacks = &visit->layer->callbacks;
     const ptrain_layer_call *call = &visit->told;
     switch (task) {
-    case PT_FIND_OUTPUT:
+    case PT_PASS_FORWARD:
         return PT_CALL_BACK(callbacks->forward(call, operands[0], results[0]));
-    case PT_FIND_INPUT_GRADIENT:
+    case PT_PASS_BACKWARD_DATA:
         return PT_CALL_BACK(callbacks->backward_input(call, operands[0], operands[1], results[0]));
     default:
         return PT_CALL_BACK(callbacks->backward_parameters(call, operands[0], operands[1], results));
@@ -148,20 +148,20 @@ typedef struct {
 } request;
 
 static pt_status serve(visit *visit, const request *request) {
-    const pt_recipe *recipe = visit->layer->recipe;
+    const pt_config_snapshot *snapshot = visit->layer->snapshot;
     float *operands[2] = {0}, *results[PT_MAX_LAYER_PARAMETERS] = {0};
     PT_TRY(bring_operands(visit, request->input, request->output_gradient, operands));
     PT_TRY(make_room_for_results(visit, request->result, request->gradients, results));
-    if (visit->told.rows > 0 && !pt_recipe_has_fault(recipe))
-        PT_TRY(pt_recipe_defer(recipe, call_program(visit, request->task, operands, results), "layer",
-                               visit->told.name));
+    if (visit->told.rows > 0 && !pt_config_snapshot_has_fault(snapshot))
+        PT_TRY(pt_config_snapshot_defer(snapshot, call_program(visit, request->task, operands, results),
+                                        "layer", visit->told.name));
     for (int i = visit->first_result; i < visit->view_count; i++)
-        PT_TRY(pt_view_write_back(&visit->views[i], recipe->ferry, visit->call->device));
+        PT_TRY(pt_view_write_back(&visit->views[i], snapshot->copier, visit->call->device));
     return PT_OK;
 }
 
 static pt_status run(const pt_layer_call *call, request request) {
-    if (call->device->backend->only_counts)
+    if (call->device->backend->is_meta)
         return PT_OK;
     visit visit = {call, layer_of(call->node), call_about(call->node)};
     visit.told.output_count = pt_shape_count(call->node->shape);
@@ -177,17 +177,17 @@ static pt_status run(const pt_layer_call *call, request request) {
 }
 
 static pt_status forward(const pt_layer_call *call, const pt_tensor *inputs, pt_tensor *output) {
-    return run(call, (request){PT_FIND_OUTPUT, inputs, .result = output});
+    return run(call, (request){PT_PASS_FORWARD, inputs, .result = output});
 }
 
 static pt_status backward_input(const pt_layer_call *call, const pt_saved *saved,
                                 const pt_tensor *output_gradient, pt_tensor *input_gradient) {
-    return run(call, (request){PT_FIND_INPUT_GRADIENT, saved->inputs, output_gradient, input_gradient});
+    return run(call, (request){PT_PASS_BACKWARD_DATA, saved->inputs, output_gradient, input_gradient});
 }
 
 static pt_status backward_weight(const pt_layer_call *call, const pt_tensor *input,
                                  const pt_tensor *output_gradient, const pt_gradient *gradients) {
-    return run(call, (request){PT_FIND_WEIGHT_GRADIENT, input, output_gradient, .gradients = gradients});
+    return run(call, (request){PT_PASS_BACKWARD_WEIGHTS, input, output_gradient, .gradients = gradients});
 }
 
 /* Cuts each word at its '=', into a name and a default. */

@@ -49,44 +49,45 @@ static pt_status check(const void *elements, int64_t count, const rule *rule) {
     return PT_OK;
 }
 
-static void read_checked(const pt_recipe *recipe, ptrain_status (*read)(const ptrain_sample_call *, void *),
-                         ptrain_sample_call call, const rule *rule, void *elements) {
+static void read_checked(const pt_config_snapshot *snapshot,
+                         ptrain_status (*read)(const ptrain_sample_call *, void *), ptrain_sample_call call,
+                         const rule *rule, void *elements) {
     size_t bytes = (size_t)(call.count * pt_type_size(rule->type));
     memset(elements, 0, bytes);
-    if (pt_recipe_has_fault(recipe))
+    if (pt_config_snapshot_has_fault(snapshot))
         return;
     pt_status status = PT_CALL_BACK(read(&call, elements));
     if (status == PT_OK)
         status = check(elements, call.count, rule);
     if (status == PT_OK)
         return;
-    pt_recipe_defer(recipe, status, "sample", pt_text_number(call.index).text);
+    pt_config_snapshot_defer(snapshot, status, "sample", pt_text_number(call.index).text);
     memset(elements, 0, bytes);
 }
 
 static void read_input(void *context, const pt_dataset *dataset, int64_t index, int64_t epoch, void *input) {
-    const pt_recipe *recipe = context;
+    const pt_config_snapshot *snapshot = context;
     rule allowed = dataset->has_tokens
-                       ? (rule){"token", PT_I64, 0, (double)pt_graph_vocabulary(recipe->graph) - 1}
+                       ? (rule){"token", PT_I64, 0, (double)pt_graph_vocabulary(snapshot->graph) - 1}
                        : (rule){"input", PT_F32, -INFINITY, INFINITY};
-    read_checked(recipe, recipe->source.read_input,
-                 (ptrain_sample_call){recipe->source.user, index, epoch, pt_shape_count(dataset->shape)},
+    read_checked(snapshot, snapshot->source.read_input,
+                 (ptrain_sample_call){snapshot->source.user, index, epoch, pt_shape_count(dataset->shape)},
                  &allowed, input);
 }
 
 static void read_labels(void *context, const pt_dataset *dataset, int64_t index, void *labels) {
-    const pt_recipe *recipe = context;
+    const pt_config_snapshot *snapshot = context;
     const rule rules[] = {
         [PT_CLASS_LABELS] = {"label", PT_I64, 0, (double)pt_shape_last(dataset->form.output) - 1, true},
         [PT_REAL_LABELS] = {"label", PT_F32, -INFINITY, INFINITY},
         [PT_PROBABILITY_LABELS] = {"label", PT_F32, 0, 1}};
-    read_checked(recipe, recipe->source.read_labels,
-                 (ptrain_sample_call){recipe->source.user, index, -1, pt_label_form_count(&dataset->form)},
+    read_checked(snapshot, snapshot->source.read_labels,
+                 (ptrain_sample_call){snapshot->source.user, index, -1, pt_label_form_count(&dataset->form)},
                  &rules[dataset->form.kind], labels);
 }
 
-pt_supplier pt_own_source_of(pt_recipe *recipe, pt_shape shape) {
-    const ptrain_source *source = &recipe->source;
-    return (pt_supplier){source->train_count, source->test_count, shape, (int)source->threads,
-                         read_input,          read_labels,        recipe};
+pt_supplier pt_own_source_of(pt_config_snapshot *snapshot, pt_shape shape) {
+    const ptrain_source *source = &snapshot->source;
+    return (pt_supplier){source->train_count, source->test_count, shape,   (int)source->threads,
+                         read_input,          read_labels,        snapshot};
 }

@@ -29,7 +29,7 @@ static pt_status describe(pt_node *node, const pt_shape *inputs) {
     int64_t length = form.mask.keys, width = form.heads * form.head_size;
     node->shape = PT_SHAPE(length, width);
     node->saves = PT_SAVES_INPUT(0) | PT_SAVES_OUTPUT;
-    node->note_bytes = form.heads * pt_attention_padded_queries(length) * (int64_t)sizeof(float);
+    node->aux_bytes = form.heads * pt_attention_padded_queries(length) * (int64_t)sizeof(float);
     double square = (double)length * (double)length;
     node->flops = 4.0 * (form.mask.causal ? (square + (double)length) / 2 : square) * (double)width;
     /* Tiles reach beyond a causal mask. */
@@ -50,7 +50,7 @@ static pt_heads heads_from(int64_t head, int64_t head_size, const pt_tensor *val
 static pt_status attend(const pt_layer_call *call, const pt_tensor *qkv, const pt_tensor *output,
                         const pt_tensor *qkv_gradient, const pt_tensor *output_gradient) {
     pt_attention attention = form_of(call->node);
-    attention.task = qkv_gradient ? PT_FIND_INPUT_GRADIENT : PT_FIND_OUTPUT;
+    attention.task = qkv_gradient ? PT_PASS_BACKWARD_DATA : PT_PASS_FORWARD;
     attention.type = call->type;
     attention.samples = call->rows.count;
     attention.mask.dropout = call->is_training ? attention.mask.dropout : 0;
@@ -61,7 +61,7 @@ static pt_status attend(const pt_layer_call *call, const pt_tensor *qkv, const p
     attention.v = heads_from(attention.heads + attention.kv_heads, attention.head_size, qkv, qkv_gradient);
     attention.output = heads_from(0, attention.head_size, output, output_gradient);
     attention.is_fused = call->fuses_attention;
-    attention.log_sums = call->notes;
+    attention.log_sums = call->aux;
     return call->device->kernels->attend(call->device, &attention);
 }
 

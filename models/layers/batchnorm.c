@@ -70,7 +70,7 @@ static pt_status apply(const pt_layer_call *call, pt_kernel_task task, pt_channe
 }
 
 static pt_status forward(const pt_layer_call *call, const pt_tensor *inputs, pt_tensor *output) {
-    return apply(call, PT_FIND_OUTPUT,
+    return apply(call, PT_PASS_FORWARD,
                  (pt_channel_scaling){.input = inputs[0].data,
                                       .addend = call->node->adds_residual ? inputs[1].data : NULL,
                                       .relu = call->node->applies_relu,
@@ -79,7 +79,7 @@ static pt_status forward(const pt_layer_call *call, const pt_tensor *inputs, pt_
 
 static pt_status backward_input(const pt_layer_call *call, const pt_saved *saved,
                                 const pt_tensor *output_gradient, pt_tensor *input_gradient) {
-    return apply(call, PT_FIND_INPUT_GRADIENT,
+    return apply(call, PT_PASS_BACKWARD_DATA,
                  (pt_channel_scaling){.input = saved->inputs[0].data,
                                       .gradient = output_gradient->data,
                                       .result = input_gradient->data});
@@ -89,7 +89,7 @@ static pt_status backward_input(const pt_layer_call *call, const pt_saved *saved
  */
 static pt_status backward_weight(const pt_layer_call *call, const pt_tensor *input,
                                  const pt_tensor *output_gradient, const pt_gradient *gradients) {
-    pt_batch_norm norm = norm_of(call, PT_FIND_WEIGHT_GRADIENT);
+    pt_batch_norm norm = norm_of(call, PT_PASS_BACKWARD_WEIGHTS);
     norm.share = (double)call->rows.count / (double)pt_max(call->summed_rows, 1);
     norm.weight_gradient = gradients[PT_WEIGHT];
     norm.bias_gradient = gradients[PT_BIAS];

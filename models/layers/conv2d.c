@@ -44,7 +44,7 @@ static pt_convolution convolution_of(const pt_layer_call *call, pt_kernel_task t
 }
 
 static pt_status forward(const pt_layer_call *call, const pt_tensor *inputs, pt_tensor *output) {
-    pt_convolution convolution = convolution_of(call, PT_FIND_OUTPUT, inputs, output);
+    pt_convolution convolution = convolution_of(call, PT_PASS_FORWARD, inputs, output);
     convolution.bias = call->operands[PT_BIAS];
     convolution.relu = call->node->applies_relu;
     return call->device->kernels->convolve(call->device, &convolution);
@@ -52,14 +52,13 @@ static pt_status forward(const pt_layer_call *call, const pt_tensor *inputs, pt_
 
 static pt_status backward_input(const pt_layer_call *call, const pt_saved *saved,
                                 const pt_tensor *output_gradient, pt_tensor *input_gradient) {
-    pt_convolution convolution =
-        convolution_of(call, PT_FIND_INPUT_GRADIENT, input_gradient, output_gradient);
+    pt_convolution convolution = convolution_of(call, PT_PASS_BACKWARD_DATA, input_gradient, output_gradient);
     return call->device->kernels->convolve(call->device, &convolution);
 }
 
 static pt_status backward_weight(const pt_layer_call *call, const pt_tensor *input,
                                  const pt_tensor *output_gradient, const pt_gradient *gradients) {
-    pt_convolution convolution = convolution_of(call, PT_FIND_WEIGHT_GRADIENT, input, output_gradient);
+    pt_convolution convolution = convolution_of(call, PT_PASS_BACKWARD_WEIGHTS, input, output_gradient);
     convolution.weights = gradients[PT_WEIGHT].data;
     convolution.accumulate = gradients[PT_WEIGHT].accumulate;
     const pt_kernels *kernels = call->device->kernels;

@@ -8,7 +8,7 @@ static pt_status describe(pt_node *node, const pt_shape *inputs) {
     pt_node_add_parameter(node, "weight", PT_SHAPE(width), PT_CONSTANT, 1);
     pt_node_add_parameter(node, "bias", PT_SHAPE(width), PT_CONSTANT, 0);
     node->saves = PT_SAVES_INPUT(0);
-    node->note_bytes = pt_shape_count(node->shape) / width * (int64_t)sizeof(pt_row_statistics);
+    node->aux_bytes = pt_shape_count(node->shape) / width * (int64_t)sizeof(pt_row_statistics);
     node->cost = 2.0 * PT_ELEMENT_COST * (double)pt_shape_count(node->shape);
     return PT_OK;
 }
@@ -25,18 +25,18 @@ static pt_layer_norm norm_of(const pt_layer_call *call, pt_kernel_task task, con
                            .input = input->data,
                            .addends = {call->addends[0], call->addends[1]},
                            .gradient_addend = call->gradient_addend,
-                           .statistics = call->notes};
+                           .statistics = call->aux};
 }
 
 static pt_status forward(const pt_layer_call *call, const pt_tensor *inputs, pt_tensor *output) {
-    pt_layer_norm norm = norm_of(call, PT_FIND_OUTPUT, inputs);
+    pt_layer_norm norm = norm_of(call, PT_PASS_FORWARD, inputs);
     norm.result = output->data;
     return call->device->kernels->layer_norm(call->device, &norm);
 }
 
 static pt_status backward_input(const pt_layer_call *call, const pt_saved *saved,
                                 const pt_tensor *output_gradient, pt_tensor *input_gradient) {
-    pt_layer_norm norm = norm_of(call, PT_FIND_INPUT_GRADIENT, saved->inputs);
+    pt_layer_norm norm = norm_of(call, PT_PASS_BACKWARD_DATA, saved->inputs);
     norm.output_gradient = output_gradient->data;
     norm.result = input_gradient->data;
     return call->device->kernels->layer_norm(call->device, &norm);
@@ -45,7 +45,7 @@ static pt_status backward_input(const pt_layer_call *call, const pt_saved *saved
 static pt_status backward_weight(const pt_layer_call *call, const pt_tensor *input,
                                  const pt_tensor *output_gradient, const pt_gradient *gradients) {
 
-    pt_layer_norm norm = norm_of(call, PT_FIND_WEIGHT_GRADIENT, input);
+    pt_layer_norm norm = norm_of(call, PT_PASS_BACKWARD_WEIGHTS, input);
     norm.output_gradient = output_gradient->data;
     norm.weight_gradient = gradients[PT_WEIGHT];
     norm.bias_gradient = gradients[PT_BIAS];

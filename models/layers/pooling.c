@@ -20,7 +20,7 @@ static pt_status describe(pt_node *node, const pt_shape *inputs) {
     } else {
         PT_TRY(pt_node_slide(node, inputs[0], inputs[0].size[0], square));
     }
-    node->note_bytes =
+    node->aux_bytes =
         node->type->variant == PT_MAXIMUM ? pt_shape_count(node->shape) * (int64_t)sizeof(uint16_t) : 0;
     node->cost = PT_ELEMENT_COST * (double)pt_shape_count(inputs[0]);
     return PT_OK;
@@ -28,7 +28,7 @@ static pt_status describe(pt_node *node, const pt_shape *inputs) {
 
 static pt_pooling pooling_of(const pt_layer_call *call) {
     return (pt_pooling){(pt_pooling_kind)call->node->type->variant, call->type,
-                        pt_layer_call_window(call, square_of(call->node)), call->notes};
+                        pt_layer_call_window(call, square_of(call->node)), call->aux};
 }
 
 static pt_status forward(const pt_layer_call *call, const pt_tensor *inputs, pt_tensor *output) {

@@ -13,15 +13,15 @@ typedef struct {
     double signed_sum, squared_norm;
 } signature;
 
-static pt_status sign(pt_courier *courier, pt_executor *executor, signature *own) {
+static pt_status sign(pt_tensor_stream *stream, pt_executor *executor, signature *own) {
     const uint64_t scrambler = 0x9E3779B97F4A7C15;
-    PT_TRY(pt_courier_open(courier, executor));
-    PT_FOR_EACH_CHUNK (elements, courier, executor->stage.packing.count) {
-        PT_TRY(pt_courier_copy(courier, PT_TO_HOST, (float *)executor->stage.weights.data + elements.first,
-                               elements.count));
-        own->hash = XXH3_64bits_withSeed(courier->chunk, (size_t)elements.count * sizeof(float), own->hash);
+    PT_TRY(pt_tensor_stream_open(stream, executor));
+    PT_FOR_EACH_CHUNK (elements, stream, executor->stage.flat.count) {
+        PT_TRY(pt_tensor_stream_copy(stream, PT_TO_HOST,
+                                     (float *)executor->stage.weights.data + elements.first, elements.count));
+        own->hash = XXH3_64bits_withSeed(stream->chunk, (size_t)elements.count * sizeof(float), own->hash);
         for (int64_t i = 0; i < elements.count; i++) {
-            double weight = courier->chunk[i];
+            double weight = stream->chunk[i];
             own->signed_sum += ((uint64_t)(elements.first + i) * scrambler) >> 63 ? weight : -weight;
             own->squared_norm += weight * weight;
         }
@@ -31,10 +31,10 @@ static pt_status sign(pt_courier *courier, pt_executor *executor, signature *own
 
 static pt_status compare(pt_executor *executor, const signature *all, const pt_listener *listener) {
     pt_world *world = executor->world;
-    pt_grid grid = executor->job.layout->grid;
+    pt_mesh mesh = executor->spec.layout->mesh;
     int rounder = -1;
     for (int rank = 0; rank < world->size; rank++) {
-        int first = pt_grid_rank(grid, pt_grid_stage(grid, rank), 0);
+        int first = pt_mesh_rank(mesh, pt_mesh_stage(mesh, rank), 0);
         if (all[rank].hash == all[first].hash)
             continue;
         rounder = rank;
@@ -53,16 +53,16 @@ static pt_status compare(pt_executor *executor, const signature *all, const pt_l
     return pt_weights_replicate(executor);
 }
 
-pt_status pt_drift_check(pt_executor *executor, const pt_listener *listener) {
-    if (executor->job.layout->grid.replicas == 1)
+pt_status pt_replica_check(pt_executor *executor, const pt_listener *listener) {
+    if (executor->spec.layout->mesh.replicas == 1)
         return PT_OK;
-    pt_courier courier;
+    pt_tensor_stream stream;
     signature own = {0}, *all;
-    pt_status status = sign(&courier, executor, &own);
-    pt_courier_close(&courier);
+    pt_status status = sign(&stream, executor, &own);
+    pt_tensor_stream_close(&stream);
     PT_TRY(status);
     PT_NEW(all, executor->world->size);
-    status = pt_world_gather_all(executor->world, &own, sizeof own, all);
+    status = pt_world_all_gather(executor->world, &own, sizeof own, all);
     if (status == PT_OK)
         status = compare(executor, all, listener);
     free(all);

@@ -5,4 +5,4 @@
 
 /* Every worker calls it, and all get the same status. It fails if a replica's weights differ from its stage's
  * first. Unlike processors may round differently: that much is only told, and undone. */
-pt_status pt_drift_check(pt_executor *executor, const pt_listener *listener);
+pt_status pt_replica_check(pt_executor *executor, const pt_listener *listener);

@@ -13,4 +13,4 @@ pt_status pt_state_save(pt_executor *executor, const char *folder, pt_digest dig
 pt_status pt_state_load(pt_executor *executor, const char *folder, pt_update_state update);
 
 /* Any worker may call it. Of the tensors in one of the files. */
-int64_t pt_state_file_bytes(const pt_job *job, int file);
+int64_t pt_state_file_bytes(const pt_executor_spec *spec, int file);

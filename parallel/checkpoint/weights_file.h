@@ -10,9 +10,9 @@
 pt_status pt_weights_load(pt_executor *executor, const char *path, const pt_skipping *skipping);
 /* Worker 0 writes the file; `path` matters there alone. */
 pt_status pt_weights_save(pt_executor *executor, const char *path, pt_digest *digest);
-pt_status pt_weights_write(pt_courier *courier, const char *path, pt_digest *digest);
+pt_status pt_weights_write(pt_tensor_stream *stream, const char *path, pt_digest *digest);
 /* Worker 0 hands out a file that only it has open, and has checked. */
-pt_status pt_weights_deal(const pt_courier *courier, const pt_safetensors *file);
+pt_status pt_weights_deal(const pt_tensor_stream *stream, const pt_safetensors *file);
 /* From each stage's first replica to the others. */
 pt_status pt_weights_replicate(pt_executor *executor);
 

@@ -8,7 +8,7 @@ pt_transfer pt_transfer_of(pt_transfer_kind kind, int peer, const pt_tensor *ten
                          .type = tensor->type};
 }
 
-bool pt_transfer_is_for_team(const pt_transfer *transfer) {
+bool pt_transfer_is_collective(const pt_transfer *transfer) {
     return transfer->kind != PT_TRANSFER_SEND && transfer->kind != PT_TRANSFER_RECEIVE;
 }
 
@@ -18,9 +18,9 @@ static pt_status progress(void *context, bool *advanced) {
 }
 
 pt_status pt_communicator_open(pt_communicator *communicator, const pt_transport *transport, pt_world *world,
-                               pt_device *device, pt_grid grid, const bool *peers) {
+                               pt_device *device, pt_mesh mesh, const bool *peers) {
     *communicator = (pt_communicator){
-        .transport = transport, .world = world, .device = device, .grid = grid, .peers = peers};
+        .transport = transport, .world = world, .device = device, .mesh = mesh, .peers = peers};
     if (world->size == 1)
         return PT_OK;
     PT_TRY(transport->open(communicator));
@@ -31,10 +31,10 @@ pt_status pt_communicator_open(pt_communicator *communicator, const pt_transport
 }
 
 pt_status pt_communicator_open_muted(pt_communicator *communicator, pt_world *world, pt_device *device,
-                                     pt_grid grid) {
-    *communicator = (pt_communicator){.world = world, .device = device, .grid = grid};
+                                     pt_mesh mesh) {
+    *communicator = (pt_communicator){.world = world, .device = device, .mesh = mesh};
     if (device->backend->is_host) /* the others take nothing from the allocator */
-        PT_TRY(pt_communicator_open(communicator, &pt_mpi_transport, world, device, grid, NULL));
+        PT_TRY(pt_communicator_open(communicator, &pt_mpi_transport, world, device, mesh, NULL));
     communicator->is_muted = true;
     return PT_OK;
 }
@@ -47,8 +47,8 @@ void pt_communicator_close(pt_communicator *communicator) {
     *communicator = (pt_communicator){0};
 }
 
-pt_team pt_communicator_team(const pt_communicator *communicator, pt_team_kind kind) {
-    return pt_grid_team(communicator->grid, communicator->world->rank, kind);
+pt_process_group pt_communicator_group(const pt_communicator *communicator, pt_mesh_dim kind) {
+    return pt_mesh_group(communicator->mesh, communicator->world->rank, kind);
 }
 
 pt_status pt_communicator_post(pt_communicator *communicator, const pt_transfer *transfers, int count,
@@ -60,8 +60,8 @@ pt_status pt_communicator_post(pt_communicator *communicator, const pt_transfer 
     PT_NEW(moving, count);
     int moving_count = 0;
     for (const pt_transfer *transfer = transfers; transfer < transfers + count; transfer++)
-        if (transfer->count > 0 && (!pt_transfer_is_for_team(transfer) ||
-                                    pt_communicator_team(communicator, transfer->team).size > 1))
+        if (transfer->count > 0 && (!pt_transfer_is_collective(transfer) ||
+                                    pt_communicator_group(communicator, transfer->dim).size > 1))
             moving[moving_count++] = *transfer;
     pt_status status =
         moving_count > 0 ? communicator->transport->post(communicator, moving, moving_count, group) : PT_OK;

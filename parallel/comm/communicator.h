@@ -3,35 +3,36 @@
  * Transfers are posted in groups. A group follows all that was queued on the compute stream before it, and
  * waiting for it makes later work on that stream follow the group. Either call may block the host, and in
  * between the buffers belong to the communicator. There are no tags: transfers between two workers match in
- * order, and a team's workers post the team's in one order. */
+ * order, and a process group's workers post the process group's in one order. */
 #pragma once
 
 #include "parallel/comm/mesh.h"
 #include "parallel/comm/world.h"
 #include "runtime/device/device.h"
 
-/* A team's transfers are in place. For the last two, the data are equal parts, one for each member. */
+/* A process group's transfers are in place. For the last two, the data are equal parts, one for each member.
+ */
 typedef enum {
     PT_TRANSFER_SEND,
     PT_TRANSFER_RECEIVE,
-    PT_TRANSFER_SUM,         /* leaves the same bits on every member */
-    PT_TRANSFER_SUM_PARTS,   /* each member gets the sum of its own part: a reduce-scatter */
-    PT_TRANSFER_SHARE_PARTS, /* each member's own part goes to all: an all-gather */
-    PT_TRANSFER_BROADCAST,   /* from the first member, for a transport that `can_broadcast` */
+    PT_TRANSFER_ALL_REDUCE,     /* leaves the same bits on every member */
+    PT_TRANSFER_REDUCE_SCATTER, /* each member gets the sum of its own part: a reduce-scatter */
+    PT_TRANSFER_ALL_GATHER,     /* each member's own part goes to all: an all-gather */
+    PT_TRANSFER_BROADCAST,      /* from the first member, for a transport that `can_broadcast` */
 } pt_transfer_kind;
 
 /* One of no elements is skipped, on both sides. */
 typedef struct {
     pt_transfer_kind kind;
-    int peer;          /* the other rank, of a send or receive */
-    pt_team_kind team; /* of the other kinds */
+    int peer;        /* the other rank, of a send or receive */
+    pt_mesh_dim dim; /* of the other kinds */
     void *data;
     int64_t count;
     pt_type type; /* PT_F32 or PT_F64 for a sum */
 } pt_transfer;
 
 pt_transfer pt_transfer_of(pt_transfer_kind kind, int peer, const pt_tensor *tensor);
-bool pt_transfer_is_for_team(const pt_transfer *transfer);
+bool pt_transfer_is_collective(const pt_transfer *transfer);
 
 typedef struct pt_communicator pt_communicator;
 typedef struct pt_group pt_group;
@@ -53,7 +54,7 @@ struct pt_communicator {
     const pt_transport *transport;
     pt_world *world;
     pt_device *device;
-    pt_grid grid;
+    pt_mesh mesh;
     const bool *peers;   /* while it opens: by rank, those that it will send to or receive from; or NULL */
     void *state;         /* the transport's */
     bool needs_host;     /* some transfer advances only while the host calls progress */
@@ -66,10 +67,10 @@ extern const pt_transport pt_staged_transport; /* MPI for those whose memory isn
 
 /* It must stay where it is: while it is open, every wait of the world advances it. */
 pt_status pt_communicator_open(pt_communicator *communicator, const pt_transport *transport, pt_world *world,
-                               pt_device *device, pt_grid grid, const bool *peers);
+                               pt_device *device, pt_mesh mesh, const bool *peers);
 /* For a device that only counts, in a world that needn't exist. */
 pt_status pt_communicator_open_muted(pt_communicator *communicator, pt_world *world, pt_device *device,
-                                     pt_grid grid);
+                                     pt_mesh mesh);
 void pt_communicator_close(pt_communicator *communicator);
 
 /* `*group` is NULL if there was nothing to move. */
@@ -80,7 +81,7 @@ pt_status pt_communicator_wait(pt_communicator *communicator, pt_group *group, c
 pt_status pt_communicator_run(pt_communicator *communicator, const pt_transfer *transfers, int count,
                               const char *what);
 
-pt_team pt_communicator_team(const pt_communicator *communicator, pt_team_kind kind);
+pt_process_group pt_communicator_group(const pt_communicator *communicator, pt_mesh_dim kind);
 
 /* Makes the host wait, within the deadline, until the device has reached an event. */
 pt_status pt_host_await(pt_world *world, pt_device *device, pt_event *event, const char *what);

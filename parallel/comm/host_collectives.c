@@ -2,22 +2,22 @@
 
 #include "runtime/base/vectorised.h"
 
-/* Small teams' slices stay in the cache between arriving and being added. */
+/* Small process groups' slices stay in the cache between arriving and being added. */
 static int64_t slice_bytes(int members) {
     return pt_max(PT_MIB / members / PT_ALIGNMENT * PT_ALIGNMENT, 64 * PT_KIB);
 }
 
-int64_t pt_host_exchange_scratch_bytes(pt_grid grid) {
-    return pt_max((grid.replicas - 1) * slice_bytes(grid.replicas),
-                  (grid.stages - 1) * slice_bytes(grid.stages));
+int64_t pt_host_collectives_scratch_bytes(pt_mesh mesh) {
+    return pt_max((mesh.replicas - 1) * slice_bytes(mesh.replicas),
+                  (mesh.stages - 1) * slice_bytes(mesh.stages));
 }
 
-static pt_team team_of(const pt_host_exchange *exchange, const pt_host_transfer *sum) {
-    return pt_grid_team(exchange->grid, exchange->world->rank, sum->transfer.team);
+static pt_process_group members_of(const pt_host_collectives *exchange, const pt_host_transfer *sum) {
+    return pt_mesh_group(exchange->mesh, exchange->world->rank, sum->transfer.dim);
 }
 
-static int64_t slice_count(const pt_host_transfer *sum, pt_team team) {
-    return slice_bytes(team.size) / pt_type_size(sum->transfer.type);
+static int64_t slice_count(const pt_host_transfer *sum, pt_process_group members) {
+    return slice_bytes(members.size) / pt_type_size(sum->transfer.type);
 }
 
 typedef struct {
@@ -25,22 +25,22 @@ typedef struct {
     int64_t bytes;
 } span;
 
-static span slice_of(const pt_host_transfer *sum, pt_team team, int member) {
-    pt_range part = pt_range_piece(sum->transfer.count, team.size, member);
+static span slice_of(const pt_host_transfer *sum, pt_process_group members, int member) {
+    pt_range part = pt_range_piece(sum->transfer.count, members.size, member);
     int64_t size = pt_type_size(sum->transfer.type);
     return (span){(char *)sum->transfer.data + (part.first + sum->done) * size,
-                  pt_min(part.count - sum->done, slice_count(sum, team)) * size};
+                  pt_min(part.count - sum->done, slice_count(sum, members)) * size};
 }
 
 /* First every member gets the others' copies of its slice; then every member gets the others' sums. */
-static pt_status exchange_slices(pt_host_exchange *exchange, pt_host_transfer *sum) {
-    pt_team team = team_of(exchange, sum);
-    span own = slice_of(sum, team, team.own);
+static pt_status exchange_slices(pt_host_collectives *exchange, pt_host_transfer *sum) {
+    pt_process_group members = members_of(exchange, sum);
+    span own = slice_of(sum, members, members.own);
     sum->request_count = 0;
-    for (int step = 1; step < team.size; step++) {
-        int member = (team.own + step) % team.size, peer = pt_team_rank(team, member);
-        span theirs = slice_of(sum, team, member),
-             copy = {exchange->scratch + (step - 1) * slice_bytes(team.size), own.bytes};
+    for (int step = 1; step < members.size; step++) {
+        int member = (members.own + step) % members.size, peer = pt_process_group_rank(members, member);
+        span theirs = slice_of(sum, members, member),
+             copy = {exchange->scratch + (step - 1) * slice_bytes(members.size), own.bytes};
         span in = sum->is_sharing ? theirs : copy, out = sum->is_sharing ? own : theirs;
         if (in.bytes > 0)
             PT_TRY(pt_world_receive(exchange->world, PT_CHANNEL_SUMS, peer, in.data, in.bytes,
@@ -52,12 +52,12 @@ static pt_status exchange_slices(pt_host_exchange *exchange, pt_host_transfer *s
     return PT_OK;
 }
 
-PT_VECTORISED static void add_copies(const pt_host_exchange *exchange, const pt_host_transfer *sum) {
-    pt_team team = team_of(exchange, sum);
-    span own = slice_of(sum, team, team.own);
+PT_VECTORISED static void add_copies(const pt_host_collectives *exchange, const pt_host_transfer *sum) {
+    pt_process_group members = members_of(exchange, sum);
+    span own = slice_of(sum, members, members.own);
     int64_t count = own.bytes / pt_type_size(sum->transfer.type);
-    for (int step = 1; step < team.size; step++) {
-        const void *copy = exchange->scratch + (step - 1) * slice_bytes(team.size);
+    for (int step = 1; step < members.size; step++) {
+        const void *copy = exchange->scratch + (step - 1) * slice_bytes(members.size);
         if (sum->transfer.type == PT_F64)
             for (int64_t i = 0; i < count; i++)
                 ((double *)own.data)[i] += ((const double *)copy)[i];
@@ -68,17 +68,18 @@ PT_VECTORISED static void add_copies(const pt_host_exchange *exchange, const pt_
 }
 
 /* Called at the start, and whenever a phase's requests are done. */
-static pt_status next_phase(pt_host_exchange *exchange, pt_host_transfer *sum) {
+static pt_status next_phase(pt_host_collectives *exchange, pt_host_transfer *sum) {
     pt_transfer_kind kind = sum->transfer.kind;
-    pt_team team = team_of(exchange, sum);
-    bool has_added = sum->has_begun && !sum->is_sharing, shares_next = has_added && kind == PT_TRANSFER_SUM;
+    pt_process_group members = members_of(exchange, sum);
+    bool has_added = sum->has_begun && !sum->is_sharing,
+         shares_next = has_added && kind == PT_TRANSFER_ALL_REDUCE;
     if (has_added)
         add_copies(exchange, sum);
     if (sum->has_begun && !shares_next)
-        sum->done += slice_count(sum, team);
+        sum->done += slice_count(sum, members);
     sum->has_begun = true;
-    sum->is_sharing = shares_next || kind == PT_TRANSFER_SHARE_PARTS;
-    sum->finished = sum->done * team.size >= sum->transfer.count;
+    sum->is_sharing = shares_next || kind == PT_TRANSFER_ALL_GATHER;
+    sum->finished = sum->done * members.size >= sum->transfer.count;
     return sum->finished ? PT_OK : exchange_slices(exchange, sum);
 }
 
@@ -96,22 +97,22 @@ static pt_status start_messages(pt_world *world, pt_host_transfer *started) {
     return PT_OK;
 }
 
-pt_status pt_host_exchange_start(pt_host_exchange *exchange, pt_transfer transfer,
-                                 pt_host_transfer *started) {
-    bool is_for_team = pt_transfer_is_for_team(&transfer);
+pt_status pt_host_collectives_start(pt_host_collectives *exchange, pt_transfer transfer,
+                                    pt_host_transfer *started) {
+    bool is_collective = pt_transfer_is_collective(&transfer);
     *started = (pt_host_transfer){.transfer = transfer};
     PT_NEW(started->requests,
-           is_for_team ? 2 * team_of(exchange, started).size
-                       : pt_divide_up(transfer.count * pt_type_size(transfer.type), PT_LARGEST_MESSAGE));
+           is_collective ? 2 * members_of(exchange, started).size
+                         : pt_divide_up(transfer.count * pt_type_size(transfer.type), PT_LARGEST_MESSAGE));
     pt_host_transfer **link = &exchange->unfinished;
     while (*link)
         link = &(*link)->next;
     *link = started;
-    return is_for_team ? PT_OK : start_messages(exchange->world, started);
+    return is_collective ? PT_OK : start_messages(exchange->world, started);
 }
 
 /* Takes a transfer as far as it goes without waiting. */
-static pt_status advance(pt_host_exchange *exchange, pt_host_transfer *transfer, bool *advanced) {
+static pt_status advance(pt_host_collectives *exchange, pt_host_transfer *transfer, bool *advanced) {
     while (!transfer->finished) {
         for (int i = 0; i < transfer->request_count; i++) {
             PT_TRY(pt_request_test(&transfer->requests[i]));
@@ -119,7 +120,7 @@ static pt_status advance(pt_host_exchange *exchange, pt_host_transfer *transfer,
                 return PT_OK;
         }
         *advanced = true;
-        if (pt_transfer_is_for_team(&transfer->transfer))
+        if (pt_transfer_is_collective(&transfer->transfer))
             PT_TRY(next_phase(exchange, transfer));
         else
             transfer->finished = true;
@@ -127,19 +128,19 @@ static pt_status advance(pt_host_exchange *exchange, pt_host_transfer *transfer,
     return PT_OK;
 }
 
-pt_status pt_host_exchange_progress(pt_host_exchange *exchange, bool *advanced) {
+pt_status pt_host_collectives_progress(pt_host_collectives *exchange, bool *advanced) {
     bool scratch_is_taken = false;
     for (pt_host_transfer **link = &exchange->unfinished; *link;) {
         pt_host_transfer *transfer = *link;
-        bool is_for_team = pt_transfer_is_for_team(&transfer->transfer);
-        if (!is_for_team || !scratch_is_taken)
+        bool is_collective = pt_transfer_is_collective(&transfer->transfer);
+        if (!is_collective || !scratch_is_taken)
             PT_TRY(advance(exchange, transfer, advanced));
         if (transfer->finished) {
             free(transfer->requests);
             transfer->requests = NULL;
             *link = transfer->next;
         } else {
-            scratch_is_taken |= is_for_team;
+            scratch_is_taken |= is_collective;
             link = &transfer->next;
         }
     }

@@ -1,7 +1,7 @@
 /* Transfers between host buffers over MPI, none of which blocks.
  *
- * A team's transfers are made of sends and receives. Each member has a part of the data; a slice at a time,
- * it adds up the others' copies of that part, and hands the result round. Unlike MPI_Iallreduce, that
+ * A process group's transfers are made of sends and receives. Each member has a part of the data; a slice at
+ * a time, it adds up the others' copies of that part, and hands the result round. Unlike MPI_Iallreduce, that
  * promises the same bits on every member and in every run, and needs no memory but a scratch buffer that the
  * caller counts. */
 #pragma once
@@ -22,11 +22,13 @@ typedef struct pt_host_transfer {
 
 typedef struct {
     pt_world *world;
-    pt_grid grid;
+    pt_mesh mesh;
     char *scratch;
-    pt_host_transfer *unfinished; /* oldest first; of the teams' transfers, only the oldest is active */
-} pt_host_exchange;
+    pt_host_transfer
+        *unfinished; /* oldest first; of the process groups' transfers, only the oldest is active */
+} pt_host_collectives;
 
-int64_t pt_host_exchange_scratch_bytes(pt_grid grid);
-pt_status pt_host_exchange_start(pt_host_exchange *exchange, pt_transfer transfer, pt_host_transfer *started);
-pt_status pt_host_exchange_progress(pt_host_exchange *exchange, bool *advanced);
+int64_t pt_host_collectives_scratch_bytes(pt_mesh mesh);
+pt_status pt_host_collectives_start(pt_host_collectives *exchange, pt_transfer transfer,
+                                    pt_host_transfer *started);
+pt_status pt_host_collectives_progress(pt_host_collectives *exchange, bool *advanced);

@@ -23,11 +23,11 @@ pt_range pt_share_of(pt_shares shares, int64_t rows, int replica) {
 
 static pt_status move_rows(pt_communicator *communicator, pt_shares shares, int64_t rows,
                            const pt_tensor *whole, const pt_tensor *part, bool outward, pt_group **group) {
-    pt_team team = pt_communicator_team(communicator, PT_TEAM_REPLICAS);
+    pt_process_group members = pt_communicator_group(communicator, PT_MESH_DATA);
 
-    if (team.own > 0) {
-        pt_transfer transfer =
-            pt_transfer_of(outward ? PT_TRANSFER_RECEIVE : PT_TRANSFER_SEND, pt_team_rank(team, 0), part);
+    if (members.own > 0) {
+        pt_transfer transfer = pt_transfer_of(outward ? PT_TRANSFER_RECEIVE : PT_TRANSFER_SEND,
+                                              pt_process_group_rank(members, 0), part);
         return pt_communicator_post(communicator, &transfer, 1, group);
     }
     pt_device *device = communicator->device;
@@ -35,13 +35,13 @@ static pt_status move_rows(pt_communicator *communicator, pt_shares shares, int6
     PT_TRY(device->backend->copy(device, PT_STREAM_COMPUTE, PT_WITHIN_DEVICE, outward ? part->data : own.data,
                                  outward ? own.data : part->data, pt_tensor_bytes(&own)));
     pt_transfer *transfers;
-    PT_NEW(transfers, team.size);
-    for (int member = 1; member < team.size; member++) {
+    PT_NEW(transfers, members.size);
+    for (int member = 1; member < members.size; member++) {
         pt_tensor theirs = pt_tensor_rows(whole, pt_share_of(shares, rows, member));
         transfers[member - 1] = pt_transfer_of(outward ? PT_TRANSFER_SEND : PT_TRANSFER_RECEIVE,
-                                               pt_team_rank(team, member), &theirs);
+                                               pt_process_group_rank(members, member), &theirs);
     }
-    pt_status status = pt_communicator_post(communicator, transfers, team.size - 1, group);
+    pt_status status = pt_communicator_post(communicator, transfers, members.size - 1, group);
     free(transfers);
     return status;
 }
@@ -60,17 +60,17 @@ pt_status pt_gather(pt_communicator *communicator, pt_shares shares, int64_t row
 pt_status pt_replicate(pt_communicator *communicator, pt_tensor *tensor) {
     if (communicator->transport && communicator->transport->can_broadcast) {
         pt_transfer broadcast = pt_transfer_of(PT_TRANSFER_BROADCAST, 0, tensor);
-        broadcast.team = PT_TEAM_REPLICAS;
+        broadcast.dim = PT_MESH_DATA;
         return pt_communicator_run(communicator, &broadcast, 1, "a copy of the weights");
     }
-    pt_team team = pt_communicator_team(communicator, PT_TEAM_REPLICAS);
-    for (int holders = 1; holders < team.size; holders *= 2) {
-        bool sends = team.own < holders;
-        int partner = sends ? team.own + holders : team.own - holders;
-        if (sends ? partner >= team.size : partner >= holders)
+    pt_process_group members = pt_communicator_group(communicator, PT_MESH_DATA);
+    for (int holders = 1; holders < members.size; holders *= 2) {
+        bool sends = members.own < holders;
+        int partner = sends ? members.own + holders : members.own - holders;
+        if (sends ? partner >= members.size : partner >= holders)
             continue;
         pt_transfer transfer = pt_transfer_of(sends ? PT_TRANSFER_SEND : PT_TRANSFER_RECEIVE,
-                                              pt_team_rank(team, partner), tensor);
+                                              pt_process_group_rank(members, partner), tensor);
         PT_TRY(pt_communicator_run(communicator, &transfer, 1, "a copy of the weights"));
     }
     return PT_OK;

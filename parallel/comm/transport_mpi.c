@@ -4,7 +4,7 @@
 #include "runtime/base/clock.h"
 
 typedef struct {
-    pt_host_exchange exchange;
+    pt_host_collectives exchange;
     pt_tensor scratch;
 } mpi_state;
 
@@ -18,10 +18,10 @@ static pt_status open_transport(pt_communicator *communicator) {
     PT_NEW(state, 1);
     communicator->state = state;
     PT_TRY(pt_tensor_take(communicator->device, PT_U8,
-                          PT_SHAPE(pt_host_exchange_scratch_bytes(communicator->grid)),
+                          PT_SHAPE(pt_host_collectives_scratch_bytes(communicator->mesh)),
                           (pt_label){PT_FOR_COMMUNICATION, "MPI", "sums", PT_LASTING}, &state->scratch));
-    state->exchange = (pt_host_exchange){
-        .world = communicator->world, .grid = communicator->grid, .scratch = state->scratch.data};
+    state->exchange = (pt_host_collectives){
+        .world = communicator->world, .mesh = communicator->mesh, .scratch = state->scratch.data};
     return PT_OK;
 }
 
@@ -39,7 +39,7 @@ static double now(const pt_communicator *communicator) {
 static pt_status progress_since(pt_communicator *communicator, double start, bool *advanced) {
     const double longest_empty_poll = 10e-6; /* one that takes longer has copied part of a message */
     mpi_state *state = communicator->state;
-    PT_TRY(pt_host_exchange_progress(&state->exchange, advanced));
+    PT_TRY(pt_host_collectives_progress(&state->exchange, advanced));
     double seconds = now(communicator) - start;
     if (*advanced || seconds > longest_empty_poll)
         communicator->host_seconds += seconds;
@@ -60,8 +60,8 @@ static pt_status post(pt_communicator *communicator, const pt_transfer *transfer
     *posted = (pt_group *)group;
     double start = now(communicator);
     for (; group->count < count; group->count++)
-        PT_TRY(pt_host_exchange_start(&state->exchange, transfers[group->count],
-                                      &group->transfers[group->count]));
+        PT_TRY(pt_host_collectives_start(&state->exchange, transfers[group->count],
+                                         &group->transfers[group->count]));
     return progress_since(communicator, start, &(bool){true}); /* posting counts, however short */
 }
 

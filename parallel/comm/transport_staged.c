@@ -21,7 +21,7 @@ typedef struct {
 
 typedef struct {
     pt_transfer transfer;
-    int parts, own; /* 1 and 0, unless each member of a team has a part */
+    int parts, own; /* 1 and 0, unless each member of a process group has a part */
     int64_t issued; /* elements of each part */
     bool has_lane, finished;
 } errand;
@@ -41,7 +41,7 @@ typedef struct staged_group {
 
 typedef struct {
     pt_device *device;
-    pt_host_exchange exchange;
+    pt_host_collectives exchange;
     void *pinned;
     lane lanes[LANES];
     staged_group *groups; /* unfinished, oldest first */
@@ -54,7 +54,7 @@ static pt_status open_transport(pt_communicator *communicator) {
     communicator->state = state;
     state->device = device;
     PT_TRY(device->backend->pin(
-        device, LANES * SLOTS * SLOT_BYTES + pt_host_exchange_scratch_bytes(communicator->grid),
+        device, LANES * SLOTS * SLOT_BYTES + pt_host_collectives_scratch_bytes(communicator->mesh),
         &state->pinned));
     char *next = state->pinned;
     for (int i = 0; i < LANES * SLOTS; i++, next += SLOT_BYTES) {
@@ -63,7 +63,7 @@ static pt_status open_transport(pt_communicator *communicator) {
         PT_TRY(device->backend->create_event(device, false, &slot->copied));
     }
     state->exchange =
-        (pt_host_exchange){.world = communicator->world, .grid = communicator->grid, .scratch = next};
+        (pt_host_collectives){.world = communicator->world, .mesh = communicator->mesh, .scratch = next};
     return PT_OK;
 }
 
@@ -75,12 +75,12 @@ static void close_transport(pt_communicator *communicator) {
     free(state);
 }
 
-/* Of a team's parts, a worker sends or gets either all, or its own alone. */
+/* Of a process group's parts, a worker sends or gets either all, or its own alone. */
 static bool moves_part(const slot *slot, int part, pt_direction direction) {
     pt_transfer_kind kind = slot->chunk.kind;
     if (direction == PT_TO_HOST)
-        return kind != PT_TRANSFER_SHARE_PARTS || part == slot->own;
-    return kind == PT_TRANSFER_SHARE_PARTS ? part != slot->own : part == slot->own;
+        return kind != PT_TRANSFER_ALL_GATHER || part == slot->own;
+    return kind == PT_TRANSFER_ALL_GATHER ? part != slot->own : part == slot->own;
 }
 
 static pt_status start_copy(pt_device *device, slot *slot, pt_direction direction) {
@@ -128,7 +128,7 @@ static pt_status advance_slot(staged_state *state, slot *slot, bool *moved) {
         return slot->phase == UPLOADING ? start_copy(device, slot, PT_TO_DEVICE) : PT_OK;
     pt_transfer on_host = slot->chunk;
     on_host.data = slot->host;
-    return pt_host_exchange_start(&state->exchange, on_host, &slot->exchange);
+    return pt_host_collectives_start(&state->exchange, on_host, &slot->exchange);
 }
 
 static pt_status advance_lane(staged_state *state, lane *lane, bool *moved) {
@@ -152,7 +152,8 @@ static pt_status advance_lane(staged_state *state, lane *lane, bool *moved) {
 }
 
 static bool share_an_order(const pt_transfer *a, const pt_transfer *b) {
-    return pt_transfer_is_for_team(a) ? pt_transfer_is_for_team(b) : a->kind == b->kind && a->peer == b->peer;
+    return pt_transfer_is_collective(a) ? pt_transfer_is_collective(b)
+                                        : a->kind == b->kind && a->peer == b->peer;
 }
 
 /* The first errand that has no lane, and no unfinished one that it must follow. */
@@ -183,7 +184,7 @@ static pt_status advance_group(staged_state *state, bool *moved) {
     }
     if (group->unfinished == 0)
         state->groups = group->next;
-    return pt_host_exchange_progress(&state->exchange, moved);
+    return pt_host_collectives_progress(&state->exchange, moved);
 }
 
 static pt_status progress(pt_communicator *communicator, bool *advanced) {
@@ -207,10 +208,10 @@ static pt_status post(pt_communicator *communicator, const pt_transfer *transfer
     group->count = group->unfinished = count;
     for (int i = 0; i < count; i++) {
         bool has_parts =
-            transfers[i].kind == PT_TRANSFER_SUM_PARTS || transfers[i].kind == PT_TRANSFER_SHARE_PARTS;
-        pt_team team =
-            has_parts ? pt_communicator_team(communicator, transfers[i].team) : (pt_team){.size = 1};
-        group->errands[i] = (errand){.transfer = transfers[i], .parts = team.size, .own = team.own};
+            transfers[i].kind == PT_TRANSFER_REDUCE_SCATTER || transfers[i].kind == PT_TRANSFER_ALL_GATHER;
+        pt_process_group members =
+            has_parts ? pt_communicator_group(communicator, transfers[i].dim) : (pt_process_group){.size = 1};
+        group->errands[i] = (errand){.transfer = transfers[i], .parts = members.size, .own = members.own};
     }
     while (*link)
         link = &(*link)->next;

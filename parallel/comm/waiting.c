@@ -38,7 +38,7 @@ pt_deadline pt_world_watchdog_deadline(const pt_world *world) {
 static pt_status give_up(pt_world *world, const char *what) {
     world->has_stalled = true;
     char findings[PT_MESSAGE_SIZE - 512] = "";
-    pt_roll_call_take(world, what, findings, sizeof findings - 1);
+    pt_watchdog_query_ranks(world, what, findings, sizeof findings - 1);
     return PT_FAIL("no progress in %g s: %s. If a step really takes that long, raise device.timeout%s%s",
                    deadline_of(world), findings, world->stall_advice ? ". " : "",
                    world->stall_advice ? world->stall_advice : "");
@@ -57,7 +57,7 @@ pt_status pt_world_wait(pt_world *world, pt_condition *condition, void *context,
         since += fmax(now - last - longest_turn, 0); /* it was suspended, and so were the others */
         last = now;
         /* One who calls the roll will tell the user. */
-        if (met || advanced || (now - since > long_wait && pt_roll_call_answer(world, what)))
+        if (met || advanced || (now - since > long_wait && pt_watchdog_answer_ranks(world, what)))
             since = now;
         else if (now - since > deadline_of(world))
             return give_up(world, what);
@@ -103,14 +103,14 @@ pt_status pt_world_agree(pt_world *world, pt_status status) {
         return status;
     pt_status *statuses;
     PT_NEW(statuses, world->size);
-    pt_status agreed = pt_world_gather_all(world, &status, sizeof status, statuses);
+    pt_status agreed = pt_world_all_gather(world, &status, sizeof status, statuses);
     if (agreed == PT_OK)
         agreed = share_first_error(world, statuses);
     free(statuses);
     return agreed;
 }
 
-pt_status pt_world_share_text(pt_world *world, char **text) {
+pt_status pt_world_broadcast_text(pt_world *world, char **text) {
     int size = world->rank == 0 && *text ? (int)strlen(*text) + 1 : 0;
     PT_TRY(pt_world_broadcast(world, &size, sizeof size, 0));
     if (world->rank > 0) {
@@ -134,8 +134,8 @@ static pt_status move_with_first(pt_world *world, int rank, void *data, int64_t 
     return PT_OK;
 }
 
-pt_status pt_world_hand_in(pt_world *world, const char *text,
-                           void (*take)(void *context, int rank, const char *text), void *context) {
+pt_status pt_world_gather_text(pt_world *world, const char *text,
+                               void (*take)(void *context, int rank, const char *text), void *context) {
     int64_t length = (int64_t)strlen(text);
     if (world->rank > 0) {
         PT_TRY(move_with_first(world, world->rank, &length, sizeof length));

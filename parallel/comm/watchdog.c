@@ -18,7 +18,7 @@ typedef struct {
 } message;
 
 static message describe(pt_world *world, const char *what) {
-    pt_whereabouts own = world->locate ? world->locate(world->locate_context) : (pt_whereabouts){""};
+    pt_stall_location own = world->locate ? world->locate(world->locate_context) : (pt_stall_location){""};
     message message = {own.is_stuck ? STUCK : WAITING};
     if (!own.place[0])
         snprintf(message.place, sizeof message.place, "for %s", what);
@@ -38,21 +38,21 @@ static void finish_or_leave(pt_request *request) {
 static int take_message(pt_world *world, const char *what, message *taken) {
     static _Thread_local message incoming, answer;
     pt_request request = {0};
-    int peer = pt_world_probe(world, PT_CHANNEL_ROLL_CALL);
+    int peer = pt_world_probe(world, PT_CHANNEL_WATCHDOG);
     if (peer < 0 ||
-        pt_world_receive(world, PT_CHANNEL_ROLL_CALL, peer, &incoming, sizeof incoming, &request) != PT_OK)
+        pt_world_receive(world, PT_CHANNEL_WATCHDOG, peer, &incoming, sizeof incoming, &request) != PT_OK)
         return -1;
     finish_or_leave(&request);
     *taken = incoming;
     if (incoming.state == ASKING) {
         answer = describe(world, what);
-        if (pt_world_send(world, PT_CHANNEL_ROLL_CALL, peer, &answer, sizeof answer, &request) == PT_OK)
+        if (pt_world_send(world, PT_CHANNEL_WATCHDOG, peer, &answer, sizeof answer, &request) == PT_OK)
             pt_request_test(&request);
     }
     return peer;
 }
 
-bool pt_roll_call_answer(pt_world *world, const char *what) {
+bool pt_watchdog_answer_ranks(pt_world *world, const char *what) {
     return take_message(world, what, &(message){0}) >= 0;
 }
 
@@ -61,7 +61,7 @@ static void collect_answers(pt_world *world, const char *what, message *answers)
     answers[world->rank] = describe(world, what);
     for (int rank = 0; rank < world->size; rank++)
         if (rank != world->rank)
-            pt_world_send(world, PT_CHANNEL_ROLL_CALL, rank, &question, sizeof question, &(pt_request){0});
+            pt_world_send(world, PT_CHANNEL_WATCHDOG, rank, &question, sizeof question, &(pt_request){0});
     int missing = world->size - 1;
     for (double start = pt_clock_wall(); missing > 0 && pt_clock_wall() - start < ANSWER_SECONDS;) {
         message taken;
@@ -93,7 +93,7 @@ static pt_phrase name_culprits(const pt_world *world, const message *answers) {
     return count > 0 ? text : (pt_phrase){"every worker is waiting, so a link or a device may have failed"};
 }
 
-void pt_roll_call_take(pt_world *world, const char *what, char *findings, size_t size) {
+void pt_watchdog_query_ranks(pt_world *world, const char *what, char *findings, size_t size) {
     message *answers = calloc((size_t)world->size, sizeof *answers);
     FILE *stream = fmemopen(findings, size, "w");
     if (answers && stream) {

@@ -5,7 +5,7 @@
 #include "parallel/comm/world.h"
 
 /* `what` is what this worker waits for. Returns whether anyone had asked. */
-bool pt_roll_call_answer(pt_world *world, const char *what);
+bool pt_watchdog_answer_ranks(pt_world *world, const char *what);
 /* "worker 2 on b doesn't answer. Worker 0 waits for ...". The run must end after it: messages stay under way.
  */
-void pt_roll_call_take(pt_world *world, const char *what, char *findings, size_t size);
+void pt_watchdog_query_ranks(pt_world *world, const char *what, char *findings, size_t size);

@@ -226,7 +226,7 @@ int pt_world_probe(pt_world *world, pt_channel channel) {
                : -1;
 }
 
-pt_status pt_world_sum(pt_world *world, double *values, int count) {
+pt_status pt_world_all_reduce(pt_world *world, double *values, int count) {
     pt_request request = {0};
     if (world->size > 1)
         PT_TRY(check(MPI_Iallreduce(MPI_IN_PLACE, values, count, MPI_DOUBLE, MPI_SUM, world->mpi->all,
@@ -234,7 +234,7 @@ pt_status pt_world_sum(pt_world *world, double *values, int count) {
     return pt_world_finish(world, &request, "the other workers");
 }
 
-pt_status pt_world_gather_all(pt_world *world, const void *mine, int bytes, void *all) {
+pt_status pt_world_all_gather(pt_world *world, const void *mine, int bytes, void *all) {
     pt_request request = {0};
     if (world->size > 1)
         PT_TRY(check(

@@ -15,7 +15,7 @@ typedef struct {
     char place[256];       /* "instruction 7 of step 3, ..."; empty before the first step */
     bool is_between_steps; /* so the place doesn't say what it waits for */
     bool is_stuck;         /* its device doesn't finish work that waits for nobody */
-} pt_whereabouts;
+} pt_stall_location;
 
 typedef struct {
     int rank, size;
@@ -29,7 +29,7 @@ typedef struct {
     const char *stall_advice; /* the transport's, for a wait that runs out of time; or NULL */
     pt_progress *progress;
     void *progress_context;
-    pt_whereabouts (*locate)(void *context); /* or NULL */
+    pt_stall_location (*locate)(void *context); /* or NULL */
     void *locate_context;
     char (*hosts)[PT_HOST_NAME_SIZE]; /* by rank; NULL for a lone worker */
     struct pt_mpi *mpi;
@@ -59,16 +59,16 @@ pt_status pt_world_wait(pt_world *world, pt_condition *condition, void *context,
 pt_deadline pt_world_watchdog_deadline(const pt_world *world);
 
 /* Every worker calls these, in the same order. */
-pt_status pt_world_sum(pt_world *world, double *values, int count);
-pt_status pt_world_gather_all(pt_world *world, const void *mine, int bytes, void *all);
+pt_status pt_world_all_reduce(pt_world *world, double *values, int count);
+pt_status pt_world_all_gather(pt_world *world, const void *mine, int bytes, void *all);
 pt_status pt_world_broadcast(pt_world *world, void *data, int bytes, int root);
 /* Replaces the others' `*text`, a heap string or NULL, with worker 0's. */
-pt_status pt_world_share_text(pt_world *world, char **text);
+pt_status pt_world_broadcast_text(pt_world *world, char **text);
 /* Gives every worker the status and message of the first that failed, so that it is said once. */
 pt_status pt_world_agree(pt_world *world, pt_status status);
 
 /* Between two workers, the messages of one channel arrive in order. */
-typedef enum { PT_CHANNEL_TRANSFERS, PT_CHANNEL_SUMS, PT_CHANNEL_FILES, PT_CHANNEL_ROLL_CALL } pt_channel;
+typedef enum { PT_CHANNEL_TRANSFERS, PT_CHANNEL_SUMS, PT_CHANNEL_FILES, PT_CHANNEL_WATCHDOG } pt_channel;
 
 typedef struct {
     uintptr_t handle;
@@ -87,5 +87,5 @@ pt_status pt_world_finish(pt_world *world, pt_request *request, const char *what
 
 /* Every worker calls it. Worker 0 gets each one's text in turn, its own first; `take` keeps its errors to
  * itself. */
-pt_status pt_world_hand_in(pt_world *world, const char *text,
-                           void (*take)(void *context, int rank, const char *text), void *context);
+pt_status pt_world_gather_text(pt_world *world, const char *text,
+                               void (*take)(void *context, int rank, const char *text), void *context);

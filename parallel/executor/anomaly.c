@@ -41,10 +41,11 @@ static pt_status look(void *context, const pt_pass *pass, pt_operation operation
     int backward = rank_of_backward(graph, index);
     if (operation == PT_FORWARD)
         return look_at(context, &pt_pass_at(pass, index + 1)->value, INFINITY, index);
-    for (int i = 0; i < node->input_count && (operation == PT_BACKWARD_INPUT || operation == PT_HEAD); i++)
-        PT_TRY(look_at(context, &pt_pass_at(pass, node->inputs[i])->gradient, INFINITY, backward));
-    for (int i = 0; i < node->parameter_count && (operation == PT_BACKWARD_WEIGHT || operation == PT_HEAD);
+    for (int i = 0; i < node->input_count && (operation == PT_BACKWARD_INPUT || operation == PT_LINEAR_LOSS);
          i++)
+        PT_TRY(look_at(context, &pt_pass_at(pass, node->inputs[i])->gradient, INFINITY, backward));
+    for (int i = 0;
+         i < node->parameter_count && (operation == PT_BACKWARD_WEIGHT || operation == PT_LINEAR_LOSS); i++)
         if (!node->parameters[i].frozen)
             PT_TRY(look_at(
                 context,
@@ -60,18 +61,18 @@ static pt_status replay(search *search, const pt_batch *batch) {
     PT_TRY(pt_executor_queue_training(executor, batch, 0));
     PT_TRY(pt_executor_collect(executor, &result));
     if (!isfinite(result.totals.loss))
-        search->first = (int)pt_min(search->first, executor->job.graph->node_count);
+        search->first = (int)pt_min(search->first, executor->spec.graph->node_count);
     int *all;
     PT_NEW(all, executor->world->size);
-    pt_status status = pt_world_gather_all(executor->world, &search->first, sizeof(int), all);
+    pt_status status = pt_world_all_gather(executor->world, &search->first, sizeof(int), all);
     for (int rank = 0; rank < executor->world->size; rank++)
         search->first = (int)pt_min(search->first, all[rank]);
     free(all);
     return status;
 }
 
-pt_status pt_replay_find_fault(pt_executor *executor, const pt_batch *batch, pt_phrase *fault) {
-    const pt_graph *graph = executor->job.graph;
+pt_status pt_anomaly_find(pt_executor *executor, const pt_batch *batch, pt_phrase *fault) {
+    const pt_graph *graph = executor->spec.graph;
     search search = {executor, .first = INT_MAX};
     executor->inspector = (pt_inspector){look, &search};
     pt_status status = replay(&search, batch);

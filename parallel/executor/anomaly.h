@@ -5,4 +5,4 @@
 
 /* Every worker calls it once the executor is empty, and all get the same text, such as "the output of layer
  * fc1". The failed update was skipped, and so is this one. */
-pt_status pt_replay_find_fault(pt_executor *executor, const pt_batch *batch, pt_phrase *fault);
+pt_status pt_anomaly_find(pt_executor *executor, const pt_batch *batch, pt_phrase *fault);

@@ -21,8 +21,8 @@ typedef struct {
     uint64_t seed;
     pt_purpose purpose;
     int loader_threads;
-    const char *notes; /* to be saved with the weights, or NULL */
-} pt_job;
+    const char *metadata; /* to be saved with the weights, or NULL */
+} pt_executor_spec;
 
 /* A group of transfers between its posting and its wait. */
 typedef struct {
@@ -30,25 +30,25 @@ typedef struct {
     const pt_instruction *instruction;
     pt_tensor *sent; /* kept alive until then */
     int sent_count;
-} pt_posting;
+} pt_pending_op;
 
 /* This worker's part in the training steps collected so far. */
 typedef struct {
     int64_t samples;
     double compute_seconds, communication_seconds;
     double batch_wait_seconds; /* that the host waited for inputs */
-} pt_effort;
+} pt_time_breakdown;
 
 /* Is told as a step is queued. A phase of the kind PT_PHASE_NONE stands for the whole step. */
 typedef struct {
-    pt_status (*ended)(void *context, const pt_frame *frame, pt_phase phase); /* or NULL */
+    pt_status (*ended)(void *context, const pt_step_buffers *buffers, pt_phase phase); /* or NULL */
     void *context;
 } pt_phase_watcher;
 
 /* Clocks and signals differ between workers, so these travel with each step's loss. */
 typedef struct {
     bool to_stop, to_save;
-} pt_wishes;
+} pt_control_flags;
 
 /* Looks at what an instruction has just made of one node. */
 typedef struct {
@@ -56,11 +56,11 @@ typedef struct {
     void *context;
 } pt_inspector;
 
-enum { PT_MAX_FRAMES = 2 };
+enum { PT_MAX_STEPS_IN_FLIGHT = 2 };
 
 /* It must stay where it is. */
 typedef struct {
-    pt_job job;
+    pt_executor_spec spec;
     pt_world *world;
     pt_device *device;
     int stage_index, replica;
@@ -73,18 +73,18 @@ typedef struct {
     pt_pass_slot whole_batch; /* the primary's inputs, then its outputs and their gradient */
     pt_tensor sums;           /* of a node, between their taking and their reduction */
     pt_tensor tied_addend;
-    pt_posting *postings; /* by group */
-    int posting_count;
-    pt_frame frames[PT_MAX_FRAMES];
-    int frame_count;
-    pt_feed feed;              /* on the first stage */
+    pt_pending_op *pending_ops; /* by group */
+    int op_count;
+    pt_step_buffers steps[PT_MAX_STEPS_IN_FLIGHT];
+    int depth;
+    pt_prefetcher prefetcher;  /* on the first stage */
     int64_t queued, collected; /* steps */
-    pt_effort effort;
+    pt_time_breakdown times;
     /* Its owner may set these. */
     pt_phase_watcher watcher;
     pt_inspector inspector;
-    pt_wishes wishes;
-    pt_recording *recording;
+    pt_control_flags flags;
+    pt_trace_buffer *trace;
     const pt_fault *fault; /* once any worker has one, collecting a step fails on all */
 } pt_executor;
 
@@ -93,16 +93,16 @@ typedef struct {
     pt_batch batch;
     double learning_rate;
     pt_loss_totals totals;
-    pt_label_census census;
+    pt_label_totals label_totals;
     pt_update_state update; /* after a training step */
-    pt_wishes wishes;       /* that any worker had */
+    pt_control_flags flags; /* that any worker had */
     double row_seconds;     /* this worker's own compute before the update */
     /* On the last stage, of a prediction or where the graph shows them: the rows that this worker has, valid
      * until the next step is queued. */
     const float *outputs;
 } pt_step_result;
 
-pt_status pt_executor_open(pt_executor *executor, const pt_job *job);
+pt_status pt_executor_open(pt_executor *executor, const pt_executor_spec *spec);
 void pt_executor_close(pt_executor *executor);
 
 /* Every worker makes these calls in the same order. A step may be queued unless the executor is full. */

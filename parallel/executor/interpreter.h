@@ -4,13 +4,14 @@
 
 #include "parallel/executor/executor.h"
 
-/* Queues one program's instructions for the step in `frame`. */
-pt_status pt_executor_interpret(pt_executor *executor, const pt_program *program, pt_frame *frame);
+/* Queues one program's instructions for the step in `step buffers`. */
+pt_status pt_executor_interpret(pt_executor *executor, const pt_program *program, pt_step_buffers *buffers);
 pt_pass *pt_executor_pass(const pt_executor *executor, const pt_instruction *instruction);
 bool pt_executor_is_primary(const pt_executor *executor);
 
-pt_status pt_executor_post(pt_executor *executor, const pt_instruction *instruction, const pt_frame *frame);
-pt_status pt_executor_wait(pt_executor *executor, int group, pt_frame *frame);
+pt_status pt_executor_post(pt_executor *executor, const pt_instruction *instruction,
+                           const pt_step_buffers *buffers);
+pt_status pt_executor_wait(pt_executor *executor, int group, pt_step_buffers *buffers);
 const char *pt_transfer_awaited_thing(const pt_instruction *transfer);
 
-pt_whereabouts pt_executor_locate(void *context); /* the executor */
+pt_stall_location pt_executor_locate(void *context); /* the executor */

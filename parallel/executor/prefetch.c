@@ -2,46 +2,46 @@
 
 #include "runtime/base/clock.h"
 
-pt_status pt_feed_open(pt_feed *feed, const pt_frame *frame, const pt_layout *layout, int replica,
-                       int threads) {
-    *feed = (pt_feed){layout, replica};
-    PT_NEW(feed->parts, layout->micro_batches);
-    PT_TRY(pt_mirror_open_spare(&feed->spare, frame->device, &frame->inputs,
+pt_status pt_prefetcher_open(pt_prefetcher *prefetcher, const pt_step_buffers *buffers,
+                             const pt_layout *layout, int replica, int threads) {
+    *prefetcher = (pt_prefetcher){layout, replica};
+    PT_NEW(prefetcher->parts, layout->micro_batches);
+    PT_TRY(pt_mirror_open_spare(&prefetcher->spare, buffers->device, &buffers->inputs,
                                 (pt_label){PT_FOR_BATCHES, "inputs"}));
-    return pt_loader_open(&feed->loader, frame->device->backend->only_counts ? 0 : threads,
+    return pt_loader_open(&prefetcher->loader, buffers->device->backend->is_meta ? 0 : threads,
                           layout->micro_batches);
 }
 
-void pt_feed_close(pt_feed *feed, pt_device *device) {
-    pt_loader_close(&feed->loader);
-    pt_mirror_close(&feed->spare, device);
-    free(feed->parts);
-    *feed = (pt_feed){0};
+void pt_prefetcher_close(pt_prefetcher *prefetcher, pt_device *device) {
+    pt_loader_close(&prefetcher->loader);
+    pt_mirror_close(&prefetcher->spare, device);
+    free(prefetcher->parts);
+    *prefetcher = (pt_prefetcher){0};
 }
 
-static void begin(pt_feed *feed, const pt_batch *batch) {
-    const pt_layout *layout = feed->layout;
+static void begin(pt_prefetcher *prefetcher, const pt_batch *batch) {
+    const pt_layout *layout = prefetcher->layout;
     for (int i = 0; i < layout->micro_batches; i++)
-        feed->parts[i] = pt_layout_has_primary(layout)
-                             ? (pt_range){0, batch->places.count}
-                             : pt_layout_rows(layout, batch->places.count, i, feed->replica);
-    if (!pt_loader_has_begun(&feed->loader, batch, feed->parts))
-        pt_loader_begin(&feed->loader, batch, feed->parts, feed->spare.host);
+        prefetcher->parts[i] = pt_layout_has_primary(layout)
+                                   ? (pt_range){0, batch->places.count}
+                                   : pt_layout_rows(layout, batch->places.count, i, prefetcher->replica);
+    if (!pt_loader_has_begun(&prefetcher->loader, batch, prefetcher->parts))
+        pt_loader_begin(&prefetcher->loader, batch, prefetcher->parts, prefetcher->spare.host);
 }
 
-pt_status pt_feed_fill(pt_feed *feed, pt_frame *frame) {
-    const pt_batch *batch = &frame->batch;
-    if (frame->device->backend->only_counts)
+pt_status pt_prefetcher_fill(pt_prefetcher *prefetcher, pt_step_buffers *buffers) {
+    const pt_batch *batch = &buffers->batch;
+    if (buffers->device->backend->is_meta)
         return PT_OK;
     double start = pt_clock_wall();
-    begin(feed, batch);
-    PT_TRY(pt_loader_finish(&feed->loader));
-    frame->batch_wait_seconds = pt_clock_wall() - start;
-    pt_mirror_swap_hosts(&frame->inputs, &feed->spare);
+    begin(prefetcher, batch);
+    PT_TRY(pt_loader_finish(&prefetcher->loader));
+    buffers->batch_wait_seconds = pt_clock_wall() - start;
+    pt_mirror_swap_hosts(&buffers->inputs, &prefetcher->spare);
     if (!batch->sampler->is_one_batch &&
-        (frame->training || batch->step + 1 < pt_sampler_steps_per_epoch(batch->sampler))) {
+        (buffers->training || batch->step + 1 < pt_sampler_steps_per_epoch(batch->sampler))) {
         pt_batch next = pt_sampler_batch(batch->sampler, batch->step + 1);
-        begin(feed, &next);
+        begin(prefetcher, &next);
     }
     return PT_OK;
 }

@@ -11,11 +11,11 @@ typedef struct {
     pt_loader loader;
     pt_mirror spare;
     pt_range *parts;
-} pt_feed;
+} pt_prefetcher;
 
-pt_status pt_feed_open(pt_feed *feed, const pt_frame *frame, const pt_layout *layout, int replica,
-                       int threads);
-void pt_feed_close(pt_feed *feed, pt_device *device);
+pt_status pt_prefetcher_open(pt_prefetcher *prefetcher, const pt_step_buffers *buffers,
+                             const pt_layout *layout, int replica, int threads);
+void pt_prefetcher_close(pt_prefetcher *prefetcher, pt_device *device);
 
-/* Puts this worker's rows of the frame's batch on its host side, and begins on the batch that follows. */
-pt_status pt_feed_fill(pt_feed *feed, pt_frame *frame);
+/* Puts this worker's rows of the step's batch on its host side, and begins on the batch that follows. */
+pt_status pt_prefetcher_fill(pt_prefetcher *prefetcher, pt_step_buffers *buffers);

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { MOST_STINTS = 200000, PINGS = 8 };
+enum { MOST_EVENTS = 200000, PINGS = 8 };
 
 static pt_status pass_time(pt_world *world, int peer, bool sends, double *time) {
     pt_request request = {0};
@@ -31,48 +31,44 @@ static pt_status compare_clocks(pt_world *world, int rank, double *ahead) {
     return PT_OK;
 }
 
-pt_status pt_recording_open(pt_recording *recording, pt_world *world, int64_t only_step) {
-    *recording = (pt_recording){only_step, pt_clock_wall()};
-    PT_TRY(pt_world_broadcast(world, &recording->origin, sizeof recording->origin, 0));
+pt_status pt_trace_buffer_open(pt_trace_buffer *trace, pt_world *world, int64_t only_step) {
+    *trace = (pt_trace_buffer){only_step, pt_clock_wall()};
+    PT_TRY(pt_world_broadcast(world, &trace->origin, sizeof trace->origin, 0));
     double ahead = 0; /* the workers of one host have one clock */
     for (int rank = 1; rank < world->size; rank++)
         if (strcmp(world->hosts[rank], world->hosts[0]) != 0 && (world->rank == 0 || world->rank == rank))
             PT_TRY(compare_clocks(world, rank, &ahead));
-    recording->origin += ahead;
+    trace->origin += ahead;
     return PT_OK;
 }
 
-void pt_recording_close(pt_recording *recording) {
-    free(recording->stints);
-    *recording = (pt_recording){0};
+void pt_trace_buffer_close(pt_trace_buffer *trace) {
+    free(trace->events);
+    *trace = (pt_trace_buffer){0};
 }
 
-bool pt_recording_is_full(const pt_recording *recording) {
-    return recording->count >= MOST_STINTS;
+bool pt_trace_buffer_is_full(const pt_trace_buffer *trace) {
+    return trace->count >= MOST_EVENTS;
 }
 
-bool pt_recording_wants(const pt_recording *recording, int64_t step, bool is_training) {
-    return recording->only_step < 0 ? !pt_recording_is_full(recording)
-                                    : is_training && step == recording->only_step;
+bool pt_trace_buffer_wants(const pt_trace_buffer *trace, int64_t step, bool is_training) {
+    return trace->only_step < 0 ? !pt_trace_buffer_is_full(trace) : is_training && step == trace->only_step;
 }
 
-pt_status pt_recording_add(pt_recording *recording, const pt_timesheet *sheet, int64_t step,
-                           bool is_training) {
-    for (const pt_timesheet_entry *entry = sheet->entries; entry + 1 < sheet->entries + sheet->count;
+pt_status pt_trace_buffer_add(pt_trace_buffer *trace, const pt_step_timer *timer, int64_t step,
+                              bool is_training) {
+    for (const pt_step_timer_entry *entry = timer->entries; entry + 1 < timer->entries + timer->count;
          entry++) {
-        PT_GROW(recording->stints, recording->count);
-        recording->stints[recording->count++] = (pt_stint){entry->wall - recording->origin,
-                                                           entry[1].wall - entry->wall,
-                                                           step,
-                                                           is_training,
-                                                           entry->activity,
-                                                           entry->place.phase};
+        PT_GROW(trace->events, trace->count);
+        trace->events[trace->count++] = (pt_trace_event){
+            entry->wall - trace->origin, entry[1].wall - entry->wall, step, is_training, entry->activity,
+            entry->place.phase};
     }
     return PT_OK;
 }
 
-const char *pt_stint_name(const pt_stint *stint) {
-    return stint->activity == PT_COMPUTING       ? pt_phase_names[stint->phase.kind]
-           : stint->activity == PT_COMMUNICATING ? "communication"
+const char *pt_trace_event_name(const pt_trace_event *event) {
+    return event->activity == PT_COMPUTING       ? pt_phase_names[event->phase.kind]
+           : event->activity == PT_COMMUNICATING ? "communication"
                                                  : "idle";
 }

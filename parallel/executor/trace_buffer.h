@@ -9,23 +9,23 @@ typedef struct {
     bool is_training;
     pt_activity activity;
     pt_phase phase;
-} pt_stint;
+} pt_trace_event;
 
 typedef struct {
     int64_t only_step; /* the training step to record, or -1 for all steps until it is full */
-    double origin;     /* this worker's wall clock when worker 0 opened its recording */
-    pt_stint *stints;
+    double origin;     /* this worker's wall clock when worker 0 opened its trace buffer */
+    pt_trace_event *events;
     int count;
-} pt_recording;
+} pt_trace_buffer;
 
 /* Every worker calls it, to compare their clocks. */
-pt_status pt_recording_open(pt_recording *recording, pt_world *world, int64_t only_step);
-void pt_recording_close(pt_recording *recording);
+pt_status pt_trace_buffer_open(pt_trace_buffer *trace, pt_world *world, int64_t only_step);
+void pt_trace_buffer_close(pt_trace_buffer *trace);
 
-bool pt_recording_is_full(const pt_recording *recording);
-bool pt_recording_wants(const pt_recording *recording, int64_t step, bool is_training);
-/* From a dated sheet. */
-pt_status pt_recording_add(pt_recording *recording, const pt_timesheet *sheet, int64_t step,
-                           bool is_training);
+bool pt_trace_buffer_is_full(const pt_trace_buffer *trace);
+bool pt_trace_buffer_wants(const pt_trace_buffer *trace, int64_t step, bool is_training);
+/* From a dated timer. */
+pt_status pt_trace_buffer_add(pt_trace_buffer *trace, const pt_step_timer *timer, int64_t step,
+                              bool is_training);
 
-const char *pt_stint_name(const pt_stint *stint); /* its phase's, "communication" or "idle" */
+const char *pt_trace_event_name(const pt_trace_event *event); /* its phase's, "communication" or "idle" */

@@ -7,8 +7,8 @@
 /* Large enough to use a link's bandwidth, and small enough that most of the exchange overlaps backward. */
 #define BUCKET_BYTES (8 * PT_MIB)
 
-static pt_status choose_grid(const pt_layout_options *options, int workers, const pt_listener *listener,
-                             pt_grid *grid) {
+static pt_status choose_mesh(const pt_layout_options *options, int workers, const pt_listener *listener,
+                             pt_mesh *mesh) {
     int64_t stages = options->mode == PT_MODE_DATA ? 1 : options->mode == PT_MODE_MODEL ? workers : 2;
     if (options->mode == PT_MODE_HYBRID && options->stages > 0)
         stages = options->stages;
@@ -23,21 +23,21 @@ static pt_status choose_grid(const pt_layout_options *options, int workers, cons
     if (workers % stages != 0)
         return PT_REFUSE("%s can't be divided among %s: start a multiple of parallel.stages",
                          pt_text_counted(workers, "worker").text, pt_text_counted(stages, "stage").text);
-    *grid = (pt_grid){.stages = (int)stages, .replicas = workers / (int)stages};
+    *mesh = (pt_mesh){.stages = (int)stages, .replicas = workers / (int)stages};
     return PT_OK;
 }
 
 static pt_status choose_shares(pt_layout *layout, const pt_reals *weights, const pt_listener *listener) {
-    layout->shares = (pt_shares){.replicas = layout->grid.replicas};
+    layout->shares = (pt_shares){.replicas = layout->mesh.replicas};
     if (weights->count == 0)
         return PT_OK;
-    if (layout->grid.replicas == 1) {
+    if (layout->mesh.replicas == 1) {
         pt_notify(listener, "parallel.shares has no effect with one replica");
         return PT_OK;
     }
-    if (weights->count != layout->grid.replicas)
+    if (weights->count != layout->mesh.replicas)
         return PT_REFUSE("parallel.shares lists %s, but there are %d replicas",
-                         pt_text_counted(weights->count, "share").text, layout->grid.replicas);
+                         pt_text_counted(weights->count, "share").text, layout->mesh.replicas);
     for (int i = 0; i < weights->count; i++)
         if (weights->items[i] > 0)
             layout->shares.weights = weights->items;
@@ -54,17 +54,17 @@ static int64_t count_rows_of_a_sample(const pt_graph *graph) {
     return heaviest ? pt_shape_count(heaviest->shape) / heaviest->parameters[PT_WEIGHT].shape.size[0] : 1;
 }
 
-int pt_layout_count_micro_batches(const pt_layout_options *options, const pt_graph *graph, pt_grid grid,
+int pt_layout_count_micro_batches(const pt_layout_options *options, const pt_graph *graph, pt_mesh mesh,
                                   int64_t batch_size) {
     enum { EFFICIENT_ROWS = 64, MOST_FOR_EACH_STAGE = 4 };
-    int64_t rows = pt_divide_up(batch_size, grid.replicas);
+    int64_t rows = pt_divide_up(batch_size, mesh.replicas);
     if (options->micro_batches > 0)
         return (int)options->micro_batches;
-    if (grid.stages == 1 ||
+    if (mesh.stages == 1 ||
         pt_graph_takes_sums(graph)) /* where the count changes the result, it isn't ours to choose */
         return 1;
     int64_t efficient = rows / pt_divide_up(EFFICIENT_ROWS, count_rows_of_a_sample(graph));
-    return (int)pt_min(pt_min(pt_max(efficient, grid.stages), (int64_t)MOST_FOR_EACH_STAGE * grid.stages),
+    return (int)pt_min(pt_min(pt_max(efficient, mesh.stages), (int64_t)MOST_FOR_EACH_STAGE * mesh.stages),
                        rows);
 }
 
@@ -90,8 +90,8 @@ int pt_layout_chunks(const pt_layout_options *options, int stages) {
 /* One stage has no wait to fill, and another order would only hold more memory. */
 static void choose_schedule(pt_layout *layout, const pt_layout_options *options,
                             const pt_listener *listener) {
-    layout->schedule = layout->grid.stages > 1 ? options->schedule : PT_SCHEDULE_1F1B;
-    layout->chunks = pt_layout_chunks(options, layout->grid.stages);
+    layout->schedule = layout->mesh.stages > 1 ? options->schedule : PT_SCHEDULE_1F1B;
+    layout->chunks = pt_layout_chunks(options, layout->mesh.stages);
     if (layout->schedule != options->schedule)
         pt_notify(listener, "parallel.schedule has no effect with one stage");
     if (options->chunks > 0 && options->schedule != PT_SCHEDULE_INTERLEAVED)
@@ -104,7 +104,7 @@ static int64_t choose_bucket_bytes(const pt_layout *layout, const pt_graph *grap
         pt_graph_count_parameters(graph, (pt_range){0, graph->node_count}, true) * (int64_t)sizeof(float);
     if (layout->sharding != PT_SHARD_GRADIENTS)
         return BUCKET_BYTES;
-    return pt_min(pt_max(gradient_bytes / layout->grid.stages / 16, 64 * PT_KIB), BUCKET_BYTES);
+    return pt_min(pt_max(gradient_bytes / layout->mesh.stages / 16, 64 * PT_KIB), BUCKET_BYTES);
 }
 
 static pt_status choose_cuts(pt_layout *layout, const pt_words *split, const pt_graph *graph,
@@ -114,12 +114,12 @@ static pt_status choose_cuts(pt_layout *layout, const pt_words *split, const pt_
         return PT_REFUSE(
             "%d stages of %d chunks are more than the model's %s: lower parallel.chunks, or choose "
             "another parallel.schedule",
-            layout->grid.stages, layout->chunks, pt_text_counted(graph->layer_count, "layer").text);
+            layout->mesh.stages, layout->chunks, pt_text_counted(graph->layer_count, "layer").text);
     if (layout->chunks > 1 && split->count > 0 && split->count != parts - 1)
         return PT_REFUSE(
             "parallel.split lists %s, but %d stages of %d chunks need %d: the first layer of each "
             "chunk after the first, in the model's order",
-            pt_text_counted(split->count, "layer").text, layout->grid.stages, layout->chunks, parts - 1);
+            pt_text_counted(split->count, "layer").text, layout->mesh.stages, layout->chunks, parts - 1);
     PT_NEW(layout->cuts, parts + 1);
     if (split->count > 0 && parts > 1)
         return pt_split_by_names(graph, parts, split, layout->cuts);
@@ -137,16 +137,16 @@ pt_status pt_layout_plan(pt_layout *layout, const pt_layout_options *options, co
                           .recompute = options->recompute,
                           .batch_size = batch_size};
     PT_TRY(check_primary(options));
-    PT_TRY(choose_grid(options, workers, listener, &layout->grid));
+    PT_TRY(choose_mesh(options, workers, listener, &layout->mesh));
     PT_TRY(choose_shares(layout, &options->shares, listener));
-    if (layout->grid.replicas > 1)
+    if (layout->mesh.replicas > 1)
         layout->sharding = options->sharding;
     else if (options->sharding != PT_SHARD_NONE)
         pt_notify(listener, "parallel.shard has no effect with one replica");
     layout->bucket_bytes =
         options->bucket_bytes > 0 ? options->bucket_bytes : choose_bucket_bytes(layout, graph);
-    layout->micro_batches = pt_layout_count_micro_batches(options, graph, layout->grid, batch_size);
-    if (pt_graph_takes_sums(graph) && options->micro_batches == 0 && layout->grid.stages > 1)
+    layout->micro_batches = pt_layout_count_micro_batches(options, graph, layout->mesh, batch_size);
+    if (pt_graph_takes_sums(graph) && options->micro_batches == 0 && layout->mesh.stages > 1)
         pt_notify(listener,
                   "batch norm keeps the batch in one piece, so the stages can't overlap and take turns. "
                   "parallel.micro_batches would let them, with statistics over each micro-batch");
@@ -156,16 +156,16 @@ pt_status pt_layout_plan(pt_layout *layout, const pt_layout_options *options, co
 
 void pt_layout_destroy(pt_layout *layout) {
     free(layout->cuts);
-    free(layout->seating);
+    free(layout->rank_tables);
     *layout = (pt_layout){0};
 }
 
 int pt_layout_part_count(const pt_layout *layout) {
-    return layout->grid.stages * layout->chunks;
+    return layout->mesh.stages * layout->chunks;
 }
 
 int pt_layout_part(const pt_layout *layout, int stage, int chunk) {
-    return chunk * layout->grid.stages + stage;
+    return chunk * layout->mesh.stages + stage;
 }
 
 static pt_range nodes_of_part(const pt_layout *layout, int part) {
@@ -176,7 +176,7 @@ int pt_layout_stage_of(const pt_layout *layout, int node) {
     int part = 0;
     while (node >= layout->cuts[part + 1])
         part++;
-    return part % layout->grid.stages;
+    return part % layout->mesh.stages;
 }
 
 pt_portion pt_layout_portion(const pt_layout *layout, int stage, int replica) {
@@ -185,14 +185,14 @@ pt_portion pt_layout_portion(const pt_layout *layout, int stage, int replica) {
                           .bucket_bytes = layout->bucket_bytes,
                           .sharding = layout->sharding,
                           .shard = is_sharded ? replica : 0,
-                          .shard_count = is_sharded ? layout->grid.replicas : 1};
+                          .shard_count = is_sharded ? layout->mesh.replicas : 1};
     for (int chunk = 0; chunk < layout->chunks; chunk++)
         portion.chunks[chunk] = nodes_of_part(layout, pt_layout_part(layout, stage, chunk));
     return portion;
 }
 
 pt_portion pt_layout_portion_of(const pt_layout *layout, int rank) {
-    return pt_layout_portion(layout, pt_grid_stage(layout->grid, rank), pt_grid_replica(layout->grid, rank));
+    return pt_layout_portion(layout, pt_mesh_stage(layout->mesh, rank), pt_mesh_replica(layout->mesh, rank));
 }
 
 pt_range pt_layout_rows(const pt_layout *layout, int64_t batch_rows, int micro_batch, int replica) {
@@ -220,5 +220,5 @@ int64_t pt_layout_most_rows(const pt_layout *layout, int replica) {
 }
 
 bool pt_layout_has_primary(const pt_layout *layout) {
-    return layout->loss == PT_PRIMARY_LOSS && layout->grid.replicas > 1;
+    return layout->loss == PT_PRIMARY_LOSS && layout->mesh.replicas > 1;
 }

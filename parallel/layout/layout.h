@@ -32,8 +32,8 @@ typedef struct {
 /* The model is cut into parts, which are dealt out to the stages in turn. A stage's parts are its chunks. */
 typedef struct {
     pt_mode mode;
-    pt_grid grid;
-    int *seating; /* what the grid's tables point into */
+    pt_mesh mesh;
+    int *rank_tables; /* what the mesh's tables point into */
     int chunks;
     int *cuts; /* of the parts; see splitter.h */
     int micro_batches;
@@ -51,12 +51,12 @@ pt_status pt_layout_plan(pt_layout *layout, const pt_layout_options *options, co
                          int workers, int64_t batch_size, const pt_listener *listener);
 void pt_layout_destroy(pt_layout *layout);
 
-/* Seats the workers so that as few bytes as may be cross between hosts. `hosts` has a number for each rank,
- * equal for those on one host. */
-pt_status pt_layout_seat(pt_layout *layout, const pt_graph *graph, const uint64_t *hosts);
+/* Mesh coordinates the workers so that as few bytes as may be cross between hosts. `hosts` has a number for
+ * each rank, equal for those on one host. */
+pt_status pt_layout_map_ranks(pt_layout *layout, const pt_graph *graph, const uint64_t *hosts);
 
 int pt_layout_chunks(const pt_layout_options *options, int stages); /* that each stage would hold */
-int pt_layout_count_micro_batches(const pt_layout_options *options, const pt_graph *graph, pt_grid grid,
+int pt_layout_count_micro_batches(const pt_layout_options *options, const pt_graph *graph, pt_mesh mesh,
                                   int64_t batch_size);
 int pt_layout_part_count(const pt_layout *layout);
 int pt_layout_part(const pt_layout *layout, int stage, int chunk);

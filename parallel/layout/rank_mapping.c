@@ -1,11 +1,11 @@
-/* Which worker takes which seat of the grid. Workers are lined up by host, whatever order the launcher gave
- * their ranks, and the line then fills the grid by rows or by columns. */
+/* Which worker takes which mesh coordinate of the mesh. Workers are lined up by host, whatever order the
+ * launcher gave their ranks, and the line then fills the mesh by rows or by columns. */
 #include "parallel/layout/layout.h"
 
 /* Elements a step, on the link from a stage's replica to the next in a ring. */
 static double replica_traffic(const pt_layout *layout, const pt_graph *graph, int stage) {
     pt_portion portion = pt_layout_portion(layout, stage, 0);
-    int replicas = layout->grid.replicas;
+    int replicas = layout->mesh.replicas;
     int passes = 1 + (layout->sharding == PT_SHARD_GRADIENTS ? layout->micro_batches : 1);
     return passes * (double)pt_portion_count_parameters(&portion, graph, true) * (replicas - 1) / replicas;
 }
@@ -21,17 +21,17 @@ static double border_traffic(const pt_graph *graph, int cut) {
 }
 
 static double traffic_between_hosts(const pt_layout *layout, const pt_graph *graph, const uint64_t *hosts) {
-    pt_grid grid = layout->grid;
+    pt_mesh mesh = layout->mesh;
     double elements = 0;
     for (int part = 0; part < pt_layout_part_count(layout); part++) {
-        int stage = part % grid.stages;
-        double along_row = part < grid.stages ? replica_traffic(layout, graph, stage) : 0;
+        int stage = part % mesh.stages;
+        double along_row = part < mesh.stages ? replica_traffic(layout, graph, stage) : 0;
         double along_column = part > 0 ? border_traffic(graph, layout->cuts[part]) : 0;
-        for (int replica = 0; replica < grid.replicas; replica++) {
-            uint64_t host = hosts[pt_grid_rank(grid, stage, replica)];
-            if (host != hosts[pt_grid_rank(grid, stage, (replica + 1) % grid.replicas)])
+        for (int replica = 0; replica < mesh.replicas; replica++) {
+            uint64_t host = hosts[pt_mesh_rank(mesh, stage, replica)];
+            if (host != hosts[pt_mesh_rank(mesh, stage, (replica + 1) % mesh.replicas)])
                 elements += along_row;
-            if (host != hosts[pt_grid_rank(grid, (stage + grid.stages - 1) % grid.stages, replica)])
+            if (host != hosts[pt_mesh_rank(mesh, (stage + mesh.stages - 1) % mesh.stages, replica)])
                 elements +=
                     along_column * (double)pt_layout_replica_rows(layout, layout->batch_size, replica);
         }
@@ -40,31 +40,31 @@ static double traffic_between_hosts(const pt_layout *layout, const pt_graph *gra
 }
 
 /* Hosts follow each other in the order of their first ranks. */
-static void fill_seats(pt_layout *layout, const uint64_t *hosts, bool by_columns) {
-    pt_grid *grid = &layout->grid;
-    int size = pt_grid_size(*grid), *ranks = layout->seating, *seats = ranks + size, place = 0;
+static void fill_mesh(pt_layout *layout, const uint64_t *hosts, bool by_columns) {
+    pt_mesh *mesh = &layout->mesh;
+    int size = pt_mesh_size(*mesh), *ranks = layout->rank_tables, *coordinates = ranks + size, place = 0;
     for (int rank = 0; rank < size; rank++)
-        seats[rank] = -1;
+        coordinates[rank] = -1;
     for (int first = 0; first < size; first++)
-        for (int rank = seats[first] < 0 ? first : size; rank < size; rank++)
+        for (int rank = coordinates[first] < 0 ? first : size; rank < size; rank++)
             if (hosts[rank] == hosts[first]) {
-                seats[rank] =
-                    by_columns ? place % grid->stages * grid->replicas + place / grid->stages : place;
-                ranks[seats[rank]] = rank;
+                coordinates[rank] =
+                    by_columns ? place % mesh->stages * mesh->replicas + place / mesh->stages : place;
+                ranks[coordinates[rank]] = rank;
                 place++;
             }
-    grid->ranks = ranks;
-    grid->seats = seats;
+    mesh->ranks = ranks;
+    mesh->coordinates = coordinates;
 }
 
-pt_status pt_layout_seat(pt_layout *layout, const pt_graph *graph, const uint64_t *hosts) {
-    if (layout->grid.stages == 1) /* every worker talks to every other, and its share goes by its rank */
+pt_status pt_layout_map_ranks(pt_layout *layout, const pt_graph *graph, const uint64_t *hosts) {
+    if (layout->mesh.stages == 1) /* every worker talks to every other, and its share goes by its rank */
         return PT_OK;
-    PT_NEW(layout->seating, 2 * pt_grid_size(layout->grid));
-    fill_seats(layout, hosts, false);
+    PT_NEW(layout->rank_tables, 2 * pt_mesh_size(layout->mesh));
+    fill_mesh(layout, hosts, false);
     double by_rows = traffic_between_hosts(layout, graph, hosts);
-    fill_seats(layout, hosts, true);
+    fill_mesh(layout, hosts, true);
     if (traffic_between_hosts(layout, graph, hosts) >= by_rows)
-        fill_seats(layout, hosts, false);
+        fill_mesh(layout, hosts, false);
     return PT_OK;
 }

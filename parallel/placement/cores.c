@@ -55,7 +55,7 @@ pt_status pt_cores_divide(pt_world *world, pt_cores *cores) {
         for (long core = 0; core < pt_min(sysconf(_SC_NPROCESSORS_ONLN), CPU_SETSIZE); core++)
             CPU_SET(core, &mine.mask);
     PT_NEW(all, world->size);
-    pt_status status = pt_world_gather_all(world, &mine, sizeof mine, all);
+    pt_status status = pt_world_all_gather(world, &mine, sizeof mine, all);
     *cores = divide(all, world->size, &mine);
     free(all);
     double quota = INFINITY;

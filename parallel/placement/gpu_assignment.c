@@ -25,7 +25,7 @@ typedef struct {
 } meeting;
 
 static pt_status exchange_claims(meeting *meeting) {
-    return pt_world_gather_all(meeting->world, &meeting->own, sizeof meeting->own, meeting->all);
+    return pt_world_all_gather(meeting->world, &meeting->own, sizeof meeting->own, meeting->all);
 }
 
 static void describe_view(meeting *meeting) {

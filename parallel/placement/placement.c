@@ -37,7 +37,7 @@ static pt_status choose_device(pt_placement *placement, pt_world *world, const p
     if (options->type != PT_DEVICE_CPU)
         pt_gpu_survey_take(&survey);
     double workers_with_gpus = survey.count > 0;
-    PT_TRY(pt_world_sum(world, &workers_with_gpus, 1));
+    PT_TRY(pt_world_all_reduce(world, &workers_with_gpus, 1));
     PT_TRY(pt_world_agree(world, check_survey(&survey, options, workers_with_gpus > 0)));
     if (survey.count > 0) {
         placement->backend = pt_gpu_backend();
@@ -83,8 +83,8 @@ pt_status pt_placement_choose(pt_placement *placement, pt_world *world, const pt
 }
 
 pt_status pt_placement_connect(pt_placement *placement, pt_communicator *communicator, pt_world *world,
-                               pt_device *device, pt_grid grid, const bool *peers) {
-    pt_status status = pt_communicator_open(communicator, placement->transport, world, device, grid, peers);
+                               pt_device *device, pt_mesh mesh, const bool *peers) {
+    pt_status status = pt_communicator_open(communicator, placement->transport, world, device, mesh, peers);
     if (status == PT_OK || !placement->fallback || !world->failed_together)
         return status;
     pt_notify(&placement->listener, "the workers talk through MPI, which is slower, since %s",
@@ -93,7 +93,7 @@ pt_status pt_placement_connect(pt_placement *placement, pt_communicator *communi
     world->failed_together = false;
     placement->transport = placement->fallback;
     placement->fallback = NULL;
-    return pt_communicator_open(communicator, placement->transport, world, device, grid, peers);
+    return pt_communicator_open(communicator, placement->transport, world, device, mesh, peers);
 }
 
 int pt_placement_default_workers(const pt_device_options *options, int fewest) {
@@ -124,24 +124,24 @@ int64_t pt_placement_leave_headroom(const pt_backend *backend, int threads, int6
 }
 
 /* A host can swap, so there the user's limit stands even above what is free. */
-pt_status pt_placement_measure_room(const pt_placement *placement, pt_device *device, int workers,
-                                    pt_room *room) {
+pt_status pt_placement_measure_budget(const pt_placement *placement, pt_device *device, int workers,
+                                      pt_memory_budget *budget) {
     pt_device_usage usage;
     PT_TRY(device->backend->measure(device, &usage));
     int64_t share = usage.free_bytes / pt_min(placement->sharers, workers), limit = placement->memory_limit;
     share = pt_placement_leave_headroom(device->backend, device->request.threads,
                                         usage.most_for_one > 0 ? pt_min(share, usage.most_for_one) : share);
     int64_t held = device->allocator.counters.reserved;
-    room->is_limit = limit > 0 && (device->backend->is_host || limit <= held + usage.free_bytes);
-    room->bytes = room->is_limit ? limit : pt_max(held + share, 1);
+    budget->is_limit = limit > 0 && (device->backend->is_host || limit <= held + usage.free_bytes);
+    budget->bytes = budget->is_limit ? limit : pt_max(held + share, 1);
     return PT_OK;
 }
 
-/* NCCL takes about 300 MiB for each team, and 400 for each peer that it sends to. */
-pt_room pt_placement_leave_buffers(const pt_placement *placement, int workers, bool may_pipeline,
-                                   pt_room room) {
-    if (workers > 1 && strcmp(placement->transport->name, "nccl") == 0 && !room.is_limit &&
-        room.bytes < INT64_MAX)
-        room.bytes -= pt_min((may_pipeline ? 2 : 1) * PT_GIB, room.bytes / 8);
-    return room;
+/* NCCL takes about 300 MiB for each process group, and 400 for each peer that it sends to. */
+pt_memory_budget pt_placement_leave_buffers(const pt_placement *placement, int workers, bool may_pipeline,
+                                            pt_memory_budget budget) {
+    if (workers > 1 && strcmp(placement->transport->name, "nccl") == 0 && !budget.is_limit &&
+        budget.bytes < INT64_MAX)
+        budget.bytes -= pt_min((may_pipeline ? 2 : 1) * PT_GIB, budget.bytes / 8);
+    return budget;
 }

@@ -41,7 +41,7 @@ pt_status pt_placement_choose(pt_placement *placement, pt_world *world, const pt
 /* Opens a communicator, as pt_communicator_open does. A fallback becomes the placement's transport for good.
  */
 pt_status pt_placement_connect(pt_placement *placement, pt_communicator *communicator, pt_world *world,
-                               pt_device *device, pt_grid grid, const bool *peers);
+                               pt_device *device, pt_mesh mesh, const bool *peers);
 
 /* How many workers to start on this host when the user names no number: one for each GPU, and at least
  * `fewest` wherever workers may share a device. */
@@ -55,12 +55,12 @@ pt_status pt_placement_memory_limit(const pt_device_options *options, const pt_w
 typedef struct {
     int64_t bytes;
     bool is_limit; /* the user's, rather than what is free */
-} pt_room;
+} pt_memory_budget;
 
 /* What is left once the libraries have their own: thread stacks, packing buffers, kernels that load late. */
 int64_t pt_placement_leave_headroom(const pt_backend *backend, int threads, int64_t free_bytes);
-pt_status pt_placement_measure_room(const pt_placement *placement, pt_device *device, int workers,
-                                    pt_room *room);
+pt_status pt_placement_measure_budget(const pt_placement *placement, pt_device *device, int workers,
+                                      pt_memory_budget *budget);
 /* What is left of a room that was measured before NCCL has taken its buffers, for the choice of a layout. */
-pt_room pt_placement_leave_buffers(const pt_placement *placement, int workers, bool may_pipeline,
-                                   pt_room room);
+pt_memory_budget pt_placement_leave_buffers(const pt_placement *placement, int workers, bool may_pipeline,
+                                            pt_memory_budget budget);

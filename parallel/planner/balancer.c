@@ -9,7 +9,7 @@
 enum { LISTS = 5 };
 
 pt_status pt_balancer_open(pt_balancer *balancer, pt_layout *layout) {
-    int replicas = layout->grid.replicas;
+    int replicas = layout->mesh.replicas;
     double *lists;
     PT_NEW(lists, LISTS * replicas);
     *balancer = (pt_balancer){replicas, layout->batch_size, lists};

@@ -10,23 +10,23 @@ typedef struct {
 } pt_candidate;
 
 typedef struct {
-    const pt_machine *machine;
+    const pt_cost_model *costs;
     int64_t batch_size;
     pt_step_kind kind;
-    int moments;          /* that the optimizer keeps for each weight */
-    const int64_t *rooms; /* by rank; or NULL */
+    int moments;            /* that the optimizer keeps for each weight */
+    const int64_t *budgets; /* by rank; or NULL */
 } pt_planning;
 
 pt_status pt_candidate_copy(pt_candidate *copy, const pt_layout_options *options);
 void pt_candidate_destroy(pt_candidate *candidate);
 
-/* Plans and seats its layout. */
+/* Plans and mesh coordinates its layout. */
 pt_status pt_candidate_lay_out(const pt_candidate *candidate, const pt_planning *planning, pt_layout *layout);
 /* Gives it new lists, by each rank's `slowness`. Replicas within 10% of each other get equal shares. */
 pt_status pt_candidate_balance(pt_candidate *candidate, const pt_planning *planning, const double *slowness,
                                bool splits, bool shares);
 /* About the time of its step if all workers were kept equally busy: one that it won't beat. */
-double pt_candidate_bound(const pt_candidate *candidate, const pt_planning *planning, pt_grid grid);
+double pt_candidate_bound(const pt_candidate *candidate, const pt_planning *planning, pt_mesh mesh);
 /* A rank whose state and layers' inputs alone exceed its room, or -1. This writes no program. */
 int pt_candidate_find_overflow(const pt_candidate *candidate, const pt_planning *planning);
 void pt_candidate_predict(pt_candidate *candidate, const pt_planning *planning);

@@ -2,21 +2,22 @@
 
 #include "models/layers/attention.h"
 
-pt_status pt_machine_open(pt_machine *machine, const pt_graph *graph, int workers, int64_t batch_size) {
-    *machine = (pt_machine){.graph = graph, .worker_count = workers, .concurrency = workers, .rung_count = 1};
-    PT_NEW(machine->workers, workers);
-    PT_NEW(machine->seconds, graph->node_count + 1);
-    while (machine->rung_count < PT_MAX_RUNGS && batch_size > (int64_t)1 << (machine->rung_count - 1))
-        machine->rung_count++;
-    for (int rung = 0; rung < machine->rung_count; rung++)
-        machine->rungs[rung] = pt_divide_up(batch_size, (int64_t)1 << (machine->rung_count - 1 - rung));
+pt_status pt_cost_model_open(pt_cost_model *costs, const pt_graph *graph, int workers, int64_t batch_size) {
+    *costs =
+        (pt_cost_model){.graph = graph, .worker_count = workers, .concurrency = workers, .point_count = 1};
+    PT_NEW(costs->workers, workers);
+    PT_NEW(costs->seconds, graph->node_count + 1);
+    while (costs->point_count < PT_MAX_POINTS && batch_size > (int64_t)1 << (costs->point_count - 1))
+        costs->point_count++;
+    for (int point = 0; point < costs->point_count; point++)
+        costs->batch_sizes[point] = pt_divide_up(batch_size, (int64_t)1 << (costs->point_count - 1 - point));
     return PT_OK;
 }
 
-void pt_machine_close(pt_machine *machine) {
-    free(machine->workers);
-    free(machine->seconds);
-    *machine = (pt_machine){0};
+void pt_cost_model_close(pt_cost_model *costs) {
+    free(costs->workers);
+    free(costs->seconds);
+    *costs = (pt_cost_model){0};
 }
 
 bool pt_work_is_needed(const pt_graph *graph, int node, pt_work work) {
@@ -62,38 +63,37 @@ static double estimate_all(const pt_graph *graph, pt_speeds speeds, double rows)
     return seconds;
 }
 
-void pt_machine_estimate(pt_machine *machine, int moments) {
-    const pt_graph *graph = machine->graph;
-    machine->speeds = machine->workers[0].speeds;
+void pt_cost_model_estimate(pt_cost_model *costs, int moments) {
+    const pt_graph *graph = costs->graph;
+    costs->speeds = costs->workers[0].speeds;
     for (int node = 0; node <= graph->node_count; node++)
         for (pt_work work = 0; work < PT_WORK_KINDS; work++)
-            for (int rung = 0; rung < machine->rung_count; rung++)
-                machine->seconds[node][work][rung] =
-                    pt_work_estimate(graph, machine->speeds, node, work, (double)machine->rungs[rung]);
-    machine->norm_seconds = sizeof(float) / machine->speeds.bandwidth;
-    machine->update_seconds = (3 + 2 * moments) * machine->norm_seconds;
-    double rows = (double)pt_divide_up(machine->rungs[machine->rung_count - 1], machine->worker_count),
-           usual = estimate_all(graph, machine->speeds, rows);
-    for (pt_machine_worker *worker = machine->workers; worker < machine->workers + machine->worker_count;
-         worker++)
+            for (int point = 0; point < costs->point_count; point++)
+                costs->seconds[node][work][point] =
+                    pt_work_estimate(graph, costs->speeds, node, work, (double)costs->batch_sizes[point]);
+    costs->norm_seconds = sizeof(float) / costs->speeds.bandwidth;
+    costs->update_seconds = (3 + 2 * moments) * costs->norm_seconds;
+    double rows = (double)pt_divide_up(costs->batch_sizes[costs->point_count - 1], costs->worker_count),
+           usual = estimate_all(graph, costs->speeds, rows);
+    for (pt_worker_speed *worker = costs->workers; worker < costs->workers + costs->worker_count; worker++)
         worker->slowness = estimate_all(graph, worker->speeds, rows) / usual;
 }
 
-double pt_machine_seconds(const pt_machine *machine, int node, pt_work work, double rows) {
-    const double *seconds = machine->seconds[node][work];
+double pt_cost_model_seconds(const pt_cost_model *costs, int node, pt_work work, double rows) {
+    const double *seconds = costs->seconds[node][work];
     int above = 0;
-    while (above + 1 < machine->rung_count && (double)machine->rungs[above] < rows)
+    while (above + 1 < costs->point_count && (double)costs->batch_sizes[above] < rows)
         above++;
-    double high = (double)machine->rungs[above];
+    double high = (double)costs->batch_sizes[above];
     if (above == 0 || rows >= high)
         return seconds[above] * rows / high;
-    double low = (double)machine->rungs[above - 1];
+    double low = (double)costs->batch_sizes[above - 1];
     return seconds[above - 1] + (seconds[above] - seconds[above - 1]) * (rows - low) / (high - low);
 }
 
-double pt_machine_node_seconds(const pt_machine *machine, int node, double rows) {
+double pt_cost_model_node_seconds(const pt_cost_model *costs, int node, double rows) {
     double seconds = 0;
     for (pt_work work = 0; work < PT_WORK_KINDS; work++)
-        seconds += pt_machine_seconds(machine, node, work, rows);
+        seconds += pt_cost_model_seconds(costs, node, work, rows);
     return seconds;
 }

@@ -14,7 +14,7 @@
 enum { RUNS = 4, LONG_RUNS = 2 }; /* the first only warms up */
 
 typedef struct {
-    pt_machine *machine;
+    pt_cost_model *costs;
     const pt_stopwatch *watch;
     const pt_loss_options *loss_options;
     int64_t most_bytes;
@@ -26,7 +26,7 @@ typedef struct {
     pt_tensor labels, totals;
 } timer;
 
-static uint64_t likeness_of(const pt_graph *graph, int index) {
+static uint64_t signature_of(const pt_graph *graph, int index) {
     if (index == graph->node_count)
         return 0;
     const pt_node *node = &graph->nodes[index];
@@ -86,7 +86,7 @@ static pt_status run_loss(timer *timer, double *seconds) {
 }
 
 static pt_status prepare_work(timer *timer, pt_work work) {
-    const pt_graph *graph = timer->machine->graph;
+    const pt_graph *graph = timer->costs->graph;
     const pt_node *node = &graph->nodes[timer->node];
     for (int i = 0; i < node->input_count && work != PT_WORK_BACKWARD_WEIGHT; i++) {
         const pt_value *input = &graph->values[node->inputs[i]];
@@ -102,7 +102,7 @@ static pt_status run_work(timer *timer, pt_work work, double *seconds) {
     int node = timer->node;
     PT_TRY(prepare_work(timer, work));
     PT_TRY(pt_stopwatch_start(timer->watch));
-    if (timer->machine->graph->nodes[node].sum_count > 0 && work != PT_WORK_BACKWARD_WEIGHT)
+    if (timer->costs->graph->nodes[node].sum_count > 0 && work != PT_WORK_BACKWARD_WEIGHT)
         PT_TRY(pt_pass_take_sums(pass, node, work != PT_WORK_FORWARD, &(pt_tensor){0}));
     PT_TRY(work == PT_WORK_FORWARD          ? pt_pass_forward(pass, node, PT_MAKES_OUTPUT | PT_SAVES)
            : work == PT_WORK_BACKWARD_INPUT ? pt_pass_backward_input(pass, node)
@@ -111,7 +111,7 @@ static pt_status run_work(timer *timer, pt_work work, double *seconds) {
 }
 
 static pt_status run_once(timer *timer, int64_t rows, double seconds[PT_WORK_KINDS]) {
-    const pt_graph *graph = timer->machine->graph;
+    const pt_graph *graph = timer->costs->graph;
     bool is_loss = timer->node == graph->node_count;
     PT_TRY(pt_pass_open(&timer->pass, &timer->stage, (pt_range){timer->node, !is_loss}));
     timer->pass.rows.count = timer->pass.summed_rows = rows;
@@ -125,28 +125,27 @@ static pt_status run_once(timer *timer, int64_t rows, double seconds[PT_WORK_KIN
     return PT_OK;
 }
 
-/* The rungs since the last that was timed lie on a line. So do those above, if it rises enough to trust; else
- * they rise as estimated. */
-static void list(const timer *timer, pt_work work, int last, int rung, double seconds) {
-    const pt_machine *machine = timer->machine;
-    double *listed = machine->seconds[timer->node][work], rows = (double)machine->rungs[rung];
-    double slope = last < 0 ? 0 : (seconds - listed[last]) / (rows - (double)machine->rungs[last]);
+/* The points since the last that was timed lie on a line. So do those above, if it rises enough to trust;
+ * else they rise as estimated. */
+static void list(const timer *timer, pt_work work, int last, int point, double seconds) {
+    const pt_cost_model *costs = timer->costs;
+    double *listed = costs->seconds[timer->node][work], rows = (double)costs->batch_sizes[point];
+    double slope = last < 0 ? 0 : (seconds - listed[last]) / (rows - (double)costs->batch_sizes[last]);
     bool rises = last >= 0 && seconds > TELLING_RISE * listed[last];
-    for (int other = last + 1; other < machine->rung_count; other++) {
-        double other_rows = (double)machine->rungs[other];
+    for (int other = last + 1; other < costs->point_count; other++) {
+        double other_rows = (double)costs->batch_sizes[other];
         listed[other] =
-            seconds +
-            (other <= rung || rises
-                 ? slope * (other_rows - rows)
-                 : pt_work_estimate(machine->graph, machine->speeds, timer->node, work, other_rows) -
-                       pt_work_estimate(machine->graph, machine->speeds, timer->node, work, rows));
+            seconds + (other <= point || rises
+                           ? slope * (other_rows - rows)
+                           : pt_work_estimate(costs->graph, costs->speeds, timer->node, work, other_rows) -
+                                 pt_work_estimate(costs->graph, costs->speeds, timer->node, work, rows));
     }
 }
 
-static pt_status time_rung(timer *timer, int last, int rung, int count) {
+static pt_status time_point(timer *timer, int last, int point, int count) {
     double runs[RUNS][PT_WORK_KINDS] = {{0}};
     for (int run = 0; run < count; run++) {
-        pt_status status = run_once(timer, timer->machine->rungs[rung], runs[run]);
+        pt_status status = run_once(timer, timer->costs->batch_sizes[point], runs[run]);
         pt_pass_close(&timer->pass);
         pt_tensor_release(&timer->labels);
         pt_tensor_release(&timer->totals);
@@ -155,7 +154,7 @@ static pt_status time_rung(timer *timer, int last, int rung, int count) {
     for (pt_work work = 0; work < PT_WORK_KINDS; work++) {
         double a = runs[1][work], b = runs[count / 2][work], c = runs[count - 1][work],
                median = fmax(fmin(a, b), fmin(fmax(a, b), c));
-        list(timer, work, last, rung, median);
+        list(timer, work, last, point, median);
         timer->taken += (a + b + c) / 3 * (count - 1);
         timer->listed += median * (count - 1);
     }
@@ -163,27 +162,28 @@ static pt_status time_rung(timer *timer, int last, int rung, int count) {
 }
 
 static pt_status climb(timer *timer, double budget) {
-    const pt_machine *machine = timer->machine;
-    const pt_graph *graph = machine->graph;
+    const pt_cost_model *costs = timer->costs;
+    const pt_graph *graph = costs->graph;
     bool is_loss = timer->node == graph->node_count;
-    for (int rung = 0, last = -1; rung < machine->rung_count; rung++) {
-        double expected = pt_machine_node_seconds(machine, timer->node, (double)machine->rungs[rung]);
+    for (int point = 0, last = -1; point < costs->point_count; point++) {
+        double expected = pt_cost_model_node_seconds(costs, timer->node, (double)costs->batch_sizes[point]);
         int runs = expected > LONG_RUN_SECONDS ? LONG_RUNS : RUNS;
-        bool is_costly = 20 * runs * expected > budget, is_top = rung + 1 == machine->rung_count;
+        bool is_costly = 20 * runs * expected > budget, is_top = point + 1 == costs->point_count;
         if (last >= 0 && is_costly && !is_top &&
-            expected < 2 * pt_machine_node_seconds(machine, timer->node, (double)machine->rungs[last]))
+            expected < 2 * pt_cost_model_node_seconds(costs, timer->node, (double)costs->batch_sizes[last]))
             continue; /* it would tell little */
         budget -= runs * expected;
-        if (budget < 0 || bytes_needed(graph, timer->node, machine->rungs[rung]) > (double)timer->most_bytes)
+        if (budget < 0 ||
+            bytes_needed(graph, timer->node, costs->batch_sizes[point]) > (double)timer->most_bytes)
             break;
         pt_portion portion = {{{timer->node, 1}}, !is_loss, .shard_count = 1};
-        if (rung == 0)
+        if (point == 0)
             PT_TRY(pt_stage_open(&timer->stage, timer->watch->device, graph, &portion, 0));
-        if (rung == 0 && is_loss)
+        if (point == 0 && is_loss)
             PT_TRY(pt_loss_open(&timer->loss, timer->watch->device, timer->loss_options,
                                 pt_graph_output(graph)));
-        PT_TRY(time_rung(timer, last, rung, runs));
-        last = rung;
+        PT_TRY(time_point(timer, last, point, runs));
+        last = point;
     }
     return PT_OK;
 }
@@ -195,41 +195,41 @@ static pt_status time_node(timer *timer, int node, double budget) {
     pt_loss_close(&timer->loss);
     pt_stage_close(&timer->stage);
     pt_allocator_empty_cache(device);
-    bool lacked_room = device->allocator.refused_bytes > 0;
+    bool ran_out = device->allocator.refused_bytes > 0;
     device->allocator.refused_bytes = 0;
-    return lacked_room ? PT_OK : status;
+    return ran_out ? PT_OK : status;
 }
 
 /* Each kind of node gets its part of the budget by its estimated time, and the cheap ones a little more. */
-static pt_status time_kinds(timer *timer, uint64_t *likenesses, int *firsts) {
-    pt_machine *machine = timer->machine;
-    int count = machine->graph->node_count + 1, kinds = 0;
-    double rows = (double)machine->rungs[machine->rung_count - 1], total = 0;
+static pt_status time_kinds(timer *timer, uint64_t *signatures, int *firsts) {
+    pt_cost_model *costs = timer->costs;
+    int count = costs->graph->node_count + 1, kinds = 0;
+    double rows = (double)costs->batch_sizes[costs->point_count - 1], total = 0;
     for (int node = 0; node < count; node++) {
-        likenesses[node] = likeness_of(machine->graph, node);
-        while (likenesses[firsts[node]] != likenesses[node])
+        signatures[node] = signature_of(costs->graph, node);
+        while (signatures[firsts[node]] != signatures[node])
             firsts[node]++;
         kinds += firsts[node] == node;
-        total += firsts[node] == node ? pt_machine_node_seconds(machine, node, rows) : 0;
+        total += firsts[node] == node ? pt_cost_model_node_seconds(costs, node, rows) : 0;
     }
     for (int node = 0; node < count; node++)
         if (firsts[node] < node)
-            memcpy(machine->seconds[node], machine->seconds[firsts[node]], sizeof machine->seconds[node]);
+            memcpy(costs->seconds[node], costs->seconds[firsts[node]], sizeof costs->seconds[node]);
         else
             PT_TRY(time_node(timer, node,
-                             BUDGET_SECONDS *
-                                 (0.8 * pt_machine_node_seconds(machine, node, rows) / total + 0.2 / kinds)));
+                             BUDGET_SECONDS * (0.8 * pt_cost_model_node_seconds(costs, node, rows) / total +
+                                               0.2 / kinds)));
     return PT_OK;
 }
 
-pt_status pt_time_layers(pt_machine *machine, const pt_stopwatch *watch, const pt_loss_options *loss,
+pt_status pt_time_layers(pt_cost_model *costs, const pt_stopwatch *watch, const pt_loss_options *loss,
                          int64_t most_bytes, double *pace) {
-    timer timer = {machine, watch, loss, most_bytes};
-    uint64_t *likenesses = calloc((size_t)machine->graph->node_count + 1, sizeof *likenesses);
-    int *firsts = calloc((size_t)machine->graph->node_count + 1, sizeof *firsts);
+    timer timer = {costs, watch, loss, most_bytes};
+    uint64_t *signatures = calloc((size_t)costs->graph->node_count + 1, sizeof *signatures);
+    int *firsts = calloc((size_t)costs->graph->node_count + 1, sizeof *firsts);
     pt_status status =
-        likenesses && firsts ? time_kinds(&timer, likenesses, firsts) : PT_FAIL("out of host memory");
-    free(likenesses);
+        signatures && firsts ? time_kinds(&timer, signatures, firsts) : PT_FAIL("out of host memory");
+    free(signatures);
     free(firsts);
     *pace = timer.taken > USUAL_HITCHES * timer.listed ? timer.taken / timer.listed : 1;
     return status;

@@ -9,5 +9,5 @@
 
 /* Replaces times in a table of estimates. `*pace` is the time that the runs took over the time that the table
  * then lists for them, which is above 1 where something else takes turns on the device. */
-pt_status pt_time_layers(pt_machine *machine, const pt_stopwatch *watch, const pt_loss_options *loss,
+pt_status pt_time_layers(pt_cost_model *costs, const pt_stopwatch *watch, const pt_loss_options *loss,
                          int64_t most_bytes, double *pace);

@@ -11,7 +11,7 @@ enum {
     NEAR_MISSES_BUDGET = 600000,  /* layouts a little slower than the best, */
     REPAIRS_BUDGET = 1200000,     /* moving work off a worker without room, */
     BUDGET = 2500000,             /* new layouts and refinements, */
-    JUDGING_BUDGET = 3750000,     /* the memory of those that it has played, */
+    JUDGING_BUDGET = 3750000,     /* the memory of those that it has simulated, */
     LAST_RESORT_BUDGET = 6000000, /* and repairs of the leanest, where nothing else fits. */
     VISITS_FOR_ANY_LAYOUT = 100,
     MOST_VISITS = 1 << 17, /* of one program */
@@ -20,21 +20,21 @@ enum {
 };
 
 typedef struct {
-    pt_candidate candidate; /* its `seconds` is a bound until it is played */
-    bool is_played, is_judged, fits;
+    pt_candidate candidate; /* its `seconds` is a bound until it is simulated */
+    bool is_simulated, is_judged, fits;
 } entry;
 
 typedef struct {
     const pt_planner *planner;
-    const pt_machine *machine;
+    const pt_cost_model *costs;
     bool is_free, splits, shares, trains; /* the first: the mode is auto */
     bool is_uneven;                       /* so a replica may get nearly all of a batch */
     int64_t repairs_budget;
     double *slowness; /* by rank */
     entry *entries;
-    int count, played;
+    int count, simulated;
     int64_t spent;
-    pt_candidate fastest_misfit;
+    pt_candidate fastest_oom;
 } search;
 
 bool pt_planner_is_needed(const pt_layout_options *options) {
@@ -52,43 +52,43 @@ double pt_candidate_score(const pt_candidate *candidate) {
 
 static int stages_of(const search *search, const pt_layout_options *options) {
     return options->mode == PT_MODE_DATA    ? 1
-           : options->mode == PT_MODE_MODEL ? search->machine->worker_count
+           : options->mode == PT_MODE_MODEL ? search->costs->worker_count
            : options->stages > 0            ? (int)options->stages
                                             : 2;
 }
 
 static void charge(search *search, const pt_layout_options *options) {
     search->spent +=
-        VISITS_FOR_ANY_LAYOUT + search->machine->worker_count +
-        search->machine->graph->node_count * pt_max(options->micro_batches, 1) +
+        VISITS_FOR_ANY_LAYOUT + search->costs->worker_count +
+        search->costs->graph->node_count * pt_max(options->micro_batches, 1) +
         pt_max(options->micro_batches, 1) * stages_of(search, options) * stages_of(search, options) / 16;
 }
 
-static void play(search *search, pt_candidate *candidate) {
+static void simulate(search *search, pt_candidate *candidate) {
     charge(search, &candidate->options);
-    search->played++;
+    search->simulated++;
     pt_candidate_predict(candidate, &search->planner->planning);
 }
 
-static int find_misfit(search *search, const pt_candidate *candidate) {
-    int misfit = pt_candidate_find_overflow(candidate, &search->planner->planning);
-    if (misfit >= 0)
-        return misfit;
-    misfit = search->planner->find_misfit(search->planner->context, &candidate->options);
-    for (int plays = misfit >= 0 ? 1 : 6; plays > 0; plays--) /* counting every worker takes about as long */
+static int find_oom_rank(search *search, const pt_candidate *candidate) {
+    int oom_rank = pt_candidate_find_overflow(candidate, &search->planner->planning);
+    if (oom_rank >= 0)
+        return oom_rank;
+    oom_rank = search->planner->find_oom_rank(search->planner->context, &candidate->options);
+    for (int runs = oom_rank >= 0 ? 1 : 6; runs > 0; runs--) /* counting every worker takes about as long */
         charge(search, &candidate->options);
-    return misfit;
+    return oom_rank;
 }
 
 static pt_status balance(search *search, pt_candidate *candidate) {
-    search->spent += (int64_t)search->machine->graph->node_count * stages_of(search, &candidate->options) / 2;
+    search->spent += (int64_t)search->costs->graph->node_count * stages_of(search, &candidate->options) / 2;
     return pt_candidate_balance(candidate, &search->planner->planning, search->slowness, search->splits,
                                 search->shares);
 }
 
 static void forget_handicaps(search *search) {
-    for (int rank = 0; rank < search->machine->worker_count; rank++)
-        search->slowness[rank] = search->machine->workers[rank].slowness;
+    for (int rank = 0; rank < search->costs->worker_count; rank++)
+        search->slowness[rank] = search->costs->workers[rank].slowness;
 }
 
 static pt_status add(search *search, const pt_layout_options *options, double bound) {
@@ -101,22 +101,22 @@ static pt_status add(search *search, const pt_layout_options *options, double bo
     candidate->seconds =
         search->is_free
             ? fmax(bound, pt_candidate_bound(candidate, &search->planner->planning,
-                                             (pt_grid){stages, search->machine->worker_count / stages}))
+                                             (pt_mesh){stages, search->costs->worker_count / stages}))
             : 0;
     return PT_OK;
 }
 
 /* As the user or batch norm has fixed them, if they have. */
 static int64_t most_micro_batches(const search *search, int replicas) {
-    const pt_graph *graph = search->machine->graph;
+    const pt_graph *graph = search->costs->graph;
     if (search->planner->given->micro_batches > 0 || pt_graph_takes_sums(graph))
         return search->planner->given->micro_batches;
     return pt_min(pt_divide_up(search->planner->planning.batch_size, search->is_uneven ? 1 : replicas),
                   pt_min(pt_max(MOST_VISITS / graph->node_count, 1), 4096));
 }
 
-static pt_status add_micro_batches(search *search, pt_layout_options options, pt_grid grid) {
-    int64_t most = most_micro_batches(search, grid.replicas);
+static pt_status add_micro_batches(search *search, pt_layout_options options, pt_mesh mesh) {
+    int64_t most = most_micro_batches(search, mesh.replicas);
     for (int64_t count = 1; count < most && search->planner->given->micro_batches == 0; count *= 2) {
         options.micro_batches = count;
         PT_TRY(add(search, &options, 0));
@@ -125,49 +125,49 @@ static pt_status add_micro_batches(search *search, pt_layout_options options, pt
     return add(search, &options, 0);
 }
 
-static pt_status add_grid(search *search, pt_grid grid) {
+static pt_status add_mesh(search *search, pt_mesh mesh) {
     static const pt_schedule schedules[] = {PT_SCHEDULE_1F1B, PT_SCHEDULE_ZERO_BUBBLE,
                                             PT_SCHEDULE_INTERLEAVED}; /* GPipe is never faster */
     const pt_layout_options *given = search->planner->given;
     pt_layout_options options = *given;
-    options.mode = grid.stages == 1 ? PT_MODE_DATA : grid.replicas == 1 ? PT_MODE_MODEL : PT_MODE_HYBRID;
-    options.stages = options.mode == PT_MODE_HYBRID ? grid.stages : 0;
+    options.mode = mesh.stages == 1 ? PT_MODE_DATA : mesh.replicas == 1 ? PT_MODE_MODEL : PT_MODE_HYBRID;
+    options.stages = options.mode == PT_MODE_HYBRID ? mesh.stages : 0;
     int schedule_count =
-        given->is_set.schedule || grid.stages == 1 || !search->trains ? 1 : PT_LENGTH(schedules);
-    bool may_shard = !given->is_set.sharding && grid.replicas > 1 && search->trains;
+        given->is_set.schedule || mesh.stages == 1 || !search->trains ? 1 : PT_LENGTH(schedules);
+    bool may_shard = !given->is_set.sharding && mesh.replicas > 1 && search->trains;
     for (int i = 0; i < schedule_count; i++)
         for (int shards = 0; shards <= (may_shard ? PT_SHARD_GRADIENTS : 0); shards++) {
             options.schedule = given->is_set.schedule ? given->schedule : schedules[i];
             options.sharding = may_shard ? (pt_sharding)shards : given->sharding;
             if (given->split.count == 0 ||
-                given->split.count == grid.stages * pt_layout_chunks(&options, grid.stages) - 1)
-                PT_TRY(add_micro_batches(search, options, grid));
+                given->split.count == mesh.stages * pt_layout_chunks(&options, mesh.stages) - 1)
+                PT_TRY(add_micro_batches(search, options, mesh));
         }
     return PT_OK;
 }
 
 static pt_status add_all(search *search) {
     const pt_layout_options *given = search->planner->given;
-    int workers = search->machine->worker_count;
+    int workers = search->costs->worker_count;
     if (!search->is_free)
         return add(search, given, 0);
-    for (pt_grid grid = {1}; grid.stages <= pt_min(workers, search->machine->graph->layer_count);
-         grid.stages++) {
-        grid.replicas = workers / grid.stages;
-        if (pt_grid_size(grid) == workers && (given->stages == 0 || given->stages == grid.stages) &&
-            (given->shares.count == 0 || given->shares.count == grid.replicas))
-            PT_TRY(add_grid(search, grid));
+    for (pt_mesh mesh = {1}; mesh.stages <= pt_min(workers, search->costs->graph->layer_count);
+         mesh.stages++) {
+        mesh.replicas = workers / mesh.stages;
+        if (pt_mesh_size(mesh) == workers && (given->stages == 0 || given->stages == mesh.stages) &&
+            (given->shares.count == 0 || given->shares.count == mesh.replicas))
+            PT_TRY(add_mesh(search, mesh));
     }
     return PT_OK;
 }
 
 /* Recomputing is never faster, so it starts from the time of the one that didn't fit. */
-static pt_status add_leaner(search *search, pt_candidate misfit) {
+static pt_status add_leaner(search *search, pt_candidate oom_rank) {
     if (!search->is_free || !search->trains || search->planner->given->is_set.recompute ||
-        misfit.options.recompute)
+        oom_rank.options.recompute)
         return PT_OK;
-    misfit.options.recompute = true;
-    return add(search, &misfit.options, misfit.seconds);
+    oom_rank.options.recompute = true;
+    return add(search, &oom_rank.options, oom_rank.seconds);
 }
 
 static const entry *best_entry(const search *search, int other_than_stages) {
@@ -187,72 +187,72 @@ static double cutoff(const search *search) {
 }
 
 /* A worker without room is taken to be slower and slower, so that it gets fewer layers or rows. */
-static pt_status repair(search *search, entry *entry, int misfit) {
+static pt_status repair(search *search, entry *entry, int oom_rank) {
     double handicap = 1.4;
     int before = -1, before_that = -1;
     pt_candidate *candidate = &entry->candidate;
     int stages = stages_of(search, &candidate->options);
-    if (!(search->splits && stages > 1) && !(search->shares && stages < search->machine->worker_count))
+    if (!(search->splits && stages > 1) && !(search->shares && stages < search->costs->worker_count))
         return PT_OK;
     forget_handicaps(search);
     for (int repairs = 0; repairs < MOST_REPAIRS && search->spent < search->repairs_budget && !entry->fits;
          repairs++) {
-        if (misfit == before_that && misfit != before) /* it has overshot */
+        if (oom_rank == before_that && oom_rank != before) /* it has overshot */
             handicap = sqrt(handicap);
-        before_that = misfit != before ? before : before_that;
-        before = misfit;
-        search->slowness[misfit] *= handicap;
+        before_that = oom_rank != before ? before : before_that;
+        before = oom_rank;
+        search->slowness[oom_rank] *= handicap;
         PT_TRY(balance(search, candidate));
-        misfit = pt_candidate_find_overflow(candidate, &search->planner->planning);
-        if (misfit >= 0)
+        oom_rank = pt_candidate_find_overflow(candidate, &search->planner->planning);
+        if (oom_rank >= 0)
             continue;
-        play(search, candidate);
+        simulate(search, candidate);
         if (candidate->seconds >= cutoff(search))
             break;
-        misfit = find_misfit(search, candidate);
-        entry->fits = misfit < 0;
+        oom_rank = find_oom_rank(search, candidate);
+        entry->fits = oom_rank < 0;
     }
     return PT_OK;
 }
 
 /* Its memory is counted later, if it is then still worth that. */
-static pt_status play_entry(search *search, int index) {
+static pt_status simulate_entry(search *search, int index) {
     entry *entry = &search->entries[index];
-    entry->is_played = entry->is_judged = true;
+    entry->is_simulated = entry->is_judged = true;
     forget_handicaps(search);
     if (balance(search, &entry->candidate) != PT_OK) /* it can't be */
         return PT_OK;
-    int misfit = pt_candidate_find_overflow(&entry->candidate, &search->planner->planning);
-    if (misfit >= 0 && isfinite(search->fastest_misfit.seconds)) {
+    int oom_rank = pt_candidate_find_overflow(&entry->candidate, &search->planner->planning);
+    if (oom_rank >= 0 && isfinite(search->fastest_oom.seconds)) {
         PT_TRY(add_leaner(search, entry->candidate));
-        return repair(search, &search->entries[index], misfit);
+        return repair(search, &search->entries[index], oom_rank);
     }
-    play(search, &entry->candidate);
+    simulate(search, &entry->candidate);
     entry->is_judged = !isfinite(entry->candidate.seconds);
     return PT_OK;
 }
 
 static pt_status judge_entry(search *search, int index) {
     entry *entry = &search->entries[index];
-    int misfit = find_misfit(search, &entry->candidate);
+    int oom_rank = find_oom_rank(search, &entry->candidate);
     entry->is_judged = true;
-    entry->fits = misfit < 0;
+    entry->fits = oom_rank < 0;
     if (entry->fits)
         return PT_OK;
-    if (entry->candidate.seconds < search->fastest_misfit.seconds) {
-        pt_candidate_destroy(&search->fastest_misfit);
-        PT_TRY(pt_candidate_copy(&search->fastest_misfit, &entry->candidate.options));
-        search->fastest_misfit.seconds = entry->candidate.seconds;
+    if (entry->candidate.seconds < search->fastest_oom.seconds) {
+        pt_candidate_destroy(&search->fastest_oom);
+        PT_TRY(pt_candidate_copy(&search->fastest_oom, &entry->candidate.options));
+        search->fastest_oom.seconds = entry->candidate.seconds;
     }
     PT_TRY(add_leaner(search, entry->candidate));
-    return repair(search, &search->entries[index], misfit);
+    return repair(search, &search->entries[index], oom_rank);
 }
 
 /* Takes over `moved`, and keeps it in the candidate's place if it is faster and fits. */
 static bool adopt(search *search, pt_candidate *candidate, pt_candidate moved) {
-    play(search, &moved);
-    bool is_better =
-        pt_candidate_score(&moved) < pt_candidate_score(candidate) * 0.999 && find_misfit(search, &moved) < 0;
+    simulate(search, &moved);
+    bool is_better = pt_candidate_score(&moved) < pt_candidate_score(candidate) * 0.999 &&
+                     find_oom_rank(search, &moved) < 0;
     pt_candidate_destroy(is_better ? candidate : &moved);
     if (is_better)
         *candidate = moved;
@@ -273,7 +273,7 @@ static bool push_cut(const pt_graph *graph, int *cuts, int count, int index, int
 
 static pt_status try_cut(search *search, pt_candidate *candidate, int *cuts, int index, int direction,
                          bool *has_moved) {
-    const pt_graph *graph = search->machine->graph;
+    const pt_graph *graph = search->costs->graph;
     int count = candidate->options.split.count;
     for (int i = 0; i < count; i++)
         cuts[i] = pt_graph_find(graph, candidate->options.split.items[i]);
@@ -331,13 +331,13 @@ static int compare_entries(const void *first, const void *second) {
     return (a > b) - (a < b);
 }
 
-/* Where nothing has fitted, perhaps for want of budget: each grid at its leanest. */
+/* Where nothing has fitted, perhaps for want of budget: each mesh at its leanest. */
 static pt_status try_leanest(search *search) {
     const pt_layout_options *given = search->planner->given;
     search->repairs_budget = LAST_RESORT_BUDGET;
     for (int i = 0, count = search->count, last_stages = 0; i < count; i++) {
         pt_layout_options options = search->entries[i].candidate.options;
-        int stages = stages_of(search, &options), replicas = search->machine->worker_count / stages;
+        int stages = stages_of(search, &options), replicas = search->costs->worker_count / stages;
         if (stages <= last_stages)
             continue;
         last_stages = stages;
@@ -346,33 +346,34 @@ static pt_status try_leanest(search *search) {
         options.sharding = given->is_set.sharding || replicas == 1 || !search->trains ? options.sharding
                                                                                       : PT_SHARD_GRADIENTS;
         PT_TRY(add(search, &options, 0));
-        pt_candidate before = search->fastest_misfit; /* a refusal should show the least that is needed */
-        search->fastest_misfit = (pt_candidate){.seconds = INFINITY};
+        pt_candidate before = search->fastest_oom; /* a refusal should show the least that is needed */
+        search->fastest_oom = (pt_candidate){.seconds = INFINITY};
         int index = search->count - 1;
-        pt_status status = play_entry(search, index);
+        pt_status status = simulate_entry(search, index);
         if (status == PT_OK && !search->entries[index].is_judged)
             status = judge_entry(search, index);
-        if (isfinite(search->fastest_misfit.seconds))
+        if (isfinite(search->fastest_oom.seconds))
             pt_candidate_destroy(&before);
         else
-            search->fastest_misfit = before;
+            search->fastest_oom = before;
         PT_TRY(status);
     }
     return PT_OK;
 }
 
 static bool are_workers_unlike(const search *search) {
-    const int64_t *rooms = search->planner->planning.rooms;
-    const pt_machine_worker *workers = search->machine->workers;
+    const int64_t *budgets = search->planner->planning.budgets;
+    const pt_worker_speed *workers = search->costs->workers;
     bool are_unlike = search->planner->given->shares.count > 0;
-    for (int rank = 1; rank < search->machine->worker_count; rank++)
-        are_unlike |= fabs(log(workers[rank].slowness / workers[0].slowness)) > log(PT_EQUAL_SPEEDS) ||
-                      (rooms && fabs(log((double)rooms[rank] / (double)rooms[0])) > log(PT_EQUAL_SPEEDS));
+    for (int rank = 1; rank < search->costs->worker_count; rank++)
+        are_unlike |=
+            fabs(log(workers[rank].slowness / workers[0].slowness)) > log(PT_EQUAL_SPEEDS) ||
+            (budgets && fabs(log((double)budgets[rank] / (double)budgets[0])) > log(PT_EQUAL_SPEEDS));
     return are_unlike;
 }
 
 static pt_status run_search(search *search) {
-    PT_NEW(search->slowness, search->machine->worker_count);
+    PT_NEW(search->slowness, search->costs->worker_count);
     search->is_uneven = are_workers_unlike(search);
     search->repairs_budget = REPAIRS_BUDGET;
     PT_TRY(add_all(search));
@@ -380,13 +381,13 @@ static pt_status run_search(search *search) {
         int next = -1;
         for (int i = 0; i < search->count; i++) {
             const entry *entry = &search->entries[i];
-            if (!entry->is_judged && (entry->is_played || search->spent < BUDGET) &&
+            if (!entry->is_judged && (entry->is_simulated || search->spent < BUDGET) &&
                 (next < 0 || compare_entries(entry, &search->entries[next]) < 0))
                 next = i;
         }
         if (next < 0 || search->entries[next].candidate.seconds >= cutoff(search))
             break;
-        PT_TRY((search->entries[next].is_played ? judge_entry : play_entry)(search, next));
+        PT_TRY((search->entries[next].is_simulated ? judge_entry : simulate_entry)(search, next));
     }
     if (search->is_free && !best_entry(search, 0))
         PT_TRY(try_leanest(search));
@@ -406,7 +407,7 @@ static pt_status keep(pt_candidate *kept, const pt_candidate *candidate) {
 
 static pt_status refuse_keys(const search *search) {
     const pt_layout_options *given = search->planner->given;
-    int workers = search->machine->worker_count;
+    int workers = search->costs->worker_count;
     pt_phrase all = pt_text_counted(workers, "worker");
     if (given->stages > 0 && workers % given->stages != 0)
         return PT_REFUSE("parallel.stages is %d, which doesn't divide %s", (int)given->stages, all.text);
@@ -423,15 +424,15 @@ static pt_status refuse_keys(const search *search) {
 static pt_status conclude(const search *search, pt_choice *choice) {
     const entry *best = best_entry(search, 0);
     choice->fits = best != NULL;
-    choice->played = search->played;
-    if (!best && !isfinite(search->fastest_misfit.seconds))
+    choice->simulated = search->simulated;
+    if (!best && !isfinite(search->fastest_oom.seconds))
         return refuse_keys(search);
-    PT_TRY(keep(&choice->best, best ? &best->candidate : &search->fastest_misfit));
+    PT_TRY(keep(&choice->best, best ? &best->candidate : &search->fastest_oom));
     const entry *next_best = best ? best_entry(search, stages_of(search, &best->candidate.options)) : NULL;
     if (next_best)
         PT_TRY(keep(&choice->next_best, &next_best->candidate));
-    return best && pt_candidate_score(&search->fastest_misfit) < pt_candidate_score(&best->candidate)
-               ? keep(&choice->too_large, &search->fastest_misfit)
+    return best && pt_candidate_score(&search->fastest_oom) < pt_candidate_score(&best->candidate)
+               ? keep(&choice->too_large, &search->fastest_oom)
                : PT_OK;
 }
 
@@ -440,19 +441,19 @@ pt_status pt_planner_choose(const pt_planner *planner, pt_choice *choice) {
     const pt_candidate none = {.seconds = INFINITY};
     bool is_free = given->mode == PT_MODE_AUTO;
     search search = {planner,
-                     planner->planning.machine,
+                     planner->planning.costs,
                      is_free,
                      .splits = given->split.count == 0,
                      .shares = is_free ? !given->is_set.shares : given->follows_speed,
                      .trains = planner->planning.kind == PT_TRAIN,
-                     .fastest_misfit = none};
+                     .fastest_oom = none};
     *choice = (pt_choice){none, false, none, none};
     pt_status status = run_search(&search);
     if (status == PT_OK)
         status = conclude(&search, choice);
     for (int i = 0; i < search.count; i++)
         pt_candidate_destroy(&search.entries[i].candidate);
-    pt_candidate_destroy(&search.fastest_misfit);
+    pt_candidate_destroy(&search.fastest_oom);
     free(search.entries);
     free(search.slowness);
     return status;

@@ -1,6 +1,6 @@
 /* Chooses what the user has left open: the fastest layout that fits.
  *
- * Grids, micro-batches, schedules and sharding are tried in the order of a bound on their time, until that
+ * Meshes, micro-batches, schedules and sharding are tried in the order of a bound on their time, until that
  * passes the best found. Recomputing is tried where it is needed. Then the best ones' cuts and
  * shares are moved while that helps. The work is limited by a count, not by a clock, so the same costs give
  * the same choice. */
@@ -11,16 +11,16 @@
 typedef struct {
     pt_planning planning;
     const pt_layout_options *given;
-    int (*find_misfit)(void *context, const pt_layout_options *options); /* a rank without room, or -1 */
+    int (*find_oom_rank)(void *context, const pt_layout_options *options); /* a rank without room, or -1 */
     void *context;
 } pt_planner;
 
 typedef struct {
     pt_candidate best; /* if nothing fits: one of the leanest */
     bool fits;
-    pt_candidate next_best; /* that fits, on another grid */
+    pt_candidate next_best; /* that fits, on another mesh */
     pt_candidate too_large; /* one that would beat the best, and doesn't fit */
-    int played;             /* layouts */
+    int simulated;          /* layouts */
 } pt_choice;
 
 bool pt_planner_is_needed(const pt_layout_options *options);

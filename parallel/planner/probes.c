@@ -125,7 +125,7 @@ pt_status pt_probe_update(const pt_stopwatch *watch, const pt_optimizer_options 
 /* Worker 0 and `peer` send some floats there and back; with no peer, all workers sum them. */
 static pt_status exchange(pt_communicator *communicator, int peer, const pt_tensor *floats) {
     int rank = communicator->world->rank;
-    pt_transfer sum = pt_transfer_of(PT_TRANSFER_SUM, 0, floats);
+    pt_transfer sum = pt_transfer_of(PT_TRANSFER_ALL_REDUCE, 0, floats);
     if (peer == 0)
         PT_TRY(pt_communicator_run(communicator, &sum, 1, "a measurement"));
     for (int way = 0; way < 2 && peer > 0 && (rank == 0 || rank == peer); way++) {
@@ -176,28 +176,28 @@ static pt_status time_link(pt_communicator *communicator, const pt_tensor *buffe
     return PT_OK;
 }
 
-static pt_status time_links(pt_communicator *communicator, const pt_tensor *buffer, pt_machine *machine) {
-    int size = machine->worker_count, near = 0, far = 0;
+static pt_status time_links(pt_communicator *communicator, const pt_tensor *buffer, pt_cost_model *costs) {
+    int size = costs->worker_count, near = 0, far = 0;
     for (int rank = size - 1; rank > 0; rank--)
-        *(machine->workers[rank].host == machine->workers[0].host ? &near : &far) = rank;
-    PT_TRY(time_link(communicator, buffer, near, &machine->within_host));
-    PT_TRY(time_link(communicator, buffer, far, &machine->between_hosts));
-    pt_link *slowest = far > 0 ? &machine->between_hosts : &machine->within_host;
+        *(costs->workers[rank].host == costs->workers[0].host ? &near : &far) = rank;
+    PT_TRY(time_link(communicator, buffer, near, &costs->within_host));
+    PT_TRY(time_link(communicator, buffer, far, &costs->between_hosts));
+    pt_link *slowest = far > 0 ? &costs->between_hosts : &costs->within_host;
     PT_TRY(time_bandwidth(communicator, 0, buffer, &(double){0}, &slowest->sum_bandwidth));
     slowest->sum_bandwidth *= 2.0 * (size - 1) / size;
     return PT_OK;
 }
 
-pt_status pt_probe_links(pt_communicator *communicator, int64_t most_bytes, pt_machine *machine) {
+pt_status pt_probe_links(pt_communicator *communicator, int64_t most_bytes, pt_cost_model *costs) {
     pt_tensor buffer = {0};
-    if (machine->worker_count == 1)
+    if (costs->worker_count == 1)
         return PT_OK;
     PT_TRY(pt_world_agree(communicator->world,
                           pt_tensor_zeros(communicator->device, PT_F32,
                                           PT_SHAPE(pt_max(most_bytes / (int64_t)sizeof(float), 1)),
                                           (pt_label){PT_FOR_COMMUNICATION, "probe", .lifetime = PT_LASTING},
                                           &buffer)));
-    PT_TRY(time_links(communicator, &buffer, machine));
+    PT_TRY(time_links(communicator, &buffer, costs));
     pt_tensor_release(&buffer);
     return PT_OK;
 }

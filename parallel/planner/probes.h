@@ -13,4 +13,4 @@ pt_status pt_probe_update(const pt_stopwatch *watch, const pt_optimizer_options 
 
 /* Every worker calls it, on a communicator of one stage, and all get the same links. The machine's hosts are
  * known. */
-pt_status pt_probe_links(pt_communicator *communicator, int64_t most_bytes, pt_machine *machine);
+pt_status pt_probe_links(pt_communicator *communicator, int64_t most_bytes, pt_cost_model *costs);

@@ -12,7 +12,7 @@ typedef struct pace {
 } pace;
 
 typedef struct {
-    const pt_machine *machine;
+    const pt_cost_model *costs;
     const pt_step_program *step;
     pace *paces;
     double (*seconds)[PT_WORK_KINDS]; /* by node, at its stage's pace */
@@ -29,30 +29,30 @@ double pt_shares_total(pt_shares shares) {
 double pt_layout_mean_rows(const pt_layout *layout, int replica, double total_weight) {
     double rows = layout->shares.weights
                       ? (double)layout->batch_size * layout->shares.weights[replica] / total_weight
-                      : (double)pt_range_piece(layout->batch_size, layout->grid.replicas, replica).count;
+                      : (double)pt_range_piece(layout->batch_size, layout->mesh.replicas, replica).count;
     return rows / layout->micro_batches;
 }
 
 static double stage_seconds(const predictor *predictor, int stage, double rows) {
     const pt_layout *layout = predictor->step->layout;
     double seconds = 0;
-    for (int part = stage; part < pt_layout_part_count(layout); part += layout->grid.stages)
+    for (int part = stage; part < pt_layout_part_count(layout); part += layout->mesh.stages)
         for (int node = layout->cuts[part]; node < layout->cuts[part + 1]; node++)
-            seconds += pt_machine_node_seconds(predictor->machine, node, rows);
+            seconds += pt_cost_model_node_seconds(predictor->costs, node, rows);
     return seconds;
 }
 
 /* With `loads`, it shares the slowest replica's out among the others instead. */
 static void find_pace(const predictor *predictor, int stage, pt_load *loads) {
-    const pt_machine *machine = predictor->machine;
+    const pt_cost_model *costs = predictor->costs;
     const pt_layout *layout = predictor->step->layout;
-    pt_grid grid = layout->grid;
+    pt_mesh mesh = layout->mesh;
     pace *pace = &predictor->paces[stage];
     double total_weight = pt_shares_total(layout->shares), rows = -1, seconds = 0;
-    pace->along_row = pace->to_next = machine->within_host;
-    for (int replica = 0; replica < grid.replicas; replica++) {
-        int rank = pt_grid_rank(grid, stage, replica);
-        const pt_machine_worker *worker = &machine->workers[rank];
+    pace->along_row = pace->to_next = costs->within_host;
+    for (int replica = 0; replica < mesh.replicas; replica++) {
+        int rank = pt_mesh_rank(mesh, stage, replica);
+        const pt_worker_speed *worker = &costs->workers[rank];
         double own_rows = pt_layout_mean_rows(layout, replica, total_weight);
         seconds = own_rows == rows ? seconds : stage_seconds(predictor, stage, own_rows);
         rows = own_rows;
@@ -64,10 +64,10 @@ static void find_pace(const predictor *predictor, int stage, pt_load *loads) {
             *pace = (struct pace){rows, worker->slowness, seconds * worker->slowness, pace->along_row,
                                   pace->to_next};
         }
-        if (worker->host != machine->workers[pt_grid_rank(grid, stage, 0)].host)
-            pace->along_row = machine->between_hosts;
-        if (worker->host != machine->workers[pt_grid_rank(grid, (stage + 1) % grid.stages, replica)].host)
-            pace->to_next = machine->between_hosts;
+        if (worker->host != costs->workers[pt_mesh_rank(mesh, stage, 0)].host)
+            pace->along_row = costs->between_hosts;
+        if (worker->host != costs->workers[pt_mesh_rank(mesh, (stage + 1) % mesh.stages, replica)].host)
+            pace->to_next = costs->between_hosts;
     }
 }
 
@@ -85,7 +85,7 @@ static double border_bytes(const predictor *predictor, int cut, bool gradients) 
 }
 
 static double shard_elements(const predictor *predictor, int stage, int bucket) {
-    return (double)pt_packing_shard(&predictor->step->stages[stage].packing, bucket).count;
+    return (double)pt_flat_params_shard(&predictor->step->stages[stage].flat, bucket).count;
 }
 
 typedef struct {
@@ -113,7 +113,7 @@ static passage passage_of(const predictor *predictor, int stage, const pt_instru
     const pt_graph *graph = predictor->step->graph;
     const pace *pace = &predictor->paces[stage];
     pt_link link = pace->along_row;
-    double replicas = layout->grid.replicas, others = (replicas - 1) / replicas, hops = ceil(log2(replicas));
+    double replicas = layout->mesh.replicas, others = (replicas - 1) / replicas, hops = ceil(log2(replicas));
     switch (transfer->operation) {
     case PT_SEND:
     case PT_RECEIVE:
@@ -126,17 +126,16 @@ static passage passage_of(const predictor *predictor, int stage, const pt_instru
                                                          ? 0
                                                          : graph->node_count]) /
                              link.bandwidth};
-    case PT_REDUCE:
-    case PT_SHARE_WEIGHTS: {
+    case PT_REDUCE_GRADS:
+    case PT_ALL_GATHER_PARAMS: {
         double ways = layout->sharding == PT_SHARD_NONE ? 2 : 1,
-               bytes =
-                   sizeof(float) *
-                   (double)predictor->step->stages[stage].packing.buckets[transfer->bucket].elements.count;
+               bytes = sizeof(float) *
+                       (double)predictor->step->stages[stage].flat.buckets[transfer->bucket].elements.count;
         return (passage){ways * hops * link.latency, ways * others * bytes / link.sum_bandwidth};
     }
     default:
-        return (passage){transfer->team == PT_TEAM_PIPELINE
-                             ? 2 * ceil(log2(layout->grid.stages)) * pace->to_next.latency
+        return (passage){transfer->dim == PT_MESH_PIPELINE
+                             ? 2 * ceil(log2(layout->mesh.stages)) * pace->to_next.latency
                              : 2 * hops * link.latency};
     }
 }
@@ -149,15 +148,15 @@ static double run_of_nodes(const predictor *predictor, const pt_instruction *ins
 }
 
 static double compute_of(const predictor *predictor, int stage, const pt_instruction *instruction) {
-    const pt_machine *machine = predictor->machine;
+    const pt_cost_model *costs = predictor->costs;
     const pt_step_program *step = predictor->step;
-    const pt_packing *packing = &step->stages[stage].packing;
+    const pt_flat_params *flat = &step->stages[stage].flat;
     const pace *pace = &predictor->paces[stage];
-    double byte_seconds = pace->slowness / machine->speeds.bandwidth,
+    double byte_seconds = pace->slowness / costs->speeds.bandwidth,
            rows = pt_layout_has_primary(step->layout) ? (double)step->layout->batch_size : pace->rows;
     switch (instruction->operation) {
     case PT_LOAD:
-        return machine->is_host && stage == 0 && instruction->chunk == 0
+        return costs->is_host && stage == 0 && instruction->chunk == 0
                    ? 2 * rows * bytes_of(step->graph->values) * byte_seconds
                    : 0;
     case PT_FORWARD:
@@ -168,27 +167,26 @@ static double compute_of(const predictor *predictor, int stage, const pt_instruc
     case PT_BACKWARD_WEIGHT:
         return run_of_nodes(predictor, instruction, PT_WORK_BACKWARD_WEIGHT);
     case PT_LOSS:
-        return pace->slowness * pt_machine_node_seconds(machine, step->graph->node_count, rows);
-    case PT_HEAD:
-        return pace->slowness * (pt_machine_node_seconds(machine, instruction->first_node, rows) +
-                                 pt_machine_node_seconds(machine, instruction->end_node, rows));
+        return pace->slowness * pt_cost_model_node_seconds(costs, step->graph->node_count, rows);
+    case PT_LINEAR_LOSS:
+        return pace->slowness * (pt_cost_model_node_seconds(costs, instruction->first_node, rows) +
+                                 pt_cost_model_node_seconds(costs, instruction->end_node, rows));
     case PT_CLOSE_BUCKET:
     case PT_ADD_TIED:
         return 3 * sizeof(float) * shard_elements(predictor, stage, instruction->bucket) * byte_seconds;
     case PT_MEASURE_NORM:
-        return pace->slowness * machine->norm_seconds * (double)packing->trainable_count /
-               packing->portion.shard_count;
+        return pace->slowness * costs->norm_seconds * (double)flat->trainable_count /
+               flat->portion.shard_count;
     case PT_UPDATE: {
         double elements = 0;
         for (int i = 0; i < instruction->bucket_count; i++)
             elements += shard_elements(predictor, stage, instruction->bucket + i);
         bool rounds = step->graph->type != PT_F32 && step->layout->sharding == PT_SHARD_NONE;
-        return pace->slowness * (machine->speeds.launch_seconds + machine->update_seconds * elements) +
+        return pace->slowness * (costs->speeds.launch_seconds + costs->update_seconds * elements) +
                rounds * (double)sizeof(uint16_t) * elements * byte_seconds;
     }
-    case PT_ROUND_WEIGHTS:
-        return 1.5 * sizeof(float) * (double)packing->buckets[instruction->bucket].elements.count *
-               byte_seconds;
+    case PT_CAST_PARAMS:
+        return 1.5 * sizeof(float) * (double)flat->buckets[instruction->bucket].elements.count * byte_seconds;
     default:
         return 0;
     }
@@ -203,11 +201,11 @@ static double cost_of(void *context, int stage, const pt_instruction *instructio
         return seconds;
     }
     passage passage = passage_of(predictor, stage, instruction);
-    return passage.latency + (predictor->machine->is_host ? 0 : passage.moving);
+    return passage.latency + (predictor->costs->is_host ? 0 : passage.moving);
 }
 
 /* On a CPU the receiver copies. */
-static double toll_of(void *context, int stage, const pt_instruction *transfer) {
+static double overhead_of(void *context, int stage, const pt_instruction *transfer) {
     const predictor *predictor = context;
     double seconds = transfer->operation == PT_SEND ? 0 : passage_of(predictor, stage, transfer).moving;
     predictor->paces[stage].load.communication_seconds += seconds;
@@ -215,38 +213,39 @@ static double toll_of(void *context, int stage, const pt_instruction *transfer) 
 }
 
 static pt_status predict(predictor *predictor, pt_timeline *timeline, double *seconds, pt_load *loads) {
-    const pt_machine *machine = predictor->machine;
+    const pt_cost_model *costs = predictor->costs;
     const pt_layout *layout = predictor->step->layout;
-    PT_NEW(predictor->paces, layout->grid.stages);
-    PT_NEW(predictor->seconds, machine->graph->node_count);
-    PT_NEW(predictor->border_bytes, 2 * (machine->graph->node_count + 1));
-    for (int stage = 0; stage < layout->grid.stages; stage++)
+    PT_NEW(predictor->paces, layout->mesh.stages);
+    PT_NEW(predictor->seconds, costs->graph->node_count);
+    PT_NEW(predictor->border_bytes, 2 * (costs->graph->node_count + 1));
+    for (int stage = 0; stage < layout->mesh.stages; stage++)
         find_pace(predictor, stage, NULL);
     for (int part = 0; part < pt_layout_part_count(layout); part++) {
-        const pace *pace = &predictor->paces[part % layout->grid.stages];
+        const pace *pace = &predictor->paces[part % layout->mesh.stages];
         for (int node = layout->cuts[part]; node < layout->cuts[part + 1]; node++)
             for (pt_work work = 0; work < PT_WORK_KINDS; work++)
                 predictor->seconds[node][work] =
-                    pace->slowness * pt_machine_seconds(machine, node, work, pace->rows);
+                    pace->slowness * pt_cost_model_seconds(costs, node, work, pace->rows);
     }
-    PT_TRY(pt_timeline_play(timeline, predictor->step,
-                            (pt_costs){cost_of, predictor, .toll = machine->is_host ? toll_of : NULL}));
-    double busy = 0, latency = fmax(machine->within_host.latency, machine->between_hosts.latency);
-    for (int stage = 0; stage < layout->grid.stages; stage++) {
-        busy += layout->grid.replicas * (predictor->paces[stage].load.compute_seconds +
+    PT_TRY(pt_simulate(
+        timeline, predictor->step,
+        (pt_simulated_costs){cost_of, predictor, .overhead = costs->is_host ? overhead_of : NULL}));
+    double busy = 0, latency = fmax(costs->within_host.latency, costs->between_hosts.latency);
+    for (int stage = 0; stage < layout->mesh.stages; stage++) {
+        busy += layout->mesh.replicas * (predictor->paces[stage].load.compute_seconds +
                                          predictor->paces[stage].load.communication_seconds);
         if (loads)
             find_pace(predictor, stage, loads);
     }
     /* A CPU's step ends with the sum of its loss. */
-    *seconds = fmax(timeline->length, busy / machine->concurrency) +
-               (machine->is_host ? ceil(log2(pt_grid_size(layout->grid))) * latency : 0);
+    *seconds = fmax(timeline->length, busy / costs->concurrency) +
+               (costs->is_host ? ceil(log2(pt_mesh_size(layout->mesh))) * latency : 0);
     return PT_OK;
 }
 
-pt_status pt_predict_step(const pt_machine *machine, const pt_step_program *step, double *seconds,
-                          pt_load *loads) {
-    predictor predictor = {machine, step};
+pt_status pt_estimate_step_time(const pt_cost_model *costs, const pt_step_program *step, double *seconds,
+                                pt_load *loads) {
+    predictor predictor = {costs, step};
     pt_timeline timeline = {0};
     pt_status status = predict(&predictor, &timeline, seconds, loads);
     pt_timeline_destroy(&timeline);

@@ -1,5 +1,5 @@
-/* A step's time, found by playing its programs against a machine's costs. Each stage goes at the pace of its
- * slowest replica. */
+/* A step's time, found by simulating its programs against a machine's costs. Each stage goes at the pace of
+ * its slowest replica. */
 #pragma once
 
 #include "parallel/planner/cost_model.h"
@@ -10,8 +10,8 @@ typedef struct {
 } pt_load;
 
 /* `loads` is by rank, and may be NULL. */
-pt_status pt_predict_step(const pt_machine *machine, const pt_step_program *step, double *seconds,
-                          pt_load *loads);
+pt_status pt_estimate_step_time(const pt_cost_model *costs, const pt_step_program *step, double *seconds,
+                                pt_load *loads);
 
 /* A replica's rows of a micro-batch, on average. */
 double pt_layout_mean_rows(const pt_layout *layout, int replica, double total_weight);

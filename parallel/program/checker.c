@@ -1,4 +1,5 @@
-/* Follows each program through the states of its nodes, buckets and groups, and then plays them together. */
+/* Follows each program through the states of its nodes, buckets and groups, and then simulates them together.
+ */
 #include "parallel/program/simulate.h"
 
 typedef enum { UNTOUCHED, FORGOTTEN, SAVED, INPUT_DONE, WEIGHT_DONE } node_state;
@@ -57,7 +58,7 @@ static bool move_nodes(inspection *check, const pt_instruction *instruction, nod
 
 /* Whether backward has reached `node` from its chunk's end. */
 static bool has_come_back_to(const inspection *check, const pt_instruction *instruction, int node) {
-    pt_range chunk = check->program->packing.portion.chunks[instruction->chunk];
+    pt_range chunk = check->program->flat.portion.chunks[instruction->chunk];
     for (; node < chunk.first + chunk.count; node++)
         if (check->step->graph->values[node + 1].needs_gradient)
             return nodes_of(check, instruction->micro_batch)[node] >= INPUT_DONE;
@@ -65,31 +66,31 @@ static bool has_come_back_to(const inspection *check, const pt_instruction *inst
 }
 
 static bool fill_bucket(inspection *check, const pt_instruction *instruction) {
-    const pt_packing *packing = &check->program->packing;
-    int index = packing->places[instruction->first_node].bucket;
+    const pt_flat_params *flat = &check->program->flat;
+    int index = flat->places[instruction->first_node].bucket;
     check->weights_left -= pt_node_is_trainable(&check->step->graph->nodes[instruction->first_node]);
-    for (int tied = 0; tied < packing->bucket_count && check->weights_left == 0; tied++)
-        if (packing->buckets[tied].tie >= 0)
+    for (int tied = 0; tied < flat->bucket_count && check->weights_left == 0; tied++)
+        if (flat->buckets[tied].tie >= 0)
             check->buckets[tied].filled = check->layout->micro_batches;
     if (index < 0)
         return true;
     bucket_state *bucket = &check->buckets[index];
     bool is_in_turn = bucket->filled == instruction->micro_batch;
-    bucket->filled += instruction->first_node == packing->buckets[index].first_node;
-    return is_in_turn && bucket->is_open == pt_packing_is_fleeting(packing, index);
+    bucket->filled += instruction->first_node == flat->buckets[index].first_node;
+    return is_in_turn && bucket->is_open == pt_flat_params_is_transient(flat, index);
 }
 
 static bool is_summed(const inspection *check, int index) {
     const bucket_state *bucket = &check->buckets[index];
-    return check->layout->micro_batches == (pt_packing_is_fleeting(&check->program->packing, index)
+    return check->layout->micro_batches == (pt_flat_params_is_transient(&check->program->flat, index)
                                                 ? bucket->closed
-                                            : check->layout->grid.replicas > 1 ? bucket->summed
+                                            : check->layout->mesh.replicas > 1 ? bucket->summed
                                                                                : bucket->filled);
 }
 
 /* The original's stage receives, adds and sends for each copy; a copy's sends and receives. */
 static bool is_complete(const inspection *check, int index) {
-    int tie = check->program->packing.buckets[index].tie, tie_steps = 0;
+    int tie = check->program->flat.buckets[index].tie, tie_steps = 0;
     for (int stage = 0; stage < check->step->stage_count && tie >= 0; stage++)
         if (pt_step_program_copies_tie(check->step, stage, tie))
             tie_steps += stage == check->stage                                    ? 2
@@ -108,11 +109,11 @@ static bool use_sums(const inspection *check, const pt_instruction *instruction)
         return true;
     return sums && sums->first_node == instruction->first_node &&
            sums->gradients == (instruction->operation != PT_FORWARD) &&
-           sums->operation == (check->layout->grid.replicas > 1 ? PT_REDUCE_SUMS : PT_TAKE_SUMS);
+           sums->operation == (check->layout->mesh.replicas > 1 ? PT_REDUCE_BN_STATS : PT_BN_STATS);
 }
 
 static bool are_all_complete(const inspection *check) {
-    for (int bucket = 0; bucket < check->program->packing.bucket_count; bucket++)
+    for (int bucket = 0; bucket < check->program->flat.bucket_count; bucket++)
         if (!is_complete(check, bucket))
             return false;
     return true;
@@ -128,18 +129,18 @@ static bool finish_group(inspection *check, int group) {
         check->buckets[transfer->bucket].tie_steps++;
     else if (transfer->operation == PT_RECEIVE || transfer->operation == PT_SCATTER)
         *(transfer->gradients ? &visit->has_gradients : &visit->has_values) = true;
-    if (transfer->operation == PT_REDUCE)
+    if (transfer->operation == PT_REDUCE_GRADS)
         check->buckets[transfer->bucket].summed = transfer->micro_batch + 1;
-    if (transfer->operation == PT_REDUCE_SUMS)
+    if (transfer->operation == PT_REDUCE_BN_STATS)
         visit->sums = transfer;
-    check->buckets[transfer->bucket].is_in_flight &= transfer->operation != PT_SHARE_WEIGHTS;
+    check->buckets[transfer->bucket].is_in_flight &= transfer->operation != PT_ALL_GATHER_PARAMS;
     visit->is_gathered |= transfer->operation == PT_GATHER;
     check->norm_sums += transfer->operation == PT_REDUCE_NORM;
     return true;
 }
 
 static bool follow_micro_batch(inspection *check, const pt_instruction *instruction) {
-    pt_range chunk = check->program->packing.portion.chunks[instruction->chunk];
+    pt_range chunk = check->program->flat.portion.chunks[instruction->chunk];
     visit *visit = visit_of(check, instruction);
     bool has_primary = pt_layout_has_primary(check->layout),
          has_outputs = chunk.first + visit->forward_count >=
@@ -151,14 +152,14 @@ static bool follow_micro_batch(inspection *check, const pt_instruction *instruct
     case PT_KEEP_INPUTS:
         visit->kept_end = instruction->end_node;
         return visit->has_values && instruction->first_node == chunk.first + visit->forward_count;
-    case PT_TAKE_SUMS:
+    case PT_BN_STATS:
         visit->sums = instruction;
         return instruction->gradients
                    ? has_come_back_to(check, instruction, instruction->end_node)
                    : visit->has_values && instruction->first_node == chunk.first + visit->forward_count;
-    case PT_REDUCE_SUMS:
+    case PT_REDUCE_BN_STATS:
         return visit->sums && visit->sums->first_node == instruction->first_node;
-    case PT_HEAD:
+    case PT_LINEAR_LOSS:
         return visit->is_loaded && visit->has_values && has_outputs &&
                move_nodes(check, instruction, UNTOUCHED, WEIGHT_DONE) &&
                (!pt_step_program_trains(check->step) || fill_bucket(check, instruction));
@@ -199,7 +200,7 @@ static bool has_new_weights(const inspection *check, const bucket_state *bucket)
 static bool follow(inspection *check, const pt_instruction *instruction) {
     const pt_layout *layout = check->layout;
     bucket_state *bucket = &check->buckets[instruction->bucket];
-    int norm_teams = (layout->sharding != PT_SHARD_NONE) + (layout->grid.stages > 1);
+    int norm_dims = (layout->sharding != PT_SHARD_NONE) + (layout->mesh.stages > 1);
     if (pt_instruction_is_transfer(instruction)) {
         if (check->pending[instruction->group])
             return false;
@@ -212,7 +213,7 @@ static bool follow(inspection *check, const pt_instruction *instruction) {
         return finish_group(check, instruction->group);
     case PT_OPEN_BUCKET:
         return allow(!bucket->is_open, &bucket->is_open);
-    case PT_REDUCE:
+    case PT_REDUCE_GRADS:
         return bucket->filled == instruction->micro_batch + 1;
     case PT_CLOSE_BUCKET:
         bucket->is_open = false;
@@ -220,12 +221,12 @@ static bool follow(inspection *check, const pt_instruction *instruction) {
     case PT_ADD_TIED:
         return bucket->tie_steps++ % 2 == 1;
     case PT_MEASURE_NORM:
-        check->has_begun_update = norm_teams == 0;
+        check->has_begun_update = norm_dims == 0;
         return allow(are_all_complete(check), &check->is_measured);
     case PT_REDUCE_NORM:
         return check->is_measured;
     case PT_BEGIN_UPDATE:
-        return allow(check->is_measured && check->norm_sums == norm_teams && !check->has_begun_update,
+        return allow(check->is_measured && check->norm_sums == norm_dims && !check->has_begun_update,
                      &check->has_begun_update);
     case PT_UPDATE:
         for (int i = 0; i < instruction->bucket_count; i++)
@@ -233,10 +234,10 @@ static bool follow(inspection *check, const pt_instruction *instruction) {
                        &bucket[i].is_updated))
                 return false;
         return check->has_begun_update;
-    case PT_SHARE_WEIGHTS:
+    case PT_ALL_GATHER_PARAMS:
         bucket->is_in_flight = true;
         return allow(bucket->is_updated, &bucket->is_shared);
-    case PT_ROUND_WEIGHTS:
+    case PT_CAST_PARAMS:
         return allow(has_new_weights(check, bucket), &bucket->is_rounded);
     default:
         return follow_micro_batch(check, instruction);
@@ -244,14 +245,14 @@ static bool follow(inspection *check, const pt_instruction *instruction) {
 }
 
 static pt_status check_leftovers(const inspection *check) {
-    const pt_packing *packing = &check->program->packing;
+    const pt_flat_params *flat = &check->program->flat;
     const pt_graph *graph = check->step->graph;
     bool trains = pt_step_program_trains(check->step);
     for (int group = 0; group < check->program->group_count; group++)
         if (check->pending[group])
             return PT_FAIL("group %d is never waited for", group);
     for (int node = 0; node < graph->node_count; node++) {
-        node_state last = !pt_portion_holds(&packing->portion, node)           ? UNTOUCHED
+        node_state last = !pt_portion_holds(&flat->portion, node)              ? UNTOUCHED
                           : node == pt_step_program_head(check->step)          ? WEIGHT_DONE
                           : !trains || !graph->values[node + 1].needs_gradient ? SAVED
                           : !pt_node_is_trainable(&graph->nodes[node])         ? INPUT_DONE
@@ -261,7 +262,7 @@ static pt_status check_leftovers(const inspection *check) {
                 return PT_FAIL("layer %s is left unfinished for micro-batch %d", graph->nodes[node].name,
                                micro_batch);
     }
-    for (int bucket = 0; bucket < packing->bucket_count && trains; bucket++)
+    for (int bucket = 0; bucket < flat->bucket_count && trains; bucket++)
         if (!has_new_weights(check, &check->buckets[bucket]) ||
             check->buckets[bucket].is_rounded !=
                 (graph->type != PT_F32 && check->layout->sharding != PT_SHARD_NONE))
@@ -274,10 +275,10 @@ static pt_status inspect(inspection *check) {
     int micro_batches = check->layout->micro_batches;
     PT_NEW(check->nodes, (int64_t)micro_batches * check->step->graph->node_count);
     PT_NEW(check->visits, micro_batches * check->layout->chunks);
-    PT_NEW(check->buckets, program->packing.bucket_count);
+    PT_NEW(check->buckets, program->flat.bucket_count);
     PT_NEW(check->pending, program->group_count);
     for (int node = 0; node < check->step->graph->node_count; node++)
-        if (pt_portion_holds(&program->packing.portion, node) &&
+        if (pt_portion_holds(&program->flat.portion, node) &&
             pt_node_is_trainable(&check->step->graph->nodes[node]))
             check->weights_left += micro_batches;
     for (int index = 0; index < program->count; index++)
@@ -301,7 +302,7 @@ pt_status pt_step_program_check(const pt_step_program *step) {
     for (int stage = 0; stage < step->stage_count; stage++)
         PT_TRY_AT(check_stage(step, stage), "stage %d", stage);
     pt_timeline timeline;
-    pt_status status = pt_timeline_play(&timeline, step, (pt_costs){.transfers_block = true});
+    pt_status status = pt_simulate(&timeline, step, (pt_simulated_costs){.transfers_block = true});
     pt_timeline_destroy(&timeline);
     return status;
 }

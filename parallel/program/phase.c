@@ -9,7 +9,7 @@ pt_phase pt_phase_after(pt_phase before, const pt_instruction *instruction) {
     case PT_FORWARD:
         return (pt_phase){PT_PHASE_FORWARD, instruction->micro_batch};
     case PT_LOSS:
-    case PT_HEAD:
+    case PT_LINEAR_LOSS:
     case PT_STORE:
         return (pt_phase){PT_PHASE_LOSS, instruction->micro_batch};
     case PT_RECOMPUTE:

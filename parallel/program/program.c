@@ -1,5 +1,5 @@
-/* Adds the transfers to a schedule, whichever it is. The stages are played with nominal times, and each task
- * is written when it ends; its send and the matching receive are written at that same moment. So:
+/* Adds the transfers to a schedule, whichever it is. The stages are simulated with nominal times, and each
+ * task is written when it ends; its send and the matching receive are written at that same moment. So:
  *
  * - All transfers have one order, which every program keeps, and no wait can form a cycle.
  * - A receive stands before the task during which its data leave the sender, and overlaps that task. */
@@ -11,13 +11,13 @@ enum { TASK_TIME = 1 << 24, LATE_WEIGHT_TIME = 4, TRANSFER_TIME = 1 };
 #define NEVER INT64_MAX
 
 typedef struct {
-    pt_program_writer writer;
+    pt_stage_builder builder;
     int64_t clock;
     int64_t *arrival_times; /* by task number; 0 until the input is sent */
-} player;
+} stage_clock;
 
 bool pt_layout_reduces_norm(const pt_layout *layout) {
-    return layout->sharding != PT_SHARD_NONE || layout->grid.stages > 1;
+    return layout->sharding != PT_SHARD_NONE || layout->mesh.stages > 1;
 }
 
 bool pt_step_program_trains(const pt_step_program *step) {
@@ -28,7 +28,7 @@ int pt_step_program_head(const pt_step_program *step) {
     bool stores_outputs =
         step->kind == PT_PREDICT || (step->kind == PT_EVALUATE && step->graph->shows_outputs);
     return step->graph->node_count -
-           (step->graph->has_chunked_head && !stores_outputs && !pt_layout_has_primary(step->layout));
+           (step->graph->has_fused_loss && !stores_outputs && !pt_layout_has_primary(step->layout));
 }
 
 bool pt_step_program_copies_tie(const pt_step_program *step, int stage, int tie) {
@@ -49,25 +49,25 @@ static int64_t length_of(pt_schedule schedule, pt_task_kind kind) {
     return kind == PT_TASK_BACKWARD ? 2 * TASK_TIME - LATE_WEIGHT_TIME : LATE_WEIGHT_TIME;
 }
 
-static int64_t end_of_next_task(const player *player) {
-    const pt_program_writer *writer = &player->writer;
-    const pt_layout *layout = writer->step->layout;
-    if (writer->next_task == writer->task_count)
+static int64_t end_of_next_task(const stage_clock *stage_clock) {
+    const pt_stage_builder *builder = &stage_clock->builder;
+    const pt_layout *layout = builder->step->layout;
+    if (builder->next_task == builder->task_count)
         return NEVER;
-    pt_task task = writer->tasks[writer->next_task];
-    int64_t arrival = player->arrival_times[pt_task_number(layout, task)];
-    if (arrival == 0 && part_receives(writer->step, pt_layout_part(layout, writer->stage, task.chunk),
+    pt_task task = builder->tasks[builder->next_task];
+    int64_t arrival = stage_clock->arrival_times[pt_task_number(layout, task)];
+    if (arrival == 0 && part_receives(builder->step, pt_layout_part(layout, builder->stage, task.chunk),
                                       task.kind != PT_TASK_FORWARD))
         return NEVER;
-    return pt_max(player->clock, arrival) + length_of(layout->schedule, task.kind);
+    return pt_max(stage_clock->clock, arrival) + length_of(layout->schedule, task.kind);
 }
 
-static pt_status play_task(const pt_step_program *step, player *players, int stage) {
+static pt_status add_task(const pt_step_program *step, stage_clock *clocks, int stage) {
     const pt_layout *layout = step->layout;
-    player *sender = &players[stage];
-    pt_task task = sender->writer.tasks[sender->writer.next_task];
+    stage_clock *sender = &clocks[stage];
+    pt_task task = sender->builder.tasks[sender->builder.next_task];
     sender->clock = end_of_next_task(sender);
-    PT_TRY(pt_program_write_next_task(&sender->writer));
+    PT_TRY(pt_stage_builder_add_next_task(&sender->builder));
 
     bool gradients = task.kind != PT_TASK_FORWARD;
     int part = pt_layout_part(layout, stage, task.chunk) + (gradients ? -1 : 1);
@@ -75,17 +75,17 @@ static pt_status play_task(const pt_step_program *step, player *players, int sta
         return PT_OK;
     int peer = part % step->stage_count;
     pt_task reader = {task.kind, task.micro_batch, part / step->stage_count};
-    players[peer].arrival_times[pt_task_number(layout, reader)] = sender->clock + TRANSFER_TIME;
-    PT_TRY(pt_program_write_send(&sender->writer, task, peer));
-    return pt_program_write_receive(&players[peer].writer, reader, stage);
+    clocks[peer].arrival_times[pt_task_number(layout, reader)] = sender->clock + TRANSFER_TIME;
+    PT_TRY(pt_stage_builder_add_send(&sender->builder, task, peer));
+    return pt_stage_builder_add_receive(&clocks[peer].builder, reader, stage);
 }
 
 /* The stage whose next task ends first, or -1. */
-static int next_to_finish(const player *players, int count) {
+static int next_to_finish(const stage_clock *clocks, int count) {
     int first = -1;
     int64_t earliest = NEVER;
     for (int stage = 0; stage < count; stage++) {
-        int64_t end = end_of_next_task(&players[stage]);
+        int64_t end = end_of_next_task(&clocks[stage]);
         if (end < earliest) {
             earliest = end;
             first = stage;
@@ -94,18 +94,18 @@ static int next_to_finish(const player *players, int count) {
     return first;
 }
 
-static pt_status play(const pt_step_program *step, player *players) {
+static pt_status build(const pt_step_program *step, stage_clock *clocks) {
     for (int stage = 0; stage < step->stage_count; stage++) {
-        PT_TRY(pt_program_writer_open(&players[stage].writer, step, stage));
-        PT_NEW(players[stage].arrival_times, 2 * step->layout->micro_batches * step->layout->chunks);
+        PT_TRY(pt_stage_builder_open(&clocks[stage].builder, step, stage));
+        PT_NEW(clocks[stage].arrival_times, 2 * step->layout->micro_batches * step->layout->chunks);
     }
-    for (int stage; (stage = next_to_finish(players, step->stage_count)) >= 0;)
-        PT_TRY(play_task(step, players, stage));
+    for (int stage; (stage = next_to_finish(clocks, step->stage_count)) >= 0;)
+        PT_TRY(add_task(step, clocks, stage));
     for (int stage = 0; stage < step->stage_count; stage++) {
-        pt_program_writer *writer = &players[stage].writer;
-        if (writer->next_task < writer->task_count)
+        pt_stage_builder *builder = &clocks[stage].builder;
+        if (builder->next_task < builder->task_count)
             return PT_FAIL("the schedule leaves stage %d waiting for ever", stage);
-        PT_TRY(pt_program_write_ending(writer));
+        PT_TRY(pt_stage_builder_add_ending(builder));
     }
     return PT_OK;
 }
@@ -113,23 +113,23 @@ static pt_status play(const pt_step_program *step, player *players) {
 pt_status pt_step_program_build(pt_step_program *step, const pt_layout *layout, const pt_graph *graph,
                                 pt_step_kind kind) {
     *step = (pt_step_program){.layout = layout, .graph = graph, .kind = kind};
-    PT_NEW(step->stages, layout->grid.stages);
-    step->stage_count = layout->grid.stages;
-    player *players;
-    PT_NEW(players, step->stage_count);
-    pt_status status = play(step, players);
+    PT_NEW(step->stages, layout->mesh.stages);
+    step->stage_count = layout->mesh.stages;
+    stage_clock *clocks;
+    PT_NEW(clocks, step->stage_count);
+    pt_status status = build(step, clocks);
     for (int stage = 0; stage < step->stage_count; stage++) {
-        pt_program_writer_close(&players[stage].writer);
-        free(players[stage].arrival_times);
+        pt_stage_builder_close(&clocks[stage].builder);
+        free(clocks[stage].arrival_times);
     }
-    free(players);
+    free(clocks);
     return status;
 }
 
 void pt_step_program_destroy(pt_step_program *step) {
     for (int stage = 0; stage < step->stage_count; stage++) {
         free(step->stages[stage].instructions);
-        pt_packing_destroy(&step->stages[stage].packing);
+        pt_flat_params_destroy(&step->stages[stage].flat);
     }
     free(step->stages);
     *step = (pt_step_program){0};
@@ -150,16 +150,16 @@ void pt_programs_destroy(pt_programs *programs) {
 }
 
 static void mark_peers(const pt_step_program *step, int rank, bool *peers) {
-    pt_grid grid = step->layout->grid;
-    int stage = pt_grid_stage(grid, rank), replica = pt_grid_replica(grid, rank);
+    pt_mesh mesh = step->layout->mesh;
+    int stage = pt_mesh_stage(mesh, rank), replica = pt_mesh_replica(mesh, rank);
     const pt_program *program = &step->stages[stage];
     for (const pt_instruction *next = program->instructions; next < program->instructions + program->count;
          next++) {
         if (next->operation == PT_SEND || next->operation == PT_RECEIVE)
-            peers[pt_grid_rank(grid, next->peer, replica)] = true;
+            peers[pt_mesh_rank(mesh, next->peer, replica)] = true;
         if (next->operation == PT_SCATTER || next->operation == PT_GATHER)
-            for (int other = 0; other < grid.replicas; other++)
-                peers[pt_grid_rank(grid, stage, other)] |= (replica == 0) != (other == 0);
+            for (int other = 0; other < mesh.replicas; other++)
+                peers[pt_mesh_rank(mesh, stage, other)] |= (replica == 0) != (other == 0);
     }
 }
 

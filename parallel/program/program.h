@@ -9,10 +9,10 @@ typedef enum {
     PT_KEEP_INPUTS, /* of a segment, whose forward forgets all else */
     PT_FORWARD,
     PT_RECOMPUTE, /* such a segment */
-    PT_TAKE_SUMS, /* of a node such as batch norm, before its forward or its backward */
+    PT_BN_STATS,  /* of a node such as batch norm, before its forward or its backward */
     PT_LOSS,
-    PT_HEAD,  /* the last node and the loss together, forward and back */
-    PT_STORE, /* the outputs, for the host */
+    PT_LINEAR_LOSS, /* the last node and the loss together, forward and back */
+    PT_STORE,       /* the outputs, for the host */
     PT_BACKWARD_INPUT,
     PT_BACKWARD_WEIGHT,
     PT_OPEN_BUCKET, /* where gradients are sharded */
@@ -20,19 +20,20 @@ typedef enum {
     PT_ADD_TIED,     /* a copy's gradient, which has been received */
     PT_MEASURE_NORM, /* and begin the update, where there are no other workers' norms to add */
     PT_BEGIN_UPDATE,
-    PT_UPDATE,        /* all buckets, or under sharding one */
-    PT_ROUND_WEIGHTS, /* of a bucket whose shards have been gathered, to 16 bits */
+    PT_UPDATE,      /* all buckets, or under sharding one */
+    PT_CAST_PARAMS, /* of a bucket whose shards have been gathered, to 16 bits */
     PT_WAIT,
 
     /* Each of the rest posts one group of transfers. */
-    PT_SEND,        /* values to the next part, or gradients to the one before */
-    PT_RECEIVE,     /* the reverse */
-    PT_SCATTER,     /* from the primary: the inputs, or the outputs' gradient */
-    PT_GATHER,      /* to the primary: the outputs */
-    PT_REDUCE,      /* sums a bucket over the replicas; under sharding, each gets the sum of its shard only */
-    PT_REDUCE_SUMS, /* a node's, over the replicas */
-    PT_REDUCE_NORM, /* over a team */
-    PT_SHARE_WEIGHTS, /* each replica hands round the shard that it has updated */
+    PT_SEND,         /* values to the next part, or gradients to the one before */
+    PT_RECEIVE,      /* the reverse */
+    PT_SCATTER,      /* from the primary: the inputs, or the outputs' gradient */
+    PT_GATHER,       /* to the primary: the outputs */
+    PT_REDUCE_GRADS, /* sums a bucket over the replicas; under sharding, each gets the sum of its shard only
+                      */
+    PT_REDUCE_BN_STATS,   /* a node's, over the replicas */
+    PT_REDUCE_NORM,       /* over a process group */
+    PT_ALL_GATHER_PARAMS, /* each replica hands round the shard that it has updated */
 } pt_operation;
 
 typedef struct {
@@ -43,7 +44,7 @@ typedef struct {
     bool gradients; /* travel or are summed, rather than values */
     bool tied;      /* a send or receive moves the bucket's shard of gradients */
     int peer;       /* the other stage of a send or receive */
-    pt_team_kind team;
+    pt_mesh_dim dim;
     int bucket;
     int bucket_count; /* of an update, from that one on */
     int group;        /* that a transfer posts, or a wait names */
@@ -52,7 +53,7 @@ typedef struct {
 typedef struct {
     pt_instruction *instructions;
     int count, group_count;
-    pt_packing packing; /* for its buckets */
+    pt_flat_params flat; /* for its buckets */
 } pt_program;
 
 typedef enum { PT_PREDICT, PT_EVALUATE, PT_TRAIN } pt_step_kind;
@@ -93,7 +94,7 @@ pt_status pt_step_program_check(const pt_step_program *step);
 bool pt_layout_reduces_norm(const pt_layout *layout);
 
 bool pt_step_program_trains(const pt_step_program *step);
-/* The node that PT_HEAD runs, or the node count if the step has no such instruction. */
+/* The node that PT_LINEAR_LOSS runs, or the node count if the step has no such instruction. */
 int pt_step_program_head(const pt_step_program *step);
 /* Whether `stage` keeps a copy of the weight of node `tie`, of which another stage has the original. */
 bool pt_step_program_copies_tie(const pt_step_program *step, int stage, int tie);

@@ -13,14 +13,15 @@ typedef struct {
 
 typedef struct {
     const pt_step_program *step;
-    pt_costs costs;
+    pt_simulated_costs costs;
     walker *walkers;
     bool has_moved;
-} play;
+} simulation;
 
-static double cost_of(const play *play, const walker *walker, const pt_instruction *instruction) {
-    return play->costs.of ? play->costs.of(play->costs.context, (int)(walker - play->walkers), instruction)
-                          : 0;
+static double cost_of(const simulation *simulation, const walker *walker, const pt_instruction *instruction) {
+    return simulation->costs.of ? simulation->costs.of(simulation->costs.context,
+                                                       (int)(walker - simulation->walkers), instruction)
+                                : 0;
 }
 
 /* The transfer at which a stage waits for its peers, or NULL. */
@@ -31,28 +32,30 @@ static const pt_instruction *head_of(walker *walker) {
     return walker->link < walker->next ? &instructions[walker->link] : NULL;
 }
 
-static void compute(play *play, walker *walker) {
+static void compute(simulation *simulation, walker *walker) {
     for (; walker->next < walker->program->count; walker->next++) {
         const pt_instruction *instruction = &walker->program->instructions[walker->next];
-        if (play->costs.transfers_block && head_of(walker))
+        if (simulation->costs.transfers_block && head_of(walker))
             return;
-        double start = play->costs.transfers_block ? fmax(walker->clock, walker->link_clock) : walker->clock;
+        double start =
+            simulation->costs.transfers_block ? fmax(walker->clock, walker->link_clock) : walker->clock;
         if (instruction->operation == PT_WAIT) {
             int poster = walker->posters[instruction->group];
             if (walker->link <= poster)
                 return;
             walker->clock = fmax(start, walker->spans[poster].end);
-            if (play->costs.toll)
-                walker->clock += play->costs.toll(play->costs.context, (int)(walker - play->walkers),
-                                                  &walker->program->instructions[poster]);
+            if (simulation->costs.overhead)
+                walker->clock +=
+                    simulation->costs.overhead(simulation->costs.context, (int)(walker - simulation->walkers),
+                                               &walker->program->instructions[poster]);
         } else if (pt_instruction_is_transfer(instruction)) {
             walker->posters[instruction->group] = walker->next;
             walker->clock = start;
         } else {
-            walker->clock = start + cost_of(play, walker, instruction);
+            walker->clock = start + cost_of(simulation, walker, instruction);
         }
         walker->spans[walker->next] = (pt_span){start, walker->clock};
-        play->has_moved = true;
+        simulation->has_moved = true;
     }
 }
 
@@ -60,20 +63,20 @@ static double ready_time(const walker *walker) {
     return fmax(walker->link_clock, walker->spans[walker->link].start);
 }
 
-static void transfer(play *play, walker *walker, double start) {
-    walker->link_clock = start + cost_of(play, walker, head_of(walker));
+static void transfer(simulation *simulation, walker *walker, double start) {
+    walker->link_clock = start + cost_of(simulation, walker, head_of(walker));
     walker->spans[walker->link++] = (pt_span){start, walker->link_clock};
-    play->has_moved = true;
+    simulation->has_moved = true;
 }
 
 /* The tied weight, or the cut, whose tensors travel. */
 static int cargo_of(const pt_step_program *step, int stage, const pt_instruction *transfer) {
-    return transfer->tied ? step->stages[stage].packing.buckets[transfer->bucket].tie
+    return transfer->tied ? step->stages[stage].flat.buckets[transfer->bucket].tie
                           : pt_instruction_cut(transfer, step->layout, stage);
 }
 
-static pt_status meet_receiver(play *play, int stage, const pt_instruction *send) {
-    walker *sender = &play->walkers[stage], *receiver = &play->walkers[send->peer];
+static pt_status meet_receiver(simulation *simulation, int stage, const pt_instruction *send) {
+    walker *sender = &simulation->walkers[stage], *receiver = &simulation->walkers[send->peer];
     const pt_instruction *receive = head_of(receiver);
     if (!receive || receive->operation != PT_RECEIVE || receive->peer != stage)
         return PT_OK;
@@ -81,59 +84,59 @@ static pt_status meet_receiver(play *play, int stage, const pt_instruction *send
         return PT_FAIL("stage %d sends micro-batch %d where stage %d expects %d", stage, send->micro_batch,
                        send->peer, receive->micro_batch);
     if (receive->gradients != send->gradients || receive->tied != send->tied ||
-        cargo_of(play->step, send->peer, receive) != cargo_of(play->step, stage, send))
+        cargo_of(simulation->step, send->peer, receive) != cargo_of(simulation->step, stage, send))
         return PT_FAIL("stage %d sends other tensors than stage %d expects", stage, send->peer);
     double start = fmax(ready_time(sender), ready_time(receiver));
-    transfer(play, sender, start);
-    transfer(play, receiver, start);
+    transfer(simulation, sender, start);
+    transfer(simulation, receiver, start);
     return PT_OK;
 }
 
 static bool involves_every_stage(const pt_instruction *instruction) {
-    return instruction && instruction->operation == PT_REDUCE_NORM && instruction->team == PT_TEAM_PIPELINE;
+    return instruction && instruction->operation == PT_REDUCE_NORM && instruction->dim == PT_MESH_PIPELINE;
 }
 
-static void meet_every_stage(play *play) {
-    walker *end = play->walkers + play->step->stage_count;
+static void meet_every_stage(simulation *simulation) {
+    walker *end = simulation->walkers + simulation->step->stage_count;
     double start = 0;
-    for (walker *walker = play->walkers; walker < end; walker++) {
+    for (walker *walker = simulation->walkers; walker < end; walker++) {
         if (!involves_every_stage(head_of(walker)))
             return;
         start = fmax(start, ready_time(walker));
     }
-    for (walker *walker = play->walkers; walker < end; walker++)
-        transfer(play, walker, start);
+    for (walker *walker = simulation->walkers; walker < end; walker++)
+        transfer(simulation, walker, start);
 }
 
-static pt_status advance(play *play, int stage) {
-    walker *walker = &play->walkers[stage];
-    compute(play, walker);
+static pt_status advance(simulation *simulation, int stage) {
+    walker *walker = &simulation->walkers[stage];
+    compute(simulation, walker);
     const pt_instruction *head = head_of(walker);
     if (!head || head->operation == PT_RECEIVE)
         return PT_OK;
     if (head->operation == PT_SEND)
-        return meet_receiver(play, stage, head);
+        return meet_receiver(simulation, stage, head);
     if (involves_every_stage(head))
-        meet_every_stage(play);
+        meet_every_stage(simulation);
     else
-        transfer(play, walker, ready_time(walker));
+        transfer(simulation, walker, ready_time(walker));
     return PT_OK;
 }
 
-static pt_status play_out(play *play, pt_timeline *timeline) {
+static pt_status run(simulation *simulation, pt_timeline *timeline) {
     for (int stage = 0; stage < timeline->stage_count; stage++) {
-        const pt_program *program = &play->step->stages[stage];
+        const pt_program *program = &simulation->step->stages[stage];
         PT_NEW(timeline->spans[stage], program->count);
-        play->walkers[stage] = (walker){.program = program, .spans = timeline->spans[stage]};
-        PT_NEW(play->walkers[stage].posters, program->group_count);
+        simulation->walkers[stage] = (walker){.program = program, .spans = timeline->spans[stage]};
+        PT_NEW(simulation->walkers[stage].posters, program->group_count);
     }
     do {
-        play->has_moved = false;
+        simulation->has_moved = false;
         for (int stage = 0; stage < timeline->stage_count; stage++)
-            PT_TRY(advance(play, stage));
-    } while (play->has_moved);
+            PT_TRY(advance(simulation, stage));
+    } while (simulation->has_moved);
     for (int stage = 0; stage < timeline->stage_count; stage++) {
-        walker *walker = &play->walkers[stage];
+        walker *walker = &simulation->walkers[stage];
         if (head_of(walker))
             return PT_FAIL("stage %d waits for ever at instruction %d", stage, walker->link);
         timeline->length = fmax(timeline->length, fmax(walker->clock, walker->link_clock));
@@ -141,16 +144,16 @@ static pt_status play_out(play *play, pt_timeline *timeline) {
     return PT_OK;
 }
 
-pt_status pt_timeline_play(pt_timeline *timeline, const pt_step_program *step, pt_costs costs) {
+pt_status pt_simulate(pt_timeline *timeline, const pt_step_program *step, pt_simulated_costs costs) {
     *timeline = (pt_timeline){0};
     PT_NEW(timeline->spans, step->stage_count);
     timeline->stage_count = step->stage_count;
-    play play = {.step = step, .costs = costs};
-    PT_NEW(play.walkers, step->stage_count);
-    pt_status status = play_out(&play, timeline);
+    simulation simulation = {.step = step, .costs = costs};
+    PT_NEW(simulation.walkers, step->stage_count);
+    pt_status status = run(&simulation, timeline);
     for (int stage = 0; stage < step->stage_count; stage++)
-        free(play.walkers[stage].posters);
-    free(play.walkers);
+        free(simulation.walkers[stage].posters);
+    free(simulation.walkers);
     return status;
 }
 

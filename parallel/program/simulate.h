@@ -1,5 +1,5 @@
-/* Plays a step's programs against given costs, without running them. Replicas run the same program, so their
- * transfers always meet, and one pipeline stands for all.
+/* Simulates a step's programs against given costs, without running them. Replicas run the same program, so
+ * their transfers always meet, and one pipeline stands for all.
  *
  * As under NCCL, a worker's groups of transfers run one after another beside its compute, and each starts
  * once its peers have reached it too. */
@@ -12,8 +12,8 @@ typedef struct {
     void *context;
     bool transfers_block; /* their worker, from their posting to their end */
     /* Compute that a transfer takes where it is waited for, as a CPU copies and adds by itself. Or NULL. */
-    double (*toll)(void *context, int stage, const pt_instruction *transfer);
-} pt_costs;
+    double (*overhead)(void *context, int stage, const pt_instruction *transfer);
+} pt_simulated_costs;
 
 typedef struct {
     double start, end;
@@ -26,5 +26,5 @@ typedef struct {
 } pt_timeline;
 
 /* Fails if the step would never finish, or a send meets the wrong receive. */
-pt_status pt_timeline_play(pt_timeline *timeline, const pt_step_program *step, pt_costs costs);
+pt_status pt_simulate(pt_timeline *timeline, const pt_step_program *step, pt_simulated_costs costs);
 void pt_timeline_destroy(pt_timeline *timeline);

@@ -19,16 +19,16 @@ typedef struct {
     int *bucket_groups;
     pt_instruction closings[PT_MAX_OPEN_BUCKETS]; /* still to be written, oldest first */
     int closing_count;
-} pt_program_writer;
+} pt_stage_builder;
 
-pt_status pt_program_writer_open(pt_program_writer *writer, const pt_step_program *step, int stage);
-void pt_program_writer_close(pt_program_writer *writer);
+pt_status pt_stage_builder_open(pt_stage_builder *builder, const pt_step_program *step, int stage);
+void pt_stage_builder_close(pt_stage_builder *builder);
 
 /* A number for each forward and backward task of a stage, below twice its chunks times the micro-batches. */
 int pt_task_number(const pt_layout *layout, pt_task task);
 
-pt_status pt_program_write_next_task(pt_program_writer *writer);
+pt_status pt_stage_builder_add_next_task(pt_stage_builder *builder);
 /* What `task` has made, and what it needs. */
-pt_status pt_program_write_send(pt_program_writer *writer, pt_task task, int peer);
-pt_status pt_program_write_receive(pt_program_writer *writer, pt_task task, int peer);
-pt_status pt_program_write_ending(pt_program_writer *writer);
+pt_status pt_stage_builder_add_send(pt_stage_builder *builder, pt_task task, int peer);
+pt_status pt_stage_builder_add_receive(pt_stage_builder *builder, pt_task task, int peer);
+pt_status pt_stage_builder_add_ending(pt_stage_builder *builder);

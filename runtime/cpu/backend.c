@@ -17,7 +17,7 @@ int pt_cpu_parallel(const pt_device *device, int64_t count, int64_t grain, pt_cp
         work(job, (pt_range){0, count}, 0);
         return 1;
     }
-    pt_team_settings before = pt_team_fix(device->request.threads);
+    pt_thread_settings before = pt_threads_fix(device->request.threads);
     /* The whole team runs, since libgomp ends and restarts threads whenever a team's size changes. */
 #pragma omp parallel for schedule(static, 1) num_threads(device->request.threads)
     for (int part = 0; part < parts; part++) {
@@ -25,7 +25,7 @@ int pt_cpu_parallel(const pt_device *device, int64_t count, int64_t grain, pt_cp
         int64_t first = piece.first * grain;
         work(job, (pt_range){first, part == parts - 1 ? count - first : piece.count * grain}, part);
     }
-    pt_team_restore(before);
+    pt_threads_restore(before);
     return parts;
 }
 

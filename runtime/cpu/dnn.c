@@ -60,12 +60,12 @@ static dnnl_status_t describe_convolution(dnnl_primitive_desc_t *description, dn
                 padding = {window->padding, window->padding};
     dnnl_memory_desc_t source = draft->layouts[PT_DNN_SOURCE],
                        destination = draft->layouts[PT_DNN_DESTINATION];
-    if (task == PT_FIND_OUTPUT)
+    if (task == PT_PASS_FORWARD)
         return dnnl_convolution_forward_primitive_desc_create(
             description, engine, dnnl_forward_training, dnnl_convolution_direct, source, draft->any_weights,
             convolution->bias ? draft->layouts[PT_DNN_BIAS] : NULL, destination, strides, gaps, padding,
             padding, draft->attributes[0]);
-    if (task == PT_FIND_INPUT_GRADIENT)
+    if (task == PT_PASS_BACKWARD_DATA)
         return dnnl_convolution_backward_data_primitive_desc_create(
             description, engine, dnnl_convolution_direct, source, draft->any_weights, destination, strides,
             gaps, padding, padding, draft->forward, draft->attributes[0]);
@@ -101,11 +101,11 @@ static dnnl_status_t describe_convolution(dnnl_primitive_desc_t *description, dn
                        *destination = &draft->layouts[PT_DNN_DESTINATION];
     dnnl_convolution_desc_t form;
     dnnl_status_t result;
-    if (task == PT_FIND_OUTPUT)
+    if (task == PT_PASS_FORWARD)
         result = dnnl_convolution_forward_desc_init(
             &form, dnnl_forward_training, dnnl_convolution_direct, source, &draft->any_weights,
             convolution->bias ? &draft->layouts[PT_DNN_BIAS] : NULL, destination, strides, padding, padding);
-    else if (task == PT_FIND_INPUT_GRADIENT)
+    else if (task == PT_PASS_BACKWARD_DATA)
         result = dnnl_convolution_backward_data_desc_init(&form, dnnl_convolution_direct, source,
                                                           &draft->any_weights, destination, strides, padding,
                                                           padding);
@@ -178,22 +178,22 @@ static pt_status plan_convolution(plan *plan, dnnl_engine_t engine, draft *draft
     pt_kernel_task task = convolution->task;
     TRY_DNNL(MAKE_LAYOUT_BY_TAG(&draft->any_weights, weights->rank, weights->sizes,
                                 type_of(convolution->type), dnnl_format_tag_any));
-    if (task != PT_FIND_OUTPUT)
-        TRY_DNNL(describe_convolution(&draft->forward, engine, draft, PT_FIND_OUTPUT, convolution));
+    if (task != PT_PASS_FORWARD)
+        TRY_DNNL(describe_convolution(&draft->forward, engine, draft, PT_PASS_FORWARD, convolution));
     FORGET_LAYOUT(draft->any_weights); /* their gradient has another type */
     TRY_DNNL(MAKE_LAYOUT_BY_TAG(&draft->any_weights, weights->rank, weights->sizes, type_of(weights->type),
                                 dnnl_format_tag_any));
     TRY_DNNL(describe_convolution(&plan->main.description, engine, draft, task, convolution));
-    const int names[] = {task == PT_FIND_INPUT_GRADIENT ? DNNL_ARG_DIFF_SRC : DNNL_ARG_SRC,
-                         task == PT_FIND_WEIGHT_GRADIENT ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS,
-                         task == PT_FIND_OUTPUT ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST,
+    const int names[] = {task == PT_PASS_BACKWARD_DATA ? DNNL_ARG_DIFF_SRC : DNNL_ARG_SRC,
+                         task == PT_PASS_BACKWARD_WEIGHTS ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS,
+                         task == PT_PASS_FORWARD ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST,
                          convolution->bias ? DNNL_ARG_BIAS : 0};
     PT_TRY(complete(&plan->main, engine, names));
 
     const void *packed =
         dnnl_primitive_desc_query_md(plan->main.description, dnnl_query_exec_arg_md, names[PT_DNN_WEIGHTS]);
     const void *ours = LAYOUT(draft->layouts[PT_DNN_WEIGHTS]);
-    bool unpacks = task == PT_FIND_WEIGHT_GRADIENT;
+    bool unpacks = task == PT_PASS_BACKWARD_WEIGHTS;
     TRY_DNNL(dnnl_reorder_primitive_desc_create(&plan->repacking.description, unpacks ? packed : ours, engine,
                                                 unpacks ? ours : packed, engine, draft->attributes[1]));
     return complete(&plan->repacking, engine, (const int[]){DNNL_ARG_FROM, 0, DNNL_ARG_TO, 0});
@@ -254,9 +254,9 @@ bool pt_dnn_has_avx512(void) {
 
 pt_status pt_dnn_scratch(pt_device *device, const pt_dnn_request *request, int64_t *bytes) {
     plan *plan;
-    pt_team_settings before = pt_team_fix(request->threads);
+    pt_thread_settings before = pt_threads_fix(request->threads);
     pt_status status = find_plan(device->state, request, &plan);
-    pt_team_restore(before);
+    pt_threads_restore(before);
     PT_TRY(status);
     *bytes = pt_max(*bytes, packed_bytes(request, plan) +
                                 pt_max(plan->main.bytes[SCRATCHPAD], plan->repacking.bytes[SCRATCHPAD]));
@@ -274,7 +274,7 @@ static pt_status run_request(library *library, const pt_dnn_request *request,
     const void *weights = data[PT_DNN_WEIGHTS];
     const void *repacked[PT_DNN_OPERANDS] = {data[PT_DNN_SOURCE], packed, data[PT_DNN_DESTINATION],
                                              data[PT_DNN_BIAS]};
-    bool unpacks = request->convolution->task == PT_FIND_WEIGHT_GRADIENT;
+    bool unpacks = request->convolution->task == PT_PASS_BACKWARD_WEIGHTS;
     if (!unpacks)
         PT_TRY(execute(library, &plan->repacking, (const void *[PT_DNN_OPERANDS]){weights, NULL, packed},
                        scratchpad));
@@ -288,9 +288,9 @@ pt_status pt_dnn_run(pt_device *device, const pt_dnn_request *request,
                      const void *const data[PT_DNN_OPERANDS], void *scratch) {
     if (request->threads > pt_cpu_most_threads())
         return PT_REFUSE("within an OpenMP parallel region, ptrain needs device.threads = 1");
-    pt_team_settings before = pt_team_fix(request->threads);
+    pt_thread_settings before = pt_threads_fix(request->threads);
     pt_status status = run_request(device->state, request, data, scratch);
-    pt_team_restore(before);
+    pt_threads_restore(before);
     return status;
 }
 

@@ -4,9 +4,9 @@
 
 typedef struct {
     int threads, is_dynamic, active_levels;
-} pt_team_settings;
+} pt_thread_settings;
 
 /* Makes the calling thread's parallel regions have exactly so many threads, at most pt_cpu_most_threads().
  * Returns the settings to put back. */
-pt_team_settings pt_team_fix(int threads);
-void pt_team_restore(pt_team_settings before);
+pt_thread_settings pt_threads_fix(int threads);
+void pt_threads_restore(pt_thread_settings before);

@@ -22,7 +22,7 @@ PT_INLINE const float *pt_cpu_read(pt_type type, const void *array, pt_range ele
 }
 
 /* Where to put results, which pt_cpu_commit then stores. */
-PT_INLINE float *pt_cpu_draft(pt_type type, void *array, pt_range elements, float *buffer) {
+PT_INLINE float *pt_cpu_result_tile(pt_type type, void *array, pt_range elements, float *buffer) {
     return type == PT_F32 ? (float *)array + elements.first : buffer;
 }
 

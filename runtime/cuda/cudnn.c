@@ -177,9 +177,9 @@ static pt_status list_algorithms(pt_device *device, pt_kernel_task task, const p
     cudnnHandle_t handle = cudnn_of(device)->handle;
     cudnnStatus_t result;
     int listed = 0;
-    if (task == PT_FIND_OUTPUT)
+    if (task == PT_PASS_FORWARD)
         LIST_ALGORITHMS(Forward, Fwd, plan->input, plan->filter, plan->output);
-    else if (task == PT_FIND_INPUT_GRADIENT)
+    else if (task == PT_PASS_BACKWARD_DATA)
         LIST_ALGORITHMS(BackwardData, BwdData, plan->filter, plan->output, plan->input);
     else
         LIST_ALGORITHMS(BackwardFilter, BwdFilter, plan->input, plan->output, plan->filter);
@@ -192,11 +192,11 @@ static pt_status list_algorithms(pt_device *device, pt_kernel_task task, const p
 static cudnnStatus_t size_workspace(pt_device *device, pt_kernel_task task, const plan *plan,
                                     candidate *entry) {
     cudnnHandle_t handle = cudnn_of(device)->handle;
-    if (task == PT_FIND_OUTPUT)
+    if (task == PT_PASS_FORWARD)
         return CUDNN(device, cudnnGetConvolutionForwardWorkspaceSize, handle, plan->input, plan->filter,
                      plan->form, plan->output, (cudnnConvolutionFwdAlgo_t)entry->algorithm,
                      &entry->workspace_bytes);
-    if (task == PT_FIND_INPUT_GRADIENT)
+    if (task == PT_PASS_BACKWARD_DATA)
         return CUDNN(device, cudnnGetConvolutionBackwardDataWorkspaceSize, handle, plan->filter, plan->output,
                      plan->form, plan->input, (cudnnConvolutionBwdDataAlgo_t)entry->algorithm,
                      &entry->workspace_bytes);
@@ -268,11 +268,11 @@ static cudnnStatus_t run_algorithm(pt_device *device, const pt_convolution *call
                                    int algorithm, void *workspace) {
     const float one = 1, kept = call->accumulate ? 1 : 0;
     cudnnHandle_t handle = cudnn_of(device)->handle;
-    if (call->task == PT_FIND_OUTPUT)
+    if (call->task == PT_PASS_FORWARD)
         return CUDNN(device, cudnnConvolutionForward, handle, &one, plan->input, call->input, plan->filter,
                      call->weights, plan->form, (cudnnConvolutionFwdAlgo_t)algorithm, workspace,
                      plan->workspace_bytes, &kept, plan->output, call->output);
-    if (call->task == PT_FIND_INPUT_GRADIENT)
+    if (call->task == PT_PASS_BACKWARD_DATA)
         return CUDNN(device, cudnnConvolutionBackwardData, handle, &one, plan->filter, call->weights,
                      plan->output, call->output, plan->form, (cudnnConvolutionBwdDataAlgo_t)algorithm,
                      workspace, plan->workspace_bytes, &kept, plan->input, call->input);
@@ -307,7 +307,7 @@ static pt_status convolve_slice(pt_device *device, const pt_convolution *ours, p
     pt_type type = ours->type;
     pt_convolution theirs = *ours;
     theirs.window.channels = channels;
-    bool finds_weights = ours->task == PT_FIND_WEIGHT_GRADIENT, is_padded = channels != window->channels;
+    bool finds_weights = ours->task == PT_PASS_BACKWARD_WEIGHTS, is_padded = channels != window->channels;
     int64_t pixels = window->samples * window->height * window->width,
             taps = ours->out_channels * window->kernel * window->kernel;
     int64_t our_width = window->channels / ours->groups, their_width = channels / ours->groups;
@@ -317,7 +317,7 @@ static pt_status convolve_slice(pt_device *device, const pt_convolution *ours, p
         theirs.weights = scratch + fitting.input_bytes;
         theirs.accumulate = false;
     }
-    if (is_padded && ours->task != PT_FIND_INPUT_GRADIENT)
+    if (is_padded && ours->task != PT_PASS_BACKWARD_DATA)
         PT_TRY(pt_cuda_refit_rows(device, &(pt_cuda_refit){pixels, type, type, window->channels, channels,
                                                            ours->input, theirs.input}));
     if (is_padded && !finds_weights)
@@ -329,7 +329,7 @@ static pt_status convolve_slice(pt_device *device, const pt_convolution *ours, p
     PT_TRY(run_plan(device, &theirs, plan,
                     plan->workspace_bytes > 0 ? scratch + fitting.input_bytes + fitting.weight_bytes : NULL));
 
-    if (is_padded && ours->task == PT_FIND_INPUT_GRADIENT)
+    if (is_padded && ours->task == PT_PASS_BACKWARD_DATA)
         return pt_cuda_refit_rows(device, &(pt_cuda_refit){pixels, type, type, channels, window->channels,
                                                            theirs.input, ours->input});
     if (finds_weights && theirs.weights != ours->weights)
@@ -361,7 +361,7 @@ pt_status pt_cuda_convolve_scratch(pt_device *device, const pt_convolution *conv
 
 pt_status pt_cuda_convolve(pt_device *device, const pt_convolution *convolution) {
     int64_t samples = convolution->window.samples;
-    if (samples == 0 && convolution->task == PT_FIND_WEIGHT_GRADIENT && !convolution->accumulate)
+    if (samples == 0 && convolution->task == PT_PASS_BACKWARD_WEIGHTS && !convolution->accumulate)
         return device->backend->zero(device, convolution->weights,
                                      pt_convolution_weights(convolution) * (int64_t)sizeof(float));
     PT_TRY(pt_cuda_enter(device));

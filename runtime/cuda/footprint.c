@@ -19,7 +19,7 @@ pt_matmul pt_cuda_fused_part(const pt_matmul *product) {
 }
 
 pt_status pt_cuda_attend_scratch(pt_device *device, const pt_attention *attention, int64_t *bytes) {
-    if (attention->is_fused && attention->task != PT_FIND_OUTPUT)
+    if (attention->is_fused && attention->task != PT_PASS_FORWARD)
         *bytes = attention->samples * attention->heads *
                  pt_attention_padded_queries(attention->mask.queries) * (int64_t)sizeof(float);
     return PT_OK;
@@ -41,7 +41,7 @@ pt_cudnn_fitting pt_cudnn_fit(const pt_convolution *convolution) {
     if (is_padded)
         fitting.input_bytes =
             pt_round_up(pt_min(window->samples, fitting.most_samples) * inputs * size, PT_ALIGNMENT);
-    if (is_padded || (is_short && convolution->task == PT_FIND_WEIGHT_GRADIENT))
+    if (is_padded || (is_short && convolution->task == PT_PASS_BACKWARD_WEIGHTS))
         fitting.weight_bytes = pt_round_up(convolution->out_channels * window->kernel * window->kernel *
                                                (fitting.channels / convolution->groups) * size,
                                            PT_ALIGNMENT);

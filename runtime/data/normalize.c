@@ -67,39 +67,39 @@ typedef struct {
     double *deviations;
     double (
         *sums)[3]; /* for each channel: its first value, and the sums of the differences and their squares */
-} census;
+} moments;
 
-static pt_status add_row(const census *census, int64_t row, bool is_first) {
-    const pt_dataset *dataset = census->dataset;
-    if (census->is_of_labels)
-        pt_sample_read_labels(dataset, &dataset->train_set, row, NULL, census->sample);
+static pt_status add_row(const moments *moments, int64_t row, bool is_first) {
+    const pt_dataset *dataset = moments->dataset;
+    if (moments->is_of_labels)
+        pt_sample_read_labels(dataset, &dataset->train_set, row, NULL, moments->sample);
     else
-        PT_TRY(pt_sample_read_input(dataset, &dataset->train_set, row, NULL, census->sample));
-    for (int64_t channel = 0; channel < census->channels && is_first; channel++)
-        census->sums[channel][0] = census->sample[channel * census->run];
-    for (int64_t first = 0, channel = 0; first < census->size; first += census->run) {
-        double *sums = census->sums[channel];
-        for (int64_t i = first; i < first + census->run; i++) {
-            double difference = census->sample[i] - sums[0];
+        PT_TRY(pt_sample_read_input(dataset, &dataset->train_set, row, NULL, moments->sample));
+    for (int64_t channel = 0; channel < moments->channels && is_first; channel++)
+        moments->sums[channel][0] = moments->sample[channel * moments->run];
+    for (int64_t first = 0, channel = 0; first < moments->size; first += moments->run) {
+        double *sums = moments->sums[channel];
+        for (int64_t i = first; i < first + moments->run; i++) {
+            double difference = moments->sample[i] - sums[0];
             sums[1] += difference;
             sums[2] += difference * difference;
         }
-        channel = channel + 1 < census->channels ? channel + 1 : 0;
+        channel = channel + 1 < moments->channels ? channel + 1 : 0;
     }
     return PT_OK;
 }
 
 /* The rows are read with `scaling`, whose deviations are 1, and what is found is added to its means. */
-static pt_status add_rows(const census *census, pt_scaling *scaling, double *deviations) {
-    const pt_samples *train = &census->dataset->train;
-    bool decodes = train->set->kind == PT_PHOTO_ROWS && !census->is_of_labels;
-    int64_t rows = pt_min(train->count, decodes ? MOST_PHOTOS : pt_divide_up(MOST_ELEMENTS, census->size));
-    memset(census->sums, 0, (size_t)census->channels * sizeof *census->sums);
+static pt_status add_rows(const moments *moments, pt_scaling *scaling, double *deviations) {
+    const pt_samples *train = &moments->dataset->train;
+    bool decodes = train->set->kind == PT_PHOTO_ROWS && !moments->is_of_labels;
+    int64_t rows = pt_min(train->count, decodes ? MOST_PHOTOS : pt_divide_up(MOST_ELEMENTS, moments->size));
+    memset(moments->sums, 0, (size_t)moments->channels * sizeof *moments->sums);
     for (int64_t i = 0; i < rows; i++)
-        PT_TRY(add_row(census, pt_samples_row(train, pt_range_piece(train->count, rows, i).first), i == 0));
-    double count = (double)rows * (double)census->size / (double)census->channels;
-    for (int64_t channel = 0; channel < census->channels; channel++) {
-        const double *sums = census->sums[channel];
+        PT_TRY(add_row(moments, pt_samples_row(train, pt_range_piece(train->count, rows, i).first), i == 0));
+    double count = (double)rows * (double)moments->size / (double)moments->channels;
+    for (int64_t channel = 0; channel < moments->channels; channel++) {
+        const double *sums = moments->sums[channel];
         double offset = sums[1] / count;
         scaling->means.items[channel] += sums[0] + offset;
         deviations[channel] = sqrt(fmax(sums[2] / count - offset * offset, 0));
@@ -108,43 +108,43 @@ static pt_status add_rows(const census *census, pt_scaling *scaling, double *dev
 }
 
 /* Values that lie close together far from 0, as times do, are told apart only once they are centred. */
-static bool needs_second_look(const census *census, const pt_scaling *scaling) {
-    const pt_sample_set *set = &census->dataset->train_set;
+static bool needs_second_look(const moments *moments, const pt_scaling *scaling) {
+    const pt_sample_set *set = &moments->dataset->train_set;
     bool is_far = false;
-    for (int64_t channel = 0; channel < census->channels; channel++)
-        is_far |= fabs(scaling->means.items[channel]) > 8 * census->deviations[channel];
-    return is_far && (census->is_of_labels || set->kind != PT_PHOTO_ROWS) &&
-           pt_sample_is_wide(census->dataset, census->is_of_labels ? &set->labels : &set->inputs);
+    for (int64_t channel = 0; channel < moments->channels; channel++)
+        is_far |= fabs(scaling->means.items[channel]) > 8 * moments->deviations[channel];
+    return is_far && (moments->is_of_labels || set->kind != PT_PHOTO_ROWS) &&
+           pt_sample_is_wide(moments->dataset, moments->is_of_labels ? &set->labels : &set->inputs);
 }
 
-static pt_status take_census(census *census, pt_scaling *scaling) {
-    if (census->channels > PT_MAX_COLUMNS)
+static pt_status take_moments(moments *moments, pt_scaling *scaling) {
+    if (moments->channels > PT_MAX_COLUMNS)
         return PT_REFUSE("data.normalize = standard takes up to %s, and these data have %s; set it to none",
                          pt_text_counted(PT_MAX_COLUMNS, "column").text,
-                         pt_text_number(census->channels).text);
-    PT_NEW(census->sample, census->size);
-    PT_NEW(census->sums, census->channels);
-    PT_NEW(census->deviations, census->channels);
-    scaling->run = census->run;
-    for (int64_t channel = 0; channel < census->channels; channel++)
+                         pt_text_number(moments->channels).text);
+    PT_NEW(moments->sample, moments->size);
+    PT_NEW(moments->sums, moments->channels);
+    PT_NEW(moments->deviations, moments->channels);
+    scaling->run = moments->run;
+    for (int64_t channel = 0; channel < moments->channels; channel++)
         PT_TRY(add_pair(scaling, 0, 1));
-    PT_TRY(add_rows(census, scaling, census->deviations));
-    if (needs_second_look(census, scaling))
-        PT_TRY(add_rows(census, scaling, census->deviations));
-    for (int64_t channel = 0; channel < census->channels; channel++)
+    PT_TRY(add_rows(moments, scaling, moments->deviations));
+    if (needs_second_look(moments, scaling))
+        PT_TRY(add_rows(moments, scaling, moments->deviations));
+    for (int64_t channel = 0; channel < moments->channels; channel++)
         scaling->deviations.items[channel] =
-            census->deviations[channel] > 0 ? census->deviations[channel] : 1;
+            moments->deviations[channel] > 0 ? moments->deviations[channel] : 1;
     return PT_OK;
 }
 
-static pt_status measure(census census, pt_scaling *scaling) {
-    if (census.dataset->options->lacks_training_data)
+static pt_status measure(moments moments, pt_scaling *scaling) {
+    if (moments.dataset->options->lacks_training_data)
         return PT_REFUSE("data.normalize = standard needs the statistics of the training data, and these "
                          "weights record none; give them as MEAN/STD");
-    pt_status status = take_census(&census, scaling);
-    free(census.sample);
-    free(census.sums);
-    free(census.deviations);
+    pt_status status = take_moments(&moments, scaling);
+    free(moments.sample);
+    free(moments.sums);
+    free(moments.deviations);
     return status;
 }
 
@@ -164,12 +164,12 @@ static pt_status standardize_labels(pt_dataset *dataset) {
     if (dataset->schema.labels.means.count > 0 || dataset->form.kind != PT_REAL_LABELS ||
         dataset->options->only_shapes)
         return PT_OK;
-    return measure((census){dataset, true, labels, channels, labels / channels}, &dataset->schema.labels);
+    return measure((moments){dataset, true, labels, channels, labels / channels}, &dataset->schema.labels);
 }
 
 static pt_status standardize(pt_dataset *dataset) {
     pt_schema *schema = &dataset->schema;
-    census inputs = {dataset, false, pt_shape_count(dataset->shape)};
+    moments inputs = {dataset, false, pt_shape_count(dataset->shape)};
     inputs.channels = count_channels(dataset, &inputs.run);
     if (schema->inputs.means.count == 0 && !dataset->has_tokens && !dataset->options->only_shapes) {
         PT_TRY(measure(inputs, &schema->inputs));

@@ -52,12 +52,12 @@ void pt_batch_read_labels(const pt_batch *batch, pt_range part, void *labels) {
             pt_element(dataset->form.kind == PT_CLASS_LABELS ? PT_I64 : PT_F32, labels, i * width));
 }
 
-pt_label_census pt_batch_count_labels(const pt_batch *batch, const double *class_weights) {
+pt_label_totals pt_batch_count_labels(const pt_batch *batch, const double *class_weights) {
     const pt_dataset *dataset = batch->sampler->dataset;
     int64_t width = pt_label_form_count(&dataset->form), all = batch->places.count * width;
     if (!class_weights && !dataset->ignores_labels)
-        return (pt_label_census){all, (double)all};
-    pt_label_census census = {0};
+        return (pt_label_totals){all, (double)all};
+    pt_label_totals label_totals = {0};
     pt_random random = augmentation_of(batch);
     for (int64_t i = 0; i < batch->places.count; i++) {
         pt_label_view labels =
@@ -67,9 +67,9 @@ pt_label_census pt_batch_count_labels(const pt_batch *batch, const double *class
             int64_t label = (int64_t)pt_label_view_at(&labels, j);
             if (label == PT_IGNORED_LABEL)
                 continue;
-            census.count++;
-            census.weight += class_weights ? class_weights[label] : 1.0;
+            label_totals.count++;
+            label_totals.weight += class_weights ? class_weights[label] : 1.0;
         }
     }
-    return census;
+    return label_totals;
 }

@@ -32,6 +32,6 @@ void pt_batch_read_labels(const pt_batch *batch, pt_range part, void *labels);
 typedef struct {
     int64_t count;
     double weight;
-} pt_label_census;
+} pt_label_totals;
 
-pt_label_census pt_batch_count_labels(const pt_batch *batch, const double *class_weights);
+pt_label_totals pt_batch_count_labels(const pt_batch *batch, const double *class_weights);

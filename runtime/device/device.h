@@ -41,7 +41,7 @@ typedef struct {
 typedef struct {
     /* Device memory is host memory, and work is done by the time that the call which queues it returns. */
     bool is_host;
-    bool only_counts; /* its memory, pinned too, has no content that the host could touch */
+    bool is_meta; /* its memory, pinned too, has no content that the host could touch */
     const pt_kernels *kernels;
     pt_scratch_sizes scratch;
 

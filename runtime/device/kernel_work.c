@@ -49,7 +49,7 @@ pt_kernel_work pt_matmul_work(const pt_matmul *call) {
 /* Backward's two kernels each find the scores and their gradient again, so it has seven products to forward's
  * two. It counts as if there were one document, and no padding. */
 pt_kernel_work pt_fused_attention_work(const pt_attention *call) {
-    bool goes_back = call->task != PT_FIND_OUTPUT;
+    bool goes_back = call->task != PT_PASS_FORWARD;
     double queries = (double)call->mask.queries, keys = (double)call->mask.keys,
            seeing = queries < keys ? queries : keys;
     double scores = call->mask.causal ? seeing * (keys - (seeing - 1) / 2) : queries * keys;
@@ -73,7 +73,7 @@ static void add_slice(pt_kernel_work *work, const pt_convolution *call, int64_t 
     double input = (double)window->samples * (double)pt_convolution_inputs(call) * size,
            output = (double)window->samples * (double)pt_convolution_outputs(call) * size,
            weights = (double)pt_convolution_weights(call) * size;
-    bool finds_weights = call->task == PT_FIND_WEIGHT_GRADIENT;
+    bool finds_weights = call->task == PT_PASS_BACKWARD_WEIGHTS;
     double gradient = weights / size * sizeof(float) * (1 + call->accumulate);
     work->flops += 2 * output / size * growth * weights / size / (double)call->out_channels;
     add_pass(work,
@@ -114,9 +114,9 @@ pt_kernel_work pt_pooling_work(const pt_pooling *call, bool goes_back) {
 
 pt_kernel_work pt_layer_norm_work(const pt_layer_norm *call) {
     int64_t count = call->rows * call->width;
-    if (call->task == PT_FIND_OUTPUT)
+    if (call->task == PT_PASS_FORWARD)
         return pt_streaming_work("layer_norm", call->type, count, call->addends[0] ? 4 : 2);
-    if (call->task == PT_FIND_INPUT_GRADIENT)
+    if (call->task == PT_PASS_BACKWARD_DATA)
         return pt_streaming_work("layer_norm backward data", call->type, count,
                                  call->gradient_addend ? 4 : 3);
     pt_kernel_work work = pt_streaming_work("layer_norm backward weights", call->type, count, 2);

@@ -42,15 +42,15 @@ static pt_status attend(pt_device *device, const pt_attention *call) {
     return call->is_fused && !device->backend->is_host ? PT_OK : pt_attend_plainly(device, call);
 }
 
-static pt_status settle(pt_counter *counter, int64_t *bytes) {
-    counter->largest_scratch = pt_max(counter->largest_scratch, *bytes);
-    *bytes = counter->assumes_the_worst ? counter->largest_scratch : *bytes;
+static pt_status settle(pt_meta_device *meta, int64_t *bytes) {
+    meta->largest_scratch = pt_max(meta->largest_scratch, *bytes);
+    *bytes = meta->assumes_the_worst ? meta->largest_scratch : *bytes;
     return PT_OK;
 }
 
 #define DEFINE_ASKING(name, call_type)                                                                       \
     static pt_status ask_about_##name(pt_device *device, const call_type *call, int64_t *bytes) {            \
-        pt_device *asked = &((pt_counter *)device->state)->asked;                                            \
+        pt_device *asked = &((pt_meta_device *)device->state)->asked;                                        \
         if (asked->backend && asked->backend->scratch.name)                                                  \
             PT_TRY(asked->backend->scratch.name(asked, call, bytes));                                        \
         return settle(device->state, bytes);                                                                 \
@@ -58,10 +58,10 @@ static pt_status settle(pt_counter *counter, int64_t *bytes) {
 PT_FOR_EACH_KERNEL_WITH_SCRATCH(DEFINE_ASKING)
 
 static pt_status size_convolution(pt_device *device, const pt_convolution *call, int64_t *bytes) {
-    const pt_likeness *likeness = &((pt_counter *)device->state)->likeness;
+    const pt_meta_target *target = &((pt_meta_device *)device->state)->target;
     PT_TRY(ask_about_convolve(device, call, bytes));
-    if (!device->backend->is_host && (!likeness->real || likeness->autotunes))
-        *bytes = pt_max(*bytes, pt_cudnn_guess_scratch(call, likeness->autotunes));
+    if (!device->backend->is_host && (!target->real || target->autotunes))
+        *bytes = pt_max(*bytes, pt_cudnn_guess_scratch(call, target->autotunes));
     return settle(device->state, bytes);
 }
 
@@ -92,7 +92,7 @@ static pt_status create_event(pt_device *device, bool timed, pt_event **event) {
 }
 
 static pt_status prepare_convolutions(pt_device *device) {
-    pt_device *asked = &((pt_counter *)device->state)->asked;
+    pt_device *asked = &((pt_meta_device *)device->state)->asked;
     return asked->backend && asked->backend->prepare_convolutions
                ? asked->backend->prepare_convolutions(asked)
                : PT_OK;
@@ -108,31 +108,31 @@ static void close_device(pt_device *device) {
 #define KERNEL(name) .name = (name),
 #define ASKING(name, call_type) .name = ask_about_##name,
 
-pt_status pt_counter_open(pt_counter *counter, pt_likeness likeness) {
+pt_status pt_meta_device_open(pt_meta_device *meta, pt_meta_target target) {
     static const pt_kernels kernels = {PT_FOR_EACH_KERNEL(KERNEL)};
-    *counter = (pt_counter){.likeness = likeness, .asked = likeness.real ? *likeness.real : (pt_device){0}};
-    counter->asked.request.autotunes = false;
-    counter->backend = (pt_backend){.is_host = likeness.real && likeness.real->backend->is_host,
-                                    .only_counts = true,
-                                    .kernels = &kernels,
-                                    .scratch = {PT_FOR_EACH_KERNEL_WITH_SCRATCH(ASKING)},
-                                    .open = open_device,
-                                    .close = close_device,
-                                    .prepare_convolutions = prepare_convolutions,
-                                    .reserve = reserve,
-                                    .unreserve = unreserve,
-                                    .pin = reserve,
-                                    .unpin = unpin,
-                                    .copy = copy,
-                                    .zero = zero,
-                                    .create_event = create_event,
-                                    .record_event = use_event,
-                                    .await_event = use_event};
-    counter->backend.scratch.convolve = size_convolution;
-    counter->backend.scratch.attend = size_attention;
-    pt_device *device = &counter->device;
-    PT_TRY(pt_device_open(device, &counter->backend, counter->asked.request));
-    device->state = counter;
-    snprintf(device->name, sizeof device->name, "%s", likeness.real ? likeness.real->name : "cuda");
-    return pt_device_take_workspace(device, likeness.workspace_bytes);
+    *meta = (pt_meta_device){.target = target, .asked = target.real ? *target.real : (pt_device){0}};
+    meta->asked.request.autotunes = false;
+    meta->backend = (pt_backend){.is_host = target.real && target.real->backend->is_host,
+                                 .is_meta = true,
+                                 .kernels = &kernels,
+                                 .scratch = {PT_FOR_EACH_KERNEL_WITH_SCRATCH(ASKING)},
+                                 .open = open_device,
+                                 .close = close_device,
+                                 .prepare_convolutions = prepare_convolutions,
+                                 .reserve = reserve,
+                                 .unreserve = unreserve,
+                                 .pin = reserve,
+                                 .unpin = unpin,
+                                 .copy = copy,
+                                 .zero = zero,
+                                 .create_event = create_event,
+                                 .record_event = use_event,
+                                 .await_event = use_event};
+    meta->backend.scratch.convolve = size_convolution;
+    meta->backend.scratch.attend = size_attention;
+    pt_device *device = &meta->device;
+    PT_TRY(pt_device_open(device, &meta->backend, meta->asked.request));
+    device->state = meta;
+    snprintf(device->name, sizeof device->name, "%s", target.real ? target.real->name : "cuda");
+    return pt_device_take_workspace(device, target.workspace_bytes);
 }

@@ -92,7 +92,7 @@ static pt_status mix_for_keys(const tile *tile, int scratch, matrices b, int sum
 
 static pt_status run_tile(const tile *tile) {
     const pt_attention *attention = tile->attention;
-    bool goes_back = attention->task != PT_FIND_OUTPUT;
+    bool goes_back = attention->task != PT_PASS_FORWARD;
     matrices queries = by_query(tile, &attention->q, false), keys = by_key(tile, &attention->k, false);
     matrices values = by_key(tile, &attention->v, false),
              outputs = by_query(tile, &attention->output, goes_back);
@@ -151,7 +151,7 @@ static pt_status take_scratch(tile *tile, int64_t batches, int64_t queries) {
     const pt_attention *attention = tile->attention;
     pt_label label = {PT_FOR_WORKSPACE, "attention", "tile"};
     pt_shape scores = PT_SHAPE(batches * queries * pt_round_up(attention->mask.keys, PT_ROW_ALIGNMENT));
-    bool goes_back = attention->task != PT_FIND_OUTPUT;
+    bool goes_back = attention->task != PT_PASS_FORWARD;
     for (int i = SCORES; i <= (goes_back ? PROBABILITY_GRADIENT : SCORES); i += 2) {
         PT_TRY(pt_tensor_take(tile->device, PT_F32, scores, label, &tile->scratch[i]));
         if (attention->type == PT_F32)
@@ -181,7 +181,7 @@ static pt_status run_tiles(tile *tile) {
             outer = pt_min(attention->samples, attention->kv_heads);
     int64_t most_batches = pt_min(pt_max(most_scores / (most_queries * longest_row), 1), inner);
     PT_TRY(take_scratch(tile, most_batches, most_queries));
-    if (device->backend->only_counts && !device->meter) { /* tiles of equal sizes need equal scratch */
+    if (device->backend->is_meta && !device->meter) { /* tiles of equal sizes need equal scratch */
         outer = pt_min(outer, 1);
         inner = most_batches + inner % most_batches;
     }

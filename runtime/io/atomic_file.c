@@ -13,21 +13,21 @@
 
 /* The stream's own error flag wouldn't keep the reason. */
 static ssize_t write_through(void *cookie, const char *bytes, size_t size) {
-    pt_draft *draft = cookie;
-    XXH3_64bits_update(draft->hash, bytes, size);
-    draft->digest.bytes += (int64_t)size;
-    for (size_t done = 0; done < size && draft->error == 0;) {
-        ssize_t written = write(draft->descriptor, bytes + done, size - done);
+    pt_atomic_file *atomic = cookie;
+    XXH3_64bits_update(atomic->hash, bytes, size);
+    atomic->digest.bytes += (int64_t)size;
+    for (size_t done = 0; done < size && atomic->error == 0;) {
+        ssize_t written = write(atomic->descriptor, bytes + done, size - done);
         if (written >= 0)
             done += (size_t)written;
         else if (errno != EINTR)
-            draft->error = errno;
+            atomic->error = errno;
     }
     return (ssize_t)size;
 }
 
 static int close_descriptor(void *cookie) {
-    return close(((pt_draft *)cookie)->descriptor);
+    return close(((pt_atomic_file *)cookie)->descriptor);
 }
 
 /* Who may use a file that was removed to make way for its successor. */
@@ -95,61 +95,61 @@ static void take_on_rights(int descriptor, const struct stat *old) {
     fchmod(descriptor, mode); /* where that fails, it stays private */
 }
 
-static pt_status create(pt_draft *draft) {
+static pt_status create(pt_atomic_file *atomic) {
     struct stat old;
-    PT_TRY(follow_links(&draft->path));
-    PT_TRY(find_predecessor(draft->path, &old));
-    PT_TRY(pt_text_set(&draft->temporary_path, "%s.%d.partial", draft->path, (int)getpid()));
-    draft->descriptor =
-        open(draft->temporary_path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, old.st_mode ? 0600 : 0666);
-    if (draft->descriptor < 0)
+    PT_TRY(follow_links(&atomic->path));
+    PT_TRY(find_predecessor(atomic->path, &old));
+    PT_TRY(pt_text_set(&atomic->temporary_path, "%s.%d.partial", atomic->path, (int)getpid()));
+    atomic->descriptor =
+        open(atomic->temporary_path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, old.st_mode ? 0600 : 0666);
+    if (atomic->descriptor < 0)
         return PT_FAIL("%s", strerror(errno));
     if (old.st_mode)
-        take_on_rights(draft->descriptor, &old);
+        take_on_rights(atomic->descriptor, &old);
     return PT_OK;
 }
 
-pt_status pt_draft_open(pt_draft *draft, const char *path) {
-    PT_TRY(pt_text_set(&draft->path, "%s", path));
-    PT_TRY_AT(create(draft), "can't write %s", path);
-    draft->hash = XXH3_createState();
-    if (draft->hash)
-        draft->stream = fopencookie(
-            draft, "w", (cookie_io_functions_t){.write = write_through, .close = close_descriptor});
-    if (!draft->stream) {
-        close(draft->descriptor);
+pt_status pt_atomic_file_open(pt_atomic_file *atomic, const char *path) {
+    PT_TRY(pt_text_set(&atomic->path, "%s", path));
+    PT_TRY_AT(create(atomic), "can't write %s", path);
+    atomic->hash = XXH3_createState();
+    if (atomic->hash)
+        atomic->stream = fopencookie(
+            atomic, "w", (cookie_io_functions_t){.write = write_through, .close = close_descriptor});
+    if (!atomic->stream) {
+        close(atomic->descriptor);
         return PT_FAIL("out of host memory");
     }
-    XXH3_64bits_reset(draft->hash);
+    XXH3_64bits_reset(atomic->hash);
     return PT_OK;
 }
 
-pt_status pt_draft_commit(pt_draft *draft) {
-    fflush(draft->stream);
-    if (draft->error == 0 &&
-        (fsync(draft->descriptor) != 0 || pt_rename(draft->temporary_path, draft->path) != 0))
-        draft->error = errno;
-    if (draft->error != 0)
-        return PT_FAIL("can't write %s: %s", draft->path, strerror(draft->error));
-    draft->digest.checksum = XXH3_64bits_digest(draft->hash);
-    pt_status status = pt_folder_sync(dirname(draft->temporary_path));
-    free(draft->temporary_path);
-    draft->temporary_path = NULL;
+pt_status pt_atomic_file_commit(pt_atomic_file *atomic) {
+    fflush(atomic->stream);
+    if (atomic->error == 0 &&
+        (fsync(atomic->descriptor) != 0 || pt_rename(atomic->temporary_path, atomic->path) != 0))
+        atomic->error = errno;
+    if (atomic->error != 0)
+        return PT_FAIL("can't write %s: %s", atomic->path, strerror(atomic->error));
+    atomic->digest.checksum = XXH3_64bits_digest(atomic->hash);
+    pt_status status = pt_folder_sync(dirname(atomic->temporary_path));
+    free(atomic->temporary_path);
+    atomic->temporary_path = NULL;
     return status;
 }
 
-void pt_draft_close(pt_draft *draft) {
-    if (draft->stream)
-        fclose(draft->stream);
-    if (draft->temporary_path)
-        unlink(draft->temporary_path);
-    XXH3_freeState(draft->hash);
-    free(draft->temporary_path);
-    free(draft->path);
-    *draft = (pt_draft){0};
+void pt_atomic_file_close(pt_atomic_file *atomic) {
+    if (atomic->stream)
+        fclose(atomic->stream);
+    if (atomic->temporary_path)
+        unlink(atomic->temporary_path);
+    XXH3_freeState(atomic->hash);
+    free(atomic->temporary_path);
+    free(atomic->path);
+    *atomic = (pt_atomic_file){0};
 }
 
-bool pt_draft_is_leftover(const char *name, const char *of) {
+bool pt_atomic_file_is_leftover(const char *name, const char *of) {
     if (strncmp(name, of, strlen(of)) != 0 || name[strlen(of)] != '.')
         return false;
     const char *process = name + strlen(of) + 1;
@@ -183,21 +183,21 @@ pt_status pt_digest_of_file(const char *path, pt_digest *digest) {
     return status_of(error);
 }
 
-static pt_status copy(FILE *from, const char *to, pt_draft *draft) {
-    PT_TRY(pt_draft_open(draft, to));
+static pt_status copy(FILE *from, const char *to, pt_atomic_file *atomic) {
+    PT_TRY(pt_atomic_file_open(atomic, to));
     char piece[64 << 10];
     while (!feof(from) && !ferror(from))
-        fwrite(piece, 1, fread(piece, 1, sizeof piece, from), draft->stream);
-    return ferror(from) ? PT_FAIL("can't read what was to become %s", to) : pt_draft_commit(draft);
+        fwrite(piece, 1, fread(piece, 1, sizeof piece, from), atomic->stream);
+    return ferror(from) ? PT_FAIL("can't read what was to become %s", to) : pt_atomic_file_commit(atomic);
 }
 
 pt_status pt_file_copy(const char *from, const char *to) {
     FILE *stream = fopen(from, "re");
     if (!stream)
         return PT_FAIL("can't read %s: %s", from, strerror(errno));
-    pt_draft draft = {0};
-    pt_status status = copy(stream, to, &draft);
-    pt_draft_close(&draft);
+    pt_atomic_file atomic = {0};
+    pt_status status = copy(stream, to, &atomic);
+    pt_atomic_file_close(&atomic);
     fclose(stream);
     return status;
 }

@@ -16,18 +16,19 @@ typedef struct {
     int descriptor, error;
     struct XXH3_state_s *hash;
     pt_digest digest; /* once it is committed */
-} pt_draft;
+} pt_atomic_file;
 
-pt_status pt_draft_open(pt_draft *draft, const char *path);
-pt_status pt_draft_commit(pt_draft *draft);
-void pt_draft_close(pt_draft *draft); /* discards what wasn't committed */
+pt_status pt_atomic_file_open(pt_atomic_file *atomic, const char *path);
+pt_status pt_atomic_file_commit(pt_atomic_file *atomic);
+void pt_atomic_file_close(pt_atomic_file *atomic); /* discards what wasn't committed */
 
-pt_status pt_file_copy(const char *from, const char *to); /* as a draft */
+pt_status pt_file_copy(const char *from, const char *to); /* as a atomic file */
 
-/* Removes a file, if it is there. This process's next draft of that path takes on its mode and owner. */
+/* Removes a file, if it is there. This process's next atomic file of that path takes on its mode and owner.
+ */
 pt_status pt_file_retire(const char *path);
 
-/* Whether `name` is what a killed process left of a draft for the file `of`. */
-bool pt_draft_is_leftover(const char *name, const char *of);
+/* Whether `name` is what a killed process left of a atomic file for the file `of`. */
+bool pt_atomic_file_is_leftover(const char *name, const char *of);
 /* PT_FAILED if the file is lost, and PT_REFUSED for an error that may pass, as one of I/O or of rights. */
 pt_status pt_digest_of_file(const char *path, pt_digest *digest);

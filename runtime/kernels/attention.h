@@ -77,7 +77,7 @@ typedef struct {
 /* Forward writes the output. Backward reads all four and the output's gradient, and writes the other three
  * gradients. */
 typedef struct {
-    pt_kernel_task task; /* PT_FIND_OUTPUT or PT_FIND_INPUT_GRADIENT */
+    pt_kernel_task task; /* PT_PASS_FORWARD or PT_PASS_BACKWARD_DATA */
     pt_type type;
     int64_t samples, heads, head_size;
     int64_t kv_heads; /* each serves as many neighbouring heads */

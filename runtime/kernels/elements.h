@@ -7,7 +7,7 @@
 typedef struct pt_device pt_device;
 
 /* What a kernel with a forward and both halves of backward is asked for. */
-typedef enum { PT_FIND_OUTPUT, PT_FIND_INPUT_GRADIENT, PT_FIND_WEIGHT_GRADIENT } pt_kernel_task;
+typedef enum { PT_PASS_FORWARD, PT_PASS_BACKWARD_DATA, PT_PASS_BACKWARD_WEIGHTS } pt_kernel_task;
 
 /* Where a parameter's gradient goes. */
 typedef struct {

@@ -101,7 +101,7 @@ PT_INLINE void pt_batch_norm_channel(const pt_batch_norm *norm, int64_t channel)
         norm->sums ? norm->sums[channels + channel] / count - mean * mean : norm->running_variance[channel];
     variance = variance < 0.0 ? 0.0 : variance;
     double inverse = 1.0 / sqrt(variance + norm->epsilon), slope = norm->weight[channel] * inverse;
-    if (norm->task == PT_FIND_OUTPUT) {
+    if (norm->task == PT_PASS_FORWARD) {
         pt_channel_map map = {(float)mean, (float)slope, 0.0F, norm->bias[channel]};
         norm->maps[channel] = map;
         if (!isfinite((float)variance)) /* fp16 goes on after an overflow */
@@ -116,7 +116,7 @@ PT_INLINE void pt_batch_norm_channel(const pt_batch_norm *norm, int64_t channel)
     /* The sums of the output's gradient, and of its product with the normalised input. */
     double plain = norm->sums ? norm->sums[2 * channels + channel] : 0.0;
     double product = norm->sums ? (norm->sums[3 * channels + channel] - mean * plain) * inverse : 0.0;
-    if (norm->task == PT_FIND_INPUT_GRADIENT) {
+    if (norm->task == PT_PASS_BACKWARD_DATA) {
         pt_channel_map map = {(float)mean, (float)(-slope * inverse * product / count), (float)slope,
                               (float)(-slope * plain / count)};
         norm->maps[channel] = map;

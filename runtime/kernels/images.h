@@ -55,7 +55,7 @@ PT_INLINE pt_convolution pt_convolution_slice(const pt_convolution *whole, int64
     slice.window.samples = pt_min(most, whole->window.samples - first);
     slice.input = (char *)whole->input + first * pt_convolution_inputs(whole) * size;
     slice.output = (char *)whole->output + first * pt_convolution_outputs(whole) * size;
-    slice.accumulate = whole->task == PT_FIND_WEIGHT_GRADIENT && (whole->accumulate || first > 0);
+    slice.accumulate = whole->task == PT_PASS_BACKWARD_WEIGHTS && (whole->accumulate || first > 0);
     return slice;
 }
 

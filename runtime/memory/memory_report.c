@@ -7,7 +7,7 @@
 pt_status pt_memory_report_take(pt_memory_report *report, pt_device *device, pt_moment moment) {
     *report = (pt_memory_report){.is_host = device->backend->is_host, .usage = {-1, -1, -1}};
     memcpy(report->device, device->name, sizeof report->device);
-    if (!device->backend->only_counts)
+    if (!device->backend->is_meta)
         PT_TRY(device->backend->measure(device, &report->usage));
     /* A driver keeps no peak, but what it sees beside our segments doesn't shrink. */
     const pt_memory_counters *counters = &device->allocator.counters;

@@ -1,4 +1,4 @@
-/* Any bytes, as the header of a safetensors file, with the notes that ptrain keeps there. */
+/* Any bytes, as the header of a safetensors file, with the metadata that ptrain keeps there. */
 #include "runtime/io/formats/safetensors.h"
 #include "tests/fuzz/input.h"
 
@@ -23,13 +23,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     bool is_open = pt_safetensors_open(&file, "input.safetensors") == PT_OK;
     for (int i = 0; i < file.count && is_open; i++)
         pt_array_fingerprint(&file.tensors[i].array);
-    json_t *notes = is_open ? json_loads(pt_safetensors_notes(&file), 0, NULL) : NULL;
+    json_t *metadata = is_open ? json_loads(pt_safetensors_metadata(&file), 0, NULL) : NULL;
     static const uint8_t table[] = "a,kind,label\n1,x,cat\n,y,dog\n";
     write_input("input.csv", table, sizeof table - 1);
-    if (notes)
+    if (metadata)
         read_samples(&(pt_data_options){PT_OWN_FILES, "input.csv", .missing = PT_FILL_WITH_MEAN,
-                                        .inherited = notes, .is_trained = true, .lacks_training_data = true});
-    json_decref(notes);
+                                        .inherited = metadata, .is_trained = true,
+                                        .lacks_training_data = true});
+    json_decref(metadata);
     pt_safetensors_close(&file);
     return 0;
 }

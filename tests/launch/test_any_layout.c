@@ -220,8 +220,7 @@ static pt_status note_test(void *context, const pt_test_metrics *test) {
 /* A head this small is chunked only because the test asks for it. */
 static pt_status train(run *run, pt_world *world, const pt_config *config) {
     PT_TRY(pt_session_prepare(&run->session, world, config, NULL));
-    run->session.graph.has_chunked_head =
-        config->loss.chunk_rows > 0 && config->loss.kind == PT_CROSS_ENTROPY;
+    run->session.graph.has_fused_loss = config->loss.chunk_rows > 0 && config->loss.kind == PT_CROSS_ENTROPY;
     PT_TRY(pt_session_start(&run->session, &config->layout, NULL));
     return pt_train(&run->session, &(pt_observer){run, .stepped = note_step, .evaluated = note_test},
                     &(pt_outcome){0});
@@ -229,18 +228,18 @@ static pt_status train(run *run, pt_world *world, const pt_config *config) {
 
 /* Every copy of a tied weight has the same bits, on any stage. `weights` is this worker's, on the host. */
 static pt_status compare_ties(const pt_session *session, const float *weights) {
-    const pt_packing *packing = &session->executor.stage.packing;
+    const pt_flat_params *flat = &session->executor.stage.flat;
     for (int tie = 0; tie < session->graph.node_count; tie++) {
         if (session->graph.nodes[tie].tie != tie)
             continue;
-        int user = pt_portion_find_tie(&packing->portion, &session->graph, tie);
+        int user = pt_portion_find_tie(&flat->portion, &session->graph, tie);
         size_t bytes =
             (size_t)pt_shape_count(session->graph.nodes[tie].parameters[PT_WEIGHT].shape) * sizeof(float);
-        uint64_t own = user < 0 ? 0 : XXH64(weights + packing->places[user].offsets[PT_WEIGHT], bytes, 0),
+        uint64_t own = user < 0 ? 0 : XXH64(weights + flat->places[user].offsets[PT_WEIGHT], bytes, 0),
                  original = own;
         PT_TRY(pt_world_broadcast(
             session->world, &original, sizeof original,
-            pt_grid_rank(session->layout.grid, pt_layout_stage_of(&session->layout, tie), 0)));
+            pt_mesh_rank(session->layout.mesh, pt_layout_stage_of(&session->layout, tie), 0)));
         if (user >= 0 && own != original)
             return PT_FAIL("a copy of %s has other bits", session->graph.nodes[tie].name);
     }
@@ -258,10 +257,10 @@ static pt_status compare_weights(pt_session *found, const pt_session *expected) 
     PT_TRY(pt_host_await_compute(found->world, device, "the weights"));
     for (int node = 0; node < found->graph.node_count; node++)
         for (int i = 0;
-             i < found->graph.nodes[node].parameter_count && pt_portion_holds(&stage->packing.portion, node);
+             i < found->graph.nodes[node].parameter_count && pt_portion_holds(&stage->flat.portion, node);
              i++) {
             const pt_parameter *parameter = &found->graph.nodes[node].parameters[i];
-            const float *ours = (float *)copy + stage->packing.places[node].offsets[i];
+            const float *ours = (float *)copy + stage->flat.places[node].offsets[i];
             const float *theirs = pt_stage_weight(&expected->executor.stage, node, i);
             for (int64_t j = 0; j < pt_shape_count(parameter->shape); j++)
                 if (!(fabsf(ours[j] - theirs[j]) <= TOLERANCE))
@@ -278,7 +277,7 @@ static pt_status compare_with_forecast(pt_session *session) {
     PT_TRY(pt_state_save(&session->executor, scratch_folder.text, (pt_digest[PT_STATE_FILES]){0}));
     pt_memory_counters *all;
     PT_NEW(all, session->world->size);
-    pt_status status = pt_forecast_all(session, &session->programs, all);
+    pt_status status = pt_estimate_all_memory(session, &session->programs, all);
     pt_memory_counters planned = all[session->world->rank], *found = &session->device.allocator.counters;
     free(all);
     PT_TRY(status);
@@ -336,11 +335,11 @@ static pt_status nudge_last_worker(pt_session *session, float value) {
 
 static pt_status check_drift(pt_session *session) {
     pt_executor *executor = &session->executor;
-    PT_TRY(pt_drift_check(executor, NULL));
-    if (session->layout.grid.replicas == 1 || session->layout.grid.stages > 1)
+    PT_TRY(pt_replica_check(executor, NULL));
+    if (session->layout.mesh.replicas == 1 || session->layout.mesh.stages > 1)
         return PT_OK;
     PT_TRY(nudge_last_worker(session, 7));
-    pt_status status = pt_drift_check(executor, NULL);
+    pt_status status = pt_replica_check(executor, NULL);
     session->world->failed_together = false;
     return status == PT_FAILED &&
                    strstr(pt_error_message(),

@@ -56,7 +56,7 @@ static pt_status describe_blend(pt_node *node, const pt_shape *inputs) {
     node->shape = inputs[0];
     node->saves = PT_SAVES_OUTPUT | (PT_SAVES_INPUT(4) - 1);
     pt_node_add_parameter(node, "weight", PT_SHAPE(1), PT_CONSTANT, 0.7);
-    node->note_bytes = pt_shape_count(node->shape) * (int64_t)sizeof(float);
+    node->aux_bytes = pt_shape_count(node->shape) * (int64_t)sizeof(float);
     return PT_OK;
 }
 
@@ -70,7 +70,7 @@ static pt_status blend_back(const pt_layer_call *call, const pt_saved *saved,
                             const pt_tensor *output_gradient, pt_tensor *found) {
     for (int64_t i = 0; i < pt_tensor_count(output_gradient); i++) {
         float slope = AT(*output_gradient) * (1 - AT(saved->output) * AT(saved->output));
-        ((float *)call->notes)[i] = slope;
+        ((float *)call->aux)[i] = slope;
         for (int input = 0; input < 4; input++)
             if (found[input].data)
                 AT(found[input]) =
@@ -83,7 +83,7 @@ static pt_status blend_weight(const pt_layer_call *call, const pt_tensor *in,
                               const pt_tensor *output_gradient, const pt_gradient *gradients) {
     float sum = gradients->accumulate ? *gradients->data : 0;
     for (int64_t i = 0; i < pt_tensor_count(output_gradient); i++)
-        sum += ((float *)call->notes)[i] * AT(in[0]) * AT(in[1]);
+        sum += ((float *)call->aux)[i] * AT(in[0]) * AT(in[1]);
     *gradients->data = sum;
     return PT_OK;
 }

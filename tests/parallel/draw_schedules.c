@@ -57,7 +57,7 @@ static void draw_schedule(const char *folder, pt_schedule schedule) {
         make_plan((pt_layout_options){.stages = STAGES, .micro_batches = MICRO_BATCHES, .schedule = schedule},
                   1, PT_TRAIN, NULL);
     pt_timeline timeline;
-    assert_ok(pt_timeline_play(&timeline, &plan->step, (pt_costs){unit_cost}));
+    assert_ok(pt_simulate(&timeline, &plan->step, (pt_simulated_costs){unit_cost}));
     double length = timeline.length / plan->layout.chunks;
     FILE *file = fopen(pt_phrase_of("%s/%s.svg", folder, pt_schedule_names[schedule]).text, "we");
     assert_non_null(file);

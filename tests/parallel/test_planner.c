@@ -6,35 +6,35 @@ enum { LAYERS = 5, BATCH = 8, MOST_WORKERS = 4 };
 
 typedef struct problem {
     pt_graph graph;
-    pt_machine machine;
+    pt_cost_model costs;
     pt_planning planning;
-    double rooms[MOST_WORKERS], best;
+    double budgets[MOST_WORKERS], best;
 } problem;
 
 /* A made-up account of memory, which grows with all that the real one does. */
 static double need_of(const problem *problem, const pt_layout *layout, int rank) {
-    int stage = pt_grid_stage(layout->grid, rank);
+    int stage = pt_mesh_stage(layout->mesh, rank);
     pt_portion portion = pt_layout_portion_of(layout, rank);
     double layers = 0, shards = portion.shard_count;
     for (int chunk = 0; chunk < portion.chunk_count; chunk++)
         layers += (double)portion.chunks[chunk].count;
     double rows =
-        pt_layout_mean_rows(layout, pt_grid_replica(layout->grid, rank), pt_shares_total(layout->shares));
+        pt_layout_mean_rows(layout, pt_mesh_replica(layout->mesh, rank), pt_shares_total(layout->shares));
     double alive = (double)pt_min(layout->micro_batches,
-                                  layout->grid.stages - (layout->schedule == PT_SCHEDULE_1F1B ? stage : 0));
+                                  layout->mesh.stages - (layout->schedule == PT_SCHEDULE_1F1B ? stage : 0));
     return layers * (1 + 2 / shards + (layout->sharding == PT_SHARD_GRADIENTS ? 1 / shards : 1)) +
            ceil(rows) * alive * (layout->recompute ? sqrt(layers) : layers);
 }
 
-static int find_misfit(void *context, const pt_layout_options *options) {
+static int find_oom_rank(void *context, const pt_layout_options *options) {
     const problem *problem = context;
     pt_layout layout;
     assert_ok(pt_candidate_lay_out(&(pt_candidate){*options}, &problem->planning, &layout));
-    int misfit = -1;
-    for (int rank = 0; rank < problem->machine.worker_count && misfit < 0; rank++)
-        misfit = need_of(problem, &layout, rank) > problem->rooms[rank] ? rank : -1;
+    int oom_rank = -1;
+    for (int rank = 0; rank < problem->costs.worker_count && oom_rank < 0; rank++)
+        oom_rank = need_of(problem, &layout, rank) > problem->budgets[rank] ? rank : -1;
     pt_layout_destroy(&layout);
-    return misfit;
+    return oom_rank;
 }
 
 static void make_problem(problem *problem, uint64_t seed, int workers) {
@@ -43,22 +43,22 @@ static void make_problem(problem *problem, uint64_t seed, int workers) {
         pt_phrase_append(&layers, "l%d linear %d;", i, 100 * (2 + draw(&seed, 6)));
     *problem = (struct problem){.best = INFINITY};
     assert_ok(build_graph(&problem->graph, PT_SHAPE(300), layers.text, NULL));
-    pt_machine *machine = &problem->machine;
-    assert_ok(pt_machine_open(machine, &problem->graph, workers, BATCH));
+    pt_cost_model *costs = &problem->costs;
+    assert_ok(pt_cost_model_open(costs, &problem->graph, workers, BATCH));
     bool is_tight = draw(&seed, 3) > 0;
     for (int rank = 0; rank < workers; rank++) {
         double speed = 1 + draw(&seed, 3);
-        machine->workers[rank].speeds = (pt_speeds){speed * 1e8, speed * 3e9, 2e-5};
-        problem->rooms[rank] = is_tight ? 12.0 + draw(&seed, 30) : INFINITY;
+        costs->workers[rank].speeds = (pt_speeds){speed * 1e8, speed * 3e9, 2e-5};
+        problem->budgets[rank] = is_tight ? 12.0 + draw(&seed, 30) : INFINITY;
     }
     double bandwidth = 2e7 * (1 << 2 * draw(&seed, 4));
-    machine->within_host = (pt_link){1e-5, bandwidth, bandwidth};
-    pt_machine_estimate(machine, 2);
-    problem->planning = (pt_planning){machine, BATCH, PT_TRAIN};
+    costs->within_host = (pt_link){1e-5, bandwidth, bandwidth};
+    pt_cost_model_estimate(costs, 2);
+    problem->planning = (pt_planning){costs, BATCH, PT_TRAIN};
 }
 
 static void close_problem(problem *problem) {
-    pt_machine_close(&problem->machine);
+    pt_cost_model_close(&problem->costs);
     pt_graph_destroy(&problem->graph);
 }
 
@@ -72,7 +72,7 @@ static void try_shares(problem *problem, pt_layout_options options, int replica,
     }
     options.shares.items[replica] = rows_left;
     pt_candidate candidate = {options};
-    if (find_misfit(problem, &options) >= 0)
+    if (find_oom_rank(problem, &options) >= 0)
         return;
     pt_candidate_predict(&candidate, &problem->planning);
     candidate.options.mode = options.stages == 1 ? PT_MODE_DATA : PT_MODE_HYBRID;
@@ -95,7 +95,7 @@ static void try_splits(problem *problem, pt_layout_options options) {
 
 static void try_everything(problem *problem) {
     double shares[MOST_WORKERS];
-    int workers = problem->machine.worker_count;
+    int workers = problem->costs.worker_count;
     for (int stages = 1; stages <= workers; stages++)
         for (int micro_batches = 1;
              workers % stages == 0 && micro_batches * (stages > 1 ? workers / stages : 1) <= BATCH;
@@ -113,7 +113,7 @@ static void try_everything(problem *problem) {
 
 static pt_choice choose(problem *problem, pt_layout_options given) {
     pt_choice choice;
-    assert_ok(pt_planner_choose(&(pt_planner){problem->planning, &given, find_misfit, problem}, &choice));
+    assert_ok(pt_planner_choose(&(pt_planner){problem->planning, &given, find_oom_rank, problem}, &choice));
     return choice;
 }
 
@@ -127,7 +127,7 @@ static void it_finds_the_fastest_that_fits(void **state) {
         pt_choice choice = choose(&problem, (pt_layout_options){PT_MODE_AUTO});
         assert_int_equal(choice.fits, isfinite(problem.best) != 0);
         if (choice.fits) {
-            assert_int_equal(find_misfit(&problem, &choice.best.options), -1);
+            assert_int_equal(find_oom_rank(&problem, &choice.best.options), -1);
             double ratio = pt_candidate_score(&choice.best) / problem.best;
             if (ratio > 1.05)
                 stop_test("seed %d: %.3f times the best", (int)seed, ratio);
@@ -146,9 +146,9 @@ static void it_finds_the_fastest_that_fits(void **state) {
 
 static void make_pair(problem *problem, double first_slowness) {
     make_problem(problem, 0, 2);
-    problem->rooms[0] = problem->rooms[1] = INFINITY;
-    problem->machine.workers[0].slowness = first_slowness;
-    problem->machine.workers[1].slowness = 1;
+    problem->budgets[0] = problem->budgets[1] = INFINITY;
+    problem->costs.workers[0].slowness = first_slowness;
+    problem->costs.workers[1].slowness = 1;
 }
 
 static void keys_that_are_set_stay(void **state) {
@@ -162,7 +162,7 @@ static void keys_that_are_set_stay(void **state) {
                 options->sharding == PT_SHARD_NONE);
     assert_true(options->shares.items[0] < options->shares.items[1]);
     pt_choice_destroy(&choice);
-    pt_planner planner = {problem.planning, &(pt_layout_options){PT_MODE_AUTO, .stages = 3}, find_misfit,
+    pt_planner planner = {problem.planning, &(pt_layout_options){PT_MODE_AUTO, .stages = 3}, find_oom_rank,
                           &problem};
     assert_refused(pt_planner_choose(&planner, &choice),
                    "parallel.stages is 3, which doesn't divide 2 workers");

@@ -58,7 +58,7 @@ static void the_checker_rejects_work_out_of_order(void **state) {
     assert_rejected(plan, "before its input is ready");
 
     plan = sound_plan();
-    pt_instruction *reduce = find(plan, 0, PT_REDUCE, 3);
+    pt_instruction *reduce = find(plan, 0, PT_REDUCE_GRADS, 3);
     swap(reduce - 1, reduce);
     assert_rejected(plan, "before its input is ready");
 
@@ -122,7 +122,7 @@ static void whole_gradients_exist_in_two_buckets_at_most(void **state) {
                 (program->instructions[i].operation == PT_CLOSE_BUCKET);
         most = (int)pt_max(most, open);
     }
-    assert_int_equal(program->packing.bucket_count, 6);
+    assert_int_equal(program->flat.bucket_count, 6);
     assert_int_equal(most, 2);
     destroy_plan(plan);
 }

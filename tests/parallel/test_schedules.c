@@ -23,10 +23,10 @@ static void schedules_have_their_published_order(void **state) {
                  "F0 F1 F0' B0' F1' B1' F2 B0 F3 B1 F2' B2' F3' B3' B2 B3");
 }
 
-static double length_of(pt_layout_options options, int replicas, pt_costs costs) {
+static double length_of(pt_layout_options options, int replicas, pt_simulated_costs costs) {
     plan *plan = make_plan(options, replicas, PT_TRAIN, NULL);
     pt_timeline timeline;
-    assert_ok(pt_timeline_play(&timeline, &plan->step, costs));
+    assert_ok(pt_simulate(&timeline, &plan->step, costs));
     double length = timeline.length;
     pt_timeline_destroy(&timeline);
     destroy_plan(plan);
@@ -37,7 +37,7 @@ static double length_of(pt_layout_options options, int replicas, pt_costs costs)
 static double idle_time(pt_schedule schedule, int stages, int chunks, int micro_batches) {
     pt_layout_options options = {
         .stages = stages, .chunks = chunks, .micro_batches = micro_batches, .schedule = schedule};
-    return length_of(options, 1, (pt_costs){unit_cost}) / (3 * chunks * micro_batches) - 1;
+    return length_of(options, 1, (pt_simulated_costs){unit_cost}) / (3 * chunks * micro_batches) - 1;
 }
 
 static void idle_time_is_the_published_one(void **state) {
@@ -84,8 +84,8 @@ static double cost_by_layer(void *transfer_cost, int stage, const pt_instruction
 
 /* The time that transfers add to a step. */
 static double exposed_time(pt_layout_options options, int replicas, double transfer_cost) {
-    return length_of(options, replicas, (pt_costs){cost_by_layer, &transfer_cost}) -
-           length_of(options, replicas, (pt_costs){cost_by_layer, &(double){0}});
+    return length_of(options, replicas, (pt_simulated_costs){cost_by_layer, &transfer_cost}) -
+           length_of(options, replicas, (pt_simulated_costs){cost_by_layer, &(double){0}});
 }
 
 /* Only filling and draining the pipeline wait for a transfer, so more micro-batches add no such wait. */

@@ -1,7 +1,7 @@
 #include "parallel/layout/layout.h"
 #include "tests/support/testing.h"
 
-/* `hosts` has a letter for each rank, and `expected` lists the ranks by seat. */
+/* `hosts` has a letter for each rank, and `expected` lists the ranks by mesh coordinate. */
 static void assert_seating(const char *layers, pt_layout_options options, int64_t batch_size,
                            const char *hosts, const char *expected) {
     pt_graph graph;
@@ -12,16 +12,16 @@ static void assert_seating(const char *layers, pt_layout_options options, int64_
         numbers[rank] = (uint64_t)hosts[rank];
     assert_ok(build_graph(&graph, PT_SHAPE(64), layers, NULL));
     assert_ok(pt_layout_plan(&layout, &options, &graph, workers, batch_size, NULL));
-    assert_ok(pt_layout_seat(&layout, &graph, numbers));
-    pt_phrase seats = {""};
-    for (int stage = 0; stage < layout.grid.stages; stage++)
-        for (int replica = 0; replica < layout.grid.replicas; replica++) {
-            int rank = pt_grid_rank(layout.grid, stage, replica);
-            pt_phrase_append(&seats, "%s%d", stage > 0 && replica == 0 ? "/" : "", rank);
-            assert_int_equal(pt_grid_stage(layout.grid, rank), stage);
-            assert_int_equal(pt_grid_replica(layout.grid, rank), replica);
+    assert_ok(pt_layout_map_ranks(&layout, &graph, numbers));
+    pt_phrase coordinates = {""};
+    for (int stage = 0; stage < layout.mesh.stages; stage++)
+        for (int replica = 0; replica < layout.mesh.replicas; replica++) {
+            int rank = pt_mesh_rank(layout.mesh, stage, replica);
+            pt_phrase_append(&coordinates, "%s%d", stage > 0 && replica == 0 ? "/" : "", rank);
+            assert_int_equal(pt_mesh_stage(layout.mesh, rank), stage);
+            assert_int_equal(pt_mesh_replica(layout.mesh, rank), replica);
         }
-    assert_string_equal(seats.text, expected);
+    assert_string_equal(coordinates.text, expected);
     pt_layout_destroy(&layout);
     pt_graph_destroy(&graph);
 }

@@ -1,13 +1,13 @@
-/* Runs under mpirun: every kind of transfer, on every grid that the workers can form. */
+/* Runs under mpirun: every kind of transfer, on every mesh that the workers can form. */
 #include "launch/selftest/selftest.h"
 #include "tests/support/devices.h"
 
-static pt_status check_grid(pt_world *world, pt_device *device, const pt_transport *transport, pt_grid grid) {
+static pt_status check_mesh(pt_world *world, pt_device *device, const pt_transport *transport, pt_mesh mesh) {
     pt_communicator communicator;
-    PT_TRY(pt_communicator_open(&communicator, transport, world, device, grid, NULL));
+    PT_TRY(pt_communicator_open(&communicator, transport, world, device, mesh, NULL));
     for (int i = 0; i < pt_transfer_check_count(); i++)
-        PT_TRY_AT(pt_transfer_check_run(i, &communicator), "%d stages of %d replicas", grid.stages,
-                  grid.replicas);
+        PT_TRY_AT(pt_transfer_check_run(i, &communicator), "%d stages of %d replicas", mesh.stages,
+                  mesh.replicas);
     pt_communicator_close(&communicator);
     return PT_OK;
 }
@@ -17,7 +17,7 @@ static pt_status check_all(pt_world *world, const pt_placement *placement) {
     PT_TRY(pt_device_open(&device, placement->backend, placement->request));
     for (int stages = 1; stages <= world->size; stages++)
         if (world->size % stages == 0)
-            PT_TRY(check_grid(world, &device, placement->transport, (pt_grid){stages, world->size / stages}));
+            PT_TRY(check_mesh(world, &device, placement->transport, (pt_mesh){stages, world->size / stages}));
     pt_device_close(&device);
     return PT_OK;
 }

@@ -151,13 +151,13 @@ static void damaged_files_are_refused(void **state) {
 static void a_draft_replaces_its_file_only_when_committed(void **state) {
     write_text("kept", "old");
     for (int commits = 0; commits < 2; commits++) {
-        pt_draft draft = {0};
-        assert_ok(pt_draft_open(&draft, "kept"));
-        pt_phrase temporary = pt_phrase_of("%s", draft.temporary_path);
-        fputs("new", draft.stream);
+        pt_atomic_file atomic = {0};
+        assert_ok(pt_atomic_file_open(&atomic, "kept"));
+        pt_phrase temporary = pt_phrase_of("%s", atomic.temporary_path);
+        fputs("new", atomic.stream);
         if (commits)
-            assert_ok(pt_draft_commit(&draft));
-        pt_draft_close(&draft);
+            assert_ok(pt_atomic_file_commit(&atomic));
+        pt_atomic_file_close(&atomic);
         char *text = read_text("kept");
         assert_string_equal(text, commits ? "new" : "old");
         assert_false(pt_file_exists(temporary.text));

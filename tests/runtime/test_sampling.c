@@ -89,9 +89,9 @@ static void bytes_are_scaled_and_ignored_labels_not_counted(void **state) {
     float inputs[2];
     assert_ok(pt_batch_read_inputs(&batch, (pt_range){1, 1}, inputs));
     assert_memory_equal(inputs, ((float[]){0.2F, 0.4F}), sizeof inputs);
-    pt_label_census census = pt_batch_count_labels(&batch, (double[]){0.5, 3});
-    assert_int_equal(census.count, 2);
-    assert_near(census.weight, 3.5, 0);
+    pt_label_totals label_totals = pt_batch_count_labels(&batch, (double[]){0.5, 3});
+    assert_int_equal(label_totals.count, 2);
+    assert_near(label_totals.weight, 3.5, 0);
     pt_dataset_close(&dataset);
 }
 

@@ -35,10 +35,10 @@ static pt_tensor take(pt_device *device, pt_shape shape) {
 }
 
 static void vgg19_has_seven_of_its_largest_kernels(void **state) {
-    pt_counter counter;
+    pt_meta_device counter;
     pt_graph graph = {0};
     pt_stage stage;
-    assert_ok(pt_counter_open(&counter, (pt_likeness){0}));
+    assert_ok(pt_meta_device_open(&counter, (pt_meta_target){0}));
     pt_model_options vgg = {.preset = {true, PT_VGG19, .classes = 1000}, .is_for_inference = true};
     assert_ok(pt_graph_build(&graph, &vgg, PT_SHAPE(3, 224, 224)));
     track(&counter.device);
@@ -54,8 +54,8 @@ static void vgg19_has_seven_of_its_largest_kernels(void **state) {
 }
 
 static void a_tensor_of_more_than_32_bits_of_elements_counts(void **state) {
-    pt_counter counter;
-    assert_ok(pt_counter_open(&counter, (pt_likeness){0}));
+    pt_meta_device counter;
+    assert_ok(pt_meta_device_open(&counter, (pt_meta_target){0}));
     track(&counter.device);
     take(&counter.device, PT_SHAPE(65536, 65537));
     assert_near((double)counter.device.allocator.counters.allocated / PT_GIB, 16.000244, 5e-7);

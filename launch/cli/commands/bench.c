@@ -9,24 +9,23 @@
 
 enum { BAR_WIDTH = 24 };
 
-static void print_table(const pt_contenders *contenders) {
+static void print_table(const pt_variants *variants) {
     printf("%-13s %13s %10s %10s %11s %9s %11s %15s %7s\n", "layout", "micro-batches", "ms a step",
            "predicted", "samples/s", "speed-up", "efficiency", "imbalance: time", "memory");
-    for (const pt_contender *contender = contenders->items; contender < contenders->items + contenders->count;
-         contender++) {
-        if (!pt_contender_ran(contender)) {
+    for (const pt_variant *variant = variants->items; variant < variants->items + variants->count;
+         variant++) {
+        if (!pt_variant_ran(variant)) {
             overview_print_wrapped(
-                pt_phrase_of("%-13s skipped: %s", contender->name, contender->showing.skipped.text).text);
+                pt_phrase_of("%-13s skipped: %s", variant->name, variant->timing.skipped.text).text);
             continue;
         }
-        double speedup = pt_contender_speedup(contender, contenders);
-        printf("%-13s %13d %10.2f %10.2f %11s %9s %11s %15.2f %7.2f\n", contender->name,
-               contender->showing.micro_batches, 1e3 * contender->showing.outcome.step_seconds,
-               1e3 * contender->showing.predicted_seconds,
-               pt_text_rate(contender->showing.samples_per_second).text,
+        double speedup = pt_variant_speedup(variant, variants);
+        printf("%-13s %13d %10.2f %10.2f %11s %9s %11s %15.2f %7.2f\n", variant->name,
+               variant->timing.micro_batches, 1e3 * variant->timing.outcome.step_seconds,
+               1e3 * variant->timing.predicted_seconds, pt_text_rate(variant->timing.samples_per_second).text,
                isnan(speedup) ? "-" : pt_phrase_of("%.2f", speedup).text,
-               isnan(speedup) ? "-" : pt_phrase_of("%.0f%%", 100 * speedup / contender->worker_count).text,
-               pt_contender_time_imbalance(contender), pt_contender_memory_imbalance(contender));
+               isnan(speedup) ? "-" : pt_phrase_of("%.0f%%", 100 * speedup / variant->worker_count).text,
+               pt_variant_time_imbalance(variant), pt_variant_memory_imbalance(variant));
     }
 }
 
@@ -40,24 +39,24 @@ static pt_phrase bar(double first_share, double second_share, char filler) {
     return bar;
 }
 
-static void print_bars(const pt_contender *contender, int64_t largest_peak) {
-    const pt_outcome *outcome = &contender->showing.outcome;
-    printf("\n%s\n", contender->name);
-    for (int rank = 0; rank < contender->worker_count; rank++) {
-        const pt_worker_report *worker = &contender->workers[rank];
-        double compute = worker->effort.compute_seconds / outcome->seconds;
-        double communication = worker->effort.communication_seconds / outcome->seconds;
-        printf("  %3d %-7s [%s] %3.0f%% %3.0f%% %3.0f%%   [%s] %10s\n", contender->first_rank + rank,
+static void print_bars(const pt_variant *variant, int64_t largest_peak) {
+    const pt_outcome *outcome = &variant->timing.outcome;
+    printf("\n%s\n", variant->name);
+    for (int rank = 0; rank < variant->worker_count; rank++) {
+        const pt_worker_report *worker = &variant->workers[rank];
+        double compute = worker->times.compute_seconds / outcome->seconds;
+        double communication = worker->times.communication_seconds / outcome->seconds;
+        printf("  %3d %-7s [%s] %3.0f%% %3.0f%% %3.0f%%   [%s] %10s\n", variant->first_rank + rank,
                worker->device, bar(compute, communication, '.').text, 100 * compute, 100 * communication,
-               100 * pt_idle_seconds(&worker->effort, outcome) / outcome->seconds,
+               100 * pt_idle_seconds(&worker->times, outcome) / outcome->seconds,
                bar((double)worker->memory.peak_allocated / (double)largest_peak, 0, ' ').text,
                pt_text_bytes(worker->memory.peak_allocated).text);
     }
 }
 
 static void print_report(const pt_bench *bench, const pt_words *verdict, const pt_words *findings) {
-    const pt_contenders *contenders = &bench->contenders;
-    const pt_contender *winner = pt_bench_winner(bench), *end = contenders->items + contenders->count;
+    const pt_variants *variants = &bench->variants;
+    const pt_variant *winner = pt_bench_winner(bench), *end = variants->items + variants->count;
     printf("model   %s\n", overview_describe_model(&bench->session.graph).text);
     printf("device  %s\n", winner->workers[0].device_model);
     printf("bench   %s, batches of %s, %s\n\n", pt_text_counted(bench->session.world->size, "worker").text,
@@ -66,17 +65,16 @@ static void print_report(const pt_bench *bench, const pt_words *verdict, const p
     for (int i = 0; i < findings->count; i++)
         puts(findings->items[i]);
     putchar('\n');
-    print_table(contenders);
+    print_table(variants);
     printf("\nImbalance is the largest worker's compute time, or peak memory, over the mean.\n\n"
            "%-14s%-44s%s\n",
            "worker", "# compute  = communication  . idle", "peak memory");
     int64_t largest_peak = 1;
-    for (const pt_contender *contender = contenders->items; contender < end; contender++)
-        largest_peak =
-            pt_max(largest_peak, pt_contender_ran(contender) ? pt_contender_largest_peak(contender) : 0);
-    for (const pt_contender *contender = contenders->items; contender < end; contender++)
-        if (pt_contender_ran(contender))
-            print_bars(contender, largest_peak);
+    for (const pt_variant *variant = variants->items; variant < end; variant++)
+        largest_peak = pt_max(largest_peak, pt_variant_ran(variant) ? pt_variant_largest_peak(variant) : 0);
+    for (const pt_variant *variant = variants->items; variant < end; variant++)
+        if (pt_variant_ran(variant))
+            print_bars(variant, largest_peak);
     putchar('\n');
     for (int i = 0; i < verdict->count; i++)
         overview_print_wrapped(verdict->items[i]);

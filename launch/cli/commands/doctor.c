@@ -68,7 +68,7 @@ static pt_status list_workers(doctor *doctor) {
     pt_phrase own = pt_phrase_of("%s on %s: %s", doctor->device.name, world->host, doctor->device.model),
               *all;
     PT_NEW(all, world->size);
-    pt_status status = pt_world_gather_all(world, &own, sizeof own, all);
+    pt_status status = pt_world_all_gather(world, &own, sizeof own, all);
     for (int rank = 0; rank < world->size && status == PT_OK; rank++)
         add_fact(doctor, pt_phrase_of("worker %d", rank).text, all[rank].text);
     free(all);
@@ -114,7 +114,7 @@ static void record(doctor *doctor, const char *name, pt_status status, const cha
 static void check_transfers(doctor *doctor) {
     pt_communicator communicator;
     pt_status status = pt_placement_connect(&doctor->placement, &communicator, doctor->world, &doctor->device,
-                                            (pt_grid){1, doctor->world->size}, NULL);
+                                            (pt_mesh){1, doctor->world->size}, NULL);
     record(doctor, pt_phrase_of("connecting over %s", doctor->placement.transport->name).text, status, "");
     for (int i = 0; i < pt_transfer_check_count() && status == PT_OK; i++)
         record(doctor, pt_phrase_of("transfer %s", pt_transfer_check_name(i)).text,
@@ -150,7 +150,7 @@ static pt_status examine(doctor *doctor) {
     pt_device_close(&doctor->device);
     for (pt_mode mode = PT_MODE_DATA; mode <= PT_MODE_MODEL && doctor->failures == 0; mode++) {
         double difference = 0;
-        pt_status status = pt_run_check(world, &doctor->options, mode, &difference);
+        pt_status status = pt_layout_check(world, &doctor->options, mode, &difference);
         record(doctor, pt_phrase_of("training in %s mode", pt_mode_names[mode]).text, status,
                pt_phrase_of("losses within %.1g of one CPU worker's", difference).text);
     }

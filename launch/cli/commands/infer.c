@@ -13,11 +13,11 @@ static pt_status report_test(const invocation *invocation, const pt_session *ses
     if (invocation->line->json) {
         json_t *document = pt_document_test(test, invocation->config->loss.kind);
         if (overview_has_names(session))
-            pt_breakdown_describe(session, document);
+            pt_class_metrics_describe(session, document);
         return pt_document_write(document, stdout, false);
     }
     printf("%s  on %s\n", console_describe_test(test).text, pt_text_counted(test->samples, "sample").text);
-    overview_print_breakdown(stdout, session);
+    overview_print_class_metrics(stdout, session);
     return PT_OK;
 }
 

@@ -66,7 +66,7 @@ static void print_layer_table(const pt_graph *graph) {
          "convolutions.\n");
 }
 
-static void print_memory_table(const pt_plan *plan) {
+static void print_memory_table(const pt_dry_run *plan) {
     printf("worker");
     for (int kind = 0; kind < PT_MEMORY_KINDS; kind++)
         printf("  %10s", pt_memory_kind_names[kind]);
@@ -81,12 +81,12 @@ static void print_memory_table(const pt_plan *plan) {
         }
         printf("  %10s  %10s  %10s\n", pt_text_bytes(worker->memory.peak_allocated).text,
                pt_text_bytes(worker->memory.peak_reserved).text,
-               plan->knows_rooms ? pt_text_bytes(worker->room.bytes).text : "?");
+               plan->knows_budgets ? pt_text_bytes(worker->budget.bytes).text : "?");
     }
     putchar('\n');
 }
 
-static void print_work_table(const pt_plan *plan) {
+static void print_work_table(const pt_dry_run *plan) {
     printf("worker  %15s  %10s  %8s  %11s\n", "a step's FLOPs", "bytes", "launches", "roofline");
     for (int rank = 0; rank < plan->world.size; rank++) {
         pt_meter_row total = pt_meter_total(&plan->work[rank]);
@@ -99,7 +99,7 @@ static void print_work_table(const pt_plan *plan) {
     putchar('\n');
 }
 
-static void print_time(const pt_plan *plan) {
+static void print_time(const pt_dry_run *plan) {
     const pt_session *session = &plan->session;
     for (int i = 0; i < session->reasons.count; i++)
         overview_print_wrapped(pt_phrase_of("auto: %s", session->reasons.items[i]).text);
@@ -125,22 +125,22 @@ static void print_time(const pt_plan *plan) {
             : "The layers were timed here.");
 }
 
-static void print_fit(const pt_plan *plan) {
+static void print_fit(const pt_dry_run *plan) {
     const pt_session *session = &plan->session;
     if (plan->is_estimate && !plan->is_for_profile)
         overview_print_wrapped("No GPU here can be asked, so the libraries' workspace is an estimate.");
     else if (plan->is_upper_bound)
         overview_print_wrapped("The run makes choices by timing, so these figures are upper bounds.");
-    if (!plan->knows_rooms) {
+    if (!plan->knows_budgets) {
         overview_print_wrapped(
             "Set device.memory_limit to learn whether the run fits, and the largest batch that does.");
         return;
     }
-    if (!session->workers[0].room.is_limit && !plan->is_for_profile)
+    if (!session->workers[0].budget.is_limit && !plan->is_for_profile)
         overview_print_wrapped("Room is what is free here now, divided among the workers that would share "
                                "it; set device.memory_limit to plan for other devices.");
     char verdict[PT_MESSAGE_SIZE + 1];
-    snprintf(verdict, sizeof verdict, "%s.", plan->shortage ? plan->shortage : "the run fits");
+    snprintf(verdict, sizeof verdict, "%s.", plan->oom_advice ? plan->oom_advice : "the run fits");
     verdict[0] = (char)toupper(verdict[0]);
     overview_print_wrapped(verdict);
     bool is_all = plan->largest_batch == pt_max(session->train.samples->count, session->test.samples->count);
@@ -149,10 +149,10 @@ static void print_fit(const pt_plan *plan) {
                is_all ? ", which is all of the data" : "");
 }
 
-static pt_status print_reports(const pt_plan *plan, FILE *stream) {
+static pt_status print_reports(const pt_dry_run *plan, FILE *stream) {
     for (int rank = 0; rank < plan->world.size; rank++) {
         pt_memory_report report = {.usage = {-1, -1, -1}};
-        pt_status status = pt_forecast_worker(&plan->session, &plan->session.programs, rank,
+        pt_status status = pt_estimate_memory(&plan->session, &plan->session.programs, rank,
                                               &(pt_memory_counters){0}, &report.inventory);
         pt_inventory_sort(&report.inventory);
         fprintf(stream, "== worker %d: memory at its peak ==\n", rank);
@@ -164,11 +164,11 @@ static pt_status print_reports(const pt_plan *plan, FILE *stream) {
     return PT_OK;
 }
 
-static pt_status print_plan(const pt_plan *plan, const command_line *line) {
+static pt_status print_plan(const pt_dry_run *plan, const command_line *line) {
     if (line->memory)
         PT_TRY(print_reports(plan, line->json ? stderr : stdout));
     if (line->json)
-        return pt_document_write(pt_plan_document(plan), stdout, false);
+        return pt_document_write(pt_dry_run_document(plan), stdout, false);
     print_layer_table(&plan->session.graph);
     overview_print_plan(&(console){.stream = stdout}, &plan->session, NULL);
     print_memory_table(plan);
@@ -180,8 +180,8 @@ static pt_status print_plan(const pt_plan *plan, const command_line *line) {
 
 static pt_status print_as_layers(const pt_config *config, const pt_listener *listener) {
     pt_world alone = {.size = 1};
-    pt_session session = {.world = &alone, .config = config, .is_imagined = true};
-    pt_status status = pt_problem_read(&session, listener, NULL); /* for a preset's classes */
+    pt_session session = {.world = &alone, .config = config, .is_dry_run = true};
+    pt_status status = pt_job_read(&session, listener, NULL); /* for a preset's classes */
     pt_model_options model = session.model;
     pt_session_close(&session);
     PT_TRY(status);
@@ -207,13 +207,13 @@ pt_status command_plan(const invocation *invocation) {
     if (world->rank == 0 && line->layers) {
         status = print_as_layers(invocation->config, &listener);
     } else if (world->rank == 0) {
-        pt_plan plan;
-        status = pt_plan_make(&plan, invocation->config,
-                              line->workers > 0 || world->size == 1 ? line->workers : world->size,
-                              line->machine, &listener);
+        pt_dry_run plan;
+        status = pt_dry_run_make(&plan, invocation->config,
+                                 line->workers > 0 || world->size == 1 ? line->workers : world->size,
+                                 line->machine, &listener);
         if (status == PT_OK)
             status = print_plan(&plan, line);
-        pt_plan_close(&plan);
+        pt_dry_run_close(&plan);
     }
     return pt_world_agree(world, status);
 }

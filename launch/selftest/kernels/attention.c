@@ -54,7 +54,7 @@ static pt_status take_heads(pt_trial *trial, int64_t samples, int64_t positions,
  * Fused backward reads the rounded output. With `is_output_given` that is the same on both sides. */
 static pt_status run_attention(pt_trial *trial, const form *form, pt_type type, bool is_fused,
                                bool is_output_given) {
-    pt_attention call = {PT_FIND_OUTPUT,
+    pt_attention call = {PT_PASS_FORWARD,
                          type,
                          form->samples,
                          form->heads,
@@ -80,7 +80,7 @@ static pt_status run_attention(pt_trial *trial, const form *form, pt_type type, 
     PT_TRY(pt_trial_upload(trial));
     PT_TRY(trial->kernels->attend(trial->device, &call));
     call.output.data = output;
-    call.task = PT_FIND_INPUT_GRADIENT;
+    call.task = PT_PASS_BACKWARD_DATA;
     return trial->kernels->attend(trial->device, &call);
 }
 

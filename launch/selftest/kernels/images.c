@@ -22,19 +22,19 @@ pt_status pt_check_convolve(pt_trial *trial) {
     convolution.type = pt_trial_choose_product_type(trial);
     pt_kernel_task task = convolution.task = (pt_kernel_task)pt_trial_choose(trial, 3);
     bool has_ending = pt_trial_choose(trial, 2);
-    convolution.relu = has_ending && task == PT_FIND_OUTPUT;
-    convolution.accumulate = has_ending && task == PT_FIND_WEIGHT_GRADIENT;
+    convolution.relu = has_ending && task == PT_PASS_FORWARD;
+    convolution.accumulate = has_ending && task == PT_PASS_BACKWARD_WEIGHTS;
     pt_phrase_append(&trial->description, ", task %d, ending %d", task, has_ending);
     /* cuDNN rounds a weight gradient to the inputs' type, and an output before its bias. */
     trial->tolerance = 2e-5;
-    trial->roundings = task == PT_FIND_WEIGHT_GRADIENT || convolution.relu ? 1.5 : 0;
+    trial->roundings = task == PT_PASS_BACKWARD_WEIGHTS || convolution.relu ? 1.5 : 0;
     trial->misaligned = false; /* cuDNN needs whole vectors, and a layer's tensors always start on one */
     int64_t samples = convolution.window.samples;
     PT_TRY(pt_take_values(trial, samples * pt_convolution_inputs(&convolution),
-                          task == PT_FIND_INPUT_GRADIENT ? NAN : 1, &convolution.input));
+                          task == PT_PASS_BACKWARD_DATA ? NAN : 1, &convolution.input));
     PT_TRY(pt_take_values(trial, samples * pt_convolution_outputs(&convolution),
-                          task == PT_FIND_OUTPUT ? NAN : 1, &convolution.output));
-    if (task == PT_FIND_WEIGHT_GRADIENT)
+                          task == PT_PASS_FORWARD ? NAN : 1, &convolution.output));
+    if (task == PT_PASS_BACKWARD_WEIGHTS)
         PT_TRY(pt_take_floats(trial, pt_convolution_weights(&convolution), has_ending ? 1 : NAN,
                               &convolution.weights));
     else

@@ -17,17 +17,17 @@ pt_status pt_check_layer_norm(pt_trial *trial) {
     trial->tolerance = 2e-5;
     int64_t count = size[0] * size[1];
     bool adds = pt_trial_choose(trial, 2);
-    for (int i = 0; i < 2 && adds && norm.task == PT_FIND_OUTPUT; i++) /* whose sums need no rounding */
+    for (int i = 0; i < 2 && adds && norm.task == PT_PASS_FORWARD; i++) /* whose sums need no rounding */
         PT_TRY(pt_take_whole_numbers(trial, trial->type, count, 9 + i, &norm.addends[i]));
     PT_TRY(pt_trial_take(trial, trial->type, count, norm.addends[0] ? NAN : 1, 4, &norm.input));
     PT_TRY(pt_take_values(trial, count, 1, &norm.output_gradient));
-    bool adds_gradient = adds && norm.task == PT_FIND_INPUT_GRADIENT;
+    bool adds_gradient = adds && norm.task == PT_PASS_BACKWARD_DATA;
     PT_TRY(pt_take_values(trial, count, adds_gradient ? 1 : NAN, &norm.result));
     norm.gradient_addend = adds_gradient ? norm.result : NULL;
     trial->roundings = adds_gradient;
     PT_TRY(pt_take_floats(trial, norm.width, 2, &norm.weight));
     PT_TRY(pt_take_floats(trial, norm.width, 1, &norm.bias));
-    if (norm.task != PT_FIND_OUTPUT || !trial->misaligned)
+    if (norm.task != PT_PASS_FORWARD || !trial->misaligned)
         PT_TRY(pt_trial_take(trial, PT_F32, 2 * norm.rows, 1, 2, &norm.statistics));
     norm.weight_gradient.accumulate = norm.bias_gradient.accumulate = adds;
     PT_TRY(pt_take_floats(trial, norm.width, adds ? 1 : NAN, &norm.weight_gradient.data));
@@ -63,7 +63,7 @@ pt_status pt_check_batch_norm(pt_trial *trial) {
     pt_batch_norm norm = {
         .channels = pt_choose_count(trial) % 1000, .count = 10, .epsilon = 1e-3F, .share = 0.3};
     norm.task = (pt_kernel_task)pt_trial_choose(trial, 3);
-    bool uses_batch = pt_trial_choose(trial, 2) || norm.task == PT_FIND_WEIGHT_GRADIENT;
+    bool uses_batch = pt_trial_choose(trial, 2) || norm.task == PT_PASS_BACKWARD_WEIGHTS;
     pt_phrase_append(&trial->description, ", task %d, from the batch %d", norm.task, uses_batch);
     if (uses_batch) {
         norm.momentum = 0.2F;
@@ -75,7 +75,7 @@ pt_status pt_check_batch_norm(pt_trial *trial) {
     PT_TRY(pt_trial_take(trial, PT_F32, norm.channels, 0.5, 2, &norm.running_variance));
     pt_gradient gradient;
     PT_TRY(pt_take_gradient(trial, 2 * norm.channels, &gradient));
-    if (norm.task == PT_FIND_WEIGHT_GRADIENT) {
+    if (norm.task == PT_PASS_BACKWARD_WEIGHTS) {
         norm.weight_gradient = gradient;
         norm.bias_gradient = (pt_gradient){gradient.data + norm.channels, gradient.accumulate};
     }

@@ -50,8 +50,8 @@ pt_status pt_check_large_matmul(pt_trial *trial) {
     int choice = 2 * pt_trial_choose(trial, 2) + trial->misaligned;
     pt_kernel_task task = (pt_kernel_task)(choice % 3);
     trial->misaligned = false;
-    product.transpose_b = task == PT_FIND_OUTPUT;
-    product.transpose_a = product.accumulate = task == PT_FIND_WEIGHT_GRADIENT;
+    product.transpose_b = task == PT_PASS_FORWARD;
+    product.transpose_a = product.accumulate = task == PT_PASS_BACKWARD_WEIGHTS;
     product.c_type = product.accumulate ? PT_F32 : product.type;
     trial->description =
         pt_phrase_of("%d by %d by %d, task %d", (int)size[0], (int)size[1], (int)size[2], task);

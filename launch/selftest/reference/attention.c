@@ -83,7 +83,7 @@ static double dot(const float *a, const float *b, int64_t count) {
 /* The first query of a group's first head overwrites the gradients of the keys and values. */
 static void attend_with(const pt_attention *c, asker a, double *scores, double *gradients) {
     int64_t group = c->heads / c->kv_heads, kv_head = a.head / group, keys = c->mask.keys;
-    bool goes_back = c->task != PT_FIND_OUTPUT, is_first = a.query == 0 && a.head % group == 0;
+    bool goes_back = c->task != PT_PASS_FORWARD, is_first = a.query == 0 && a.head % group == 0;
 #define OF_QUERY(heads, field) head_at(c, c->heads.field, c->heads.strides, a.sample, a.query, a.head)
 #define OF_KEY(heads, field) head_at(c, c->heads.field, c->heads.strides, a.sample, j, kv_head)
     for (int64_t j = 0; j < keys; j++) {

@@ -31,11 +31,11 @@ static void add_products(const pt_convolution *c, double *sums) {
                 input_index(w, (place){at.sample, at.row * w->stride - w->padding + tap / depth / w->kernel,
                                        at.column * w->stride - w->padding + tap / depth % w->kernel,
                                        at.channel / (c->out_channels / c->groups) * depth + tap % depth});
-            if (input >= 0 && c->task == PT_FIND_OUTPUT)
+            if (input >= 0 && c->task == PT_PASS_FORWARD)
                 sums[output] += (double)FLOATS(c->input)[input] * FLOATS(c->weights)[weight];
-            if (input >= 0 && c->task == PT_FIND_INPUT_GRADIENT)
+            if (input >= 0 && c->task == PT_PASS_BACKWARD_DATA)
                 sums[input] += (double)FLOATS(c->output)[output] * FLOATS(c->weights)[weight];
-            if (input >= 0 && c->task == PT_FIND_WEIGHT_GRADIENT)
+            if (input >= 0 && c->task == PT_PASS_BACKWARD_WEIGHTS)
                 sums[weight] += (double)FLOATS(c->output)[output] * FLOATS(c->input)[input];
         }
     }

@@ -38,9 +38,9 @@ static void pass_row_back(const pt_layer_norm *n, int64_t row) {
 }
 
 pt_status pt_reference_layer_norm(pt_device *device, const pt_layer_norm *n) {
-    for (int64_t row = 0; row < n->rows && n->task != PT_FIND_WEIGHT_GRADIENT; row++)
-        (n->task == PT_FIND_OUTPUT ? normalise_row : pass_row_back)(n, row);
-    for (int64_t i = 0; i < n->width && n->task == PT_FIND_WEIGHT_GRADIENT; i++) {
+    for (int64_t row = 0; row < n->rows && n->task != PT_PASS_BACKWARD_WEIGHTS; row++)
+        (n->task == PT_PASS_FORWARD ? normalise_row : pass_row_back)(n, row);
+    for (int64_t i = 0; i < n->width && n->task == PT_PASS_BACKWARD_WEIGHTS; i++) {
         double products = 0, gradients = 0;
         for (int64_t row = 0; row < n->rows; row++) {
             products += FLOATS(n->output_gradient)[row * n->width + i] * normalised(n, row, i);
@@ -77,9 +77,9 @@ static void normalise_channel(const pt_batch_norm *n, int64_t c) {
     pt_channel_map forward = {(float)means[0], (float)(n->weight[c] / deviation), 0, n->bias[c]};
     pt_channel_map backward = {forward.centre, (float)(-n->weight[c] * covariance / pow(deviation, 3)),
                                forward.input_slope, (float)(-n->weight[c] * means[2] / deviation)};
-    if (n->task != PT_FIND_WEIGHT_GRADIENT)
-        n->maps[c] = n->task == PT_FIND_OUTPUT ? forward : backward;
-    if (n->task == PT_FIND_OUTPUT && n->momentum > 0) {
+    if (n->task != PT_PASS_BACKWARD_WEIGHTS)
+        n->maps[c] = n->task == PT_PASS_FORWARD ? forward : backward;
+    if (n->task == PT_PASS_FORWARD && n->momentum > 0) {
         n->running_mean[c] = (float)((1.0 - n->momentum) * n->running_mean[c] + n->momentum * means[0]);
         n->running_variance[c] =
             (float)((1.0 - n->momentum) * n->running_variance[c] + n->momentum * variance / (1 - 1 / count));

@@ -31,12 +31,12 @@ typedef struct {
     PT_FUNCTION(ncclBroadcast);
 } library;
 
-enum { EVERYONE = PT_TEAM_COUNT, CIRCLE_COUNT };
+enum { EVERYONE = PT_MESH_DIMS, COMM_COUNT };
 
 typedef struct {
     library api;
-    ncclComm_t
-        circles[CIRCLE_COUNT]; /* a team has one of its own unless it is one worker, or everyone in order */
+    ncclComm_t comms[COMM_COUNT]; /* a process group has one of its own unless it is one worker, or everyone
+                                     in order */
     pt_event *ready;
     bool blocks;
 } nccl_state;
@@ -87,10 +87,10 @@ static pt_status is_settled(void *context, bool *met) {
     const pt_communicator *communicator = context;
     const nccl_state *state = communicator->state;
     *met = true;
-    for (int circle = 0; circle < CIRCLE_COUNT; circle++) {
+    for (int comm = 0; comm < COMM_COUNT; comm++) {
         ncclResult_t result = ncclSuccess;
-        if (state->circles[circle])
-            PT_TRY(check(communicator, state->api.ncclCommGetAsyncError(state->circles[circle], &result)));
+        if (state->comms[comm])
+            PT_TRY(check(communicator, state->api.ncclCommGetAsyncError(state->comms[comm], &result)));
         PT_TRY(check(communicator, result));
         *met &= result == ncclSuccess;
     }
@@ -106,24 +106,23 @@ static ncclResult_t enqueue(const pt_communicator *communicator, const pt_transf
     const nccl_state *state = communicator->state;
     size_t count = (size_t)transfer->count, bytes = count * (size_t)pt_type_size(transfer->type);
     if (transfer->kind == PT_TRANSFER_SEND)
-        return state->api.ncclSend(transfer->data, bytes, ncclUint8, transfer->peer, state->circles[EVERYONE],
+        return state->api.ncclSend(transfer->data, bytes, ncclUint8, transfer->peer, state->comms[EVERYONE],
                                    stream);
     if (transfer->kind == PT_TRANSFER_RECEIVE)
-        return state->api.ncclRecv(transfer->data, bytes, ncclUint8, transfer->peer, state->circles[EVERYONE],
+        return state->api.ncclRecv(transfer->data, bytes, ncclUint8, transfer->peer, state->comms[EVERYONE],
                                    stream);
-    ncclComm_t circle = state->circles[state->circles[transfer->team] ? (int)transfer->team : EVERYONE];
+    ncclComm_t comm = state->comms[state->comms[transfer->dim] ? (int)transfer->dim : EVERYONE];
     if (transfer->kind == PT_TRANSFER_BROADCAST)
-        return state->api.ncclBroadcast(transfer->data, transfer->data, bytes, ncclUint8, 0, circle, stream);
+        return state->api.ncclBroadcast(transfer->data, transfer->data, bytes, ncclUint8, 0, comm, stream);
     ncclDataType_t type = transfer->type == PT_F64 ? ncclFloat64 : ncclFloat32;
-    if (transfer->kind == PT_TRANSFER_SUM)
-        return state->api.ncclAllReduce(transfer->data, transfer->data, count, type, ncclSum, circle, stream);
-    pt_team team = pt_communicator_team(communicator, transfer->team);
-    size_t members = (size_t)team.size;
-    char *own = (char *)transfer->data + bytes / members * (size_t)team.own;
-    if (transfer->kind == PT_TRANSFER_SUM_PARTS)
-        return state->api.ncclReduceScatter(transfer->data, own, count / members, type, ncclSum, circle,
-                                            stream);
-    return state->api.ncclAllGather(own, transfer->data, count / members, type, circle, stream);
+    if (transfer->kind == PT_TRANSFER_ALL_REDUCE)
+        return state->api.ncclAllReduce(transfer->data, transfer->data, count, type, ncclSum, comm, stream);
+    pt_process_group members = pt_communicator_group(communicator, transfer->dim);
+    size_t size = (size_t)members.size;
+    char *own = (char *)transfer->data + bytes / size * (size_t)members.own;
+    if (transfer->kind == PT_TRANSFER_REDUCE_SCATTER)
+        return state->api.ncclReduceScatter(transfer->data, own, count / size, type, ncclSum, comm, stream);
+    return state->api.ncclAllGather(own, transfer->data, count / size, type, comm, stream);
 }
 
 /* Behind all that is queued on the compute stream. */
@@ -141,12 +140,12 @@ static pt_status enqueue_group(pt_communicator *communicator, const pt_transfer 
     return PT_OK;
 }
 
-static void abort_circles(const pt_communicator *communicator) {
+static void abort_comms(const pt_communicator *communicator) {
     nccl_state *state = communicator->state;
-    for (int circle = 0; circle < CIRCLE_COUNT; circle++) {
-        if (state->circles[circle])
-            PT_WATCHED(communicator->device, "NCCL", state->api.ncclCommAbort(state->circles[circle]));
-        state->circles[circle] = NULL;
+    for (int comm = 0; comm < COMM_COUNT; comm++) {
+        if (state->comms[comm])
+            PT_WATCHED(communicator->device, "NCCL", state->api.ncclCommAbort(state->comms[comm]));
+        state->comms[comm] = NULL;
     }
 }
 
@@ -166,9 +165,9 @@ static pt_status is_over_for_all(void *context, bool *met) {
     if (wait->status == PT_OK && is_done && wait->event)
         wait->status = device->backend->query_event(device, wait->event, &is_done);
     if (wait->status != PT_OK && ((const nccl_state *)communicator->state)->blocks)
-        abort_circles(communicator); /* which brings the others out of their calls */
+        abort_comms(communicator); /* which brings the others out of their calls */
     double counts[] = {wait->status != PT_OK, !is_done};
-    PT_TRY(pt_world_sum(communicator->world, counts, PT_LENGTH(counts)));
+    PT_TRY(pt_world_all_reduce(communicator->world, counts, PT_LENGTH(counts)));
     *met = counts[0] > 0 || counts[1] == 0;
     return PT_OK;
 }
@@ -180,31 +179,32 @@ static pt_status settle_together(pt_communicator *communicator, pt_status status
     PT_TRY(pt_world_wait(communicator->world, is_over_for_all, &wait, "NCCL to connect the workers"));
     status = pt_world_agree(communicator->world, wait.status);
     if (status != PT_OK)
-        abort_circles(communicator);
+        abort_comms(communicator);
     return status;
 }
 
-static pt_status begin_joining(pt_communicator *communicator, int circle, pt_team team, ncclUniqueId id) {
+static pt_status begin_joining(pt_communicator *communicator, int comm, pt_process_group members,
+                               ncclUniqueId id) {
     nccl_state *state = communicator->state;
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = state->blocks;
     TRY_NCCL(communicator,
-             state->api.ncclCommInitRankConfig(&state->circles[circle], team.size, id, team.own, &config));
+             state->api.ncclCommInitRankConfig(&state->comms[comm], members.size, id, members.own, &config));
     return PT_OK;
 }
 
-/* The team's first worker makes its id, and MPI hands the ids round. */
-static pt_status join_circle(pt_communicator *communicator, int circle, pt_team team) {
+/* The process group's first worker makes its id, and MPI hands the ids round. */
+static pt_status join_comm(pt_communicator *communicator, int comm, pt_process_group members) {
     nccl_state *state = communicator->state;
     ncclUniqueId id = {0}, *ids;
     PT_TRY(settle_together(
-        communicator, team.own == 0 ? check(communicator, state->api.ncclGetUniqueId(&id)) : PT_OK, NULL));
+        communicator, members.own == 0 ? check(communicator, state->api.ncclGetUniqueId(&id)) : PT_OK, NULL));
     PT_NEW(ids, communicator->world->size);
-    pt_status status = pt_world_gather_all(communicator->world, &id, sizeof id, ids);
-    id = ids[pt_team_rank(team, 0)];
+    pt_status status = pt_world_all_gather(communicator->world, &id, sizeof id, ids);
+    id = ids[pt_process_group_rank(members, 0)];
     free(ids);
     PT_TRY(status);
-    return settle_together(communicator, begin_joining(communicator, circle, team, id), NULL);
+    return settle_together(communicator, begin_joining(communicator, comm, members, id), NULL);
 }
 
 static pt_status try_out(pt_communicator *communicator, const pt_transfer *transfers, int count) {
@@ -215,14 +215,14 @@ static pt_status try_out(pt_communicator *communicator, const pt_transfer *trans
                            done);
 }
 
-/* NCCL takes its memory, and finds out whether it can reach a GPU, at the first transfer with each team and
- * each peer. So those come now, on the device's workspace. */
+/* NCCL takes its memory, and finds out whether it can reach a GPU, at the first transfer with each process
+ * group and each peer. So those come now, on the device's workspace. */
 static pt_status warm_up(pt_communicator *communicator) {
     float *floats = communicator->device->workspace.data;
-    for (pt_team_kind team = 0; team < PT_TEAM_COUNT; team++)
-        if (pt_communicator_team(communicator, team).size > 1)
-            PT_TRY(
-                try_out(communicator, &(pt_transfer){PT_TRANSFER_SUM, .team = team, floats, 1, PT_F32}, 1));
+    for (pt_mesh_dim dim = 0; dim < PT_MESH_DIMS; dim++)
+        if (pt_communicator_group(communicator, dim).size > 1)
+            PT_TRY(try_out(communicator,
+                           &(pt_transfer){PT_TRANSFER_ALL_REDUCE, .dim = dim, floats, 1, PT_F32}, 1));
     pt_transfer *greetings;
     int count = 0;
     PT_NEW(greetings, 2 * communicator->world->size);
@@ -235,9 +235,9 @@ static pt_status warm_up(pt_communicator *communicator) {
     return status;
 }
 
-static bool is_in_rank_order(pt_team team) {
-    for (int member = 0; member < team.size; member++)
-        if (pt_team_rank(team, member) != member)
+static bool is_in_rank_order(pt_process_group members) {
+    for (int member = 0; member < members.size; member++)
+        if (pt_process_group_rank(members, member) != member)
             return false;
     return true;
 }
@@ -255,11 +255,11 @@ static pt_status open_transport(pt_communicator *communicator) {
     state->blocks = version / 100 == NCCL_VERSION(2, 26, 0) / 100;
     PT_TRY(device->backend->create_event(device, false,
                                          &state->ready)); /* which selects the GPU for NCCL, too */
-    PT_TRY(join_circle(communicator, EVERYONE, (pt_team){0, 1, world->size, world->rank}));
-    for (int kind = 0; kind < PT_TEAM_COUNT; kind++) {
-        pt_team team = pt_communicator_team(communicator, (pt_team_kind)kind);
-        if (team.size > 1 && (team.size < world->size || !is_in_rank_order(team)))
-            PT_TRY(join_circle(communicator, kind, team));
+    PT_TRY(join_comm(communicator, EVERYONE, (pt_process_group){0, 1, world->size, world->rank}));
+    for (int kind = 0; kind < PT_MESH_DIMS; kind++) {
+        pt_process_group members = pt_communicator_group(communicator, (pt_mesh_dim)kind);
+        if (members.size > 1 && (members.size < world->size || !is_in_rank_order(members)))
+            PT_TRY(join_comm(communicator, kind, members));
     }
     return warm_up(communicator);
 }
@@ -268,8 +268,8 @@ static void close_transport(pt_communicator *communicator) {
     nccl_state *state = communicator->state;
     pt_phrase pending_error = pt_phrase_of("%s", pt_error_message());
     bool is_sound = true;
-    for (int circle = 0; circle < CIRCLE_COUNT; circle++) {
-        ncclComm_t own = state->circles[circle];
+    for (int comm = 0; comm < COMM_COUNT; comm++) {
+        ncclComm_t own = state->comms[comm];
         if (!own)
             continue;
         is_sound = is_sound &&
@@ -278,7 +278,7 @@ static void close_transport(pt_communicator *communicator) {
                    settle(communicator, "NCCL to finish") == PT_OK;
         PT_WATCHED(communicator->device, "NCCL",
                    (is_sound ? state->api.ncclCommDestroy : state->api.ncclCommAbort)(own));
-        state->circles[circle] = NULL;
+        state->comms[comm] = NULL;
     }
     if (!is_sound) /* the work is done, or an earlier error is on its way to the user */
         pt_error_set("%s", pending_error.text);

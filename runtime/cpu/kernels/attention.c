@@ -52,12 +52,12 @@ PT_VECTORISED static void softmax_work(const void *job, pt_range rows, int part)
         pt_softmax_row row = pt_softmax_row_at(softmax, index);
         pt_range elements = {index * softmax->stride, softmax->columns};
         int64_t first = row.keys.first;
-        float *shares = pt_cpu_draft(softmax->type, softmax->probabilities, elements,
-                                     pt_cpu_row_buffer(buffers, part, 0));
+        float *shares = pt_cpu_result_tile(softmax->type, softmax->probabilities, elements,
+                                           pt_cpu_row_buffer(buffers, part, 0));
         find_shares(softmax->scale, softmax->scores + elements.first + first, row.keys.count, shares + first);
         if (softmax->probability_gradient) {
-            float *result = pt_cpu_draft(softmax->type, softmax->score_gradient, elements,
-                                         pt_cpu_row_buffer(buffers, part, 1));
+            float *result = pt_cpu_result_tile(softmax->type, softmax->score_gradient, elements,
+                                               pt_cpu_row_buffer(buffers, part, 1));
             pass_shares_back(softmax, row, shares + first,
                              softmax->probability_gradient + elements.first + first, result + first);
             clear_hidden(result, row.keys, softmax->columns);

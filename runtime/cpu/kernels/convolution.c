@@ -15,7 +15,7 @@ static pt_dnn_tensor weights_of(const pt_convolution *convolution) {
     int64_t groups = convolution->groups, kernel = convolution->window.kernel;
     int64_t outputs = convolution->out_channels / groups, inputs = convolution->window.channels / groups,
             filter = kernel * kernel * inputs;
-    pt_type type = convolution->task == PT_FIND_WEIGHT_GRADIENT ? PT_F32 : convolution->type;
+    pt_type type = convolution->task == PT_PASS_BACKWARD_WEIGHTS ? PT_F32 : convolution->type;
     if (groups == 1)
         return image_of(type, outputs, inputs, kernel, kernel);
     return (pt_dnn_tensor){type,
@@ -59,14 +59,14 @@ static pt_status convolve_slices(pt_device *device, const pt_convolution *whole,
                 outputs = slice.window.samples * pt_convolution_outputs(whole);
         wide.window = slice.window;
         wide.accumulate = slice.accumulate;
-        if (whole->task != PT_FIND_INPUT_GRADIENT)
+        if (whole->task != PT_PASS_BACKWARD_DATA)
             PT_TRY(pt_cpu_convert(device, inputs, whole->type, slice.input, PT_F32, wide.input));
-        if (whole->task != PT_FIND_OUTPUT)
+        if (whole->task != PT_PASS_FORWARD)
             PT_TRY(pt_cpu_convert(device, outputs, whole->type, slice.output, PT_F32, wide.output));
         PT_TRY(convolve_as_it_is(device, &wide, scratch));
-        if (whole->task == PT_FIND_INPUT_GRADIENT)
+        if (whole->task == PT_PASS_BACKWARD_DATA)
             PT_TRY(pt_cpu_convert(device, inputs, PT_F32, wide.input, whole->type, slice.input));
-        if (whole->task == PT_FIND_OUTPUT)
+        if (whole->task == PT_PASS_FORWARD)
             PT_TRY(pt_cpu_convert(device, outputs, PT_F32, wide.output, whole->type, slice.output));
     }
     return PT_OK;
@@ -96,7 +96,7 @@ static pt_status convolve_widened(pt_device *device, const pt_convolution *convo
     wide.output = device->scratch.data;
     wide.input = (float *)wide.output + most * outputs;
     float *parameters = (float *)wide.input + most * inputs;
-    if (convolution->task != PT_FIND_WEIGHT_GRADIENT) {
+    if (convolution->task != PT_PASS_BACKWARD_WEIGHTS) {
         pt_cpu_widen(convolution->type, convolution->weights, weights, parameters);
         wide.weights = parameters;
     }
@@ -133,7 +133,7 @@ pt_status pt_cpu_convolve(pt_device *device, const pt_convolution *convolution) 
         return pt_dnn_takes(device, convolution->type)
                    ? convolve_as_it_is(device, convolution, device->scratch.data)
                    : convolve_widened(device, convolution);
-    if (convolution->task == PT_FIND_WEIGHT_GRADIENT && !convolution->accumulate)
+    if (convolution->task == PT_PASS_BACKWARD_WEIGHTS && !convolution->accumulate)
         memset(convolution->weights, 0, (size_t)pt_convolution_weights(convolution) * sizeof(float));
     return PT_OK;
 }

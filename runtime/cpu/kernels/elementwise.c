@@ -13,7 +13,7 @@ PT_INLINE void activation_loop(pt_activation activation, const activation_job *j
     float buffers[2][PT_TILE];
     PT_FOR_TILES (tile, range) {
         const float *input = pt_cpu_read(job->type, job->input, tile, buffers[0]);
-        float *output = pt_cpu_draft(job->type, job->output, tile, buffers[0]);
+        float *output = pt_cpu_result_tile(job->type, job->output, tile, buffers[0]);
         if (job->gradient) {
             const float *gradient = pt_cpu_read(job->type, job->gradient, tile, buffers[1]);
 #pragma omp simd
@@ -78,7 +78,7 @@ PT_INLINE void add_loop(const add_job *job, pt_range range, int64_t offset) {
         pt_range elements = {offset + tile.first, tile.count};
         const float *a = pt_cpu_read(job->type, job->a, elements, buffers[0]),
                     *b = pt_cpu_read(job->b_type, job->b, tile, buffers[1]);
-        float *sum = pt_cpu_draft(job->type, job->sum, elements, buffers[0]);
+        float *sum = pt_cpu_result_tile(job->type, job->sum, elements, buffers[0]);
 #pragma omp simd
         for (int64_t i = 0; i < tile.count; i++)
             sum[i] = a[i] + b[i];
@@ -137,7 +137,7 @@ PT_VECTORISED static void dropout_work(const void *job, pt_range range, int part
         const uint32_t *words =
             draw_words(drop.dropout.random, drop.dropout.first + tile.first, tile.count, drawn);
         const float *input = pt_cpu_read(drop.type, drop.input, tile, buffer);
-        float *output = pt_cpu_draft(drop.type, drop.output, tile, buffer);
+        float *output = pt_cpu_result_tile(drop.type, drop.output, tile, buffer);
 #pragma omp simd
         for (int64_t i = 0; i < tile.count; i++)
             output[i] = pt_drop(input[i], words[i], drop.dropout.probability, scale);

@@ -82,7 +82,8 @@ PT_VECTORISED static void cross_entropy_work(const void *job, pt_range rows, int
     float *buffer = pt_cpu_row_buffer(&shared->buffers, part, 0);
     for (int64_t row = rows.first; row < rows.first + rows.count; row++) {
         pt_range elements = {row * loss->stride, loss->classes};
-        float *gradient = loss->gradient ? pt_cpu_draft(loss->type, loss->gradient, elements, buffer) : NULL;
+        float *gradient =
+            loss->gradient ? pt_cpu_result_tile(loss->type, loss->gradient, elements, buffer) : NULL;
         cross_entropy_row(loss, loss->labels[row], pt_cpu_read(loss->type, loss->logits, elements, buffer),
                           gradient, &totals);
         if (!gradient)
@@ -117,7 +118,8 @@ PT_INLINE pt_loss_totals pointwise_loop(bool binary, const pt_pointwise_loss *lo
     PT_FOR_TILES (tile, range) {
         const float *outputs = pt_cpu_read(loss->type, loss->outputs, tile, buffer),
                     *targets = loss->targets + tile.first;
-        float *gradient = loss->gradient ? pt_cpu_draft(loss->type, loss->gradient, tile, buffer) : buffer;
+        float *gradient =
+            loss->gradient ? pt_cpu_result_tile(loss->type, loss->gradient, tile, buffer) : buffer;
         PT_FOR_LANES(tile.count, i, lane, {
             pt_pointwise_terms terms = pt_pointwise_terms_of(binary, weights, outputs[i], targets[i]);
             losses[lane] += terms.loss;

@@ -169,7 +169,7 @@ PT_VECTORISED static void store_block(const pt_matmul *product, pt_range rows, p
     const float *bias = product->bias ? pt_cpu_read(product->type, product->bias, columns, buffer) : buffer;
     for (int64_t row = 0; row < rows.count; row++, block += columns.count) {
         pt_range elements = {(rows.first + row) * product->c_strides.row + columns.first, columns.count};
-        float *result = pt_cpu_draft(product->c_type, product->c, elements, block);
+        float *result = pt_cpu_result_tile(product->c_type, product->c, elements, block);
         for (int64_t i = 0; i < columns.count; i++) {
             float sum = block[i] + bias[i];
             result[i] = product->relu && sum < 0.0F ? 0.0F : sum;
@@ -285,12 +285,12 @@ pt_status pt_cpu_matmul(pt_device *device, const pt_matmul *product) {
     if (product->rows == 0 || product->columns == 0)
         return PT_OK;
     bool shares_batches = job.method == multiply_with_sgemm && job.product.batches >= device->request.threads;
-    pt_team_settings before = pt_team_fix(threads_for(device, product));
+    pt_thread_settings before = pt_threads_fix(threads_for(device, product));
     if (shares_batches)
         pt_cpu_parallel(device, job.product.batches, pt_cpu_row_grain(product->rows * product->columns),
                         batches_work, &job);
     else
         batches_work(&job, (pt_range){0, job.product.batches}, 0);
-    pt_team_restore(before);
+    pt_threads_restore(before);
     return !has_failed ? PT_OK : shares_batches ? PT_FAIL("oneDNN's sgemm has failed") : PT_FAILED;
 }

@@ -38,7 +38,7 @@ pt_row_buffers pt_cpu_row_buffers(const pt_device *device, bool are_needed, int6
 static void copy_elements(pt_type from_type, const void *from, pt_type to_type, void *to, pt_range range) {
     float buffer[PT_TILE];
     PT_FOR_TILES (tile, range) {
-        float *room = pt_cpu_draft(to_type, to, tile, buffer);
+        float *room = pt_cpu_result_tile(to_type, to, tile, buffer);
         const float *values = pt_cpu_read(from_type, from, tile, room);
         if (to_type == PT_F32 && values != room)
             memcpy(room, values, (size_t)tile.count * sizeof(float));

@@ -62,8 +62,8 @@ PT_VECTORISED static void layer_norm_work(const void *job, pt_range rows, int pa
     for (int64_t row = rows.first; row < rows.first + rows.count; row++) {
         pt_range elements = {row * norm->width, norm->width};
         const float *input = pt_cpu_read(norm->type, norm->input, elements, first);
-        float *result = pt_cpu_draft(norm->type, norm->result, elements, second);
-        if (norm->task == PT_FIND_OUTPUT)
+        float *result = pt_cpu_result_tile(norm->type, norm->result, elements, second);
+        if (norm->task == PT_PASS_FORWARD)
             normalise_row(norm, row, input, result);
         else
             pass_row_back(norm, row, input, pt_cpu_read(norm->type, norm->output_gradient, elements, second),
@@ -85,7 +85,7 @@ pt_status pt_cpu_layer_norm_scratch(pt_device *device, const pt_layer_norm *call
 }
 
 pt_status pt_cpu_layer_norm(pt_device *device, const pt_layer_norm *norm) {
-    if (norm->task == PT_FIND_WEIGHT_GRADIENT)
+    if (norm->task == PT_PASS_BACKWARD_WEIGHTS)
         return pt_cpu_sum_normalised(device, norm);
     if (norm->addends[0])
         PT_TRY(pt_cpu_add(device, norm->type, norm->rows * norm->width, norm->addends[0], norm->addends[1],
@@ -119,7 +119,7 @@ PT_VECTORISED static void scale_channels_work(const void *job, pt_range rows, in
                 scaling.input ? pt_cpu_read(scaling.type, scaling.input, elements, buffers[0]) : zeros;
             const float *gradient =
                 scaling.gradient ? pt_cpu_read(scaling.type, scaling.gradient, elements, buffers[1]) : zeros;
-            float *result = pt_cpu_draft(scaling.type, scaling.result, elements, buffers[0]);
+            float *result = pt_cpu_result_tile(scaling.type, scaling.result, elements, buffers[0]);
             float *mapped = scaling.addend ? buffers[0] : result;
 #pragma omp simd
             for (int64_t i = 0; i < channels.count; i++)

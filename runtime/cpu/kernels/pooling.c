@@ -27,7 +27,8 @@ PT_INLINE void pool_pixel(const pooling_job *job, pixel out, pt_range channels) 
     pt_range rows = pt_pooled_range(pooling, out.row, window->height, window->out_height);
     pt_range columns = pt_pooled_range(pooling, out.column, window->width, window->out_width);
     pt_range outputs = elements_at(window, true, out, channels);
-    float buffers[2][PT_TILE], *restrict pooled = pt_cpu_draft(pooling->type, job->to, outputs, buffers[0]);
+    float buffers[2][PT_TILE], *restrict pooled =
+                                   pt_cpu_result_tile(pooling->type, job->to, outputs, buffers[0]);
     int32_t choices[PT_TILE],
         first_choice = (int32_t)(pt_max(-rows.first, 0) * columns.count + pt_max(-columns.first, 0));
     float share = 1.0F / (float)(rows.count * columns.count);
@@ -129,7 +130,8 @@ PT_INLINE void gather_pixel(const pooling_job *job, pixel in, pt_range out_rows,
     const pt_window *window = &pooling->window;
     pt_range out_columns = pt_pooling_outputs(pooling, in.column, window->width, window->out_width);
     pt_range inputs = elements_at(window, false, in, channels);
-    float buffers[2][PT_TILE], *restrict sums = pt_cpu_draft(pooling->type, job->to, inputs, buffers[0]);
+    float buffers[2][PT_TILE], *restrict sums =
+                                   pt_cpu_result_tile(pooling->type, job->to, inputs, buffers[0]);
     for (int64_t i = 0; i < channels.count; i++)
         sums[i] = 0.0F;
     for (int64_t row = out_rows.first; row < out_rows.first + out_rows.count; row++)

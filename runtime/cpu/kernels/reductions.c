@@ -90,7 +90,7 @@ pt_status pt_cpu_sum_normalised(pt_device *device, const pt_layer_norm *norm) {
 /* Writes the gradient as it goes back through the ReLU, and returns it. */
 PT_INLINE const float *undo_relu(const pt_channel_sums *sum, pt_range elements, const float *gradient,
                                  float *room) {
-    float buffer[PT_TILE], *result = pt_cpu_draft(sum->type, sum->relu_gradient, elements, room);
+    float buffer[PT_TILE], *result = pt_cpu_result_tile(sum->type, sum->relu_gradient, elements, room);
     const float *output = pt_cpu_read(sum->type, sum->relu_output, elements, buffer);
 #pragma omp simd
     for (int64_t j = 0; j < elements.count; j++)

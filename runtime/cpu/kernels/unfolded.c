@@ -152,13 +152,13 @@ pt_status pt_convolve_unfolded(pt_device *device, const pt_convolution *convolut
     plan.rows = scratch;
     plan.has_failed = &has_failed;
     int64_t samples = convolution->window.samples, pixels = samples * pixels_of(&convolution->window);
-    pt_team_settings before = pt_team_fix(device->request.threads);
-    if (convolution->task == PT_FIND_WEIGHT_GRADIENT)
+    pt_thread_settings before = pt_threads_fix(device->request.threads);
+    if (convolution->task == PT_PASS_BACKWARD_WEIGHTS)
         has_failed = find_weight_gradient(device, &plan, pixels) != PT_OK;
-    else if (convolution->task == PT_FIND_OUTPUT)
+    else if (convolution->task == PT_PASS_FORWARD)
         pt_cpu_parallel(device, pixels, PT_CACHE_LINE_FLOATS, forward_work, &plan);
     else
         pt_cpu_parallel(device, samples, 1, input_gradient_work, &plan);
-    pt_team_restore(before);
+    pt_threads_restore(before);
     return has_failed ? PT_FAIL("oneDNN's sgemm has failed") : PT_OK;
 }

@@ -344,7 +344,7 @@ pt_status attend_with_size(pt_device *device, const pt_attention &call) {
     using forward = tiling<Half, SIZE, false>;
     using backward = tiling<Half, SIZE, true>;
     int64_t heads = call.samples * call.heads, kv_heads = call.samples * call.kv_heads;
-    if (call.task == PT_FIND_OUTPUT)
+    if (call.task == PT_PASS_FORWARD)
         return launch_tiled<attend<forward>, forward_tiles<forward>>(
             device, heads * pt_divide_up(call.mask.queries, forward::BLOCK_ROWS), call);
     auto *means = static_cast<float *>(device->scratch.data);

@@ -135,9 +135,9 @@ struct layer_norm_terms {
 
 template <typename Pack>
 pt_status launch_layer_norm(pt_device *device, const pt_layer_norm &norm) {
-    if (norm.task == PT_FIND_WEIGHT_GRADIENT)
+    if (norm.task == PT_PASS_BACKWARD_WEIGHTS)
         return launch_column_sums<Pack>(device, norm.rows, norm.width, layer_norm_terms<Pack>{norm});
-    if (norm.task == PT_FIND_OUTPUT)
+    if (norm.task == PT_PASS_FORWARD)
         return with_team<Pack, HELD>(norm.width, [&](auto team) {
             constexpr int TEAM = decltype(team)::value;
             return launch<layer_norm<Pack, TEAM>, BLOCK_OF_TEAM<TEAM>>(device, norm.rows * TEAM, norm);

@@ -17,7 +17,7 @@ typedef struct {
     pt_path cache;
     pt_words system_folders, folders; /* the latter are all that may hold a copy, but for the cache */
     pt_cache_lock lock;
-    pt_draft draft;
+    pt_atomic_file atomic;
     pt_file archive;
 } search;
 
@@ -136,18 +136,18 @@ static pt_phrase name_at_source(const pt_publication *publication, int index) {
 
 static pt_status download_from(search *search, const char *url, const char *name) {
     const pt_publication *publication = search->publication;
-    pt_draft *draft = &search->draft;
-    pt_draft_close(draft);
-    PT_TRY(pt_draft_open(draft, pt_path_in(search->cache.text, name).text));
+    pt_atomic_file *atomic = &search->atomic;
+    pt_atomic_file_close(atomic);
+    PT_TRY(pt_atomic_file_open(atomic, pt_path_in(search->cache.text, name).text));
     PT_TRY(pt_download(
         &(pt_http_request){.url = url, .most_bytes = publication->most_bytes, .listener = search->listener},
-        draft));
+        atomic));
     if (publication->archive.name) {
-        PT_TRY(pt_checksum_verify(draft->temporary_path, publication->archive.checksum));
-        return unpack(search, draft->temporary_path);
+        PT_TRY(pt_checksum_verify(atomic->temporary_path, publication->archive.checksum));
+        return unpack(search, atomic->temporary_path);
     }
-    PT_TRY(read_checked(search, draft->temporary_path));
-    return search->is_found ? pt_draft_commit(draft) : PT_REFUSE("it has the wrong checksum");
+    PT_TRY(read_checked(search, atomic->temporary_path));
+    return search->is_found ? pt_atomic_file_commit(atomic) : PT_REFUSE("it has the wrong checksum");
 }
 
 static pt_status refuse_with_remedies(const search *search, const char *reasons) {
@@ -215,7 +215,7 @@ pt_status pt_publication_read(const pt_publication *publication, int index, cons
                      .cache = pt_cache_folder(pt_phrase_of("ptrain/%s", publication->name).text)};
     pt_status status = obtain(&search);
     pt_file_close(&search.archive);
-    pt_draft_close(&search.draft);
+    pt_atomic_file_close(&search.atomic);
     pt_cache_lock_release(&search.lock);
     pt_words_destroy(&search.system_folders);
     pt_words_destroy(&search.folders);

@@ -118,7 +118,7 @@ const pt_array *pt_safetensors_find(const pt_safetensors *weights, const char *n
     return place ? &weights->tensors[json_integer_value(place)].array : NULL;
 }
 
-const char *pt_safetensors_notes(const pt_safetensors *weights) {
+const char *pt_safetensors_metadata(const pt_safetensors *weights) {
     return json_string_value(json_object_get(json_object_get(weights->table, "__metadata__"), "ptrain"));
 }
 
@@ -141,9 +141,9 @@ static json_t *entry_of(const pt_array *array, int64_t *offset) {
 }
 
 pt_status pt_safetensors_write_header(FILE *stream, const pt_named_array *tensors, int count,
-                                      const char *notes) {
+                                      const char *metadata) {
     /* Hugging Face's loaders ask for the format. */
-    json_t *table = json_pack("{s:{s:s, s:s*}}", "__metadata__", "format", "pt", "ptrain", notes);
+    json_t *table = json_pack("{s:{s:s, s:s*}}", "__metadata__", "format", "pt", "ptrain", metadata);
     int64_t offset = 0;
     bool whole = true;
     for (int i = 0; i < count && whole; i++)

@@ -22,10 +22,10 @@ pt_status pt_safetensors_open(pt_safetensors *weights, const char *path);
 const pt_array *pt_safetensors_find(const pt_safetensors *weights, const char *name); /* or NULL */
 /* Makes pt_safetensors_find know a tensor by this name, unless it knows another so. */
 pt_status pt_safetensors_index(pt_safetensors *weights, const char *name, int place);
-const char *pt_safetensors_notes(const pt_safetensors *weights); /* that ptrain wrote with them, or NULL */
+const char *pt_safetensors_metadata(const pt_safetensors *weights); /* that ptrain wrote with them, or NULL */
 void pt_safetensors_close(pt_safetensors *weights);
 
 /* Writes all that comes before the elements, from each tensor's name, type and shape. The caller then
- * writes the elements in the same order, in pieces of any size. `notes` may be NULL. */
+ * writes the elements in the same order, in pieces of any size. `metadata` may be NULL. */
 pt_status pt_safetensors_write_header(FILE *stream, const pt_named_array *tensors, int count,
-                                      const char *notes);
+                                      const char *metadata);

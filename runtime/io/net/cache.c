@@ -106,12 +106,12 @@ void pt_cache_sweep(const pt_cache_lock *lock, const char *folder) {
 }
 
 pt_status pt_cache_store(const char *path, const void *bytes, int64_t size) {
-    pt_draft draft = {0};
-    pt_status status = pt_draft_open(&draft, path);
+    pt_atomic_file atomic = {0};
+    pt_status status = pt_atomic_file_open(&atomic, path);
     if (status == PT_OK) {
-        fwrite(bytes, 1, (size_t)size, draft.stream);
-        status = pt_draft_commit(&draft);
+        fwrite(bytes, 1, (size_t)size, atomic.stream);
+        status = pt_atomic_file_commit(&atomic);
     }
-    pt_draft_close(&draft);
+    pt_atomic_file_close(&atomic);
     return status;
 }

@@ -16,11 +16,11 @@ typedef struct {
     const pt_http_request *request;
     const char *enough;
     pt_answer *answer;
-    pt_draft *draft; /* NULL if only headers are wanted */
+    pt_atomic_file *atomic; /* NULL if only headers are wanted */
     CURL *curl;
     struct curl_slist *authorization;
     char *url;        /* where redirects have led */
-    int64_t kept;     /* bytes in the draft */
+    int64_t kept;     /* bytes in the atomic file */
     int64_t received; /* of this answer's body */
     bool is_too_large;
     char detail[CURL_ERROR_SIZE];
@@ -74,8 +74,8 @@ static size_t take_body(char *bytes, size_t one, size_t size, void *context) {
         transfer->request->most_bytes > 0 && transfer->kept > transfer->request->most_bytes;
     if (transfer->is_too_large)
         return 0;
-    fwrite(bytes + known, 1, size - (size_t)known, transfer->draft->stream);
-    return transfer->draft->error == 0 ? size : 0;
+    fwrite(bytes + known, 1, size - (size_t)known, transfer->atomic->stream);
+    return transfer->atomic->error == 0 ? size : 0;
 }
 
 /* libcurl reads none of the variables by which its own program and Python's clients find certificates. */
@@ -101,7 +101,7 @@ static pt_status open_transfer(transfer *transfer) {
     if (!curl)
         return PT_FAIL("libcurl can't start");
     long patience = transfer->request->patience;
-    curl_easy_setopt(curl, CURLOPT_NOBODY, transfer->draft ? 0L : 1L);
+    curl_easy_setopt(curl, CURLOPT_NOBODY, transfer->atomic ? 0L : 1L);
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, take_header);
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, transfer);
     curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
@@ -211,13 +211,13 @@ static pt_status ask(transfer *transfer) {
 }
 
 static pt_status receive(transfer *transfer) {
-    pt_draft *draft = transfer->draft;
+    pt_atomic_file *atomic = transfer->atomic;
     for (int attempt = 1;; attempt++) {
         int64_t kept_before = transfer->kept;
         pt_status status = ask(transfer);
-        fflush(draft->stream);
-        if (draft->error != 0)
-            return PT_FAIL("can't write %s: %s", draft->path, strerror(draft->error));
+        fflush(atomic->stream);
+        if (atomic->error != 0)
+            return PT_FAIL("can't write %s: %s", atomic->path, strerror(atomic->error));
         if (status == PT_OK && transfer->answer->status >= 300)
             return PT_REFUSE("the server answers with HTTP status %ld", transfer->answer->status);
         if (status != PT_REFUSED || transfer->is_too_large || transfer->kept == kept_before ||
@@ -226,9 +226,9 @@ static pt_status receive(transfer *transfer) {
     }
 }
 
-pt_status pt_download(const pt_http_request *request, pt_draft *draft) {
+pt_status pt_download(const pt_http_request *request, pt_atomic_file *atomic) {
     pt_answer answer = {0};
-    transfer transfer = {.request = request, .answer = &answer, .draft = draft};
+    transfer transfer = {.request = request, .answer = &answer, .atomic = atomic};
     pt_status status = open_transfer(&transfer);
     if (status == PT_OK)
         status = receive(&transfer);

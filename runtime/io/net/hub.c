@@ -20,7 +20,7 @@ typedef struct {
     const pt_listener *listener;
     pt_hub_client client;
     pt_cache_lock lock, blob_lock;
-    pt_draft draft;
+    pt_atomic_file atomic;
     pt_words shards;
 } fetch;
 
@@ -101,9 +101,9 @@ static pt_status store(fetch *fetch, const char *file, const pt_hub_file *facts)
     if (pt_checksum_verify(blob.text, facts->hash.text) != PT_OK) {
         pt_notify(fetch->listener, "downloading %s of %s%s", file, model->name.text,
                   facts->size > 0 ? pt_phrase_of(" (%s)", pt_text_bytes(facts->size).text).text : "");
-        PT_TRY(pt_draft_open(&fetch->draft, blob.text));
-        PT_TRY(pt_hub_download(&fetch->client, model, file, facts, &fetch->draft));
-        PT_TRY(pt_draft_commit(&fetch->draft));
+        PT_TRY(pt_atomic_file_open(&fetch->atomic, blob.text));
+        PT_TRY(pt_hub_download(&fetch->client, model, file, facts, &fetch->atomic));
+        PT_TRY(pt_atomic_file_commit(&fetch->atomic));
     }
     return pt_hub_link(model, file, facts->hash.text);
 }
@@ -122,7 +122,7 @@ static pt_status obtain(fetch *fetch, const char *file) {
                          fetch->client.shown_endpoint, file, facts.commit.text, model->commit.text);
     pt_hub_lock_blob(model, facts.hash.text, &fetch->blob_lock);
     pt_status status = store(fetch, file, &facts);
-    pt_draft_close(&fetch->draft);
+    pt_atomic_file_close(&fetch->atomic);
     pt_cache_lock_release(&fetch->blob_lock);
     return status;
 }

@@ -187,16 +187,16 @@ pt_status pt_hub_ask(const pt_hub_client *client, const pt_hub_model *model, con
 }
 
 pt_status pt_hub_download(const pt_hub_client *client, const pt_hub_model *model, const char *file,
-                          const pt_hub_file *facts, pt_draft *draft) {
+                          const pt_hub_file *facts, pt_atomic_file *atomic) {
     pt_path url = url_of(client, model, file);
     pt_http_request request = {.url = url.text,
                                .token = token_of(client),
                                .most_bytes = facts->size,
                                .patience = client->download_patience,
                                .listener = client->listener};
-    pt_status status = pt_download(&request, draft);
+    pt_status status = pt_download(&request, atomic);
     if (status == PT_OK)
-        status = pt_checksum_verify(draft->temporary_path, facts->hash.text);
+        status = pt_checksum_verify(atomic->temporary_path, facts->hash.text);
     if (status == PT_REFUSED)
         return PT_REFUSE("can't download %s: %s; try again, or run `ptrain fetch CONFIG` on a better network",
                          pt_url_without_password(url.text).text, pt_error_message());

@@ -27,6 +27,6 @@ void pt_hub_client_close(pt_hub_client *client);
 /* Both are about the model's commit, or its revision while that isn't known. */
 pt_status pt_hub_ask(const pt_hub_client *client, const pt_hub_model *model, const char *file,
                      pt_hub_file *facts);
-/* Fills the draft, and checks it against the hash. */
+/* Fills the atomic file, and checks it against the hash. */
 pt_status pt_hub_download(const pt_hub_client *client, const pt_hub_model *model, const char *file,
-                          const pt_hub_file *facts, pt_draft *draft);
+                          const pt_hub_file *facts, pt_atomic_file *atomic);
