@@ -236,7 +236,7 @@ static pt_status write_header(const ptrain_model *model, FILE *stream) {
 
 static pt_status save(const ptrain_model *model, const char *path, pt_atomic_file *atomic, float **values) {
     PT_TRY(take_room(model, values));
-    PT_TRY(pt_atomic_file_open(atomic, path));
+    PT_TRY(pt_atomic_file_open(atomic, pt_path_behind_links(path).text));
     PT_TRY(write_header(model, atomic->stream));
     for (const pt_model_entry *entry = model->entries; entry < model->entries + model->entry_count; entry++) {
         PT_TRY(copy(model, entry, PT_VALUES, PT_TO_HOST, *values));

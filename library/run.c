@@ -192,8 +192,9 @@ ptrain_status ptrain_run_save(ptrain_run *run, const char *path) {
     PT_NEED(run);
     PT_TRY(pt_run_enter(run, path ? PT_OK : PT_REFUSE("ptrain_run_save: 'path' is NULL")));
     PT_TRY(pt_context_judge(run->context, &run->world, pt_session_complete_metadata(&run->run.session)));
-    return pt_context_judge(run->context, &run->world,
-                            pt_weights_save(&run->run.session.executor, path, &(pt_digest){0}));
+    return pt_context_judge(
+        run->context, &run->world,
+        pt_weights_save(&run->run.session.executor, pt_path_behind_links(path).text, &(pt_digest){0}));
 }
 
 double ptrain_run_metric(const ptrain_run *run, ptrain_metric metric) {

@@ -108,7 +108,7 @@ struct pt_layer_type {
     int variant;                                   /* for types that share their functions */
     pt_order order;
     pt_weight_source weight_source;
-    bool reads_tokens;
+    bool reads_tokens, is_activation;
     bool elementwise;   /* it may write its output over its first input, and that one's gradient over the
                            output's */
     bool training_only; /* evaluation passes the input on */

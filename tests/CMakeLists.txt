@@ -87,7 +87,7 @@ ptrain_test(packaging.deb SLOW ENVIRONMENT ${same_tools} COMMAND ${CMAKE_CURRENT
 ptrain_test(packaging.git SLOW ENVIRONMENT ${same_tools} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/packaging/git.sh ${PROJECT_BINARY_DIR})
 
 ptrain_test(project.clean_shell SLOW COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/clean_shell.sh ${PTRAIN_PYTHON})
-foreach(topic pytorch layers presets pretrained inference download terminal report held_out inputs as_asked
+foreach(topic pytorch layers presets pretrained inference download terminal report held_out inputs tables as_asked
     keeping launching releases)
   ptrain_test(python.${topic} SLOW COMMAND ${PTRAIN_PYTHON} -m pytest -q -rs ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${topic}.py)
 endforeach()

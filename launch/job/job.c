@@ -30,6 +30,21 @@ static void choose_files(const pt_session *session, pt_data_options *data) {
     data->lacks_labels = predicts;
 }
 
+/* Of the first or the last layer that has a matrix. The graph can't say, since it is built from the data. */
+static bool skips_end(const pt_config *config, bool is_last) {
+    const pt_model_options *model = &config->model;
+    for (int i = 0; i < model->layer_count; i++) {
+        const pt_layer_spec *layer = &model->layers[is_last ? model->layer_count - 1 - i : i];
+        const char *type = layer->words.count > 0 ? layer->words.items[0] : "";
+        if (strcasecmp(type, "linear") == 0 || strcasecmp(type, "conv2d") == 0)
+            return pt_words_match(&config->train.init_skip, pt_phrase_of("%s.weight", layer->name).text);
+    }
+    const char *classifier =
+        model->preset.is_set && is_last ? pt_preset_classifier(model->preset.kind) : NULL;
+    return classifier ? pt_words_match(&config->train.init_skip, classifier)
+                      : config->train.init_skip.count > 0;
+}
+
 static void choose_data(pt_session *session, const pt_listener *once) {
     const pt_config *config = session->config;
     static char *imagenet[] = {"imagenet"};
@@ -51,7 +66,8 @@ static void choose_data(pt_session *session, const pt_listener *once) {
     data->inherited = json_object_get(session->pretrained.metadata, "data");
     data->is_trained = session->purpose != PT_TO_TRAIN;
     data->is_resumed = session->is_resumed && data->inherited;
-    data->changes_model = !pt_data_are_settled(data) && config->train.init_skip.count > 0;
+    data->has_new_stem = !pt_data_are_settled(data) && skips_end(config, false);
+    data->has_new_head = !pt_data_are_settled(data) && skips_end(config, true);
     data->only_shapes = session->is_dry_run;
     data->worker = session->world->rank;
     data->workers = session->world->size;
@@ -81,6 +97,7 @@ static pt_status count_classes(pt_session *session, const char *classifier) {
 static pt_label_form form_of(const pt_session *session, const pt_graph *graph) {
     pt_label_form form = pt_loss_label_form(&session->config->loss, pt_graph_output(graph));
     form.has_pixel_classes = graph->has_pixel_classes;
+    form.is_bounded = pt_graph_last_computation(graph)->type->is_activation;
     return form;
 }
 

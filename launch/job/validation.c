@@ -53,7 +53,8 @@ static pt_status check_inputs(const pt_session *session) {
         if (node->parameter_count == 0)
             continue;
         const pt_parameter *weight = &node->parameters[PT_WEIGHT];
-        if (!session->data.changes_model || !pt_words_match(&session->config->train.init_skip, weight->name))
+        if (pt_data_are_settled(&session->data) ||
+            !pt_words_match(&session->config->train.init_skip, weight->name))
             return PT_REFUSE(
                 "these weights were trained on other inputs: %s. Their run's config.ini has the keys of "
                 "[data] that they need%s",
@@ -73,11 +74,11 @@ static pt_status check_inputs(const pt_session *session) {
 static pt_status check_logits(const pt_session *session) {
     const pt_loss_options *loss = &session->config->loss;
     const pt_node *last = pt_graph_last_computation(&session->graph);
-    if (loss->kind == PT_MSE || loss->own.run || strcmp(last->type->name, "sigmoid") != 0)
+    bool hides_a_class = loss->kind == PT_BCE && last->type == &pt_relu_layer;
+    if (loss->kind == PT_MSE || loss->own.run || (strcmp(last->type->name, "sigmoid") != 0 && !hides_a_class))
         return PT_OK;
-    return PT_REFUSE(
-        "layer %s: %s takes logits and turns them into probabilities itself, so remove this sigmoid",
-        last->name, pt_loss_names[loss->kind]);
+    return PT_REFUSE("layer %s: %s takes logits and turns them into probabilities itself, so remove this %s",
+                     last->name, pt_loss_names[loss->kind], last->type->name);
 }
 
 static bool has_label_that_counts(const pt_session *session, const pt_samples *samples) {

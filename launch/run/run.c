@@ -6,7 +6,6 @@
 #include "parallel/checkpoint/weights_file.h"
 
 #include <math.h>
-#include <unistd.h>
 
 static bool is_first(const pt_run *run) {
     return run->session.world->rank == 0;
@@ -185,22 +184,9 @@ static pt_status log_steps(void *context, const pt_train_metrics *steps) {
     return pt_run_folder_log(&run->folder, pt_document_train_line(steps));
 }
 
-/* A link to the weights that the run started from is replaced, and not written through. */
-static pt_status make_way(const pt_run *run, const char *name) {
-    const char *init = run->session.config->train.init;
-    pt_path path = pt_path_in(run->folder.path, name), target;
-    PT_TRY(pt_run_folder_check(&run->folder));
-    bool is_link = readlink(path.text, target.text, sizeof target.text) > 0;
-    return is_link && init &&
-                   (pt_is_same_file(path.text, init) ||
-                    pt_is_same_file(path.text, pt_path_in(init, name).text))
-               ? pt_file_retire(path.text)
-               : PT_OK;
-}
-
 static pt_status save_weights(pt_run *run, const char *name, pt_digest *digest) {
     PT_TRY(pt_session_complete_metadata(&run->session));
-    PT_TRY(ON_FIRST(run, make_way(run, name)));
+    PT_TRY(ON_FIRST(run, pt_run_folder_check(&run->folder)));
     allow_for_the_disk(run, true);
     PT_TRY(pt_weights_save(&run->session.executor,
                            pt_path_in(is_first(run) ? run->folder.path : "", name).text, digest));
@@ -224,6 +210,7 @@ static pt_status save_checkpoint(void *context, const pt_outcome *outcome) {
     PT_TRY(pt_session_complete_metadata(&run->session));
     PT_TRY(ON_FIRST(run, pt_run_folder_sync(&run->folder)));
     allow_for_the_disk(run, true);
+    PT_TRY(ON_FIRST(run, pt_content_verify(&run->session.content)));
     PT_TRY_AT(pt_checkpoint_save(&run->session, run->folder.path, outcome, &run->listener), "saving step %s",
               pt_text_number(outcome->steps).text);
     allow_for_the_disk(run, false);

@@ -40,13 +40,15 @@ static int64_t count_last_tokens(const pt_dataset *dataset) {
 }
 
 static void write_array_row(const writer *writer, const float *outputs, int64_t count) {
-    const pt_label_form *form = &writer->session->dataset.form;
-    int64_t classes = pt_shape_last(form->output);
-    if (!form->has_pixel_classes)
-        fwrite(outputs, sizeof(float), (size_t)count, writer->atomic.stream);
-    for (int64_t channel = 0; channel < classes && form->has_pixel_classes; channel++)
-        for (int64_t i = channel; i < count; i += classes)
-            fwrite_unlocked(outputs + i, sizeof(float), 1, writer->atomic.stream);
+    const pt_dataset *dataset = &writer->session->dataset;
+    const pt_schema *schema = &dataset->schema;
+    int64_t planes = dataset->form.has_pixel_classes ? pt_shape_last(dataset->form.output) : 1;
+    for (int64_t plane = 0; plane < planes; plane++)
+        for (int64_t i = plane; i < count; i += planes) {
+            float value = schema->hides_label_scaling ? (float)pt_scaling_undo(&schema->labels, i, outputs[i])
+                                                      : outputs[i];
+            fwrite_unlocked(&value, sizeof value, 1, writer->atomic.stream);
+        }
 }
 
 /* A failed write shows when the file is committed. */
@@ -95,7 +97,8 @@ static pt_status write_batch(void *context, const pt_step_result *result) {
 static pt_status begin_file(writer *writer, const char *path) {
     const pt_dataset *dataset = &writer->session->dataset;
     PT_NEW(writer->buffer, writer->most_rows * writer->width);
-    PT_TRY(pt_atomic_file_open(&writer->atomic, path) == PT_OK ? PT_OK : PT_REFUSED);
+    PT_TRY(pt_atomic_file_open(&writer->atomic, pt_path_behind_links(path).text) == PT_OK ? PT_OK
+                                                                                          : PT_REFUSED);
     if (writer->is_table)
         return pt_answers_begin(&writer->answers, dataset, writer->atomic.stream,
                                 pt_path_has_suffix(path, ".jsonl"));

@@ -29,7 +29,7 @@ static pt_status backward_input(const pt_layer_call *call, const pt_saved *saved
 
 #define ACTIVATION(layer_name, activation)                                                                   \
     .name = (layer_name), .variant = (activation), .order = PT_AS_IT_COMES, .elementwise = true,             \
-    .describe = describe, .forward = forward, .backward_input = backward_input
+    .is_activation = true, .describe = describe, .forward = forward, .backward_input = backward_input
 
 static const char *const approximations[] = {"none", "tanh", NULL};
 

@@ -28,15 +28,17 @@ static pt_status hash_photo(const char *path, uint64_t *hash) {
     return PT_OK;
 }
 
-pt_status pt_content_hash_row(const pt_sample_set *set, int64_t row, const uint64_t *photo_hashes,
+pt_status pt_content_hash_row(const pt_dataset *dataset, int64_t row, const uint64_t *photo_hashes,
                               uint64_t *hash) {
+    const pt_sample_set *set = &dataset->train_set;
     if (set->kind != PT_PHOTO_ROWS)
         *hash = hash_values(&set->inputs, row, 0);
     else if (photo_hashes)
         *hash = photo_hashes[row];
     else
         PT_TRY(hash_photo(set->photos.items[row], hash));
-    *hash = hash_values(&set->labels, row, *hash);
+    if (dataset->schema.classes.count == 0) /* a new class would renumber the others */
+        *hash = hash_values(&set->labels, row, *hash);
     return PT_OK;
 }
 
@@ -53,7 +55,7 @@ static pt_status record_rows(pt_content_reader *reader, const uint64_t *photo_ha
     pt_row_record_destroy(&reader->rows);
     for (int64_t place = 0; place < train->count && !reader->is_cancelled; place++) {
         uint64_t hash;
-        PT_TRY(pt_content_hash_row(train->set, pt_samples_row(train, place), photo_hashes, &hash));
+        PT_TRY(pt_content_hash_row(reader->dataset, pt_samples_row(train, place), photo_hashes, &hash));
         PT_TRY(pt_row_record_add(&reader->rows, hash));
     }
     pt_row_record_settle(&reader->rows);
@@ -132,6 +134,23 @@ pt_status pt_content_finish(pt_content_reader *reader) {
     if (reader->status != PT_OK)
         reader->status = read_all(reader);
     return reader->status;
+}
+
+pt_status pt_content_verify(pt_content_reader *reader) {
+    for (int i = 0; i < PT_DATA_ARRAYS && reader->content.is_known; i++) {
+        const pt_sample_set *set = i < 2 ? &reader->dataset->train_set : &reader->dataset->test_set;
+        const pt_array *array = i % 2 ? &set->labels : &set->inputs;
+        const char *path = i % 2 ? set->labels_path : set->path;
+        if (!array->storage.mapped || array->storage.spill || reader->content.hashes[i] == 0)
+            continue;
+        uint64_t stamp = pt_path_stamp(path, &(int64_t){0});
+        if (stamp != array->storage.stamp && stamp != reader->path_stamps[i] &&
+            hash_array(reader, array) != reader->content.hashes[i])
+            return PT_FAIL("%s was changed during the run, so nothing more is saved; put it back as it was",
+                           path);
+        reader->path_stamps[i] = stamp;
+    }
+    return PT_OK;
 }
 
 void pt_content_close(pt_content_reader *reader) {

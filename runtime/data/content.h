@@ -25,6 +25,7 @@ typedef struct {
     bool has_thread;
     atomic_bool has_ended, is_cancelled;
     pt_status status;
+    uint64_t path_stamps[PT_DATA_ARRAYS]; /* when the hashes were last known to hold */
 } pt_content_reader;
 
 /* The hashes of `earlier`, which may be NULL, are trusted for files that haven't changed. */
@@ -33,8 +34,10 @@ void pt_content_begin(pt_content_reader *reader, const pt_dataset *dataset, cons
 bool pt_content_await(pt_content_reader *reader, double seconds); /* whether it has ended by then */
 /* Waits for `content` and `rows`. What has failed, it tries once more. */
 pt_status pt_content_finish(pt_content_reader *reader);
+/* Fails if a mapped file has been written to since, so that its hash is another. */
+pt_status pt_content_verify(pt_content_reader *reader);
 void pt_content_close(pt_content_reader *reader);
 
 /* Of its inputs and labels. `photo_hashes` are its files', or NULL. */
-pt_status pt_content_hash_row(const pt_sample_set *set, int64_t row, const uint64_t *photo_hashes,
+pt_status pt_content_hash_row(const pt_dataset *dataset, int64_t row, const uint64_t *photo_hashes,
                               uint64_t *hash);

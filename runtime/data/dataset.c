@@ -57,8 +57,8 @@ static pt_status inherit_schema(pt_dataset *dataset) {
         return PT_REFUSE(
             "these weights were trained with train.loss = %s, not %s; use their run's config.ini",
             losses[dataset->schema.label_kind], losses[options->label_kind]);
-    dataset->rescales_labels = options->changes_model && dataset->schema.labels.means.count > 0;
-    if (options->changes_model)
+    dataset->rescales_labels = options->has_new_head && dataset->schema.labels.means.count > 0;
+    if (options->has_new_head)
         pt_schema_forget_labels(&dataset->schema);
     dataset->learns_classes =
         dataset->schema.classes.count == 0 && !(options->inherited && pt_data_are_settled(options));
@@ -146,7 +146,8 @@ static pt_status settle_shape(pt_dataset *dataset) {
 static pt_status check_trained_shape(pt_dataset *dataset) {
     const pt_data_options *options = dataset->options;
     pt_shape trained = dataset->schema.shape, own = dataset->shape;
-    if (!options->inherited || options->changes_model || dataset->has_tokens || pt_shape_equal(own, trained))
+    if (!options->inherited || options->has_new_stem || options->has_new_head || dataset->has_tokens ||
+        pt_shape_equal(own, trained))
         return PT_OK;
     if (is_a_view_of(own, trained) && options->shape.rank == 0)
         dataset->shape = trained;
@@ -179,7 +180,7 @@ static pt_status check_range(const pt_dataset *dataset, const pt_sample_set *set
 static pt_status check_inputs(pt_dataset *dataset) {
     const pt_data_options *options = dataset->options;
     PT_TRY(check_trained_shape(dataset));
-    if (options->inherited && !options->changes_model)
+    if (options->inherited && !options->has_new_stem)
         PT_TRY(check_range(dataset, &dataset->train_set));
     dataset->schema.range = range_of(&dataset->train_set);
     return PT_OK;

@@ -53,7 +53,8 @@ typedef struct {
     bool has_init;            /* weights are loaded */
     pt_words photo_scaling;   /* that those expect, as data.normalize has it, where nothing else gives one */
     const json_t *inherited;  /* the schema of the weights that are loaded */
-    bool changes_model;       /* some of those are left out, so other columns and classes are in order */
+    bool has_new_stem;        /* the first layer with a matrix is drawn anew, so other inputs are in order */
+    bool has_new_head;        /* the last one is, and so are other labels */
     bool is_trained;          /* they are used as they are */
     bool is_resumed;          /* they are a checkpoint's, of this very run */
     bool lacks_training_data; /* `train` names the data to evaluate or to predict */
@@ -75,6 +76,7 @@ typedef struct {
     pt_shape
         output; /* of the model, for one sample; under PT_CLASS_LABELS its last size counts the classes */
     bool has_pixel_classes; /* `output` is (H, W, C), as memory has it, for what users know as (C, H, W) */
+    bool is_bounded;        /* by a last activation, so it could not reach labels that were centred */
 } pt_label_form;
 
 /* What a row of `inputs` is: the sample itself, or a window of one long text; a number or a category's index

@@ -2,6 +2,8 @@
 
 #include "runtime/io/unicode.h"
 
+#include <math.h>
+
 bool pt_format_1_is_resumed(const pt_dataset *dataset) {
     return dataset->schema.is_format_1 && dataset->options->is_resumed;
 }
@@ -25,4 +27,25 @@ pt_status pt_format_1_narrow(pt_array *cells) {
     pt_array_close(cells);
     *cells = narrow;
     return PT_OK;
+}
+
+pt_sameness pt_format_1_compare_table(const pt_dataset *dataset) {
+    const pt_schema *schema = &dataset->schema;
+    const pt_samples *all = &dataset->train;
+    const pt_column *column = schema->columns.items, *end = column + schema->columns.count;
+    int64_t place = 0, present = 0;
+    for (; column < end && column->role != PT_NUMBERS; column++)
+        place += pt_column_is_input(column);
+    if (!schema->is_format_1 || all->set->kind != PT_TABLE_ROWS || column == end || column->means.count == 0)
+        return PT_UNKNOWN_ROWS;
+    int64_t held_out =
+        schema->validation > 0 ? pt_max(llround(schema->validation * (double)all->count), 1) : 0;
+    double sum = 0, mean = column->means.items[0];
+    for (int64_t i = 0; i < all->count - held_out; i++) {
+        double value =
+            pt_array_at(&all->set->inputs, pt_samples_row(all, i) * all->set->inputs.shape.size[1] + place);
+        sum += isnan(value) ? 0 : value;
+        present += !isnan(value);
+    }
+    return fabs(sum / (double)present - mean) <= 1e-9 * fabs(mean) ? PT_SAME_ROWS : PT_OTHER_ROWS;
 }

@@ -11,3 +11,8 @@ bool pt_format_1_is_resumed(const pt_dataset *dataset);
 const char *pt_format_1_encoding(const pt_dataset *dataset, const pt_file *file);
 /* Rounds a table's cells. */
 pt_status pt_format_1_narrow(pt_array *cells);
+
+typedef enum { PT_UNKNOWN_ROWS, PT_SAME_ROWS, PT_OTHER_ROWS } pt_sameness;
+
+/* Whether a table is the one that such weights were trained on, by the mean that they keep of a column. */
+pt_sameness pt_format_1_compare_table(const pt_dataset *dataset);

@@ -1,6 +1,7 @@
 #include "runtime/data/holdout.h"
 
 #include "runtime/data/content.h"
+#include "runtime/data/format_1.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -14,7 +15,7 @@ static pt_status mark_seen(const pt_dataset *dataset, int32_t *asked, bool *is_s
     const pt_samples *all = &dataset->train;
     for (int64_t place = 0; place < all->count; place++) {
         uint64_t hash;
-        PT_TRY(pt_content_hash_row(all->set, pt_samples_row(all, place), NULL, &hash));
+        PT_TRY(pt_content_hash_row(dataset, pt_samples_row(all, place), NULL, &hash));
         is_seen[place] = pt_row_record_take(&dataset->schema.trained_rows, hash, asked);
     }
     return PT_OK;
@@ -74,6 +75,14 @@ static pt_status compare_shares(const pt_dataset *dataset, bool is_same_data) {
     return PT_OK;
 }
 
+/* Where a few rows stand again and again, one that is equal to a trained row needn't be that row. */
+static bool tells_rows_apart(const pt_row_record *record) {
+    int64_t distinct = 0;
+    for (int64_t i = 0; i < record->count; i++)
+        distinct += i == 0 || record->hashes[i] != record->hashes[i - 1];
+    return record->exists && 4 * distinct >= record->count;
+}
+
 static pt_status respect_weights(pt_dataset *dataset, int64_t *held_out) {
     const pt_data_options *options = dataset->options;
     const pt_schema *schema = &dataset->schema;
@@ -83,9 +92,14 @@ static pt_status respect_weights(pt_dataset *dataset, int64_t *held_out) {
         return PT_OK;
     bool is_cut_anew = set->kind == PT_TEXT_ROWS && set->tokens == schema->text_tokens &&
                        pt_array_row_size(&set->inputs) != pt_shape_count(schema->shape);
-    if (schema->trained_rows.exists && set->inputs.data && !is_cut_anew)
+    if (tells_rows_apart(&schema->trained_rows) && set->inputs.data && !is_cut_anew)
         return avoid_seen_rows(dataset, held_out);
-    return compare_shares(dataset, options->is_trained || is_cut_anew);
+    pt_sameness table = pt_format_1_compare_table(dataset);
+    if (table == PT_OTHER_ROWS && options->is_trained)
+        return PT_REFUSE("these weights don't record which rows they were trained on, and %s isn't as it was "
+                         "then" USE_TEST_DATA,
+                         set->path);
+    return compare_shares(dataset, options->is_trained || is_cut_anew || table == PT_SAME_ROWS);
 }
 
 static pt_status hold_out(pt_dataset *dataset) {

@@ -98,7 +98,7 @@ static pt_status check_labels(pt_dataset *dataset, const pt_sample_set *set, int
     dataset->ignores_labels |= ignored > 0;
     if (set != &dataset->train_set || dataset->options->is_trained || kind != PT_CLASS_LABELS)
         return PT_OK;
-    if (count >= 10 * classes && !dataset->has_tokens && starts_at_one(labels, classes))
+    if (count >= 10 * classes && names->count == 0 && !dataset->has_tokens && starts_at_one(labels, classes))
         pt_notify(dataset->options->once,
                   "no label of %s is 0: they seem to start at 1, and classes are numbered from 0",
                   set->labels_path);

@@ -9,7 +9,7 @@
 typedef enum { NONE, STANDARD, IMAGENET, LISTED } rule;
 
 /* Statistics come from evenly spread rows where there are more than these. */
-enum { MOST_PHOTOS = 1024, MOST_ELEMENTS = 1 << 28 };
+enum { MOST_PHOTOS = 1024, MOST_ELEMENTS = 1 << 28, MOST_CHECKED = 1 << 22 };
 
 static pt_status add_pair(pt_scaling *scaling, double mean, double deviation) {
     PT_GROW(scaling->means.items, scaling->means.count);
@@ -162,8 +162,10 @@ static pt_status standardize_labels(pt_dataset *dataset) {
     int64_t labels = pt_label_form_count(&dataset->form),
             channels = dataset->form.output.rank > 1 ? 1 : labels;
     if (dataset->schema.labels.means.count > 0 || dataset->form.kind != PT_REAL_LABELS ||
-        dataset->options->only_shapes)
+        dataset->form.is_bounded || dataset->options->only_shapes ||
+        (dataset->options->inherited && !dataset->options->has_new_head))
         return PT_OK;
+    dataset->schema.hides_label_scaling = dataset->options->normalize.count == 0;
     return measure((moments){dataset, true, labels, channels, labels / channels}, &dataset->schema.labels);
 }
 
@@ -246,32 +248,32 @@ static pt_status choose(pt_dataset *dataset, pt_scaling *listed) {
     if (options->inherited && schema->inputs.means.count == 0 && !dataset->has_tokens &&
         !dataset->input_change)
         dataset->input_change = "data.normalize is standard, and they weren't scaled";
-    if (options->inherited && !options->changes_model) /* so the labels are as they were, too */
+    if (options->inherited && options->is_trained)
         return PT_OK;
     return standardize(dataset);
 }
 
-/* Refuses a column that isn't centred, and whose values a float can hardly tell apart. */
-static pt_status check_digits(const pt_dataset *dataset, const pt_array *cells, bool are_labels) {
-    const pt_schema *schema = &dataset->schema;
-    const pt_columns *columns =
-        are_labels && schema->label_columns.count > 0 ? &schema->label_columns : &schema->columns;
-    const double *first = (const double *)(const void *)cells->data;
-    for (const pt_column *column = columns->items; column < columns->items + columns->count; column++) {
-        if (are_labels ? column->role != PT_LABELS : !pt_column_is_input(column))
-            continue;
+/* Refuses a column of doubles that isn't centred, and whose values a float can hardly tell apart. */
+static pt_status check_digits(const pt_array *cells, const char *path, const pt_columns *columns,
+                              bool are_labels) {
+    const pt_column *column = columns->items;
+    for (int64_t place = 0; cells->type == PT_F64 && cells->shape.rank == 2 && place < cells->shape.size[1];
+         place++) {
         double lowest = INFINITY, highest = -INFINITY, error = 0;
-        for (int64_t row = 0; row < cells->shape.size[0]; row++) {
-            double value = first[row * cells->shape.size[1]];
+        for (int64_t row = 0; row < pt_min(cells->shape.size[0], MOST_CHECKED / cells->shape.size[1]);
+             row++) {
+            double value = pt_array_at(cells, row * cells->shape.size[1] + place);
             lowest = fmin(lowest, value);
             highest = fmax(highest, value);
             error = fmax(error, fabs(value - (float)value));
         }
-        first++;
+        while (column && (are_labels ? column->role != PT_LABELS : !pt_column_is_input(column)))
+            column++;
         if (highest > lowest && error > (highest - lowest) / 1000 && error > 1e-4)
             return PT_REFUSE("%s: column '%s' lies between %.15g and %.15g, which 32 bits can't tell well "
                              "apart; set data.normalize = standard, or count it from a nearer start",
-                             dataset->train_set.path, column->name, lowest, highest);
+                             path, column ? column->name : pt_text_number(place + 1).text, lowest, highest);
+        column = column ? column + 1 : NULL;
     }
     return PT_OK;
 }
@@ -279,11 +281,16 @@ static pt_status check_digits(const pt_dataset *dataset, const pt_array *cells, 
 static pt_status check_unscaled(const pt_dataset *dataset) {
     const pt_sample_set *set = &dataset->train_set;
     const pt_schema *schema = &dataset->schema;
+    const pt_columns none = {0},
+                     *of_labels = schema->label_columns.count > 0 ? &schema->label_columns : &schema->columns;
     if (pt_data_are_settled(dataset->options) || dataset->options->only_shapes || schema->is_format_1)
         return PT_OK;
-    if (set->kind == PT_TABLE_ROWS && schema->inputs.means.count == 0)
-        PT_TRY(check_digits(dataset, &set->inputs, false));
-    return set->lines && schema->labels.means.count == 0 ? check_digits(dataset, &set->labels, true) : PT_OK;
+    if (schema->inputs.means.count == 0)
+        PT_TRY(check_digits(&set->inputs, set->path, set->kind == PT_TABLE_ROWS ? &schema->columns : &none,
+                            false));
+    return schema->labels.means.count > 0
+               ? PT_OK
+               : check_digits(&set->labels, set->labels_path, set->lines ? of_labels : &none, true);
 }
 
 pt_status pt_normalization_choose(pt_dataset *dataset) {

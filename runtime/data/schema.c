@@ -55,13 +55,14 @@ json_t *pt_schema_document(const pt_schema *schema) {
         "table", columns_document(&schema->columns), "label_table", columns_document(&schema->label_columns),
         "classes", words_document(&schema->classes), "input_scaling", scaling_document(&schema->inputs),
         "label_scaling", scaling_document(&schema->labels), "tokenizer", schema->tokenizer);
-    json_object_update_new(
-        document,
-        json_pack("{s:s, s:s, s:b, s:b, s:I, s:I, s:o*}", "case", case_names[schema->case_rule], "background",
-                  background_names[schema->background], "numbered_classes", schema->are_classes_numbered,
-                  "pixel_classes", schema->has_pixel_classes, "text_tokens", (json_int_t)schema->text_tokens,
-                  "longest_context", (json_int_t)schema->longest_context, "trained_rows",
-                  pt_row_record_document(&schema->trained_rows)));
+    json_object_update_new(document,
+                           json_pack("{s:b, s:s, s:s, s:b, s:b, s:I, s:I, s:o*}", "labels_scaled_by_default",
+                                     schema->hides_label_scaling, "case", case_names[schema->case_rule],
+                                     "background", background_names[schema->background], "numbered_classes",
+                                     schema->are_classes_numbered, "pixel_classes", schema->has_pixel_classes,
+                                     "text_tokens", (json_int_t)schema->text_tokens, "longest_context",
+                                     (json_int_t)schema->longest_context, "trained_rows",
+                                     pt_row_record_document(&schema->trained_rows)));
     return document;
 }
 
@@ -136,6 +137,7 @@ static pt_status read_additions(pt_schema *schema, const json_t *document) {
     schema->case_rule = (pt_case_rule)case_rule;
     schema->background = (pt_background)background;
     schema->are_classes_numbered = json_is_true(json_object_get(document, "numbered_classes"));
+    schema->hides_label_scaling = json_is_true(json_object_get(document, "labels_scaled_by_default"));
     schema->has_pixel_classes = json_is_true(json_object_get(document, "pixel_classes"));
     schema->text_tokens = json_integer_value(json_object_get(document, "text_tokens"));
     schema->longest_context = json_integer_value(json_object_get(document, "longest_context"));

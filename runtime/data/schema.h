@@ -51,9 +51,10 @@ typedef struct {
     bool are_classes_numbered;         /* in their data set's own order, so labels may be names or numbers */
     bool has_pixel_classes;            /* the channels of an output (C, H, W) are the classes */
     pt_scaling inputs, labels;
-    int64_t text_tokens;     /* in all of the text, if that is what trained */
-    int64_t longest_context; /* that this run or an earlier one has trained; 0 if it is unknown */
-    char *tokenizer;         /* PT_BYTE_TOKENS, a BPE's fingerprint, or NULL */
+    bool hides_label_scaling; /* no key asked for it, so even raw outputs get the labels' own units */
+    int64_t text_tokens;      /* in all of the text, if that is what trained */
+    int64_t longest_context;  /* that this run or an earlier one has trained; 0 if it is unknown */
+    char *tokenizer;          /* PT_BYTE_TOKENS, a BPE's fingerprint, or NULL */
 } pt_schema;
 
 #define PT_BYTE_TOKENS "bytes"

@@ -15,7 +15,7 @@ typedef struct {
     pt_sample_set *set;
     const char *key;
     bool is_test, has_own_labels; /* in a file of their own */
-    pt_file file;
+    pt_file file, labels;
     pt_row_ids ids; /* of a table whose labels are apart */
 } source;
 
@@ -166,7 +166,9 @@ static pt_status load_inputs(source *source) {
 
 static pt_status load_labels(source *source) {
     pt_sample_set *set = source->set;
-    PT_TRY(pt_file_read(set->labels_path, &source->file));
+    pt_file_close(&source->file);
+    source->file = source->labels;
+    source->labels = (pt_file){0};
     return is_text(source, set->labels_path)
                ? pt_table_read(source->dataset, &source->file, PT_ONLY_LABELS, &source->ids, set)
                : load_label_array(source);
@@ -177,6 +179,9 @@ static pt_status load(source *source) {
     const char *key = source->key;
     if (!set->path)
         return PT_REFUSE("data.%s and data.%s_labels go together: set data.%s too", key, key, key);
+    if (source->has_own_labels)
+        PT_TRY_AT(pt_file_read(set->labels_path, &source->labels), "%s", set->labels_path);
+    PT_TRY(pt_row_ids_peek(&source->ids, &source->labels));
     bool is_folder = pt_is_folder(set->path);
     if (!is_folder)
         PT_TRY_AT(pt_file_read(set->path, &source->file), "%s", set->path);
@@ -211,6 +216,7 @@ pt_status pt_source_load(pt_dataset *dataset, bool is_test) {
     source.set->labels_path = labels ? labels : source.set->path;
     pt_status status = load(&source);
     pt_file_close(&source.file);
+    pt_file_close(&source.labels);
     pt_row_ids_destroy(&source.ids);
     return status;
 }

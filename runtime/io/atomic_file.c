@@ -58,18 +58,18 @@ pt_status pt_file_retire(const char *path) {
                                                 : PT_REFUSE("can't remove %s: %s", path, strerror(errno));
 }
 
-/* Leaves `*path` at the file that is written through any links, which needn't exist yet. */
-static pt_status follow_links(char **path) {
+pt_path pt_path_behind_links(const char *path) {
     enum { MOST_LINKS = 40 };
-    for (int links = 0; links < MOST_LINKS; links++) {
-        pt_path target = {""};
-        if (readlink(*path, target.text, sizeof target.text - 1) < 0)
-            return errno == EINVAL || errno == ENOENT ? PT_OK : PT_FAIL("%s", strerror(errno));
-        const char *slash = strrchr(*path, '/');
-        PT_TRY(pt_text_set(path, "%.*s%s", target.text[0] == '/' || !slash ? 0 : (int)(slash + 1 - *path),
-                           *path, target.text));
+    pt_path found, target;
+    snprintf(found.text, sizeof found.text, "%s", path);
+    for (ssize_t links = 0, length;
+         links < MOST_LINKS && (length = readlink(found.text, target.text, sizeof target.text)) > 0;
+         links++) {
+        const char *slash = strrchr(found.text, '/');
+        size_t kept = target.text[0] == '/' || !slash ? 0 : (size_t)(slash + 1 - found.text);
+        snprintf(found.text + kept, sizeof found.text - kept, "%.*s", (int)length, target.text);
     }
-    return PT_FAIL("%s", strerror(ELOOP));
+    return found;
 }
 
 /* `old->st_mode` stays 0 where there is none. */
@@ -97,7 +97,7 @@ static void take_on_rights(int descriptor, const struct stat *old) {
 
 static pt_status create(pt_atomic_file *atomic) {
     struct stat old;
-    PT_TRY(follow_links(&atomic->path));
+
     PT_TRY(find_predecessor(atomic->path, &old));
     PT_TRY(pt_text_set(&atomic->temporary_path, "%s.%d.partial", atomic->path, (int)getpid()));
     atomic->descriptor =

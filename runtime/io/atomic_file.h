@@ -1,5 +1,5 @@
 /* Writing files that appear whole or not at all: under a temporary name, then synced, then renamed. A file
- * that is replaced keeps its mode and owner, and a link stays one. */
+ * that is replaced keeps its mode and owner. A link is replaced, since its target may be another run's. */
 #pragma once
 
 #include "runtime/io/file.h"
@@ -22,7 +22,9 @@ pt_status pt_atomic_file_open(pt_atomic_file *atomic, const char *path);
 pt_status pt_atomic_file_commit(pt_atomic_file *atomic);
 void pt_atomic_file_close(pt_atomic_file *atomic); /* discards what wasn't committed */
 
-pt_status pt_file_copy(const char *from, const char *to); /* as a atomic file */
+pt_status pt_file_copy(const char *from, const char *to); /* atomically */
+/* For a file that the user has named, which is written through its links. It needn't exist yet. */
+pt_path pt_path_behind_links(const char *path);
 
 /* Removes a file, if it is there. This process's next atomic file of that path takes on its mode and owner.
  */

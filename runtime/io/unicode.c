@@ -102,14 +102,15 @@ static pt_status check_text(const pt_file *file, int64_t valid) {
                      zero ? " text: it has zero bytes, as UTF-16 has" : "");
 }
 
-/* One encoding is named for all of a run's files, and some may have been saved as UTF-8 since. */
+/* One encoding is named for all of a run's files, and some may have been saved as UTF-8 since. ISO 2022 looks
+ * like ASCII, but for its escapes. */
 pt_status pt_unicode_decode(pt_file *file, const char *encoding) {
     mark mark = mark_of(file);
     int64_t valid = pt_unicode_valid_bytes((const char *)file->bytes, file->size);
     bool is_utf8 =
         mark.count == 3 ||
-        (mark.count == 0 && (!encoding || (check_text(file, valid) == PT_OK &&
-                                           !pt_unicode_is_ascii((const char *)file->bytes, valid))));
+        (mark.count == 0 &&
+         (!encoding || (check_text(file, valid) == PT_OK && !memchr(file->bytes, '\x1B', (size_t)valid))));
     if (is_utf8)
         return check_text(file, valid);
     PT_TRY(convert_file(file, mark.count > 0 ? mark.encoding : encoding));
@@ -186,6 +187,7 @@ pt_status pt_unicode_normalize(const char *text, bool folds, char **key) {
         return length == UTF8PROC_ERROR_NOMEM ? PT_FAIL("out of host memory") : pt_text_set(key, "%s", text);
     free(*key);
     *key = (char *)mapped;
+    replace_no_break_spaces(*key);
     return PT_OK;
 }
 

@@ -97,3 +97,18 @@ def test_a_text_keeps_its_tail(ptrain):
     assert_scores_the_same_rows(answer(ptrain("eval", "run", "--json", "data.validation=0.5")))
     refusal = ptrain("eval", "run", "data.validation=0.5", "data.context=5", status=2).stderr
     assert "trained with data.validation = 0.2" in refusal
+
+
+def test_a_new_class_hides_no_trained_row(ptrain, rows):
+    new = [[*np.random.default_rng(i).normal(size=8).round(3), "a"] for i in range(1, 5)]
+    write_table("t.csv", HEADER, (rows + new)[::-1])
+    anew = ["layers.o=linear 3", "train.init_skip=o.*", "data.validation=0.5", "output.dir=other"]
+    assert answer(ptrain("a.ini", *STILL, *anew, "--json"))["test_samples"] == 24
+
+
+def test_a_table_of_few_distinct_rows_is_held_out_by_chance(ptrain, folder):
+    write_config("train = t.csv; validation = 0.25", "o = linear 2")
+    for count, run in (400, "run"), (80, "other"):
+        write_table("t.csv", "a,b,y", np.random.default_rng(count).integers(2, size=(count, 3)))
+        ptrain("a.ini", f"output.dir={run}", *(STILL if run == "other" else []))
+    assert summary("other")["test_samples"] == 20

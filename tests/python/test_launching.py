@@ -7,6 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from helping import answer, summary, write_config
@@ -168,3 +169,16 @@ def test_a_step_has_one_train_loss(ptrain):
     result = ptrain("a.ini", "train.steps=70")
     loss = f"loss {summary()['train_loss']:.4f}"
     assert f"step 70/70  {loss}" in result.stderr and f"train {loss}" in result.stdout
+
+
+def test_data_that_change_under_a_run_reach_no_checkpoint():
+    np.save("x.npy", np.ones((8, 2), "f4"))
+    np.save("y.npy", np.arange(8) % 2)
+    write_config("train = x.npy; train_labels = y.npy", "o = linear 2")
+    for change, status in (os.utime, 138), (lambda name: np.load(name, mmap_mode="r+").fill(2), 1):
+        job = start("--resume")
+        change("x.npy")
+        job.send_signal(signal.SIGUSR1)
+        said = job.communicate()[0]
+        assert job.returncode == status
+    assert b"was changed during the run" in said

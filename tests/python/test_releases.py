@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,3 +26,7 @@ def test_their_held_out_share_cant_be_raised(ptrain, folder):
     command = ["eval", "a.ini", "--weights", str(KEPT / CASES[0].__name__ / "checkpoints/step-2")]
     assert "on 3 samples" in ptrain(*command).stdout
     assert "trained with data.validation = 0.25" in ptrain(*command, "data.validation=0.5", status=2).stderr
+    tune = ["a.ini", *command[2:], "data.validation=0.5", "data.encoding=cp1252"]
+    assert "trained with data.validation = 0.25" in ptrain(*tune, status=2).stderr
+    Path("t.csv").write_bytes(b"".join(Path("t.csv").read_bytes().splitlines(keepends=True)[:-1]))
+    assert "isn't as it was then" in ptrain(*command, status=2).stderr

@@ -134,9 +134,14 @@ static pt_status leave_out_ids(pt_columns *columns, const pt_sheet *sheet, const
             (part != PT_ONLY_LABELS && pt_column_is_listed(sheet, place, &options->keep)))
             continue;
         const pt_column *earlier = find_known(known, column->name);
-        bool is_id = earlier && earlier->role == PT_IGNORED;
+        double distinct = earlier && earlier->role == PT_IGNORED;
         if (!earlier)
-            PT_TRY(pt_id_counts_rows(sheet, place, &is_id));
+            PT_TRY(pt_id_measure(sheet, place, &distinct));
+        bool is_id = distinct == 1;
+        if (!is_id && distinct > 0.9 && part != PT_ONLY_LABELS)
+            return PT_REFUSE("%s seems to number the rows, though some of its values stand twice; list it in "
+                             "data.ignore, or to make it an input, in data.keep",
+                             pt_column_title(sheet, place).text);
         column->role = is_id ? PT_IGNORED : column->role;
         if (is_id && !earlier && part != PT_ONLY_LABELS)
             pt_notify(options->once,

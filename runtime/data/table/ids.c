@@ -1,6 +1,7 @@
 #include "runtime/data/table/ids.h"
 
 #include "runtime/io/formats/numerals.h"
+#include "runtime/io/unicode.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -9,6 +10,8 @@
 #include <xxhash.h>
 
 bool pt_id_is_name(const char *name) {
+    if (strcasecmp(name, "index") == 0 || strcmp(name, "Unnamed: 0") == 0) /* pandas' own */
+        return true;
     size_t length = strlen(name);
     if (length < 2 || strcasecmp(name + length - 2, "id") != 0)
         return false;
@@ -46,20 +49,35 @@ static pt_status hash_column(pt_csv *rows, int place, uint64_t **hashes, int64_t
     return PT_OK;
 }
 
-pt_status pt_id_counts_rows(const pt_sheet *sheet, int place, bool *does) {
+pt_status pt_id_measure(const pt_sheet *sheet, int place, double *distinct) {
     pt_csv rows = {sheet->rows.place, sheet->rows.end, sheet->rows.delimiter};
     uint64_t *hashes = NULL;
-    int64_t count = 0;
-    *does = true;
-    pt_status status = hash_column(&rows, place, &hashes, &count, does);
-    *does &= count > 0;
-    if (*does)
+    int64_t count = 0, repeats = 0;
+    bool are_whole = true;
+    pt_status status = hash_column(&rows, place, &hashes, &count, &are_whole);
+    if (count > 0)
         qsort(hashes, (size_t)count, sizeof *hashes, compare_hashes);
-    for (int64_t i = 1; i < count && *does; i++)
-        *does = hashes[i] != hashes[i - 1];
+    for (int64_t i = 1; i < count; i++)
+        repeats += hashes[i] == hashes[i - 1];
+    *distinct = are_whole && count > 0 ? (double)(count - repeats) / (double)count : 0;
     free(hashes);
     pt_csv_close(&rows);
     return status;
+}
+
+pt_status pt_row_ids_peek(pt_row_ids *ids, const pt_file *labels) {
+    pt_phrase line = {""};
+    for (int64_t i = pt_unicode_mark_bytes(labels);
+         i < pt_min(labels->size, PT_KIB) && labels->bytes[i] != '\n'; i++)
+        pt_phrase_append(&line, "%c", labels->bytes[i]); /* which drops the zeros of UTF-16 */
+    return pt_words_split(&ids->wanted, line.text, ",;|\t\r\"");
+}
+
+bool pt_row_ids_are_wanted(const pt_row_ids *ids, const char *name) {
+    for (int i = 0; i < ids->wanted.count; i++)
+        if (strcasecmp(ids->wanted.items[i], name) == 0)
+            return true;
+    return false;
 }
 
 pt_status pt_row_ids_add_column(pt_row_ids *ids, const char *name, int place) {
@@ -79,6 +97,7 @@ pt_status pt_row_ids_add_row(pt_row_ids *ids, const pt_csv *row) {
 void pt_row_ids_destroy(pt_row_ids *ids) {
     pt_words_destroy(&ids->names);
     pt_words_destroy(&ids->cells);
+    pt_words_destroy(&ids->wanted);
     free(ids->places);
     *ids = (pt_row_ids){0};
 }
@@ -88,16 +107,15 @@ enum { OF_INPUTS, OF_LABELS, MOST_SHARED = 16 };
 typedef struct {
     const pt_row_ids *tables[2];
     pt_sample_set *set;
-    int columns[MOST_SHARED][2], column_count; /* that both have: the ids, or without any, the others */
-    bool has_ids;
-    json_t *label_rows; /* by their key; -1 for a key that stands twice */
-    int64_t *sources;   /* for each input, the row of its labels */
+    int columns[MOST_SHARED][2], column_count; /* that both have: first the ids, then the others */
+    json_t *label_rows;                        /* by their key; -1 for a key that stands twice */
+    int64_t *sources;                          /* for each input, the row of its labels */
     char *key;
 } join;
 
 static void list_shared(join *join, bool wants_ids) {
     const pt_words *ours = &join->tables[OF_INPUTS]->names, *theirs = &join->tables[OF_LABELS]->names;
-    join->has_ids = wants_ids;
+    join->column_count = 0;
     for (int i = 0; i < ours->count; i++)
         for (int j = 0; j < theirs->count && join->column_count < MOST_SHARED; j++)
             if (strcasecmp(ours->items[i], theirs->items[j]) == 0 &&
@@ -123,13 +141,44 @@ static pt_status make_key(join *join, int table, int64_t row) {
     return PT_OK;
 }
 
-/* Or -1. */
+static bool are_equal(const char *a, const char *b) {
+    double first, second;
+    return strcmp(a, b) == 0 ||
+           (pt_numeral_read((pt_cell){a, (int64_t)strlen(a)}, '.', &first) == PT_MARKED_NUMERAL &&
+            pt_numeral_read((pt_cell){b, (int64_t)strlen(b)}, '.', &second) && first == second);
+}
+
+static int64_t source_of(const join *join, int64_t row) {
+    return join->sources ? join->sources[row] : row;
+}
+
+/* Of the inputs' rows; or -1. */
 static int64_t first_difference(const join *join, int *column) {
-    for (int64_t row = 0; row < pt_min(count_rows(join, OF_INPUTS), count_rows(join, OF_LABELS)); row++)
+    int64_t rows = join->column_count == 0 ? 0
+                                           : pt_min(count_rows(join, OF_INPUTS),
+                                                    join->sources ? INT64_MAX : count_rows(join, OF_LABELS));
+    for (int64_t row = 0; row < rows; row++)
         for (*column = 0; *column < join->column_count; ++*column)
-            if (strcmp(cell_of(join, OF_INPUTS, row, *column), cell_of(join, OF_LABELS, row, *column)) != 0)
+            if (!are_equal(cell_of(join, OF_INPUTS, row, *column),
+                           cell_of(join, OF_LABELS, source_of(join, row), *column)))
                 return row;
     return -1;
+}
+
+/* Ids under two names, such as customer_id and id, are known by having the same values. */
+static void list_twins(join *join) {
+    uint64_t sums[2] = {0};
+    int *pair = join->columns[join->column_count];
+    for (int table = 0; table < 2 && join->column_count < MOST_SHARED; table++) {
+        const pt_words *names = &join->tables[table]->names;
+        for (pair[table] = 0; pair[table] < names->count && !pt_id_is_name(names->items[pair[table]]);)
+            pair[table]++;
+        for (int64_t row = 0; pair[table] < names->count && row < count_rows(join, table); row++) {
+            const char *cell = cell_of(join, table, row, join->column_count);
+            sums[table] += XXH3_64bits(cell, strlen(cell));
+        }
+    }
+    join->column_count += sums[0] != 0 && sums[0] == sums[1];
 }
 
 static pt_status index_labels(join *join) {
@@ -179,26 +228,27 @@ static pt_status rearrange(const join *join) {
 }
 
 static pt_status pair_rows(join *join) {
-    list_shared(join, true);
-    if (join->column_count == 0)
-        list_shared(join, false);
-    if (join->column_count == 0)
-        return PT_OK;
     int column = 0;
+    list_shared(join, true);
+    bool has_ids = join->column_count > 0;
+    if (has_ids &&
+        (first_difference(join, &column) >= 0 || count_rows(join, OF_INPUTS) != count_rows(join, OF_LABELS)))
+        PT_TRY(find_sources(join));
+    list_shared(join, false);
+    if (!has_ids)
+        list_twins(join);
     int64_t row = first_difference(join, &column);
-    if (row < 0 && (!join->has_ids || count_rows(join, OF_INPUTS) == count_rows(join, OF_LABELS)))
-        return PT_OK;
-    if (!join->has_ids) {
-        const char *name = join->tables[OF_LABELS]->names.items[join->columns[column][OF_LABELS]];
-        return PT_REFUSE(
-            "line %s has '%.60s' in %s, where that row of %s has '%.60s'. Rows are paired in their order: "
-            "to join them on this column, name it id in both files, and else remove it from one",
-            pt_text_number(join->set->lines[row]).text, cell_of(join, OF_LABELS, row, column),
-            *name ? pt_phrase_of("column '%.60s'", name).text : "its unnamed column", join->set->path,
-            cell_of(join, OF_INPUTS, row, column));
-    }
-    PT_TRY(find_sources(join));
-    return rearrange(join);
+    if (row < 0)
+        return join->sources ? rearrange(join) : PT_OK;
+    const char *name = join->tables[OF_LABELS]->names.items[join->columns[column][OF_LABELS]];
+    return PT_REFUSE(
+        "line %s has '%.60s' in %s, where that row of %s has '%.60s'. Rows are paired %s: to join them on "
+        "this "
+        "column, give it a name that ends in id, the same in both files, and else remove it from one",
+        pt_text_number(join->set->lines[source_of(join, row)]).text,
+        cell_of(join, OF_LABELS, source_of(join, row), column),
+        *name ? pt_phrase_of("column '%.60s'", name).text : "its unnamed column", join->set->path,
+        cell_of(join, OF_INPUTS, row, column), has_ids ? "by their ids" : "in their order");
 }
 
 pt_status pt_row_ids_join(const pt_row_ids *of_inputs, const pt_row_ids *of_labels, pt_sample_set *set) {

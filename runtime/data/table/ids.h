@@ -5,15 +5,20 @@
 #include "runtime/data/dataset.h"
 
 bool pt_id_is_name(const char *name); /* "id", "customer_id", "PassengerId"; not "paid" */
-/* Whether the rest of the sheet has distinct whole numbers in this column. It leaves the sheet where it is.
+/* The share of the remaining rows whose whole numbers in this column are distinct; 0 if it has other cells.
  */
-pt_status pt_id_counts_rows(const pt_sheet *sheet, int place, bool *does);
+pt_status pt_id_measure(const pt_sheet *sheet, int place, double *distinct);
 
 /* The cells of some columns of one table. */
 typedef struct {
     pt_words names, cells; /* the latter row by row */
     int *places;           /* in the sheet */
+    pt_words wanted;       /* the other table's names */
 } pt_row_ids;
+
+/* Learns those from the first line of the labels' table. */
+pt_status pt_row_ids_peek(pt_row_ids *ids, const pt_file *labels);
+bool pt_row_ids_are_wanted(const pt_row_ids *ids, const char *name);
 
 pt_status pt_row_ids_add_column(pt_row_ids *ids, const char *name, int place);
 pt_status pt_row_ids_add_row(pt_row_ids *ids, const pt_csv *row);

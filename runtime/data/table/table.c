@@ -27,7 +27,7 @@ typedef struct {
     int *places;            /* of each column in the sheet */
     categories *categories; /* likewise */
     pt_lexicon classes;
-    pt_row_ids ids;
+    pt_row_ids ids, *paired; /* its own, and those that pass from the inputs to the labels */
     int *tag_places;
     bool has_named_labels, must_name_labels;
     int64_t first_label_line; /* whose label decided between names and numbers */
@@ -339,6 +339,13 @@ static void forget_inputs(pt_dataset *dataset) {
     schema->case_rule = dataset->options->case_rule;
 }
 
+static bool has_categories(const pt_columns *columns) {
+    for (int i = 0; i < columns->count; i++)
+        if (columns->items[i].role == PT_CATEGORIES)
+            return true;
+    return false;
+}
+
 /* The training file's columns go by the config, unless the weights know the same ones already. */
 static pt_status choose_columns(reader *reader, pt_columns *own) {
     const pt_data_options *options = reader->options;
@@ -348,13 +355,14 @@ static pt_status choose_columns(reader *reader, pt_columns *own) {
         return PT_OK;
     PT_TRY(pt_columns_assign(own, &reader->sheet, options, reader->part, reader->columns,
                              &reader->must_name_labels));
-    if (is_known && pt_columns_agree(own, reader->columns, true))
+    bool relearns = has_inputs && options->has_new_stem && has_categories(own);
+    if (is_known && !relearns && pt_columns_agree(own, reader->columns, true))
         return PT_OK;
-    if (is_known && !options->changes_model)
+    if (is_known && !options->has_new_stem && !options->has_new_head)
         return PT_REFUSE(
             "the weights of train.init were trained on other input or label columns; set data.label, "
             "data.ignore and data.categorical as they were then, or leave layers out with train.init_skip");
-    if (is_known && has_inputs && pt_columns_agree(own, reader->columns, false)) {
+    if (is_known && has_inputs && !relearns && pt_columns_agree(own, reader->columns, false)) {
         pt_columns_relabel(reader->columns, own);
         return PT_OK;
     }
@@ -410,8 +418,9 @@ static pt_status choose_ids(reader *reader) {
         return PT_OK;
     for (int i = 0; i < reader->columns->count; i++) {
         const pt_column *column = &reader->columns->items[i];
-        if (reader->places[i] >= 0 &&
-            (column->role == PT_IGNORED || (column->role != PT_LABELS && pt_id_is_name(column->name))))
+        if (reader->places[i] >= 0 && column->role != PT_LABELS &&
+            (column->role == PT_IGNORED || pt_id_is_name(column->name) ||
+             pt_row_ids_are_wanted(reader->paired, column->name)))
             PT_TRY(pt_row_ids_add_column(&reader->ids, column->name, reader->places[i]));
     }
     return PT_OK;
@@ -480,7 +489,7 @@ static pt_status settle_names(reader *reader) {
     return pt_names_sort(reader->classes.names, NULL, reader->labels, reader->rows * reader->label_count, 1);
 }
 
-static pt_status read_table(reader *reader, pt_file *file, pt_columns *own, pt_row_ids *ids) {
+static pt_status read_table(reader *reader, pt_file *file, pt_columns *own) {
     pt_dataset *dataset = reader->dataset;
     pt_sample_set *set = reader->set;
     PT_TRY(open_sheet(reader, file));
@@ -496,9 +505,10 @@ static pt_status read_table(reader *reader, pt_file *file, pt_columns *own, pt_r
     hand_over(&reader->inputs, reader->rows, reader->input_count, &set->inputs);
     hand_over(&reader->labels, reader->rows, reader->label_count, &set->labels);
     if (reader->part == PT_ONLY_LABELS) {
-        PT_TRY(pt_row_ids_join(ids, &reader->ids, set));
+        PT_TRY(pt_row_ids_join(reader->paired, &reader->ids, set));
     } else {
-        *ids = reader->ids;
+        pt_row_ids_destroy(reader->paired);
+        *reader->paired = reader->ids;
         reader->ids = (pt_row_ids){0};
     }
     if (dataset->schema.is_format_1 && reader->input_count > 0)
@@ -513,13 +523,14 @@ pt_status pt_table_read(pt_dataset *dataset, pt_file *file, pt_table_part part, 
                      options,
                      part,
                      set,
+                     .paired = ids,
                      .columns =
                          part == PT_ONLY_LABELS ? &dataset->schema.label_columns : &dataset->schema.columns,
                      .mark = (char)(options->decimal == PT_GUESS_MARK      ? 0
                                     : options->decimal == PT_DECIMAL_POINT ? '.'
                                                                            : ',')};
     pt_columns own = {0};
-    pt_status status = read_table(&reader, file, &own, ids);
+    pt_status status = read_table(&reader, file, &own);
     pt_columns_destroy(&own);
     for (int i = 0; reader.categories && i < reader.columns->count; i++) {
         pt_lexicon_close(&reader.categories[i].lexicon);

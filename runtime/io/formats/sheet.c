@@ -246,9 +246,13 @@ static pt_status find_start(pt_sheet *sheet, const sample *sample, const pt_shee
     while (first < last && is_title(first, width))
         first++;
     sheet->has_header = choice != PT_WITHOUT_HEADER;
-    for (*start = first; *start <= last && sheet->has_header; ++*start)
+    int rows_above = 0; /* below some, a class named "label" is no heading */
+    for (*start = first; *start <= last && sheet->has_header && rows_above + ((*start)->numerals > 0) < 2;
+         ++*start) {
         if ((*start)->has_expected_name && (*start)->count >= width - 1 && 2 * (*start)->filled >= width)
             return PT_OK;
+        rows_above += (*start)->filled == width;
+    }
     while (full < last && !is_full(full, width))
         full++;
     *start = first;
