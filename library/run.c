@@ -25,7 +25,7 @@ static pt_status read_request(ptrain_run *run, const ptrain_config *config, ptra
                                    .next = run->context->run_devices};
     run->context->run_devices = run->device;
     run->snapshot = (pt_config_snapshot){
-        .copier = &run->device->copier, .fault = &run->fault, .graph = &run->run.session.graph};
+        .copier = &run->device->copier, .fault = &run->fault, .graph = &run->run.session.job.graph};
     return pt_config_snapshot_open(&run->snapshot, config);
 }
 
@@ -40,15 +40,15 @@ static pt_status compare_requests(ptrain_run *run, ptrain_folder_mode mode) {
 static void adopt_session(ptrain_run *run) {
     pt_session *session = &run->run.session;
     const pt_outcome *outcome = &run->run.outcome;
-    snprintf(run->device->name, sizeof run->device->name, "%s", session->device.name);
-    snprintf(run->device->description, sizeof run->device->description, "%s", session->device.model);
-    run->device->open = run->run.was_finished ? NULL : &session->device;
+    snprintf(run->device->name, sizeof run->device->name, "%s", session->cluster.device.name);
+    snprintf(run->device->description, sizeof run->device->description, "%s", session->cluster.device.model);
+    run->device->open = run->run.was_finished ? NULL : &session->cluster.device;
     session->executor.fault = &run->fault;
     run->run.tells_every_worker = true;
     run->loss = run->learning_rate = run->gradient_norm = NAN;
-    run->loss_scale = outcome->steps > 0              ? outcome->update.loss_scale
-                      : session->graph.type == PT_F16 ? PT_FIRST_LOSS_SCALE
-                                                      : 0;
+    run->loss_scale = outcome->steps > 0                  ? outcome->update.loss_scale
+                      : session->job.graph.type == PT_F16 ? PT_FIRST_LOSS_SCALE
+                                                          : 0;
 }
 
 static pt_status open_run(ptrain_run *run, const ptrain_config *config, ptrain_folder_mode mode) {
@@ -181,7 +181,7 @@ void ptrain_run_stop(ptrain_run *run) {
 ptrain_status ptrain_run_evaluate(ptrain_run *run) {
     PT_NEED(run);
     pt_session *session = &run->run.session;
-    PT_TRY(pt_run_enter(run, session->dataset.test.count > 0
+    PT_TRY(pt_run_enter(run, session->job.dataset.test.count > 0
                                  ? PT_OK
                                  : PT_REFUSE("there are no test data: set data.test or data.validation, or "
                                              "give the source a test_count")));
@@ -213,7 +213,7 @@ int64_t ptrain_run_steps_done(const ptrain_run *run) {
 }
 
 int64_t ptrain_run_steps_planned(const ptrain_run *run) {
-    return run ? run->run.session.total_steps : 0;
+    return run ? run->run.session.job.total_steps : 0;
 }
 
 double ptrain_run_scheduled_rate(const ptrain_run *run) {

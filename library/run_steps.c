@@ -1,7 +1,6 @@
 /* The parallel step, for a program that writes its own loop. */
 #include "library/run.h"
 
-#include "launch/planning/oom_advice.h"
 #include "runtime/data/labels.h"
 
 #include <math.h>
@@ -17,7 +16,7 @@ static pt_status take_step(ptrain_run *run, const pt_batch *batch, double learni
     pt_session *session = &run->run.session;
     pt_outcome *outcome = &run->run.outcome;
     pt_step_result result;
-    PT_TRY(pt_oom_explain(session, pt_executor_queue_training(&session->executor, batch, learning_rate)));
+    PT_TRY(pt_session_explain(session, pt_executor_queue_training(&session->executor, batch, learning_rate)));
     PT_TRY(pt_executor_collect(&session->executor, &result));
     if (result.update.has_failed || !(isfinite(result.totals.loss) || result.update.skips))
         return pt_world_agree(
@@ -37,7 +36,7 @@ ptrain_status ptrain_run_step(ptrain_run *run, double learning_rate) {
     PT_TRY(pt_run_enter(run, check_step(run, learning_rate)));
     PT_TRY(pt_context_judge(run->context, &run->world,
                             pt_run_compare(run, &learning_rate, sizeof learning_rate, "its learning rate")));
-    pt_batch batch = pt_sampler_batch(&run->run.session.train, run->run.outcome.steps);
+    pt_batch batch = pt_sampler_batch(&run->run.session.job.train, run->run.outcome.steps);
     return pt_run_leave(run, take_step(run, &batch, learning_rate));
 }
 
@@ -51,15 +50,16 @@ typedef struct {
 } given_batch;
 
 static pt_status check_shapes(const pt_session *session, const pt_tensor *inputs, const pt_tensor *labels) {
-    const pt_dataset *dataset = &session->dataset;
+    const pt_dataset *dataset = &session->job.dataset;
     if (inputs->shape.rank == 0 || !pt_shape_equal(pt_shape_of_sample(inputs->shape), dataset->shape))
         return PT_REFUSE("the model takes rows of the shape %s, but the inputs have the shape %s",
                          pt_shape_text(dataset->shape).text, pt_shape_text(inputs->shape).text);
     int64_t rows = inputs->shape.size[0];
-    if (rows < 1 || rows > session->train.batch_size)
+    if (rows < 1 || rows > session->job.train.batch_size)
         return PT_REFUSE("the batch has %s, and the run has room for 1 to %s: train.batch_size, or all the "
                          "config's samples if they are fewer",
-                         pt_text_counted(rows, "row").text, pt_text_number(session->train.batch_size).text);
+                         pt_text_counted(rows, "row").text,
+                         pt_text_number(session->job.train.batch_size).text);
     if (labels->shape.rank == 0 || labels->shape.size[0] != rows)
         return PT_REFUSE("the inputs have %s, but the labels have the shape %s",
                          pt_text_counted(rows, "row").text, pt_shape_text(labels->shape).text);
@@ -83,7 +83,7 @@ static pt_status open_batch(given_batch *batch, const pt_session *session, const
     if (!inputs || !labels)
         return PT_REFUSE("ptrain_run_step_on: '%s' is NULL", inputs ? "labels" : "inputs");
     PT_TRY(check_shapes(session, &inputs->elements, &labels->elements));
-    const pt_dataset *own = &session->dataset;
+    const pt_dataset *own = &session->job.dataset;
     const pt_words *rule = &own->options->normalize;
     if (own->options->source == PT_SYNTHETIC && !own->options->inherited && rule->count == 1 &&
         strcasecmp(rule->items[0], "standard") == 0)
@@ -101,7 +101,8 @@ static pt_status open_batch(given_batch *batch, const pt_session *session, const
     batch->sampler = (pt_sampler){dataset, &dataset->train, rows, .is_one_batch = true};
     PT_TRY(view_as_array(inputs, &batch->inputs, &dataset->train_set.inputs));
     PT_TRY(view_as_array(labels, &batch->labels, &dataset->train_set.labels));
-    return pt_labels_check(dataset, pt_shape_last(own->form.output), pt_graph_vocabulary(&session->graph));
+    return pt_labels_check(dataset, pt_shape_last(own->form.output),
+                           pt_graph_vocabulary(&session->job.graph));
 }
 
 static pt_status step_on(ptrain_run *run, given_batch *given, const ptrain_tensor *inputs,

@@ -153,7 +153,7 @@ static pt_status describe_link(pt_words *findings, const char *where, pt_link li
 }
 
 pt_status pt_bench_describe_machine(const pt_bench *bench, pt_words *findings) {
-    const pt_cost_model *costs = &bench->session.costs;
+    const pt_cost_model *costs = &bench->session.cluster.costs;
     for (int rank = 0; rank < costs->worker_count; rank++) {
         const pt_worker_report *worker = &bench->workers[rank];
         pt_speeds speeds = costs->workers[rank].speeds;
@@ -163,7 +163,7 @@ pt_status pt_bench_describe_machine(const pt_bench *bench, pt_words *findings) {
                 "worker %d, %s on %s (%.200s): %s matrix multiply at %.1f GFLOP/s, memory at %.1f GB/s", rank,
                 worker->device, worker->host,
                 costs->is_host ? pt_text_counted(worker->threads, "thread").text : worker->device_model,
-                pt_precision_names[bench->session.model.precision], speeds.flops / 1e9,
+                pt_precision_names[bench->session.job.model.precision], speeds.flops / 1e9,
                 speeds.bandwidth / 1e9)));
     }
     if (!costs->is_host)

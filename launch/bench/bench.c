@@ -1,6 +1,5 @@
 #include "launch/bench/bench.h"
 
-#include "launch/planning/profiling.h"
 #include "launch/report/trace.h"
 #include "parallel/planner/probes.h"
 #include "runtime/base/clock.h"
@@ -16,12 +15,12 @@ enum { FEWEST_STEPS = 2, MOST_STEPS = 2000 };
 
 pt_status pt_bench_time_steps(pt_session *session, int64_t count, pt_outcome *outcome) {
     pt_executor *executor = &session->executor;
-    int64_t whole_batches = pt_max(session->dataset.train.count / session->train.batch_size, 1);
+    int64_t whole_batches = pt_max(session->job.dataset.train.count / session->job.train.batch_size, 1);
     float seconds[MOST_STEPS];
     double start = pt_clock_wall(), last = start;
     for (int64_t queued = 0, done = 0; done < count;) {
         if (queued < count && !pt_executor_is_full(executor)) {
-            pt_batch batch = pt_sampler_batch(&session->train, queued++ % whole_batches);
+            pt_batch batch = pt_sampler_batch(&session->job.train, queued++ % whole_batches);
             /* At a rate of 0 the work is the same, and no weight can run off to where arithmetic is slow. */
             PT_TRY(pt_executor_queue_training(executor, &batch, 0));
             continue;
@@ -31,17 +30,17 @@ pt_status pt_bench_time_steps(pt_session *session, int64_t count, pt_outcome *ou
         seconds[done++] = (float)(now - last);
         last = now;
     }
-    *outcome =
-        (pt_outcome){.steps = count,
-                     .samples = count * pt_min(session->train.batch_size, session->dataset.train.count),
-                     .seconds = last - start,
-                     .step_seconds = pt_median(seconds, count)};
+    *outcome = (pt_outcome){
+        .steps = count,
+        .samples = count * pt_min(session->job.train.batch_size, session->job.dataset.train.count),
+        .seconds = last - start,
+        .step_seconds = pt_median(seconds, count)};
     return PT_OK;
 }
 
 /* Times as many steps as take about `seconds`, by worker 0's clock and the outcome so far. */
 static pt_status time_for(pt_session *session, double seconds, int64_t fewest, pt_outcome *outcome) {
-    double most = (double)pt_min(session->total_steps, MOST_STEPS);
+    double most = (double)pt_min(session->job.total_steps, MOST_STEPS);
     int64_t count = pt_max((int64_t)fmin(seconds / outcome->step_seconds, most), fewest);
     PT_TRY(pt_world_broadcast(session->world, &count, sizeof count, 0));
     session->executor.times = (pt_time_breakdown){0};
@@ -50,11 +49,12 @@ static pt_status time_for(pt_session *session, double seconds, int64_t fewest, p
 
 static void add_round(pt_variant *variant, pt_session *session, const pt_outcome *round) {
     for (int rank = 0; rank < variant->worker_count; rank++) {
-        pt_time_breakdown *times = &session->workers[rank].times, before = variant->workers[rank].times;
+        pt_time_breakdown *times = &session->cluster.workers[rank].times,
+                          before = variant->workers[rank].times;
         times->samples += before.samples;
         times->compute_seconds += before.compute_seconds;
         times->communication_seconds += before.communication_seconds;
-        variant->workers[rank] = session->workers[rank];
+        variant->workers[rank] = session->cluster.workers[rank];
     }
     pt_outcome *outcome = &variant->timing.outcome;
     outcome->steps += round->steps;
@@ -66,29 +66,28 @@ static void add_round(pt_variant *variant, pt_session *session, const pt_outcome
     timing->greatest_mean = fmax(timing->greatest_mean, mean);
     variant->timing.round_seconds[variant->timing.rounds++] = (float)round->step_seconds;
     outcome->step_seconds = pt_median(variant->timing.round_seconds, variant->timing.rounds);
-    variant->timing.samples_per_second = pt_samples_per_second(session, outcome);
-    variant->timing.micro_batches = session->layout.micro_batches;
+    variant->timing.samples_per_second = pt_samples_per_second(&session->plan, outcome);
+    variant->timing.micro_batches = session->plan.layout.micro_batches;
     json_decref(variant->document);
-    variant->document = pt_document_work(session, outcome);
+    variant->document = pt_document_work(&session->plan, outcome);
 }
 
 /* By this round's survey, so that a machine whose speed wanders is seen alike by both. */
 static pt_status predict(const pt_session *session, pt_timing *timing) {
     double seconds;
-    PT_TRY(pt_estimate_step_time(&session->costs, &session->programs.training, &seconds, NULL));
+    PT_TRY(pt_estimate_step_time(&session->cluster.costs, &session->plan.programs.training, &seconds, NULL));
     timing->round_predictions[timing->rounds] = (float)seconds;
     timing->predicted_seconds = pt_median(timing->round_predictions, timing->rounds + 1);
     return PT_OK;
 }
 
 static pt_status survey_anew(pt_session *session, pt_worker_report **workers) {
-    pt_cost_model_close(&session->costs);
     PT_TRY(pt_session_meet(session, NULL));
-    PT_TRY(pt_profile_workers(session));
+    PT_TRY(pt_session_profile(session));
     if (workers) {
         free(*workers);
-        *workers = session->workers;
-        session->workers = NULL;
+        *workers = session->cluster.workers;
+        session->cluster.workers = NULL;
     }
     pt_session_stop(session);
     return PT_OK;
@@ -118,7 +117,7 @@ static pt_status take_turn(pt_session *session, pt_variant *variant) {
         PT_TRY(pt_bench_time_steps(session, 1, &round));
         PT_TRY(predict(session, &variant->timing));
         if (variant->timing.rounds == 0) {
-            PT_TRY(pt_variant_settle(variant, &session->chosen.options));
+            PT_TRY(pt_variant_settle(variant, &session->plan.chosen.options));
 
             PT_TRY(record_a_step(session, variant, &round));
         }
@@ -163,18 +162,18 @@ static pt_status take_turn_alone(pt_session *session, pt_variant *variant) {
     pt_world *world = session->world, alone = pt_world_alone(world);
     pt_status status = PT_OK;
     if (world->rank == variant->first_rank) {
-        pt_cost_model of_all = session->costs; /* whose workers were slowed by each other */
-        double crowding = session->placement.crowding;
-        session->costs = (pt_cost_model){0};
-        session->placement.crowding = 1;
+        pt_cost_model of_all = session->cluster.costs; /* whose workers were slowed by each other */
+        double crowding = session->cluster.placement.crowding;
+        session->cluster.costs = (pt_cost_model){0};
+        session->cluster.placement.crowding = 1;
         session->world = &alone;
         status = survey_anew(session, NULL);
         if (status == PT_OK)
             status = take_turn(session, variant);
         pt_session_stop(session);
-        pt_cost_model_close(&session->costs);
-        session->costs = of_all;
-        session->placement.crowding = crowding;
+        pt_cost_model_close(&session->cluster.costs);
+        session->cluster.costs = of_all;
+        session->cluster.placement.crowding = crowding;
         session->world = world;
         world->has_stalled = alone.has_stalled;
     }
@@ -193,7 +192,7 @@ static pt_status measure_shares(const pt_bench *bench, pt_variant *variant) {
         was_timed &= data->workers[rank].times.samples > 0 && data->workers[rank].times.compute_seconds > 0;
     for (int rank = 0; rank < count; rank++) {
         const pt_time_breakdown *times = &data->workers[rank].times;
-        double surveyed = 1 / bench->session.costs.workers[rank].slowness;
+        double surveyed = 1 / bench->session.cluster.costs.workers[rank].slowness;
         speeds[rank] =
             was_timed ? sqrt(surveyed * (double)times->samples / times->compute_seconds) : surveyed;
         fastest = fmax(fastest, speeds[rank]);
@@ -201,7 +200,7 @@ static pt_status measure_shares(const pt_bench *bench, pt_variant *variant) {
     }
     for (int rank = 0; rank < count && fastest <= PT_EQUAL_SPEEDS * slowest; rank++)
         speeds[rank] = 1;
-    pt_deal_rows(bench->session.train.batch_size, speeds, count, speeds + count);
+    pt_deal_rows(bench->session.job.train.batch_size, speeds, count, speeds + count);
     pt_layout_options options = variant->choice.options;
     options.shares = (pt_reals){speeds + count, count};
     variant->wants_measured_shares = false;
@@ -232,7 +231,8 @@ static pt_status learn_of_sharing(pt_bench *bench) {
     pt_world *world = bench->session.world;
     pt_phrase *all;
     PT_NEW(all, world->size);
-    pt_status status = pt_world_all_gather(world, &bench->session.placement.sharing, sizeof *all, all);
+    pt_status status =
+        pt_world_all_gather(world, &bench->session.cluster.placement.sharing, sizeof *all, all);
     for (int rank = 0; rank < world->size && !bench->sharing.text[0]; rank++)
         bench->sharing = all[rank];
     free(all);
@@ -265,12 +265,13 @@ static pt_status survey(pt_bench *bench) {
     PT_TRY(survey_anew(session, &bench->workers));
     if (bench->rounds > 0)
         return PT_OK;
-    const pt_worker_speed *workers = session->costs.workers;
+    const pt_worker_speed *workers = session->cluster.costs.workers;
     int *fastest = &bench->variants.items[PT_SINGLE].first_rank;
     for (int rank = 1; rank < world->size; rank++)
         if (workers[rank].slowness * (*fastest == 0 ? PT_EQUAL_SPEEDS : 1) < workers[*fastest].slowness)
             *fastest = rank;
-    return pt_world_agree(world, world->rank == 0 && !session->costs.is_host ? time_cpu(bench) : PT_OK);
+    return pt_world_agree(world,
+                          world->rank == 0 && !session->cluster.costs.is_host ? time_cpu(bench) : PT_OK);
 }
 
 pt_status pt_bench_run(pt_bench *bench, pt_world *world, const pt_config *config,
@@ -282,8 +283,8 @@ pt_status pt_bench_run(pt_bench *bench, pt_world *world, const pt_config *config
     PT_TRY(learn_of_sharing(bench));
     double begun = pt_clock_wall();
 
-    for (bool has_time = true; has_time && bench->rounds < pt_min(PT_MAX_ROUNDS, bench->session.total_steps);
-         bench->rounds++) {
+    for (bool has_time = true;
+         has_time && bench->rounds < pt_min(PT_MAX_ROUNDS, bench->session.job.total_steps); bench->rounds++) {
         pt_notify(once, "timing the layouts, round %d", bench->rounds + 1);
         PT_TRY(survey(bench));
         PT_TRY(play_round(bench));

@@ -8,19 +8,19 @@ enum { WARM_STEPS = 2, MOST_STEPS = 10 };
 
 static pt_status find_roofline(pt_kernel_bench *bench) {
     pt_session *session = &bench->session;
-    const pt_data_sheet *sheet = pt_data_sheet_of(session->device.model);
+    const pt_data_sheet *sheet = pt_data_sheet_of(session->cluster.device.model);
     pt_speeds speeds = {0};
     pt_status status = PT_OK;
     if (sheet) {
-        speeds =
-            (pt_speeds){1e12 * sheet->teraflops[session->model.precision], 1e12 * sheet->memory_terabytes};
+        speeds = (pt_speeds){1e12 * sheet->teraflops[session->job.model.precision],
+                             1e12 * sheet->memory_terabytes};
     } else {
         pt_stopwatch watch;
-        status = pt_stopwatch_open(&watch, session->world, &session->device);
+        status = pt_stopwatch_open(&watch, session->world, &session->cluster.device);
         if (status == PT_OK)
-            status = pt_probe_speeds(&watch, session->graph.type, &speeds);
+            status = pt_probe_speeds(&watch, session->job.graph.type, &speeds);
         pt_stopwatch_close(&watch);
-        pt_allocator_empty_cache(&session->device);
+        pt_allocator_empty_cache(&session->cluster.device);
     }
     bench->is_by_data_sheet = sheet != NULL;
     bench->meter = (pt_meter){{speeds.flops, speeds.flops, speeds.bandwidth}, .is_timed = true};
@@ -33,12 +33,12 @@ pt_status pt_kernel_bench_run(pt_kernel_bench *bench, pt_world *world, const pt_
     PT_TRY(pt_session_prepare(session, world, config, listener));
     PT_TRY(pt_session_launch(session, false, listener));
     PT_TRY(pt_world_agree(world, find_roofline(bench)));
-    bench->steps = (int)pt_min(session->total_steps, MOST_STEPS);
+    bench->steps = (int)pt_min(session->job.total_steps, MOST_STEPS);
     PT_TRY(pt_bench_time_steps(session, WARM_STEPS, &bench->outcome));
     PT_TRY(pt_bench_time_steps(session, bench->steps, &bench->outcome));
-    pt_meter_attach(&bench->meter, &session->device);
+    pt_meter_attach(&bench->meter, &session->cluster.device);
     PT_TRY(pt_bench_time_steps(session, bench->steps, &(pt_outcome){0}));
-    return pt_meter_detach(&bench->meter, &session->device);
+    return pt_meter_detach(&bench->meter, &session->cluster.device);
 }
 
 void pt_kernel_bench_close(pt_kernel_bench *bench) {

@@ -29,11 +29,12 @@ json_t *pt_bench_document(const pt_bench *bench, const pt_words *verdict) {
     json_t *layouts = json_array();
     for (int i = 0; i < bench->variants.count; i++)
         json_array_append_new(layouts, variant_document(bench, &bench->variants.items[i]));
-    json_t *document =
-        json_pack("{s:i, s:i, s:b, s:s, s:o, s:o, s:o}", "format", 1, "rounds", bench->rounds,
-                  "workers_share_devices", bench->sharing.text[0] != '\0', "fastest",
-                  pt_bench_winner(bench)->name, "verdict", pt_document_words(verdict), "layouts", layouts,
-                  "machine", pt_profile_document(&bench->session, bench->workers));
+    json_t *document = json_pack("{s:i, s:i, s:b, s:s, s:o, s:o, s:o}", "format", 1, "rounds", bench->rounds,
+                                 "workers_share_devices", bench->sharing.text[0] != '\0', "fastest",
+                                 pt_bench_winner(bench)->name, "verdict", pt_document_words(verdict),
+                                 "layouts", layouts, "machine",
+                                 pt_profile_document(&bench->session.cluster.costs,
+                                                     bench->session.job.model.precision, bench->workers));
     if (bench->cpu_flops > 0)
         json_object_set_new(document, "cpu_flops", json_real(bench->cpu_flops));
     if (bench->folder)
@@ -50,7 +51,7 @@ static bool is_taken(const char *folder) {
 }
 
 pt_status pt_bench_find_folder(pt_bench *bench) {
-    const char *wanted = bench->session.config->output.dir;
+    const char *wanted = bench->session.job.config->output.dir;
     if (!wanted)
         return PT_OK;
     PT_TRY(pt_run_folder_expand(wanted, &bench->folder));
@@ -62,17 +63,18 @@ pt_status pt_bench_find_folder(pt_bench *bench) {
 
 pt_status pt_bench_save(pt_bench *bench, const pt_words *verdict, const pt_words *findings) {
     if (!bench->folder)
-        PT_TRY(pt_run_folder_create_new(bench->session.config->path, "bench-", &bench->folder));
-    PT_TRY(pt_document_save(pt_profile_document(&bench->session, bench->workers),
+        PT_TRY(pt_run_folder_create_new(bench->session.job.config->path, "bench-", &bench->folder));
+    PT_TRY(pt_document_save(pt_profile_document(&bench->session.cluster.costs,
+                                                bench->session.job.model.precision, bench->workers),
                             pt_path_in(bench->folder, PT_PROFILE_NAME).text));
     json_t *details = pt_bench_document(bench, verdict);
     json_object_set_new(details, "name",
-                        pt_run_recorder_title(bench->session.config, ": the layouts side by side"));
+                        pt_run_recorder_title(bench->session.job.config, ": the layouts side by side"));
     json_object_set_new(details, "findings", pt_document_words(findings));
-    json_object_set_new(details, "layers", pt_document_layers(&bench->session.graph));
+    json_object_set_new(details, "layers", pt_document_layers(&bench->session.job.graph));
     for (int i = 0; i < bench->variants.count; i++)
         json_object_set(json_array_get(json_object_get(details, "layouts"), (size_t)i), "timeline",
                         bench->variants.items[i].timeline);
     PT_TRY(pt_document_save(details, pt_path_in(bench->folder, PT_DETAILS_NAME).text));
-    return pt_report_write(bench->folder);
+    return pt_report_write(bench->folder, 0);
 }

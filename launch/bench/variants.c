@@ -47,7 +47,7 @@ static pt_status add(pt_variants *variants, const char *name, pt_mesh mesh, pt_l
 }
 
 static pt_status add_all(pt_variants *variants, const pt_session *session) {
-    const pt_layout_options *wanted = &session->config->layout;
+    const pt_layout_options *wanted = &session->job.config->layout;
     int workers = session->world->size;
     pt_mesh one = {1, 1}, row = {1, workers}, column = {workers, 1};
     pt_layout_options plain = options_for(wanted, PT_MODE_DATA, row, PT_PRIMARY_LOSS);
@@ -69,7 +69,7 @@ static pt_status add_all(pt_variants *variants, const pt_session *session) {
     variants->items[variants->count - 1].wants_measured_shares = true;
     /* Keys that were set for another mode don't bind the planner, unless they change the result. */
     pt_layout_options free_hand = {
-        PT_MODE_AUTO, .micro_batches = pt_graph_takes_sums(&session->graph) ? wanted->micro_batches : 0};
+        PT_MODE_AUTO, .micro_batches = pt_graph_takes_sums(&session->job.graph) ? wanted->micro_batches : 0};
     free_hand = wanted->mode == PT_MODE_AUTO ? *wanted : free_hand;
     free_hand.follows_speed = false;
     return add(variants, "auto", row, free_hand);
@@ -78,13 +78,13 @@ static pt_status add_all(pt_variants *variants, const pt_session *session) {
 static pt_status try_layout(const pt_session *session, const pt_layout_options *options, int workers) {
     pt_layout layout;
     pt_status status =
-        pt_layout_plan(&layout, options, &session->graph, workers, session->train.batch_size, NULL);
+        pt_layout_plan(&layout, options, &session->job.graph, workers, session->job.train.batch_size, NULL);
     pt_layout_destroy(&layout);
     return status;
 }
 
 pt_status pt_variants_list(pt_variants *variants, const pt_session *session, const pt_listener *listener) {
-    const pt_layout_options *wanted = &session->config->layout;
+    const pt_layout_options *wanted = &session->job.config->layout;
     PT_TRY(add_all(variants, session));
     bool uses_split = false, uses_shares = false, uses_chunks = false;
     for (const pt_variant *variant = variants->items; variant < variants->items + variants->count;

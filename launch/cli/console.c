@@ -83,8 +83,9 @@ pt_listener console_listener(console *console) {
 
 void console_begin_training(console *console, const pt_session *session, int64_t first_step) {
     console->first_step = first_step;
-    console->total_steps = session->total_steps;
-    console->total_epochs = pt_divide_up(session->total_steps, pt_sampler_steps_per_epoch(&session->train));
+    console->total_steps = session->job.total_steps;
+    console->total_epochs =
+        pt_divide_up(session->job.total_steps, pt_sampler_steps_per_epoch(&session->job.train));
     console->start = console->last_shown = pt_clock_wall();
 }
 

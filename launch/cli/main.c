@@ -3,6 +3,7 @@
 #include "launch/cli/signals.h"
 #include "launch/report/json_output.h"
 #include "launch/report/report.h"
+#include "launch/run/checkpoints.h"
 #include "launch/run/model_source.h"
 #include "runtime/cpu/cpu.h"
 #include "runtime/cuda/gpu.h"
@@ -27,7 +28,10 @@ pt_status show_memory_if_asked(const invocation *invocation, pt_memory_log *log)
 
 static pt_status write_report(const command_line *line) {
     pt_path path = pt_path_in(line->config, PT_REPORT_NAME);
-    PT_TRY(pt_report_write(line->config));
+    int64_t newest = 0;
+    if (pt_is_folder(line->config))
+        PT_TRY(pt_checkpoints_newest(line->config, &newest));
+    PT_TRY(pt_report_write(line->config, newest));
     if (line->json)
         return pt_document_write(json_pack("{s:o?}", "report", json_string(path.text)), stdout, false);
     puts(path.text);

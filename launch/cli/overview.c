@@ -27,9 +27,9 @@ static pt_phrase labels_text(const pt_schema *schema) {
     return text;
 }
 
-static pt_phrase data_text(const pt_session *session) {
-    const pt_data_options *options = &session->config->data;
-    const pt_dataset *dataset = &session->dataset;
+static pt_phrase data_text(const pt_plan *plan) {
+    const pt_data_options *options = &plan->job->config->data;
+    const pt_dataset *dataset = &plan->job->dataset;
     return pt_phrase_of(
         "%s: %s of shape %s, %s to test%s",
         options->source == PT_OWN_FILES ? base_name(options->train).text : pt_dataset_names[options->source],
@@ -47,11 +47,11 @@ pt_phrase overview_describe_model(const pt_graph *graph) {
                         trainable == parameters ? "all" : pt_text_number(trainable).text);
 }
 
-static pt_phrase layout_text(const pt_session *session) {
-    const pt_layout *layout = &session->layout;
+static pt_phrase layout_text(const pt_plan *plan) {
+    const pt_layout *layout = &plan->layout;
     pt_mesh mesh = layout->mesh;
-    pt_phrase phrase = session->world->size == 1 ? pt_phrase_of("one worker")
-                       : mesh.stages == 1        ? pt_phrase_of("data parallel, %d replicas", mesh.replicas)
+    pt_phrase phrase = plan->cluster->size == 1 ? pt_phrase_of("one worker")
+                       : mesh.stages == 1       ? pt_phrase_of("data parallel, %d replicas", mesh.replicas)
                        : mesh.replicas == 1
                            ? pt_phrase_of("model parallel, %d stages", mesh.stages)
                            : pt_phrase_of("hybrid, %d stages of %d replicas", mesh.stages, mesh.replicas);
@@ -66,12 +66,12 @@ static pt_phrase layout_text(const pt_session *session) {
     if (layout->sharding != PT_SHARD_NONE)
         pt_phrase_append(&phrase, ", optimizer state%s sharded",
                          layout->sharding == PT_SHARD_GRADIENTS ? " and gradients" : "");
-    if (session->graph.fuses_attention)
+    if (plan->job->graph.fuses_attention)
         pt_phrase_append(&phrase, ", fused attention");
     if (layout->recompute)
         pt_phrase_append(&phrase, ", recomputing");
-    if (session->world->size > 1)
-        pt_phrase_append(&phrase, ", over %s", session->placement.transport->name);
+    if (plan->cluster->size > 1)
+        pt_phrase_append(&phrase, ", over %s", plan->cluster->placement.transport->name);
     return phrase;
 }
 
@@ -96,47 +96,83 @@ static pt_phrase layers_text(const pt_graph *graph, const pt_portion *portion) {
     return phrase;
 }
 
-static int host_width(const pt_session *session) {
+static int host_width(const pt_plan *plan) {
     size_t width = strlen("host");
-    for (int rank = 0; rank < session->world->size; rank++)
-        width = (size_t)pt_max((int64_t)width, (int64_t)strlen(session->workers[rank].host));
+    for (int rank = 0; rank < plan->cluster->size; rank++)
+        width = (size_t)pt_max((int64_t)width, (int64_t)strlen(plan->cluster->workers[rank].host));
     return (int)width;
 }
 
-void overview_print_plan(console *console, const pt_session *session, const char *folder) {
-    const pt_config *config = session->config;
-    const pt_layout *layout = &session->layout;
-    int64_t batch = pt_min(layout->batch_size, session->dataset.train.count);
-    console_say(console, "data    %s", data_text(session).text);
-    console_say(console, "model   %s", overview_describe_model(&session->graph).text);
-    console_say(console, "train   %s of %s, %s, %s, %s", pt_text_counted(session->total_steps, "step").text,
+void overview_print_plan(console *console, const pt_plan *plan, const char *folder) {
+    const pt_config *config = plan->job->config;
+    const pt_layout *layout = &plan->layout;
+    int64_t batch = pt_min(layout->batch_size, plan->job->dataset.train.count);
+    console_say(console, "data    %s", data_text(plan).text);
+    console_say(console, "model   %s", overview_describe_model(&plan->job->graph).text);
+    console_say(console, "train   %s of %s, %s, %s, %s", pt_text_counted(plan->job->total_steps, "step").text,
                 pt_text_counted(batch, "sample").text, pt_optimizer_names[config->optimizer.rule],
                 pt_loss_names[config->loss.kind], pt_precision_names[config->model.precision]);
-    console_say(console, "layout  %s", layout_text(session).text);
+    console_say(console, "layout  %s", layout_text(plan).text);
     bool are_alike = true;
-    for (int rank = 1; rank < session->world->size; rank++)
-        are_alike &= strcmp(session->workers[rank].device_model, session->workers[0].device_model) == 0;
-    console_say(console, "device  %s%s", session->workers[0].device_model, are_alike ? "" : ", and others");
+    for (int rank = 1; rank < plan->cluster->size; rank++)
+        are_alike &=
+            strcmp(plan->cluster->workers[rank].device_model, plan->cluster->workers[0].device_model) == 0;
+    console_say(console, "device  %s%s", plan->cluster->workers[0].device_model,
+                are_alike ? "" : ", and others");
     if (folder)
         console_say(console, "output  %s", folder);
     console_say(console, "%s", "");
-    int width = host_width(session);
+    int width = host_width(plan);
     console_say(console, "worker  %-*s  device  threads  samples   parameters  layers", width, "host");
-    for (int rank = 0; rank < session->world->size; rank++) {
-        const pt_worker_report *worker = &session->workers[rank];
+    for (int rank = 0; rank < plan->cluster->size; rank++) {
+        const pt_worker_report *worker = &plan->cluster->workers[rank];
         pt_portion portion = pt_layout_portion_of(layout, rank);
         console_say(
             console, "%6d  %-*s  %-7s %7d  %7s  %11s  %s", rank, width, worker->host, worker->device,
             worker->threads,
             pt_text_number(pt_layout_replica_rows(layout, batch, pt_mesh_replica(layout->mesh, rank))).text,
-            pt_text_number(pt_portion_count_parameters(&portion, &session->graph, false)).text,
-            layers_text(&session->graph, &portion).text);
+            pt_text_number(pt_portion_count_parameters(&portion, &plan->job->graph, false)).text,
+            layers_text(&plan->job->graph, &portion).text);
     }
     console_say(console, "%s", "");
 }
 
+pt_phrase overview_describe_speed(const pt_plan *plan, const pt_outcome *outcome) {
+    double tokens = pt_tokens_per_second(plan, outcome),
+           utilisation = pt_model_flops_utilisation(plan, outcome);
+    pt_phrase speed = pt_phrase_of("%.2f ms a step, %s samples/s", 1e3 * outcome->step_seconds,
+                                   pt_text_rate(pt_samples_per_second(plan, outcome)).text);
+    if (isfinite(tokens))
+        pt_phrase_append(&speed, ", %s tokens/s", pt_text_rate(tokens).text);
+    if (isfinite(utilisation))
+        pt_phrase_append(&speed, ", MFU %.1f%%", 100 * utilisation);
+    return speed;
+}
+
+pt_phrase overview_describe_flops(double flops) {
+    static const char prefixes[] = "kMGTPE";
+    if (flops < 1000)
+        return flops > 0 ? pt_phrase_of("%.0f", flops) : (pt_phrase){"-"};
+    int power = 0;
+    for (flops /= 1000; flops >= 999.95 && prefixes[power + 1]; flops /= 1000)
+        power++;
+    return pt_phrase_of("%.1f %c", flops, prefixes[power]);
+}
+
+void overview_print_wrapped(const char *text) {
+    enum { PAGE_WIDTH = 100 };
+    while (strlen(text) > PAGE_WIDTH) {
+        const char *space = memrchr(text, ' ', PAGE_WIDTH + 1);
+        if (!space)
+            break;
+        printf("%.*s\n", (int)(space - text), text);
+        text = space + 1;
+    }
+    puts(text);
+}
+
 bool overview_has_names(const pt_session *session) {
-    const pt_schema *schema = &session->dataset.schema;
+    const pt_schema *schema = &session->job.dataset.schema;
     int place = 0;
     pt_schema_next_label(schema, &place);
     return schema->classes.count > 0 || pt_schema_next_label(schema, &place);
@@ -166,40 +202,18 @@ void overview_print_class_metrics(FILE *stream, const pt_session *session) {
     json_decref(document);
 }
 
-pt_phrase overview_describe_speed(const pt_session *session, const pt_outcome *outcome) {
-    double tokens = pt_tokens_per_second(session, outcome),
-           utilisation = pt_model_flops_utilisation(session, outcome);
-    pt_phrase speed = pt_phrase_of("%.2f ms a step, %s samples/s", 1e3 * outcome->step_seconds,
-                                   pt_text_rate(pt_samples_per_second(session, outcome)).text);
-    if (isfinite(tokens))
-        pt_phrase_append(&speed, ", %s tokens/s", pt_text_rate(tokens).text);
-    if (isfinite(utilisation))
-        pt_phrase_append(&speed, ", MFU %.1f%%", 100 * utilisation);
-    return speed;
-}
-
-pt_phrase overview_describe_flops(double flops) {
-    static const char prefixes[] = "kMGTPE";
-    if (flops < 1000)
-        return flops > 0 ? pt_phrase_of("%.0f", flops) : (pt_phrase){"-"};
-    int power = 0;
-    for (flops /= 1000; flops >= 999.95 && prefixes[power + 1]; flops /= 1000)
-        power++;
-    return pt_phrase_of("%.1f %c", flops, prefixes[power]);
-}
-
 void overview_print_outcome(FILE *stream, const pt_session *session, const pt_outcome *outcome,
                             const char *folder) {
     fprintf(stream, "\nworker  device     compute  communication       idle  peak memory\n");
     for (int rank = 0; rank < session->world->size; rank++) {
-        const pt_worker_report *worker = &session->workers[rank];
+        const pt_worker_report *worker = &session->cluster.workers[rank];
         fprintf(stream, "%6d  %-7s %8.2f s  %11.2f s  %7.2f s  %11s\n", rank, worker->device,
                 worker->times.compute_seconds, worker->times.communication_seconds,
                 pt_idle_seconds(&worker->times, outcome), pt_text_bytes(worker->memory.peak_allocated).text);
     }
     fprintf(stream, "\n%s in %.1f s: %s\n",
             pt_text_counted(outcome->steps - outcome->resumed_steps, "step").text, outcome->seconds,
-            overview_describe_speed(session, outcome).text);
+            overview_describe_speed(&session->plan, outcome).text);
     if (outcome->update.skipped_steps > 0)
         fprintf(stream, "%s overflowed in fp16 and changed nothing; the loss scale ended at %g\n",
                 pt_text_counted(outcome->update.skipped_steps, "step").text, outcome->update.loss_scale);
@@ -209,23 +223,11 @@ void overview_print_outcome(FILE *stream, const pt_session *session, const pt_ou
                 pt_text_counted(outcome->test.samples, "sample").text);
     fputc('\n', stream);
     overview_print_class_metrics(stream, session);
-    if (outcome->steps < session->total_steps)
+    if (outcome->steps < session->job.total_steps)
         fprintf(stream, "stopped early, after %s without a lower test loss\n",
                 pt_text_counted(outcome->evaluations_since_best, "evaluation").text);
     if (outcome->best.step > 0 && outcome->best.step < outcome->steps)
         fprintf(stream, "%s is from step %s: %s\n", PT_BEST_NAME, pt_text_number(outcome->best.step).text,
                 console_describe_test(&outcome->best).text);
     fprintf(stream, "weights, metrics and report.html are in %s\n", folder);
-}
-
-void overview_print_wrapped(const char *text) {
-    enum { PAGE_WIDTH = 100 };
-    while (strlen(text) > PAGE_WIDTH) {
-        const char *space = memrchr(text, ' ', PAGE_WIDTH + 1);
-        if (!space)
-            break;
-        printf("%.*s\n", (int)(space - text), text);
-        text = space + 1;
-    }
-    puts(text);
 }

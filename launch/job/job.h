@@ -1,12 +1,41 @@
-/* A config's data and model, fitted to each other. This needs no device and no other worker. */
+/* What is to be computed: a config with its data and its model, wherever that will run. Once it is read it
+ * stays as it is, but for the graph's attention path, which waits for the devices. */
 #pragma once
 
-#include "launch/train/session.h"
+#include "launch/job/pretrained.h"
+#include "parallel/program/program.h"
+#include "runtime/data/content.h"
+#include "runtime/data/sampler.h"
 
-/* Fills in the session's options, data set, graph and samplers. `once` hears what holds for every worker. */
-pt_status pt_job_read(pt_session *session, const pt_listener *listener, const pt_listener *once);
-/* Some model, for the session's data and loss. */
-pt_status pt_job_build_graph(const pt_session *session, const pt_model_options *model, pt_graph *graph);
+extern const char *const pt_data_keys[PT_DATA_ARRAYS];
+
+/* It must stay where it is. */
+typedef struct {
+    const pt_config *config;
+    pt_purpose purpose;
+    int rank, workers; /* who reads it, of how many */
+    bool is_dry_run;   /* so no sample is read */
+    bool is_resumed;   /* from a checkpoint, whose metadata `pretrained` then has */
+    const char *input; /* of a prediction */
+    int64_t window;    /* or in its place, the tokens that a language model reads to write the next */
+
+    /* pt_job_read fills in these. */
+    pt_pretrained pretrained;
+    char *metadata;         /* for the weights, without the record of the rows */
+    pt_data_options data;   /* the config's, as the purpose and the model change them */
+    pt_model_options model; /* likewise */
+    pt_dataset dataset;
+    uint64_t data_prints[PT_DATA_ARRAYS]; /* the files' fingerprints, in the order of pt_data_keys */
+    pt_graph graph;
+    pt_sampler train, test; /* `test` is what evaluation or prediction goes through */
+    int64_t total_steps;
+} pt_job;
+
+void pt_job_close(pt_job *job);
+
+/* Some model, for the job's data and loss. */
+pt_status pt_job_build_graph(const pt_job *job, const pt_model_options *model, pt_graph *graph);
+pt_label_form pt_job_label_form(const pt_job *job, const pt_graph *graph);
 /* Refuses a batch, in so many micro-batches, from which the model can't learn. */
-pt_status pt_job_check_batch(const pt_session *session, int64_t batch_size, int64_t pieces,
+pt_status pt_job_check_batch(const pt_job *job, int64_t batch_size, int64_t pieces,
                              const pt_listener *listener);

@@ -8,10 +8,10 @@
 #include <string.h>
 
 /* With made-up or public data in place of their own, users mean a config's other keys to lie idle. */
-static pt_status review_keys(const pt_session *session, const pt_listener *once) {
-    const pt_dataset *dataset = &session->dataset;
+static pt_status review_keys(const pt_job *job, const pt_listener *once) {
+    const pt_dataset *dataset = &job->dataset;
     const pt_sample_set *set = &dataset->train_set;
-    const pt_data_options *data = &session->config->data;
+    const pt_data_options *data = &job->config->data;
     bool has_table = set->kind == PT_TABLE_ROWS || set->lines, has_text = set->kind == PT_TEXT_ROWS;
     bool has_context = dataset->has_tokens && pt_shape_equal(dataset->shape, PT_SHAPE(data->context));
     const struct {
@@ -37,7 +37,7 @@ static pt_status review_keys(const pt_session *session, const pt_listener *once)
         {set->kind != PT_PHOTO_ROWS && data->background != PT_ON_WHITE, "background", "a folder of images"},
     };
     for (int i = 0; i < PT_LENGTH(keys); i++) {
-        if (keys[i].is_idle && keys[i].asks_for_another_model && data->train && !session->is_resumed)
+        if (keys[i].is_idle && keys[i].asks_for_another_model && data->train && !job->is_resumed)
             return PT_REFUSE("data.%s has no effect: it is for %s; remove it", keys[i].key, keys[i].use);
         if (keys[i].is_idle)
             pt_notify(once, "data.%s has no effect: it is for %s", keys[i].key, keys[i].use);
@@ -46,20 +46,19 @@ static pt_status review_keys(const pt_session *session, const pt_listener *once)
 }
 
 /* Layers that are drawn anew can learn other inputs, up to the first that mixes them. */
-static pt_status check_inputs(const pt_session *session) {
-    const char *change = session->dataset.input_change;
-    for (const pt_node *node = session->graph.nodes;
-         change && node < session->graph.nodes + session->graph.node_count; node++) {
+static pt_status check_inputs(const pt_job *job) {
+    const char *change = job->dataset.input_change;
+    for (const pt_node *node = job->graph.nodes; change && node < job->graph.nodes + job->graph.node_count;
+         node++) {
         if (node->parameter_count == 0)
             continue;
         const pt_parameter *weight = &node->parameters[PT_WEIGHT];
-        if (pt_data_are_settled(&session->data) ||
-            !pt_words_match(&session->config->train.init_skip, weight->name))
+        if (pt_data_are_settled(&job->data) || !pt_words_match(&job->config->train.init_skip, weight->name))
             return PT_REFUSE(
                 "these weights were trained on other inputs: %s. Their run's config.ini has the keys of "
                 "[data] that they need%s",
                 change,
-                session->purpose == PT_TO_TRAIN
+                job->purpose == PT_TO_TRAIN
                     ? pt_phrase_of(
                           "; or draw the layer that reads the inputs anew, with %s.* in train.init_skip",
                           node->name)
@@ -71,9 +70,9 @@ static pt_status check_inputs(const pt_session *session) {
     return PT_OK;
 }
 
-static pt_status check_logits(const pt_session *session) {
-    const pt_loss_options *loss = &session->config->loss;
-    const pt_node *last = pt_graph_last_computation(&session->graph);
+static pt_status check_logits(const pt_job *job) {
+    const pt_loss_options *loss = &job->config->loss;
+    const pt_node *last = pt_graph_last_computation(&job->graph);
     bool hides_a_class = loss->kind == PT_BCE && last->type == &pt_relu_layer;
     if (loss->kind == PT_MSE || loss->own.run || (strcmp(last->type->name, "sigmoid") != 0 && !hides_a_class))
         return PT_OK;
@@ -81,10 +80,10 @@ static pt_status check_logits(const pt_session *session) {
                      last->name, pt_loss_names[loss->kind], last->type->name);
 }
 
-static bool has_label_that_counts(const pt_session *session, const pt_samples *samples) {
-    const pt_reals *weights = &session->config->loss.class_weights;
+static bool has_label_that_counts(const pt_job *job, const pt_samples *samples) {
+    const pt_reals *weights = &job->config->loss.class_weights;
     for (int64_t place = 0; place < samples->count; place++) {
-        pt_array labels = pt_sample_labels(&session->dataset, samples->set, pt_samples_row(samples, place));
+        pt_array labels = pt_sample_labels(&job->dataset, samples->set, pt_samples_row(samples, place));
         for (int64_t i = 0; i < labels.shape.size[0]; i++) {
             int64_t label = (int64_t)pt_array_at(&labels, i);
             if (label != PT_IGNORED_LABEL && (label >= weights->count || weights->items[label] > 0))
@@ -94,24 +93,24 @@ static bool has_label_that_counts(const pt_session *session, const pt_samples *s
     return false;
 }
 
-static pt_status check_labels(const pt_session *session, const pt_samples *samples, const char *which) {
-    if (samples->count == 0 || !samples->set->labels.data || session->is_dry_run ||
-        session->dataset.form.kind != PT_CLASS_LABELS || has_label_that_counts(session, samples))
+static pt_status check_labels(const pt_job *job, const pt_samples *samples, const char *which) {
+    if (samples->count == 0 || !samples->set->labels.data || job->is_dry_run ||
+        job->dataset.form.kind != PT_CLASS_LABELS || has_label_that_counts(job, samples))
         return PT_OK;
     return PT_REFUSE(
         "%s: no label of the %s counts: each is -100, which is ignored%s",
         samples->set->labels_path ? samples->set->labels_path : "the data", which,
-        session->config->loss.class_weights.count > 0 ? ", or has a weight of 0 in train.class_weights" : "");
+        job->config->loss.class_weights.count > 0 ? ", or has a weight of 0 in train.class_weights" : "");
 }
 
 /* The metadata stand in it as one string, and get the record of the rows later. */
-static pt_status check_header(const pt_session *session) {
+static pt_status check_header(const pt_job *job) {
     enum { BYTES_A_ROW = 11, BYTES_A_TENSOR = 256 + PT_NAME_SIZE };
-    int64_t bytes = BYTES_A_ROW * pt_min(session->dataset.train.count, PT_MOST_RECORDED_ROWS);
-    for (const char *next = session->metadata; *next; next++)
+    int64_t bytes = BYTES_A_ROW * pt_min(job->dataset.train.count, PT_MOST_RECORDED_ROWS);
+    for (const char *next = job->metadata; *next; next++)
         bytes += 1 + (*next == '"' || *next == '\\');
-    for (int node = 0; node < session->graph.node_count; node++)
-        bytes += (int64_t)session->graph.nodes[node].parameter_count * BYTES_A_TENSOR;
+    for (int node = 0; node < job->graph.node_count; node++)
+        bytes += (int64_t)job->graph.nodes[node].parameter_count * BYTES_A_TENSOR;
     if (bytes <= PT_LARGEST_SAFETENSORS_HEADER)
         return PT_OK;
     return PT_REFUSE(
@@ -130,12 +129,12 @@ pt_status pt_graph_check_causal(const pt_graph *graph) {
 }
 
 /* It has been filled up, which no output that is written may depend on. */
-static pt_status check_last_window(const pt_session *session) {
-    const pt_dataset *dataset = &session->dataset;
+static pt_status check_last_window(const pt_job *job) {
+    const pt_dataset *dataset = &job->dataset;
     int64_t context = pt_shape_count(dataset->shape), left = dataset->train_set.tokens % context;
     pt_shape output = dataset->form.output;
     if (left == 0 ||
-        (output.rank == 2 && output.size[0] == context && pt_graph_check_causal(&session->graph) == PT_OK))
+        (output.rank == 2 && output.size[0] == context && pt_graph_check_causal(&job->graph) == PT_OK))
         return PT_OK;
     return PT_REFUSE("%s: its last %s make no whole window of %s, and this model reads only whole ones; add "
                      "or remove some",
@@ -143,19 +142,19 @@ static pt_status check_last_window(const pt_session *session) {
                      pt_text_number(context).text);
 }
 
-pt_status pt_job_validate(const pt_session *session, const pt_listener *once) {
-    const pt_dataset *dataset = &session->dataset;
-    PT_TRY(check_inputs(session));
-    if (session->purpose == PT_TO_PREDICT)
-        return check_last_window(session);
-    if (session->purpose == PT_TO_EVALUATE)
-        return check_labels(session, session->data.lacks_training_data ? &dataset->train : &dataset->test,
+pt_status pt_job_validate(const pt_job *job, const pt_listener *once) {
+    const pt_dataset *dataset = &job->dataset;
+    PT_TRY(check_inputs(job));
+    if (job->purpose == PT_TO_PREDICT)
+        return check_last_window(job);
+    if (job->purpose == PT_TO_EVALUATE)
+        return check_labels(job, job->data.lacks_training_data ? &dataset->train : &dataset->test,
                             "test data");
-    PT_TRY(review_keys(session, once));
-    if (session->is_resumed)
+    PT_TRY(review_keys(job, once));
+    if (job->is_resumed)
         return PT_OK;
-    PT_TRY(check_logits(session));
-    PT_TRY(check_labels(session, &dataset->train, "training data"));
-    PT_TRY(check_labels(session, &dataset->test, "test data"));
-    return check_header(session);
+    PT_TRY(check_logits(job));
+    PT_TRY(check_labels(job, &dataset->train, "training data"));
+    PT_TRY(check_labels(job, &dataset->test, "test data"));
+    return check_header(job);
 }

@@ -1,7 +1,6 @@
 #include "launch/planning/auto_layout.h"
 
 #include "launch/planning/memory_estimate.h"
-#include "launch/planning/profiling.h"
 #include "parallel/planner/planner.h"
 
 #include <math.h>
@@ -55,21 +54,21 @@ pt_status pt_layout_options_text(const pt_layout_options *options, bool as_secti
 enum { MOST_LISTED = 4 };
 
 typedef struct {
-    const pt_session *session;
+    const pt_plan *plan;
     int suspect;
 } fitter;
 
 static int find_oom_rank(void *context, const pt_layout_options *options) {
     fitter *fitter = context;
-    const pt_session *session = fitter->session;
-    return pt_proposal_fits(session, &(pt_proposal){*options, session->train.batch_size, &session->graph},
+    const pt_plan *plan = fitter->plan;
+    return pt_proposal_fits(plan, &(pt_proposal){*options, plan->job->train.batch_size, &plan->job->graph},
                             &fitter->suspect)
                ? -1
                : fitter->suspect;
 }
 
 /* Long lists are left to the table of workers. */
-static pt_status add_reason(pt_session *session, const char *before, const pt_candidate *candidate,
+static pt_status add_reason(pt_plan *plan, const char *before, const pt_candidate *candidate,
                             const char *after) {
     pt_layout_options options = candidate->options;
     char *text = NULL;
@@ -79,18 +78,18 @@ static pt_status add_reason(pt_session *session, const char *before, const pt_ca
     pt_phrase line = pt_phrase_of("%s %s, at %s a step%s", before, text,
                                   pt_text_milliseconds(candidate->seconds).text, after);
     free(text);
-    return pt_words_add(&session->reasons, line.text, strlen(line.text));
+    return pt_words_add(&plan->reasons, line.text, strlen(line.text));
 }
 
-static pt_status give_reasons(pt_session *session, const pt_choice *choice) {
-    const pt_cost_model *costs = &session->costs;
+static pt_status give_reasons(pt_plan *plan, const pt_choice *choice) {
+    const pt_cost_model *costs = &plan->cluster->costs;
     PT_TRY(add_reason(
-        session, choice->fits ? "chose" : "found no layout that fits, not even", &choice->best,
+        plan, choice->fits ? "chose" : "found no layout that fits, not even", &choice->best,
         choice->fits ? pt_phrase_of(": the fastest that fits, of %d played", choice->simulated).text : ""));
     if (isfinite(choice->too_large.seconds))
-        PT_TRY(add_reason(session, "there is no room for", &choice->too_large, ""));
+        PT_TRY(add_reason(plan, "there is no room for", &choice->too_large, ""));
     if (isfinite(choice->next_best.seconds))
-        PT_TRY(add_reason(session, "the best on another grid is", &choice->next_best,
+        PT_TRY(add_reason(plan, "the best on another grid is", &choice->next_best,
                           choice->next_best.seconds < choice->best.seconds
                               ? ": too close to be worth its odd settings"
                               : ""));
@@ -102,46 +101,46 @@ static pt_status give_reasons(pt_session *session, const pt_choice *choice) {
     double ratio = costs->workers[slowest].slowness / costs->workers[fastest].slowness;
     pt_phrase line = pt_phrase_of("worker %d takes %.1f times as long as worker %d for the same work",
                                   slowest, ratio, fastest);
-    return ratio > PT_EQUAL_SPEEDS ? pt_words_add(&session->reasons, line.text, strlen(line.text)) : PT_OK;
+    return ratio > PT_EQUAL_SPEEDS ? pt_words_add(&plan->reasons, line.text, strlen(line.text)) : PT_OK;
 }
 
-static pt_status consult_planner(pt_session *session, const pt_layout_options *given) {
-    pt_step_kind kind = session->purpose == PT_TO_TRAIN     ? PT_TRAIN
-                        : session->purpose == PT_TO_PREDICT ? PT_PREDICT
-                                                            : PT_EVALUATE;
+static pt_status consult_planner(pt_plan *plan, const pt_layout_options *given) {
+    pt_step_kind kind = plan->job->purpose == PT_TO_TRAIN     ? PT_TRAIN
+                        : plan->job->purpose == PT_TO_PREDICT ? PT_PREDICT
+                                                              : PT_EVALUATE;
     int64_t *budgets;
-    PT_NEW(budgets, session->world->size);
-    for (int rank = 0; rank < session->world->size; rank++)
-        budgets[rank] = session->workers[rank].budget.bytes;
-    pt_planner planner = {{&session->costs, session->train.batch_size, kind,
-                           pt_optimizer_moment_count(&session->config->optimizer), budgets},
+    PT_NEW(budgets, plan->cluster->size);
+    for (int rank = 0; rank < plan->cluster->size; rank++)
+        budgets[rank] = plan->cluster->workers[rank].budget.bytes;
+    pt_planner planner = {{&plan->cluster->costs, plan->job->train.batch_size, kind,
+                           pt_optimizer_moment_count(&plan->job->config->optimizer), budgets},
                           given,
                           find_oom_rank,
-                          &(fitter){session}};
+                          &(fitter){plan}};
     pt_choice choice;
     pt_status status = pt_planner_choose(&planner, &choice);
     if (status == PT_OK)
-        status = pt_candidate_copy(&session->chosen, &choice.best.options);
+        status = pt_candidate_copy(&plan->chosen, &choice.best.options);
     if (status == PT_OK)
-        status = give_reasons(session, &choice);
+        status = give_reasons(plan, &choice);
     pt_choice_destroy(&choice);
     free(budgets);
     return status;
 }
 
 /* Each replica may come to have twice its first share, or as much of that as it has room for. */
-static void leave_room_to_grow(pt_session *session, const pt_layout *layout, double *growth) {
+static void leave_room_to_grow(pt_plan *plan, const pt_layout *layout, double *growth) {
     const double step = 0.25;
     pt_mesh mesh = layout->mesh;
-    pt_layout_options *options = &session->chosen.options;
+    pt_layout_options *options = &plan->chosen.options;
     double total_weight = pt_shares_total(layout->shares);
-    fitter fitter = {session};
-    options->largest_shares = session->largest_shares;
+    fitter fitter = {plan};
+    options->largest_shares = plan->largest_shares;
     for (int replica = 0; replica < mesh.replicas; replica++)
         growth[replica] = 2;
     for (int oom_rank = 0; oom_rank >= 0;) {
         for (int replica = 0; replica < mesh.replicas; replica++)
-            session->largest_shares[replica] =
+            plan->largest_shares[replica] =
                 fmin(growth[replica] * pt_layout_mean_rows(layout, replica, total_weight) *
                          layout->micro_batches / (double)layout->batch_size,
                      1);
@@ -155,21 +154,21 @@ static void leave_room_to_grow(pt_session *session, const pt_layout *layout, dou
         }
         for (int replica = 0; replica < mesh.replicas;
              replica++) /* those with as little room would fare no better */
-            if (session->workers[pt_mesh_rank(mesh, pt_mesh_stage(mesh, oom_rank), replica)].budget.bytes <=
-                session->workers[oom_rank].budget.bytes)
+            if (plan->cluster->workers[pt_mesh_rank(mesh, pt_mesh_stage(mesh, oom_rank), replica)]
+                    .budget.bytes <= plan->cluster->workers[oom_rank].budget.bytes)
                 growth[replica] = fmin(growth[replica], refused - step);
     }
 }
 
-static pt_status prepare_to_follow_speed(pt_session *session, const pt_listener *listener) {
+static pt_status prepare_to_follow_speed(pt_plan *plan, const pt_listener *listener) {
     double *growth;
-    PT_NEW(growth, session->world->size);
+    PT_NEW(growth, plan->cluster->size);
     pt_layout layout;
-    pt_status status = pt_session_lay_out(session, &session->chosen.options, &session->graph,
-                                          session->train.batch_size, NULL, &layout);
+    pt_status status = pt_cluster_lay_out(plan->cluster, &plan->chosen.options, &plan->job->graph,
+                                          plan->job->train.batch_size, NULL, &layout);
     if (status == PT_OK && layout.mesh.replicas > 1)
-        leave_room_to_grow(session, &layout, growth);
-    if (status == PT_OK && !session->chosen.options.largest_shares)
+        leave_room_to_grow(plan, &layout, growth);
+    if (status == PT_OK && !plan->chosen.options.largest_shares)
         pt_notify(listener, "parallel.shares = auto has no effect: %s",
                   layout.mesh.replicas > 1 ? "no replica has room for more rows" : "there is one replica");
     pt_layout_destroy(&layout);
@@ -177,56 +176,44 @@ static pt_status prepare_to_follow_speed(pt_session *session, const pt_listener 
     return status;
 }
 
-static pt_status decide(pt_session *session, const pt_layout_options *given, const pt_listener *listener) {
-    PT_TRY(pt_planner_is_needed(given) ? consult_planner(session, given)
-                                       : pt_candidate_copy(&session->chosen, given));
-    for (int i = 0; i < session->reasons.count && !session->is_dry_run; i++)
-        pt_notify(listener, "auto: %s", session->reasons.items[i]);
-    return given->follows_speed && session->purpose == PT_TO_TRAIN
-               ? prepare_to_follow_speed(session, listener)
-               : PT_OK;
+pt_status pt_plan_choose(pt_plan *plan, const pt_layout_options *given, const pt_listener *listener) {
+    PT_NEW(plan->largest_shares, plan->cluster->size);
+    PT_TRY(pt_planner_is_needed(given) ? consult_planner(plan, given)
+                                       : pt_candidate_copy(&plan->chosen, given));
+    return given->follows_speed && plan->job->purpose == PT_TO_TRAIN ? prepare_to_follow_speed(plan, listener)
+                                                                     : PT_OK;
 }
 
 /* The split travels as nodes' numbers. */
-static pt_status broadcast_lists(pt_session *session, const pt_layout_options *firsts, int *cuts) {
-    pt_world *world = session->world;
-    pt_layout_options *own = &session->chosen.options;
+static pt_status broadcast_lists(pt_plan *plan, pt_world *world, const pt_layout_options *firsts, int *cuts) {
+    pt_layout_options *own = &plan->chosen.options;
     for (int i = 0; i < firsts->split.count && world->rank == 0; i++)
-        cuts[i] = pt_graph_find(&session->graph, own->split.items[i]);
+        cuts[i] = pt_graph_find(&plan->job->graph, own->split.items[i]);
     PT_TRY(pt_world_broadcast(world, cuts, firsts->split.count * (int)sizeof *cuts, 0));
     if (world->rank > 0) {
         *own = *firsts;
         own->split = (pt_words){0};
         own->shares.items = NULL;
-        own->largest_shares = firsts->largest_shares ? session->largest_shares : NULL;
+        own->largest_shares = firsts->largest_shares ? plan->largest_shares : NULL;
         PT_NEW(own->shares.items, own->shares.count);
         for (int i = 0; i < firsts->split.count; i++) {
             const char *name =
-                cuts[i] >= 0 ? session->graph.nodes[cuts[i]].name : ""; /* one stage ignores it */
+                cuts[i] >= 0 ? plan->job->graph.nodes[cuts[i]].name : ""; /* one stage ignores it */
             PT_TRY(pt_words_add(&own->split, name, strlen(name)));
         }
     }
     PT_TRY(pt_world_broadcast(world, own->shares.items, own->shares.count * (int)sizeof(double), 0));
-    return pt_world_broadcast(world, session->largest_shares, world->size * (int)sizeof(double), 0);
+    return pt_world_broadcast(world, plan->largest_shares, world->size * (int)sizeof(double), 0);
 }
 
-pt_status pt_choose_layout(pt_session *session, const pt_layout_options *given, const pt_listener *listener) {
-    pt_world *world = session->world;
-    PT_NEW(session->largest_shares, world->size);
-    if (session->is_dry_run)
-        return decide(session, given, listener);
-    if (!pt_planner_is_needed(given) && !given->follows_speed)
-        return pt_candidate_copy(&session->chosen, given);
-    if (pt_planner_is_needed(given) && !session->costs.workers) {
-        pt_notify(listener, "auto: measuring the layers and the links");
-        PT_TRY(pt_profile_workers(session));
-    }
-    PT_TRY(pt_world_agree(world, world->rank == 0 ? decide(session, given, listener) : PT_OK));
-    pt_layout_options firsts = session->chosen.options;
+pt_status pt_plan_broadcast(pt_plan *plan, pt_world *world) {
+    if (world->rank > 0)
+        PT_NEW(plan->largest_shares, world->size);
+    pt_layout_options firsts = plan->chosen.options;
     PT_TRY(pt_world_broadcast(world, &firsts, sizeof firsts, 0));
     int *cuts;
     PT_NEW(cuts, firsts.split.count);
-    pt_status status = broadcast_lists(session, &firsts, cuts);
+    pt_status status = broadcast_lists(plan, world, &firsts, cuts);
     free(cuts);
     return status;
 }

@@ -1,6 +1,6 @@
 #include "launch/planning/dry_run.h"
 
-#include "launch/job/job.h"
+#include "launch/job/reader.h"
 #include "launch/planning/attention_path.h"
 #include "launch/planning/auto_layout.h"
 #include "launch/planning/memory_estimate.h"
@@ -23,48 +23,48 @@ static void describe(pt_worker_report *worker, const char *device, const char *m
     worker->budget.bytes = pt_max(budget, 1);
 }
 
-static pt_status assume_cpus(pt_dry_run *plan) {
-    pt_session *session = &plan->session;
-    pt_world alone = pt_world_alone(&plan->world);
+static pt_status assume_cpus(pt_dry_run *run) {
+    pt_cluster *cluster = &run->cluster;
+
     pt_cores cores;
-    PT_TRY(pt_cores_divide(&alone, &cores));
-    pt_placement *placement = &session->placement;
+    PT_TRY(pt_cores_divide(&(pt_world){.size = 1, .local_size = 1}, &cores));
+    pt_placement *placement = &cluster->placement;
     *placement = (pt_placement){
         &pt_cpu_backend,
-        {.threads = pt_placement_threads(&session->config->device, cores.share / plan->world.size)},
+        {.threads = pt_placement_threads(&run->job.config->device, cores.share / cluster->size)},
         &pt_mpi_transport,
-        .sharers = plan->world.size};
-    placement->crowding = fmax(placement->request.threads * plan->world.size / cores.share, 1);
-    if (session->config->device.transport == PT_TRANSPORT_NCCL)
+        .sharers = cluster->size};
+    placement->crowding = fmax(placement->request.threads * cluster->size / cores.share, 1);
+    if (run->job.config->device.transport == PT_TRANSPORT_NCCL)
         return PT_REFUSE(
             "device.transport is nccl, which needs GPUs; to plan for them, set device.type = cuda");
-    PT_TRY(pt_session_open_device(session, NULL));
+    PT_TRY(pt_cluster_open_device(cluster, run->job.model.precision, NULL));
     pt_memory_budget budget;
-    PT_TRY(pt_placement_measure_budget(placement, &session->device, plan->world.size, &budget));
-    for (int rank = 0; rank < plan->world.size; rank++) {
-        describe(&session->workers[rank], session->device.name, session->device.model, budget.bytes);
-        session->workers[rank].threads = session->device.request.threads;
+    PT_TRY(pt_placement_measure_budget(placement, &cluster->device, cluster->size, &budget));
+    for (int rank = 0; rank < cluster->size; rank++) {
+        describe(&cluster->workers[rank], cluster->device.name, cluster->device.model, budget.bytes);
+        cluster->workers[rank].threads = cluster->device.request.threads;
     }
     return PT_OK;
 }
 
-static void assume_transport(pt_dry_run *plan, bool shares_gpus) {
+static void assume_transport(pt_dry_run *run, bool shares_gpus) {
     static const pt_transport nccl = {.name = "nccl"};
     bool uses_nccl =
-        plan->world.size > 1 && !shares_gpus && plan->session.config->device.transport != PT_TRANSPORT_MPI;
-    plan->session.placement.transport = uses_nccl ? &nccl : &pt_staged_transport;
+        run->cluster.size > 1 && !shares_gpus && run->job.config->device.transport != PT_TRANSPORT_MPI;
+    run->cluster.placement.transport = uses_nccl ? &nccl : &pt_staged_transport;
 }
 
 /* What its context takes of the first worker's GPU, every worker's is taken to need. One that is too full to
  * open leaves an estimate. */
-static pt_status open_first_gpu(pt_dry_run *plan, int64_t free_bytes, int64_t *context) {
-    pt_session *session = &plan->session;
-    pt_device *device = &session->device;
-    pt_status status = pt_session_open_device(session, NULL);
+static pt_status open_first_gpu(pt_dry_run *run, int64_t free_bytes, int64_t *context) {
+    pt_cluster *cluster = &run->cluster;
+    pt_device *device = &cluster->device;
+    pt_status status = pt_cluster_open_device(cluster, run->job.model.precision, NULL);
     *context = 0;
     if (status == PT_FAILED || device->allocator.refused_bytes > 0) {
         pt_device_close(device);
-        plan->is_estimate = true;
+        run->is_estimate = true;
         return PT_OK;
     }
     PT_TRY(status);
@@ -74,79 +74,79 @@ static pt_status open_first_gpu(pt_dry_run *plan, int64_t free_bytes, int64_t *c
     return PT_OK;
 }
 
-static int gpu_of(const pt_dry_run *plan, const int64_t *free_bytes, int gpus, int rank) {
-    const pt_reals *ids = &plan->session.config->device.ids;
+static int gpu_of(const pt_dry_run *run, const int64_t *free_bytes, int gpus, int rank) {
+    const pt_reals *ids = &run->job.config->device.ids;
     return ids->count > 0 ? (int)ids->items[rank % ids->count]
-                          : pt_gpu_choose(free_bytes, gpus, plan->world.size, rank);
+                          : pt_gpu_choose(free_bytes, gpus, run->cluster.size, rank);
 }
 
-static pt_status assume_gpus(pt_dry_run *plan, const pt_gpu_survey *survey) {
-    pt_session *session = &plan->session;
+static pt_status assume_gpus(pt_dry_run *run, const pt_gpu_survey *survey) {
+    pt_cluster *cluster = &run->cluster;
     int sharers[PT_MAX_GPUS] = {0};
     int64_t readings[PT_MAX_GPUS] = {0}, free_bytes[PT_MAX_GPUS] = {0}, context;
     for (int index = 0; index < survey->count; index++) {
         readings[index] = pt_nvml_usage(&survey->gpus[index]).free_bytes;
         free_bytes[index] = readings[index] >= 0 ? readings[index] : survey->gpus[index].total_bytes;
     }
-    for (int rank = 0; rank < plan->world.size; rank++) {
-        int index = gpu_of(plan, readings, survey->count, rank);
+    for (int rank = 0; rank < cluster->size; rank++) {
+        int index = gpu_of(run, readings, survey->count, rank);
         if (index >= survey->count)
             return PT_REFUSE("device.ids names GPU %d, but this machine has %s", index,
                              pt_text_counted(survey->count, "GPU").text);
         sharers[index]++;
     }
-    int first = gpu_of(plan, readings, survey->count, 0);
-    session->placement.backend = pt_gpu_backend();
-    session->placement.crowding = sharers[first];
-    session->placement.request = (pt_device_request){
-        .index = first, .threads = 1, .allows_tf32 = session->model.precision == PT_PRECISION_TF32};
-    PT_TRY(open_first_gpu(plan, free_bytes[first], &context));
-    for (int rank = 0; rank < plan->world.size; rank++) {
-        int index = gpu_of(plan, readings, survey->count, rank);
-        int64_t budget = pt_placement_leave_headroom(session->placement.backend, 1,
+    int first = gpu_of(run, readings, survey->count, 0);
+    cluster->placement.backend = pt_gpu_backend();
+    cluster->placement.crowding = sharers[first];
+    cluster->placement.request = (pt_device_request){.index = first, .threads = 1};
+    PT_TRY(open_first_gpu(run, free_bytes[first], &context));
+    for (int rank = 0; rank < cluster->size; rank++) {
+        int index = gpu_of(run, readings, survey->count, rank);
+        int64_t budget = pt_placement_leave_headroom(cluster->placement.backend, 1,
                                                      free_bytes[index] / pt_max(sharers[index], 1) - context);
-        describe(&session->workers[rank], pt_phrase_of("cuda:%d", index).text, survey->gpus[index].name,
+        describe(&cluster->workers[rank], pt_phrase_of("cuda:%d", index).text, survey->gpus[index].name,
                  budget);
-        session->workers[rank].workspace_bytes = pt_cuda_workspace_bytes(survey->gpus[index].major);
+        cluster->workers[rank].workspace_bytes = pt_cuda_workspace_bytes(survey->gpus[index].major);
     }
-    assume_transport(plan, sharers[first] > 1);
-    for (int rank = 0; rank < plan->world.size; rank++)
-        session->workers[rank].budget = pt_session_leave_buffers(session, session->workers[rank].budget);
+    assume_transport(run, sharers[first] > 1);
+    for (int rank = 0; rank < cluster->size; rank++)
+        cluster->workers[rank].budget =
+            pt_cluster_leave_buffers(cluster, run->job.config->layout.mode, cluster->workers[rank].budget);
     return PT_OK;
 }
 
-static void assume_absent_gpus(pt_dry_run *plan) {
-    for (int rank = 0; rank < plan->world.size; rank++) {
-        describe(&plan->session.workers[rank], "cuda", "a GPU that isn't here", INT64_MAX);
-        plan->session.workers[rank].workspace_bytes = pt_cuda_workspace_bytes(0);
+static void assume_absent_gpus(pt_dry_run *run) {
+    for (int rank = 0; rank < run->cluster.size; rank++) {
+        describe(&run->cluster.workers[rank], "cuda", "a GPU that isn't here", INT64_MAX);
+        run->cluster.workers[rank].workspace_bytes = pt_cuda_workspace_bytes(0);
     }
-    assume_transport(plan, false);
-    plan->is_estimate = true;
-    plan->knows_budgets = plan->session.config->device.memory_limits.count > 0;
+    assume_transport(run, false);
+    run->is_estimate = true;
+    run->knows_budgets = run->job.config->device.memory_limits.count > 0;
 }
 
 /* More workers than it has devices take further copies of its hosts. */
-static pt_status assume_profile(pt_dry_run *plan, const pt_profile *profile, const pt_listener *listener) {
-    pt_session *session = &plan->session;
+static pt_status assume_profile(pt_dry_run *run, const pt_profile *profile, const pt_listener *listener) {
+    pt_cluster *cluster = &run->cluster;
     const pt_profile_device *first = profile->devices;
-    pt_device_type type = session->config->device.type;
+    pt_device_type type = run->job.config->device.type;
     if (type != PT_DEVICE_AUTO && (type == PT_DEVICE_CPU) != first->is_host)
         pt_notify(listener, "device.type has no effect: the profile's devices are %s",
                   first->is_host ? "CPUs" : "GPUs");
     if (first->is_host) {
-        session->placement = (pt_placement){
+        cluster->placement = (pt_placement){
             &pt_cpu_backend,
-            {.threads = (int)(session->config->device.threads > 0 ? session->config->device.threads
+            {.threads = (int)(run->job.config->device.threads > 0 ? run->job.config->device.threads
                                                                   : first->threads)},
             &pt_mpi_transport};
-        PT_TRY(pt_session_open_device(session, NULL));
+        PT_TRY(pt_cluster_open_device(cluster, run->job.model.precision, NULL));
     } else {
-        assume_transport(plan, false);
+        assume_transport(run, false);
     }
     bool shares_a_host = false, spans_hosts = false;
-    for (int rank = 0, on_host = 0; rank < plan->world.size; rank++) {
+    for (int rank = 0, on_host = 0; rank < cluster->size; rank++) {
         const pt_profile_device *device = &profile->devices[rank % profile->count];
-        pt_worker_report *worker = &session->workers[rank];
+        pt_worker_report *worker = &cluster->workers[rank];
         snprintf(worker->host, sizeof worker->host, "host%d",
                  rank / profile->count * profile->host_count + device->host);
         on_host = rank > 0 && strcmp(worker->host, worker[-1].host) == 0 ? on_host + 1 : 0;
@@ -155,13 +155,13 @@ static pt_status assume_profile(pt_dry_run *plan, const pt_profile *profile, con
         describe(worker, device->is_host ? "cpu" : pt_phrase_of("cuda:%d", on_host).text, device->name,
                  device->memory);
         if (profile->is_from_data_sheet)
-            worker->budget = pt_session_leave_buffers(session, worker->budget);
-        worker->threads = device->is_host ? session->device.request.threads : 1;
+            worker->budget = pt_cluster_leave_buffers(cluster, run->job.config->layout.mode, worker->budget);
+        worker->threads = device->is_host ? cluster->device.request.threads : 1;
         worker->workspace_bytes = device->is_host ? 0 : pt_cuda_workspace_bytes(0);
     }
-    pt_cost_model *costs = &session->costs;
-    PT_TRY(pt_profiling_begin(session));
-    for (int rank = 0; rank < plan->world.size; rank++)
+    pt_cost_model *costs = &cluster->costs;
+    PT_TRY(pt_profiling_begin(cluster, &run->job));
+    for (int rank = 0; rank < cluster->size; rank++)
         costs->workers[rank].speeds = profile->devices[rank % profile->count].speeds;
 
     const pt_link usual = {1e-5, 12.5e9, 12.5e9};
@@ -171,41 +171,39 @@ static pt_status assume_profile(pt_dry_run *plan, const pt_profile *profile, con
         (spans_hosts && profile->between_hosts.bandwidth == 0))
         pt_notify(listener, "the profile has no %s, so that link is taken to be 100 Gb/s",
                   spans_hosts && profile->between_hosts.bandwidth == 0 ? "between_hosts" : "within_host");
-    plan->is_for_profile = plan->is_estimate = true;
-    plan->is_from_data_sheet = profile->is_from_data_sheet;
+    run->is_for_profile = run->is_estimate = true;
+    run->is_from_data_sheet = profile->is_from_data_sheet;
     return PT_OK;
 }
 
-static pt_status assume_workers(pt_dry_run *plan, const pt_profile *profile, const pt_listener *listener) {
-    pt_session *session = &plan->session;
-    const pt_device_options *options = &session->config->device;
-    PT_NEW(session->workers, plan->world.size);
-    for (int rank = 0; rank < plan->world.size; rank++) {
-        memcpy(session->workers[rank].host, plan->world.host, sizeof plan->world.host);
-        session->workers[rank].threads = 1;
+static pt_status assume_workers(pt_dry_run *run, const pt_profile *profile, const pt_listener *listener) {
+    pt_cluster *cluster = &run->cluster;
+    const pt_device_options *options = &run->job.config->device;
+    PT_NEW(cluster->workers, cluster->size);
+    for (int rank = 0; rank < cluster->size; rank++) {
+        gethostname(cluster->workers[rank].host, PT_HOST_NAME_SIZE - 1);
+        cluster->workers[rank].threads = 1;
     }
     pt_gpu_survey survey = {0};
     if (options->type != PT_DEVICE_CPU && profile->count == 0)
         pt_gpu_survey_take(&survey);
-    plan->knows_budgets = true;
+    run->knows_budgets = true;
     if (profile->count > 0)
-        PT_TRY(assume_profile(plan, profile, listener));
+        PT_TRY(assume_profile(run, profile, listener));
     else if (survey.count > 0)
-        PT_TRY(assume_gpus(plan, &survey));
+        PT_TRY(assume_gpus(run, &survey));
     else if (options->type == PT_DEVICE_CUDA || survey.is_broken)
-        assume_absent_gpus(plan);
+        assume_absent_gpus(run);
     else
-        PT_TRY(assume_cpus(plan));
-    plan->is_upper_bound = session->placement.request.autotunes =
-        options->autotune && session->placement.backend != &pt_cpu_backend;
+        PT_TRY(assume_cpus(run));
+    run->is_upper_bound = cluster->placement.request.autotunes =
+        options->autotune && cluster->placement.backend != &pt_cpu_backend;
 
     /* A limit stands whatever is free now, so that a plan can be for other devices than these. */
-    for (pt_world coordinate = plan->world;
-         coordinate.rank < coordinate.size && options->memory_limits.count > 0;
-         coordinate.local_rank = ++coordinate.rank) {
-        session->workers[coordinate.rank].budget.is_limit = true;
-        PT_TRY(
-            pt_placement_memory_limit(options, &coordinate, &session->workers[coordinate.rank].budget.bytes));
+    for (int rank = 0; rank < cluster->size && options->memory_limits.count > 0; rank++) {
+        pt_world world = {rank, cluster->size, rank, cluster->size};
+        cluster->workers[rank].budget.is_limit = true;
+        PT_TRY(pt_placement_memory_limit(options, &world, &cluster->workers[rank].budget.bytes));
     }
     return PT_OK;
 }
@@ -214,15 +212,15 @@ static double fullness(const pt_worker_report *worker) {
     return (double)worker->memory.peak_reserved / (double)worker->budget.bytes;
 }
 
-static pt_status forecast(pt_dry_run *plan) {
-    pt_session *session = &plan->session;
+static pt_status forecast(pt_dry_run *run) {
+    pt_cluster *cluster = &run->cluster;
     pt_memory_counters *by_rank;
-    PT_NEW(by_rank, plan->world.size);
-    pt_status status = pt_estimate_all_memory(session, &session->programs, by_rank);
-    for (int rank = 0; rank < plan->world.size; rank++) {
-        session->workers[rank].memory = by_rank[rank];
-        if (fullness(&session->workers[rank]) > fullness(&session->workers[plan->fullest]))
-            plan->fullest = rank;
+    PT_NEW(by_rank, cluster->size);
+    pt_status status = pt_estimate_all_memory(&run->plan, &run->plan.programs, by_rank);
+    for (int rank = 0; rank < cluster->size; rank++) {
+        cluster->workers[rank].memory = by_rank[rank];
+        if (fullness(&cluster->workers[rank]) > fullness(&cluster->workers[run->fullest]))
+            run->fullest = rank;
     }
     free(by_rank);
     return status;
@@ -233,26 +231,26 @@ static pt_roofline roofline_of(const pt_cost_model *costs, int rank) {
     return (pt_roofline){speeds.flops, PT_ATTENTION_RATE * speeds.flops, speeds.bandwidth};
 }
 
-static pt_status count_work(pt_dry_run *plan) {
-    PT_NEW(plan->work, plan->world.size);
-    for (int rank = 0; rank < plan->world.size; rank++) {
-        plan->work[rank].roofline = roofline_of(&plan->session.costs, rank);
-        PT_TRY(pt_estimate_work(&plan->session, rank, &plan->work[rank]));
+static pt_status count_work(pt_dry_run *run) {
+    PT_NEW(run->work, run->cluster.size);
+    for (int rank = 0; rank < run->cluster.size; rank++) {
+        run->work[rank].roofline = roofline_of(&run->cluster.costs, rank);
+        PT_TRY(pt_estimate_work(&run->plan, rank, &run->work[rank]));
     }
     return PT_OK;
 }
 
-static pt_status predict(pt_dry_run *plan) {
-    pt_session *session = &plan->session;
+static pt_status predict(pt_dry_run *run) {
+    pt_cluster *cluster = &run->cluster;
     pt_load *loads;
-    PT_NEW(loads, plan->world.size);
+    PT_NEW(loads, cluster->size);
     pt_status status =
-        pt_estimate_step_time(&session->costs, &session->programs.training, &plan->step_seconds, loads);
-    double steps = (double)session->total_steps;
-    for (int rank = 0; rank < plan->world.size; rank++) {
-        int64_t rows = pt_layout_replica_rows(&session->layout, session->train.batch_size,
-                                              pt_mesh_replica(session->layout.mesh, rank));
-        session->workers[rank].times = (pt_time_breakdown){(int64_t)fmin(steps * (double)rows, 0x1p62),
+        pt_estimate_step_time(&cluster->costs, &run->plan.programs.training, &run->step_seconds, loads);
+    double steps = (double)run->job.total_steps;
+    for (int rank = 0; rank < cluster->size; rank++) {
+        int64_t rows = pt_layout_replica_rows(&run->plan.layout, run->job.train.batch_size,
+                                              pt_mesh_replica(run->plan.layout.mesh, rank));
+        cluster->workers[rank].times = (pt_time_breakdown){(int64_t)fmin(steps * (double)rows, 0x1p62),
                                                            steps * loads[rank].compute_seconds,
                                                            steps * loads[rank].communication_seconds};
     }
@@ -261,44 +259,44 @@ static pt_status predict(pt_dry_run *plan) {
 }
 
 /* `*can_fit` says whether it does, or would under settings that keep the result. */
-static pt_status judge_fit(pt_dry_run *plan, bool *can_fit) {
-    const pt_session *session = &plan->session;
+static pt_status judge_fit(pt_dry_run *run, bool *can_fit) {
     bool is_short;
-    pt_status status = pt_oom_check(session, plan->fullest, &is_short);
+    pt_status status = pt_oom_check(&run->plan, run->fullest, &is_short);
     *can_fit = !is_short;
     if (!is_short)
         return status;
-    *can_fit = pt_oom_suggest(session, plan->fullest);
-    return pt_text_set(&plan->oom_advice, "%s", pt_error_message());
+    *can_fit = pt_oom_suggest(&run->plan, run->fullest);
+    return pt_text_set(&run->oom_advice, "%s", pt_error_message());
 }
 
-static pt_status lay_out(pt_dry_run *plan, const pt_config *config, int workers, const pt_profile *profile,
+static pt_status lay_out(pt_dry_run *run, const pt_config *config, int workers, const pt_profile *profile,
                          const pt_listener *listener) {
-    *plan = (pt_dry_run){.world = {.size = workers, .local_size = workers, .timeout = config->device.timeout},
-                         .step_seconds = NAN};
-    gethostname(plan->world.host, sizeof plan->world.host - 1);
-    pt_session *session = &plan->session;
-    *session = (pt_session){.world = &plan->world, .config = config, .is_dry_run = true};
-    PT_TRY(pt_job_read(session, listener, listener));
+    *run = (pt_dry_run){{config, .workers = workers, .is_dry_run = true},
+                        {workers},
+                        {&run->job, &run->cluster},
+                        .step_seconds = NAN};
+    pt_cluster *cluster = &run->cluster;
+    PT_TRY(pt_job_read(&run->job, listener, listener));
     if (config->train.init && !pt_file_exists(config->train.init))
         pt_notify(listener, "train.init: there is no %s yet", config->train.init);
-    PT_TRY(assume_workers(plan, profile, listener));
-    PT_TRY(pt_attention_path_foresee(&session->graph, session->device.backend ? &session->device : NULL,
-                                     config->device.attention, listener));
-    if (plan->is_for_profile)
-        pt_cost_model_estimate(&session->costs, pt_optimizer_moment_count(&config->optimizer));
-    else if (session->device.backend)
-        PT_TRY(pt_profile_alone(session));
-    if (!session->costs.workers && pt_planner_is_needed(&config->layout))
+    PT_TRY(assume_workers(run, profile, listener));
+    PT_TRY(pt_attention_path_foresee(&run->job.graph, pt_cluster_device(cluster), config->device.attention,
+                                     listener));
+    if (run->is_for_profile)
+        pt_cost_model_estimate(&cluster->costs, pt_optimizer_moment_count(&config->optimizer));
+    else if (cluster->device.backend)
+        PT_TRY(pt_profile_alone(cluster, &run->job));
+    if (!cluster->costs.workers && pt_planner_is_needed(&config->layout))
         return PT_REFUSE("`auto` goes by the devices' speed, and no GPU here can be measured; describe them "
                          "with --machine");
-    PT_TRY(pt_choose_layout(session, &config->layout, listener));
-    PT_TRY(pt_session_arrange(session, listener));
-    plan->is_upper_bound |= session->layout.largest_shares != NULL;
-    if (session->costs.workers)
-        PT_TRY(predict(plan));
-    PT_TRY(pt_job_check_batch(session, session->train.batch_size, session->layout.micro_batches, listener));
-    return forecast(plan);
+    PT_TRY(pt_plan_choose(&run->plan, &config->layout, listener));
+    PT_TRY(pt_plan_arrange(&run->plan, listener));
+    run->is_upper_bound |= run->plan.layout.largest_shares != NULL;
+    if (cluster->costs.workers)
+        PT_TRY(predict(run));
+    PT_TRY(
+        pt_job_check_batch(&run->job, run->job.train.batch_size, run->plan.layout.micro_batches, listener));
+    return forecast(run);
 }
 
 /* Doubles the workers. A number that the config's layout refuses is passed over. */
@@ -316,74 +314,48 @@ static int count_enough_workers(const pt_config *config, int workers, const pt_p
     return 0;
 }
 
-static pt_status make(pt_dry_run *plan, const pt_config *config, int workers, const pt_profile *profile,
+static pt_status make(pt_dry_run *run, const pt_config *config, int workers, const pt_profile *profile,
                       const pt_listener *listener) {
-    const pt_session *session = &plan->session;
     if (workers == 0)
         workers = profile->count == 0           ? pt_placement_default_workers(&config->device, 1)
                   : profile->is_from_data_sheet ? 1
                                                 : profile->count;
-    PT_TRY(lay_out(plan, config, workers, profile, listener));
-    PT_TRY(count_work(plan));
-    if (!plan->knows_budgets)
+    PT_TRY(lay_out(run, config, workers, profile, listener));
+    PT_TRY(count_work(run));
+    if (!run->knows_budgets)
         return PT_OK;
-    plan->largest_batch = pt_proposal_largest_batch(session, pt_proposal_of(session), plan->fullest);
+    run->largest_batch = pt_proposal_largest_batch(&run->plan, pt_proposal_of(&run->plan), run->fullest);
     bool can_fit;
-    PT_TRY(judge_fit(plan, &can_fit));
-    if (can_fit || !plan->is_for_profile)
+    PT_TRY(judge_fit(run, &can_fit));
+    if (can_fit || !run->is_for_profile)
         return PT_OK;
-    plan->enough_workers = count_enough_workers(config, workers, profile);
-    return plan->enough_workers > 0
-               ? pt_text_set(&plan->oom_advice, "%s. %d workers would do: plan again with -n %d",
-                             plan->oom_advice, plan->enough_workers, plan->enough_workers)
+    run->enough_workers = count_enough_workers(config, workers, profile);
+    return run->enough_workers > 0
+               ? pt_text_set(&run->oom_advice, "%s. %d workers would do: plan again with -n %d",
+                             run->oom_advice, run->enough_workers, run->enough_workers)
                : PT_OK;
 }
 
-pt_status pt_dry_run_make(pt_dry_run *plan, const pt_config *config, int workers, const char *profile_path,
+pt_status pt_dry_run_make(pt_dry_run *run, const pt_config *config, int workers, const char *profile_path,
                           const pt_listener *listener) {
     pt_profile profile = {0};
-    *plan = (pt_dry_run){0};
+    *run = (pt_dry_run){0};
     pt_status status =
         profile_path ? pt_profile_read(&profile, profile_path, config->model.precision, listener) : PT_OK;
     if (status == PT_OK)
-        status = make(plan, config, workers, &profile, listener);
+        status = make(run, config, workers, &profile, listener);
     pt_profile_destroy(&profile);
     return status;
 }
 
-void pt_dry_run_close(pt_dry_run *plan) {
-    free(plan->oom_advice);
-    for (int rank = 0; plan->work && rank < plan->world.size; rank++)
-        pt_meter_destroy(&plan->work[rank]);
-    free(plan->work);
-    pt_session_close(&plan->session);
-}
-
-json_t *pt_dry_run_document(const pt_dry_run *plan) {
-    const pt_session *session = &plan->session;
-    json_t *document =
-        pt_document_work(session, &(pt_outcome){.steps = session->total_steps,
-                                                .seconds = plan->step_seconds * (double)session->total_steps,
-                                                .step_seconds = plan->step_seconds});
-    json_object_set_new(document, "predicted", json_true());
-    json_object_set_new(document, "memory",
-                        json_string(plan->is_estimate      ? "estimate"
-                                    : plan->is_upper_bound ? "upper bound"
-                                                           : "exact"));
-    json_object_set_new(document, "fits",
-                        plan->knows_budgets ? json_boolean(!plan->oom_advice) : json_null());
-    json_object_set_new(document, "largest_batch_size",
-                        plan->knows_budgets ? json_integer(plan->largest_batch) : json_null());
-    if (plan->oom_advice)
-        json_object_set_new(document, "shortage", json_string(plan->oom_advice));
-    if (plan->enough_workers > 0)
-        json_object_set_new(document, "enough_workers", json_integer(plan->enough_workers));
-    if (plan->is_for_profile)
-        json_object_set_new(document, "machine",
-                            json_string(plan->is_from_data_sheet ? "data sheets" : "profile"));
-    for (int rank = 0; rank < plan->world.size; rank++)
-        json_object_set_new(json_array_get(json_object_get(document, "workers"), (size_t)rank), "work",
-                            pt_document_meter(&plan->work[rank], 1));
-    json_object_set_new(document, "layers", pt_document_layers(&session->graph));
-    return document;
+void pt_dry_run_close(pt_dry_run *run) {
+    free(run->oom_advice);
+    for (int rank = 0; run->work && rank < run->cluster.size; rank++)
+        pt_meter_destroy(&run->work[rank]);
+    free(run->work);
+    pt_plan_destroy(&run->plan);
+    pt_cost_model_close(&run->cluster.costs);
+    pt_device_close(&run->cluster.device);
+    free(run->cluster.workers);
+    pt_job_close(&run->job);
 }

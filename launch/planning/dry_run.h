@@ -1,13 +1,14 @@
-/* A run that is only a dry run: a session with its layout and every worker's forecast, and no worker. */
+/* `ptrain plan`: a job and its plan, for workers that are only assumed. */
 #pragma once
 
-#include "launch/report/json_output.h"
+#include "launch/planning/plan.h"
 #include "runtime/device/meter.h"
 
 /* It must stay where it is. */
 typedef struct {
-    pt_world world;
-    pt_session session; /* its device is open, unless that is a GPU and there is none */
+    pt_job job;
+    pt_cluster cluster;
+    pt_plan plan;
     bool knows_budgets;
     bool is_estimate, is_upper_bound; /* as far as the libraries' workspace goes */
     int fullest;                      /* the worker that needs the most of its room */
@@ -21,8 +22,6 @@ typedef struct {
 
 /* The workers are placed as `ptrain -n` would place them here. With none, as many as it would start. With the
  * path of a `profile`, they take its devices in order instead. */
-pt_status pt_dry_run_make(pt_dry_run *plan, const pt_config *config, int workers, const char *profile,
+pt_status pt_dry_run_make(pt_dry_run *run, const pt_config *config, int workers, const char *profile,
                           const pt_listener *listener);
-void pt_dry_run_close(pt_dry_run *plan);
-
-json_t *pt_dry_run_document(const pt_dry_run *plan);
+void pt_dry_run_close(pt_dry_run *run);

@@ -30,15 +30,15 @@ static void add_test(batch_list *batch_list) {
         add_batch(batch_list, &batch_list->test, steps - 1);
 }
 
-static void list_batches(batch_list *batch_list, const pt_session *session, int64_t batch_size) {
-    *batch_list = (struct batch_list){session->train, session->test};
+static void list_batches(batch_list *batch_list, const pt_plan *plan, int64_t batch_size) {
+    *batch_list = (struct batch_list){plan->job->train, plan->job->test};
     batch_list->train.batch_size = batch_list->test.batch_size = batch_size;
-    if (session->purpose != PT_TO_TRAIN) {
+    if (plan->job->purpose != PT_TO_TRAIN) {
         add_test(batch_list);
         return;
     }
-    int64_t epoch = pt_sampler_steps_per_epoch(&batch_list->train), steps = session->config->train.steps,
-            test_every = session->config->output.eval_every;
+    int64_t epoch = pt_sampler_steps_per_epoch(&batch_list->train), steps = plan->job->config->train.steps,
+            test_every = plan->job->config->output.eval_every;
     bool tests_early = test_every > 0 && test_every < epoch;
     add_batch(batch_list, &batch_list->train, 0);
     if (tests_early)
@@ -89,14 +89,13 @@ static pt_status assume_the_worst(meta_worker *worker, const pt_batch *batch, in
     return PT_OK;
 }
 
-static pt_status open_meta_worker(meta_worker *worker, const pt_session *session,
-                                  const pt_programs *programs) {
+static pt_status open_meta_worker(meta_worker *worker, const pt_plan *plan, const pt_programs *programs) {
     pt_device *device = &worker->meta.device;
-    pt_meta_target target = {session->device.backend ? &session->device : NULL,
-                             session->workers[worker->world.rank].workspace_bytes,
-                             session->placement.request.autotunes};
+    pt_meta_target target = {pt_cluster_device(plan->cluster),
+                             plan->cluster->workers[worker->world.rank].workspace_bytes,
+                             plan->cluster->placement.request.autotunes};
     PT_TRY(pt_meta_device_open(&worker->meta, target));
-    pt_executor_spec spec = pt_session_spec(session, &worker->communicator, programs);
+    pt_executor_spec spec = pt_plan_executor_spec(plan, &worker->communicator, programs);
     worker->layout = *spec.layout;
     spec.layout = &worker->layout;
 
@@ -111,28 +110,28 @@ static void close_meta_worker(meta_worker *worker) {
     free(worker->shares);
 }
 
-static pt_status run_all_steps(meta_worker *worker, const pt_session *session, const pt_programs *programs) {
+static pt_status run_all_steps(meta_worker *worker, const pt_plan *plan, const pt_programs *programs) {
     const pt_layout *layout = &worker->layout;
-    PT_TRY(open_meta_worker(worker, session, programs));
-    if (session->config->train.init) {
+    PT_TRY(open_meta_worker(worker, plan, programs));
+    if (plan->job->config->train.init) {
         PT_TRY(stream_a_file(&worker->executor));
         pt_allocator_empty_cache(&worker->meta.device);
     }
     batch_list batch_list;
-    list_batches(&batch_list, session, layout->batch_size);
+    list_batches(&batch_list, plan, layout->batch_size);
     pt_batch whole = {&batch_list.train, .places = {0, layout->batch_size}};
     if (layout->largest_shares)
         PT_TRY(assume_the_worst(worker, &whole, pt_layout_most_rows(layout, worker->executor.replica)));
     for (const pt_batch *batch = batch_list.batches; batch < batch_list.batches + batch_list.count; batch++)
         PT_TRY(batch->sampler == &batch_list.train ? pt_executor_queue_training(&worker->executor, batch, 0)
                                                    : pt_executor_queue_inference(&worker->executor, batch));
-    return session->purpose == PT_TO_TRAIN ? stream_a_file(&worker->executor) : PT_OK;
+    return plan->job->purpose == PT_TO_TRAIN ? stream_a_file(&worker->executor) : PT_OK;
 }
 
-pt_status pt_estimate_memory(const pt_session *session, const pt_programs *programs, int rank,
+pt_status pt_estimate_memory(const pt_plan *plan, const pt_programs *programs, int rank,
                              pt_memory_counters *memory, pt_inventory *peak) {
-    meta_worker worker = {.world = {.rank = rank, .size = session->world->size}};
-    pt_status status = run_all_steps(&worker, session, programs);
+    meta_worker worker = {.world = {.rank = rank, .size = plan->cluster->size}};
+    pt_status status = run_all_steps(&worker, plan, programs);
     *memory = worker.meta.device.allocator.counters;
     if (status == PT_OK && peak)
         status = pt_inventory_take(peak, &worker.meta.device, PT_AT_PEAK);
@@ -141,28 +140,29 @@ pt_status pt_estimate_memory(const pt_session *session, const pt_programs *progr
 }
 
 /* The second step, since the first also rounds the weights. */
-static pt_status meter_a_step(meta_worker *worker, const pt_session *session, pt_meter *meter) {
-    pt_batch batch = pt_sampler_batch(&session->train, 0);
-    PT_TRY(open_meta_worker(worker, session, &session->programs));
+static pt_status meter_a_step(meta_worker *worker, const pt_plan *plan, pt_meter *meter) {
+    pt_batch batch = pt_sampler_batch(&plan->job->train, 0);
+    PT_TRY(open_meta_worker(worker, plan, &plan->programs));
     PT_TRY(pt_executor_queue_training(&worker->executor, &batch, 0));
     pt_meter_attach(meter, &worker->meta.device);
     PT_TRY(pt_executor_queue_training(&worker->executor, &batch, 0));
     return pt_meter_detach(meter, &worker->meta.device);
 }
 
-pt_status pt_estimate_work(const pt_session *session, int rank, pt_meter *meter) {
-    meta_worker worker = {.world = {.rank = rank, .size = session->world->size}};
-    pt_status status = meter_a_step(&worker, session, meter);
+pt_status pt_estimate_work(const pt_plan *plan, int rank, pt_meter *meter) {
+    meta_worker worker = {.world = {.rank = rank, .size = plan->cluster->size}};
+    pt_status status = meter_a_step(&worker, plan, meter);
     close_meta_worker(&worker);
     return status;
 }
 
 /* Equal for workers that take the same blocks in the same order; without a batch list, for nearly that. */
-static uint64_t role_of(const pt_session *session, const pt_layout *layout, const batch_list *batch_list,
+static uint64_t role_of(const pt_plan *plan, const pt_layout *layout, const batch_list *batch_list,
                         int rank) {
     int replica = pt_mesh_replica(layout->mesh, rank);
     int64_t coordinate[] = {pt_mesh_stage(layout->mesh, rank), replica == 0,
-                            session->workers[rank].workspace_bytes, pt_layout_most_rows(layout, replica)};
+                            plan->cluster->workers[rank].workspace_bytes,
+                            pt_layout_most_rows(layout, replica)};
     uint64_t role = XXH64(coordinate, sizeof coordinate, 0);
     for (int i = 0; batch_list && i < batch_list->count && !layout->largest_shares; i++)
         for (int micro_batch = 0; micro_batch < layout->micro_batches; micro_batch++) {
@@ -172,29 +172,29 @@ static uint64_t role_of(const pt_session *session, const pt_layout *layout, cons
     return role;
 }
 
-static bool fits_budget(const pt_session *session, int rank, const pt_memory_counters *memory) {
-    int64_t margin = session->world->size >= MANY_WORKERS ? memory->peak_reserved / MARGIN_PART : 0;
-    return memory->peak_reserved + margin <= session->workers[rank].budget.bytes;
+static bool fits_budget(const pt_plan *plan, int rank, const pt_memory_counters *memory) {
+    int64_t margin = plan->cluster->size >= MANY_WORKERS ? memory->peak_reserved / MARGIN_PART : 0;
+    return memory->peak_reserved + margin <= plan->cluster->workers[rank].budget.bytes;
 }
 
 /* Counts each role once. With a `misfit`, it starts at that rank, and stops at the first without room, or
  * sets -1. */
-static pt_status count_roles(const pt_session *session, const pt_programs *programs, uint64_t *roles,
+static pt_status count_roles(const pt_plan *plan, const pt_programs *programs, uint64_t *roles,
                              pt_memory_counters *by_rank, int *oom_rank) {
     const pt_layout *layout = programs->inference.layout;
-    int size = session->world->size, first = oom_rank ? *oom_rank : 0;
+    int size = plan->cluster->size, first = oom_rank ? *oom_rank : 0;
     batch_list batch_list;
-    list_batches(&batch_list, session, layout->batch_size);
+    list_batches(&batch_list, plan, layout->batch_size);
     for (int turn = 0; turn < size; turn++) {
         int rank = (first + turn) % size, twin = 0;
-        roles[turn] = role_of(session, layout, oom_rank && size >= MANY_WORKERS ? NULL : &batch_list, rank);
+        roles[turn] = role_of(plan, layout, oom_rank && size >= MANY_WORKERS ? NULL : &batch_list, rank);
         while (roles[twin] != roles[turn])
             twin++;
         if (twin < turn)
             by_rank[rank] = by_rank[(first + twin) % size];
         else
-            PT_TRY(pt_estimate_memory(session, programs, rank, &by_rank[rank], NULL));
-        if (oom_rank && !fits_budget(session, rank, &by_rank[rank])) {
+            PT_TRY(pt_estimate_memory(plan, programs, rank, &by_rank[rank], NULL));
+        if (oom_rank && !fits_budget(plan, rank, &by_rank[rank])) {
             *oom_rank = rank;
             return PT_OK;
         }
@@ -204,36 +204,36 @@ static pt_status count_roles(const pt_session *session, const pt_programs *progr
     return PT_OK;
 }
 
-static pt_status count_workers(const pt_session *session, const pt_programs *programs,
-                               pt_memory_counters *by_rank, int *oom_rank) {
+static pt_status count_workers(const pt_plan *plan, const pt_programs *programs, pt_memory_counters *by_rank,
+                               int *oom_rank) {
     uint64_t *roles;
-    PT_NEW(roles, session->world->size);
-    pt_status status = count_roles(session, programs, roles, by_rank, oom_rank);
+    PT_NEW(roles, plan->cluster->size);
+    pt_status status = count_roles(plan, programs, roles, by_rank, oom_rank);
     free(roles);
     return status;
 }
 
-pt_status pt_estimate_all_memory(const pt_session *session, const pt_programs *programs,
+pt_status pt_estimate_all_memory(const pt_plan *plan, const pt_programs *programs,
                                  pt_memory_counters *by_rank) {
-    return count_workers(session, programs, by_rank, NULL);
+    return count_workers(plan, programs, by_rank, NULL);
 }
 
-pt_proposal pt_proposal_of(const pt_session *session) {
-    return (pt_proposal){session->chosen.options, session->train.batch_size, &session->graph};
+pt_proposal pt_proposal_of(const pt_plan *plan) {
+    return (pt_proposal){plan->chosen.options, plan->job->train.batch_size, &plan->job->graph};
 }
 
 /* A proposal, laid out. Its programs serve every batch size that gets the same count of micro-batches. */
 typedef struct {
-    const pt_session *session;
+    const pt_plan *plan;
     pt_layout layout;
     pt_programs programs;
     pt_memory_counters *by_rank;
 } trial;
 
 static pt_status lay_out(trial *trial, const pt_proposal *proposal) {
-    const pt_session *session = trial->session;
+    const pt_plan *plan = trial->plan;
     if (!trial->by_rank)
-        PT_NEW(trial->by_rank, session->world->size);
+        PT_NEW(trial->by_rank, plan->cluster->size);
     if (trial->programs.inference.stages &&
         trial->layout.micro_batches == pt_layout_count_micro_batches(&proposal->layout, proposal->graph,
                                                                      trial->layout.mesh,
@@ -243,9 +243,9 @@ static pt_status lay_out(trial *trial, const pt_proposal *proposal) {
     }
     pt_programs_destroy(&trial->programs);
     pt_layout_destroy(&trial->layout);
-    PT_TRY(pt_session_lay_out(session, &proposal->layout, proposal->graph, proposal->batch_size, NULL,
+    PT_TRY(pt_cluster_lay_out(plan->cluster, &proposal->layout, proposal->graph, proposal->batch_size, NULL,
                               &trial->layout));
-    return pt_programs_build(&trial->programs, &trial->layout, proposal->graph, session->purpose);
+    return pt_programs_build(&trial->programs, &trial->layout, proposal->graph, plan->job->purpose);
 }
 
 static void close_trial(trial *trial) {
@@ -257,21 +257,21 @@ static void close_trial(trial *trial) {
 static bool fits_on(trial *trial, const pt_proposal *proposal, int rank) {
     pt_memory_counters memory;
     return lay_out(trial, proposal) == PT_OK &&
-           pt_estimate_memory(trial->session, &trial->programs, rank, &memory, NULL) == PT_OK &&
-           fits_budget(trial->session, rank, &memory);
+           pt_estimate_memory(trial->plan, &trial->programs, rank, &memory, NULL) == PT_OK &&
+           fits_budget(trial->plan, rank, &memory);
 }
 
 static bool fits_on_all(trial *trial, const pt_proposal *proposal, int *suspect) {
     int oom_rank = *suspect;
     if (lay_out(trial, proposal) != PT_OK ||
-        count_workers(trial->session, &trial->programs, trial->by_rank, &oom_rank) != PT_OK)
+        count_workers(trial->plan, &trial->programs, trial->by_rank, &oom_rank) != PT_OK)
         return false;
     *suspect = oom_rank >= 0 ? oom_rank : *suspect;
     return oom_rank < 0;
 }
 
-bool pt_proposal_fits(const pt_session *session, const pt_proposal *proposal, int *suspect) {
-    trial trial = {session};
+bool pt_proposal_fits(const pt_plan *plan, const pt_proposal *proposal, int *suspect) {
+    trial trial = {plan};
     bool fits = fits_on_all(&trial, proposal, suspect);
     close_trial(&trial);
     return fits;
@@ -281,7 +281,7 @@ bool pt_proposal_fits(const pt_session *session, const pt_proposal *proposal, in
 static int64_t largest_on(trial *trial, pt_proposal proposal, int rank, int64_t too_large) {
     int64_t fitting = 0;
     while (too_large - fitting >
-           1 + (trial->session->world->size >= MANY_WORKERS ? fitting / MARGIN_PART : 0)) {
+           1 + (trial->plan->cluster->size >= MANY_WORKERS ? fitting / MARGIN_PART : 0)) {
         if (fits_on(trial, &proposal, rank))
             fitting = proposal.batch_size;
         else
@@ -292,9 +292,9 @@ static int64_t largest_on(trial *trial, pt_proposal proposal, int rank, int64_t 
 }
 
 /* One worker is searched at a time, since counting them all costs so many times as much. */
-int64_t pt_proposal_largest_batch(const pt_session *session, pt_proposal proposal, int suspect) {
-    trial trial = {session};
-    int64_t too_large = pt_max(session->train.samples->count, session->test.samples->count) + 1;
+int64_t pt_proposal_largest_batch(const pt_plan *plan, pt_proposal proposal, int suspect) {
+    trial trial = {plan};
+    int64_t too_large = pt_max(plan->job->train.samples->count, plan->job->test.samples->count) + 1;
     for (;;) {
         proposal.batch_size = largest_on(&trial, proposal, suspect, too_large);
         if (proposal.batch_size == 0 || fits_on_all(&trial, &proposal, &suspect))

@@ -2,30 +2,30 @@
  * device that only counts. */
 #pragma once
 
-#include "launch/train/session.h"
+#include "launch/planning/plan.h"
 #include "runtime/device/meter.h"
 #include "runtime/memory/inventory.h"
 
-/* `programs` may be for another layout, batch or graph than the session's. `peak` may be NULL. */
-pt_status pt_estimate_memory(const pt_session *session, const pt_programs *programs, int rank,
+/* `programs` may be for another layout, batch or graph than the plan's. `peak` may be NULL. */
+pt_status pt_estimate_memory(const pt_plan *plan, const pt_programs *programs, int rank,
                              pt_memory_counters *memory, pt_inventory *peak);
-pt_status pt_estimate_all_memory(const pt_session *session, const pt_programs *programs,
+pt_status pt_estimate_all_memory(const pt_plan *plan, const pt_programs *programs,
                                  pt_memory_counters *by_rank);
 
 /* Adds up one training step's kernels on a whole batch. The meter's roofline may be set. */
-pt_status pt_estimate_work(const pt_session *session, int rank, pt_meter *meter);
+pt_status pt_estimate_work(const pt_plan *plan, int rank, pt_meter *meter);
 
-/* Settings under which the session's problem might run instead. */
+/* Settings under which the plan's problem might run instead. */
 typedef struct {
     pt_layout_options layout;
     int64_t batch_size;
     const pt_graph *graph;
 } pt_proposal;
 
-pt_proposal pt_proposal_of(const pt_session *session); /* its own */
+pt_proposal pt_proposal_of(const pt_plan *plan); /* its own */
 
 /* Whether every worker has room; false too for a layout that can't be. `*suspect` is the rank to try first,
  * and becomes one that lacks room. */
-bool pt_proposal_fits(const pt_session *session, const pt_proposal *proposal, int *suspect);
+bool pt_proposal_fits(const pt_plan *plan, const pt_proposal *proposal, int *suspect);
 /* A batch that fits while the next larger doesn't, or else all of the data; 0 if there is none. */
-int64_t pt_proposal_largest_batch(const pt_session *session, pt_proposal proposal, int suspect);
+int64_t pt_proposal_largest_batch(const pt_plan *plan, pt_proposal proposal, int suspect);

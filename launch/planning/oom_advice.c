@@ -1,6 +1,5 @@
 #include "launch/planning/oom_advice.h"
 
-#include "launch/job/job.h"
 #include "launch/planning/attention_path.h"
 #include "launch/planning/memory_estimate.h"
 
@@ -15,28 +14,28 @@ static pt_phrase budget_text(const pt_worker_report *worker, int64_t need) {
                         budget.text);
 }
 
-static pt_status estimate_need(const pt_session *session, int rank, int64_t *need, pt_phrase *users) {
+static pt_status estimate_need(const pt_plan *plan, int rank, int64_t *need, pt_phrase *users) {
     pt_memory_counters memory;
     pt_inventory peak = {0};
-    pt_status status = pt_estimate_memory(session, &session->programs, rank, &memory, &peak);
+    pt_status status = pt_estimate_memory(plan, &plan->programs, rank, &memory, &peak);
     *need = memory.peak_reserved;
     *users = pt_inventory_largest_users(&peak);
     pt_inventory_destroy(&peak);
     return status;
 }
 
-pt_status pt_oom_check(const pt_session *session, int rank, bool *is_short) {
+pt_status pt_oom_check(const pt_plan *plan, int rank, bool *is_short) {
     *is_short = false;
-    const pt_worker_report *worker = &session->workers[rank];
+    const pt_worker_report *worker = &plan->cluster->workers[rank];
     int64_t need;
     pt_phrase users;
-    PT_TRY(estimate_need(session, rank, &need, &users));
+    PT_TRY(estimate_need(plan, rank, &need, &users));
     *is_short = need > worker->budget.bytes;
     if (!*is_short)
         return PT_OK;
     return PT_REFUSE(
         "the run won't fit in memory: worker %d needs %s%s on %s, and %s. The largest users are %s", rank,
-        session->placement.request.autotunes && worker->workspace_bytes > 0 ? "up to " : "",
+        plan->cluster->placement.request.autotunes && worker->workspace_bytes > 0 ? "up to " : "",
         pt_text_bytes(need).text, worker->device, budget_text(worker, need).text, users.text);
 }
 
@@ -47,13 +46,13 @@ typedef struct {
 } remedy;
 
 typedef struct {
-    const pt_session *session;
+    const pt_plan *plan;
     int suspect;
     pt_phrase found;
 } search;
 
 static bool offer(search *search, const remedy *remedy) {
-    if (!pt_proposal_fits(search->session, &remedy->proposal, &search->suspect))
+    if (!pt_proposal_fits(search->plan, &remedy->proposal, &search->suspect))
         return false;
     pt_phrase_append(&search->found, "%s%s", search->found.text[0] ? "; or" : "", remedy->text.text);
     return true;
@@ -85,14 +84,14 @@ static remedy pipelined(remedy remedy) {
 /* Offers the fewest micro-batches that fit, of twice as many as now, four times, and so on. */
 static bool offer_smaller_pieces(search *search, remedy base) {
     enum { MOST_NODE_VISITS = 1 << 17 }; /* a program grows with them */
-    const pt_layout *layout = &search->session->layout;
+    const pt_layout *layout = &search->plan->layout;
     int replicas = base.proposal.layout.mode == PT_MODE_MODEL ? 1 : layout->mesh.replicas;
     int64_t most = pt_min(pt_divide_up(layout->batch_size, replicas),
                           pt_min(MOST_NODE_VISITS / base.proposal.graph->node_count, 4096));
     pt_proposal least = base.proposal;
     least.batch_size = replicas;
     least.layout.micro_batches = 1;
-    if (!pt_proposal_fits(search->session, &least, &search->suspect))
+    if (!pt_proposal_fits(search->plan, &least, &search->suspect))
         return false;
     for (int64_t count = layout->micro_batches; count < most && !pt_graph_takes_sums(base.proposal.graph);) {
         remedy remedy = base;
@@ -105,14 +104,14 @@ static bool offer_smaller_pieces(search *search, remedy base) {
 }
 
 static bool offer_at_all_costs(search *search, remedy base) {
-    if (search->session->purpose == PT_TO_TRAIN)
+    if (search->plan->job->purpose == PT_TO_TRAIN)
         base = recomputing(base);
     return offer(search, &base) || offer_smaller_pieces(search, base);
 }
 
 static void offer_layouts(search *search, remedy base) {
-    const pt_layout *layout = &search->session->layout;
-    bool trains = search->session->purpose == PT_TO_TRAIN, can_shard = trains && layout->mesh.replicas > 1;
+    const pt_layout *layout = &search->plan->layout;
+    bool trains = search->plan->job->purpose == PT_TO_TRAIN, can_shard = trains && layout->mesh.replicas > 1;
     bool can_pipeline = layout->mesh.replicas > 1;
     if (base.proposal.layout.loss == PT_PRIMARY_LOSS) {
         base.proposal.layout.loss = PT_PARALLEL_LOSS;
@@ -146,74 +145,74 @@ static void offer_layouts(search *search, remedy base) {
 }
 
 static void offer_no_autotuning(search *search, remedy base) {
-    const pt_session *session = search->session;
-    pt_session untuned = *session;
-    untuned.placement.request.autotunes = false;
+    const pt_plan *plan = search->plan;
+    pt_cluster cluster = *plan->cluster;
+    pt_plan untuned = *plan;
+    cluster.placement.request.autotunes = false;
+    untuned.cluster = &cluster;
     base.text = (pt_phrase){" device.autotune=false"};
-    search->session = &untuned;
+    search->plan = &untuned;
     offer(search, &base);
-    search->session = session;
+    search->plan = plan;
 }
 
 static void offer_smaller_batch(search *search, remedy smaller) {
-    const pt_session *session = search->session;
+    const pt_plan *plan = search->plan;
     int64_t now = smaller.proposal.batch_size;
-    smaller.proposal.batch_size = pt_proposal_largest_batch(session, smaller.proposal, search->suspect);
+    smaller.proposal.batch_size = pt_proposal_largest_batch(plan, smaller.proposal, search->suspect);
     smaller.text = pt_phrase_of(" train.batch_size=%lld", (long long)smaller.proposal.batch_size);
     if (smaller.proposal.batch_size > 0 && smaller.proposal.batch_size < now &&
-        pt_job_check_batch(session, smaller.proposal.batch_size, session->layout.micro_batches, NULL) ==
-            PT_OK)
+        pt_job_check_batch(plan->job, smaller.proposal.batch_size, plan->layout.micro_batches, NULL) == PT_OK)
         offer(search, &smaller);
 }
 
 static void offer_half_precision(search *search, remedy shorter) {
-    const pt_session *session = search->session;
+    const pt_plan *plan = search->plan;
 
-    pt_model_options model = session->model;
+    pt_model_options model = plan->job->model;
     pt_graph graph = {0};
-    bool has_bf16 = !session->device.backend || session->device.backend->is_host ||
-                    session->device.multiplies_natively[PT_PRECISION_BF16];
+    bool has_bf16 = !plan->cluster->device.backend || plan->cluster->device.backend->is_host ||
+                    plan->cluster->device.multiplies_natively[PT_PRECISION_BF16];
     model.precision = has_bf16 ? PT_PRECISION_BF16 : PT_PRECISION_FP16;
     shorter.proposal.graph = &graph;
     shorter.text = pt_phrase_of(" train.precision=%s", pt_precision_names[model.precision]);
-    if (session->graph.type == PT_F32 && pt_job_build_graph(session, &model, &graph) == PT_OK &&
-        pt_attention_path_foresee(&graph, session->device.backend ? &session->device : NULL,
-                                  session->config->device.attention, NULL) == PT_OK)
+    if (plan->job->graph.type == PT_F32 && pt_job_build_graph(plan->job, &model, &graph) == PT_OK &&
+        pt_attention_path_foresee(&graph, pt_cluster_device(plan->cluster),
+                                  plan->job->config->device.attention, NULL) == PT_OK)
         offer(search, &shorter);
     pt_graph_destroy(&graph);
 }
 
-bool pt_oom_suggest(const pt_session *session, int rank) {
+bool pt_oom_suggest(const pt_plan *plan, int rank) {
     char message[PT_MESSAGE_SIZE]; /* a proposal that can't be leaves its own */
     snprintf(message, sizeof message, "%s", pt_error_message());
-    search same = {session, rank}, other = same;
-    if (session->config->layout.mode != PT_MODE_AUTO) /* or the planner has tried them */
-        offer_layouts(&same, (remedy){pt_proposal_of(session)});
-    if (session->placement.request.autotunes)
-        offer_no_autotuning(&same, (remedy){pt_proposal_of(session)});
-    offer_smaller_batch(session->purpose == PT_TO_TRAIN ? &other : &same, (remedy){pt_proposal_of(session)});
-    offer_half_precision(&other, (remedy){pt_proposal_of(session)});
+    search same = {plan, rank}, other = same;
+    if (plan->job->config->layout.mode != PT_MODE_AUTO) /* or the planner has tried them */
+        offer_layouts(&same, (remedy){pt_proposal_of(plan)});
+    if (plan->cluster->placement.request.autotunes)
+        offer_no_autotuning(&same, (remedy){pt_proposal_of(plan)});
+    offer_smaller_batch(plan->job->purpose == PT_TO_TRAIN ? &other : &same, (remedy){pt_proposal_of(plan)});
+    offer_half_precision(&other, (remedy){pt_proposal_of(plan)});
     bool has_same = same.found.text[0], has_other = other.found.text[0];
-    pt_error_set("%s%s%s%s%s%s", message, has_same ? ". It would fit, with the same result, under" : "",
-                 same.found.text, has_other ? ". It would fit, with another result, under" : "",
-                 other.found.text,
-                 has_same || has_other ? ""
-                 : session->is_dry_run ? ". None of the usual remedies is enough"
-                                       : ". None of the usual remedies is enough; 'ptrain plan' tries other "
-                                         "limits, splits and numbers of workers");
+    pt_error_set(
+        "%s%s%s%s%s%s", message, has_same ? ". It would fit, with the same result, under" : "",
+        same.found.text, has_other ? ". It would fit, with another result, under" : "", other.found.text,
+        has_same || has_other   ? ""
+        : plan->job->is_dry_run ? ". None of the usual remedies is enough"
+                                : ". None of the usual remedies is enough; 'ptrain plan' tries other "
+                                  "limits, splits and numbers of workers");
     return has_same;
 }
 
-pt_status pt_oom_explain(pt_session *session, pt_status status) {
-    pt_allocator *allocator = &session->device.allocator;
+pt_status pt_oom_explain(const pt_plan *plan, pt_cluster *cluster, int rank, pt_status status) {
+    pt_allocator *allocator = &cluster->device.allocator;
     if (status == PT_OK || allocator->refused_bytes == 0)
         return status;
     char cause[PT_MESSAGE_SIZE];
     snprintf(cause, sizeof cause, "%s", pt_error_message());
-    int rank = session->world->rank;
-    pt_memory_budget *budget = &session->workers[rank].budget;
+    pt_memory_budget *budget = &cluster->workers[rank].budget;
     pt_device_usage usage = {0};
-    if (session->device.backend->measure(&session->device, &usage) != PT_OK)
+    if (cluster->device.backend->measure(&cluster->device, &usage) != PT_OK)
         usage.free_bytes = 0;
     int64_t found = allocator->counters.reserved + pt_min(usage.free_bytes, allocator->refused_bytes - 1),
             need;
@@ -221,12 +220,12 @@ pt_status pt_oom_explain(pt_session *session, pt_status status) {
         *budget = (pt_memory_budget){found};
     allocator->refused_bytes = 0;
     pt_phrase users;
-    if (estimate_need(session, rank, &need, &users) != PT_OK) {
+    if (estimate_need(plan, rank, &need, &users) != PT_OK) {
         pt_error_set("%s", cause);
         return status;
     }
     pt_error_set("%s. It needs %s, and %s. The largest users are %s", cause, pt_text_bytes(need).text,
-                 budget_text(&session->workers[rank], need).text, users.text);
-    pt_oom_suggest(session, rank);
+                 budget_text(&cluster->workers[rank], need).text, users.text);
+    pt_oom_suggest(plan, rank);
     return status;
 }

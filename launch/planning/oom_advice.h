@@ -2,12 +2,12 @@
  */
 #pragma once
 
-#include "launch/train/session.h"
+#include "launch/planning/plan.h"
 
 /* Refuses unless the worker has room for its forecast. That may fail for other reasons too. */
-pt_status pt_oom_check(const pt_session *session, int rank, bool *is_short);
+pt_status pt_oom_check(const pt_plan *plan, int rank, bool *is_short);
 /* Adds to the error's message the settings that the forecast finds room for on every worker. Returns
  * whether any of them keeps the result. */
-bool pt_oom_suggest(const pt_session *session, int rank);
+bool pt_oom_suggest(const pt_plan *plan, int rank);
 /* If this worker's device has run out, adds all of that to the error's message. Returns `status`. */
-pt_status pt_oom_explain(pt_session *session, pt_status status);
+pt_status pt_oom_explain(const pt_plan *plan, pt_cluster *cluster, int rank, pt_status status);

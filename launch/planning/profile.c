@@ -225,8 +225,8 @@ static void add_link(json_t *document, const char *name, pt_link link) {
                                       "sum_bandwidth", link.sum_bandwidth));
 }
 
-json_t *pt_profile_document(const pt_session *session, const pt_worker_report *workers) {
-    const pt_cost_model *costs = &session->costs;
+json_t *pt_profile_document(const pt_cost_model *costs, pt_precision precision,
+                            const pt_worker_report *workers) {
     json_t *hosts = json_array(), *by_name = json_object(),
            *document = json_pack("{s:i, s:o}", "format", FORMAT, "hosts", hosts);
     for (int rank = 0; rank < costs->worker_count; rank++) {
@@ -237,13 +237,13 @@ json_t *pt_profile_document(const pt_session *session, const pt_worker_report *w
             json_array_append_new(hosts,
                                   json_pack("{s:O}", "devices", json_object_get(by_name, worker->host)));
         }
-        json_array_append_new(
-            json_object_get(by_name, worker->host),
-            json_pack("{s:s, s:s, s:i, s:I, s:{s:f}, s:f, s:f}", "type", costs->is_host ? "cpu" : "cuda",
-                      "name", worker->device_model, "threads", worker->threads, "memory",
-                      (json_int_t)pt_max(worker->budget.bytes, PT_MIB), "flops",
-                      pt_precision_names[session->model.precision], speeds.flops, "memory_bandwidth",
-                      speeds.bandwidth, "launch_seconds", speeds.launch_seconds));
+        json_array_append_new(json_object_get(by_name, worker->host),
+                              json_pack("{s:s, s:s, s:i, s:I, s:{s:f}, s:f, s:f}", "type",
+                                        costs->is_host ? "cpu" : "cuda", "name", worker->device_model,
+                                        "threads", worker->threads, "memory",
+                                        (json_int_t)pt_max(worker->budget.bytes, PT_MIB), "flops",
+                                        pt_precision_names[precision], speeds.flops, "memory_bandwidth",
+                                        speeds.bandwidth, "launch_seconds", speeds.launch_seconds));
     }
     json_decref(by_name);
     add_link(document, "within_host", costs->within_host);

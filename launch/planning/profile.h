@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "launch/train/session.h"
+#include "launch/planning/cluster.h"
 
 #include <jansson.h>
 
@@ -27,5 +27,6 @@ pt_status pt_profile_read(pt_profile *profile, const char *path, pt_precision pr
                           const pt_listener *listener);
 void pt_profile_destroy(pt_profile *profile);
 
-/* Of a surveyed session. `workers` are its workers' reports. */
-json_t *pt_profile_document(const pt_session *session, const pt_worker_report *workers);
+/* Of workers that have been profiled. */
+json_t *pt_profile_document(const pt_cost_model *costs, pt_precision precision,
+                            const pt_worker_report *workers);

@@ -7,39 +7,37 @@
 
 #define PLANS_MOST_BYTES (64 * PT_MIB)
 
-pt_status pt_profiling_begin(pt_session *session) {
-    pt_cost_model *costs = &session->costs;
-    PT_TRY(pt_cost_model_open(costs, &session->graph, session->world->size, session->train.batch_size));
+pt_status pt_profiling_begin(pt_cluster *cluster, const pt_job *job) {
+    pt_cost_model *costs = &cluster->costs;
+    PT_TRY(pt_cost_model_open(costs, &job->graph, cluster->size, job->train.batch_size));
     for (int rank = 0; rank < costs->worker_count; rank++)
-        costs->workers[rank].host = pt_worker_host_id(&session->workers[rank]);
-    costs->is_host = session->device.backend && session->device.backend->is_host;
+        costs->workers[rank].host = pt_cluster_host(cluster, rank);
+    costs->is_host = cluster->device.backend && cluster->device.backend->is_host;
     return PT_OK;
 }
 
-static pt_status run_probes(pt_session *session, const pt_stopwatch *watch, int64_t most_bytes,
-                            double *pace) {
-    pt_cost_model *costs = &session->costs;
-    const pt_optimizer_options *optimizer = &session->config->optimizer;
-    PT_TRY(pt_probe_speeds(watch, session->graph.type, &costs->workers[0].speeds));
+static pt_status run_probes(pt_cluster *cluster, const pt_job *job, const pt_stopwatch *watch,
+                            int64_t most_bytes, double *pace) {
+    pt_cost_model *costs = &cluster->costs;
+    const pt_optimizer_options *optimizer = &job->config->optimizer;
+    PT_TRY(pt_probe_speeds(watch, job->graph.type, &costs->workers[0].speeds));
     for (int rank = 1; rank < costs->worker_count; rank++)
         costs->workers[rank].speeds = costs->workers[0].speeds;
     pt_cost_model_estimate(costs, pt_optimizer_moment_count(optimizer));
-    PT_TRY(pt_time_layers(costs, watch, &session->config->loss, most_bytes, pace));
-    int64_t trainable =
-        pt_graph_count_parameters(&session->graph, (pt_range){0, session->graph.node_count}, true);
+    PT_TRY(pt_time_layers(costs, watch, &job->config->loss, most_bytes, pace));
+    int64_t trainable = pt_graph_count_parameters(&job->graph, (pt_range){0, job->graph.node_count}, true);
     return pt_probe_update(watch, optimizer, trainable, &costs->update_seconds, &costs->norm_seconds);
 }
 
 /* Fills the table with this worker's own times. */
-static pt_status measure_device(pt_session *session, int64_t budget, double *pace) {
-    pt_allocator *allocator = &session->device.allocator;
+static pt_status measure_device(pt_cluster *cluster, const pt_job *job, pt_world *world, int64_t budget,
+                                double *pace) {
+    pt_allocator *allocator = &cluster->device.allocator;
     pt_stopwatch watch;
-    pt_world alone = pt_world_alone(session->world); /* a plan's other workers aren't there to call on */
     allocator->limit = pt_max(budget, allocator->counters.reserved + PT_MIB);
-    pt_status status =
-        pt_stopwatch_open(&watch, session->is_dry_run ? &alone : session->world, &session->device);
+    pt_status status = pt_stopwatch_open(&watch, world, &cluster->device);
     if (status == PT_OK)
-        status = run_probes(session, &watch, budget, pace);
+        status = run_probes(cluster, job, &watch, budget, pace);
     pt_stopwatch_close(&watch);
     allocator->limit = 0;
     return status;
@@ -54,13 +52,13 @@ static double total_seconds(const pt_cost_model *costs) {
 }
 
 /* The table becomes the mean of all workers' own, and each one's slowness is relative to that. */
-static pt_status pool_tables(pt_session *session, double pace) {
-    pt_cost_model *costs = &session->costs;
-    pt_world *world = session->world;
+static pt_status pool_tables(pt_cluster *cluster, pt_world *world, double pace) {
+    pt_cost_model *costs = &cluster->costs;
+
     pt_worker_speed own = costs->workers[world->rank];
     double own_seconds = total_seconds(costs), *table = costs->seconds[0][0],
            means[] = {costs->update_seconds, costs->norm_seconds, own.speeds.bandwidth,
-                      1 / session->placement.crowding};
+                      1 / cluster->placement.crowding};
     int count = (costs->graph->node_count + 1) * PT_WORK_KINDS * PT_MAX_POINTS;
     PT_TRY(pt_world_all_reduce(world, table, count));
     PT_TRY(pt_world_all_reduce(world, means, PT_LENGTH(means)));
@@ -74,36 +72,37 @@ static pt_status pool_tables(pt_session *session, double pace) {
     return pt_world_all_gather(world, &own, sizeof own, costs->workers);
 }
 
-static pt_status measure_links(pt_session *session) {
-    int64_t most_bytes = session->costs.is_host ? 8 * PT_MIB : 64 * PT_MIB;
-    for (int rank = 0; rank < session->world->size; rank++)
+static pt_status measure_links(pt_cluster *cluster, pt_world *world, pt_communicator *communicator) {
+    int64_t most_bytes = cluster->costs.is_host ? 8 * PT_MIB : 64 * PT_MIB;
+    for (int rank = 0; rank < cluster->size; rank++)
         most_bytes = pt_min(
-            most_bytes, (session->workers[rank].budget.bytes - session->workers[rank].workspace_bytes) / 4);
-    PT_TRY(pt_placement_connect(&session->placement, &session->communicator, session->world, &session->device,
-                                (pt_mesh){1, session->world->size}, NULL));
-    PT_TRY(pt_probe_links(&session->communicator, most_bytes, &session->costs));
-    pt_communicator_close(&session->communicator);
+            most_bytes, (cluster->workers[rank].budget.bytes - cluster->workers[rank].workspace_bytes) / 4);
+    PT_TRY(pt_placement_connect(&cluster->placement, communicator, world, &cluster->device,
+                                (pt_mesh){1, cluster->size}, NULL));
+    PT_TRY(pt_probe_links(communicator, most_bytes, &cluster->costs));
+    pt_communicator_close(communicator);
     return PT_OK;
 }
 
-pt_status pt_profile_workers(pt_session *session) {
+pt_status pt_profile_workers(pt_cluster *cluster, const pt_job *job, pt_world *world,
+                             pt_communicator *communicator) {
     double pace = 1;
-    PT_TRY(pt_profiling_begin(session));
-    PT_TRY(pt_world_agree(session->world, measure_device(session, session->budget.bytes, &pace)));
-    PT_TRY(pool_tables(session, pace));
-    PT_TRY(measure_links(session));
-    pt_allocator_empty_cache(&session->device);
-    pt_allocator_reset_peaks(&session->device);
+    PT_TRY(pt_profiling_begin(cluster, job));
+    PT_TRY(pt_world_agree(world, measure_device(cluster, job, world, cluster->budget.bytes, &pace)));
+    PT_TRY(pool_tables(cluster, world, pace));
+    PT_TRY(measure_links(cluster, world, communicator));
+    pt_allocator_empty_cache(&cluster->device);
+    pt_allocator_reset_peaks(&cluster->device);
     return PT_OK;
 }
 
-pt_status pt_profile_alone(pt_session *session) {
-    pt_cost_model *costs = &session->costs;
-    PT_TRY(pt_profiling_begin(session));
+pt_status pt_profile_alone(pt_cluster *cluster, const pt_job *job) {
+    pt_cost_model *costs = &cluster->costs;
+    PT_TRY(pt_profiling_begin(cluster, job));
     PT_TRY(measure_device(
-        session, costs->is_host ? PLANS_MOST_BYTES : pt_min(session->workers[0].budget.bytes, PT_GIB),
-        &(double){1}));
-    costs->concurrency = costs->worker_count / session->placement.crowding;
+        cluster, job, &(pt_world){.size = 1, .timeout = job->config->device.timeout},
+        costs->is_host ? PLANS_MOST_BYTES : pt_min(cluster->workers[0].budget.bytes, PT_GIB), &(double){1}));
+    costs->concurrency = costs->worker_count / cluster->placement.crowding;
     /* A copy between processes passes over its bytes twice, and their sum half as often again. For GPUs:
      * PCIe 4. */
     double bandwidth = costs->speeds.bandwidth;

@@ -79,32 +79,31 @@ json_t *pt_document_layers(const pt_graph *graph) {
     return layers;
 }
 
-static int64_t batch_rows(const pt_session *session) {
-    return pt_min(session->layout.batch_size, session->dataset.train.count);
+static int64_t batch_rows(const pt_plan *plan) {
+    return pt_min(plan->layout.batch_size, plan->job->dataset.train.count);
 }
 
-double pt_samples_per_second(const pt_session *session, const pt_outcome *outcome) {
+double pt_samples_per_second(const pt_plan *plan, const pt_outcome *outcome) {
     return outcome->samples > 0 ? (double)outcome->samples / outcome->seconds
-                                : (double)batch_rows(session) / outcome->step_seconds;
+                                : (double)batch_rows(plan) / outcome->step_seconds;
 }
 
-double pt_tokens_per_second(const pt_session *session, const pt_outcome *outcome) {
-    const pt_dataset *dataset = &session->dataset;
-    return dataset->has_tokens
-               ? pt_samples_per_second(session, outcome) * (double)pt_shape_count(dataset->shape)
-               : NAN;
+double pt_tokens_per_second(const pt_plan *plan, const pt_outcome *outcome) {
+    const pt_dataset *dataset = &plan->job->dataset;
+    return dataset->has_tokens ? pt_samples_per_second(plan, outcome) * (double)pt_shape_count(dataset->shape)
+                               : NAN;
 }
 
-double pt_model_flops_utilisation(const pt_session *session, const pt_outcome *outcome) {
+double pt_model_flops_utilisation(const pt_plan *plan, const pt_outcome *outcome) {
     double peak = 0;
-    for (int rank = 0; rank < session->world->size; rank++) {
-        const pt_worker_report *worker = &session->workers[rank];
+    for (int rank = 0; rank < plan->cluster->size; rank++) {
+        const pt_worker_report *worker = &plan->cluster->workers[rank];
         const pt_data_sheet *sheet = pt_data_sheet_of(worker->device_model);
-        peak += sheet ? 1e12 * sheet->teraflops[session->config->model.precision] /
+        peak += sheet ? 1e12 * sheet->teraflops[plan->job->config->model.precision] /
                             (double)pt_max(worker->sharers, 1)
                       : NAN;
     }
-    return pt_samples_per_second(session, outcome) * pt_graph_training_flops(&session->graph) / peak;
+    return pt_samples_per_second(plan, outcome) * pt_graph_training_flops(&plan->job->graph) / peak;
 }
 
 static json_t *meter_row_document(const pt_meter *meter, const pt_meter_row *row, int steps) {
@@ -133,14 +132,14 @@ double pt_idle_seconds(const pt_time_breakdown *times, const pt_outcome *outcome
     return rest < 0 ? 0 : rest;
 }
 
-static json_t *layout_document(const pt_session *session) {
-    const pt_layout *layout = &session->layout;
+static json_t *layout_document(const pt_plan *plan) {
+    const pt_layout *layout = &plan->layout;
     json_t *split = json_array(), *shares = json_array();
     for (int part = 1; part < pt_layout_part_count(layout); part++)
-        json_array_append_new(split, json_string(session->graph.nodes[layout->cuts[part]].name));
+        json_array_append_new(split, json_string(plan->job->graph.nodes[layout->cuts[part]].name));
     for (int replica = 0; replica < layout->mesh.replicas; replica++)
         json_array_append_new(shares,
-                              json_integer(pt_layout_replica_rows(layout, batch_rows(session), replica)));
+                              json_integer(pt_layout_replica_rows(layout, batch_rows(plan), replica)));
     json_t *document = json_pack("{s:s, s:i, s:i, s:i, s:s, s:i}", "mode", pt_mode_names[layout->mode],
                                  "replicas", layout->mesh.replicas, "stages", layout->mesh.stages,
                                  "micro_batches", layout->micro_batches, "schedule",
@@ -150,30 +149,30 @@ static json_t *layout_document(const pt_session *session) {
     json_object_set_new(document, "loss", json_string(pt_loss_place_names[layout->loss]));
     json_object_set_new(document, "shard", json_string(pt_sharding_names[layout->sharding]));
     json_object_set_new(document, "recompute", json_boolean(layout->recompute));
-    json_object_set_new(document, "transport", json_string(session->placement.transport->name));
-    json_object_set_new(document, "attention", json_pack("s?", pt_attention_path_name(&session->graph)));
+    json_object_set_new(document, "transport", json_string(plan->cluster->placement.transport->name));
+    json_object_set_new(document, "attention", json_pack("s?", pt_attention_path_name(&plan->job->graph)));
     return document;
 }
 
-static json_t *worker_document(const pt_session *session, const pt_outcome *outcome, int rank) {
-    const pt_worker_report *worker = &session->workers[rank];
-    pt_portion portion = pt_layout_portion_of(&session->layout, rank);
+static json_t *worker_document(const pt_plan *plan, const pt_outcome *outcome, int rank) {
+    const pt_worker_report *worker = &plan->cluster->workers[rank];
+    pt_portion portion = pt_layout_portion_of(&plan->layout, rank);
     json_t *layers = json_array();
-    for (int node = 0; node < session->graph.node_count; node++)
-        if (pt_portion_holds(&portion, node) && !session->graph.nodes[node].continues)
-            json_array_append_new(layers, json_string(session->graph.nodes[node].name));
+    for (int node = 0; node < plan->job->graph.node_count; node++)
+        if (pt_portion_holds(&portion, node) && !plan->job->graph.nodes[node].continues)
+            json_array_append_new(layers, json_string(plan->job->graph.nodes[node].name));
     json_t *document = json_pack("{s:i, s:s, s:s, s:s, s:i, s:o}", "rank", rank, "host", worker->host,
                                  "device", worker->device, "device_model", worker->device_model, "threads",
                                  worker->threads, "layers", layers);
-    json_object_set_new(document, "stage", json_integer(pt_mesh_stage(session->layout.mesh, rank)));
-    json_object_set_new(document, "replica", json_integer(pt_mesh_replica(session->layout.mesh, rank)));
+    json_object_set_new(document, "stage", json_integer(pt_mesh_stage(plan->layout.mesh, rank)));
+    json_object_set_new(document, "replica", json_integer(pt_mesh_replica(plan->layout.mesh, rank)));
     json_object_set_new(document, "samples", json_integer(worker->times.samples));
     json_object_set_new(document, "compute_seconds", pt_document_number(worker->times.compute_seconds));
     json_object_set_new(document, "communication_seconds",
                         pt_document_number(worker->times.communication_seconds));
     json_object_set_new(document, "idle_seconds",
                         pt_document_number(pt_idle_seconds(&worker->times, outcome)));
-    if (!session->is_dry_run)
+    if (!plan->job->is_dry_run)
         json_object_set_new(document, "batch_wait_seconds",
                             pt_document_number(worker->times.batch_wait_seconds));
     json_object_set_new(document, "peak_allocated_bytes", json_integer(worker->memory.peak_allocated));
@@ -182,65 +181,92 @@ static json_t *worker_document(const pt_session *session, const pt_outcome *outc
                         pt_memory_kinds_document(worker->memory.peak_by_kind));
     json_object_set_new(document, "room_bytes",
                         worker->budget.bytes < INT64_MAX ? json_integer(worker->budget.bytes) : json_null());
-    if (!session->is_dry_run)
+    if (!plan->job->is_dry_run)
         json_object_set_new(document, "peak_resident_bytes", json_integer(worker->peak_resident_bytes));
     return document;
 }
 
-static json_t *run_document(const pt_session *session, const pt_outcome *outcome, bool has_results) {
+static json_t *run_document(const pt_plan *plan, const pt_outcome *outcome, bool has_results) {
     json_t *summary = json_pack("{s:i, s:I}", "format", 1, "steps", (json_int_t)outcome->steps);
     json_object_set_new(summary, "step_ms", pt_document_number(1e3 * outcome->step_seconds));
     json_object_set_new(summary, "samples_per_second",
-                        pt_document_number(pt_samples_per_second(session, outcome)));
-    if (session->dataset.has_tokens)
+                        pt_document_number(pt_samples_per_second(plan, outcome)));
+    if (plan->job->dataset.has_tokens)
         json_object_set_new(summary, "tokens_per_second",
-                            pt_document_number(pt_tokens_per_second(session, outcome)));
-    if (isfinite(pt_model_flops_utilisation(session, outcome)))
-        json_object_set_new(summary, "mfu", json_real(pt_model_flops_utilisation(session, outcome)));
+                            pt_document_number(pt_tokens_per_second(plan, outcome)));
+    if (isfinite(pt_model_flops_utilisation(plan, outcome)))
+        json_object_set_new(summary, "mfu", json_real(pt_model_flops_utilisation(plan, outcome)));
     json_object_set_new(summary, "train_seconds", pt_document_number(outcome->seconds));
     if (has_results) {
         json_object_set_new(summary, "start_seconds", pt_document_number(outcome->start_seconds));
         json_object_set_new(summary, "resumed_steps", json_integer(outcome->resumed_steps));
         json_object_set_new(summary, "train_loss", pt_document_number(outcome->train_loss));
-        add_test_fields(summary, "test_", &outcome->test, session->config->loss.kind);
+        add_test_fields(summary, "test_", &outcome->test, plan->job->config->loss.kind);
     }
     if (has_results && outcome->best.step > 0) {
         json_object_set_new(summary, "best_step", json_integer(outcome->best.step));
-        add_test_fields(summary, "best_test_", &outcome->best, session->config->loss.kind);
+        add_test_fields(summary, "best_test_", &outcome->best, plan->job->config->loss.kind);
         json_object_del(summary, "best_test_samples");
         json_object_set_new(
             summary, "stopped_early",
-            json_boolean(outcome->steps < session->total_steps && pt_outcome_is_final(outcome, session)));
+            json_boolean(outcome->steps < plan->job->total_steps && pt_outcome_is_final(outcome, plan->job)));
     }
     json_object_set_new(summary, "precision",
-                        json_string(pt_precision_names[session->config->model.precision]));
-    if (has_results && session->graph.type == PT_F16) {
+                        json_string(pt_precision_names[plan->job->config->model.precision]));
+    if (has_results && plan->job->graph.type == PT_F16) {
         json_object_set_new(summary, "loss_scale", pt_document_number(outcome->update.loss_scale));
         json_object_set_new(summary, "skipped_steps", json_integer(outcome->update.skipped_steps));
     }
-    pt_range all = {0, session->graph.node_count};
+    pt_range all = {0, plan->job->graph.node_count};
     json_object_set_new(summary, "parameters",
-                        json_integer(pt_graph_count_parameters(&session->graph, all, false)));
+                        json_integer(pt_graph_count_parameters(&plan->job->graph, all, false)));
     json_object_set_new(summary, "trainable_parameters",
-                        json_integer(pt_graph_count_parameters(&session->graph, all, true)));
-    json_object_set_new(summary, "layout", layout_document(session));
-    if (session->reasons.count > 0)
-        json_object_set_new(summary, "reasons", pt_document_words(&session->reasons));
-    if (session->balancer.rows)
-        json_object_set_new(summary, "share_changes", json_integer(session->balancer.changes));
+                        json_integer(pt_graph_count_parameters(&plan->job->graph, all, true)));
+    json_object_set_new(summary, "layout", layout_document(plan));
+    if (plan->reasons.count > 0)
+        json_object_set_new(summary, "reasons", pt_document_words(&plan->reasons));
+    if (plan->balancer.rows)
+        json_object_set_new(summary, "share_changes", json_integer(plan->balancer.changes));
     json_t *workers = json_array();
-    for (int rank = 0; rank < session->world->size; rank++)
-        json_array_append_new(workers, worker_document(session, outcome, rank));
+    for (int rank = 0; rank < plan->cluster->size; rank++)
+        json_array_append_new(workers, worker_document(plan, outcome, rank));
     json_object_set_new(summary, "workers", workers);
     return summary;
 }
 
-json_t *pt_document_summary(const pt_session *session, const pt_outcome *outcome) {
-    return run_document(session, outcome, true);
+json_t *pt_document_summary(const pt_plan *plan, const pt_outcome *outcome) {
+    return run_document(plan, outcome, true);
 }
 
-json_t *pt_document_work(const pt_session *session, const pt_outcome *outcome) {
-    return run_document(session, outcome, false);
+json_t *pt_document_work(const pt_plan *plan, const pt_outcome *outcome) {
+    return run_document(plan, outcome, false);
+}
+
+json_t *pt_document_dry_run(const pt_dry_run *run) {
+    json_t *document = pt_document_work(
+        &run->plan, &(pt_outcome){.steps = run->job.total_steps,
+                                  .seconds = run->step_seconds * (double)run->job.total_steps,
+                                  .step_seconds = run->step_seconds});
+    json_object_set_new(document, "predicted", json_true());
+    json_object_set_new(document, "memory",
+                        json_string(run->is_estimate      ? "estimate"
+                                    : run->is_upper_bound ? "upper bound"
+                                                          : "exact"));
+    json_object_set_new(document, "fits", run->knows_budgets ? json_boolean(!run->oom_advice) : json_null());
+    json_object_set_new(document, "largest_batch_size",
+                        run->knows_budgets ? json_integer(run->largest_batch) : json_null());
+    if (run->oom_advice)
+        json_object_set_new(document, "shortage", json_string(run->oom_advice));
+    if (run->enough_workers > 0)
+        json_object_set_new(document, "enough_workers", json_integer(run->enough_workers));
+    if (run->is_for_profile)
+        json_object_set_new(document, "machine",
+                            json_string(run->is_from_data_sheet ? "data sheets" : "profile"));
+    for (int rank = 0; rank < run->cluster.size; rank++)
+        json_object_set_new(json_array_get(json_object_get(document, "workers"), (size_t)rank), "work",
+                            pt_document_meter(&run->work[rank], 1));
+    json_object_set_new(document, "layers", pt_document_layers(&run->job.graph));
+    return document;
 }
 
 pt_status pt_document_write(json_t *document, FILE *stream, bool on_one_line) {

@@ -1,7 +1,7 @@
 #include "launch/report/report.h"
 
 #include "launch/report/page.h"
-#include "launch/run/checkpoints.h"
+#include "runtime/io/atomic_file.h"
 
 #include <math.h>
 #include <string.h>
@@ -64,8 +64,7 @@ static pt_status write_run(FILE *page, const json_t *run, const char *folder) {
         fputs("</section>\n", page);
     }
     pt_page_layers(page, json_object_get(run, "layers"));
-    int64_t newest;
-    pt_checkpoints_newest(folder, &newest);
+    int64_t newest = pt_json_count(run, "saved_step");
     bool is_finished = strcmp(pt_json_text(run, "state"), "Finished") == 0 &&
                        pt_file_exists(pt_path_in(folder, "model.safetensors").text);
     return pt_page_heat_maps(
@@ -140,7 +139,7 @@ static pt_status write_page(const char *folder, const json_t *details, pt_atomic
     return pt_atomic_file_commit(atomic);
 }
 
-pt_status pt_report_write(const char *folder) {
+pt_status pt_report_write(const char *folder, int64_t saved_step) {
     pt_path path = pt_path_in(folder, PT_DETAILS_NAME);
     if (!pt_file_exists(path.text))
         return PT_REFUSE("%s is not the folder of a run or a benchmark: %s", folder,
@@ -149,6 +148,7 @@ pt_status pt_report_write(const char *folder) {
                                                   : "there is no such folder");
     json_error_t error;
     json_t *details = json_load_file(path.text, 0, &error);
+    json_object_set_new(details, "saved_step", json_integer(saved_step));
     pt_atomic_file atomic = {0};
     pt_status status =
         json_is_array(json_object_get(details, "layers"))

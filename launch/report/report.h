@@ -2,11 +2,7 @@
  * benchmark's folder. */
 #pragma once
 
-#include "runtime/io/file.h"
+#include "launch/report/run_paths.h"
 
-#define PT_REPORT_NAME "report.html"
-#define PT_PROFILE_NAME "machine.json" /* beside a benchmark's */
-/* The summary so far, or a benchmark's document, with `name`, `state`, `layers` and each `timeline`. */
-#define PT_DETAILS_NAME "details.json"
-
-pt_status pt_report_write(const char *folder);
+/* It shows the weights of that step's checkpoint, unless the run has finished. */
+pt_status pt_report_write(const char *folder, int64_t saved_step);

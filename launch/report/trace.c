@@ -3,7 +3,7 @@
 #include "runtime/io/atomic_file.h"
 
 static int micro_batch_of(const pt_session *session, const pt_trace_event *event) {
-    bool has_one = session->layout.micro_batches > 1 && event->activity == PT_COMPUTING &&
+    bool has_one = session->plan.layout.micro_batches > 1 && event->activity == PT_COMPUTING &&
                    event->phase.kind != PT_PHASE_UPDATE;
     return has_one ? event->phase.micro_batch + 1 : 0;
 }
@@ -20,7 +20,7 @@ static pt_status word_events(const pt_session *session, const pt_trace_buffer *t
     if (!stream)
         return PT_FAIL("out of host memory");
     int rank = session->world->rank;
-    const pt_worker_report *worker = &session->workers[rank];
+    const pt_worker_report *worker = &session->cluster.workers[rank];
     write_event(stream,
                 json_pack("{s:s, s:s, s:i, s:{s:o}}", "name", "process_name", "ph", "M", "pid", rank, "args",
                           "name", json_sprintf("worker %d, %s on %s", rank, worker->device, worker->host)));

@@ -27,10 +27,6 @@ static pt_path path_of(const char *run, int64_t step, const char *suffix) {
     return pt_path_in(run, pt_phrase_of(PT_CHECKPOINTS_NAME "/step-%" PRId64 "%s", step, suffix).text);
 }
 
-pt_path pt_checkpoint_path(const char *run, int64_t step) {
-    return path_of(run, step, "");
-}
-
 static pt_status add_entry(entries *entries, const char *run, const char *name) {
     if (strncmp(name, "step-", strlen("step-")) != 0 || !strchr("123456789", name[strlen("step-")]))
         return PT_OK;
@@ -251,7 +247,7 @@ static pt_status commit(const pt_session *session, const char *run, const char *
                         pt_manifest *manifest) {
     if (manifest->outcome.best.step > 0)
         PT_TRY(keep_best(run, partial));
-    manifest->identity = pt_identity_of(session);
+    manifest->identity = pt_identity_of(&session->job);
     manifest->data = session->content.content;
     pt_status status = pt_manifest_write(manifest, partial);
     json_decref(manifest->identity);
@@ -261,7 +257,7 @@ static pt_status commit(const pt_session *session, const char *run, const char *
         return PT_FAIL("can't write %s: %s", path.text, strerror(errno));
     PT_TRY(pt_folder_sync(pt_path_in(run, PT_CHECKPOINTS_NAME).text));
     PT_TRY(pt_folder_sync(run));
-    return pt_checkpoints_prune(run, session->config->output.keep_checkpoints);
+    return pt_checkpoints_prune(run, session->job.config->output.keep_checkpoints);
 }
 
 /* Whoever may not read the run's weights, or those of its last checkpoint, may not read this one's. */

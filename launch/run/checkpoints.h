@@ -3,12 +3,8 @@
  * damaged it. */
 #pragma once
 
+#include "launch/report/run_paths.h"
 #include "launch/run/manifest.h"
-
-#define PT_CHECKPOINTS_NAME "checkpoints"
-#define PT_BEST_NAME "best.safetensors"
-
-pt_path pt_checkpoint_path(const char *run, int64_t step);
 
 /* Every worker calls it, and all get the same status. `run` is the run's folder, and matters on worker 0
  * alone. */

@@ -26,16 +26,17 @@ static pt_status end_phase(void *context, const pt_step_buffers *buffers, pt_pha
     if ((buffers->training ? log->training_steps : log->inference_steps) > 0)
         return PT_OK;
     pt_phrase place = pt_phrase_of("%s, %s", name_step(buffers).text, pt_phase_names[phase.kind]);
-    if (log->session->layout.micro_batches > 1 && phase.kind != PT_PHASE_UPDATE)
+    if (log->session->plan.layout.micro_batches > 1 && phase.kind != PT_PHASE_UPDATE)
         pt_phrase_append(&place, " of micro-batch %d", phase.micro_batch + 1);
     return pt_tracker_mark(&log->phases, place.text);
 }
 
 pt_status pt_memory_log_open(pt_memory_log *log, pt_session *session) {
     *log = (pt_memory_log){.session = session};
-    if (!session->config->output.memory_log)
+    if (!session->job.config->output.memory_log)
         return PT_OK;
-    log->phases = log->batches = (pt_tracker){&session->device, open_memstream(&log->text, &log->size)};
+    log->phases = log->batches =
+        (pt_tracker){&session->cluster.device, open_memstream(&log->text, &log->size)};
     if (!log->phases.log)
         return PT_FAIL("out of host memory");
     session->executor.watcher = (pt_phase_watcher){end_phase, log};
@@ -55,8 +56,8 @@ void pt_memory_log_close(pt_memory_log *log) {
 }
 
 static pt_status take_report(pt_session *session, pt_memory_report *report) {
-    PT_TRY(pt_memory_report_take(report, &session->device, PT_AT_PEAK));
-    report->data_bytes = report->is_host ? pt_dataset_resident_bytes(&session->dataset) : 0;
+    PT_TRY(pt_memory_report_take(report, &session->cluster.device, PT_AT_PEAK));
+    report->data_bytes = report->is_host ? pt_dataset_resident_bytes(&session->job.dataset) : 0;
     return PT_OK;
 }
 
@@ -94,7 +95,7 @@ typedef struct {
 
 static void write_part(void *context, int rank, const char *text) {
     const collection *all = context;
-    const pt_worker_report *worker = &all->session->workers[rank];
+    const pt_worker_report *worker = &all->session->cluster.workers[rank];
     fprintf(all->stream, "== worker %d, %s on %s: %s ==\n%s\n", rank, worker->device, worker->host,
             all->topic, text);
 }
@@ -114,7 +115,7 @@ pt_status pt_memory_log_write(pt_memory_log *log, FILE *stream) {
 
 static void add_document(void *context, int rank, const char *text) {
     const collection *all = context;
-    const pt_worker_report *worker = &all->session->workers[rank];
+    const pt_worker_report *worker = &all->session->cluster.workers[rank];
     json_t *document =
         json_pack("{s:i, s:s, s:s}", "rank", rank, "host", worker->host, "device", worker->device);
     json_object_update_new(document, json_loads(text, 0, NULL));

@@ -45,13 +45,13 @@ static void write_reals(FILE *stream, const double *values, int count) {
         fprintf(stream, "%s%.15g", i > 0 ? ", " : "", values[i]);
 }
 
-static void write_value(FILE *stream, const pt_key *key, const pt_session *session) {
-    const void *field = (const char *)session->config + key->offset;
-    bool is_set = key->fallback || pt_config_text(session->config, key->section, key->name);
+static void write_value(FILE *stream, const pt_key *key, const pt_job *job) {
+    const void *field = (const char *)job->config + key->offset;
+    bool is_set = key->fallback || pt_config_text(job->config, key->section, key->name);
     for (int i = 0; i < PT_DATA_ARRAYS && key->kind == PT_KEY_PATH; i++)
-        if (strcmp(key->name, pt_data_keys[i]) == 0 && session->data_prints[i] != 0)
-            fprintf(stream, "#%016" PRIx64, session->data_prints[i]);
-    if (!is_set || !pt_key_suits_model(key, session->config))
+        if (strcmp(key->name, pt_data_keys[i]) == 0 && job->data_prints[i] != 0)
+            fprintf(stream, "#%016" PRIx64, job->data_prints[i]);
+    if (!is_set || !pt_key_suits_model(key, job->config))
         return;
     switch (key->kind) {
     case PT_KEY_INTEGER:
@@ -82,15 +82,14 @@ static void write_value(FILE *stream, const pt_key *key, const pt_session *sessi
 }
 
 /* Without a key, it records the layer. What is empty is left out. */
-static void record(json_t *identity, const pt_session *session, const pt_key *key,
-                   const pt_layer_spec *layer) {
+static void record(json_t *identity, const pt_job *job, const pt_key *key, const pt_layer_spec *layer) {
     char *text = NULL;
     size_t size = 0;
     FILE *stream = open_memstream(&text, &size);
     if (!stream)
         return;
     if (key)
-        write_value(stream, key, session);
+        write_value(stream, key, job);
     else
         write_layer(stream, &layer->words);
     fclose(stream);
@@ -102,15 +101,15 @@ static void record(json_t *identity, const pt_session *session, const pt_key *ke
     free(text);
 }
 
-json_t *pt_identity_of(const pt_session *session) {
-    const pt_model_options *model = &session->config->model;
+json_t *pt_identity_of(const pt_job *job) {
+    const pt_model_options *model = &job->config->model;
     json_t *identity = json_object();
     for (const pt_key *key = pt_keys; key < pt_keys + pt_key_count; key++)
         if (is_recorded(key))
-            record(identity, session, key, NULL);
+            record(identity, job, key, NULL);
     uint64_t order = 0;
     for (int i = 0; i < model->layer_count; i++) {
-        record(identity, session, NULL, &model->layers[i]);
+        record(identity, job, NULL, &model->layers[i]);
         order = XXH3_64bits_withSeed(model->layers[i].name, strlen(model->layers[i].name), order);
     }
 
@@ -139,11 +138,11 @@ static pt_phrase word_other_content(const char *name) {
     return pt_phrase_of("%s is not what the run was begun with", name);
 }
 
-static pt_status compare_value(const char *name, json_t *of_run, json_t *asked, const pt_session *session,
+static pt_status compare_value(const char *name, json_t *of_run, json_t *asked, const pt_job *job,
                                const pt_listener *listener) {
     const char *before = json_string_value(json_object_get(of_run, name)),
                *now = json_string_value(json_object_get(asked, name));
-    if (before && now ? strcmp(before, now) == 0 : !before && is_at_default(session->config, name))
+    if (before && now ? strcmp(before, now) == 0 : !before && is_at_default(job->config, name))
         return PT_OK;
     pt_phrase change = (before && *before == '#') || (now && *now == '#')
                            ? word_other_content(name)
@@ -163,33 +162,32 @@ static bool is_of_data(const char *name) {
 }
 
 /* Format 1 also has a hash of the encoding, which a resumed run takes from the checkpoint itself. */
-static pt_status compare_some(json_t *of_run, json_t *asked, bool of_data, const pt_session *session,
+static pt_status compare_some(json_t *of_run, json_t *asked, bool of_data, const pt_job *job,
                               const pt_listener *listener) {
     const char *name;
     json_t *value;
     json_object_foreach (asked, name, value)
         if (!json_object_get(of_run, name) && is_of_data(name) == of_data)
-            PT_TRY(compare_value(name, of_run, asked, session, listener));
+            PT_TRY(compare_value(name, of_run, asked, job, listener));
     json_object_foreach (of_run, name, value)
         if (is_of_data(name) == of_data && strcmp(name, "the data's encoding") != 0)
-            PT_TRY(compare_value(name, of_run, asked, session, listener));
+            PT_TRY(compare_value(name, of_run, asked, job, listener));
     return PT_OK;
 }
 
-static pt_status compare(json_t *of_run, bool of_data, const pt_session *session,
-                         const pt_listener *listener) {
-    json_t *asked = pt_identity_of(session);
-    pt_status status = compare_some(of_run, asked, of_data, session, listener);
+static pt_status compare(json_t *of_run, bool of_data, const pt_job *job, const pt_listener *listener) {
+    json_t *asked = pt_identity_of(job);
+    pt_status status = compare_some(of_run, asked, of_data, job, listener);
     json_decref(asked);
     return status;
 }
 
 pt_status pt_resume_check_keys(json_t *of_run, const pt_config *config, const pt_listener *listener) {
-    return compare(of_run, false, &(pt_session){.config = config}, listener);
+    return compare(of_run, false, &(pt_job){.config = config}, listener);
 }
 
-pt_status pt_resume_check_data(json_t *of_run, const pt_session *session) {
-    return compare(of_run, true, session, NULL);
+pt_status pt_resume_check_data(json_t *of_run, const pt_job *job) {
+    return compare(of_run, true, job, NULL);
 }
 
 pt_status pt_resume_check_content(const pt_content *of_run, const pt_content *found) {

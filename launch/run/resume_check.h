@@ -1,15 +1,15 @@
 /* What makes a run the one that it is: its model, its data and its batch, apart from where it is done. */
 #pragma once
 
-#include "launch/train/session.h"
+#include "launch/job/job.h"
 
 #include <jansson.h>
 
 /* An object of texts, by "section.key". Values are as parsed, and a file stands as its content's fingerprint.
  */
-json_t *pt_identity_of(const pt_session *session);
+json_t *pt_identity_of(const pt_job *job);
 /* These refuse what isn't the run's continuation, naming the key. The first tells of the changes that it may
  * make, and needs no data yet. */
 pt_status pt_resume_check_keys(json_t *of_run, const pt_config *config, const pt_listener *listener);
-pt_status pt_resume_check_data(json_t *of_run, const pt_session *session);
+pt_status pt_resume_check_data(json_t *of_run, const pt_job *job);
 pt_status pt_resume_check_content(const pt_content *of_run, const pt_content *found);

@@ -17,11 +17,11 @@ static bool is_first(const pt_run *run) {
 /* The others wait while worker 0 reads or syncs a checkpoint, so the deadline allows for a slow disk. */
 static void allow_for_the_disk(const pt_run *run, bool allows) {
     const double slowest_bytes_a_second = 1e7, bytes_a_parameter = 12;
-    const pt_graph *graph = &run->session.graph;
+    const pt_graph *graph = &run->session.job.graph;
     double seconds = bytes_a_parameter *
                      (double)pt_graph_count_parameters(graph, (pt_range){0, graph->node_count}, false) /
                      slowest_bytes_a_second;
-    run->session.world->timeout = run->session.config->device.timeout + (allows ? floor(seconds) : 0);
+    run->session.world->timeout = run->session.job.config->device.timeout + (allows ? floor(seconds) : 0);
 }
 
 static pt_status find_checkpoint(pt_run *run, const pt_config *config) {
@@ -41,13 +41,14 @@ static pt_status adopt_checkpoint(pt_run *run) {
     int64_t steps = run->saved_step;
     PT_TRY_AT(pt_resume_check_content(&run->manifest.data, &session->content.content), "can't resume %s",
               path);
-    if (steps > session->total_steps)
+    if (steps > session->job.total_steps)
         return PT_REFUSE("the run in %s has done %s, and train.%s asks for only %s", path,
                          pt_text_counted(steps, "step").text,
-                         session->config->train.steps > 0 ? "steps" : "epochs",
-                         pt_text_number(session->total_steps).text);
+                         session->job.config->train.steps > 0 ? "steps" : "epochs",
+                         pt_text_number(session->job.total_steps).text);
     run->outcome = run->manifest.outcome;
-    if (pt_outcome_is_final(&run->outcome, session) && pt_run_folder_has(&run->folder, "model.safetensors"))
+    if (pt_outcome_is_final(&run->outcome, &session->job) &&
+        pt_run_folder_has(&run->folder, "model.safetensors"))
         pt_file_read_json(pt_path_in(path, "summary.json").text, &run->summary); /* or it is made again */
     run->was_finished = run->summary != NULL;
     if (run->was_finished)
@@ -63,7 +64,7 @@ static pt_status prepare_to_resume(pt_run *run, const pt_config *config) {
     pt_path checkpoint = pt_checkpoint_path(is_first(run) ? run->folder.path : "", run->saved_step);
     PT_TRY(pt_session_prepare_to_resume(session, world, config, checkpoint.text, &run->listener));
     allow_for_the_disk(run, true);
-    PT_TRY(ON_FIRST(run, pt_resume_check_data(run->manifest.identity, session)));
+    PT_TRY(ON_FIRST(run, pt_resume_check_data(run->manifest.identity, &session->job)));
     bool has_hashes = run->manifest.data.is_known;
     PT_TRY(pt_world_broadcast(world, &has_hashes, sizeof has_hashes, 0));
     if (!has_hashes)
@@ -91,23 +92,23 @@ static pt_status prepare(pt_run *run, const pt_config *config, pt_run_manner man
 
 static pt_status check_room(const pt_run *run, int64_t freed) {
     const pt_executor_spec *spec = &run->session.executor.spec;
-    const pt_output_options *output = &run->session.config->output;
+    const pt_output_options *output = &run->session.job.config->output;
     int64_t weights = pt_state_file_bytes(spec, PT_WEIGHTS_FILE),
             moments = pt_state_file_bytes(spec, PT_OPTIMIZER_FILE);
     int64_t at_once = pt_min(output->keep_checkpoints, 1000) + (run->saved_step == 0);
-    int64_t best = run->session.dataset.test.count > 0 && run->outcome.best.step == 0 ? weights : 0;
+    int64_t best = run->session.job.dataset.test.count > 0 && run->outcome.best.step == 0 ? weights : 0;
     return pt_run_folder_check_room(&run->folder, pt_max(weights, moments),
                                     2 * weights + moments + best - freed,
                                     at_once * (weights + moments + best) - freed, &run->listener);
 }
 
 static pt_status prepare_folder(pt_run *run, pt_run_manner manner) {
-    const pt_config *config = run->session.config;
+    const pt_config *config = run->session.job.config;
     if (!run->folder.path) {
         PT_TRY(pt_run_folder_claim(&run->folder, config));
         manner = manner == PT_RESUME ? PT_KEEP_OLD_RUN : manner; /* whatever is there has come since */
     }
-    PT_TRY(pt_run_folder_copy_tokenizer_from(&run->folder, run->session.pretrained.tokenizer_folder));
+    PT_TRY(pt_run_folder_copy_tokenizer_from(&run->folder, run->session.job.pretrained.tokenizer_folder));
     if (manner == PT_RESUME && run->saved_step == 0)
         PT_TRY(pt_run_folder_check_unsaved(&run->folder, config, &run->listener));
     if (manner == PT_KEEP_OLD_RUN)
@@ -119,9 +120,9 @@ static pt_status prepare_folder(pt_run *run, pt_run_manner manner) {
 }
 
 static void give_advice(const pt_run *run) {
-    const pt_config *config = run->session.config;
+    const pt_config *config = run->session.job.config;
     const pt_listener *once = is_first(run) ? &run->listener : NULL;
-    if (run->session.dataset.test.count == 0 && config->data.source != PT_SYNTHETIC)
+    if (run->session.job.dataset.test.count == 0 && config->data.source != PT_SYNTHETIC)
         pt_notify(once, "there are no test data, so nothing will show how well the model does on new "
                         "samples; set data.validation = 0.1, or data.test");
     if (config->train.init && !pt_config_text(config, "train", "lr") && run->saved_step == 0)
@@ -167,8 +168,8 @@ static pt_status take_step(void *context, const pt_train_metrics *step) {
 static pt_status tell_of_shares(void *context, const pt_session *session) {
     pt_run *run = context;
     pt_phrase rows = {""};
-    for (int replica = 0; replica < session->balancer.replicas; replica++)
-        pt_phrase_append(&rows, "%s%.0f", replica > 0 ? "," : "", session->balancer.rows[replica]);
+    for (int replica = 0; replica < session->plan.balancer.replicas; replica++)
+        pt_phrase_append(&rows, "%s%.0f", replica > 0 ? "," : "", session->plan.balancer.rows[replica]);
     pt_notify(is_first(run) ? &run->listener : NULL,
               "after step %s, the shares follow the replicas' speeds to %s",
               pt_text_number(run->outcome.steps).text, rows.text);
@@ -202,7 +203,7 @@ static pt_status log_test(void *context, const pt_test_metrics *test) {
         return PT_OK;
     if (run->user_observer.evaluated)
         PT_TRY(run->user_observer.evaluated(run->user_observer.context, test));
-    return pt_run_folder_log(&run->folder, pt_document_test_line(test, run->session.config->loss.kind));
+    return pt_run_folder_log(&run->folder, pt_document_test_line(test, run->session.job.config->loss.kind));
 }
 
 static pt_status save_checkpoint(void *context, const pt_outcome *outcome) {
@@ -220,7 +221,7 @@ static pt_status save_checkpoint(void *context, const pt_outcome *outcome) {
 
 static pt_status leave_records(pt_run *run) {
     PT_TRY(ON_FIRST(run, pt_run_folder_check(&run->folder)));
-    if (run->session.config->output.memory_log)
+    if (run->session.job.config->output.memory_log)
         PT_TRY(pt_memory_log_save(&run->memory, run->folder.path));
     return pt_run_recorder_end(&run->recorder, &run->outcome, &run->listener);
 }
@@ -230,7 +231,7 @@ static pt_status finish(pt_run *run) {
     pt_session *session = &run->session;
     PT_TRY(save_weights(run, "model.safetensors", &(pt_digest){0}));
     PT_TRY(leave_records(run));
-    run->summary = is_first(run) ? pt_document_summary(session, &run->outcome) : NULL;
+    run->summary = is_first(run) ? pt_document_summary(&session->plan, &run->outcome) : NULL;
     return ON_FIRST(run, pt_run_folder_write(&run->folder, "summary.json", json_incref(run->summary)));
 }
 
@@ -249,7 +250,7 @@ pt_status pt_run_train(pt_run *run, const pt_observer *user_observer) {
         pt_error_set("%s", cause);
         return status;
     }
-    if (run->session.config->output.memory_log && is_first(run) && !run->session.device.is_lost)
+    if (run->session.job.config->output.memory_log && is_first(run) && !run->session.cluster.device.is_lost)
         pt_memory_log_rescue(&run->memory, run->folder.path);
     pt_run_recorder_fail(&run->recorder, &run->outcome, cause);
     pt_error_set("%s%s", cause,

@@ -25,15 +25,15 @@ static pt_status save_details(const pt_run_recorder *recorder) {
 static pt_status write_files(pt_run_recorder *recorder, pt_outcome outcome, const char *state,
                              bool with_report) {
     const pt_session *session = recorder->session;
-    if (!pt_outcome_is_final(&outcome, session) && !outcome.stop_signal)
+    if (!pt_outcome_is_final(&outcome, &session->job) && !outcome.stop_signal)
         outcome.step_seconds = outcome.seconds / (double)(outcome.steps - outcome.resumed_steps);
     json_decref(recorder->details);
-    json_t *details = recorder->details = pt_document_summary(session, &outcome);
-    json_object_set_new(details, "name", pt_run_recorder_title(session->config, ""));
+    json_t *details = recorder->details = pt_document_summary(&session->plan, &outcome);
+    json_object_set_new(details, "name", pt_run_recorder_title(session->job.config, ""));
     json_object_set_new(details, "state", json_string(state));
     json_object_set_new(details, "saved_step", json_integer(recorder->saved_step));
-    json_object_set_new(details, "total_steps", json_integer(session->total_steps));
-    json_object_set_new(details, "layers", pt_document_layers(&session->graph));
+    json_object_set_new(details, "total_steps", json_integer(session->job.total_steps));
+    json_object_set_new(details, "layers", pt_document_layers(&session->job.graph));
     pt_class_metrics_describe(session, details);
     json_object_set_new(details, "test_step", json_integer(outcome.test.step));
     if (recorder->timeline) {
@@ -44,7 +44,7 @@ static pt_status write_files(pt_run_recorder *recorder, pt_outcome outcome, cons
     if (!with_report)
         return PT_OK;
     recorder->last_report = pt_clock_wall();
-    return pt_report_write(recorder->folder->path);
+    return pt_report_write(recorder->folder->path, recorder->saved_step);
 }
 
 static pt_status update(pt_run_recorder *recorder, const pt_outcome *outcome, const char *state,
@@ -57,9 +57,9 @@ static pt_status update(pt_run_recorder *recorder, const pt_outcome *outcome, co
 
 /* A whole batch, once the first steps have warmed everything up. */
 static int64_t choose_timeline_step(const pt_session *session, int64_t first) {
-    int64_t step = pt_min(first + WARM_STEPS, session->total_steps - 1);
-    return step -
-           (step > first && pt_sampler_batch(&session->train, step).places.count < session->train.batch_size);
+    int64_t step = pt_min(first + WARM_STEPS, session->job.total_steps - 1);
+    return step - (step > first &&
+                   pt_sampler_batch(&session->job.train, step).places.count < session->job.train.batch_size);
 }
 
 pt_status pt_run_recorder_open(pt_run_recorder *recorder, pt_session *session, const pt_run_folder *folder,
@@ -71,7 +71,8 @@ pt_status pt_run_recorder_open(pt_run_recorder *recorder, pt_session *session, c
                                   .timeline_step = step,
                                   .next_update = step + 1,
                                   .last_report = pt_clock_wall()};
-    PT_TRY(pt_trace_buffer_open(&recorder->trace, session->world, session->config->output.trace ? -1 : step));
+    PT_TRY(pt_trace_buffer_open(&recorder->trace, session->world,
+                                session->job.config->output.trace ? -1 : step));
     session->executor.trace = &recorder->trace;
     return update(recorder, outcome, "Under way", false);
 }
@@ -99,7 +100,7 @@ pt_status pt_run_recorder_end(pt_run_recorder *recorder, const pt_outcome *outco
                               const pt_listener *listener) {
     pt_session *session = recorder->session;
     const pt_trace_buffer *trace = &recorder->trace;
-    if (session->config->output.trace)
+    if (session->job.config->output.trace)
         PT_TRY(pt_trace_save(
             session, trace,
             pt_path_in(session->world->rank == 0 ? recorder->folder->path : "", "trace.json").text));
@@ -117,7 +118,7 @@ void pt_run_recorder_fail(pt_run_recorder *recorder, const pt_outcome *outcome, 
     json_object_set_new(recorder->details, "saved_step", json_integer(recorder->saved_step));
     json_object_set_new(recorder->details, "error", json_string(error));
     if (save_details(recorder) == PT_OK)
-        pt_report_write(recorder->folder->path);
+        pt_report_write(recorder->folder->path, recorder->saved_step);
 }
 
 void pt_run_recorder_close(pt_run_recorder *recorder) {

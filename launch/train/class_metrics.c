@@ -5,18 +5,11 @@
 
 #include <math.h>
 
-enum { MOST_CLASSES = 1024, MOST_IN_MATRIX = 128, MOST_LISTED_LABELS = 128 };
+enum { MOST_IN_MATRIX = 128, MOST_LISTED_LABELS = 128 };
 
 /* The sums are a pair for each class or label, and then the confusion matrix by true class. */
 enum { SAMPLES, CORRECT };
 enum { SQUARED, ABSOLUTE };
-
-bool pt_class_metrics_is_possible(pt_label_form form) {
-    int64_t most = form.kind == PT_REAL_LABELS    ? PT_MAX_COLUMNS
-                   : form.kind == PT_CLASS_LABELS ? MOST_CLASSES
-                                                  : 1;
-    return form.output.rank == 1 && form.output.size[0] <= most;
-}
 
 static int count_entries(const pt_label_form *form) {
     return form->kind == PT_PROBABILITY_LABELS ? 2 : (int)form->output.size[0];
@@ -27,7 +20,7 @@ static bool has_matrix(const pt_label_form *form) {
 }
 
 pt_status pt_class_metrics_begin(pt_session *session) {
-    const pt_label_form *form = &session->dataset.form;
+    const pt_label_form *form = &session->job.dataset.form;
     pt_reals *sums = &session->class_metrics;
     free(sums->items);
     sums->count = count_entries(form) * (2 + (has_matrix(form) ? count_entries(form) : 0));
@@ -76,7 +69,8 @@ static pt_status add_rows(void *context, int owner, pt_range rows, const float *
 
 pt_status pt_class_metrics_add(pt_session *session, const pt_step_result *result) {
     return pt_session_visit_outputs(
-        session, result, add_rows, &(tally){&session->dataset, &result->batch, session->class_metrics.items});
+        session, result, add_rows,
+        &(tally){&session->job.dataset, &result->batch, session->class_metrics.items});
 }
 
 pt_status pt_class_metrics_end(pt_session *session) {
@@ -84,7 +78,7 @@ pt_status pt_class_metrics_end(pt_session *session) {
 }
 
 static void errors_of(const pt_session *session, pt_range labels, double *rmse, double *mae) {
-    double squared = 0, absolute = 0, count = (double)(labels.count * session->test.samples->count);
+    double squared = 0, absolute = 0, count = (double)(labels.count * session->job.test.samples->count);
     for (int64_t i = labels.first; i < labels.first + labels.count; i++) {
         squared += session->class_metrics.items[2 * i + SQUARED];
         absolute += session->class_metrics.items[2 * i + ABSOLUTE];
@@ -94,13 +88,13 @@ static void errors_of(const pt_session *session, pt_range labels, double *rmse, 
 }
 
 void pt_class_metrics_errors(const pt_session *session, double *rmse, double *mae) {
-    errors_of(session, (pt_range){0, count_entries(&session->dataset.form)}, rmse, mae);
+    errors_of(session, (pt_range){0, count_entries(&session->job.dataset.form)}, rmse, mae);
 }
 
 static json_t *describe_labels(const pt_session *session, int count) {
     json_t *labels = json_array();
     for (int i = 0, place = 0; i < count; i++) {
-        const char *name = pt_schema_next_label(&session->dataset.schema, &place);
+        const char *name = pt_schema_next_label(&session->job.dataset.schema, &place);
         double rmse, mae;
         errors_of(session, (pt_range){i, 1}, &rmse, &mae);
         json_array_append_new(labels,
@@ -111,7 +105,7 @@ static json_t *describe_labels(const pt_session *session, int count) {
 }
 
 static json_t *describe_classes(const pt_session *session, int count) {
-    const pt_words *names = &session->dataset.schema.classes;
+    const pt_words *names = &session->job.dataset.schema.classes;
     json_t *classes = json_array();
     for (int64_t i = 0; i < count; i++) {
         const double *sums = session->class_metrics.items + 2 * i;
@@ -136,7 +130,7 @@ static json_t *describe_matrix(const double *counts, int count) {
 }
 
 void pt_class_metrics_describe(const pt_session *session, json_t *document) {
-    const pt_label_form *form = &session->dataset.form;
+    const pt_label_form *form = &session->job.dataset.form;
     int count = count_entries(form);
     if (!session->class_metrics.items)
         return;

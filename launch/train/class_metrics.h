@@ -4,8 +4,6 @@
 
 #include "launch/train/session.h"
 
-bool pt_class_metrics_is_possible(pt_label_form form);
-
 /* Every worker calls these three, where the graph shows its outputs. */
 pt_status pt_class_metrics_begin(pt_session *session);
 pt_status pt_class_metrics_add(pt_session *session, const pt_step_result *result);

@@ -19,7 +19,7 @@ static pt_status append(void *context, const int32_t *tokens, int64_t count) {
 static pt_status read_prompt(pt_generation *generation) {
     const pt_config *config = &generation->config;
     const char *prompt = generation->options->prompt;
-    pt_bpe *bpe = generation->session.pretrained.bpe;
+    pt_bpe *bpe = generation->session.job.pretrained.bpe;
     if (!pt_model_reads_tokens(&config->model))
         return PT_REFUSE("ptrain generate is for a language model, which starts with an embedding");
     if (!config->train.init)
@@ -28,7 +28,7 @@ static pt_status read_prompt(pt_generation *generation) {
         return PT_REFUSE("the weights: %s: no such file", config->train.init);
     if (!pt_unicode_is_utf8(prompt))
         return PT_REFUSE("--prompt isn't UTF-8");
-    if (!bpe && !pt_pretrained_reads_bytes(&generation->session.pretrained, config))
+    if (!bpe && !pt_pretrained_reads_bytes(&generation->session.job.pretrained, config))
         return PT_REFUSE("%s: no tokenizer lies beside these weights; set data.tokenizer to its folder or to "
                          "hf:OWNER/NAME, or to bytes if they were trained on those",
                          config->train.init);
@@ -46,7 +46,7 @@ static pt_status read_prompt(pt_generation *generation) {
 
 static int64_t trained_window(const pt_generation *generation, const char *key) {
     const json_t *found =
-        json_object_get(json_object_get(generation->session.pretrained.metadata, "data"), key);
+        json_object_get(json_object_get(generation->session.job.pretrained.metadata, "data"), key);
     return json_integer_value(json_array_size(found) == 1 ? json_array_get(found, 0) : found);
 }
 
@@ -55,7 +55,7 @@ static int64_t longest_window(const pt_generation *generation) {
     const pt_config *config = &generation->config;
     int64_t positions = pt_model_positions(&config->model);
     int64_t trained =
-        generation->session.pretrained.metadata
+        generation->session.job.pretrained.metadata
             ? pt_max(trained_window(generation, "longest_context"), trained_window(generation, "shape"))
             : positions;
     int64_t window = pt_max(config->data.context, trained);
@@ -68,25 +68,25 @@ static int64_t longest_window(const pt_generation *generation) {
 static pt_status check_window(const pt_generation *generation, const pt_listener *listener) {
     const pt_session *session = &generation->session;
     int64_t positions = pt_model_positions(&generation->config.model);
-    if (session->window == 0)
+    if (session->job.window == 0)
         return PT_REFUSE("set data.context, the number of tokens that the model reads");
-    if (generation->count <= session->window)
+    if (generation->count <= session->job.window)
         return PT_OK;
-    if (session->window < positions && trained_window(generation, "longest_context") == 0)
+    if (session->job.window < positions && trained_window(generation, "longest_context") == 0)
         return PT_REFUSE("the prompt has %s, and these weights were last trained on windows of %s; shorten "
                          "it, or if they were pretrained on all "
                          "of their %s positions, set data.context to that",
                          pt_text_counted(generation->count, "token").text,
-                         pt_text_number(session->window).text, pt_text_number(positions).text);
+                         pt_text_number(session->job.window).text, pt_text_number(positions).text);
     pt_notify(listener, "the prompt has %s, and the model reads only the last %s",
-              pt_text_counted(generation->count, "token").text, pt_text_number(session->window).text);
+              pt_text_counted(generation->count, "token").text, pt_text_number(session->job.window).text);
     return PT_OK;
 }
 
 static pt_status check_model(const pt_generation *generation) {
-    const pt_graph *graph = &generation->session.graph;
+    const pt_graph *graph = &generation->session.job.graph;
     pt_shape output = pt_graph_output(graph);
-    if (output.rank != 2 || output.size[0] != generation->session.window)
+    if (output.rank != 2 || output.size[0] != generation->session.job.window)
         return PT_REFUSE(
             "the model's output has the shape %s; to write, it must score the next token at each place",
             pt_shape_text(output).text);
@@ -105,10 +105,10 @@ pt_status pt_generation_open(pt_generation *generation, pt_world *world, const p
     pt_session *session = &generation->session;
     if (world->size == 1) /* the config's may be for the many that trained */
         generation->config.layout = (pt_layout_options){0};
-    *session = (pt_session){.world = world, .config = &generation->config, .purpose = PT_TO_PREDICT};
-    PT_TRY(pt_pretrained_open(&session->pretrained, config, NULL, world));
+    *session = (pt_session){world, {&generation->config, PT_TO_PREDICT}};
+    PT_TRY(pt_pretrained_open(&session->job.pretrained, config, NULL, world));
     PT_TRY(pt_world_agree(world, read_prompt(generation)));
-    session->window = pt_min(generation->count + options->tokens - 1, longest_window(generation));
+    session->job.window = pt_min(generation->count + options->tokens - 1, longest_window(generation));
     PT_TRY(pt_world_agree(world, check_window(generation, world->rank == 0 ? listener : NULL)));
     PT_TRY(pt_session_open_as_set(session, listener));
     return pt_world_agree(world, check_model(generation));
@@ -117,11 +117,11 @@ pt_status pt_generation_open(pt_generation *generation, pt_world *world, const p
 /* With Gumbel noise added, the largest score is a draw from their softmax. It is -1 if one isn't finite. */
 static int32_t choose(const pt_generation *generation, const float *scores) {
     const pt_session *session = &generation->session;
-    const pt_bpe *bpe = session->pretrained.bpe;
-    pt_random random = pt_random_for(session->dataset.seed, "generate", "", (uint64_t)generation->count);
-    int64_t count =
-        pt_min(pt_min(pt_shape_last(session->dataset.form.output), pt_graph_vocabulary(&session->graph)),
-               bpe ? pt_bpe_size(bpe) : UINT8_MAX + 1);
+    const pt_bpe *bpe = session->job.pretrained.bpe;
+    pt_random random = pt_random_for(session->job.dataset.seed, "generate", "", (uint64_t)generation->count);
+    int64_t count = pt_min(
+        pt_min(pt_shape_last(session->job.dataset.form.output), pt_graph_vocabulary(&session->job.graph)),
+        bpe ? pt_bpe_size(bpe) : UINT8_MAX + 1);
     int32_t choice = 0;
     double highest = -INFINITY;
     for (int32_t token = 0; token < count; token++) {
@@ -138,10 +138,10 @@ static int32_t choose(const pt_generation *generation, const float *scores) {
 static pt_status share_choice(void *context, int owner, pt_range rows, const float *outputs) {
     pt_generation *generation = context;
     pt_session *session = &generation->session;
-    int64_t place = pt_min(generation->count, session->window) - 1;
+    int64_t place = pt_min(generation->count, session->job.window) - 1;
     if (outputs)
         generation->choice =
-            choose(generation, outputs + place * pt_shape_last(session->dataset.form.output));
+            choose(generation, outputs + place * pt_shape_last(session->job.dataset.form.output));
     return pt_world_broadcast(session->world, &generation->choice, sizeof generation->choice, owner);
 }
 
@@ -163,7 +163,7 @@ static void write_character(pt_generation *generation) {
 }
 
 static void write_token(pt_generation *generation, int32_t token) {
-    const pt_bpe *bpe = generation->session.pretrained.bpe;
+    const pt_bpe *bpe = generation->session.job.pretrained.bpe;
     int size = 1;
     char byte = (char)token;
     const char *bytes = bpe ? pt_bpe_token_bytes(bpe, token, &size) : &byte;
@@ -179,11 +179,12 @@ static void write_token(pt_generation *generation, int32_t token) {
 
 pt_status pt_generation_run(pt_generation *generation) {
     pt_session *session = &generation->session;
-    const pt_bpe *bpe = session->pretrained.bpe;
+    const pt_bpe *bpe = session->job.pretrained.bpe;
     int32_t *window =
-        (int32_t *)session->dataset.train_set.inputs.data; /* no output depends on what follows its place */
+        (int32_t *)
+            session->job.dataset.train_set.inputs.data; /* no output depends on what follows its place */
     while (generation->count < generation->prompt_count + generation->options->tokens) {
-        int64_t count = pt_min(generation->count, session->window);
+        int64_t count = pt_min(generation->count, session->job.window);
         memcpy(window, generation->tokens + generation->count - count, (size_t)count * sizeof *window);
         PT_TRY(pt_session_infer(session, take_scores, generation));
         if (generation->choice < 0)

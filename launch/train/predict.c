@@ -40,7 +40,7 @@ static int64_t count_last_tokens(const pt_dataset *dataset) {
 }
 
 static void write_array_row(const writer *writer, const float *outputs, int64_t count) {
-    const pt_dataset *dataset = &writer->session->dataset;
+    const pt_dataset *dataset = &writer->session->job.dataset;
     const pt_schema *schema = &dataset->schema;
     int64_t planes = dataset->form.has_pixel_classes ? pt_shape_last(dataset->form.output) : 1;
     for (int64_t plane = 0; plane < planes; plane++)
@@ -53,7 +53,7 @@ static void write_array_row(const writer *writer, const float *outputs, int64_t 
 
 /* A failed write shows when the file is committed. */
 static pt_status write_row(writer *writer, const float *outputs) {
-    const pt_dataset *dataset = &writer->session->dataset;
+    const pt_dataset *dataset = &writer->session->job.dataset;
     int64_t row = writer->written++, count = writer->width;
     if (writer->written == dataset->train.count && count_last_tokens(dataset) > 0)
         count = count_last_tokens(dataset) * pt_shape_last(dataset->form.output);
@@ -95,7 +95,7 @@ static pt_status write_batch(void *context, const pt_step_result *result) {
 }
 
 static pt_status begin_file(writer *writer, const char *path) {
-    const pt_dataset *dataset = &writer->session->dataset;
+    const pt_dataset *dataset = &writer->session->job.dataset;
     PT_NEW(writer->buffer, writer->most_rows * writer->width);
     PT_TRY(pt_atomic_file_open(&writer->atomic, pt_path_behind_links(path).text) == PT_OK ? PT_OK
                                                                                           : PT_REFUSED);
@@ -122,7 +122,7 @@ static pt_status predict(writer *writer, const char *path) {
 }
 
 pt_status pt_predict(pt_session *session, const char *path) {
-    int64_t width = pt_shape_count(session->dataset.form.output);
+    int64_t width = pt_shape_count(session->job.dataset.form.output);
     writer writer = {session, !pt_path_has_suffix(path, ".npy"), width, pt_divide_up(PT_MIB, width)};
     pt_status status = predict(&writer, path);
     pt_atomic_file_close(&writer.atomic);

@@ -1,65 +1,22 @@
-/* One worker's part of a run, built from a config and ready to step. All that can be checked before the
- * first step is checked here. */
+/* One worker's live part of a run: a job, on a cluster, under a plan, ready to step. All that can be checked
+ * before the first step is checked here. */
 #pragma once
 
-#include "launch/job/pretrained.h"
-#include "parallel/executor/executor.h"
-#include "parallel/planner/balancer.h"
-#include "parallel/planner/candidate.h"
-#include "runtime/data/content.h"
-
-/* What the others know of a worker. */
-typedef struct {
-    char host[PT_HOST_NAME_SIZE];
-    char device[16], device_model[256];
-    int threads;
-    int sharers; /* of its device, itself included */
-    pt_memory_budget budget;
-    int64_t workspace_bytes; /* that its device keeps */
-    pt_time_breakdown times;
-    pt_memory_counters memory;
-    int64_t peak_resident_bytes; /* of the whole process, data and libraries included */
-} pt_worker_report;
-
-uint64_t pt_worker_host_id(const pt_worker_report *worker); /* equal for those on one host */
-
-extern const char *const pt_data_keys[PT_DATA_ARRAYS];
+#include "launch/planning/plan.h"
 
 /* It must stay where it is. */
 typedef struct {
     pt_world *world;
-    const pt_config *config;
-    pt_purpose purpose;
-    bool is_dry_run;   /* see plan.h */
-    bool is_resumed;   /* from a checkpoint, whose metadata `pretrained` then has */
-    bool suggests;     /* settings that would fit, where memory is short */
-    const char *input; /* of a prediction */
-    int64_t window;    /* or in its place, the tokens that a language model reads to write the next */
-    pt_pretrained pretrained;
-    char *metadata;         /* for the weights that it saves */
-    pt_data_options data;   /* the config's, as the purpose and the model change them */
-    pt_model_options model; /* likewise */
-    pt_dataset dataset;
-    uint64_t data_prints[PT_DATA_ARRAYS]; /* the files' fingerprints, in the order of pt_data_keys */
-    pt_content_reader content;            /* on worker 0 */
-    bool has_whole_metadata;
-    pt_graph graph;
-    pt_cost_model costs; /* once it has been surveyed */
-    pt_candidate chosen; /* the layout's options, with every `auto` settled */
-    pt_words reasons;    /* for that, on worker 0 */
-    double *largest_shares;
-    pt_balancer balancer; /* where shares follow speed */
-    pt_layout layout;
-    pt_programs programs;
-    pt_sampler train, test; /* `test` is what evaluation or prediction goes through */
-    int64_t total_steps;
-    pt_reals class_metrics; /* of the last evaluation; see class metrics.h */
-    pt_placement placement;
-    pt_device device;
-    pt_memory_budget budget;
+    pt_job job;
+    pt_cluster cluster;
+    pt_plan plan;
     pt_communicator communicator;
     pt_executor executor;
-    pt_worker_report *workers; /* by rank */
+    pt_content_reader content; /* on worker 0 */
+    char *metadata;            /* the job's, with the record of the rows; on worker 0 */
+    bool has_whole_metadata;
+    bool suggests;          /* settings that would fit, where memory is short */
+    pt_reals class_metrics; /* of the last evaluation */
 } pt_session;
 
 /* Every worker calls it, and all get the same status. Only worker 0's listener hears what holds for all. */
@@ -68,7 +25,7 @@ pt_status pt_session_open(pt_session *session, pt_world *world, const pt_config 
 /* The same, to evaluate train.init, or with an `input`, to predict with it. Nothing is kept for backward. */
 pt_status pt_session_open_to_infer(pt_session *session, pt_world *world, const pt_config *config,
                                    const char *input, const pt_listener *listener);
-pt_status pt_session_open_as_set(pt_session *session, const pt_listener *listener); /* in its first fields */
+pt_status pt_session_open_as_set(pt_session *session, const pt_listener *listener); /* in its world and job */
 /* After an error that the other workers don't know of, abort the world instead: transfers may be under way.
  */
 void pt_session_close(pt_session *session);
@@ -94,18 +51,10 @@ pt_status pt_session_complete_metadata(pt_session *session);
 
 /* The first part of starting: every worker opens its device, and learns of the others'. */
 pt_status pt_session_meet(pt_session *session, const pt_listener *listener);
-/* By the placement. It refuses a precision that the device lacks. */
-pt_status pt_session_open_device(pt_session *session, const pt_listener *listener);
-/* Of a room that is measured before the workers connect. */
-pt_memory_budget pt_session_leave_buffers(const pt_session *session, pt_memory_budget budget);
-/* Plans a layout for the session's workers, and mesh coordinates them. */
-pt_status pt_session_lay_out(const pt_session *session, const pt_layout_options *options,
-                             const pt_graph *graph, int64_t batch_size, const pt_listener *listener,
-                             pt_layout *layout);
-/* Makes the layout and the programs of the chosen options. */
-pt_status pt_session_arrange(pt_session *session, const pt_listener *listener);
-pt_executor_spec pt_session_spec(const pt_session *session, pt_communicator *communicator,
-                                 const pt_programs *programs);
+/* Every worker calls it, to measure the cluster's costs anew. */
+pt_status pt_session_profile(pt_session *session);
+/* If this worker's device has run out of memory, adds advice to the error's message. Returns `status`. */
+pt_status pt_session_explain(pt_session *session, pt_status status);
 
 /* Runs the model on each batch of `test`, and hands on the results in their order. */
 pt_status pt_session_infer(pt_session *session,

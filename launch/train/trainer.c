@@ -1,6 +1,5 @@
 #include "launch/train/trainer.h"
 
-#include "launch/planning/oom_advice.h"
 #include "launch/train/class_metrics.h"
 #include "parallel/executor/anomaly.h"
 #include "runtime/base/clock.h"
@@ -26,13 +25,13 @@ static pt_status add_result(void *context, const pt_step_result *result) {
     sum->totals.absolute_error += result->totals.absolute_error;
     sum->label_totals.count += result->label_totals.count;
     sum->label_totals.weight += result->label_totals.weight;
-    return sum->session->graph.shows_outputs ? pt_class_metrics_add(sum->session, result) : PT_OK;
+    return sum->session->job.graph.shows_outputs ? pt_class_metrics_add(sum->session, result) : PT_OK;
 }
 
 static pt_status score(pt_session *session, pt_test_metrics *test) {
     evaluation sum = {session};
-    bool has_class_metrics = session->graph.shows_outputs,
-         is_regression = session->config->loss.kind == PT_MSE;
+    bool has_class_metrics = session->job.graph.shows_outputs,
+         is_regression = session->job.config->loss.kind == PT_MSE;
     if (has_class_metrics)
         PT_TRY(pt_class_metrics_begin(session));
     PT_TRY(pt_session_infer(session, add_result, &sum));
@@ -44,13 +43,13 @@ static pt_status score(pt_session *session, pt_test_metrics *test) {
             PT_REFUSE(
                 "no label of the test data counts: each is -100, which is ignored, or has a weight of 0"));
     const pt_reals *deviations =
-        &session->dataset.schema.labels.deviations; /* without a class metrics, there is at most one */
+        &session->job.dataset.schema.labels.deviations; /* without a class metrics, there is at most one */
     double labels = sum.label_totals.count > 0 ? (double)sum.label_totals.count : NAN,
            unit = deviations->count > 0 ? deviations->items[0] : 1;
-    test->samples = session->test.samples->count;
+    test->samples = session->job.test.samples->count;
     test->loss = mean_loss(sum.totals.loss, sum.label_totals.weight);
     test->accuracy = is_regression ? NAN : sum.totals.correct / labels;
-    test->rmse = is_regression && !session->config->loss.own.run ? unit * sqrt(test->loss) : NAN;
+    test->rmse = is_regression && !session->job.config->loss.own.run ? unit * sqrt(test->loss) : NAN;
     test->mae = is_regression ? unit * sum.totals.absolute_error / labels : NAN;
     if (is_regression && has_class_metrics)
         pt_class_metrics_errors(session, &test->rmse, &test->mae);
@@ -95,7 +94,7 @@ static pt_status stop_diverged(const trainer *trainer, pt_phrase finding) {
     return pt_world_agree(trainer->session->world,
                           PT_FAIL("%s; lower train.lr, set train.clip_norm, or scale the data down%s",
                                   finding.text,
-                                  trainer->session->graph.type == PT_F16
+                                  trainer->session->job.graph.type == PT_F16
                                       ? "; fp16 overflows at 65,504, and train.precision = bf16 doesn't"
                                       : ""));
 }
@@ -144,16 +143,16 @@ static pt_status log_step(trainer *trainer, pt_tally step, const pt_step_result 
     pt_tally *unlogged = &outcome->unlogged;
     *unlogged = (pt_tally){unlogged->steps + step.steps, unlogged->samples + step.samples,
                            unlogged->loss + step.loss, unlogged->seconds + step.seconds};
-    bool is_due =
-        outcome->steps % session->config->output.log_every == 0 || outcome->steps == session->total_steps;
+    bool is_due = outcome->steps % session->job.config->output.log_every == 0 ||
+                  outcome->steps == session->job.total_steps;
     return is_due ? log_unlogged(trainer) : PT_OK;
 }
 
 static pt_status watch_speeds(trainer *trainer, const pt_step_result *result) {
     pt_session *session = trainer->session;
-    pt_mesh mesh = session->layout.mesh;
-    if (!session->balancer.rows || trainer->wants_new_shares ||
-        result->batch.places.count < session->layout.batch_size)
+    pt_mesh mesh = session->plan.layout.mesh;
+    if (!session->plan.balancer.rows || trainer->wants_new_shares ||
+        result->batch.places.count < session->plan.layout.batch_size)
         return PT_OK;
     if (!trainer->row_seconds)
         PT_NEW(trainer->row_seconds, pt_mesh_size(mesh) + mesh.replicas);
@@ -165,14 +164,14 @@ static pt_status watch_speeds(trainer *trainer, const pt_step_result *result) {
             by_replica[replica] =
                 fmax(by_replica[replica], trainer->row_seconds[pt_mesh_rank(mesh, stage, replica)]);
     }
-    trainer->wants_new_shares = pt_balancer_observe(&session->balancer, by_replica);
+    trainer->wants_new_shares = pt_balancer_observe(&session->plan.balancer, by_replica);
     return PT_OK;
 }
 
 /* The cache holds gaps of the old sizes. */
 static pt_status change_shares(trainer *trainer) {
-    pt_balancer_apply(&trainer->session->balancer);
-    pt_allocator_empty_cache(&trainer->session->device);
+    pt_balancer_apply(&trainer->session->plan.balancer);
+    pt_allocator_empty_cache(&trainer->session->cluster.device);
     trainer->wants_new_shares = false;
     return trainer->observer->rebalanced
                ? trainer->observer->rebalanced(trainer->observer->context, trainer->session)
@@ -185,7 +184,7 @@ static pt_status collect_step(trainer *trainer) {
     pt_outcome *outcome = trainer->outcome;
     executor->flags =
         (pt_control_flags){.to_stop = observer->stop_signal && *observer->stop_signal != 0,
-                           .to_save = trainer->session->config->output.checkpoint_every == 0 &&
+                           .to_save = trainer->session->job.config->output.checkpoint_every == 0 &&
                                       trainer->step_start - trainer->last_pause > CHECKPOINT_SECONDS};
     pt_step_result result;
     PT_TRY(pt_executor_collect(executor, &result));
@@ -219,8 +218,8 @@ static pt_status judge_test(trainer *trainer) {
     if (!outcome->has_extra_test)
         outcome->evaluations_since_best = is_best ? 0 : outcome->evaluations_since_best + 1;
     outcome->has_extra_test = false;
-    trainer->flags.to_save |= pt_outcome_is_final(outcome, trainer->session);
-    if (pt_outcome_is_final(outcome, trainer->session) && outcome->unlogged.samples > 0)
+    trainer->flags.to_save |= pt_outcome_is_final(outcome, &trainer->session->job);
+    if (pt_outcome_is_final(outcome, &trainer->session->job) && outcome->unlogged.samples > 0)
         PT_TRY(log_unlogged(trainer));
     return trainer->observer->evaluated
                ? trainer->observer->evaluated(trainer->observer->context, &outcome->test)
@@ -254,7 +253,7 @@ static pt_status learn_stop_signal(trainer *trainer) {
 static pt_status take_pause(trainer *trainer) {
     pt_outcome *outcome = trainer->outcome;
     int64_t timed = outcome->steps - outcome->resumed_steps;
-    bool is_last = pt_outcome_is_final(outcome, trainer->session);
+    bool is_last = pt_outcome_is_final(outcome, &trainer->session->job);
     /* Weights that have diverged mustn't replace good checkpoints. One batch's overflow doesn't show that
      * they have. */
     if (trainer->overflows > 0 && !is_last && !trainer->flags.to_stop)
@@ -276,19 +275,19 @@ static pt_status take_pause(trainer *trainer) {
 
 static pt_status run_steps(trainer *trainer) {
     pt_session *session = trainer->session;
-    const pt_config *config = session->config;
+    const pt_config *config = session->job.config;
     pt_executor *executor = &session->executor;
     int64_t test_every = config->output.eval_every > 0 ? config->output.eval_every
-                                                       : pt_sampler_steps_per_epoch(&session->train);
+                                                       : pt_sampler_steps_per_epoch(&session->job.train);
     int64_t save_every = config->output.checkpoint_every;
     trainer->step_start = trainer->last_pause = pt_clock_wall();
     for (int64_t step = trainer->outcome->steps;
-         !pt_outcome_is_final(trainer->outcome, session) && !trainer->outcome->stop_signal; step++) {
-        pt_batch batch = pt_sampler_batch(&session->train, step);
-        double rate = pt_learning_rate(&config->rate, step, session->total_steps);
-        PT_TRY(pt_oom_explain(session, pt_executor_queue_training(executor, &batch, rate)));
-        bool is_last = step + 1 == session->total_steps;
-        bool tests = session->dataset.test.count > 0 && (is_last || (step + 1) % test_every == 0);
+         !pt_outcome_is_final(trainer->outcome, &session->job) && !trainer->outcome->stop_signal; step++) {
+        pt_batch batch = pt_sampler_batch(&session->job.train, step);
+        double rate = pt_learning_rate(&config->rate, step, session->job.total_steps);
+        PT_TRY(pt_session_explain(session, pt_executor_queue_training(executor, &batch, rate)));
+        bool is_last = step + 1 == session->job.total_steps;
+        bool tests = session->job.dataset.test.count > 0 && (is_last || (step + 1) % test_every == 0);
         trainer->flags.to_save |= is_last || (save_every > 0 && (step + 1) % save_every == 0);
         while (tests || trainer->flags.to_save || trainer->wants_new_shares ? !pt_executor_is_empty(executor)
                                                                             : pt_executor_is_full(executor))
@@ -319,9 +318,9 @@ pt_outcome pt_outcome_at_start(void) {
     return (pt_outcome){.train_loss = NAN, .test = {.loss = NAN, .accuracy = NAN, .rmse = NAN, .mae = NAN}};
 }
 
-bool pt_outcome_is_final(const pt_outcome *outcome, const pt_session *session) {
-    int64_t patience = session->config->train.patience;
-    return outcome->steps >= session->total_steps ||
+bool pt_outcome_is_final(const pt_outcome *outcome, const pt_job *job) {
+    int64_t patience = job->config->train.patience;
+    return outcome->steps >= job->total_steps ||
            (patience > 0 && outcome->evaluations_since_best >= patience);
 }
 

@@ -63,7 +63,7 @@ typedef struct {
 
 pt_outcome pt_outcome_at_start(void);
 /* Whether it has taken its last step, or run out of patience. */
-bool pt_outcome_is_final(const pt_outcome *outcome, const pt_session *session);
+bool pt_outcome_is_final(const pt_outcome *outcome, const pt_job *job);
 
 /* Every worker calls these, and all get the same metrics. The second goes on from `*outcome`. */
 pt_status pt_train(pt_session *session, const pt_observer *observer, pt_outcome *outcome);

@@ -136,12 +136,3 @@ pt_status pt_placement_measure_budget(const pt_placement *placement, pt_device *
     budget->bytes = budget->is_limit ? limit : pt_max(held + share, 1);
     return PT_OK;
 }
-
-/* NCCL takes about 300 MiB for each process group, and 400 for each peer that it sends to. */
-pt_memory_budget pt_placement_leave_buffers(const pt_placement *placement, int workers, bool may_pipeline,
-                                            pt_memory_budget budget) {
-    if (workers > 1 && strcmp(placement->transport->name, "nccl") == 0 && !budget.is_limit &&
-        budget.bytes < INT64_MAX)
-        budget.bytes -= pt_min((may_pipeline ? 2 : 1) * PT_GIB, budget.bytes / 8);
-    return budget;
-}

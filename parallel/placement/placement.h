@@ -61,6 +61,3 @@ typedef struct {
 int64_t pt_placement_leave_headroom(const pt_backend *backend, int threads, int64_t free_bytes);
 pt_status pt_placement_measure_budget(const pt_placement *placement, pt_device *device, int workers,
                                       pt_memory_budget *budget);
-/* What is left of a room that was measured before NCCL has taken its buffers, for the choice of a layout. */
-pt_memory_budget pt_placement_leave_buffers(const pt_placement *placement, int workers, bool may_pipeline,
-                                            pt_memory_budget budget);

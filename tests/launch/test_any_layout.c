@@ -206,8 +206,8 @@ static pt_status note_step(void *context, const pt_train_metrics *step) {
     run *run = context;
     run->figures[run->count++] = step->loss;
     run->figures[run->count++] = log1p(step->gradient_norm);
-    if (run->session.balancer.rows && pt_executor_is_empty(&run->session.executor))
-        slow_down(&run->session.balancer, (int)step->step);
+    if (run->session.plan.balancer.rows && pt_executor_is_empty(&run->session.executor))
+        slow_down(&run->session.plan.balancer, (int)step->step);
     return PT_OK;
 }
 
@@ -220,7 +220,8 @@ static pt_status note_test(void *context, const pt_test_metrics *test) {
 /* A head this small is chunked only because the test asks for it. */
 static pt_status train(run *run, pt_world *world, const pt_config *config) {
     PT_TRY(pt_session_prepare(&run->session, world, config, NULL));
-    run->session.graph.has_fused_loss = config->loss.chunk_rows > 0 && config->loss.kind == PT_CROSS_ENTROPY;
+    run->session.job.graph.has_fused_loss =
+        config->loss.chunk_rows > 0 && config->loss.kind == PT_CROSS_ENTROPY;
     PT_TRY(pt_session_start(&run->session, &config->layout, NULL));
     return pt_train(&run->session, &(pt_observer){run, .stepped = note_step, .evaluated = note_test},
                     &(pt_outcome){0});
@@ -229,19 +230,19 @@ static pt_status train(run *run, pt_world *world, const pt_config *config) {
 /* Every copy of a tied weight has the same bits, on any stage. `weights` is this worker's, on the host. */
 static pt_status compare_ties(const pt_session *session, const float *weights) {
     const pt_flat_params *flat = &session->executor.stage.flat;
-    for (int tie = 0; tie < session->graph.node_count; tie++) {
-        if (session->graph.nodes[tie].tie != tie)
+    for (int tie = 0; tie < session->job.graph.node_count; tie++) {
+        if (session->job.graph.nodes[tie].tie != tie)
             continue;
-        int user = pt_portion_find_tie(&flat->portion, &session->graph, tie);
+        int user = pt_portion_find_tie(&flat->portion, &session->job.graph, tie);
         size_t bytes =
-            (size_t)pt_shape_count(session->graph.nodes[tie].parameters[PT_WEIGHT].shape) * sizeof(float);
+            (size_t)pt_shape_count(session->job.graph.nodes[tie].parameters[PT_WEIGHT].shape) * sizeof(float);
         uint64_t own = user < 0 ? 0 : XXH64(weights + flat->places[user].offsets[PT_WEIGHT], bytes, 0),
                  original = own;
         PT_TRY(pt_world_broadcast(
             session->world, &original, sizeof original,
-            pt_mesh_rank(session->layout.mesh, pt_layout_stage_of(&session->layout, tie), 0)));
+            pt_mesh_rank(session->plan.layout.mesh, pt_layout_stage_of(&session->plan.layout, tie), 0)));
         if (user >= 0 && own != original)
-            return PT_FAIL("a copy of %s has other bits", session->graph.nodes[tie].name);
+            return PT_FAIL("a copy of %s has other bits", session->job.graph.nodes[tie].name);
     }
     return PT_OK;
 }
@@ -249,17 +250,17 @@ static pt_status compare_ties(const pt_session *session, const float *weights) {
 /* Every replica checks its own copy. */
 static pt_status compare_weights(pt_session *found, const pt_session *expected) {
     const pt_stage *stage = &found->executor.stage;
-    pt_device *device = &found->device;
+    pt_device *device = &found->cluster.device;
     void *copy;
     PT_TRY(device->backend->pin(device, pt_tensor_bytes(&stage->weights) + 1, &copy));
     PT_TRY(device->backend->copy(device, PT_STREAM_COMPUTE, PT_TO_HOST, copy, stage->weights.data,
                                  pt_tensor_bytes(&stage->weights)));
     PT_TRY(pt_host_await_compute(found->world, device, "the weights"));
-    for (int node = 0; node < found->graph.node_count; node++)
+    for (int node = 0; node < found->job.graph.node_count; node++)
         for (int i = 0;
-             i < found->graph.nodes[node].parameter_count && pt_portion_holds(&stage->flat.portion, node);
+             i < found->job.graph.nodes[node].parameter_count && pt_portion_holds(&stage->flat.portion, node);
              i++) {
-            const pt_parameter *parameter = &found->graph.nodes[node].parameters[i];
+            const pt_parameter *parameter = &found->job.graph.nodes[node].parameters[i];
             const float *ours = (float *)copy + stage->flat.places[node].offsets[i];
             const float *theirs = pt_stage_weight(&expected->executor.stage, node, i);
             for (int64_t j = 0; j < pt_shape_count(parameter->shape); j++)
@@ -277,12 +278,13 @@ static pt_status compare_with_forecast(pt_session *session) {
     PT_TRY(pt_state_save(&session->executor, scratch_folder.text, (pt_digest[PT_STATE_FILES]){0}));
     pt_memory_counters *all;
     PT_NEW(all, session->world->size);
-    pt_status status = pt_estimate_all_memory(session, &session->programs, all);
-    pt_memory_counters planned = all[session->world->rank], *found = &session->device.allocator.counters;
+    pt_status status = pt_estimate_all_memory(&session->plan, &session->plan.programs, all);
+    pt_memory_counters planned = all[session->world->rank],
+                       *found = &session->cluster.device.allocator.counters;
     free(all);
     PT_TRY(status);
-    if (session->balancer.rows ? found->peak_allocated <= planned.peak_allocated
-                               : memcmp(&planned, found, sizeof planned) == 0)
+    if (session->plan.balancer.rows ? found->peak_allocated <= planned.peak_allocated
+                                    : memcmp(&planned, found, sizeof planned) == 0)
         return PT_OK;
     return PT_FAIL("the peaks are %ld and %ld bytes, but %ld and %ld were planned", found->peak_allocated,
                    found->peak_reserved, planned.peak_allocated, planned.peak_reserved);
@@ -326,7 +328,7 @@ static pt_status pass_state(pt_session *from, pt_session *to, bool has_the_folde
 }
 
 static pt_status nudge_last_worker(pt_session *session, float value) {
-    pt_device *device = &session->device;
+    pt_device *device = &session->cluster.device;
     if (session->world->rank < session->world->size - 1)
         return PT_OK;
     return device->kernels->fill(device, &(pt_fill){PT_CONSTANT, value}, 1,
@@ -336,7 +338,7 @@ static pt_status nudge_last_worker(pt_session *session, float value) {
 static pt_status check_drift(pt_session *session) {
     pt_executor *executor = &session->executor;
     PT_TRY(pt_replica_check(executor, NULL));
-    if (session->layout.mesh.replicas == 1 || session->layout.mesh.stages > 1)
+    if (session->plan.layout.mesh.replicas == 1 || session->plan.layout.mesh.stages > 1)
         return PT_OK;
     PT_TRY(nudge_last_worker(session, 7));
     pt_status status = pt_replica_check(executor, NULL);
@@ -377,7 +379,7 @@ static pt_status try_case(pt_world *world, dealer *dealer) {
     pt_world alone = pt_world_alone(world);
     PT_TRY(train(&found, world, &config));
     PT_TRY(compare_with_forecast(&found.session));
-    if (pt_graph_takes_sums(&found.session.graph)) /* the one key that batch norm's result depends on */
+    if (pt_graph_takes_sums(&found.session.job.graph)) /* the one key that batch norm's result depends on */
         plain.layout.micro_batches = config.layout.micro_batches;
     PT_TRY(train(&expected, &alone, &plain));
     for (int i = 0; i < MOST_FIGURES; i++)

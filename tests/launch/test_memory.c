@@ -38,7 +38,7 @@ static pt_status watch_run(pt_world *world, const char *mode) {
     pt_session session;
     PT_TRY(pt_config_load(&config, NULL, overrides, sizeof overrides / sizeof(char *)));
     PT_TRY(pt_session_open(&session, world, &config, NULL));
-    watch watch = {&session.device.allocator.counters};
+    watch watch = {&session.cluster.device.allocator.counters};
     pt_outcome outcome;
     PT_TRY(pt_train(&session, &(pt_observer){&watch, .evaluated = compare_counters}, &outcome));
     pt_session_close(&session);
@@ -68,7 +68,7 @@ static pt_status watch_long_run(pt_world *world) {
     pt_config config = {0};
     pt_session session;
     PT_TRY(open_small(&session, world, &config));
-    watch watch = {&session.device.allocator.counters};
+    watch watch = {&session.cluster.device.allocator.counters};
     PT_TRY(pt_train(&session, &(pt_observer){&watch, compare_with_step_10}, &(pt_outcome){0}));
     pt_session_close(&session);
     pt_config_destroy(&config);
@@ -79,7 +79,7 @@ static void run_out_during_a_run(pt_world alone) {
     pt_config config = {0};
     pt_session session;
     assert_ok(open_small(&session, &alone, &config));
-    session.device.allocator.limit = session.device.allocator.counters.reserved;
+    session.cluster.device.allocator.limit = session.cluster.device.allocator.counters.reserved;
     assert_error(pt_train(&session, &(pt_observer){0}, &(pt_outcome){0}), PT_FAILED, "can't give another");
     assert_contains(pt_error_message(), "The largest users are");
     assert_contains(pt_error_message(), "None of the usual remedies");

@@ -57,10 +57,11 @@ static void print_bars(const pt_variant *variant, int64_t largest_peak) {
 static void print_report(const pt_bench *bench, const pt_words *verdict, const pt_words *findings) {
     const pt_variants *variants = &bench->variants;
     const pt_variant *winner = pt_bench_winner(bench), *end = variants->items + variants->count;
-    printf("model   %s\n", overview_describe_model(&bench->session.graph).text);
+    printf("model   %s\n", overview_describe_model(&bench->session.job.graph).text);
     printf("device  %s\n", winner->workers[0].device_model);
     printf("bench   %s, batches of %s, %s\n\n", pt_text_counted(bench->session.world->size, "worker").text,
-           pt_text_number(pt_min(bench->session.train.batch_size, bench->session.dataset.train.count)).text,
+           pt_text_number(pt_min(bench->session.job.train.batch_size, bench->session.job.dataset.train.count))
+               .text,
            pt_text_counted(bench->rounds, "round").text);
     for (int i = 0; i < findings->count; i++)
         puts(findings->items[i]);

@@ -53,8 +53,8 @@ static pt_status predict(const invocation *invocation, pt_session *session, pt_m
     PT_TRY(pt_memory_log_open(memory, session));
     PT_TRY(pt_predict(session, line->output));
     PT_TRY(show_memory_if_asked(invocation, memory));
-    return pt_world_agree(world,
-                          world->rank == 0 ? report_predictions(invocation, session->test.samples) : PT_OK);
+    return pt_world_agree(world, world->rank == 0 ? report_predictions(invocation, session->job.test.samples)
+                                                  : PT_OK);
 }
 
 /* A fine-tuned run's config names the weights that it started from, which are rarely the ones meant. */

@@ -17,12 +17,12 @@ static void print_row(const pt_meter_row *row, const pt_meter_row *total, int st
 static void print_report(const pt_kernel_bench *bench) {
     const pt_session *session = &bench->session;
     const pt_meter *meter = &bench->meter;
-    printf("model   %s\n", overview_describe_model(&session->graph).text);
-    printf("device  %s: %sFLOP/s and %sB/s, %s\n", session->device.model,
+    printf("model   %s\n", overview_describe_model(&session->job.graph).text);
+    printf("device  %s: %sFLOP/s and %sB/s, %s\n", session->cluster.device.model,
            overview_describe_flops(meter->roofline.flops).text,
            overview_describe_flops(meter->roofline.bytes).text,
            bench->is_by_data_sheet ? "by its data sheet" : "as measured");
-    printf("speed   %s\n\n", overview_describe_speed(session, &bench->outcome).text);
+    printf("speed   %s\n\n", overview_describe_speed(&session->plan, &bench->outcome).text);
     printf("%-28s %8s %10s %7s %11s %9s %9s %9s\n", "kernel", "launches", "ms a step", "share", "roofline ms",
            "reaches", "FLOP/s", "bytes/s");
     pt_meter_row total = pt_meter_total(meter);
@@ -37,7 +37,7 @@ static pt_status report(const pt_kernel_bench *bench, bool as_json) {
         print_report(bench);
         return PT_OK;
     }
-    json_t *document = pt_document_work(&bench->session, &bench->outcome);
+    json_t *document = pt_document_work(&bench->session.plan, &bench->outcome);
     json_object_set_new(document, "work", pt_document_meter(&bench->meter, bench->steps));
     return pt_document_write(document, stdout, false);
 }

@@ -2,9 +2,10 @@
 #include "launch/cli/commands/commands.h"
 
 #include "launch/cli/overview.h"
-#include "launch/job/job.h"
+#include "launch/job/reader.h"
 #include "launch/planning/dry_run.h"
 #include "launch/planning/memory_estimate.h"
+#include "launch/report/json_output.h"
 #include "models/model_summary.h"
 #include "models/presets/presets.h"
 #include "models/state_dict.h"
@@ -66,13 +67,13 @@ static void print_layer_table(const pt_graph *graph) {
          "convolutions.\n");
 }
 
-static void print_memory_table(const pt_dry_run *plan) {
+static void print_memory_table(const pt_dry_run *run) {
     printf("worker");
     for (int kind = 0; kind < PT_MEMORY_KINDS; kind++)
         printf("  %10s", pt_memory_kind_names[kind]);
     printf("  %10s  %10s  %10s\n", "= peak", "reserved", "room");
-    for (int rank = 0; rank < plan->world.size; rank++) {
-        const pt_worker_report *worker = &plan->session.workers[rank];
+    for (int rank = 0; rank < run->cluster.size; rank++) {
+        const pt_worker_report *worker = &run->cluster.workers[rank];
         printf("%6d", rank);
         for (int kind = 0; kind < PT_MEMORY_KINDS; kind++) {
             int64_t bytes = worker->memory.peak_by_kind[kind];
@@ -81,79 +82,78 @@ static void print_memory_table(const pt_dry_run *plan) {
         }
         printf("  %10s  %10s  %10s\n", pt_text_bytes(worker->memory.peak_allocated).text,
                pt_text_bytes(worker->memory.peak_reserved).text,
-               plan->knows_budgets ? pt_text_bytes(worker->budget.bytes).text : "?");
+               run->knows_budgets ? pt_text_bytes(worker->budget.bytes).text : "?");
     }
     putchar('\n');
 }
 
-static void print_work_table(const pt_dry_run *plan) {
+static void print_work_table(const pt_dry_run *run) {
     printf("worker  %15s  %10s  %8s  %11s\n", "a step's FLOPs", "bytes", "launches", "roofline");
-    for (int rank = 0; rank < plan->world.size; rank++) {
-        pt_meter_row total = pt_meter_total(&plan->work[rank]);
+    for (int rank = 0; rank < run->cluster.size; rank++) {
+        pt_meter_row total = pt_meter_total(&run->work[rank]);
         printf("%6d  %15s  %10s  %8s  %11s\n", rank, overview_describe_flops(total.work.flops).text,
                pt_text_bytes((int64_t)fmin(total.work.bytes, 0x1p62)).text,
                pt_text_number(total.work.launches).text,
-               plan->work[rank].roofline.bytes > 0 ? pt_phrase_of("%.2f ms", 1e3 * total.least_seconds).text
-                                                   : "?");
+               run->work[rank].roofline.bytes > 0 ? pt_phrase_of("%.2f ms", 1e3 * total.least_seconds).text
+                                                  : "?");
     }
     putchar('\n');
 }
 
-static void print_time(const pt_dry_run *plan) {
-    const pt_session *session = &plan->session;
-    for (int i = 0; i < session->reasons.count; i++)
-        overview_print_wrapped(pt_phrase_of("auto: %s", session->reasons.items[i]).text);
-    if (isnan(plan->step_seconds)) {
+static void print_time(const pt_dry_run *run) {
+    for (int i = 0; i < run->plan.reasons.count; i++)
+        overview_print_wrapped(pt_phrase_of("auto: %s", run->plan.reasons.items[i]).text);
+    if (isnan(run->step_seconds)) {
         overview_print_wrapped("To predict the time, describe the GPUs with --machine.");
         return;
     }
     overview_print_wrapped(
-        pt_phrase_of("Predicted: %s, and %s for the run's steps.",
-                     overview_describe_speed(session, &(pt_outcome){.step_seconds = plan->step_seconds}).text,
-                     console_describe_duration(plan->step_seconds * (double)session->total_steps).text)
+        pt_phrase_of(
+            "Predicted: %s, and %s for the run's steps.",
+            overview_describe_speed(&run->plan, &(pt_outcome){.step_seconds = run->step_seconds}).text,
+            console_describe_duration(run->step_seconds * (double)run->job.total_steps).text)
             .text);
-    if (session->layout.largest_shares)
+    if (run->plan.layout.largest_shares)
         overview_print_wrapped("That is for the first shares; on unequal devices, shares = auto improves on "
                                "them during the run.");
     overview_print_wrapped(
-        plan->is_from_data_sheet ? "All of this is a prediction from data sheets: nothing was measured, and "
-                                   "the libraries' workspace is an estimate."
-        : plan->is_for_profile   ? "All of this is a prediction from the profile's figures: nothing was "
-                                   "measured, and the libraries' workspace is an estimate."
-        : plan->world.size > 1
+        run->is_from_data_sheet ? "All of this is a prediction from data sheets: nothing was measured, and "
+                                  "the libraries' workspace is an estimate."
+        : run->is_for_profile   ? "All of this is a prediction from the profile's figures: nothing was "
+                                  "measured, and the libraries' workspace is an estimate."
+        : run->cluster.size > 1
             ? "The layers were timed here, and the links are a guess; 'ptrain bench' measures both."
             : "The layers were timed here.");
 }
 
-static void print_fit(const pt_dry_run *plan) {
-    const pt_session *session = &plan->session;
-    if (plan->is_estimate && !plan->is_for_profile)
+static void print_fit(const pt_dry_run *run) {
+    if (run->is_estimate && !run->is_for_profile)
         overview_print_wrapped("No GPU here can be asked, so the libraries' workspace is an estimate.");
-    else if (plan->is_upper_bound)
+    else if (run->is_upper_bound)
         overview_print_wrapped("The run makes choices by timing, so these figures are upper bounds.");
-    if (!plan->knows_budgets) {
+    if (!run->knows_budgets) {
         overview_print_wrapped(
             "Set device.memory_limit to learn whether the run fits, and the largest batch that does.");
         return;
     }
-    if (!session->workers[0].budget.is_limit && !plan->is_for_profile)
+    if (!run->cluster.workers[0].budget.is_limit && !run->is_for_profile)
         overview_print_wrapped("Room is what is free here now, divided among the workers that would share "
                                "it; set device.memory_limit to plan for other devices.");
     char verdict[PT_MESSAGE_SIZE + 1];
-    snprintf(verdict, sizeof verdict, "%s.", plan->oom_advice ? plan->oom_advice : "the run fits");
+    snprintf(verdict, sizeof verdict, "%s.", run->oom_advice ? run->oom_advice : "the run fits");
     verdict[0] = (char)toupper(verdict[0]);
     overview_print_wrapped(verdict);
-    bool is_all = plan->largest_batch == pt_max(session->train.samples->count, session->test.samples->count);
-    if (plan->largest_batch > 0)
-        printf("The largest batch that fits this layout is %s%s.\n", pt_text_number(plan->largest_batch).text,
+    bool is_all = run->largest_batch == pt_max(run->job.train.samples->count, run->job.test.samples->count);
+    if (run->largest_batch > 0)
+        printf("The largest batch that fits this layout is %s%s.\n", pt_text_number(run->largest_batch).text,
                is_all ? ", which is all of the data" : "");
 }
 
-static pt_status print_reports(const pt_dry_run *plan, FILE *stream) {
-    for (int rank = 0; rank < plan->world.size; rank++) {
+static pt_status print_reports(const pt_dry_run *run, FILE *stream) {
+    for (int rank = 0; rank < run->cluster.size; rank++) {
         pt_memory_report report = {.usage = {-1, -1, -1}};
-        pt_status status = pt_estimate_memory(&plan->session, &plan->session.programs, rank,
-                                              &(pt_memory_counters){0}, &report.inventory);
+        pt_status status = pt_estimate_memory(&run->plan, &run->plan.programs, rank, &(pt_memory_counters){0},
+                                              &report.inventory);
         pt_inventory_sort(&report.inventory);
         fprintf(stream, "== worker %d: memory at its peak ==\n", rank);
         pt_memory_report_write(&report, stream);
@@ -164,26 +164,25 @@ static pt_status print_reports(const pt_dry_run *plan, FILE *stream) {
     return PT_OK;
 }
 
-static pt_status print_plan(const pt_dry_run *plan, const command_line *line) {
+static pt_status print_plan(const pt_dry_run *run, const command_line *line) {
     if (line->memory)
-        PT_TRY(print_reports(plan, line->json ? stderr : stdout));
+        PT_TRY(print_reports(run, line->json ? stderr : stdout));
     if (line->json)
-        return pt_document_write(pt_dry_run_document(plan), stdout, false);
-    print_layer_table(&plan->session.graph);
-    overview_print_plan(&(console){.stream = stdout}, &plan->session, NULL);
-    print_memory_table(plan);
-    print_work_table(plan);
-    print_time(plan);
-    print_fit(plan);
+        return pt_document_write(pt_document_dry_run(run), stdout, false);
+    print_layer_table(&run->job.graph);
+    overview_print_plan(&(console){.stream = stdout}, &run->plan, NULL);
+    print_memory_table(run);
+    print_work_table(run);
+    print_time(run);
+    print_fit(run);
     return PT_OK;
 }
 
 static pt_status print_as_layers(const pt_config *config, const pt_listener *listener) {
-    pt_world alone = {.size = 1};
-    pt_session session = {.world = &alone, .config = config, .is_dry_run = true};
-    pt_status status = pt_job_read(&session, listener, NULL); /* for a preset's classes */
-    pt_model_options model = session.model;
-    pt_session_close(&session);
+    pt_job job = {config, .workers = 1, .is_dry_run = true};
+    pt_status status = pt_job_read(&job, listener, NULL); /* for a preset's classes */
+    pt_model_options model = job.model;
+    pt_job_close(&job);
     PT_TRY(status);
     if (model.preset.is_set) {
         printf("; In place of [model]. As ordinary layers these draw PyTorch's default initial weights%s.\n",
@@ -207,13 +206,13 @@ pt_status command_plan(const invocation *invocation) {
     if (world->rank == 0 && line->layers) {
         status = print_as_layers(invocation->config, &listener);
     } else if (world->rank == 0) {
-        pt_dry_run plan;
-        status = pt_dry_run_make(&plan, invocation->config,
+        pt_dry_run run;
+        status = pt_dry_run_make(&run, invocation->config,
                                  line->workers > 0 || world->size == 1 ? line->workers : world->size,
                                  line->machine, &listener);
         if (status == PT_OK)
-            status = print_plan(&plan, line);
-        pt_dry_run_close(&plan);
+            status = print_plan(&run, line);
+        pt_dry_run_close(&run);
     }
     return pt_world_agree(world, status);
 }

@@ -43,9 +43,9 @@ static pt_status report(const invocation *invocation, const pt_run *run) {
         console_say(invocation->console,
                     "ptrain: the run in %s has finished its %s; to go on, raise train.%s", run->folder.path,
                     pt_text_counted(outcome->steps, "step").text,
-                    outcome->steps < run->session.total_steps ? "patience"
-                    : invocation->config->train.steps > 0     ? "steps"
-                                                              : "epochs");
+                    outcome->steps < run->session.job.total_steps ? "patience"
+                    : invocation->config->train.steps > 0         ? "steps"
+                                                                  : "epochs");
     if (outcome->stop_signal)
         console_say(invocation->console,
                     "ptrain: stopped after step %s, which is saved; to go on, add --resume output.dir=%s",
@@ -75,7 +75,7 @@ static pt_status train(const invocation *invocation, pt_run *run) {
         if (world->rank == 0 && line->weights_override && run->outcome.steps > 0)
             pt_notify(&listener, "--weights has no effect: the checkpoint has the run's");
         if (world->rank == 0)
-            overview_print_plan(console, &run->session, run->folder.path);
+            overview_print_plan(console, &run->session.plan, run->folder.path);
         console_begin_training(console, &run->session, run->outcome.steps);
         PT_TRY(pt_run_train(
             run, &(pt_observer){console, show_step, show_logged, show_test, .stop_signal = &signals_stop}));

@@ -1,0 +1,180 @@
+#include "launch/job/reader.h"
+
+#include "launch/job/validation.h"
+#include "models/presets/presets.h"
+#include "runtime/data/labels.h"
+#include "runtime/io/formats/weights_source.h"
+
+#include <string.h>
+
+/* Evaluation needs no training files where the weights know their encoding, and prediction has only its
+ * input. Those then stand as the training data. */
+static void choose_files(const pt_job *job, pt_data_options *data) {
+    bool predicts = job->purpose == PT_TO_PREDICT;
+    data->lacks_training_data =
+        predicts || (job->purpose == PT_TO_EVALUATE && data->source == PT_OWN_FILES && data->test &&
+                     (data->inherited || !data->train || !pt_file_exists(data->train)));
+    if (!data->lacks_training_data)
+        return;
+    data->shape = job->window > 0        ? PT_SHAPE(job->window)
+                  : data->shape.rank > 0 ? data->shape
+                                         : pt_data_source_shape(data->source);
+    data->source = job->window > 0 ? PT_SYNTHETIC : PT_OWN_FILES;
+    data->train = predicts ? (char *)job->input : data->test;
+    data->train_labels = predicts ? NULL : data->test_labels;
+    data->test = data->test_labels = NULL;
+    data->validation = 0;
+    data->samples = job->window > 0;
+    data->lacks_labels = predicts;
+}
+
+/* Of the first or the last layer that has a matrix. The graph can't say, since it is built from the data. */
+static bool skips_end(const pt_config *config, bool is_last) {
+    const pt_model_options *model = &config->model;
+    for (int i = 0; i < model->layer_count; i++) {
+        const pt_layer_spec *layer = &model->layers[is_last ? model->layer_count - 1 - i : i];
+        const char *type = layer->words.count > 0 ? layer->words.items[0] : "";
+        if (strcasecmp(type, "linear") == 0 || strcasecmp(type, "conv2d") == 0)
+            return pt_words_match(&config->train.init_skip, pt_phrase_of("%s.weight", layer->name).text);
+    }
+    const char *classifier =
+        model->preset.is_set && is_last ? pt_preset_classifier(model->preset.kind) : NULL;
+    return classifier ? pt_words_match(&config->train.init_skip, classifier)
+                      : config->train.init_skip.count > 0;
+}
+
+static void choose_data(pt_job *job, const pt_listener *once) {
+    const pt_config *config = job->config;
+    static char *imagenet[] = {"imagenet"};
+    const pt_pretrained *pretrained = &job->pretrained;
+    const pt_preset_options *preset = &config->model.preset;
+    bool is_for_photos = preset->is_set && pt_preset_classifier(preset->kind);
+    pt_data_options *data = &job->data;
+    *data = config->data;
+    data->label_kind = pt_loss_label_form(&config->loss, PT_SHAPE(1)).kind;
+    data->has_tokens = pt_model_reads_tokens(&config->model);
+    data->bpe = job->pretrained.bpe;
+    data->takes_any_bytes = config->data.tokenizer && strcmp(config->data.tokenizer, PT_BYTE_TOKENS) == 0;
+    data->has_init = config->train.init != NULL;
+    data->photo_shape =
+        pretrained->photo_shape.rank > 0 || !is_for_photos ? pretrained->photo_shape : PT_SHAPE(3, 224, 224);
+    data->photo_scaling = pretrained->photo_scaling.count > 0
+                              ? pretrained->photo_scaling
+                              : (pt_words){imagenet, is_for_photos && data->has_init};
+    data->inherited = json_object_get(job->pretrained.metadata, "data");
+    data->is_trained = job->purpose != PT_TO_TRAIN;
+    data->is_resumed = job->is_resumed && data->inherited;
+    data->has_new_stem = !pt_data_are_settled(data) && skips_end(config, false);
+    data->has_new_head = !pt_data_are_settled(data) && skips_end(config, true);
+    data->only_shapes = job->is_dry_run;
+    data->worker = job->rank;
+    data->workers = job->workers;
+    data->once = once;
+    if (data->context == 0 && data->has_tokens && preset->is_set)
+        data->context = preset->context;
+    choose_files(job, data);
+}
+
+/* Trained weights know their classes better than some inputs do. */
+static pt_status count_classes(pt_job *job, const char *classifier) {
+    int64_t *classes = &job->model.preset.classes;
+    if (job->purpose != PT_TO_TRAIN) {
+        pt_weights_source source = {0};
+        pt_status status = pt_weights_source_open(&source, job->config->train.init);
+        const pt_array *weight = status == PT_OK ? pt_safetensors_find(&source.all, classifier) : NULL;
+        *classes = weight && weight->shape.rank == 2 ? weight->shape.size[0] : 0;
+        pt_weights_source_close(&source);
+        PT_TRY(status);
+    }
+    if (*classes == 0)
+        *classes = pt_labels_count_outputs(&job->dataset);
+    return *classes > 0 ? PT_OK
+                        : PT_REFUSE("the data don't say how many classes there are: set model.classes");
+}
+
+static pt_status build_graph(pt_job *job) {
+    const pt_config *config = job->config;
+    pt_graph *graph = &job->graph;
+    job->model = config->model;
+    job->model.is_for_inference = job->purpose != PT_TO_TRAIN;
+    job->model.takes_channels_as_classes =
+        config->loss.kind == PT_CROSS_ENTROPY && !config->loss.own.run &&
+        (!job->data.inherited || !pt_data_are_settled(&job->data) || job->dataset.schema.has_pixel_classes);
+    const pt_preset_options *preset = &config->model.preset;
+    if (preset->is_set && preset->classes == 0 && pt_preset_classifier(preset->kind))
+        PT_TRY(count_classes(job, pt_preset_classifier(preset->kind)));
+    PT_TRY(pt_job_build_graph(job, &job->model, graph));
+    if (job->purpose != PT_TO_TRAIN || graph->values[graph->node_count].needs_gradient)
+        return PT_OK;
+    return PT_REFUSE("there is nothing to train: %s", config->model.freeze.count > 0
+                                                          ? "train.freeze matches every tensor"
+                                                          : "no layer has weights");
+}
+
+/* A model that came with more positions than this run trains still has them. */
+static int64_t longest_context(const pt_job *job) {
+    const pt_config *config = job->config;
+    const pt_dataset *dataset = &job->dataset;
+    int64_t own = dataset->has_tokens && dataset->shape.rank == 1 ? dataset->shape.size[0] : 0;
+    bool has_loaded = config->train.init != NULL;
+    for (const pt_node *node = job->graph.nodes; node < job->graph.nodes + job->graph.node_count; node++)
+        has_loaded &= node->type != &pt_positions_layer ||
+                      !pt_words_match(&config->train.init_skip, node->parameters[PT_WEIGHT].name);
+    if (!has_loaded || own == 0)
+        return own;
+    return pt_max(own, !job->data.inherited
+                           ? pt_model_positions(&config->model)
+                           : pt_max(dataset->schema.longest_context, pt_shape_last(dataset->schema.shape)));
+}
+
+static pt_status fit_together(pt_job *job, const pt_listener *listener, const pt_listener *once) {
+    const pt_config *config = job->config;
+    pt_dataset *dataset = &job->dataset;
+    choose_data(job, once);
+    if (pt_data_are_settled(&job->data))
+        PT_TRY(pt_pretrained_check_own_code(&job->pretrained, config, job->purpose != PT_TO_PREDICT));
+    PT_TRY(pt_dataset_open(dataset, &job->data, (uint64_t)config->train.seed, listener));
+    PT_TRY(build_graph(job));
+    PT_TRY(pt_pretrained_check(&job->pretrained, config, &job->graph, dataset));
+    if (!pt_data_are_settled(&job->data))
+        dataset->schema.longest_context = longest_context(job);
+    PT_TRY(pt_dataset_fit(dataset, pt_job_label_form(job, &job->graph), pt_graph_vocabulary(&job->graph)));
+    job->data.once = NULL;
+    if (job->purpose == PT_TO_TRAIN)
+        PT_TRY(pt_pretrained_write_metadata(config, &dataset->schema, &job->metadata));
+    return pt_job_validate(job, once);
+}
+
+pt_status pt_job_read(pt_job *job, const pt_listener *listener, const pt_listener *once) {
+    const pt_config *config = job->config;
+    pt_dataset *dataset = &job->dataset;
+    PT_TRY(pt_config_review(config, job->purpose == PT_TO_TRAIN && !job->is_resumed, once));
+    if (job->purpose != PT_TO_TRAIN && !config->train.init)
+        return PT_REFUSE("name the trained weights, as in --weights runs/NAME/model.safetensors");
+    if (job->purpose != PT_TO_TRAIN && job->rank == 0 && !pt_file_exists(config->train.init))
+        return PT_REFUSE("the weights: %s: no such file", config->train.init);
+    PT_TRY(pt_pretrained_open(&job->pretrained, config, NULL, NULL));
+    PT_TRY(fit_together(job, listener, once));
+    const pt_array *arrays[PT_DATA_ARRAYS] = {&dataset->train_set.inputs, &dataset->train_set.labels,
+                                              &dataset->test_set.inputs, &dataset->test_set.labels};
+    for (int i = 0; i < PT_DATA_ARRAYS && job->data.source != PT_SYNTHETIC && !job->is_dry_run; i++)
+        job->data_prints[i] = pt_array_fingerprint(arrays[i]);
+    if (job->purpose == PT_TO_TRAIN && config->train.patience > 0 && dataset->test.count == 0)
+        return PT_REFUSE("train.patience goes by the test loss, and there are no test data: set data.test, "
+                         "or data.validation");
+
+    int64_t batch_size = pt_min(config->train.batch_size, pt_max(dataset->train.count, dataset->test.count));
+    if (job->purpose ==
+        PT_TO_PREDICT) /* a language model's outputs are vast, and no row's depend on its batch */
+        batch_size = pt_min(batch_size,
+                            pt_divide_up(16 * PT_MIB, pt_shape_count(dataset->form.output)) * job->workers);
+    job->train = (pt_sampler){dataset, &dataset->train, batch_size, config->train.shuffle, true};
+    job->test =
+        (pt_sampler){dataset, job->data.lacks_training_data ? &dataset->train : &dataset->test, batch_size};
+    job->total_steps = config->train.steps > 0
+                           ? config->train.steps
+                           : config->train.epochs * pt_sampler_steps_per_epoch(&job->train);
+    if (job->purpose == PT_TO_EVALUATE && job->test.samples->count == 0)
+        return PT_REFUSE("there are no test data to evaluate on: set data.test, or data.validation");
+    return PT_OK;
+}

@@ -1,0 +1,8 @@
+/* Reads a config's data and builds its model, fitted to each other. This needs no device and no other worker.
+ */
+#pragma once
+
+#include "launch/job/job.h"
+
+/* Fills in the rest of a job whose first fields are set. `once` hears what holds for every worker. */
+pt_status pt_job_read(pt_job *job, const pt_listener *listener, const pt_listener *once);

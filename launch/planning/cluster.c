@@ -1,0 +1,56 @@
+#include "launch/planning/cluster.h"
+
+#include <string.h>
+#include <xxhash.h>
+
+pt_status pt_cluster_open_device(pt_cluster *cluster, pt_precision precision, const pt_listener *listener) {
+    pt_device *device = &cluster->device;
+    cluster->placement.request.allows_tf32 = precision == PT_PRECISION_TF32;
+    pt_status status = pt_device_open(device, cluster->placement.backend, cluster->placement.request);
+    if (status != PT_OK && device->allocator.refused_bytes > 0)
+        return PT_REFUSE(
+            "the run won't fit in memory: %s is full before it begins; 'ptrain devices' lists what holds it",
+            device->name);
+    PT_TRY(status);
+    if (device->multiplies_natively[precision])
+        return PT_OK;
+    const char *name = pt_precision_names[precision];
+    if (!device->backend->is_host)
+        return PT_REFUSE("train.precision is %s, which %s, the %s, doesn't have; set it to %s", name,
+                         device->name, device->model,
+                         precision == PT_PRECISION_BF16 ? "fp16" : "fp32, or to fp16 for speed");
+    pt_notify(listener, "on this CPU %s gains no speed: %s", name,
+              precision == PT_PRECISION_TF32 ? "it is the same as fp32"
+                                             : "values are rounded to 16 bits and multiplied in fp32");
+    return PT_OK;
+}
+
+const pt_device *pt_cluster_device(const pt_cluster *cluster) {
+    return cluster->device.backend ? &cluster->device : NULL;
+}
+
+/* About 300 MiB for each process group, and 400 for each peer that a worker sends to. */
+pt_memory_budget pt_cluster_leave_buffers(const pt_cluster *cluster, pt_mode mode, pt_memory_budget budget) {
+    if (cluster->size > 1 && strcmp(cluster->placement.transport->name, "nccl") == 0 && !budget.is_limit &&
+        budget.bytes < INT64_MAX)
+        budget.bytes -= pt_min((mode == PT_MODE_DATA ? 1 : 2) * PT_GIB, budget.bytes / 8);
+    return budget;
+}
+
+uint64_t pt_cluster_host(const pt_cluster *cluster, int rank) {
+    return XXH64(cluster->workers[rank].host, strlen(cluster->workers[rank].host), 0);
+}
+
+pt_status pt_cluster_lay_out(const pt_cluster *cluster, const pt_layout_options *options,
+                             const pt_graph *graph, int64_t batch_size, const pt_listener *listener,
+                             pt_layout *layout) {
+    int workers = cluster->size;
+    PT_TRY(pt_layout_plan(layout, options, graph, workers, batch_size, listener));
+    uint64_t *hosts;
+    PT_NEW(hosts, workers);
+    for (int rank = 0; rank < workers; rank++)
+        hosts[rank] = pt_cluster_host(cluster, rank);
+    pt_status status = pt_layout_map_ranks(layout, graph, hosts);
+    free(hosts);
+    return status;
+}

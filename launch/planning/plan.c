@@ -1,0 +1,52 @@
+#include "launch/planning/plan.h"
+
+enum { MOST_LOADER_THREADS = 32 };
+
+pt_status pt_plan_arrange(pt_plan *plan, const pt_listener *listener) {
+    PT_TRY(pt_cluster_lay_out(plan->cluster, &plan->chosen.options, &plan->job->graph,
+                              plan->job->train.batch_size, listener, &plan->layout));
+
+    if (plan->layout.largest_shares)
+        PT_TRY(pt_balancer_open(&plan->balancer, &plan->layout));
+    return pt_programs_build(&plan->programs, &plan->layout, &plan->job->graph, plan->job->purpose);
+}
+
+static int count_loader_threads(const pt_plan *plan) {
+    if (plan->job->data.supplier)
+        return plan->job->data.supplier->threads;
+    /* One thread copies about so many floats in the shortest step that a GPU takes over them. */
+    const int64_t floats_a_thread = 4 * PT_MIB;
+    int64_t floats =
+        plan->job->train.batch_size / plan->cluster->size * pt_shape_count(plan->job->dataset.shape);
+    bool has_idle_cores = plan->cluster->placement.backend && !plan->cluster->placement.backend->is_host;
+    int64_t wanted = plan->job->dataset.train_set.kind == PT_PHOTO_ROWS ? MOST_LOADER_THREADS
+                     : has_idle_cores ? pt_min(1 + floats / floats_a_thread, MOST_LOADER_THREADS)
+                                      : 1;
+    return (int)pt_min(wanted, pt_max(plan->cluster->placement.cores, 1));
+}
+
+pt_executor_spec pt_plan_executor_spec(const pt_plan *plan, pt_communicator *communicator,
+                                       const pt_programs *programs) {
+    const pt_config *config = plan->job->config;
+    return (pt_executor_spec){.communicator = communicator,
+                              .graph = programs->inference.graph,
+                              .layout = programs->inference.layout,
+                              .programs = programs,
+                              .dataset = &plan->job->dataset,
+                              .loss = &config->loss,
+                              .optimizer = &config->optimizer,
+                              .seed = (uint64_t)config->train.seed,
+                              .purpose = plan->job->purpose,
+                              .loader_threads = count_loader_threads(plan),
+                              .metadata = plan->job->metadata};
+}
+
+void pt_plan_destroy(pt_plan *plan) {
+    pt_programs_destroy(&plan->programs);
+    pt_layout_destroy(&plan->layout);
+    pt_balancer_close(&plan->balancer);
+    pt_candidate_destroy(&plan->chosen);
+    pt_words_destroy(&plan->reasons);
+    free(plan->largest_shares);
+    *plan = (pt_plan){0};
+}
