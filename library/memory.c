@@ -19,7 +19,7 @@ ptrain_status ptrain_memory_bytes(ptrain_device *device, ptrain_counter counter,
         return PT_REFUSE("%d is no ptrain_counter", (int)counter);
     PT_TRY(pt_handle_open_device(device));
     const pt_memory_counters *counters = &device->open->allocator.counters;
-    pt_device_usage usage = {0};
+    pt_memory_usage usage = {0};
     if (counter == PTRAIN_FREE || counter == PTRAIN_TOTAL)
         PT_TRY(device->open->backend->measure(device->open, &usage));
     const int64_t figures[] = {

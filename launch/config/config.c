@@ -1,3 +1,4 @@
+#include "launch/config/config.h"
 #include "launch/config/ini.h"
 #include "launch/config/schema.h"
 #include "runtime/io/net/hub.h"

@@ -1,7 +1,7 @@
 /* The table of a config's keys. Reading, checking, suggesting and writing all follow from it. */
 #pragma once
 
-#include "launch/config/config.h"
+#include "launch/config/options.h"
 
 typedef enum {
     PT_KEY_INTEGER,  /* int64_t */

@@ -2,6 +2,7 @@
 
 #include "launch/job/validation.h"
 #include "models/presets/presets.h"
+#include "runtime/data/builder.h"
 #include "runtime/data/labels.h"
 #include "runtime/io/formats/weights_source.h"
 

@@ -68,7 +68,7 @@ static pt_status open_first_gpu(pt_dry_run *run, int64_t free_bytes, int64_t *co
         return PT_OK;
     }
     PT_TRY(status);
-    pt_device_usage usage;
+    pt_memory_usage usage;
     PT_TRY(device->backend->measure(device, &usage));
     *context = pt_max(free_bytes - usage.free_bytes - device->allocator.counters.reserved, 0);
     return PT_OK;

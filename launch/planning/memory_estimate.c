@@ -1,6 +1,7 @@
 #include "launch/planning/memory_estimate.h"
 
 #include "parallel/checkpoint/tensor_stream.h"
+#include "parallel/program/builder.h"
 #include "runtime/device/meta_device.h"
 
 #include <xxhash.h>

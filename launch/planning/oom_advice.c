@@ -211,7 +211,7 @@ pt_status pt_oom_explain(const pt_plan *plan, pt_cluster *cluster, int rank, pt_
     char cause[PT_MESSAGE_SIZE];
     snprintf(cause, sizeof cause, "%s", pt_error_message());
     pt_memory_budget *budget = &cluster->workers[rank].budget;
-    pt_device_usage usage = {0};
+    pt_memory_usage usage = {0};
     if (cluster->device.backend->measure(&cluster->device, &usage) != PT_OK)
         usage.free_bytes = 0;
     int64_t found = allocator->counters.reserved + pt_min(usage.free_bytes, allocator->refused_bytes - 1),

@@ -1,5 +1,7 @@
 #include "launch/planning/plan.h"
 
+#include "parallel/program/builder.h"
+
 enum { MOST_LOADER_THREADS = 32 };
 
 pt_status pt_plan_arrange(pt_plan *plan, const pt_listener *listener) {

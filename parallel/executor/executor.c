@@ -1,3 +1,5 @@
+#include "parallel/executor/executor.h"
+
 #include "parallel/executor/interpreter.h"
 
 pt_status pt_executor_open(pt_executor *executor, const pt_executor_spec *spec) {

@@ -2,7 +2,7 @@
  * and whereabouts.c tells where a stalled step stands. */
 #pragma once
 
-#include "parallel/executor/executor.h"
+#include "parallel/executor/state.h"
 
 /* Queues one program's instructions for the step in `step buffers`. */
 pt_status pt_executor_interpret(pt_executor *executor, const pt_program *program, pt_step_buffers *buffers);

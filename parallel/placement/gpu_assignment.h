@@ -2,7 +2,7 @@
  * settled. */
 #pragma once
 
-#include "parallel/placement/placement.h"
+#include "parallel/placement/options.h"
 #include "runtime/cuda/gpu.h"
 
 /* Every worker has at least one GPU in its survey, and calls this; all get the same status. It sets the

@@ -126,7 +126,7 @@ int64_t pt_placement_leave_headroom(const pt_backend *backend, int threads, int6
 /* A host can swap, so there the user's limit stands even above what is free. */
 pt_status pt_placement_measure_budget(const pt_placement *placement, pt_device *device, int workers,
                                       pt_memory_budget *budget) {
-    pt_device_usage usage;
+    pt_memory_usage usage;
     PT_TRY(device->backend->measure(device, &usage));
     int64_t share = usage.free_bytes / pt_min(placement->sharers, workers), limit = placement->memory_limit;
     share = pt_placement_leave_headroom(device->backend, device->request.threads,

@@ -1,6 +1,7 @@
 #include "parallel/planner/candidate.h"
 
 #include "parallel/layout/splitter.h"
+#include "parallel/program/builder.h"
 
 #include <math.h>
 #include <string.h>

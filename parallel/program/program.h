@@ -67,8 +67,6 @@ typedef struct {
     int stage_count;
 } pt_step_program;
 
-pt_status pt_step_program_build(pt_step_program *step, const pt_layout *layout, const pt_graph *graph,
-                                pt_step_kind kind);
 void pt_step_program_destroy(pt_step_program *step);
 
 /* Training evaluates too. */
@@ -79,8 +77,6 @@ typedef struct {
     pt_step_program training, inference; /* the latter predicts, or else evaluates */
 } pt_programs;
 
-pt_status pt_programs_build(pt_programs *programs, const pt_layout *layout, const pt_graph *graph,
-                            pt_purpose purpose);
 void pt_programs_destroy(pt_programs *programs);
 /* Marks, by rank, the workers that this one sends to or receives from. */
 void pt_programs_mark_peers(const pt_programs *programs, int rank, bool *peers);

@@ -1,4 +1,4 @@
-/* Spells out one stage's tasks as instructions. program.c decides when each is written. */
+/* Spells out one stage's tasks as instructions. builder.c decides when each is written. */
 #pragma once
 
 #include "models/segments.h"

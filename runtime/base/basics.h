@@ -44,3 +44,10 @@ PT_INLINE pt_range pt_range_piece(int64_t total, int64_t pieces, int64_t index) 
     pt_range piece = {index * size + pt_min(index, larger), size + (index < larger)};
     return piece;
 }
+
+/* As the driver or the system sees it. */
+typedef struct {
+    int64_t total_bytes, free_bytes;
+    int64_t own_bytes;    /* of this process, with its context and libraries; -1 if unknown */
+    int64_t most_for_one; /* that a process may add, where that has a limit of its own; else 0 */
+} pt_memory_usage;

@@ -33,7 +33,7 @@ static int64_t number_in(const char *folder, const char *name, const char *field
     return number_in_section(pt_phrase_of("%s/%s", folder, name).text, NULL, field);
 }
 
-static void keep_within(pt_device_usage *usage, int64_t limit, int64_t used) {
+static void keep_within(pt_memory_usage *usage, int64_t limit, int64_t used) {
     if (limit < 0)
         return;
     usage->total_bytes = pt_min(usage->total_bytes, limit);
@@ -48,10 +48,10 @@ static void keep_within_group(void *usage, const char *folder, bool is_unified) 
     keep_within(usage, number_in(folder, is_unified ? "memory.max" : "memory.limit_in_bytes", ""), used);
 }
 
-pt_device_usage pt_system_memory(void) {
+pt_memory_usage pt_system_memory(void) {
     int64_t total = number_in("/proc", "meminfo", "MemTotal:"),
             free = number_in("/proc", "meminfo", "MemAvailable:");
-    pt_device_usage usage = {.total_bytes = total < 0 ? INT64_MAX : total,
+    pt_memory_usage usage = {.total_bytes = total < 0 ? INT64_MAX : total,
                              .free_bytes = free < 0 ? INT64_MAX : free,
                              .own_bytes = number_in("/proc/self", "status", "VmRSS:")};
     pt_control_groups_visit("memory", keep_within_group, &usage);

@@ -56,7 +56,7 @@ static void unreserve(pt_device *device, void *data, int64_t bytes) {
     free(data);
 }
 
-static pt_status measure(pt_device *device, pt_device_usage *usage) {
+static pt_status measure(pt_device *device, pt_memory_usage *usage) {
     *usage = pt_system_memory();
     return PT_OK;
 }

@@ -104,10 +104,10 @@ static void unreserve(pt_device *device, void *data, int64_t bytes) {
     PT_WATCHED(device, "CUDA", cudaFree(data));
 }
 
-static pt_status measure(pt_device *device, pt_device_usage *usage) {
+static pt_status measure(pt_device *device, pt_memory_usage *usage) {
     size_t free_bytes, total_bytes;
     TRY_ON(device, cudaMemGetInfo(&free_bytes, &total_bytes), "measuring its memory");
-    *usage = (pt_device_usage){(int64_t)total_bytes, (int64_t)free_bytes,
+    *usage = (pt_memory_usage){(int64_t)total_bytes, (int64_t)free_bytes,
                                pt_cuda_own_bytes(device->request.index)};
     return PT_OK;
 }

@@ -1,6 +1,5 @@
 #include "runtime/cuda/internal.h"
 #include "runtime/cuda/nvml.h"
-#include "runtime/io/file.h"
 
 #include <unistd.h>
 
@@ -22,7 +21,7 @@ static void explain_absence(pt_gpu_survey *survey, cudaError_t error) {
     } else if (error == cudaErrorNoDevice || error == cudaSuccess) {
         survey->absence = pt_phrase_of("the NVIDIA driver sees no GPU");
     } else if (!has_driver) {
-        survey->is_broken = pt_file_exists("/dev/nvidia0");
+        survey->is_broken = access("/dev/nvidia0", F_OK) == 0;
         survey->absence = pt_phrase_of(
             "%s", survey->is_broken ? "there is a GPU, but the driver's libcuda.so.1 can't be loaded"
                                     : "there is no NVIDIA driver");

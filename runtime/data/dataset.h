@@ -132,10 +132,6 @@ struct pt_dataset {
     int64_t *supplied_labels; /* room for one sample's, to count them */
 };
 
-/* Opening takes two steps, because the model is built from `shape` and the labels must suit the model. */
-pt_status pt_dataset_open(pt_dataset *dataset, const pt_data_options *options, uint64_t seed,
-                          const pt_listener *listener);
-pt_status pt_dataset_fit(pt_dataset *dataset, pt_label_form form, int64_t vocabulary);
 void pt_dataset_close(pt_dataset *dataset);
 int64_t pt_dataset_resident_bytes(const pt_dataset *dataset); /* in the host's memory now */
 

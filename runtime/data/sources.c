@@ -5,6 +5,7 @@
 #include "runtime/data/table/table.h"
 #include "runtime/data/text/tokens.h"
 #include "runtime/io/formats/image.h"
+#include "runtime/io/gzip.h"
 #include "runtime/io/unicode.h"
 
 #include <math.h>
@@ -180,11 +181,11 @@ static pt_status load(source *source) {
     if (!set->path)
         return PT_REFUSE("data.%s and data.%s_labels go together: set data.%s too", key, key, key);
     if (source->has_own_labels)
-        PT_TRY_AT(pt_file_read(set->labels_path, &source->labels), "%s", set->labels_path);
+        PT_TRY_AT(pt_gzip_read(set->labels_path, &source->labels), "%s", set->labels_path);
     PT_TRY(pt_row_ids_peek(&source->ids, &source->labels));
     bool is_folder = pt_is_folder(set->path);
     if (!is_folder)
-        PT_TRY_AT(pt_file_read(set->path, &source->file), "%s", set->path);
+        PT_TRY_AT(pt_gzip_read(set->path, &source->file), "%s", set->path);
     if (is_folder ? pt_cifar_is_folder(set->path) : is_cifar(source))
         PT_TRY(load_cifar(source));
     else

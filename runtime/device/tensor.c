@@ -1,7 +1,5 @@
 #include "runtime/device/tensor.h"
 
-#include "runtime/device/device.h"
-
 pt_status pt_tensor_take(pt_device *device, pt_type type, pt_shape shape, pt_label label, pt_tensor *tensor) {
     PT_TRY(pt_shape_check(shape));
     pt_block *block;

@@ -1,15 +1,7 @@
 /* A typed, shaped piece of a device's memory. A zeroed tensor is absent, and releasing it does nothing. */
 #pragma once
 
-#include "runtime/base/shape.h"
 #include "runtime/memory/allocator.h"
-
-typedef struct {
-    void *data;
-    pt_shape shape;
-    pt_type type;
-    pt_block *block; /* NULL where the tensor only borrows its memory */
-} pt_tensor;
 
 /* The elements hold whatever was there before. */
 pt_status pt_tensor_take(pt_device *device, pt_type type, pt_shape shape, pt_label label, pt_tensor *tensor);

@@ -1,9 +1,5 @@
 #include "runtime/io/file.h"
 
-#include "runtime/io/bytes.h"
-#include "runtime/io/gzip.h"
-#include "runtime/io/spill.h"
-
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -52,15 +48,13 @@ static pt_status read_descriptor(int descriptor, int64_t most_bytes, pt_file *fi
         return PT_REFUSE("%s", strerror(errno));
     if (S_ISDIR(facts.st_mode))
         return PT_REFUSE("it is a folder, not a file");
-    if (S_ISREG(facts.st_mode) && facts.st_size > 0) {
-        void *bytes = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-        if (bytes != MAP_FAILED) {
-            *file =
-                (pt_file){.bytes = bytes, .size = facts.st_size, .mapped = true, .stamp = stamp_of(&facts)};
-            return PT_OK;
-        }
-    }
-    return read_stream(descriptor, most_bytes, file);
+    if (!S_ISREG(facts.st_mode) || facts.st_size == 0)
+        return read_stream(descriptor, most_bytes, file);
+    void *bytes = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    if (bytes == MAP_FAILED)
+        return PT_REFUSE("can't map it into memory: %s", strerror(errno));
+    *file = (pt_file){.bytes = bytes, .size = facts.st_size, .mapped = true, .stamp = stamp_of(&facts)};
+    return PT_OK;
 }
 
 pt_status pt_file_read_up_to(const char *path, int64_t most_bytes, pt_file *file) {
@@ -70,8 +64,7 @@ pt_status pt_file_read_up_to(const char *path, int64_t most_bytes, pt_file *file
     pt_status status = read_descriptor(descriptor, most_bytes, file);
     close(descriptor);
     PT_TRY(status);
-    if (pt_gzip_recognise(file))
-        PT_TRY(pt_gzip_unpack(file));
+
     return file->size <= most_bytes ? PT_OK
                                     : PT_REFUSE("it is too large: the limit for such a file is %s",
                                                 pt_text_bytes(most_bytes).text);
@@ -99,7 +92,8 @@ void pt_file_close(pt_file *file) {
         munmap((void *)file->bytes, (size_t)file->size);
     else
         free((void *)file->bytes);
-    pt_spill_release(file->spill);
+    if (file->spill)
+        file->release(file->spill);
     *file = (pt_file){0};
 }
 
@@ -110,7 +104,7 @@ pt_status pt_file_read_json(const char *path, json_t **document) {
         return PT_OK;
     json_error_t error;
     pt_status status = pt_file_read(path, &file);
-    int mark = pt_bytes_match(&file, 0, "\xEF\xBB\xBF", 3) ? 3 : 0;
+    int mark = file.size >= 3 && memcmp(file.bytes, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
     if (status == PT_OK && !(*document = json_loadb((const char *)file.bytes + mark,
                                                     (size_t)(file.size - mark), JSON_ALLOW_NUL, &error)))
         status = PT_REFUSE("it is damaged: %s", error.text);

@@ -13,10 +13,11 @@ typedef struct {
     int64_t size;
     bool mapped;
     uint64_t stamp;         /* differs for another file, or once this one changes; 0 for a pipe */
-    struct pt_spill *spill; /* where it is a temporary file */
+    struct pt_spill *spill; /* where it is a temporary file, */
+    void (*release)(struct pt_spill *spill); /* which this lets go of */
 } pt_file;
 
-/* A gzipped file, known by its content, is unpacked. Messages leave naming the file to the caller. */
+/* Messages leave naming the file to the caller. */
 pt_status pt_file_read(const char *path, pt_file *file);
 pt_status pt_file_read_up_to(const char *path, int64_t most_bytes, pt_file *file); /* or refuses it */
 pt_status pt_file_read_start(const char *path, int64_t bytes,

@@ -1,57 +1,46 @@
 #include "runtime/io/gzip.h"
 
+#include "runtime/io/bytes.h"
 #include "runtime/io/spill.h"
 
+#include <errno.h>
+#include <sys/stat.h>
 #include <zlib.h>
 
 /* Only both together are refused: a small file of zeros packs a thousandfold, and is harmless. */
 #define ALWAYS_UNPACKED (128 * PT_MIB)
 enum { MOST_EXPANSION = 500 };
 
-static bool starts_member(const unsigned char *bytes, int64_t size) {
-    return size >= 2 && bytes[0] == 0x1F && bytes[1] == 0x8B && (size == 2 || bytes[2] == Z_DEFLATED);
-}
-
-/* The length of a safetensors header may start alike. Its brace stands where gzip has 0, 2 or 4. */
-bool pt_gzip_recognise(const pt_file *file) {
-    return file->size > 2 && !(file->size > 8 && file->bytes[8] == '{') &&
-           starts_member(file->bytes, file->size);
-}
-
-static pt_status inflate_all(z_stream *stream, const pt_file *packed, FILE *content) {
-    const unsigned char *end = packed->bytes + packed->size;
+static pt_status copy_content(gzFile packed, FILE *content) {
     unsigned char piece[64 << 10];
-    stream->next_in = (unsigned char *)packed->bytes;
-    for (int64_t size = 0; !ferror(content);) {
-        stream->avail_in = (uInt)pt_min(end - stream->next_in, PT_GIB);
-        stream->next_out = piece;
-        stream->avail_out = sizeof piece;
-        int result = inflate(stream, Z_NO_FLUSH);
-        size += (int64_t)fwrite(piece, 1, (size_t)(stream->next_out - piece), content);
-        if (size > ALWAYS_UNPACKED && size / MOST_EXPANSION > stream->next_in - packed->bytes)
+    int error;
+    for (int64_t size = 0, count; !ferror(content) && (count = gzread(packed, piece, sizeof piece)) > 0;) {
+        size += (int64_t)fwrite(piece, 1, (size_t)count, content);
+        if (size > ALWAYS_UNPACKED && gzoffset(packed) >= 0 && size / MOST_EXPANSION > gzoffset(packed))
             return PT_REFUSE("it unpacks to over %s and %d times its size; if that is right, gunzip it first",
                              pt_text_bytes(ALWAYS_UNPACKED).text, MOST_EXPANSION);
-        if (result == Z_STREAM_END && !starts_member(stream->next_in, end - stream->next_in))
-            break;
-        if (result == Z_STREAM_END) /* another member follows, as pigz and cat leave them */
-            result = inflateReset(stream);
-        if (result == Z_BUF_ERROR)
-            return PT_REFUSE("the file is cut off: its gzip data end early");
-        if (result != Z_OK)
-            return PT_REFUSE("its gzip data are damaged (%s)", stream->msg ? stream->msg : "no detail");
     }
-    return PT_OK;
+    const char *detail = gzerror(packed, &error);
+    return error == Z_OK          ? PT_OK
+           : error == Z_BUF_ERROR ? PT_REFUSE("the file is cut off: its gzip data end early")
+                                  : PT_REFUSE("its gzip data are damaged (%s)", detail);
 }
 
-static pt_status write_content(void *packed, FILE *content) {
-    z_stream stream = {0};
-    if (inflateInit2(&stream, MAX_WBITS + 16) != Z_OK)
-        return PT_FAIL("out of host memory");
-    pt_status status = inflate_all(&stream, packed, content);
-    inflateEnd(&stream);
+static pt_status write_content(void *path, FILE *content) {
+    gzFile packed = gzopen(path, "rbe");
+    if (!packed)
+        return PT_REFUSE("%s", strerror(errno));
+    pt_status status = copy_content(packed, content);
+    gzclose(packed);
     return status;
 }
 
-pt_status pt_gzip_unpack(pt_file *file) {
-    return pt_spill_replace(file, "gunzip", write_content);
+pt_status pt_gzip_read(const char *path, pt_file *file) {
+    struct stat facts;
+    if (stat(path, &facts) == 0 && S_ISFIFO(facts.st_mode)) /* gzread passes on what isn't packed */
+        return pt_spill(0, write_content, (void *)path, file);
+    PT_TRY(pt_file_read(path, file));
+    return pt_bytes_match(file, 0, "\x1F\x8B\x08", 3)
+               ? pt_spill_replace(file, "gunzip", write_content, (void *)path)
+               : PT_OK;
 }

@@ -1,7 +1,7 @@
-/* Unpacking gzip, which is known by its content. */
+/* Reading a file of data, which may be gzipped. */
 #pragma once
 
 #include "runtime/io/file.h"
 
-bool pt_gzip_recognise(const pt_file *file);
-pt_status pt_gzip_unpack(pt_file *file); /* replaces it with its content */
+/* As pt_file_read, but it unpacks what is gzip by its content. */
+pt_status pt_gzip_read(const char *path, pt_file *file);

@@ -42,10 +42,11 @@ static bool prepare_folder(pt_path *folder) {
     const char *temporary = getenv("TMPDIR");
     *folder = pt_path_in(temporary && *temporary ? temporary : "/tmp",
                          pt_phrase_of("ptrain-data-%ld", (long)geteuid()).text);
-    mkdir(folder->text, S_IRWXU);
     struct stat facts;
-    if (lstat(folder->text, &facts) != 0 || !S_ISDIR(facts.st_mode) || facts.st_uid != geteuid() ||
-        (facts.st_mode & (S_IWGRP | S_IWOTH)))
+    if ((mkdir(folder->text, S_IRWXU) != 0 && errno != EEXIST) || lstat(folder->text, &facts) != 0)
+        return false;
+    errno = EPERM;
+    if (!S_ISDIR(facts.st_mode) || facts.st_uid != geteuid() || (facts.st_mode & (S_IWGRP | S_IWOTH)))
         return false;
     pt_words names = {0};
     pt_folder_list(folder->text, &names);
@@ -66,37 +67,41 @@ static bool join(struct pt_spill *spill) {
     }
 }
 
-/* A disk that fails is no error: the file just isn't whole. */
-static pt_status write_unless_whole(int descriptor, pt_spill_writer *write, void *context) {
+static pt_status refuse(const pt_path *path) {
+    return PT_REFUSE("can't keep the unpacked data in %s: %s; set TMPDIR to a folder with room", path->text,
+                     strerror(errno));
+}
+
+static pt_status write_unless_whole(const struct pt_spill *spill, pt_spill_writer *write, void *context) {
     struct stat facts;
-    if (fstat(descriptor, &facts) != 0 || (facts.st_mode & WHOLE) || ftruncate(descriptor, 0) != 0)
+    if (fstat(spill->descriptor, &facts) == 0 && (facts.st_mode & WHOLE))
         return PT_OK;
-    int copy = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
-    FILE *stream = copy < 0 ? NULL : fdopen(copy, "w");
-    if (!stream) {
-        if (copy >= 0)
-            close(copy);
-        return PT_OK;
-    }
+    FILE *stream = fopen(spill->path.text, "we");
+    if (!stream)
+        return refuse(&spill->path);
     pt_status status = write(context, stream);
     bool has_failed = ferror(stream);
     has_failed |= fclose(stream) != 0;
-    if (status == PT_OK && !has_failed)
-        fchmod(descriptor, S_IRUSR | S_IWUSR | WHOLE);
-    return has_failed ? PT_OK : status;
+    return has_failed || (status == PT_OK && fchmod(spill->descriptor, S_IRUSR | S_IWUSR | WHOLE) != 0)
+               ? refuse(&spill->path)
+               : status;
 }
 
 static pt_status map(struct pt_spill *spill, pt_spill_writer *write, void *context, pt_file *file) {
-    if (!join(spill) || !lock(spill->descriptor, F_OFD_SETLKW, F_WRLCK, WRITING))
-        return PT_OK;
-    pt_status status = write_unless_whole(spill->descriptor, write, context);
-    lock(spill->descriptor, F_OFD_SETLK, F_UNLCK, WRITING);
     struct stat facts;
-    if (status != PT_OK || fstat(spill->descriptor, &facts) != 0 || !(facts.st_mode & WHOLE))
-        return status;
-    void *bytes = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, spill->descriptor, 0);
-    if (bytes != MAP_FAILED)
-        *file = (pt_file){.bytes = bytes, .size = facts.st_size, .mapped = true};
+    if (!join(spill) || !lock(spill->descriptor, F_OFD_SETLKW, F_WRLCK, WRITING))
+        return refuse(&spill->path);
+    pt_status status = write_unless_whole(spill, write, context);
+    lock(spill->descriptor, F_OFD_SETLK, F_UNLCK, WRITING);
+    PT_TRY(status);
+    if (fstat(spill->descriptor, &facts) != 0)
+        return refuse(&spill->path);
+    void *bytes = facts.st_size > 0
+                      ? mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, spill->descriptor, 0)
+                      : NULL;
+    if (bytes == MAP_FAILED)
+        return refuse(&spill->path);
+    *file = (pt_file){bytes, facts.st_size, bytes != NULL, file->stamp, spill, file->release};
     return PT_OK;
 }
 
@@ -110,8 +115,7 @@ static pt_status write_to_heap(pt_spill_writer *write, void *context, pt_file *f
     bool has_failed = ferror(stream);
     has_failed |= fclose(stream) != 0;
     *file = (pt_file){.bytes = (unsigned char *)bytes, .size = (int64_t)size};
-    return has_failed ? PT_REFUSE("out of host memory; with room in TMPDIR, the data would go there")
-                      : status;
+    return has_failed ? PT_REFUSE("out of host memory") : status;
 }
 
 uint64_t pt_spill_key(uint64_t stamp, const char *recipe, uint64_t other_stamp) {
@@ -120,39 +124,29 @@ uint64_t pt_spill_key(uint64_t stamp, const char *recipe, uint64_t other_stamp) 
     return stamp == 0 ? 0 : XXH3_64bits(parts, sizeof parts);
 }
 
-pt_status pt_spill(uint64_t key, pt_spill_writer *write, void *context, pt_file *file) {
-    pt_path folder;
-    *file = (pt_file){0};
-    if (key != 0 && prepare_folder(&folder)) {
-        struct pt_spill *spill;
-        PT_NEW(spill, 1);
-        spill->path = pt_path_in(folder.text, pt_phrase_of("%016" PRIx64, key).text);
-        pt_status status = map(spill, write, context, file);
-        if (file->mapped)
-            file->spill = spill;
-        else
-            pt_spill_release(spill);
-        PT_TRY(status);
-    }
-    if (!file->mapped)
-        PT_TRY(write_to_heap(write, context, file));
-    file->stamp = key;
-    return PT_OK;
-}
-
-pt_status pt_spill_replace(pt_file *file, const char *recipe, pt_spill_writer *write) {
-    pt_file old = *file;
-    pt_status status =
-        pt_spill(old.size > 16 * PT_KIB ? pt_spill_key(old.stamp, recipe, 0) : 0, write, &old, file);
-    pt_file_close(&old);
-    return status;
-}
-
-void pt_spill_release(struct pt_spill *spill) {
-    if (!spill)
-        return;
+static void release(struct pt_spill *spill) {
     if (spill->descriptor >= 0)
         close(spill->descriptor);
     remove_if_unused(spill->path.text);
     free(spill);
+}
+
+pt_status pt_spill(uint64_t key, pt_spill_writer *write, void *context, pt_file *file) {
+    pt_path folder;
+    *file = (pt_file){.stamp = key, .release = release};
+    if (key == 0)
+        return write_to_heap(write, context, file);
+    if (!prepare_folder(&folder))
+        return refuse(&folder);
+    PT_NEW(file->spill, 1);
+    file->spill->path = pt_path_in(folder.text, pt_phrase_of("%016" PRIx64, key).text);
+    return map(file->spill, write, context, file);
+}
+
+pt_status pt_spill_replace(pt_file *file, const char *recipe, pt_spill_writer *write, void *context) {
+    pt_file old = *file;
+    pt_status status = pt_spill(old.size > 16 * PT_KIB ? pt_spill_key(old.stamp, recipe, 0) : 0, write,
+                                context ? context : &old, file);
+    pt_file_close(&old);
+    return status;
 }

@@ -4,14 +4,13 @@
 
 #include "runtime/io/file.h"
 
-/* It needn't check its writes, but should give up once ferror says so. It may be called a second time. */
+/* It needn't check its writes, but should give up once ferror says so. */
 typedef pt_status pt_spill_writer(void *context, FILE *stream);
 
 /* Names what `recipe` makes of the file with this stamp (see pt_file), or of two such. 0 stays 0. */
 uint64_t pt_spill_key(uint64_t stamp, const char *recipe, uint64_t other_stamp);
-/* The first to ask for a key writes, and the others wait. With a key of 0, or without a usable temporary
- * folder, the data go to the heap. */
+/* The first to ask for a key writes, and the others wait. With a key of 0, as for a pipe or a small file, the
+ * data go to the heap. Close the file even if it fails. */
 pt_status pt_spill(uint64_t key, pt_spill_writer *write, void *context, pt_file *file);
-/* Replaces a file with what `write`, whose context is the old one, makes of it. */
-pt_status pt_spill_replace(pt_file *file, const char *recipe, pt_spill_writer *write);
-void pt_spill_release(struct pt_spill *spill); /* for pt_file_close */
+/* Replaces a file with what `write` makes of it. Without a context, that gets the old file. */
+pt_status pt_spill_replace(pt_file *file, const char *recipe, pt_spill_writer *write, void *context);

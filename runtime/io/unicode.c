@@ -51,13 +51,13 @@ static int64_t count_line_feeds(const char *text, int64_t size) {
 }
 
 typedef struct {
-    const pt_file *file;
+    pt_file file;
     const char *encoding;
 } conversion;
 
 static pt_status convert(iconv_t converter, const conversion *conversion, FILE *stream) {
-    char *from = (char *)conversion->file->bytes + pt_unicode_mark_bytes(conversion->file), piece[64 << 10];
-    size_t left = (size_t)((const char *)conversion->file->bytes + conversion->file->size - from);
+    char *from = (char *)conversion->file.bytes + pt_unicode_mark_bytes(&conversion->file), piece[64 << 10];
+    size_t left = (size_t)((const char *)conversion->file.bytes + conversion->file.size - from);
     for (int64_t line = 1; left > 0 && !ferror(stream);) {
         char *to = piece;
         bool is_stuck =
@@ -85,11 +85,7 @@ static pt_status write_converted(void *context, FILE *stream) {
 }
 
 static pt_status convert_file(pt_file *file, const char *encoding) {
-    pt_file old = *file;
-    pt_status status = pt_spill(old.size > 16 * PT_KIB ? pt_spill_key(old.stamp, encoding, 0) : 0,
-                                write_converted, &(conversion){&old, encoding}, file);
-    pt_file_close(&old);
-    return status;
+    return pt_spill_replace(file, encoding, write_converted, &(conversion){*file, encoding});
 }
 
 static pt_status check_text(const pt_file *file, int64_t valid) {

@@ -1,7 +1,5 @@
 #include "runtime/memory/allocator.h"
 
-#include "runtime/device/device.h"
-
 /* Small blocks keep to segments of their own, so that they never cut up the gaps that large ones need. */
 typedef enum { POOL_SMALL, POOL_LARGE, POOL_LASTING } pool;
 

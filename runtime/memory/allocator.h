@@ -8,21 +8,7 @@
  * stream must first have waited for any other stream that touched it. */
 #pragma once
 
-#include "runtime/memory/ledger.h"
-
-enum { PT_ALIGNMENT = 256 };
-
-typedef struct pt_device pt_device;
-typedef struct pt_block pt_block;
-
-typedef struct {
-    pt_block *blocks; /* by segment, then by address */
-    pt_block *gaps;   /* those of them that are free, in the same order */
-    pt_memory_counters counters;
-    pt_ledger ledger;
-    int64_t limit;         /* of the reserved bytes; 0: none */
-    int64_t refused_bytes; /* of the last block that couldn't be had, or 0 */
-} pt_allocator;
+#include "runtime/device/backend.h"
 
 /* A block starts with one owner, and is free again once every owner has released it. Where memory runs out,
  * this empties the cache and tries again before it fails. */

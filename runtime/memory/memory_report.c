@@ -34,7 +34,7 @@ static bool was_measured(const pt_memory_report *report) {
 
 /* Where the driver doesn't tell processes apart, as in many containers, all that is in use on the device. */
 static int64_t seen_bytes(const pt_memory_report *report) {
-    const pt_device_usage *usage = &report->usage;
+    const pt_memory_usage *usage = &report->usage;
     return usage->own_bytes >= 0 ? usage->own_bytes : usage->total_bytes - usage->free_bytes;
 }
 

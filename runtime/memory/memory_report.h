@@ -10,7 +10,7 @@ typedef struct {
     char device[16];
     bool is_host;
     pt_inventory inventory;
-    pt_device_usage usage; /* all -1 where the device only counts */
+    pt_memory_usage usage; /* all -1 where the device only counts */
     int64_t data_bytes;    /* of data sets, where they lie in the same memory; its owner may set this */
 } pt_memory_report;
 

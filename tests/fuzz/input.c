@@ -1,5 +1,6 @@
 #include "tests/fuzz/input.h"
 
+#include "runtime/data/builder.h"
 #include "runtime/data/sample.h"
 
 void write_input(const char *path, const uint8_t *bytes, size_t size) {

@@ -1,3 +1,4 @@
+#include "launch/config/config.h"
 #include "launch/config/schema.h"
 #include "tests/support/testing.h"
 

@@ -1,3 +1,4 @@
+#include "parallel/program/builder.h"
 #include "tests/support/plans.h"
 
 static void the_checker_accepts_every_program(void **state) {

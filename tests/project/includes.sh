@@ -6,13 +6,29 @@ cd "${1:-$(dirname "$0")/../..}"
 
 # From the top. Folders on one line may include each other's modules; one that isn't listed goes with its parent.
 layers=(
+    launch/cli
     library
-    launch
-    parallel
+    launch/bench
+    launch/run
+    launch/report
+    launch/train
+    launch/planning
+    launch/selftest
+    launch/job
+    launch/config
+    parallel/checkpoint
+    parallel/planner
+    parallel/executor
+    parallel/program
+    "parallel/layout parallel/placement"
+    parallel/comm
     models
-    runtime
+    runtime/data
+    runtime/io
+    "runtime/device runtime/kernels runtime/memory runtime/cpu runtime/cuda"
+    runtime/base
 )
-most_modules=15 allows_circles=true
+most_modules=15
 product=(library launch parallel models runtime)
 faults=0
 
@@ -53,7 +69,7 @@ edges=$(awk -v layers="$(printf '%s\n' "${layers[@]}")" -v most="$most_modules" 
         print module_of(FILENAME), module_of(parts[2])
     }
     END { exit has_failed }' "${sources[@]}") || faults=1
-circles=$(tsort <<<"$edges" 2>&1 >/dev/null) || $allows_circles || fault "modules include each other:" "$circles"
+circles=$(tsort <<<"$edges" 2>&1 >/dev/null) || fault "modules include each other:" "$circles"
 
 # forbid REASON PATTERN ALLOWED FOLDER...: no file but those that match ALLOWED has a line with PATTERN.
 forbid() {
@@ -63,7 +79,6 @@ forbid() {
     [[ -z $found ]] || fault "$reason:" "$found"
 }
 
-forbid "the library reaches into the command line" '#include "launch/cli/' launch/cli/ "${product[@]}"
 forbid "an include points up" '#include <ptrain\.h>' library/ "${product[@]}"
 forbid "the public header or an example reaches inside" '#include ("|<(mpi|cuda|nccl))' '$^' include examples
 forbid "a model knows a back end" '#include "runtime/(cpu|cuda)/' '$^' models

@@ -235,7 +235,6 @@ def test_the_cache_is_where_their_variables_say(fetch, tmp_path):
         ("HF_HOME", "~/b", "b/hub"),
         ("HF_HOME", "$HOME/${XDG_CACHE_HOMES}", "${XDG_CACHE_HOMES}/hub"),
         ("HF_HOME", "${XDG_CACHE_HOME}b", "ab/hub"),
-        ("HUGGINGFACE_HUB_CACHE", "c", "c"),
         ("HF_HUB_CACHE", "d", "d"),
     ]:
         variables[variable] = value
@@ -300,9 +299,9 @@ def test_the_servers_hashes_become_no_paths(fetch, hub, tmp_path, header):
 
 def test_redirects_lead_only_to_the_web_and_not_forever(fetch, hub, tmp_path):
     hub.store.url = f"file://{tmp_path}"
-    assert "isn't https" in fetch(status=2)
+    assert '"file" not supported' in fetch(status=2)
     hub.forced = {"Location": f"/{NAME}/resolve/main/{WEIGHTS}"}
-    assert "redirects more than" in fetch(status=2)
+    assert "redirects followed" in fetch(status=2)
 
 
 def test_malformed_names_reach_neither_disk_nor_network(fetch, hub, tmp_path):
@@ -340,7 +339,7 @@ def test_certificates_are_checked_against_the_named_bundle(fetch, hub, tmp_path)
         for variable in ("REQUESTS_CA_BUNDLE", "SSL_CERT_FILE", "CURL_CA_BUNDLE"):
             fetch(HF_ENDPOINT=secure.url, HF_HOME=variable, **{variable: "bundle"})
         secure.store = hub.store
-        assert "isn't https" in fetch(status=2, HF_ENDPOINT=secure.url, SSL_CERT_FILE="bundle")
+        assert '"file" not supported' in fetch(status=2, HF_ENDPOINT=secure.url, SSL_CERT_FILE="bundle")
 
 
 def test_a_branch_means_its_present_commit_while_the_hub_answers(fetch, hub, dead_url):

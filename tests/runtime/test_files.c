@@ -1,5 +1,6 @@
 #include "runtime/io/atomic_file.h"
 #include "runtime/io/formats/safetensors.h"
+#include "runtime/io/gzip.h"
 #include "tests/support/testing.h"
 
 #include <zlib.h>
@@ -9,7 +10,7 @@ static const unsigned char idx_of_shorts[] = {0, 0, 0x0B, 2, 0, 0, 0,    2,    0
 static const double shorts[] = {1, 2, 256, -2, 0, 6};
 
 static pt_status load_array(const char *path, pt_array *array) {
-    PT_TRY_AT(pt_file_read(path, &array->storage), "%s", path);
+    PT_TRY_AT(pt_gzip_read(path, &array->storage), "%s", path);
     PT_TRY_AT(pt_array_interpret(array), "%s", path);
     return PT_OK;
 }

@@ -1,3 +1,4 @@
+#include "runtime/data/builder.h"
 #include "runtime/data/sampler.h"
 #include "tests/support/testing.h"
 

@@ -1,6 +1,7 @@
 /* CSV and TSV as people save them: the clean file's samples, or a message. */
+#include "runtime/data/builder.h"
 #include "runtime/data/sample.h"
-#include "runtime/io/formats/numerals.h"
+#include "runtime/io/formats/cell.h"
 #include "tests/support/testing.h"
 
 static pt_phrase notices;

@@ -79,7 +79,7 @@ static void a_moved_tensor_gives_its_memory_back(void **state) {
     assert_contains(logged(), "+    1 x F32  (120, 3, 512, 512)         377.49 MB");
 
     int64_t reserved = device.allocator.counters.reserved, bytes = pt_tensor_bytes(&small);
-    pt_device_usage before, after;
+    pt_memory_usage before, after;
     assert_false(pt_tracker_has_news(&tracker));
     assert_ok(pt_tensor_relocate(&world, &small, &cpu));
     assert_true(pt_tracker_has_news(&tracker));

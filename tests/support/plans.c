@@ -1,5 +1,7 @@
 #include "tests/support/plans.h"
 
+#include "parallel/program/builder.h"
+
 plan *make_plan(pt_layout_options options, int replicas, pt_step_kind kind, const char *freeze) {
     int stages = (int)options.stages, parts = stages * pt_layout_chunks(&options, stages);
     char *layers = NULL;

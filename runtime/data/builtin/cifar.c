@@ -1,6 +1,7 @@
 #include "runtime/data/builtin/cifar.h"
 
 #include "runtime/io/formats/tar.h"
+#include "runtime/io/gzip.h"
 #include "runtime/io/spill.h"
 
 #include <fnmatch.h>
@@ -107,7 +108,7 @@ pt_status pt_cifar_join(const pt_file *batches, int count, pt_array *inputs, pt_
 }
 
 static pt_status read_batch(const char *path, pt_file *file) {
-    PT_TRY(pt_file_read(path, file));
+    PT_TRY(pt_gzip_read(path, file));
     if (pt_cifar_recognise(file))
         return PT_OK;
     if (file->size == 0)

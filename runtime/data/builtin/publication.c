@@ -1,6 +1,7 @@
 #include "runtime/data/builtin/publication.h"
 
 #include "runtime/io/formats/tar.h"
+#include "runtime/io/gzip.h"
 #include "runtime/io/net/cache.h"
 #include "runtime/io/net/checksum.h"
 #include "runtime/io/net/download.h"
@@ -50,7 +51,7 @@ static pt_status list_folders(search *search) {
 static pt_status read_checked(search *search, const char *path) {
     const pt_publication *publication = search->publication, *namesake = publication->namesake;
     pt_file_close(search->file);
-    PT_TRY(pt_file_read(path, search->file));
+    PT_TRY(pt_gzip_read(path, search->file));
     pt_phrase checksum;
     PT_TRY(pt_checksum_of_bytes(search->file->bytes, search->file->size, &checksum));
     search->is_found = strcmp(checksum.text, publication->files[search->index].checksum) == 0;
@@ -110,7 +111,7 @@ static pt_status unpack_member(search *search, const pt_published_file *wanted) 
 static pt_status unpack(search *search, const char *path) {
     const pt_published_file *files = search->publication->files;
     pt_file_close(&search->archive);
-    PT_TRY(pt_file_read(path, &search->archive));
+    PT_TRY(pt_gzip_read(path, &search->archive));
     for (int i = 0; i < PT_MOST_PUBLISHED_FILES && files[i].name; i++)
         PT_TRY(unpack_member(search, &files[i]));
     return read_checked(search, path_of(search, search->cache.text, false).text);

@@ -3,7 +3,7 @@
 
 #include "runtime/data/format_1.h"
 #include "runtime/data/labels.h"
-#include "runtime/io/formats/numerals.h"
+#include "runtime/io/formats/cell.h"
 #include "runtime/io/unicode.h"
 
 #include <float.h>

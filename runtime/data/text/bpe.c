@@ -1,4 +1,6 @@
 /* Text is cut at its early added tokens, then at the late ones, then into words, whose bytes are merged. */
+#include "runtime/data/text/bpe.h"
+
 #include "runtime/data/text/bpe_merger.h"
 #include "runtime/data/text/bpe_pattern.h"
 

@@ -2,8 +2,7 @@
  * add_special_tokens=False. */
 #pragma once
 
-#include "runtime/base/basics.h"
-#include "runtime/base/status.h"
+#include "runtime/data/text/bpe_vocabulary.h"
 
 typedef struct pt_bpe pt_bpe;
 
@@ -23,3 +22,5 @@ typedef pt_status pt_token_sink(void *context, const int32_t *tokens, int64_t co
 /* Hands the ids over in pieces, so that gigabytes work. A pt_bpe remembers words, so only one thread at a
  * time may encode with it. Messages leave naming the text to the caller. */
 pt_status pt_bpe_encode(pt_bpe *bpe, const char *text, int64_t size, pt_token_sink *take, void *context);
+
+pt_status pt_bpe_create(const pt_bpe_files *files, pt_bpe **bpe); /* as pt_bpe_open, from memory */

@@ -1,5 +1,5 @@
 /* Brings both forms of a tokenizer's files into one, and refuses tokenizers that aren't GPT-2's kind. */
-#include "runtime/data/text/bpe_vocabulary.h"
+#include "runtime/data/text/bpe.h"
 #include "runtime/io/bytes.h"
 
 #include <jansson.h>

@@ -1,7 +1,6 @@
 /* What a tokenizer's files say. */
 #pragma once
 
-#include "runtime/data/text/bpe.h"
 #include "runtime/io/file.h"
 
 /* Either the first, or the next two with any of the rest. One that is absent has no bytes. */
@@ -44,7 +43,5 @@ pt_status pt_bpe_files_parse(const pt_bpe_files *files, struct json_t **tokenize
 pt_status pt_bpe_vocabulary_init(pt_bpe_vocabulary *vocabulary, const pt_bpe_files *files);
 uint64_t pt_bpe_vocabulary_fingerprint(const pt_bpe_vocabulary *vocabulary);
 void pt_bpe_vocabulary_destroy(pt_bpe_vocabulary *vocabulary);
-
-pt_status pt_bpe_create(const pt_bpe_files *files, pt_bpe **bpe); /* as pt_bpe_open, from memory */
 
 #define PT_BPE_END_OF_TEXT "<|endoftext|>"

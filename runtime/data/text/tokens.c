@@ -169,7 +169,7 @@ static pt_status interpret_text(const pt_dataset *dataset, pt_array *tokens) {
     PT_TRY(decode_text(dataset, file));
     bool is_binary = memchr(file->bytes, '\0', (size_t)pt_min(file->size, PT_MIB)) != NULL;
     if (!is_binary && memchr(file->bytes, '\r', (size_t)file->size))
-        PT_TRY(pt_spill_replace(file, "plain lines", write_plain_lines));
+        PT_TRY(pt_spill_replace(file, "plain lines", write_plain_lines, NULL));
     int start = pt_unicode_mark_bytes(file);
     *tokens = (pt_array){file->bytes + start, PT_U8, PT_SHAPE(file->size - start), *file};
     return bpe ? encode(bpe, tokens) : PT_OK;

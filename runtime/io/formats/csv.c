@@ -1,8 +1,5 @@
 #include "runtime/io/formats/csv.h"
 
-#include "runtime/io/formats/numerals.h"
-#include "runtime/io/unicode.h"
-
 #include <ctype.h>
 #include <string.h>
 
@@ -149,15 +146,6 @@ void pt_csv_close(pt_csv *csv) {
     free(csv->cells);
     free(csv->unquoted);
     *csv = (pt_csv){0};
-}
-
-pt_phrase pt_cell_text(pt_cell cell) {
-    enum { LONGEST = 60 };
-    int length = (int)pt_unicode_valid_bytes(cell.text, pt_min(cell.length, LONGEST));
-    pt_phrase phrase = pt_phrase_of("%.*s%s", length, cell.text, length < cell.length ? "..." : "");
-    for (char *next = phrase.text; *next; next++)
-        *next = (char)(iscntrl((unsigned char)*next) ? ' ' : *next);
-    return phrase;
 }
 
 void pt_csv_write_cell(FILE *stream, const char *text) {

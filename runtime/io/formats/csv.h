@@ -2,18 +2,11 @@
  * spaces round a cell. */
 #pragma once
 
-#include "runtime/base/text.h"
+#include "runtime/io/formats/cell.h"
 
 #include <stdio.h>
-#include <string.h>
 
 enum { PT_MAX_COLUMNS = 1 << 20 };
-
-/* Without its quotes and outer spaces. No zero byte ends it. */
-typedef struct {
-    const char *text;
-    int64_t length;
-} pt_cell;
 
 typedef struct {
     const char *next;
@@ -41,13 +34,6 @@ void pt_csv_close(pt_csv *csv);
 PT_INLINE pt_cell pt_csv_cell(const pt_csv *csv, int place) {
     return place < csv->count ? csv->cells[place] : (pt_cell){"", 0};
 }
-
-/* In any letter case. */
-PT_INLINE bool pt_cell_is(pt_cell cell, const char *text) {
-    return (size_t)cell.length == strlen(text) && strncasecmp(cell.text, text, (size_t)cell.length) == 0;
-}
-
-pt_phrase pt_cell_text(pt_cell cell); /* for a message: short, and on one line */
 
 /* Quotes it where that is needed, and keeps a spreadsheet from taking it for a formula. */
 void pt_csv_write_cell(FILE *stream, const char *text);

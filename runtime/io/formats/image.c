@@ -1,7 +1,6 @@
 #include "runtime/io/formats/image.h"
 
 #include "runtime/io/bytes.h"
-#include "runtime/io/formats/image_formats.h"
 
 #include <ctype.h>
 

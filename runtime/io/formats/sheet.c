@@ -1,6 +1,6 @@
 #include "runtime/io/formats/sheet.h"
 
-#include "runtime/io/formats/numerals.h"
+#include "runtime/io/formats/cell.h"
 #include "runtime/io/unicode.h"
 
 #include <string.h>

@@ -3,6 +3,7 @@
 #include "runtime/io/net/cache.h"
 
 #include <ctype.h>
+#define CURL_DISABLE_DEPRECATION /* the newer way to name protocols needs 7.85 */
 #include <curl/curl.h>
 #include <inttypes.h>
 #include <string.h>
@@ -19,10 +20,10 @@ typedef struct {
     pt_atomic_file *atomic; /* NULL if only headers are wanted */
     CURL *curl;
     struct curl_slist *authorization;
-    char *url;        /* where redirects have led */
+
     int64_t kept;     /* bytes in the atomic file */
     int64_t received; /* of this answer's body */
-    bool is_too_large;
+    bool is_too_large, has_enough;
     char detail[CURL_ERROR_SIZE];
 } transfer;
 
@@ -53,11 +54,14 @@ void pt_answer_destroy(pt_answer *answer) {
 }
 
 static size_t take_header(char *line, size_t one, size_t size, void *context) {
-    pt_words *headers = &((transfer *)context)->answer->headers;
+    transfer *transfer = context;
+    pt_words *headers = &transfer->answer->headers;
     if (headers->count >= MOST_HEADERS || pt_words_add(headers, line, size) != PT_OK)
         return 0;
-    pt_text_trim(headers->items[headers->count - 1]);
-    return size;
+    bool is_last = !*pt_text_trim(headers->items[headers->count - 1]);
+    transfer->has_enough =
+        is_last && transfer->enough && *pt_answer_header(transfer->answer, transfer->enough);
+    return transfer->has_enough ? 0 : size;
 }
 
 static size_t take_body(char *bytes, size_t one, size_t size, void *context) {
@@ -113,6 +117,12 @@ static pt_status open_transfer(transfer *transfer) {
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, patience > 0 ? patience : (long)CONNECTING_SECONDS);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, patience > 0 ? patience : (long)USUAL_PATIENCE);
+    curl_easy_setopt(curl, CURLOPT_URL, transfer->request->url);
+    curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L); /* which keeps the token from any other origin */
+    curl_easy_setopt(curl, CURLOPT_MAXREDIRS, (long)MOST_REDIRECTS);
+    bool is_secure = strncasecmp(transfer->request->url, "https:", strlen("https:")) == 0;
+    curl_easy_setopt(curl, CURLOPT_REDIR_PROTOCOLS,
+                     (long)(CURLPROTO_HTTPS | (is_secure ? 0 : CURLPROTO_HTTP)));
     choose_certificates(curl);
     return transfer->request->token ? authorize(transfer) : PT_OK;
 }
@@ -120,68 +130,22 @@ static pt_status open_transfer(transfer *transfer) {
 static void close_transfer(transfer *transfer) {
     curl_easy_cleanup(transfer->curl);
     curl_slist_free_all(transfer->authorization);
-    free(transfer->url);
-}
-
-/* Empty where the address has no such part. */
-static pt_phrase part_of(const char *url, CURLUPart which) {
-    CURLU *parsed = curl_url();
-    char *part = NULL;
-    if (parsed && curl_url_set(parsed, CURLUPART_URL, url, CURLU_GUESS_SCHEME) == CURLUE_OK)
-        curl_url_get(parsed, which, &part, CURLU_DEFAULT_PORT);
-    pt_phrase phrase = pt_phrase_of("%s", part ? part : "");
-    curl_free(part);
-    curl_url_cleanup(parsed);
-    return phrase;
-}
-
-static bool is_same_origin(const char *a, const char *b) {
-    static const CURLUPart parts[] = {CURLUPART_SCHEME, CURLUPART_HOST, CURLUPART_PORT};
-    for (int i = 0; i < PT_LENGTH(parts); i++) {
-        pt_phrase part = part_of(a, parts[i]);
-        if (!part.text[0] || strcasecmp(part.text, part_of(b, parts[i]).text) != 0)
-            return false;
-    }
-    return true;
-}
-
-static pt_status redirect(transfer *transfer, const char *target) {
-    pt_phrase from = part_of(transfer->url, CURLUPART_SCHEME), to = part_of(target, CURLUPART_SCHEME);
-    if (strcmp(to.text, "https") != 0 && (strcmp(to.text, "http") != 0 || strcmp(from.text, "http") != 0))
-        return PT_REFUSE("the server redirects to an address that isn't https");
-    return pt_text_set(&transfer->url, "%s", target);
 }
 
 static pt_status ask_once(transfer *transfer) {
-    bool is_trusted = is_same_origin(transfer->request->url, transfer->url);
     pt_phrase rest = pt_phrase_of("%" PRId64 "-", transfer->kept);
-    curl_easy_setopt(transfer->curl, CURLOPT_URL, transfer->url);
-    curl_easy_setopt(transfer->curl, CURLOPT_HTTPHEADER, is_trusted ? transfer->authorization : NULL);
+    curl_easy_setopt(transfer->curl, CURLOPT_HTTPHEADER, transfer->authorization);
     curl_easy_setopt(transfer->curl, CURLOPT_RANGE, transfer->kept > 0 ? rest.text : NULL);
-    transfer->received = 0;
+    transfer->received = transfer->has_enough = 0;
     CURLcode result = curl_easy_perform(transfer->curl);
     if (transfer->is_too_large)
         return PT_REFUSE("the server sends more than the %s expected",
                          pt_text_bytes(transfer->request->most_bytes).text);
-    if (result != CURLE_OK)
+    if (result != CURLE_OK && !transfer->has_enough)
         return PT_REFUSE("%s", transfer->detail[0] ? pt_url_without_password(transfer->detail).text
                                                    : curl_easy_strerror(result));
     curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &transfer->answer->status);
     return PT_OK;
-}
-
-/* We follow redirects ourselves: libcurl can't stop halfway, and older ones pass a token to another port. */
-static pt_status follow_redirects(transfer *transfer) {
-    PT_TRY(pt_text_set(&transfer->url, "%s", transfer->request->url));
-    for (int redirects = 0; redirects <= MOST_REDIRECTS; redirects++) {
-        PT_TRY(ask_once(transfer));
-        char *target = NULL;
-        curl_easy_getinfo(transfer->curl, CURLINFO_REDIRECT_URL, &target);
-        if (!target || (transfer->enough && *pt_answer_header(transfer->answer, transfer->enough)))
-            return PT_OK;
-        PT_TRY(redirect(transfer, target));
-    }
-    return PT_REFUSE("the server redirects more than %d times", MOST_REDIRECTS);
 }
 
 /* Seconds: by Retry-After or the hub's RateLimit, or else doubling. */
@@ -199,7 +163,7 @@ static long pause_after(const transfer *transfer, int attempt) {
 static pt_status ask(transfer *transfer) {
     for (int attempt = 1;; attempt++) {
         pt_answer_destroy(transfer->answer);
-        PT_TRY(follow_redirects(transfer));
+        PT_TRY(ask_once(transfer));
         long status = transfer->answer->status, pause = pause_after(transfer, attempt);
         bool may_pass = status == 408 || status == 429 || status == 500 || (status >= 502 && status <= 504);
         if (!may_pass || attempt == MOST_ATTEMPTS || pause > LONGEST_PAUSE)

@@ -49,10 +49,9 @@ static pt_status read_token(pt_hub_client *client, const char *path) {
 static pt_status find_token(pt_hub_client *client) {
     if (is_on(pt_setting("HF_HUB_DISABLE_IMPLICIT_TOKEN", "0")))
         return PT_OK;
-    const char *variable = pt_setting("HF_TOKEN", NULL) ? "HF_TOKEN" : "HUGGING_FACE_HUB_TOKEN";
-    const char *token = pt_setting(variable, NULL);
+    const char *token = pt_setting("HF_TOKEN", NULL);
     if (token) {
-        PT_TRY_AT(set_token(client, token, (int64_t)strlen(token)), "%s", variable);
+        PT_TRY_AT(set_token(client, token, (int64_t)strlen(token)), "HF_TOKEN");
         return PT_OK;
     }
     pt_path usual = pt_path_in(pt_hub_home().text, "token");

@@ -1,7 +1,22 @@
-/* Numbers as spreadsheets write them: 1234.5, 1,234.5, 1 234,5 or 1.2E+03. */
+/* A cell of a table, and numbers as spreadsheets write them: 1234.5, 1,234.5, 1 234,5 or 1.2E+03. */
 #pragma once
 
-#include "runtime/io/formats/csv.h"
+#include "runtime/base/text.h"
+
+#include <string.h>
+
+/* Without its quotes and outer spaces. No zero byte ends it. */
+typedef struct {
+    const char *text;
+    int64_t length;
+} pt_cell;
+
+/* In any letter case. */
+PT_INLINE bool pt_cell_is(pt_cell cell, const char *text) {
+    return (size_t)cell.length == strlen(text) && strncasecmp(cell.text, text, (size_t)cell.length) == 0;
+}
+
+pt_phrase pt_cell_text(pt_cell cell); /* for a message: short, and on one line */
 
 /* A whole numeral has neither a point nor a comma, so it means the same in every country. */
 typedef enum { PT_NO_NUMERAL, PT_WHOLE_NUMERAL, PT_MARKED_NUMERAL } pt_numeral_kind;

@@ -1,5 +1,8 @@
-#include "runtime/io/formats/numerals.h"
+#include "runtime/io/formats/cell.h"
 
+#include "runtime/io/unicode.h"
+
+#include <ctype.h>
 #include <math.h>
 #include <regex.h>
 #include <string.h>
@@ -142,4 +145,13 @@ const char *pt_cell_advice(pt_cell cell) {
             return kinds[i][1];
     }
     return NULL;
+}
+
+pt_phrase pt_cell_text(pt_cell cell) {
+    enum { LONGEST = 60 };
+    int length = (int)pt_unicode_valid_bytes(cell.text, pt_min(cell.length, LONGEST));
+    pt_phrase phrase = pt_phrase_of("%.*s%s", length, cell.text, length < cell.length ? "..." : "");
+    for (char *next = phrase.text; *next; next++)
+        *next = (char)(iscntrl((unsigned char)*next) ? ' ' : *next);
+    return phrase;
 }

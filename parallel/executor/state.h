@@ -1,0 +1,88 @@
+/* What an executor holds, for its parts and its owner. */
+#pragma once
+
+#include "models/loss.h"
+#include "models/optimizer.h"
+#include "models/pass.h"
+#include "parallel/executor/prefetch.h"
+#include "parallel/executor/trace_buffer.h"
+#include "runtime/base/fault.h"
+
+/* All of it outlives the executor. */
+typedef struct {
+    pt_communicator *communicator;
+    const pt_graph *graph;
+    const pt_layout *layout;
+    const pt_programs *programs;
+    const pt_dataset *dataset;
+    const pt_loss_options *loss;
+    const pt_optimizer_options *optimizer;
+    uint64_t seed;
+    pt_purpose purpose;
+    int loader_threads;
+    const char *metadata; /* to be saved with the weights, or NULL */
+} pt_executor_spec;
+
+/* A group of transfers between its posting and its wait. */
+typedef struct {
+    pt_group *group;
+    const pt_instruction *instruction;
+    pt_tensor *sent; /* kept alive until then */
+    int sent_count;
+} pt_pending_op;
+
+/* This worker's part in the training steps collected so far. */
+typedef struct {
+    int64_t samples;
+    double compute_seconds, communication_seconds;
+    double batch_wait_seconds; /* that the host waited for inputs */
+} pt_time_breakdown;
+
+/* Is told as a step is queued. A phase of the kind PT_PHASE_NONE stands for the whole step. */
+typedef struct {
+    pt_status (*ended)(void *context, const pt_step_buffers *buffers, pt_phase phase); /* or NULL */
+    void *context;
+} pt_phase_watcher;
+
+/* Clocks and signals differ between workers, so these travel with each step's loss. */
+typedef struct {
+    bool to_stop, to_save;
+} pt_control_flags;
+
+/* Looks at what an instruction has just made of one node. */
+typedef struct {
+    pt_status (*look)(void *context, const pt_pass *pass, pt_operation operation, int node); /* or NULL */
+    void *context;
+} pt_inspector;
+
+enum { PT_MAX_STEPS_IN_FLIGHT = 2 };
+
+/* It must stay where it is. */
+typedef struct {
+    pt_executor_spec spec;
+    pt_world *world;
+    pt_device *device;
+    int stage_index, replica;
+    pt_stage stage;
+    pt_optimizer optimizer;
+    pt_loss loss;
+    pt_pass *passes; /* by micro-batch, then chunk */
+    int pass_count;
+    pt_tensor *labels;        /* by micro-batch */
+    pt_pass_slot whole_batch; /* the primary's inputs, then its outputs and their gradient */
+    pt_tensor sums;           /* of a node, between their taking and their reduction */
+    pt_tensor tied_addend;
+    pt_pending_op *pending_ops; /* by group */
+    int op_count;
+    pt_step_buffers steps[PT_MAX_STEPS_IN_FLIGHT];
+    int depth;
+    pt_prefetcher prefetcher;  /* on the first stage */
+    int64_t queued, collected; /* steps */
+    pt_time_breakdown times;
+    /* Its owner may set these. */
+    pt_phase_watcher watcher;
+    pt_inspector inspector;
+    pt_control_flags flags;
+    pt_trace_buffer *trace;
+    const pt_fault *fault; /* once any worker has one, collecting a step fails on all */
+} pt_executor;

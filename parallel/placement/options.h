@@ -1,0 +1,34 @@
+/* What [device] asks for, and what a worker is given. */
+#pragma once
+
+#include "parallel/comm/communicator.h"
+#include "runtime/base/notice.h"
+
+typedef enum { PT_DEVICE_AUTO, PT_DEVICE_CPU, PT_DEVICE_CUDA } pt_device_type;
+typedef enum { PT_TRANSPORT_AUTO, PT_TRANSPORT_NCCL, PT_TRANSPORT_MPI } pt_transport_choice;
+
+typedef enum { PT_ATTENTION_AUTO, PT_ATTENTION_FUSED, PT_ATTENTION_PLAIN } pt_attention_choice;
+
+typedef struct {
+    pt_device_type type;
+    pt_reals ids;           /* GPUs by local rank; whole numbers */
+    int64_t threads;        /* 0: the worker's share of the cores */
+    pt_reals memory_limits; /* bytes: one for all, or by rank, or by local rank */
+    bool autotune;
+    double timeout;
+    pt_transport_choice transport;
+    pt_attention_choice attention;
+} pt_device_options;
+
+typedef struct {
+    const pt_backend *backend;
+    pt_device_request request;
+    const pt_transport *transport;
+    const pt_transport *fallback; /* should that fail to connect; or NULL */
+    pt_listener listener;         /* that hears of it */
+    int sharers;                  /* of its device's memory, itself included */
+    double crowding;              /* how many workers take turns on its cores or its GPU; 1 if none do */
+    int64_t memory_limit;         /* 0: none */
+    int cores;                    /* its share of them, and at least 1 */
+    pt_phrase sharing;            /* "4 workers share 2 cores", or nothing */
+} pt_placement;
