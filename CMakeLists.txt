@@ -34,7 +34,7 @@ endfunction()
 
 ptrain_sources(core_sources runtime/*.c models/*.c parallel/*.c launch/*.c library/*.c)
 list(FILTER core_sources EXCLUDE REGEX "^(runtime/cuda|parallel/comm/nccl|launch/cli)/")
-ptrain_part(ptrain_core ${core_sources} runtime/cuda/footprint.c runtime/cuda/nvml.c)
+ptrain_part(ptrain_core ${core_sources} runtime/cuda/footprint.c runtime/cuda/nvml.c runtime/cuda/platform.c)
 if(PTRAIN_SANITIZE)
   target_sources(ptrain_dependencies INTERFACE
     $<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:${PROJECT_SOURCE_DIR}/cmake/sanitizer_defaults.c>)

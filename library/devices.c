@@ -9,7 +9,8 @@
 
 static void describe(ptrain_device *device, ptrain_context *context, int gpu, const char *description) {
     *device = (ptrain_device){.context = context, .gpu = gpu, .copier = {&context->world}};
-    snprintf(device->name, sizeof device->name, gpu < 0 ? "cpu" : "cuda:%d", gpu);
+    snprintf(device->name, sizeof device->name, gpu < 0 ? "%s" : "%s:%d",
+             gpu < 0 ? "cpu" : context->list->platform->name, gpu);
     snprintf(device->description, sizeof device->description, "%.255s", description);
 }
 
@@ -17,20 +18,20 @@ void pt_handle_describe_cpu(ptrain_context *context) {
     describe(&context->cpu, context, -1, pt_cpu_model().text);
 }
 
-static pt_status survey_gpus(ptrain_context *context) {
+static pt_status find_gpus(ptrain_context *context) {
     if (context->gpus)
         return PT_OK;
-    if (!context->survey)
-        PT_NEW(context->survey, 1);
-    pt_gpu_survey_take(context->survey);
-    PT_NEW(context->gpus, context->survey->count);
-    for (int gpu = 0; gpu < context->survey->count; gpu++)
-        describe(&context->gpus[gpu], context, gpu, context->survey->gpus[gpu].name);
+    if (!context->list)
+        PT_NEW(context->list, 1);
+    pt_gpus_find(PT_DEVICE_AUTO, context->list);
+    PT_NEW(context->gpus, context->list->count);
+    for (int gpu = 0; gpu < context->list->count; gpu++)
+        describe(&context->gpus[gpu], context, gpu, context->list->gpus[gpu].name);
     return PT_OK;
 }
 
 int ptrain_device_count(ptrain_context *context) {
-    return !context ? 0 : survey_gpus(context) == PT_OK ? 1 + context->survey->count : 1;
+    return !context ? 0 : find_gpus(context) == PT_OK ? 1 + context->list->count : 1;
 }
 
 ptrain_device *ptrain_device_at(ptrain_context *context, int index) {
@@ -48,7 +49,7 @@ static int64_t compare_gpus(const pt_gpu *a, const pt_gpu *b) {
 ptrain_device *ptrain_device_best(ptrain_context *context) {
     int best[PT_MAX_GPUS], count = 0;
     for (int gpu = 0; gpu < ptrain_device_count(context) - 1; gpu++) {
-        const pt_gpu *gpus = context->survey->gpus;
+        const pt_gpu *gpus = context->list->gpus;
         int64_t lead = count > 0 ? compare_gpus(&gpus[gpu], &gpus[best[0]]) : 0;
         count = lead > 0 ? 0 : count;
         if (lead >= 0)
@@ -58,15 +59,16 @@ ptrain_device *ptrain_device_best(ptrain_context *context) {
 }
 
 static pt_status find_gpu(ptrain_context *context, const char *name, ptrain_device **device) {
-    const char *number = name + pt_min((int64_t)strlen(name), (int64_t)strlen("cuda"));
+    PT_TRY(find_gpus(context));
+    const char *platform = context->list->platform->name,
+               *number = name + pt_min((int64_t)strlen(name), (int64_t)strlen(platform));
     int64_t gpu = 0;
-    if (strncasecmp(name, "cuda", strlen("cuda")) != 0 ||
+    if (strncasecmp(name, platform, strlen(platform)) != 0 ||
         (*number && (*number != ':' || pt_parse_integer(number + 1, (pt_bounds){0, INT32_MAX}, &gpu))))
-        return PT_REFUSE("'%s' names no device: write cpu, cuda, cuda:1 or auto", name);
-    PT_TRY(survey_gpus(context));
-    int count = context->survey->count;
+        return PT_REFUSE("'%s' names no device: write cpu, %s, %s:1 or auto", name, platform, platform);
+    int count = context->list->count;
     if (count == 0)
-        return PT_REFUSE("there is no %s: %s", name, context->survey->absence.text);
+        return PT_REFUSE("there is no %s: %s", name, context->list->absence.text);
     if (gpu >= count)
         return PT_REFUSE("there is no %s: this process sees %s, numbered from 0", name,
                          pt_text_counted(count, "GPU").text);
@@ -121,7 +123,8 @@ pt_status pt_handle_open_device(ptrain_device *device) {
     pt_device_request request = {.index = is_gpu ? device->gpu : 0,
                                  .threads = is_gpu ? 1 : device->context->threads,
                                  .deadline = pt_world_watchdog_deadline(&device->context->world)};
-    pt_status status = pt_device_open(&device->own, is_gpu ? pt_gpu_backend() : &pt_cpu_backend, request);
+    pt_status status = pt_device_open(
+        &device->own, is_gpu ? device->context->list->platform->backend() : &pt_cpu_backend, request);
     if (status == PT_OK)
         device->open = &device->own;
     else
@@ -162,12 +165,12 @@ static void close_device(ptrain_device *device) {
 
 void pt_handle_close_devices(ptrain_context *context) {
     close_device(&context->cpu);
-    for (int gpu = 0; context->gpus && gpu < context->survey->count; gpu++)
+    for (int gpu = 0; context->gpus && gpu < context->list->count; gpu++)
         close_device(&context->gpus[gpu]);
     for (ptrain_device *device = context->run_devices, *next; device; device = next) {
         next = device->next;
         free(device);
     }
     free(context->gpus);
-    free(context->survey);
+    free(context->list);
 }

@@ -3,7 +3,7 @@
 
 #include "library/host_copy.h"
 #include "runtime/base/notice.h"
-#include "runtime/cuda/gpu.h"
+#include "runtime/device/platform.h"
 
 #include <ptrain.h>
 
@@ -42,7 +42,7 @@ struct ptrain_context {
     pt_listener listener;
     int threads;
     ptrain_device cpu, *default_device, *run_devices;
-    pt_gpu_survey *survey; /* once a GPU has been asked for */
+    pt_gpu_list *list; /* once a GPU has been asked for */
     ptrain_device *gpus;
     pt_communicator communicator; /* between the CPUs, once a tensor has needed it */
     pt_words names;               /* that the devices' ledgers may point to */

@@ -75,7 +75,7 @@ static pt_status carry(pt_host_copier *copier, pt_device *device, pt_direction d
 
 pt_status pt_copy_to_host(pt_host_copier *copier, pt_device *device, const pt_tensor *from, pt_type type,
                           void *to) {
-    if (!device->backend->is_host)
+    if (!device->backend->has_host_memory)
         return carry(copier, device, PT_TO_HOST, from, type, to);
     pt_convert_on_host(pt_tensor_count(from), from->type, from->data, type, to);
     return PT_OK;
@@ -83,7 +83,7 @@ pt_status pt_copy_to_host(pt_host_copier *copier, pt_device *device, const pt_te
 
 pt_status pt_copy_to_device(pt_host_copier *copier, pt_device *device, pt_type type, const void *from,
                             const pt_tensor *to) {
-    if (!device->backend->is_host)
+    if (!device->backend->has_host_memory)
         return carry(copier, device, PT_TO_DEVICE, to, type, (void *)from);
     pt_convert_on_host(pt_tensor_count(to), type, from, to->type, to->data);
     return PT_OK;
@@ -96,7 +96,7 @@ void pt_host_copier_close(pt_host_copier *copier) {
 pt_status pt_view_open(pt_view *view, pt_host_copier *copier, pt_device *device, pt_tensor original,
                        pt_type type, pt_view_start start) {
     *view = (pt_view){original, type};
-    if (device->backend->is_host && original.data && original.type == type) {
+    if (device->backend->has_host_memory && original.data && original.type == type) {
         view->data = original.data;
         return start == PT_VIEW_ZEROS ? device->backend->zero(device, view->data, pt_tensor_bytes(&original))
                                       : PT_OK;

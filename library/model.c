@@ -65,8 +65,7 @@ static pt_status open_part(const ptrain_model *model, const pt_arrangement *arra
                            pt_model_part *part) {
     const pt_graph *graph = &model->graph;
     pt_device *device = part->device->open;
-    if (graph->type == PT_BF16 && !device->backend->is_host &&
-        !device->multiplies_natively[PT_PRECISION_BF16])
+    if (graph->type == PT_BF16 && !device->backend->is_cpu && !device->multiplies_natively[PT_PRECISION_BF16])
         return PT_REFUSE("train.precision is bf16, which %s, the %s, doesn't have; set it to fp16",
                          device->name, device->model);
     pt_portion portion;
@@ -96,7 +95,7 @@ static pt_status choose_attention(ptrain_model *model, const pt_arrangement *arr
     graph.fuses_attention = true;
     for (int i = 0; i < arrangement->part_count && graph.fuses_attention; i++) {
         pt_device *device = arrangement->parts[i].device->open;
-        if (!device->backend->is_host)
+        if (!device->backend->has_host_memory)
             PT_TRY(pt_attention_path_choose(&graph, &alone, device, model->snapshot.config.device.attention,
                                             &context->listener));
     }
@@ -244,7 +243,7 @@ ptrain_device *ptrain_model_device(const ptrain_model *model, const char *layer)
 static pt_status shape_in_config(const pt_config *config, pt_shape *shape) {
     const pt_data_options *data = &config->data;
     const pt_preset_options *preset = &config->model.preset;
-    int64_t context = data->context > 0 ? data->context : preset->is_set ? preset->context : 0;
+    int64_t context = data->context > 0 ? data->context : preset->type ? preset->context : 0;
     *shape = data->shape.rank > 0                                   ? data->shape
              : data->supplier                                       ? data->supplier->shape
              : pt_model_reads_tokens(&config->model) && context > 0 ? PT_SHAPE(context)
@@ -273,7 +272,7 @@ static pt_status open_model(ptrain_model *model, const ptrain_config *given, int
     pt_preset_options *preset = &config->model.preset;
     if (preset->classes == 0)
         preset->classes = config->data.classes;
-    if (preset->is_set && preset->classes == 0 && pt_preset_classifier(preset->kind))
+    if (preset->type && preset->classes == 0 && preset->type->classifier)
         return PT_REFUSE("there are no data to say how many classes there are: set model.classes");
     pt_shape shape;
     PT_TRY(rank == 0 ? shape_in_config(config, &shape) : pt_handle_sample_shape(rank, sizes, &shape));

@@ -167,7 +167,7 @@ static pt_status check_factors(const ptrain_tensor *a, const ptrain_tensor *b) {
         return PT_REFUSE("a product needs the shapes (m, k) and (k, n), but '%s' has %s and '%s' has %s",
                          a->name, pt_shape_text(left->shape).text, b->name, pt_shape_text(right->shape).text);
     const pt_device *device = a->device->open;
-    if (left->type == PT_BF16 && !device->backend->is_host && !device->multiplies_natively[PT_PRECISION_BF16])
+    if (left->type == PT_BF16 && !device->backend->is_cpu && !device->multiplies_natively[PT_PRECISION_BF16])
         return PT_REFUSE("%s, the %s, has no products in bf16; use fp16", device->name, device->model);
     return PT_OK;
 }

@@ -15,7 +15,7 @@ static int64_t rows_in_a_chunk(const pt_loss *loss, int64_t stride) {
     enum { ROW_UNIT = 64, GPU_ROWS = 4096 };
     if (loss->options->chunk_rows > 0)
         return loss->options->chunk_rows;
-    int64_t rows = loss->device->backend->is_host
+    int64_t rows = loss->device->backend->is_cpu
                        ? 8 * PT_MIB / stride
                        : pt_max(64 * PT_MIB / stride, pt_min(256 * PT_MIB / stride, GPU_ROWS));
     return pt_max(rows / ROW_UNIT, 1) * ROW_UNIT;

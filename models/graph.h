@@ -14,11 +14,11 @@ typedef struct {
 
 void pt_layer_specs_destroy(pt_layer_spec *layers, int count);
 
-typedef enum { PT_GPT2, PT_RESNET18, PT_RESNET50, PT_VGG19, PT_NO_PRESET } pt_preset;
+typedef struct pt_preset pt_preset;
 
 typedef struct {
-    bool is_set;
-    pt_preset kind;
+    const pt_preset *type;                        /* or NULL */
+    int choice;                                   /* as the config has it */
     int64_t layers, width, heads, context, vocab; /* of GPT-2 */
     double dropout;                               /* of GPT-2 and VGG */
     int64_t classes;                              /* of all but GPT-2 */
@@ -48,13 +48,13 @@ typedef struct {
     pt_node *nodes;
     pt_value *values; /* one more than nodes */
     int node_count, layer_count;
-    pt_type type; /* of the activations */
-    pt_preset preset;
-    bool has_pixel_classes; /* so its output is (H, W, C), for the loss to take the classes last */
-                            /* Its owner may set these. */
-    bool has_fused_loss;    /* see head.h */
-    bool fuses_attention;   /* see layers/attention.h */
-    bool shows_outputs;     /* to the host, in an evaluation */
+    pt_type type;            /* of the activations */
+    const pt_preset *preset; /* or NULL */
+    bool has_pixel_classes;  /* so its output is (H, W, C), for the loss to take the classes last */
+                             /* Its owner may set these. */
+    bool has_fused_loss;     /* see fused_linear_loss.h */
+    bool fuses_attention;    /* see layers/attention.h */
+    bool shows_outputs;      /* to the host, in an evaluation */
 } pt_graph;
 
 /* Whether the model starts with an embedding, so that its input is PT_I64 rather than PT_F32. */

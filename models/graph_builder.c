@@ -154,8 +154,8 @@ static pt_status add_preset(pt_graph *graph, const pt_preset_options *preset, pt
     pt_status status = pt_preset_expand(preset, &specs, &count);
     if (status == PT_OK)
         status = add_layers(graph, specs, count, input, false);
-    if (status == PT_OK)
-        pt_preset_dress(preset, graph);
+    for (int node = 0; node < graph->node_count && status == PT_OK; node++)
+        preset->type->dress(preset, &graph->nodes[node]);
     pt_layer_specs_destroy(specs, count);
     return status;
 }
@@ -210,15 +210,15 @@ void pt_graph_trace_gradients(pt_graph *graph, bool input_needs_one) {
 }
 
 bool pt_model_reads_tokens(const pt_model_options *options) {
-    if (options->preset.is_set)
-        return options->preset.kind == PT_GPT2;
+    if (options->preset.type)
+        return options->preset.type->reads_tokens;
     const pt_words *first = options->layer_count > 0 ? &options->layers[0].words : NULL;
     return first && first->count > 0 && strcasecmp(first->items[0], pt_embedding_layer.name) == 0;
 }
 
 int64_t pt_model_positions(const pt_model_options *options) {
-    if (options->preset.is_set)
-        return options->preset.kind == PT_GPT2 ? options->preset.context : 0;
+    if (options->preset.type)
+        return options->preset.type->reads_tokens ? options->preset.context : 0;
     for (const pt_layer_spec *layer = options->layers; layer < options->layers + options->layer_count;
          layer++)
         if (layer->words.count > 1 && strcasecmp(layer->words.items[0], pt_positions_layer.name) == 0)
@@ -230,12 +230,12 @@ pt_status pt_graph_build(pt_graph *graph, const pt_model_options *options, pt_sh
     const pt_preset_options *preset = &options->preset;
     pt_value first = {.shape = input, .type = pt_model_reads_tokens(options) ? PT_I64 : PT_F32};
     graph->type = pt_precision_type(options->precision);
-    graph->preset = preset->is_set ? preset->kind : PT_NO_PRESET;
-    if (preset->is_set && options->layer_count > 0)
+    graph->preset = preset->type;
+    if (preset->type && options->layer_count > 0)
         return PT_REFUSE("%s: model.preset and [layers] are both set; keep one", options->layers[0].place);
-    PT_TRY(preset->is_set ? add_preset(graph, preset, first)
-                          : add_layers(graph, options->layers, options->layer_count, first,
-                                       options->takes_channels_as_classes));
+    PT_TRY(preset->type ? add_preset(graph, preset, first)
+                        : add_layers(graph, options->layers, options->layer_count, first,
+                                     options->takes_channels_as_classes));
     PT_TRY(mark_parameters(graph, options));
     pt_graph_fuse(graph);
     pt_graph_trace_gradients(graph, false);

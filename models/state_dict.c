@@ -2,8 +2,20 @@
 
 #include "models/presets/presets.h"
 
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
+
+static const char *optional_prefix(const pt_graph *graph) {
+    return graph->preset && graph->preset->optional_prefix ? graph->preset->optional_prefix : "";
+}
+
+static bool is_ignored(const pt_graph *graph, const char *name) {
+    for (int i = 0; graph->preset && i < PT_LENGTH(graph->preset->ignored); i++)
+        if (graph->preset->ignored[i] && fnmatch(graph->preset->ignored[i], name, 0) == 0)
+            return true;
+    return fnmatch("*.num_batches_tracked", name, 0) == 0;
+}
 
 pt_shape pt_parameter_file_shape(const pt_parameter *parameter) {
     const int64_t *size = parameter->shape.size;
@@ -34,7 +46,7 @@ void pt_parameter_reorder(const pt_parameter *parameter, bool to_file, const flo
 }
 
 static const char *without_prefix(const pt_graph *graph, const char *name) {
-    const char *prefix = pt_preset_optional_prefix(graph->preset);
+    const char *prefix = optional_prefix(graph);
     return strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : name;
 }
 
@@ -111,8 +123,7 @@ static pt_status mark_known(const pt_graph *graph, const pt_safetensors *file, b
 
 static bool is_skipped(const pt_graph *graph, const pt_words *patterns, const char *name_in_file) {
     return pt_words_match(patterns, name_in_file) ||
-           pt_words_match(patterns,
-                          pt_phrase_of("%s%s", pt_preset_optional_prefix(graph->preset), name_in_file).text);
+           pt_words_match(patterns, pt_phrase_of("%s%s", optional_prefix(graph), name_in_file).text);
 }
 
 /* Weights of 8 bits that come with scales mean nothing without them. */
@@ -132,8 +143,8 @@ static pt_status check_unscaled(const pt_safetensors *file) {
 static pt_status check_extras(const pt_graph *graph, const pt_safetensors *file, const pt_words *skipped,
                               bool *is_known) {
     for (int i = 0; i < file->count; i++)
-        is_known[i] = is_skipped(graph, skipped, file->tensors[i].name) ||
-                      pt_preset_ignores(graph->preset, file->tensors[i].name);
+        is_known[i] =
+            is_skipped(graph, skipped, file->tensors[i].name) || is_ignored(graph, file->tensors[i].name);
     PT_TRY(mark_known(graph, file, is_known));
     for (int i = 0; i < file->count; i++)
         if (!is_known[i])

@@ -162,11 +162,11 @@ pt_status pt_bench_describe_machine(const pt_bench *bench, pt_words *findings) {
             pt_phrase_of(
                 "worker %d, %s on %s (%.200s): %s matrix multiply at %.1f GFLOP/s, memory at %.1f GB/s", rank,
                 worker->device, worker->host,
-                costs->is_host ? pt_text_counted(worker->threads, "thread").text : worker->device_model,
+                costs->is_cpu ? pt_text_counted(worker->threads, "thread").text : worker->device_model,
                 pt_precision_names[bench->session.job.model.precision], speeds.flops / 1e9,
                 speeds.bandwidth / 1e9)));
     }
-    if (!costs->is_host)
+    if (!costs->is_cpu)
         PT_TRY(add_finding(
             findings,
             pt_phrase_of("the cpu (%.200s, %s): fp32 matrix multiply at %.1f GFLOP/s", pt_cpu_model().text,

@@ -271,7 +271,7 @@ static pt_status survey(pt_bench *bench) {
         if (workers[rank].slowness * (*fastest == 0 ? PT_EQUAL_SPEEDS : 1) < workers[*fastest].slowness)
             *fastest = rank;
     return pt_world_agree(world,
-                          world->rank == 0 && !session->cluster.costs.is_host ? time_cpu(bench) : PT_OK);
+                          world->rank == 0 && !session->cluster.costs.is_cpu ? time_cpu(bench) : PT_OK);
 }
 
 pt_status pt_bench_run(pt_bench *bench, pt_world *world, const pt_config *config,

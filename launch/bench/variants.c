@@ -16,7 +16,7 @@ static pt_layout_options options_for(const pt_layout_options *wanted, pt_mode mo
     }
     if (mesh.stages > 1) {
         options.schedule = wanted->schedule;
-        options.chunks = wanted->schedule == PT_SCHEDULE_INTERLEAVED ? wanted->chunks : 0;
+        options.chunks = pt_schedules[wanted->schedule].chunks == 0 ? wanted->chunks : 0;
     }
     if (wanted->split.count == mesh.stages * pt_layout_chunks(&options, mesh.stages) - 1)
         options.split = wanted->split;

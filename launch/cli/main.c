@@ -6,7 +6,6 @@
 #include "launch/run/checkpoints.h"
 #include "launch/run/model_source.h"
 #include "runtime/cpu/cpu.h"
-#include "runtime/cuda/gpu.h"
 
 #include <errno.h>
 #include <string.h>
@@ -52,7 +51,7 @@ static pt_status command_help(const invocation *invocation) {
 static pt_status command_version(const invocation *invocation) {
     if (invocation->world->rank == 0)
         printf("ptrain %s\n%s, %s, %s\n", PTRAIN_VERSION, pt_cpu_library_version().text,
-               pt_world_library_version().text, pt_gpu_build_description().text);
+               pt_world_library_version().text, pt_platform_of(PT_DEVICE_AUTO)->describe_build().text);
     return PT_OK;
 }
 

@@ -136,9 +136,9 @@ static pt_status load(pt_config *config, const char *const *overrides, int overr
         config->data.source = PT_OWN_FILES;
     note_what_is_left_to_the_planner(config);
     pt_preset_options *preset = &config->model.preset;
-    preset->is_set = pt_config_text(config, "model", "preset") != NULL;
-    if (preset->kind == PT_VGG19 && !pt_config_text(config, "model", "dropout"))
-        preset->dropout = 0.5; /* torchvision's */
+    preset->type = pt_config_text(config, "model", "preset") ? pt_presets[preset->choice] : NULL;
+    if (preset->type && !pt_config_text(config, "model", "dropout"))
+        preset->dropout = preset->type->dropout;
     return PT_OK;
 }
 
@@ -195,7 +195,7 @@ pt_status pt_config_recall(const char *folder, const char *section, const char *
 }
 
 static pt_status review_model(const pt_config *config, bool makes_model, const pt_listener *listener) {
-    const char *where = config->model.preset.is_set ? "on this preset" : "without model.preset";
+    const char *where = config->model.preset.type ? "on this preset" : "without model.preset";
     for (const pt_key *key = pt_keys; key < pt_keys + pt_key_count; key++) {
         const char *text = config->settings[key - pt_keys].text;
         if (!text || pt_key_suits_model(key, config))

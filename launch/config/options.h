@@ -4,6 +4,7 @@
 #include "models/learning_rate.h"
 #include "models/loss.h"
 #include "models/optimizer.h"
+#include "models/presets/presets.h"
 #include "parallel/layout/layout.h"
 #include "parallel/placement/placement.h"
 
@@ -56,3 +57,4 @@ extern const char *const pt_loss_place_names[];
 extern const char *const pt_sharding_names[];
 extern const char *const pt_precision_names[];
 extern const char *const pt_preset_names[];
+extern const char *const pt_device_type_names[];

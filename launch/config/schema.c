@@ -13,15 +13,18 @@
 const char *const pt_section_names[] = {"data",     "model",  "layers", "train",
                                         "parallel", "device", "output", NULL};
 
+#define NAME(name) #name,
+#define SECOND(name, text, ...) text,
+
 const char *const pt_dataset_names[] = {"fashion-mnist", "mnist", "cifar10", "synthetic", NULL};
 const char *const pt_loss_names[] = {"cross_entropy", "mse", "bce", NULL};
 const char *const pt_optimizer_names[] = {"adamw", "adam", "sgd", NULL};
 const char *const pt_mode_names[] = {"data", "model", "hybrid", "auto", NULL};
-const char *const pt_schedule_names[] = {"1f1b", "gpipe", "interleaved", "zero_bubble", NULL};
+const char *const pt_schedule_names[] = {PT_FOR_EACH_SCHEDULE(SECOND) NULL};
 const char *const pt_loss_place_names[] = {"parallel", "primary", NULL};
 const char *const pt_sharding_names[] = {"none", "optimizer", "gradients", NULL};
 const char *const pt_precision_names[] = {"fp32", "tf32", "bf16", "fp16", NULL};
-const char *const pt_preset_names[] = {"gpt2", "resnet18", "resnet50", "vgg19", NULL};
+const char *const pt_preset_names[] = {PT_FOR_EACH_PRESET(NAME) NULL};
 static const char *const missing_rules[] = {"refuse", "mean", NULL};
 static const char *const header_choices[] = {"auto", "true", "false", NULL};
 static const char *const decimal_marks[] = {"auto", "point", "comma", NULL};
@@ -29,7 +32,7 @@ static const char *const case_rules[] = {"auto", "ignore", "match", NULL};
 static const char *const token_types[] = {"auto", "uint16", "uint32", "int64", NULL};
 static const char *const backgrounds[] = {"white", "black", NULL};
 static const char *const rate_curves[] = {"constant", "cosine", "linear", NULL};
-static const char *const device_types[] = {"auto", "cpu", "cuda", NULL};
+const char *const pt_device_type_names[] = {"auto", "cpu", PT_FOR_EACH_PLATFORM(NAME) NULL};
 static const char *const attention_paths[] = {"auto", "fused", "plain", NULL};
 static const char *const transports[] = {"auto", "nccl", "mpi", NULL};
 
@@ -39,6 +42,8 @@ static const char *const transports[] = {"auto", "nccl", "mpi", NULL};
 #define NOT_NEGATIVE  .bounds = {0, FLT_MAX}
 #define POSITIVE      .bounds = {0, FLT_MAX, .excludes_lowest = true}
 #define BELOW_ONE     .bounds = {0, 1, .excludes_highest = true}
+#define STEERS        .on_resume = PT_NAMES_CHANGE /* only the updates to come */
+#define ONLY_STARTS   .on_resume = PT_IGNORES_CHANGE
 
 const pt_key pt_keys[] = {
     {"data", "dataset",          PT_KEY_CHOICE,   AT(data.source), .choices = pt_dataset_names},
@@ -67,7 +72,7 @@ const pt_key pt_keys[] = {
     {"data", "normalize",        PT_KEY_WORDS,    AT(data.normalize), .check = pt_normalization_check},
     {"data", "augment",          PT_KEY_WORDS,    AT(data.augment), .check = pt_augmentation_check},
 
-    {"model", "preset",          PT_KEY_CHOICE,   AT(model.preset.kind), .choices = pt_preset_names},
+    {"model", "preset",          PT_KEY_CHOICE,   AT(model.preset.choice), .choices = pt_preset_names},
     {"model", "layers",          PT_KEY_INTEGER,  AT(model.preset.layers), "12", .bounds = {1, 1024}},
     {"model", "width",           PT_KEY_INTEGER,  AT(model.preset.width), "768", .bounds = {1, 0x1p20}},
     {"model", "heads",           PT_KEY_INTEGER,  AT(model.preset.heads), "12", .bounds = {1, INT16_MAX}},
@@ -76,30 +81,30 @@ const pt_key pt_keys[] = {
     {"model", "dropout",         PT_KEY_REAL,     AT(model.preset.dropout), .bounds = {0, 1}},
     {"model", "classes",         PT_KEY_INTEGER,  AT(model.preset.classes), .bounds = {1, INT32_MAX}},
 
-    {"train", "epochs",          PT_KEY_INTEGER,  AT(train.epochs), "1", .bounds = {1, 0x1p22}},
-    {"train", "steps",           PT_KEY_INTEGER,  AT(train.steps), COUNT(1)},
+    {"train", "epochs",          PT_KEY_INTEGER,  AT(train.epochs), "1", .bounds = {1, 0x1p22}, STEERS},
+    {"train", "steps",           PT_KEY_INTEGER,  AT(train.steps), COUNT(1), STEERS},
     {"train", "batch_size",      PT_KEY_INTEGER,  AT(train.batch_size), "128", COUNT(1)},
     {"train", "shuffle",         PT_KEY_BOOLEAN,  AT(train.shuffle), "true"},
     {"train", "seed",            PT_KEY_INTEGER,  AT(train.seed), "0", .bounds = {-0x1p63, 0x1p63}},
     {"train", "loss",            PT_KEY_CHOICE,   AT(loss.kind), "cross_entropy", .choices = pt_loss_names},
-    {"train", "label_smoothing", PT_KEY_REAL,     AT(loss.label_smoothing), "0", .bounds = {0, 1}},
-    {"train", "class_weights",   PT_KEY_REALS,    AT(loss.class_weights), NOT_NEGATIVE},
+    {"train", "label_smoothing", PT_KEY_REAL,     AT(loss.label_smoothing), "0", .bounds = {0, 1}, STEERS},
+    {"train", "class_weights",   PT_KEY_REALS,    AT(loss.class_weights), NOT_NEGATIVE, STEERS},
     {"train", "optimizer",       PT_KEY_CHOICE,   AT(optimizer.rule), "adamw", .choices = pt_optimizer_names},
-    {"train", "lr",              PT_KEY_REAL,     AT(rate.peak), "1e-3", NOT_NEGATIVE},
+    {"train", "lr",              PT_KEY_REAL,     AT(rate.peak), "1e-3", NOT_NEGATIVE, STEERS},
     {"train", "momentum",        PT_KEY_REAL,     AT(optimizer.momentum), "0", NOT_NEGATIVE},
-    {"train", "nesterov",        PT_KEY_BOOLEAN,  AT(optimizer.nesterov), "false"},
-    {"train", "betas",           PT_KEY_PAIR,     AT(optimizer.betas), "0.9, 0.999", BELOW_ONE},
-    {"train", "eps",             PT_KEY_REAL,     AT(optimizer.epsilon), "1e-8", .bounds = {1e-30, FLT_MAX}},
-    {"train", "weight_decay",    PT_KEY_REAL,     AT(optimizer.weight_decay), "0", NOT_NEGATIVE},
-    {"train", "no_decay",        PT_KEY_WORDS,    AT(model.no_decay)},
-    {"train", "lr_schedule",     PT_KEY_CHOICE,   AT(rate.curve), "constant", .choices = rate_curves},
-    {"train", "warmup_steps",    PT_KEY_INTEGER,  AT(rate.warmup_steps), "0", COUNT(0)},
-    {"train", "min_lr",          PT_KEY_REAL,     AT(rate.floor), "0", NOT_NEGATIVE},
-    {"train", "patience",        PT_KEY_INTEGER,  AT(train.patience), COUNT(1)},
-    {"train", "clip_norm",       PT_KEY_REAL,     AT(optimizer.clip_norm), NOT_NEGATIVE},
-    {"train", "precision",       PT_KEY_CHOICE,   AT(model.precision), "fp32", .choices = pt_precision_names},
-    {"train", "init",            PT_KEY_PATH,     AT(train.init), .names_model = true},
-    {"train", "init_skip",       PT_KEY_WORDS,    AT(train.init_skip)},
+    {"train", "nesterov",        PT_KEY_BOOLEAN,  AT(optimizer.nesterov), "false", STEERS},
+    {"train", "betas",           PT_KEY_PAIR,     AT(optimizer.betas), "0.9, 0.999", BELOW_ONE, STEERS},
+    {"train", "eps",             PT_KEY_REAL,     AT(optimizer.epsilon), "1e-8", .bounds = {1e-30, FLT_MAX}, STEERS},
+    {"train", "weight_decay",    PT_KEY_REAL,     AT(optimizer.weight_decay), "0", NOT_NEGATIVE, STEERS},
+    {"train", "no_decay",        PT_KEY_WORDS,    AT(model.no_decay), STEERS},
+    {"train", "lr_schedule",     PT_KEY_CHOICE,   AT(rate.curve), "constant", .choices = rate_curves, STEERS},
+    {"train", "warmup_steps",    PT_KEY_INTEGER,  AT(rate.warmup_steps), "0", COUNT(0), STEERS},
+    {"train", "min_lr",          PT_KEY_REAL,     AT(rate.floor), "0", NOT_NEGATIVE, STEERS},
+    {"train", "patience",        PT_KEY_INTEGER,  AT(train.patience), COUNT(1), STEERS},
+    {"train", "clip_norm",       PT_KEY_REAL,     AT(optimizer.clip_norm), NOT_NEGATIVE, STEERS},
+    {"train", "precision",       PT_KEY_CHOICE,   AT(model.precision), "fp32", .choices = pt_precision_names, STEERS},
+    {"train", "init",            PT_KEY_PATH,     AT(train.init), .names_model = true, ONLY_STARTS},
+    {"train", "init_skip",       PT_KEY_WORDS,    AT(train.init_skip), ONLY_STARTS},
     {"train", "freeze",          PT_KEY_WORDS,    AT(model.freeze)},
 
     {"parallel", "mode",         PT_KEY_CHOICE,   AT(layout.mode), "data", .choices = pt_mode_names,
@@ -115,7 +120,7 @@ const pt_key pt_keys[] = {
     {"parallel", "shares",       PT_KEY_REALS,    AT(layout.shares), "equal", NOT_NEGATIVE,
                                                   .alias = "equal", .alias_of = "", .takes_auto = true},
 
-    {"device", "type",           PT_KEY_CHOICE,   AT(device.type), "auto", .choices = device_types},
+    {"device", "type",           PT_KEY_CHOICE,   AT(device.type), "auto", .choices = pt_device_type_names},
     {"device", "ids",            PT_KEY_INTEGERS, AT(device.ids), .bounds = {0, INT16_MAX}},
     {"device", "threads",        PT_KEY_INTEGER,  AT(device.threads), .bounds = {1, 1024}},
     {"device", "memory_limit",   PT_KEY_SIZES,    AT(device.memory_limits)},
@@ -178,12 +183,9 @@ pt_status pt_key_find(const char *section, const char *name, const pt_key **key)
 }
 
 bool pt_key_suits_model(const pt_key *key, const pt_config *config) {
-    const pt_preset_options *preset = &config->model.preset;
-    if (strcmp(key->section, "model") != 0 || key->offset == AT(model.preset.kind))
-        return true;
-    if (key->offset == AT(model.preset.dropout))
-        return preset->is_set && (preset->kind == PT_GPT2 || preset->kind == PT_VGG19);
-    return preset->is_set && (preset->kind == PT_GPT2) != (key->offset == AT(model.preset.classes));
+    const pt_preset *preset = config->model.preset.type;
+    return strcmp(key->section, "model") != 0 || key->offset == AT(model.preset.choice) ||
+           (preset && strstr(preset->keys, pt_phrase_of(" %s ", key->name).text));
 }
 
 static bool is_list(const pt_key *key) {

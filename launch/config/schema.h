@@ -18,6 +18,9 @@ typedef enum {
     PT_KEY_SHAPE,    /* pt_shape */
 } pt_key_kind;
 
+/* What --resume makes of a key's change. Any key of [parallel], [device] and [output] is free. */
+typedef enum { PT_REFUSES_CHANGE, PT_NAMES_CHANGE, PT_IGNORES_CHANGE } pt_resume_rule;
+
 typedef struct {
     const char *section, *name;
     pt_key_kind kind;
@@ -29,6 +32,7 @@ typedef struct {
     bool takes_auto;                           /* which leaves the list empty */
     bool names_model;                          /* so it may be hf:OWNER/NAME */
     pt_status (*check)(const pt_words *words); /* or NULL */
+    pt_resume_rule on_resume;
 } pt_key;
 
 extern const pt_key pt_keys[];

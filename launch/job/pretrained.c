@@ -260,9 +260,9 @@ json_t *pt_pretrained_describe_gpt2(const pt_preset_options *preset) {
 
 pt_status pt_pretrained_write_metadata(const pt_config *config, const pt_schema *schema, char **metadata) {
     const pt_preset_options *preset = &config->model.preset;
-    json_t *document = json_pack(
-        "{s:o, s:o, s:o*}", "data", pt_schema_document(schema), "own", describe_own_code(config), "gpt2",
-        preset->is_set && preset->kind == PT_GPT2 ? pt_pretrained_describe_gpt2(preset) : NULL);
+    json_t *document =
+        json_pack("{s:o, s:o, s:o*}", "data", pt_schema_document(schema), "own", describe_own_code(config),
+                  "gpt2", preset->type == &pt_gpt2_preset ? pt_pretrained_describe_gpt2(preset) : NULL);
     free(*metadata);
     *metadata = json_dumps(document, JSON_COMPACT | JSON_REAL_PRECISION(17));
     json_decref(document);

@@ -1,7 +1,6 @@
 #include "launch/job/reader.h"
 
 #include "launch/job/validation.h"
-#include "models/presets/presets.h"
 #include "runtime/data/builder.h"
 #include "runtime/data/labels.h"
 #include "runtime/io/formats/weights_source.h"
@@ -38,8 +37,7 @@ static bool skips_end(const pt_config *config, bool is_last) {
         if (strcasecmp(type, "linear") == 0 || strcasecmp(type, "conv2d") == 0)
             return pt_words_match(&config->train.init_skip, pt_phrase_of("%s.weight", layer->name).text);
     }
-    const char *classifier =
-        model->preset.is_set && is_last ? pt_preset_classifier(model->preset.kind) : NULL;
+    const char *classifier = model->preset.type && is_last ? model->preset.type->classifier : NULL;
     return classifier ? pt_words_match(&config->train.init_skip, classifier)
                       : config->train.init_skip.count > 0;
 }
@@ -49,7 +47,7 @@ static void choose_data(pt_job *job, const pt_listener *once) {
     static char *imagenet[] = {"imagenet"};
     const pt_pretrained *pretrained = &job->pretrained;
     const pt_preset_options *preset = &config->model.preset;
-    bool is_for_photos = preset->is_set && pt_preset_classifier(preset->kind);
+    bool is_for_photos = preset->type && preset->type->classifier;
     pt_data_options *data = &job->data;
     *data = config->data;
     data->label_kind = pt_loss_label_form(&config->loss, PT_SHAPE(1)).kind;
@@ -71,7 +69,7 @@ static void choose_data(pt_job *job, const pt_listener *once) {
     data->worker = job->rank;
     data->workers = job->workers;
     data->once = once;
-    if (data->context == 0 && data->has_tokens && preset->is_set)
+    if (data->context == 0 && data->has_tokens && preset->type)
         data->context = preset->context;
     choose_files(job, data);
 }
@@ -102,8 +100,8 @@ static pt_status build_graph(pt_job *job) {
         config->loss.kind == PT_CROSS_ENTROPY && !config->loss.own.run &&
         (!job->data.inherited || !pt_data_are_settled(&job->data) || job->dataset.schema.has_pixel_classes);
     const pt_preset_options *preset = &config->model.preset;
-    if (preset->is_set && preset->classes == 0 && pt_preset_classifier(preset->kind))
-        PT_TRY(count_classes(job, pt_preset_classifier(preset->kind)));
+    if (preset->type && preset->classes == 0 && preset->type->classifier)
+        PT_TRY(count_classes(job, preset->type->classifier));
     PT_TRY(pt_job_build_graph(job, &job->model, graph));
     if (job->purpose != PT_TO_TRAIN || graph->values[graph->node_count].needs_gradient)
         return PT_OK;

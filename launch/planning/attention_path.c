@@ -17,7 +17,7 @@ typedef struct {
 } obstacle;
 
 static obstacle find_obstacle(const pt_graph *graph, const pt_device *device) {
-    if (device && device->backend->is_host)
+    if (device && device->backend->is_cpu)
         return (obstacle){{"the fused kernels are for GPUs"}, true};
     if (graph->type == PT_F32)
         return (obstacle){{"the fused kernels need a train.precision of bf16 or fp16"}, true};

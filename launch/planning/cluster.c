@@ -15,7 +15,7 @@ pt_status pt_cluster_open_device(pt_cluster *cluster, pt_precision precision, co
     if (device->multiplies_natively[precision])
         return PT_OK;
     const char *name = pt_precision_names[precision];
-    if (!device->backend->is_host)
+    if (!device->backend->is_cpu)
         return PT_REFUSE("train.precision is %s, which %s, the %s, doesn't have; set it to %s", name,
                          device->name, device->model,
                          precision == PT_PRECISION_BF16 ? "fp16" : "fp32, or to fp16 for speed");

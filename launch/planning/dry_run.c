@@ -10,8 +10,6 @@
 #include "parallel/placement/gpu_assignment.h"
 #include "parallel/planner/planner.h"
 #include "runtime/cpu/cpu.h"
-#include "runtime/cuda/footprint.h"
-#include "runtime/cuda/nvml.h"
 
 #include <math.h>
 #include <string.h>
@@ -31,6 +29,7 @@ static pt_status assume_cpus(pt_dry_run *run) {
     pt_placement *placement = &cluster->placement;
     *placement = (pt_placement){
         &pt_cpu_backend,
+        NULL,
         {.threads = pt_placement_threads(&run->job.config->device, cores.share / cluster->size)},
         &pt_mpi_transport,
         .sharers = cluster->size};
@@ -50,8 +49,8 @@ static pt_status assume_cpus(pt_dry_run *run) {
 
 static void assume_transport(pt_dry_run *run, bool shares_gpus) {
     static const pt_transport nccl = {.name = "nccl"};
-    bool uses_nccl =
-        run->cluster.size > 1 && !shares_gpus && run->job.config->device.transport != PT_TRANSPORT_MPI;
+    bool uses_nccl = run->cluster.size > 1 && run->cluster.placement.platform->collectives && !shares_gpus &&
+                     run->job.config->device.transport != PT_TRANSPORT_MPI;
     run->cluster.placement.transport = uses_nccl ? &nccl : &pt_staged_transport;
 }
 
@@ -80,33 +79,34 @@ static int gpu_of(const pt_dry_run *run, const int64_t *free_bytes, int gpus, in
                           : pt_gpu_choose(free_bytes, gpus, run->cluster.size, rank);
 }
 
-static pt_status assume_gpus(pt_dry_run *run, const pt_gpu_survey *survey) {
+static pt_status assume_gpus(pt_dry_run *run, const pt_gpu_list *list) {
     pt_cluster *cluster = &run->cluster;
     int sharers[PT_MAX_GPUS] = {0};
     int64_t readings[PT_MAX_GPUS] = {0}, free_bytes[PT_MAX_GPUS] = {0}, context;
-    for (int index = 0; index < survey->count; index++) {
-        readings[index] = pt_nvml_usage(&survey->gpus[index]).free_bytes;
-        free_bytes[index] = readings[index] >= 0 ? readings[index] : survey->gpus[index].total_bytes;
+    for (int index = 0; index < list->count; index++) {
+        readings[index] = list->platform->usage(&list->gpus[index]).free_bytes;
+        free_bytes[index] = readings[index] >= 0 ? readings[index] : list->gpus[index].total_bytes;
     }
     for (int rank = 0; rank < cluster->size; rank++) {
-        int index = gpu_of(run, readings, survey->count, rank);
-        if (index >= survey->count)
+        int index = gpu_of(run, readings, list->count, rank);
+        if (index >= list->count)
             return PT_REFUSE("device.ids names GPU %d, but this machine has %s", index,
-                             pt_text_counted(survey->count, "GPU").text);
+                             pt_text_counted(list->count, "GPU").text);
         sharers[index]++;
     }
-    int first = gpu_of(run, readings, survey->count, 0);
-    cluster->placement.backend = pt_gpu_backend();
+    int first = gpu_of(run, readings, list->count, 0);
+    cluster->placement.platform = list->platform;
+    cluster->placement.backend = list->platform->backend();
     cluster->placement.crowding = sharers[first];
     cluster->placement.request = (pt_device_request){.index = first, .threads = 1};
     PT_TRY(open_first_gpu(run, free_bytes[first], &context));
     for (int rank = 0; rank < cluster->size; rank++) {
-        int index = gpu_of(run, readings, survey->count, rank);
+        int index = gpu_of(run, readings, list->count, rank);
         int64_t budget = pt_placement_leave_headroom(cluster->placement.backend, 1,
                                                      free_bytes[index] / pt_max(sharers[index], 1) - context);
-        describe(&cluster->workers[rank], pt_phrase_of("cuda:%d", index).text, survey->gpus[index].name,
-                 budget);
-        cluster->workers[rank].workspace_bytes = pt_cuda_workspace_bytes(survey->gpus[index].major);
+        describe(&cluster->workers[rank], pt_phrase_of("%s:%d", list->platform->name, index).text,
+                 list->gpus[index].name, budget);
+        cluster->workers[rank].workspace_bytes = list->platform->workspace_bytes(list->gpus[index].major);
     }
     assume_transport(run, sharers[first] > 1);
     for (int rank = 0; rank < cluster->size; rank++)
@@ -116,9 +116,11 @@ static pt_status assume_gpus(pt_dry_run *run, const pt_gpu_survey *survey) {
 }
 
 static void assume_absent_gpus(pt_dry_run *run) {
-    for (int rank = 0; rank < run->cluster.size; rank++) {
-        describe(&run->cluster.workers[rank], "cuda", "a GPU that isn't here", INT64_MAX);
-        run->cluster.workers[rank].workspace_bytes = pt_cuda_workspace_bytes(0);
+    pt_cluster *cluster = &run->cluster;
+    const pt_platform *platform = cluster->placement.platform = pt_platform_of(run->job.config->device.type);
+    for (int rank = 0; rank < cluster->size; rank++) {
+        describe(&cluster->workers[rank], platform->name, "a GPU that isn't here", INT64_MAX);
+        cluster->workers[rank].workspace_bytes = platform->workspace_bytes(0);
     }
     assume_transport(run, false);
     run->is_estimate = true;
@@ -129,13 +131,15 @@ static void assume_absent_gpus(pt_dry_run *run) {
 static pt_status assume_profile(pt_dry_run *run, const pt_profile *profile, const pt_listener *listener) {
     pt_cluster *cluster = &run->cluster;
     const pt_profile_device *first = profile->devices;
+    const pt_platform *platform = cluster->placement.platform = first->platform;
     pt_device_type type = run->job.config->device.type;
-    if (type != PT_DEVICE_AUTO && (type == PT_DEVICE_CPU) != first->is_host)
+    if (type != PT_DEVICE_AUTO && (type == PT_DEVICE_CPU) != !platform)
         pt_notify(listener, "device.type has no effect: the profile's devices are %s",
-                  first->is_host ? "CPUs" : "GPUs");
-    if (first->is_host) {
+                  !platform ? "CPUs" : "GPUs");
+    if (!platform) {
         cluster->placement = (pt_placement){
             &pt_cpu_backend,
+            NULL,
             {.threads = (int)(run->job.config->device.threads > 0 ? run->job.config->device.threads
                                                                   : first->threads)},
             &pt_mpi_transport};
@@ -152,12 +156,12 @@ static pt_status assume_profile(pt_dry_run *run, const pt_profile *profile, cons
         on_host = rank > 0 && strcmp(worker->host, worker[-1].host) == 0 ? on_host + 1 : 0;
         shares_a_host |= on_host > 0;
         spans_hosts |= rank > 0 && on_host == 0;
-        describe(worker, device->is_host ? "cpu" : pt_phrase_of("cuda:%d", on_host).text, device->name,
-                 device->memory);
+        describe(worker, !platform ? "cpu" : pt_phrase_of("%s:%d", platform->name, on_host).text,
+                 device->name, device->memory);
         if (profile->is_from_data_sheet)
             worker->budget = pt_cluster_leave_buffers(cluster, run->job.config->layout.mode, worker->budget);
-        worker->threads = device->is_host ? cluster->device.request.threads : 1;
-        worker->workspace_bytes = device->is_host ? 0 : pt_cuda_workspace_bytes(0);
+        worker->threads = !platform ? cluster->device.request.threads : 1;
+        worker->workspace_bytes = !platform ? 0 : platform->workspace_bytes(0);
     }
     pt_cost_model *costs = &cluster->costs;
     PT_TRY(pt_profiling_begin(cluster, &run->job));
@@ -184,15 +188,15 @@ static pt_status assume_workers(pt_dry_run *run, const pt_profile *profile, cons
         gethostname(cluster->workers[rank].host, PT_HOST_NAME_SIZE - 1);
         cluster->workers[rank].threads = 1;
     }
-    pt_gpu_survey survey = {0};
-    if (options->type != PT_DEVICE_CPU && profile->count == 0)
-        pt_gpu_survey_take(&survey);
+    pt_gpu_list list = {0};
+    if (profile->count == 0)
+        pt_gpus_find(options->type, &list);
     run->knows_budgets = true;
     if (profile->count > 0)
         PT_TRY(assume_profile(run, profile, listener));
-    else if (survey.count > 0)
-        PT_TRY(assume_gpus(run, &survey));
-    else if (options->type == PT_DEVICE_CUDA || survey.is_broken)
+    else if (list.count > 0)
+        PT_TRY(assume_gpus(run, &list));
+    else if (options->type >= PT_DEVICE_FIRST_GPU || list.is_broken)
         assume_absent_gpus(run);
     else
         PT_TRY(assume_cpus(run));

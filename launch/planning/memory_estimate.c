@@ -92,7 +92,7 @@ static pt_status assume_the_worst(meta_worker *worker, const pt_batch *batch, in
 
 static pt_status open_meta_worker(meta_worker *worker, const pt_plan *plan, const pt_programs *programs) {
     pt_device *device = &worker->meta.device;
-    pt_meta_target target = {pt_cluster_device(plan->cluster),
+    pt_meta_target target = {pt_cluster_device(plan->cluster), plan->cluster->placement.platform,
                              plan->cluster->workers[worker->world.rank].workspace_bytes,
                              plan->cluster->placement.request.autotunes};
     PT_TRY(pt_meta_device_open(&worker->meta, target));

@@ -171,7 +171,7 @@ static void offer_half_precision(search *search, remedy shorter) {
 
     pt_model_options model = plan->job->model;
     pt_graph graph = {0};
-    bool has_bf16 = !plan->cluster->device.backend || plan->cluster->device.backend->is_host ||
+    bool has_bf16 = !plan->cluster->device.backend || plan->cluster->device.backend->is_cpu ||
                     plan->cluster->device.multiplies_natively[PT_PRECISION_BF16];
     model.precision = has_bf16 ? PT_PRECISION_BF16 : PT_PRECISION_FP16;
     shorter.proposal.graph = &graph;

@@ -20,7 +20,7 @@ static int count_loader_threads(const pt_plan *plan) {
     const int64_t floats_a_thread = 4 * PT_MIB;
     int64_t floats =
         plan->job->train.batch_size / plan->cluster->size * pt_shape_count(plan->job->dataset.shape);
-    bool has_idle_cores = plan->cluster->placement.backend && !plan->cluster->placement.backend->is_host;
+    bool has_idle_cores = plan->cluster->placement.backend && !plan->cluster->placement.backend->is_cpu;
     int64_t wanted = plan->job->dataset.train_set.kind == PT_PHOTO_ROWS ? MOST_LOADER_THREADS
                      : has_idle_cores ? pt_min(1 + floats / floats_a_thread, MOST_LOADER_THREADS)
                                       : 1;

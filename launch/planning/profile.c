@@ -85,12 +85,13 @@ static pt_status read_device(reader *reader, json_t *document, pt_profile_device
                                                  "memory_bandwidth", "launch_seconds", NULL}));
     const json_t *memory = json_object_get(document, "memory"), *type = json_object_get(document, "type");
     const char *name = json_string_value(json_object_get(document, "name"));
-    int is_host = 0;
+    int index = 1;
     if (type)
         PT_TRY_AT(pt_parse_choice(json_is_string(type) ? json_string_value(type) : "",
-                                  (const char *[]){"cuda", "cpu", NULL}, &is_host),
+                                  pt_device_type_names + PT_DEVICE_CPU, &index),
                   "type");
-    *device = (pt_profile_device){.is_host = is_host, .speeds.launch_seconds = USUAL_LAUNCH_SECONDS};
+    *device = (pt_profile_device){.platform = index > 0 ? pt_platform_of(PT_DEVICE_CPU + index) : NULL,
+                                  .speeds.launch_seconds = USUAL_LAUNCH_SECONDS};
     snprintf(device->name, sizeof device->name, "%s",
              name && strlen(name) < sizeof device->name ? name : "unnamed");
     if (!json_is_string(memory) && !json_is_number(memory))
@@ -111,7 +112,7 @@ static pt_status add_devices(reader *reader, json_t *document) {
     int count;
     PT_TRY(read_device(reader, document, &device));
     PT_TRY(read_count(document, "count", &count));
-    if (profile->count > 0 && profile->devices[0].is_host != device.is_host)
+    if (profile->count > 0 && profile->devices[0].platform != device.platform)
         return PT_REFUSE("a job runs on GPUs or on CPUs, never on both");
     if (profile->count + count > MOST_DEVICES)
         return PT_REFUSE("that makes more than %d devices", MOST_DEVICES);
@@ -180,7 +181,8 @@ static pt_status read_file(reader *reader, const char *path) {
 static pt_status fill_from_sheet(pt_profile *profile, const pt_data_sheet *sheet, pt_precision precision) {
     enum { GPUS_IN_A_HOST = 8 };
     const double of_flops = 0.6267, of_bandwidth = 0.7761, of_memory = 0.95, of_link = 0.8;
-    pt_profile_device device = {.threads = 1,
+    pt_profile_device device = {.platform = pt_platform_of(PT_DEVICE_AUTO),
+                                .threads = 1,
                                 .memory = (int64_t)(of_memory * sheet->gibibytes * PT_GIB),
                                 .speeds = {of_flops * 1e12 * sheet->teraflops[precision],
                                            of_bandwidth * 1e12 * sheet->memory_terabytes,
@@ -237,13 +239,14 @@ json_t *pt_profile_document(const pt_cost_model *costs, pt_precision precision,
             json_array_append_new(hosts,
                                   json_pack("{s:O}", "devices", json_object_get(by_name, worker->host)));
         }
-        json_array_append_new(json_object_get(by_name, worker->host),
-                              json_pack("{s:s, s:s, s:i, s:I, s:{s:f}, s:f, s:f}", "type",
-                                        costs->is_host ? "cpu" : "cuda", "name", worker->device_model,
-                                        "threads", worker->threads, "memory",
-                                        (json_int_t)pt_max(worker->budget.bytes, PT_MIB), "flops",
-                                        pt_precision_names[precision], speeds.flops, "memory_bandwidth",
-                                        speeds.bandwidth, "launch_seconds", speeds.launch_seconds));
+        json_array_append_new(
+            json_object_get(by_name, worker->host),
+            json_pack("{s:s, s:s, s:i, s:I, s:{s:f}, s:f, s:f}", "type",
+                      pt_phrase_of("%.*s", (int)strcspn(worker->device, ":"), worker->device).text, "name",
+                      worker->device_model, "threads", worker->threads, "memory",
+                      (json_int_t)pt_max(worker->budget.bytes, PT_MIB), "flops",
+                      pt_precision_names[precision], speeds.flops, "memory_bandwidth", speeds.bandwidth,
+                      "launch_seconds", speeds.launch_seconds));
     }
     json_decref(by_name);
     add_link(document, "within_host", costs->within_host);

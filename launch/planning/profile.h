@@ -8,8 +8,8 @@
 
 typedef struct {
     char name[256];
-    bool is_host;
-    int host; /* its number */
+    const pt_platform *platform; /* NULL for a CPU */
+    int host;                    /* its number */
     int threads;
     int64_t memory; /* that a worker may reserve */
     pt_speeds speeds;

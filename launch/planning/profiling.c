@@ -12,7 +12,7 @@ pt_status pt_profiling_begin(pt_cluster *cluster, const pt_job *job) {
     PT_TRY(pt_cost_model_open(costs, &job->graph, cluster->size, job->train.batch_size));
     for (int rank = 0; rank < costs->worker_count; rank++)
         costs->workers[rank].host = pt_cluster_host(cluster, rank);
-    costs->is_host = cluster->device.backend && cluster->device.backend->is_host;
+    costs->is_cpu = cluster->device.backend && cluster->device.backend->is_cpu;
     return PT_OK;
 }
 
@@ -73,7 +73,7 @@ static pt_status pool_tables(pt_cluster *cluster, pt_world *world, double pace) 
 }
 
 static pt_status measure_links(pt_cluster *cluster, pt_world *world, pt_communicator *communicator) {
-    int64_t most_bytes = cluster->costs.is_host ? 8 * PT_MIB : 64 * PT_MIB;
+    int64_t most_bytes = cluster->costs.is_cpu ? 8 * PT_MIB : 64 * PT_MIB;
     for (int rank = 0; rank < cluster->size; rank++)
         most_bytes = pt_min(
             most_bytes, (cluster->workers[rank].budget.bytes - cluster->workers[rank].workspace_bytes) / 4);
@@ -99,14 +99,14 @@ pt_status pt_profile_workers(pt_cluster *cluster, const pt_job *job, pt_world *w
 pt_status pt_profile_alone(pt_cluster *cluster, const pt_job *job) {
     pt_cost_model *costs = &cluster->costs;
     PT_TRY(pt_profiling_begin(cluster, job));
-    PT_TRY(measure_device(
-        cluster, job, &(pt_world){.size = 1, .timeout = job->config->device.timeout},
-        costs->is_host ? PLANS_MOST_BYTES : pt_min(cluster->workers[0].budget.bytes, PT_GIB), &(double){1}));
+    PT_TRY(measure_device(cluster, job, &(pt_world){.size = 1, .timeout = job->config->device.timeout},
+                          costs->is_cpu ? PLANS_MOST_BYTES : pt_min(cluster->workers[0].budget.bytes, PT_GIB),
+                          &(double){1}));
     costs->concurrency = costs->worker_count / cluster->placement.crowding;
     /* A copy between processes passes over its bytes twice, and their sum half as often again. For GPUs:
      * PCIe 4. */
     double bandwidth = costs->speeds.bandwidth;
     costs->within_host =
-        costs->is_host ? (pt_link){2e-6, bandwidth / 3, bandwidth / 4} : (pt_link){1e-5, 2e10, 2e10};
+        costs->is_cpu ? (pt_link){2e-6, bandwidth / 3, bandwidth / 4} : (pt_link){1e-5, 2e10, 2e10};
     return PT_OK;
 }

@@ -57,7 +57,7 @@ void pt_memory_log_close(pt_memory_log *log) {
 
 static pt_status take_report(pt_session *session, pt_memory_report *report) {
     PT_TRY(pt_memory_report_take(report, &session->cluster.device, PT_AT_PEAK));
-    report->data_bytes = report->is_host ? pt_dataset_resident_bytes(&session->job.dataset) : 0;
+    report->data_bytes = report->has_host_memory ? pt_dataset_resident_bytes(&session->job.dataset) : 0;
     return PT_OK;
 }
 

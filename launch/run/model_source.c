@@ -169,8 +169,7 @@ static pt_status settle(lookup *lookup) {
     lookup->found.has_checkpoint &= lookup->folder != NULL;
     lookup->found.has_tokenizer &= lookup->folder != NULL;
     PT_TRY(pt_world_agree(world, obtain_all(lookup)));
-    bool has_sizes =
-        config->train.init && config->model.preset.is_set && config->model.preset.kind == PT_GPT2;
+    bool has_sizes = config->train.init && config->model.preset.type == &pt_gpt2_preset;
     PT_TRY(
         pt_world_broadcast(world, &has_sizes, sizeof has_sizes, 0)); /* a worker's own config may be stale */
     return has_sizes ? adopt_sizes(lookup) : PT_OK;

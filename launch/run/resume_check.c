@@ -6,22 +6,16 @@
 #include <string.h>
 #include <xxhash.h>
 
-static bool is_among(const char *name, const char *const *names) {
-    while (*names && strcmp(*names, name) != 0)
-        names++;
-    return *names != NULL;
-}
-
 static bool is_recorded(const pt_key *key) {
-    return is_among(key->section, (const char *[]){"data", "model", "train", NULL}) &&
-           !is_among(key->name, (const char *[]){"init", "init_skip", NULL});
+    return key->on_resume != PT_IGNORES_CHANGE && !strstr("parallel device output", key->section);
 }
 
-/* The others only steer the updates to come. */
-static bool is_binding(const char *name) {
-    return strncmp(name, "train.", strlen("train.")) != 0 ||
-           is_among(name + strlen("train."), (const char *[]){"batch_size", "shuffle", "seed", "loss",
-                                                              "optimizer", "momentum", "freeze", NULL});
+/* By "section.key"; NULL for a layer. */
+static const pt_key *key_named(const char *name) {
+    for (const pt_key *key = pt_keys; key < pt_keys + pt_key_count; key++)
+        if (strcmp(pt_phrase_of("%s.%s", key->section, key->name).text, name) == 0)
+            return key;
+    return NULL;
 }
 
 static void write_words(FILE *stream, const pt_words *words) {
@@ -118,14 +112,10 @@ json_t *pt_identity_of(const pt_job *job) {
 }
 
 /* A key that a later release has added changes nothing while it has its default. */
-static bool is_at_default(const pt_config *config, const char *name) {
-    for (const pt_key *key = pt_keys; key < pt_keys + pt_key_count; key++)
-        if (strcmp(pt_phrase_of("%s.%s", key->section, key->name).text, name) == 0) {
-            const char *text = config->settings[key - pt_keys].text;
-            return key->fallback && strcmp(key->section, "model") != 0 &&
-                   (!text || strcmp(text, key->fallback) == 0);
-        }
-    return false;
+static bool is_at_default(const pt_config *config, const pt_key *key) {
+    const char *text = key ? config->settings[key - pt_keys].text : NULL;
+    return key && key->fallback && strcmp(key->section, "model") != 0 &&
+           (!text || strcmp(text, key->fallback) == 0);
 }
 
 static pt_status refuse_change(pt_phrase change) {
@@ -142,23 +132,22 @@ static pt_status compare_value(const char *name, json_t *of_run, json_t *asked, 
                                const pt_listener *listener) {
     const char *before = json_string_value(json_object_get(of_run, name)),
                *now = json_string_value(json_object_get(asked, name));
-    if (before && now ? strcmp(before, now) == 0 : !before && is_at_default(job->config, name))
+    const pt_key *key = key_named(name);
+    if (before && now ? strcmp(before, now) == 0 : !before && is_at_default(job->config, key))
         return PT_OK;
     pt_phrase change = (before && *before == '#') || (now && *now == '#')
                            ? word_other_content(name)
                            : pt_phrase_of("%s was %.200s, and is now %.200s", name,
                                           before ? before : "not set", now ? now : "not set");
-    if (is_binding(name))
+    if (!key || key->on_resume == PT_REFUSES_CHANGE)
         return refuse_change(change);
     pt_notify(listener, "%s", change.text);
     return PT_OK;
 }
 
 static bool is_of_data(const char *name) {
-    for (int i = 0; i < PT_DATA_ARRAYS; i++)
-        if (strcmp(name, pt_phrase_of("data.%s", pt_data_keys[i]).text) == 0)
-            return true;
-    return false;
+    const pt_key *key = key_named(name);
+    return key && key->kind == PT_KEY_PATH;
 }
 
 /* Format 1 also has a hash of the encoding, which a resumed run takes from the checkpoint itself. */

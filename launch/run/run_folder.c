@@ -31,7 +31,7 @@ static const struct {
 /* clang-format on */
 
 static bool is_gpt2(const pt_config *config) {
-    return config->model.preset.is_set && config->model.preset.kind == PT_GPT2;
+    return config->model.preset.type == &pt_gpt2_preset;
 }
 
 /* Whether this run writes the file. */

@@ -157,7 +157,7 @@ pt_status pt_trial_run_all(pt_trial_function *function, pt_world *world, pt_devi
     for (int number = 0, left_over = 0; status == PT_OK && left_over == 0; number++) {
         pt_trial trial = {.device = device, .kernels = device->kernels, .choices = number, .tolerance = 2e-6};
         trial.misaligned = pt_trial_choose(&trial, 2);
-        trial.has_bf16_products = device->backend->is_host || device->multiplies_natively[PT_PRECISION_BF16];
+        trial.has_bf16_products = device->backend->is_cpu || device->multiplies_natively[PT_PRECISION_BF16];
         trial.has_fused_attention = device->can_fuse_attention;
         pt_trial reference = trial;
         reference.is_reference = true;

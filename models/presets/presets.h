@@ -1,16 +1,37 @@
-/* Well-known models, as ordinary layers whose tensors have Hugging Face's or torchvision's names. */
+/* Well-known models, as ordinary layers whose tensors have Hugging Face's or torchvision's names. A new one
+ * is a file beside this, and a name in the list. */
 #pragma once
 
 #include "models/graph.h"
 
+#define PT_FOR_EACH_PRESET(X) X(gpt2) X(resnet18) X(resnet50) X(vgg19)
+
+/* After a failure it adds nothing more, so that the presets read like configs. */
+typedef struct {
+    pt_layer_spec *layers;
+    int count;
+    pt_phrase scope; /* the start of each name */
+    pt_status status;
+} pt_preset_writer;
+
+struct pt_preset {
+    void (*write_layers)(pt_preset_writer *writer, const pt_preset_options *preset);
+    /* Gives a built node its library's names, forms in a file and initial distributions. */
+    void (*dress)(const pt_preset_options *preset, pt_node *node);
+    const char *keys;       /* of [model] that it takes, each between spaces */
+    const char *classifier; /* of images: the last layer's weight, whose rows count the classes */
+    double dropout;         /* the default */
+    bool reads_tokens;
+    const char *optional_prefix; /* that files of the bare model leave out of every name */
+    const char *ignored[2];      /* globs of tensors that its library saves beside the weights */
+};
+
+#define PT_DECLARE_PRESET(name) extern const pt_preset pt_##name##_preset;
+PT_FOR_EACH_PRESET(PT_DECLARE_PRESET)
+extern const pt_preset *const pt_presets[];
+
 /* Fills in the layers, for pt_layer_specs_destroy. */
 pt_status pt_preset_expand(const pt_preset_options *preset, pt_layer_spec **layers, int *count);
-/* Gives the built layers their library's names, forms in a file and initial distributions. */
-void pt_preset_dress(const pt_preset_options *preset, pt_graph *graph);
-
-/* The last layer's weight, whose rows count a vision preset's classes; or NULL. */
-const char *pt_preset_classifier(pt_preset preset);
-/* Files of the bare GPT-2, without its head, leave this out of every name; "" for other models. */
-const char *pt_preset_optional_prefix(pt_preset preset);
-/* Whether libraries save this tensor beside the weights, though it is no part of the model here. */
-bool pt_preset_ignores(pt_preset preset, const char *name);
+/* Returns the layer's whole name. */
+PT_PRINTF(3) const char *pt_preset_add(pt_preset_writer *writer, const char *name, const char *format, ...);
+void pt_parameter_draw(pt_parameter *parameter, pt_distribution distribution, double scale);

@@ -30,15 +30,6 @@ static pt_status post_border(const pt_executor *executor, pt_pending_op *op, int
     return pt_communicator_post(executor->spec.communicator, transfers, count, &op->group);
 }
 
-static pt_status post_to_neighbour(const pt_executor *executor, pt_pending_op *op) {
-    int cut = pt_instruction_cut(op->instruction, executor->spec.layout, executor->stage_index);
-    pt_transfer *transfers;
-    PT_NEW(transfers, pt_executor_pass(executor, op->instruction)->values.count);
-    pt_status status = post_border(executor, op, cut, transfers);
-    free(transfers);
-    return status;
-}
-
 /* The original's stage receives beside its own gradient, to add to it; a copy's stage, over its own. */
 static pt_status post_tied(pt_executor *executor, pt_pending_op *op) {
     const pt_instruction *instruction = op->instruction;
@@ -58,95 +49,89 @@ static pt_status post_tied(pt_executor *executor, pt_pending_op *op) {
     return pt_communicator_post(executor->spec.communicator, &transfer, 1, &op->group);
 }
 
-static pt_status post_scatter(pt_executor *executor, pt_pending_op *op, int64_t batch_rows) {
+static pt_status post_to_stage(pt_executor *executor, pt_pending_op *op) {
+    if (op->instruction->tied)
+        return post_tied(executor, op);
+    int cut = pt_instruction_cut(op->instruction, executor->spec.layout, executor->stage_index);
+    pt_transfer *transfers;
+    PT_NEW(transfers, pt_executor_pass(executor, op->instruction)->values.count);
+    pt_status status = post_border(executor, op, cut, transfers);
+    free(transfers);
+    return status;
+}
+
+static pt_status post_scatter(pt_executor *executor, pt_pending_op *op) {
     pt_pass *pass = pt_executor_pass(executor, op->instruction);
     bool gradients = op->instruction->gradients;
     int value = gradients ? executor->spec.graph->node_count : 0;
     pt_tensor *whole = gradients ? &executor->whole_batch.gradient : &executor->whole_batch.value;
     pt_tensor *part = gradients ? &pt_pass_at(pass, value)->gradient : &pt_pass_at(pass, value)->value;
     PT_TRY(pt_pass_take(pass, value, gradients, part));
-    PT_TRY(pt_scatter(executor->spec.communicator, executor->spec.layout->shares, batch_rows, whole, part,
-                      &op->group));
+    PT_TRY(pt_scatter(executor->spec.communicator, executor->spec.layout->shares, pass->summed_rows, whole,
+                      part, &op->group));
     return hold_until_sent(op, whole);
 }
 
-static pt_status post_gather(pt_executor *executor, pt_pending_op *op, int64_t batch_rows) {
+static pt_status post_gather(pt_executor *executor, pt_pending_op *op) {
     const pt_graph *graph = executor->spec.graph;
     pt_tensor *whole = &executor->whole_batch.value;
-    pt_tensor *part = &pt_pass_at(pt_executor_pass(executor, op->instruction), graph->node_count)->value;
+    pt_pass *pass = pt_executor_pass(executor, op->instruction);
+    pt_tensor *part = &pt_pass_at(pass, graph->node_count)->value;
     if (pt_executor_is_primary(executor))
         PT_TRY_AT(pt_tensor_take(executor->device, graph->type,
-                                 pt_shape_of_batch(batch_rows, pt_graph_output(graph)),
+                                 pt_shape_of_batch(pass->summed_rows, pt_graph_output(graph)),
                                  (pt_label){PT_FOR_ACTIVATIONS, "the whole batch's outputs"}, whole),
                   "the whole batch's outputs");
-    PT_TRY(pt_gather(executor->spec.communicator, executor->spec.layout->shares, batch_rows, part, whole,
-                     &op->group));
+    PT_TRY(pt_gather(executor->spec.communicator, executor->spec.layout->shares, pass->summed_rows, part,
+                     whole, &op->group));
     return hold_until_sent(op, part);
 }
 
-static pt_transfer collective_of(const pt_executor *executor, const pt_instruction *instruction) {
-    const pt_stage *stage = &executor->stage;
-    if (instruction->operation == PT_REDUCE_BN_STATS)
-        return (pt_transfer){.kind = PT_TRANSFER_ALL_REDUCE,
-                             .dim = PT_MESH_DATA,
-                             .data = executor->sums.data,
-                             .count = pt_tensor_count(&executor->sums),
-                             .type = PT_F64};
-    if (instruction->operation == PT_REDUCE_NORM)
-        return (pt_transfer){.kind = PT_TRANSFER_ALL_REDUCE,
-                             .dim = instruction->dim,
-                             .data = pt_optimizer_squared_norm(&executor->optimizer),
-                             .count = 1,
-                             .type = PT_F64};
-    pt_range elements = stage->flat.buckets[instruction->bucket].elements;
-    pt_transfer transfer = {.dim = PT_MESH_DATA, .count = elements.count, .type = PT_F32};
-    if (instruction->operation == PT_ALL_GATHER_PARAMS) {
-        transfer.kind = PT_TRANSFER_ALL_GATHER;
-        transfer.data = pt_tensor_rows(&stage->weights, elements).data;
-    } else {
-        transfer.kind = executor->spec.layout->sharding == PT_SHARD_NONE ? PT_TRANSFER_ALL_REDUCE
-                                                                         : PT_TRANSFER_REDUCE_SCATTER;
-        transfer.data = stage->bucket_gradients[instruction->bucket].data;
-    }
-    return transfer;
-}
-
-pt_status pt_executor_post(pt_executor *executor, const pt_instruction *instruction,
-                           const pt_step_buffers *buffers) {
-    pt_pending_op *op = &executor->pending_ops[instruction->group];
-    op->instruction = instruction;
-    if (instruction->tied)
-        return post_tied(executor, op);
-    if (instruction->operation == PT_SEND || instruction->operation == PT_RECEIVE)
-        return post_to_neighbour(executor, op);
-    if (instruction->operation == PT_SCATTER)
-        return post_scatter(executor, op, buffers->batch.places.count);
-    if (instruction->operation == PT_GATHER)
-        return post_gather(executor, op, buffers->batch.places.count);
-    pt_transfer transfer = collective_of(executor, instruction);
+static pt_status post_collective(pt_executor *executor, pt_pending_op *op, pt_transfer_kind kind,
+                                 pt_tensor tensor) {
+    pt_transfer transfer = pt_transfer_of(kind, 0, &tensor);
+    transfer.dim = op->instruction->dim;
     return pt_communicator_post(executor->spec.communicator, &transfer, 1, &op->group);
 }
 
+static pt_status post_bn_stats(pt_executor *executor, pt_pending_op *op) {
+    return post_collective(executor, op, PT_TRANSFER_ALL_REDUCE, executor->sums);
+}
+
+static pt_status post_norm(pt_executor *executor, pt_pending_op *op) {
+    return post_collective(executor, op, PT_TRANSFER_ALL_REDUCE,
+                           (pt_tensor){pt_optimizer_squared_norm(&executor->optimizer), PT_SHAPE(1), PT_F64});
+}
+
+static pt_status post_reduce_grads(pt_executor *executor, pt_pending_op *op) {
+    bool is_sharded = executor->spec.layout->sharding != PT_SHARD_NONE;
+    return post_collective(executor, op, is_sharded ? PT_TRANSFER_REDUCE_SCATTER : PT_TRANSFER_ALL_REDUCE,
+                           executor->stage.bucket_gradients[op->instruction->bucket]);
+}
+
+static pt_status post_all_gather(pt_executor *executor, pt_pending_op *op) {
+    pt_range elements = executor->stage.flat.buckets[op->instruction->bucket].elements;
+    return post_collective(executor, op, PT_TRANSFER_ALL_GATHER,
+                           pt_tensor_rows(&executor->stage.weights, elements));
+}
+
+#define ROW(name, check, post, time, awaited) [PT_##name] = {post_##post, awaited},
+
+static const struct {
+    pt_status (*post)(pt_executor *executor, pt_pending_op *op);
+    const char *awaited;
+} instructions[] = {PT_FOR_EACH_TRANSFER_INSTRUCTION(ROW)};
+
+pt_status pt_executor_post(pt_executor *executor, const pt_instruction *instruction) {
+    executor->pending_ops[instruction->group].instruction = instruction;
+    return instructions[instruction->operation].post(executor, &executor->pending_ops[instruction->group]);
+}
+
 const char *pt_transfer_awaited_thing(const pt_instruction *transfer) {
-    if (transfer->tied)
-        return "the gradient of a tied weight";
-    switch (transfer->operation) {
-    case PT_SCATTER:
-        return "the primary's scatter";
-    case PT_GATHER:
-        return "the primary's gather";
-    case PT_REDUCE_GRADS:
-        return "the other replicas' gradients";
-    case PT_REDUCE_BN_STATS:
-        return "the other replicas' batch-norm sums";
-    case PT_REDUCE_NORM:
-        return "the other workers' gradient norms";
-    case PT_ALL_GATHER_PARAMS:
-        return "the other replicas' weights";
-    default:
-        return (transfer->operation == PT_SEND) == transfer->gradients ? "the stage before this one"
-                                                                       : "the stage after this one";
-    }
+    const char *awaited =
+        transfer->tied ? "the gradient of a tied weight" : instructions[transfer->operation].awaited;
+    bool is_backward = (transfer->operation == PT_SEND) == transfer->gradients;
+    return awaited ? awaited : is_backward ? "the stage before this one" : "the stage after this one";
 }
 
 /* A GPU's events can't tell a transfer from the wait for its peer. Replicas do the same work, so a wait among

@@ -11,7 +11,7 @@ pt_status pt_executor_open(pt_executor *executor, const pt_executor_spec *spec) 
                               .device = device,
                               .stage_index = pt_mesh_stage(layout->mesh, world->rank),
                               .replica = pt_mesh_replica(layout->mesh, world->rank),
-                              .depth = device->backend->is_host ? 1 : PT_MAX_STEPS_IN_FLIGHT};
+                              .depth = device->backend->is_synchronous ? 1 : PT_MAX_STEPS_IN_FLIGHT};
     world->locate = pt_executor_locate;
     world->locate_context = executor;
     int groups = spec->programs->inference.stages[executor->stage_index].group_count;
@@ -121,8 +121,9 @@ static pt_status account(pt_executor *executor, pt_step_buffers *buffers, double
         pt_layout_replica_rows(executor->spec.layout, buffers->batch.places.count, executor->replica);
     times->batch_wait_seconds += buffers->batch_wait_seconds;
     times->compute_seconds += seconds[PT_COMPUTING];
-    times->communication_seconds +=
-        executor->device->backend->is_host ? buffers->host_communication_seconds : seconds[PT_COMMUNICATING];
+    times->communication_seconds += executor->device->backend->is_synchronous
+                                        ? buffers->host_communication_seconds
+                                        : seconds[PT_COMMUNICATING];
     return PT_OK;
 }
 

@@ -1,5 +1,5 @@
-/* The executor's parts: interpreter.c runs the instructions that compute, postings.c those that move data,
- * and whereabouts.c tells where a stalled step stands. */
+/* The executor's parts: interpreter.c runs the instructions that compute, comm_ops.c those that move data,
+ * and stall_location.c tells where a stalled step stands. */
 #pragma once
 
 #include "parallel/executor/state.h"
@@ -9,8 +9,7 @@ pt_status pt_executor_interpret(pt_executor *executor, const pt_program *program
 pt_pass *pt_executor_pass(const pt_executor *executor, const pt_instruction *instruction);
 bool pt_executor_is_primary(const pt_executor *executor);
 
-pt_status pt_executor_post(pt_executor *executor, const pt_instruction *instruction,
-                           const pt_step_buffers *buffers);
+pt_status pt_executor_post(pt_executor *executor, const pt_instruction *instruction);
 pt_status pt_executor_wait(pt_executor *executor, int group, pt_step_buffers *buffers);
 const char *pt_transfer_awaited_thing(const pt_instruction *transfer);
 

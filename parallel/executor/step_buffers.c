@@ -13,7 +13,7 @@ static pt_status open_inputs(pt_step_buffers *buffers, const pt_dataset *dataset
                              int micro_batches) {
     pt_type type = dataset->has_tokens ? PT_I64 : PT_F32;
     int64_t row_bytes = pt_shape_count(dataset->shape) * pt_type_size(type);
-    if (!buffers->device->backend->is_host && row_bytes % INPUT_ALIGNMENT != 0)
+    if (!buffers->device->backend->has_host_memory && row_bytes % INPUT_ALIGNMENT != 0)
         rows += pt_divide_up((micro_batches - 1) * (int64_t)INPUT_ALIGNMENT, row_bytes);
     return pt_mirror_open(&buffers->inputs, buffers->device, type, pt_shape_of_batch(rows, dataset->shape),
                           (pt_label){PT_FOR_BATCHES, "inputs"});
@@ -55,7 +55,7 @@ static pt_status load_inputs(pt_step_buffers *buffers, int64_t rows, pt_tensor *
     pt_range place = {buffers->loaded_inputs, rows};
     buffers->loaded_inputs += rows;
     *inputs = pt_tensor_rows(&buffers->inputs.tensor, place);
-    if (device->backend->is_host)
+    if (device->backend->has_host_memory)
         return PT_OK;
     int64_t start = place.first > 0 ? pt_round_up(buffers->end_of_inputs, INPUT_ALIGNMENT) : 0;
     buffers->end_of_inputs = start + pt_tensor_bytes(inputs);

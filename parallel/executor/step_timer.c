@@ -63,7 +63,7 @@ static pt_status date_by(pt_step_timer *timer, pt_world *world, pt_device *devic
 }
 
 pt_status pt_step_timer_date(pt_step_timer *timer, pt_world *world, pt_device *device) {
-    if (device->backend->is_host)
+    if (device->backend->is_synchronous)
         return PT_OK; /* which works as it queues */
     pt_event *anchor;
     PT_TRY(device->backend->create_event(device, true, &anchor));

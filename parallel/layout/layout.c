@@ -82,9 +82,8 @@ static pt_status check_primary(const pt_layout_options *options) {
 }
 
 int pt_layout_chunks(const pt_layout_options *options, int stages) {
-    if (options->schedule != PT_SCHEDULE_INTERLEAVED || stages == 1)
-        return 1;
-    return options->chunks > 0 ? (int)options->chunks : 2;
+    int fixed = stages == 1 ? 1 : pt_schedules[options->schedule].chunks;
+    return fixed > 0 ? fixed : options->chunks > 0 ? (int)options->chunks : 2;
 }
 
 /* One stage has no wait to fill, and another order would only hold more memory. */
@@ -94,7 +93,7 @@ static void choose_schedule(pt_layout *layout, const pt_layout_options *options,
     layout->chunks = pt_layout_chunks(options, layout->mesh.stages);
     if (layout->schedule != options->schedule)
         pt_notify(listener, "parallel.schedule has no effect with one stage");
-    if (options->chunks > 0 && options->schedule != PT_SCHEDULE_INTERLEAVED)
+    if (options->chunks > 0 && pt_schedules[options->schedule].chunks > 0)
         pt_notify(listener, "parallel.chunks has no effect: it is for parallel.schedule = interleaved");
 }
 

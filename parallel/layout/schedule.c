@@ -1,5 +1,8 @@
 #include "parallel/layout/schedule.h"
 
+#define TRAITS(name, text, order, ...) {__VA_ARGS__},
+const pt_schedule_traits pt_schedules[] = {PT_FOR_EACH_SCHEDULE(TRAITS)};
+
 /* Micro-batches pass through a stage's chunks in rounds. A round of fewer than the stages would leave the
  * first stage waiting for it to come round, so the odd ones are spread over the others. */
 static int count_rounds(pt_pipeline pipeline) {
@@ -23,15 +26,15 @@ static pt_task nth_task(pt_pipeline pipeline, pt_task_kind kind, int index) {
                      kind == PT_TASK_FORWARD ? chunk : pipeline.chunks - 1 - chunk};
 }
 
-/* Every schedule runs some forwards, alternates, and finishes the backwards. GPipe leads with all forwards,
+/* It runs some forwards, alternates, and finishes the backwards. GPipe leads with all forwards,
  * and the others with just enough to fill the pipeline after this stage. Zero bubble (ZB-H1 in its paper)
  * also lets the weight gradients lag, by as many micro-batches as this stage holds fewer than the first. */
-int pt_schedule_order(pt_pipeline pipeline, int stage, bool forward_only, pt_task *tasks) {
+static int alternate(pt_pipeline pipeline, int stage, bool forward_only, pt_task *tasks) {
     int total = pipeline.micro_batches * pipeline.chunks, count = 0;
-    int lead = pipeline.schedule == PT_SCHEDULE_GPIPE || forward_only
+    int lead = pt_schedules[pipeline.schedule].runs_forwards_first || forward_only
                    ? total
                    : (pipeline.chunks - 1) * (int)round_of(pipeline, 0).count + pipeline.stages - stage;
-    int lag = pipeline.schedule == PT_SCHEDULE_ZERO_BUBBLE ? stage : 0;
+    int lag = pt_schedules[pipeline.schedule].defers_weights ? stage : 0;
     for (int turn = -lead; turn < (forward_only ? 0 : total + lag); turn++) {
         if (turn >= 0 && turn < total)
             tasks[count++] = nth_task(pipeline, PT_TASK_BACKWARD, turn);
@@ -41,4 +44,11 @@ int pt_schedule_order(pt_pipeline pipeline, int stage, bool forward_only, pt_tas
             tasks[count++] = nth_task(pipeline, PT_TASK_FORWARD, turn + lead);
     }
     return count;
+}
+
+#define ORDER(name, text, order, ...) order,
+
+int pt_schedule_order(pt_pipeline pipeline, int stage, bool forward_only, pt_task *tasks) {
+    static int (*const orders[])(pt_pipeline, int, bool, pt_task *) = {PT_FOR_EACH_SCHEDULE(ORDER)};
+    return orders[pipeline.schedule](pipeline, stage, forward_only, tasks);
 }

@@ -3,12 +3,25 @@
 
 #include "runtime/base/basics.h"
 
-typedef enum {
-    PT_SCHEDULE_1F1B,
-    PT_SCHEDULE_GPIPE,
-    PT_SCHEDULE_INTERLEAVED,
-    PT_SCHEDULE_ZERO_BUBBLE
-} pt_schedule;
+/* clang-format off */
+/* A row has a schedule's name in a config, its order in schedule.c, and its traits. */
+#define PT_FOR_EACH_SCHEDULE(X) \
+    X(1F1B,          "1f1b",          alternate, .chunks = 1) \
+    X(GPIPE,         "gpipe",         alternate, .chunks = 1, .runs_forwards_first = true) \
+    X(ZERO_BUBBLE,   "zero_bubble",   alternate, .chunks = 1, .defers_weights = true) \
+    X(INTERLEAVED,   "interleaved",   alternate, .chunks = 0)
+
+#define PT_SCHEDULE(name, ...) PT_SCHEDULE_##name,
+typedef enum { PT_FOR_EACH_SCHEDULE(PT_SCHEDULE) PT_SCHEDULE_COUNT } pt_schedule;
+/* clang-format on */
+
+typedef struct {
+    int chunks;               /* on each stage; 0: parallel.chunks */
+    bool runs_forwards_first; /* which is never faster, so the planner passes it over */
+    bool defers_weights;      /* all their gradients wait for a task of their own */
+} pt_schedule_traits;
+
+extern const pt_schedule_traits pt_schedules[PT_SCHEDULE_COUNT];
 
 typedef struct {
     pt_schedule schedule;

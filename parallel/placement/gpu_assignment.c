@@ -1,7 +1,6 @@
 #include "parallel/placement/gpu_assignment.h"
 
 #include "parallel/comm/nccl/transport.h"
-#include "runtime/cuda/nvml.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -19,7 +18,7 @@ typedef struct {
 
 typedef struct {
     pt_world *world;
-    const pt_gpu_survey *survey;
+    const pt_gpu_list *list;
     const pt_device_options *options;
     claim own, *all;
 } meeting;
@@ -32,16 +31,17 @@ static void describe_view(meeting *meeting) {
     claim *own = &meeting->own;
     memcpy(own->host, meeting->world->host, sizeof own->host);
     own->view = XXH64(own->host, sizeof own->host, 0);
-    for (int index = 0; index < meeting->survey->count; index++) {
-        const pt_gpu *gpu = &meeting->survey->gpus[index];
+    for (int index = 0; index < meeting->list->count; index++) {
+        const pt_gpu *gpu = &meeting->list->gpus[index];
         own->view = XXH64(gpu->uuid, strlen(gpu->uuid), own->view);
-        own->free_bytes[index] = meeting->survey->count > 1 ? pt_nvml_usage(gpu).free_bytes : -1;
+        own->free_bytes[index] =
+            meeting->list->count > 1 ? meeting->list->platform->usage(gpu).free_bytes : -1;
     }
 }
 
 static pt_status choose_by_id(const meeting *meeting, int *index) {
     const pt_reals *ids = &meeting->options->ids;
-    int count = meeting->survey->count;
+    int count = meeting->list->count;
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     for (int i = 0; i < ids->count; i++)
         if (ids->items[i] >= count)
@@ -77,7 +77,7 @@ static int choose_by_rank(const meeting *meeting) {
             rivals++;
             place += rank < meeting->world->rank;
         }
-    return pt_gpu_choose(first->free_bytes, meeting->survey->count, rivals, place);
+    return pt_gpu_choose(first->free_bytes, meeting->list->count, rivals, place);
 }
 
 static bool on_same_gpu(const claim *a, const claim *b) {
@@ -116,8 +116,9 @@ static findings review_claims(const meeting *meeting) {
                     other, claim->host);
         found.gpus += first == rank;
         if (first == rank && users > 1)
-            found.shared = pt_phrase_of("workers %.200s would share cuda:%d on %s (%.100s)", workers.text,
-                                        claim->index, claim->host, claim->gpu.name);
+            found.shared =
+                pt_phrase_of("workers %.200s would share %s:%d on %s (%.100s)", workers.text,
+                             meeting->list->platform->name, claim->index, claim->host, claim->gpu.name);
         if (first == rank && users > 1 && claim->gpu.is_exclusive)
             found.exclusive = found.shared;
         if (claim->nccl_trouble.text[0])
@@ -172,11 +173,12 @@ static pt_status hold_meeting(meeting *meeting, const pt_listener *listener, pt_
     own->index = choose_by_rank(meeting);
     PT_TRY(pt_world_agree(world, options->ids.count > 0 ? choose_by_id(meeting, &own->index) : PT_OK));
     placement->request.index = own->index;
-    own->gpu = meeting->survey->gpus[own->index];
+    own->gpu = meeting->list->gpus[own->index];
 
     const pt_transport *nccl = NULL;
-    bool wants_nccl = options->transport == PT_TRANSPORT_NCCL ||
-                      (options->transport == PT_TRANSPORT_AUTO && world->size > 1);
+    bool wants_nccl =
+        options->transport == PT_TRANSPORT_NCCL ||
+        (options->transport == PT_TRANSPORT_AUTO && world->size > 1 && meeting->list->platform->collectives);
     if (wants_nccl && pt_nccl_find(&nccl, &(pt_phrase){""}) != PT_OK)
         own->nccl_trouble = pt_phrase_of("%s", pt_error_message());
     PT_TRY(exchange_claims(meeting));
@@ -185,9 +187,9 @@ static pt_status hold_meeting(meeting *meeting, const pt_listener *listener, pt_
     return pt_world_agree(world, choose_transport(meeting, listener, nccl, placement));
 }
 
-pt_status pt_gpu_assign(pt_placement *placement, pt_world *world, const pt_gpu_survey *survey,
+pt_status pt_gpu_assign(pt_placement *placement, pt_world *world, const pt_gpu_list *list,
                         const pt_device_options *options, const pt_listener *listener) {
-    meeting meeting = {.world = world, .survey = survey, .options = options};
+    meeting meeting = {.world = world, .list = list, .options = options};
     PT_NEW(meeting.all, world->size);
     pt_status status = hold_meeting(&meeting, listener, placement);
     free(meeting.all);

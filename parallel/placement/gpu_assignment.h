@@ -3,11 +3,10 @@
 #pragma once
 
 #include "parallel/placement/options.h"
-#include "runtime/cuda/gpu.h"
 
-/* Every worker has at least one GPU in its survey, and calls this; all get the same status. It sets the
+/* Every worker has at least one GPU in its list, and calls this; all get the same status. It sets the
  * placement's device index and transport. */
-pt_status pt_gpu_assign(pt_placement *placement, pt_world *world, const pt_gpu_survey *survey,
+pt_status pt_gpu_assign(pt_placement *placement, pt_world *world, const pt_gpu_list *list,
                         const pt_device_options *options, const pt_listener *listener);
 
 /* The GPU for one of `rivals` workers. They divide the GPUs in their order; if there are more than they need,

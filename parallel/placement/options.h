@@ -3,8 +3,8 @@
 
 #include "parallel/comm/communicator.h"
 #include "runtime/base/notice.h"
+#include "runtime/device/platform.h"
 
-typedef enum { PT_DEVICE_AUTO, PT_DEVICE_CPU, PT_DEVICE_CUDA } pt_device_type;
 typedef enum { PT_TRANSPORT_AUTO, PT_TRANSPORT_NCCL, PT_TRANSPORT_MPI } pt_transport_choice;
 
 typedef enum { PT_ATTENTION_AUTO, PT_ATTENTION_FUSED, PT_ATTENTION_PLAIN } pt_attention_choice;
@@ -22,6 +22,7 @@ typedef struct {
 
 typedef struct {
     const pt_backend *backend;
+    const pt_platform *platform; /* NULL on the CPU */
     pt_device_request request;
     const pt_transport *transport;
     const pt_transport *fallback; /* should that fail to connect; or NULL */

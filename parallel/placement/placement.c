@@ -13,14 +13,14 @@ int pt_placement_threads(const pt_device_options *options, double cores) {
 }
 
 /* A job runs on GPUs or on CPUs, never on both. */
-static pt_status check_survey(const pt_gpu_survey *survey, const pt_device_options *options,
-                              bool others_have_gpus) {
-    const char *reason = survey->absence.text;
-    if (survey->count > 0)
+static pt_status check_gpus(const pt_gpu_list *list, const pt_device_options *options,
+                            bool others_have_gpus) {
+    const char *reason = list->absence.text;
+    if (list->count > 0)
         return PT_OK;
-    if (options->type == PT_DEVICE_CUDA)
-        return PT_REFUSE("device.type is cuda, but %s", reason);
-    if (survey->is_broken)
+    if (options->type >= PT_DEVICE_FIRST_GPU)
+        return PT_REFUSE("device.type is %s, but %s", list->platform->name, reason);
+    if (list->is_broken)
         return PT_REFUSE("%s. To train on the CPU instead, set device.type = cpu", reason);
     if (others_have_gpus)
         return PT_REFUSE(
@@ -33,21 +33,21 @@ static pt_status check_survey(const pt_gpu_survey *survey, const pt_device_optio
 
 static pt_status choose_device(pt_placement *placement, pt_world *world, const pt_device_options *options,
                                const pt_listener *listener) {
-    pt_gpu_survey survey = {.absence = {"device.type is cpu"}};
-    if (options->type != PT_DEVICE_CPU)
-        pt_gpu_survey_take(&survey);
-    double workers_with_gpus = survey.count > 0;
+    pt_gpu_list list;
+    pt_gpus_find(options->type, &list);
+    double workers_with_gpus = list.count > 0;
     PT_TRY(pt_world_all_reduce(world, &workers_with_gpus, 1));
-    PT_TRY(pt_world_agree(world, check_survey(&survey, options, workers_with_gpus > 0)));
-    if (survey.count > 0) {
-        placement->backend = pt_gpu_backend();
-        return pt_gpu_assign(placement, world, &survey, options, listener);
+    PT_TRY(pt_world_agree(world, check_gpus(&list, options, workers_with_gpus > 0)));
+    if (list.count > 0) {
+        placement->platform = list.platform;
+        placement->backend = list.platform->backend();
+        return pt_gpu_assign(placement, world, &list, options, listener);
     }
     placement->backend = &pt_cpu_backend;
     placement->sharers = world->local_size;
     placement->transport = &pt_mpi_transport;
     if (options->type == PT_DEVICE_AUTO)
-        pt_notify(listener, "using the CPU: %s", survey.absence.text);
+        pt_notify(listener, "using the CPU: %s", list.absence.text);
     if (options->ids.count > 0)
         pt_notify(listener, "device.ids has no effect on the CPU");
     return PT_OK;
@@ -61,13 +61,13 @@ pt_status pt_placement_choose(pt_placement *placement, pt_world *world, const pt
     PT_TRY(pt_cores_divide(world, &cores));
     PT_TRY(pt_world_agree(world, pt_placement_memory_limit(options, world, &placement->memory_limit)));
     PT_TRY(choose_device(placement, world, options, listener));
-    bool is_host = placement->backend->is_host;
+    bool is_cpu = placement->backend->is_cpu;
     placement->cores = (int)fmax(cores.share, 1);
     placement->request.threads =
-        is_host ? pt_placement_threads(options, cores.share) : 1; /* one thread feeds a GPU */
+        is_cpu ? pt_placement_threads(options, cores.share) : 1; /* one thread feeds a GPU */
     placement->request.shares_cores = world->shares_cores = placement->request.threads > cores.share;
-    placement->crowding = is_host ? fmax(placement->request.threads / cores.share, 1) : placement->sharers;
-    if (is_host && world->shares_cores && world->local_size > 1) {
+    placement->crowding = is_cpu ? fmax(placement->request.threads / cores.share, 1) : placement->sharers;
+    if (is_cpu && world->shares_cores && world->local_size > 1) {
         placement->sharing = pt_phrase_of("%d workers share %s", world->local_size,
                                           pt_text_counted(cores.host_cores, "core").text);
         pt_notify(listener, "%s, so they take turns: this shows the layout, not its speed",
@@ -75,9 +75,9 @@ pt_status pt_placement_choose(pt_placement *placement, pt_world *world, const pt
     }
     placement->request.autotunes = options->autotune;
     placement->request.deadline = pt_world_watchdog_deadline(world);
-    if (is_host && options->autotune)
+    if (is_cpu && options->autotune)
         pt_notify(listener, "device.autotune has no effect on the CPU");
-    if (!is_host && options->threads > 1)
+    if (!is_cpu && options->threads > 1)
         pt_notify(listener, "device.threads has no effect on a GPU");
     return PT_OK;
 }
@@ -97,13 +97,12 @@ pt_status pt_placement_connect(pt_placement *placement, pt_communicator *communi
 }
 
 int pt_placement_default_workers(const pt_device_options *options, int fewest) {
-    pt_gpu_survey survey = {0};
-    if (options->type != PT_DEVICE_CPU)
-        pt_gpu_survey_take(&survey);
-    if (survey.count == 0)
+    pt_gpu_list list;
+    pt_gpus_find(options->type, &list);
+    if (list.count == 0)
         return fewest;
-    int gpus = options->ids.count > 0 ? options->ids.count : survey.count;
-    bool may_share = !survey.gpus[0].is_exclusive && options->transport != PT_TRANSPORT_NCCL;
+    int gpus = options->ids.count > 0 ? options->ids.count : list.count;
+    bool may_share = !list.gpus[0].is_exclusive && options->transport != PT_TRANSPORT_NCCL;
     return may_share ? (int)pt_max(gpus, fewest) : gpus;
 }
 
@@ -118,7 +117,7 @@ pt_status pt_placement_memory_limit(const pt_device_options *options, const pt_w
 }
 
 int64_t pt_placement_leave_headroom(const pt_backend *backend, int threads, int64_t free_bytes) {
-    if (backend->is_host)
+    if (backend->is_cpu)
         return free_bytes - (32 + 32 * (int64_t)threads) * PT_MIB;
     return free_bytes - (free_bytes > PT_GIB ? 256 * PT_MIB : 0);
 }
@@ -132,7 +131,7 @@ pt_status pt_placement_measure_budget(const pt_placement *placement, pt_device *
     share = pt_placement_leave_headroom(device->backend, device->request.threads,
                                         usage.most_for_one > 0 ? pt_min(share, usage.most_for_one) : share);
     int64_t held = device->allocator.counters.reserved;
-    budget->is_limit = limit > 0 && (device->backend->is_host || limit <= held + usage.free_bytes);
+    budget->is_limit = limit > 0 && (device->backend->is_cpu || limit <= held + usage.free_bytes);
     budget->bytes = budget->is_limit ? limit : pt_max(held + share, 1);
     return PT_OK;
 }

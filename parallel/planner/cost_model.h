@@ -32,7 +32,7 @@ typedef struct {
     const pt_graph *graph;
     pt_worker_speed *workers;
     int worker_count;
-    bool is_host;       /* so transfers and loading take a worker's own time */
+    bool is_cpu;        /* so transfers and loading take a worker's own time */
     double concurrency; /* how many workers can run at once */
     pt_link within_host, between_hosts;
     pt_speeds speeds;                   /* of the table's device */

@@ -126,18 +126,18 @@ static pt_status add_micro_batches(search *search, pt_layout_options options, pt
 }
 
 static pt_status add_mesh(search *search, pt_mesh mesh) {
-    static const pt_schedule schedules[] = {PT_SCHEDULE_1F1B, PT_SCHEDULE_ZERO_BUBBLE,
-                                            PT_SCHEDULE_INTERLEAVED}; /* GPipe is never faster */
     const pt_layout_options *given = search->planner->given;
     pt_layout_options options = *given;
     options.mode = mesh.stages == 1 ? PT_MODE_DATA : mesh.replicas == 1 ? PT_MODE_MODEL : PT_MODE_HYBRID;
     options.stages = options.mode == PT_MODE_HYBRID ? mesh.stages : 0;
     int schedule_count =
-        given->is_set.schedule || mesh.stages == 1 || !search->trains ? 1 : PT_LENGTH(schedules);
+        given->is_set.schedule || mesh.stages == 1 || !search->trains ? 1 : PT_SCHEDULE_COUNT;
     bool may_shard = !given->is_set.sharding && mesh.replicas > 1 && search->trains;
     for (int i = 0; i < schedule_count; i++)
-        for (int shards = 0; shards <= (may_shard ? PT_SHARD_GRADIENTS : 0); shards++) {
-            options.schedule = given->is_set.schedule ? given->schedule : schedules[i];
+        for (int shards = 0;
+             shards <= (may_shard ? PT_SHARD_GRADIENTS : 0) && !pt_schedules[i].runs_forwards_first;
+             shards++) {
+            options.schedule = given->is_set.schedule ? given->schedule : (pt_schedule)i;
             options.sharding = may_shard ? (pt_sharding)shards : given->sharding;
             if (given->split.count == 0 ||
                 given->split.count == mesh.stages * pt_layout_chunks(&options, mesh.stages) - 1)

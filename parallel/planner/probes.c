@@ -74,13 +74,13 @@ static pt_status add(const probe *probe) {
 }
 
 pt_status pt_probe_speeds(const pt_stopwatch *watch, pt_type type, pt_speeds *speeds) {
-    bool is_host = watch->device->backend->is_host;
+    bool is_cpu = watch->device->backend->is_cpu;
     probe product = {watch, multiply, type, 3, PT_KIB}, sum = {watch, add, PT_F32, 3, PT_KIB},
           nothing = {watch, add, PT_F32, 3, 1};
     double seconds;
-    PT_TRY(grow(&product, is_host ? 4 * PT_MIB : 64 * PT_MIB, &seconds));
+    PT_TRY(grow(&product, is_cpu ? 4 * PT_MIB : 64 * PT_MIB, &seconds));
     speeds->flops = 2 * pow((double)product.elements, 1.5) / seconds;
-    PT_TRY(grow(&sum, is_host ? 4 * PT_MIB : 64 * PT_MIB, &seconds));
+    PT_TRY(grow(&sum, is_cpu ? 4 * PT_MIB : 64 * PT_MIB, &seconds));
     speeds->bandwidth = 3.0 * sizeof(float) * (double)sum.elements / seconds;
     return grow(&nothing, 1, &speeds->launch_seconds);
 }
@@ -112,7 +112,7 @@ static pt_status sum_squares(const probe *probe) {
 pt_status pt_probe_update(const pt_stopwatch *watch, const pt_optimizer_options *options, int64_t elements,
                           double *update_seconds, double *norm_seconds) {
     int64_t most =
-        pt_min(pt_max(elements, PT_KIB), watch->device->backend->is_host ? 4 * PT_MIB : 64 * PT_MIB);
+        pt_min(pt_max(elements, PT_KIB), watch->device->backend->is_cpu ? 4 * PT_MIB : 64 * PT_MIB);
     probe updates = {watch, update, PT_F32, 2 + pt_optimizer_moment_count(options), PT_KIB, options},
           norms = {watch, sum_squares, PT_F32, 1, PT_KIB};
     PT_TRY(grow(&updates, most, update_seconds));
@@ -133,7 +133,7 @@ static pt_status exchange(pt_communicator *communicator, int peer, const pt_tens
             (rank == 0) == (way == 0) ? PT_TRANSFER_SEND : PT_TRANSFER_RECEIVE, peer - rank, floats);
         PT_TRY(pt_communicator_run(communicator, &one_way, 1, "a measurement"));
     }
-    return communicator->device->backend->is_host
+    return communicator->device->backend->is_synchronous
                ? PT_OK
                : pt_host_await_compute(communicator->world, communicator->device, "a measurement");
 }

@@ -84,131 +84,169 @@ static double border_bytes(const predictor *predictor, int cut, bool gradients) 
     return *bytes;
 }
 
-static double shard_elements(const predictor *predictor, int stage, int bucket) {
-    return (double)pt_flat_params_shard(&predictor->step->stages[stage].flat, bucket).count;
+/* An instruction whose time is wanted. */
+typedef struct {
+    const predictor *predictor;
+    const pt_instruction *instruction;
+    int stage;
+    const pt_cost_model *costs;
+    const pt_graph *graph;
+    const pt_layout *layout;
+    const pt_flat_params *flat;
+    pace *pace;
+} item;
+
+static item item_of(const predictor *predictor, int stage, const pt_instruction *instruction) {
+    const pt_step_program *step = predictor->step;
+    return (item){predictor,
+                  instruction,
+                  stage,
+                  predictor->costs,
+                  step->graph,
+                  step->layout,
+                  &step->stages[stage].flat,
+                  &predictor->paces[stage]};
+}
+
+static double shard_bytes(const item *item) {
+    return sizeof(float) * (double)pt_flat_params_shard(item->flat, item->instruction->bucket).count;
+}
+
+static double bucket_bytes(const item *item) {
+    return sizeof(float) * (double)item->flat->buckets[item->instruction->bucket].elements.count;
 }
 
 typedef struct {
     double latency, moving;
 } passage;
 
-static passage send_or_receive(const predictor *predictor, int stage, const pt_instruction *transfer) {
-    const pt_layout *layout = predictor->step->layout;
-    bool is_onward = (transfer->operation == PT_SEND) != transfer->gradients;
-    pt_link link =
-        predictor->paces[transfer->tied ? pt_max(stage, transfer->peer)
-                         : is_onward    ? stage
-                                        : transfer->peer]
-            .to_next;
-    double bytes =
-        transfer->tied
-            ? sizeof(float) * shard_elements(predictor, stage, transfer->bucket)
-            : fmax(predictor->paces[stage].rows, predictor->paces[transfer->peer].rows) *
-                  border_bytes(predictor, pt_instruction_cut(transfer, layout, stage), transfer->gradients);
+static passage time_to_stage(const item *item) {
+    const pt_instruction *transfer = item->instruction;
+    const pace *paces = item->predictor->paces;
+    int low = (int)pt_min(item->stage, transfer->peer), high = (int)pt_max(item->stage, transfer->peer);
+    pt_link link = paces[transfer->tied || high > low + 1 ? high : low].to_next;
+    double bytes = transfer->tied ? shard_bytes(item)
+                                  : fmax(paces[low].rows, paces[high].rows) *
+                                        border_bytes(item->predictor,
+                                                     pt_instruction_cut(transfer, item->layout, item->stage),
+                                                     transfer->gradients);
     return (passage){link.latency, bytes / link.bandwidth};
 }
 
-static passage passage_of(const predictor *predictor, int stage, const pt_instruction *transfer) {
-    const pt_layout *layout = predictor->step->layout;
-    const pt_graph *graph = predictor->step->graph;
-    const pace *pace = &predictor->paces[stage];
-    pt_link link = pace->along_row;
-    double replicas = layout->mesh.replicas, others = (replicas - 1) / replicas, hops = ceil(log2(replicas));
-    switch (transfer->operation) {
-    case PT_SEND:
-    case PT_RECEIVE:
-        return send_or_receive(predictor, stage, transfer);
-    case PT_SCATTER:
-    case PT_GATHER:
-        return (passage){link.latency,
-                         others * (double)layout->batch_size *
-                             bytes_of(&graph->values[transfer->operation == PT_SCATTER && !transfer->gradients
-                                                         ? 0
-                                                         : graph->node_count]) /
-                             link.bandwidth};
-    case PT_REDUCE_GRADS:
-    case PT_ALL_GATHER_PARAMS: {
-        double ways = layout->sharding == PT_SHARD_NONE ? 2 : 1,
-               bytes = sizeof(float) *
-                       (double)predictor->step->stages[stage].flat.buckets[transfer->bucket].elements.count;
-        return (passage){ways * hops * link.latency, ways * others * bytes / link.sum_bandwidth};
-    }
-    default:
-        return (passage){transfer->dim == PT_MESH_PIPELINE
-                             ? 2 * ceil(log2(layout->mesh.stages)) * pace->to_next.latency
-                             : 2 * hops * link.latency};
-    }
+static passage time_with_primary(const item *item) {
+    bool has_inputs = item->instruction->operation == PT_SCATTER && !item->instruction->gradients;
+    double replicas = item->layout->mesh.replicas,
+           rows = (replicas - 1) / replicas * (double)item->layout->batch_size;
+    pt_link link = item->pace->along_row;
+    return (passage){link.latency,
+                     rows * bytes_of(&item->graph->values[has_inputs ? 0 : item->graph->node_count]) /
+                         link.bandwidth};
 }
 
-static double run_of_nodes(const predictor *predictor, const pt_instruction *instruction, pt_work work) {
+static passage time_bucket(const item *item) {
+    double ways = item->layout->sharding == PT_SHARD_NONE ? 2 : 1, replicas = item->layout->mesh.replicas;
+    pt_link link = item->pace->along_row;
+    return (passage){ways * ceil(log2(replicas)) * link.latency,
+                     ways * (replicas - 1) / replicas * bucket_bytes(item) / link.sum_bandwidth};
+}
+
+static passage time_latency(const item *item) {
+    pt_mesh mesh = item->layout->mesh;
+    return (passage){item->instruction->dim == PT_MESH_PIPELINE
+                         ? 2 * ceil(log2(mesh.stages)) * item->pace->to_next.latency
+                         : 2 * ceil(log2(mesh.replicas)) * item->pace->along_row.latency};
+}
+
+static double on_nodes(const item *item, pt_work work) {
     double seconds = 0;
-    for (int node = instruction->first_node; node < instruction->end_node; node++)
-        seconds += predictor->seconds[node][work];
+    for (int node = item->instruction->first_node; node < item->instruction->end_node; node++)
+        seconds += item->predictor->seconds[node][work];
     return seconds;
 }
 
-static double compute_of(const predictor *predictor, int stage, const pt_instruction *instruction) {
-    const pt_cost_model *costs = predictor->costs;
-    const pt_step_program *step = predictor->step;
-    const pt_flat_params *flat = &step->stages[stage].flat;
-    const pace *pace = &predictor->paces[stage];
-    double byte_seconds = pace->slowness / costs->speeds.bandwidth,
-           rows = pt_layout_has_primary(step->layout) ? (double)step->layout->batch_size : pace->rows;
-    switch (instruction->operation) {
-    case PT_LOAD:
-        return costs->is_host && stage == 0 && instruction->chunk == 0
-                   ? 2 * rows * bytes_of(step->graph->values) * byte_seconds
-                   : 0;
-    case PT_FORWARD:
-    case PT_RECOMPUTE:
-        return run_of_nodes(predictor, instruction, PT_WORK_FORWARD);
-    case PT_BACKWARD_INPUT:
-        return run_of_nodes(predictor, instruction, PT_WORK_BACKWARD_INPUT);
-    case PT_BACKWARD_WEIGHT:
-        return run_of_nodes(predictor, instruction, PT_WORK_BACKWARD_WEIGHT);
-    case PT_LOSS:
-        return pace->slowness * pt_cost_model_node_seconds(costs, step->graph->node_count, rows);
-    case PT_LINEAR_LOSS:
-        return pace->slowness * (pt_cost_model_node_seconds(costs, instruction->first_node, rows) +
-                                 pt_cost_model_node_seconds(costs, instruction->end_node, rows));
-    case PT_CLOSE_BUCKET:
-    case PT_ADD_TIED:
-        return 3 * sizeof(float) * shard_elements(predictor, stage, instruction->bucket) * byte_seconds;
-    case PT_MEASURE_NORM:
-        return pace->slowness * costs->norm_seconds * (double)flat->trainable_count /
-               flat->portion.shard_count;
-    case PT_UPDATE: {
-        double elements = 0;
-        for (int i = 0; i < instruction->bucket_count; i++)
-            elements += shard_elements(predictor, stage, instruction->bucket + i);
-        bool rounds = step->graph->type != PT_F32 && step->layout->sharding == PT_SHARD_NONE;
-        return pace->slowness * (costs->speeds.launch_seconds + costs->update_seconds * elements) +
-               rounds * (double)sizeof(uint16_t) * elements * byte_seconds;
-    }
-    case PT_CAST_PARAMS:
-        return 1.5 * sizeof(float) * (double)flat->buckets[instruction->bucket].elements.count * byte_seconds;
-    default:
-        return 0;
-    }
+static double on_bytes(const item *item, double bytes) {
+    return bytes * item->pace->slowness / item->costs->speeds.bandwidth;
 }
 
-static double cost_of(void *context, int stage, const pt_instruction *instruction) {
-    const predictor *predictor = context;
-    pt_load *load = &predictor->paces[stage].load;
-    if (!pt_instruction_is_transfer(instruction)) {
-        double seconds = compute_of(predictor, stage, instruction);
-        load->compute_seconds += seconds;
-        return seconds;
+static double loaded_rows(const item *item) {
+    return pt_layout_has_primary(item->layout) ? (double)item->layout->batch_size : item->pace->rows;
+}
+
+static double time_nothing(const item *item) {
+    return 0;
+}
+
+static double time_load(const item *item) {
+    bool copies = item->costs->is_cpu && item->stage == 0 && item->instruction->chunk == 0;
+    return copies ? on_bytes(item, 2 * loaded_rows(item) * bytes_of(item->graph->values)) : 0;
+}
+
+static double time_forward(const item *item) {
+    return on_nodes(item, PT_WORK_FORWARD);
+}
+
+static double time_input_grad(const item *item) {
+    return on_nodes(item, PT_WORK_BACKWARD_INPUT);
+}
+
+static double time_weight_grad(const item *item) {
+    return on_nodes(item, PT_WORK_BACKWARD_WEIGHT);
+}
+
+static double time_loss(const item *item) {
+    return item->pace->slowness *
+           pt_cost_model_node_seconds(item->costs, item->graph->node_count, loaded_rows(item));
+}
+
+static double time_linear_loss(const item *item) {
+    return time_loss(item) + time_forward(item) + time_input_grad(item) + time_weight_grad(item);
+}
+
+static double time_addition(const item *item) {
+    return on_bytes(item, 3 * shard_bytes(item));
+}
+
+static double time_norm(const item *item) {
+    return item->pace->slowness * item->costs->norm_seconds * (double)item->flat->trainable_count /
+           item->flat->portion.shard_count;
+}
+
+static double time_update(const item *item) {
+    double elements = 0;
+    for (int i = 0; i < item->instruction->bucket_count; i++)
+        elements += (double)pt_flat_params_shard(item->flat, item->instruction->bucket + i).count;
+    bool casts = item->graph->type != PT_F32 && item->layout->sharding == PT_SHARD_NONE;
+    return item->pace->slowness *
+               (item->costs->speeds.launch_seconds + item->costs->update_seconds * elements) +
+           on_bytes(item, casts * (double)sizeof(uint16_t) * elements);
+}
+
+static double time_cast_params(const item *item) {
+    return on_bytes(item, 1.5 * bucket_bytes(item));
+}
+
+#define COMPUTE(name, phase, runs, check, run, time) [PT_##name] = time_##time,
+#define TRANSFER(name, check, post, time, awaited) [PT_##name] = time_##time,
+
+static double (*const computes[])(const item *) = {PT_FOR_EACH_COMPUTE_INSTRUCTION(COMPUTE)};
+static passage (*const passages[])(const item *) = {PT_FOR_EACH_TRANSFER_INSTRUCTION(TRANSFER)};
+
+static double cost_of(void *predictor, int stage, const pt_instruction *instruction) {
+    item item = item_of(predictor, stage, instruction);
+    if (pt_instruction_is_transfer(instruction)) {
+        passage passage = passages[instruction->operation](&item);
+        return passage.latency + (item.costs->is_cpu ? 0 : passage.moving);
     }
-    passage passage = passage_of(predictor, stage, instruction);
-    return passage.latency + (predictor->costs->is_host ? 0 : passage.moving);
+    double seconds = computes[instruction->operation](&item);
+    item.pace->load.compute_seconds += seconds;
+    return seconds;
 }
 
 /* On a CPU the receiver copies. */
-static double overhead_of(void *context, int stage, const pt_instruction *transfer) {
-    const predictor *predictor = context;
-    double seconds = transfer->operation == PT_SEND ? 0 : passage_of(predictor, stage, transfer).moving;
-    predictor->paces[stage].load.communication_seconds += seconds;
+static double overhead_of(void *predictor, int stage, const pt_instruction *transfer) {
+    item item = item_of(predictor, stage, transfer);
+    double seconds = transfer->operation == PT_SEND ? 0 : passages[transfer->operation](&item).moving;
+    item.pace->load.communication_seconds += seconds;
     return seconds;
 }
 
@@ -229,7 +267,7 @@ static pt_status predict(predictor *predictor, pt_timeline *timeline, double *se
     }
     PT_TRY(pt_simulate(
         timeline, predictor->step,
-        (pt_simulated_costs){cost_of, predictor, .overhead = costs->is_host ? overhead_of : NULL}));
+        (pt_simulated_costs){cost_of, predictor, .overhead = costs->is_cpu ? overhead_of : NULL}));
     double busy = 0, latency = fmax(costs->within_host.latency, costs->between_hosts.latency);
     for (int stage = 0; stage < layout->mesh.stages; stage++) {
         busy += layout->mesh.replicas * (predictor->paces[stage].load.compute_seconds +
@@ -239,7 +277,7 @@ static pt_status predict(predictor *predictor, pt_timeline *timeline, double *se
     }
     /* A CPU's step ends with the sum of its loss. */
     *seconds = fmax(timeline->length, busy / costs->concurrency) +
-               (costs->is_host ? ceil(log2(pt_mesh_size(layout->mesh))) * latency : 0);
+               (costs->is_cpu ? ceil(log2(pt_mesh_size(layout->mesh))) * latency : 0);
     return PT_OK;
 }
 

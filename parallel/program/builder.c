@@ -25,7 +25,7 @@ static bool part_receives(const pt_step_program *step, int part, bool gradients)
 }
 
 static int64_t length_of(pt_schedule schedule, pt_task_kind kind) {
-    if (kind == PT_TASK_FORWARD || schedule == PT_SCHEDULE_ZERO_BUBBLE)
+    if (kind == PT_TASK_FORWARD || pt_schedules[schedule].defers_weights)
         return TASK_TIME;
     return kind == PT_TASK_BACKWARD ? 2 * TASK_TIME - LATE_WEIGHT_TIME : LATE_WEIGHT_TIME;
 }

@@ -30,6 +30,10 @@ typedef struct {
     const pt_instruction **pending; /* by group */
     bool is_measured, has_begun_update;
     int norm_sums;
+    /* Those of the instruction at hand. */
+    visit *visit;
+    bucket_state *bucket;
+    int next_node; /* of its forward */
 } inspection;
 
 /* Whether an instruction may run, and if so, what it changes. */
@@ -139,109 +143,156 @@ static bool finish_group(inspection *check, int group) {
     return true;
 }
 
-static bool follow_micro_batch(inspection *check, const pt_instruction *instruction) {
-    pt_range chunk = check->program->flat.portion.chunks[instruction->chunk];
-    visit *visit = visit_of(check, instruction);
-    bool has_primary = pt_layout_has_primary(check->layout),
-         has_outputs = chunk.first + visit->forward_count >=
-                       pt_min(chunk.first + chunk.count, pt_step_program_head(check->step));
-    switch (instruction->operation) {
-    case PT_LOAD:
-        visit->has_values |= chunk.first == 0 && !has_primary;
-        return allow(!visit->is_loaded, &visit->is_loaded);
-    case PT_KEEP_INPUTS:
-        visit->kept_end = instruction->end_node;
-        return visit->has_values && instruction->first_node == chunk.first + visit->forward_count;
-    case PT_BN_STATS:
-        visit->sums = instruction;
-        return instruction->gradients
-                   ? has_come_back_to(check, instruction, instruction->end_node)
-                   : visit->has_values && instruction->first_node == chunk.first + visit->forward_count;
-    case PT_REDUCE_BN_STATS:
-        return visit->sums && visit->sums->first_node == instruction->first_node;
-    case PT_LINEAR_LOSS:
-        return visit->is_loaded && visit->has_values && has_outputs &&
-               move_nodes(check, instruction, UNTOUCHED, WEIGHT_DONE) &&
-               (!pt_step_program_trains(check->step) || fill_bucket(check, instruction));
-    case PT_STORE:
-        return has_outputs;
-    case PT_FORWARD:
-        visit->forward_count += instruction->end_node - instruction->first_node;
-        return visit->has_values && use_sums(check, instruction) &&
-               instruction->forgets == (instruction->end_node <= visit->kept_end) &&
-               instruction->end_node == chunk.first + visit->forward_count &&
-               move_nodes(check, instruction, UNTOUCHED, instruction->forgets ? FORGOTTEN : SAVED);
-    case PT_RECOMPUTE:
-        return has_outputs && move_nodes(check, instruction, FORGOTTEN, SAVED);
-    case PT_LOSS:
-        visit->has_gradients |= !has_primary;
-        return allow(visit->is_loaded && has_outputs && visit->is_gathered == has_primary, &visit->has_loss);
-    case PT_BACKWARD_INPUT:
-        return has_come_back_to(check, instruction, instruction->end_node) && use_sums(check, instruction) &&
-               move_nodes(check, instruction, SAVED, INPUT_DONE);
-    case PT_BACKWARD_WEIGHT:
-        return move_nodes(check, instruction, INPUT_DONE, WEIGHT_DONE) && fill_bucket(check, instruction);
-    case PT_SEND:
-        return instruction->gradients ? has_come_back_to(check, instruction, (int)chunk.first) : has_outputs;
-    case PT_SCATTER:
-        return instruction->gradients ? visit->has_loss : visit->is_loaded;
-    case PT_GATHER:
-        return has_outputs;
-    default:
-        return instruction->operation == PT_RECEIVE;
-    }
-}
-
 static bool has_new_weights(const inspection *check, const bucket_state *bucket) {
     return check->layout->sharding == PT_SHARD_NONE ? bucket->is_updated
                                                     : bucket->is_shared && !bucket->is_in_flight;
 }
 
+static int count_norm_sums(const pt_layout *layout) {
+    return (layout->sharding != PT_SHARD_NONE) + (layout->mesh.stages > 1);
+}
+
+/* Each of these says whether an instruction may run, and notes what it changes. */
+static bool check_nothing(inspection *check, const pt_instruction *instruction) {
+    return true;
+}
+
+static bool check_outputs(inspection *check, const pt_instruction *instruction) {
+    pt_range chunk = check->program->flat.portion.chunks[instruction->chunk];
+    return check->next_node >= pt_min(chunk.first + chunk.count, pt_step_program_head(check->step));
+}
+
+static bool check_load(inspection *check, const pt_instruction *instruction) {
+    check->visit->has_values |= check->next_node == 0 && !pt_layout_has_primary(check->layout);
+    return allow(!check->visit->is_loaded, &check->visit->is_loaded);
+}
+
+static bool check_keep_inputs(inspection *check, const pt_instruction *instruction) {
+    check->visit->kept_end = instruction->end_node;
+    return check->visit->has_values && instruction->first_node == check->next_node;
+}
+
+static bool check_bn_stats(inspection *check, const pt_instruction *instruction) {
+    check->visit->sums = instruction;
+    return instruction->gradients ? has_come_back_to(check, instruction, instruction->end_node)
+                                  : check->visit->has_values && instruction->first_node == check->next_node;
+}
+
+static bool check_reduce_bn_stats(inspection *check, const pt_instruction *instruction) {
+    return check->visit->sums && check->visit->sums->first_node == instruction->first_node;
+}
+
+static bool check_linear_loss(inspection *check, const pt_instruction *instruction) {
+    return check->visit->is_loaded && check->visit->has_values && check_outputs(check, instruction) &&
+           move_nodes(check, instruction, UNTOUCHED, WEIGHT_DONE) &&
+           (!pt_step_program_trains(check->step) || fill_bucket(check, instruction));
+}
+
+static bool check_forward(inspection *check, const pt_instruction *instruction) {
+    check->visit->forward_count += instruction->end_node - instruction->first_node;
+    return check->visit->has_values && use_sums(check, instruction) &&
+           instruction->first_node == check->next_node &&
+           instruction->forgets == (instruction->end_node <= check->visit->kept_end) &&
+           move_nodes(check, instruction, UNTOUCHED, instruction->forgets ? FORGOTTEN : SAVED);
+}
+
+static bool check_recompute(inspection *check, const pt_instruction *instruction) {
+    return check_outputs(check, instruction) && move_nodes(check, instruction, FORGOTTEN, SAVED);
+}
+
+static bool check_loss(inspection *check, const pt_instruction *instruction) {
+    visit *visit = check->visit;
+    bool has_primary = pt_layout_has_primary(check->layout);
+    visit->has_gradients |= !has_primary;
+    return allow(visit->is_loaded && check_outputs(check, instruction) && visit->is_gathered == has_primary,
+                 &visit->has_loss);
+}
+
+static bool check_input_grad(inspection *check, const pt_instruction *instruction) {
+    return has_come_back_to(check, instruction, instruction->end_node) && use_sums(check, instruction) &&
+           move_nodes(check, instruction, SAVED, INPUT_DONE);
+}
+
+static bool check_weight_grad(inspection *check, const pt_instruction *instruction) {
+    return move_nodes(check, instruction, INPUT_DONE, WEIGHT_DONE) && fill_bucket(check, instruction);
+}
+
+static bool check_send(inspection *check, const pt_instruction *instruction) {
+    int first = check->next_node - check->visit->forward_count;
+    return instruction->gradients ? has_come_back_to(check, instruction, first)
+                                  : check_outputs(check, instruction);
+}
+
+static bool check_scatter(inspection *check, const pt_instruction *instruction) {
+    return instruction->gradients ? check->visit->has_loss : check->visit->is_loaded;
+}
+
+static bool check_open_bucket(inspection *check, const pt_instruction *instruction) {
+    return allow(!check->bucket->is_open, &check->bucket->is_open);
+}
+
+static bool check_reduce_grads(inspection *check, const pt_instruction *instruction) {
+    return check->bucket->filled == instruction->micro_batch + 1;
+}
+
+static bool check_close_bucket(inspection *check, const pt_instruction *instruction) {
+    check->bucket->is_open = false;
+    return ++check->bucket->closed == check->bucket->summed;
+}
+
+static bool check_add_tied(inspection *check, const pt_instruction *instruction) {
+    return check->bucket->tie_steps++ % 2 == 1;
+}
+
+static bool check_norm(inspection *check, const pt_instruction *instruction) {
+    check->has_begun_update = count_norm_sums(check->layout) == 0;
+    return allow(are_all_complete(check), &check->is_measured);
+}
+
+static bool check_reduce_norm(inspection *check, const pt_instruction *instruction) {
+    return check->is_measured;
+}
+
+static bool check_begin_update(inspection *check, const pt_instruction *instruction) {
+    bool is_reduced = check->is_measured && check->norm_sums == count_norm_sums(check->layout);
+    return allow(is_reduced && !check->has_begun_update, &check->has_begun_update);
+}
+
+static bool check_update(inspection *check, const pt_instruction *instruction) {
+    for (int i = instruction->bucket; i < instruction->bucket + instruction->bucket_count; i++)
+        if (!allow(is_complete(check, i) && !check->buckets[i].is_updated, &check->buckets[i].is_updated))
+            return false;
+    return check->has_begun_update;
+}
+
+static bool check_all_gather(inspection *check, const pt_instruction *instruction) {
+    check->bucket->is_in_flight = true;
+    return allow(check->bucket->is_updated, &check->bucket->is_shared);
+}
+
+static bool check_cast_params(inspection *check, const pt_instruction *instruction) {
+    return allow(has_new_weights(check, check->bucket), &check->bucket->is_rounded);
+}
+
+#define COMPUTE(name, phase, runs, check, ...) [PT_##name] = check_##check,
+#define TRANSFER(name, check, ...) [PT_##name] = check_##check,
+
 static bool follow(inspection *check, const pt_instruction *instruction) {
-    const pt_layout *layout = check->layout;
-    bucket_state *bucket = &check->buckets[instruction->bucket];
-    int norm_dims = (layout->sharding != PT_SHARD_NONE) + (layout->mesh.stages > 1);
+    static bool (*const checks[])(inspection *, const pt_instruction *) = {
+        PT_FOR_EACH_COMPUTE_INSTRUCTION(COMPUTE) PT_FOR_EACH_TRANSFER_INSTRUCTION(TRANSFER)};
+    if (instruction->operation == PT_WAIT)
+        return finish_group(check, instruction->group);
     if (pt_instruction_is_transfer(instruction)) {
         if (check->pending[instruction->group])
             return false;
         check->pending[instruction->group] = instruction;
     }
-    if (instruction->tied)
-        return is_summed(check, instruction->bucket);
-    switch (instruction->operation) {
-    case PT_WAIT:
-        return finish_group(check, instruction->group);
-    case PT_OPEN_BUCKET:
-        return allow(!bucket->is_open, &bucket->is_open);
-    case PT_REDUCE_GRADS:
-        return bucket->filled == instruction->micro_batch + 1;
-    case PT_CLOSE_BUCKET:
-        bucket->is_open = false;
-        return ++bucket->closed == bucket->summed;
-    case PT_ADD_TIED:
-        return bucket->tie_steps++ % 2 == 1;
-    case PT_MEASURE_NORM:
-        check->has_begun_update = norm_dims == 0;
-        return allow(are_all_complete(check), &check->is_measured);
-    case PT_REDUCE_NORM:
-        return check->is_measured;
-    case PT_BEGIN_UPDATE:
-        return allow(check->is_measured && check->norm_sums == norm_dims && !check->has_begun_update,
-                     &check->has_begun_update);
-    case PT_UPDATE:
-        for (int i = 0; i < instruction->bucket_count; i++)
-            if (!allow(is_complete(check, instruction->bucket + i) && !bucket[i].is_updated,
-                       &bucket[i].is_updated))
-                return false;
-        return check->has_begun_update;
-    case PT_ALL_GATHER_PARAMS:
-        bucket->is_in_flight = true;
-        return allow(bucket->is_updated, &bucket->is_shared);
-    case PT_CAST_PARAMS:
-        return allow(has_new_weights(check, bucket), &bucket->is_rounded);
-    default:
-        return follow_micro_batch(check, instruction);
-    }
+    check->visit = visit_of(check, instruction);
+    check->bucket = &check->buckets[instruction->bucket];
+    check->next_node =
+        (int)check->program->flat.portion.chunks[instruction->chunk].first + check->visit->forward_count;
+    return instruction->tied ? is_summed(check, instruction->bucket)
+                             : checks[instruction->operation](check, instruction);
 }
 
 static pt_status check_leftovers(const inspection *check) {

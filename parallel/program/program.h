@@ -3,38 +3,7 @@
 #pragma once
 
 #include "parallel/layout/layout.h"
-
-typedef enum {
-    PT_LOAD,        /* the inputs in the model's first part, and the labels in its last */
-    PT_KEEP_INPUTS, /* of a segment, whose forward forgets all else */
-    PT_FORWARD,
-    PT_RECOMPUTE, /* such a segment */
-    PT_BN_STATS,  /* of a node such as batch norm, before its forward or its backward */
-    PT_LOSS,
-    PT_LINEAR_LOSS, /* the last node and the loss together, forward and back */
-    PT_STORE,       /* the outputs, for the host */
-    PT_BACKWARD_INPUT,
-    PT_BACKWARD_WEIGHT,
-    PT_OPEN_BUCKET, /* where gradients are sharded */
-    PT_CLOSE_BUCKET,
-    PT_ADD_TIED,     /* a copy's gradient, which has been received */
-    PT_MEASURE_NORM, /* and begin the update, where there are no other workers' norms to add */
-    PT_BEGIN_UPDATE,
-    PT_UPDATE,      /* all buckets, or under sharding one */
-    PT_CAST_PARAMS, /* of a bucket whose shards have been gathered, to 16 bits */
-    PT_WAIT,
-
-    /* Each of the rest posts one group of transfers. */
-    PT_SEND,         /* values to the next part, or gradients to the one before */
-    PT_RECEIVE,      /* the reverse */
-    PT_SCATTER,      /* from the primary: the inputs, or the outputs' gradient */
-    PT_GATHER,       /* to the primary: the outputs */
-    PT_REDUCE_GRADS, /* sums a bucket over the replicas; under sharding, each gets the sum of its shard only
-                      */
-    PT_REDUCE_BN_STATS,   /* a node's, over the replicas */
-    PT_REDUCE_NORM,       /* over a process group */
-    PT_ALL_GATHER_PARAMS, /* each replica hands round the shard that it has updated */
-} pt_operation;
+#include "parallel/program/instructions.h"
 
 typedef struct {
     pt_operation operation;

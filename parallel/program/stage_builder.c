@@ -153,7 +153,8 @@ static pt_status emit_backward_weight(pt_stage_builder *builder, pt_task task, i
 static int end_of_late_weights(const pt_stage_builder *builder, pt_task task) {
     const int *cuts = &builder->step->layout->cuts[part_of(builder, task)];
     int end = (int)pt_min(cuts[1], pt_step_program_head(builder->step));
-    for (int node = cuts[0]; node < end && builder->step->layout->schedule != PT_SCHEDULE_ZERO_BUBBLE; node++)
+    for (int node = cuts[0]; node < end && !pt_schedules[builder->step->layout->schedule].defers_weights;
+         node++)
         if (pt_node_is_trainable(&builder->step->graph->nodes[node]))
             return node + 1;
     return end;

@@ -116,7 +116,9 @@ static pt_status time_events(pt_device *device, pt_event *from, pt_event *to, do
 static const pt_kernels kernels = {PT_FOR_EACH_KERNEL(ENTRY)};
 
 const pt_backend pt_cpu_backend = {
-    .is_host = true,
+    .has_host_memory = true,
+    .is_synchronous = true,
+    .is_cpu = true,
     .kernels = &kernels,
     .scratch = {PT_FOR_EACH_KERNEL_WITH_SCRATCH(SCRATCH_ENTRY)},
     .open = open_device,

@@ -17,7 +17,7 @@ pt_status pt_cuda_check(const pt_device *device, cudaError_t error, const char *
     if (error == cudaErrorNoKernelImageForDevice || error == cudaErrorUnsupportedPtxVersion)
         return PT_REFUSE(
             "this ptrain (%s) has no code that runs on %s, the %s; run scripts/setup on this machine",
-            pt_gpu_build_description().text, device->name, device->model);
+            pt_cuda_describe_build().text, device->name, device->model);
     if (error == cudaErrorDevicesUnavailable)
         return PT_REFUSE("%s is in exclusive mode and another process has it, or it is barred from use; see "
                          "'ptrain devices', and choose another with device.ids",
@@ -199,7 +199,7 @@ pt_status pt_gpu_check_health(pt_device *device) {
 
 #define ENTRY(name) .name = pt_cuda_##name,
 
-const pt_backend *pt_gpu_backend(void) {
+const pt_backend *pt_cuda_backend(void) {
     static const pt_kernels kernels = {PT_FOR_EACH_KERNEL(ENTRY)};
     static const pt_backend backend = {
         .kernels = &kernels,

@@ -1,6 +1,7 @@
 #include "runtime/cuda/internal.h"
 #include "runtime/cuda/nvml.h"
 
+#include <stdio.h>
 #include <unistd.h>
 
 static pt_phrase version_text(int version) {
@@ -12,28 +13,28 @@ static int driver_version(void) {
     return cudaDriverGetVersion(&version) == cudaSuccess ? version : 0;
 }
 
-static void explain_absence(pt_gpu_survey *survey, cudaError_t error) {
+static void explain_absence(pt_gpu_list *list, cudaError_t error) {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     bool has_driver = error != cudaErrorStubLibrary && driver_version() > 0;
     bool hides_all = visible && (!visible[0] || visible[0] == '-');
     if (hides_all || (error == cudaErrorNoDevice && visible)) {
-        survey->absence = pt_phrase_of("CUDA_VISIBLE_DEVICES='%s' leaves no GPU", visible);
+        list->absence = pt_phrase_of("CUDA_VISIBLE_DEVICES='%s' leaves no GPU", visible);
     } else if (error == cudaErrorNoDevice || error == cudaSuccess) {
-        survey->absence = pt_phrase_of("the NVIDIA driver sees no GPU");
+        list->absence = pt_phrase_of("the NVIDIA driver sees no GPU");
     } else if (!has_driver) {
-        survey->is_broken = access("/dev/nvidia0", F_OK) == 0;
-        survey->absence = pt_phrase_of(
-            "%s", survey->is_broken ? "there is a GPU, but the driver's libcuda.so.1 can't be loaded"
-                                    : "there is no NVIDIA driver");
+        list->is_broken = access("/dev/nvidia0", F_OK) == 0;
+        list->absence = pt_phrase_of(
+            "%s", list->is_broken ? "there is a GPU, but the driver's libcuda.so.1 can't be loaded"
+                                  : "there is no NVIDIA driver");
     } else if (error == cudaErrorInsufficientDriver) {
-        survey->is_broken = true;
-        survey->absence =
+        list->is_broken = true;
+        list->absence =
             pt_phrase_of("the NVIDIA driver supports CUDA %s, and this ptrain was built for %s; update the "
                          "driver, or rebuild with scripts/setup --cuda",
                          version_text(driver_version()).text, version_text(CUDART_VERSION).text);
     } else {
-        survey->is_broken = true;
-        survey->absence = pt_phrase_of(
+        list->is_broken = true;
+        list->absence = pt_phrase_of(
             "CUDA can't start: %s (%s)%s", cudaGetErrorString(error), cudaGetErrorName(error),
             error == cudaErrorSystemDriverMismatch ? "; after a driver update, restart the machine"
             : error == cudaErrorSystemNotReady     ? "; is NVIDIA's fabric manager running?"
@@ -62,17 +63,17 @@ static cudaError_t describe(int index, pt_gpu *gpu) {
     return cudaDeviceGetPCIBusId(gpu->bus_id, sizeof gpu->bus_id, index);
 }
 
-void pt_gpu_survey_take(pt_gpu_survey *survey) {
-    *survey = (pt_gpu_survey){0};
+void pt_cuda_discover(pt_gpu_list *list) {
+    *list = (pt_gpu_list){0};
     int count = 0; /* a failed call leaves it unwritten */
     cudaError_t error = cudaGetDeviceCount(&count);
     count = (int)pt_min(count, PT_MAX_GPUS);
     for (int index = 0; index < count && error == cudaSuccess; index++)
-        error = describe(index, &survey->gpus[index]);
+        error = describe(index, &list->gpus[index]);
     if (error == cudaSuccess && count > 0)
-        survey->count = count;
+        list->count = count;
     else
-        explain_absence(survey, error);
+        explain_absence(list, error);
 }
 
 int64_t pt_cuda_own_bytes(int index) {
@@ -86,16 +87,16 @@ int64_t pt_cuda_own_bytes(int index) {
     return -1;
 }
 
-bool pt_gpu_can_access(int gpu, int peer) {
+bool pt_cuda_can_access(int gpu, int peer) {
     int can = 0;
     return cudaDeviceCanAccessPeer(&can, gpu, peer) == cudaSuccess && can;
 }
 
-pt_phrase pt_gpu_build_description(void) {
+pt_phrase pt_cuda_describe_build(void) {
     return pt_phrase_of("CUDA %s for %s", version_text(CUDART_VERSION).text, PTRAIN_CUDA_TARGETS);
 }
 
-pt_phrase pt_gpu_library_versions(void) {
+pt_phrase pt_cuda_describe_libraries(void) {
     if (driver_version() == 0)
         return (pt_phrase){"no driver"};
     pt_phrase driver = pt_nvml_driver_version();

@@ -15,7 +15,7 @@ typedef struct {
     pt_dataset *dataset;
     pt_sample_set *set;
     const char *key;
-    bool is_test, has_own_labels; /* in a file of their own */
+    bool is_folder, is_test, has_own_labels; /* in a file of their own */
     pt_file file, labels;
     pt_row_ids ids; /* of a table whose labels are apart */
 } source;
@@ -97,6 +97,9 @@ static bool has_channels_last(const source *source) {
 
 static pt_status load_input_array(source *source) {
     pt_sample_set *set = source->set;
+    if (pt_tokens_are_in(set->path) && !pt_array_recognise(&source->file))
+        return PT_REFUSE("it is not one of CIFAR-10's files, whose records have 3,073 bytes, and a file of "
+                         "tokens is for a model that starts with an embedding");
     PT_TRY(load_array(source, &set->inputs));
     set->had_channels_last = has_channels_last(source);
     if (!set->had_channels_last)
@@ -134,6 +137,8 @@ static pt_status load_sequence(source *source) {
 /* Its records have no header, and may happen to start like IDX. */
 static bool is_cifar(const source *source) {
     const pt_file *file = &source->file;
+    if (source->is_folder)
+        return pt_cifar_is_folder(source->set->path);
     return !source->dataset->has_tokens && (pt_cifar_recognise(file) || pt_cifar_is_pickled(file)) &&
            (pt_tokens_are_in(source->set->path) || !pt_array_recognise(file));
 }
@@ -148,21 +153,46 @@ static pt_status load_cifar(source *source) {
     return status;
 }
 
+static bool is_photos(const source *source) {
+    return source->is_folder || pt_image_recognise(&source->file);
+}
+
+static pt_status load_photos(source *source) {
+    return pt_photos_list(source->dataset, source->set);
+}
+
+static bool is_sequence(const source *source) {
+    return source->dataset->has_tokens && !source->has_own_labels && !is_named_as_table(source->set->path);
+}
+
+static bool is_table(const source *source) {
+    return is_text(source, source->set->path);
+}
+
+static pt_status load_table(source *source) {
+    pt_table_part part = source->has_own_labels ? PT_ONLY_INPUTS : PT_INPUTS_AND_LABELS;
+    return pt_table_read(source->dataset, &source->file, part, &source->ids, source->set);
+}
+
+/* The first that recognises a file or a folder reads it. The last takes the rest, and says what is wrong. */
+static const struct {
+    bool (*recognises)(const source *source);
+    pt_status (*load)(source *source);
+    bool names_its_files; /* in its messages */
+} formats[] = {{is_cifar, load_cifar, true},
+               {is_photos, load_photos},
+               {is_sequence, load_sequence},
+               {is_table, load_table},
+               {NULL, load_input_array}};
+
 static pt_status load_inputs(source *source) {
-    pt_dataset *dataset = source->dataset;
-    pt_sample_set *set = source->set;
-    if (pt_image_recognise(&source->file))
-        return pt_photos_list(dataset, set);
-    if (dataset->has_tokens && !source->has_own_labels && !is_named_as_table(set->path))
-        return load_sequence(source);
-    if (is_text(source, set->path))
-        return pt_table_read(dataset, &source->file,
-                             source->has_own_labels ? PT_ONLY_INPUTS : PT_INPUTS_AND_LABELS, &source->ids,
-                             set);
-    if (pt_tokens_are_in(set->path) && !pt_array_recognise(&source->file))
-        return PT_REFUSE("it is not one of CIFAR-10's files, whose records have 3,073 bytes, and a file of "
-                         "tokens is for a model that starts with an embedding");
-    return load_input_array(source);
+    int format = 0;
+    while (formats[format].recognises && !formats[format].recognises(source))
+        format++;
+    pt_status status = formats[format].load(source);
+    if (status != PT_OK && !formats[format].names_its_files)
+        pt_error_prefix("%s", source->set->path);
+    return status;
 }
 
 static pt_status load_labels(source *source) {
@@ -183,13 +213,10 @@ static pt_status load(source *source) {
     if (source->has_own_labels)
         PT_TRY_AT(pt_gzip_read(set->labels_path, &source->labels), "%s", set->labels_path);
     PT_TRY(pt_row_ids_peek(&source->ids, &source->labels));
-    bool is_folder = pt_is_folder(set->path);
-    if (!is_folder)
+    source->is_folder = pt_is_folder(set->path);
+    if (!source->is_folder)
         PT_TRY_AT(pt_gzip_read(set->path, &source->file), "%s", set->path);
-    if (is_folder ? pt_cifar_is_folder(set->path) : is_cifar(source))
-        PT_TRY(load_cifar(source));
-    else
-        PT_TRY_AT(is_folder ? pt_photos_list(source->dataset, set) : load_inputs(source), "%s", set->path);
+    PT_TRY(load_inputs(source));
     if (source->dataset->options->lacks_labels) {
         pt_array_close(&set->labels);
         return PT_OK;
@@ -211,8 +238,12 @@ static pt_status load(source *source) {
 pt_status pt_source_load(pt_dataset *dataset, bool is_test) {
     const pt_data_options *options = dataset->options;
     const char *labels = is_test ? options->test_labels : options->train_labels;
-    source source = {dataset, is_test ? &dataset->test_set : &dataset->train_set,
-                     is_test || options->lacks_training_data ? "test" : "train", is_test, labels != NULL};
+    source source = {dataset,
+                     is_test ? &dataset->test_set : &dataset->train_set,
+                     is_test || options->lacks_training_data ? "test" : "train",
+                     false,
+                     is_test,
+                     labels != NULL};
     source.set->path = is_test ? options->test : options->train;
     source.set->labels_path = labels ? labels : source.set->path;
     pt_status status = load(&source);

@@ -53,9 +53,10 @@ typedef struct {
 } pt_device_request;
 
 typedef struct {
-    /* Device memory is host memory, and work is done by the time that the call which queues it returns. */
-    bool is_host;
-    bool is_meta; /* its memory, pinned too, has no content that the host could touch */
+    bool has_host_memory; /* so nothing need be copied */
+    bool is_synchronous;  /* work is done by the time that the call which queues it returns */
+    bool is_cpu;          /* it computes on the host's cores, in small tiles and in any precision */
+    bool is_meta;         /* its memory, pinned too, has no content that the host could touch */
     const pt_kernels *kernels;
     pt_scratch_sizes scratch;
 

@@ -1,6 +1,5 @@
 #include "runtime/device/meta_device.h"
 
-#include "runtime/cuda/footprint.h"
 #include "runtime/device/plain_attention.h"
 
 #include <stdio.h>
@@ -39,7 +38,7 @@ IDLE(use_event, pt_event *event, pt_stream stream)
 /* clang-format on */
 
 static pt_status attend(pt_device *device, const pt_attention *call) {
-    return call->is_fused && !device->backend->is_host ? PT_OK : pt_attend_plainly(device, call);
+    return call->is_fused && !device->backend->is_cpu ? PT_OK : pt_attend_plainly(device, call);
 }
 
 static pt_status settle(pt_meta_device *meta, int64_t *bytes) {
@@ -60,15 +59,15 @@ PT_FOR_EACH_KERNEL_WITH_SCRATCH(DEFINE_ASKING)
 static pt_status size_convolution(pt_device *device, const pt_convolution *call, int64_t *bytes) {
     const pt_meta_target *target = &((pt_meta_device *)device->state)->target;
     PT_TRY(ask_about_convolve(device, call, bytes));
-    if (!device->backend->is_host && (!target->real || target->autotunes))
-        *bytes = pt_max(*bytes, pt_cudnn_guess_scratch(call, target->autotunes));
+    if (!device->backend->is_cpu && (!target->real || target->autotunes))
+        *bytes = pt_max(*bytes, target->platform->guess_convolution_scratch(call, target->autotunes));
     return settle(device->state, bytes);
 }
 
 static pt_status size_attention(pt_device *device, const pt_attention *call, int64_t *bytes) {
-    if (device->backend->is_host || !call->is_fused) /* the tiles take their own */
+    if (device->backend->is_cpu || !call->is_fused) /* the tiles take their own */
         return PT_OK;
-    PT_TRY(pt_cuda_attend_scratch(device, call, bytes));
+    PT_TRY(((pt_meta_device *)device->state)->target.platform->attention_scratch(device, call, bytes));
     return settle(device->state, bytes);
 }
 
@@ -112,7 +111,10 @@ pt_status pt_meta_device_open(pt_meta_device *meta, pt_meta_target target) {
     static const pt_kernels kernels = {PT_FOR_EACH_KERNEL(KERNEL)};
     *meta = (pt_meta_device){.target = target, .asked = target.real ? *target.real : (pt_device){0}};
     meta->asked.request.autotunes = false;
-    meta->backend = (pt_backend){.is_host = target.real && target.real->backend->is_host,
+    const pt_backend *real = target.real ? target.real->backend : &(pt_backend){0};
+    meta->backend = (pt_backend){real->has_host_memory,
+                                 real->is_synchronous,
+                                 real->is_cpu,
                                  .is_meta = true,
                                  .kernels = &kernels,
                                  .scratch = {PT_FOR_EACH_KERNEL_WITH_SCRATCH(ASKING)},
@@ -133,6 +135,7 @@ pt_status pt_meta_device_open(pt_meta_device *meta, pt_meta_target target) {
     pt_device *device = &meta->device;
     PT_TRY(pt_device_open(device, &meta->backend, meta->asked.request));
     device->state = meta;
-    snprintf(device->name, sizeof device->name, "%s", target.real ? target.real->name : "cuda");
+    snprintf(device->name, sizeof device->name, "%s",
+             target.real ? target.real->name : target.platform->name);
     return pt_device_take_workspace(device, target.workspace_bytes);
 }

@@ -2,13 +2,14 @@
  * the scratch that a real device would ask for, so the executor and the allocator behave as they do there. */
 #pragma once
 
-#include "runtime/device/device.h"
+#include "runtime/device/platform.h"
 
 /* The device that is imitated. */
 typedef struct {
-    const pt_device *real;   /* open, or NULL for a GPU that isn't here, whose scratch is then estimated */
-    int64_t workspace_bytes; /* that it takes for good as it opens */
-    bool autotunes;          /* so its scratch can only be bounded */
+    const pt_device *real; /* open, or NULL for a GPU that isn't here, whose scratch is then estimated */
+    const pt_platform *platform; /* NULL for the CPU */
+    int64_t workspace_bytes;     /* that it takes for good as it opens */
+    bool autotunes;              /* so its scratch can only be bounded */
 } pt_meta_target;
 
 /* It must stay where it is. Close `device` as any other. */

@@ -131,7 +131,7 @@ static pt_status sum_columns(pt_device *device, pt_type type, int64_t rows, int6
 }
 
 static pt_status attend(pt_device *device, const pt_attention *call) {
-    if (!call->is_fused || device->backend->is_host) /* its kernels come by one at a time */
+    if (!call->is_fused || device->backend->is_cpu) /* its kernels come by one at a time */
         return device->meter->inner.attend(device, call);
     RUN(pt_fused_attention_work(call), attend, call);
 }
@@ -141,7 +141,7 @@ static pt_status softmax(pt_device *device, const pt_softmax *call) {
 }
 
 static pt_status convolve(pt_device *device, const pt_convolution *call) {
-    RUN(pt_convolution_work(call, device->backend->is_host), convolve, call);
+    RUN(pt_convolution_work(call, device->backend->is_cpu), convolve, call);
 }
 
 static pt_status pool(pt_device *device, const pt_pooling *call, const void *input, void *output) {

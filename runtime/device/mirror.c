@@ -3,7 +3,7 @@
 pt_status pt_mirror_open(pt_mirror *mirror, pt_device *device, pt_type type, pt_shape shape, pt_label label) {
     label.lifetime = PT_LASTING;
     PT_TRY(pt_tensor_take(device, type, shape, label, &mirror->tensor));
-    if (!device->backend->is_host)
+    if (!device->backend->has_host_memory)
         return device->backend->pin(device, pt_max(pt_tensor_bytes(&mirror->tensor), 1), &mirror->host);
     mirror->host = mirror->tensor.data;
     return PT_OK;
@@ -17,7 +17,7 @@ void pt_mirror_close(pt_mirror *mirror, pt_device *device) {
 }
 
 pt_status pt_mirror_open_spare(pt_mirror *spare, pt_device *device, const pt_mirror *like, pt_label label) {
-    return device->backend->is_host
+    return device->backend->has_host_memory
                ? pt_mirror_open(spare, device, like->tensor.type, like->tensor.shape, label)
                : device->backend->pin(device, pt_max(pt_tensor_bytes(&like->tensor), 1), &spare->host);
 }
@@ -36,7 +36,7 @@ void *pt_mirror_host_row(const pt_mirror *mirror, int64_t row) {
 
 pt_status pt_mirror_copy(const pt_mirror *mirror, pt_device *device, pt_stream stream, pt_direction direction,
                          pt_range rows) {
-    if (device->backend->is_host)
+    if (device->backend->has_host_memory)
         return PT_OK;
     pt_tensor part = pt_tensor_rows(&mirror->tensor, rows);
     void *host = pt_mirror_host_row(mirror, rows.first);
@@ -46,7 +46,7 @@ pt_status pt_mirror_copy(const pt_mirror *mirror, pt_device *device, pt_stream s
 }
 
 pt_status pt_host_buffer_take(pt_host_buffer *buffer, pt_device *device, int64_t bytes, const char *name) {
-    if (!device->backend->is_host)
+    if (!device->backend->has_host_memory)
         return device->backend->pin(device, pt_max(bytes, 1), &buffer->data);
     PT_TRY(pt_tensor_take(device, PT_U8, PT_SHAPE(bytes), (pt_label){PT_FOR_COMMUNICATION, name},
                           &buffer->tensor));

@@ -172,10 +172,10 @@ static pt_status take_scratch(tile *tile, int64_t batches, int64_t queries) {
 static pt_status run_tiles(tile *tile) {
     const pt_device *device = tile->device;
     const pt_attention *attention = tile->attention;
-    bool is_host = device->backend->is_host;
-    int64_t most_scores = is_host ? 64 * PT_KIB * device->request.threads : 8 * PT_MIB;
+    bool is_cpu = device->backend->is_cpu;
+    int64_t most_scores = is_cpu ? 64 * PT_KIB * device->request.threads : 8 * PT_MIB;
     int64_t longest_row = pt_round_up(attention->mask.keys, PT_ROW_ALIGNMENT);
-    int64_t most_queries = pt_min(is_host ? 64 : 256, attention->mask.queries);
+    int64_t most_queries = pt_min(is_cpu ? 64 : 256, attention->mask.queries);
     tile->spans_samples = attention->samples > attention->kv_heads;
     int64_t inner = pt_max(attention->samples, attention->kv_heads),
             outer = pt_min(attention->samples, attention->kv_heads);

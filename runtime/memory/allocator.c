@@ -69,9 +69,10 @@ static pt_status reserve(pt_device *device, int64_t bytes, void **data) {
 static pt_status reserve_segment(pt_device *device, pt_block *first) {
     int64_t needed = first->bytes;
     void *data;
-    first->bytes = first->pool == POOL_LASTING
-                       ? needed
-                       : pt_round_up(needed, device->backend->is_host ? HOST_SEGMENT_UNIT : GPU_SEGMENT_UNIT);
+    first->bytes =
+        first->pool == POOL_LASTING
+            ? needed
+            : pt_round_up(needed, device->backend->has_host_memory ? HOST_SEGMENT_UNIT : GPU_SEGMENT_UNIT);
     if (reserve(device, first->bytes, &data) != PT_OK) {
         pt_allocator_empty_cache(device);
         first->bytes = device->allocator.refused_bytes = needed;

@@ -5,7 +5,7 @@
 #include <string.h>
 
 pt_status pt_memory_report_take(pt_memory_report *report, pt_device *device, pt_moment moment) {
-    *report = (pt_memory_report){.is_host = device->backend->is_host, .usage = {-1, -1, -1}};
+    *report = (pt_memory_report){.has_host_memory = device->backend->has_host_memory, .usage = {-1, -1, -1}};
     memcpy(report->device, device->name, sizeof report->device);
     if (!device->backend->is_meta)
         PT_TRY(device->backend->measure(device, &report->usage));
@@ -13,8 +13,8 @@ pt_status pt_memory_report_take(pt_memory_report *report, pt_device *device, pt_
     const pt_memory_counters *counters = &device->allocator.counters;
     if (moment == PT_AT_PEAK && report->usage.own_bytes >= 0)
         report->usage.own_bytes =
-            report->is_host ? pt_system_peak_resident_bytes()
-                            : report->usage.own_bytes + counters->peak_reserved - counters->reserved;
+            report->has_host_memory ? pt_system_peak_resident_bytes()
+                                    : report->usage.own_bytes + counters->peak_reserved - counters->reserved;
     PT_TRY(pt_inventory_take(&report->inventory, device, moment));
     pt_inventory_sort(&report->inventory);
     return PT_OK;
@@ -58,7 +58,7 @@ static void write_totals(const pt_memory_report *report, FILE *stream) {
     if (!was_measured(report))
         return;
     bool is_own = report->usage.own_bytes >= 0;
-    if (report->is_host)
+    if (report->has_host_memory)
         write_figure(stream, report->data_bytes, "+ the data set");
     write_figure(stream, other_bytes(report),
                  other_bytes(report) < 0
@@ -66,9 +66,9 @@ static void write_totals(const pt_memory_report *report, FILE *stream) {
                  : is_own ? "+ context and libraries"
                           : "+ context and libraries, and any other process");
     write_figure(stream, seen_bytes(report),
-                 report->is_host ? "= resident, as the system sees this worker"
-                 : is_own        ? "= what the driver sees of this worker"
-                                 : "= what the driver sees in use");
+                 report->has_host_memory ? "= resident, as the system sees this worker"
+                 : is_own                ? "= what the driver sees of this worker"
+                                         : "= what the driver sees in use");
     write_figure(stream, report->usage.free_bytes,
                  pt_phrase_of("free on %s now, of %s", report->device,
                               pt_text_megabytes(report->usage.total_bytes).text)

@@ -8,7 +8,7 @@
 
 typedef struct {
     char device[16];
-    bool is_host;
+    bool has_host_memory;
     pt_inventory inventory;
     pt_memory_usage usage; /* all -1 where the device only counts */
     int64_t data_bytes;    /* of data sets, where they lie in the same memory; its owner may set this */

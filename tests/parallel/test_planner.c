@@ -100,7 +100,7 @@ static void try_everything(problem *problem) {
         for (int micro_batches = 1;
              workers % stages == 0 && micro_batches * (stages > 1 ? workers / stages : 1) <= BATCH;
              micro_batches *= 2)
-            for (pt_schedule schedule = 0; schedule <= (stages > 1 ? PT_SCHEDULE_ZERO_BUBBLE : 0); schedule++)
+            for (pt_schedule schedule = 0; schedule <= (stages > 1 ? PT_SCHEDULE_COUNT - 1 : 0); schedule++)
                 for (pt_sharding sharding = 0; sharding <= (stages < workers ? PT_SHARD_GRADIENTS : 0);
                      sharding++)
                     for (int recompute = 0; recompute < 2; recompute++)

@@ -5,7 +5,7 @@ static void the_checker_accepts_every_program(void **state) {
     uint64_t random = 1;
     for (int stages = 1; stages <= 16; stages++)
         for (int micro_batches = 1; micro_batches <= 64; micro_batches++)
-            for (pt_schedule schedule = PT_SCHEDULE_1F1B; schedule <= PT_SCHEDULE_ZERO_BUBBLE; schedule++) {
+            for (pt_schedule schedule = PT_SCHEDULE_1F1B; schedule < PT_SCHEDULE_COUNT; schedule++) {
                 pt_layout_options options = {
                     .stages = stages, .micro_batches = micro_batches, .schedule = schedule};
                 options.chunks = 2 + draw(&random, 3);
@@ -99,7 +99,7 @@ static void remove_each_instruction_in_turn(pt_layout_options options, int repli
 
 static void the_checker_misses_any_instruction_that_is_left_out(void **state) {
     remove_each_instruction_in_turn((pt_layout_options){.stages = 1, .loss = PT_PRIMARY_LOSS}, 2);
-    for (pt_schedule schedule = PT_SCHEDULE_1F1B; schedule <= PT_SCHEDULE_ZERO_BUBBLE; schedule++)
+    for (pt_schedule schedule = PT_SCHEDULE_1F1B; schedule < PT_SCHEDULE_COUNT; schedule++)
         for (pt_sharding sharding = PT_SHARD_NONE; sharding <= PT_SHARD_GRADIENTS; sharding++)
             remove_each_instruction_in_turn((pt_layout_options){.stages = 3,
                                                                 .micro_batches = 4,

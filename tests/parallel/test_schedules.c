@@ -90,7 +90,7 @@ static double exposed_time(pt_layout_options options, int replicas, double trans
 
 /* Only filling and draining the pipeline wait for a transfer, so more micro-batches add no such wait. */
 static void stage_transfers_overlap_compute(void **state) {
-    for (pt_schedule schedule = PT_SCHEDULE_1F1B; schedule <= PT_SCHEDULE_ZERO_BUBBLE; schedule++)
+    for (pt_schedule schedule = PT_SCHEDULE_1F1B; schedule < PT_SCHEDULE_COUNT; schedule++)
         for (int stages = 2; stages <= 5; stages++) {
             double few = exposed_time(
                 (pt_layout_options){.stages = stages, .micro_batches = 3 * stages, .schedule = schedule}, 1,

@@ -81,6 +81,8 @@ forbid() {
 
 forbid "an include points up" '#include <ptrain\.h>' library/ "${product[@]}"
 forbid "the public header or an example reaches inside" '#include ("|<(mpi|cuda|nccl))' '$^' include examples
+forbid "a platform is named outside its folder" '#include "runtime/cuda/' \
+    'runtime/cuda/|runtime/device/kernel_work.c|parallel/comm/nccl/' "${product[@]}"
 forbid "a model knows a back end" '#include "runtime/(cpu|cuda)/' '$^' models
 forbid "oneDNN outside its back end" '#include <(oneapi/|dnnl|omp\.h)' runtime/cpu/ "${product[@]}"
 forbid "CUDA outside its back end" '#include <(cuda|cublas|cudnn|nvtx|nvml)' runtime/cuda/ "${product[@]}"

@@ -299,7 +299,7 @@ def test_the_servers_hashes_become_no_paths(fetch, hub, tmp_path, header):
 
 def test_redirects_lead_only_to_the_web_and_not_forever(fetch, hub, tmp_path):
     hub.store.url = f"file://{tmp_path}"
-    assert '"file" not supported' in fetch(status=2)
+    assert "not supported or disabled" in fetch(status=2)
     hub.forced = {"Location": f"/{NAME}/resolve/main/{WEIGHTS}"}
     assert "redirects followed" in fetch(status=2)
 
@@ -339,7 +339,7 @@ def test_certificates_are_checked_against_the_named_bundle(fetch, hub, tmp_path)
         for variable in ("REQUESTS_CA_BUNDLE", "SSL_CERT_FILE", "CURL_CA_BUNDLE"):
             fetch(HF_ENDPOINT=secure.url, HF_HOME=variable, **{variable: "bundle"})
         secure.store = hub.store
-        assert '"file" not supported' in fetch(status=2, HF_ENDPOINT=secure.url, SSL_CERT_FILE="bundle")
+        assert "not supported or disabled" in fetch(status=2, HF_ENDPOINT=secure.url, SSL_CERT_FILE="bundle")
 
 
 def test_a_branch_means_its_present_commit_while_the_hub_answers(fetch, hub, dead_url):

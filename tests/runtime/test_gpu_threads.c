@@ -8,7 +8,7 @@
 static pt_world world = {.size = 1, .local_size = 1, .timeout = 120};
 
 static void open_gpu(pt_device *device, int index) {
-    assert_ok(pt_device_open(device, pt_gpu_backend(), (pt_device_request){.index = index}));
+    assert_ok(pt_device_open(device, pt_cuda_backend(), (pt_device_request){.index = index}));
 }
 
 /* On a fresh thread the current GPU is 0, so the first call must select its own. */

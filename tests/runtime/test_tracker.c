@@ -1,4 +1,5 @@
 /* The report and the tracker, against published figures. */
+#include "models/presets/presets.h"
 #include "models/stage.h"
 #include "parallel/comm/relocation.h"
 #include "runtime/cpu/cpu.h"
@@ -39,7 +40,7 @@ static void vgg19_has_seven_of_its_largest_kernels(void **state) {
     pt_graph graph = {0};
     pt_stage stage;
     assert_ok(pt_meta_device_open(&counter, (pt_meta_target){0}));
-    pt_model_options vgg = {.preset = {true, PT_VGG19, .classes = 1000}, .is_for_inference = true};
+    pt_model_options vgg = {.preset = {&pt_vgg19_preset, .classes = 1000}, .is_for_inference = true};
     assert_ok(pt_graph_build(&graph, &vgg, PT_SHAPE(3, 224, 224)));
     track(&counter.device);
     pt_portion features = {.chunks = {{0, pt_graph_find(&graph, "avgpool")}}, 1, PT_MIB, .shard_count = 1};

@@ -10,7 +10,7 @@ bool tests_a_gpu(void) {
 }
 
 pt_device_options tested_device_options(void) {
-    return (pt_device_options){.type = tests_a_gpu() ? PT_DEVICE_CUDA : PT_DEVICE_CPU, .timeout = 120};
+    return (pt_device_options){.type = tests_a_gpu() ? PT_DEVICE_FIRST_GPU : PT_DEVICE_CPU, .timeout = 120};
 }
 
 static pt_status place_alone(pt_world *world, int threads, pt_placement *placement) {

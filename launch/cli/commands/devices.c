@@ -3,34 +3,33 @@
 
 #include "launch/report/json_output.h"
 #include "runtime/cpu/cpu.h"
-#include "runtime/cuda/nvml.h"
 
 #include <string.h>
 
-static pt_phrase list_peers(const pt_gpu_survey *survey, int index) {
+static pt_phrase list_peers(const pt_gpu_list *list, int index) {
     pt_phrase peers = {""};
-    for (int peer = 0; peer < survey->count; peer++)
-        if (peer != index && pt_gpu_can_access(index, peer))
+    for (int peer = 0; peer < list->count; peer++)
+        if (peer != index && list->platform->can_access(index, peer))
             pt_phrase_append(&peers, "%s%d", peers.text[0] ? "," : "", peer);
     return peers.text[0] ? peers : (pt_phrase){"none"};
 }
 
-static void print_gpus(const pt_gpu_survey *survey) {
+static void print_gpus(const pt_gpu_list *list) {
     int width = (int)strlen("name");
-    for (int index = 0; index < survey->count; index++)
-        width = (int)pt_max(width, (int64_t)strlen(survey->gpus[index].name));
+    for (int index = 0; index < list->count; index++)
+        width = (int)pt_max(width, (int64_t)strlen(list->gpus[index].name));
     printf("id  nvidia-smi  %-*s  compute  memory used       total  busy  peer access\n", width, "name");
     bool lacks_nvml = false;
-    for (int index = 0; index < survey->count; index++) {
-        const pt_gpu *gpu = &survey->gpus[index];
-        pt_gpu_usage usage = pt_nvml_usage(gpu);
+    for (int index = 0; index < list->count; index++) {
+        const pt_gpu *gpu = &list->gpus[index];
+        pt_gpu_usage usage = list->platform->usage(gpu);
         lacks_nvml |= usage.used_bytes < 0;
         printf("%2d  %10s  %-*s  %5d.%d  %11s  %10s  %4s  %s%s\n", index,
                usage.smi_index < 0 ? "?" : pt_text_number(usage.smi_index).text, width, gpu->name, gpu->major,
                gpu->minor, usage.used_bytes < 0 ? "?" : pt_text_bytes(usage.used_bytes).text,
                pt_text_bytes(gpu->total_bytes).text,
                usage.utilisation < 0 ? "?" : pt_phrase_of("%d%%", usage.utilisation).text,
-               list_peers(survey, index).text, gpu->is_exclusive ? "  (exclusive mode)" : "");
+               list_peers(list, index).text, gpu->is_exclusive ? "  (exclusive mode)" : "");
         for (const pt_gpu_process *process = usage.processes; process < usage.processes + usage.process_count;
              process++)
             printf("%16sprocess %d (%s) holds %s\n", "", process->id, process->name[0] ? process->name : "?",
@@ -44,12 +43,12 @@ static json_t *known(int64_t number) {
     return number < 0 ? json_null() : json_integer(number);
 }
 
-static json_t *gpu_document(const pt_gpu_survey *survey, int index) {
-    const pt_gpu *gpu = &survey->gpus[index];
-    pt_gpu_usage usage = pt_nvml_usage(gpu);
+static json_t *gpu_document(const pt_gpu_list *list, int index) {
+    const pt_gpu *gpu = &list->gpus[index];
+    pt_gpu_usage usage = list->platform->usage(gpu);
     json_t *peers = json_array(), *processes = json_array();
-    for (int peer = 0; peer < survey->count; peer++)
-        if (peer != index && pt_gpu_can_access(index, peer))
+    for (int peer = 0; peer < list->count; peer++)
+        if (peer != index && list->platform->can_access(index, peer))
             json_array_append_new(peers, json_integer(peer));
     for (const pt_gpu_process *process = usage.processes; process < usage.processes + usage.process_count;
          process++)
@@ -68,22 +67,22 @@ pt_status command_devices(const invocation *invocation) {
     PT_TRY(pt_cores_divide(invocation->world, &cores));
     if (invocation->world->rank != 0)
         return PT_OK;
-    pt_gpu_survey survey;
-    pt_gpu_survey_take(&survey);
+    pt_gpu_list list;
+    pt_gpus_find(PT_DEVICE_AUTO, &list);
     if (invocation->line->json) {
         json_t *gpus = json_array();
-        for (int index = 0; index < survey.count; index++)
-            json_array_append_new(gpus, gpu_document(&survey, index));
+        for (int index = 0; index < list.count; index++)
+            json_array_append_new(gpus, gpu_document(&list, index));
         return pt_document_write(json_pack("{s:i, s:o, s:s?, s:{s:s, s:i, s:s}}", "format", 1, "gpus", gpus,
-                                           "no_gpu_reason", survey.count > 0 ? NULL : survey.absence.text,
-                                           "cpu", "name", pt_cpu_model().text, "cores", cores.host_cores,
+                                           "no_gpu_reason", list.count > 0 ? NULL : list.absence.text, "cpu",
+                                           "name", pt_cpu_model().text, "cores", cores.host_cores,
                                            "instruction_sets", pt_cpu_instruction_sets().text),
                                  stdout, false);
     }
-    if (survey.count > 0)
-        print_gpus(&survey);
+    if (list.count > 0)
+        print_gpus(&list);
     else
-        printf("no GPU to use: %s\n", survey.absence.text);
+        printf("no GPU to use: %s\n", list.absence.text);
     printf("\ncpu: %s, %s, %s\n", pt_cpu_model().text, pt_text_counted(cores.host_cores, "core").text,
            pt_cpu_instruction_sets().text);
     return PT_OK;

@@ -5,7 +5,6 @@
 #include "launch/selftest/selftest.h"
 #include "parallel/comm/nccl/transport.h"
 #include "runtime/cpu/cpu.h"
-#include "runtime/cuda/gpu.h"
 
 #include <string.h>
 #include <sys/utsname.h>
@@ -43,9 +42,10 @@ static void hear_notice(void *context, const char *line) {
 }
 
 static void list_versions(doctor *doctor) {
+    const pt_platform *platform = pt_platform_of(doctor->options.type);
     struct utsname system = {0};
     uname(&system);
-    add_fact(doctor, "ptrain", pt_phrase_of("%s, %s", PTRAIN_VERSION, pt_gpu_build_description().text).text);
+    add_fact(doctor, "ptrain", pt_phrase_of("%s, %s", PTRAIN_VERSION, platform->describe_build().text).text);
     add_fact(doctor, "system", pt_phrase_of("%s %s %s", system.sysname, system.release, system.machine).text);
     add_fact(doctor, "processor",
              pt_phrase_of("%s (%s)", pt_cpu_model().text, pt_cpu_instruction_sets().text).text);
@@ -54,7 +54,8 @@ static void list_versions(doctor *doctor) {
     pt_phrase nccl = {"no NCCL"};
     if (doctor->options.type != PT_DEVICE_CPU) {
         pt_nccl_find(&(const pt_transport *){NULL}, &nccl);
-        add_fact(doctor, "CUDA", pt_phrase_of("%s, %s", pt_gpu_library_versions().text, nccl.text).text);
+        add_fact(doctor, platform->title,
+                 pt_phrase_of("%s, %s", platform->describe_libraries().text, nccl.text).text);
     }
     for (char **variable = environ; *variable; variable++)
         if (strncmp(*variable, "NCCL_", strlen("NCCL_")) == 0 ||

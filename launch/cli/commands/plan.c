@@ -7,7 +7,6 @@
 #include "launch/planning/memory_estimate.h"
 #include "launch/report/json_output.h"
 #include "models/model_summary.h"
-#include "models/presets/presets.h"
 #include "models/state_dict.h"
 #include "runtime/memory/memory_report.h"
 
@@ -184,16 +183,16 @@ static pt_status print_as_layers(const pt_config *config, const pt_listener *lis
     pt_model_options model = job.model;
     pt_job_close(&job);
     PT_TRY(status);
-    if (model.preset.is_set) {
+    if (model.preset.type) {
         printf("; In place of [model]. As ordinary layers these draw PyTorch's default initial weights%s.\n",
-               model.preset.kind == PT_GPT2
+               model.preset.type == &pt_gpt2_preset
                    ? ",\n; and name and shape their tensors as ptrain's layers do, not as Hugging Face does"
                    : "");
         PT_TRY(pt_preset_expand(&model.preset, &model.layers, &model.layer_count));
     }
     puts("[layers]");
     pt_config_write_layers(&model, stdout);
-    if (model.preset.is_set)
+    if (model.preset.type)
         pt_layer_specs_destroy(model.layers, model.layer_count);
     return PT_OK;
 }
