@@ -1,7 +1,7 @@
 /* What stands behind the public handles that all parts of the library use. */
 #pragma once
 
-#include "library/host_copy.h"
+#include "parallel/comm/host_copy.h"
 #include "runtime/base/notice.h"
 #include "runtime/device/platform.h"
 

@@ -2,7 +2,7 @@
  * node it turns to that node's stage, and what the node reads moves there. */
 #include "library/model.h"
 
-#include "parallel/comm/relocation.h"
+#include "parallel/comm/host_copy.h"
 #include "runtime/data/text/tokens.h"
 
 #include <math.h>

@@ -1,7 +1,7 @@
 /* Tensors as a program holds them: their handles, and their ways between devices, types and the host. */
 #include "library/handles.h"
 
-#include "parallel/comm/relocation.h"
+#include "parallel/comm/host_copy.h"
 
 #include <float.h>
 

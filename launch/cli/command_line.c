@@ -2,29 +2,9 @@
 
 #include "launch/config/install_paths.h"
 
+#include <getopt.h>
+#include <stddef.h>
 #include <string.h>
-
-typedef enum {
-    WORKERS,
-    RESTARTS,
-    INPUT,
-    OUTPUT,
-    MACHINE,
-    PROMPT,
-    TOKENS,
-    TEMPERATURE,
-    WEIGHTS,
-    OVERWRITE,
-    RESUME,
-    MEMORY,
-    LAYERS,
-    KERNELS,
-    JSON,
-    HELP,
-    SHORT_HELP,
-    VERSION,
-    OPTION_COUNT
-} option;
 
 /* clang-format off */
 const usage command_usages[] = {
@@ -45,25 +25,32 @@ const usage command_usages[] = {
     {NULL},
 };
 
+#define FOR(name) (1U << COMMAND_##name)
+#define USING_WEIGHTS (FOR(TRAIN) | FOR(EVAL) | FOR(PREDICT) | FOR(GENERATE) | FOR(PLAN) | FOR(FETCH))
+#define IN(kind, field) kind, offsetof(command_line, field)
+
 const usage option_usages[] = {
-    [WORKERS]     = {"-n", "N", "start N workers"},
-    [RESTARTS]    = {"--restarts", "K", "with -n: resume up to K times after a worker dies"},
-    [INPUT]       = {"--input", "DATA", "with predict: an array, a table, a text, an image or a folder of them"},
-    [OUTPUT]      = {"--output", "FILE", "with predict: a .npy for raw outputs, or a .csv or .jsonl for answers"},
-    [MACHINE]     = {"--machine", "FILE", "with plan: for h100, a100, rtx4090, or the profile that bench saves"},
-    [PROMPT]      = {"--prompt", "TEXT", "with generate: the text to go on from"},
-    [TOKENS]      = {"--tokens", "N", "with generate: how many to write at most (100)"},
-    [TEMPERATURE] = {"--temperature", "T", "with generate: 0 takes the likeliest token, 1 draws by the odds (0.8)"},
-    [WEIGHTS]     = {"--weights", "FILE", "a safetensors file or a model folder, in place of train.init"},
-    [OVERWRITE]   = {"--overwrite", "", "replace the run in output.dir"},
-    [RESUME]      = {"--resume", "", "continue the run in output.dir, or start it if there is none"},
-    [MEMORY]      = {"--memory", "", "print each worker's memory at its peak, tensor by tensor"},
-    [LAYERS]      = {"--layers", "", "with plan: print the model as a [layers] section to edit"},
-    [KERNELS]     = {"--kernels", "", "with bench: rank the kernels of a step by time, against their rooflines"},
-    [JSON]        = {"--json", "", "print the result as one JSON document"},
-    [HELP]        = {"--help", "", "print the commands and options; so does -h"},
-    [SHORT_HELP]  = {"-h", ""},
-    [VERSION]     = {"--version", "", "print the versions of ptrain and its libraries"},
+    {"-n", "N", "start N workers", ~(FOR(FETCH) | FOR(DEVICES) | FOR(REPORT)), IN(OPTION_INTEGER, workers), {1, 65536}},
+    {"--restarts", "K", "with -n: resume up to K times after a worker dies", FOR(TRAIN), IN(OPTION_INTEGER, restarts), {0, INT32_MAX}},
+    {"--input", "DATA", "with predict: an array, a table, a text, an image or a folder of them", FOR(PREDICT), IN(OPTION_PATH, input)},
+    {"--output", "FILE", "with predict: a .npy for raw outputs, or a .csv or .jsonl for answers", FOR(PREDICT), IN(OPTION_PATH, output)},
+    {"--machine", "FILE", "with plan: for h100, a100, rtx4090, or the profile that bench saves", FOR(PLAN), IN(OPTION_PATH, machine)},
+    {"--prompt", "TEXT", "with generate: the text to go on from", FOR(GENERATE), IN(OPTION_TEXT, prompt)},
+    {"--tokens", "N", "with generate: how many to write at most (100)", FOR(GENERATE), IN(OPTION_INTEGER, tokens), {1, INT32_MAX}},
+    {"--temperature", "T", "with generate: 0 takes the likeliest token, 1 draws by the odds (0.8)", FOR(GENERATE),
+     IN(OPTION_REAL, temperature), {0, 100}},
+    {"--weights", "FILE", "a safetensors file or a model folder, in place of train.init", USING_WEIGHTS, IN(OPTION_PATH, weights)},
+    {"--overwrite", "", "replace the run in output.dir", FOR(TRAIN), IN(OPTION_FLAG, overwrite)},
+    {"--resume", "", "continue the run in output.dir, or start it if there is none", FOR(TRAIN), IN(OPTION_FLAG, resume)},
+    {"--memory", "", "print each worker's memory at its peak, tensor by tensor", FOR(TRAIN) | FOR(EVAL) | FOR(PREDICT) | FOR(PLAN),
+     IN(OPTION_FLAG, memory)},
+    {"--layers", "", "with plan: print the model as a [layers] section to edit", FOR(PLAN), IN(OPTION_FLAG, layers)},
+    {"--program", "", "with plan: print each worker's step program", FOR(PLAN), IN(OPTION_FLAG, program)},
+    {"--kernels", "", "with bench: rank the kernels of a step by time, against their rooflines", FOR(BENCH), IN(OPTION_FLAG, kernels)},
+    {"--json", "", "print the result as one JSON document", ~0U, IN(OPTION_FLAG, json)},
+    {"--help", "", "print the commands and options; so does -h", ~0U, IN(OPTION_FLAG, help)},
+    {"-h", "", NULL, ~0U, IN(OPTION_FLAG, help)},
+    {"--version", "", "print the versions of ptrain and its libraries", ~0U, IN(OPTION_FLAG, version)},
     {NULL},
 };
 /* clang-format on */
@@ -103,88 +90,31 @@ void command_line_print_help(FILE *stream) {
             pt_install_path("configs/").text, pt_install_path("docs/config.md").text);
 }
 
-/* `*value` is what is attached to the option, as in -n4 or --weights=FILE; or NULL. */
-static pt_status find_option(const char *argument, option *found, const char **value) {
+static pt_status store(const usage *option, const char *value, command_line *line) {
+    void *field = (char *)line + option->offset;
+    if (option->kind != OPTION_FLAG && (!value || (!*value && option->kind != OPTION_TEXT)))
+        return PT_REFUSE("%s needs %s", option->name,
+                         option->kind == OPTION_PATH   ? "a file"
+                         : option->kind == OPTION_TEXT ? "a text"
+                                                       : "a number");
+    if (option->kind == OPTION_FLAG)
+        *(bool *)field = true;
+    else if (option->kind == OPTION_PATH || option->kind == OPTION_TEXT)
+        *(const char **)field = value;
+    else
+        PT_TRY_AT(option->kind == OPTION_REAL ? pt_parse_real(value, option->bounds, field)
+                                              : pt_parse_integer(value, option->bounds, field),
+                  "%s", option->name);
+    return PT_OK;
+}
+
+static pt_status refuse_option(const char *argument) {
     pt_spelling spelling = {.typed = argument};
-    for (*found = 0; *found < OPTION_COUNT; ++*found) {
-        const char *name = option_usages[*found].name;
-        pt_spelling_offer(&spelling, name);
-        if (strncmp(argument, name, strlen(name)) != 0)
-            continue;
-        const char *rest = argument + strlen(name);
-        *value = *rest == '=' ? rest + 1 : *rest ? rest : NULL;
-        if (!*rest || (*found <= WEIGHTS && *rest == '=') ||
-            (*found == WORKERS && strchr("0123456789", *rest)))
-            return PT_OK;
-    }
+    for (const usage *option = option_usages; option->name; option++)
+        pt_spelling_offer(&spelling, option->name);
     return PT_REFUSE("unknown option %s%s", argument,
                      pt_spelling_is_close(&spelling) ? pt_spelling_hint(&spelling).text
                                                      : "; see ptrain --help");
-}
-
-static pt_status take_option(command_line *line, char ***next) {
-    option found;
-    const char *value = NULL;
-    PT_TRY(find_option(**next, &found, &value));
-    if (found <= WEIGHTS && !value)
-        value = *++*next;
-    if (found <= WEIGHTS && (!value || (!*value && found != PROMPT)))
-        return PT_REFUSE("%s needs %s", option_usages[found].name,
-                         found == WORKERS  ? "a number of workers"
-                         : found == PROMPT ? "a text"
-                         : found == RESTARTS || found == TOKENS || found == TEMPERATURE ? "a number"
-                                                                                        : "a file");
-    int64_t number;
-    switch (found) {
-    case WORKERS:
-        PT_TRY_AT(pt_parse_integer(value, (pt_bounds){1, 65536}, &number), "-n");
-        line->workers = (int)number;
-        return PT_OK;
-    case RESTARTS:
-        PT_TRY_AT(pt_parse_integer(value, (pt_bounds){0, INT32_MAX}, &number), "--restarts");
-        line->restarts = (int)number;
-        return PT_OK;
-    case RESUME:
-        line->resume = true;
-        return PT_OK;
-    case INPUT:
-    case OUTPUT:
-        *(found == INPUT ? &line->input : &line->output) = value;
-        return PT_OK;
-    case MACHINE:
-        line->machine = value;
-        return PT_OK;
-    case PROMPT:
-        line->prompt = value;
-        return PT_OK;
-    case TOKENS:
-    case TEMPERATURE:
-        line->has_sampling_option = true;
-        PT_TRY_AT(found == TOKENS ? pt_parse_integer(value, (pt_bounds){1, INT32_MAX}, &line->tokens)
-                                  : pt_parse_real(value, (pt_bounds){0, 100}, &line->temperature),
-                  "%s", option_usages[found].name);
-        return PT_OK;
-    case WEIGHTS:
-        return pt_text_set(&line->weights_override, "train.init=%s", value);
-    case OVERWRITE:
-        line->overwrite = true;
-        return PT_OK;
-    case MEMORY:
-        line->memory = true;
-        return PT_OK;
-    case LAYERS:
-        line->layers = true;
-        return PT_OK;
-    case KERNELS:
-        line->kernels = true;
-        return PT_OK;
-    case JSON:
-        line->json = true;
-        return PT_OK;
-    default:
-        line->command = found == VERSION ? COMMAND_VERSION : COMMAND_HELP;
-        return PT_OK;
-    }
 }
 
 static pt_status find_command(const char *word, int *index) {
@@ -197,7 +127,7 @@ static pt_status find_command(const char *word, int *index) {
 static pt_status take_word(command_line *line, const char *word, bool is_first) {
     int index;
     if (is_first && find_command(word, &index) == PT_OK) {
-        line->command = line->command == COMMAND_TRAIN ? (command)index : line->command;
+        line->command = (command)index;
     } else if (strchr(word, '=') && (line->config || !pt_file_exists(word))) {
         line->overrides[line->override_count++] = word;
     } else if (!line->config) {
@@ -211,93 +141,105 @@ static pt_status take_word(command_line *line, const char *word, bool is_first) 
     return PT_OK;
 }
 
+/* `given` marks the options by their rows. */
+static pt_status read_arguments(command_line *line, int count, char **arguments, bool *given) {
+    enum { WORD = 1, FIRST_LONG = 256 };
+    struct option options[PT_LENGTH(option_usages)] = {0};
+    int codes[PT_LENGTH(option_usages)], longs = 0;
+    for (int row = 0; option_usages[row].name; row++) {
+        const usage *option = &option_usages[row];
+        codes[row] = option->name[1] == '-' ? FIRST_LONG + row : option->name[1];
+        if (codes[row] >= FIRST_LONG)
+            options[longs++] =
+                (struct option){option->name + 2, option->kind != OPTION_FLAG, NULL, codes[row]};
+    }
+    for (int words = 0, at = 1; at < count; at = optind) {
+        int code = getopt_long(count, arguments, "-:n:h", options, NULL), row = 0;
+        while (option_usages[row].name && codes[row] != (code == ':' ? optopt : code))
+            row++;
+        const char *name = option_usages[row].name;
+        /* No abbreviations: a later option would change what a script's means. */
+        bool is_option = name && strncmp(arguments[at], name, strlen(name)) == 0;
+        given[row] = true;
+        PT_TRY(code == WORD ? take_word(line, optarg, words++ == 0)
+               : is_option  ? store(&option_usages[row], code == ':' ? NULL : optarg, line)
+                            : refuse_option(arguments[at]));
+    }
+    return PT_OK;
+}
+
+static pt_status check_option(const usage *option, command command) {
+    pt_phrase takers = {""};
+    for (int other = 0; other < COMMAND_HELP; other++)
+        if (option->commands & 1U << other)
+            pt_phrase_append(&takers, "%s%s", takers.text[0] ? ", " : "", command_usages[other].name);
+    return option->commands & 1U << command
+               ? PT_OK
+               : PT_REFUSE("%s is for ptrain %s%s", option->name, takers.text,
+                           strcmp(option->name, "--output") == 0 ? "; a run's folder is output.dir" : "");
+}
+
 /* A run's folder has both the config and the weights, so either may stand for the other. */
 static pt_status take_config_from_run(command_line *line) {
-    if (line->config && pt_is_folder(line->config) && !line->weights_override)
-        PT_TRY(pt_text_set(&line->weights_override, "train.init=%s", line->config));
-    const char *folder = line->config             ? line->config
-                         : line->weights_override ? strchr(line->weights_override, '=') + 1
-                                                  : NULL;
-    if (!folder || (line->config && !pt_is_folder(line->config)))
+    if (line->config && !pt_is_folder(line->config))
         return PT_OK;
-    const char *slash = strrchr(folder, '/');
+    const char *folder = line->config    ? line->config
+                         : line->weights ? line->weights
+                                         : "",
+               *slash = strrchr(folder, '/');
+    line->weights = line->weights ? line->weights : line->config;
     PT_TRY(pt_is_folder(folder) || !pt_file_exists(folder)
                ? pt_text_set(&line->config_of_run, "%s/config.ini", folder)
                : pt_text_set(&line->config_of_run, "%.*sconfig.ini", slash ? (int)(slash + 1 - folder) : 0,
                              folder));
-    line->config = pt_file_exists(line->config_of_run) ? line->config_of_run : NULL;
+    line->config = line->config_of_run;
+    return *folder && pt_file_exists(line->config)
+               ? PT_OK
+               : PT_REFUSE(
+                     "ptrain %s takes a run's folder, or the config that the weights were trained with%s%s",
+                     command_usages[line->command].name, *folder ? "; there is no " : "",
+                     *folder ? line->config : "");
+}
+
+static pt_status check_command(const command_line *line) {
+    command command = line->command;
+    if ((FOR(TRAIN) | FOR(BENCH) | FOR(PLAN) | FOR(FETCH)) & 1U << command && !line->config)
+        return PT_REFUSE(
+            "name a config, as in 'ptrain %s %s'; see ptrain --help", command_usages[command].name,
+            pt_install_path(command == COMMAND_BENCH ? "configs/imbalance.ini" : "configs/mlp.ini").text);
+    if (line->layers + line->program > 0 && line->layers + line->program + line->json + line->memory > 1)
+        return PT_REFUSE("%s is for ptrain plan, without --json, --memory or the like",
+                         line->layers ? "--layers" : "--program");
+    if (line->resume && line->overwrite)
+        return PT_REFUSE("--resume continues a run, and --overwrite replaces it; choose one");
+    if (command == COMMAND_REPORT && (!line->config || line->override_count > 0))
+        return PT_REFUSE("ptrain report takes a run's folder alone, as in 'ptrain report runs/NAME'");
+    if (command == COMMAND_GENERATE && !line->prompt)
+        return PT_REFUSE("ptrain generate needs --prompt TEXT, which may be empty");
+    if (command == COMMAND_PREDICT && (!line->input || !line->output))
+        return PT_REFUSE("ptrain predict needs --input DATA and --output FILE");
+    if (command == COMMAND_DEVICES && (line->config || line->override_count > 0))
+        return PT_REFUSE("ptrain devices takes no argument but --json");
     return PT_OK;
 }
 
 pt_status command_line_parse(command_line *line, int count, char **arguments) {
+    bool given[PT_LENGTH(option_usages)] = {0};
     PT_NEW(line->overrides, count + 1);
     line->tokens = 100;
     line->temperature = 0.8;
-    bool is_first_word = true;
-    for (char **next = arguments + 1; next < arguments + count; next++) {
-        bool is_option = (*next)[0] == '-';
-        PT_TRY(is_option ? take_option(line, &next) : take_word(line, *next, is_first_word));
-        is_first_word &= is_option;
-    }
-    if (line->command == COMMAND_EVAL || line->command == COMMAND_PREDICT ||
-        line->command == COMMAND_GENERATE)
+    PT_TRY(read_arguments(line, count, arguments, given));
+    line->command = line->help ? COMMAND_HELP : line->version ? COMMAND_VERSION : line->command;
+    for (int row = 0; option_usages[row].name && line->command < COMMAND_HELP; row++)
+        if (given[row])
+            PT_TRY(check_option(&option_usages[row], line->command));
+    if ((FOR(EVAL) | FOR(PREDICT) | FOR(GENERATE)) & 1U << line->command)
         PT_TRY(take_config_from_run(line));
-    if (line->weights_override)
+    if (line->weights) {
+        PT_TRY(pt_text_set(&line->weights_override, "train.init=%s", line->weights));
         line->overrides[line->override_count++] = line->weights_override;
-    if (line->command == COMMAND_TRAIN && !line->config)
-        return PT_REFUSE("name a config to train, as in 'ptrain %s'; see ptrain --help",
-                         pt_install_path("configs/mlp.ini").text);
-    if (line->command == COMMAND_BENCH && !line->config)
-        return PT_REFUSE("name a config to compare the layouts on, as in 'ptrain bench %s'",
-                         pt_install_path("configs/imbalance.ini").text);
-    if (line->command == COMMAND_PLAN && (!line->config || line->overwrite))
-        return PT_REFUSE("ptrain plan takes a config and no --overwrite, as in 'ptrain plan %s -n 4'",
-                         pt_install_path("configs/mlp.ini").text);
-    if (line->layers && line->command < COMMAND_HELP &&
-        (line->command != COMMAND_PLAN || line->json || line->memory))
-        return PT_REFUSE("--layers is for ptrain plan, without --json or --memory");
-    if (line->memory && line->command > COMMAND_PLAN && line->command < COMMAND_HELP)
-        return PT_REFUSE("--memory is for ptrain train, eval, predict and plan");
-    if ((line->resume || line->restarts > 0) && line->command != COMMAND_TRAIN &&
-        line->command < COMMAND_HELP)
-        return PT_REFUSE("--resume and --restarts are for training");
-    if (line->resume && line->overwrite)
-        return PT_REFUSE("--resume continues a run, and --overwrite replaces it; choose one");
-    if (line->machine && line->command != COMMAND_PLAN && line->command < COMMAND_HELP)
-        return PT_REFUSE("--machine is for ptrain plan");
-    if (line->kernels && line->command != COMMAND_BENCH && line->command < COMMAND_HELP)
-        return PT_REFUSE("--kernels is for ptrain bench");
-    if (line->command == COMMAND_REPORT &&
-        (!line->config || line->override_count > 0 || line->workers > 0 || line->overwrite))
-        return PT_REFUSE("ptrain report takes a run's folder alone, as in 'ptrain report runs/NAME'");
-    bool predicts = line->command == COMMAND_PREDICT;
-    bool generates = line->command == COMMAND_GENERATE;
-    if (line->command < COMMAND_HELP &&
-        (generates ? !line->prompt : line->prompt || line->has_sampling_option))
-        return PT_REFUSE("%s", generates ? "ptrain generate needs --prompt TEXT, which may be empty"
-                                         : "--prompt, --tokens and --temperature are for ptrain generate");
-    if (line->command == COMMAND_FETCH && (!line->config || line->overwrite || line->workers > 0))
-        return PT_REFUSE("ptrain fetch takes a config, and neither -n nor --overwrite");
-    bool uses_weights = predicts || generates || line->command == COMMAND_EVAL;
-    if (uses_weights && line->overwrite)
-        return PT_REFUSE("ptrain %s takes no --overwrite", command_usages[line->command].name);
-    if (uses_weights && !line->config)
-        return PT_REFUSE(
-            "ptrain %s takes a run's folder, or the config that the weights were trained with%s%s",
-            command_usages[line->command].name, line->config_of_run ? "; there is no " : "",
-            line->config_of_run ? line->config_of_run : "");
-    if (line->command < COMMAND_HELP &&
-        (predicts ? !line->input || !line->output : line->input || line->output))
-        return PT_REFUSE(
-            "%s", predicts ? "ptrain predict needs --input DATA and --output FILE"
-                           : "--input and --output are for ptrain predict; a run's folder is output.dir");
-    if (line->command == COMMAND_DEVICES && (line->config || line->override_count > 0 || line->workers > 0))
-        return PT_REFUSE("ptrain devices takes no argument but --json");
-    if ((line->command == COMMAND_BENCH || line->command == COMMAND_DOCTOR) &&
-        (line->overwrite || line->weights_override))
-        return PT_REFUSE("ptrain %s takes neither --overwrite nor --weights",
-                         command_usages[line->command].name);
-    return PT_OK;
+    }
+    return line->command < COMMAND_HELP ? check_command(line) : PT_OK;
 }
 
 void command_line_destroy(command_line *line) {

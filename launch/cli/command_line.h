@@ -24,6 +24,11 @@ typedef enum {
 typedef struct {
     const char *name, *arguments;
     const char *meaning; /* NULL for another spelling of one that has it */
+                         /* Of an option: */
+    unsigned commands;   /* a bit for each that takes it */
+    enum { OPTION_FLAG, OPTION_INTEGER, OPTION_REAL, OPTION_TEXT, OPTION_PATH } kind;
+    size_t offset; /* in command_line */
+    pt_bounds bounds;
 } usage;
 
 extern const usage command_usages[], option_usages[]; /* up to the first without a name */
@@ -31,18 +36,15 @@ extern const usage command_usages[], option_usages[]; /* up to the first without
 /* Strings are borrowed from the arguments. */
 typedef struct {
     command command;
-    const char *config, *input, *output, *machine;
+    const char *config, *input, *output, *machine, *weights, *prompt;
     const char **overrides;
     int override_count;
     char *weights_override; /* --weights, as the last override */
     char *config_of_run;    /* where `config` comes from the weights' folder */
-    int workers;            /* 0 if -n isn't given */
-    int restarts;
-    const char *prompt;
-    int64_t tokens;
+    int64_t workers;        /* 0 if -n isn't given */
+    int64_t restarts, tokens;
     double temperature;
-    bool has_sampling_option;
-    bool json, overwrite, resume, memory, layers, kernels;
+    bool json, overwrite, resume, memory, layers, program, kernels, help, version;
 } command_line;
 
 pt_status command_line_parse(command_line *line, int count, char **arguments);

@@ -2,6 +2,7 @@
 
 #include "launch/cli/launcher.h"
 #include "runtime/base/clock.h"
+#include "runtime/base/linux.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -16,7 +17,7 @@
 
 static bool parent_is_mpirun(void) {
     char path[PATH_MAX];
-    if (!pt_world_is_launched() || !realpath(pt_phrase_of("/proc/%d/exe", (int)getppid()).text, path))
+    if (!pt_world_is_launched() || !realpath(pt_linux_process_link(getppid(), "exe").text, path))
         return false;
     const char *name = strrchr(path, '/') + 1;
     return strcmp(name, "orterun") == 0 || strcmp(name, "prterun") == 0 || strcmp(name, "prte") == 0 ||
@@ -26,8 +27,7 @@ static bool parent_is_mpirun(void) {
 /* Under mpirun standard error is a pipe, and what the user watches is mpirun's own, or that of ptrain's
  * launcher. If that is a terminal, this writes to it directly. */
 static FILE *open_mpirun_terminal(void) {
-    pt_phrase path =
-        pt_phrase_of("/proc/%d/fd/2", (int)(launcher_process() > 0 ? launcher_process() : getppid()));
+    pt_phrase path = pt_linux_process_link(launcher_process() > 0 ? launcher_process() : getppid(), "fd/2");
     struct stat own, theirs;
     if (!parent_is_mpirun() || fstat(STDERR_FILENO, &own) != 0 || !S_ISFIFO(own.st_mode) ||
         stat(path.text, &theirs) != 0 || !S_ISCHR(theirs.st_mode))

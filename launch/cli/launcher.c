@@ -4,6 +4,7 @@
 #include "launch/cli/signals.h"
 #include "launch/run/run_folder.h"
 #include "runtime/base/clock.h"
+#include "runtime/base/linux.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -12,9 +13,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -74,7 +73,7 @@ static _Noreturn void become_mpirun(char **command, const sigset_t *mask, const 
     relay_attach(relay);
     if (getenv("PMIX_RANK") || getenv("PMI_RANK"))
         forget_process_manager();
-    prctl(PR_SET_PDEATHSIG, SIGTERM); /* no workers are left behind if the launcher is killed */
+    pt_linux_end_with_parent(); /* no workers are left behind if the launcher is killed */
     setpgid(0, 0); /* a terminal's Ctrl-C would have mpirun kill the workers before they have saved */
     signal(SIGTTOU, SIG_IGN);
     sigprocmask(SIG_SETMASK, mask, NULL);
@@ -118,13 +117,13 @@ static int answer_signal(launcher *launcher, int number) {
 /* Returns a signal; 0 after a second without any event; or SIGCHLD, which asks for nothing. */
 static int await_event(launcher *launcher) {
     struct pollfd ends[3] = {[2] = {launcher->signals, POLLIN}};
-    struct signalfd_siginfo signal = {.ssi_signo = SIGCHLD};
+
     relay_watch(&launcher->relay, ends);
     if (poll(ends, PT_LENGTH(ends), 1000) == 0)
         return 0;
     relay_pass_on(&launcher->relay);
-    return ends[2].revents && read(launcher->signals, &signal, sizeof signal) > 0 ? (int)signal.ssi_signo
-                                                                                  : SIGCHLD;
+    int signal = ends[2].revents ? pt_linux_next_signal(launcher->signals) : 0;
+    return signal > 0 ? signal : SIGCHLD;
 }
 
 /* It counts quiet seconds, not the clock's time, so that a job that was suspended isn't late. */
@@ -256,7 +255,7 @@ static pt_status check_file_size_limit(void) {
 
 static pt_status write_command(launcher *launcher, int workers, const pt_config *config, char **arguments) {
     char program[PATH_MAX];
-    if (!realpath("/proc/self/exe", program))
+    if (!realpath(pt_linux_process_link(getpid(), "exe").text, program))
         return PT_FAIL("can't find this program's own file to start workers from: %s", strerror(errno));
     PT_TRY(add_word(launcher, find_mpirun(&(pt_path){0})));
     PT_TRY(pt_words_split(
@@ -313,7 +312,7 @@ static pt_status launch(launcher *launcher, int *exit_status) {
         if (launcher->stop_signal || restarts == launcher->line->restarts ||
             !(has_died || code == EXIT_WORKER_LOST))
             return PT_OK;
-        fprintf(stderr, "ptrain: restart %d of %d\n", restarts + 1, launcher->line->restarts);
+        fprintf(stderr, "ptrain: restart %d of %d\n", restarts + 1, (int)launcher->line->restarts);
         if (identify_config_copy(launcher) !=
             old_copy) /* else whatever is in the folder is not yet this run's */
             PT_TRY(switch_to_resuming(launcher));
@@ -333,12 +332,12 @@ pt_status launcher_run(int workers, const command_line *line, const pt_config *c
     if (signals_heed_hangups())
         sigaddset(&launcher.watched, SIGHUP);
     signal(SIGPIPE, SIG_IGN);
-    signal(SIGCHLD, SIG_DFL);         /* were it ignored, there would be no exit status to collect */
-    prctl(PR_SET_CHILD_SUBREAPER, 1); /* workers that outlive mpirun become our children */
+    signal(SIGCHLD, SIG_DFL); /* were it ignored, there would be no exit status to collect */
+    pt_linux_adopt_orphans(); /* workers that outlive mpirun become our children */
     sigprocmask(SIG_BLOCK, &launcher.watched, &launcher.unwatched);
     if (signals_stop)
         raise(signals_stop);
-    launcher.signals = signalfd(-1, &launcher.watched, SFD_CLOEXEC);
+    launcher.signals = pt_linux_watch_signals(&launcher.watched);
     if (launcher.signals < 0)
         return PT_FAIL("can't watch for signals: %s", strerror(errno));
     pt_status status = write_command(&launcher, workers, config, arguments);

@@ -121,7 +121,7 @@ static int workers_to_start(const command_line *line, const pt_config *config) {
         return 1;
     if (line->workers == 0 && (line->command == COMMAND_GENERATE || line->kernels))
         return 1;
-    return line->workers > 0 ? line->workers : pt_placement_default_workers(&config->device, fewest);
+    return line->workers > 0 ? (int)line->workers : pt_placement_default_workers(&config->device, fewest);
 }
 
 int main(int count, char **arguments) {

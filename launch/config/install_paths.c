@@ -1,18 +1,11 @@
 #include "launch/config/install_paths.h"
 
-#include <dlfcn.h>
+#include "runtime/base/linux.h"
+
 #include <limits.h>
-#include <link.h>
 #include <string.h>
 
 static const char shipped_folder[] = "share/ptrain";
-
-/* The shared library that this code was loaded from, or else the program. */
-static const char *own_file(void) {
-    struct link_map *object;
-    bool is_known = dladdr1(shipped_folder, &(Dl_info){0}, (void **)&object, RTLD_DL_LINKMAP);
-    return is_known && *object->l_name ? object->l_name : "/proc/self/exe";
-}
 
 static bool go_up(char *path) {
     char *slash = strrchr(path, '/');
@@ -25,7 +18,7 @@ pt_path pt_install_path(const char *name) {
     enum { DEEPEST = 2 }; /* below the prefix, as lib/x86_64-linux-gnu is */
     char folder[PATH_MAX];
     pt_path path;
-    if (realpath(own_file(), folder) && go_up(folder))
+    if (realpath(pt_linux_own_file(), folder) && go_up(folder))
         for (int depth = 1; depth <= DEEPEST && go_up(folder); depth++) {
             snprintf(path.text, sizeof path.text, "%s/%s/%s", folder, shipped_folder, name);
             if (pt_file_exists(path.text))

@@ -1,5 +1,7 @@
 #include "launch/run/folder_lock.h"
 
+#include "runtime/base/linux.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <jansson.h>
@@ -30,28 +32,6 @@ static pt_status read_start(const char *path, pt_phrase *text) {
     return PT_OK;
 }
 
-/* Equal for processes that see each other's ids: a host's name isn't, in containers. */
-static pt_phrase identify_system(void) {
-    pt_phrase boot, space = {""};
-    if (read_start("/proc/sys/kernel/random/boot_id", &boot) != PT_OK ||
-        readlink("/proc/self/ns/pid", space.text, sizeof space.text - 1) < 0)
-        return (pt_phrase){""};
-    return pt_phrase_of("%.36s %.64s", boot.text, space.text);
-}
-
-/* In ticks since the boot, which tells a process from a later one with its id; 0 once it has ended. */
-static json_int_t start_of(json_int_t process) {
-    pt_phrase line;
-    const char *field = read_start(pt_phrase_of("/proc/%lld/stat", process).text, &line) == PT_OK
-                            ? strrchr(line.text, ')')
-                            : NULL;
-    if (field && strncmp(field, ") Z", 3) == 0)
-        return 0;
-    for (int i = 0; i < 20 && field; i++)
-        field = strchr(field + 1, ' ');
-    return field ? strtoll(field, NULL, 10) : 0;
-}
-
 static json_int_t inode_of(int descriptor) {
     struct stat facts;
     return fstat(descriptor, &facts) == 0 ? (json_int_t)facts.st_ino : 0;
@@ -78,9 +58,10 @@ static holder_state look_for_holder(const pt_folder_lock *lock, const pt_phrase 
     holder_state state = GONE;
     if (json_unpack(holder, "{s:s, s:I, s:I, s:I}", "system", &system, "pid", &process, "start", &start,
                     "inode", &inode) == 0)
-        state = !*system || start == 0 || strcmp(system, identify_system().text) != 0 ? OUT_OF_SIGHT
-                : start_of(process) == start && inode == inode_of(lock->descriptor)   ? RUNNING
-                                                                                      : GONE;
+        state = !*system || start == 0 || strcmp(system, pt_linux_system_id().text) != 0 ? OUT_OF_SIGHT
+                : (json_int_t)pt_linux_process_start(process) == start && inode == inode_of(lock->descriptor)
+                    ? RUNNING
+                    : GONE;
     json_decref(holder);
     return state;
 }
@@ -121,9 +102,9 @@ static pt_status refuse_folder(const char *folder) {
 static pt_status sign(pt_folder_lock *lock) {
     char host[HOST_NAME_MAX + 1] = "";
     gethostname(host, sizeof host - 1);
-    json_t *holder =
-        json_pack("{s:o?, s:i, s:I, s:s, s:I}", "host", json_string(host), "pid", (int)getpid(), "start",
-                  start_of(getpid()), "system", identify_system().text, "inode", inode_of(lock->descriptor));
+    json_t *holder = json_pack("{s:o?, s:i, s:I, s:s, s:I}", "host", json_string(host), "pid", (int)getpid(),
+                               "start", (json_int_t)pt_linux_process_start(getpid()), "system",
+                               pt_linux_system_id().text, "inode", inode_of(lock->descriptor));
     pt_phrase line = {""};
     json_dumpb(holder, line.text, sizeof line.text - 32, JSON_COMPACT);
     json_decref(holder);

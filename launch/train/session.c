@@ -7,7 +7,7 @@
 #include "launch/planning/profiling.h"
 #include "parallel/checkpoint/weights_file.h"
 #include "parallel/planner/planner.h"
-#include "runtime/base/system_memory.h"
+#include "runtime/base/linux.h"
 
 #include <string.h>
 
@@ -271,7 +271,7 @@ pt_status pt_session_visit_outputs(const pt_session *session, const pt_step_resu
         return visit(context, 0, (pt_range){0, result->batch.places.count}, rank == 0 ? own : NULL);
     for (int micro_batch = 0; micro_batch < layout->micro_batches; micro_batch++)
         for (int replica = 0; replica < layout->mesh.replicas; replica++) {
-            int owner = pt_mesh_rank(layout->mesh, layout->mesh.stages - 1, replica);
+            int owner = pt_mesh_rank(layout->mesh, pt_layout_output_stage(layout), replica);
             pt_range rows = pt_layout_rows(layout, result->batch.places.count, micro_batch, replica);
             if (rows.count == 0)
                 continue;
@@ -301,7 +301,7 @@ pt_status pt_session_gather_reports(pt_session *session) {
                                 device->workspace.data ? pt_tensor_bytes(&device->workspace) : 0,
                             .times = session->executor.times,
                             .memory = device->allocator.counters,
-                            .peak_resident_bytes = pt_system_peak_resident_bytes()};
+                            .peak_resident_bytes = pt_linux_peak_resident_bytes()};
     memcpy(own.host, session->world->host, sizeof own.host);
     memcpy(own.device, device->name, sizeof own.device);
     memcpy(own.device_model, device->model, sizeof own.device_model);

@@ -3,6 +3,7 @@
 #include "launch/train/class_metrics.h"
 #include "parallel/executor/anomaly.h"
 #include "runtime/base/clock.h"
+#include "runtime/base/linux.h"
 
 #include <math.h>
 
@@ -332,7 +333,7 @@ pt_status pt_train(pt_session *session, const pt_observer *observer, pt_outcome 
 pt_status pt_train_on(pt_session *session, const pt_observer *observer, pt_outcome *outcome) {
     trainer trainer = {.session = session, .observer = observer, .outcome = outcome};
     outcome->resumed_steps = outcome->steps;
-    outcome->start_seconds = pt_clock_process_age();
+    outcome->start_seconds = pt_linux_process_age();
     pt_status status = run_steps(&trainer);
     free(trainer.step_seconds);
     free(trainer.row_seconds);

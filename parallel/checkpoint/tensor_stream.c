@@ -1,6 +1,7 @@
 #include "parallel/checkpoint/tensor_stream.h"
 
 #include "models/state_dict.h"
+#include "parallel/comm/host_copy.h"
 
 #include <math.h>
 
@@ -37,11 +38,8 @@ void pt_tensor_stream_close(pt_tensor_stream *stream) {
 
 pt_status pt_tensor_stream_copy(const pt_tensor_stream *stream, pt_direction direction, float *values,
                                 int64_t count) {
-    pt_device *device = stream->executor->device;
-    bool inward = direction == PT_TO_DEVICE;
-    PT_TRY(device->backend->copy(device, PT_STREAM_COMPUTE, direction, inward ? values : stream->chunk,
-                                 inward ? stream->chunk : values, count * (int64_t)sizeof(float)));
-    return pt_host_await_compute(stream->executor->world, device, "a copy of weights");
+    return pt_copy_pinned(stream->executor->world, stream->executor->device, direction, values, stream->chunk,
+                          count * (int64_t)sizeof(float));
 }
 
 pt_status pt_tensor_stream_pass(const pt_tensor_stream *stream, int from, int to, int64_t count) {

@@ -1,11 +1,12 @@
 #include "parallel/comm/world.h"
 
+#include "runtime/base/linux.h"
+
 #include <mpi.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #define DEFAULT_TIMEOUT 600.0
@@ -49,18 +50,6 @@ pt_phrase pt_world_library_version(void) {
     return pt_phrase_of("%.*s", (int)strcspn(text, ",\n"), text);
 }
 
-/* Whether the kernel lets workers copy straight from each other's memory. Containers often forbid it. */
-static bool allows_single_copy(void) {
-    char from = 0, to;
-    if (process_vm_readv(getpid(), &(struct iovec){&to, 1}, 1, &(struct iovec){&from, 1}, 1, 0) != 1)
-        return false;
-    FILE *policy = fopen("/proc/sys/kernel/yama/ptrace_scope", "re");
-    int scope = policy ? fgetc(policy) : '0';
-    if (policy)
-        fclose(policy);
-    return scope == '0' || scope == '1'; /* Open MPI lifts level 1 itself */
-}
-
 /* Defaults for Open MPI; what the user has set stays. */
 static void choose_settings(void) {
     long size = number_in("OMPI_COMM_WORLD_SIZE");
@@ -69,7 +58,7 @@ static void choose_settings(void) {
         setenv("OMPI_MCA_pml", "ob1", 0);
         setenv("OMPI_MCA_btl", "self,vader", 0);
     }
-    if (!allows_single_copy()) {
+    if (!pt_linux_shares_memory()) {
         setenv("OMPI_MCA_btl_vader_single_copy_mechanism", "none", 0);
         setenv("OMPI_MCA_smsc", "^cma", 0);
     }

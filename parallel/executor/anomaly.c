@@ -1,17 +1,17 @@
 #include "parallel/executor/anomaly.h"
 
+#include "parallel/comm/host_copy.h"
 #include "runtime/io/formats/array.h"
 
 #include <limits.h>
 #include <math.h>
 
-#define PINNED_BYTES PT_MIB
 #define LARGEST_GRADIENT 1e19 /* the square of a larger one overflows */
 
 /* Faults are ranked as one worker would meet them: forward from node 0, then the loss, then backward. */
 typedef struct {
     pt_executor *executor;
-    void *pinned;
+    pt_host_copier copier;
     int first;
 } search;
 
@@ -20,19 +20,16 @@ static int rank_of_backward(const pt_graph *graph, int node) {
 }
 
 static pt_status look_at(search *search, const pt_tensor *tensor, double largest, int rank) {
-    pt_device *device = search->executor->device;
-    int64_t size = pt_type_size(tensor->type), total = tensor->data ? pt_tensor_count(tensor) : 0;
-    for (int64_t first = 0; first < total && rank < search->first; first += PINNED_BYTES / size) {
-        int64_t count = pt_min(PINNED_BYTES / size, total - first);
-        PT_TRY(device->backend->copy(device, PT_STREAM_COMPUTE, PT_TO_HOST, search->pinned,
-                                     pt_element(tensor->type, tensor->data, first), count * size));
-        PT_TRY(pt_host_await_compute(search->executor->world, device, "a step's replay"));
-        pt_array array = {search->pinned, tensor->type, PT_SHAPE(count)};
-        for (int64_t i = 0; i < count; i++)
-            if (!(fabs(pt_array_at(&array, i)) < largest))
-                search->first = rank;
-    }
-    return PT_OK;
+    pt_view view = {0};
+    pt_status status =
+        tensor->data && rank < search->first
+            ? pt_view_open(&view, &search->copier, search->executor->device, *tensor, PT_F32, PT_VIEW_CONTENT)
+            : PT_OK;
+    for (int64_t i = 0; status == PT_OK && view.data && i < pt_tensor_count(tensor); i++)
+        if (!(fabsf(((const float *)view.data)[i]) < largest))
+            search->first = rank;
+    pt_view_close(&view);
+    return status;
 }
 
 static pt_status look(void *context, const pt_pass *pass, pt_operation operation, int index) {
@@ -57,7 +54,7 @@ static pt_status look(void *context, const pt_pass *pass, pt_operation operation
 static pt_status replay(search *search, const pt_batch *batch) {
     pt_executor *executor = search->executor;
     pt_step_result result;
-    PT_TRY(executor->device->backend->pin(executor->device, PINNED_BYTES, &search->pinned));
+
     PT_TRY(pt_executor_queue_training(executor, batch, 0));
     PT_TRY(pt_executor_collect(executor, &result));
     if (!isfinite(result.totals.loss))
@@ -73,11 +70,11 @@ static pt_status replay(search *search, const pt_batch *batch) {
 
 pt_status pt_anomaly_find(pt_executor *executor, const pt_batch *batch, pt_phrase *fault) {
     const pt_graph *graph = executor->spec.graph;
-    search search = {executor, .first = INT_MAX};
+    search search = {executor, {executor->world}, INT_MAX};
     executor->inspector = (pt_inspector){look, &search};
     pt_status status = replay(&search, batch);
     executor->inspector = (pt_inspector){0};
-    pt_device_unpin(executor->device, &search.pinned);
+    pt_host_copier_close(&search.copier);
     int nodes = graph->node_count;
     *fault = search.first < nodes ? pt_phrase_of("the output of layer %s", graph->nodes[search.first].name)
              : search.first == nodes

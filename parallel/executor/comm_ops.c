@@ -115,7 +115,7 @@ static pt_status post_all_gather(pt_executor *executor, pt_pending_op *op) {
                            pt_tensor_rows(&executor->stage.weights, elements));
 }
 
-#define ROW(name, check, post, time, awaited) [PT_##name] = {post_##post, awaited},
+#define ROW(name, on, check, post, time, awaited) [PT_##name] = {post_##post, awaited},
 
 static const struct {
     pt_status (*post)(pt_executor *executor, pt_pending_op *op);

@@ -163,7 +163,7 @@ static pt_status run_cast_params(const call *call) {
     return pt_stage_cast_weights(stage, stage->flat.buckets[call->instruction->bucket].elements);
 }
 
-#define ROW(name, phase, runs, check, run, time) [PT_##name] = {run_##run, runs},
+#define ROW(name, on, phase, runs, check, run, time) [PT_##name] = {run_##run, runs},
 
 static const struct {
     pt_status (*run)(const call *call);

@@ -26,11 +26,11 @@ pt_status pt_step_buffers_open(pt_step_buffers *buffers, pt_device *device, cons
     int64_t rows = most_rows_loaded(layout, pt_mesh_replica(layout->mesh, rank));
     if (stage == 0)
         PT_TRY(open_inputs(buffers, dataset, rows, layout->micro_batches));
-    if (stage == layout->mesh.stages - 1 && (purpose == PT_TO_PREDICT || shows_outputs))
+    if (stage == pt_layout_output_stage(layout) && (purpose == PT_TO_PREDICT || shows_outputs))
         PT_TRY(pt_mirror_open(&buffers->outputs, device, PT_F32,
                               pt_shape_of_batch(rows, dataset->form.output),
                               (pt_label){PT_FOR_BATCHES, "predictions"}));
-    if (stage == layout->mesh.stages - 1 && purpose != PT_TO_PREDICT)
+    if (stage == pt_layout_output_stage(layout) && purpose != PT_TO_PREDICT)
         PT_TRY(pt_mirror_open(
             &buffers->labels, device, dataset->form.kind == PT_CLASS_LABELS ? PT_I64 : PT_F32,
             PT_SHAPE(rows, pt_label_form_count(&dataset->form)), (pt_label){PT_FOR_BATCHES, "labels"}));

@@ -44,7 +44,6 @@ static pt_status choose_shares(pt_layout *layout, const pt_reals *weights, const
     return layout->shares.weights ? PT_OK : PT_REFUSE("parallel.shares are all 0");
 }
 
-/* More micro-batches shrink a pipeline's idle time, but matrix products slow down on few rows. */
 /* A sample is one row of a plain layer's product, but many of a convolution's or a transformer's. */
 static int64_t count_rows_of_a_sample(const pt_graph *graph) {
     const pt_node *heaviest = NULL;
@@ -54,6 +53,7 @@ static int64_t count_rows_of_a_sample(const pt_graph *graph) {
     return heaviest ? pt_shape_count(heaviest->shape) / heaviest->parameters[PT_WEIGHT].shape.size[0] : 1;
 }
 
+/* More micro-batches shrink a pipeline's bubble, but matrix products slow down on few rows. */
 int pt_layout_count_micro_batches(const pt_layout_options *options, const pt_graph *graph, pt_mesh mesh,
                                   int64_t batch_size) {
     enum { EFFICIENT_ROWS = 64, MOST_FOR_EACH_STAGE = 4 };
@@ -130,7 +130,6 @@ static pt_status choose_cuts(pt_layout *layout, const pt_words *split, const pt_
 pt_status pt_layout_plan(pt_layout *layout, const pt_layout_options *options, const pt_graph *graph,
                          int workers, int64_t batch_size, const pt_listener *listener) {
     *layout = (pt_layout){.mode = options->mode,
-
                           .largest_shares = options->largest_shares,
                           .loss = options->loss,
                           .recompute = options->recompute,
@@ -167,6 +166,14 @@ int pt_layout_part(const pt_layout *layout, int stage, int chunk) {
     return chunk * layout->mesh.stages + stage;
 }
 
+int pt_layout_stage_of_part(const pt_layout *layout, int part) {
+    return part % layout->mesh.stages;
+}
+
+int pt_layout_output_stage(const pt_layout *layout) {
+    return pt_layout_stage_of_part(layout, pt_layout_part_count(layout) - 1);
+}
+
 static pt_range nodes_of_part(const pt_layout *layout, int part) {
     return (pt_range){layout->cuts[part], layout->cuts[part + 1] - layout->cuts[part]};
 }
@@ -175,7 +182,7 @@ int pt_layout_stage_of(const pt_layout *layout, int node) {
     int part = 0;
     while (node >= layout->cuts[part + 1])
         part++;
-    return part % layout->mesh.stages;
+    return pt_layout_stage_of_part(layout, part);
 }
 
 pt_portion pt_layout_portion(const pt_layout *layout, int stage, int replica) {

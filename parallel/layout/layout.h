@@ -51,7 +51,7 @@ pt_status pt_layout_plan(pt_layout *layout, const pt_layout_options *options, co
                          int workers, int64_t batch_size, const pt_listener *listener);
 void pt_layout_destroy(pt_layout *layout);
 
-/* Mesh coordinates the workers so that as few bytes as may be cross between hosts. `hosts` has a number for
+/* Places the ranks on the mesh so that as few bytes as may be cross between hosts. `hosts` has a number for
  * each rank, equal for those on one host. */
 pt_status pt_layout_map_ranks(pt_layout *layout, const pt_graph *graph, const uint64_t *hosts);
 
@@ -60,6 +60,8 @@ int pt_layout_count_micro_batches(const pt_layout_options *options, const pt_gra
                                   int64_t batch_size);
 int pt_layout_part_count(const pt_layout *layout);
 int pt_layout_part(const pt_layout *layout, int stage, int chunk);
+int pt_layout_stage_of_part(const pt_layout *layout, int part);
+int pt_layout_output_stage(const pt_layout *layout); /* which takes the loss */
 int pt_layout_stage_of(const pt_layout *layout, int node);
 pt_portion pt_layout_portion(const pt_layout *layout, int stage, int replica);
 pt_portion pt_layout_portion_of(const pt_layout *layout, int rank);

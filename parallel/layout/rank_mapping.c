@@ -1,4 +1,4 @@
-/* Which worker takes which mesh coordinate of the mesh. Workers are lined up by host, whatever order the
+/* Which worker takes which coordinate of the mesh. Workers are lined up by host, whatever order the
  * launcher gave their ranks, and the line then fills the mesh by rows or by columns. */
 #include "parallel/layout/layout.h"
 
@@ -24,14 +24,15 @@ static double traffic_between_hosts(const pt_layout *layout, const pt_graph *gra
     pt_mesh mesh = layout->mesh;
     double elements = 0;
     for (int part = 0; part < pt_layout_part_count(layout); part++) {
-        int stage = part % mesh.stages;
+        int stage = pt_layout_stage_of_part(layout, part),
+            before = part > 0 ? pt_layout_stage_of_part(layout, part - 1) : stage;
         double along_row = part < mesh.stages ? replica_traffic(layout, graph, stage) : 0;
-        double along_column = part > 0 ? border_traffic(graph, layout->cuts[part]) : 0;
+        double along_column = border_traffic(graph, layout->cuts[part]);
         for (int replica = 0; replica < mesh.replicas; replica++) {
             uint64_t host = hosts[pt_mesh_rank(mesh, stage, replica)];
             if (host != hosts[pt_mesh_rank(mesh, stage, (replica + 1) % mesh.replicas)])
                 elements += along_row;
-            if (host != hosts[pt_mesh_rank(mesh, (stage + mesh.stages - 1) % mesh.stages, replica)])
+            if (host != hosts[pt_mesh_rank(mesh, before, replica)])
                 elements +=
                     along_column * (double)pt_layout_replica_rows(layout, layout->batch_size, replica);
         }

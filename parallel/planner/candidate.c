@@ -93,7 +93,7 @@ static pt_status choose_split(pt_candidate *candidate, const pt_cost_model *cost
     for (int node = 0; node < graph->node_count; node++)
         scratch[node] = micro_batch_seconds(costs, layout, node, usual_rows(layout));
     for (int part = 0; part < parts; part++)
-        by_part[part] = slowness_of_stage(layout, slowness, part % layout->mesh.stages, shares);
+        by_part[part] = slowness_of_stage(layout, slowness, pt_layout_stage_of_part(layout, part), shares);
     PT_TRY(pt_split_by_time(graph, parts, scratch, by_part, layout->cuts));
     pt_words_destroy(&candidate->options.split);
     for (int part = 1; part < parts; part++) {
@@ -112,7 +112,8 @@ static pt_status choose_shares(pt_candidate *candidate, const pt_cost_model *cos
     memset(work, 0, (size_t)mesh.stages * sizeof *work);
     for (int part = 0; part < pt_layout_part_count(layout); part++)
         for (int node = layout->cuts[part]; node < layout->cuts[part + 1]; node++)
-            work[part % mesh.stages] += pt_cost_model_node_seconds(costs, node, usual_rows(layout));
+            work[pt_layout_stage_of_part(layout, part)] +=
+                pt_cost_model_node_seconds(costs, node, usual_rows(layout));
     for (int replica = 0; replica < mesh.replicas; replica++) {
         double seconds = 1e-12;
         for (int stage = 0; stage < mesh.stages; stage++)

@@ -20,7 +20,7 @@ typedef struct {
 pt_status pt_candidate_copy(pt_candidate *copy, const pt_layout_options *options);
 void pt_candidate_destroy(pt_candidate *candidate);
 
-/* Plans and mesh coordinates its layout. */
+/* Plans its layout, and places the ranks on the mesh. */
 pt_status pt_candidate_lay_out(const pt_candidate *candidate, const pt_planning *planning, pt_layout *layout);
 /* Gives it new lists, by each rank's `slowness`. Replicas within 10% of each other get equal shares. */
 pt_status pt_candidate_balance(pt_candidate *candidate, const pt_planning *planning, const double *slowness,

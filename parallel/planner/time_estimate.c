@@ -36,8 +36,9 @@ double pt_layout_mean_rows(const pt_layout *layout, int replica, double total_we
 static double stage_seconds(const predictor *predictor, int stage, double rows) {
     const pt_layout *layout = predictor->step->layout;
     double seconds = 0;
-    for (int part = stage; part < pt_layout_part_count(layout); part += layout->mesh.stages)
-        for (int node = layout->cuts[part]; node < layout->cuts[part + 1]; node++)
+    for (int chunk = 0; chunk < layout->chunks; chunk++)
+        for (int part = pt_layout_part(layout, stage, chunk), node = layout->cuts[part];
+             node < layout->cuts[part + 1]; node++)
             seconds += pt_cost_model_node_seconds(predictor->costs, node, rows);
     return seconds;
 }
@@ -225,8 +226,8 @@ static double time_cast_params(const item *item) {
     return on_bytes(item, 1.5 * bucket_bytes(item));
 }
 
-#define COMPUTE(name, phase, runs, check, run, time) [PT_##name] = time_##time,
-#define TRANSFER(name, check, post, time, awaited) [PT_##name] = time_##time,
+#define COMPUTE(name, on, phase, runs, check, run, time) [PT_##name] = time_##time,
+#define TRANSFER(name, on, check, post, time, awaited) [PT_##name] = time_##time,
 
 static double (*const computes[])(const item *) = {PT_FOR_EACH_COMPUTE_INSTRUCTION(COMPUTE)};
 static passage (*const passages[])(const item *) = {PT_FOR_EACH_TRANSFER_INSTRUCTION(TRANSFER)};
@@ -259,7 +260,7 @@ static pt_status predict(predictor *predictor, pt_timeline *timeline, double *se
     for (int stage = 0; stage < layout->mesh.stages; stage++)
         find_pace(predictor, stage, NULL);
     for (int part = 0; part < pt_layout_part_count(layout); part++) {
-        const pace *pace = &predictor->paces[part % layout->mesh.stages];
+        const pace *pace = &predictor->paces[pt_layout_stage_of_part(layout, part)];
         for (int node = layout->cuts[part]; node < layout->cuts[part + 1]; node++)
             for (pt_work work = 0; work < PT_WORK_KINDS; work++)
                 predictor->seconds[node][work] =

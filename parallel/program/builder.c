@@ -54,7 +54,7 @@ static pt_status add_task(const pt_step_program *step, stage_clock *clocks, int 
     int part = pt_layout_part(layout, stage, task.chunk) + (gradients ? -1 : 1);
     if (task.kind == PT_TASK_WEIGHTS || !part_receives(step, part, gradients))
         return PT_OK;
-    int peer = part % step->stage_count;
+    int peer = pt_layout_stage_of_part(layout, part);
     pt_task reader = {task.kind, task.micro_batch, part / step->stage_count};
     clocks[peer].arrival_times[pt_task_number(layout, reader)] = sender->clock + TRANSFER_TIME;
     PT_TRY(pt_stage_builder_add_send(&sender->builder, task, peer));

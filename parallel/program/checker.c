@@ -274,8 +274,8 @@ static bool check_cast_params(inspection *check, const pt_instruction *instructi
     return allow(has_new_weights(check, check->bucket), &check->bucket->is_rounded);
 }
 
-#define COMPUTE(name, phase, runs, check, ...) [PT_##name] = check_##check,
-#define TRANSFER(name, check, ...) [PT_##name] = check_##check,
+#define COMPUTE(name, on, phase, runs, check, ...) [PT_##name] = check_##check,
+#define TRANSFER(name, on, check, ...) [PT_##name] = check_##check,
 
 static bool follow(inspection *check, const pt_instruction *instruction) {
     static bool (*const checks[])(inspection *, const pt_instruction *) = {

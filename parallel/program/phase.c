@@ -2,7 +2,7 @@
 
 const char *const pt_phase_names[PT_PHASE_KINDS] = {"start", "forward", "loss", "backward", "update"};
 
-#define PHASE(name, phase, ...) [PT_##name] = PT_PHASE_##phase,
+#define PHASE(name, on, phase, ...) [PT_##name] = PT_PHASE_##phase,
 
 pt_phase pt_phase_after(pt_phase before, const pt_instruction *instruction) {
     static const pt_phase_kind kinds[PT_OPERATIONS] = {PT_FOR_EACH_COMPUTE_INSTRUCTION(PHASE)};

@@ -62,3 +62,34 @@ int pt_instruction_cut(const pt_instruction *instruction, const pt_layout *layou
     bool is_at_end = (instruction->operation == PT_SEND) != instruction->gradients;
     return layout->cuts[pt_layout_part(layout, stage, instruction->chunk) + is_at_end];
 }
+
+#define ROW(name, on, ...) [PT_##name] = {#name, on},
+
+static const struct {
+    const char *name;
+    enum { STEP, PASS, BUCKET } on;
+} instructions[] = {[PT_WAIT] = {"WAIT", STEP},
+                    PT_FOR_EACH_COMPUTE_INSTRUCTION(ROW) PT_FOR_EACH_TRANSFER_INSTRUCTION(ROW)};
+
+pt_phrase pt_instruction_text(const pt_instruction *instruction, const pt_step_program *step) {
+    pt_operation operation = instruction->operation;
+    const pt_node *nodes = step->graph->nodes;
+    pt_phrase text = pt_phrase_of("%-17s", instructions[operation].name);
+    if (operation >= PT_WAIT)
+        pt_phrase_append(&text, " group=%d", instruction->group);
+    if (instruction->bucket_count > 1)
+        pt_phrase_append(&text, " all buckets");
+    else if (instruction->tied || instructions[operation].on == BUCKET)
+        pt_phrase_append(&text, " bucket=%d", instruction->bucket);
+    else if (instructions[operation].on == PASS)
+        pt_phrase_append(&text, " micro_batch=%d%s", instruction->micro_batch,
+                         step->layout->chunks > 1 ? pt_phrase_of(" chunk=%d", instruction->chunk).text : "");
+    if (operation == PT_SEND || operation == PT_RECEIVE)
+        pt_phrase_append(&text, " stage=%d", instruction->peer);
+    if (instruction->end_node > instruction->first_node)
+        pt_phrase_append(&text, " %s", nodes[instruction->first_node].name);
+    if (instruction->end_node > instruction->first_node + 1)
+        pt_phrase_append(&text, " to %s", nodes[instruction->end_node - 1].name);
+    pt_phrase_append(&text, "%s", instruction->gradients ? " gradients" : "");
+    return text;
+}

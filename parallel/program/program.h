@@ -67,3 +67,5 @@ bool pt_step_program_copies_tie(const pt_step_program *step, int stage, int tie)
 bool pt_instruction_is_transfer(const pt_instruction *instruction);
 /* The cut that a send or receive on `stage` crosses. */
 int pt_instruction_cut(const pt_instruction *instruction, const pt_layout *layout, int stage);
+/* As `plan --program` prints it. */
+pt_phrase pt_instruction_text(const pt_instruction *instruction, const pt_step_program *step);

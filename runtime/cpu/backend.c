@@ -1,11 +1,10 @@
 #include "runtime/base/clock.h"
-#include "runtime/base/system_memory.h"
+#include "runtime/base/linux.h"
 #include "runtime/cpu/internal.h"
 #include "runtime/cpu/threads.h"
 
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #define HUGE_PAGE (2 * PT_MIB)
 
@@ -42,7 +41,7 @@ static pt_status reserve(pt_device *device, int64_t bytes, void **data) {
     if (error != 0)
         return PT_FAIL("out of memory");
     if (huge) /* only a hint: huge pages spare matrix products many TLB misses */
-        madvise(*data, (size_t)(bytes - bytes % HUGE_PAGE), MADV_HUGEPAGE);
+        pt_linux_advise_pages(*data, bytes - bytes % HUGE_PAGE, true);
     return PT_OK;
 }
 
@@ -52,12 +51,12 @@ static void unpin(pt_device *device, void *data) {
 
 static void unreserve(pt_device *device, void *data, int64_t bytes) {
     if (bytes >= HUGE_PAGE) /* malloc might keep the pages */
-        madvise(data, (size_t)(bytes - bytes % HUGE_PAGE), MADV_DONTNEED);
+        pt_linux_advise_pages(data, bytes - bytes % HUGE_PAGE, false);
     free(data);
 }
 
 static pt_status measure(pt_device *device, pt_memory_usage *usage) {
-    *usage = pt_system_memory();
+    *usage = pt_linux_memory();
     return PT_OK;
 }
 

@@ -1,25 +1,10 @@
+#include "runtime/base/linux.h"
 #include "runtime/cpu/cpu.h"
 
-#include <stdio.h>
 #include <string.h>
 
-/* The value of the first line of /proc/cpuinfo that starts with `field`, on the heap; or NULL. */
-static char *read_field(const char *field) {
-    FILE *file = fopen("/proc/cpuinfo", "re");
-    if (!file)
-        return NULL;
-    char *line = NULL, *value = NULL;
-    size_t capacity = 0;
-    while (!value && getline(&line, &capacity, file) > 0)
-        if (strncmp(line, field, strlen(field)) == 0 && strchr(line, ':'))
-            value = strdup(pt_text_trim(strchr(line, ':') + 1));
-    free(line);
-    fclose(file);
-    return value;
-}
-
 pt_phrase pt_cpu_model(void) {
-    char *name = read_field("model name");
+    char *name = pt_linux_cpu_field("model name");
     pt_phrase model = pt_phrase_of("%s", name ? name : "CPU");
     free(name);
     return model;
@@ -31,9 +16,9 @@ pt_phrase pt_cpu_instruction_sets(void) {
     } known[] = {
         {"avx2", "AVX2"},    {"fma", "FMA"},    {"avx512f", "AVX-512"}, {"avx512_bf16", "AVX-512 BF16"},
         {"amx_bf16", "AMX"}, {"asimd", "NEON"}, {"sve", "SVE"},         {"bf16", "BF16"}};
-    char *line = read_field("flags");
+    char *line = pt_linux_cpu_field("flags");
     if (!line)
-        line = read_field("Features");
+        line = pt_linux_cpu_field("Features");
     pt_words flags = {0};
     pt_phrase list = {""};
     if (line && pt_words_split(&flags, line, " ") == PT_OK)

@@ -1,6 +1,6 @@
 #include "runtime/data/dataset.h"
 
-#include "runtime/base/system_memory.h"
+#include "runtime/base/linux.h"
 
 int64_t pt_label_form_count(const pt_label_form *form) {
     int64_t outputs = pt_shape_count(form->output);
@@ -26,7 +26,7 @@ pt_case_rule pt_dataset_case_rule(const pt_dataset *dataset) {
 
 static int64_t resident_bytes(const pt_array *array) {
     const pt_file *file = &array->storage;
-    return file->mapped ? pt_system_resident_bytes_at(file->bytes) : file->size;
+    return file->mapped ? pt_linux_resident_bytes_at(file->bytes) : file->size;
 }
 
 int64_t pt_dataset_resident_bytes(const pt_dataset *dataset) {

@@ -1,5 +1,7 @@
 #include "runtime/io/spill.h"
 
+#include "runtime/base/linux.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -19,20 +21,13 @@ struct pt_spill {
     pt_path path;
 };
 
-static bool lock(int descriptor, int command, short type, int byte) {
-    struct flock range = {.l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
-    while (fcntl(descriptor, command, &range) != 0)
-        if (errno != EINTR)
-            return false;
-    return true;
-}
-
 static void remove_if_unused(const char *path) {
     int descriptor = open(path, O_RDWR | O_CLOEXEC);
     if (descriptor < 0)
         return;
     struct stat facts;
-    if (lock(descriptor, F_OFD_SETLK, F_WRLCK, USING) && fstat(descriptor, &facts) == 0 && facts.st_nlink > 0)
+    if (pt_linux_lock_byte(descriptor, F_WRLCK, USING, false) && fstat(descriptor, &facts) == 0 &&
+        facts.st_nlink > 0)
         unlink(path);
     close(descriptor);
 }
@@ -59,7 +54,7 @@ static bool prepare_folder(pt_path *folder) {
 static bool join(struct pt_spill *spill) {
     for (struct stat facts;; close(spill->descriptor)) { /* it may be removed between opening and locking */
         spill->descriptor = open(spill->path.text, O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
-        if (spill->descriptor < 0 || !lock(spill->descriptor, F_OFD_SETLKW, F_RDLCK, USING) ||
+        if (spill->descriptor < 0 || !pt_linux_lock_byte(spill->descriptor, F_RDLCK, USING, true) ||
             fstat(spill->descriptor, &facts) != 0)
             return false;
         if (facts.st_nlink > 0)
@@ -89,10 +84,10 @@ static pt_status write_unless_whole(const struct pt_spill *spill, pt_spill_write
 
 static pt_status map(struct pt_spill *spill, pt_spill_writer *write, void *context, pt_file *file) {
     struct stat facts;
-    if (!join(spill) || !lock(spill->descriptor, F_OFD_SETLKW, F_WRLCK, WRITING))
+    if (!join(spill) || !pt_linux_lock_byte(spill->descriptor, F_WRLCK, WRITING, true))
         return refuse(&spill->path);
     pt_status status = write_unless_whole(spill, write, context);
-    lock(spill->descriptor, F_OFD_SETLK, F_UNLCK, WRITING);
+    pt_linux_lock_byte(spill->descriptor, F_UNLCK, WRITING, false);
     PT_TRY(status);
     if (fstat(spill->descriptor, &facts) != 0)
         return refuse(&spill->path);

@@ -1,6 +1,6 @@
 #include "runtime/memory/memory_report.h"
 
-#include "runtime/base/system_memory.h"
+#include "runtime/base/linux.h"
 
 #include <string.h>
 
@@ -13,7 +13,7 @@ pt_status pt_memory_report_take(pt_memory_report *report, pt_device *device, pt_
     const pt_memory_counters *counters = &device->allocator.counters;
     if (moment == PT_AT_PEAK && report->usage.own_bytes >= 0)
         report->usage.own_bytes =
-            report->has_host_memory ? pt_system_peak_resident_bytes()
+            report->has_host_memory ? pt_linux_peak_resident_bytes()
                                     : report->usage.own_bytes + counters->peak_reserved - counters->reserved;
     PT_TRY(pt_inventory_take(&report->inventory, device, moment));
     pt_inventory_sort(&report->inventory);

@@ -88,6 +88,9 @@ forbid "oneDNN outside its back end" '#include <(oneapi/|dnnl|omp\.h)' runtime/c
 forbid "CUDA outside its back end" '#include <(cuda|cublas|cudnn|nvtx|nvml)' runtime/cuda/ "${product[@]}"
 forbid "MPI outside its wrapper" '#include <mpi\.h>' parallel/comm/world.c "${product[@]}"
 forbid "NCCL outside its wrapper" '#include <nccl\.h>' parallel/comm/nccl/ "${product[@]}"
+forbid "a Linux-only call outside its file" \
+    '"/(proc|sys)/|<(sys/(prctl|signalfd|epoll|syscall)|linux/.*|link)\.h>|_affinity_np|sched_[gs]etaff|F_OFD_|MADV_|CLOCK_BOOTTIME' \
+    runtime/base/linux.c "${product[@]}"
 forbid "a conditional for a back end" '^\s*#\s*if.*(CUDA|NCCL|DNNL)' 'runtime/(cpu|cuda)/|parallel/comm/nccl/' "${product[@]}"
 forbid "the library prints or exits" '\b(printf|puts|exit)\(|\b(stdout|stderr)\b' launch/cli/ "${product[@]}"
 exit "$faults"

@@ -1,7 +1,7 @@
 /* The report and the tracker, against published figures. */
 #include "models/presets/presets.h"
 #include "models/stage.h"
-#include "parallel/comm/relocation.h"
+#include "parallel/comm/host_copy.h"
 #include "runtime/cpu/cpu.h"
 #include "runtime/device/meta_device.h"
 #include "runtime/memory/memory_report.h"
@@ -39,7 +39,7 @@ static void vgg19_has_seven_of_its_largest_kernels(void **state) {
     pt_meta_device counter;
     pt_graph graph = {0};
     pt_stage stage;
-    assert_ok(pt_meta_device_open(&counter, (pt_meta_target){0}));
+    assert_ok(pt_meta_device_open(&counter, (pt_meta_target){.platform = pt_platform_of(PT_DEVICE_AUTO)}));
     pt_model_options vgg = {.preset = {&pt_vgg19_preset, .classes = 1000}, .is_for_inference = true};
     assert_ok(pt_graph_build(&graph, &vgg, PT_SHAPE(3, 224, 224)));
     track(&counter.device);
@@ -56,7 +56,7 @@ static void vgg19_has_seven_of_its_largest_kernels(void **state) {
 
 static void a_tensor_of_more_than_32_bits_of_elements_counts(void **state) {
     pt_meta_device counter;
-    assert_ok(pt_meta_device_open(&counter, (pt_meta_target){0}));
+    assert_ok(pt_meta_device_open(&counter, (pt_meta_target){.platform = pt_platform_of(PT_DEVICE_AUTO)}));
     track(&counter.device);
     take(&counter.device, PT_SHAPE(65536, 65537));
     assert_near((double)counter.device.allocator.counters.allocated / PT_GIB, 16.000244, 5e-7);

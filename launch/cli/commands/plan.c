@@ -70,7 +70,7 @@ static void print_memory_table(const pt_dry_run *run) {
     printf("worker");
     for (int kind = 0; kind < PT_MEMORY_KINDS; kind++)
         printf("  %10s", pt_memory_kind_names[kind]);
-    printf("  %10s  %10s  %10s\n", "= peak", "reserved", "room");
+    printf("  %10s  %10s  %10s\n", "= peak", "reserved", "budget");
     for (int rank = 0; rank < run->cluster.size; rank++) {
         const pt_worker_report *worker = &run->cluster.workers[rank];
         printf("%6d", rank);
@@ -136,8 +136,9 @@ static void print_fit(const pt_dry_run *run) {
         return;
     }
     if (!run->cluster.workers[0].budget.is_limit && !run->is_for_profile)
-        overview_print_wrapped("Room is what is free here now, divided among the workers that would share "
-                               "it; set device.memory_limit to plan for other devices.");
+        overview_print_wrapped(
+            "The budget is what is free here now, divided among the workers that would share "
+            "it; set device.memory_limit to plan for other devices.");
     char verdict[PT_MESSAGE_SIZE + 1];
     snprintf(verdict, sizeof verdict, "%s.", run->oom_advice ? run->oom_advice : "the run fits");
     verdict[0] = (char)toupper(verdict[0]);
@@ -163,7 +164,23 @@ static pt_status print_reports(const pt_dry_run *run, FILE *stream) {
     return PT_OK;
 }
 
+static pt_status print_programs(const pt_step_program *step) {
+    pt_mesh mesh = step->layout->mesh;
+    for (int stage = 0; stage < mesh.stages; stage++) {
+        printf("%sstage %d, on worker%s", stage > 0 ? "\n" : "", stage, mesh.replicas > 1 ? "s" : "");
+        for (int replica = 0; replica < mesh.replicas; replica++)
+            printf(" %d%s", pt_mesh_rank(mesh, stage, replica), replica + 1 < mesh.replicas ? "," : ":\n");
+        for (int i = 0; i < step->stages[stage].count; i++) {
+            pt_phrase text = pt_instruction_text(&step->stages[stage].instructions[i], step);
+            printf("%5d  %s\n", i, pt_text_trim(text.text));
+        }
+    }
+    return PT_OK;
+}
+
 static pt_status print_plan(const pt_dry_run *run, const command_line *line) {
+    if (line->program)
+        return print_programs(&run->plan.programs.training);
     if (line->memory)
         PT_TRY(print_reports(run, line->json ? stderr : stdout));
     if (line->json)
@@ -207,7 +224,7 @@ pt_status command_plan(const invocation *invocation) {
     } else if (world->rank == 0) {
         pt_dry_run run;
         status = pt_dry_run_make(&run, invocation->config,
-                                 line->workers > 0 || world->size == 1 ? line->workers : world->size,
+                                 line->workers > 0 || world->size == 1 ? (int)line->workers : world->size,
                                  line->machine, &listener);
         if (status == PT_OK)
             status = print_plan(&run, line);

@@ -1,6 +1,6 @@
 #include "runtime/io/formats/array.h"
 
-#include "runtime/base/system_memory.h"
+#include "runtime/base/linux.h"
 #include "runtime/io/spill.h"
 
 #include <math.h>
@@ -140,7 +140,7 @@ int64_t pt_array_row_size(const pt_array *array) {
 pt_status pt_array_create(pt_type type, pt_shape shape, pt_array *array, void **data) {
     PT_TRY(pt_shape_check(shape));
     int64_t bytes = pt_shape_count(shape) * pt_type_size(type);
-    bool may_fit = bytes < 64 * PT_MIB || bytes <= pt_system_memory().total_bytes; /* malloc overcommits */
+    bool may_fit = bytes < 64 * PT_MIB || bytes <= pt_linux_memory().total_bytes; /* malloc overcommits */
     *data = may_fit ? malloc((size_t)pt_max(bytes, 1)) : NULL;
     if (!*data)
         return PT_REFUSE("out of host memory for %s of data", pt_text_bytes(bytes).text);

@@ -1,4 +1,4 @@
-#include "library/host_copy.h"
+#include "parallel/comm/host_copy.h"
 
 #include "runtime/base/half_floats.h"
 #include "runtime/io/formats/array.h"
@@ -45,15 +45,21 @@ pt_tensor pt_elements_at(const void *data, pt_type type, int64_t count) {
     return (pt_tensor){(void *)data, PT_SHAPE(count), type};
 }
 
+pt_status pt_copy_pinned(pt_world *world, pt_device *device, pt_direction direction, void *data, void *pinned,
+                         int64_t bytes) {
+    bool inward = direction == PT_TO_DEVICE;
+    PT_TRY(device->backend->copy(device, PT_STREAM_COMPUTE, direction, inward ? data : pinned,
+                                 inward ? pinned : data, bytes));
+    return pt_host_await_compute(world, device, "a copy between the host and its device");
+}
+
 static pt_status carry_chunk(pt_host_copier *copier, pt_direction direction, pt_tensor chunk, pt_type type,
                              void *host) {
-    pt_device *device = copier->device;
     bool inward = direction == PT_TO_DEVICE;
     if (inward)
         pt_convert_on_host(pt_tensor_count(&chunk), type, host, chunk.type, copier->pinned);
-    PT_TRY(device->backend->copy(device, PT_STREAM_COMPUTE, direction, inward ? chunk.data : copier->pinned,
-                                 inward ? copier->pinned : chunk.data, pt_tensor_bytes(&chunk)));
-    PT_TRY(pt_host_await_compute(copier->world, device, "a copy between the host and its device"));
+    PT_TRY(pt_copy_pinned(copier->world, copier->device, direction, chunk.data, copier->pinned,
+                          pt_tensor_bytes(&chunk)));
     if (!inward)
         pt_convert_on_host(pt_tensor_count(&chunk), chunk.type, copier->pinned, type, host);
     return PT_OK;
@@ -117,4 +123,25 @@ void pt_view_close(pt_view *view) {
     if (view->data != view->original.data)
         free(view->data);
     *view = (pt_view){0};
+}
+
+pt_status pt_tensor_relocate(pt_world *world, pt_tensor *tensor, pt_device *to) {
+    if (!tensor->block)
+        return PT_REFUSE("a tensor that only borrows its memory can't be moved");
+    if (pt_block_device(tensor->block) == to)
+        return PT_OK;
+    pt_host_copier out = {world}, in = {world};
+    pt_tensor moved;
+    pt_view view;
+    PT_TRY(pt_tensor_take(to, tensor->type, tensor->shape, pt_block_holding(tensor->block)->label, &moved));
+    pt_status status =
+        pt_view_open(&view, &out, pt_block_device(tensor->block), *tensor, tensor->type, PT_VIEW_CONTENT);
+    if (status == PT_OK)
+        status = pt_copy_to_device(&in, to, tensor->type, view.data, &moved);
+    pt_view_close(&view);
+    pt_host_copier_close(&out);
+    pt_host_copier_close(&in);
+    pt_tensor_release(status == PT_OK ? tensor : &moved);
+    *tensor = status == PT_OK ? moved : *tensor;
+    return status;
 }

@@ -18,6 +18,12 @@ pt_status pt_copy_to_device(pt_host_copier *copier, pt_device *device, pt_type t
                             const pt_tensor *to);
 void pt_host_copier_close(pt_host_copier *copier);
 
+/* Between a device's `data` and memory that it has pinned. */
+pt_status pt_copy_pinned(pt_world *world, pt_device *device, pt_direction direction, void *data, void *pinned,
+                         int64_t bytes);
+/* To another device of this worker. It keeps its name, and its old memory goes to the old device's cache. */
+pt_status pt_tensor_relocate(pt_world *world, pt_tensor *tensor, pt_device *to);
+
 /* Borrows `count` elements of a device's memory. */
 pt_tensor pt_elements_at(const void *data, pt_type type, int64_t count);
 void pt_convert_on_host(int64_t count, pt_type from_type, const void *from, pt_type to_type, void *to);
