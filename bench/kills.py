@@ -52,7 +52,7 @@ def draw_layout(chance: random.Random) -> list[str]:
         "mode": "hybrid",
         "stages": stages,
         "micro_batches": chance.randint(1, 4),
-        "schedule": chance.choice(["1f1b", "gpipe", "interleaved", "zero_bubble"]),
+        "schedule": chance.choice(["1f1b", "gpipe", "interleaved", "zero_bubble", "zero_bubble_v"]),
         "shard": chance.choice(["none", "optimizer", "gradients"]),
         "recompute": chance.choice(["false", "true"]),
     }

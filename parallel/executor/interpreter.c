@@ -125,6 +125,22 @@ static pt_status run_weight_grad(const call *call) {
     return pt_pass_backward_weight(call->pass, call->node);
 }
 
+/* Where two parts in a row share a stage, what would be sent just changes its owner. */
+static pt_status run_hand_over(const call *call) {
+    const pt_executor_spec *spec = &call->executor->spec;
+    int cut = pt_instruction_cut(call->instruction, spec->layout, call->executor->stage_index);
+    for (int value = (int)call->pass->values.first; value <= cut; value++) {
+        if (!pt_graph_crosses(spec->graph, value, cut))
+            continue;
+        pt_pass_slot *own = pt_pass_at(call->pass, value);
+        if (call->instruction->gradients)
+            pt_pass_at(call->pass - 1, value)->gradient = pt_tensor_move(&own->gradient);
+        else
+            pt_pass_at(call->pass + 1, value)->value = pt_tensor_move(&own->value);
+    }
+    return PT_OK;
+}
+
 static pt_status run_open_bucket(const call *call) {
     return pt_stage_open_bucket(&call->executor->stage, call->instruction->bucket);
 }

@@ -111,9 +111,9 @@ static pt_status choose_cuts(pt_layout *layout, const pt_words *split, const pt_
     int parts = pt_layout_part_count(layout);
     if (layout->chunks > 1 && parts > graph->layer_count)
         return PT_REFUSE(
-            "%d stages of %d chunks are more than the model's %s: lower parallel.chunks, or choose "
-            "another parallel.schedule",
-            layout->mesh.stages, layout->chunks, pt_text_counted(graph->layer_count, "layer").text);
+            "%d stages of %d chunks are more than the model's %s: %schoose another parallel.schedule",
+            layout->mesh.stages, layout->chunks, pt_text_counted(graph->layer_count, "layer").text,
+            pt_schedules[layout->schedule].chunks == 0 ? "lower parallel.chunks, or " : "");
     if (layout->chunks > 1 && split->count > 0 && split->count != parts - 1)
         return PT_REFUSE(
             "parallel.split lists %s, but %d stages of %d chunks need %d: the first layer of each "
@@ -162,12 +162,17 @@ int pt_layout_part_count(const pt_layout *layout) {
     return layout->mesh.stages * layout->chunks;
 }
 
+/* From a stage to its place among the parts of one chunk, and back. */
+static int place_in_chunk(const pt_layout *layout, int stage, int chunk) {
+    return pt_schedules[layout->schedule].is_v_shaped && chunk == 1 ? layout->mesh.stages - 1 - stage : stage;
+}
+
 int pt_layout_part(const pt_layout *layout, int stage, int chunk) {
-    return chunk * layout->mesh.stages + stage;
+    return chunk * layout->mesh.stages + place_in_chunk(layout, stage, chunk);
 }
 
 int pt_layout_stage_of_part(const pt_layout *layout, int part) {
-    return part % layout->mesh.stages;
+    return place_in_chunk(layout, part % layout->mesh.stages, part / layout->mesh.stages);
 }
 
 int pt_layout_output_stage(const pt_layout *layout) {

@@ -29,7 +29,7 @@ typedef struct {
         *largest_shares; /* of the batch, that each replica may come to have; NULL where shares are fixed */
 } pt_layout_options;
 
-/* The model is cut into parts, which are dealt out to the stages in turn. A stage's parts are its chunks. */
+/* The model is cut into parts, which the schedule deals out to the stages. A stage's parts are its chunks. */
 typedef struct {
     pt_mode mode;
     pt_mesh mesh;

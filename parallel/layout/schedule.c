@@ -1,5 +1,7 @@
 #include "parallel/layout/schedule.h"
 
+#include <string.h>
+
 #define TRAITS(name, text, order, ...) {__VA_ARGS__},
 const pt_schedule_traits pt_schedules[] = {PT_FOR_EACH_SCHEDULE(TRAITS)};
 
@@ -43,6 +45,30 @@ static int alternate(pt_pipeline pipeline, int stage, bool forward_only, pt_task
         if (turn + lead < total)
             tasks[count++] = nth_task(pipeline, PT_TASK_FORWARD, turn + lead);
     }
+    return count;
+}
+
+/* ZB-V, of the same paper. F, B and W are a task of the first chunk, and f, b and w of the second, each for
+ * the next micro-batch that lacks it. Too few for a steady state keep the order that they would have in one.
+ */
+static int go_and_return(pt_pipeline pipeline, int stage, bool forward_only, pt_task *tasks) {
+    static const char letters[] = "FBWfbw";
+    int stages = pipeline.stages, onward = stages - stage, done[2 * PT_TASK_KINDS] = {0}, count = 0;
+    int steady = (int)pt_max(pipeline.micro_batches, 2 * stages - 1) - stages;
+    const struct {
+        int repeats;
+        const char *tasks;
+    } phases[] = {{2 * onward - 1, "F"}, {stage, "fF"},  {onward, "fbw"}, {steady, "FBWfbw"},
+                  {stage, "Bb"},         {onward, "BW"}, {stage, "w"},    {stage, "W"}};
+    for (int phase = 0; phase < PT_LENGTH(phases); phase++)
+        for (int turn = 0; turn < phases[phase].repeats; turn++)
+            for (const char *letter = phases[phase].tasks; *letter; letter++) {
+                int index = (int)(strchr(letters, *letter) - letters);
+                pt_task task = {(pt_task_kind)(index % PT_TASK_KINDS), done[index]++, index / PT_TASK_KINDS};
+                if (task.micro_batch < pipeline.micro_batches &&
+                    (task.kind == PT_TASK_FORWARD || !forward_only))
+                    tasks[count++] = task;
+            }
     return count;
 }
 

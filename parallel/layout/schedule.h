@@ -9,7 +9,8 @@
     X(1F1B,          "1f1b",          alternate, .chunks = 1) \
     X(GPIPE,         "gpipe",         alternate, .chunks = 1, .runs_forwards_first = true) \
     X(ZERO_BUBBLE,   "zero_bubble",   alternate, .chunks = 1, .defers_weights = true) \
-    X(INTERLEAVED,   "interleaved",   alternate, .chunks = 0)
+    X(INTERLEAVED,   "interleaved",   alternate, .chunks = 0) \
+    X(ZERO_BUBBLE_V, "zero_bubble_v", go_and_return, .chunks = 2, .defers_weights = true, .is_v_shaped = true)
 
 #define PT_SCHEDULE(name, ...) PT_SCHEDULE_##name,
 typedef enum { PT_FOR_EACH_SCHEDULE(PT_SCHEDULE) PT_SCHEDULE_COUNT } pt_schedule;
@@ -19,6 +20,7 @@ typedef struct {
     int chunks;               /* on each stage; 0: parallel.chunks */
     bool runs_forwards_first; /* which is never faster, so the planner passes it over */
     bool defers_weights;      /* all their gradients wait for a task of their own */
+    bool is_v_shaped;         /* the second chunks run back from the last stage to the first */
 } pt_schedule_traits;
 
 extern const pt_schedule_traits pt_schedules[PT_SCHEDULE_COUNT];

@@ -195,7 +195,8 @@ double pt_candidate_bound(const pt_candidate *candidate, const pt_planning *plan
     /* A micro-batch also goes through every stage in turn, and back. */
     double busiest = fmax(work / mesh.stages / speed, longest_layer / top_speed),
            through = 2 * forward / top_speed;
-    double tied = mesh.stages > 1 ? tied_seconds(costs, mesh, neighbours, layout.sharding) : 0;
+    bool splits_tie = mesh.stages > 1 && !pt_schedules[candidate->options.schedule].is_v_shaped;
+    double tied = splits_tie ? tied_seconds(costs, mesh, neighbours, layout.sharding) : 0;
     return tied + fmax(fmax(busiest * layout.micro_batches + filling / mesh.stages / speed, through),
                        summing / mesh.stages);
 }

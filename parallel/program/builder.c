@@ -58,7 +58,7 @@ static pt_status add_task(const pt_step_program *step, stage_clock *clocks, int 
     pt_task reader = {task.kind, task.micro_batch, part / step->stage_count};
     clocks[peer].arrival_times[pt_task_number(layout, reader)] = sender->clock + TRANSFER_TIME;
     PT_TRY(pt_stage_builder_add_send(&sender->builder, task, peer));
-    return pt_stage_builder_add_receive(&clocks[peer].builder, reader, stage);
+    return peer == stage ? PT_OK : pt_stage_builder_add_receive(&clocks[peer].builder, reader, stage);
 }
 
 /* The stage whose next task ends first, or -1. */

@@ -223,6 +223,12 @@ static bool check_send(inspection *check, const pt_instruction *instruction) {
                                   : check_outputs(check, instruction);
 }
 
+static bool check_hand_over(inspection *check, const pt_instruction *instruction) {
+    bool *has_arrived =
+        instruction->gradients ? &check->visit[-1].has_gradients : &check->visit[1].has_values;
+    return allow(check_send(check, instruction) && !*has_arrived, has_arrived);
+}
+
 static bool check_scatter(inspection *check, const pt_instruction *instruction) {
     return instruction->gradients ? check->visit->has_loss : check->visit->is_loaded;
 }

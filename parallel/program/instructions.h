@@ -17,6 +17,7 @@
     X(STORE,           PASS,   LOSS,     ONCE,      outputs,      outputs,      nothing)  /* the outputs, for the host */ \
     X(BACKWARD_INPUT,  PASS,   BACKWARD, EACH_NODE, input_grad,   input_grad,   input_grad) \
     X(BACKWARD_WEIGHT, PASS,   BACKWARD, EACH_NODE, weight_grad,  weight_grad,  weight_grad) \
+    X(HAND_OVER,       PASS,   NONE,     ONCE,      hand_over,    hand_over,    nothing)  /* to its other chunk */ \
     X(OPEN_BUCKET,     BUCKET, NONE,     ONCE,      open_bucket,  open_bucket,  nothing)  /* under ZeRO 2 */ \
     X(CLOSE_BUCKET,    BUCKET, NONE,     ONCE,      close_bucket, close_bucket, addition) \
     X(ADD_TIED,        BUCKET, NONE,     ONCE,      add_tied,     add_tied,     addition) /* a copy's gradient */ \

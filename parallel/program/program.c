@@ -59,7 +59,7 @@ bool pt_instruction_is_transfer(const pt_instruction *instruction) {
 }
 
 int pt_instruction_cut(const pt_instruction *instruction, const pt_layout *layout, int stage) {
-    bool is_at_end = (instruction->operation == PT_SEND) != instruction->gradients;
+    bool is_at_end = (instruction->operation != PT_RECEIVE) != instruction->gradients;
     return layout->cuts[pt_layout_part(layout, stage, instruction->chunk) + is_at_end];
 }
 

@@ -65,7 +65,7 @@ int pt_step_program_head(const pt_step_program *step);
 bool pt_step_program_copies_tie(const pt_step_program *step, int stage, int tie);
 
 bool pt_instruction_is_transfer(const pt_instruction *instruction);
-/* The cut that a send or receive on `stage` crosses. */
+/* The cut that a send, receive or hand-over on `stage` crosses. */
 int pt_instruction_cut(const pt_instruction *instruction, const pt_layout *layout, int stage);
 /* As `plan --program` prints it. */
 pt_phrase pt_instruction_text(const pt_instruction *instruction, const pt_step_program *step);

@@ -208,6 +208,8 @@ static pt_instruction transfer_for(pt_operation operation, pt_task task, int pee
 }
 
 pt_status pt_stage_builder_add_send(pt_stage_builder *builder, pt_task task, int peer) {
+    if (peer == builder->stage)
+        return emit(builder, transfer_for(PT_HAND_OVER, task, peer));
     PT_TRY(emit_wait(builder, &builder->sending)); /* it has had a whole task's time, and holds memory */
     return emit_transfer(builder, transfer_for(PT_SEND, task, peer), &builder->sending);
 }

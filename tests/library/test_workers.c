@@ -27,6 +27,7 @@ static const char *const layouts[] = {
     "parallel.micro_batches=4; parallel.shard=gradients; parallel.recompute=true",
     "parallel.loss=primary; parallel.shares=3,0,1,2",
     "parallel.mode=pipeline; parallel.micro_batches=4; parallel.schedule=zero_bubble",
+    "parallel.mode=hybrid; parallel.stages=2; parallel.schedule=zero_bubble_v; parallel.micro_batches=3",
     ("parallel.mode=hybrid; parallel.stages=2; parallel.schedule=interleaved; parallel.micro_batches=2; "
      "parallel.recompute=true; parallel.shard=optimizer"),
 };

@@ -37,8 +37,8 @@ static void draw_stage(FILE *file, const plan *plan, const pt_timeline *timeline
         pt_span span = timeline->spans[stage][i];
         if (unit_cost(NULL, 0, instruction) == 0)
             continue;
-        bool is_late =
-            instruction->operation == PT_BACKWARD_WEIGHT && plan->layout.schedule == PT_SCHEDULE_ZERO_BUBBLE;
+        bool is_late = instruction->operation == PT_BACKWARD_WEIGHT &&
+                       pt_schedules[plan->layout.schedule].defers_weights;
         pt_task task = {instruction->operation == PT_FORWARD ? PT_TASK_FORWARD
                         : is_late                            ? PT_TASK_WEIGHTS
                                                              : PT_TASK_BACKWARD,

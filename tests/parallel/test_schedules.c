@@ -6,7 +6,7 @@ static void assert_order(pt_pipeline pipeline, int stage, const char *expected) 
     pt_phrase order = {""};
     int count = pt_schedule_order(pipeline, stage, false, tasks);
     for (const pt_task *task = tasks; task < tasks + count; task++)
-        if (task->kind != PT_TASK_WEIGHTS || pipeline.schedule == PT_SCHEDULE_ZERO_BUBBLE)
+        if (task->kind != PT_TASK_WEIGHTS || pt_schedules[pipeline.schedule].defers_weights)
             pt_phrase_append(&order, "%s%c%d%s", task > tasks ? " " : "", "FBW"[task->kind],
                              task -> micro_batch, task -> chunk ? "'" : "");
     assert_string_equal(order.text, expected);
@@ -21,6 +21,8 @@ static void schedules_have_their_published_order(void **state) {
     assert_order((pt_pipeline){PT_SCHEDULE_ZERO_BUBBLE, 3, 1, 4}, 2, "F0 B0 F1 B1 F2 B2 W0 F3 B3 W1 W2 W3");
     assert_order((pt_pipeline){PT_SCHEDULE_INTERLEAVED, 2, 2, 4}, 1,
                  "F0 F1 F0' B0' F1' B1' F2 B0 F3 B1 F2' B2' F3' B3' B2 B3");
+    assert_order((pt_pipeline){PT_SCHEDULE_ZERO_BUBBLE_V, 2, 2, 3}, 0,
+                 "F0 F1 F2 F0' B0' W0' F1' B1' W1' B0 W0 F2' B2' W2' B1 W1 B2 W2");
 }
 
 static double length_of(pt_layout_options options, int replicas, pt_simulated_costs costs) {
@@ -49,6 +51,8 @@ static void idle_time_is_the_published_one(void **state) {
             assert_near(idle_time(PT_SCHEDULE_ZERO_BUBBLE, p, 1, m), bubble / 3, 1e-12);
             for (int chunks = 2; chunks <= 3; chunks++)
                 assert_near(idle_time(PT_SCHEDULE_INTERLEAVED, p, chunks, m), bubble / chunks, 1e-12);
+            if (m >= 2 * p - 1) /* the wait for the first micro-batch, and no other */
+                assert_near(idle_time(PT_SCHEDULE_ZERO_BUBBLE_V, p, 2, m), bubble / 6, 1e-12);
         }
 }
 
@@ -58,7 +62,7 @@ static int most_alive(const plan *plan, int stage) {
     int alive = 0, most = 0;
     for (const pt_instruction *next = program->instructions; next < program->instructions + program->count;
          next++)
-        if (next->first_node == 2 * stage) {
+        if (next->first_node == 2 * pt_layout_part(&plan->layout, stage, next->chunk)) {
             alive += (next->operation == PT_FORWARD) - (next->operation == PT_BACKWARD_WEIGHT);
             most = (int)pt_max(most, alive);
         }
@@ -75,6 +79,19 @@ static void zero_bubble_keeps_no_more_alive_than_there_are_stages(void **state) 
                 assert_int_equal(most_alive(plan, stage), pt_min(stages, micro_batches));
             destroy_plan(plan);
         }
+}
+
+/* A chunk is half a stage, so that is the memory of 1F1B's first stage. */
+static void the_v_keeps_two_chunks_alive_for_each_stage(void **state) {
+    for (int stages = 2; stages <= 8; stages++) {
+        pt_layout_options options = {
+            .stages = stages, .micro_batches = 20, .schedule = PT_SCHEDULE_ZERO_BUBBLE_V};
+        plan *plan = make_plan(options, 1, PT_TRAIN, NULL);
+        for (int stage = 0; stage < stages; stage++)
+            assert_int_equal(most_alive(plan, stage), 2 * stages);
+        assert_int_equal(pt_layout_stage_of(&plan->layout, plan->graph.node_count - 1), 0);
+        destroy_plan(plan);
+    }
 }
 
 static double cost_by_layer(void *transfer_cost, int stage, const pt_instruction *instruction) {
@@ -112,6 +129,7 @@ int main(void) {
         cmocka_unit_test(schedules_have_their_published_order),
         cmocka_unit_test(idle_time_is_the_published_one),
         cmocka_unit_test(zero_bubble_keeps_no_more_alive_than_there_are_stages),
+        cmocka_unit_test(the_v_keeps_two_chunks_alive_for_each_stage),
         cmocka_unit_test(stage_transfers_overlap_compute),
         cmocka_unit_test(only_the_last_buckets_sum_waits_for_backward_to_end),
     };

@@ -15,6 +15,7 @@ LAYOUTS = [
     ["-n", "1"],
     ["-n", "3", "parallel.shares=0,2,1", "parallel.micro_batches=3"],
     ["-n", "4", "parallel.mode=hybrid", "parallel.schedule=interleaved"],
+    ["-n", "2", "parallel.mode=model", "parallel.schedule=zero_bubble_v"],
     ["-n", "2", "parallel.loss=primary"],
 ]
 PREDICT = ["predict", "a.ini", "--input", "new.npy", "train.batch_size=8", DEVICE, "--output"]

@@ -153,11 +153,26 @@ static void inference_keeps_nothing_for_backward(void **state) {
     }
 }
 
+static void each_stages_program_is_printed(void **state) {
+    outcome result = shell("ptrain plan -n 4 a.ini parallel.mode=hybrid parallel.schedule=zero_bubble_v "
+                           "parallel.split=fc2,fc3,fc4 parallel.shard=optimizer --program | tr -s ' '");
+    assert_contains(result.output, "stage 0, on workers 0, 1:\n 0 LOAD micro_batch=0 chunk=0\n"
+                                   " 1 FORWARD micro_batch=0 chunk=0 flat to drop1\n"
+                                   " 2 SEND group=0 micro_batch=0 chunk=0 stage=1\n");
+    assert_contains(result.output, "stage 1, on workers 2, 3:\n");
+    assert_contains(result.output, "HAND_OVER micro_batch=1 chunk=1 gradients\n");
+    assert_contains(result.output, "ALL_GATHER_PARAMS group=");
+    assert_contains(shell("ptrain plan a.ini --program --json").errors,
+                    "--program is for ptrain plan, without --json");
+    assert_contains(shell("ptrain plan a.ini --prog").errors, "unknown option --prog");
+}
+
 int main(void) {
     require_tested_device();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_plan_is_the_run),
         cmocka_unit_test(a_preset_is_printed_as_layers),
+        cmocka_unit_test(each_stages_program_is_printed),
         cmocka_unit_test(a_large_model_is_planned_without_its_memory),
         cmocka_unit_test(the_limit_is_exact_and_the_largest_batch_fits),
         cmocka_unit_test(every_suggested_setting_fits),
