@@ -50,7 +50,7 @@ function(ptrain_test name)
 endfunction()
 
 foreach(path runtime/allocator runtime/files runtime/kernels runtime/sampling runtime/tables runtime/tracker models/gradients models/graph
-    parallel/programs parallel/schedules parallel/seating parallel/splitter launch/config launch/config_page launch/memory
+    parallel/programs parallel/schedules parallel/rank_mapping parallel/splitter launch/config launch/config_page launch/memory
     runs/bench runs/disk runs/errors runs/hosts runs/jobs runs/layouts runs/models runs/outputs runs/peaks runs/pitfalls runs/plan runs/text
     runs/auto runs/fusion runs/work runs/overflow runs/resume runs/signals parallel/balancer parallel/planner)
   test_program(${path})
@@ -68,6 +68,8 @@ test_program(parallel/transfers)
 ptrain_test(parallel.transfers.3 WORKERS 3 COMMAND test_transfers)
 ptrain_test(parallel.transfers.6.synchronous WORKERS 6 ENVIRONMENT PTRAIN_SYNCHRONOUS_SENDS=1 COMMAND test_transfers)
 ptrain_test(launch.memory.3 WORKERS 3 COMMAND test_memory)
+test_program(launch/predicted_time)
+ptrain_test(launch.predicted_time WORKERS 4 COMMAND test_predicted_time)
 test_program(launch/any_layout)
 foreach(workers RANGE 1 6)
   ptrain_test(launch.any_layout.${workers} WORKERS ${workers} ENVIRONMENT PTRAIN_SYNCHRONOUS_SENDS=1 COMMAND test_any_layout 60)
@@ -78,6 +80,7 @@ target_link_libraries(draw_schedules PRIVATE test_support libptrain)
 ptrain_test(project.pictures COMMAND sh -c "mkdir -p schedules && \"$0\" schedules && diff -r schedules \"$1\""
   $<TARGET_FILE:draw_schedules> ${PROJECT_SOURCE_DIR}/docs/schedules)
 ptrain_test(project.includes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/includes.sh)
+ptrain_test(project.includes_self_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/includes_self_test.sh)
 
 ptrain_test(packaging.exports COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/packaging/exports.sh $<TARGET_FILE:ptrain_shared>)
 ptrain_test(packaging.completion COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/packaging/completion.sh ${PROJECT_BINARY_DIR}/packaging/ptrain.bash)

@@ -9,6 +9,7 @@ typedef struct pace {
     double rows, slowness, layer_seconds;
     pt_link along_row, to_next;
     pt_load load;
+    double worst_slowness; /* all replicas update alike, whatever their shares */
 } pace;
 
 typedef struct {
@@ -62,9 +63,11 @@ static void find_pace(const predictor *predictor, int stage, pt_load *loads) {
             loads[rank].compute_seconds -=
                 layout->micro_batches * (pace->layer_seconds - seconds * worker->slowness);
         } else if (replica == 0 || seconds * worker->slowness > pace->layer_seconds) {
-            *pace = (struct pace){rows, worker->slowness, seconds * worker->slowness, pace->along_row,
-                                  pace->to_next};
+            pace->rows = rows;
+            pace->slowness = worker->slowness;
+            pace->layer_seconds = seconds * worker->slowness;
         }
+        pace->worst_slowness = fmax(pace->worst_slowness, worker->slowness);
         if (worker->host != costs->workers[pt_mesh_rank(mesh, stage, 0)].host)
             pace->along_row = costs->between_hosts;
         if (worker->host != costs->workers[pt_mesh_rank(mesh, (stage + 1) % mesh.stages, replica)].host)
@@ -208,7 +211,7 @@ static double time_addition(const item *item) {
 }
 
 static double time_norm(const item *item) {
-    return item->pace->slowness * item->costs->norm_seconds * (double)item->flat->trainable_count /
+    return item->pace->worst_slowness * item->costs->norm_seconds * (double)item->flat->trainable_count /
            item->flat->portion.shard_count;
 }
 
@@ -217,7 +220,7 @@ static double time_update(const item *item) {
     for (int i = 0; i < item->instruction->bucket_count; i++)
         elements += (double)pt_flat_params_shard(item->flat, item->instruction->bucket + i).count;
     bool casts = item->graph->type != PT_F32 && item->layout->sharding == PT_SHARD_NONE;
-    return item->pace->slowness *
+    return item->pace->worst_slowness *
                (item->costs->speeds.launch_seconds + item->costs->update_seconds * elements) +
            on_bytes(item, casts * (double)sizeof(uint16_t) * elements);
 }

@@ -10,7 +10,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-#define TOLERANCE 1e-4
+#define TOLERANCE 2e-5 /* of the size; the worst of these draws differ by a fifth of that */
 
 enum { MOST_LAYERS = 32, MOST_FIGURES = 256 };
 
@@ -161,7 +161,8 @@ static int draw_layout(dealer *dealer) {
     int stages = 1 + below(dealer, dealer->workers);
     while (dealer->workers % stages != 0)
         stages--;
-    int schedule = below(dealer, 4), chunks = schedule == PT_SCHEDULE_INTERLEAVED ? 2 + below(dealer, 2) : 1;
+    int schedule = below(dealer, PT_SCHEDULE_COUNT);
+    int chunks = pt_schedules[schedule].chunks > 0 ? pt_schedules[schedule].chunks : 2 + below(dealer, 2);
     int layers = stages * chunks + below(dealer, 12);
     set(dealer, pt_phrase_of("parallel.mode=%s; parallel.stages=%d; parallel.schedule=%s; parallel.chunks=%d",
                              stages == 1                 ? "data"
@@ -200,6 +201,10 @@ static void slow_down(pt_balancer *balancer, int turn) {
     for (int window = 0; window < 3; window++)
         if (pt_balancer_observe(balancer, seconds))
             pt_balancer_apply(balancer);
+}
+
+static bool is_close(double found, double expected, double least_size) {
+    return fabs(found - expected) <= TOLERANCE * fmax(fabs(expected), least_size);
 }
 
 static pt_status note_step(void *context, const pt_train_metrics *step) {
@@ -264,7 +269,7 @@ static pt_status compare_weights(pt_session *found, const pt_session *expected) 
             const float *ours = (float *)copy + stage->flat.places[node].offsets[i];
             const float *theirs = pt_stage_weight(&expected->executor.stage, node, i);
             for (int64_t j = 0; j < pt_shape_count(parameter->shape); j++)
-                if (!(fabsf(ours[j] - theirs[j]) <= TOLERANCE))
+                if (!is_close(ours[j], theirs[j], 1))
                     return PT_FAIL("%s[%d] is %.9g, not %.9g", parameter->name, (int)j, ours[j], theirs[j]);
         }
     PT_TRY(compare_ties(found, copy));
@@ -274,7 +279,7 @@ static pt_status compare_weights(pt_session *found, const pt_session *expected) 
 
 static pt_phrase scratch_folder; /* worker 0's */
 
-static pt_status compare_with_forecast(pt_session *session) {
+static pt_status compare_with_plan(pt_session *session) {
     PT_TRY(pt_state_save(&session->executor, scratch_folder.text, (pt_digest[PT_STATE_FILES]){0}));
     pt_memory_counters *all;
     PT_NEW(all, session->world->size);
@@ -298,17 +303,27 @@ static pt_status read_moments(pt_session *session, pt_safetensors *file) {
                : PT_OK;
 }
 
+/* In the gradients' unit, whatever its order. */
+static double moment_at(const pt_safetensors *file, int tensor, int64_t index) {
+    double moment = pt_array_at(&file->tensors[tensor].array, index);
+    return strstr(file->tensors[tensor].name, "second_moment") ? sqrt(moment) : moment;
+}
+
+/* Against the largest, not against 1: squares of small gradients would pass as zeros. */
 static pt_status compare_moments(pt_session *found, pt_session *expected) {
     pt_safetensors ours = {0}, theirs = {0};
     PT_TRY(read_moments(found, &ours));
     if (found->world->rank == 0)
         PT_TRY(read_moments(expected, &theirs));
+    double largest = 0;
     for (int i = 0; i < theirs.count; i++)
-        for (int64_t j = 0; j < pt_shape_count(theirs.tensors[i].array.shape); j++) {
-            double wanted = pt_array_at(&theirs.tensors[i].array, j);
-            if (!(fabs(pt_array_at(&ours.tensors[i].array, j) - wanted) <= TOLERANCE * fmax(1, fabs(wanted))))
-                return PT_FAIL("%s[%d] differs", theirs.tensors[i].name, (int)j);
-        }
+        for (int64_t j = 0; j < pt_shape_count(theirs.tensors[i].array.shape); j++)
+            largest = fmax(largest, fabs(moment_at(&theirs, i, j)));
+    for (int i = 0; i < theirs.count; i++)
+        for (int64_t j = 0; j < pt_shape_count(theirs.tensors[i].array.shape); j++)
+            if (!is_close(moment_at(&ours, i, j), moment_at(&theirs, i, j), largest))
+                return PT_FAIL("%s[%d] is %.9g, not %.9g", theirs.tensors[i].name, (int)j,
+                               moment_at(&ours, i, j), moment_at(&theirs, i, j));
     pt_safetensors_close(&ours);
     pt_safetensors_close(&theirs);
     return PT_OK;
@@ -335,7 +350,7 @@ static pt_status nudge_last_worker(pt_session *session, float value) {
                                  session->executor.stage.weights.data);
 }
 
-static pt_status check_drift(pt_session *session) {
+static pt_status check_replicas(pt_session *session) {
     pt_executor *executor = &session->executor;
     PT_TRY(pt_replica_check(executor, NULL));
     if (session->plan.layout.mesh.replicas == 1 || session->plan.layout.mesh.stages > 1)
@@ -351,12 +366,12 @@ static pt_status check_drift(pt_session *session) {
 }
 
 /* Sixteen bits round differently under each layout, so only their memory is compared. */
-static pt_status try_short_floats(pt_world *world, pt_config config, pt_precision precision) {
+static pt_status try_half_precision(pt_world *world, pt_config config, pt_precision precision) {
     run found = {0};
     config.model.precision = precision;
     config.train.steps = 2;
     PT_TRY(train(&found, world, &config));
-    PT_TRY(compare_with_forecast(&found.session));
+    PT_TRY(compare_with_plan(&found.session));
     pt_session_close(&found.session);
     return PT_OK;
 }
@@ -378,23 +393,23 @@ static pt_status try_case(pt_world *world, dealer *dealer) {
     run found = {0}, expected = {0};
     pt_world alone = pt_world_alone(world);
     PT_TRY(train(&found, world, &config));
-    PT_TRY(compare_with_forecast(&found.session));
+    PT_TRY(compare_with_plan(&found.session));
     if (pt_graph_takes_sums(&found.session.job.graph)) /* the one key that batch norm's result depends on */
         plain.layout.micro_batches = config.layout.micro_batches;
     PT_TRY(train(&expected, &alone, &plain));
     for (int i = 0; i < MOST_FIGURES; i++)
-        if (!(fabs(found.figures[i] - expected.figures[i]) <= TOLERANCE))
+        if (!is_close(found.figures[i], expected.figures[i], 1))
             return PT_FAIL("figure %d is %.9g, not %.9g", i, found.figures[i], expected.figures[i]);
     PT_TRY(compare_weights(&found.session, &expected.session));
     PT_TRY(compare_moments(&found.session, &expected.session));
     PT_TRY(pass_state(&expected.session, &found.session, world->rank == 0));
     PT_TRY(compare_weights(&found.session, &expected.session));
-    PT_TRY(check_drift(&found.session));
+    PT_TRY(check_replicas(&found.session));
     pt_session_close(&found.session);
     pt_session_close(&expected.session);
     int precision = PT_PRECISION_BF16 + below(dealer, 6);
     if (precision < PT_PRECISION_COUNT)
-        PT_TRY(try_short_floats(world, config, (pt_precision)precision));
+        PT_TRY(try_half_precision(world, config, (pt_precision)precision));
     pt_config_destroy(&config);
     return PT_OK;
 }

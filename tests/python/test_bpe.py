@@ -5,10 +5,10 @@ import random
 import struct
 from array import array
 
-import huggingface_hub
 import pytest
 from tokenizers import AddedToken, Tokenizer, models, pre_tokenizers, trainers
 
+import published
 from decoders import Refused, serving
 
 END = "<|endoftext|>"
@@ -179,11 +179,8 @@ def test_long_runs(ask, tmp_path):
 
 
 def test_distilgpt2(ask, tmp_path):
-    try:
-        names = ["tokenizer.json", "vocab.json", "merges.txt"]
-        source = huggingface_hub.snapshot_download("distilbert/distilgpt2", allow_patterns=names)
-    except Exception as error:  # each client library has its own kinds
-        pytest.skip(f"the Hugging Face hub didn't give distilgpt2: {error}")
+    names = ["tokenizer.json", "vocab.json", "merges.txt"]
+    source = published.fetch("distilbert/distilgpt2", names)
     for name in names[1:]:
         (tmp_path / name).symlink_to(f"{source}/{name}")
     tokenizer = Tokenizer.from_file(f"{source}/tokenizer.json")

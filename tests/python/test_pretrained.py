@@ -5,7 +5,6 @@ import json
 import os
 from pathlib import Path
 
-import huggingface_hub
 import numpy as np
 import pytest
 import timm
@@ -15,6 +14,7 @@ import transformers
 from PIL import Image
 from safetensors.torch import load_file
 
+import published
 from comparing import DEVICE, logits_of, read_losses, take_steps
 
 CONFIGS, SAMPLES = Path(os.environ["PTRAIN_CONFIGS"]), Path(os.environ["PTRAIN_SAMPLES"])
@@ -35,10 +35,7 @@ dir = run
 
 
 def fetch(name):
-    try:
-        return huggingface_hub.snapshot_download(name, allow_patterns=["config.json", "model.safetensors"])
-    except Exception as error:  # each client library has its own kinds
-        pytest.skip(f"the Hugging Face hub didn't give {name}: {error}")
+    return published.fetch(name, ["config.json", "model.safetensors"])
 
 
 def compare_outputs(ptrain, folder, model, inputs, labels):

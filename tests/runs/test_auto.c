@@ -13,10 +13,10 @@ static int prepare(void **state) {
 
 static void whatever_is_chosen_the_result_stays(void **state) {
     assert_contains(train("run", 4, "a.ini parallel.mode=auto").errors, "auto: chose mode=");
-    assert_runs_match("run", "reference", 1e-4);
+    assert_runs_match("run", "reference", LAYOUT_TOLERANCE);
     assert_contains(summary_json("run", "reasons/0").text, "the fastest that fits");
     train("run", 4, "a.ini parallel.mode=hybrid parallel.split=auto parallel.shares=auto");
-    assert_runs_match("run", "reference", 1e-4);
+    assert_runs_match("run", "reference", LAYOUT_TOLERANCE);
     outcome result =
         shell("ptrain eval -n 2 a.ini --weights run parallel.mode=auto device.type=%s --json >eval.json",
               tested_device_type());

@@ -29,7 +29,7 @@ static void a_host_that_is_blocked_in_a_launch_meets_the_deadline(void **state) 
         assert_int_equal(result.status, 1);
     }
     train("run", 4, "SIMULATED_QUEUE_DEPTH=8 a.ini parallel.mode=hybrid");
-    assert_runs_match("run", "reference", 1e-4);
+    assert_runs_match("run", "reference", LAYOUT_TOLERANCE);
 }
 
 #define HUNGRY_NCCL "SIMULATED_MEMORY=$((16 << 30)) SIMULATED_NCCL_MEMORY=$((290 << 20)),$((380 << 20))"
@@ -68,7 +68,7 @@ static void mpi_takes_over_where_nccl_fails_at_its_first_transfer(void **state) 
         assert_int_equal(count_occurrences(result.errors, "--gpus-per-node"), 1);
         assert_contains(result.errors, "invalid device ordinal");
         assert_transport("mpi");
-        assert_runs_match("run", "reference", 1e-4);
+        assert_runs_match("run", "reference", LAYOUT_TOLERANCE);
     }
     outcome result =
         shell("export SIMULATED_ISOLATED_GPUS=1; ptrain -n 2 a.ini device.transport=nccl output.dir=refused");
@@ -88,7 +88,7 @@ static void sums_repeat_their_bits_behind_an_nvswitch(void **state) {
 static void slices_of_one_card_talk_through_mpi(void **state) {
     assert_contains(train("run", 4, "SIMULATED_MIG=2 a.ini").errors, "are slices of one card");
     assert_transport("mpi");
-    assert_runs_match("run", "reference", 1e-4);
+    assert_runs_match("run", "reference", LAYOUT_TOLERANCE);
     train("run", 2, "SIMULATED_MIG=2 a.ini device.ids=0,2");
     assert_transport("nccl");
     assert_run_refused(
@@ -115,7 +115,7 @@ static void every_micro_batch_reaches_cudnn_on_16_bytes(void **state) {
 static void nccl_2_26_gets_blocking_communicators(void **state) {
     train("run", 4, "SIMULATED_NCCL_VERSION=22602 a.ini parallel.mode=hybrid device.timeout=20");
     assert_transport("nccl");
-    assert_runs_match("run", "reference", 1e-4);
+    assert_runs_match("run", "reference", LAYOUT_TOLERANCE);
     train("run", 2, "SIMULATED_NCCL_VERSION=22602 SIMULATED_ISOLATED_GPUS=1 a.ini device.timeout=20");
     assert_transport("mpi");
 }

@@ -17,7 +17,7 @@ static void they_match_one_cpu_worker_on_four_gpus_on_two_and_on_one(void **stat
                 "run", 4,
                 "SIMULATED_GPUS=%d SIMULATED_SEED=%d PTRAIN_SYNCHRONOUS_SENDS=%d a.ini parallel.mode=%s",
                 gpus, seed, seed % 2, modes[seed % 3]);
-            assert_runs_match("run", "reference", 1e-4);
+            assert_runs_match("run", "reference", LAYOUT_TOLERANCE);
             assert_int_equal(count_occurrences(result.errors, "won't be faster"), gpus < 4);
             assert_string_equal(summary_json("run", "layout/transport").text,
                                 gpus == 4 ? "\"nccl\"" : "\"mpi\"");
@@ -29,9 +29,9 @@ static void they_match_one_cpu_worker_on_four_gpus_on_two_and_on_one(void **stat
 static void mpi_serves_where_nccl_is_missing_or_turned_off(void **state) {
     assert_int_equal(count_occurrences(train("run", 4, "SIMULATED_NO_NCCL=1 a.ini").errors, "can't use NCCL"),
                      1);
-    assert_runs_match("run", "reference", 1e-4);
+    assert_runs_match("run", "reference", LAYOUT_TOLERANCE);
     assert_null(strstr(train("run", 4, "a.ini device.transport=mpi parallel.mode=model").errors, "NCCL"));
-    assert_runs_match("run", "reference", 1e-4);
+    assert_runs_match("run", "reference", LAYOUT_TOLERANCE);
     assert_string_equal(summary_json("run", "layout/transport").text, "\"mpi\"");
 }
 
@@ -45,7 +45,7 @@ static void large_transfers_match(void **state) {
     for (int gpus = 4; gpus >= 1; gpus -= 3) {
         train("run", 4, "SIMULATED_GPUS=%d wide.ini parallel.shard=%s", gpus,
               gpus == 4 ? "none" : "optimizer");
-        assert_runs_match("run", "wide", 1e-4);
+        assert_runs_match("run", "wide", LAYOUT_TOLERANCE);
     }
 }
 
@@ -60,7 +60,7 @@ static void a_model_larger_than_any_worker_trains_and_is_saved(void **state) {
     train(
         "run", 6,
         "SIMULATED_GPUS=6 SIMULATED_MEMORY=24000000 large.ini parallel.mode=model parallel.micro_batches=1");
-    assert_runs_match("run", "large", 1e-4);
+    assert_runs_match("run", "large", LAYOUT_TOLERANCE);
 }
 
 static void bench_skips_the_layouts_that_run_out_of_memory(void **state) {

@@ -18,7 +18,7 @@ static void train_on_two_hosts(const char *mapping, const char *keys) {
         on_two_hosts(mapping, pt_phrase_of("a.ini output.dir=out/run --overwrite %s", keys).text);
     if (result.status != 0)
         stop_test("%s: exit status %d\n%s", keys, result.status, result.errors);
-    assert_runs_match("out/run", "reference", 1e-4);
+    assert_runs_match("out/run", "reference", LAYOUT_TOLERANCE);
     assert_int_equal(shell("grep -x run seen_on_beta").status, 1);
 }
 

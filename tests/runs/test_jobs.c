@@ -84,7 +84,7 @@ static void pictures_train_alike_under_any_layout_and_are_labelled_by_name(void 
     train_reference("one", "pictures.ini");
     outcome result = train("many", 4, "pictures.ini parallel.mode=hybrid parallel.shares=3,1");
     assert_int_equal(count_occurrences(result.errors, "1 file left out, such as rings/notes.txt"), 1);
-    assert_runs_match("many", "one", 1e-4);
+    assert_runs_match("many", "one", LAYOUT_TOLERANCE);
     assert_string_equal(document_json("many/details.json", "confusion").text,
                         document_json("one/details.json", "confusion").text);
     assert_contains(shell("cat many/report.html").output, "<table id=confusion>");

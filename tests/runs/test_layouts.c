@@ -1,8 +1,6 @@
 /* Change the layout, not the result: whole runs against one CPU worker. */
 #include "tests/support/runs.h"
 
-#define TOLERANCE 1e-4
-
 static int prepare(void **state) {
     if (enter_scratch_folder(state) != 0)
         return -1;
@@ -15,7 +13,7 @@ static void compare_worker_counts(const char *settings) {
     for (int workers = 1; workers <= 4; workers++)
         for (int pipelined = 0; pipelined < 2; pipelined++) {
             train("run", workers, "%s a.ini parallel.mode=%s", settings, pipelined ? "model" : "data");
-            assert_runs_match("run", "reference", TOLERANCE);
+            assert_runs_match("run", "reference", LAYOUT_TOLERANCE);
             assert_near(summary_number("run", "layout/stages"), pipelined ? workers : 1, 0);
             assert_near(summary_number("run", "layout/replicas"), pipelined ? 1 : workers, 0);
         }
@@ -44,12 +42,15 @@ static void every_key_of_the_layout_leaves_the_result(void **state) {
         {4, "parallel.mode=hybrid parallel.schedule=interleaved parallel.shard=gradients "
             "parallel.recompute=true"},
         {4, "parallel.mode=model parallel.schedule=zero_bubble parallel.micro_batches=3"},
+        {4, "parallel.mode=hybrid parallel.schedule=zero_bubble_v parallel.shard=gradients"},
+        {3, "parallel.mode=model parallel.schedule=zero_bubble_v parallel.micro_batches=6 "
+            "parallel.recompute=true"},
         {3, "parallel.shard=optimizer"},
         {1, "device.threads=2"},
     };
     for (int i = 0; i < PT_LENGTH(layouts); i++) {
         train("run", layouts[i].workers, "PTRAIN_SYNCHRONOUS_SENDS=1 a.ini %s", layouts[i].keys);
-        assert_runs_match("run", "reference", TOLERANCE);
+        assert_runs_match("run", "reference", LAYOUT_TOLERANCE);
     }
 }
 
@@ -74,10 +75,10 @@ static void other_losses_and_frozen_stages_match(void **state) {
     for (size_t i = 0; i < sizeof runs / sizeof(char *); i++) {
         train_reference("other", runs[i]);
         train("run", 3, "%s", runs[i]);
-        assert_runs_match("run", "other", TOLERANCE);
+        assert_runs_match("run", "other", LAYOUT_TOLERANCE);
         train("run", 4, "%s parallel.mode=%s parallel.split=fc2,fc3,fc4", runs[i],
               i < 2 ? "model" : "hybrid parallel.schedule=interleaved parallel.shard=optimizer");
-        assert_runs_match("run", "other", TOLERANCE);
+        assert_runs_match("run", "other", LAYOUT_TOLERANCE);
     }
 }
 
@@ -89,13 +90,13 @@ static void the_same_command_gives_the_same_bits(void **state) {
     }
     train("second", 1, "a.ini train.seed=1");
     assert_true(fabs(summary_number("second", "test_loss") - summary_number("reference", "test_loss")) >
-                10 * TOLERANCE);
+                1e-3);
 }
 
 static void a_runs_config_runs_again_on_any_number_of_workers(void **state) {
     train("first", 2, "a.ini parallel.mode=model");
     train("second", 3, "first/config.ini");
-    assert_runs_match("second", "reference", TOLERANCE);
+    assert_runs_match("second", "reference", LAYOUT_TOLERANCE);
     assert_near(summary_number("second", "layout/stages"), 3, 0);
 }
 

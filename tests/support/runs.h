@@ -29,6 +29,9 @@ void train_reference(const char *folder, const char *arguments);
 void assert_run_refused(outcome outcome, const char *piece);
 int count_occurrences(const char *text, const char *piece);
 
+#define LAYOUT_TOLERANCE                                                                                     \
+    4e-6 /* layouts add in other orders, and differ by 1e-6 at most on most tests' models */
+
 /* Every loss and metric, and every weight. */
 void assert_runs_match(const char *folder, const char *reference, double tolerance);
 void assert_runs_identical(const char *folder, const char *other);
