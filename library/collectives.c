@@ -2,7 +2,6 @@
  * on any device. Whatever one worker can get wrong is agreed on before anything moves. */
 #include "library/handles.h"
 
-#include "parallel/comm/host_copy.h"
 #include "parallel/comm/scatter.h"
 
 /* This worker's arguments, unchecked. */

@@ -1,7 +1,5 @@
-/* Configs as a program builds them, and the recipes that are taken from them. */
+/* Configs as a program builds them, and the snapshots that are taken from them. */
 #include "library/config_snapshot.h"
-
-#include "launch/job/pretrained.h"
 
 #include <stdarg.h>
 #include <string.h>
@@ -20,7 +18,7 @@ static pt_status try_loading(const ptrain_config *config) {
 }
 
 ptrain_status ptrain_config_open(const char *path, ptrain_config **config) {
-    PT_NEED_ROOM(config);
+    PT_NEED_OUTPUT(config);
     ptrain_config *opened;
     PT_NEW(opened, 1);
     pt_status status = path ? pt_path_resolve(NULL, path, &opened->path) : PT_OK;
@@ -33,9 +31,9 @@ ptrain_status ptrain_config_open(const char *path, ptrain_config **config) {
     return status;
 }
 
-static void destroy_layers(pt_own_layer *layers, int count) {
+static void destroy_layers(pt_custom_layer *layers, int count) {
     for (int i = 0; i < count; i++)
-        pt_own_layer_destroy(&layers[i]);
+        pt_custom_layer_destroy(&layers[i]);
     free(layers);
 }
 
@@ -93,21 +91,21 @@ ptrain_status ptrain_config_add_layer(ptrain_config *config, const char *name, c
     return ptrain_config_set(config, "layers.%s=%s", name, description);
 }
 
-static pt_own_layer *find_layer(pt_own_layer *layers, int count, const char *type) {
+static pt_custom_layer *find_layer(pt_custom_layer *layers, int count, const char *type) {
     for (int i = 0; i < count; i++)
         if (strcasecmp(layers[i].type.name, type) == 0)
             return &layers[i];
     return NULL;
 }
 
-static pt_status add_layer_type(pt_own_layer **layers, int *count, const ptrain_layer *callbacks) {
+static pt_status add_layer_type(pt_custom_layer **layers, int *count, const ptrain_layer *callbacks) {
     PT_GROW(*layers, *count);
-    pt_own_layer *layer = &(*layers)[*count];
-    pt_status status = pt_own_layer_define(layer, callbacks);
+    pt_custom_layer *layer = &(*layers)[*count];
+    pt_status status = pt_custom_layer_define(layer, callbacks);
     if (status == PT_OK)
         ++*count;
     else
-        pt_own_layer_destroy(layer);
+        pt_custom_layer_destroy(layer);
     return status;
 }
 
@@ -145,9 +143,9 @@ static pt_status bind_layers(pt_config_snapshot *snapshot, const ptrain_config *
     }
     pt_model_options *model = &snapshot->config.model;
     for (pt_layer_spec *spec = model->layers; spec < model->layers + model->layer_count; spec++) {
-        pt_own_layer *own = spec->words.count > 0
-                                ? find_layer(snapshot->layers, snapshot->layer_count, spec->words.items[0])
-                                : NULL;
+        pt_custom_layer *own = spec->words.count > 0
+                                   ? find_layer(snapshot->layers, snapshot->layer_count, spec->words.items[0])
+                                   : NULL;
         spec->type = own ? &own->type : NULL;
         if (!config->path || strncmp(spec->place, config->path, strlen(config->path)) != 0)
             PT_TRY(pt_text_set(&spec->place, "the program"));
@@ -160,7 +158,7 @@ static pt_status bind_source(pt_config_snapshot *snapshot, const ptrain_config *
     for (int i = 0; i < PT_LENGTH(replaced); i++)
         PT_TRY(pt_config_set(&snapshot->config, "data", replaced[i], ""));
     snapshot->source = config->source;
-    snapshot->supplier = pt_own_source_of(snapshot, config->source_shape);
+    snapshot->supplier = pt_custom_source_of(snapshot, config->source_shape);
     snapshot->config.data.source = PT_OWN_FILES;
     snapshot->config.data.supplier = &snapshot->supplier;
     return PT_OK;
@@ -172,7 +170,7 @@ static pt_status bind_loss(pt_config_snapshot *snapshot, const ptrain_config *co
         return PT_REFUSE("train.class_weights and train.label_smoothing are for the built-in loss, and the "
                          "program has set its own");
     snapshot->loss = config->loss;
-    loss->own = pt_own_loss_of(snapshot);
+    loss->own = pt_custom_loss_of(snapshot);
     return PT_OK;
 }
 
@@ -183,8 +181,7 @@ pt_status pt_config_snapshot_open(pt_config_snapshot *snapshot, const ptrain_con
         PT_TRY(bind_source(snapshot, config));
     if (config->loss.compute)
         PT_TRY(bind_loss(snapshot, config));
-    return config->path ? PT_OK
-                        : pt_text_set(&snapshot->config.path, "program"); /* it names a run's folder */
+    return config->path ? PT_OK : pt_text_set(&snapshot->config.path, "program"); /* names its folder */
 }
 
 void pt_config_snapshot_close(pt_config_snapshot *snapshot) {

@@ -14,13 +14,13 @@ typedef struct {
     ptrain_layer callbacks;
     pt_words texts; /* that the type points into */
     pt_config_snapshot *snapshot;
-} pt_own_layer;
+} pt_custom_layer;
 
 /* It is kept as it was written, since some keys' defaults follow from others. */
 struct ptrain_config {
     char *path;
     pt_words overrides;
-    pt_own_layer *layers;
+    pt_custom_layer *layers;
     int layer_count;
     ptrain_loss loss;
     ptrain_source source;
@@ -30,7 +30,7 @@ struct ptrain_config {
 /* It must stay where it is. */
 struct pt_config_snapshot {
     pt_config config;
-    pt_own_layer *layers;
+    pt_custom_layer *layers;
     int layer_count;
     ptrain_loss loss;
     ptrain_source source;
@@ -58,7 +58,7 @@ pt_status pt_config_snapshot_defer(const pt_config_snapshot *snapshot, pt_status
 pt_status pt_struct_adopt(void *own, size_t own_size, const void *given, size_t first_size, const char *name);
 #define PT_END_OF(type, field) (offsetof(type, field) + sizeof(((type *)0)->field))
 
-pt_status pt_own_layer_define(pt_own_layer *layer, const ptrain_layer *callbacks);
-void pt_own_layer_destroy(pt_own_layer *layer);
-pt_own_loss pt_own_loss_of(pt_config_snapshot *snapshot);
-pt_supplier pt_own_source_of(pt_config_snapshot *snapshot, pt_shape shape);
+pt_status pt_custom_layer_define(pt_custom_layer *layer, const ptrain_layer *callbacks);
+void pt_custom_layer_destroy(pt_custom_layer *layer);
+pt_custom_loss pt_custom_loss_of(pt_config_snapshot *snapshot);
+pt_supplier pt_custom_source_of(pt_config_snapshot *snapshot, pt_shape shape);

@@ -38,7 +38,7 @@ static pt_status open_context(ptrain_context *context) {
 }
 
 ptrain_status ptrain_open(ptrain_context **context) {
-    PT_NEED_ROOM(context);
+    PT_NEED_OUTPUT(context);
     ptrain_context *opened;
     PT_NEW(opened, 1);
     pt_status status = open_context(pt_context_hold(opened));

@@ -1,5 +1,4 @@
-/* A context's devices. The driver is first asked when a GPU is, and each device is opened at its first use.
- */
+/* A context's devices. The driver is first asked when a GPU is, and each device opens at its first use. */
 #include "library/handles.h"
 
 #include "runtime/cpu/cpu.h"
@@ -77,7 +76,7 @@ static pt_status find_gpu(ptrain_context *context, const char *name, ptrain_devi
 }
 
 ptrain_status ptrain_device_find(ptrain_context *context, const char *name, ptrain_device **device) {
-    PT_NEED_ROOM(device);
+    PT_NEED_OUTPUT(device);
     PT_NEED(context);
     PT_NEED(name);
     *device = strcasecmp(name, "cpu") == 0    ? &context->cpu

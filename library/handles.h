@@ -18,7 +18,7 @@ _Static_assert((int)PTRAIN_FAILED == PT_FAILED && (int)PTRAIN_REFUSED == PT_REFU
     } while (0)
 
 /* The same for where a new handle goes, which is NULL from then on unless all goes well. */
-#define PT_NEED_ROOM(argument)                                                                               \
+#define PT_NEED_OUTPUT(argument)                                                                             \
     do {                                                                                                     \
         PT_NEED(argument);                                                                                   \
         *(argument) = NULL;                                                                                  \
@@ -57,7 +57,7 @@ struct ptrain_tensor {
 ptrain_context *pt_context_hold(ptrain_context *context);
 /* A copy of the name that lasts as long as the context. */
 pt_status pt_context_keep_name(ptrain_context *context, const char *name, const char **kept);
-/* Takes the status of a call that all workers make, and metadata whether this one has failed alone. */
+/* Takes the status of a call that all workers make, and notes whether this one has failed alone. */
 pt_status pt_context_judge(ptrain_context *context, const pt_world *world, pt_status status);
 pt_status pt_context_check_company(const ptrain_context *context); /* refuses a stranded worker */
 

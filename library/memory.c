@@ -66,7 +66,7 @@ ptrain_status ptrain_memory_report(ptrain_device *device, ptrain_moment moment, 
 }
 
 ptrain_status ptrain_tracker_open(ptrain_device *device, FILE *log, ptrain_tracker **tracker) {
-    PT_NEED_ROOM(tracker);
+    PT_NEED_OUTPUT(tracker);
     PT_NEED(device);
     PT_NEED(log);
     PT_TRY(pt_handle_open_device(device));

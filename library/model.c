@@ -4,7 +4,6 @@
 #include "launch/planning/attention_path.h"
 
 #include "launch/run/model_source.h"
-#include "models/presets/presets.h"
 
 #include <string.h>
 
@@ -291,7 +290,7 @@ static pt_status open_model(ptrain_model *model, const ptrain_config *given, int
 
 ptrain_status ptrain_model_open(ptrain_context *context, const ptrain_config *config, int rank,
                                 const int64_t *sizes, ptrain_model **model) {
-    PT_NEED_ROOM(model);
+    PT_NEED_OUTPUT(model);
     PT_NEED(context);
     PT_NEED(config);
     ptrain_model *opened;

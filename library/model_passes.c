@@ -2,7 +2,6 @@
  * node it turns to that node's stage, and what the node reads moves there. */
 #include "library/model.h"
 
-#include "parallel/comm/host_copy.h"
 #include "runtime/data/text/tokens.h"
 
 #include <math.h>
@@ -83,7 +82,7 @@ static pt_status run_forward(ptrain_model *model, pt_pass *pass, const ptrain_te
 
 ptrain_status ptrain_model_forward(ptrain_model *model, const ptrain_tensor *input, ptrain_forward_mode mode,
                                    ptrain_tensor **output) {
-    PT_NEED_ROOM(output);
+    PT_NEED_OUTPUT(output);
     PT_NEED(model);
     PT_NEED(input);
     PT_TRY(check_input(model, input, mode));

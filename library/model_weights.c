@@ -106,14 +106,14 @@ static pt_status set(const ptrain_model *model, const char *name, pt_model_array
 }
 
 ptrain_status ptrain_model_parameter(ptrain_model *model, const char *name, ptrain_tensor **values) {
-    PT_NEED_ROOM(values);
+    PT_NEED_OUTPUT(values);
     PT_NEED(model);
     PT_NEED(name);
     return get(model, name, PT_VALUES, values);
 }
 
 ptrain_status ptrain_model_gradient(ptrain_model *model, const char *name, ptrain_tensor **gradient) {
-    PT_NEED_ROOM(gradient);
+    PT_NEED_OUTPUT(gradient);
     PT_NEED(model);
     PT_NEED(name);
     return get(model, name, PT_GRADIENT, gradient);
@@ -136,7 +136,7 @@ ptrain_status ptrain_model_set_gradient(ptrain_model *model, const char *name,
 }
 
 /* Room on the host for any one parameter. */
-static pt_status take_room(const ptrain_model *model, float **values) {
+static pt_status take_buffer(const ptrain_model *model, float **values) {
     int64_t largest = 0;
     for (int i = 0; i < model->entry_count; i++)
         largest = pt_max(largest, elements_of(&model->entries[i]).count);
@@ -171,7 +171,7 @@ ptrain_status ptrain_model_copy_weights(ptrain_model *model, ptrain_model *from)
     PT_NEED(from);
     float *values;
     PT_TRY(copy_each(model, from, NULL));
-    PT_TRY(take_room(model, &values));
+    PT_TRY(take_buffer(model, &values));
     pt_status status = copy_each(model, from, values);
     free(values);
     PT_TRY(status);
@@ -200,7 +200,7 @@ static pt_status read_file(ptrain_model *model, const pt_weights_source *source,
 
 static pt_status load(ptrain_model *model, const char *path, const pt_skipping *skipping,
                       pt_weights_source *source, float **values) {
-    PT_TRY(take_room(model, values));
+    PT_TRY(take_buffer(model, values));
     PT_TRY(pt_weights_source_open(source, path));
     PT_TRY_AT(read_file(model, source, skipping, *values), "%s", path);
     return pt_model_refresh(model);
@@ -235,7 +235,7 @@ static pt_status write_header(const ptrain_model *model, FILE *stream) {
 }
 
 static pt_status save(const ptrain_model *model, const char *path, pt_atomic_file *atomic, float **values) {
-    PT_TRY(take_room(model, values));
+    PT_TRY(take_buffer(model, values));
     PT_TRY(pt_atomic_file_open(atomic, pt_path_behind_links(path).text));
     PT_TRY(write_header(model, atomic->stream));
     for (const pt_model_entry *entry = model->entries; entry < model->entries + model->entry_count; entry++) {

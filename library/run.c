@@ -72,7 +72,7 @@ static pt_status open_run(ptrain_run *run, const ptrain_config *config, ptrain_f
 
 ptrain_status ptrain_run_open(ptrain_context *context, const ptrain_config *config, ptrain_folder_mode mode,
                               ptrain_run **run) {
-    PT_NEED_ROOM(run);
+    PT_NEED_OUTPUT(run);
     PT_NEED(context);
     PT_TRY(pt_context_check_company(context));
     ptrain_run *opened;

@@ -73,7 +73,7 @@ static pt_status make_full(const order *order, double value, ptrain_tensor **ten
 
 ptrain_status ptrain_tensor_zeros(ptrain_device *device, ptrain_type type, int rank, const int64_t *sizes,
                                   ptrain_tensor **tensor) {
-    PT_NEED_ROOM(tensor);
+    PT_NEED_OUTPUT(tensor);
     PT_NEED(device);
     order order;
     pt_tensor elements = {0};
@@ -85,7 +85,7 @@ ptrain_status ptrain_tensor_zeros(ptrain_device *device, ptrain_type type, int r
 
 ptrain_status ptrain_tensor_full(ptrain_device *device, ptrain_type type, int rank, const int64_t *sizes,
                                  double value, ptrain_tensor **tensor) {
-    PT_NEED_ROOM(tensor);
+    PT_NEED_OUTPUT(tensor);
     PT_NEED(device);
     order order;
     PT_TRY(check_order(&order, device, type, rank, sizes));
@@ -93,7 +93,7 @@ ptrain_status ptrain_tensor_full(ptrain_device *device, ptrain_type type, int ra
 }
 
 ptrain_status ptrain_tensor_full_like(const ptrain_tensor *other, double value, ptrain_tensor **tensor) {
-    PT_NEED_ROOM(tensor);
+    PT_NEED_OUTPUT(tensor);
     PT_NEED(other);
     return make_full(&(order){other->device, other->elements.type, other->elements.shape}, value, tensor);
 }
@@ -111,7 +111,7 @@ static double tighten(pt_type type, double bound, bool is_upper) {
 
 ptrain_status ptrain_tensor_uniform(ptrain_device *device, ptrain_type type, int rank, const int64_t *sizes,
                                     double low, double high, uint64_t seed, ptrain_tensor **tensor) {
-    PT_NEED_ROOM(tensor);
+    PT_NEED_OUTPUT(tensor);
     PT_NEED(device);
     order order;
     PT_TRY(check_order(&order, device, type, rank, sizes));
@@ -131,7 +131,7 @@ ptrain_status ptrain_tensor_uniform(ptrain_device *device, ptrain_type type, int
 
 ptrain_status ptrain_tensor_normal(ptrain_device *device, ptrain_type type, int rank, const int64_t *sizes,
                                    double mean, double deviation, uint64_t seed, ptrain_tensor **tensor) {
-    PT_NEED_ROOM(tensor);
+    PT_NEED_OUTPUT(tensor);
     PT_NEED(device);
     order order;
     PT_TRY(check_order(&order, device, type, rank, sizes));
@@ -146,7 +146,7 @@ ptrain_status ptrain_tensor_normal(ptrain_device *device, ptrain_type type, int 
 
 ptrain_status ptrain_tensor_from_host(ptrain_device *device, ptrain_type type, int rank, const int64_t *sizes,
                                       const void *elements, ptrain_tensor **tensor) {
-    PT_NEED_ROOM(tensor);
+    PT_NEED_OUTPUT(tensor);
     PT_NEED(device);
     PT_NEED(elements);
     order order;
@@ -174,7 +174,7 @@ static pt_status check_factors(const ptrain_tensor *a, const ptrain_tensor *b) {
 
 ptrain_status ptrain_tensor_multiply(const ptrain_tensor *a, const ptrain_tensor *b,
                                      ptrain_tensor **product) {
-    PT_NEED_ROOM(product);
+    PT_NEED_OUTPUT(product);
     PT_NEED(a);
     PT_NEED(b);
     PT_TRY(check_factors(a, b));

@@ -1,8 +1,6 @@
 /* Tensors as a program holds them: their handles, and their ways between devices, types and the host. */
 #include "library/handles.h"
 
-#include "parallel/comm/host_copy.h"
-
 #include <float.h>
 
 static const struct {
@@ -156,7 +154,7 @@ pt_status pt_handle_convert(ptrain_device *device, const pt_tensor *from, pt_typ
 
 ptrain_status ptrain_tensor_convert(const ptrain_tensor *tensor, ptrain_type type,
                                     ptrain_tensor **converted) {
-    PT_NEED_ROOM(converted);
+    PT_NEED_OUTPUT(converted);
     PT_NEED(tensor);
     pt_type wanted;
     pt_tensor elements = {0};

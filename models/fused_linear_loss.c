@@ -3,7 +3,6 @@
 #include "models/layers/linear.h"
 
 bool pt_linear_loss_is_worthwhile(const pt_graph *graph, const pt_loss_options *loss) {
-
     int64_t classes = pt_shape_last(pt_graph_output(graph));
     return graph->nodes[graph->node_count - 1].type == &pt_linear_layer && loss->kind == PT_CROSS_ENTROPY &&
            !loss->own.run &&
@@ -55,8 +54,7 @@ static pt_status run_chunks(pt_pass *pass, const pt_loss *loss, const pt_loss_in
         }
     }
     pt_tensor_release(&pt_pass_at(pass, source)->value);
-    pt_pass_at(pass, source)->gradient =
-        pt_tensor_move(input_gradient); /* its last reader's, and so the first */
+    pt_pass_at(pass, source)->gradient = pt_tensor_move(input_gradient); /* the first, by its last reader */
     return PT_OK;
 }
 

@@ -60,8 +60,7 @@ typedef struct {
 /* Whether the model starts with an embedding, so that its input is PT_I64 rather than PT_F32. */
 bool pt_model_reads_tokens(const pt_model_options *options);
 
-int64_t
-pt_model_positions(const pt_model_options *options); /* that it has weights for; 0 if it has no such */
+int64_t pt_model_positions(const pt_model_options *options); /* that it has weights for, or 0 */
 
 pt_status pt_graph_build(pt_graph *graph, const pt_model_options *options, pt_shape input);
 void pt_graph_destroy(pt_graph *graph);

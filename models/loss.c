@@ -80,7 +80,7 @@ pt_status pt_loss_run_in_place(const pt_loss *loss, pt_type type, int64_t rows, 
 
 pt_status pt_loss_run(const pt_loss *loss, const pt_tensor *outputs, pt_tensor *gradient,
                       const pt_loss_input *input) {
-    const pt_own_loss *own = &loss->options->own;
+    const pt_custom_loss *own = &loss->options->own;
     if (own->run)
         return own->run(own->context, loss->device, outputs, gradient, input);
     int64_t count = pt_tensor_count(outputs), classes = pt_shape_last(outputs->shape);

@@ -20,14 +20,14 @@ typedef struct {
     pt_status (*run)(void *context, pt_device *device, const pt_tensor *outputs, pt_tensor *gradient,
                      const pt_loss_input *input); /* or NULL */
     void *context;
-} pt_own_loss;
+} pt_custom_loss;
 
 typedef struct {
     pt_loss_kind kind;
     double label_smoothing;
     pt_reals class_weights;
     int64_t chunk_rows; /* of a chunked head; 0 suits them to the device */
-    pt_own_loss own;
+    pt_custom_loss own;
 } pt_loss_options;
 
 typedef struct {

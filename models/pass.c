@@ -147,7 +147,7 @@ static pt_status save_inputs(pt_pass *pass, int index, const pt_tensor *inputs) 
     if (node->aux_bytes == 0 || !graph->values[index + 1].needs_gradient)
         return PT_OK;
     return pt_tensor_take(pass->stage->device, PT_U8, PT_SHAPE(pass->rows.count, node->aux_bytes),
-                          (pt_label){PT_FOR_ACTIVATIONS, node->name, "notes for backward"}, &slot->aux);
+                          (pt_label){PT_FOR_ACTIVATIONS, node->name, "saved for backward"}, &slot->aux);
 }
 
 static pt_status make_output(pt_pass *pass, int index, unsigned manner, const pt_tensor *inputs,
@@ -191,7 +191,6 @@ pt_status pt_pass_forward(pt_pass *pass, int index, unsigned manner) {
     PT_TRY(make_output(pass, index, manner, inputs, output));
     if (saves_output)
         slot->saved.output = pt_tensor_share(output);
-
     for (int i = 0; i < node->input_count; i++)
         if (graph->values[node->inputs[i]].last_reader == index)
             pt_tensor_release(&pt_pass_at(pass, node->inputs[i])->value);

@@ -13,10 +13,8 @@ typedef struct {
      * only. */
     pt_tensor weights, gradients;
     pt_tensor short_weights;                     /* a copy in the activations' type, where that has 16 bits */
-    bool (*is_written)[PT_MAX_LAYER_PARAMETERS]; /* each node's gradients, in this step or since its bucket
-                                                    opened */
-    pt_tensor
-        *bucket_gradients; /* where backward writes: part of `gradients`, or an open bucket's own room */
+    bool (*is_written)[PT_MAX_LAYER_PARAMETERS]; /* by node: since its step or bucket began */
+    pt_tensor *bucket_gradients; /* where backward writes: in `gradients`, or an open bucket's own */
 } pt_stage;
 
 /* Draws the initial weights, which depend on the seed and each parameter's name alone. */

@@ -6,7 +6,6 @@
 #include "runtime/cpu/cpu.h"
 
 #include <math.h>
-#include <string.h>
 
 #define TURN_SECONDS 0.4
 #define BUDGET_SECONDS 35.0 /* no round is begun that would end later */
@@ -72,7 +71,7 @@ static void add_round(pt_variant *variant, pt_session *session, const pt_outcome
     variant->document = pt_document_work(&session->plan, outcome);
 }
 
-/* By this round's survey, so that a machine whose speed wanders is seen alike by both. */
+/* By this round's profile, so that a machine whose speed wanders is seen alike by both. */
 static pt_status predict(const pt_session *session, pt_timing *timing) {
     double seconds;
     PT_TRY(pt_estimate_step_time(&session->cluster.costs, &session->plan.programs.training, &seconds, NULL));
@@ -81,7 +80,7 @@ static pt_status predict(const pt_session *session, pt_timing *timing) {
     return PT_OK;
 }
 
-static pt_status survey_anew(pt_session *session, pt_worker_report **workers) {
+static pt_status profile_anew(pt_session *session, pt_worker_report **workers) {
     PT_TRY(pt_session_meet(session, NULL));
     PT_TRY(pt_session_profile(session));
     if (workers) {
@@ -118,7 +117,6 @@ static pt_status take_turn(pt_session *session, pt_variant *variant) {
         PT_TRY(predict(session, &variant->timing));
         if (variant->timing.rounds == 0) {
             PT_TRY(pt_variant_settle(variant, &session->plan.chosen.options));
-
             PT_TRY(record_a_step(session, variant, &round));
         }
         PT_TRY(time_for(session, TURN_SECONDS / 4, 0, &round)); /* still warming up */
@@ -167,7 +165,7 @@ static pt_status take_turn_alone(pt_session *session, pt_variant *variant) {
         session->cluster.costs = (pt_cost_model){0};
         session->cluster.placement.crowding = 1;
         session->world = &alone;
-        status = survey_anew(session, NULL);
+        status = profile_anew(session, NULL);
         if (status == PT_OK)
             status = take_turn(session, variant);
         pt_session_stop(session);
@@ -181,7 +179,7 @@ static pt_status take_turn_alone(pt_session *session, pt_variant *variant) {
     return share_timing(world, variant);
 }
 
-/* By the survey and by the time that each worker took for its rows under `data`, which halves the noise. */
+/* By the profile and by the time that each worker took for its rows under `data`, which halves the noise. */
 static pt_status measure_shares(const pt_bench *bench, pt_variant *variant) {
     const pt_variant *data = &bench->variants.items[PT_DATA];
     int count = variant->worker_count;
@@ -192,9 +190,9 @@ static pt_status measure_shares(const pt_bench *bench, pt_variant *variant) {
         was_timed &= data->workers[rank].times.samples > 0 && data->workers[rank].times.compute_seconds > 0;
     for (int rank = 0; rank < count; rank++) {
         const pt_time_breakdown *times = &data->workers[rank].times;
-        double surveyed = 1 / bench->session.cluster.costs.workers[rank].slowness;
+        double profiled = 1 / bench->session.cluster.costs.workers[rank].slowness;
         speeds[rank] =
-            was_timed ? sqrt(surveyed * (double)times->samples / times->compute_seconds) : surveyed;
+            was_timed ? sqrt(profiled * (double)times->samples / times->compute_seconds) : profiled;
         fastest = fmax(fastest, speeds[rank]);
         slowest = fmin(slowest, speeds[rank]);
     }
@@ -209,7 +207,7 @@ static pt_status measure_shares(const pt_bench *bench, pt_variant *variant) {
     return status;
 }
 
-static pt_status play_round(pt_bench *bench) {
+static pt_status run_round(pt_bench *bench) {
     for (int i = 0; i < bench->variants.count; i++) {
         pt_variant *variant = &bench->variants.items[i];
         if (pt_variant_ran(variant) && variant->wants_measured_shares)
@@ -259,10 +257,10 @@ static pt_status time_cpu(pt_bench *bench) {
     return status;
 }
 
-static pt_status survey(pt_bench *bench) {
+static pt_status profile_workers(pt_bench *bench) {
     pt_session *session = &bench->session;
     pt_world *world = session->world;
-    PT_TRY(survey_anew(session, &bench->workers));
+    PT_TRY(profile_anew(session, &bench->workers));
     if (bench->rounds > 0)
         return PT_OK;
     const pt_worker_speed *workers = session->cluster.costs.workers;
@@ -286,8 +284,8 @@ pt_status pt_bench_run(pt_bench *bench, pt_world *world, const pt_config *config
     for (bool has_time = true;
          has_time && bench->rounds < pt_min(PT_MAX_ROUNDS, bench->session.job.total_steps); bench->rounds++) {
         pt_notify(once, "timing the layouts, round %d", bench->rounds + 1);
-        PT_TRY(survey(bench));
-        PT_TRY(play_round(bench));
+        PT_TRY(profile_workers(bench));
+        PT_TRY(run_round(bench));
         has_time = (pt_clock_wall() - begun) * (bench->rounds + 2) / (bench->rounds + 1) < BUDGET_SECONDS;
         PT_TRY(pt_world_broadcast(world, &has_time, sizeof has_time, 0));
     }

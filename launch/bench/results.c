@@ -3,7 +3,6 @@
 
 #include "launch/planning/profile.h"
 #include "launch/report/report.h"
-#include "launch/run/run_folder.h"
 #include "launch/run/run_recorder.h"
 
 static json_t *variant_document(const pt_bench *bench, const pt_variant *variant) {

@@ -3,7 +3,6 @@
 #include "launch/planning/auto_layout.h"
 
 #include <math.h>
-#include <string.h>
 
 static pt_layout_options options_for(const pt_layout_options *wanted, pt_mode mode, pt_mesh mesh,
                                      pt_loss_place loss) {
@@ -142,8 +141,7 @@ double pt_variant_time_imbalance(const pt_variant *variant) {
         largest = fmax(largest, variant->workers[rank].times.compute_seconds);
         total += variant->workers[rank].times.compute_seconds;
     }
-    return total > 0 ? largest * variant->worker_count / total
-                     : 1; /* a coarse clock may see no time at all */
+    return total > 0 ? largest * variant->worker_count / total : 1; /* a coarse clock may see none */
 }
 
 double pt_variant_memory_imbalance(const pt_variant *variant) {

@@ -37,8 +37,7 @@ typedef struct {
     int primarys_twin; /* the one that differs from the primary's layout in its loss alone */
 } pt_variants;
 
-/* They differ in mode, stages and loss. Each keeps those of the config's other [parallel] keys that it can.
- */
+/* They differ in mode, stages and loss. Each keeps the config's other [parallel] keys where it can. */
 pt_status pt_variants_list(pt_variants *variants, const pt_session *session, const pt_listener *listener);
 void pt_variants_destroy(pt_variants *variants);
 

@@ -124,7 +124,7 @@ static void show_progress(console *console, const pt_train_metrics *step) {
     pt_phrase figures = pt_phrase_of("loss %.4f  %s samples/s",
                                      console->losses > 0 ? console->loss_sum / (double)console->losses : NAN,
                                      pt_text_rate((double)console->samples / console->seconds).text);
-    if (step->step > console->first_step + 1) /* the first step warms everything up, and foretells nothing */
+    if (step->step > console->first_step + 1) /* the first step warms everything up, and predicts nothing */
         pt_phrase_append(
             &figures, "  %s left",
             console_describe_duration((now - console->start) * (double)(console->total_steps - step->step) /

@@ -77,8 +77,7 @@ static _Noreturn void become_mpirun(char **command, const sigset_t *mask, const 
     setpgid(0, 0); /* a terminal's Ctrl-C would have mpirun kill the workers before they have saved */
     signal(SIGTTOU, SIG_IGN);
     sigprocmask(SIG_SETMASK, mask, NULL);
-    setenv("OMPI_MCA_plm_rsh_agent", "ssh : rsh : false",
-           0); /* 4 won't start without one, even on one host */
+    setenv("OMPI_MCA_plm_rsh_agent", "ssh : rsh : false", 0); /* 4 needs one, even on one host */
     /* A service may have no environment at all, and 4 needs a PATH, and 5 a HOME. */
     const struct passwd *user = getpwuid(getuid());
     setenv("PATH", "/usr/bin:/bin", 0);
@@ -117,7 +116,6 @@ static int answer_signal(launcher *launcher, int number) {
 /* Returns a signal; 0 after a second without any event; or SIGCHLD, which asks for nothing. */
 static int await_event(launcher *launcher) {
     struct pollfd ends[3] = {[2] = {launcher->signals, POLLIN}};
-
     relay_watch(&launcher->relay, ends);
     if (poll(ends, PT_LENGTH(ends), 1000) == 0)
         return 0;
@@ -134,8 +132,7 @@ static void enforce_start(launcher *launcher, pid_t child, int seconds) {
     kill(child, seconds < launcher->start_seconds + SECONDS_TO_END ? SIGTERM : SIGKILL);
 }
 
-/* Returns mpirun's exit status. SIGUSR1 is sent again and again, as workers that are still starting miss it.
- */
+/* Returns mpirun's exit status. SIGUSR1 is repeated, as workers that are still starting miss it. */
 static int supervise(launcher *launcher, pid_t child) {
     int status = 0;
     double last_sent = 0;
@@ -242,8 +239,7 @@ static pt_status add_arguments(launcher *launcher, char **arguments) {
     return PT_OK;
 }
 
-/* Open MPI's shared memory is files of over 4 MiB, and it hangs or dies without a word where they can't be.
- */
+/* Open MPI's shared memory is files of over 4 MiB, and it hangs or dies silently where they can't be. */
 static pt_status check_file_size_limit(void) {
     struct rlimit limit;
     if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur >= 4 * PT_MIB + 4 * PT_KIB)

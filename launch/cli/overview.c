@@ -1,6 +1,5 @@
 #include "launch/cli/overview.h"
 
-#include "launch/planning/attention_path.h"
 #include "launch/report/json_output.h"
 #include "launch/run/checkpoints.h"
 #include "launch/train/class_metrics.h"

@@ -9,8 +9,7 @@ extern volatile sig_atomic_t signals_stop; /* the first that came, or 0 */
 /* SIGUSR1 is caught from the start, so that an early one waits for the first step. */
 void signals_prepare_to_train(void);
 bool signals_heed_hangups(void); /* under nohup it doesn't */
-/* Ctrl-C, SIGTERM and SIGHUP too, once there is something to save. A second Ctrl-C ends the worker at once.
- */
+/* Ctrl-C, SIGTERM and SIGHUP too, once there is something to save. A second Ctrl-C ends the worker. */
 void signals_catch_stops(void);
 
 /* A mapped file that is cut short raises SIGBUS, which then ends the process with a message and status 1. */

@@ -1,6 +1,5 @@
 #include "launch/config/ini.h"
 
-#include "runtime/io/file.h"
 #include "runtime/io/unicode.h"
 
 #include <ctype.h>

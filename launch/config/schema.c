@@ -6,7 +6,6 @@
 #include "runtime/io/unicode.h"
 
 #include <float.h>
-#include <math.h>
 #include <string.h>
 #include <strings.h>
 

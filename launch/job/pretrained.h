@@ -3,7 +3,6 @@
 #pragma once
 
 #include "launch/config/config.h"
-#include "parallel/comm/world.h"
 
 typedef struct {
     bool is_open;
@@ -32,6 +31,5 @@ pt_status pt_pretrained_check(const pt_pretrained *pretrained, const pt_config *
 /* Replaces `*metadata` with those for this run's weights. */
 pt_status pt_pretrained_write_metadata(const pt_config *config, const pt_schema *schema, char **metadata);
 json_t *pt_pretrained_describe_gpt2(const pt_preset_options *preset); /* its config.json */
-/* The same, from the weights' own metadata or from beside them; NULL where they are of no GPT-2 that says so.
- */
+/* The same, from the weights' own metadata or from beside them; NULL unless they are a GPT-2's. */
 pt_status pt_pretrained_read_gpt2(const char *weights, json_t **description);

@@ -1,5 +1,4 @@
-/* Reads a config's data and builds its model, fitted to each other. This needs no device and no other worker.
- */
+/* Reads a config's data and builds its model, fitted to each other. It needs no device or other worker. */
 #pragma once
 
 #include "launch/job/job.h"

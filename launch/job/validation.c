@@ -103,7 +103,7 @@ static pt_status check_labels(const pt_job *job, const pt_samples *samples, cons
         job->config->loss.class_weights.count > 0 ? ", or has a weight of 0 in train.class_weights" : "");
 }
 
-/* The metadata stand in it as one string, and get the record of the rows later. */
+/* The metadata stands in it as one string, and gets the record of the rows later. */
 static pt_status check_header(const pt_job *job) {
     enum { BYTES_A_ROW = 11, BYTES_A_TENSOR = 256 + PT_NAME_SIZE };
     int64_t bytes = BYTES_A_ROW * pt_min(job->dataset.train.count, PT_MOST_RECORDED_ROWS);

@@ -1,4 +1,4 @@
-/* Refuses a problem that would run, and not give what was asked for. */
+/* Refuses a job that would run, and not give what was asked for. */
 #pragma once
 
 #include "launch/job/job.h"

@@ -83,13 +83,14 @@ static pt_status add_reason(pt_plan *plan, const char *before, const pt_candidat
 
 static pt_status give_reasons(pt_plan *plan, const pt_choice *choice) {
     const pt_cost_model *costs = &plan->cluster->costs;
-    PT_TRY(add_reason(
-        plan, choice->fits ? "chose" : "found no layout that fits, not even", &choice->best,
-        choice->fits ? pt_phrase_of(": the fastest that fits, of %d played", choice->simulated).text : ""));
+    PT_TRY(add_reason(plan, choice->fits ? "chose" : "found no layout that fits, not even", &choice->best,
+                      choice->fits
+                          ? pt_phrase_of(": the fastest that fits, of %d simulated", choice->simulated).text
+                          : ""));
     if (isfinite(choice->too_large.seconds))
-        PT_TRY(add_reason(plan, "there is no room for", &choice->too_large, ""));
+        PT_TRY(add_reason(plan, "memory is too short for", &choice->too_large, ""));
     if (isfinite(choice->next_best.seconds))
-        PT_TRY(add_reason(plan, "the best on another grid is", &choice->next_best,
+        PT_TRY(add_reason(plan, "the best on another mesh is", &choice->next_best,
                           choice->next_best.seconds < choice->best.seconds
                               ? ": too close to be worth its odd settings"
                               : ""));
@@ -128,7 +129,7 @@ static pt_status consult_planner(pt_plan *plan, const pt_layout_options *given) 
     return status;
 }
 
-/* Each replica may come to have twice its first share, or as much of that as it has room for. */
+/* Each replica may come to have twice its first share, or as much of that as its memory allows. */
 static void leave_room_to_grow(pt_plan *plan, const pt_layout *layout, double *growth) {
     const double step = 0.25;
     pt_mesh mesh = layout->mesh;
@@ -153,7 +154,7 @@ static void leave_room_to_grow(pt_plan *plan, const pt_layout *layout, double *g
             return;
         }
         for (int replica = 0; replica < mesh.replicas;
-             replica++) /* those with as little room would fare no better */
+             replica++) /* those with as small a budget would fare no better */
             if (plan->cluster->workers[pt_mesh_rank(mesh, pt_mesh_stage(mesh, oom_rank), replica)]
                     .budget.bytes <= plan->cluster->workers[oom_rank].budget.bytes)
                 growth[replica] = fmin(growth[replica], refused - step);
@@ -170,7 +171,8 @@ static pt_status prepare_to_follow_speed(pt_plan *plan, const pt_listener *liste
         leave_room_to_grow(plan, &layout, growth);
     if (status == PT_OK && !plan->chosen.options.largest_shares)
         pt_notify(listener, "parallel.shares = auto has no effect: %s",
-                  layout.mesh.replicas > 1 ? "no replica has room for more rows" : "there is one replica");
+                  layout.mesh.replicas > 1 ? "no replica has the memory for more rows"
+                                           : "there is one replica");
     pt_layout_destroy(&layout);
     free(growth);
     return status;

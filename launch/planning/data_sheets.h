@@ -1,7 +1,6 @@
 /* What NVIDIA's data sheets say of the GPUs that ptrain knows. */
 #pragma once
 
-#include "runtime/base/text.h"
 #include "runtime/device/device.h"
 
 typedef struct {

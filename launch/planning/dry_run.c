@@ -23,7 +23,6 @@ static void describe(pt_worker_report *worker, const char *device, const char *m
 
 static pt_status assume_cpus(pt_dry_run *run) {
     pt_cluster *cluster = &run->cluster;
-
     pt_cores cores;
     PT_TRY(pt_cores_divide(&(pt_world){.size = 1, .local_size = 1}, &cores));
     pt_placement *placement = &cluster->placement;
@@ -216,7 +215,7 @@ static double fullness(const pt_worker_report *worker) {
     return (double)worker->memory.peak_reserved / (double)worker->budget.bytes;
 }
 
-static pt_status forecast(pt_dry_run *run) {
+static pt_status estimate_memory(pt_dry_run *run) {
     pt_cluster *cluster = &run->cluster;
     pt_memory_counters *by_rank;
     PT_NEW(by_rank, cluster->size);
@@ -300,7 +299,7 @@ static pt_status lay_out(pt_dry_run *run, const pt_config *config, int workers, 
         PT_TRY(predict(run));
     PT_TRY(
         pt_job_check_batch(&run->job, run->job.train.batch_size, run->plan.layout.micro_batches, listener));
-    return forecast(run);
+    return estimate_memory(run);
 }
 
 /* Doubles the workers. A number that the config's layout refuses is passed over. */

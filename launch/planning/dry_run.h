@@ -11,7 +11,7 @@ typedef struct {
     pt_plan plan;
     bool knows_budgets;
     bool is_estimate, is_upper_bound; /* as far as the libraries' workspace goes */
-    int fullest;                      /* the worker that needs the most of its room */
+    int fullest;                      /* the worker that needs the most of its budget */
     int64_t largest_batch;            /* that fits, or 0 */
     bool is_for_profile, is_from_data_sheet;
     pt_meter *work;      /* of a step, by rank */

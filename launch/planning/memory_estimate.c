@@ -13,41 +13,41 @@ enum { MOST_BATCHES = 4, MANY_WORKERS = 17, MARGIN_PART = 50 };
 /* The batches of each size that a run meets, in the order in which it first does. */
 typedef struct batch_list {
     pt_sampler train, test;
-    pt_batch batches[MOST_BATCHES];
+    pt_batch items[MOST_BATCHES];
     int count;
 } batch_list;
 
-static void add_batch(batch_list *batch_list, const pt_sampler *sampler, int64_t step) {
+static void add_batch(batch_list *batches, const pt_sampler *sampler, int64_t step) {
     pt_batch batch = pt_sampler_batch(sampler, step);
     if (step == 0 || batch.places.count < sampler->batch_size)
-        batch_list->batches[batch_list->count++] = batch;
+        batches->items[batches->count++] = batch;
 }
 
-static void add_test(batch_list *batch_list) {
-    int64_t steps = pt_sampler_steps_per_epoch(&batch_list->test);
+static void add_test(batch_list *batches) {
+    int64_t steps = pt_sampler_steps_per_epoch(&batches->test);
     if (steps > 0)
-        add_batch(batch_list, &batch_list->test, 0);
+        add_batch(batches, &batches->test, 0);
     if (steps > 1)
-        add_batch(batch_list, &batch_list->test, steps - 1);
+        add_batch(batches, &batches->test, steps - 1);
 }
 
-static void list_batches(batch_list *batch_list, const pt_plan *plan, int64_t batch_size) {
-    *batch_list = (struct batch_list){plan->job->train, plan->job->test};
-    batch_list->train.batch_size = batch_list->test.batch_size = batch_size;
+static void list_batches(batch_list *batches, const pt_plan *plan, int64_t batch_size) {
+    *batches = (batch_list){plan->job->train, plan->job->test};
+    batches->train.batch_size = batches->test.batch_size = batch_size;
     if (plan->job->purpose != PT_TO_TRAIN) {
-        add_test(batch_list);
+        add_test(batches);
         return;
     }
-    int64_t epoch = pt_sampler_steps_per_epoch(&batch_list->train), steps = plan->job->config->train.steps,
+    int64_t epoch = pt_sampler_steps_per_epoch(&batches->train), steps = plan->job->config->train.steps,
             test_every = plan->job->config->output.eval_every;
     bool tests_early = test_every > 0 && test_every < epoch;
-    add_batch(batch_list, &batch_list->train, 0);
+    add_batch(batches, &batches->train, 0);
     if (tests_early)
-        add_test(batch_list);
+        add_test(batches);
     if (epoch > 1 && (steps == 0 || steps >= epoch))
-        add_batch(batch_list, &batch_list->train, epoch - 1);
+        add_batch(batches, &batches->train, epoch - 1);
     if (!tests_early)
-        add_test(batch_list);
+        add_test(batches);
 }
 
 /* A worker that isn't there. */
@@ -99,7 +99,6 @@ static pt_status open_meta_worker(meta_worker *worker, const pt_plan *plan, cons
     pt_executor_spec spec = pt_plan_executor_spec(plan, &worker->communicator, programs);
     worker->layout = *spec.layout;
     spec.layout = &worker->layout;
-
     PT_TRY(pt_communicator_open_muted(&worker->communicator, &worker->world, device, spec.layout->mesh));
     return pt_executor_open(&worker->executor, &spec);
 }
@@ -118,14 +117,14 @@ static pt_status run_all_steps(meta_worker *worker, const pt_plan *plan, const p
         PT_TRY(stream_a_file(&worker->executor));
         pt_allocator_empty_cache(&worker->meta.device);
     }
-    batch_list batch_list;
-    list_batches(&batch_list, plan, layout->batch_size);
-    pt_batch whole = {&batch_list.train, .places = {0, layout->batch_size}};
+    batch_list batches;
+    list_batches(&batches, plan, layout->batch_size);
+    pt_batch whole = {&batches.train, .places = {0, layout->batch_size}};
     if (layout->largest_shares)
         PT_TRY(assume_the_worst(worker, &whole, pt_layout_most_rows(layout, worker->executor.replica)));
-    for (const pt_batch *batch = batch_list.batches; batch < batch_list.batches + batch_list.count; batch++)
-        PT_TRY(batch->sampler == &batch_list.train ? pt_executor_queue_training(&worker->executor, batch, 0)
-                                                   : pt_executor_queue_inference(&worker->executor, batch));
+    for (const pt_batch *batch = batches.items; batch < batches.items + batches.count; batch++)
+        PT_TRY(batch->sampler == &batches.train ? pt_executor_queue_training(&worker->executor, batch, 0)
+                                                : pt_executor_queue_inference(&worker->executor, batch));
     return plan->job->purpose == PT_TO_TRAIN ? stream_a_file(&worker->executor) : PT_OK;
 }
 
@@ -157,17 +156,16 @@ pt_status pt_estimate_work(const pt_plan *plan, int rank, pt_meter *meter) {
     return status;
 }
 
-/* Equal for workers that take the same blocks in the same order; without a batch list, for nearly that. */
-static uint64_t role_of(const pt_plan *plan, const pt_layout *layout, const batch_list *batch_list,
-                        int rank) {
+/* Equal for workers that take the same blocks in the same order; without `batches`, nearly so. */
+static uint64_t role_of(const pt_plan *plan, const pt_layout *layout, const batch_list *batches, int rank) {
     int replica = pt_mesh_replica(layout->mesh, rank);
     int64_t coordinate[] = {pt_mesh_stage(layout->mesh, rank), replica == 0,
                             plan->cluster->workers[rank].workspace_bytes,
                             pt_layout_most_rows(layout, replica)};
     uint64_t role = XXH64(coordinate, sizeof coordinate, 0);
-    for (int i = 0; batch_list && i < batch_list->count && !layout->largest_shares; i++)
+    for (int i = 0; batches && i < batches->count && !layout->largest_shares; i++)
         for (int micro_batch = 0; micro_batch < layout->micro_batches; micro_batch++) {
-            pt_range rows = pt_layout_rows(layout, batch_list->batches[i].places.count, micro_batch, replica);
+            pt_range rows = pt_layout_rows(layout, batches->items[i].places.count, micro_batch, replica);
             role = XXH64(&rows.count, sizeof rows.count, role);
         }
     return role;
@@ -178,17 +176,16 @@ static bool fits_budget(const pt_plan *plan, int rank, const pt_memory_counters 
     return memory->peak_reserved + margin <= plan->cluster->workers[rank].budget.bytes;
 }
 
-/* Counts each role once. With a `misfit`, it starts at that rank, and stops at the first without room, or
- * sets -1. */
+/* Counts each role once. From an `oom_rank`, it stops at the first over budget, or sets -1. */
 static pt_status count_roles(const pt_plan *plan, const pt_programs *programs, uint64_t *roles,
                              pt_memory_counters *by_rank, int *oom_rank) {
     const pt_layout *layout = programs->inference.layout;
     int size = plan->cluster->size, first = oom_rank ? *oom_rank : 0;
-    batch_list batch_list;
-    list_batches(&batch_list, plan, layout->batch_size);
+    batch_list batches;
+    list_batches(&batches, plan, layout->batch_size);
     for (int turn = 0; turn < size; turn++) {
         int rank = (first + turn) % size, twin = 0;
-        roles[turn] = role_of(plan, layout, oom_rank && size >= MANY_WORKERS ? NULL : &batch_list, rank);
+        roles[turn] = role_of(plan, layout, oom_rank && size >= MANY_WORKERS ? NULL : &batches, rank);
         while (roles[twin] != roles[turn])
             twin++;
         if (twin < turn)

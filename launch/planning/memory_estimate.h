@@ -15,7 +15,7 @@ pt_status pt_estimate_all_memory(const pt_plan *plan, const pt_programs *program
 /* Adds up one training step's kernels on a whole batch. The meter's roofline may be set. */
 pt_status pt_estimate_work(const pt_plan *plan, int rank, pt_meter *meter);
 
-/* Settings under which the plan's problem might run instead. */
+/* Settings under which the plan's job might run instead. */
 typedef struct {
     pt_layout_options layout;
     int64_t batch_size;
@@ -24,8 +24,8 @@ typedef struct {
 
 pt_proposal pt_proposal_of(const pt_plan *plan); /* its own */
 
-/* Whether every worker has room; false too for a layout that can't be. `*suspect` is the rank to try first,
- * and becomes one that lacks room. */
+/* Whether every worker fits; false too for a layout that can't be. `*suspect` is the rank to try first,
+ * and becomes one that doesn't. */
 bool pt_proposal_fits(const pt_plan *plan, const pt_proposal *proposal, int *suspect);
 /* A batch that fits while the next larger doesn't, or else all of the data; 0 if there is none. */
 int64_t pt_proposal_largest_batch(const pt_plan *plan, pt_proposal proposal, int suspect);

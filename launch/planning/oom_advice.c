@@ -168,7 +168,6 @@ static void offer_smaller_batch(search *search, remedy smaller) {
 
 static void offer_half_precision(search *search, remedy shorter) {
     const pt_plan *plan = search->plan;
-
     pt_model_options model = plan->job->model;
     pt_graph graph = {0};
     bool has_bf16 = !plan->cluster->device.backend || plan->cluster->device.backend->is_cpu ||

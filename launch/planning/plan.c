@@ -7,7 +7,6 @@ enum { MOST_LOADER_THREADS = 32 };
 pt_status pt_plan_arrange(pt_plan *plan, const pt_listener *listener) {
     PT_TRY(pt_cluster_lay_out(plan->cluster, &plan->chosen.options, &plan->job->graph,
                               plan->job->train.batch_size, listener, &plan->layout));
-
     if (plan->layout.largest_shares)
         PT_TRY(pt_balancer_open(&plan->balancer, &plan->layout));
     return pt_programs_build(&plan->programs, &plan->layout, &plan->job->graph, plan->job->purpose);

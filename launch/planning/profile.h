@@ -1,5 +1,4 @@
-/* A machine profile: the hosts, devices and links of a cluster, as JSON. bench saves one, and plan reads it.
- */
+/* A machine profile: the hosts, devices and links of a cluster, as JSON. bench saves it; plan reads it. */
 #pragma once
 
 #include "launch/planning/cluster.h"

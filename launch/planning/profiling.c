@@ -3,8 +3,6 @@
 #include "parallel/planner/layer_timer.h"
 #include "parallel/planner/probes.h"
 
-#include <math.h>
-
 #define PLANS_MOST_BYTES (64 * PT_MIB)
 
 pt_status pt_profiling_begin(pt_cluster *cluster, const pt_job *job) {
@@ -54,7 +52,6 @@ static double total_seconds(const pt_cost_model *costs) {
 /* The table becomes the mean of all workers' own, and each one's slowness is relative to that. */
 static pt_status pool_tables(pt_cluster *cluster, pt_world *world, double pace) {
     pt_cost_model *costs = &cluster->costs;
-
     pt_worker_speed own = costs->workers[world->rank];
     double own_seconds = total_seconds(costs), *table = costs->seconds[0][0],
            means[] = {costs->update_seconds, costs->norm_seconds, own.speeds.bandwidth,

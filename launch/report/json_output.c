@@ -4,7 +4,6 @@
 #include "launch/planning/data_sheets.h"
 #include "models/model_summary.h"
 #include "models/state_dict.h"
-#include "runtime/io/atomic_file.h"
 #include "runtime/memory/memory_report.h"
 
 #include <math.h>

@@ -3,7 +3,6 @@
 
 #include "launch/planning/dry_run.h"
 #include "launch/train/trainer.h"
-#include "runtime/device/meter.h"
 
 #include <jansson.h>
 

@@ -4,8 +4,8 @@
 #include "runtime/io/formats/safetensors.h"
 
 #include <math.h>
-#include <string.h>
-#include <zlib.h>
+#include <openssl/evp.h>
+#include <png.h>
 
 void pt_page_layers(FILE *page, const json_t *layers) {
     fputs("<section id=layers><h2>Layers</h2><p>Shape, output and FLOPs are one sample's; FLOPs count "
@@ -33,56 +33,25 @@ void pt_page_layers(FILE *page, const json_t *layers) {
     fputs("</section>\n", page);
 }
 
-enum { SIDE = 64, MOST_MAPS = 48, COLOURS = 255, MIDDLE = COLOURS / 2, ROW_BYTES = SIDE + 1 };
+enum { SIDE = 64, MOST_MAPS = 48, COLOURS = 255, MIDDLE = COLOURS / 2 };
 
-/* A PNG with a palette. Even pixels that don't compress fit. */
-typedef struct picture {
-    unsigned char bytes[2 * SIDE * ROW_BYTES];
-    size_t size;
-} picture;
-
-static void put_word(unsigned char *bytes, uint32_t word) {
-    for (int i = 0; i < 4; i++)
-        bytes[i] = (unsigned char)(word >> (24 - 8 * i));
-}
-
-static void put_chunk(picture *picture, const char type[4], const unsigned char *data, size_t size) {
-    unsigned char *chunk = picture->bytes + picture->size;
-    put_word(chunk, (uint32_t)size);
-    memcpy(chunk + 4, type, 4);
-    memcpy(chunk + 8, data, size);
-    put_word(chunk + 8 + size, (uint32_t)crc32(0, chunk + 4, (uInt)size + 4));
-    picture->size += size + 12;
-}
-
-/* Each row of `pixels` starts with a 0, for no filter. Colours run from blue through white to red. */
-static pt_status encode(picture *picture, const unsigned char *pixels, int width, int height) {
+/* A PNG, in base 64. Colours run from blue through white to red. */
+static pt_status write_picture(FILE *page, const unsigned char *pixels, int width, int height) {
     static const int ends[2][3] = {{33, 102, 172}, {178, 24, 43}};
-    unsigned char header[13] = {[8] = 8, [9] = 3}, palette[3 * COLOURS], packed[SIDE * ROW_BYTES + 64];
-    put_word(header, (uint32_t)width);
-    put_word(header + 4, (uint32_t)height);
+    unsigned char palette[3 * COLOURS], file[2 * SIDE * SIDE], text[2 * sizeof file];
     for (int i = 0; i < PT_LENGTH(palette); i++)
         palette[i] =
             (unsigned char)(255 - (255 - ends[i / 3 > MIDDLE][i % 3]) * abs(i / 3 - MIDDLE) / MIDDLE);
-    uLongf size = sizeof packed;
-    if (compress(packed, &size, pixels, (uLong)height * (uLong)(width + 1)) != Z_OK)
-        return PT_FAIL("out of host memory");
-    *picture = (struct picture){"\x89PNG\r\n\x1a\n", 8};
-    put_chunk(picture, "IHDR", header, sizeof header);
-    put_chunk(picture, "PLTE", palette, sizeof palette);
-    put_chunk(picture, "IDAT", packed, size);
-    put_chunk(picture, "IEND", packed, 0);
+    png_image image = {.version = PNG_IMAGE_VERSION,
+                       .width = (unsigned)width,
+                       .height = (unsigned)height,
+                       .format = PNG_FORMAT_RGB_COLORMAP,
+                       .colormap_entries = COLOURS};
+    png_alloc_size_t size = sizeof file;
+    if (!png_image_write_to_memory(&image, file, &size, false, pixels, 0, palette))
+        return PT_FAIL("can't draw the weights: %s", image.message);
+    fwrite(text, 1, (size_t)EVP_EncodeBlock(text, file, (int)size), page);
     return PT_OK;
-}
-
-static void write_base64(FILE *page, const picture *picture) {
-    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    for (size_t first = 0; first < picture->size; first += 3) {
-        const unsigned char *three = picture->bytes + first; /* zeros follow the end */
-        unsigned bits = (unsigned)(three[0] << 16 | three[1] << 8 | three[2]);
-        for (size_t i = 0; i < 4; i++)
-            fputc(first + i <= picture->size ? digits[bits >> (18 - 6 * i) & 63] : '=', page);
-    }
 }
 
 /* Evenly spread elements of a matrix whose rows are the tensor's first dimension. */
@@ -96,14 +65,11 @@ static pt_status draw_map(FILE *page, const pt_named_array *tensor) {
         squares += values[i] * values[i];
     }
     double reach = fmax(3 * sqrt(squares / (height * width)), 1e-30);
-    unsigned char pixels[SIDE * ROW_BYTES] = {0};
+    unsigned char pixels[SIDE * SIDE];
     for (int i = 0; i < height * width; i++)
-        pixels[i + i / width + 1] =
-            (unsigned char)lround(MIDDLE * (1 + fmin(fmax(values[i] / reach, -1), 1)));
-    picture picture;
-    PT_TRY(encode(&picture, pixels, width, height));
+        pixels[i] = (unsigned char)lround(MIDDLE * (1 + fmin(fmax(values[i] / reach, -1), 1)));
     fputs("<figure><img alt='' src='data:image/png;base64,", page);
-    write_base64(page, &picture);
+    PT_TRY(write_picture(page, pixels, width, height));
     fputs("'><figcaption>", page);
     pt_page_element(page, "b", tensor->name);
     fprintf(page, "%s, &plusmn;%.2g</figcaption></figure>\n", pt_shape_text(array->shape).text, reach);

@@ -24,6 +24,5 @@ pt_status pt_checkpoint_restore_best(const char *run, pt_outcome *outcome, const
 pt_status pt_checkpoints_tidy(const char *run, int64_t step);
 /* Marks those that are there now to be kept, beside the newest. */
 pt_status pt_checkpoints_spare(const char *run);
-/* Removes all but the newest `kept`, and unless that is 0, the spared ones. Files that aren't ptrain's stay.
- */
+/* Removes all but the newest `kept`, and unless that is 0, the spared ones. Others' files stay. */
 pt_status pt_checkpoints_prune(const char *run, int64_t kept);

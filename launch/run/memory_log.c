@@ -1,7 +1,6 @@
 #include "launch/run/memory_log.h"
 
 #include "launch/report/json_output.h"
-#include "runtime/io/atomic_file.h"
 #include "runtime/memory/memory_report.h"
 
 static pt_phrase name_step(const pt_step_buffers *buffers) {

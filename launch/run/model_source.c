@@ -1,7 +1,6 @@
 #include "launch/run/model_source.h"
 
 #include "launch/config/schema.h"
-#include "launch/job/pretrained.h"
 #include "launch/run/checkpoints.h"
 #include "runtime/io/net/hub.h"
 
@@ -170,8 +169,7 @@ static pt_status settle(lookup *lookup) {
     lookup->found.has_tokenizer &= lookup->folder != NULL;
     PT_TRY(pt_world_agree(world, obtain_all(lookup)));
     bool has_sizes = config->train.init && config->model.preset.type == &pt_gpt2_preset;
-    PT_TRY(
-        pt_world_broadcast(world, &has_sizes, sizeof has_sizes, 0)); /* a worker's own config may be stale */
+    PT_TRY(pt_world_broadcast(world, &has_sizes, sizeof has_sizes, 0)); /* its own config may be stale */
     return has_sizes ? adopt_sizes(lookup) : PT_OK;
 }
 

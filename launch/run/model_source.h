@@ -2,7 +2,6 @@
 #pragma once
 
 #include "launch/config/config.h"
-#include "parallel/comm/world.h"
 
 typedef enum {
     PT_TO_LOAD,

@@ -106,7 +106,6 @@ json_t *pt_identity_of(const pt_job *job) {
         record(identity, job, NULL, &model->layers[i]);
         order = XXH3_64bits_withSeed(model->layers[i].name, strlen(model->layers[i].name), order);
     }
-
     json_object_set_new(identity, "the order of [layers]", json_sprintf("#%016" PRIx64, order));
     return identity;
 }

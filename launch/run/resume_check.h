@@ -5,8 +5,7 @@
 
 #include <jansson.h>
 
-/* An object of texts, by "section.key". Values are as parsed, and a file stands as its content's fingerprint.
- */
+/* An object of texts, by "section.key". Values are as parsed, and a file stands as its content's hash. */
 json_t *pt_identity_of(const pt_job *job);
 /* These refuse what isn't the run's continuation, naming the key. The first tells of the changes that it may
  * make, and needs no data yet. */

@@ -1,6 +1,5 @@
 #include "launch/run/run.h"
 
-#include "launch/report/report.h"
 #include "launch/run/checkpoints.h"
 #include "launch/run/resume_check.h"
 #include "parallel/checkpoint/weights_file.h"

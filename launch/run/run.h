@@ -3,7 +3,6 @@
 
 #include "launch/run/manifest.h"
 #include "launch/run/memory_log.h"
-#include "launch/run/run_folder.h"
 #include "launch/run/run_recorder.h"
 
 /* What to do about a run that is in the folder. */

@@ -1,6 +1,5 @@
 #include "launch/run/run_folder.h"
 
-#include "launch/report/report.h"
 #include "launch/report/tensorboard.h"
 #include "launch/run/checkpoints.h"
 #include "runtime/io/bytes.h"
@@ -319,15 +318,14 @@ pt_status pt_run_folder_begin(pt_run_folder *folder, const pt_config *config, co
     if (step > 0)
         PT_TRY(spare_checkpoints(folder, config));
     PT_TRY(remove_file(folder, "summary.json")); /* which only a finished run has */
-    pt_atomic_file drafts[2] = {0};
-    pt_status status =
-        write_config(folder, config, &drafts[0]); /* first, as the sign that the rest are ours */
+    pt_atomic_file files[2] = {0};
+    pt_status status = write_config(folder, config, &files[0]); /* first: it marks the rest as ours */
     if (status == PT_OK)
-        status = cut_metrics(metrics.text, outcome, &drafts[1]);
+        status = cut_metrics(metrics.text, outcome, &files[1]);
     if (status == PT_OK)
         status = write_model_files(folder, config);
-    pt_atomic_file_close(&drafts[0]);
-    pt_atomic_file_close(&drafts[1]);
+    pt_atomic_file_close(&files[0]);
+    pt_atomic_file_close(&files[1]);
     PT_TRY(status == PT_OK ? PT_OK : PT_REFUSED);
     PT_TRY(pt_tensorboard_open(&folder->events, folder->path, host, step));
     folder->metrics = fopen(metrics.text, "ae");

@@ -3,8 +3,6 @@
 
 #include "launch/report/json_output.h"
 #include "launch/run/folder_lock.h"
-#include "launch/train/trainer.h"
-#include "runtime/io/atomic_file.h"
 
 typedef struct {
     char *path;

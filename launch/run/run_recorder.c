@@ -1,6 +1,5 @@
 #include "launch/run/run_recorder.h"
 
-#include "launch/report/json_output.h"
 #include "launch/report/report.h"
 #include "launch/report/trace.h"
 #include "launch/train/class_metrics.h"

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "launch/run/run_folder.h"
-#include "launch/train/trainer.h"
 
 #include <jansson.h>
 

@@ -1,8 +1,5 @@
 #include "launch/selftest/selftest.h"
 
-#include "parallel/comm/scatter.h"
-#include "runtime/device/mirror.h"
-
 enum { BUFFERS = 4 };
 
 /* Element i of a buffer is `offset + slope * (i % PERIOD)`: small whole numbers, whose sums are exact. */
@@ -185,8 +182,7 @@ const char *pt_transfer_check_name(int index) {
 }
 
 pt_status pt_transfer_check_run(int index, pt_communicator *communicator) {
-    static const int64_t counts[] = {0, 1, 5, 1021,
-                                     900001}; /* the last is several of any transport's chunks */
+    static const int64_t counts[] = {0, 1, 5, 1021, 900001}; /* the last takes several chunks */
     rig rig = {.communicator = communicator};
     for (int i = 0; i < PT_LENGTH(counts); i++) {
         rig.count = counts[i];

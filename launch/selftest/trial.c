@@ -3,7 +3,6 @@
 #include "launch/selftest/selftest.h"
 #include "runtime/base/half_floats.h"
 #include "runtime/cpu/cpu.h"
-#include "runtime/io/formats/array.h"
 
 #include <math.h>
 #include <string.h>

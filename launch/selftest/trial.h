@@ -34,8 +34,7 @@ typedef struct {
 
 typedef pt_status pt_trial_function(pt_trial *trial);
 
-/* Runs the function with every combination of the choices that it makes, which must not depend on each other.
- */
+/* Runs the function with every combination of the choices that it makes, which must be independent. */
 pt_status pt_trial_run_all(pt_trial_function *function, pt_world *world, pt_device *device);
 
 /* Runs the function twice on one device, with `choices` of 0 and then 1, and compares those. */

@@ -1,7 +1,5 @@
 #include "launch/train/answers.h"
 
-#include "runtime/io/formats/csv.h"
-
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>

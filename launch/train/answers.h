@@ -1,5 +1,4 @@
-/* A model's outputs as a table of answers, in CSV or JSON lines: each row's tags, then its classes or values.
- */
+/* A model's outputs as a table of answers, in CSV or JSON lines: a row's tags, then classes or values. */
 #pragma once
 
 #include "runtime/data/dataset.h"

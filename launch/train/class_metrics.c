@@ -1,7 +1,6 @@
 #include "launch/train/class_metrics.h"
 
 #include "runtime/data/sample.h"
-#include "runtime/kernels/kernels.h"
 
 #include <math.h>
 

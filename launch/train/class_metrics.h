@@ -10,5 +10,5 @@ pt_status pt_class_metrics_add(pt_session *session, const pt_step_result *result
 pt_status pt_class_metrics_end(pt_session *session);
 
 void pt_class_metrics_errors(const pt_session *session, double *rmse, double *mae); /* over all labels */
-/* Adds "classes" and "confusion", or "labels", if there is a class metrics. */
+/* Adds "classes" and "confusion", or "labels", if there are class metrics. */
 void pt_class_metrics_describe(const pt_session *session, json_t *document);

@@ -181,8 +181,7 @@ pt_status pt_generation_run(pt_generation *generation) {
     pt_session *session = &generation->session;
     const pt_bpe *bpe = session->job.pretrained.bpe;
     int32_t *window =
-        (int32_t *)
-            session->job.dataset.train_set.inputs.data; /* no output depends on what follows its place */
+        (int32_t *)session->job.dataset.train_set.inputs.data; /* no output depends on what follows */
     while (generation->count < generation->prompt_count + generation->options->tokens) {
         int64_t count = pt_min(generation->count, session->job.window);
         memcpy(window, generation->tokens + generation->count - count, (size_t)count * sizeof *window);

@@ -1,7 +1,6 @@
 #include "launch/train/predict.h"
 
 #include "launch/train/answers.h"
-#include "runtime/base/fault.h"
 #include "runtime/io/atomic_file.h"
 
 #include <math.h>

@@ -14,7 +14,6 @@
 /* Each host has its own copy of the config and the data, and a stale one would hang the run or bend it. */
 static pt_status compare_with_first_worker(pt_session *session) {
     pt_world *world = session->world;
-
     uint64_t config = pt_config_fingerprint(session->job.config), first[1 + PT_DATA_ARRAYS] = {config};
     memcpy(first + 1, session->job.data_prints, sizeof session->job.data_prints);
     PT_TRY(pt_world_broadcast(world, first, sizeof first, 0));
@@ -110,7 +109,7 @@ static pt_status measure_budgets(pt_session *session) {
     return pt_session_gather_reports(session);
 }
 
-/* The first worker that lacks room speaks for all. */
+/* The first worker that is out of memory speaks for all. */
 static pt_status claim_budget(pt_session *session) {
     pt_world *world = session->world;
     bool is_short;

@@ -26,11 +26,10 @@ pt_status pt_session_open(pt_session *session, pt_world *world, const pt_config 
 pt_status pt_session_open_to_infer(pt_session *session, pt_world *world, const pt_config *config,
                                    const char *input, const pt_listener *listener);
 pt_status pt_session_open_as_set(pt_session *session, const pt_listener *listener); /* in its world and job */
-/* After an error that the other workers don't know of, abort the world instead: transfers may be under way.
- */
+/* After an error that the others don't know of, abort the world instead: transfers may be under way. */
 void pt_session_close(pt_session *session);
 
-/* The steps of opening, for those who try several layouts on one problem: prepare it once, then start and
+/* The steps of opening, for those who try several layouts on one job: prepare it once, then start and
  * stop under each. Starting draws the initial weights, and leaves train.init alone. */
 pt_status pt_session_prepare(pt_session *session, pt_world *world, const pt_config *config,
                              const pt_listener *listener);
@@ -45,8 +44,7 @@ pt_status pt_session_launch(pt_session *session, bool loads_init, const pt_liste
 
 /* Worker 0 begins to hash all of the data, unless it has begun; `earlier` may be NULL. */
 void pt_session_begin_hashing(pt_session *session, const pt_content *earlier);
-/* Every worker calls it before weights are saved: it waits for those hashes, and puts them into the metadata.
- */
+/* Every worker calls it before weights are saved: it puts those hashes into the metadata. */
 pt_status pt_session_complete_metadata(pt_session *session);
 
 /* The first part of starting: every worker opens its device, and learns of the others'. */

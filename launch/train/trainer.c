@@ -43,8 +43,7 @@ static pt_status score(pt_session *session, pt_test_metrics *test) {
             session->world,
             PT_REFUSE(
                 "no label of the test data counts: each is -100, which is ignored, or has a weight of 0"));
-    const pt_reals *deviations =
-        &session->job.dataset.schema.labels.deviations; /* without a class metrics, there is at most one */
+    const pt_reals *deviations = &session->job.dataset.schema.labels.deviations; /* one at most, or none */
     double labels = sum.label_totals.count > 0 ? (double)sum.label_totals.count : NAN,
            unit = deviations->count > 0 ? deviations->items[0] : 1;
     test->samples = session->job.test.samples->count;

@@ -10,8 +10,8 @@ struct ptrain_layer_form {
     pt_fault fault; /* so that a refusal counts even where the callback ignores it */
 };
 
-static const pt_own_layer *layer_of(const pt_node *node) {
-    return (const pt_own_layer *)node->type;
+static const pt_custom_layer *layer_of(const pt_node *node) {
+    return (const pt_custom_layer *)node->type;
 }
 
 static ptrain_layer_call call_about(const pt_node *node) {
@@ -85,7 +85,7 @@ static pt_status describe(pt_node *node, const pt_shape *inputs) {
 /* One call of the program's, with all that it reads and writes on the host. */
 typedef struct {
     const pt_layer_call *call;
-    const pt_own_layer *layer;
+    const pt_custom_layer *layer;
     ptrain_layer_call told;
     const float *parameters[PT_MAX_LAYER_PARAMETERS];
     pt_view views[2 + 2 * PT_MAX_LAYER_PARAMETERS];
@@ -116,8 +116,8 @@ static pt_status bring_operands(visit *visit, const pt_tensor *input, const pt_t
 }
 
 /* A frozen parameter's gradient has no place on the device, so its view is only room to write in. */
-static pt_status make_room_for_results(visit *visit, const pt_tensor *result, const pt_gradient *gradients,
-                                       float **results) {
+static pt_status open_results(visit *visit, const pt_tensor *result, const pt_gradient *gradients,
+                              float **results) {
     visit->first_result = visit->view_count;
     if (result)
         return add_view(visit, *result, PT_VIEW_ZEROS, results);
@@ -151,7 +151,7 @@ static pt_status serve(visit *visit, const request *request) {
     const pt_config_snapshot *snapshot = visit->layer->snapshot;
     float *operands[2] = {0}, *results[PT_MAX_LAYER_PARAMETERS] = {0};
     PT_TRY(bring_operands(visit, request->input, request->output_gradient, operands));
-    PT_TRY(make_room_for_results(visit, request->result, request->gradients, results));
+    PT_TRY(open_results(visit, request->result, request->gradients, results));
     if (visit->told.rows > 0 && !pt_config_snapshot_has_fault(snapshot))
         PT_TRY(pt_config_snapshot_defer(snapshot, call_program(visit, request->task, operands, results),
                                         "layer", visit->told.name));
@@ -208,12 +208,12 @@ static pt_status read_options(pt_layer_type *type, char **words, int count) {
     return PT_OK;
 }
 
-pt_status pt_own_layer_define(pt_own_layer *layer, const ptrain_layer *callbacks) {
-    *layer = (pt_own_layer){.type = {.describe = describe,
-                                     .forward = forward,
-                                     .backward_input = backward_input,
-                                     .backward_weight = backward_weight},
-                            .callbacks = *callbacks};
+pt_status pt_custom_layer_define(pt_custom_layer *layer, const ptrain_layer *callbacks) {
+    *layer = (pt_custom_layer){.type = {.describe = describe,
+                                        .forward = forward,
+                                        .backward_input = backward_input,
+                                        .backward_weight = backward_weight},
+                               .callbacks = *callbacks};
     const char *name = callbacks->type, *options = callbacks->options ? callbacks->options : "";
     if (!name || !*name || name[strcspn(name, " \t=")] != '\0')
         return PT_REFUSE("a ptrain_layer's type is one word");
@@ -229,6 +229,6 @@ pt_status pt_own_layer_define(pt_own_layer *layer, const ptrain_layer *callbacks
     return PT_OK;
 }
 
-void pt_own_layer_destroy(pt_own_layer *layer) {
+void pt_custom_layer_destroy(pt_custom_layer *layer) {
     pt_words_destroy(&layer->texts);
 }

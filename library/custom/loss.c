@@ -88,6 +88,6 @@ static pt_status run(void *snapshot, pt_device *device, const pt_tensor *outputs
     return status;
 }
 
-pt_own_loss pt_own_loss_of(pt_config_snapshot *snapshot) {
-    return (pt_own_loss){run, snapshot};
+pt_custom_loss pt_custom_loss_of(pt_config_snapshot *snapshot) {
+    return (pt_custom_loss){run, snapshot};
 }

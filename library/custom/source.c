@@ -86,7 +86,7 @@ static void read_labels(void *context, const pt_dataset *dataset, int64_t index,
                  &rules[dataset->form.kind], labels);
 }
 
-pt_supplier pt_own_source_of(pt_config_snapshot *snapshot, pt_shape shape) {
+pt_supplier pt_custom_source_of(pt_config_snapshot *snapshot, pt_shape shape) {
     const ptrain_source *source = &snapshot->source;
     return (pt_supplier){source->train_count, source->test_count, shape,   (int)source->threads,
                          read_input,          read_labels,        snapshot};

@@ -1,5 +1,4 @@
-/* A GPU runs attention fused where the graph's owner has set `fuses_attention`, having checked that it can.
- */
+/* A GPU runs attention fused where the graph's owner has checked that it can: `fuses_attention`. */
 #pragma once
 
 #include "models/layer.h"

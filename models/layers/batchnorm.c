@@ -85,8 +85,7 @@ static pt_status backward_input(const pt_layer_call *call, const pt_saved *saved
                                       .result = input_gradient->data});
 }
 
-/* Every device has the whole sums, and gradients are added up across devices, so each counts its rows' share.
- */
+/* Every device has the whole sums, and gradients are all-reduced, so each counts its rows' share. */
 static pt_status backward_weight(const pt_layer_call *call, const pt_tensor *input,
                                  const pt_tensor *output_gradient, const pt_gradient *gradients) {
     pt_batch_norm norm = norm_of(call, PT_PASS_BACKWARD_WEIGHTS);

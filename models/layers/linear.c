@@ -35,7 +35,6 @@ pt_status pt_linear_forward(const pt_layer_call *call, pt_linear_rows rows) {
                          .b = call->operands[PT_WEIGHT],
                          .transpose_b = true,
                          .c = rows.outputs,
-
                          .bias = call->operands[PT_BIAS],
                          .relu = call->node->applies_relu,
                          .may_drop_nan = call->is_training /* where the gradients show an overflow */};
@@ -49,7 +48,6 @@ pt_status pt_linear_backward_input(const pt_layer_call *call, pt_linear_rows row
                          .type = call->type,
                          .c_type = call->type,
                          .a = rows.outputs,
-
                          .b = call->operands[PT_WEIGHT],
                          .c = rows.inputs};
     return call->device->kernels->matmul(call->device, &product);

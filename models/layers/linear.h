@@ -1,5 +1,4 @@
-/* A linear layer's three products, which the chunked head uses too.
- */
+/* A linear layer's three products, which the chunked head uses too. */
 #pragma once
 
 #include "models/layer.h"

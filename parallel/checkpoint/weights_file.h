@@ -1,6 +1,5 @@
 /* A model's weights in one safetensors file, which knows no layout. They pass through a small buffer, so no
- * worker ever holds more than its own stage. Every worker calls these functions, and all get the same status.
- */
+ * worker ever holds more than its own stage. Every worker calls these, and all get the same status. */
 #pragma once
 
 #include "models/state_dict.h"

@@ -3,21 +3,20 @@
  * Transfers are posted in groups. A group follows all that was queued on the compute stream before it, and
  * waiting for it makes later work on that stream follow the group. Either call may block the host, and in
  * between the buffers belong to the communicator. There are no tags: transfers between two workers match in
- * order, and a process group's workers post the process group's in one order. */
+ * order, and a process group's members post its collectives in one order. */
 #pragma once
 
 #include "parallel/comm/mesh.h"
 #include "parallel/comm/world.h"
 #include "runtime/device/device.h"
 
-/* A process group's transfers are in place. For the last two, the data are equal parts, one for each member.
- */
+/* Collectives are in place. For reduce-scatter and all-gather, the data are equal parts, one a member. */
 typedef enum {
     PT_TRANSFER_SEND,
     PT_TRANSFER_RECEIVE,
     PT_TRANSFER_ALL_REDUCE,     /* leaves the same bits on every member */
-    PT_TRANSFER_REDUCE_SCATTER, /* each member gets the sum of its own part: a reduce-scatter */
-    PT_TRANSFER_ALL_GATHER,     /* each member's own part goes to all: an all-gather */
+    PT_TRANSFER_REDUCE_SCATTER, /* each member gets the sum of its own part */
+    PT_TRANSFER_ALL_GATHER,     /* each member's own part goes to all */
     PT_TRANSFER_BROADCAST,      /* from the first member, for a transport that `can_broadcast` */
 } pt_transfer_kind;
 

@@ -1,6 +1,6 @@
 /* Transfers between host buffers over MPI, none of which blocks.
  *
- * A process group's transfers are made of sends and receives. Each member has a part of the data; a slice at
+ * Collectives are made of sends and receives. Each member has a part of the data; a slice at
  * a time, it adds up the others' copies of that part, and hands the result round. Unlike MPI_Iallreduce, that
  * promises the same bits on every member and in every run, and needs no memory but a scratch buffer that the
  * caller counts. */
@@ -24,8 +24,7 @@ typedef struct {
     pt_world *world;
     pt_mesh mesh;
     char *scratch;
-    pt_host_transfer
-        *unfinished; /* oldest first; of the process groups' transfers, only the oldest is active */
+    pt_host_transfer *unfinished; /* oldest first; of the collectives, only the oldest is active */
 } pt_host_collectives;
 
 int64_t pt_host_collectives_scratch_bytes(pt_mesh mesh);

@@ -1,6 +1,5 @@
 /* Workers sit in a mesh of stages by replicas. Data parallelism is the mesh with one stage, and a plain
- * pipeline the mesh with one replica. Mesh coordinates are numbered row by row, a stage's replicas together.
- */
+ * pipeline the mesh with one replica. Coordinates are numbered row by row, a stage's replicas together. */
 #pragma once
 
 #include "runtime/base/basics.h"
@@ -8,7 +7,7 @@
 typedef struct {
     int stages, replicas;
     const int *ranks,
-        *coordinates; /* each by the other; NULL where they are equal. Rank 0 has mesh coordinate 0. */
+        *coordinates; /* each by the other; NULL where they are equal. Rank 0 has coordinate 0. */
 } pt_mesh;
 
 typedef enum {

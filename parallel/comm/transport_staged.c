@@ -24,10 +24,10 @@ typedef struct {
     int parts, own; /* 1 and 0, unless each member of a process group has a part */
     int64_t issued; /* elements of each part */
     bool has_lane, finished;
-} errand;
+} pending_op;
 
 typedef struct {
-    errand *errand;
+    pending_op *pending_op;
     slot slots[SLOTS];
     int oldest, busy;
 } lane;
@@ -36,7 +36,7 @@ typedef struct staged_group {
     struct staged_group *next;
     pt_event *ready; /* NULL once the communication stream waits for it */
     int count, unfinished;
-    errand errands[];
+    pending_op pending_ops[];
 } staged_group;
 
 typedef struct {
@@ -96,22 +96,22 @@ static pt_status start_copy(pt_device *device, slot *slot, pt_direction directio
     return device->backend->record_event(device, slot->copied, PT_STREAM_COMMUNICATION);
 }
 
-static int64_t left_to_issue(const errand *errand) {
-    return errand->transfer.count / errand->parts - errand->issued;
+static int64_t left_to_issue(const pending_op *pending_op) {
+    return pending_op->transfer.count / pending_op->parts - pending_op->issued;
 }
 
 /* A received chunk has nothing to download, and finds its slot's event reached from before. */
-static pt_status issue_chunk(pt_device *device, errand *errand, slot *slot) {
-    int64_t size = pt_type_size(errand->transfer.type);
-    int64_t count = pt_min(left_to_issue(errand), SLOT_BYTES / size / errand->parts);
-    slot->chunk = errand->transfer;
-    slot->chunk.data = (char *)errand->transfer.data + errand->issued * size;
-    slot->chunk.count = count * errand->parts;
-    slot->parts = errand->parts;
-    slot->own = errand->own;
-    slot->part_bytes = errand->transfer.count / errand->parts * size;
+static pt_status issue_chunk(pt_device *device, pending_op *pending_op, slot *slot) {
+    int64_t size = pt_type_size(pending_op->transfer.type);
+    int64_t count = pt_min(left_to_issue(pending_op), SLOT_BYTES / size / pending_op->parts);
+    slot->chunk = pending_op->transfer;
+    slot->chunk.data = (char *)pending_op->transfer.data + pending_op->issued * size;
+    slot->chunk.count = count * pending_op->parts;
+    slot->parts = pending_op->parts;
+    slot->own = pending_op->own;
+    slot->part_bytes = pending_op->transfer.count / pending_op->parts * size;
     slot->phase = DOWNLOADING;
-    errand->issued += count;
+    pending_op->issued += count;
     return slot->chunk.kind == PT_TRANSFER_RECEIVE ? PT_OK : start_copy(device, slot, PT_TO_HOST);
 }
 
@@ -132,9 +132,9 @@ static pt_status advance_slot(staged_state *state, slot *slot, bool *moved) {
 }
 
 static pt_status advance_lane(staged_state *state, lane *lane, bool *moved) {
-    errand *errand = lane->errand;
-    for (; lane->busy < SLOTS && left_to_issue(errand) > 0; lane->busy++)
-        PT_TRY(issue_chunk(state->device, errand, &lane->slots[(lane->oldest + lane->busy) % SLOTS]));
+    pending_op *pending_op = lane->pending_op;
+    for (; lane->busy < SLOTS && left_to_issue(pending_op) > 0; lane->busy++)
+        PT_TRY(issue_chunk(state->device, pending_op, &lane->slots[(lane->oldest + lane->busy) % SLOTS]));
     for (int age = 0; age < lane->busy; age++) {
         slot *slot = &lane->slots[(lane->oldest + age) % SLOTS];
         PT_TRY(advance_slot(state, slot, moved));
@@ -143,9 +143,9 @@ static pt_status advance_lane(staged_state *state, lane *lane, bool *moved) {
     }
     for (; lane->busy > 0 && lane->slots[lane->oldest].phase == DONE; lane->busy--)
         lane->oldest = (lane->oldest + 1) % SLOTS;
-    if (lane->busy == 0 && left_to_issue(errand) == 0) {
-        errand->finished = true;
-        lane->errand = NULL;
+    if (lane->busy == 0 && left_to_issue(pending_op) == 0) {
+        pending_op->finished = true;
+        lane->pending_op = NULL;
         state->groups->unfinished--;
     }
     return PT_OK;
@@ -156,11 +156,12 @@ static bool share_an_order(const pt_transfer *a, const pt_transfer *b) {
                                         : a->kind == b->kind && a->peer == b->peer;
 }
 
-/* The first errand that has no lane, and no unfinished one that it must follow. */
-static errand *next_errand(staged_group *group) {
-    for (errand *candidate = group->errands; candidate < group->errands + group->count; candidate++) {
+/* The first transfer that has no lane, and no unfinished one that it must follow. */
+static pending_op *next_pending_op(staged_group *group) {
+    for (pending_op *candidate = group->pending_ops; candidate < group->pending_ops + group->count;
+         candidate++) {
         bool must_wait = candidate->has_lane;
-        for (const errand *earlier = group->errands; earlier < candidate && !must_wait; earlier++)
+        for (const pending_op *earlier = group->pending_ops; earlier < candidate && !must_wait; earlier++)
             must_wait = !earlier->finished && share_an_order(&earlier->transfer, &candidate->transfer);
         if (!must_wait) {
             candidate->has_lane = true;
@@ -177,9 +178,9 @@ static pt_status advance_group(staged_state *state, bool *moved) {
         pt_device_destroy_event(state->device, &group->ready);
     }
     for (lane *lane = state->lanes; lane < state->lanes + LANES; lane++) {
-        if (!lane->errand)
-            lane->errand = next_errand(group);
-        if (lane->errand)
+        if (!lane->pending_op)
+            lane->pending_op = next_pending_op(group);
+        if (lane->pending_op)
             PT_TRY(advance_lane(state, lane, moved));
     }
     if (group->unfinished == 0)
@@ -200,7 +201,7 @@ static pt_status progress(pt_communicator *communicator, bool *advanced) {
 static pt_status post(pt_communicator *communicator, const pt_transfer *transfers, int count,
                       pt_group **posted) {
     staged_state *state = communicator->state;
-    staged_group *group = calloc(1, sizeof *group + (size_t)count * sizeof group->errands[0]),
+    staged_group *group = calloc(1, sizeof *group + (size_t)count * sizeof group->pending_ops[0]),
                  **link = &state->groups;
     if (!group)
         return PT_FAIL("out of host memory");
@@ -211,7 +212,8 @@ static pt_status post(pt_communicator *communicator, const pt_transfer *transfer
             transfers[i].kind == PT_TRANSFER_REDUCE_SCATTER || transfers[i].kind == PT_TRANSFER_ALL_GATHER;
         pt_process_group members =
             has_parts ? pt_communicator_group(communicator, transfers[i].dim) : (pt_process_group){.size = 1};
-        group->errands[i] = (errand){.transfer = transfers[i], .parts = members.size, .own = members.own};
+        group->pending_ops[i] =
+            (pending_op){.transfer = transfers[i], .parts = members.size, .own = members.own};
     }
     while (*link)
         link = &(*link)->next;

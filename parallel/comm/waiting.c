@@ -1,5 +1,4 @@
 /* How workers wait for each other, and agree that something went wrong. */
-#include "parallel/comm/world.h"
 
 #include "parallel/comm/watchdog.h"
 #include "runtime/base/clock.h"

@@ -3,7 +3,6 @@
 #include "runtime/base/clock.h"
 
 #include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
 #define ANSWER_SECONDS 2.0

@@ -1,7 +1,6 @@
 #include "parallel/executor/anomaly.h"
 
 #include "parallel/comm/host_copy.h"
-#include "runtime/io/formats/array.h"
 
 #include <limits.h>
 #include <math.h>
@@ -54,7 +53,6 @@ static pt_status look(void *context, const pt_pass *pass, pt_operation operation
 static pt_status replay(search *search, const pt_batch *batch) {
     pt_executor *executor = search->executor;
     pt_step_result result;
-
     PT_TRY(pt_executor_queue_training(executor, batch, 0));
     PT_TRY(pt_executor_collect(executor, &result));
     if (!isfinite(result.totals.loss))

@@ -4,7 +4,7 @@
 
 #include "parallel/executor/state.h"
 
-/* Queues one program's instructions for the step in `step buffers`. */
+/* Queues one program's instructions for the step in `buffers`. */
 pt_status pt_executor_interpret(pt_executor *executor, const pt_program *program, pt_step_buffers *buffers);
 pt_pass *pt_executor_pass(const pt_executor *executor, const pt_instruction *instruction);
 bool pt_executor_is_primary(const pt_executor *executor);

@@ -23,7 +23,7 @@ typedef struct {
     const char *metadata; /* to be saved with the weights, or NULL */
 } pt_executor_spec;
 
-/* A group of transfers between its posting and its wait. */
+/* A group of transfers between its post and its wait. */
 typedef struct {
     pt_group *group;
     const pt_instruction *instruction;

@@ -4,7 +4,6 @@
 #pragma once
 
 #include "parallel/executor/step_timer.h"
-#include "parallel/program/program.h"
 #include "runtime/data/sampler.h"
 #include "runtime/device/mirror.h"
 

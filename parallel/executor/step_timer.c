@@ -42,8 +42,8 @@ pt_status pt_step_timer_settle(pt_step_timer *timer, pt_device *device, double s
     return PT_OK;
 }
 
-/* The copy stream is idle but for a moment, so an event on it is reached just between its trace buffer and
- * its sighting. */
+/* The copy stream is idle but for a moment, so an event on it is reached just between its recording and its
+ * sighting. */
 static pt_status date_by(pt_step_timer *timer, pt_world *world, pt_device *device, pt_event *anchor) {
     const double close_enough = 50e-6;
     double now = 0, doubt = 1;

@@ -1,5 +1,4 @@
-/* What a device's compute stream spent one step on, measured by events, so that the host never waits for it.
- */
+/* What a device's compute stream spent one step on, measured by events, so that the host never waits. */
 #pragma once
 
 #include "parallel/program/phase.h"

@@ -49,8 +49,7 @@ static int alternate(pt_pipeline pipeline, int stage, bool forward_only, pt_task
 }
 
 /* ZB-V, of the same paper. F, B and W are a task of the first chunk, and f, b and w of the second, each for
- * the next micro-batch that lacks it. Too few for a steady state keep the order that they would have in one.
- */
+ * the next micro-batch that lacks it. Too few for a steady state keep the order that more would have. */
 static int go_and_return(pt_pipeline pipeline, int stage, bool forward_only, pt_task *tasks) {
     static const char letters[] = "FBWfbw";
     int stages = pipeline.stages, onward = stages - stage, done[2 * PT_TASK_KINDS] = {0}, count = 0;

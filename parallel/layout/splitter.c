@@ -66,7 +66,6 @@ static pt_status find_cuts(search *search, int *cuts) {
             (search->costs ? search->costs[node] : pt_split_node_cost(search->graph, node));
     for (int node = 1; node <= nodes; node++)
         search->cost_before[node] /= fmax(search->cost_before[nodes], DBL_MIN);
-
     solve(search, slack * solve(search, INFINITY));
     cuts[search->stages] = nodes;
     for (int stage = search->stages; stage > 0; stage--)

@@ -2,7 +2,6 @@
 
 #include "parallel/comm/nccl/transport.h"
 
-#include <stdio.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -174,7 +173,6 @@ static pt_status hold_meeting(meeting *meeting, const pt_listener *listener, pt_
     PT_TRY(pt_world_agree(world, options->ids.count > 0 ? choose_by_id(meeting, &own->index) : PT_OK));
     placement->request.index = own->index;
     own->gpu = meeting->list->gpus[own->index];
-
     const pt_transport *nccl = NULL;
     bool wants_nccl =
         options->transport == PT_TRANSPORT_NCCL ||

@@ -8,8 +8,7 @@
 pt_status pt_placement_choose(pt_placement *placement, pt_world *world, const pt_device_options *options,
                               const pt_listener *listener);
 
-/* Opens a communicator, as pt_communicator_open does. A fallback becomes the placement's transport for good.
- */
+/* Opens a communicator, as pt_communicator_open does. A fallback becomes the placement's transport. */
 pt_status pt_placement_connect(pt_placement *placement, pt_communicator *communicator, pt_world *world,
                                pt_device *device, pt_mesh mesh, const bool *peers);
 

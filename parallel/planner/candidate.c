@@ -103,8 +103,7 @@ static pt_status choose_split(pt_candidate *candidate, const pt_cost_model *cost
     return PT_OK;
 }
 
-/* A pipeline is as fast as its slowest stage. `scratch` has room for a figure of each worker, and one more.
- */
+/* A pipeline is as fast as its slowest stage. `scratch` holds a figure for each worker, and one more. */
 static pt_status choose_shares(pt_candidate *candidate, const pt_cost_model *costs, const pt_layout *layout,
                                const double *slowness, double *scratch) {
     pt_mesh mesh = layout->mesh;

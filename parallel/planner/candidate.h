@@ -27,7 +27,7 @@ pt_status pt_candidate_balance(pt_candidate *candidate, const pt_planning *plann
                                bool splits, bool shares);
 /* About the time of its step if all workers were kept equally busy: one that it won't beat. */
 double pt_candidate_bound(const pt_candidate *candidate, const pt_planning *planning, pt_mesh mesh);
-/* A rank whose state and layers' inputs alone exceed its room, or -1. This writes no program. */
+/* A rank whose state and layers' inputs alone exceed its budget, or -1. This writes no program. */
 int pt_candidate_find_overflow(const pt_candidate *candidate, const pt_planning *planning);
 void pt_candidate_predict(pt_candidate *candidate, const pt_planning *planning);
 

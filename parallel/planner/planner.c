@@ -1,7 +1,6 @@
 #include "parallel/planner/planner.h"
 
 #include <math.h>
-#include <string.h>
 
 #define WORTH_REFINING 1.35 /* times the best score */
 
@@ -9,7 +8,7 @@ enum {
     /* Work is counted in visits of a micro-batch to a node, and their like. As it mounts up, the search stops
        looking at */
     NEAR_MISSES_BUDGET = 600000,  /* layouts a little slower than the best, */
-    REPAIRS_BUDGET = 1200000,     /* moving work off a worker without room, */
+    REPAIRS_BUDGET = 1200000,     /* moving work off a worker over its budget, */
     BUDGET = 2500000,             /* new layouts and refinements, */
     JUDGING_BUDGET = 3750000,     /* the memory of those that it has simulated, */
     LAST_RESORT_BUDGET = 6000000, /* and repairs of the leanest, where nothing else fits. */
@@ -186,7 +185,7 @@ static double cutoff(const search *search) {
                        (search->spent < NEAR_MISSES_BUDGET ? WORTH_REFINING : 1);
 }
 
-/* A worker without room is taken to be slower and slower, so that it gets fewer layers or rows. */
+/* A worker over its budget is taken to be slower and slower, so that it gets fewer layers or rows. */
 static pt_status repair(search *search, entry *entry, int oom_rank) {
     double handicap = 1.4;
     int before = -1, before_that = -1;
@@ -259,8 +258,7 @@ static bool adopt(search *search, pt_candidate *candidate, pt_candidate moved) {
     return is_better;
 }
 
-/* Moves a cut by one layer, and with it the neighbours that it runs into. Returns false at the model's ends.
- */
+/* Moves a cut by one layer, with the neighbours that it runs into. Returns false at the model's ends. */
 static bool push_cut(const pt_graph *graph, int *cuts, int count, int index, int direction) {
     int node = direction > 0 ? pt_graph_layer_end(graph, cuts[index]) : cuts[index] - 1;
     while (node < graph->node_count && graph->nodes[node].continues)
@@ -417,7 +415,7 @@ static pt_status refuse_keys(const search *search) {
     if (search->count > 0)
         return PT_REFUSED; /* the last layout has said why it can't be */
     return PT_REFUSE(
-        "no grid of %s suits parallel.stages, split and shares as they are set; leave them to auto",
+        "no mesh of %s suits parallel.stages, split and shares as they are set; leave them to auto",
         all.text);
 }
 

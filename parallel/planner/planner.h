@@ -11,7 +11,7 @@
 typedef struct {
     pt_planning planning;
     const pt_layout_options *given;
-    int (*find_oom_rank)(void *context, const pt_layout_options *options); /* a rank without room, or -1 */
+    int (*find_oom_rank)(void *context, const pt_layout_options *options); /* a rank over its budget, or -1 */
     void *context;
 } pt_planner;
 

@@ -18,7 +18,7 @@ pt_status pt_stopwatch_start(const pt_stopwatch *watch) {
 }
 
 pt_status pt_stopwatch_stop(const pt_stopwatch *watch, double *seconds) {
-    const double shortest = 1e-8; /* a coarse clock may see no time at all */
+    const double shortest = 1e-8; /* a coarse clock may see none */
     pt_device *device = watch->device;
     PT_TRY(device->backend->record_event(device, watch->end, PT_STREAM_COMPUTE));
     PT_TRY(pt_host_await(watch->world, device, watch->end, "a measurement"));

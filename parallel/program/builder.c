@@ -49,7 +49,6 @@ static pt_status add_task(const pt_step_program *step, stage_clock *clocks, int 
     pt_task task = sender->builder.tasks[sender->builder.next_task];
     sender->clock = end_of_next_task(sender);
     PT_TRY(pt_stage_builder_add_next_task(&sender->builder));
-
     bool gradients = task.kind != PT_TASK_FORWARD;
     int part = pt_layout_part(layout, stage, task.chunk) + (gradients ? -1 : 1);
     if (task.kind == PT_TASK_WEIGHTS || !part_receives(step, part, gradients))

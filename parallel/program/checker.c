@@ -1,5 +1,4 @@
-/* Follows each program through the states of its nodes, buckets and groups, and then simulates them together.
- */
+/* Follows each program through the states of its nodes, buckets and groups, then simulates them together. */
 #include "parallel/program/simulate.h"
 
 typedef enum { UNTOUCHED, FORGOTTEN, SAVED, INPUT_DONE, WEIGHT_DONE } node_state;

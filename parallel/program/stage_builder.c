@@ -290,7 +290,6 @@ pt_status pt_stage_builder_add_ending(pt_stage_builder *builder) {
     while (builder->closing_count > 0)
         PT_TRY(close_oldest_bucket(builder));
     PT_TRY(emit_ties(builder));
-
     PT_TRY(emit_norm(builder));
     if (builder->step->layout->sharding != PT_SHARD_NONE)
         return emit_sharded_updates(builder);

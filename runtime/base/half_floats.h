@@ -28,8 +28,7 @@ PT_INLINE uint16_t pt_to_bf16(float value) {
 
 PT_INLINE float pt_from_f16(uint16_t bits) {
     uint32_t size = bits & 0x7FFFU;
-    uint32_t normal =
-        (size << 13) + (size >= 0x7C00U ? 224U << 23 : 112U << 23); /* the exponent's new bias */
+    uint32_t normal = (size << 13) + (size >= 0x7C00U ? 224U << 23 : 112U << 23); /* the new bias */
     uint32_t subnormal = pt_bits_of((float)(int32_t)size * 0x1p-24F);
     return pt_float_of((size < 0x400U ? subnormal : normal) | (uint32_t)(bits & 0x8000U) << 16);
 }

@@ -126,8 +126,7 @@ char *pt_linux_cpu_field(const char *name) {
 
 void pt_linux_affinity(bool cores[PT_MAX_CORES]) {
     cpu_set_t mask;
-    bool is_known =
-        sched_getaffinity(0, sizeof mask, &mask) == 0; /* unless the host has more than it holds */
+    bool is_known = sched_getaffinity(0, sizeof mask, &mask) == 0; /* fails on a host of more cores */
     for (int core = 0; core < PT_MAX_CORES; core++)
         cores[core] = !is_known || CPU_ISSET(core, &mask);
 }

@@ -44,8 +44,7 @@ bool pt_type_is_real(pt_type type);
 /* The address of an element. Like strchr, it drops a const. */
 void *pt_element(pt_type type, const void *array, int64_t index);
 
-/* Refuses sizes that are negative or multiply past PT_MAX_ELEMENTS. Check a user's shape before counting it.
- */
+/* Refuses negative sizes, or a product past PT_MAX_ELEMENTS. Check a user's shape before counting it. */
 pt_status pt_shape_check(pt_shape shape);
 int64_t pt_shape_count(pt_shape shape);
 int64_t pt_shape_last(pt_shape shape); /* 1 for a scalar */

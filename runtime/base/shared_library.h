@@ -1,5 +1,4 @@
-/* Loads a heavy or optional library only when it is needed, so that a run without it starts fast and small.
- */
+/* Loads a heavy or optional library only when needed, so that a run without it starts fast and small. */
 #pragma once
 
 #include "runtime/base/status.h"
@@ -9,10 +8,9 @@ typedef struct {
     void *slot; /* of a function pointer */
 } pt_symbol;
 
-/* A member of a table of functions, and the entry that fills it: both are named after the function. */
-#define PT_FUNCTION(name) __typeof__(name) *name /* NOLINT(bugprone-macro-parentheses): a declaration */
-#define PT_SYMBOL(table, name)                                                                               \
-    { #name, &(table)->name }
+/* For each name of a list: the member of a table of functions, and the entry that fills it in `api`. */
+#define PT_FUNCTION(name) __typeof__(name) *name; /* NOLINT(bugprone-macro-parentheses): a declaration */
+#define PT_SYMBOL(name) {#name, &api->name},
 
 /* The library stays loaded: NVIDIA's keep threads and exit handlers. */
 pt_status pt_shared_library_load(const char *soname, const pt_symbol *symbols, int count);

@@ -1,6 +1,5 @@
 #include "runtime/cpu/dnn.h"
 
-#include "runtime/cpu/cpu.h"
 #include "runtime/cpu/threads.h"
 
 #include <string.h>
@@ -27,8 +26,7 @@ typedef struct {
     int plan_count;
 } library;
 
-/* What describing a plan needs for a moment. A memory descriptor is a struct in version 2, and a handle in 3.
- */
+/* What describing a plan needs. A memory descriptor is a struct in version 2, and a handle in 3. */
 typedef struct {
     dnnl_memory_desc_t layouts[PT_DNN_OPERANDS], any_weights;
     dnnl_primitive_attr_t attributes[2]; /* of the main operation, and of the repacking */
@@ -167,7 +165,6 @@ static pt_status complete(operation *operation, dnnl_engine_t engine, const int 
         TRY_DNNL(dnnl_memory_create(&operation->arguments[i].memory, wanted, engine, DNNL_MEMORY_NONE));
         operation->bytes[i] = pt_round_up((int64_t)dnnl_memory_desc_get_size(wanted), PT_ALIGNMENT);
     }
-
     return PT_OK;
 }
 

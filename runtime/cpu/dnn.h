@@ -43,8 +43,7 @@ pt_status pt_dnn_sgemm(const pt_matmul *product);
 
 enum { PT_CACHE_LINE_FLOATS = 16 };
 
-/* A stride for rows of our own: an odd number of cache lines, so that the rows spread over every cache set.
- */
+/* A stride for rows of our own: an odd number of cache lines, so that rows spread over all cache sets. */
 PT_INLINE int64_t pt_cpu_spaced(int64_t width) {
     return (pt_divide_up(width, PT_CACHE_LINE_FLOATS) | 1) * PT_CACHE_LINE_FLOATS;
 }

@@ -1,6 +1,5 @@
 #include "runtime/cpu/threads.h"
 
-#include "runtime/cpu/cpu.h"
 #include "runtime/cpu/internal.h"
 
 #include <omp.h>

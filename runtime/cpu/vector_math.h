@@ -2,8 +2,6 @@
  * bits at every vector width. Each is within a few roundings of the truth. */
 #pragma once
 
-#include "runtime/base/basics.h"
-
 #include <math.h>
 #include <string.h>
 

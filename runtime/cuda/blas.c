@@ -7,25 +7,21 @@
 #include <cublas_v2.h>
 #include <string.h>
 
+/* clang-format off */
+#define FOR_EACH_PLAIN(X) \
+    X(cublasCreate_v2) X(cublasDestroy_v2) X(cublasSetStream_v2) X(cublasSetWorkspace_v2) \
+    X(cublasGetProperty) X(cublasGetStatusString) X(cublasSetMathMode) X(cublasGemmEx_64) \
+    X(cublasGemmStridedBatchedEx_64)
+#define FOR_EACH_FUSING(X) \
+    X(cublasLtCreate) X(cublasLtDestroy) X(cublasLtMatmulDescInit_internal) \
+    X(cublasLtMatmulDescSetAttribute) X(cublasLtMatrixLayoutInit_internal) \
+    X(cublasLtMatmulPreferenceInit_internal) X(cublasLtMatmulPreferenceSetAttribute) \
+    X(cublasLtMatmulAlgoGetHeuristic) X(cublasLtMatmul)
+/* clang-format on */
+
 typedef struct {
-    PT_FUNCTION(cublasCreate_v2);
-    PT_FUNCTION(cublasDestroy_v2);
-    PT_FUNCTION(cublasSetStream_v2);
-    PT_FUNCTION(cublasSetWorkspace_v2);
-    PT_FUNCTION(cublasGetProperty);
-    PT_FUNCTION(cublasGetStatusString);
-    PT_FUNCTION(cublasSetMathMode);
-    PT_FUNCTION(cublasGemmEx_64);
-    PT_FUNCTION(cublasGemmStridedBatchedEx_64);
-    PT_FUNCTION(cublasLtCreate);
-    PT_FUNCTION(cublasLtDestroy);
-    PT_FUNCTION(cublasLtMatmulDescInit_internal);
-    PT_FUNCTION(cublasLtMatmulDescSetAttribute);
-    PT_FUNCTION(cublasLtMatrixLayoutInit_internal);
-    PT_FUNCTION(cublasLtMatmulPreferenceInit_internal);
-    PT_FUNCTION(cublasLtMatmulPreferenceSetAttribute);
-    PT_FUNCTION(cublasLtMatmulAlgoGetHeuristic);
-    PT_FUNCTION(cublasLtMatmul);
+    FOR_EACH_PLAIN(PT_FUNCTION)
+    FOR_EACH_FUSING(PT_FUNCTION)
 } library;
 
 /* What cuBLASLt's heuristic said of one form of product. Asking costs as much as many launches. */
@@ -71,24 +67,7 @@ static pt_status check(pt_device *device, cublasStatus_t result, const char *fun
 }
 
 static pt_status load(library *api) {
-    const pt_symbol fusing[] = {PT_SYMBOL(api, cublasLtCreate),
-                                PT_SYMBOL(api, cublasLtDestroy),
-                                PT_SYMBOL(api, cublasLtMatmulDescInit_internal),
-                                PT_SYMBOL(api, cublasLtMatmulDescSetAttribute),
-                                PT_SYMBOL(api, cublasLtMatrixLayoutInit_internal),
-                                PT_SYMBOL(api, cublasLtMatmulPreferenceInit_internal),
-                                PT_SYMBOL(api, cublasLtMatmulPreferenceSetAttribute),
-                                PT_SYMBOL(api, cublasLtMatmulAlgoGetHeuristic),
-                                PT_SYMBOL(api, cublasLtMatmul)};
-    const pt_symbol plain[] = {PT_SYMBOL(api, cublasCreate_v2),
-                               PT_SYMBOL(api, cublasDestroy_v2),
-                               PT_SYMBOL(api, cublasSetStream_v2),
-                               PT_SYMBOL(api, cublasSetWorkspace_v2),
-                               PT_SYMBOL(api, cublasGetProperty),
-                               PT_SYMBOL(api, cublasGetStatusString),
-                               PT_SYMBOL(api, cublasSetMathMode),
-                               PT_SYMBOL(api, cublasGemmEx_64),
-                               PT_SYMBOL(api, cublasGemmStridedBatchedEx_64)};
+    const pt_symbol fusing[] = {FOR_EACH_FUSING(PT_SYMBOL)}, plain[] = {FOR_EACH_PLAIN(PT_SYMBOL)};
     PT_TRY(pt_shared_library_load(SONAME("cublasLt", CUBLAS_VER_MAJOR), fusing, PT_LENGTH(fusing)));
     return pt_shared_library_load(SONAME("cublas", CUBLAS_VER_MAJOR), plain, PT_LENGTH(plain));
 }

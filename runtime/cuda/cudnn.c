@@ -20,11 +20,8 @@
     X(cudnnGetConvolutionBackwardFilterWorkspaceSize) X(cudnnConvolutionBackwardFilter)
 /* clang-format on */
 
-#define MEMBER(name) PT_FUNCTION(name);
-#define SYMBOL(name) PT_SYMBOL(api, name),
-
 typedef struct {
-    FOR_EACH_FUNCTION(MEMBER)
+    FOR_EACH_FUNCTION(PT_FUNCTION)
 } library;
 
 enum { MOST_CANDIDATES = 16 };
@@ -69,7 +66,7 @@ static pt_status check(pt_device *device, cudnnStatus_t result, const char *func
 }
 
 static pt_status load(library *api) {
-    const pt_symbol symbols[] = {FOR_EACH_FUNCTION(SYMBOL)};
+    const pt_symbol symbols[] = {FOR_EACH_FUNCTION(PT_SYMBOL)};
     return pt_shared_library_load(pt_phrase_of("libcudnn.so.%d", CUDNN_MAJOR).text, symbols,
                                   PT_LENGTH(symbols));
 }

@@ -5,8 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Not every toolkit has NVML's header, so the few parts of its stable interface that are needed stand here.
- */
+/* Not every toolkit has NVML's header, so what is needed of its stable interface stands here. */
 typedef struct nvml_device *nvml_device;
 
 typedef struct {
@@ -25,35 +24,31 @@ typedef struct {
 
 enum { NVML_SUCCESS = 0, MOST_PROCESSES = 1024 };
 
+/* clang-format off */
+#define FOR_EACH_FUNCTION(X) \
+    X(nvmlInit_v2, void) \
+    X(nvmlShutdown, void) \
+    X(nvmlSystemGetDriverVersion, char *version, unsigned length) \
+    X(nvmlSystemGetProcessName, unsigned id, char *name, unsigned length) \
+    X(nvmlDeviceGetHandleByIndex_v2, unsigned index, nvml_device *device) \
+    X(nvmlDeviceGetHandleByUUID, const char *uuid, nvml_device *device) \
+    X(nvmlDeviceGetHandleByPciBusId_v2, const char *bus_id, nvml_device *device) \
+    X(nvmlDeviceGetIndex, nvml_device device, unsigned *index) \
+    X(nvmlDeviceGetName, nvml_device device, char *name, unsigned length) \
+    X(nvmlDeviceGetMemoryInfo, nvml_device device, nvml_memory *memory) \
+    X(nvmlDeviceGetUtilizationRates, nvml_device device, nvml_utilisation *utilisation) \
+    X(nvmlDeviceGetComputeRunningProcesses_v3, nvml_device device, unsigned *count, nvml_process *processes)
+/* clang-format on */
+
+#define MEMBER(name, ...) int (*(name))(__VA_ARGS__);
+#define SYMBOL(name, ...) {#name, &nvml->name},
+
 typedef struct {
-    int (*nvmlInit_v2)(void);
-    int (*nvmlShutdown)(void);
-    int (*nvmlSystemGetDriverVersion)(char *version, unsigned length);
-    int (*nvmlSystemGetProcessName)(unsigned id, char *name, unsigned length);
-    int (*nvmlDeviceGetHandleByIndex_v2)(unsigned index, nvml_device *device);
-    int (*nvmlDeviceGetHandleByUUID)(const char *uuid, nvml_device *device);
-    int (*nvmlDeviceGetHandleByPciBusId_v2)(const char *bus_id, nvml_device *device);
-    int (*nvmlDeviceGetIndex)(nvml_device device, unsigned *index);
-    int (*nvmlDeviceGetName)(nvml_device device, char *name, unsigned length);
-    int (*nvmlDeviceGetMemoryInfo)(nvml_device device, nvml_memory *memory);
-    int (*nvmlDeviceGetUtilizationRates)(nvml_device device, nvml_utilisation *utilisation);
-    int (*nvmlDeviceGetComputeRunningProcesses_v3)(nvml_device device, unsigned *count,
-                                                   nvml_process *processes);
+    FOR_EACH_FUNCTION(MEMBER)
 } library;
 
 static bool start(library *nvml) {
-    const pt_symbol symbols[] = {PT_SYMBOL(nvml, nvmlInit_v2),
-                                 PT_SYMBOL(nvml, nvmlShutdown),
-                                 PT_SYMBOL(nvml, nvmlSystemGetDriverVersion),
-                                 PT_SYMBOL(nvml, nvmlSystemGetProcessName),
-                                 PT_SYMBOL(nvml, nvmlDeviceGetHandleByIndex_v2),
-                                 PT_SYMBOL(nvml, nvmlDeviceGetHandleByUUID),
-                                 PT_SYMBOL(nvml, nvmlDeviceGetHandleByPciBusId_v2),
-                                 PT_SYMBOL(nvml, nvmlDeviceGetIndex),
-                                 PT_SYMBOL(nvml, nvmlDeviceGetName),
-                                 PT_SYMBOL(nvml, nvmlDeviceGetMemoryInfo),
-                                 PT_SYMBOL(nvml, nvmlDeviceGetUtilizationRates),
-                                 PT_SYMBOL(nvml, nvmlDeviceGetComputeRunningProcesses_v3)};
+    const pt_symbol symbols[] = {FOR_EACH_FUNCTION(SYMBOL)};
     return pt_shared_library_load("libnvidia-ml.so.1", symbols, PT_LENGTH(symbols)) == PT_OK &&
            nvml->nvmlInit_v2() == NVML_SUCCESS;
 }

@@ -1,7 +1,6 @@
 /* Which rows some weights were trained on, by hashes of their content, so that it holds for a file that has
  * been edited or sorted since. A row that stood there twice is in it twice. Of many rows it keeps only those
- * with the lowest hashes, which still tells whether some held-out rows were trained on, but no longer which.
- */
+ * with the lowest hashes, which still tells whether held-out rows were trained on, but not which. */
 #pragma once
 
 #include "runtime/base/text.h"
@@ -20,8 +19,7 @@ pt_status pt_row_record_add(pt_row_record *record, uint64_t hash);
 void pt_row_record_settle(pt_row_record *record);
 /* Adds what an earlier run's has beyond this one's. Both are settled, and stay so. */
 pt_status pt_row_record_merge(pt_row_record *record, const pt_row_record *earlier);
-/* Whether it has one more of this row than were asked for so far. `asked` has a count for each of its hashes.
- */
+/* Whether it has one more of this row than were asked for so far. `asked` has a count for each hash. */
 bool pt_row_record_take(const pt_row_record *record, uint64_t hash, int32_t *asked);
 void pt_row_record_destroy(pt_row_record *record);
 

@@ -1,7 +1,6 @@
 #include "runtime/data/sample.h"
 
 #include "runtime/base/vectorised.h"
-#include "runtime/data/image/augment.h"
 #include "runtime/data/image/photos.h"
 #include "runtime/data/table/table.h"
 #include "runtime/kernels/kernels.h"

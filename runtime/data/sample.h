@@ -1,7 +1,6 @@
 /* One row of a set, as the model gets it. Any thread may read inputs, and one at a time labels. */
 #pragma once
 
-#include "runtime/data/dataset.h"
 #include "runtime/data/image/augment.h"
 
 /* Decoded, augmented by `random` unless that is NULL, and scaled. Tokens are int64_t, and all else float. */

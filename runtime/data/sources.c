@@ -4,12 +4,10 @@
 #include "runtime/data/image/photos.h"
 #include "runtime/data/table/table.h"
 #include "runtime/data/text/tokens.h"
-#include "runtime/io/formats/image.h"
 #include "runtime/io/gzip.h"
 #include "runtime/io/unicode.h"
 
 #include <math.h>
-#include <string.h>
 
 typedef struct {
     pt_dataset *dataset;

@@ -81,8 +81,7 @@ typedef struct {
     pt_status (*create_event)(pt_device *device, bool timed, pt_event **event);
     void (*destroy_event)(pt_device *device, pt_event *event);
     pt_status (*record_event)(pt_device *device, pt_event *event, pt_stream stream);
-    pt_status (*await_event)(pt_device *device, pt_event *event,
-                             pt_stream stream); /* the stream waits, not the host */
+    pt_status (*await_event)(pt_device *device, pt_event *event, pt_stream stream); /* not on the host */
     pt_status (*query_event)(pt_device *device, pt_event *event, bool *reached);
     /* Both events are timed, and reached. */
     pt_status (*time_events)(pt_device *device, pt_event *from, pt_event *to, double *seconds);

@@ -1,5 +1,5 @@
 /* Adds up a device's work by kernel, while it stands between the callers and the kernel table. On the
- * meta device that foretells a step's work; on a real device it can time each call too. */
+ * meta device that predicts a step's work; on a real device it can time each call too. */
 #pragma once
 
 #include "runtime/device/device.h"

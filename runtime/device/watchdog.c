@@ -89,7 +89,6 @@ void pt_watchdog_stop(pt_watchdog **watchdog) {
     pthread_cond_signal(&(*watchdog)->wake);
     pthread_mutex_unlock(&(*watchdog)->lock);
     pthread_join((*watchdog)->thread, NULL);
-
     free(*watchdog);
     *watchdog = NULL;
 }

@@ -97,7 +97,6 @@ static void take_on_rights(int descriptor, const struct stat *old) {
 
 static pt_status create(pt_atomic_file *atomic) {
     struct stat old;
-
     PT_TRY(find_predecessor(atomic->path, &old));
     PT_TRY(pt_text_set(&atomic->temporary_path, "%s.%d.partial", atomic->path, (int)getpid()));
     atomic->descriptor =

@@ -26,11 +26,10 @@ pt_status pt_file_copy(const char *from, const char *to); /* atomically */
 /* For a file that the user has named, which is written through its links. It needn't exist yet. */
 pt_path pt_path_behind_links(const char *path);
 
-/* Removes a file, if it is there. This process's next atomic file of that path takes on its mode and owner.
- */
+/* Removes a file, if any. This process's next atomic file of that path takes on its mode and owner. */
 pt_status pt_file_retire(const char *path);
 
-/* Whether `name` is what a killed process left of a atomic file for the file `of`. */
+/* Whether `name` is what a killed process left of an atomic file for the file `of`. */
 bool pt_atomic_file_is_leftover(const char *name, const char *of);
 /* PT_FAILED if the file is lost, and PT_REFUSED for an error that may pass, as one of I/O or of rights. */
 pt_status pt_digest_of_file(const char *path, pt_digest *digest);

@@ -64,7 +64,6 @@ pt_status pt_file_read_up_to(const char *path, int64_t most_bytes, pt_file *file
     pt_status status = read_descriptor(descriptor, most_bytes, file);
     close(descriptor);
     PT_TRY(status);
-
     return file->size <= most_bytes ? PT_OK
                                     : PT_REFUSE("it is too large: the limit for such a file is %s",
                                                 pt_text_bytes(most_bytes).text);

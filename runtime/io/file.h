@@ -20,8 +20,7 @@ typedef struct {
 /* Messages leave naming the file to the caller. */
 pt_status pt_file_read(const char *path, pt_file *file);
 pt_status pt_file_read_up_to(const char *path, int64_t most_bytes, pt_file *file); /* or refuses it */
-pt_status pt_file_read_start(const char *path, int64_t bytes,
-                             pt_file *file); /* as it is; nothing of a pipe */
+pt_status pt_file_read_start(const char *path, int64_t bytes, pt_file *file);      /* nothing of a pipe */
 void pt_file_close(pt_file *file);
 
 /* `*document` is NULL where there is no such file. */

@@ -58,8 +58,7 @@ PT_INLINE pt_range pt_attention_queries_of(const pt_attention_mask *mask, int64_
 }
 
 /* Dropout's words for the queries q and q + 8 with the keys k and k + 8, in row-major order; neither q nor k
- * has the bit for 8. One thread of a tensor core holds those four scores, whichever way the matrix is turned.
- */
+ * has the bit for 8. One thread of a tensor core holds those four scores, transposed or not. */
 PT_INLINE pt_random_block pt_attention_draw(const pt_attention_mask *mask, int64_t sample, int64_t head,
                                             int64_t query, int64_t key) {
     pt_random random = mask->random;

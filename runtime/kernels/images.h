@@ -10,8 +10,7 @@ typedef struct {
     int64_t kernel, stride, padding;
 } pt_window;
 
-/* Of the three tensors, the task names the one that is written. Backward's `output` is the output's gradient.
- */
+/* Of the three tensors, the task names the one to write. Backward's `output` is the output's gradient. */
 typedef struct {
     pt_kernel_task task;
     pt_type type;
@@ -71,8 +70,7 @@ typedef struct {
     pt_pooling_kind kind;
     pt_type type;
     pt_window window;
-    /* For each output of PT_MAXIMUM, where in its window the first largest input is; forward may have NULL.
-     */
+    /* For each output of PT_MAXIMUM, the place of its window's first largest input; forward may have NULL. */
     uint16_t *choices;
 } pt_pooling;
 

@@ -10,11 +10,9 @@
 #pragma once
 
 #include "runtime/kernels/attention.h"
-#include "runtime/kernels/elements.h"
 #include "runtime/kernels/images.h"
 #include "runtime/kernels/learning.h"
 #include "runtime/kernels/normalisation.h"
-#include "runtime/kernels/products.h"
 
 /* Each has its type, pt_NAME_kernel, in one of the headers above. */
 /* clang-format off */

@@ -101,7 +101,6 @@ static pt_status add_segment(pt_device *device, pool pool, int64_t bytes, pt_blo
         block->previous = *link;
     *added = *link = block;
     list_as_gap(block);
-
     counters->reservations++;
     counters->reserved += block->bytes;
     counters->peak_reserved = pt_max(counters->peak_reserved, counters->reserved);
@@ -148,7 +147,6 @@ pt_status pt_block_take(pt_device *device, const pt_holding *holding, pt_block *
         PT_TRY(add_segment(device, pool, bytes, &gap));
     if (gap->bytes > bytes)
         PT_TRY(split(gap, bytes));
-
     PT_NEW(gap->holding, 1);
     *gap->holding = *holding;
     gap->holding->bytes = bytes;

@@ -5,7 +5,6 @@
 #include "launch/cli/overview.h"
 
 #include <math.h>
-#include <string.h>
 
 enum { BAR_WIDTH = 24 };
 

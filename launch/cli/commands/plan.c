@@ -3,7 +3,6 @@
 
 #include "launch/cli/overview.h"
 #include "launch/job/reader.h"
-#include "launch/planning/dry_run.h"
 #include "launch/planning/memory_estimate.h"
 #include "launch/report/json_output.h"
 #include "models/model_summary.h"

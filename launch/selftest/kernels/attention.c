@@ -84,8 +84,7 @@ static pt_status run_attention(pt_trial *trial, const form *form, pt_type type, 
     return trial->kernels->attend(trial->device, &call);
 }
 
-/* The probabilities, the scores' gradient and the output are each rounded, and the worst of many sums counts.
- */
+/* The probabilities, the scores' gradient and the output are each rounded, and the worst sum counts. */
 #define ROUNDINGS 6.0
 
 /* Below, at and past a tile of each kernel, and every head size. */
@@ -170,8 +169,7 @@ pt_status pt_check_softmax(pt_trial *trial) {
     int64_t count = softmax.batches * softmax.rows * softmax.stride;
     trial->description = describe(&form);
     PT_TRY(take_mask(trial, &form, &softmax.mask));
-    PT_TRY(pt_trial_take(trial, PT_F32, count, 580, 600,
-                         &softmax.scores)); /* whose exponentials overflow a float */
+    PT_TRY(pt_trial_take(trial, PT_F32, count, 580, 600, &softmax.scores)); /* past expf's range */
     if (goes_back)
         PT_TRY(pt_take_floats(trial, count, 1, &softmax.probability_gradient));
     softmax.probabilities = (void *)softmax.scores;

@@ -2,7 +2,6 @@
 
 #include "launch/selftest/reference/reference.h"
 #include "launch/selftest/selftest.h"
-#include "runtime/io/formats/array.h"
 
 int64_t pt_choose_count(pt_trial *trial) {
     static const int64_t counts[] = {0, 1, 3, 32, 1027, 20011, 70008};

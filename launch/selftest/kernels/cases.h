@@ -13,7 +13,7 @@ pt_trial_function pt_check_large_matmul, pt_check_fused_attention;
 
 #define CHOOSE(trial, options) ((options)[pt_trial_choose(trial, PT_LENGTH(options))])
 
-/* Below, at and past a vector, a warp, a block, and what one thread or one mesh takes. */
+/* Below, at and past a vector, a warp, a block, and what one thread or one grid takes. */
 int64_t pt_choose_count(pt_trial *trial);
 
 /* Buffers with values within a bound either side of 0: of floats, and of the trial's type. */

@@ -48,8 +48,7 @@ pt_status pt_check_fill(pt_trial *trial) {
     int64_t count = pt_choose_count(trial);
     pt_fill fill = {(pt_distribution)pt_trial_choose(trial, 3), 0.3F, {0x123456789ABCDEF, 7}};
     float *values;
-    trial->tolerance =
-        fill.distribution == PT_NORMAL ? 1e-7 : 0; /* libraries' logarithms differ in the last bit */
+    trial->tolerance = fill.distribution == PT_NORMAL ? 1e-7 : 0; /* logarithms differ in the last bit */
     PT_TRY(pt_take_floats(trial, count, NAN, &values));
     PT_TRY(pt_trial_upload(trial));
     return trial->kernels->fill(trial->device, &fill, count, values);

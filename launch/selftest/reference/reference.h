@@ -1,5 +1,4 @@
-/* The yardstick for kernels: slow, simple, and sharing no formula with a back end. Every array is of floats.
- */
+/* The yardstick for kernels: slow, simple, and sharing no formula with a back end. Arrays are of floats. */
 #pragma once
 
 #include "runtime/kernels/kernels.h"

@@ -11,32 +11,23 @@
 #include <nccl.h>
 #include <string.h>
 
+/* clang-format off */
+#define FOR_EACH_FUNCTION(X) \
+    X(ncclGetVersion) X(ncclGetUniqueId) X(ncclCommInitRankConfig) X(ncclCommGetAsyncError) \
+    X(ncclCommFinalize) X(ncclCommDestroy) X(ncclCommAbort) X(ncclGetErrorString) X(ncclGetLastError) \
+    X(ncclGroupStart) X(ncclGroupEnd) X(ncclSend) X(ncclRecv) X(ncclAllReduce) X(ncclReduceScatter) \
+    X(ncclAllGather) X(ncclBroadcast)
+/* clang-format on */
+
 typedef struct {
-    PT_FUNCTION(ncclGetVersion);
-    PT_FUNCTION(ncclGetUniqueId);
-    PT_FUNCTION(ncclCommInitRankConfig);
-    PT_FUNCTION(ncclCommGetAsyncError);
-    PT_FUNCTION(ncclCommFinalize);
-    PT_FUNCTION(ncclCommDestroy);
-    PT_FUNCTION(ncclCommAbort);
-    PT_FUNCTION(ncclGetErrorString);
-    PT_FUNCTION(ncclGetLastError);
-    PT_FUNCTION(ncclGroupStart);
-    PT_FUNCTION(ncclGroupEnd);
-    PT_FUNCTION(ncclSend);
-    PT_FUNCTION(ncclRecv);
-    PT_FUNCTION(ncclAllReduce);
-    PT_FUNCTION(ncclReduceScatter);
-    PT_FUNCTION(ncclAllGather);
-    PT_FUNCTION(ncclBroadcast);
+    FOR_EACH_FUNCTION(PT_FUNCTION)
 } library;
 
 enum { EVERYONE = PT_MESH_DIMS, COMM_COUNT };
 
 typedef struct {
     library api;
-    ncclComm_t comms[COMM_COUNT]; /* a process group has one of its own unless it is one worker, or everyone
-                                     in order */
+    ncclComm_t comms[COMM_COUNT]; /* for each process group but of one worker, or all in order */
     pt_event *ready;
     bool blocks;
 } nccl_state;
@@ -48,23 +39,7 @@ typedef struct {
     PT_TRY(check(communicator, PT_WATCHED((communicator)->device, "NCCL", call)))
 
 static pt_status load(library *api) {
-    const pt_symbol symbols[] = {PT_SYMBOL(api, ncclGetVersion),
-                                 PT_SYMBOL(api, ncclGetUniqueId),
-                                 PT_SYMBOL(api, ncclCommInitRankConfig),
-                                 PT_SYMBOL(api, ncclCommGetAsyncError),
-                                 PT_SYMBOL(api, ncclCommFinalize),
-                                 PT_SYMBOL(api, ncclCommDestroy),
-                                 PT_SYMBOL(api, ncclCommAbort),
-                                 PT_SYMBOL(api, ncclGetErrorString),
-                                 PT_SYMBOL(api, ncclGetLastError),
-                                 PT_SYMBOL(api, ncclGroupStart),
-                                 PT_SYMBOL(api, ncclGroupEnd),
-                                 PT_SYMBOL(api, ncclSend),
-                                 PT_SYMBOL(api, ncclRecv),
-                                 PT_SYMBOL(api, ncclAllReduce),
-                                 PT_SYMBOL(api, ncclReduceScatter),
-                                 PT_SYMBOL(api, ncclAllGather),
-                                 PT_SYMBOL(api, ncclBroadcast)};
+    const pt_symbol symbols[] = {FOR_EACH_FUNCTION(PT_SYMBOL)};
     return pt_shared_library_load("libnccl.so.2", symbols, PT_LENGTH(symbols));
 }
 
@@ -253,8 +228,7 @@ static pt_status open_transport(pt_communicator *communicator) {
     int version = 0;
     state->api.ncclGetVersion(&version);
     state->blocks = version / 100 == NCCL_VERSION(2, 26, 0) / 100;
-    PT_TRY(device->backend->create_event(device, false,
-                                         &state->ready)); /* which selects the GPU for NCCL, too */
+    PT_TRY(device->backend->create_event(device, false, &state->ready)); /* it selects NCCL's GPU too */
     PT_TRY(join_comm(communicator, EVERYONE, (pt_process_group){0, 1, world->size, world->rank}));
     for (int kind = 0; kind < PT_MESH_DIMS; kind++) {
         pt_process_group members = pt_communicator_group(communicator, (pt_mesh_dim)kind);

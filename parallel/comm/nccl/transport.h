@@ -1,5 +1,4 @@
-/* The transport for workers that each have a GPU of their own. NCCL is loaded on demand, and may be missing.
- */
+/* The transport for workers that each have a GPU of their own. NCCL is loaded on demand, if at all. */
 #pragma once
 
 #include "parallel/comm/communicator.h"

@@ -36,7 +36,6 @@ static unfolding unfolding_of(const pt_convolution *convolution) {
     int64_t taps = taps_of(convolution), stride = pt_cpu_spaced(taps);
     int64_t chunk = pt_max(CACHED_FLOATS / stride,
                            pt_min(pt_max(2 * convolution->out_channels, FEWEST_ROWS), MOST_ROWS_FOR_WEIGHTS));
-
     return (unfolding){convolution, taps, stride,
                        pt_min(chunk, convolution->window.samples * pixels_of(&convolution->window))};
 }

@@ -14,8 +14,7 @@ struct visibility {
     static constexpr int OWN_ROWS = ROWS / 8;
     interval seen[OWN_ROWS];
 
-    /* `top` is the warp's first row. A row that sees nothing has an interval that holds and overlaps nothing.
-     */
+    /* `top` is the warp's first row. A row that sees nothing has an empty interval. */
     __device__ __forceinline__ visibility(const pt_attention_mask &mask, int64_t sample, int top) {
 #pragma unroll
         for (int own = 0; own < OWN_ROWS; own++) {

@@ -20,8 +20,7 @@ struct strip {
 template <typename Pack, typename Sum, int COUNT>
 __device__ __forceinline__ void add_down_strip(const Sum (&sums)[COUNT][Pack::SIZE], Sum (&totals)[COUNT]) {
     using shape = strip<Pack>;
-    __shared__ Sum
-        table[shape::DOWN][shape::WIDTH + shape::ACROSS]; /* a warp's rows start in different banks */
+    __shared__ Sum table[shape::DOWN][shape::WIDTH + shape::ACROSS]; /* rows start in different banks */
 #pragma unroll
     for (int which = 0; which < COUNT; which++) {
 #pragma unroll

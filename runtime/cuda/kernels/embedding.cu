@@ -42,8 +42,7 @@ struct table_column {
 };
 
 /* Without atomics or sorting: a warp owns a strip of the table's columns, in the rows of one of `classes`
- * remainders, a power of two. It scans the tokens for its own, and queues them so that their loads overlap.
- */
+ * remainders, a power of two. It scans for its own tokens, and queues them so that loads overlap. */
 template <typename Pack>
 __global__ void HALF_OCCUPANCY(BLOCK)
     embed_backward(pt_lookup lookup, int classes, const Pack *gradient, float_pack<Pack> *table) {

@@ -2,8 +2,7 @@
 
 namespace {
 
-constexpr int HELD =
-    7; /* packs of a row, for each thread: 1,024 threads hold GPT-2's 50,257 logits in 16 bits */
+constexpr int HELD = 7; /* a thread's packs: 1,024 threads hold GPT-2's 50,257 logits in 16 bits */
 
 /* The gap after the last class reads as -inf. `classes` counts from the pack's first. */
 template <typename Pack>

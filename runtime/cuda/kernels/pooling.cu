@@ -1,5 +1,4 @@
-/* A thread takes a pack of one pixel's channels, and keeps its column as it goes down the rows of all images.
- */
+/* A thread takes a pack of one pixel's channels, and keeps its column as it goes down all images' rows. */
 #include "runtime/cuda/primitives/packs.cuh"
 
 namespace {

@@ -1,5 +1,4 @@
-/* The softmax of attention's plain path. A warp takes a row, and its later passes find the row in the cache.
- */
+/* The softmax of attention's plain path. A warp takes a row, and its later passes find it in the cache. */
 #include "runtime/cuda/primitives/packs.cuh"
 
 namespace {

@@ -41,8 +41,7 @@ __global__ void __launch_bounds__(WARP) begin_update(pt_update_start start) {
         pt_begin_update(&start);
 }
 
-/* Clipping, decay, the rule and the 16-bit copy in one pass. `Pack` is the copy's, or of floats without one.
- */
+/* Clipping, decay, the rule and the 16-bit copy in one pass. `Pack` is the copy's, or else of floats. */
 template <typename Pack, bool IS_SGD>
 __global__ void HALF_OCCUPANCY(BLOCK) apply_update(pt_update update) {
     constexpr int SIZE = Pack::SIZE;

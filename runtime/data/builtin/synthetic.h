@@ -1,5 +1,4 @@
-/* Made-up samples for benchmarks and tests. Their labels can be learned, so a falling loss means something.
- */
+/* Made-up samples for benchmarks and tests. Their labels can be learned, so a falling loss is telling. */
 #pragma once
 
 #include "runtime/data/dataset.h"

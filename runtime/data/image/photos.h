@@ -2,7 +2,6 @@
 #pragma once
 
 #include "runtime/data/dataset.h"
-#include "runtime/io/formats/image.h"
 
 /* Lists them by their content and checks them, and sets the data set's shape. */
 pt_status pt_photos_list(pt_dataset *dataset, pt_sample_set *set);

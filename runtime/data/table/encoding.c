@@ -2,7 +2,6 @@
 #include "runtime/data/table/table.h"
 
 #include <math.h>
-#include <string.h>
 
 /* Leaves each column's sums in its means, and the cells that they cover in `present`. */
 static void add_up(const pt_dataset *dataset, int64_t *present) {
@@ -45,7 +44,6 @@ static pt_status settle_column(const pt_dataset *dataset, pt_column *column, int
 }
 
 static pt_status learn(pt_dataset *dataset, int64_t *present) {
-
     const pt_columns *columns = &dataset->schema.columns;
     for (pt_column *column = columns->items; column < columns->items + columns->count; column++) {
         column->means.count =

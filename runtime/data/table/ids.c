@@ -1,6 +1,5 @@
 #include "runtime/data/table/ids.h"
 
-#include "runtime/io/formats/cell.h"
 #include "runtime/io/unicode.h"
 
 #include <ctype.h>

@@ -1,12 +1,10 @@
-/* Columns that tell a table's rows apart: they are no inputs, and they pair rows with labels that are apart.
- */
+/* Columns that tell a table's rows apart: they are no inputs, and they pair rows with separate labels. */
 #pragma once
 
 #include "runtime/data/dataset.h"
 
 bool pt_id_is_name(const char *name); /* "id", "customer_id", "PassengerId"; not "paid" */
-/* The share of the remaining rows whose whole numbers in this column are distinct; 0 if it has other cells.
- */
+/* The share of remaining rows with distinct whole numbers in this column; 0 if it has other cells. */
 pt_status pt_id_measure(const pt_sheet *sheet, int place, double *distinct);
 
 /* The cells of some columns of one table. */

@@ -3,7 +3,6 @@
 
 #include "runtime/data/format_1.h"
 #include "runtime/data/labels.h"
-#include "runtime/io/formats/cell.h"
 #include "runtime/io/unicode.h"
 
 #include <float.h>
@@ -335,7 +334,6 @@ static void forget_inputs(pt_dataset *dataset) {
     pt_scaling_destroy(&schema->inputs);
     pt_row_record_destroy(&schema->trained_rows);
     pt_row_record_settle(&schema->trained_rows);
-
     schema->case_rule = dataset->options->case_rule;
 }
 

@@ -15,8 +15,7 @@ int64_t pt_bpe_size(const pt_bpe *bpe);        /* the largest id and one */
 int32_t pt_bpe_end_of_text(const pt_bpe *bpe); /* or -1 */
 /* Of the vocabulary, the merges and add_prefix_space; the same from either form of files. */
 uint64_t pt_bpe_fingerprint(const pt_bpe *bpe);
-const char *pt_bpe_token_bytes(const pt_bpe *bpe, int64_t token,
-                               int *size); /* NULL for an id that it lacks */
+const char *pt_bpe_token_bytes(const pt_bpe *bpe, int64_t token, int *size); /* NULL for an unknown id */
 
 typedef pt_status pt_token_sink(void *context, const int32_t *tokens, int64_t count);
 /* Hands the ids over in pieces, so that gigabytes work. A pt_bpe remembers words, so only one thread at a

@@ -226,8 +226,7 @@ pt_status pt_tokens_check_width(const pt_sample_set *set, int64_t vocabulary) {
                : PT_OK;
 }
 
-/* The first element that may be out of range, or the count of all. A corpus has billions, so this is quick.
- */
+/* The first element that may be out of range, or the count of all. It is quick: a corpus has billions. */
 static int64_t skip_sound(const pt_array *tokens, int64_t count) {
     int64_t total = pt_shape_count(tokens->shape), index = 0;
     if ((tokens->type == PT_U8 && count > UINT8_MAX) || (tokens->type == PT_U16 && count > UINT16_MAX))

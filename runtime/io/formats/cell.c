@@ -5,7 +5,6 @@
 #include <ctype.h>
 #include <math.h>
 #include <regex.h>
-#include <string.h>
 
 typedef struct {
     const char *next, *end;

@@ -27,6 +27,5 @@ bool pt_cell_is_numeral(pt_cell cell); /* under either mark */
 bool pt_cell_is_missing(pt_cell cell); /* it is empty, or says so, as NA does */
 /* True and False, as pandas, R and spreadsheets write them, are 1 and 0. */
 bool pt_cell_read_boolean(pt_cell cell, double *value);
-/* What to do about a date, a percentage or an amount of money where a number is wanted; NULL for other text.
- */
+/* What to do about a date, a percentage or an amount of money in place of a number; NULL for other text. */
 const char *pt_cell_advice(pt_cell cell);

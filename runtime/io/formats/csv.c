@@ -1,6 +1,5 @@
 #include "runtime/io/formats/csv.h"
 
-#include <ctype.h>
 #include <string.h>
 
 PT_INLINE bool ends_cell(const pt_csv *csv, const char *next) {

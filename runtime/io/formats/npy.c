@@ -89,7 +89,6 @@ pt_status pt_npy_read_header(const pt_file *file, pt_array_header *header) {
         return PT_REFUSE("its header is too large: the limit is 1 MiB");
     if (file->size < header->header_bytes)
         return PT_REFUSE("the file is cut off within its header");
-
     char *dictionary = strndup((const char *)file->bytes + start, (size_t)length);
     if (!dictionary)
         return PT_FAIL("out of host memory");

@@ -1,6 +1,5 @@
 #include "runtime/io/formats/sheet.h"
 
-#include "runtime/io/formats/cell.h"
 #include "runtime/io/unicode.h"
 
 #include <string.h>

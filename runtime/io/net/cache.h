@@ -19,7 +19,7 @@ void pt_cache_lock_take(pt_cache_lock *lock, const char *path); /* waits for it 
 void pt_cache_lock_note_failure(pt_cache_lock *lock);
 void pt_cache_lock_release(pt_cache_lock *lock);
 
-/* Removes the drafts of killed processes from a folder whose writers all take this lock. */
+/* Removes the partial files of killed processes from a folder whose writers all take this lock. */
 void pt_cache_sweep(const pt_cache_lock *lock, const char *folder);
 /* Writes a file whole or not at all. */
 pt_status pt_cache_store(const char *path, const void *bytes, int64_t size);

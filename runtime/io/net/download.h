@@ -4,7 +4,6 @@
 
 #include "runtime/base/notice.h"
 #include "runtime/io/atomic_file.h"
-#include "runtime/io/file.h"
 
 typedef struct {
     const char *url;
@@ -14,10 +13,8 @@ typedef struct {
     const pt_listener *listener; /* hears of pauses; or NULL */
 } pt_http_request;
 
-/* Writes the answer into the atomic file's stream, resuming a few times where the connection is cut. The
- * caller checks it, and commits it or not. PT_REFUSED is the server's or the network's fault, PT_FAILED the
- * disk's.
- */
+/* Writes the answer into the file, resuming a few times where the connection is cut. The caller checks and
+ * commits it. PT_REFUSED is the server's or the network's fault, PT_FAILED the disk's. */
 pt_status pt_download(const pt_http_request *request, pt_atomic_file *atomic);
 
 pt_path pt_url_without_password(const char *text); /* for a message */

@@ -1,5 +1,4 @@
-/* Models on the Hugging Face hub, named hf:OWNER/NAME or hf:OWNER/NAME@REVISION, in its own clients' cache.
- */
+/* Models on the Hugging Face hub, named hf:OWNER/NAME[@REVISION], in its own clients' cache. */
 #pragma once
 
 #include "runtime/base/notice.h"
