@@ -47,7 +47,7 @@ void ptrain_config_free(ptrain_config *config) {
 }
 
 static pt_status add_override(ptrain_config *config, const char *text) {
-    PT_TRY(pt_words_add(&config->overrides, text, strlen(text)));
+    PT_TRY(pt_words_append(&config->overrides, text));
     pt_status status = try_loading(config);
     if (status != PT_OK)
         free(config->overrides.items[--config->overrides.count]);
@@ -55,8 +55,7 @@ static pt_status add_override(ptrain_config *config, const char *text) {
 }
 
 ptrain_status ptrain_config_set(ptrain_config *config, const char *format, ...) {
-    PT_NEED(config);
-    PT_NEED(format);
+    PT_NEED(config, format);
     char *text;
     va_list arguments;
     va_start(arguments, format);
@@ -81,9 +80,7 @@ static pt_status check_new_name(const ptrain_config *config, const char *name, p
 }
 
 ptrain_status ptrain_config_add_layer(ptrain_config *config, const char *name, const char *description) {
-    PT_NEED(config);
-    PT_NEED(name);
-    PT_NEED(description);
+    PT_NEED(config, name, description);
     pt_config loaded = {0};
     pt_status status = check_new_name(config, name, &loaded);
     pt_config_destroy(&loaded);
@@ -110,8 +107,7 @@ static pt_status add_layer_type(pt_custom_layer **layers, int *count, const ptra
 }
 
 ptrain_status ptrain_config_define_layer(ptrain_config *config, const ptrain_layer *layer) {
-    PT_NEED(config);
-    PT_NEED(layer);
+    PT_NEED(config, layer);
     ptrain_layer known;
     PT_TRY(pt_struct_adopt(&known, sizeof known, layer, PT_END_OF(ptrain_layer, backward_parameters),
                            "ptrain_layer"));

@@ -100,7 +100,7 @@ pt_status pt_context_keep_name(ptrain_context *context, const char *name, const 
     while (index < names->count && strcmp(names->items[index], name) != 0)
         index++;
     if (index == names->count)
-        PT_TRY(pt_words_add(names, name, strlen(name)));
+        PT_TRY(pt_words_append(names, name));
     *kept = names->items[index];
     return PT_OK;
 }

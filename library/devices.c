@@ -77,14 +77,11 @@ static pt_status find_gpu(ptrain_context *context, const char *name, ptrain_devi
 
 ptrain_status ptrain_device_find(ptrain_context *context, const char *name, ptrain_device **device) {
     PT_NEED_OUTPUT(device);
-    PT_NEED(context);
-    PT_NEED(name);
+    PT_NEED(context, name);
     *device = strcasecmp(name, "cpu") == 0    ? &context->cpu
               : strcasecmp(name, "auto") == 0 ? ptrain_device_best(context)
                                               : NULL;
-    if (*device)
-        return PT_OK;
-    return find_gpu(context, name, device);
+    return *device ? PT_OK : find_gpu(context, name, device);
 }
 
 ptrain_device *ptrain_device_default(ptrain_context *context) {

@@ -10,11 +10,12 @@
 _Static_assert((int)PTRAIN_FAILED == PT_FAILED && (int)PTRAIN_REFUSED == PT_REFUSED,
                "a status crosses the border as it is");
 
-/* Returns from a public function that was given NULL. */
-#define PT_NEED(argument)                                                                                    \
+/* Returns from a public function that was given NULL for one of up to four arguments. */
+#define PT_NEED(...) PT_NEED_FOUR(__VA_ARGS__, true, true, true, true)
+#define PT_NEED_FOUR(a, b, c, d, ...)                                                                        \
     do {                                                                                                     \
-        if (!(argument))                                                                                     \
-            return PT_REFUSE("%s: '%s' is NULL", __func__, #argument);                                       \
+        if (!(a) || !(b) || !(c) || !(d))                                                                    \
+            return PT_REFUSE("%s: '%s' is NULL", __func__, !(a) ? #a : !(b) ? #b : !(c) ? #c : #d);          \
     } while (0)
 
 /* The same for where a new handle goes, which is NULL from then on unless all goes well. */

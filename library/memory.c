@@ -13,8 +13,7 @@ struct ptrain_tracker {
 };
 
 ptrain_status ptrain_memory_bytes(ptrain_device *device, ptrain_counter counter, int64_t *bytes) {
-    PT_NEED(device);
-    PT_NEED(bytes);
+    PT_NEED(device, bytes);
     if ((unsigned)counter > PTRAIN_TOTAL)
         return PT_REFUSE("%d is no ptrain_counter", (int)counter);
     PT_TRY(pt_handle_open_device(device));
@@ -50,8 +49,7 @@ static pt_status flush(FILE *stream) {
 }
 
 ptrain_status ptrain_memory_report(ptrain_device *device, ptrain_moment moment, FILE *stream) {
-    PT_NEED(device);
-    PT_NEED(stream);
+    PT_NEED(device, stream);
     if ((unsigned)moment > PTRAIN_AT_PEAK)
         return PT_REFUSE("%d is no ptrain_moment", (int)moment);
     PT_TRY(pt_handle_open_device(device));
@@ -67,8 +65,7 @@ ptrain_status ptrain_memory_report(ptrain_device *device, ptrain_moment moment, 
 
 ptrain_status ptrain_tracker_open(ptrain_device *device, FILE *log, ptrain_tracker **tracker) {
     PT_NEED_OUTPUT(tracker);
-    PT_NEED(device);
-    PT_NEED(log);
+    PT_NEED(device, log);
     PT_TRY(pt_handle_open_device(device));
     ptrain_tracker *opened;
     PT_NEW(opened, 1);
@@ -91,8 +88,7 @@ void ptrain_tracker_free(ptrain_tracker *tracker) {
 }
 
 ptrain_status ptrain_tracker_mark(ptrain_tracker *tracker, const char *file, int line) {
-    PT_NEED(tracker);
-    PT_NEED(file);
+    PT_NEED(tracker, file);
     PT_TRY(pt_handle_open_device(tracker->device));
     PT_TRY(pt_tracker_mark(&tracker->tracker, pt_phrase_of("%s:%d", file, line).text));
     return flush(tracker->tracker.log);

@@ -208,8 +208,7 @@ pt_status pt_model_refresh(ptrain_model *model) {
 }
 
 ptrain_status ptrain_model_move(ptrain_model *model, ptrain_device *device) {
-    PT_NEED(model);
-    PT_NEED(device);
+    PT_NEED(model, device);
     return move_nodes(model, (pt_range){0, model->graph.node_count}, device);
 }
 
@@ -221,10 +220,7 @@ static pt_status find_layer(const pt_graph *graph, const char *name, int *node) 
 
 ptrain_status ptrain_model_place(ptrain_model *model, const char *first, const char *last,
                                  ptrain_device *device) {
-    PT_NEED(model);
-    PT_NEED(first);
-    PT_NEED(last);
-    PT_NEED(device);
+    PT_NEED(model, first, last, device);
     int start, end;
     PT_TRY(find_layer(&model->graph, first, &start));
     PT_TRY(find_layer(&model->graph, last, &end));
@@ -291,8 +287,7 @@ static pt_status open_model(ptrain_model *model, const ptrain_config *given, int
 ptrain_status ptrain_model_open(ptrain_context *context, const ptrain_config *config, int rank,
                                 const int64_t *sizes, ptrain_model **model) {
     PT_NEED_OUTPUT(model);
-    PT_NEED(context);
-    PT_NEED(config);
+    PT_NEED(context, config);
     ptrain_model *opened;
     PT_NEW(opened, 1);
     opened->context = pt_context_hold(context);

@@ -83,8 +83,7 @@ static pt_status run_forward(ptrain_model *model, pt_pass *pass, const ptrain_te
 ptrain_status ptrain_model_forward(ptrain_model *model, const ptrain_tensor *input, ptrain_forward_mode mode,
                                    ptrain_tensor **output) {
     PT_NEED_OUTPUT(output);
-    PT_NEED(model);
-    PT_NEED(input);
+    PT_NEED(model, input);
     PT_TRY(check_input(model, input, mode));
     bool training = mode != PTRAIN_EVALUATE;
     if (training) {
@@ -149,8 +148,7 @@ ptrain_status ptrain_model_backward(ptrain_model *model, const ptrain_tensor *ou
                                     ptrain_backward_mode mode, ptrain_tensor **input_gradient) {
     if (input_gradient)
         *input_gradient = NULL;
-    PT_NEED(model);
-    PT_NEED(output_gradient);
+    PT_NEED(model, output_gradient);
     if ((unsigned)mode > PTRAIN_KEEP)
         return PT_REFUSE("%d is no ptrain_backward_mode", (int)mode);
     PT_TRY(check_gradient(model, output_gradient, input_gradient != NULL));

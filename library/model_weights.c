@@ -107,31 +107,25 @@ static pt_status set(const ptrain_model *model, const char *name, pt_model_array
 
 ptrain_status ptrain_model_parameter(ptrain_model *model, const char *name, ptrain_tensor **values) {
     PT_NEED_OUTPUT(values);
-    PT_NEED(model);
-    PT_NEED(name);
+    PT_NEED(model, name);
     return get(model, name, PT_VALUES, values);
 }
 
 ptrain_status ptrain_model_gradient(ptrain_model *model, const char *name, ptrain_tensor **gradient) {
     PT_NEED_OUTPUT(gradient);
-    PT_NEED(model);
-    PT_NEED(name);
+    PT_NEED(model, name);
     return get(model, name, PT_GRADIENT, gradient);
 }
 
 ptrain_status ptrain_model_set_parameter(ptrain_model *model, const char *name, const ptrain_tensor *values) {
-    PT_NEED(model);
-    PT_NEED(name);
-    PT_NEED(values);
+    PT_NEED(model, name, values);
     PT_TRY(set(model, name, PT_VALUES, values));
     return pt_model_refresh(model);
 }
 
 ptrain_status ptrain_model_set_gradient(ptrain_model *model, const char *name,
                                         const ptrain_tensor *gradient) {
-    PT_NEED(model);
-    PT_NEED(name);
-    PT_NEED(gradient);
+    PT_NEED(model, name, gradient);
     return set(model, name, PT_GRADIENT, gradient);
 }
 
@@ -167,8 +161,7 @@ static pt_status copy_each(const ptrain_model *model, const ptrain_model *from, 
 }
 
 ptrain_status ptrain_model_copy_weights(ptrain_model *model, ptrain_model *from) {
-    PT_NEED(model);
-    PT_NEED(from);
+    PT_NEED(model, from);
     float *values;
     PT_TRY(copy_each(model, from, NULL));
     PT_TRY(take_buffer(model, &values));
@@ -216,8 +209,7 @@ pt_status pt_model_load(ptrain_model *model, const char *path, const pt_skipping
 }
 
 ptrain_status ptrain_model_load(ptrain_model *model, const char *path) {
-    PT_NEED(model);
-    PT_NEED(path);
+    PT_NEED(model, path);
     return pt_model_load(model, path, &(pt_skipping){0});
 }
 
@@ -246,8 +238,7 @@ static pt_status save(const ptrain_model *model, const char *path, pt_atomic_fil
 }
 
 ptrain_status ptrain_model_save(ptrain_model *model, const char *path) {
-    PT_NEED(model);
-    PT_NEED(path);
+    PT_NEED(model, path);
     pt_atomic_file atomic = {0};
     float *values = NULL;
     pt_status status = save(model, path, &atomic, &values);

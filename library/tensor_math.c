@@ -147,8 +147,7 @@ ptrain_status ptrain_tensor_normal(ptrain_device *device, ptrain_type type, int 
 ptrain_status ptrain_tensor_from_host(ptrain_device *device, ptrain_type type, int rank, const int64_t *sizes,
                                       const void *elements, ptrain_tensor **tensor) {
     PT_NEED_OUTPUT(tensor);
-    PT_NEED(device);
-    PT_NEED(elements);
+    PT_NEED(device, elements);
     order order;
     pt_tensor copy = {0};
     PT_TRY(check_order(&order, device, type, rank, sizes));
@@ -175,8 +174,7 @@ static pt_status check_factors(const ptrain_tensor *a, const ptrain_tensor *b) {
 ptrain_status ptrain_tensor_multiply(const ptrain_tensor *a, const ptrain_tensor *b,
                                      ptrain_tensor **product) {
     PT_NEED_OUTPUT(product);
-    PT_NEED(a);
-    PT_NEED(b);
+    PT_NEED(a, b);
     PT_TRY(check_factors(a, b));
     pt_device *device = a->device->open;
     pt_matmul call = {.rows = a->elements.shape.size[0],
@@ -202,8 +200,7 @@ static pt_status sum_squares(const ptrain_tensor *tensor, pt_tensor *values, pt_
 }
 
 ptrain_status ptrain_tensor_norm(const ptrain_tensor *tensor, double *norm) {
-    PT_NEED(tensor);
-    PT_NEED(norm);
+    PT_NEED(tensor, norm);
     pt_tensor values = {0}, total = {0};
     double sum = NAN;
     pt_status status = sum_squares(tensor, &values, &total, &sum);

@@ -116,16 +116,14 @@ const char *ptrain_tensor_name(const ptrain_tensor *tensor) {
 }
 
 ptrain_status ptrain_tensor_set_name(ptrain_tensor *tensor, const char *name) {
-    PT_NEED(tensor);
-    PT_NEED(name);
+    PT_NEED(tensor, name);
     PT_TRY(pt_context_keep_name(tensor->device->context, name, &tensor->name));
     pt_block_rename(tensor->elements.block, tensor->name);
     return PT_OK;
 }
 
 ptrain_status ptrain_tensor_move(ptrain_tensor *tensor, ptrain_device *device) {
-    PT_NEED(tensor);
-    PT_NEED(device);
+    PT_NEED(tensor, device);
     PT_TRY(pt_handle_use_device(device, tensor->device->context));
     PT_TRY(pt_tensor_relocate(&device->context->world, &tensor->elements, device->open));
     if (tensor->device != device)
@@ -165,8 +163,7 @@ ptrain_status ptrain_tensor_convert(const ptrain_tensor *tensor, ptrain_type typ
 
 ptrain_status ptrain_tensor_read(const ptrain_tensor *tensor, ptrain_type type, void *elements,
                                  int64_t count) {
-    PT_NEED(tensor);
-    PT_NEED(elements);
+    PT_NEED(tensor, elements);
     pt_type wanted;
     PT_TRY(pt_handle_type(type, &wanted));
     if (count < ptrain_tensor_count(tensor))

@@ -10,10 +10,9 @@ static pt_status take_moments(const pt_stage *stage, const char *role, pt_tensor
         return PT_OK;
     pt_label label = {PT_FOR_OPTIMIZER, "this shard's", role, PT_LASTING,
                       shards > 1 ? NULL : &stage->trained};
-    PT_TRY_AT(pt_tensor_zeros(stage->device, PT_F32, PT_SHAPE(stage->flat.trainable_count / shards), label,
-                              moments),
-              "optimizer state");
-    return PT_OK;
+    return PT_AT(pt_tensor_zeros(stage->device, PT_F32, PT_SHAPE(stage->flat.trainable_count / shards), label,
+                                 moments),
+                 "optimizer state");
 }
 
 enum { SEGMENTS_OF_A_BUCKET = 2 };

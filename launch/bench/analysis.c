@@ -136,20 +136,17 @@ pt_status pt_bench_judge(const pt_bench *bench, pt_words *verdict) {
                                   on_balance(bench), on_the_primary(bench), on_memory(bench)};
     for (int i = 0; i < PT_LENGTH(findings); i++)
         if (findings[i].text[0])
-            PT_TRY(pt_words_add(verdict, findings[i].text, strlen(findings[i].text)));
+            PT_TRY(pt_words_append(verdict, findings[i].text));
     return PT_OK;
-}
-
-static pt_status add_finding(pt_words *findings, pt_phrase finding) {
-    return pt_words_add(findings, finding.text, strlen(finding.text));
 }
 
 static pt_status describe_link(pt_words *findings, const char *where, pt_link link) {
     if (link.bandwidth == 0)
         return PT_OK;
-    return add_finding(findings,
-                       pt_phrase_of("the link %s: %.1f microseconds, %.3g GB/s; sums at %.3g GB/s", where,
-                                    1e6 * link.latency, link.bandwidth / 1e9, link.sum_bandwidth / 1e9));
+    return pt_words_append(findings,
+                           pt_phrase_of("the link %s: %.1f microseconds, %.3g GB/s; sums at %.3g GB/s", where,
+                                        1e6 * link.latency, link.bandwidth / 1e9, link.sum_bandwidth / 1e9)
+                               .text);
 }
 
 pt_status pt_bench_describe_machine(const pt_bench *bench, pt_words *findings) {
@@ -157,20 +154,22 @@ pt_status pt_bench_describe_machine(const pt_bench *bench, pt_words *findings) {
     for (int rank = 0; rank < costs->worker_count; rank++) {
         const pt_worker_report *worker = &bench->workers[rank];
         pt_speeds speeds = costs->workers[rank].speeds;
-        PT_TRY(add_finding(
+        PT_TRY(pt_words_append(
             findings,
             pt_phrase_of(
                 "worker %d, %s on %s (%.200s): %s matrix multiply at %.1f GFLOP/s, memory at %.1f GB/s", rank,
                 worker->device, worker->host,
                 costs->is_cpu ? pt_text_counted(worker->threads, "thread").text : worker->device_model,
                 pt_precision_names[bench->session.job.model.precision], speeds.flops / 1e9,
-                speeds.bandwidth / 1e9)));
+                speeds.bandwidth / 1e9)
+                .text));
     }
     if (!costs->is_cpu)
-        PT_TRY(add_finding(
+        PT_TRY(pt_words_append(
             findings,
             pt_phrase_of("the cpu (%.200s, %s): fp32 matrix multiply at %.1f GFLOP/s", pt_cpu_model().text,
-                         pt_text_counted(bench->cpu_threads, "thread").text, bench->cpu_flops / 1e9)));
+                         pt_text_counted(bench->cpu_threads, "thread").text, bench->cpu_flops / 1e9)
+                .text));
     PT_TRY(describe_link(findings, "within a host", costs->within_host));
     return describe_link(findings, "between hosts", costs->between_hosts);
 }

@@ -226,15 +226,9 @@ static pt_status run_round(pt_bench *bench) {
 
 /* Any host's sharing spoils the whole run's scaling. */
 static pt_status learn_of_sharing(pt_bench *bench) {
-    pt_world *world = bench->session.world;
-    pt_phrase *all;
-    PT_NEW(all, world->size);
-    pt_status status =
-        pt_world_all_gather(world, &bench->session.cluster.placement.sharing, sizeof *all, all);
-    for (int rank = 0; rank < world->size && !bench->sharing.text[0]; rank++)
-        bench->sharing = all[rank];
-    free(all);
-    return status;
+    bench->sharing = bench->session.cluster.placement.sharing;
+    return pt_world_share_first(bench->session.world, bench->sharing.text[0], &bench->sharing,
+                                sizeof(pt_phrase));
 }
 
 static pt_status time_cpu(pt_bench *bench) {

@@ -56,8 +56,7 @@ pt_status pt_bench_find_folder(pt_bench *bench) {
     PT_TRY(pt_run_folder_expand(wanted, &bench->folder));
     if (is_taken(bench->folder))
         PT_TRY(pt_text_set(&bench->folder, "%s/bench", bench->folder));
-    PT_TRY_AT(pt_folder_create(bench->folder), "output.dir");
-    return PT_OK;
+    return PT_AT(pt_folder_create(bench->folder), "output.dir");
 }
 
 pt_status pt_bench_save(pt_bench *bench, const pt_words *verdict, const pt_words *findings) {

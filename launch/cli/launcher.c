@@ -206,10 +206,6 @@ static pt_status run_once(launcher *launcher, int *code) {
     return PT_OK;
 }
 
-static pt_status add_word(launcher *launcher, const char *word) {
-    return pt_words_add(&launcher->command, word, strlen(word));
-}
-
 /* A restart must find the folder, so the launcher chooses it. */
 static pt_status settle_folder(launcher *launcher, const pt_config *config) {
     char *path = NULL;
@@ -220,7 +216,7 @@ static pt_status settle_folder(launcher *launcher, const pt_config *config) {
     if (status == PT_OK && !config->output.dir)
         status = pt_text_set(&path, "output.dir=%s", path);
     if (status == PT_OK && !config->output.dir)
-        status = add_word(launcher, path);
+        status = pt_words_append(&launcher->command, path);
     free(path);
     return status;
 }
@@ -231,7 +227,7 @@ static pt_status add_arguments(launcher *launcher, char **arguments) {
         const usage *option = option_usages;
         while (option->name && strcmp(option->name, *arguments) != 0)
             option++;
-        PT_TRY(add_word(launcher, strcmp(*arguments, ":") == 0 ? "./:" : *arguments));
+        PT_TRY(pt_words_append(&launcher->command, strcmp(*arguments, ":") == 0 ? "./:" : *arguments));
         char **added = &launcher->command.items[launcher->command.count - 1];
         if (option->name && *option->arguments && option->name[1] == '-')
             PT_TRY(pt_text_set(added, "%s=%s", option->name, *++arguments));
@@ -253,7 +249,7 @@ static pt_status write_command(launcher *launcher, int workers, const pt_config 
     char program[PATH_MAX];
     if (!realpath(pt_linux_process_link(getpid(), "exe").text, program))
         return PT_FAIL("can't find this program's own file to start workers from: %s", strerror(errno));
-    PT_TRY(add_word(launcher, find_mpirun(&(pt_path){0})));
+    PT_TRY(pt_words_append(&launcher->command, find_mpirun(&(pt_path){0})));
     PT_TRY(pt_words_split(
         &launcher->command,
         pt_phrase_of("--allow-run-as-root --oversubscribe --bind-to none --stdin none -x " LAUNCHER_VARIABLE
@@ -261,7 +257,7 @@ static pt_status write_command(launcher *launcher, int workers, const pt_config 
                      workers)
             .text,
         " "));
-    PT_TRY(add_word(launcher, program));
+    PT_TRY(pt_words_append(&launcher->command, program));
     PT_TRY(add_arguments(launcher, arguments));
     setenv(LAUNCHER_VARIABLE, name_process(getpid()).text, 1);
     if (launcher->line->restarts == 0)
@@ -279,7 +275,7 @@ static pt_status switch_to_resuming(launcher *launcher) {
     for (int i = 0; i < launcher->command.count; i++)
         if (strcmp(launcher->command.items[i], "--overwrite") == 0)
             PT_TRY(pt_text_set(&launcher->command.items[i], "--resume"));
-    return add_word(launcher, "--resume");
+    return pt_words_append(&launcher->command, "--resume");
 }
 
 static bool is_death(int code) {

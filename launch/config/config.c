@@ -84,8 +84,7 @@ static pt_status take_entry(void *context, const pt_ini_entry *entry) {
         return set_layer(source->config, entry);
     const pt_key *key;
     PT_TRY(pt_key_find(section, entry->key, &key));
-    PT_TRY_AT(set_key(source, key, entry), "%s.%s", key->section, key->name);
-    return PT_OK;
+    return PT_AT(set_key(source, key, entry), "%s.%s", key->section, key->name);
 }
 
 static pt_status take_override(pt_config *config, char *text) {

@@ -67,7 +67,7 @@ static pt_status adopt_preprocessing(pt_pretrained *pretrained, json_t *document
         if (!json_is_number(json_array_get(means, i)) || deviation <= 0)
             return PT_REFUSE("its config.json hasn't a mean and a std above 0 for each channel");
         pt_phrase pair = pt_phrase_of("%.17g/%.17g", json_number_value(json_array_get(means, i)), deviation);
-        PT_TRY(pt_words_add(&pretrained->photo_scaling, pair.text, strlen(pair.text)));
+        PT_TRY(pt_words_append(&pretrained->photo_scaling, pair.text));
     }
     return PT_OK;
 }

@@ -102,14 +102,9 @@ pt_status pt_attention_path_choose(pt_graph *graph, pt_world *world, pt_device *
                                    pt_attention_choice choice, const pt_listener *listener) {
     if (!has_a_choice(graph, choice, listener))
         return PT_OK;
-    obstacle found = find_obstacle(graph, device), *all;
+    obstacle found = find_obstacle(graph, device);
     if (!found.text.text[0])
         PT_TRY(check_device(graph, world, device, &found));
-    PT_NEW(all, world->size);
-    pt_status status = pt_world_all_gather(world, &found, sizeof found, all);
-    for (int rank = world->size - 1; rank >= 0; rank--)
-        found = all[rank].text.text[0] ? all[rank] : found;
-    free(all);
-    PT_TRY(status);
+    PT_TRY(pt_world_share_first(world, found.text.text[0], &found, sizeof found));
     return pt_world_agree(world, settle(graph, choice, found, listener));
 }

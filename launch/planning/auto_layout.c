@@ -78,7 +78,7 @@ static pt_status add_reason(pt_plan *plan, const char *before, const pt_candidat
     pt_phrase line = pt_phrase_of("%s %s, at %s a step%s", before, text,
                                   pt_text_milliseconds(candidate->seconds).text, after);
     free(text);
-    return pt_words_add(&plan->reasons, line.text, strlen(line.text));
+    return pt_words_append(&plan->reasons, line.text);
 }
 
 static pt_status give_reasons(pt_plan *plan, const pt_choice *choice) {
@@ -102,7 +102,7 @@ static pt_status give_reasons(pt_plan *plan, const pt_choice *choice) {
     double ratio = costs->workers[slowest].slowness / costs->workers[fastest].slowness;
     pt_phrase line = pt_phrase_of("worker %d takes %.1f times as long as worker %d for the same work",
                                   slowest, ratio, fastest);
-    return ratio > PT_EQUAL_SPEEDS ? pt_words_add(&plan->reasons, line.text, strlen(line.text)) : PT_OK;
+    return ratio > PT_EQUAL_SPEEDS ? pt_words_append(&plan->reasons, line.text) : PT_OK;
 }
 
 static pt_status consult_planner(pt_plan *plan, const pt_layout_options *given) {
@@ -198,11 +198,8 @@ static pt_status broadcast_lists(pt_plan *plan, pt_world *world, const pt_layout
         own->shares.items = NULL;
         own->largest_shares = firsts->largest_shares ? plan->largest_shares : NULL;
         PT_NEW(own->shares.items, own->shares.count);
-        for (int i = 0; i < firsts->split.count; i++) {
-            const char *name =
-                cuts[i] >= 0 ? plan->job->graph.nodes[cuts[i]].name : ""; /* one stage ignores it */
-            PT_TRY(pt_words_add(&own->split, name, strlen(name)));
-        }
+        for (int i = 0; i < firsts->split.count; i++) /* one stage ignores a name that is no layer's */
+            PT_TRY(pt_words_append(&own->split, cuts[i] >= 0 ? plan->job->graph.nodes[cuts[i]].name : ""));
     }
     PT_TRY(pt_world_broadcast(world, own->shares.items, own->shares.count * (int)sizeof(double), 0));
     return pt_world_broadcast(world, plan->largest_shares, world->size * (int)sizeof(double), 0);

@@ -166,7 +166,6 @@ static pt_status assume_profile(pt_dry_run *run, const pt_profile *profile, cons
     PT_TRY(pt_profiling_begin(cluster, &run->job));
     for (int rank = 0; rank < cluster->size; rank++)
         costs->workers[rank].speeds = profile->devices[rank % profile->count].speeds;
-
     const pt_link usual = {1e-5, 12.5e9, 12.5e9};
     costs->within_host = profile->within_host.bandwidth > 0 ? profile->within_host : usual;
     costs->between_hosts = profile->between_hosts.bandwidth > 0 ? profile->between_hosts : usual;

@@ -38,8 +38,8 @@ static pt_status read_number(const json_t *object, const char *key, pt_bounds bo
         return *number > 0 ? PT_OK : PT_REFUSE("%s is missing", key);
     if (!json_is_number(value))
         return PT_REFUSE("%s must be a number, without quotes", key);
-    PT_TRY_AT(pt_parse_real(pt_phrase_of("%.15g", json_number_value(value)).text, bounds, number), "%s", key);
-    return PT_OK;
+    return PT_AT(pt_parse_real(pt_phrase_of("%.15g", json_number_value(value)).text, bounds, number), "%s",
+                 key);
 }
 
 /* The bounds catch a figure in the wrong unit, such as 900 for 900 GB/s. */
@@ -76,8 +76,7 @@ static pt_status read_flops(reader *reader, const json_t *device, double *flops)
         name = json_object_get(by_precision, "fp32") ? "fp32"
                                                      : json_object_iter_key(json_object_iter(by_precision));
     }
-    PT_TRY_AT(read_rate(by_precision, name, flops), "flops");
-    return PT_OK;
+    return PT_AT(read_rate(by_precision, name, flops), "flops");
 }
 
 static pt_status read_device(reader *reader, json_t *document, pt_profile_device *device) {
@@ -160,9 +159,8 @@ static pt_status read_document(reader *reader, json_t *document) {
         PT_TRY_AT(add_hosts(reader, json_array_get(hosts, i)), "hosts[%zu]", i);
     PT_TRY_AT(read_link(json_object_get(document, "within_host"), &reader->profile->within_host),
               "within_host");
-    PT_TRY_AT(read_link(json_object_get(document, "between_hosts"), &reader->profile->between_hosts),
-              "between_hosts");
-    return PT_OK;
+    return PT_AT(read_link(json_object_get(document, "between_hosts"), &reader->profile->between_hosts),
+                 "between_hosts");
 }
 
 static pt_status read_file(reader *reader, const char *path) {

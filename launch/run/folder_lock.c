@@ -28,8 +28,7 @@ static pt_status read_start(const char *path, pt_phrase *text) {
     pt_status status = pt_file_read_start(path, sizeof text->text - 1, &file);
     *text = pt_phrase_of("%.*s", (int)file.size, file.size > 0 ? (const char *)file.bytes : "");
     pt_file_close(&file);
-    PT_TRY_AT(status, "can't read %s", path);
-    return PT_OK;
+    return PT_AT(status, "can't read %s", path);
 }
 
 static json_int_t inode_of(int descriptor) {

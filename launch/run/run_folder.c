@@ -147,8 +147,7 @@ static pt_status is_signed(const pt_run_folder *folder, bool *is_ours) {
     pt_status status = pt_file_exists(path.text) ? pt_file_read_start(path.text, PT_KIB, &start) : PT_OK;
     *is_ours = pt_bytes_match(&start, 0, PT_CONFIG_SIGNATURE, (int)strlen(PT_CONFIG_SIGNATURE));
     pt_file_close(&start);
-    PT_TRY_AT(status, "%s", path.text);
-    return PT_OK;
+    return PT_AT(status, "%s", path.text);
 }
 
 /* By details.json, which a run writes before its first step and with its first checkpoint. */

@@ -192,7 +192,6 @@ pt_status pt_transfer_check_run(int index, pt_communicator *communicator) {
         for (int j = 0; j < BUFFERS; j++)
             pt_mirror_close(&rig.buffers[j], communicator->device);
     }
-    PT_TRY_AT(pt_world_agree(communicator->world, rig.verdict), "%s over %s", checks[index].name,
-              communicator->transport->name);
-    return PT_OK;
+    return PT_AT(pt_world_agree(communicator->world, rig.verdict), "%s over %s", checks[index].name,
+                 communicator->transport->name);
 }

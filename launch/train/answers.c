@@ -19,7 +19,7 @@ static pt_status add_tag_headings(pt_answers *answers, char **name) {
         while (status == PT_OK && answers->is_json && i < tags->count && json_object_get(taken, *name))
             status = pt_text_set(name, "%s_", *name);
         if (status == PT_OK && json_object_set_new_nocheck(taken, *name, json_true()) == 0)
-            status = pt_words_add(&answers->headings, *name, strlen(*name));
+            status = pt_words_append(&answers->headings, *name);
     }
     json_decref(taken);
     pt_words_destroy(&of_answers);
@@ -40,7 +40,7 @@ static pt_status name_columns(pt_answers *answers, char **heading) {
                     ? pt_text_set(heading, "%s%s_predicted", name ? name : "label", name ? "" : number.text)
                     : pt_text_set(heading, "%s%s%s", column == 0 ? "prediction" : "probability",
                                   name && count > 1 ? "_" : number.text, name && count > 1 ? name : ""));
-            PT_TRY(pt_words_add(&answers->headings, *heading, strlen(*heading)));
+            PT_TRY(pt_words_append(&answers->headings, *heading));
         }
     }
     return add_tag_headings(answers, heading);

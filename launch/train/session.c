@@ -114,13 +114,9 @@ static pt_status claim_budget(pt_session *session) {
     pt_world *world = session->world;
     bool is_short;
     pt_status status = pt_oom_check(&session->plan, world->rank, &is_short);
-    bool *lacks;
-    PT_NEW(lacks, world->size);
-    pt_status shared = pt_world_all_gather(world, &(bool){status != PT_OK}, sizeof(bool), lacks);
-    bool is_first = !memchr(lacks, true, (size_t)world->rank);
-    free(lacks);
-    PT_TRY(shared);
-    if (is_short && is_first && session->suggests)
+    int first = world->rank;
+    PT_TRY(pt_world_share_first(world, status != PT_OK, &first, sizeof first));
+    if (is_short && first == world->rank && session->suggests)
         pt_oom_suggest(&session->plan, world->rank);
     session->cluster.device.allocator.limit = session->cluster.budget.bytes;
     return pt_world_agree(world, status);

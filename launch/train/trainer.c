@@ -240,14 +240,10 @@ static pt_status test_after(trainer *trainer, const pt_batch *batch, bool is_ext
 }
 
 static pt_status learn_stop_signal(trainer *trainer) {
-    pt_world *world = trainer->session->world;
-    int own = trainer->observer->stop_signal ? *trainer->observer->stop_signal : 0, *all;
-    PT_NEW(all, world->size);
-    pt_status status = pt_world_all_gather(world, &own, sizeof own, all);
-    for (int rank = 0; rank < world->size && trainer->outcome->stop_signal == 0; rank++)
-        trainer->outcome->stop_signal = all[rank];
-    free(all);
-    return status;
+    int *signal = &trainer->outcome->stop_signal;
+    if (*signal == 0 && trainer->observer->stop_signal)
+        *signal = *trainer->observer->stop_signal;
+    return pt_world_share_first(trainer->session->world, *signal != 0, signal, sizeof *signal);
 }
 
 static pt_status take_pause(trainer *trainer) {

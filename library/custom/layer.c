@@ -220,13 +220,12 @@ pt_status pt_custom_layer_define(pt_custom_layer *layer, const ptrain_layer *cal
     if (!callbacks->forward || !callbacks->backward_input)
         return PT_REFUSE("the layer type %s needs forward and backward_input", name);
     pt_words *texts = &layer->texts;
-    PT_TRY(pt_words_add(texts, name, strlen(name)));
-    PT_TRY(pt_words_add(texts, options, strlen(options)));
+    PT_TRY(pt_words_append(texts, name));
+    PT_TRY(pt_words_append(texts, options));
     PT_TRY(pt_words_split(texts, options, " \t"));
     layer->type.name = layer->callbacks.type = texts->items[0];
     layer->callbacks.options = texts->items[1];
-    PT_TRY_AT(read_options(&layer->type, texts->items + 2, texts->count - 2), "the layer type %s", name);
-    return PT_OK;
+    return PT_AT(read_options(&layer->type, texts->items + 2, texts->count - 2), "the layer type %s", name);
 }
 
 void pt_custom_layer_destroy(pt_custom_layer *layer) {

@@ -3,8 +3,7 @@
 #include "library/config_snapshot.h"
 
 ptrain_status ptrain_config_set_loss(ptrain_config *config, const ptrain_loss *loss) {
-    PT_NEED(config);
-    PT_NEED(loss);
+    PT_NEED(config, loss);
     ptrain_loss known;
     PT_TRY(pt_struct_adopt(&known, sizeof known, loss, PT_END_OF(ptrain_loss, compute), "ptrain_loss"));
     if (!known.compute)

@@ -7,8 +7,7 @@
 
 ptrain_status ptrain_config_set_source(ptrain_config *config, const ptrain_source *source) {
     enum { MOST_THREADS = 256 };
-    PT_NEED(config);
-    PT_NEED(source);
+    PT_NEED(config, source);
     ptrain_source known;
     pt_shape shape;
     PT_TRY(pt_struct_adopt(&known, sizeof known, source, PT_END_OF(ptrain_source, threads), "ptrain_source"));

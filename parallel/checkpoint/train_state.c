@@ -99,8 +99,7 @@ static pt_status open_context(context *context, pt_executor *executor) {
          next++) {
         if (is_borrowed(&executor->spec, *next))
             continue;
-        pt_phrase name = name_of(&executor->spec, *next);
-        PT_TRY(pt_words_add(&context->names, name.text, strlen(name.text)));
+        PT_TRY(pt_words_append(&context->names, name_of(&executor->spec, *next).text));
         int index = context->names.count - 1;
         context->listed[index] = (pt_named_array){
             context->names.items[index], {.type = PT_F32, .shape = shape_of(&executor->spec, *next)}};

@@ -77,6 +77,17 @@ pt_status pt_world_finish(pt_world *world, pt_request *request, const char *what
     return pt_world_wait(world, is_done, request, what);
 }
 
+pt_status pt_world_share_first(pt_world *world, bool has, void *value, int bytes) {
+    bool *haves;
+    PT_NEW(haves, world->size);
+    pt_status status = pt_world_all_gather(world, &has, sizeof has, haves);
+    const bool *first = memchr(haves, true, (size_t)world->size);
+    if (status == PT_OK && first)
+        status = pt_world_broadcast(world, value, bytes, (int)(first - haves));
+    free(haves);
+    return status;
+}
+
 static pt_status share_first_error(pt_world *world, const pt_status *statuses) {
     int first = -1, failures = 0;
     for (int rank = world->size - 1; rank >= 0; rank--)

@@ -62,6 +62,8 @@ pt_deadline pt_world_watchdog_deadline(const pt_world *world);
 pt_status pt_world_all_reduce(pt_world *world, double *values, int count);
 pt_status pt_world_all_gather(pt_world *world, const void *mine, int bytes, void *all);
 pt_status pt_world_broadcast(pt_world *world, void *data, int bytes, int root);
+/* Gives all the `value` of the first worker that `has` one, if any does. */
+pt_status pt_world_share_first(pt_world *world, bool has, void *value, int bytes);
 /* Replaces the others' `*text`, a heap string or NULL, with worker 0's. */
 pt_status pt_world_broadcast_text(pt_world *world, char **text);
 /* Gives every worker the status and message of the first that failed, so that it is said once. */

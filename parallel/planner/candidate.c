@@ -11,7 +11,7 @@ pt_status pt_candidate_copy(pt_candidate *copy, const pt_layout_options *options
     copy->options.split = (pt_words){0};
     copy->options.shares = (pt_reals){0};
     for (int i = 0; i < options->split.count; i++)
-        PT_TRY(pt_words_add(&copy->options.split, options->split.items[i], strlen(options->split.items[i])));
+        PT_TRY(pt_words_append(&copy->options.split, options->split.items[i]));
     PT_NEW(copy->options.shares.items, options->shares.count);
     for (pt_reals *shares = &copy->options.shares; shares->count < options->shares.count; shares->count++)
         shares->items[shares->count] = options->shares.items[shares->count];
@@ -96,10 +96,8 @@ static pt_status choose_split(pt_candidate *candidate, const pt_cost_model *cost
         by_part[part] = slowness_of_stage(layout, slowness, pt_layout_stage_of_part(layout, part), shares);
     PT_TRY(pt_split_by_time(graph, parts, scratch, by_part, layout->cuts));
     pt_words_destroy(&candidate->options.split);
-    for (int part = 1; part < parts; part++) {
-        const char *name = graph->nodes[layout->cuts[part]].name;
-        PT_TRY(pt_words_add(&candidate->options.split, name, strlen(name)));
-    }
+    for (int part = 1; part < parts; part++)
+        PT_TRY(pt_words_append(&candidate->options.split, graph->nodes[layout->cuts[part]].name));
     return PT_OK;
 }
 

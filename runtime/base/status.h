@@ -31,15 +31,13 @@ void pt_error_prefix(const char *format, ...) PT_PRINTF(1);
             return tried;                                                                                    \
     } while (0)
 
-/* As PT_TRY, and puts "PLACE: " before the message. */
-#define PT_TRY_AT(call, ...)                                                                                 \
-    do {                                                                                                     \
-        pt_status tried = (call);                                                                            \
-        if (tried != PT_OK) {                                                                                \
-            pt_error_prefix(__VA_ARGS__);                                                                    \
-            return tried;                                                                                    \
-        }                                                                                                    \
-    } while (0)
+/* A call's status, with "PLACE: " put before the message of a failure. */
+#define PT_AT(call, ...)                                                                                     \
+    __extension__({                                                                                          \
+        pt_status placed = (call);                                                                           \
+        placed == PT_OK ? PT_OK : (pt_error_prefix(__VA_ARGS__), placed);                                    \
+    })
+#define PT_TRY_AT(call, ...) PT_TRY(PT_AT(call, __VA_ARGS__))
 
 /* Points `pointer` at `count` zeroed elements on the heap, or returns from the calling function. */
 #define PT_NEW(pointer, count)                                                                               \

@@ -88,6 +88,10 @@ pt_status pt_words_add(pt_words *words, const char *start, size_t length) {
     return PT_OK;
 }
 
+pt_status pt_words_append(pt_words *words, const char *text) {
+    return pt_words_add(words, text, strlen(text));
+}
+
 pt_status pt_words_split(pt_words *words, const char *text, const char *separators) {
     while (*text) {
         const char *start = text, *end = text + strcspn(text, separators);

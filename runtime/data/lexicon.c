@@ -71,7 +71,7 @@ static pt_status number_new_spelling(pt_lexicon *lexicon, int *number) {
                          pt_text_number(PT_MAX_NAMES).text);
     *number = names->count;
     PT_TRY(enter(lexicon->by_key, lexicon->key, *number));
-    return pt_words_add(names, lexicon->composed, strlen(lexicon->composed));
+    return pt_words_append(names, lexicon->composed);
 }
 
 static pt_status find_spelling(pt_lexicon *lexicon, const char *name, int *place) {

@@ -74,7 +74,7 @@ static pt_status read_words(const json_t *list, pt_words *words) {
     for (size_t i = 0; i < json_array_size(list); i++) {
         const char *text = json_string_value(json_array_get(list, i));
         PT_TRY(check(text));
-        PT_TRY(pt_words_add(words, text, strlen(text)));
+        PT_TRY(pt_words_append(words, text));
     }
     return PT_OK;
 }

@@ -108,8 +108,7 @@ pt_status pt_file_read_json(const char *path, json_t **document) {
                                                     (size_t)(file.size - mark), JSON_ALLOW_NUL, &error)))
         status = PT_REFUSE("it is damaged: %s", error.text);
     pt_file_close(&file);
-    PT_TRY_AT(status, "%s", path);
-    return PT_OK;
+    return PT_AT(status, "%s", path);
 }
 
 static bool means_absence(int error) {
@@ -225,7 +224,7 @@ pt_status pt_folder_list(const char *path, pt_words *names) {
         if (!entry && errno != 0)
             status = PT_REFUSE("can't read the folder %s: %s", path, strerror(errno));
         else if (entry && strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-            status = pt_words_add(names, entry->d_name, strlen(entry->d_name));
+            status = pt_words_append(names, entry->d_name);
     }
     closedir(folder);
     return status;

@@ -65,7 +65,6 @@ const char *pt_kernel_check_name(int index) {
 }
 
 pt_status pt_kernel_check_run(int index, pt_world *world, pt_device *device) {
-    PT_TRY_AT(pt_trial_run_all(checks[index].function, world, device), "the kernel %s on %s",
-              checks[index].name, device->name);
-    return PT_OK;
+    return PT_AT(pt_trial_run_all(checks[index].function, world, device), "the kernel %s on %s",
+                 checks[index].name, device->name);
 }

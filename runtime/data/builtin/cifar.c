@@ -52,11 +52,9 @@ static pt_status list_batches(const char *folder, const char *pattern, pt_words 
     pt_status status = pt_folder_list(folder, &names);
     if (names.count > 1)
         qsort(names.items, (size_t)names.count, sizeof *names.items, compare_names);
-    for (int i = 0; i < names.count && status == PT_OK; i++) {
-        pt_path path = pt_path_in(folder, names.items[i]);
+    for (int i = 0; i < names.count && status == PT_OK; i++)
         if (fnmatch(pattern, names.items[i], 0) == 0)
-            status = pt_words_add(paths, path.text, strlen(path.text));
-    }
+            status = pt_words_append(paths, pt_path_in(folder, names.items[i]).text);
     pt_words_destroy(&names);
     return status;
 }
@@ -154,7 +152,7 @@ static pt_status add_class_names(const char *batch_path, const pt_array *labels,
 
 static pt_status choose_files(const char *path, bool is_test, pt_words *paths) {
     if (!pt_is_folder(path))
-        return pt_words_add(paths, path, strlen(path));
+        return pt_words_append(paths, path);
     const char *pattern = is_test ? TEST_FILE : TRAINING_FILES;
     PT_TRY(list_batches(path, pattern, paths));
     if (paths->count > 0)

@@ -23,7 +23,7 @@ typedef struct {
 } search;
 
 static pt_status add_folder(search *search, const char *path) {
-    return pt_is_folder(path) ? pt_words_add(&search->folders, path, strlen(path)) : PT_OK;
+    return pt_is_folder(path) ? pt_words_append(&search->folders, path) : PT_OK;
 }
 
 static pt_status add_with_subfolders(search *search, const char *path) {

@@ -61,8 +61,7 @@ static pt_status is_image(const listing *listing, const char *path, bool *is_one
     *is_one = status == PT_OK && (has_any_suffix(path, unread) || pt_image_recognise(&start) ||
                                   pt_image_is_of_other_format(&start));
     pt_file_close(&start);
-    PT_TRY_AT(status, "%s", path);
-    return PT_OK;
+    return PT_AT(status, "%s", path);
 }
 
 static const char *within(const pt_sample_set *set, const char *path) {
@@ -88,7 +87,7 @@ static pt_status add_all(listing *listing, const char *path, int32_t label, int 
             return note_stray(listing, path);
         PT_GROW(listing->labels, photos->count);
         listing->labels[photos->count] = label;
-        return pt_words_add(photos, path, strlen(path));
+        return pt_words_append(photos, path);
     }
     if (depth > DEEPEST_FOLDER)
         return PT_REFUSE("%s lies more than %d folders deep; does a link lead round in a circle?",
@@ -249,7 +248,7 @@ static pt_status describe(listing *listing) {
         ((uint64_t *)stamps)[i] = XXH3_64bits_withSeed(name, strlen(name), (uint64_t)size);
         bytes += size;
         if (options->lacks_labels)
-            PT_TRY(pt_words_add(&set->tags, name, strlen(name)));
+            PT_TRY(pt_words_append(&set->tags, name));
     }
     if (options->lacks_labels)
         PT_TRY(pt_words_split(&set->headings, "file", ","));
@@ -292,6 +291,5 @@ pt_status pt_photo_open(const pt_dataset *dataset, const char *path, pt_image *i
             pt_image_decode(&file, (int)sample.size[0], MARGIN * (int)pt_max(sample.size[1], sample.size[2]),
                             dataset->schema.background, image);
     pt_file_close(&file);
-    PT_TRY_AT(status, "%s", path);
-    return PT_OK;
+    return PT_AT(status, "%s", path);
 }

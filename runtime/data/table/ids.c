@@ -82,7 +82,7 @@ bool pt_row_ids_are_wanted(const pt_row_ids *ids, const char *name) {
 pt_status pt_row_ids_add_column(pt_row_ids *ids, const char *name, int place) {
     PT_GROW(ids->places, ids->names.count);
     ids->places[ids->names.count] = place;
-    return pt_words_add(&ids->names, name, strlen(name));
+    return pt_words_append(&ids->names, name);
 }
 
 pt_status pt_row_ids_add_row(pt_row_ids *ids, const pt_csv *row) {

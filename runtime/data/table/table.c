@@ -400,7 +400,7 @@ static pt_status sort_out_unused(reader *reader, const pt_column **users) {
                              pt_column_title(sheet, place).text);
         if (is_tag && reader->tag_places) {
             reader->tag_places[reader->set->headings.count] = place;
-            PT_TRY(pt_words_add(&reader->set->headings, name, strlen(name)));
+            PT_TRY(pt_words_append(&reader->set->headings, name));
         }
     }
     if (unknown.text[0])

@@ -100,8 +100,7 @@ static pt_status read_table(pt_safetensors *weights, const char *path) {
 }
 
 pt_status pt_safetensors_open(pt_safetensors *weights, const char *path) {
-    PT_TRY_AT(read_table(weights, path), "%s", path);
-    return PT_OK;
+    return PT_AT(read_table(weights, path), "%s", path);
 }
 
 pt_status pt_safetensors_index(pt_safetensors *weights, const char *name, int place) {

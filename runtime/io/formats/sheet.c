@@ -277,10 +277,8 @@ static pt_status name_columns(pt_sheet *sheet, const sample *sample, const outli
     if (!sheet->has_header) {
         pt_words_destroy(names);
         sheet->rows.place = start->place;
-        for (pt_phrase name; names->count < pt_max(used, 1);) {
-            name = pt_phrase_of("%d", names->count + 1);
-            PT_TRY(pt_words_add(names, name.text, strlen(name.text)));
-        }
+        while (names->count < pt_max(used, 1))
+            PT_TRY(pt_words_append(names, pt_phrase_of("%d", names->count + 1).text));
         return PT_OK;
     }
     PT_TRY(keep_names(sheet, start->place));

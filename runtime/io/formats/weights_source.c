@@ -73,7 +73,7 @@ static pt_status unwrap_names(pt_weights_source *source) {
     pt_safetensors *all = &source->all;
     pt_words *names = &source->plain_names;
     for (int i = 0; i < all->count; i++) {
-        PT_TRY(pt_words_add(names, all->tensors[i].name, strlen(all->tensors[i].name)));
+        PT_TRY(pt_words_append(names, all->tensors[i].name));
         for (char *part; (part = strstr(names->items[i], compiled));)
             memmove(part, part + strlen(compiled), strlen(part) - strlen(compiled) + 1);
     }

@@ -46,7 +46,7 @@ static pt_status add_shards(json_t *weight_map, pt_words *shards) {
         if (!shard || !pt_hub_is_plain_name(shard) || !pt_path_has_suffix(shard, ".safetensors"))
             return PT_REFUSE("its weight_map names something other than a .safetensors file beside it");
         if (!pt_words_match(shards, shard))
-            PT_TRY(pt_words_add(shards, shard, strlen(shard)));
+            PT_TRY(pt_words_append(shards, shard));
     }
     return PT_OK;
 }
@@ -59,8 +59,7 @@ static pt_status list_shards(fetch *fetch) {
     pt_status status = index ? add_shards(json_object_get(index, "weight_map"), &fetch->shards)
                              : PT_REFUSE("it isn't JSON (%s)", error.text);
     json_decref(index);
-    PT_TRY_AT(status, "%s", path.text);
-    return PT_OK;
+    return PT_AT(status, "%s", path.text);
 }
 
 static bool has_weights(fetch *fetch) {
@@ -202,8 +201,7 @@ pt_status pt_hub_find_commit(const char *name, const pt_listener *listener, pt_p
     fetch fetch = {.listener = listener};
     pt_status status = find_commit(&fetch, name, commit);
     close_fetch(&fetch);
-    PT_TRY_AT(status, "%s", name);
-    return PT_OK;
+    return PT_AT(status, "%s", name);
 }
 
 static pt_status obtain_all(fetch *fetch) {

@@ -42,8 +42,7 @@ static pt_status read_token(pt_hub_client *client, const char *path) {
                            ? set_token(client, (const char *)file.bytes, file.size)
                            : PT_OK;
     pt_file_close(&file);
-    PT_TRY_AT(status, "%s", path);
-    return PT_OK;
+    return PT_AT(status, "%s", path);
 }
 
 static pt_status find_token(pt_hub_client *client) {
@@ -199,6 +198,5 @@ pt_status pt_hub_download(const pt_hub_client *client, const pt_hub_model *model
     if (status == PT_REFUSED)
         return PT_REFUSE("can't download %s: %s; try again, or run `ptrain fetch CONFIG` on a better network",
                          pt_url_without_password(url.text).text, pt_error_message());
-    PT_TRY_AT(status, "%s", file);
-    return PT_OK;
+    return PT_AT(status, "%s", file);
 }
