@@ -121,7 +121,7 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", default=list(MEGAFLOPS), help="files of bench/workloads")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
-    parser.add_argument("--chart", type=Path, help="an SVG file to write, such as docs/speed.svg")
+    parser.add_argument("--chart", type=Path, help="an SVG file to draw the ratios in")
     parser.add_argument("--program", type=Path, default=BENCH.parent / "build" / "ptrain")
     arguments = parser.parse_args()
     on_cpu = arguments.device == "cpu" or (

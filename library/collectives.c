@@ -135,7 +135,7 @@ static pt_status add_up(exchange *exchange) {
     PT_TRY(agree(exchange, check_alike(exchange, false) == PT_OK ? take_copy(exchange, PT_F32) : PT_REFUSED));
     pt_transfer transfer = pt_transfer_of(PT_TRANSFER_ALL_REDUCE, 0, &exchange->result);
     transfer.dim = PT_MESH_DATA;
-    return pt_communicator_run(&exchange->context->communicator, &transfer, 1, "a sum");
+    return pt_communicator_run(&exchange->context->communicator, &transfer, 1, "an all-reduce");
 }
 
 static pt_status hand_over(exchange *exchange, const request *request, ptrain_tensor **made) {

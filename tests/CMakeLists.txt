@@ -79,6 +79,7 @@ add_executable(draw_schedules parallel/draw_schedules.c)
 target_link_libraries(draw_schedules PRIVATE test_support libptrain)
 ptrain_test(project.pictures COMMAND sh -c "mkdir -p schedules && \"$0\" schedules && diff -r schedules \"$1\""
   $<TARGET_FILE:draw_schedules> ${PROJECT_SOURCE_DIR}/docs/schedules)
+ptrain_test(project.manual COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/manual.sh)
 ptrain_test(project.includes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/includes.sh)
 ptrain_test(project.includes_self_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/includes_self_test.sh)
 

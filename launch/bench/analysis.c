@@ -143,10 +143,10 @@ pt_status pt_bench_judge(const pt_bench *bench, pt_words *verdict) {
 static pt_status describe_link(pt_words *findings, const char *where, pt_link link) {
     if (link.bandwidth == 0)
         return PT_OK;
-    return pt_words_append(findings,
-                           pt_phrase_of("the link %s: %.1f microseconds, %.3g GB/s; sums at %.3g GB/s", where,
-                                        1e6 * link.latency, link.bandwidth / 1e9, link.sum_bandwidth / 1e9)
-                               .text);
+    return pt_words_append(
+        findings, pt_phrase_of("the link %s: %.1f microseconds, %.3g GB/s; all-reduces at %.3g GB/s", where,
+                               1e6 * link.latency, link.bandwidth / 1e9, link.sum_bandwidth / 1e9)
+                      .text);
 }
 
 pt_status pt_bench_describe_machine(const pt_bench *bench, pt_words *findings) {

@@ -79,7 +79,7 @@ static pt_status check_sums(rig *rig) {
     }
     for (int i = 0; i < BUFFERS; i++) {
         pt_process_group members = pt_communicator_group(communicator, (pt_mesh_dim)(i % PT_MESH_DIMS));
-        PT_TRY(pt_communicator_wait(communicator, groups[i], "a sum"));
+        PT_TRY(pt_communicator_wait(communicator, groups[i], "an all-reduce"));
         PT_TRY(expect(rig, i, i, total_of(members)));
     }
     return PT_OK;
