@@ -22,13 +22,7 @@ ptrain_status ptrain_config_open(const char *path, ptrain_config **config) {
     ptrain_config *opened;
     PT_NEW(opened, 1);
     pt_status status = path ? pt_path_resolve(NULL, path, &opened->path) : PT_OK;
-    if (status == PT_OK)
-        status = try_loading(opened);
-    if (status == PT_OK)
-        *config = opened;
-    else
-        ptrain_config_free(opened);
-    return status;
+    return PT_HAND_OUT(status == PT_OK ? try_loading(opened) : status, opened, config, ptrain_config_free);
 }
 
 static void destroy_layers(pt_custom_layer *layers, int count) {
@@ -61,8 +55,7 @@ ptrain_status ptrain_config_set(ptrain_config *config, const char *format, ...) 
     va_start(arguments, format);
     int length = vasprintf(&text, format, arguments);
     va_end(arguments);
-    if (length < 0)
-        return PT_FAIL("out of host memory");
+    PT_TRY_ALLOCATION(length >= 0);
     pt_status status = add_override(config, text);
     free(text);
     return status;

@@ -41,12 +41,7 @@ ptrain_status ptrain_open(ptrain_context **context) {
     PT_NEED_OUTPUT(context);
     ptrain_context *opened;
     PT_NEW(opened, 1);
-    pt_status status = open_context(pt_context_hold(opened));
-    if (status == PT_OK)
-        *context = opened;
-    else
-        ptrain_close(opened);
-    return status;
+    return PT_HAND_OUT(open_context(pt_context_hold(opened)), opened, context, ptrain_close);
 }
 
 ptrain_context *pt_context_hold(ptrain_context *context) {

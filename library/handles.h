@@ -25,6 +25,14 @@ _Static_assert((int)PTRAIN_FAILED == PT_FAILED && (int)PTRAIN_REFUSED == PT_REFU
         *(argument) = NULL;                                                                                  \
     } while (0)
 
+/* Returns the status of opening a handle, which the caller then gets, or which is freed. */
+#define PT_HAND_OUT(call, opened, output, release)                                                           \
+    __extension__({                                                                                          \
+        pt_status outcome = (call);                                                                          \
+        outcome == PT_OK ? (void)(*(output) = (opened)) : (release)(opened);                                 \
+        outcome;                                                                                             \
+    })
+
 struct ptrain_device {
     ptrain_context *context;
     char name[16], description[256];

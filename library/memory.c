@@ -71,12 +71,7 @@ ptrain_status ptrain_tracker_open(ptrain_device *device, FILE *log, ptrain_track
     PT_NEW(opened, 1);
     *opened = (ptrain_tracker){device, {device->open, log}};
     pt_context_hold(device->context);
-    pt_status status = pt_tracker_mark(&opened->tracker, NULL);
-    if (status == PT_OK)
-        *tracker = opened;
-    else
-        ptrain_tracker_free(opened);
-    return status;
+    return PT_HAND_OUT(pt_tracker_mark(&opened->tracker, NULL), opened, tracker, ptrain_tracker_free);
 }
 
 void ptrain_tracker_free(ptrain_tracker *tracker) {

@@ -291,12 +291,7 @@ ptrain_status ptrain_model_open(ptrain_context *context, const ptrain_config *co
     ptrain_model *opened;
     PT_NEW(opened, 1);
     opened->context = pt_context_hold(context);
-    pt_status status = open_model(opened, config, rank, sizes);
-    if (status == PT_OK)
-        *model = opened;
-    else
-        ptrain_model_free(opened);
-    return status;
+    return PT_HAND_OUT(open_model(opened, config, rank, sizes), opened, model, ptrain_model_free);
 }
 
 void ptrain_model_free(ptrain_model *model) {

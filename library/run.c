@@ -78,12 +78,8 @@ ptrain_status ptrain_run_open(ptrain_context *context, const ptrain_config *conf
     ptrain_run *opened;
     PT_NEW(opened, 1);
     opened->context = pt_context_hold(context);
-    pt_status status = pt_context_judge(context, &opened->world, open_run(opened, config, mode));
-    if (status == PT_OK)
-        *run = opened;
-    else
-        ptrain_run_free(opened);
-    return status;
+    return PT_HAND_OUT(pt_context_judge(context, &opened->world, open_run(opened, config, mode)), opened, run,
+                       ptrain_run_free);
 }
 
 /* A stranded worker leaves its runs as they are, since transfers may still be using their memory. */

@@ -4,7 +4,6 @@
 #include "runtime/cpu/cpu.h"
 
 #include <math.h>
-#include <string.h>
 
 /* The best by some measure, other than the primary's loss and `except`; or NULL. */
 static const pt_variant *least(const pt_bench *bench, double (*measure)(const pt_variant *),

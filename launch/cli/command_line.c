@@ -2,6 +2,7 @@
 
 #include "launch/config/install_paths.h"
 
+#include <ctype.h>
 #include <getopt.h>
 #include <stddef.h>
 #include <string.h>
@@ -45,7 +46,7 @@ const usage option_usages[] = {
     {"--memory", "", "print each worker's memory at its peak, tensor by tensor", FOR(TRAIN) | FOR(EVAL) | FOR(PREDICT) | FOR(PLAN),
      IN(OPTION_FLAG, memory)},
     {"--layers", "", "with plan: print the model as a [layers] section to edit", FOR(PLAN), IN(OPTION_FLAG, layers)},
-    {"--program", "", "with plan: print each worker's step program", FOR(PLAN), IN(OPTION_FLAG, program)},
+    {"--program", "", "with plan: print each stage's step program", FOR(PLAN), IN(OPTION_FLAG, program)},
     {"--kernels", "", "with bench: rank the kernels of a step by time, against their rooflines", FOR(BENCH), IN(OPTION_FLAG, kernels)},
     {"--json", "", "print the result as one JSON document", ~0U, IN(OPTION_FLAG, json)},
     {"--help", "", "print the commands and options; so does -h", ~0U, IN(OPTION_FLAG, help)},
@@ -109,7 +110,7 @@ static pt_status store(const usage *option, const char *value, command_line *lin
 }
 
 static pt_status refuse_option(const char *argument) {
-    pt_spelling spelling = {.typed = argument};
+    pt_spelling spelling = {.typed = strncmp(argument, "-n", 2) == 0 ? "-np" : argument}; /* or -nodes */
     for (const usage *option = option_usages; option->name; option++)
         pt_spelling_offer(&spelling, option->name);
     return PT_REFUSE("unknown option %s%s", argument,
@@ -159,10 +160,12 @@ static pt_status read_arguments(command_line *line, int count, char **arguments,
             row++;
         const char *name = option_usages[row].name;
         /* No abbreviations: a later option would change what a script's means. */
-        bool is_option = name && strncmp(arguments[at], name, strlen(name)) == 0;
+        bool is_option = name && strncmp(arguments[at], name, strlen(name)) == 0 &&
+                         !isalpha((unsigned char)arguments[at][strlen(name)]);
+        const char *value = code == ':' ? NULL : strncmp(arguments[at], "-n=", 3) == 0 ? optarg + 1 : optarg;
         given[row] = true;
         PT_TRY(code == WORD ? take_word(line, optarg, words++ == 0)
-               : is_option  ? store(&option_usages[row], code == ':' ? NULL : optarg, line)
+               : is_option  ? store(&option_usages[row], value, line)
                             : refuse_option(arguments[at]));
     }
     return PT_OK;
@@ -208,8 +211,10 @@ static pt_status check_command(const command_line *line) {
             "name a config, as in 'ptrain %s %s'; see ptrain --help", command_usages[command].name,
             pt_install_path(command == COMMAND_BENCH ? "configs/imbalance.ini" : "configs/mlp.ini").text);
     if (line->layers + line->program > 0 && line->layers + line->program + line->json + line->memory > 1)
-        return PT_REFUSE("%s is for ptrain plan, without --json, --memory or the like",
-                         line->layers ? "--layers" : "--program");
+        return PT_REFUSE("%s can't be combined with %s", line->layers ? "--layers" : "--program",
+                         line->json     ? "--json"
+                         : line->memory ? "--memory"
+                                        : "--program");
     if (line->resume && line->overwrite)
         return PT_REFUSE("--resume continues a run, and --overwrite replaces it; choose one");
     if (command == COMMAND_REPORT && (!line->config || line->override_count > 0))

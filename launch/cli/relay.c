@@ -1,6 +1,6 @@
 #include "launch/cli/relay.h"
 
-#include "runtime/base/basics.h"
+#include "runtime/io/file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -29,20 +29,6 @@ void relay_watch(const relay *relay, struct pollfd ends[2]) {
         ends[i] = (struct pollfd){relay->pipes[i][READING], POLLIN};
 }
 
-/* Returns an errno, or 0. */
-static int write_all(int descriptor, const char *bytes, size_t size) {
-    for (size_t done = 0; done < size;) {
-        ssize_t written = write(descriptor, bytes + done, size - done);
-        if (written >= 0)
-            done += (size_t)written;
-        else if (errno == EAGAIN)
-            poll(&(struct pollfd){descriptor, POLLOUT}, 1, -1);
-        else if (errno != EINTR)
-            return errno;
-    }
-    return 0;
-}
-
 /* The workers or the launcher say these things better. They are Open MPI 4's words, and 5's. */
 static bool is_routine(const char *text, size_t length) {
     static const char *const phrases[] = {
@@ -60,7 +46,7 @@ static void say(relay *relay, const char *text, size_t length) {
     if (length == 0 || (!is_a_workers && is_routine(text, length)))
         return;
     relay->has_spoken = true;
-    write_all(STDERR_FILENO, text, length);
+    pt_write_all(STDERR_FILENO, text, length);
 }
 
 static void end_banner(relay *relay) {
@@ -99,7 +85,7 @@ void relay_pass_on(relay *relay) {
         }
     for (ssize_t size; (size = read(relay->pipes[0][READING], piece, sizeof piece)) > 0;)
         if (relay->output_error == 0)
-            relay->output_error = write_all(STDOUT_FILENO, piece, (size_t)size);
+            relay->output_error = pt_write_all(STDOUT_FILENO, piece, (size_t)size);
 }
 
 void relay_close(relay *relay) {

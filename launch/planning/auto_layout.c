@@ -44,8 +44,7 @@ pt_status pt_layout_options_text(const pt_layout_options *options, bool as_secti
     free(*text);
     *text = NULL;
     FILE *stream = open_memstream(text, &size);
-    if (!stream)
-        return PT_FAIL("out of host memory");
+    PT_TRY_ALLOCATION(stream);
     fputs(as_section ? "[parallel]\n" : "", stream);
     write_options(options, as_section ? "" : " ", as_section ? " = " : "=", as_section ? "\n" : "", stream);
     return fclose(stream) == 0 ? PT_OK : PT_FAIL("out of host memory");

@@ -48,7 +48,7 @@ static pt_status assume_cpus(pt_dry_run *run) {
 
 static void assume_transport(pt_dry_run *run, bool shares_gpus) {
     static const pt_transport nccl = {.name = "nccl"};
-    bool uses_nccl = run->cluster.size > 1 && run->cluster.placement.platform->collectives && !shares_gpus &&
+    bool uses_nccl = run->cluster.size > 1 && run->cluster.placement.platform->has_nccl && !shares_gpus &&
                      run->job.config->device.transport != PT_TRANSPORT_MPI;
     run->cluster.placement.transport = uses_nccl ? &nccl : &pt_staged_transport;
 }

@@ -271,8 +271,7 @@ json_t *pt_document_dry_run(const pt_dry_run *run) {
 pt_status pt_document_write(json_t *document, FILE *stream, bool on_one_line) {
     char *text = json_dumps(document, JSON_REAL_PRECISION(9) | (on_one_line ? JSON_COMPACT : JSON_INDENT(2)));
     json_decref(document);
-    if (!text)
-        return PT_FAIL("out of host memory");
+    PT_TRY_ALLOCATION(text);
     fprintf(stream, "%s\n", text);
     free(text);
     return PT_OK;

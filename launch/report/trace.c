@@ -17,8 +17,7 @@ static void write_event(FILE *stream, json_t *event) {
 static pt_status word_events(const pt_session *session, const pt_trace_buffer *trace, char **text) {
     size_t size;
     FILE *stream = open_memstream(text, &size);
-    if (!stream)
-        return PT_FAIL("out of host memory");
+    PT_TRY_ALLOCATION(stream);
     int rank = session->world->rank;
     const pt_worker_report *worker = &session->cluster.workers[rank];
     write_event(stream,

@@ -36,8 +36,7 @@ pt_status pt_memory_log_open(pt_memory_log *log, pt_session *session) {
         return PT_OK;
     log->phases = log->batches =
         (pt_tracker){&session->cluster.device, open_memstream(&log->text, &log->size)};
-    if (!log->phases.log)
-        return PT_FAIL("out of host memory");
+    PT_TRY_ALLOCATION(log->phases.log);
     session->executor.watcher = (pt_phase_watcher){end_phase, log};
     PT_TRY(pt_tracker_mark(&log->phases, "the start"));
     return pt_tracker_mark(&log->batches, NULL);

@@ -2,7 +2,6 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 /* A JSON object can't have one key twice, so a tag yields its name to an answer. */
 static pt_status add_tag_headings(pt_answers *answers, char **name) {

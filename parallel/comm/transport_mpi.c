@@ -55,8 +55,7 @@ static pt_status post(pt_communicator *communicator, const pt_transfer *transfer
                       pt_group **posted) {
     mpi_state *state = communicator->state;
     mpi_group *group = calloc(1, sizeof *group + (size_t)count * sizeof group->transfers[0]);
-    if (!group)
-        return PT_FAIL("out of host memory");
+    PT_TRY_ALLOCATION(group);
     *posted = (pt_group *)group;
     double start = now(communicator);
     for (; group->count < count; group->count++)

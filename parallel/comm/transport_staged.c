@@ -203,8 +203,7 @@ static pt_status post(pt_communicator *communicator, const pt_transfer *transfer
     staged_state *state = communicator->state;
     staged_group *group = calloc(1, sizeof *group + (size_t)count * sizeof group->pending_ops[0]),
                  **link = &state->groups;
-    if (!group)
-        return PT_FAIL("out of host memory");
+    PT_TRY_ALLOCATION(group);
     *posted = (pt_group *)group;
     group->count = group->unfinished = count;
     for (int i = 0; i < count; i++) {

@@ -124,7 +124,7 @@ static pt_status choose_cuts(pt_layout *layout, const pt_words *split, const pt_
         return pt_split_by_names(graph, parts, split, layout->cuts);
     if (split->count > 0)
         pt_notify(listener, "parallel.split has no effect with one stage");
-    return pt_split_by_cost(graph, parts, layout->cuts);
+    return pt_split_by_time(graph, parts, NULL, NULL, layout->cuts);
 }
 
 pt_status pt_layout_plan(pt_layout *layout, const pt_layout_options *options, const pt_graph *graph,

@@ -81,10 +81,6 @@ static pt_status check_stage_count(const pt_graph *graph, int stages) {
         pt_text_counted(graph->layer_count, "layer").text);
 }
 
-pt_status pt_split_by_cost(const pt_graph *graph, int stages, int *cuts) {
-    return pt_split_by_time(graph, stages, NULL, NULL, cuts);
-}
-
 pt_status pt_split_by_time(const pt_graph *graph, int stages, const double *seconds, const double *slowness,
                            int *cuts) {
     PT_TRY(check_stage_count(graph, stages));
@@ -111,9 +107,10 @@ pt_status pt_split_by_names(const pt_graph *graph, int stages, const pt_words *n
             return PT_REFUSE("parallel.split: no layer is named '%s'%s", name,
                              pt_graph_suggest(graph, name).text);
         if (cuts[stage] <= cuts[stage - 1])
-            return PT_REFUSE("parallel.split: starting a stage at '%s' would leave the one before it empty; "
-                             "list layers after '%s', in the model's order",
-                             name, graph->nodes[cuts[stage - 1]].name);
+            return PT_REFUSE(
+                "parallel.split: cutting the model at '%s' would leave the part before it empty; "
+                "list layers after '%s', in the model's order",
+                name, graph->nodes[cuts[stage - 1]].name);
     }
     return PT_OK;
 }

@@ -4,9 +4,8 @@
 
 #include "models/graph.h"
 
-/* Makes the costliest stage as cheap as it can be, then the rest as even as they can be. */
-pt_status pt_split_by_cost(const pt_graph *graph, int stages, int *cuts);
-/* The same by each node's time, of which a stage takes so many times as long as its `slowness` says. */
+/* Makes the slowest stage as fast as it can be, then the rest as even as they can be. Without `seconds`, a
+ * node takes its cost; without `slowness`, the stages' devices are alike. */
 pt_status pt_split_by_time(const pt_graph *graph, int stages, const double *seconds, const double *slowness,
                            int *cuts);
 /* `names` lists the first layer of each stage after the first. */

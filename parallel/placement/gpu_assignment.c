@@ -176,7 +176,7 @@ static pt_status hold_meeting(meeting *meeting, const pt_listener *listener, pt_
     const pt_transport *nccl = NULL;
     bool wants_nccl =
         options->transport == PT_TRANSPORT_NCCL ||
-        (options->transport == PT_TRANSPORT_AUTO && world->size > 1 && meeting->list->platform->collectives);
+        (options->transport == PT_TRANSPORT_AUTO && world->size > 1 && meeting->list->platform->has_nccl);
     if (wants_nccl && pt_nccl_find(&nccl, &(pt_phrase){""}) != PT_OK)
         own->nccl_trouble = pt_phrase_of("%s", pt_error_message());
     PT_TRY(exchange_claims(meeting));

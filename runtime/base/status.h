@@ -39,13 +39,15 @@ void pt_error_prefix(const char *format, ...) PT_PRINTF(1);
     })
 #define PT_TRY_AT(call, ...) PT_TRY(PT_AT(call, __VA_ARGS__))
 
+/* Returns from the calling function unless an allocation has succeeded. */
+#define PT_TRY_ALLOCATION(succeeded) PT_TRY((succeeded) ? PT_OK : PT_FAIL("out of host memory"))
+
 /* Points `pointer` at `count` zeroed elements on the heap, or returns from the calling function. */
 #define PT_NEW(pointer, count)                                                                               \
     do {                                                                                                     \
         size_t wanted = (size_t)(count);                                                                     \
         (pointer) = calloc(wanted > 0 ? wanted : 1, sizeof(__typeof__(*(pointer))));                         \
-        if (!(pointer))                                                                                      \
-            return PT_FAIL("out of host memory");                                                            \
+        PT_TRY_ALLOCATION(pointer);                                                                          \
     } while (0)
 
 /* Makes room in a heap array for one element after its `count`, or returns from the calling function.
@@ -55,8 +57,7 @@ void pt_error_prefix(const char *format, ...) PT_PRINTF(1);
         size_t held = (size_t)(count);                                                                       \
         if ((held & (held - 1)) == 0) {                                                                      \
             void *grown = realloc((array), (held > 0 ? 2 * held : 1) * sizeof(__typeof__(*(array))));        \
-            if (!grown)                                                                                      \
-                return PT_FAIL("out of host memory");                                                        \
+            PT_TRY_ALLOCATION(grown);                                                                        \
             (array) = grown;                                                                                 \
         }                                                                                                    \
     } while (0)

@@ -64,8 +64,7 @@ pt_status pt_text_set(char **text, const char *format, ...) {
     va_start(arguments, format);
     int length = vasprintf(&fresh, format, arguments);
     va_end(arguments);
-    if (length < 0)
-        return PT_FAIL("out of host memory");
+    PT_TRY_ALLOCATION(length >= 0);
     free(*text);
     *text = fresh;
     return PT_OK;
@@ -82,8 +81,7 @@ char *pt_text_trim(char *text) {
 pt_status pt_words_add(pt_words *words, const char *start, size_t length) {
     PT_GROW(words->items, words->count);
     words->items[words->count] = strndup(start, length);
-    if (!words->items[words->count])
-        return PT_FAIL("out of host memory");
+    PT_TRY_ALLOCATION(words->items[words->count]);
     words->count++;
     return PT_OK;
 }

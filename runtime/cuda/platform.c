@@ -3,7 +3,7 @@
 
 const pt_platform pt_cuda_platform = {"cuda",
                                       "CUDA",
-                                      "nccl",
+                                      true,
                                       pt_cuda_backend,
                                       pt_cuda_discover,
                                       pt_nvml_usage,

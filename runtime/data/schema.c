@@ -1,7 +1,5 @@
 #include "runtime/data/schema.h"
 
-#include <string.h>
-
 enum { FORMAT = 2 };
 
 static const char *const role_names[] = {"numbers", "categories", "labels", "ignored", NULL};

@@ -48,7 +48,7 @@ typedef struct {
 
 struct pt_platform {
     const char *name, *title;
-    const char *collectives; /* the name of its transport; without one, tensors go through MPI */
+    bool has_nccl; /* without it, tensors go through MPI */
     const pt_backend *(*backend)(void);
     void (*discover)(pt_gpu_list *list);
     pt_gpu_usage (*usage)(const pt_gpu *gpu);

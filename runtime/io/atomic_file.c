@@ -16,13 +16,7 @@ static ssize_t write_through(void *cookie, const char *bytes, size_t size) {
     pt_atomic_file *atomic = cookie;
     XXH3_64bits_update(atomic->hash, bytes, size);
     atomic->digest.bytes += (int64_t)size;
-    for (size_t done = 0; done < size && atomic->error == 0;) {
-        ssize_t written = write(atomic->descriptor, bytes + done, size - done);
-        if (written >= 0)
-            done += (size_t)written;
-        else if (errno != EINTR)
-            atomic->error = errno;
-    }
+    atomic->error = atomic->error ? atomic->error : pt_write_all(atomic->descriptor, bytes, size);
     return (ssize_t)size;
 }
 
@@ -41,8 +35,7 @@ static retired *_Atomic retirements;
 
 pt_status pt_file_retire(const char *path) {
     retired *entry = calloc(1, sizeof *entry + strlen(path) + 1);
-    if (!entry)
-        return PT_FAIL("out of host memory");
+    PT_TRY_ALLOCATION(entry);
     if (stat(path, &entry->facts) == 0) {
         memcpy(entry->path, path, strlen(path) + 1);
         entry->next = retirements;

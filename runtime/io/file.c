@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <jansson.h>
 #include <limits.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -157,6 +158,19 @@ int pt_rename(const char *from, const char *to) {
     bool was_done = lstat(to, &after) == 0 && after.st_dev == before.st_dev && after.st_ino == before.st_ino;
     errno = error;
     return was_done ? 0 : -1;
+}
+
+int pt_write_all(int descriptor, const char *bytes, size_t size) {
+    for (size_t done = 0; done < size;) {
+        ssize_t written = write(descriptor, bytes + done, size - done);
+        if (written >= 0)
+            done += (size_t)written;
+        else if (errno == EAGAIN)
+            poll(&(struct pollfd){descriptor, POLLOUT}, 1, -1);
+        else if (errno != EINTR)
+            return errno;
+    }
+    return 0;
 }
 
 void pt_descriptors_fill_standard(void) {

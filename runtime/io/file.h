@@ -42,6 +42,7 @@ pt_status pt_path_resolve(const char *folder, const char *path, char **absolute)
 
 /* As rename(2). On NFS that fails if its request is sent again, though it was done. */
 int pt_rename(const char *from, const char *to);
+int pt_write_all(int descriptor, const char *bytes, size_t size); /* returns an errno, or 0 */
 /* Opens /dev/null on those of the descriptors 0 to 2 that are closed, so that no file takes their place. */
 void pt_descriptors_fill_standard(void);
 

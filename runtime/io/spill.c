@@ -104,8 +104,7 @@ static pt_status write_to_heap(pt_spill_writer *write, void *context, pt_file *f
     char *bytes = NULL;
     size_t size = 0;
     FILE *stream = open_memstream(&bytes, &size);
-    if (!stream)
-        return PT_FAIL("out of host memory");
+    PT_TRY_ALLOCATION(stream);
     pt_status status = write(context, stream);
     bool has_failed = ferror(stream);
     has_failed |= fclose(stream) != 0;

@@ -7,10 +7,11 @@ static void five_equal_layers_leave_none_of_four_stages_empty(void **state) {
     assert_ok(
         build_graph(&graph, PT_SHAPE(8), "a linear 8; b linear 8; c linear 8; d linear 8; e linear 8", NULL));
     int cuts[7];
-    assert_ok(pt_split_by_cost(&graph, 4, cuts));
+    assert_ok(pt_split_by_time(&graph, 4, NULL, NULL, cuts));
     assert_memory_equal(cuts, ((int[]){0, 2, 3, 4, 5}),
                         5 * sizeof(int)); /* the first needs no input gradient */
-    assert_refused(pt_split_by_cost(&graph, 6, cuts), "6 stages are more than the model's 5 layers");
+    assert_refused(pt_split_by_time(&graph, 6, NULL, NULL, cuts),
+                   "6 stages are more than the model's 5 layers");
     pt_graph_destroy(&graph);
 }
 
@@ -35,7 +36,7 @@ static void splits_are_within_two_percent_of_the_best(void **state) {
                              draw(&seed, 3) ? pt_phrase_of("linear %d", 1 + draw(&seed, 500)).text : "relu");
         pt_graph graph;
         assert_ok(build_graph(&graph, PT_SHAPE(100), text.text, NULL));
-        assert_ok(pt_split_by_cost(&graph, stages, cuts));
+        assert_ok(pt_split_by_time(&graph, stages, NULL, NULL, cuts));
         assert_true(cuts[0] == 0 && cuts[stages] == layers);
         for (int stage = 0; stage < stages; stage++) {
             assert_true(cuts[stage] < cuts[stage + 1]);

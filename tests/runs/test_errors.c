@@ -92,6 +92,9 @@ static void mistakes_in_the_command_are_named(void **state) {
     assert_refused_on(1, "", "name a config");
     assert_refused_on(1, "absent.ini", "absent.ini: no such file");
     assert_refused_on(1, "trian a.ini", "did you mean 'train'?");
+    assert_refused_on(1, "a.ini -np 2", "unknown option -np; did you mean '-n'?");
+    assert_refused_on(1, "a.ini -nodes 2", "unknown option -nodes; did you mean '-n'?");
+    assert_refused_on(1, "a.ini -n=0", "-n: 0 is too small");
     assert_refused_on(1, "a.ini --overwrit", "did you mean '--overwrite'?");
     assert_refused_on(1, "a.ini -n", "-n needs a number");
     assert_refused_on(1, "-n 0 a.ini", "0 is too small");

@@ -163,7 +163,7 @@ static void each_stages_program_is_printed(void **state) {
     assert_contains(result.output, "HAND_OVER micro_batch=1 chunk=1 gradients\n");
     assert_contains(result.output, "ALL_GATHER_PARAMS group=");
     assert_contains(shell("ptrain plan a.ini --program --json").errors,
-                    "--program is for ptrain plan, without --json");
+                    "--program can't be combined with --json");
     assert_contains(shell("ptrain plan a.ini --prog").errors, "unknown option --prog");
 }
 

@@ -57,6 +57,16 @@ static void idx_is_read_plain_or_gzipped_under_any_name(void **state) {
     assert_array("packed", PT_SHAPE(2, 3), shorts);
 }
 
+static void a_gzip_bomb_is_refused_from_a_file_and_from_a_pipe(void **state) {
+    static const char zeros[1 << 20];
+    for (int mebibytes = 0; mebibytes < 140; mebibytes++)
+        append_gzip("bomb", zeros, sizeof zeros);
+    assert_refused(try_array("bomb"), "gunzip it first");
+    FILE *pipe = popen("cat bomb", "r"); /* NOLINT(cert-env33-c) */
+    assert_refused(try_array(pt_phrase_of("/dev/fd/%d", fileno(pipe)).text), "gunzip it first");
+    pclose(pipe);
+}
+
 static void npy_is_read_in_any_type_and_order(void **state) {
     write_npy("a.npy", ">i2", "(2, 3)", idx_of_shorts + 12, 12);
     assert_array("a.npy", PT_SHAPE(2, 3), shorts);
@@ -169,6 +179,7 @@ static void a_draft_replaces_its_file_only_when_committed(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(idx_is_read_plain_or_gzipped_under_any_name),
+        cmocka_unit_test(a_gzip_bomb_is_refused_from_a_file_and_from_a_pipe),
         cmocka_unit_test(npy_is_read_in_any_type_and_order),
         cmocka_unit_test(what_is_no_array_is_named),
         cmocka_unit_test(weights_come_back_as_written),

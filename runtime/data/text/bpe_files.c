@@ -125,8 +125,7 @@ static pt_status list_merges(const pt_file *file, json_t *merges) {
 /* The settings, where they list the token, say how it is matched. */
 static pt_status list_added(const parts *parts, const char *text, json_t *id) {
     json_t *entry = json_pack("{s:s, s:O}", "content", text, "id", id);
-    if (json_array_append_new(parts->added, entry) != 0)
-        return PT_FAIL("out of host memory");
+    PT_TRY_ALLOCATION(json_array_append_new(parts->added, entry) == 0);
     json_t *manners = json_object_get(parts->settings, "added_tokens_decoder");
     json_object_update_missing(entry,
                                json_object_get(manners, pt_phrase_of("%lld", json_integer_value(id)).text));
@@ -164,8 +163,7 @@ static pt_status join_parts(const pt_bpe_files *files, parts *parts, json_t **to
     *tokenizer = json_pack("{s:{s:O?, s:O}, s:O, s:{s:b}}", "model", "vocab", parts->vocabulary, "merges",
                            parts->merges, "added_tokens", parts->added, "pre_tokenizer", "add_prefix_space",
                            json_is_true(json_object_get(parts->settings, "add_prefix_space")));
-    if (!*tokenizer || !parts->added_tokens)
-        return PT_FAIL("out of host memory");
+    PT_TRY_ALLOCATION(*tokenizer && parts->added_tokens);
     PT_TRY(list_merges(&files->merges, parts->merges));
     return list_all_added(parts);
 }

@@ -90,8 +90,7 @@ pt_status pt_npy_read_header(const pt_file *file, pt_array_header *header) {
     if (file->size < header->header_bytes)
         return PT_REFUSE("the file is cut off within its header");
     char *dictionary = strndup((const char *)file->bytes + start, (size_t)length);
-    if (!dictionary)
-        return PT_FAIL("out of host memory");
+    PT_TRY_ALLOCATION(dictionary);
     pt_status status = parse_dictionary(dictionary, header);
     free(dictionary);
     return status;

@@ -110,8 +110,7 @@ static pt_status run_decoder(decoder *decoder, pt_image *image) {
     decoder->library = png_create_read_struct_2(PNG_LIBPNG_VER_STRING, NULL, give_up, ignore_warning, decoder,
                                                 allocate, NULL);
     decoder->facts = png_create_info_struct(decoder->library);
-    if (!decoder->facts)
-        return PT_FAIL("out of host memory");
+    PT_TRY_ALLOCATION(decoder->facts);
     if (setjmp(png_jmpbuf(decoder->library)))
         return decoder->lacked_memory ? PT_FAIL("out of host memory") : PT_REFUSED;
     png_set_read_fn(decoder->library, decoder, supply_bytes);

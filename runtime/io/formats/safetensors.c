@@ -149,8 +149,7 @@ pt_status pt_safetensors_write_header(FILE *stream, const pt_named_array *tensor
         whole = json_object_set_new(table, tensors[i].name, entry_of(&tensors[i].array, &offset)) == 0;
     char *text = whole ? json_dumps(table, JSON_COMPACT) : NULL;
     json_decref(table);
-    if (!text)
-        return PT_FAIL("out of host memory");
+    PT_TRY_ALLOCATION(text);
     int64_t length = pt_round_up((int64_t)strlen(text), LENGTH_BYTES); /* spaces keep the elements aligned */
     bool fits = length <= PT_LARGEST_SAFETENSORS_HEADER;
     if (fits) {
