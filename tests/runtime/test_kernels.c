@@ -2,6 +2,7 @@
 #include "launch/selftest/selftest.h"
 #include "runtime/base/half_floats.h"
 #include "runtime/cpu/cpu.h"
+#include "runtime/cpu/dnn.h"
 #include "tests/support/devices.h"
 
 static void check_all_with(int threads) {
@@ -84,7 +85,7 @@ static void a_layer_with_large_weights_is_right(void **state) {
 
 /* oneDNN emulates the instructions on any processor with AVX-512, which is enough to test our calls. */
 static void native_bf16_products_match_the_reference(void **state) {
-    if (tests_a_gpu() || getenv("ONEDNN_MAX_CPU_ISA") || !strstr(pt_cpu_instruction_sets().text, "AVX-512"))
+    if (tests_a_gpu() || getenv("ONEDNN_MAX_CPU_ISA") || !pt_dnn_has_avx512())
         skip();
     pt_world world;
     pt_device device;
