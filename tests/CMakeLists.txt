@@ -22,6 +22,22 @@ function(test_program path)
   target_link_libraries(${target} PRIVATE test_support ${library})
 endfunction()
 
+# Sets VARIABLE to a path that the host can run: the target's, or in a cross build, a script that emulates it.
+function(runnable variable target)
+  set(path $<TARGET_FILE:${target}>)
+  if(CMAKE_CROSSCOMPILING_EMULATOR)
+    list(JOIN CMAKE_CROSSCOMPILING_EMULATOR "' '" emulator)
+    set(script ${PROJECT_BINARY_DIR}/emulated/${target})
+    file(GENERATE OUTPUT ${script} CONTENT "#!/bin/sh\nexec '${emulator}' '${path}' \"$@\"\n"
+      FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE)
+    set(path ${script})
+  endif()
+  set(${variable} ${path} PARENT_SCOPE)
+endfunction()
+runnable(ptrain_path ptrain)
+
+set(PTRAIN_TEST_SECONDS 600 CACHE STRING "The time after which a test counts as hung")
+
 # ptrain_test(NAME [SLOW] [WORKERS N] [ENVIRONMENT VARIABLE=value...] COMMAND ...). All but SLOW ones are quick.
 function(ptrain_test name)
   cmake_parse_arguments(test "SLOW" "WORKERS" "ENVIRONMENT;COMMAND" ${ARGN})
@@ -35,7 +51,7 @@ function(ptrain_test name)
       ${test_COMMAND})
   endif()
   add_test(NAME ${name} COMMAND ${test_COMMAND})
-  set(environment PTRAIN_PROGRAM=$<TARGET_FILE:ptrain> PTRAIN_MPIRUN=${PTRAIN_MPIRUN} PYTHONDONTWRITEBYTECODE=1
+  set(environment PTRAIN_PROGRAM=${ptrain_path} PTRAIN_MPIRUN=${PTRAIN_MPIRUN} PYTHONDONTWRITEBYTECODE=1
     PTRAIN_CONFIGS=${PROJECT_SOURCE_DIR}/configs PTRAIN_SAMPLES=${PROJECT_BINARY_DIR}/samples
     PTRAIN_WORKLOADS=${PROJECT_SOURCE_DIR}/bench/workloads
     PTRAIN_TWO_HOSTS=${CMAKE_CURRENT_SOURCE_DIR}/support/two_hosts.sh ASAN_OPTIONS=allocator_may_return_null=1
@@ -43,7 +59,7 @@ function(ptrain_test name)
     UCX_MEM_EVENTS=no # or conda's Open MPI takes half a second to start each process
     LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_FUNCTION_LIST_DIR}/support/leaks.supp:print_suppressions=0
     ${test_ENVIRONMENT})
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" SKIP_RETURN_CODE 77 TIMEOUT 600)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" SKIP_RETURN_CODE 77 TIMEOUT ${PTRAIN_TEST_SECONDS})
   if(NOT test_SLOW)
     set_tests_properties(${name} PROPERTIES LABELS quick)
   endif()
@@ -77,8 +93,9 @@ endforeach()
 
 add_executable(draw_schedules parallel/draw_schedules.c)
 target_link_libraries(draw_schedules PRIVATE test_support libptrain)
+runnable(draw_schedules_path draw_schedules)
 ptrain_test(project.pictures COMMAND sh -c "mkdir -p schedules && \"$0\" schedules && diff -r schedules \"$1\""
-  $<TARGET_FILE:draw_schedules> ${PROJECT_SOURCE_DIR}/docs/schedules)
+  ${draw_schedules_path} ${PROJECT_SOURCE_DIR}/docs/schedules)
 ptrain_test(project.manual COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/manual.sh)
 ptrain_test(project.includes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/includes.sh)
 ptrain_test(project.includes_self_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/includes_self_test.sh)
