@@ -97,7 +97,8 @@ static pt_phrase draw_layer(dealer *dealer, sketch *sketch, int layer) {
                                         : plain[below(dealer, sizeof plain / sizeof(char *))]);
 }
 
-static void draw_model(dealer *dealer, int layers) {
+/* Returns whether the head is tied to the embedding. */
+static bool draw_model(dealer *dealer, int layers) {
     sketch sketch = {.family = layers < 3 ? TABLES : (family)below(dealer, 3), .frozen = {"train.freeze="}};
     sketch.usual = sketch.widths[0] = 2 + below(dealer, sketch.family == IMAGES ? 4 : 12);
     sketch.freezes = below(dealer, 3) == 0;
@@ -120,9 +121,10 @@ static void draw_model(dealer *dealer, int layers) {
     bool is_tied = sketch.family == TEXTS && sketch.widths[layers - 1] == sketch.usual && below(dealer, 2);
     set(dealer, pt_phrase_of("layers.l%d=linear %d %s", layers, classes, is_tied ? "tie=l1" : ""));
     set(dealer, sketch.frozen);
+    return is_tied;
 }
 
-static void draw_training(dealer *dealer) {
+static void draw_training(dealer *dealer, bool has_tied_head) {
     int samples = 5 + below(dealer, 36);
     set(dealer, pt_phrase_of("data.dataset=synthetic; data.validation=0.3; data.samples=%d", samples));
     set(dealer,
@@ -136,7 +138,8 @@ static void draw_training(dealer *dealer) {
     set_one_of(
         dealer,
         "train.weight_decay=0 | train.weight_decay=0.3 | train.weight_decay=0.3; train.no_decay=*.bias");
-    set_one_of(dealer, "train.clip_norm=0 | train.clip_norm=0.2");
+    /* A tied head starts with large weights, from which unclipped SGD may diverge and magnify rounding. */
+    set_one_of(dealer, pt_phrase_of("train.clip_norm=%d | train.clip_norm=0.2", has_tied_head ? 5 : 0).text);
 }
 
 static void draw_split(dealer *dealer, int layers, int parts) {
@@ -377,8 +380,8 @@ static pt_status try_half_precision(pt_world *world, pt_config config, pt_precis
 }
 
 static pt_status try_case(pt_world *world, dealer *dealer) {
-    draw_model(dealer, draw_layout(dealer));
-    draw_training(dealer);
+    bool has_tied_head = draw_model(dealer, draw_layout(dealer));
+    draw_training(dealer, has_tied_head);
     pt_config config = {0};
     PT_TRY(
         pt_config_load(&config, NULL, (const char *const *)dealer->settings.items, dealer->settings.count));
