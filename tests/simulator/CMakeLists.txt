@@ -32,7 +32,7 @@ add_custom_target(simulated_libraries)
 simulated_library(cudart ${CUDAToolkit_VERSION_MAJOR}
     cudart/allocation.c cudart/copies.c cudart/devices.c cudart/errors.c cudart/events.c cudart/launch.c
     cudart/streams.c
-    device/identity.c
+    device/clock.c device/identity.c
     device/blocks.c device/contexts.c device/fibers.c device/memory.c device/process.c device/queue.c
     device/settings.c device/shared_memory.c device/traps.c)
 # DT_RPATH, unlike DT_RUNPATH, comes before LD_LIBRARY_PATH and also serves a dlopen that ASan intercepts.
@@ -53,7 +53,7 @@ if(PTRAIN_CUDNN_INCLUDE_DIR)
     target_include_directories(simulated_cudnn SYSTEM PUBLIC ${PTRAIN_CUDNN_INCLUDE_DIR})
 endif()
 
-simulated_library(nvml 1 nvml/nvml.c)
+simulated_library(nvml 1 nvml/nvml.c nvml/sensors.c)
 set_target_properties(simulated_nvml PROPERTIES OUTPUT_NAME nvidia-ml)
 
 if(PTRAIN_NCCL_INCLUDE_DIR)

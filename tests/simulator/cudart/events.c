@@ -1,9 +1,9 @@
 /* Events. Each is the point in a stream at which it was last recorded. */
 #include "cudart/errors.h"
+#include "device/clock.h"
 #include "device/queue.h"
 
 #include <stdlib.h>
-#include <time.h>
 
 struct CUevent_st {
     struct CUevent_st *next;
@@ -11,7 +11,7 @@ struct CUevent_st {
     unsigned flags;
     struct point point;
     uint64_t latest_record;
-    double milliseconds;
+    uint64_t nanoseconds;
 };
 
 static cudaEvent_t events;
@@ -55,11 +55,9 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 
 /* Finds its event by number, since that may be destroyed or recorded again by now. */
 static enum progress stamp(void *record) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
     for (cudaEvent_t event = events; event; event = event->next)
         if (event->latest_record == *(uint64_t *)record)
-            event->milliseconds = (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+            event->nanoseconds = clock_read(event->gpu);
     return WORK_DONE;
 }
 
@@ -74,7 +72,8 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
             REFUSE(cudaErrorInvalidResourceHandle, "%s: the event belongs to another device", __func__));
     uint64_t *record = simulated_allocate(sizeof *record);
     *record = event->latest_record = ++records;
-    event->point = simulated_enqueue(stream, event->flags & cudaEventDisableTiming ? NULL : stamp, record);
+    event->point =
+        simulated_enqueue_untimed(stream, event->flags & cudaEventDisableTiming ? NULL : stamp, record);
     return remember(simulated_sticky_error());
 }
 
@@ -117,6 +116,6 @@ cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end) 
         simulated_poll(simulated_reached(end->point) ? start->point : end->point);
         return cudaErrorNotReady;
     }
-    *ms = (float)(end->milliseconds - start->milliseconds);
+    *ms = (float)((double)(int64_t)(end->nanoseconds - start->nanoseconds) / 1e6);
     return cudaSuccess;
 }

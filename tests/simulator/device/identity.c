@@ -10,6 +10,15 @@ int simulated_card_count(void) {
     return (simulated_settings()->gpus + gpus_per_card() - 1) / gpus_per_card();
 }
 
+int simulated_card_number(int gpu) {
+    return gpu / gpus_per_card();
+}
+
+bool simulated_is_throttled(int gpu) {
+    int throttled = simulated_settings()->throttled_gpu;
+    return throttled != NO_GPU && simulated_card_number(throttled) == simulated_card_number(gpu);
+}
+
 static void make_uuid(const char *prefix, unsigned first_byte, unsigned char uuid[UUID_BYTES], char *text) {
     text += sprintf(text, "%s", prefix);
     for (int byte = 0; byte < UUID_BYTES; byte++) {
@@ -21,7 +30,7 @@ static void make_uuid(const char *prefix, unsigned first_byte, unsigned char uui
 
 struct identity simulated_identity(int gpu) {
     const struct settings *settings = simulated_settings();
-    int card = gpu / gpus_per_card();
+    int card = simulated_card_number(gpu);
     /* Rotated, so that with two cards or more none has the same index in NVML as in CUDA. */
     struct identity identity = {.bus_index = (card + 1) % simulated_card_count(),
                                 .slice = gpu % gpus_per_card()};

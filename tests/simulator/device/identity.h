@@ -16,6 +16,10 @@ struct identity {
 };
 
 int simulated_card_count(void);
+/* Cards are numbered in the order of their GPUs. */
+int simulated_card_number(int gpu);
+/* Slices share their card's clock, so SIMULATED_THROTTLE slows all of them. */
+bool simulated_is_throttled(int gpu);
 struct identity simulated_identity(int gpu);
 
 static inline bool is_sliced(void) {

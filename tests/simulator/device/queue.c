@@ -1,5 +1,7 @@
 #include "device/queue.h"
 
+#include "device/clock.h"
+
 #include <limits.h>
 #include <stdlib.h>
 
@@ -11,7 +13,7 @@ struct work {
     struct point after;
     work_function *run;
     void *payload;
-    bool takes_room;
+    bool takes_room, takes_time;
 };
 
 static cudaStream_t streams;
@@ -79,11 +81,14 @@ static cudaStream_t luckiest_stream(void) {
 
 static enum progress run_head(cudaStream_t stream) {
     struct work *work = stream->head;
+    uint64_t start = clock_read(stream->gpu);
     enum progress progress = work->run ? work->run(work->payload) : WORK_DONE;
     if (progress != WORK_DONE) {
         stream->luck = 0;
         return progress;
     }
+    if (work->takes_time)
+        clock_charge(stream->gpu, start);
     stream->head = work->next;
     stream->finished++;
     pending[stream->gpu] -= work->takes_room;
@@ -167,6 +172,10 @@ static struct point enqueue_when_room(cudaStream_t stream, struct work work) {
 }
 
 struct point simulated_enqueue(cudaStream_t stream, work_function *run, void *payload) {
+    return enqueue_when_room(stream, (struct work){.run = run, .payload = payload, .takes_time = true});
+}
+
+struct point simulated_enqueue_untimed(cudaStream_t stream, work_function *run, void *payload) {
     return enqueue_when_room(stream, (struct work){.run = run, .payload = payload});
 }
 

@@ -38,6 +38,8 @@ bool simulated_queue_has_room(int gpu);
 /* Takes the payload, and frees it once `run` has returned WORK_DONE. Until then `run` is called again.
  * Blocks the host, with the lock let go at times, while the GPU's queue is full. */
 struct point simulated_enqueue(cudaStream_t stream, work_function *run, void *payload);
+/* The same for what is not charged to the GPU's clock: an event's record, or NCCL's waiting for peers. */
+struct point simulated_enqueue_untimed(cudaStream_t stream, work_function *run, void *payload);
 /* A wait that the program asked for, which takes room like other work. */
 void queue_event_wait(cudaStream_t stream, struct point point);
 /* A wait that is part of a library's launch, which takes none. */

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static struct settings settings = {.broken_mma_gpu = NO_GPU};
+static struct settings settings = {.broken_mma_gpu = NO_GPU, .throttled_gpu = NO_GPU};
 
 static _Noreturn void refuse(const char *name) {
     fprintf(stderr, "simulator: %s has a value that is not understood\n", name);
@@ -39,16 +39,21 @@ static uint64_t read_number(const char *name, uint64_t fallback, uint64_t least,
     return value;
 }
 
-/* The index of the word that the variable holds up to any colon; 0 when it is unset. */
-static int read_word(const char *name, const char *const *words) {
-    const char *text = variable(name);
-    if (!text)
-        return 0;
-    size_t length = strcspn(text, ":");
+/* The index of the word that the text holds up to any colon. Moves past both. */
+static int take_word(const char *name, const char **text, const char *const *words) {
+    const char *word = *text;
+    size_t length = strcspn(word, ":");
+    *text += length + (word[length] == ':');
     for (int index = 0; words[index]; index++)
-        if (strlen(words[index]) == length && strncmp(words[index], text, length) == 0)
+        if (strlen(words[index]) == length && strncmp(words[index], word, length) == 0)
             return index;
     refuse(name);
+}
+
+/* 0 when the variable is unset. */
+static int read_word(const char *name, const char *const *words) {
+    const char *text = variable(name);
+    return text ? take_word(name, &text, words) : 0;
 }
 
 static void read_name(void) {
@@ -97,6 +102,21 @@ static void read_fault(void) {
     settings.fault_gpu = (int)gpu;
 }
 
+static void read_throttle(void) {
+    const char *name = "SIMULATED_THROTTLE";
+    const char *text = variable(name);
+    if (!text)
+        return;
+    uint64_t gpu = take_number(name, &text, ':');
+    settings.throttle =
+        take_word(name, &text, (const char *[]){"power", "thermal", "hardware", "brake", NULL});
+    uint64_t percent = take_number(name, &text, '\0');
+    if (gpu >= (uint64_t)settings.gpus || percent == 0 || percent > 100)
+        refuse(name);
+    settings.throttled_gpu = (int)gpu;
+    settings.throttle_percent = (unsigned)percent;
+}
+
 static void read_settings(void) {
     settings.gpus = (int)read_number("SIMULATED_GPUS", 1, 0, MAX_GPUS);
     settings.slices_per_card = (int)read_number("SIMULATED_MIG", 0, 0, 7);
@@ -114,17 +134,21 @@ static void read_settings(void) {
     settings.no_cudnn = read_number("SIMULATED_NO_CUDNN", 0, 0, 1);
     settings.no_nccl = read_number("SIMULATED_NO_NCCL", 0, 0, 1);
     settings.no_nvml = read_number("SIMULATED_NO_NVML", 0, 0, 1);
+    settings.no_sensors = read_number("SIMULATED_NO_SENSORS", 0, 0, 1);
     settings.no_protection_keys = read_number("SIMULATED_NO_PROTECTION_KEYS", 0, 0, 1);
     if (variable("SIMULATED_BROKEN_MMA"))
         settings.broken_mma_gpu = (int)read_number("SIMULATED_BROKEN_MMA", 0, 0, MAX_GPUS - 1);
     if (variable("SIMULATED_NCCL_VERSION"))
         settings.nccl_version = (int)read_number("SIMULATED_NCCL_VERSION", 0, 2000, 99999);
+    if (variable("SIMULATED_OPERATION_NS"))
+        settings.operation_ns = read_number("SIMULATED_OPERATION_NS", 0, 1, UINT64_C(1000000000000));
     settings.isolated_gpus = read_number("SIMULATED_ISOLATED_GPUS", 0, 0, 1);
     settings.nvswitch = read_number("SIMULATED_NVSWITCH", 0, 0, 1);
     read_name();
     read_used_memory();
     read_nccl_memory();
     read_fault();
+    read_throttle();
 }
 
 const struct settings *simulated_settings(void) {

@@ -11,6 +11,7 @@ enum { MAX_GPUS = 16, NO_GPU = -1 };
 enum driver_state { DRIVER_GOOD, DRIVER_NONE, DRIVER_OLD, DRIVER_MISMATCH };
 enum fault_kind { FAULT_NONE, FAULT_MALLOC, FAULT_KERNEL, FAULT_COLLECTIVE, FAULT_STALL, FAULT_FULL };
 enum heuristic_mood { HEURISTIC_SOMETIMES, HEURISTIC_ALWAYS, HEURISTIC_NEVER };
+enum throttle_reason { THROTTLE_POWER, THROTTLE_THERMAL, THROTTLE_HARDWARE, THROTTLE_BRAKE };
 
 struct settings {
     int gpus;
@@ -33,11 +34,16 @@ struct settings {
     bool no_cudnn;
     bool no_nccl;
     bool no_nvml;
+    bool no_sensors;
     bool no_protection_keys;
     int broken_mma_gpu; /* whose tensor cores give wrong sums, or NO_GPU */
     enum fault_kind fault;
     int fault_gpu;
     uint64_t fault_ordinal;
+    int throttled_gpu; /* or NO_GPU */
+    enum throttle_reason throttle;
+    unsigned throttle_percent;
+    uint64_t operation_ns; /* 0 for the host's clock */
 };
 
 /* Read at the first call. A value that makes no sense ends the process: the test would prove nothing. */

@@ -101,7 +101,7 @@ static void enqueue_on_one_gpu(struct launch *launch) {
         if (operation->stream != stream)
             simulated_enqueue_wait(stream, simulated_stream_end(operation->stream));
     }
-    struct point done = latest[launch->gpu] = simulated_enqueue(stream, run, launch);
+    struct point done = latest[launch->gpu] = simulated_enqueue_untimed(stream, run, launch);
     for (const struct operation *operation = launch->operations; operation; operation = operation->next) {
         operation->communicator->last_launch = done;
         if (operation->stream != stream)

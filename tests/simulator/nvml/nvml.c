@@ -5,6 +5,7 @@
 #include "device/identity.h"
 #include "device/memory.h"
 #include "nvml/nvml_interface.h"
+#include "nvml/sensors.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -239,4 +240,77 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsign
     for (unsigned index = 0; index < found; index++)
         processes[index] = running[index];
     return NVML_SUCCESS;
+}
+
+/* Reports no broken rule for a card: asking is one way to learn that a handle is not a slice's. */
+nvmlReturn_t nvmlDeviceGetDeviceHandleFromMigDeviceHandle(nvmlDevice_t slice, nvmlDevice_t *card) {
+    ENTER();
+    TRY(check_device(__func__, slice, card));
+    if (slice == card_of(slice->gpu))
+        return NVML_ERROR_INVALID_ARGUMENT;
+    *card = card_of(slice->gpu);
+    return NVML_SUCCESS;
+}
+
+/* Sensors belong to cards. A caller may try a slice first, so that breaks no rule. */
+static nvmlReturn_t check_sensors(const char *call, nvmlDevice_t device, const void *result) {
+    TRY(check_device(call, device, result));
+    if (device != card_of(device->gpu))
+        return NVML_ERROR_INVALID_ARGUMENT;
+    return simulated_settings()->no_sensors ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t device, nvmlClockType_t type, unsigned *megahertz) {
+    ENTER();
+    TRY(check(__func__, (unsigned)type < NVML_CLOCK_COUNT));
+    TRY(check_sensors(__func__, device, megahertz));
+    *megahertz = sensors_read(device->gpu).megahertz[type];
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMaxClockInfo(nvmlDevice_t device, nvmlClockType_t type, unsigned *megahertz) {
+    ENTER();
+    TRY(check(__func__, (unsigned)type < NVML_CLOCK_COUNT));
+    TRY(check_sensors(__func__, device, megahertz));
+    *megahertz = sensors_read(device->gpu).max_megahertz[type];
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t device, unsigned *milliwatts) {
+    ENTER();
+    TRY(check_sensors(__func__, device, milliwatts));
+    *milliwatts = sensors_read(device->gpu).milliwatts;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetEnforcedPowerLimit(nvmlDevice_t device, unsigned *milliwatts) {
+    ENTER();
+    TRY(check_sensors(__func__, device, milliwatts));
+    *milliwatts = sensors_read(device->gpu).limit_milliwatts;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensors_t sensor,
+                                      unsigned *celsius) {
+    ENTER();
+    TRY(check(__func__, sensor == NVML_TEMPERATURE_GPU));
+    TRY(check_sensors(__func__, device, celsius));
+    *celsius = sensors_read(device->gpu).celsius;
+    return NVML_SUCCESS;
+}
+
+static nvmlReturn_t give_reasons(const char *call, nvmlDevice_t device, unsigned long long *reasons) {
+    TRY(check_sensors(call, device, reasons));
+    *reasons = sensors_read(device->gpu).reasons;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetCurrentClocksEventReasons(nvmlDevice_t device, unsigned long long *reasons) {
+    ENTER();
+    return give_reasons(__func__, device, reasons);
+}
+
+nvmlReturn_t nvmlDeviceGetCurrentClocksThrottleReasons(nvmlDevice_t device, unsigned long long *reasons) {
+    ENTER();
+    return give_reasons(__func__, device, reasons);
 }

@@ -147,6 +147,21 @@ cudaStream_t new_stream(void) {
     return stream;
 }
 
+cudaEvent_t mark(cudaStream_t stream) {
+    cudaEvent_t event;
+    OK(cudaEventCreate(&event));
+    OK(cudaEventRecord(event, stream));
+    return event;
+}
+
+float elapsed(cudaEvent_t start, cudaEvent_t end) {
+    float milliseconds;
+    OK(cudaEventSynchronize(start));
+    OK(cudaEventSynchronize(end));
+    OK(cudaEventElapsedTime(&milliseconds, start, end));
+    return milliseconds;
+}
+
 void *upload(const void *values, size_t bytes) {
     void *device;
     OK(cudaMalloc(&device, bytes));

@@ -44,6 +44,10 @@ void run_until_blocked(void (*body)(void), const _Atomic int *progress);
 uint64_t counted(enum counter counter);
 
 cudaStream_t new_stream(void);
+/* A new event, recorded on the stream. */
+cudaEvent_t mark(cudaStream_t stream);
+/* Waits for both events, and gives the milliseconds between them. */
+float elapsed(cudaEvent_t start, cudaEvent_t end);
 /* A copy on the current device, which has landed; fresh memory if `values` is NULL. */
 void *upload(const void *values, size_t bytes);
 /* Waits for the whole device first. */

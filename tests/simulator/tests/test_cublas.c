@@ -233,6 +233,15 @@ static void no_driver_gives_no_handle(void) {
     assert_int_equal(cublasCreate(&handle), CUBLAS_STATUS_NOT_INITIALIZED);
 }
 
+static void a_product_is_one_timed_operation(void) {
+    cublasHandle_t handle = new_handle();
+    cudaEvent_t start = mark(NULL);
+    OK(cudaEventSynchronize(start));
+    OK(square_product(handle, 2, upload(NULL, 16), upload(NULL, 16), upload(NULL, 16)));
+    OK(cudaDeviceSynchronize());
+    assert_true(elapsed(start, mark(NULL)) == 1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         PLAIN(short_floats_round_to_even),
@@ -251,6 +260,7 @@ int main(void) {
         SCENARIO(a_handle_keeps_to_its_device, .environment = "SIMULATED_GPUS=2",
                  .reports = "another device"),
         SCENARIO(no_driver_gives_no_handle, .environment = "SIMULATED_DRIVER=none"),
+        SCENARIO(a_product_is_one_timed_operation, .environment = "SIMULATED_OPERATION_NS=1000000"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

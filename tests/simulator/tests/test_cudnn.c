@@ -436,6 +436,15 @@ static void there_is_no_handle(void) {
     assert_string_equal(cudnnGetErrorString(cudnnCreate(&layer.handle)), "CUDNN_STATUS_NOT_INITIALIZED");
 }
 
+static void a_convolution_is_one_timed_operation(void) {
+    prepare(small, CUDA_R_32F, CUDNN_TENSOR_NCHW);
+    cudaEvent_t start = mark(NULL);
+    OK(cudaEventSynchronize(start));
+    OK(forward_anything());
+    OK(cudaDeviceSynchronize());
+    assert_true(elapsed(start, mark(NULL)) == 1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         PLAIN(three_passes_in_three_types),
@@ -461,6 +470,7 @@ int main(void) {
                  .reports = "handle belongs to another device"),
         SCENARIO(there_is_no_handle, .environment = "SIMULATED_NO_CUDNN=1"),
         SCENARIO(there_is_no_handle, .environment = "SIMULATED_DRIVER=none"),
+        SCENARIO(a_convolution_is_one_timed_operation, .environment = "SIMULATED_OPERATION_NS=1000000"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -400,6 +400,14 @@ static void occupancy_counts_whole_warps_and_all_shared_memory(void) {
     assert_int_equal(find_occupancy(&(int){0}, ADD_ONE, 0, 0), cudaErrorInvalidValue);
 }
 
+static void a_launch_is_one_timed_operation(void) {
+    cudaEvent_t start = mark(NULL);
+    OK(cudaEventSynchronize(start));
+    OK(launch_test_kernel(ADD_ONE, (dim3){2, 1, 1}, (dim3){32, 1, 1}, upload(NULL, 256), 64));
+    OK(cudaDeviceSynchronize());
+    assert_true(elapsed(start, mark(NULL)) == 1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         PLAIN(every_thread_runs_once),
@@ -452,6 +460,7 @@ int main(void) {
         SCENARIO(an_overrun_of_dynamic_shared_memory_is_sticky, .reports = "outside every allocation"),
         SCENARIO(each_capability_has_its_limits, .reports = "do not fit"),
         SCENARIO(occupancy_counts_whole_warps_and_all_shared_memory, .reports = "needs a thread"),
+        SCENARIO(a_launch_is_one_timed_operation, .environment = "SIMULATED_OPERATION_NS=1000000"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

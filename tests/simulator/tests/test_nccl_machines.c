@@ -233,6 +233,13 @@ ON_RANKS(2, slices_of_two_cards_work) {
     connect_ring(rank, true);
 }
 
+ON_RANKS(2, a_collective_takes_no_counted_time) {
+    connect_ring(rank, true);
+    cudaEvent_t start = mark(stream);
+    OK(sum_one());
+    assert_true(elapsed(start, mark(stream)) == 0);
+}
+
 int main(void) {
     const char *shallow = "SIMULATED_GPUS=2 SIMULATED_QUEUE_DEPTH=5";
     const struct CMUnitTest tests[] = {
@@ -262,6 +269,8 @@ int main(void) {
                  .reports = "Duplicate GPU detected : rank 0 and rank 1 both on CUDA device 22000"),
         SCENARIO(slices_of_two_cards_work,
                  .environment = "SIMULATED_GPUS=4 SIMULATED_MIG=2 CUDA_VISIBLE_DEVICES=1,2"),
+        SCENARIO(a_collective_takes_no_counted_time,
+                 .environment = "SIMULATED_GPUS=2 SIMULATED_OPERATION_NS=1000000"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
