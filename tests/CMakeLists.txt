@@ -37,6 +37,7 @@ endfunction()
 runnable(ptrain_path ptrain)
 
 set(PTRAIN_TEST_SECONDS 600 CACHE STRING "The time after which a test counts as hung")
+math(EXPR command_seconds "${PTRAIN_TEST_SECONDS} / 2") # so that the test lives to say which command hung
 
 # ptrain_test(NAME [SLOW] [WORKERS N] [ENVIRONMENT VARIABLE=value...] COMMAND ...). All but SLOW ones are quick.
 function(ptrain_test name)
@@ -53,7 +54,7 @@ function(ptrain_test name)
   add_test(NAME ${name} COMMAND ${test_COMMAND})
   set(environment PTRAIN_PROGRAM=${ptrain_path} PTRAIN_MPIRUN=${PTRAIN_MPIRUN} PYTHONDONTWRITEBYTECODE=1
     PTRAIN_CONFIGS=${PROJECT_SOURCE_DIR}/configs PTRAIN_SAMPLES=${PROJECT_BINARY_DIR}/samples
-    PTRAIN_WORKLOADS=${PROJECT_SOURCE_DIR}/bench/workloads
+    PTRAIN_WORKLOADS=${PROJECT_SOURCE_DIR}/bench/workloads PTRAIN_COMMAND_SECONDS=${command_seconds}
     PTRAIN_TWO_HOSTS=${CMAKE_CURRENT_SOURCE_DIR}/support/two_hosts.sh ASAN_OPTIONS=allocator_may_return_null=1
     OMP_WAIT_POLICY=passive # tests share cores, where a thread that spins holds up the one it waits for
     UCX_MEM_EVENTS=no # or conda's Open MPI takes half a second to start each process

@@ -12,8 +12,9 @@ const char demanding_config[] = "[data]\ndataset = synthetic\nshape = 3,4\nsampl
                                 "0.1\nno_decay = *.bias\nclip_norm = 0.8\n"
                                 "[output]\nlog_every = 1\n";
 
-static const char prelude[] = "ptrain() { timeout -k 5 300 \"$PTRAIN_PROGRAM\" \"$@\"; }; "
-                              "mpirun() { timeout -k 5 300 \"$PTRAIN_MPIRUN\" --allow-run-as-root "
+static const char prelude[] = "limited() { timeout -k 5 \"${PTRAIN_COMMAND_SECONDS:-300}\" \"$@\"; }; "
+                              "ptrain() { limited \"$PTRAIN_PROGRAM\" \"$@\"; }; "
+                              "mpirun() { limited \"$PTRAIN_MPIRUN\" --allow-run-as-root "
                               "--oversubscribe --bind-to none \"$@\"; }; ";
 
 outcome shell(const char *format, ...) {
