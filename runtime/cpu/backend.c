@@ -32,6 +32,7 @@ static pt_status open_device(pt_device *device) {
     device->request.threads = (int)pt_min(pt_max(device->request.threads, 1), pt_cpu_most_threads());
     snprintf(device->name, sizeof device->name, "cpu");
     snprintf(device->model, sizeof device->model, "%.255s", pt_cpu_model().text);
+    pt_threads_leave_signals_to_caller(device->request.threads);
     return pt_dnn_open(device);
 }
 

@@ -5,6 +5,11 @@
 #include "runtime/cpu/dnn.h"
 #include "tests/support/devices.h"
 
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
 static void check_all_with(int threads) {
     pt_world world;
     pt_device device;
@@ -146,9 +151,56 @@ static void the_suite_notices_a_wrong_kernel(void **state) {
     pt_device_close(&device);
 }
 
+static struct {
+    pthread_t target;
+    char *stack;
+    size_t stack_bytes;
+    atomic_int handled, astray;
+} pestering;
+
+static void look_at_stack(int number) {
+    pestering.astray +=
+        (size_t)((char *)__builtin_frame_address(0) - pestering.stack) >= pestering.stack_bytes;
+    pestering.handled++;
+}
+
+static void *pester(void *is_over) {
+    while (!*(atomic_bool *)is_over) {
+        pthread_kill(pestering.target, SIGUSR1);
+        usleep(50);
+    }
+    return NULL;
+}
+
+/* oneDNN's sgemm moves the stack pointer into the heap, where a handler's frame would overwrite other blocks.
+ */
+static void signals_are_handled_on_the_threads_own_stack(void **state) {
+    enum { SIDE = 256, ROWS = 128 };
+    static float a[SIDE * SIDE], b[SIDE * SIDE], c[SIDE * SIDE];
+    pthread_attr_t attributes;
+    pthread_getattr_np(pestering.target = pthread_self(), &attributes);
+    pthread_attr_getstack(&attributes, (void **)&pestering.stack, &pestering.stack_bytes);
+    pthread_attr_destroy(&attributes);
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = look_at_stack, .sa_flags = SA_RESTART}, NULL);
+    pt_device device;
+    pthread_t thread;
+    atomic_bool is_over = false;
+    assert_ok(pt_device_open(&device, &pt_cpu_backend, (pt_device_request){.threads = 1}));
+    assert_int_equal(pthread_create(&thread, NULL, pester, &is_over), 0);
+    for (int i = 0; pestering.handled < 400 && pestering.astray == 0; i++)
+        assert_ok(
+            device.kernels->matmul(&device, &(pt_matmul){ROWS, ROWS, SIDE, a, b, c, .transpose_a = i % 2,
+                                                         .transpose_b = i / 2 % 2}));
+    is_over = true;
+    pthread_join(thread, NULL);
+    pt_device_close(&device);
+    assert_int_equal(pestering.astray, 0);
+}
+
 int main(void) {
     require_tested_device();
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(signals_are_handled_on_the_threads_own_stack),
         cmocka_unit_test(kernels_match_the_reference),
         cmocka_unit_test(kernels_match_the_reference_on_several_threads),
         cmocka_unit_test(sound_kernels_pass_attentions_self_check),
