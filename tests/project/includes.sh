@@ -37,7 +37,8 @@ fault() {
     faults=1
 }
 
-for folder in ${layers[*]} include examples; do
+read -ra listed <<<"${layers[*]}"
+for folder in "${listed[@]}" include examples; do
     [[ -d $folder ]] || fault "a folder is gone: $folder"
 done
 ((faults == 0)) || exit 1

@@ -12,7 +12,7 @@ fault() {
 for page in README.md docs/*.md; do
     while read -r path; do
         [[ -e $path ]] || fault "$page names $path"
-    done < <(grep -oP '`\K(launch|library|models|parallel|runtime|tests|bench)/[\w/.]+(?=`)' "$page")
+    done < <(grep -oP '\x60\K(launch|library|models|parallel|runtime|tests|bench)/[\w/.]+(?=\x60)' "$page")
     while IFS='#' read -r file anchor; do
         target=$(dirname "$page")/${file:-${page##*/}}
         sed -n 's/^#* //p' "$target" | tr -cd '[:alnum:] \n-' | tr '[:upper:] ' '[:lower:]-' | grep -x "$anchor" >/dev/null ||
