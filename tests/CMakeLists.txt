@@ -67,7 +67,7 @@ function(ptrain_test name)
 endfunction()
 
 foreach(path runtime/allocator runtime/files runtime/kernels runtime/sampling runtime/tables runtime/tracker models/gradients models/graph
-    parallel/programs parallel/schedules parallel/rank_mapping parallel/splitter launch/config launch/config_page launch/memory
+    parallel/programs parallel/schedules parallel/rank_mapping parallel/splitter launch/config launch/config_page launch/memory launch/ranking
     runs/bench runs/disk runs/errors runs/hosts runs/jobs runs/layouts runs/models runs/outputs runs/peaks runs/pitfalls runs/plan runs/text
     runs/auto runs/fusion runs/work runs/overflow runs/resume runs/signals parallel/balancer parallel/planner)
   test_program(${path})
@@ -85,8 +85,16 @@ test_program(parallel/transfers)
 ptrain_test(parallel.transfers.3 WORKERS 3 COMMAND test_transfers)
 ptrain_test(parallel.transfers.6.synchronous WORKERS 6 ENVIRONMENT PTRAIN_SYNCHRONOUS_SENDS=1 COMMAND test_transfers)
 ptrain_test(launch.memory.3 WORKERS 3 COMMAND test_memory)
-test_program(launch/predicted_time)
-ptrain_test(launch.predicted_time WORKERS 4 COMMAND test_predicted_time)
+add_library(fake_clock OBJECT support/fake_clock.c)
+target_link_libraries(fake_clock PUBLIC ptrain_options ptrain_dependencies)
+foreach(function pt_clock_wall pt_clock_thread pt_clock_queued pt_world_all_gather pt_loader_finish)
+  target_link_options(fake_clock INTERFACE LINKER:--wrap=${function})
+endforeach()
+foreach(topic predicted_time stragglers)
+  test_program(launch/${topic})
+  target_link_libraries(test_${topic} PRIVATE fake_clock)
+  ptrain_test(launch.${topic} WORKERS 4 COMMAND test_${topic})
+endforeach()
 test_program(launch/any_layout)
 foreach(workers RANGE 1 6)
   ptrain_test(launch.any_layout.${workers} WORKERS ${workers} ENVIRONMENT PTRAIN_SYNCHRONOUS_SENDS=1 COMMAND test_any_layout 60)
@@ -146,7 +154,7 @@ set(lengthy runs.auto runs.bench runs.disk runs.hosts runs.peaks runs.signals si
   simulated.kernels.large_gpu_without_lt)
 # Between them, these reach nearly all the code; under the sanitizers every test takes five times as long.
 set(sanitized runtime.allocator runtime.files runtime.kernels runtime.sampling runtime.tables models.gradients models.graph
-  parallel.schedules parallel.seating parallel.splitter parallel.transfers.3 launch.config launch.memory
+  parallel.schedules parallel.rank_mapping parallel.splitter parallel.transfers.3 launch.config launch.memory
   launch.any_layout.2 runtime.tracker parallel.balancer runs.models runs.overflow runs.resume runs.text
   simulated.kernels simulated.gpu_models simulated.any_layout.nccl.2 simulated.any_layout.one_gpu)
 add_custom_target(sanitized_tests DEPENDS ptrain make_samples test_tensors test_by_hand test_workers)

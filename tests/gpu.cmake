@@ -51,7 +51,8 @@ target_link_options(ptrain-without-cuda PRIVATE
   LINKER:--disable-new-dtags LINKER:-rpath,$<TARGET_FILE_DIR:simulated_nvml>)
 
 foreach(path runtime/allocator runtime/kernels runtime/gpu_threads runtime/tracker parallel/transfers launch/any_layout launch/memory
-    runs/bench runs/fusion runs/layouts runs/jobs runs/models runs/pitfalls runs/plan runs/overflow runs/resume runs/auto runs/gpu_layouts runs/gpu_choice runs/gpu_faults runs/gpu_models runs/gpu_habits)
+    runs/bench runs/fusion runs/layouts runs/jobs runs/models runs/pitfalls runs/plan runs/overflow runs/resume runs/auto runs/gpu_layouts runs/gpu_choice runs/gpu_faults runs/gpu_models runs/gpu_habits
+    runs/gpu_sensors)
   test_program(${path} simulated)
 endforeach()
 
@@ -79,7 +80,8 @@ foreach(workers 3 4 6)
     ENVIRONMENT SIMULATED_SEED=${workers} PTRAIN_SYNCHRONOUS_SENDS=1)
 endforeach()
 simulated_test(any_layout.one_gpu 1 WORKERS 4 COMMAND test_any_layout_simulated 10 200)
-foreach(topic allocator tracker gpu_threads bench fusion layouts jobs models pitfalls plan overflow resume auto gpu_layouts gpu_choice gpu_faults gpu_models gpu_habits)
+foreach(topic allocator tracker gpu_threads bench fusion layouts jobs models pitfalls plan overflow resume auto gpu_layouts gpu_choice gpu_faults gpu_models gpu_habits
+    gpu_sensors)
   simulated_test(${topic} 4 COMMAND test_${topic}_simulated)
 endforeach()
 foreach(topic pytorch layers inference as_asked)

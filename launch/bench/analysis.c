@@ -1,34 +1,18 @@
-/* What a benchmark's figures mean, in words. */
-#include "launch/bench/bench.h"
+#include "launch/bench/analysis.h"
 
+#include "launch/bench/ranking.h"
 #include "runtime/cpu/cpu.h"
 
 #include <math.h>
+#include <string.h>
 
-/* The best by some measure, other than the primary's loss and `except`; or NULL. */
-static const pt_variant *least(const pt_bench *bench, double (*measure)(const pt_variant *),
-                               const pt_variant *except) {
-    const pt_variant *best = NULL;
-    for (int i = 0; i < bench->variants.count; i++) {
-        const pt_variant *variant = &bench->variants.items[i];
-        if (i != PT_DATA_PRIMARY && variant != except && pt_variant_ran(variant) &&
-            (!best || measure(variant) < measure(best)))
-            best = variant;
-    }
-    return best;
-}
-
-/* The mean, since a median hides pauses. */
-static double step_time(const pt_variant *variant) {
-    return variant->timing.outcome.seconds / (double)variant->timing.outcome.steps;
+static const pt_variant *find_measured(const pt_bench *bench, const char *name) {
+    const pt_variant *variant = pt_variants_find(bench->main, name);
+    return variant ? pt_variant_measured(variant) : NULL;
 }
 
 static double largest_peak(const pt_variant *variant) {
     return (double)pt_variant_largest_peak(variant);
-}
-
-const pt_variant *pt_bench_winner(const pt_bench *bench) {
-    return least(bench, step_time, NULL);
 }
 
 static pt_phrase on_sharing(const pt_bench *bench) {
@@ -38,78 +22,136 @@ static pt_phrase on_sharing(const pt_bench *bench) {
                         bench->sharing.text);
 }
 
-/* Whether some round of the slower was no slower than some round of the faster. */
-static bool is_within_noise(const pt_variant *faster, const pt_variant *slower) {
-    const double most_noise = 1.5;
-    return step_time(slower) < most_noise * step_time(faster) &&
-           slower->timing.least_mean <= faster->timing.greatest_mean;
+/* "'a', 'b' and 'c'" */
+static pt_phrase list_names(pt_variants variants, bool (*is_listed)(const pt_variant *, pt_variants),
+                            int *count) {
+    pt_phrase names = {""};
+    const char *last = NULL;
+    *count = 0;
+    for (const pt_variant *variant = variants.items; variant < variants.items + variants.count; variant++)
+        if (is_listed(variant, variants)) {
+            if (last)
+                pt_phrase_append(&names, "%s'%s'", *count > 1 ? ", " : "", last);
+            last = variant->name;
+            ++*count;
+        }
+    if (last)
+        pt_phrase_append(&names, "%s'%s'", *count > 1 ? " and " : "", last);
+    return names;
 }
 
 static pt_phrase on_speed(const pt_bench *bench) {
-    const pt_variant *winner = pt_bench_winner(bench), *second = least(bench, step_time, winner);
-    const pt_variant *single = &bench->variants.items[PT_SINGLE];
-    if (!second)
-        return pt_phrase_of("Only '%s' can run here.", winner->name);
-    pt_phrase phrase =
-        winner->worker_count == 1
-            ? pt_phrase_of(
-                  "One worker is the fastest here: 'single', on worker %d's %s, beats every layout of %d",
-                  winner->first_rank, winner->workers[0].device, bench->session.world->size)
-            : pt_phrase_of("'%s' is the fastest", winner->name);
-    if (winner != single && pt_variant_ran(single))
-        pt_phrase_append(&phrase, ", at %.2f times the speed of one device",
-                         pt_variant_speedup(winner, &bench->variants));
-    if (is_within_noise(winner, second))
-        pt_phrase_append(&phrase, "; '%s' is within the noise of it", second->name);
+    const pt_variant *winner = pt_variants_winner(bench->main), *baseline = pt_variants_baseline(bench->main);
+    int contenders, tied;
+    list_names(bench->main, pt_variant_contends, &contenders);
+    pt_phrase phrase = list_names(bench->main, pt_variant_is_among_fastest, &tied);
+    if (contenders == 1)
+        return pt_phrase_of("'%s' is the fastest, with no other layout to beat.", winner->name);
+    if (tied > 1)
+        pt_phrase_append(&phrase, " tie: they differ by no more than the noise. '%s' is the plainest",
+                         winner->name);
+    else if (winner->worker_count == 1)
+        phrase = pt_phrase_of(
+            "One worker is the fastest here: 'single', on worker %d's %s, beats every layout of %d",
+            winner->first_rank, winner->workers[0].device, bench->session.world->size);
+    else
+        pt_phrase_append(&phrase, " is the fastest");
+    if (winner != baseline)
+        pt_phrase_append(
+            &phrase, ", at %.2f times the speed of %s", pt_variant_rate(winner) / pt_variant_rate(baseline),
+            baseline->worker_count == 1 ? "one device" : pt_phrase_of("'%s'", baseline->name).text);
     pt_phrase_append(&phrase, ".");
     return phrase;
-}
-
-static pt_phrase on_balance(const pt_bench *bench) {
-    const pt_variant *data = &bench->variants.items[PT_DATA],
-                     *balanced = &bench->variants.items[bench->variants.count - 2];
-    if (!pt_variant_ran(data) || !pt_variant_ran(balanced))
-        return (pt_phrase){""};
-    pt_phrase shares = {""};
-    for (int i = 0; i < balanced->choice.options.shares.count; i++)
-        pt_phrase_append(&shares, "%s%.0f", i > 0 ? "," : "", balanced->choice.options.shares.items[i]);
-    double imbalance = pt_variant_time_imbalance(data);
-    const pt_reals *rows = &balanced->choice.options.shares;
-    bool are_equal = true;
-    for (int i = 1; i < rows->count; i++)
-        are_equal &= fabs(rows->items[i] - rows->items[0]) <= 1;
-    if (are_equal)
-        return pt_phrase_of("The devices are equally fast, as far as whole rows can tell: the measured "
-                            "shares are 'shares = %.400s'.",
-                            shares.text);
-    return pt_phrase_of(
-        "Under 'data' one device works %.2f times as long as the mean. With the measured 'shares = %.300s', "
-        "a step takes %.2f times as long; 'shares = auto' follows changes during a run.",
-        imbalance, shares.text, step_time(balanced) / step_time(data));
 }
 
 static pt_phrase on_certainty(const pt_bench *bench) {
     const double enough_seconds = 0.5;
     if (bench->rounds == 1)
         return (pt_phrase){"There was time for one round only, so the noise is unknown."};
-    if (pt_bench_winner(bench)->timing.outcome.seconds < enough_seconds)
+    if (pt_variants_winner(bench->main)->timing.outcome.seconds < enough_seconds)
         return (pt_phrase){"The run has so few steps that these times are rough; raise train.steps."};
     return (pt_phrase){""};
 }
 
+static bool accumulates(const pt_variant *variant, pt_variants variants) {
+    return pt_variant_was_timed(variant) && variant->timing.accumulates_to_fit;
+}
+
+static bool changes_result(const pt_variant *variant, pt_variants variants) {
+    return pt_variant_was_timed(variant) && variant->timing.changes_result;
+}
+
+static pt_phrase on_accumulating(const pt_bench *bench) {
+    int count;
+    pt_phrase names = list_names(bench->main, accumulates, &count), phrase = {""};
+    if (count > 0)
+        phrase = pt_phrase_of("To fit in memory, %.200s took more micro-batches than the config asks for.",
+                              names.text);
+    names = list_names(bench->main, changes_result, &count);
+    if (count > 0)
+        pt_phrase_append(&phrase,
+                         "%sBatch norm takes its statistics over a micro-batch, so training under %.200s "
+                         "would give another result.",
+                         phrase.text[0] ? " " : "", names.text);
+    return phrase;
+}
+
+/* Of the layout to be used; or else of `data`, where equal work shows up a device best. */
+static pt_phrase on_straggler(const pt_bench *bench) {
+    const pt_variant *variant = pt_variants_winner(bench->main), *data = find_measured(bench, "data");
+    if (variant->timing.outcome.straggler.cause == PT_NO_STRAGGLER && data)
+        variant = data;
+    const pt_outcome *outcome = &variant->timing.outcome;
+    if (outcome->straggler.cause == PT_NO_STRAGGLER)
+        return (pt_phrase){""};
+    pt_phrase sentence = pt_straggler_sentence(&outcome->straggler, variant->workers, outcome->seconds);
+    return pt_phrase_of("Under '%s' t%.460s", variant->name, sentence.text + 1);
+}
+
+static pt_phrase on_balance(const pt_bench *bench) {
+    const pt_variant *data = find_measured(bench, "data"),
+                     *balanced = pt_variants_find(bench->main, "data-balanced");
+    if (!data || !balanced)
+        return (pt_phrase){""};
+    const pt_reals *rows = &balanced->choice.options.shares;
+    pt_phrase shares = {""};
+    bool are_equal = true;
+    for (int i = 0; i < rows->count; i++) {
+        pt_phrase_append(&shares, "%s%.0f", i > 0 ? "," : "", rows->items[i]);
+        are_equal &= fabs(rows->items[i] - rows->items[0]) <= 1;
+    }
+    if (are_equal)
+        return pt_phrase_of("%s", data->timing.outcome.straggler.cause == PT_NO_STRAGGLER
+                                      ? "The devices are equally fast, as far as the noise lets one tell."
+                                      : "");
+    balanced = pt_variant_measured(balanced);
+    if (!pt_variant_beats(balanced, data))
+        return pt_phrase_of("The measured 'shares = %.300s' gain nothing over 'data' beyond the noise.",
+                            shares.text);
+    return pt_phrase_of(
+        "Under 'data' one device works %.2f times as long as the mean. With the measured 'shares = %.300s', "
+        "a step takes %.2f times as long; 'shares = auto' follows changes during a run.",
+        pt_variant_time_imbalance(data), shares.text, pt_variant_rate(data) / pt_variant_rate(balanced));
+}
+
 static pt_phrase on_the_primary(const pt_bench *bench) {
     const double noticeable = 1.1;
-    const pt_variant *primary = &bench->variants.items[PT_DATA_PRIMARY],
-                     *parallel = &bench->variants.items[bench->variants.primarys_twin];
-    if (!pt_variant_ran(parallel))
+    const pt_variant *primary = NULL, *parallel = find_measured(bench, "data");
+    for (const pt_variant *variant = bench->main.items; variant < bench->main.items + bench->main.count;
+         variant++) {
+        primary = variant->role == PT_PRIMARY ? variant : primary;
+        parallel = variant->role == PT_PRIMARYS_TWIN ? find_measured(bench, variant->name) : parallel;
+    }
+    if (!primary || !parallel)
         return (pt_phrase){""};
-    if (!pt_variant_ran(primary))
+    if (!pt_variant_was_timed(primary))
         return (pt_phrase){
             "With the loss on the primary, as in classic DataParallel, this can't run at all."};
-    double time = step_time(primary) / step_time(parallel),
-           memory = largest_peak(primary) / largest_peak(parallel);
-    if (memory < noticeable &&
-        (time < noticeable || bench->rounds == 1 || is_within_noise(parallel, primary)))
+    if (parallel->timing.micro_batches > 1 || parallel->choice.options.sharding != PT_SHARD_NONE)
+        return (pt_phrase){""}; /* the loss would get the credit for other keys */
+    double time = pt_variant_rate(parallel) / pt_variant_rate(primary);
+    if (largest_peak(primary) < noticeable * largest_peak(parallel) &&
+        (time < noticeable || !pt_variant_beats(parallel, primary)))
         return (pt_phrase){
             "The outputs are small, so the parallel loss saves little over classic DataParallel here."};
     return pt_phrase_of("With the loss on the primary, as in classic DataParallel, a step takes %.2f times "
@@ -121,7 +163,11 @@ static pt_phrase on_the_primary(const pt_bench *bench) {
 
 static pt_phrase on_memory(const pt_bench *bench) {
     const double worthwhile = 0.8;
-    const pt_variant *winner = pt_bench_winner(bench), *leanest = least(bench, largest_peak, NULL);
+    const pt_variant *winner = pt_variants_winner(bench->main), *leanest = winner;
+    for (const pt_variant *variant = bench->main.items; variant < bench->main.items + bench->main.count;
+         variant++)
+        if (pt_variant_contends(variant, bench->main) && largest_peak(variant) < largest_peak(leanest))
+            leanest = variant;
     if (largest_peak(leanest) > worthwhile * largest_peak(winner))
         return (pt_phrase){""};
     return pt_phrase_of(
@@ -130,9 +176,32 @@ static pt_phrase on_memory(const pt_bench *bench) {
         pt_text_bytes(pt_variant_largest_peak(winner)).text, winner->name);
 }
 
+/* Links within a host compare with each other, and so do those between hosts. */
+static pt_phrase on_links(const pt_bench *bench) {
+    const double much_slower = 0.5;
+    int size = bench->session.world->size, worst = 0;
+    double best[2] = {0}, least_share = much_slower, usual = 0;
+    for (int pass = 0; pass < 2 && bench->network.links && !bench->sharing.text[0]; pass++)
+        for (int pair = 0; pair < size * size; pair++) {
+            double bandwidth = bench->network.links[pair].bandwidth,
+                   *fastest =
+                       &best[strcmp(bench->workers[pair / size].host, bench->workers[pair % size].host) == 0];
+            *fastest = fmax(*fastest, bandwidth);
+            if (pass == 1 && bandwidth > 0 && bandwidth < least_share * *fastest) {
+                least_share = bandwidth / (usual = *fastest);
+                worst = pair;
+            }
+        }
+    return worst == 0 ? (pt_phrase){""}
+                      : pt_phrase_of("The link between workers %d and %d carries %.3g GB/s, where the best "
+                                     "of its kind carries %.3g.",
+                                     worst / size, worst % size, least_share * usual / 1e9, usual / 1e9);
+}
+
 pt_status pt_bench_judge(const pt_bench *bench, pt_words *verdict) {
-    const pt_phrase findings[] = {on_sharing(bench), on_speed(bench),       on_certainty(bench),
-                                  on_balance(bench), on_the_primary(bench), on_memory(bench)};
+    const pt_phrase findings[] = {on_sharing(bench),      on_speed(bench),     on_certainty(bench),
+                                  on_accumulating(bench), on_straggler(bench), on_balance(bench),
+                                  on_the_primary(bench),  on_memory(bench),    on_links(bench)};
     for (int i = 0; i < PT_LENGTH(findings); i++)
         if (findings[i].text[0])
             PT_TRY(pt_words_append(verdict, findings[i].text));

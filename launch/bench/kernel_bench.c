@@ -1,6 +1,6 @@
 #include "launch/bench/kernel_bench.h"
 
-#include "launch/bench/bench.h"
+#include "launch/bench/turn.h"
 #include "launch/planning/data_sheets.h"
 #include "parallel/planner/probes.h"
 
@@ -34,10 +34,10 @@ pt_status pt_kernel_bench_run(pt_kernel_bench *bench, pt_world *world, const pt_
     PT_TRY(pt_session_launch(session, false, listener));
     PT_TRY(pt_world_agree(world, find_roofline(bench)));
     bench->steps = (int)pt_min(session->job.total_steps, MOST_STEPS);
-    PT_TRY(pt_bench_time_steps(session, WARM_STEPS, &bench->outcome));
-    PT_TRY(pt_bench_time_steps(session, bench->steps, &bench->outcome));
+    PT_TRY(pt_time_steps_alone(session, WARM_STEPS, &bench->outcome));
+    PT_TRY(pt_time_steps_alone(session, bench->steps, &bench->outcome));
     pt_meter_attach(&bench->meter, &session->cluster.device);
-    PT_TRY(pt_bench_time_steps(session, bench->steps, &(pt_outcome){0}));
+    PT_TRY(pt_time_steps_alone(session, bench->steps, &(pt_outcome){0}));
     return pt_meter_detach(&bench->meter, &session->cluster.device);
 }
 

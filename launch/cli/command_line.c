@@ -1,6 +1,7 @@
 #include "launch/cli/command_line.h"
 
 #include "launch/config/install_paths.h"
+#include "runtime/io/net/download.h"
 
 #include <ctype.h>
 #include <getopt.h>
@@ -48,6 +49,8 @@ const usage option_usages[] = {
     {"--layers", "", "with plan: print the model as a [layers] section to edit", FOR(PLAN), IN(OPTION_FLAG, layers)},
     {"--program", "", "with plan: print each stage's step program", FOR(PLAN), IN(OPTION_FLAG, program)},
     {"--kernels", "", "with bench: rank the kernels of a step by time, against their rooflines", FOR(BENCH), IN(OPTION_FLAG, kernels)},
+    {"--layouts", "A,B", "with bench: only these, such as data,model,hybrid", FOR(BENCH), IN(OPTION_TEXT, layouts)},
+    {"--scaling", "", "with bench: also on 1, 2, 4, ... workers, with the collectives and links", FOR(BENCH), IN(OPTION_FLAG, scaling)},
     {"--json", "", "print the result as one JSON document", ~0U, IN(OPTION_FLAG, json)},
     {"--help", "", "print the commands and options; so does -h", ~0U, IN(OPTION_FLAG, help)},
     {"-h", "", NULL, ~0U, IN(OPTION_FLAG, help)},
@@ -215,6 +218,9 @@ static pt_status check_command(const command_line *line) {
                          line->json     ? "--json"
                          : line->memory ? "--memory"
                                         : "--program");
+    if (line->kernels && (line->layouts || line->scaling))
+        return PT_REFUSE("--kernels times the config's own layout, and can't be combined with %s",
+                         line->scaling ? "--scaling" : "--layouts");
     if (line->resume && line->overwrite)
         return PT_REFUSE("--resume continues a run, and --overwrite replaces it; choose one");
     if (command == COMMAND_REPORT && (!line->config || line->override_count > 0))
@@ -231,6 +237,7 @@ static pt_status check_command(const command_line *line) {
 pt_status command_line_parse(command_line *line, int count, char **arguments) {
     bool given[PT_LENGTH(option_usages)] = {0};
     PT_NEW(line->overrides, count + 1);
+    line->arguments = arguments;
     line->tokens = 100;
     line->temperature = 0.8;
     PT_TRY(read_arguments(line, count, arguments, given));
@@ -245,6 +252,26 @@ pt_status command_line_parse(command_line *line, int count, char **arguments) {
         line->overrides[line->override_count++] = line->weights_override;
     }
     return line->command < COMMAND_HELP ? check_command(line) : PT_OK;
+}
+
+pt_status command_line_quote(const command_line *line, char **text) {
+    PT_TRY(pt_text_set(text, "ptrain"));
+    for (char *const *argument = line->arguments + 1; *argument; argument++) {
+        pt_path word = pt_url_without_password(*argument);
+        if (!strstr(*argument, "://"))
+            snprintf(word.text, sizeof word.text, "%s", *argument);
+        bool is_plain = word.text[0];
+        for (const char *letter = word.text; *letter; letter++)
+            is_plain &= isalnum((unsigned char)*letter) || strchr("-_=.,/:+@%", *letter);
+        PT_TRY(pt_text_set(text, "%s %s", *text, is_plain ? word.text : "'"));
+        for (const char *rest = word.text; !is_plain;) {
+            int length = (int)strcspn(rest, "'");
+            is_plain = !rest[length];
+            PT_TRY(pt_text_set(text, "%s%.*s'%s", *text, length, rest, is_plain ? "" : "\\''"));
+            rest += length + 1;
+        }
+    }
+    return PT_OK;
 }
 
 void command_line_destroy(command_line *line) {

@@ -36,7 +36,8 @@ extern const usage command_usages[], option_usages[]; /* up to the first without
 /* Strings are borrowed from the arguments. */
 typedef struct {
     command command;
-    const char *config, *input, *output, *machine, *weights, *prompt;
+    const char *config, *input, *output, *machine, *weights, *prompt, *layouts;
+    char *const *arguments; /* up to a NULL */
     const char **overrides;
     int override_count;
     char *weights_override; /* --weights, as the last override */
@@ -44,9 +45,10 @@ typedef struct {
     int64_t workers;        /* 0 if -n isn't given */
     int64_t restarts, tokens;
     double temperature;
-    bool json, overwrite, resume, memory, layers, program, kernels, help, version;
+    bool json, overwrite, resume, memory, layers, program, kernels, scaling, help, version;
 } command_line;
 
 pt_status command_line_parse(command_line *line, int count, char **arguments);
+pt_status command_line_quote(const command_line *line, char **text); /* for a shell, without passwords */
 void command_line_destroy(command_line *line);
 void command_line_print_help(FILE *stream);

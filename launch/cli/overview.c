@@ -158,16 +158,20 @@ pt_phrase overview_describe_flops(double flops) {
     return pt_phrase_of("%.1f %c", flops, prefixes[power]);
 }
 
-void overview_print_wrapped(const char *text) {
+static void print_wrapped(FILE *stream, const char *text) {
     enum { PAGE_WIDTH = 100 };
     while (strlen(text) > PAGE_WIDTH) {
         const char *space = memrchr(text, ' ', PAGE_WIDTH + 1);
         if (!space)
             break;
-        printf("%.*s\n", (int)(space - text), text);
+        fprintf(stream, "%.*s\n", (int)(space - text), text);
         text = space + 1;
     }
-    puts(text);
+    fprintf(stream, "%s\n", text);
+}
+
+void overview_print_wrapped(const char *text) {
+    print_wrapped(stdout, text);
 }
 
 bool overview_has_names(const pt_session *session) {
@@ -201,6 +205,22 @@ void overview_print_class_metrics(FILE *stream, const pt_session *session) {
     json_decref(document);
 }
 
+/* Where all wait for their data alike, none is a straggler. */
+static void print_waiting(FILE *stream, const pt_cluster *cluster, const pt_outcome *outcome) {
+    const double noticeable = 0.1, shortest_seconds = 1;
+    double least = INFINITY;
+    for (int rank = 0; rank < cluster->size; rank++)
+        least = fmin(least, cluster->workers[rank].times.batch_wait_seconds);
+    if (outcome->straggler.cause != PT_NO_STRAGGLER) {
+        fputc('\n', stream);
+        print_wrapped(stream,
+                      pt_straggler_sentence(&outcome->straggler, cluster->workers, outcome->seconds).text);
+    }
+    if (least > fmax(noticeable * outcome->seconds, shortest_seconds))
+        fprintf(stream, "\n%s waited for batches for %.0f%% of the time: the loader is too slow.\n",
+                cluster->size > 1 ? "Every worker" : "It", 100 * least / outcome->seconds);
+}
+
 void overview_print_outcome(FILE *stream, const pt_session *session, const pt_outcome *outcome,
                             const char *folder) {
     fprintf(stream, "\nworker  device     compute  communication       idle  peak memory\n");
@@ -208,8 +228,10 @@ void overview_print_outcome(FILE *stream, const pt_session *session, const pt_ou
         const pt_worker_report *worker = &session->cluster.workers[rank];
         fprintf(stream, "%6d  %-7s %8.2f s  %11.2f s  %7.2f s  %11s\n", rank, worker->device,
                 worker->times.compute_seconds, worker->times.communication_seconds,
-                pt_idle_seconds(&worker->times, outcome), pt_text_bytes(worker->memory.peak_allocated).text);
+                pt_idle_seconds(&worker->times, outcome->seconds),
+                pt_text_bytes(worker->memory.peak_allocated).text);
     }
+    print_waiting(stream, &session->cluster, outcome);
     fprintf(stream, "\n%s in %.1f s: %s\n",
             pt_text_counted(outcome->steps - outcome->resumed_steps, "step").text, outcome->seconds,
             overview_describe_speed(&session->plan, outcome).text);

@@ -236,6 +236,9 @@ pt_status pt_config_review(const pt_config *config, bool makes_model, const pt_l
             pt_notify(listener, "train.%s has no effect: %s", keys[i].key, keys[i].reason);
     }
     PT_TRY(review_model(config, makes_model, listener));
+    if (config->layout.micro_batches > 0 && config->layout.micro_batch_size > 0)
+        return PT_REFUSE("parallel.micro_batches and parallel.micro_batch_size both say how a batch is cut; "
+                         "leave one out, as with the override parallel.micro_batches=");
     if (config->rate.curve != PT_CONSTANT_RATE && config->rate.floor > config->rate.peak)
         return PT_REFUSE("train.min_lr (%g) is above train.lr (%g)", config->rate.floor, config->rate.peak);
     return PT_OK;

@@ -28,10 +28,8 @@ static pt_status assume_cpus(pt_dry_run *run) {
     pt_placement *placement = &cluster->placement;
     *placement = (pt_placement){
         &pt_cpu_backend,
-        NULL,
-        {.threads = pt_placement_threads(&run->job.config->device, cores.share / cluster->size)},
-        &pt_mpi_transport,
-        .sharers = cluster->size};
+        .request = {.threads = pt_placement_threads(&run->job.config->device, cores.share / cluster->size)},
+        .transport = &pt_mpi_transport, .sharers = cluster->size};
     placement->crowding = fmax(placement->request.threads * cluster->size / cores.share, 1);
     if (run->job.config->device.transport == PT_TRANSPORT_NCCL)
         return PT_REFUSE(
@@ -138,10 +136,9 @@ static pt_status assume_profile(pt_dry_run *run, const pt_profile *profile, cons
     if (!platform) {
         cluster->placement = (pt_placement){
             &pt_cpu_backend,
-            NULL,
-            {.threads = (int)(run->job.config->device.threads > 0 ? run->job.config->device.threads
-                                                                  : first->threads)},
-            &pt_mpi_transport};
+            .request = {.threads = (int)(run->job.config->device.threads > 0 ? run->job.config->device.threads
+                                                                             : first->threads)},
+            .transport = &pt_mpi_transport};
         PT_TRY(pt_cluster_open_device(cluster, run->job.model.precision, NULL));
     } else {
         assume_transport(run, false);
@@ -326,7 +323,8 @@ static pt_status make(pt_dry_run *run, const pt_config *config, int workers, con
     PT_TRY(count_work(run));
     if (!run->knows_budgets)
         return PT_OK;
-    run->largest_batch = pt_proposal_largest_batch(&run->plan, pt_proposal_of(&run->plan), run->fullest);
+    if (config->layout.micro_batch_size == 0) /* or a larger batch just has more micro-batches */
+        run->largest_batch = pt_proposal_largest_batch(&run->plan, pt_proposal_of(&run->plan), run->fullest);
     bool can_fit;
     PT_TRY(judge_fit(run, &can_fit));
     if (can_fit || !run->is_for_profile)

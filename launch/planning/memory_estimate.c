@@ -275,6 +275,30 @@ bool pt_proposal_fits(const pt_plan *plan, const pt_proposal *proposal, int *sus
     return fits;
 }
 
+bool pt_proposal_accumulate(const pt_plan *plan, pt_proposal *proposal, int *suspect) {
+    enum { MOST_NODE_VISITS = 1 << 17 }; /* a program grows with them */
+    pt_layout_options *options = &proposal->layout;
+    int replicas = options->mode == PT_MODE_MODEL ? 1 : plan->layout.mesh.replicas;
+    int64_t samples = pt_divide_up(proposal->batch_size, replicas),
+            most =
+                pt_min(samples, pt_min(MOST_NODE_VISITS / proposal->graph->node_count, PT_MAX_MICRO_BATCHES));
+    pt_proposal least = *proposal;
+    least.batch_size = replicas;
+    least.layout.micro_batches = 1;
+    if (!pt_proposal_fits(plan, &least, suspect))
+        return false;
+    for (int64_t count = plan->layout.micro_batches; count < most;) {
+        count = pt_min(2 * count, most);
+        if (options->micro_batch_size > 0)
+            options->micro_batch_size = pt_min(pt_divide_up(samples, count), options->micro_batch_size);
+        else
+            options->micro_batches = count;
+        if (pt_proposal_fits(plan, proposal, suspect))
+            return true;
+    }
+    return false;
+}
+
 /* Doubles the proposal's batch while it fits on one worker, then bisects. */
 static int64_t largest_on(trial *trial, pt_proposal proposal, int rank, int64_t too_large) {
     int64_t fitting = 0;

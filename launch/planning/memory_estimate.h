@@ -27,5 +27,8 @@ pt_proposal pt_proposal_of(const pt_plan *plan); /* its own */
 /* Whether every worker fits; false too for a layout that can't be. `*suspect` is the rank to try first,
  * and becomes one that doesn't. */
 bool pt_proposal_fits(const pt_plan *plan, const pt_proposal *proposal, int *suspect);
+/* Gives it the fewest micro-batches that fit, of twice as many as the plan has, four times, and so on; if any
+ * do. */
+bool pt_proposal_accumulate(const pt_plan *plan, pt_proposal *proposal, int *suspect);
 /* A batch that fits while the next larger doesn't, or else all of the data; 0 if there is none. */
 int64_t pt_proposal_largest_batch(const pt_plan *plan, pt_proposal proposal, int suspect);

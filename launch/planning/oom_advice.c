@@ -51,11 +51,15 @@ typedef struct {
     pt_phrase found;
 } search;
 
-static bool offer(search *search, const remedy *remedy) {
-    if (!pt_proposal_fits(search->plan, &remedy->proposal, &search->suspect))
-        return false;
+static void note(search *search, const remedy *remedy) {
     pt_phrase_append(&search->found, "%s%s", search->found.text[0] ? "; or" : "", remedy->text.text);
-    return true;
+}
+
+static bool offer(search *search, const remedy *remedy) {
+    bool fits = pt_proposal_fits(search->plan, &remedy->proposal, &search->suspect);
+    if (fits)
+        note(search, remedy);
+    return fits;
 }
 
 /* These return the remedy with one more setting, if that changes anything. */
@@ -81,26 +85,17 @@ static remedy pipelined(remedy remedy) {
     return remedy;
 }
 
-/* Offers the fewest micro-batches that fit, of twice as many as now, four times, and so on. */
-static bool offer_smaller_pieces(search *search, remedy base) {
-    enum { MOST_NODE_VISITS = 1 << 17 }; /* a program grows with them */
-    const pt_layout *layout = &search->plan->layout;
-    int replicas = base.proposal.layout.mode == PT_MODE_MODEL ? 1 : layout->mesh.replicas;
-    int64_t most = pt_min(pt_divide_up(layout->batch_size, replicas),
-                          pt_min(MOST_NODE_VISITS / base.proposal.graph->node_count, 4096));
-    pt_proposal least = base.proposal;
-    least.batch_size = replicas;
-    least.layout.micro_batches = 1;
-    if (!pt_proposal_fits(search->plan, &least, &search->suspect))
+static bool offer_smaller_pieces(search *search, remedy remedy) {
+    const pt_layout_options *options = &remedy.proposal.layout;
+    if (pt_graph_takes_sums(remedy.proposal.graph) ||
+        !pt_proposal_accumulate(search->plan, &remedy.proposal, &search->suspect))
         return false;
-    for (int64_t count = layout->micro_batches; count < most && !pt_graph_takes_sums(base.proposal.graph);) {
-        remedy remedy = base;
-        count = remedy.proposal.layout.micro_batches = pt_min(2 * count, most);
-        pt_phrase_append(&remedy.text, " parallel.micro_batches=%d", (int)count);
-        if (offer(search, &remedy))
-            return true;
-    }
-    return false;
+    pt_phrase_append(
+        &remedy.text,
+        options->micro_batch_size > 0 ? " parallel.micro_batch_size=%lld" : " parallel.micro_batches=%lld",
+        (long long)(options->micro_batch_size > 0 ? options->micro_batch_size : options->micro_batches));
+    note(search, &remedy);
+    return true;
 }
 
 static bool offer_at_all_costs(search *search, remedy base) {

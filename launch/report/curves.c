@@ -12,9 +12,10 @@ enum {
     TOP = 10,
     BOTTOM = 26,
     MOST_POINTS = 500,
-    MOST_DOTS = 60,
-    SERIES = 5
+    MOST_DOTS = 60
 };
+
+enum { TRAIN_LOSS, TEST_LOSS, ACCURACY, RMSE, MAE, THROUGHPUT, LEARNING_RATE, RESUMES, SERIES };
 
 typedef struct {
     double step, value;
@@ -30,7 +31,11 @@ typedef struct {
     double low, high, tick;
 } axis;
 
-static pt_status take_line(const char *line, series all[SERIES]) {
+static pt_status take_line(void *context, char *line) {
+    series *all = context;
+    char *workers = strstr(line, ",\"workers\":"); /* most of a line, and its end */
+    if (workers)
+        memcpy(workers, "}", sizeof "}");
     json_t *event = json_loads(line, 0, NULL); /* the last line of a run under way may be torn */
     point found[SERIES];
     for (int i = 0; i < SERIES; i++)
@@ -47,17 +52,17 @@ static pt_status take_line(const char *line, series all[SERIES]) {
     return PT_OK;
 }
 
-/* Many points become the means of their runs. */
-static void thin_out(series *series) {
+/* Many points become the means of their runs; for rates, work over time. */
+static void thin_out(series *series, bool are_rates) {
     if (series->count <= MOST_POINTS)
         return;
     for (int index = 0; index < MOST_POINTS; index++) {
         pt_range run = pt_range_piece(series->count, MOST_POINTS, index);
         double sum = 0;
         for (int64_t i = run.first; i < run.first + run.count; i++)
-            sum += series->points[i].value;
-        series->points[index] =
-            (point){series->points[run.first + run.count - 1].step, sum / (double)run.count};
+            sum += are_rates ? 1 / series->points[i].value : series->points[i].value;
+        series->points[index] = (point){series->points[run.first + run.count - 1].step,
+                                        are_rates ? (double)run.count / sum : sum / (double)run.count};
     }
     series->count = MOST_POINTS;
 }
@@ -104,8 +109,9 @@ static void draw_series(FILE *page, const series *series, axis steps, axis value
     fputs("</g>\n", page);
 }
 
-static void draw_chart(FILE *page, const char *title, const series *first, int count) {
-    double low = INFINITY, high = -INFINITY, last_step = 1;
+static void draw_chart(FILE *page, const char *title, const series *all, int kind, int count) {
+    const series *first = &all[kind], *resumes = &all[RESUMES];
+    double low = kind >= THROUGHPUT ? 0 : INFINITY, high = -INFINITY, last_step = 1;
     for (const series *next = first; next < first + count; next++)
         for (int i = 0; i < next->count; i++) {
             low = fmin(low, next->points[i].value);
@@ -120,34 +126,35 @@ static void draw_chart(FILE *page, const char *title, const series *first, int c
             "<figure><figcaption><b>%s</b></figcaption><svg role=img aria-label='%s' viewBox='0 0 %d %d'>\n",
             title, title, WIDTH, HEIGHT);
     draw_axes(page, steps, values);
+    for (const point *resume = resumes->points; resume < resumes->points + resumes->count; resume++)
+        pt_page_resume_mark(page, x_of(steps, resume->value), TOP, HEIGHT - BOTTOM, resume->value);
     for (int i = 0; i < count; i++)
         draw_series(page, &first[i], steps, values);
     fputs("</svg></figure>\n", page);
 }
 
 pt_status pt_page_curves(FILE *page, const char *metrics_path) {
-    series all[SERIES] = {
-        {"train", "loss"}, {"eval", "loss"}, {"eval", "accuracy"}, {"eval", "rmse"}, {"eval", "mae"}};
-    FILE *metrics = fopen(metrics_path, "re");
-    char *line = NULL;
-    pt_status status = PT_OK;
-    for (size_t capacity = 0; metrics && status == PT_OK && getline(&line, &capacity, metrics) > 0;)
-        status = take_line(line, all);
-    free(line);
-    if (metrics)
-        fclose(metrics);
-    for (int i = 0; i < SERIES; i++)
-        thin_out(&all[i]);
+    series all[SERIES] = {{"train", "loss"}, {"eval", "loss"},          {"eval", "accuracy"},
+                          {"eval", "rmse"},  {"eval", "mae"},           {"train", "samples_per_second"},
+                          {"train", "lr"},   {"train", "resumed_after"}};
+    pt_status status = pt_page_read_lines(metrics_path, take_line, all);
+    for (int i = 0; i < RESUMES; i++)
+        thin_out(&all[i], i == THROUGHPUT);
     fputs("<section id=curves><h2>Learning, by step</h2>\n", page);
-    if (all[0].count + all[1].count == 0)
+    if (all[TRAIN_LOSS].count + all[TEST_LOSS].count == 0)
         fputs("<p>Nothing has been logged yet.</p>\n", page);
     else
-        pt_page_legend(page, NULL, (const char *[]){"train", all[1].count > 0 ? "test" : NULL, NULL});
+        pt_page_legend(page, NULL, (const char *[]){"train", all[TEST_LOSS].count > 0 ? "test" : NULL, NULL});
+    if (all[RESUMES].count > 0)
+        fputs("<p>A dashed line marks where the run was resumed.</p>\n", page);
     fputs("<div class=charts>\n", page);
-    draw_chart(page, "Loss", all, 2);
-    draw_chart(page, "Accuracy", &all[2], 1);
-    draw_chart(page, "RMSE", &all[3], 1);
-    draw_chart(page, "MAE", &all[4], 1);
+    draw_chart(page, "Loss", all, TRAIN_LOSS, 2);
+    draw_chart(page, "Accuracy", all, ACCURACY, 1);
+    draw_chart(page, "RMSE", all, RMSE, 1);
+    draw_chart(page, "MAE", all, MAE, 1);
+    fputs("</div><div class=charts>\n", page);
+    draw_chart(page, "Throughput, in samples a second", all, THROUGHPUT, 1);
+    draw_chart(page, "Learning rate", all, LEARNING_RATE, 1);
     fputs("</div></section>\n", page);
     for (int i = 0; i < SERIES; i++)
         free(all[i].points);

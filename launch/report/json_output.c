@@ -19,12 +19,62 @@ json_t *pt_document_words(const pt_words *words) {
     return texts;
 }
 
+static json_t *gpu_document(const pt_gpu_tally *gpu, int64_t steps) {
+    json_t *document = json_object(), *reasons = json_array();
+    for (pt_sensor sensor = 0; sensor < PT_SENSOR_COUNT; sensor++) {
+        double mean = pt_gpu_tally_mean(gpu, sensor);
+        json_object_set_new(document, pt_sensor_names[sensor],
+                            isnan(mean) ? json_null() : json_integer(llround(mean)));
+    }
+    for (int reason = 0; reason < PT_THROTTLE_REASONS; reason++)
+        if (gpu->throttle_reasons >> reason & 1)
+            json_array_append_new(reasons, json_string(pt_throttle_reason_names[reason]));
+    json_object_set_new(document, "throttle_reasons", reasons);
+    json_object_set_new(document, "throttled",
+                        pt_document_number((double)gpu->throttled_count / (double)steps));
+    return document;
+}
+
+double pt_idle_seconds(const pt_time_breakdown *times, double seconds) {
+    return fmax(seconds - times->compute_seconds - times->communication_seconds, 0);
+}
+
+static void add_time_fields(json_t *worker, const pt_time_breakdown *times, double seconds) {
+    json_object_set_new(worker, "compute_seconds", pt_document_number(times->compute_seconds));
+    json_object_set_new(worker, "communication_seconds", pt_document_number(times->communication_seconds));
+    json_object_set_new(worker, "idle_seconds",
+                        pt_document_number(isnan(seconds) ? NAN : pt_idle_seconds(times, seconds)));
+}
+
+static void add_measured_fields(json_t *worker, const pt_time_breakdown *times) {
+    json_object_set_new(worker, "batch_wait_seconds", pt_document_number(times->batch_wait_seconds));
+    json_object_set_new(worker, "paused_seconds", pt_document_number(times->paused_seconds));
+    bool has_gpu = false;
+    for (pt_sensor sensor = 0; sensor < PT_SENSOR_COUNT; sensor++)
+        has_gpu |= times->gpu.counts[sensor] > 0;
+    if (has_gpu)
+        json_object_set_new(worker, "gpu", gpu_document(&times->gpu, times->steps));
+}
+
+/* The workers come last, so that a reader of long runs can stop before them. */
 json_t *pt_document_train_line(const pt_train_metrics *metrics) {
-    return json_pack("{s:s, s:I, s:I, s:o, s:o, s:o, s:o}", "event", "train", "step",
-                     (json_int_t)metrics->step, "epoch", (json_int_t)metrics->epoch, "loss",
-                     pt_document_number(metrics->loss), "lr", pt_document_number(metrics->learning_rate),
-                     "grad_norm", pt_document_number(metrics->gradient_norm), "samples_per_second",
-                     pt_document_number(metrics->samples_per_second));
+    json_t *line =
+               json_pack("{s:s, s:I, s:I, s:o, s:o, s:o, s:o}", "event", "train", "step",
+                         (json_int_t)metrics->step, "epoch", (json_int_t)metrics->epoch, "loss",
+                         pt_document_number(metrics->loss), "lr", pt_document_number(metrics->learning_rate),
+                         "grad_norm", pt_document_number(metrics->gradient_norm), "samples_per_second",
+                         pt_document_number(metrics->samples_per_second)),
+           *workers = json_array();
+    if (metrics->resumed_after > 0)
+        json_object_set_new(line, "resumed_after", json_integer(metrics->resumed_after));
+    for (int rank = 0; rank < metrics->load->search.worker_count; rank++) {
+        json_t *worker = json_pack("{s:i}", "rank", rank);
+        add_time_fields(worker, &metrics->load->workers[rank], metrics->load->interval_seconds);
+        add_measured_fields(worker, &metrics->load->workers[rank]);
+        json_array_append_new(workers, worker);
+    }
+    json_object_set_new(line, "workers", workers);
+    return line;
 }
 
 static void add_test_fields(json_t *object, const char *prefix, const pt_test_metrics *test,
@@ -126,11 +176,6 @@ json_t *pt_document_meter(const pt_meter *meter, int steps) {
     return document;
 }
 
-double pt_idle_seconds(const pt_time_breakdown *times, const pt_outcome *outcome) {
-    double rest = outcome->seconds - times->compute_seconds - times->communication_seconds;
-    return rest < 0 ? 0 : rest;
-}
-
 static json_t *layout_document(const pt_plan *plan) {
     const pt_layout *layout = &plan->layout;
     json_t *split = json_array(), *shares = json_array();
@@ -166,14 +211,9 @@ static json_t *worker_document(const pt_plan *plan, const pt_outcome *outcome, i
     json_object_set_new(document, "stage", json_integer(pt_mesh_stage(plan->layout.mesh, rank)));
     json_object_set_new(document, "replica", json_integer(pt_mesh_replica(plan->layout.mesh, rank)));
     json_object_set_new(document, "samples", json_integer(worker->times.samples));
-    json_object_set_new(document, "compute_seconds", pt_document_number(worker->times.compute_seconds));
-    json_object_set_new(document, "communication_seconds",
-                        pt_document_number(worker->times.communication_seconds));
-    json_object_set_new(document, "idle_seconds",
-                        pt_document_number(pt_idle_seconds(&worker->times, outcome)));
+    add_time_fields(document, &worker->times, outcome->seconds);
     if (!plan->job->is_dry_run)
-        json_object_set_new(document, "batch_wait_seconds",
-                            pt_document_number(worker->times.batch_wait_seconds));
+        add_measured_fields(document, &worker->times);
     json_object_set_new(document, "peak_allocated_bytes", json_integer(worker->memory.peak_allocated));
     json_object_set_new(document, "peak_reserved_bytes", json_integer(worker->memory.peak_reserved));
     json_object_set_new(document, "peak_bytes_by_kind",
@@ -185,9 +225,31 @@ static json_t *worker_document(const pt_plan *plan, const pt_outcome *outcome, i
     return document;
 }
 
+pt_phrase pt_straggler_sentence(const pt_straggler *straggler, const pt_worker_report *workers,
+                                double seconds) {
+    const pt_worker_report *worker = &workers[straggler->rank];
+    return pt_phrase_of(
+        "The others waited for worker %d, %s on %.64s, which cost %.3g s, or %.0f%% of the time: %.380s.",
+        straggler->rank, worker->device, worker->host, straggler->seconds,
+        fmin(100 * straggler->seconds / seconds, 100), straggler->reason.text);
+}
+
+static json_t *straggler_document(const pt_plan *plan, const pt_outcome *outcome) {
+    const pt_straggler *straggler = &outcome->straggler;
+    const pt_worker_report *workers = plan->cluster->workers, *worker = &workers[straggler->rank];
+    if (straggler->cause == PT_NO_STRAGGLER)
+        return json_null();
+    return json_pack("{s:i, s:s, s:s, s:s, s:f, s:s}", "rank", straggler->rank, "host", worker->host,
+                     "device", worker->device, "cause", pt_straggler_cause_names[straggler->cause], "seconds",
+                     straggler->seconds, "explanation",
+                     pt_straggler_sentence(straggler, workers, outcome->seconds).text);
+}
+
 static json_t *run_document(const pt_plan *plan, const pt_outcome *outcome, bool has_results) {
     json_t *summary = json_pack("{s:i, s:I}", "format", 1, "steps", (json_int_t)outcome->steps);
     json_object_set_new(summary, "step_ms", pt_document_number(1e3 * outcome->step_seconds));
+    if (!plan->job->is_dry_run)
+        json_object_set_new(summary, "step_ms_p95", pt_document_number(1e3 * outcome->step_seconds_p95));
     json_object_set_new(summary, "samples_per_second",
                         pt_document_number(pt_samples_per_second(plan, outcome)));
     if (plan->job->dataset.has_tokens)
@@ -226,6 +288,8 @@ static json_t *run_document(const pt_plan *plan, const pt_outcome *outcome, bool
         json_object_set_new(summary, "reasons", pt_document_words(&plan->reasons));
     if (plan->balancer.rows)
         json_object_set_new(summary, "share_changes", json_integer(plan->balancer.changes));
+    if (!plan->job->is_dry_run)
+        json_object_set_new(summary, "straggler", straggler_document(plan, outcome));
     json_t *workers = json_array();
     for (int rank = 0; rank < plan->cluster->size; rank++)
         json_array_append_new(workers, worker_document(plan, outcome, rank));
@@ -253,7 +317,9 @@ json_t *pt_document_dry_run(const pt_dry_run *run) {
                                                           : "exact"));
     json_object_set_new(document, "fits", run->knows_budgets ? json_boolean(!run->oom_advice) : json_null());
     json_object_set_new(document, "largest_batch_size",
-                        run->knows_budgets ? json_integer(run->largest_batch) : json_null());
+                        run->knows_budgets && run->job.config->layout.micro_batch_size == 0
+                            ? json_integer(run->largest_batch)
+                            : json_null());
     if (run->oom_advice)
         json_object_set_new(document, "shortage", json_string(run->oom_advice));
     if (run->enough_workers > 0)

@@ -25,7 +25,10 @@ pt_status pt_document_write(json_t *document, FILE *stream, bool on_one_line);
 pt_status pt_document_save(json_t *document, const char *path); /* likewise, and whole or not at all */
 
 /* What is left of the run's time when a worker's computing and communicating are taken away. */
-double pt_idle_seconds(const pt_time_breakdown *times, const pt_outcome *outcome);
+double pt_idle_seconds(const pt_time_breakdown *times, double seconds);
+/* For one that was found, in so many seconds of steps. */
+pt_phrase pt_straggler_sentence(const pt_straggler *straggler, const pt_worker_report *workers,
+                                double seconds);
 /* Work over time; where no step was taken, as in a plan, by the time of one. */
 double pt_samples_per_second(const pt_plan *plan, const pt_outcome *outcome);
 double pt_tokens_per_second(const pt_plan *plan, const pt_outcome *outcome); /* NaN but for text */

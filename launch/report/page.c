@@ -32,7 +32,12 @@ static const char style[] =
     "pre{margin:6px 0;padding:8px 12px;background:var(--ground);border-radius:6px;overflow-x:auto}\n"
     ".train,.compute,.forward,.weights{--c:#3b76d6}.test,.backward,.activations{--c:#e8833a}.idle{--c:var(--line)}\n"
     ".communication{--c:#9a62c9}.update,.optimizer{--c:#2f9e77}.loss,.batches{--c:#d6527c}.gradients{--c:#7fb2f0}\n"
-    ".workspace{--c:#8a94a6}\n";
+    ".workspace{--c:#8a94a6}.data{--c:#c9a227}\n"
+    "svg line.resume{stroke:var(--faint);stroke-dasharray:4 3}.heat rect,.timeline rect{stroke:none}\n"
+    ".heat rect{shape-rendering:crispEdges}.timeline.wide rect{stroke:var(--paper)}\n"
+    "p.finding{color:var(--ink);border-left:3px solid #d6527c;padding-left:10px;margin:8px 0}tr.straggler{font-weight:600}\n"
+    "summary{cursor:pointer;margin-top:8px}summary h2{display:inline}#links{width:auto}#links td,#links th{padding:2px 6px;text-align:right}\n"
+    "#setting td{white-space:normal;overflow-wrap:anywhere}#setting th{vertical-align:top}\n";
 /* clang-format on */
 
 void pt_page_text(FILE *page, const char *text) {
@@ -101,6 +106,23 @@ void pt_page_sentences(FILE *page, const json_t *sentences) {
     fputs("</ul>\n", page);
 }
 
+void pt_page_resume_mark(FILE *page, double x, int top, int bottom, double step) {
+    fprintf(page,
+            "<line class=resume x1=%.1f x2=%.1f y1=%d y2=%d><title>resumed after step %.0f</title></line>\n",
+            x, x, top, bottom, step);
+}
+
+int pt_page_row_height(int workers) {
+    return workers <= 8 ? 24 : workers <= 16 ? 16 : workers <= 64 ? 6 : 3;
+}
+
+void pt_page_row_labels(FILE *page, int workers, int first_rank) {
+    int height = pt_page_row_height(workers), every = workers <= 16 ? 1 : 48 / height;
+    for (int row = 0; row < workers; row += every)
+        fprintf(page, "<text x=0 y=%d>worker %d</text>\n", row * height + (int)pt_max(height / 2 + 3, 9),
+                first_rank + row);
+}
+
 const char *pt_json_text(const json_t *object, const char *key) {
     const char *text = json_string_value(json_object_get(object, key));
     return text ? text : "";
@@ -130,4 +152,21 @@ pt_phrase pt_page_figure(double value) {
         return (pt_phrase){"-"};
     return fabs(value) >= 1000 && fabs(value) < 1e12 ? pt_text_number(llround(value))
                                                      : pt_phrase_of("%.4g", value);
+}
+
+pt_phrase pt_page_percent(double share) {
+    return isfinite(share) ? pt_phrase_of("%.0f%%", 100 * share) : (pt_phrase){"-"};
+}
+
+pt_status pt_page_read_lines(const char *path, pt_status (*take)(void *context, char *line), void *context) {
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return PT_OK;
+    char *line = NULL;
+    pt_status status = PT_OK;
+    for (size_t capacity = 0; status == PT_OK && getline(&line, &capacity, file) > 0;)
+        status = take(context, line);
+    free(line);
+    fclose(file);
+    return status;
 }

@@ -16,6 +16,11 @@ void pt_page_cell(FILE *page, bool is_number, const char *text);
 void pt_page_end_table(FILE *page);
 void pt_page_legend(FILE *page, const char *topic, const char *const *classes); /* each is its own label */
 void pt_page_sentences(FILE *page, const json_t *sentences);
+/* In an SVG. */
+void pt_page_resume_mark(FILE *page, double x, int top, int bottom, double step);
+/* The height of a worker's row in an SVG of so many, and the labels at their left. */
+int pt_page_row_height(int workers);
+void pt_page_row_labels(FILE *page, int workers, int first_rank);
 
 const char *pt_json_text(const json_t *object, const char *key); /* or "" */
 double pt_json_number(const json_t *object, const char *key);    /* or NaN */
@@ -23,11 +28,23 @@ int64_t pt_json_count(const json_t *object, const char *key);    /* or 0 */
 pt_phrase pt_json_shape(const json_t *object);
 pt_phrase pt_page_figure(double value); /* to four digits, or a dash */
 
+pt_phrase pt_page_percent(double share); /* "12%", or a dash */
+
+/* Hands on each line of a metrics file, which `take` may cut short. A file that isn't there has none. */
+pt_status pt_page_read_lines(const char *path, pt_status (*take)(void *context, char *line), void *context);
+
 pt_status pt_page_curves(FILE *page, const char *metrics_path);
+pt_status pt_page_load_maps(FILE *page, const char *metrics_path); /* workers against time */
+void pt_page_gpus(FILE *page, const json_t *workers);
 void pt_page_results(FILE *page, const json_t *run);
-void pt_page_load(FILE *page, const json_t *workers, double largest_peak);
-void pt_page_load_legend(FILE *page);
+/* These take a run, or a layout of a benchmark. */
+void pt_page_straggler(FILE *page, const json_t *run);
+void pt_page_load(FILE *page, const json_t *run, double largest_peak);
+void pt_page_timelines(FILE *page, const json_t *run);
+
 double pt_page_largest_peak(const json_t *workers);
-void pt_page_timeline(FILE *page, const json_t *timeline);
+void pt_page_bench(FILE *page, const json_t *bench);
+/* Of a matrix of workers: GB/s above its diagonal, and microseconds below. */
+double pt_page_link_figure(const json_t *links, int workers, int row, int column);
 void pt_page_layers(FILE *page, const json_t *layers);
 pt_status pt_page_heat_maps(FILE *page, const char *weights_path);

@@ -23,7 +23,8 @@ static pt_status word_events(const pt_session *session, const pt_trace_buffer *t
     write_event(stream,
                 json_pack("{s:s, s:s, s:i, s:{s:o}}", "name", "process_name", "ph", "M", "pid", rank, "args",
                           "name", json_sprintf("worker %d, %s on %s", rank, worker->device, worker->host)));
-    for (const pt_trace_event *event = trace->events; event < trace->events + trace->count; event++) {
+    for (const pt_trace_event *event = trace->all.events; event < trace->all.events + trace->all.count;
+         event++) {
         json_t *facts =
             json_pack("{s:I}", event->is_training ? "step" : "test_batch", (json_int_t)event->step + 1);
         if (micro_batch_of(session, event) > 0)
@@ -68,19 +69,31 @@ static void append_worker(void *timeline, int rank, const char *text) {
     json_array_append_new(timeline, json_loads(text, 0, NULL));
 }
 
-pt_status pt_trace_timeline(const pt_session *session, const pt_trace_buffer *trace, int64_t step,
-                            json_t **timeline) {
+static pt_status gather_timeline(const pt_session *session, const pt_trace_events *list, json_t *timeline) {
     json_t *own = json_array();
-    for (const pt_trace_event *event = trace->events; event < trace->events + trace->count; event++)
-        if (event->is_training && event->step == step)
-            json_array_append_new(own,
-                                  json_pack("[s, i, f, f]", pt_trace_event_name(event),
-                                            micro_batch_of(session, event), event->start, event->seconds));
+    for (const pt_trace_event *event = list->events; event < list->events + list->count; event++)
+        json_array_append_new(own, json_pack("[s, i, f, f]", pt_trace_event_name(event),
+                                             micro_batch_of(session, event), event->start, event->seconds));
     char *text = json_dumps(own, JSON_COMPACT);
     json_decref(own);
-    json_decref(*timeline);
-    *timeline = json_array();
-    pt_status status = pt_world_gather_text(session->world, text ? text : "[]", append_worker, *timeline);
+    pt_status status = pt_world_gather_text(session->world, text ? text : "[]", append_worker, timeline);
     free(text);
     return status;
+}
+
+pt_status pt_trace_timelines(const pt_session *session, const pt_trace_buffer *trace, json_t **timelines) {
+    static const char *const names[] = {
+        [PT_TYPICAL_STEP] = "timeline", [PT_SLOWEST_STEP] = "slowest_timeline"};
+    json_decref(*timelines);
+    *timelines = json_object();
+    for (pt_kept_step kind = 0; kind < PT_KEPT_STEPS && trace->kept[kind].timeline.count > 0; kind++) {
+        json_object_set_new(*timelines, pt_phrase_of("%s_step", names[kind]).text,
+                            json_integer(trace->kept[kind].step + 1));
+        json_object_set_new(*timelines, pt_phrase_of("%s_seconds", names[kind]).text,
+                            json_real(trace->kept[kind].seconds));
+        json_object_set_new(*timelines, names[kind], json_array());
+        PT_TRY(
+            gather_timeline(session, &trace->kept[kind].timeline, json_object_get(*timelines, names[kind])));
+    }
+    return PT_OK;
 }

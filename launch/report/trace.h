@@ -7,6 +7,7 @@
 
 /* In Chrome's trace format, which Perfetto opens. */
 pt_status pt_trace_save(const pt_session *session, const pt_trace_buffer *trace, const char *path);
-/* One training step: for each worker, a list of [name, micro-batch from 1 or 0, start, seconds]. */
-pt_status pt_trace_timeline(const pt_session *session, const pt_trace_buffer *trace, int64_t step,
-                            json_t **timeline);
+/* Replaces `*timelines` with an object of the kept steps: `timeline`, `timeline_step` and `timeline_seconds`,
+ * and the same for `slowest_timeline`. A timeline has for each worker a list of [name, micro-batch from 1 or
+ * 0, start, seconds]. */
+pt_status pt_trace_timelines(const pt_session *session, const pt_trace_buffer *trace, json_t **timelines);

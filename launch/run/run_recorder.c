@@ -9,7 +9,7 @@
 
 #define REPORT_SECONDS 60.0
 
-enum { WARM_STEPS = 2, LONGEST_INTERVAL = 2000 };
+enum { FIRST_INTERVAL = 3, LONGEST_INTERVAL = 2000 };
 
 json_t *pt_run_recorder_title(const pt_config *config, const char *suffix) {
     const char *path = config->path ? config->path : "", *slash = strrchr(path, '/');
@@ -35,10 +35,7 @@ static pt_status write_files(pt_run_recorder *recorder, pt_outcome outcome, cons
     json_object_set_new(details, "layers", pt_document_layers(&session->job.graph));
     pt_class_metrics_describe(session, details);
     json_object_set_new(details, "test_step", json_integer(outcome.test.step));
-    if (recorder->timeline) {
-        json_object_set_new(details, "timeline_step", json_integer(recorder->timeline_step + 1));
-        json_object_set(details, "timeline", recorder->timeline);
-    }
+    json_object_update(details, recorder->timelines);
     PT_TRY(save_details(recorder));
     if (!with_report)
         return PT_OK;
@@ -50,28 +47,17 @@ static pt_status update(pt_run_recorder *recorder, const pt_outcome *outcome, co
                         bool with_report) {
     pt_world *world = recorder->session->world;
     PT_TRY(pt_session_gather_reports(recorder->session));
+    PT_TRY(pt_trace_timelines(recorder->session, &recorder->trace, &recorder->timelines));
     return pt_world_agree(world,
                           world->rank == 0 ? write_files(recorder, *outcome, state, with_report) : PT_OK);
 }
 
-/* A whole batch, once the first steps have warmed everything up. */
-static int64_t choose_timeline_step(const pt_session *session, int64_t first) {
-    int64_t step = pt_min(first + WARM_STEPS, session->job.total_steps - 1);
-    return step - (step > first &&
-                   pt_sampler_batch(&session->job.train, step).places.count < session->job.train.batch_size);
-}
-
 pt_status pt_run_recorder_open(pt_run_recorder *recorder, pt_session *session, const pt_run_folder *folder,
                                const pt_outcome *outcome) {
-    int64_t step = choose_timeline_step(session, outcome->steps);
-    *recorder = (pt_run_recorder){session,
-                                  folder,
-                                  outcome->steps,
-                                  .timeline_step = step,
-                                  .next_update = step + 1,
-                                  .last_report = pt_clock_wall()};
-    PT_TRY(pt_trace_buffer_open(&recorder->trace, session->world,
-                                session->job.config->output.trace ? -1 : step));
+    *recorder =
+        (pt_run_recorder){session, folder, outcome->steps, .next_update = outcome->steps + FIRST_INTERVAL,
+                          .last_report = pt_clock_wall()};
+    PT_TRY(pt_trace_buffer_open(&recorder->trace, session->world, session->job.config->output.trace));
     session->executor.trace = &recorder->trace;
     return update(recorder, outcome, "Under way", false);
 }
@@ -79,11 +65,10 @@ pt_status pt_run_recorder_open(pt_run_recorder *recorder, pt_session *session, c
 pt_status pt_run_recorder_follow(pt_run_recorder *recorder, const pt_outcome *outcome) {
     if (outcome->steps != recorder->next_update)
         return PT_OK;
-    if (outcome->steps == recorder->timeline_step + 1)
-        PT_TRY(pt_trace_timeline(recorder->session, &recorder->trace, recorder->timeline_step,
-                                 &recorder->timeline));
     recorder->next_update += pt_min(3 * (outcome->steps - outcome->resumed_steps), LONGEST_INTERVAL);
-    return update(recorder, outcome, "Under way", false);
+    PT_TRY(update(recorder, outcome, "Under way", false));
+    pt_executor_restart_clock(&recorder->session->executor); /* as after a checkpoint */
+    return PT_OK;
 }
 
 pt_status pt_run_recorder_pause(pt_run_recorder *recorder, const pt_outcome *outcome) {
@@ -105,7 +90,7 @@ pt_status pt_run_recorder_end(pt_run_recorder *recorder, const pt_outcome *outco
             pt_path_in(session->world->rank == 0 ? recorder->folder->path : "", "trace.json").text));
     if (session->world->rank == 0 && pt_trace_buffer_is_full(trace))
         pt_notify(listener, "trace.json holds only the first %s spans of each worker",
-                  pt_text_number(trace->count).text);
+                  pt_text_number(trace->all.count).text);
     return update(recorder, outcome, outcome->stop_signal ? "Stopped" : "Finished", true);
 }
 
@@ -124,7 +109,7 @@ void pt_run_recorder_close(pt_run_recorder *recorder) {
     if (recorder->session)
         recorder->session->executor.trace = NULL;
     pt_trace_buffer_close(&recorder->trace);
-    json_decref(recorder->timeline);
+    json_decref(recorder->timelines);
     json_decref(recorder->details);
     *recorder = (pt_run_recorder){0};
 }

@@ -12,8 +12,8 @@ typedef struct {
     const pt_run_folder *folder; /* on worker 0 */
     int64_t saved_step;          /* of the newest checkpoint, or 0 */
     pt_trace_buffer trace;
-    int64_t timeline_step, next_update; /* from 0, and in steps done */
-    json_t *timeline, *details;         /* on worker 0 */
+    int64_t next_update;         /* in steps done */
+    json_t *timelines, *details; /* on worker 0 */
     double last_report;
 } pt_run_recorder;
 

@@ -186,12 +186,17 @@ pt_status pt_session_start(pt_session *session, const pt_layout_options *options
         pt_plan_executor_spec(&session->plan, &session->communicator, &session->plan.programs);
     spec.metadata = session->metadata ? session->metadata : spec.metadata;
     PT_TRY(pt_world_agree(world, pt_session_explain(session, pt_executor_open(&session->executor, &spec))));
+    const pt_placement *placement = &session->cluster.placement;
+    if (session->job.purpose == PT_TO_TRAIN)
+        PT_TRY(pt_world_agree(
+            world, pt_sensors_open(&session->executor.sensors, placement->platform, &placement->gpu)));
     return pt_session_gather_reports(session);
 }
 
 void pt_session_stop(pt_session *session) {
     free(session->cluster.workers);
     session->cluster.workers = NULL;
+    pt_sensors_close(&session->executor.sensors);
     pt_executor_close(&session->executor);
     pt_communicator_close(&session->communicator);
     pt_device_close(&session->cluster.device);

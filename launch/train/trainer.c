@@ -9,6 +9,8 @@
 
 #define CHECKPOINT_SECONDS 300.0
 
+enum { WARM_UP_STEPS = 2 };
+
 static double mean_loss(double total, double weight) {
     return weight > 0 ? total / weight : 0;
 }
@@ -70,13 +72,14 @@ typedef struct {
     pt_session *session;
     const pt_observer *observer;
     pt_outcome *outcome;
-    float *step_seconds; /* of those since this start */
-    double step_start, last_pause;
+    pt_load_monitor load;
+    double last_pause;
+    bool has_logged;
     pt_control_flags flags;
     int64_t overflows; /* steps in a row whose loss wasn't finite, as fp16 allows */
     pt_step_result last;
     bool wants_new_shares;
-    double *row_seconds; /* by rank, then by replica */
+    double *replica_seconds;
 } trainer;
 
 static pt_train_metrics metrics_of(pt_tally tally, const pt_step_result *last) {
@@ -130,7 +133,13 @@ static pt_status log_unlogged(trainer *trainer) {
     pt_train_metrics metrics = metrics_of(trainer->outcome->unlogged, &trainer->last);
     trainer->outcome->train_loss = metrics.loss;
     trainer->outcome->unlogged = (pt_tally){0};
-    return observer->logged ? observer->logged(observer->context, &metrics) : PT_OK;
+    metrics.load = &trainer->load;
+    metrics.resumed_after = trainer->has_logged ? 0 : trainer->outcome->resumed_steps;
+    trainer->has_logged = true;
+    if (observer->logged)
+        PT_TRY(observer->logged(observer->context, &metrics));
+    pt_load_monitor_begin_interval(&trainer->load);
+    return PT_OK;
 }
 
 static pt_status log_step(trainer *trainer, pt_tally step, const pt_step_result *result) {
@@ -154,15 +163,14 @@ static pt_status watch_speeds(trainer *trainer, const pt_step_result *result) {
     if (!session->plan.balancer.rows || trainer->wants_new_shares ||
         result->batch.places.count < session->plan.layout.batch_size)
         return PT_OK;
-    if (!trainer->row_seconds)
-        PT_NEW(trainer->row_seconds, pt_mesh_size(mesh) + mesh.replicas);
-    double *by_replica = trainer->row_seconds + pt_mesh_size(mesh);
-    PT_TRY(pt_world_all_gather(session->world, &result->row_seconds, sizeof(double), trainer->row_seconds));
+    if (!trainer->replica_seconds)
+        PT_NEW(trainer->replica_seconds, mesh.replicas);
+    double *by_replica = trainer->replica_seconds;
     for (int replica = 0; replica < mesh.replicas; replica++) {
         by_replica[replica] = 0;
         for (int stage = 0; stage < mesh.stages; stage++)
             by_replica[replica] =
-                fmax(by_replica[replica], trainer->row_seconds[pt_mesh_rank(mesh, stage, replica)]);
+                fmax(by_replica[replica], result->records[pt_mesh_rank(mesh, stage, replica)].sample_seconds);
     }
     trainer->wants_new_shares = pt_balancer_observe(&session->plan.balancer, by_replica);
     return PT_OK;
@@ -185,7 +193,7 @@ static pt_status collect_step(trainer *trainer) {
     executor->flags =
         (pt_control_flags){.to_stop = observer->stop_signal && *observer->stop_signal != 0,
                            .to_save = trainer->session->job.config->output.checkpoint_every == 0 &&
-                                      trainer->step_start - trainer->last_pause > CHECKPOINT_SECONDS};
+                                      executor->step_start - trainer->last_pause > CHECKPOINT_SECONDS};
     pt_step_result result;
     PT_TRY(pt_executor_collect(executor, &result));
     trainer->flags.to_stop |= result.flags.to_stop;
@@ -197,17 +205,15 @@ static pt_status collect_step(trainer *trainer) {
         return stop_at_fault(trainer, &result);
     PT_TRY(watch_speeds(trainer, &result));
 
-    double now = pt_clock_wall(), seconds = now - trainer->step_start;
-    trainer->step_start = now;
-    PT_GROW(trainer->step_seconds, outcome->steps - outcome->resumed_steps);
-    trainer->step_seconds[outcome->steps++ - outcome->resumed_steps] = (float)seconds;
-    outcome->seconds += seconds;
+    PT_TRY(pt_load_monitor_add(&trainer->load, trainer->session, &result));
+    outcome->steps++;
+    outcome->seconds += result.seconds;
     outcome->samples += result.batch.places.count;
     outcome->update = result.update;
     return log_step(trainer,
                     (pt_tally){is_finite, result.batch.places.count,
                                is_finite ? mean_loss(result.totals.loss, result.label_totals.weight) : 0,
-                               seconds},
+                               result.seconds},
                     &result);
 }
 
@@ -235,7 +241,7 @@ static pt_status test_after(trainer *trainer, const pt_batch *batch, bool is_ext
     trainer->outcome->has_extra_test = is_extra;
     if (!is_extra)
         PT_TRY(judge_test(trainer));
-    trainer->step_start = pt_clock_wall();
+    pt_executor_restart_clock(&trainer->session->executor);
     return PT_OK;
 }
 
@@ -259,13 +265,16 @@ static pt_status take_pause(trainer *trainer) {
     if (trainer->flags.to_stop && !is_last)
         PT_TRY(learn_stop_signal(trainer));
     /* Sorting all the times at every pause would cost more and more. */
-    outcome->step_seconds = trainer->step_seconds && (is_last || outcome->stop_signal)
-                                ? pt_median(trainer->step_seconds, timed)
-                                : outcome->seconds / (double)timed;
+    bool has_ended = timed > 0 && (is_last || outcome->stop_signal);
+    outcome->step_seconds =
+        has_ended ? pt_quantile(trainer->load.step_seconds, timed, 0.5) : outcome->seconds / (double)timed;
+    outcome->step_seconds_p95 = has_ended ? pt_quantile(trainer->load.step_seconds, timed, 0.95) : NAN;
+    outcome->straggler = pt_load_monitor_straggler(&trainer->load, trainer->session);
     if (trainer->observer->paused)
         PT_TRY(trainer->observer->paused(trainer->observer->context, outcome));
     trainer->flags.to_save = false;
-    trainer->step_start = trainer->last_pause = pt_clock_wall();
+    trainer->last_pause = pt_clock_wall();
+    pt_executor_restart_clock(&trainer->session->executor);
     return PT_OK;
 }
 
@@ -276,7 +285,9 @@ static pt_status run_steps(trainer *trainer) {
     int64_t test_every = config->output.eval_every > 0 ? config->output.eval_every
                                                        : pt_sampler_steps_per_epoch(&session->job.train);
     int64_t save_every = config->output.checkpoint_every;
-    trainer->step_start = trainer->last_pause = pt_clock_wall();
+    PT_TRY(pt_load_monitor_open(&trainer->load, session, WARM_UP_STEPS));
+    trainer->last_pause = pt_clock_wall();
+    pt_executor_restart_clock(executor);
     for (int64_t step = trainer->outcome->steps;
          !pt_outcome_is_final(trainer->outcome, &session->job) && !trainer->outcome->stop_signal; step++) {
         pt_batch batch = pt_sampler_batch(&session->job.train, step);
@@ -301,15 +312,6 @@ static pt_status run_steps(trainer *trainer) {
     return pt_session_gather_reports(session);
 }
 
-static int compare_floats(const void *a, const void *b) {
-    return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
-}
-
-double pt_median(float *values, int64_t count) {
-    qsort(values, (size_t)count, sizeof(float), compare_floats);
-    return 0.5 * (values[(count - 1) / 2] + values[count / 2]);
-}
-
 pt_outcome pt_outcome_at_start(void) {
     return (pt_outcome){.train_loss = NAN, .test = {.loss = NAN, .accuracy = NAN, .rmse = NAN, .mae = NAN}};
 }
@@ -328,9 +330,10 @@ pt_status pt_train(pt_session *session, const pt_observer *observer, pt_outcome 
 pt_status pt_train_on(pt_session *session, const pt_observer *observer, pt_outcome *outcome) {
     trainer trainer = {.session = session, .observer = observer, .outcome = outcome};
     outcome->resumed_steps = outcome->steps;
+    outcome->step_seconds_p95 = NAN;
     outcome->start_seconds = pt_linux_process_age();
     pt_status status = run_steps(&trainer);
-    free(trainer.step_seconds);
-    free(trainer.row_seconds);
+    pt_load_monitor_close(&trainer.load);
+    free(trainer.replica_seconds);
     return status;
 }

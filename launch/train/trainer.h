@@ -1,7 +1,7 @@
 /* The training loop. It prints and writes nothing: it tells an observer. */
 #pragma once
 
-#include "launch/train/session.h"
+#include "launch/train/load_monitor.h"
 #include "runtime/io/atomic_file.h"
 
 #include <signal.h>
@@ -13,6 +13,9 @@ typedef struct {
     double learning_rate, samples_per_second;
     double gradient_norm; /* of the last of them, before clipping */
     int64_t samples;
+    /* Of a logged line: the workers' part in those of its steps that were taken since this start. */
+    const pt_load_monitor *load;
+    int64_t resumed_after; /* the step, if this is the first line since; else 0 */
 } pt_train_metrics;
 
 typedef struct {
@@ -30,12 +33,14 @@ typedef struct {
 /* How far a run has come. With the executor's state, that is all that it needs to go on. */
 typedef struct {
     int64_t steps;
-    int64_t resumed_steps; /* of those, the ones from before this start */
-    double seconds;        /* in the training steps since then */
-    int64_t samples;       /* in those */
-    double step_seconds;   /* their median */
-    double start_seconds;  /* from the process's start to the first of them */
-    double train_loss;     /* as last logged */
+    int64_t resumed_steps;   /* of those, the ones from before this start */
+    double seconds;          /* in the training steps since then */
+    int64_t samples;         /* in those */
+    double step_seconds;     /* their median */
+    double step_seconds_p95; /* once it has ended */
+    pt_straggler straggler;  /* as of the last checkpoint */
+    double start_seconds;    /* from the process's start to the first of them */
+    double train_loss;       /* as last logged */
     pt_tally unlogged;
     pt_test_metrics test; /* of no samples, if there are no test data */
     /* That evaluation came only because the run ended there. A longer run has none such, so it is judged
@@ -69,6 +74,3 @@ bool pt_outcome_is_final(const pt_outcome *outcome, const pt_job *job);
 pt_status pt_train(pt_session *session, const pt_observer *observer, pt_outcome *outcome);
 pt_status pt_train_on(pt_session *session, const pt_observer *observer, pt_outcome *outcome);
 pt_status pt_evaluate(pt_session *session, pt_test_metrics *test);
-
-/* Sorts the values, of which there is at least one. */
-double pt_median(float *values, int64_t count);

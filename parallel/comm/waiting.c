@@ -11,12 +11,14 @@
 
 /* A worker with cores of its own polls through a short wait; one that shares them yields at once. Both then
  * sleep, for a fraction of the time waited so far, so that waking late costs little. */
-static void rest(const pt_world *world, double waited) {
-    const double patience = world->shares_cores ? 100e-6 : 20e-3, longest_sleep = 1e-3;
-    if (waited > patience)
+static void rest(pt_world *world, double now, double waited) {
+    const double patience = world->shares_cores ? 100e-6 : 20e-3, longest_sleep = 1e-3, latest_waking = 2e-3;
+    if (waited > patience) {
         nanosleep(&(struct timespec){.tv_nsec = (long)(1e9 * fmin(waited / 32, longest_sleep))}, NULL);
-    else if (world->shares_cores)
+        world->slept_seconds += fmin(pt_clock_wall() - now, longest_sleep + latest_waking);
+    } else if (world->shares_cores) {
         sched_yield();
+    }
 }
 
 /* Workers stall together. Later ranks hold out a little longer, so that one of them tells the user. */
@@ -55,13 +57,13 @@ pt_status pt_world_wait(pt_world *world, pt_condition *condition, void *context,
         double now = pt_clock_wall();
         since += fmax(now - last - longest_turn, 0); /* it was suspended, and so were the others */
         last = now;
-        /* One who calls the roll will tell the user. */
+        /* One who asks where the others are will tell the user. */
         if (met || advanced || (now - since > long_wait && pt_watchdog_answer_ranks(world, what)))
             since = now;
         else if (now - since > deadline_of(world))
             return give_up(world, what);
         else
-            rest(world, now - since);
+            rest(world, now, now - since);
     }
     return PT_OK;
 }

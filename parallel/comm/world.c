@@ -64,16 +64,7 @@ static void choose_settings(void) {
     }
 }
 
-static pt_status join(pt_world *world, bool is_started) {
-    PT_NEW(world->mpi, 1);
-    *world->mpi = (struct pt_mpi){.all = MPI_COMM_NULL,
-                                  .synchronous_sends = number_in("PTRAIN_SYNCHRONOUS_SENDS") != 0};
-    if (!is_started) {
-        choose_settings();
-        PT_TRY(check(MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &(int){0})));
-        world->mpi->started_here = true;
-    }
-    PT_TRY(check(MPI_Comm_dup(MPI_COMM_WORLD, &world->mpi->all)));
+static pt_status meet(pt_world *world) {
     PT_TRY(check(MPI_Comm_set_errhandler(world->mpi->all, MPI_ERRORS_RETURN)));
     MPI_Comm_rank(world->mpi->all, &world->rank);
     MPI_Comm_size(world->mpi->all, &world->size);
@@ -86,6 +77,19 @@ static pt_status join(pt_world *world, bool is_started) {
     MPI_Comm_rank(local, &world->local_rank);
     MPI_Comm_size(local, &world->local_size);
     return check(MPI_Comm_free(&local));
+}
+
+static pt_status join(pt_world *world, bool is_started) {
+    PT_NEW(world->mpi, 1);
+    *world->mpi = (struct pt_mpi){.all = MPI_COMM_NULL,
+                                  .synchronous_sends = number_in("PTRAIN_SYNCHRONOUS_SENDS") != 0};
+    if (!is_started) {
+        choose_settings();
+        PT_TRY(check(MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &(int){0})));
+        world->mpi->started_here = true;
+    }
+    PT_TRY(check(MPI_Comm_dup(MPI_COMM_WORLD, &world->mpi->all)));
+    return meet(world);
 }
 
 /* A program that uses the library may have ended it. */
@@ -147,6 +151,17 @@ void pt_world_close(pt_world *world) {
     world->hosts = NULL;
     free(world->mpi);
     world->mpi = NULL;
+}
+
+pt_status pt_world_split(pt_world *world, int colour, pt_world *part) {
+    *part = pt_world_alone(world);
+    if (world->size == 1)
+        return PT_OK;
+    PT_TRY(pt_world_all_reduce(world, &(double){0}, 1)); /* within the deadline: the next calls have none */
+    PT_NEW(part->mpi, 1);
+    *part->mpi = (struct pt_mpi){.all = MPI_COMM_NULL, .synchronous_sends = world->mpi->synchronous_sends};
+    PT_TRY(check(MPI_Comm_split(world->mpi->all, colour, world->rank, &part->mpi->all)));
+    return meet(part);
 }
 
 pt_world pt_world_alone(const pt_world *world) {

@@ -26,6 +26,7 @@ typedef struct {
     bool shares_cores;        /* a waiting worker must give its core away */
     bool failed_together;     /* every worker has the last error, so they can end in good order */
     bool has_stalled;         /* a wait ran out of time, so no orderly end can be hoped for */
+    double slept_seconds;     /* of its own accord, in its waits */
     const char *stall_advice; /* the transport's, for a wait that runs out of time; or NULL */
     pt_progress *progress;
     void *progress_context;
@@ -48,6 +49,8 @@ void pt_world_strand(void);
 /* Ends every worker, this one too: for an error that the others don't know of. */
 _Noreturn void pt_world_abort(pt_world *world, int exit_status);
 
+/* Every worker calls it. Those of one `colour` get a world of their own, in the order of their ranks. */
+pt_status pt_world_split(pt_world *world, int colour, pt_world *part);
 /* A world of this worker alone, which needs no closing. */
 pt_world pt_world_alone(const pt_world *world);
 

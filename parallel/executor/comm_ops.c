@@ -134,19 +134,19 @@ const char *pt_transfer_awaited_thing(const pt_instruction *transfer) {
     return awaited ? awaited : is_backward ? "the stage before this one" : "the stage after this one";
 }
 
-/* A GPU's events can't tell a transfer from the wait for its peer. Replicas do the same work, so a wait among
- * them counts as communication; one for another stage, or for the primary's loss, as idle time. */
+/* On a GPU a wait among replicas is communication, until their records show who came last. One for another
+ * stage, or for the primary's loss, is idle time. */
 static pt_activity activity_while_awaiting(const pt_executor *executor, const pt_instruction *transfer) {
     bool is_among_equals = transfer->operation == PT_SCATTER
                                ? pt_executor_is_primary(executor)
                                : transfer->operation != PT_SEND && transfer->operation != PT_RECEIVE &&
                                      transfer->dim == PT_MESH_DATA;
-    return is_among_equals ? PT_COMMUNICATING : PT_OTHERWISE;
+    return is_among_equals ? PT_COMMUNICATING : PT_IDLING;
 }
 
 pt_status pt_executor_wait(pt_executor *executor, int group, pt_step_buffers *buffers) {
     pt_pending_op *op = &executor->pending_ops[group];
-    PT_TRY(pt_step_timer_switch(&buffers->timer, executor->device,
+    PT_TRY(pt_step_timer_switch(&buffers->timer, executor->spec.communicator,
                                 activity_while_awaiting(executor, op->instruction)));
     PT_TRY(pt_communicator_wait(executor->spec.communicator, op->group,
                                 pt_transfer_awaited_thing(op->instruction)));

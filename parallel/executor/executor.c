@@ -1,6 +1,9 @@
 #include "parallel/executor/executor.h"
 
 #include "parallel/executor/interpreter.h"
+#include "runtime/base/clock.h"
+
+#include <math.h>
 
 pt_status pt_executor_open(pt_executor *executor, const pt_executor_spec *spec) {
     const pt_layout *layout = spec->layout;
@@ -19,6 +22,7 @@ pt_status pt_executor_open(pt_executor *executor, const pt_executor_spec *spec) 
         groups = (int)pt_max(groups, spec->programs->training.stages[executor->stage_index].group_count);
     PT_NEW(executor->pending_ops, groups);
     executor->op_count = groups;
+    PT_NEW(executor->records, world->size);
 
     PT_TRY(pt_loss_open(&executor->loss, device, spec->loss, pt_graph_output(spec->graph)));
     pt_portion portion = pt_layout_portion_of(layout, world->rank);
@@ -53,6 +57,7 @@ void pt_executor_close(pt_executor *executor) {
         free(executor->pending_ops[i].sent);
     free(executor->passes);
     free(executor->labels);
+    free(executor->records);
     free(executor->pending_ops);
     pt_optimizer_close(&executor->optimizer);
     pt_stage_close(&executor->stage);
@@ -68,11 +73,11 @@ static pt_status queue(pt_executor *executor, const pt_batch *batch, bool traini
     if (spec->purpose != PT_TO_PREDICT && !device->backend->is_meta)
         buffers->label_totals = pt_batch_count_labels(batch, pt_loss_class_weights(spec->loss));
     buffers->training = training;
-    buffers->timer.is_detailed =
-        executor->trace && pt_trace_buffer_wants(executor->trace, batch->step, training);
+    buffers->timer.count = 0;
     buffers->learning_rate = learning_rate;
     buffers->loaded_inputs = buffers->loaded_labels = buffers->stored_outputs = 0;
-    buffers->batch_wait_seconds = 0;
+
+    buffers->loader_seconds = 0;
     PT_TRY(pt_stage_begin_step(&executor->stage));
     for (int i = 0; i < executor->pass_count; i++) {
         pt_pass *pass = &executor->passes[i];
@@ -84,14 +89,12 @@ static pt_status queue(pt_executor *executor, const pt_batch *batch, bool traini
         pass->training = training;
     }
 
-    double communication_before = spec->communicator->host_seconds;
     pt_step_totals *tally = buffers->tally.tensor.data;
     PT_TRY(device->backend->zero(device, tally, sizeof *tally));
     const pt_program *program =
         &(training ? &spec->programs->training : &spec->programs->inference)->stages[executor->stage_index];
     PT_TRY(pt_executor_interpret(executor, program, buffers));
-    PT_TRY(pt_step_timer_switch(&buffers->timer, device, PT_OTHERWISE));
-    buffers->host_communication_seconds = spec->communicator->host_seconds - communication_before;
+    PT_TRY(pt_step_timer_switch(&buffers->timer, spec->communicator, PT_IDLING));
     if (training)
         PT_TRY(device->backend->copy(device, PT_STREAM_COMPUTE, PT_WITHIN_DEVICE, &tally->update,
                                      executor->optimizer.state.data, sizeof tally->update));
@@ -107,49 +110,89 @@ pt_status pt_executor_queue_inference(pt_executor *executor, const pt_batch *bat
     return queue(executor, batch, false, 0);
 }
 
-static pt_status account(pt_executor *executor, pt_step_buffers *buffers, double *row_seconds) {
-    double seconds[PT_ACTIVITY_COUNT] = {0};
-    if (buffers->timer.is_detailed) {
-        PT_TRY(pt_step_timer_date(&buffers->timer, executor->world, executor->device));
-        PT_TRY(pt_trace_buffer_add(executor->trace, &buffers->timer, buffers->batch.step, buffers->training));
-    }
-    PT_TRY(pt_step_timer_settle(&buffers->timer, executor->device, seconds, row_seconds));
-    if (!buffers->training)
-        return PT_OK;
-    pt_time_breakdown *times = &executor->times;
-    times->samples +=
-        pt_layout_replica_rows(executor->spec.layout, buffers->batch.places.count, executor->replica);
-    times->batch_wait_seconds += buffers->batch_wait_seconds;
-    times->compute_seconds += seconds[PT_COMPUTING];
-    times->communication_seconds += executor->device->backend->is_synchronous
-                                        ? buffers->host_communication_seconds
-                                        : seconds[PT_COMMUNICATING];
-    return PT_OK;
+void pt_executor_restart_clock(pt_executor *executor) {
+    executor->step_start = pt_clock_wall();
+    executor->paused_before = pt_paused_clock(executor->world);
+}
+
+/* A pause counts from record to record: one that begins while the records travel holds up the next step. */
+static pt_step_record write_record(pt_executor *executor, const pt_step_buffers *buffers) {
+    const pt_step_timer *timer = &buffers->timer;
+    double paused = pt_paused_clock(executor->world), before = executor->paused_before;
+    executor->paused_before = paused;
+    return (pt_step_record){.totals = ((const pt_step_totals *)buffers->tally.host)->totals,
+                            .flags = executor->flags,
+                            .has_fault = pt_fault_raise(executor->fault) != PT_OK,
+                            .samples = pt_layout_replica_rows(executor->spec.layout,
+                                                              buffers->batch.places.count, executor->replica),
+                            .seconds = pt_clock_wall() - executor->step_start,
+                            .compute_seconds = pt_step_timer_total(timer, PT_COMPUTING, true),
+                            .communication_seconds = pt_step_timer_total(timer, PT_COMMUNICATING, true),
+                            .batch_wait_seconds = pt_step_timer_total(timer, PT_AWAITING_DATA, true),
+                            .sample_seconds = pt_step_timer_total(timer, PT_COMPUTING, false),
+                            .paused_seconds = fmax(paused - before - buffers->loader_seconds, 0),
+                            .gpu = pt_sensors_latest(executor->sensors)};
+}
+
+static pt_status add_to_trace(pt_executor *executor, pt_step_buffers *buffers, pt_trace_events *list) {
+    PT_TRY(pt_step_timer_date(&buffers->timer, executor->world, executor->device));
+    return pt_trace_buffer_add(executor->trace, list, &buffers->timer, buffers->batch.step,
+                               buffers->training);
+}
+
+static pt_status exchange_records(pt_executor *executor, pt_step_buffers *buffers) {
+    PT_TRY(pt_step_timer_settle(&buffers->timer, executor->device));
+    pt_step_record own = write_record(executor, buffers),
+                   *settled = &executor->records[executor->world->rank];
+    PT_TRY(pt_world_all_gather(executor->world, &own, sizeof own, executor->records));
+    if (!executor->device->backend->is_synchronous)
+        pt_step_records_discount(executor->records, executor->spec.layout->mesh);
+    if (settled->communication_seconds < own.communication_seconds)
+        pt_step_timer_discount(&buffers->timer, settled->communication_seconds / own.communication_seconds);
+    if (buffers->training)
+        pt_time_breakdown_add(&executor->times, settled);
+    pt_trace_buffer *trace = executor->trace;
+    return trace && trace->takes_all && !pt_trace_buffer_is_full(trace)
+               ? add_to_trace(executor, buffers, &trace->all)
+               : PT_OK;
 }
 
 pt_status pt_executor_collect(pt_executor *executor, pt_step_result *result) {
     pt_step_buffers *buffers = &executor->steps[executor->collected % executor->depth];
     PT_TRY(
         pt_host_await(executor->world, executor->device, buffers->finished, "the device to finish a step"));
-    double row_seconds = 0;
-    PT_TRY(account(executor, buffers, &row_seconds));
-    const pt_step_totals *own = buffers->tally.host;
-    double sums[] = {own->totals.loss,           own->totals.correct,
-                     own->totals.absolute_error, executor->flags.to_stop,
-                     executor->flags.to_save,    pt_fault_raise(executor->fault) != PT_OK};
-    PT_TRY(pt_world_all_reduce(executor->world, sums, PT_LENGTH(sums)));
+    PT_TRY(exchange_records(executor, buffers));
     executor->collected++;
-    if (sums[5] > 0)
-        PT_TRY(pt_world_agree(executor->world, pt_fault_raise(executor->fault)));
+    double now = pt_clock_wall();
     *result = (pt_step_result){.batch = buffers->batch,
                                .learning_rate = buffers->learning_rate,
-                               .totals = {sums[0], sums[1], sums[2]},
                                .label_totals = buffers->label_totals,
-                               .update = own->update,
-                               .row_seconds = row_seconds,
-                               .flags = {sums[3] > 0, sums[4] > 0},
+                               .update = ((const pt_step_totals *)buffers->tally.host)->update,
+                               .seconds = now - executor->step_start,
+                               .records = executor->records,
                                .outputs = buffers->outputs.host};
-    return PT_OK;
+    executor->step_start = now;
+    bool has_fault = false;
+    for (const pt_step_record *record = executor->records; record < executor->records + executor->world->size;
+         record++) {
+        result->totals.loss += record->totals.loss;
+        result->totals.correct += record->totals.correct;
+        result->totals.absolute_error += record->totals.absolute_error;
+        result->flags.to_stop |= record->flags.to_stop;
+        result->flags.to_save |= record->flags.to_save;
+        has_fault |= record->has_fault;
+    }
+    return has_fault ? pt_world_agree(executor->world, pt_fault_raise(executor->fault)) : PT_OK;
+}
+
+pt_status pt_executor_keep_timeline(pt_executor *executor, pt_kept_step kind, double seconds) {
+    pt_step_buffers *buffers = &executor->steps[(executor->collected - 1) % executor->depth];
+    if (!executor->trace)
+        return PT_OK;
+    executor->trace->kept[kind].timeline.count = 0;
+    executor->trace->kept[kind].step = buffers->batch.step;
+    executor->trace->kept[kind].seconds = seconds;
+    return add_to_trace(executor, buffers, &executor->trace->kept[kind].timeline);
 }
 
 bool pt_executor_is_full(const pt_executor *executor) {

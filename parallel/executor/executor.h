@@ -10,9 +10,10 @@ typedef struct {
     double learning_rate;
     pt_loss_totals totals;
     pt_label_totals label_totals;
-    pt_update_state update; /* after a training step */
-    pt_control_flags flags; /* that any worker had */
-    double row_seconds;     /* this worker's own compute before the update */
+    pt_update_state update;        /* after a training step */
+    pt_control_flags flags;        /* that any worker had */
+    double seconds;                /* since the step before, by this worker's clock */
+    const pt_step_record *records; /* by rank, valid until the next is collected */
     /* On the last stage, of a prediction or where the graph shows them: the rows that this worker has, valid
      * until the next step is queued. */
     const float *outputs;
@@ -25,5 +26,9 @@ void pt_executor_close(pt_executor *executor);
 pt_status pt_executor_queue_training(pt_executor *executor, const pt_batch *batch, double learning_rate);
 pt_status pt_executor_queue_inference(pt_executor *executor, const pt_batch *batch);
 pt_status pt_executor_collect(pt_executor *executor, pt_step_result *result); /* the oldest step */
+/* The time until now is no step's. */
+void pt_executor_restart_clock(pt_executor *executor);
+/* Keeps the timeline of the step that was just collected in its trace buffer, if it has one. */
+pt_status pt_executor_keep_timeline(pt_executor *executor, pt_kept_step kind, double seconds);
 bool pt_executor_is_full(const pt_executor *executor);
 bool pt_executor_is_empty(const pt_executor *executor);

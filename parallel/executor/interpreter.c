@@ -10,18 +10,10 @@ bool pt_executor_is_primary(const pt_executor *executor) {
     return pt_layout_has_primary(executor->spec.layout) && executor->replica == 0;
 }
 
-/* Posts a transfer, if there is one, and gives MPI a turn: it moves data only while it is called, so this
- * follows every layer. The time that a CPU spends on it is the communicator's to count. */
-static pt_status tend_transfers(pt_executor *executor, const pt_instruction *transfer,
-                                pt_step_buffers *buffers) {
+/* MPI moves data only while it is called, so this follows every layer. */
+static pt_status tend_transfers(const pt_executor *executor) {
     pt_communicator *communicator = executor->spec.communicator;
-    double before = communicator->host_seconds;
-    if (transfer)
-        PT_TRY(pt_executor_post(executor, transfer));
-    else if (communicator->needs_host)
-        PT_TRY(communicator->transport->progress(communicator, &(bool){false}));
-    pt_step_timer_deduct(&buffers->timer, communicator->host_seconds - before);
-    return PT_OK;
+    return communicator->needs_host ? communicator->transport->progress(communicator, &(bool){false}) : PT_OK;
 }
 
 /* An instruction as it runs. */
@@ -48,8 +40,11 @@ static pt_status run_load(const call *call) {
     pt_tensor *labels = executor->spec.purpose == PT_TO_PREDICT ? NULL : &executor->labels[micro_batch];
     if (pt_layout_has_primary(layout) && executor->replica > 0)
         return PT_OK;
-    if (part == 0 && micro_batch == 0)
+    if (part == 0 && micro_batch == 0) {
+        PT_TRY(pt_step_timer_switch(&call->buffers->timer, executor->spec.communicator, PT_AWAITING_DATA));
         PT_TRY(pt_prefetcher_fill(&executor->prefetcher, call->buffers));
+        PT_TRY(pt_step_timer_switch(&call->buffers->timer, executor->spec.communicator, PT_COMPUTING));
+    }
     if (pt_executor_is_primary(executor))
         return pt_step_buffers_load(call->buffers, (pt_range){0, call->buffers->batch.places.count},
                                     &executor->whole_batch.value, labels);
@@ -171,7 +166,7 @@ static pt_status run_begin_update(const call *call) {
 static pt_status run_update(const call *call) {
     pt_range buckets = {call->instruction->bucket, call->instruction->bucket_count};
     PT_TRY(pt_optimizer_update(&call->executor->optimizer, buckets, call->buffers->learning_rate));
-    return tend_transfers(call->executor, NULL, call->buffers);
+    return tend_transfers(call->executor);
 }
 
 static pt_status run_cast_params(const call *call) {
@@ -192,8 +187,8 @@ static pt_status run_instruction(pt_executor *executor, const pt_instruction *in
     if (operation == PT_WAIT)
         return pt_executor_wait(executor, instruction->group, buffers);
     if (pt_instruction_is_transfer(instruction))
-        return tend_transfers(executor, instruction, buffers);
-    PT_TRY(pt_step_timer_switch(&buffers->timer, executor->device, PT_COMPUTING));
+        return pt_executor_post(executor, instruction);
+    PT_TRY(pt_step_timer_switch(&buffers->timer, executor->spec.communicator, PT_COMPUTING));
     call call = {executor, instruction, buffers, pt_executor_pass(executor, instruction),
                  instruction->first_node};
     if (instructions[operation].runs == ONCE)
@@ -206,7 +201,7 @@ static pt_status run_instruction(pt_executor *executor, const pt_instruction *in
         PT_TRY_AT(status, "layer %s", name);
         if (executor->inspector.look)
             PT_TRY(executor->inspector.look(executor->inspector.context, call.pass, operation, call.node));
-        PT_TRY(tend_transfers(executor, NULL, buffers));
+        PT_TRY(tend_transfers(executor));
     }
     return PT_OK;
 }

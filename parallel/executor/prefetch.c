@@ -36,7 +36,7 @@ pt_status pt_prefetcher_fill(pt_prefetcher *prefetcher, pt_step_buffers *buffers
     double start = pt_clock_wall();
     begin(prefetcher, batch);
     PT_TRY(pt_loader_finish(&prefetcher->loader));
-    buffers->batch_wait_seconds = pt_clock_wall() - start;
+    buffers->loader_seconds = pt_clock_wall() - start;
     pt_mirror_swap_hosts(&buffers->inputs, &prefetcher->spare);
     if (!batch->sampler->is_one_batch &&
         (buffers->training || batch->step + 1 < pt_sampler_steps_per_epoch(batch->sampler))) {

@@ -5,6 +5,7 @@
 #include "models/optimizer.h"
 #include "models/pass.h"
 #include "parallel/executor/prefetch.h"
+#include "parallel/executor/step_record.h"
 #include "parallel/executor/trace_buffer.h"
 #include "runtime/base/fault.h"
 
@@ -31,23 +32,11 @@ typedef struct {
     int sent_count;
 } pt_pending_op;
 
-/* This worker's part in the training steps collected so far. */
-typedef struct {
-    int64_t samples;
-    double compute_seconds, communication_seconds;
-    double batch_wait_seconds; /* that the host waited for inputs */
-} pt_time_breakdown;
-
 /* Is told as a step is queued. A phase of the kind PT_PHASE_NONE stands for the whole step. */
 typedef struct {
     pt_status (*ended)(void *context, const pt_step_buffers *buffers, pt_phase phase); /* or NULL */
     void *context;
 } pt_phase_watcher;
-
-/* Clocks and signals differ between workers, so these travel with each step's loss. */
-typedef struct {
-    bool to_stop, to_save;
-} pt_control_flags;
 
 /* Looks at what an instruction has just made of one node. */
 typedef struct {
@@ -78,11 +67,14 @@ typedef struct {
     int depth;
     pt_prefetcher prefetcher;  /* on the first stage */
     int64_t queued, collected; /* steps */
-    pt_time_breakdown times;
+    pt_step_record *records;   /* by rank, of the step that was collected last */
+    pt_time_breakdown times;   /* this worker's, in the training steps */
+    double step_start, paused_before;
     /* Its owner may set these. */
     pt_phase_watcher watcher;
     pt_inspector inspector;
     pt_control_flags flags;
     pt_trace_buffer *trace;
+    pt_sensors *sensors;
     const pt_fault *fault; /* once any worker has one, collecting a step fails on all */
 } pt_executor;

@@ -26,7 +26,7 @@ typedef struct {
     bool training;
     int64_t loaded_inputs, loaded_labels, stored_outputs; /* rows */
     int64_t end_of_inputs;                                /* on a GPU, in bytes */
-    double host_communication_seconds, batch_wait_seconds;
+    double loader_seconds; /* that the host waited for inputs; a GPU may have had work meanwhile */
 } pt_step_buffers;
 
 pt_status pt_step_buffers_open(pt_step_buffers *buffers, pt_device *device, const pt_dataset *dataset,

@@ -2,12 +2,14 @@
 
 #include "runtime/base/clock.h"
 
-pt_status pt_step_timer_switch(pt_step_timer *timer, pt_device *device, pt_activity activity) {
-    pt_step_timer_entry last = timer->count > 0 ? timer->entries[timer->count - 1]
-                                                : (pt_step_timer_entry){.activity = PT_ACTIVITY_COUNT};
-    pt_phase phase = timer->place.phase;
-    if (last.activity == activity && (pt_phase_equal(last.place.phase, phase) || activity != PT_COMPUTING ||
-                                      !(timer->is_detailed || phase.kind == PT_PHASE_UPDATE)))
+#include <math.h>
+
+pt_status pt_step_timer_switch(pt_step_timer *timer, const pt_communicator *communicator,
+                               pt_activity activity) {
+    pt_device *device = communicator->device;
+    const pt_step_timer_entry *last = timer->count > 0 ? &timer->entries[timer->count - 1] : NULL;
+    if (last && last->activity == activity && timer->place.instruction &&
+        (activity != PT_COMPUTING || pt_phase_equal(last->place.phase, timer->place.phase)))
         return PT_OK;
     if (timer->count == timer->event_count) {
         PT_GROW(timer->entries, timer->event_count);
@@ -15,31 +17,49 @@ pt_status pt_step_timer_switch(pt_step_timer *timer, pt_device *device, pt_activ
         timer->event_count++;
     }
     pt_step_timer_entry *entry = &timer->entries[timer->count++];
-    entry->activity = activity;
-    entry->place = timer->place;
-    entry->deducted_seconds = 0;
-    entry->wall = timer->is_detailed ? pt_clock_wall() : 0;
+    *entry = (pt_step_timer_entry){entry->event, timer->place, activity, pt_clock_wall(),
+                                   communicator->host_seconds};
     return device->backend->record_event(device, entry->event, PT_STREAM_COMPUTE);
 }
 
-void pt_step_timer_deduct(pt_step_timer *timer, double seconds) {
-    if (timer->count > 0)
-        timer->entries[timer->count - 1].deducted_seconds += seconds;
+/* On a CPU, communication is its own copying and reducing, and the rest of a wait is idle. Its events count
+ * only the time that it ran, where it shares its cores. */
+static void divide_on_host(pt_step_timer_entry *entry, double timed) {
+    double *seconds = entry->seconds, length = entry[1].wall - entry->wall;
+    seconds[PT_COMMUNICATING] = fmin(entry[1].copied - entry->copied, length);
+    double rest = length - seconds[PT_COMMUNICATING];
+    if (entry->activity == PT_COMPUTING)
+        seconds[PT_COMPUTING] = fmin(fmax(timed - seconds[PT_COMMUNICATING], 0), rest);
+    if (entry->activity == PT_AWAITING_DATA)
+        seconds[PT_AWAITING_DATA] = rest;
+    seconds[PT_IDLING] = rest - seconds[PT_COMPUTING] - seconds[PT_AWAITING_DATA];
 }
 
-pt_status pt_step_timer_settle(pt_step_timer *timer, pt_device *device, double seconds[PT_ACTIVITY_COUNT],
-                               double *row_seconds) {
-    for (int i = 0; i + 1 < timer->count; i++) {
-        double length = 0;
-        if (timer->entries[i].activity != PT_OTHERWISE)
-            PT_TRY(device->backend->time_events(device, timer->entries[i].event, timer->entries[i + 1].event,
-                                                &length));
-        seconds[timer->entries[i].activity] += length - timer->entries[i].deducted_seconds;
-        if (timer->entries[i].place.phase.kind != PT_PHASE_UPDATE)
-            *row_seconds = seconds[PT_COMPUTING];
+pt_status pt_step_timer_settle(pt_step_timer *timer, pt_device *device) {
+    for (pt_step_timer_entry *entry = timer->entries; entry + 1 < timer->entries + timer->count; entry++) {
+        double timed;
+        PT_TRY(device->backend->time_events(device, entry->event, entry[1].event, &timed));
+        if (device->backend->is_synchronous)
+            divide_on_host(entry, timed);
+        else
+            entry->seconds[entry->activity] = timed;
     }
-    timer->count = 0;
     return PT_OK;
+}
+
+double pt_step_timer_total(const pt_step_timer *timer, pt_activity activity, bool with_update) {
+    double total = 0;
+    for (const pt_step_timer_entry *entry = timer->entries; entry < timer->entries + timer->count; entry++)
+        if (with_update || entry->place.phase.kind != PT_PHASE_UPDATE)
+            total += entry->seconds[activity];
+    return total;
+}
+
+void pt_step_timer_discount(pt_step_timer *timer, double share) {
+    for (pt_step_timer_entry *entry = timer->entries; entry < timer->entries + timer->count; entry++) {
+        entry->seconds[PT_IDLING] += (1 - share) * entry->seconds[PT_COMMUNICATING];
+        entry->seconds[PT_COMMUNICATING] *= share;
+    }
 }
 
 /* The copy stream is idle but for a moment, so an event on it is reached just between its recording and its

@@ -31,8 +31,8 @@ static pt_status compare_clocks(pt_world *world, int rank, double *ahead) {
     return PT_OK;
 }
 
-pt_status pt_trace_buffer_open(pt_trace_buffer *trace, pt_world *world, int64_t only_step) {
-    *trace = (pt_trace_buffer){only_step, pt_clock_wall()};
+pt_status pt_trace_buffer_open(pt_trace_buffer *trace, pt_world *world, bool takes_all) {
+    *trace = (pt_trace_buffer){takes_all, pt_clock_wall()};
     PT_TRY(pt_world_broadcast(world, &trace->origin, sizeof trace->origin, 0));
     double ahead = 0; /* the workers of one host have one clock */
     for (int rank = 1; rank < world->size; rank++)
@@ -43,32 +43,38 @@ pt_status pt_trace_buffer_open(pt_trace_buffer *trace, pt_world *world, int64_t 
 }
 
 void pt_trace_buffer_close(pt_trace_buffer *trace) {
-    free(trace->events);
+    free(trace->all.events);
+    for (int kept = 0; kept < PT_KEPT_STEPS; kept++)
+        free(trace->kept[kept].timeline.events);
     *trace = (pt_trace_buffer){0};
 }
 
 bool pt_trace_buffer_is_full(const pt_trace_buffer *trace) {
-    return trace->count >= MOST_EVENTS;
+    return trace->all.count >= MOST_EVENTS;
 }
 
-bool pt_trace_buffer_wants(const pt_trace_buffer *trace, int64_t step, bool is_training) {
-    return trace->only_step < 0 ? !pt_trace_buffer_is_full(trace) : is_training && step == trace->only_step;
-}
-
-pt_status pt_trace_buffer_add(pt_trace_buffer *trace, const pt_step_timer *timer, int64_t step,
-                              bool is_training) {
+pt_status pt_trace_buffer_add(const pt_trace_buffer *trace, pt_trace_events *list, const pt_step_timer *timer,
+                              int64_t step, bool is_training) {
+    static const pt_activity order[] = {PT_COMPUTING, PT_AWAITING_DATA, PT_IDLING, PT_COMMUNICATING};
+    const double shortest_idling = 1e-6; /* less lies between the readings of two clocks */
     for (const pt_step_timer_entry *entry = timer->entries; entry + 1 < timer->entries + timer->count;
          entry++) {
-        PT_GROW(trace->events, trace->count);
-        trace->events[trace->count++] = (pt_trace_event){
-            entry->wall - trace->origin, entry[1].wall - entry->wall, step, is_training, entry->activity,
-            entry->place.phase};
+        double start = entry->wall - trace->origin;
+        for (int i = 0; i < PT_LENGTH(order); start += entry->seconds[order[i++]]) {
+            double seconds = entry->seconds[order[i]];
+            if (order[i] == PT_IDLING ? seconds < shortest_idling
+                                      : seconds == 0 && order[i] != entry->activity)
+                continue;
+            PT_GROW(list->events, list->count);
+            list->events[list->count++] =
+                (pt_trace_event){start, seconds, step, is_training, order[i], entry->place.phase};
+        }
     }
     return PT_OK;
 }
 
 const char *pt_trace_event_name(const pt_trace_event *event) {
-    return event->activity == PT_COMPUTING       ? pt_phase_names[event->phase.kind]
-           : event->activity == PT_COMMUNICATING ? "communication"
-                                                 : "idle";
+    static const char *const names[] = {
+        [PT_COMMUNICATING] = "communication", [PT_AWAITING_DATA] = "data", [PT_IDLING] = "idle"};
+    return event->activity == PT_COMPUTING ? pt_phase_names[event->phase.kind] : names[event->activity];
 }

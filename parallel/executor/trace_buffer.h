@@ -12,20 +12,31 @@ typedef struct {
 } pt_trace_event;
 
 typedef struct {
-    int64_t only_step; /* the training step to record, or -1 for all steps until it is full */
-    double origin;     /* this worker's wall clock when worker 0 opened its trace buffer */
     pt_trace_event *events;
     int count;
+} pt_trace_events;
+
+typedef enum { PT_TYPICAL_STEP, PT_SLOWEST_STEP, PT_KEPT_STEPS } pt_kept_step;
+
+typedef struct {
+    bool takes_all; /* steps, until it is full */
+    double origin;  /* this worker's wall clock when worker 0 opened its trace buffer */
+    pt_trace_events all;
+    struct {
+        pt_trace_events timeline; /* empty before one is kept */
+        int64_t step;
+        double seconds;
+    } kept[PT_KEPT_STEPS];
 } pt_trace_buffer;
 
 /* Every worker calls it, to compare their clocks. */
-pt_status pt_trace_buffer_open(pt_trace_buffer *trace, pt_world *world, int64_t only_step);
+pt_status pt_trace_buffer_open(pt_trace_buffer *trace, pt_world *world, bool takes_all);
 void pt_trace_buffer_close(pt_trace_buffer *trace);
 
 bool pt_trace_buffer_is_full(const pt_trace_buffer *trace);
-bool pt_trace_buffer_wants(const pt_trace_buffer *trace, int64_t step, bool is_training);
-/* From a dated timer. */
-pt_status pt_trace_buffer_add(pt_trace_buffer *trace, const pt_step_timer *timer, int64_t step,
-                              bool is_training);
+/* Adds a dated timer's entries to one of its lists. */
+pt_status pt_trace_buffer_add(const pt_trace_buffer *trace, pt_trace_events *list, const pt_step_timer *timer,
+                              int64_t step, bool is_training);
 
-const char *pt_trace_event_name(const pt_trace_event *event); /* its phase's, "communication" or "idle" */
+const char *
+pt_trace_event_name(const pt_trace_event *event); /* its phase's, "communication", "data" or "idle" */

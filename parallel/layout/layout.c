@@ -53,6 +53,19 @@ static int64_t count_rows_of_a_sample(const pt_graph *graph) {
     return heaviest ? pt_shape_count(heaviest->shape) / heaviest->parameters[PT_WEIGHT].shape.size[0] : 1;
 }
 
+/* The fewest in which no replica's share, even at its largest, is over micro_batch_size. */
+static int count_by_size(const pt_layout_options *options, int replicas, int64_t batch_size) {
+    double total = 0, largest = 1.0 / replicas;
+    const pt_reals *shares = &options->shares;
+    for (int replica = 0; replica < replicas && shares->count == replicas; replica++)
+        total += shares->items[replica];
+    for (int replica = 0; replica < replicas; replica++)
+        largest = fmax(fmax(largest, total > 0 ? shares->items[replica] / total : 0),
+                       options->largest_shares ? options->largest_shares[replica] : 0);
+    int64_t samples = (int64_t)fmin((double)options->micro_batch_size / largest + 1e-6, (double)batch_size);
+    return (int)pt_min(pt_divide_up(batch_size, samples), PT_MAX_MICRO_BATCHES + 1);
+}
+
 /* More micro-batches shrink a pipeline's bubble, but matrix products slow down on few rows. */
 int pt_layout_count_micro_batches(const pt_layout_options *options, const pt_graph *graph, pt_mesh mesh,
                                   int64_t batch_size) {
@@ -60,12 +73,13 @@ int pt_layout_count_micro_batches(const pt_layout_options *options, const pt_gra
     int64_t rows = pt_divide_up(batch_size, mesh.replicas);
     if (options->micro_batches > 0)
         return (int)options->micro_batches;
+    int fewest = options->micro_batch_size > 0 ? count_by_size(options, mesh.replicas, batch_size) : 1;
     if (mesh.stages == 1 ||
         pt_graph_takes_sums(graph)) /* where the count changes the result, it isn't ours to choose */
-        return 1;
+        return fewest;
     int64_t efficient = rows / pt_divide_up(EFFICIENT_ROWS, count_rows_of_a_sample(graph));
-    return (int)pt_min(pt_min(pt_max(efficient, mesh.stages), (int64_t)MOST_FOR_EACH_STAGE * mesh.stages),
-                       rows);
+    int64_t suited = pt_min(pt_max(efficient, mesh.stages), (int64_t)MOST_FOR_EACH_STAGE * mesh.stages);
+    return (int)pt_max(pt_min(suited, rows), fewest);
 }
 
 static pt_status check_primary(const pt_layout_options *options) {
@@ -79,6 +93,26 @@ static pt_status check_primary(const pt_layout_options *options) {
         "parallel.loss = primary is the classic DataParallel, which gathers a whole batch from whole "
         "replicas: it needs %s",
         conflict);
+}
+
+static pt_status check_micro_batch_size(const pt_layout *layout, const pt_layout_options *options,
+                                        const pt_graph *graph) {
+    if (options->micro_batch_size == 0)
+        return PT_OK;
+    pt_phrase setting =
+        pt_phrase_of("parallel.micro_batch_size = %lld", (long long)options->micro_batch_size);
+    if (layout->micro_batches > PT_MAX_MICRO_BATCHES)
+        return PT_REFUSE("%s cuts a batch into more than %d micro-batches; raise it, or start more workers",
+                         setting.text, PT_MAX_MICRO_BATCHES);
+    if (layout->micro_batches > 1 && pt_graph_takes_sums(graph))
+        return PT_REFUSE("batch norm takes its statistics over a micro-batch, so under %s the result would "
+                         "change with the number of workers; "
+                         "set parallel.micro_batches = %d in its place, which means the same on any number",
+                         setting.text, layout->micro_batches);
+    if (layout->micro_batches > 1 && options->loss == PT_PRIMARY_LOSS)
+        return PT_REFUSE("parallel.loss = primary takes a whole batch at once, which %s doesn't allow",
+                         setting.text);
+    return PT_OK;
 }
 
 int pt_layout_chunks(const pt_layout_options *options, int stages) {
@@ -144,6 +178,7 @@ pt_status pt_layout_plan(pt_layout *layout, const pt_layout_options *options, co
     layout->bucket_bytes =
         options->bucket_bytes > 0 ? options->bucket_bytes : choose_bucket_bytes(layout, graph);
     layout->micro_batches = pt_layout_count_micro_batches(options, graph, layout->mesh, batch_size);
+    PT_TRY(check_micro_batch_size(layout, options, graph));
     if (pt_graph_takes_sums(graph) && options->micro_batches == 0 && layout->mesh.stages > 1)
         pt_notify(listener,
                   "batch norm keeps the batch in one piece, so the stages can't overlap and take turns. "

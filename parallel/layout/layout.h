@@ -9,6 +9,8 @@
 typedef enum { PT_MODE_DATA, PT_MODE_MODEL, PT_MODE_HYBRID, PT_MODE_AUTO } pt_mode;
 typedef enum { PT_PARALLEL_LOSS, PT_PRIMARY_LOSS } pt_loss_place;
 
+enum { PT_MAX_MICRO_BATCHES = 4096 };
+
 /* A zero or an empty list leaves the choice to ptrain. */
 typedef struct {
     pt_mode mode;
@@ -20,6 +22,7 @@ typedef struct {
     bool recompute;
     pt_reals shares;
     int64_t bucket_bytes;
+    int64_t micro_batch_size; /* the most samples that a worker takes at once, in place of micro_batches */
     /* For the planner, which must have settled PT_MODE_AUTO before a layout is made. */
     bool times_split, follows_speed; /* split = auto, and shares = auto */
     struct {

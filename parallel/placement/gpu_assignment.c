@@ -172,7 +172,7 @@ static pt_status hold_meeting(meeting *meeting, const pt_listener *listener, pt_
     own->index = choose_by_rank(meeting);
     PT_TRY(pt_world_agree(world, options->ids.count > 0 ? choose_by_id(meeting, &own->index) : PT_OK));
     placement->request.index = own->index;
-    own->gpu = meeting->list->gpus[own->index];
+    placement->gpu = own->gpu = meeting->list->gpus[own->index];
     const pt_transport *nccl = NULL;
     bool wants_nccl =
         options->transport == PT_TRANSPORT_NCCL ||

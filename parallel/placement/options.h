@@ -23,6 +23,7 @@ typedef struct {
 typedef struct {
     const pt_backend *backend;
     const pt_platform *platform; /* NULL on the CPU */
+    pt_gpu gpu;                  /* its own, of that */
     pt_device_request request;
     const pt_transport *transport;
     const pt_transport *fallback; /* should that fail to connect; or NULL */

@@ -57,10 +57,14 @@ static int stages_of(const search *search, const pt_layout_options *options) {
 }
 
 static void charge(search *search, const pt_layout_options *options) {
-    search->spent +=
-        VISITS_FOR_ANY_LAYOUT + search->costs->worker_count +
-        search->costs->graph->node_count * pt_max(options->micro_batches, 1) +
-        pt_max(options->micro_batches, 1) * stages_of(search, options) * stages_of(search, options) / 16;
+    int stages = stages_of(search, options), workers = search->costs->worker_count;
+    int64_t count =
+        options->micro_batch_size > 0
+            ? pt_divide_up(search->planner->planning.batch_size,
+                           pt_min(options->micro_batch_size, INT32_MAX) * pt_max(workers / stages, 1))
+            : pt_max(options->micro_batches, 1);
+    search->spent += VISITS_FOR_ANY_LAYOUT + workers + search->costs->graph->node_count * count +
+                     count * stages * stages / 16;
 }
 
 static void simulate(search *search, pt_candidate *candidate) {
@@ -108,10 +112,11 @@ static pt_status add(search *search, const pt_layout_options *options, double bo
 /* As the user or batch norm has fixed them, if they have. */
 static int64_t most_micro_batches(const search *search, int replicas) {
     const pt_graph *graph = search->costs->graph;
-    if (search->planner->given->micro_batches > 0 || pt_graph_takes_sums(graph))
+    if (search->planner->given->micro_batches > 0 || search->planner->given->micro_batch_size > 0 ||
+        pt_graph_takes_sums(graph))
         return search->planner->given->micro_batches;
     return pt_min(pt_divide_up(search->planner->planning.batch_size, search->is_uneven ? 1 : replicas),
-                  pt_min(pt_max(MOST_VISITS / graph->node_count, 1), 4096));
+                  pt_min(pt_max(MOST_VISITS / graph->node_count, 1), PT_MAX_MICRO_BATCHES));
 }
 
 static pt_status add_micro_batches(search *search, pt_layout_options options, pt_mesh mesh) {

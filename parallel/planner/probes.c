@@ -167,7 +167,7 @@ static pt_status time_bandwidth(pt_communicator *communicator, int peer, const p
     return PT_OK;
 }
 
-static pt_status time_link(pt_communicator *communicator, const pt_tensor *buffer, int peer, pt_link *link) {
+pt_status pt_probe_link(pt_communicator *communicator, const pt_tensor *buffer, int peer, pt_link *link) {
     if (peer == 0)
         return PT_OK;
     PT_TRY(time_bandwidth(communicator, peer, buffer, &link->latency, &link->bandwidth));
@@ -180,8 +180,8 @@ static pt_status time_links(pt_communicator *communicator, const pt_tensor *buff
     int size = costs->worker_count, near = 0, far = 0;
     for (int rank = size - 1; rank > 0; rank--)
         *(costs->workers[rank].host == costs->workers[0].host ? &near : &far) = rank;
-    PT_TRY(time_link(communicator, buffer, near, &costs->within_host));
-    PT_TRY(time_link(communicator, buffer, far, &costs->between_hosts));
+    PT_TRY(pt_probe_link(communicator, buffer, near, &costs->within_host));
+    PT_TRY(pt_probe_link(communicator, buffer, far, &costs->between_hosts));
     pt_link *slowest = far > 0 ? &costs->between_hosts : &costs->within_host;
     PT_TRY(time_bandwidth(communicator, 0, buffer, &(double){0}, &slowest->sum_bandwidth));
     slowest->sum_bandwidth *= 2.0 * (size - 1) / size;

@@ -11,6 +11,9 @@ pt_status pt_probe_speeds(const pt_stopwatch *watch, pt_type type, pt_speeds *sp
 pt_status pt_probe_update(const pt_stopwatch *watch, const pt_optimizer_options *options, int64_t elements,
                           double *update_seconds, double *norm_seconds);
 
+/* Every worker calls it, and gets the link between worker 0 and `peer`. They send zeroed floats, `buffer` at
+ * most. */
+pt_status pt_probe_link(pt_communicator *communicator, const pt_tensor *buffer, int peer, pt_link *link);
 /* Every worker calls it, on a communicator of one stage, and all get the same links. The machine's hosts are
  * known. */
 pt_status pt_probe_links(pt_communicator *communicator, int64_t most_bytes, pt_cost_model *costs);

@@ -1,5 +1,7 @@
 #include "runtime/base/clock.h"
 
+#include "runtime/base/linux.h"
+
 #include <time.h>
 
 static double read_clock(clockid_t clock) {
@@ -14,4 +16,8 @@ double pt_clock_wall(void) {
 
 double pt_clock_thread(void) {
     return read_clock(CLOCK_THREAD_CPUTIME_ID);
+}
+
+double pt_clock_queued(void) {
+    return pt_linux_run_queue_seconds();
 }

@@ -147,6 +147,12 @@ double pt_linux_core_quota(void) {
     return quota;
 }
 
+double pt_linux_run_queue_seconds(void) {
+    pt_phrase line = text_in("/proc/thread-self/schedstat", NULL, "");
+    const char *second = strchr(line.text, ' ');
+    return second ? 1e-9 * strtod(second, NULL) : NAN;
+}
+
 /* It is the 20th field after the name. */
 int64_t pt_linux_process_start(int64_t process) {
     pt_phrase line = text_in(pt_phrase_of("/proc/%" PRId64 "/stat", process).text, NULL, "");

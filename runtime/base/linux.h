@@ -14,7 +14,8 @@ void pt_linux_advise_pages(void *data, int64_t bytes, bool are_wanted); /* as hu
 
 char *pt_linux_cpu_field(const char *name); /* of /proc/cpuinfo, on the heap; or NULL */
 void pt_linux_affinity(bool cores[PT_MAX_CORES]);
-double pt_linux_core_quota(void); /* infinite without one */
+double pt_linux_run_queue_seconds(void); /* that this thread has waited for a core; or NaN */
+double pt_linux_core_quota(void);        /* infinite without one */
 
 /* In ticks since the boot, which tells a process from a later one with its id; 0 once it has ended. */
 int64_t pt_linux_process_start(int64_t process);

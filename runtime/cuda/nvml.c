@@ -22,7 +22,8 @@ typedef struct {
     unsigned gpu_instance, compute_instance;
 } nvml_process;
 
-enum { NVML_SUCCESS = 0, MOST_PROCESSES = 1024 };
+enum { NVML_SUCCESS = 0, NVML_CLOCK_SM = 1, NVML_CLOCK_MEM = 2, NVML_TEMPERATURE_GPU = 0 };
+enum { MOST_PROCESSES = 1024 };
 
 /* clang-format off */
 #define FOR_EACH_FUNCTION(X) \
@@ -37,6 +38,11 @@ enum { NVML_SUCCESS = 0, MOST_PROCESSES = 1024 };
     X(nvmlDeviceGetName, nvml_device device, char *name, unsigned length) \
     X(nvmlDeviceGetMemoryInfo, nvml_device device, nvml_memory *memory) \
     X(nvmlDeviceGetUtilizationRates, nvml_device device, nvml_utilisation *utilisation) \
+    X(nvmlDeviceGetClockInfo, nvml_device device, int clock, unsigned *megahertz) \
+    X(nvmlDeviceGetPowerUsage, nvml_device device, unsigned *milliwatts) \
+    X(nvmlDeviceGetTemperature, nvml_device device, int sensor, unsigned *celsius) \
+    X(nvmlDeviceGetCurrentClocksThrottleReasons, nvml_device device, unsigned long long *reasons) \
+    X(nvmlDeviceGetDeviceHandleFromMigDeviceHandle, nvml_device slice, nvml_device *card) \
     X(nvmlDeviceGetComputeRunningProcesses_v3, nvml_device device, unsigned *count, nvml_process *processes)
 /* clang-format on */
 
@@ -87,19 +93,81 @@ static void read_usage(const library *nvml, nvml_device device, pt_gpu_usage *us
     list_processes(nvml, device, usage);
 }
 
+static bool find_device(const library *nvml, const pt_gpu *gpu, nvml_device *device) {
+    pt_phrase instance = pt_phrase_of("MIG-%s", gpu->uuid + strlen("GPU-"));
+    return nvml->nvmlDeviceGetHandleByUUID(gpu->uuid, device) == NVML_SUCCESS ||
+           nvml->nvmlDeviceGetHandleByUUID(instance.text, device) == NVML_SUCCESS ||
+           nvml->nvmlDeviceGetHandleByPciBusId_v2(gpu->bus_id, device) == NVML_SUCCESS;
+}
+
 pt_gpu_usage pt_nvml_usage(const pt_gpu *gpu) {
     pt_gpu_usage usage = {.smi_index = -1, .used_bytes = -1, .free_bytes = -1, .utilisation = -1};
     library nvml;
+    nvml_device device;
     if (!start(&nvml))
         return usage;
-    nvml_device device;
-    pt_phrase instance = pt_phrase_of("MIG-%s", gpu->uuid + strlen("GPU-"));
-    if (nvml.nvmlDeviceGetHandleByUUID(gpu->uuid, &device) == NVML_SUCCESS ||
-        nvml.nvmlDeviceGetHandleByUUID(instance.text, &device) == NVML_SUCCESS ||
-        nvml.nvmlDeviceGetHandleByPciBusId_v2(gpu->bus_id, &device) == NVML_SUCCESS)
+    if (find_device(&nvml, gpu, &device))
         read_usage(&nvml, device, &usage);
     nvml.nvmlShutdown();
     return usage;
+}
+
+/* A MIG slice has its own memory, and its card's clocks, power and temperature. */
+typedef struct {
+    library nvml;
+    nvml_device device, card;
+} sensors;
+
+void *pt_nvml_open_sensors(const pt_gpu *gpu) {
+    sensors *opened = malloc(sizeof *opened);
+    if (!opened || !start(&opened->nvml)) {
+        free(opened);
+        return NULL;
+    }
+    if (!find_device(&opened->nvml, gpu, &opened->device)) {
+        pt_nvml_close_sensors(opened);
+        return NULL;
+    }
+    if (opened->nvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(opened->device, &opened->card) !=
+        NVML_SUCCESS)
+        opened->card = opened->device;
+    return opened;
+}
+
+void pt_nvml_read_sensors(void *state, pt_gpu_reading *reading) {
+    /* NVML's bits. Idleness, 0x1, holds nothing back, and healthy cards report their application clocks, 0x2.
+     */
+    static const unsigned bits[PT_THROTTLE_REASONS] = {[PT_POWER_CAP] = 0x4,
+                                                       [PT_THERMAL] = 0x20 | 0x40,
+                                                       [PT_POWER_BRAKE] = 0x80,
+                                                       [PT_HARDWARE_SLOWDOWN] = 0x8,
+                                                       [PT_SYNC_BOOST] = 0x10};
+    const sensors *gpu = state;
+    const library *nvml = &gpu->nvml;
+    nvml_memory memory;
+    nvml_utilisation utilisation;
+    unsigned value;
+    unsigned long long reasons;
+    if (nvml->nvmlDeviceGetUtilizationRates(gpu->device, &utilisation) == NVML_SUCCESS)
+        reading->values[PT_UTILISATION] = (float)utilisation.gpu;
+    if (nvml->nvmlDeviceGetMemoryInfo(gpu->device, &memory) == NVML_SUCCESS)
+        reading->values[PT_MEMORY_USED] = (float)memory.used;
+    if (nvml->nvmlDeviceGetClockInfo(gpu->card, NVML_CLOCK_SM, &value) == NVML_SUCCESS)
+        reading->values[PT_SM_CLOCK] = (float)value;
+    if (nvml->nvmlDeviceGetClockInfo(gpu->card, NVML_CLOCK_MEM, &value) == NVML_SUCCESS)
+        reading->values[PT_MEMORY_CLOCK] = (float)value;
+    if (nvml->nvmlDeviceGetPowerUsage(gpu->card, &value) == NVML_SUCCESS)
+        reading->values[PT_POWER] = (float)value / 1000;
+    if (nvml->nvmlDeviceGetTemperature(gpu->card, NVML_TEMPERATURE_GPU, &value) == NVML_SUCCESS)
+        reading->values[PT_TEMPERATURE] = (float)value;
+    if (nvml->nvmlDeviceGetCurrentClocksThrottleReasons(gpu->card, &reasons) == NVML_SUCCESS)
+        for (int reason = 0; reason < PT_THROTTLE_REASONS; reason++)
+            reading->throttle_reasons |= reasons & bits[reason] ? 1U << reason : 0;
+}
+
+void pt_nvml_close_sensors(void *state) {
+    ((sensors *)state)->nvml.nvmlShutdown();
+    free(state);
 }
 
 pt_phrase pt_nvml_first_gpu_name(void) {

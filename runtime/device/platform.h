@@ -46,12 +46,41 @@ typedef struct {
     int process_count;
 } pt_gpu_usage;
 
+typedef enum {
+    PT_UTILISATION, /* per cent */
+    PT_MEMORY_USED, /* bytes, by every process */
+    PT_SM_CLOCK,    /* MHz, as is the next */
+    PT_MEMORY_CLOCK,
+    PT_POWER,       /* W */
+    PT_TEMPERATURE, /* degrees Celsius */
+    PT_SENSOR_COUNT
+} pt_sensor;
+
+/* Why a GPU's clock is held down. */
+typedef enum {
+    PT_POWER_CAP,
+    PT_THERMAL,
+    PT_POWER_BRAKE,
+    PT_HARDWARE_SLOWDOWN,
+
+    PT_SYNC_BOOST,
+    PT_THROTTLE_REASONS
+} pt_throttle_reason;
+
+typedef struct {
+    float values[PT_SENSOR_COUNT]; /* NaN for what isn't known */
+    unsigned throttle_reasons;     /* a bit for each */
+} pt_gpu_reading;
+
 struct pt_platform {
     const char *name, *title;
     bool has_nccl; /* without it, tensors go through MPI */
     const pt_backend *(*backend)(void);
     void (*discover)(pt_gpu_list *list);
     pt_gpu_usage (*usage)(const pt_gpu *gpu);
+    void *(*open_sensors)(const pt_gpu *gpu);                     /* or NULL, if they can't be read */
+    void (*read_sensors)(void *sensors, pt_gpu_reading *reading); /* it leaves what it can't tell */
+    void (*close_sensors)(void *sensors);
     bool (*can_access)(int gpu, int peer);
     pt_phrase (*describe_build)(void), (*describe_libraries)(void);
     /* For plans, so these work in a build without its toolkit too. `major` is 0 where it isn't known. */

@@ -379,6 +379,15 @@ static pt_status try_half_precision(pt_world *world, pt_config config, pt_precis
     return PT_OK;
 }
 
+static pt_status check_micro_batch_size(const pt_layout *layout, int64_t size) {
+    for (int replica = 0; replica < layout->mesh.replicas && size > 0; replica++)
+        for (int micro_batch = 0; micro_batch < layout->micro_batches; micro_batch++)
+            if (pt_layout_rows(layout, layout->batch_size, micro_batch, replica).count > size)
+                return PT_FAIL("replica %d takes more than micro_batch_size = %d at once", replica,
+                               (int)size);
+    return PT_OK;
+}
+
 static pt_status try_case(pt_world *world, dealer *dealer) {
     bool has_tied_head = draw_model(dealer, draw_layout(dealer));
     draw_training(dealer, has_tied_head);
@@ -393,10 +402,17 @@ static pt_status try_case(pt_world *world, dealer *dealer) {
     config.layout.bucket_bytes =
         (int64_t)256 * below(dealer, 8); /* so that small models have several buckets */
 
+    bool has_batch_norm = false; /* which refuses micro_batch_size */
+    for (int i = 0; i < dealer->settings.count; i++)
+        has_batch_norm |= strstr(dealer->settings.items[i], "batchnorm") != NULL;
+    if (!has_batch_norm && config.layout.micro_batches == 0 && config.layout.loss == PT_PARALLEL_LOSS)
+        config.layout.micro_batch_size = (int64_t)2 * below(dealer, 4);
+
     run found = {0}, expected = {0};
     pt_world alone = pt_world_alone(world);
     PT_TRY(train(&found, world, &config));
     PT_TRY(compare_with_plan(&found.session));
+    PT_TRY(check_micro_batch_size(&found.session.plan.layout, config.layout.micro_batch_size));
     if (pt_graph_takes_sums(&found.session.job.graph)) /* the one key that batch norm's result depends on */
         plain.layout.micro_batches = config.layout.micro_batches;
     PT_TRY(train(&expected, &alone, &plain));

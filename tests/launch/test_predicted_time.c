@@ -1,92 +1,15 @@
-/* Runs under mpirun: the planner's time for a step against the executor's, on a fake clock. The clock
- * advances by each kernel's roofline, and in a wait to the time at which the last peer posted. Transfers take
- * no time. */
-#include "launch/train/session.h"
+/* Runs under mpirun: the planner's time for a step against the executor's, on a fake clock. */
 #include "parallel/planner/time_estimate.h"
-#include "runtime/device/meter.h"
 #include "tests/support/devices.h"
+#include "tests/support/fake_clock.h"
 
 enum { WORKERS = 4, SLOW_RANK = 1 };
 
 #define SLOWNESS 1.5
 #define TOLERANCE 0.1 /* layers are timed alone, so without their neighbours' fusions or accumulating */
 
-static struct {
-    pt_meter meter;
-    double waited;
-    pt_backend backend;
-    pt_transport transport;
-} fake;
-
-static double now(void) {
-    return pt_meter_total(&fake.meter).least_seconds + fake.waited;
-}
-
-static pt_status create_event(pt_device *device, bool timed, pt_event **event) {
-    *event = calloc(2, sizeof(double)); /* as large as the CPU's own */
-    return PT_OK;
-}
-
-static pt_status record_event(pt_device *device, pt_event *event, pt_stream stream) {
-    *(double *)event = now();
-    return PT_OK;
-}
-
-static pt_status time_events(pt_device *device, pt_event *from, pt_event *to, double *seconds) {
-    *seconds = *(double *)to - *(double *)from;
-    return PT_OK;
-}
-
-typedef struct {
-    pt_group *real;
-    double posted, peers_posted[WORKERS];
-    pt_request requests[WORKERS][2];
-} timed_group;
-
-static pt_status post(pt_communicator *communicator, const pt_transfer *transfers, int count,
-                      pt_group **posted) {
-    pt_world *world = communicator->world;
-    timed_group *group;
-    PT_NEW(group, 1);
-    group->posted = now();
-    *posted = (pt_group *)group;
-    pt_process_group members = pt_transfer_is_collective(transfers)
-                                   ? pt_communicator_group(communicator, transfers->dim)
-                                   : (pt_process_group){transfers->peer, .size = 1};
-    for (int member = 0; member < members.size; member++) {
-        int peer = pt_process_group_rank(members, member);
-        PT_TRY(pt_world_send(world, PT_CHANNEL_FILES, peer, &group->posted, sizeof(double),
-                             &group->requests[peer][0]));
-        PT_TRY(pt_world_receive(world, PT_CHANNEL_FILES, peer, &group->peers_posted[peer], sizeof(double),
-                                &group->requests[peer][1]));
-    }
-    return pt_mpi_transport.post(communicator, transfers, count, &group->real);
-}
-
-static pt_status await(pt_communicator *communicator, pt_group *posted, const char *what) {
-    timed_group *group = (timed_group *)posted;
-    PT_TRY(pt_mpi_transport.wait(communicator, group->real, what));
-    for (int peer = 0; peer < WORKERS; peer++) {
-        for (int way = 0; way < 2; way++)
-            PT_TRY(pt_world_finish(communicator->world, &group->requests[peer][way], what));
-        fake.waited += fmax(group->peers_posted[peer] - now(), 0);
-    }
-    free(group);
-    return PT_OK;
-}
-
 static void start_fake_clock(pt_session *session) {
-    pt_device *device = &session->cluster.device;
-    double speed = session->world->rank == SLOW_RANK ? 1 / SLOWNESS : 1;
-    pt_meter_destroy(&fake.meter);
-    fake.meter = (pt_meter){{speed * 1e11, speed * 4e10, speed * 2e10}};
-    fake.waited = 0;
-    pt_meter_attach(&fake.meter, device);
-    fake.backend = *device->backend;
-    fake.backend.create_event = create_event;
-    fake.backend.record_event = record_event;
-    fake.backend.time_events = time_events;
-    device->backend = &fake.backend;
+    fake_clock_start(session, (fake_habits){session->world->rank == SLOW_RANK ? SLOWNESS : 1});
 }
 
 static pt_status profile(pt_session *session) {
@@ -103,17 +26,10 @@ static pt_status profile(pt_session *session) {
 
 static pt_status time_step(pt_session *session, double *seconds) {
     start_fake_clock(session);
-    fake.transport = pt_mpi_transport;
-    fake.transport.post = post;
-    fake.transport.wait = await;
-    session->communicator.transport = &fake.transport;
     pt_batch batch = pt_sampler_batch(&session->job.train, 0);
     PT_TRY(pt_executor_queue_training(&session->executor, &batch, 0.01));
     PT_TRY(pt_executor_collect(&session->executor, &(pt_step_result){0}));
-    double ends[WORKERS];
-    PT_TRY(pt_world_all_gather(session->world, &(double){now()}, sizeof(double), ends));
-    for (int rank = 0; rank < WORKERS; rank++)
-        *seconds = fmax(*seconds, ends[rank]);
+    *seconds = fake_clock_now();
     return PT_OK;
 }
 
@@ -173,7 +89,7 @@ int main(void) {
             printf("model %d: %s\n", i, pt_error_message());
             pt_world_abort(&world, 1);
         }
-    pt_meter_destroy(&fake.meter);
+
     pt_world_close(&world);
     return 0;
 }

@@ -38,6 +38,7 @@ static void every_key_of_the_layout_leaves_the_result(void **state) {
         {4, "parallel.mode=model parallel.split=fc1,act1,act2"},
         {4, "parallel.mode=hybrid parallel.shares=2,1"},
         {3, "parallel.shares=0,5,2 parallel.micro_batches=4"},
+        {4, "parallel.mode=hybrid parallel.micro_batch_size=2"},
         {3, "parallel.loss=primary parallel.shares=0,1,2"},
         {4, "parallel.mode=hybrid parallel.schedule=interleaved parallel.shard=gradients "
             "parallel.recompute=true"},
@@ -63,6 +64,21 @@ static void odd_rows_and_an_idle_schedule_cost_no_balance_or_memory(void **state
     assert_string_equal(summary_json("run", "layout/shares").text, "[24,24,16]");
     assert_contains(result.errors, "parallel.schedule has no effect with one stage");
     assert_string_equal(summary_json("run", "layout/schedule").text, "\"1f1b\"");
+}
+
+static void one_micro_batch_size_serves_any_number_of_workers(void **state) {
+    static const int counts[] = {5, 3, 2, 2, 1}; /* of 18 samples, 4 at a time */
+    for (int workers = 1; workers <= PT_LENGTH(counts); workers++) {
+        train("run", workers, "a.ini parallel.micro_batch_size=4");
+        assert_runs_match("run", "reference", LAYOUT_TOLERANCE);
+        assert_near(summary_number("run", "layout/micro_batches"), counts[workers - 1], 0);
+    }
+    assert_run_refused(shell("ptrain -n 1 a.ini parallel.micro_batch_size=4 parallel.micro_batches=2"),
+                       "leave one out");
+    assert_run_refused(shell("ptrain -n 1 a.ini parallel.micro_batch_size=4 layers.act1=batchnorm"),
+                       "set parallel.micro_batches = 5");
+    assert_run_refused(shell("ptrain -n 2 a.ini parallel.micro_batch_size=4 parallel.loss=primary"),
+                       "a whole batch at once");
 }
 
 static void other_losses_and_frozen_stages_match(void **state) {
@@ -107,6 +123,7 @@ int main(void) {
         cmocka_unit_test(they_match_with_synchronous_sends),
         cmocka_unit_test(every_key_of_the_layout_leaves_the_result),
         cmocka_unit_test(odd_rows_and_an_idle_schedule_cost_no_balance_or_memory),
+        cmocka_unit_test(one_micro_batch_size_serves_any_number_of_workers),
         cmocka_unit_test(other_losses_and_frozen_stages_match),
         cmocka_unit_test(the_same_command_gives_the_same_bits),
         cmocka_unit_test(a_runs_config_runs_again_on_any_number_of_workers),

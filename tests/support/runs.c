@@ -98,7 +98,9 @@ static void compare_metrics(const char *folder, const char *reference, double to
                            fabs(json_real_value(value) - json_real_value(other)) <= tolerance;
             bool is_newer =
                 !other && strcmp(key, "grad_norm") == 0; /* than the release that wrote the line */
-            if (!is_near && !is_newer && !json_equal(value, other) && strcmp(key, "samples_per_second") != 0)
+            bool is_no_result = strcmp(key, "samples_per_second") == 0 || strcmp(key, "workers") == 0 ||
+                                strcmp(key, "resumed_after") == 0;
+            if (!is_near && !is_newer && !is_no_result && !json_equal(value, other))
                 stop_test("%s, line %zu: %s is %.9g, not %.9g", folder, line + 1, key,
                           json_number_value(other), json_number_value(value));
         }

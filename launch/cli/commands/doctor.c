@@ -2,12 +2,12 @@
 #include "launch/cli/commands/commands.h"
 
 #include "launch/report/json_output.h"
+#include "launch/report/versions.h"
 #include "launch/selftest/selftest.h"
 #include "parallel/comm/nccl/transport.h"
 #include "runtime/cpu/cpu.h"
 
 #include <string.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #define PATIENCE 60.0 /* seconds, unless device.timeout is set: nothing here takes more than a few */
@@ -42,21 +42,13 @@ static void hear_notice(void *context, const char *line) {
 }
 
 static void list_versions(doctor *doctor) {
-    const pt_platform *platform = pt_platform_of(doctor->options.type);
-    struct utsname system = {0};
-    uname(&system);
-    add_fact(doctor, "ptrain", pt_phrase_of("%s, %s", PTRAIN_VERSION, platform->describe_build().text).text);
-    add_fact(doctor, "system", pt_phrase_of("%s %s %s", system.sysname, system.release, system.machine).text);
-    add_fact(doctor, "processor",
-             pt_phrase_of("%s (%s)", pt_cpu_model().text, pt_cpu_instruction_sets().text).text);
-    add_fact(doctor, "libraries",
-             pt_phrase_of("%s, %s", pt_cpu_library_version().text, pt_world_library_version().text).text);
-    pt_phrase nccl = {"no NCCL"};
-    if (doctor->options.type != PT_DEVICE_CPU) {
-        pt_nccl_find(&(const pt_transport *){NULL}, &nccl);
-        add_fact(doctor, platform->title,
-                 pt_phrase_of("%s, %s", platform->describe_libraries().text, nccl.text).text);
-    }
+    json_t *versions = pt_document_versions(
+               doctor->options.type != PT_DEVICE_CPU ? pt_platform_of(doctor->options.type) : NULL),
+           *text;
+    const char *topic;
+    json_object_foreach (versions, topic, text)
+        add_fact(doctor, topic, json_string_value(text));
+    json_decref(versions);
     for (char **variable = environ; *variable; variable++)
         if (strncmp(*variable, "NCCL_", strlen("NCCL_")) == 0 ||
             strncmp(*variable, "CUDA_VISIBLE_DEVICES=", strlen("CUDA_VISIBLE_DEVICES=")) == 0)
