@@ -81,7 +81,9 @@ ptrain_status ptrain_device_find(ptrain_context *context, const char *name, ptra
     *device = strcasecmp(name, "cpu") == 0    ? &context->cpu
               : strcasecmp(name, "auto") == 0 ? ptrain_device_best(context)
                                               : NULL;
-    return *device ? PT_OK : find_gpu(context, name, device);
+    if (*device)
+        return PT_OK;
+    return find_gpu(context, name, device);
 }
 
 ptrain_device *ptrain_device_default(ptrain_context *context) {

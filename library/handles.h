@@ -14,8 +14,9 @@ _Static_assert((int)PTRAIN_FAILED == PT_FAILED && (int)PTRAIN_REFUSED == PT_REFU
 #define PT_NEED(...) PT_NEED_FOUR(__VA_ARGS__, true, true, true, true)
 #define PT_NEED_FOUR(a, b, c, d, ...)                                                                        \
     do {                                                                                                     \
-        if (!(a) || !(b) || !(c) || !(d))                                                                    \
-            return PT_REFUSE("%s: '%s' is NULL", __func__, !(a) ? #a : !(b) ? #b : !(c) ? #c : #d);          \
+        int missing = !(a) ? 0 : !(b) ? 1 : !(c) ? 2 : !(d) ? 3 : -1;                                        \
+        if (missing >= 0)                                                                                    \
+            return PT_REFUSE("%s: '%s' is NULL", __func__, ((const char *[]){#a, #b, #c, #d})[missing]);     \
     } while (0)
 
 /* The same for where a new handle goes, which is NULL from then on unless all goes well. */

@@ -149,7 +149,7 @@ static pt_status take_word(command_line *line, const char *word, bool is_first) 
 static pt_status read_arguments(command_line *line, int count, char **arguments, bool *given) {
     enum { WORD = 1, FIRST_LONG = 256 };
     struct option options[PT_LENGTH(option_usages)] = {0};
-    int codes[PT_LENGTH(option_usages)], longs = 0;
+    int codes[PT_LENGTH(option_usages)] = {0}, longs = 0;
     for (int row = 0; option_usages[row].name; row++) {
         const usage *option = &option_usages[row];
         codes[row] = option->name[1] == '-' ? FIRST_LONG + row : option->name[1];

@@ -30,9 +30,9 @@ static pt_phrase name_process(long process) {
     return pt_phrase_of("%ld@%s", process, host);
 }
 
-long launcher_process(void) {
+pid_t launcher_process(void) {
     const char *name = getenv(LAUNCHER_VARIABLE);
-    long process = name ? strtol(name, NULL, 10) : 0;
+    pid_t process = name ? (pid_t)strtol(name, NULL, 10) : 0;
     return name && strcmp(name, name_process(process).text) == 0 ? process : 0;
 }
 

@@ -5,6 +5,8 @@
 #include "launch/cli/command_line.h"
 #include "launch/config/config.h"
 
+#include <sys/types.h>
+
 /* Tells the launcher of a failure that another try may not meet. Users see it as 1. */
 enum { EXIT_WORKER_LOST = 75 };
 
@@ -14,5 +16,5 @@ pt_status launcher_run(int workers, const command_line *line, const pt_config *c
 /* Whether this is a worker of a launcher that was given --restarts. */
 bool launcher_may_restart(void);
 /* The id of this worker's launcher, if it has one and that is on this host; else 0. */
-long launcher_process(void);
+pid_t launcher_process(void);
 void launcher_tell_of_start(void); /* for worker 0, once all have met */

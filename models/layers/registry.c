@@ -1,9 +1,8 @@
 #include "models/layer.h"
 
-extern const pt_layer_type pt_silu_layer, pt_tanh_layer, pt_sigmoid_layer, pt_gelu_layer, pt_dropout_layer,
-    pt_flatten_layer, pt_maxpool2d_layer, pt_avgpool2d_layer, pt_global_avgpool_layer,
-    pt_adaptive_avgpool2d_layer, pt_batchnorm_layer, pt_layernorm_layer, pt_positions_layer,
-    pt_attention_layer;
+extern const pt_layer_type pt_silu_layer, pt_tanh_layer, pt_sigmoid_layer, pt_gelu_layer, pt_maxpool2d_layer,
+    pt_avgpool2d_layer, pt_global_avgpool_layer, pt_adaptive_avgpool2d_layer, pt_batchnorm_layer,
+    pt_layernorm_layer, pt_attention_layer;
 
 static const pt_layer_type *const types[] = {
     &pt_linear_layer,

@@ -110,7 +110,8 @@ pt_status pt_view_open(pt_view *view, pt_host_copier *copier, pt_device *device,
     char *copy;
     PT_NEW(copy, pt_tensor_count(&original) * pt_type_size(type));
     view->data = copy;
-    return start == PT_VIEW_CONTENT ? pt_copy_to_host(copier, device, &original, type, copy) : PT_OK;
+    return start == PT_VIEW_CONTENT && original.data ? pt_copy_to_host(copier, device, &original, type, copy)
+                                                     : PT_OK;
 }
 
 pt_status pt_view_write_back(const pt_view *view, pt_host_copier *copier, pt_device *device) {

@@ -7,10 +7,12 @@
 pt_status pt_step_timer_switch(pt_step_timer *timer, const pt_communicator *communicator,
                                pt_activity activity) {
     pt_device *device = communicator->device;
-    const pt_step_timer_entry *last = timer->count > 0 ? &timer->entries[timer->count - 1] : NULL;
-    if (last && last->activity == activity && timer->place.instruction &&
-        (activity != PT_COMPUTING || pt_phase_equal(last->place.phase, timer->place.phase)))
-        return PT_OK;
+    if (timer->count > 0 && timer->place.instruction) {
+        const pt_step_timer_entry *last = &timer->entries[timer->count - 1];
+        if (last->activity == activity &&
+            (activity != PT_COMPUTING || pt_phase_equal(last->place.phase, timer->place.phase)))
+            return PT_OK;
+    }
     if (timer->count == timer->event_count) {
         PT_GROW(timer->entries, timer->event_count);
         PT_TRY(device->backend->create_event(device, true, &timer->entries[timer->event_count].event));

@@ -15,6 +15,7 @@ typedef struct {
     pt_sample_set *set;
     pt_lexicon classes;
     double *labels;
+    int count; /* of them */
     int64_t strays;
     char *first_stray;
 } listing;
@@ -85,8 +86,8 @@ static pt_status add_all(listing *listing, const char *path, int32_t label, int 
             PT_TRY(is_image(listing, path, &is_one));
         if (!is_one)
             return note_stray(listing, path);
-        PT_GROW(listing->labels, photos->count);
-        listing->labels[photos->count] = label;
+        PT_GROW(listing->labels, listing->count);
+        listing->labels[listing->count++] = label;
         return pt_words_append(photos, path);
     }
     if (depth > DEEPEST_FOLDER)
@@ -231,7 +232,7 @@ static pt_status check_own_part(const pt_dataset *dataset, const pt_sample_set *
 static pt_status describe(listing *listing) {
     pt_sample_set *set = listing->set;
     const pt_data_options *options = listing->dataset->options;
-    int count = set->photos.count;
+    int count = listing->count;
     void *stamps, *labels;
     PT_TRY(pt_array_create(PT_U64, PT_SHAPE(count), &set->inputs, &stamps));
     PT_TRY(pt_array_create(PT_I32, PT_SHAPE(count), &set->labels, &labels));
@@ -258,7 +259,7 @@ static pt_status describe(listing *listing) {
 static pt_status list(listing *listing) {
     pt_sample_set *set = listing->set;
     set->kind = PT_PHOTO_ROWS;
-    listing->set->photos = (pt_words){0};
+
     PT_TRY(find_photos(listing));
     if (set->photos.count == 0)
         return PT_REFUSE("it holds no JPEG or PNG file%s%s",

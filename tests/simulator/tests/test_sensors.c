@@ -170,7 +170,8 @@ static void a_bad_control_ends_the_process(void) {
 }
 
 #define BAD(name, value)                                                                                     \
-    SCENARIO(a_bad_control_ends_the_process, .environment = name "=" value, .reports = name, .crashes = true)
+    SCENARIO(a_bad_control_ends_the_process, .environment = name "=" value, .reports = (name),               \
+             .crashes = true)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
