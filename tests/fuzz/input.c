@@ -18,7 +18,7 @@ static void read_rows(const pt_dataset *dataset, const pt_samples *samples) {
             PT_OK)
             abort();
         if (samples->set->labels.data)
-            pt_sample_read_labels(dataset, samples->set, pt_samples_row(samples, place), values);
+            pt_sample_read_labels(dataset, samples->set, pt_samples_row(samples, place), NULL, values);
     }
 }
 
