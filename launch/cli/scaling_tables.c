@@ -48,9 +48,8 @@ static void print_links(const json_t *links, int workers) {
     for (int row = 0; row < workers; row++) {
         printf("\n%7d", row);
         for (int column = 0; column < workers; column++)
-            printf(" %6s", row == column
-                               ? "-"
-                               : pt_phrase_of("%.3g", pt_page_link_figure(links, workers, row, column)).text);
+            printf(" %6s",
+                   row == column ? "-" : pt_text_rate(pt_page_link_figure(links, workers, row, column)).text);
     }
     putchar('\n');
 }

@@ -160,7 +160,7 @@ static void write_links(FILE *page, const json_t *links, int workers) {
                                                 0.6 * fmax(1 - figure / best, 0))
                                        .text
                                  : "",
-                    figure < 1000 ? pt_phrase_of("%.3g", figure).text : pt_page_figure(figure).text);
+                    isfinite(figure) ? pt_text_rate(figure).text : "-");
         }
     }
     pt_page_end_table(page);

@@ -229,8 +229,8 @@ pt_phrase pt_straggler_sentence(const pt_straggler *straggler, const pt_worker_r
                                 double seconds) {
     const pt_worker_report *worker = &workers[straggler->rank];
     return pt_phrase_of(
-        "The others waited for worker %d, %s on %.64s, which cost %.3g s, or %.0f%% of the time: %.380s.",
-        straggler->rank, worker->device, worker->host, straggler->seconds,
+        "The others waited for worker %d, %s on %.64s, which cost %s s, or %.0f%% of the time: %.380s.",
+        straggler->rank, worker->device, worker->host, pt_text_rate(straggler->seconds).text,
         fmin(100 * straggler->seconds / seconds, 100), straggler->reason.text);
 }
 

@@ -37,7 +37,7 @@ static void draw_time(FILE *page, const json_t *worker) {
     fputs("<td class=wide><div class=bar>", page);
     for (int i = 0; i < PT_LENGTH(seconds); i++)
         draw_part(page, names[i], seconds[i] / total,
-                  pt_phrase_of("%.3g s, %.0f%%", seconds[i], 100 * seconds[i] / total).text);
+                  pt_phrase_of("%s s, %.0f%%", pt_text_rate(seconds[i]).text, 100 * seconds[i] / total).text);
     fputs("</div>", page);
     pt_page_cell(page, true, pt_page_percent(seconds[0] / total).text);
 }

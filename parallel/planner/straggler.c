@@ -64,8 +64,7 @@ void pt_straggler_search_close(pt_straggler_search *search) {
     *search = (pt_straggler_search){0};
 }
 
-/* Splits a record's time into work and pauses. `slack` is what it would have waited for its replicas anyway.
- */
+/* Splits a record's time into work and pauses. It would have waited `slack` for its replicas anyway. */
 static void add_record(suspect *worker, const pt_step_record *record, bool is_cpu, double slack,
                        double seconds) {
     const double adaptation = 1.0625;
@@ -240,10 +239,9 @@ static void explain_work(const pt_straggler_search *search, const pt_layout *lay
             "parallel.loss = parallel shares that out",
             longer);
     else if (!is_pipeline || samples > PT_EQUAL_SPEEDS * usual_samples)
-        found->reason = pt_phrase_of("its share is larger: %.3g samples of a batch against the median's "
-                                     "%.3g, which take it %.2f times as long. "
-                                     "Change parallel.shares",
-                                     samples, usual_samples, longer);
+        found->reason = pt_phrase_of("its share is larger: %s samples of a batch against the median's "
+                                     "%s, which take it %.2f times as long. Change parallel.shares",
+                                     pt_text_rate(samples).text, pt_text_rate(usual_samples).text, longer);
     else
         found->reason =
             pt_phrase_of("its stage takes %.2f times as long as the median one. %s", longer,
@@ -252,39 +250,64 @@ static void explain_work(const pt_straggler_search *search, const pt_layout *lay
                                          : "parallel.split = auto evens them out");
 }
 
+/* The cost takes in every trouble of the worker's, so the lesser ones are named too. */
+static void explain_the_rest(const double costs[PT_CAUSES], pt_straggler_cause chief, pt_phrase *reason) {
+    static const char *const troubles[PT_CAUSES] = {[PT_SLOW_DEVICE] = "longer compute",
+                                                    [PT_PAUSES] = "pauses",
+                                                    [PT_SLOW_DATA] = "waits for its batches"};
+    const char *link = ". That cost includes";
+    for (pt_straggler_cause cause = 0; cause < PT_CAUSES; cause++)
+        if (troubles[cause] && cause != chief && costs[cause] > 0) {
+            pt_phrase_append(reason, "%s %s s of %s", link, pt_text_rate(costs[cause]).text, troubles[cause]);
+            link = " and";
+        }
+}
+
+/* Fills in the seconds that each trouble of a worker's costs, and returns their sum. Until it is explained,
+ * any longer work is put down to the device. */
+static double count_costs(const suspect *worker, const suspect *median, double least,
+                          double costs[PT_CAUSES]) {
+    const double excess[PT_CAUSES] = {
+        [PT_SLOW_DEVICE] = worker->work > PT_EQUAL_SPEEDS * median->work ? worker->work - median->work : 0,
+        [PT_PAUSES] = worker->pauses - median->pauses,
+        [PT_SLOW_DATA] = worker->data - median->data};
+    double sum = 0;
+    for (pt_straggler_cause cause = 0; cause < PT_CAUSES; cause++) {
+        costs[cause] = excess[cause] >= least ? excess[cause] : 0;
+        sum += costs[cause];
+    }
+    return sum;
+}
+
 pt_straggler pt_straggler_find(const pt_straggler_search *search, const pt_layout *layout,
                                const pt_graph *graph, const pt_worker_speed *measured) {
     pt_straggler found = {0};
     if (search->steps < FEWEST_STEPS || search->worker_count == 1)
         return found;
-    double work = MEDIAN(search, work), data = MEDIAN(search, data), pauses = MEDIAN(search, pauses),
-           least = fmax(LEAST_SHARE * search->seconds, LEAST_SECONDS);
+    suspect median = {
+        .work = MEDIAN(search, work), .data = MEDIAN(search, data), .pauses = MEDIAN(search, pauses)};
+    double least = fmax(LEAST_SHARE * search->seconds, LEAST_SECONDS), costs[PT_CAUSES];
     for (int rank = 0; rank < search->worker_count; rank++) {
-        const suspect *worker = &search->workers[rank];
-        const double excess[PT_CAUSES] = {[PT_SLOW_DEVICE] =
-                                              worker->work > PT_EQUAL_SPEEDS * work ? worker->work - work : 0,
-                                          [PT_PAUSES] = worker->pauses - pauses,
-                                          [PT_SLOW_DATA] = worker->data - data};
-        pt_straggler own = {.rank = rank};
-        for (pt_straggler_cause cause = 0; cause < PT_CAUSES; cause++)
-            if (excess[cause] >= least) {
-                own.seconds += excess[cause];
-                own.cause = excess[cause] > excess[own.cause] ? cause : own.cause;
-            }
-        found = own.seconds > found.seconds ? own : found;
+        double seconds = count_costs(&search->workers[rank], &median, least, costs);
+        if (seconds > found.seconds)
+            found = (pt_straggler){.rank = rank, .seconds = seconds};
     }
-    found.seconds = fmin(found.seconds, search->seconds);
     const suspect *worker = &search->workers[found.rank];
-    if (found.cause == PT_SLOW_DEVICE)
+    found.seconds = fmin(count_costs(worker, &median, least, costs), search->seconds);
+    pt_straggler_cause chief = PT_NO_STRAGGLER;
+    for (pt_straggler_cause cause = 0; cause < PT_CAUSES; cause++)
+        chief = costs[cause] > costs[chief] ? cause : chief;
+    found.cause = chief;
+    if (chief == PT_SLOW_DEVICE)
         explain_work(search, layout, graph, measured, &found);
-    else if (found.cause == PT_SLOW_DATA)
+    else if (chief == PT_SLOW_DATA)
         found.reason = pt_phrase_of("it waited for its batches for %.0f%% of the time. Check its disk, and "
                                     "give its loader more cores",
                                     100 * worker->data / search->seconds);
-    else if (found.cause == PT_PAUSES)
-        found.reason = pt_phrase_of("it was paused for %.0f%% of the time, and otherwise kept up. Look for "
-                                    "other programs on its host or "
-                                    "device, and for swapping",
+    else if (chief == PT_PAUSES)
+        found.reason = pt_phrase_of("it was paused for %.0f%% of the time. Look for other programs on its "
+                                    "host or device, and for swapping",
                                     100 * worker->pauses / search->seconds);
+    explain_the_rest(costs, chief, &found.reason);
     return found;
 }

@@ -13,6 +13,7 @@ typedef struct {
     const char *layout;
     pt_straggler_cause cause;
     int ranks; /* among the first so many, each is injected in turn */
+    bool also_pauses;
 } trouble;
 
 typedef struct {
@@ -20,7 +21,6 @@ typedef struct {
     double step_seconds; /* without a trouble */
     pt_outcome outcome;
     double stopwatch, slowest_step, last_step_end, logged[PT_ACTIVITY_COUNT];
-
 } trial;
 
 static pt_status time_step(void *context, const pt_train_metrics *step) {
@@ -48,7 +48,8 @@ static pt_status check_near(const char *what, double found, double expected, dou
                : PT_FAIL("%s is %g, not %g", what, found, expected);
 }
 
-static pt_status check_times(const trial *trial, const pt_session *session, const pt_trace_buffer *trace) {
+static pt_status check_times(const trial *trial, const pt_session *session, const pt_trace_buffer *trace,
+                             bool has_pauses) {
     const pt_outcome *outcome = &trial->outcome;
     PT_TRY(check_near("the throughput", pt_samples_per_second(&session->plan, outcome),
                       (double)(STEPS * session->job.train.batch_size) / trial->stopwatch, 0.001));
@@ -56,8 +57,7 @@ static pt_status check_times(const trial *trial, const pt_session *session, cons
                       session->executor.times.compute_seconds, 1e-9));
     PT_TRY(check_near("the lines' time", trial->logged[PT_COMPUTING] + trial->logged[PT_IDLING],
                       outcome->seconds, 1e-9));
-    if (trial->outcome.straggler.cause ==
-        PT_PAUSES) /* where one worker's pause may outlast the others' step */
+    if (has_pauses) /* where one worker's pause may outlast the others' step */
         return trace->kept[PT_SLOWEST_STEP].seconds > 1.5 * trace->kept[PT_TYPICAL_STEP].seconds
                    ? PT_OK
                    : PT_FAIL("the slowest step holds no pause");
@@ -90,15 +90,15 @@ static pt_status configure(pt_config *config, const char *layout, int heavy) {
 }
 
 /* Even healthy workers differ a little, waver from step to step, and have hitches. */
-static fake_habits habits_of(int rank, bool is_injected, pt_straggler_cause cause, uint64_t seed,
+static fake_habits habits_of(int rank, bool is_injected, trouble trouble, uint64_t seed,
                              double step_seconds) {
     fake_habits habits = {SLOWNESS * (1 + 0.01 * (double)((seed + (uint64_t)rank) % 5)), 0.08,
                           step_seconds / 50, 0.004, .seed = seed * WORKERS + (uint64_t)rank};
-    if (is_injected && cause == PT_SLOW_DEVICE)
+    if (is_injected && trouble.cause == PT_SLOW_DEVICE)
         habits.slowness *= 1.2;
-    if (is_injected && cause == PT_SLOW_DATA)
+    if (is_injected && trouble.cause == PT_SLOW_DATA)
         habits.loader_seconds = 0.2 * step_seconds;
-    if (is_injected && cause == PT_PAUSES) {
+    if (is_injected && (trouble.cause == PT_PAUSES || trouble.also_pauses)) {
         habits.pause_seconds = step_seconds;
         habits.paused_share = 0.1;
     }
@@ -119,11 +119,11 @@ static pt_status run(trial *trial, trouble trouble, int rank, uint64_t seed) {
     PT_TRY(pt_session_open(&session, trial->world, &config, NULL));
     PT_TRY(pt_trace_buffer_open(&trace, trial->world, false));
     session.executor.trace = &trace;
-    fake_clock_start(&session, habits_of(trial->world->rank, trial->world->rank == rank, trouble.cause, seed,
+    fake_clock_start(&session, habits_of(trial->world->rank, trial->world->rank == rank, trouble, seed,
                                          trial->step_seconds));
     PT_TRY(pt_train(&session, &(pt_observer){trial, time_step, add_line}, &trial->outcome));
     trial->stopwatch = trial->last_step_end;
-    PT_TRY(check_times(trial, &session, &trace));
+    PT_TRY(check_times(trial, &session, &trace, trouble.cause == PT_PAUSES || trouble.also_pauses));
     pt_trace_buffer_close(&trace);
     pt_session_close(&session);
     pt_config_destroy(&config);
@@ -154,6 +154,8 @@ static pt_status inject(trial *trial, trouble trouble) {
                    found->seconds, found->reason.text);
         if (found->cause != trouble.cause || found->rank != rank)
             return PT_FAIL("that is not what was injected");
+        if (strstr(found->reason.text, "That cost includes"))
+            return PT_FAIL("that is more than was injected");
         /* It is counted from the median worker, while a clean run goes at the pace of each step's slowest. */
         static const double injected[] = {
             [PT_SLOW_DEVICE] = 0.2, [PT_LARGER_SHARE] = 0.3, [PT_PAUSES] = 0.1, [PT_SLOW_DATA] = 0.2};
@@ -162,6 +164,26 @@ static pt_status inject(trial *trial, trouble trouble) {
             return PT_FAIL("that is not what it cost");
     }
     return PT_OK;
+}
+
+static pt_status check_says(pt_phrase text, const char *part) {
+    return strstr(text.text, part) ? PT_OK : PT_FAIL("'%s' lacks '%s'", text.text, part);
+}
+
+static pt_status check_wording(trial *trial, const char *layout) {
+    const pt_straggler *found = &trial->outcome.straggler;
+    PT_TRY(calibrate(trial, layout, &(double){0}));
+    PT_TRY(run(trial, (trouble){layout, PT_SLOW_DEVICE, .also_pauses = true}, 1, 1));
+    PT_TRY(check_says(found->reason, "its device takes"));
+    PT_TRY(check_says(found->reason, " s of pauses"));
+
+    const char *large = "parallel.mode=data; data.samples=4400; train.batch_size=4400";
+    PT_TRY(calibrate(trial, large, &(double){0}));
+    PT_TRY(run(trial, (trouble){large, PT_LARGER_SHARE}, 1, 1));
+    PT_TRY(check_says(found->reason, "1,400 samples of a batch against the median's 1,000"));
+    return check_says(
+        pt_straggler_sentence(&(pt_straggler){PT_PAUSES, .seconds = 7200}, &(pt_worker_report){0}, 72000),
+        "cost 7,200 s, or 10%");
 }
 
 static pt_status try_all(pt_world *world) {
@@ -177,6 +199,7 @@ static pt_status try_all(pt_world *world) {
     trial trial = {world};
     for (int i = 0; i < PT_LENGTH(troubles); i++)
         PT_TRY(inject(&trial, troubles[i]));
+    PT_TRY(check_wording(&trial, layouts[0]));
     for (int seed = 0; seed < CLEAN_RUNS; seed++) {
         PT_TRY(run(&trial, (trouble){layouts[seed % PT_LENGTH(layouts)]}, -1, (uint64_t)seed));
         if (trial.outcome.straggler.cause != PT_NO_STRAGGLER)
