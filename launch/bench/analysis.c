@@ -51,9 +51,9 @@ static pt_phrase on_speed(const pt_bench *bench) {
         pt_phrase_append(&phrase, " tie: they differ by no more than the noise. '%s' is the plainest",
                          winner->name);
     else if (winner->worker_count == 1)
-        phrase = pt_phrase_of(
-            "One worker is the fastest here: 'single', on worker %d's %s, beats every layout of %d",
-            winner->first_rank, winner->workers[0].device, bench->session.world->size);
+        phrase =
+            pt_phrase_of("'single', on worker %d's %s, is the fastest of these layouts: one worker beats %d",
+                         winner->first_rank, winner->workers[0].device, bench->session.world->size);
     else
         pt_phrase_append(&phrase, " is the fastest");
     if (winner != baseline)
@@ -62,6 +62,16 @@ static pt_phrase on_speed(const pt_bench *bench) {
             baseline->worker_count == 1 ? "one device" : pt_phrase_of("'%s'", baseline->name).text);
     pt_phrase_append(&phrase, ".");
     return phrase;
+}
+
+static pt_phrase on_scaling(const pt_bench *bench) {
+    const pt_variant *winner = pt_variants_winner(bench->main),
+                     *better = pt_variants_better_count(bench->variants, winner, bench->session.world->size);
+    if (!better)
+        return (pt_phrase){""};
+    return pt_phrase_of("On %d workers '%s' is faster still, at %.2f times the speed of '%s' on %d.",
+                        better->worker_count, better->name, pt_variant_rate(better) / pt_variant_rate(winner),
+                        winner->name, winner->worker_count);
 }
 
 static pt_phrase on_certainty(const pt_bench *bench) {
@@ -199,9 +209,10 @@ static pt_phrase on_links(const pt_bench *bench) {
 }
 
 pt_status pt_bench_judge(const pt_bench *bench, pt_words *verdict) {
-    const pt_phrase findings[] = {on_sharing(bench),      on_speed(bench),     on_certainty(bench),
-                                  on_accumulating(bench), on_straggler(bench), on_balance(bench),
-                                  on_the_primary(bench),  on_memory(bench),    on_links(bench)};
+    const pt_phrase findings[] = {on_sharing(bench),   on_speed(bench),        on_scaling(bench),
+                                  on_certainty(bench), on_accumulating(bench), on_straggler(bench),
+                                  on_balance(bench),   on_the_primary(bench),  on_memory(bench),
+                                  on_links(bench)};
     for (int i = 0; i < PT_LENGTH(findings); i++)
         if (findings[i].text[0])
             PT_TRY(pt_words_append(verdict, findings[i].text));

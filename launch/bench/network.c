@@ -24,20 +24,26 @@ static pt_status connect_with_buffer(pt_session *session, pt_tensor *buffer) {
                                           buffer));
 }
 
+/* This worker's mean over the runs. */
+static pt_status time_runs(pt_communicator *communicator, pt_transfer transfer, int runs, double *seconds) {
+    pt_world *world = communicator->world;
+    PT_TRY(pt_world_all_reduce(world, &(double){0}, 1)); /* all start together */
+    double start = pt_clock_wall();
+    for (int run = 0; run < runs; run++)
+        PT_TRY(pt_communicator_run(communicator, &transfer, 1, "a measurement"));
+    if (!communicator->device->backend->is_synchronous)
+        PT_TRY(pt_host_await_compute(world, communicator->device, "a measurement"));
+    *seconds = (pt_clock_wall() - start) / runs;
+    return PT_OK;
+}
+
 /* As nccl-tests does: after a warm-up, the mean over some runs and over the workers. */
 static pt_status time_collective(pt_communicator *communicator, pt_transfer transfer, double *seconds) {
-    enum { RUNS = 5 };
-    pt_world *world = communicator->world;
-    for (int runs = 1; runs <= RUNS; runs += RUNS - 1) {
-        PT_TRY(pt_world_all_reduce(world, &(double){0}, 1)); /* all start together */
-        double start = pt_clock_wall();
-        for (int run = 0; run < runs; run++)
-            PT_TRY(pt_communicator_run(communicator, &transfer, 1, "a measurement"));
-        if (!communicator->device->backend->is_synchronous)
-            PT_TRY(pt_host_await_compute(world, communicator->device, "a measurement"));
-        *seconds = (pt_clock_wall() - start) / runs / world->size;
-    }
-    return pt_world_all_reduce(world, seconds, 1);
+    enum { WARM_UP_RUNS = 1, TIMED_RUNS = 5 };
+    PT_TRY(time_runs(communicator, transfer, WARM_UP_RUNS, seconds));
+    PT_TRY(time_runs(communicator, transfer, TIMED_RUNS, seconds));
+    *seconds /= communicator->world->size;
+    return pt_world_all_reduce(communicator->world, seconds, 1);
 }
 
 static pt_status time_collectives(pt_network *network, pt_communicator *communicator,

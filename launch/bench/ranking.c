@@ -52,6 +52,16 @@ const pt_variant *pt_variants_winner(pt_variants variants) {
     return NULL;
 }
 
+const pt_variant *pt_variants_better_count(pt_variants all, const pt_variant *winner, int most_workers) {
+    const pt_variant *best = winner;
+    for (int workers = 2; workers < most_workers; workers = pt_next_worker_count(workers, most_workers)) {
+        const pt_variant *rival = pt_variants_winner(pt_variants_of(all, workers, winner->batch_size));
+        if (rival && is_fit(rival) && pt_variant_beats(rival, best))
+            best = rival;
+    }
+    return best == winner ? NULL : best;
+}
+
 const pt_variant *pt_variants_baseline(pt_variants variants) {
     for (int i = 0; i < variants.count; i++)
         if (pt_variant_was_timed(&variants.items[i]) && variants.items[i].role != PT_PRIMARY)

@@ -12,3 +12,6 @@ const pt_variant *pt_variants_winner(pt_variants variants); /* the plainest of t
 /* What speed-ups are over: `single`, or where that hasn't run, the first that has, but for the primary's
  * loss. */
 const pt_variant *pt_variants_baseline(pt_variants variants);
+/* Of the layouts that `--scaling` times on some of the workers, the one that beats `winner` at its batch; or
+ * NULL. */
+const pt_variant *pt_variants_better_count(pt_variants all, const pt_variant *winner, int most_workers);

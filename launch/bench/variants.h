@@ -55,8 +55,7 @@ typedef struct {
 } pt_bench_options;
 
 /* They differ in mode, stages and loss, and each keeps the config's other [parallel] keys where it can. The
- * first
- * `*main_count` are `single` and those of all workers; the rest are for the scaling. */
+ * first `*main_count` are `single` and those of all workers; the rest are for the scaling. */
 pt_status pt_variants_list(pt_variants *variants, int *main_count, const pt_session *session,
                            pt_bench_options options, const pt_listener *listener);
 void pt_variants_destroy(pt_variants *variants);

@@ -55,12 +55,31 @@ static void what_is_only_there_to_compare_wins_only_alone(void **state) {
     assert_int_equal(winner_of(skipped, other_result), 1);
 }
 
+/* Of 8 workers, whose layout makes 1,000 samples a second; 0 for none. */
+static int better_count(double rate_of_two, double rate_of_four, bool four_change_result) {
+    pt_variant all[] = {TIMED(1000), TIMED(rate_of_two), TIMED(9000), TIMED(rate_of_four)};
+    all[0].worker_count = 8;
+    all[2].batch_size = 2; /* of the weak scaling */
+    all[3].worker_count = 4;
+    all[3].timing.changes_result = four_change_result;
+    const pt_variant *better = pt_variants_better_count((pt_variants){all, PT_LENGTH(all)}, all, 8);
+    return better ? better->worker_count : 0;
+}
+
+static void fewer_workers_are_named_where_they_are_faster(void **state) {
+    assert_int_equal(better_count(500, 1050, false), 0);
+    assert_int_equal(better_count(1200, 1250, false), 2);
+    assert_int_equal(better_count(1200, 1400, false), 4);
+    assert_int_equal(better_count(500, 1400, true), 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_plainer_wins_unless_the_lead_is_beyond_the_noise),
         cmocka_unit_test(a_steady_lead_counts_on_a_machine_whose_speed_wanders),
         cmocka_unit_test(equal_layouts_seldom_differ_by_noise),
         cmocka_unit_test(what_is_only_there_to_compare_wins_only_alone),
+        cmocka_unit_test(fewer_workers_are_named_where_they_are_faster),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
