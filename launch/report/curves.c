@@ -152,7 +152,6 @@ pt_status pt_page_curves(FILE *page, const char *metrics_path) {
     draw_chart(page, "Accuracy", all, ACCURACY, 1);
     draw_chart(page, "RMSE", all, RMSE, 1);
     draw_chart(page, "MAE", all, MAE, 1);
-    fputs("</div><div class=charts>\n", page);
     draw_chart(page, "Throughput, in samples a second", all, THROUGHPUT, 1);
     draw_chart(page, "Learning rate", all, LEARNING_RATE, 1);
     fputs("</div></section>\n", page);

@@ -56,10 +56,20 @@ static pt_status count_line(void *context, char *line) {
     return PT_OK;
 }
 
-static void add_worker(column *column, int row, const json_t *worker) {
+/* Of a line. All workers count against it, so that a longer compute shows even where none is idle. */
+static double longest_time(const json_t *workers) {
+    double longest = 0;
+    for (size_t i = 0; i < json_array_size(workers); i++) {
+        const json_t *worker = json_array_get(workers, i);
+        longest = fmax(longest, pt_json_number(worker, "compute_seconds") +
+                                    pt_json_number(worker, "communication_seconds") +
+                                    pt_json_number(worker, "idle_seconds"));
+    }
+    return longest;
+}
+
+static void add_worker(column *column, int row, const json_t *worker, double seconds) {
     double compute = pt_json_number(worker, "compute_seconds"),
-           seconds = compute + pt_json_number(worker, "communication_seconds") +
-                     pt_json_number(worker, "idle_seconds"),
            held_up = fmin(pt_json_number(worker, "batch_wait_seconds") +
                               fmax(pt_json_number(worker, "paused_seconds"), 0),
                           seconds);
@@ -85,8 +95,9 @@ static pt_status add_line(void *context, char *line) {
     json_t *event = json_loads(line, 0, NULL), *workers = json_object_get(event, "workers");
     column->last_step = pt_max(column->last_step, pt_json_count(event, "step"));
     column->resumed_after = pt_max(column->resumed_after, pt_json_count(event, "resumed_after"));
+    double seconds = longest_time(workers);
     for (int row = 0; row < pt_min(grid->rows, (int64_t)json_array_size(workers)); row++)
-        add_worker(column, row, json_array_get(workers, (size_t)row));
+        add_worker(column, row, json_array_get(workers, (size_t)row), seconds);
     json_decref(event);
     return PT_OK;
 }

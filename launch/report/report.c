@@ -47,6 +47,11 @@ static pt_status write_run(FILE *page, const json_t *run, const char *folder) {
                         .text);
     if (json_object_get(run, "error"))
         pt_page_element(page, "p", pt_json_text(run, "error"));
+    if (pt_json_count(run, "resumed_steps") > 0)
+        fprintf(page,
+                "<p id=since>Step times, load and the straggler are of the steps since the resume after step "
+                "%s.</p>\n",
+                pt_text_number(pt_json_count(run, "resumed_steps")).text);
     write_tiles(page, run);
     pt_page_straggler(page, run);
     PT_TRY(pt_page_curves(page, pt_path_in(folder, "metrics.jsonl").text));

@@ -87,6 +87,7 @@ def test_a_runs_page_shows_it_all_and_names_stay_text(ptrain, browser, tmp_path)
         "The slowest step",
     ]
     assert len(each("#compute rect", "0")) == 2 * 8
+    assert each("#since", "0") == []
     for width in [1200, 500]:
         browser.set_window_size(width, 800)
         assert each("html", "e.scrollWidth <= e.clientWidth") == [True]
@@ -139,9 +140,11 @@ def test_a_resume_on_other_workers_is_marked(ptrain, browser, tmp_path):
     assert set(each("line.resume", "e.textContent")) == {"resumed after step 6"}
     assert len(each("#curves line.resume", "0")) == len(each("#curves svg", "0"))
     assert len(each("#compute rect", "0")) == 2 * 3 + 3 * 3
+    assert each("#since", "e.textContent")[0].endswith("since the resume after step 6.")
 
 
-def test_a_page_of_64_workers_shows_its_straggler(ptrain, browser, tmp_path):
+@pytest.mark.parametrize("has_idle_time", [True, False])
+def test_a_page_of_64_workers_shows_its_straggler(ptrain, browser, tmp_path, has_idle_time):
     """The files of two workers are multiplied, and worker 41 is made slow in the second half."""
     ptrain("-n", "2", NAME, "parallel.mode=data", "train.steps=2")
     details = json.loads((tmp_path / "run/details.json").read_text())
@@ -158,7 +161,7 @@ def test_a_page_of_64_workers_shows_its_straggler(ptrain, browser, tmp_path):
                     "rank": rank,
                     "compute_seconds": seconds,
                     "communication_seconds": 0,
-                    "idle_seconds": 1 - seconds,
+                    "idle_seconds": 1 - seconds if has_idle_time else 0,
                 }
                 for rank, seconds in enumerate(busy)
             ]
