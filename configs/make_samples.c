@@ -1,5 +1,6 @@
-/* Makes up the files that table.ini and photos.ini read as they are shipped. usage: make_samples FOLDER */
-#include "runtime/base/random.h"
+/* Makes up the files that table.ini, photos.ini and chat.ini read as they are shipped. usage: make_samples
+ * FOLDER */
+#include "runtime/base/math/random.h"
 #include "runtime/io/file.h"
 
 #include <jpeglib.h>
@@ -84,8 +85,45 @@ static pt_status write_picture(const char *path, int pattern) {
                                                                      : PT_FAIL("can't write %s", path);
 }
 
+/* Questions of a few kinds, which a sailor answers in one sentence between a greeting and a farewell. */
+static void write_chat(FILE *file) {
+    static const char *const things[][3] = {{"banana", "yellow", "fruit"},     {"cherry", "red", "fruit"},
+                                            {"crow", "black", "bird"},         {"swan", "white", "bird"},
+                                            {"carrot", "orange", "vegetable"}, {"pea", "green", "vegetable"},
+                                            {"poppy", "red", "flower"},        {"sapphire", "blue", "gem"}};
+    static const char *const capitals[][2] = {{"Norway", "Oslo"},  {"Japan", "Tokyo"},   {"Egypt", "Cairo"},
+                                              {"Peru", "Lima"},    {"Kenya", "Nairobi"}, {"Spain", "Madrid"},
+                                              {"Canada", "Ottawa"}};
+    static const char *const openings[] = {"", "", "Hello! ", "Quick question: ", "Please help me. "};
+    const char *const *thing = things[(int)draw(0, PT_LENGTH(things))],
+                      *const *capital = capitals[(int)draw(0, PT_LENGTH(capitals))];
+    int a = (int)draw(1, 10), b = (int)draw(1, 10);
+    const pt_phrase exchanges[][2] = {
+        {pt_phrase_of("What colour is a %s?", thing[0]), pt_phrase_of("A %s is %s.", thing[0], thing[1])},
+        {pt_phrase_of("Tell me about the %s.", thing[0]),
+         pt_phrase_of("The %s is a %s, and it is %s.", thing[0], thing[2], thing[1])},
+        {pt_phrase_of("What is the capital of %s?", capital[0]),
+         pt_phrase_of("The capital of %s is %s.", capital[0], capital[1])},
+        {pt_phrase_of("Where is %s?", capital[1]), pt_phrase_of("%s is in %s.", capital[1], capital[0])},
+        {pt_phrase_of("Add %d and %d.", a, b), pt_phrase_of("%d and %d make %d.", a, b, a + b)}};
+    const pt_phrase *exchange = exchanges[(int)draw(0, PT_LENGTH(exchanges))];
+    fprintf(file,
+            "{\"messages\": [{\"role\": \"user\", \"content\": \"%s%s\"}, {\"role\": \"assistant\", "
+            "\"content\": \"Ahoy! %s Fair winds!\"}]}\n",
+            openings[(int)draw(0, PT_LENGTH(openings))], exchange[0].text, exchange[1].text);
+}
+
+static pt_status write_chats(const char *path, int count) {
+    FILE *file = fopen(path, "we");
+    if (!file)
+        return PT_FAIL("can't write %s", path);
+    for (int i = 0; i < count; i++)
+        write_chat(file);
+    return fclose(file) == 0 ? PT_OK : PT_FAIL("can't write %s", path);
+}
+
 static pt_status make_samples(const char *folder) {
-    enum { FLATS = 1000, PICTURES_A_CLASS = 20, NEW_ONES = 6 };
+    enum { FLATS = 1000, PICTURES_A_CLASS = 20, NEW_ONES = 6, CHATS = 200 };
     PT_TRY(pt_folder_create(pt_path_in(folder, "new_patterns").text));
     PT_TRY(write_flats(pt_path_in(folder, "flats.csv").text, (pt_range){1, FLATS}, false));
     PT_TRY(write_flats(pt_path_in(folder, "new_flats.csv").text, (pt_range){FLATS + 1, NEW_ONES}, true));
@@ -99,7 +137,7 @@ static pt_status make_samples(const char *folder) {
     for (int i = 0; i < NEW_ONES; i++)
         PT_TRY(write_picture(pt_path_in(folder, pt_phrase_of("new_patterns/%d.png", i + 1).text).text,
                              i % PATTERNS));
-    return PT_OK;
+    return write_chats(pt_path_in(folder, "chats.jsonl").text, CHATS);
 }
 
 int main(int count, char **arguments) {

@@ -186,7 +186,7 @@ typedef struct {
     size_t size;
     void *user;
     const char *type;    /* as [layers] names it */
-    const char *options; /* up to six numbers: in "width slope=0.1", the first is required */
+    const char *options; /* up to 16 numbers: in "width slope=0.1", the first is required */
     /* Without it, the layer has no parameters, and its output has the shape of its input. */
     ptrain_status (*describe)(const ptrain_layer_call *call, ptrain_layer_form *form);
     ptrain_status (*forward)(const ptrain_layer_call *call, const float *input, float *output);

@@ -3,6 +3,7 @@
 
 #include "launch/planning/attention_path.h"
 
+#include "launch/job/adapter_config.h"
 #include "launch/run/model_source.h"
 
 #include <string.h>
@@ -70,6 +71,7 @@ static pt_status open_part(const ptrain_model *model, const pt_arrangement *arra
     pt_portion portion;
     PT_TRY(find_portion(graph, arrangement, part, &portion));
     PT_TRY(pt_stage_open(&part->stage, device, graph, &portion, (uint64_t)model->snapshot.config.train.seed));
+    PT_TRY(pt_stage_draw_weights(&part->stage));
     /* The gradients start as zeros, and every backward adds to them. */
     memset(part->stage.is_written, true, (size_t)graph->node_count * sizeof *part->stage.is_written);
     return PT_OK;
@@ -258,6 +260,17 @@ static pt_status list_entries(ptrain_model *model) {
     return PT_OK;
 }
 
+/* So that the adapters' file, once saved, names their base and scale. */
+static pt_status note_adapters(ptrain_model *model) {
+    json_t *metadata = model->metadata ? json_loads(model->metadata, 0, NULL) : json_object();
+    json_object_set_new(metadata, "adapter",
+                        pt_adapter_config_describe(&model->snapshot.config, &model->graph));
+    free(model->metadata);
+    model->metadata = json_dumps(metadata, JSON_COMPACT | JSON_REAL_PRECISION(17));
+    json_decref(metadata);
+    return model->metadata ? PT_OK : PT_FAIL("out of host memory");
+}
+
 static pt_status open_model(ptrain_model *model, const ptrain_config *given, int rank, const int64_t *sizes) {
     ptrain_context *context = model->context;
     PT_TRY(pt_config_snapshot_open(&model->snapshot, given));
@@ -277,11 +290,13 @@ static pt_status open_model(ptrain_model *model, const ptrain_config *given, int
     PT_TRY(
         arrange(model, (pt_range){0, model->graph.node_count}, context->default_device, &model->arrangement));
     PT_TRY(choose_attention(model, &model->arrangement));
-    if (config->train.init)
-        PT_TRY_AT(pt_model_load(model, config->train.init,
-                                &(pt_skipping){config->train.init_skip, config->train.init_skip}),
-                  "train.init");
-    return PT_OK;
+    const pt_train_options *train = &config->train;
+    pt_skipping skipping = {train->init_skip, train->init_skip, config->origin.adapter != NULL};
+    if (config->origin.adapter && train->base)
+        PT_TRY_AT(pt_model_load(model, train->base, &skipping), "the adapter's base");
+    if (train->init)
+        PT_TRY_AT(pt_model_load(model, train->init, &skipping), "train.init");
+    return model->graph.has_adapters ? note_adapters(model) : PT_OK;
 }
 
 ptrain_status ptrain_model_open(ptrain_context *context, const ptrain_config *config, int rank,

@@ -18,10 +18,7 @@ typedef struct {
 } pt_arrangement;
 
 /* One parameter. A tied weight has its first user's. */
-typedef struct {
-    const pt_parameter *parameter;
-    int node, index;
-} pt_model_entry;
+typedef pt_saved_tensor pt_model_entry;
 
 struct ptrain_model {
     ptrain_context *context;

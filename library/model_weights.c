@@ -180,7 +180,7 @@ static pt_status read_file(ptrain_model *model, const pt_weights_source *source,
         for (const pt_model_entry *entry = model->entries; entry < model->entries + model->entry_count;
              entry++) {
             const char *name = entry->parameter->name;
-            if (pt_words_match(&skipping->in_model, name))
+            if (!pt_file_supplies(&source->all, skipping, entry->parameter))
                 continue;
             PT_TRY(pt_weights_read_finite(pt_graph_find_in_file(&model->graph, &source->all, name), name,
                                           elements_of(entry), values));
@@ -213,26 +213,17 @@ ptrain_status ptrain_model_load(ptrain_model *model, const char *path) {
     return pt_model_load(model, path, &(pt_skipping){0});
 }
 
-static pt_status write_header(const ptrain_model *model, FILE *stream) {
-    pt_named_array *listed;
-    PT_NEW(listed, model->entry_count);
-    for (int i = 0; i < model->entry_count; i++) {
-        const pt_parameter *parameter = model->entries[i].parameter;
-        listed[i] =
-            (pt_named_array){parameter->name, {.type = PT_F32, .shape = pt_parameter_file_shape(parameter)}};
-    }
-    pt_status status = pt_safetensors_write_header(stream, listed, model->entry_count, model->metadata);
-    free(listed);
-    return status;
-}
-
-static pt_status save(const ptrain_model *model, const char *path, pt_atomic_file *atomic, float **values) {
+static pt_status save(const ptrain_model *model, const char *path, pt_atomic_file *atomic,
+                      pt_saved_tensors *tensors, float **values) {
     PT_TRY(take_buffer(model, values));
+    PT_TRY(pt_saved_tensors_list(&model->graph, tensors));
     PT_TRY(pt_atomic_file_open(atomic, pt_path_behind_links(path).text));
-    PT_TRY(write_header(model, atomic->stream));
-    for (const pt_model_entry *entry = model->entries; entry < model->entries + model->entry_count; entry++) {
-        PT_TRY(copy(model, entry, PT_VALUES, PT_TO_HOST, *values));
-        fwrite(*values, sizeof(float), (size_t)elements_of(entry).count, atomic->stream);
+    PT_TRY(
+        pt_safetensors_write_header(atomic->stream, tensors->headers, tensors->names.count, model->metadata));
+    for (const pt_saved_tensor *tensor = tensors->items; tensor < tensors->items + tensors->names.count;
+         tensor++) {
+        PT_TRY(copy(model, tensor, PT_VALUES, PT_TO_HOST, *values));
+        fwrite(*values, sizeof(float), (size_t)elements_of(tensor).count, atomic->stream);
     }
     return pt_atomic_file_commit(atomic);
 }
@@ -241,7 +232,9 @@ ptrain_status ptrain_model_save(ptrain_model *model, const char *path) {
     PT_NEED(model, path);
     pt_atomic_file atomic = {0};
     float *values = NULL;
-    pt_status status = save(model, path, &atomic, &values);
+    pt_saved_tensors tensors = {0};
+    pt_status status = save(model, path, &atomic, &tensors, &values);
+    pt_saved_tensors_destroy(&tensors);
     pt_atomic_file_close(&atomic);
     free(values);
     return status;

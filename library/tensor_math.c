@@ -1,8 +1,8 @@
 /* Making tensors, and computing with them. */
 #include "library/handles.h"
 
-#include "runtime/base/half_floats.h"
-#include "runtime/base/random.h"
+#include "runtime/base/math/half_floats.h"
+#include "runtime/base/math/random.h"
 
 #include <float.h>
 #include <math.h>

@@ -34,6 +34,11 @@ int64_t pt_portion_count_parameters(const pt_portion *portion, const pt_graph *g
     return count;
 }
 
+bool pt_is_frozen_operand(const pt_graph *graph, const pt_parameter *parameter) {
+    return parameter->is_operand && graph->drops_master_weights &&
+           (graph->has_adapters ? parameter->is_of_base : parameter->frozen);
+}
+
 typedef enum { DECAYED, UNDECAYED, FROZEN } parameter_class;
 
 static parameter_class class_of(const pt_parameter *parameter) {
@@ -48,8 +53,10 @@ static void place(pt_flat_params *flat, const pt_graph *graph, pt_range nodes, p
             const pt_parameter *parameter = &graph->nodes[node].parameters[i];
             if (class_of(parameter) != wanted || tied != (i == PT_WEIGHT && graph->nodes[node].tie >= 0))
                 continue;
-            flat->places[node].offsets[i] = flat->count;
-            flat->count += pt_round_up(pt_graph_stored_count(graph, (int)node, i), ALIGNED_COUNT);
+            int64_t *end =
+                pt_is_frozen_operand(graph, parameter) ? &flat->frozen_operand_count : &flat->count;
+            flat->places[node].offsets[i] = *end;
+            *end += pt_round_up(pt_graph_stored_count(graph, (int)node, i), ALIGNED_COUNT);
         }
 }
 

@@ -1,6 +1,7 @@
 /* Where a worker's parameters lie in its flat buffers. Weights, gradients and optimizer state all follow
  * the same order, which depends on no processor: trainable parameters in buckets, in the order in which
- * backward finishes them, then the frozen ones. */
+ * backward finishes them, then the frozen ones. Frozen operands that need no fp32 copy have a buffer of their
+ * own, in running order. */
 #pragma once
 
 #include "models/graph.h"
@@ -48,12 +49,16 @@ typedef struct {
     pt_bucket *buckets;
     int bucket_count;
     int64_t trainable_count, gradient_count, count; /* elements, with padding */
+    int64_t frozen_operand_count;
 } pt_flat_params;
 
 bool pt_portion_holds(const pt_portion *portion, int node);
 /* Its first node that shares the weight of node `tie`, or -1. */
 int pt_portion_find_tie(const pt_portion *portion, const pt_graph *graph, int tie);
 int64_t pt_portion_count_parameters(const pt_portion *portion, const pt_graph *graph, bool trainable_only);
+
+/* Whether a parameter exists only in the activations' type. */
+bool pt_is_frozen_operand(const pt_graph *graph, const pt_parameter *parameter);
 
 pt_status pt_flat_params_plan(pt_flat_params *flat, const pt_graph *graph, const pt_portion *portion);
 void pt_flat_params_destroy(pt_flat_params *flat);

@@ -4,7 +4,8 @@
 
 bool pt_linear_loss_is_worthwhile(const pt_graph *graph, const pt_loss_options *loss) {
     int64_t classes = pt_shape_last(pt_graph_output(graph));
-    return graph->nodes[graph->node_count - 1].type == &pt_linear_layer && loss->kind == PT_CROSS_ENTROPY &&
+    const pt_node *last = &graph->nodes[graph->node_count - 1];
+    return last->type == &pt_linear_layer && !last->adds_residual && loss->kind == PT_CROSS_ENTROPY &&
            !loss->own.run &&
            (classes >= PT_MANY_CLASSES || (graph->type != PT_F32 && classes % PT_ROW_ALIGNMENT != 0));
 }

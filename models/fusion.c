@@ -34,16 +34,43 @@ static void fuse_relu(pt_node *relu, pt_node *maker) {
     absorb(relu, relu->inputs[0]);
 }
 
+static int count_readers(const pt_graph *graph, int value) {
+    int count = 0;
+    for (int node = value; node < graph->node_count && node <= graph->values[value].last_reader; node++)
+        for (int i = 0; i < graph->nodes[node].input_count; i++)
+            count += graph->nodes[node].inputs[i] == value;
+    return count;
+}
+
+/* A gated feed-forward layer's SiLU needn't stand next to its product. */
+static void fuse_gate(pt_graph *graph, pt_node *mul) {
+    for (int i = 0; i < 2 && !mul->applies_silu; i++) {
+        int value = mul->inputs[i];
+        pt_node *maker = &graph->nodes[pt_max(value - 1, 0)];
+        if (value == 0 || maker->type != &pt_silu_layer || count_readers(graph, value) > 1)
+            continue;
+        mul->inputs[i] = mul->inputs[0];
+        mul->inputs[0] = value;
+        mul->applies_silu = true;
+        mul->cost += maker->cost;
+        absorb(maker, maker->inputs[0]);
+    }
+}
+
 void pt_graph_fuse(pt_graph *graph) {
     for (int index = 1; index < graph->node_count; index++) {
         pt_node *node = &graph->nodes[index], *before = node - 1;
-        pt_node *maker =
-            index > 1 && before[-1].adds_residual ? before - 1 : before; /* of the value before it */
+        pt_node *maker = index > 1 && before[-1].adds_residual && before[-1].type->can_add_residual
+                             ? before - 1
+                             : before; /* of the value before it */
         bool is_only_reader = graph->values[index].last_reader == index;
         if (node->type == &pt_add_layer && is_only_reader && before->type->can_add_residual)
             fuse_residual(graph, index);
-        else if (node->type == &pt_relu_layer && is_only_reader && maker->type->can_apply_relu)
+        else if (node->type == &pt_relu_layer && is_only_reader && maker->type->can_apply_relu &&
+                 !(maker->adds_residual && maker->type->accumulates))
             fuse_relu(node, maker);
+        else if (node->type == &pt_mul_layer)
+            fuse_gate(graph, node);
         else if (node->type->can_take_over_adds && node->inputs[0] == index && before->type == &pt_add_layer)
             before->may_leave_sum = true;
     }

@@ -88,6 +88,13 @@ int64_t pt_graph_vocabulary(const pt_graph *graph) {
     return rows;
 }
 
+pt_phrase pt_graph_module_name(const pt_graph *graph, int node) {
+    const char *name = graph->nodes[node].parameters[PT_WEIGHT].name;
+    return pt_graph_borrows_weight(graph, node)
+               ? pt_phrase_of("%s", graph->nodes[node].name)
+               : pt_phrase_of("%.*s", (int)(strrchr(name, '.') - name), name);
+}
+
 pt_status pt_graph_match(const pt_graph *graph, const char *pattern) {
     pt_spelling spelling = {.typed = pattern};
     for (const pt_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)

@@ -16,19 +16,47 @@ void pt_layer_specs_destroy(pt_layer_spec *layers, int count);
 
 typedef struct pt_preset pt_preset;
 
+enum { PT_MOST_BLOCKS = 1024 };
+
+/* What only a config.json says of a model of Llama's class. */
+typedef struct {
+    int64_t head_size; /* 0: the width over the heads */
+    double norm_epsilon;
+    bool has_qkv_bias, has_out_bias, has_mlp_bias, has_qk_norm;
+    double attention_dropout;
+    bool has_padding; /* a token whose embedding gets no gradient from its uses */
+    int64_t padding;
+    int64_t window;
+    bool slides[PT_MOST_BLOCKS]; /* by block */
+    double rope_factor, rope_low, rope_high;
+    int64_t rope_context;
+} pt_llama_details;
+
 typedef struct {
     const pt_preset *type;                        /* or NULL */
     int choice;                                   /* as the config has it */
-    int64_t layers, width, heads, context, vocab; /* of GPT-2 */
-    double dropout;                               /* of GPT-2 and VGG */
-    int64_t classes;                              /* of all but GPT-2 */
+    int64_t layers, width, heads, context, vocab; /* of language models */
+    int64_t kv_heads, hidden;                     /* of Llama; 0 for the usual ones */
+    double rope_theta;
+    bool tie;
+    pt_llama_details details;
+    double dropout;  /* of GPT-2 and VGG */
+    int64_t classes; /* of classifiers */
 } pt_preset_options;
+
+typedef struct {
+    int64_t rank; /* 0: no adapters */
+    double alpha, dropout;
+    pt_words targets, modules_to_save; /* globs over modules' names */
+    pt_words new_weights; /* borrowed globs over parameters that the base doesn't supply, which train too */
+} pt_lora_options;
 
 typedef struct {
     pt_layer_spec *layers;
     int layer_count;
     pt_preset_options preset;  /* in place of the layers */
     pt_words freeze, no_decay; /* globs over parameter names */
+    pt_lora_options lora;
     pt_precision precision;
     bool is_for_inference;          /* so all of it is frozen */
     bool takes_channels_as_classes; /* where its output is an image */
@@ -48,13 +76,18 @@ typedef struct {
     pt_node *nodes;
     pt_value *values; /* one more than nodes */
     int node_count, layer_count;
-    pt_type type;            /* of the activations */
-    const pt_preset *preset; /* or NULL */
-    bool has_pixel_classes;  /* so its output is (H, W, C), for the loss to take the classes last */
-                             /* Its owner may set these. */
-    bool has_fused_loss;     /* see fused_linear_loss.h */
-    bool fuses_attention;    /* see layers/attention.h */
-    bool shows_outputs;      /* to the host, in an evaluation */
+    pt_type type;              /* of the activations */
+    const pt_preset *preset;   /* or NULL */
+    bool has_adapters;         /* see lora.h */
+    bool has_pixel_classes;    /* so its output is (H, W, C), for the loss to take the classes last */
+                               /* Its owner may set these. */
+    bool has_fused_loss;       /* see fused_linear_loss.h */
+    bool fuses_attention;      /* see layers/attention/attention.h */
+    bool shows_outputs;        /* to the host, in an evaluation */
+    bool drops_master_weights; /* the fp32 copies of what is frozen, since none of it will be saved */
+    /* Above 0 it generates: a sample is one token, a batch continues one text, and attention caches so many
+     * positions. */
+    int64_t cached_positions;
 } pt_graph;
 
 /* Whether the model starts with an embedding, so that its input is PT_I64 rather than PT_F32. */
@@ -66,6 +99,9 @@ pt_status pt_graph_build(pt_graph *graph, const pt_model_options *options, pt_sh
 void pt_graph_destroy(pt_graph *graph);
 /* Settles which values need a gradient. In a graph as it is built, the input doesn't. */
 void pt_graph_trace_gradients(pt_graph *graph, bool input_needs_one);
+
+/* Describes a node whose type, options and inputs are set, and adds it with its output. */
+pt_status pt_graph_append(pt_graph *graph, const pt_node *atomic);
 
 int pt_graph_find(const pt_graph *graph, const char *name); /* the layer's first node, or -1 */
 int pt_graph_layer_end(const pt_graph *graph, int node);    /* the node after the layer, and so its value */
@@ -88,6 +124,8 @@ bool pt_graph_takes_sums(const pt_graph *graph); /* over whole micro-batches, as
 /* The node that makes the output's values, rather than dropping or moving them. */
 const pt_node *pt_graph_last_computation(const pt_graph *graph);
 int64_t pt_graph_vocabulary(const pt_graph *graph); /* that every embedding has rows for */
+/* A node with weights as PyTorch would name its module: "fc1", "h.0.attn.c_attn". */
+pt_phrase pt_graph_module_name(const pt_graph *graph, int node);
 /* Refuses a glob that matches no parameter's name. */
 pt_status pt_graph_match(const pt_graph *graph, const char *pattern);
 

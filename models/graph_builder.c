@@ -1,5 +1,6 @@
 /* Turns layers into nodes: expands them, adapts their inputs, and settles what is tied and frozen. */
 #include "models/fusion.h"
+#include "models/lora.h"
 #include "models/presets/presets.h"
 
 #include <math.h>
@@ -27,7 +28,7 @@ static void list_shapes(const pt_graph *graph, const pt_node *node, pt_shape inp
         inputs[i] = graph->values[node->inputs[i]].shape;
 }
 
-static pt_status append(pt_graph *graph, const pt_node *atomic) {
+pt_status pt_graph_append(pt_graph *graph, const pt_node *atomic) {
     PT_GROW(graph->nodes, graph->node_count);
     PT_GROW(graph->values, graph->node_count + 1);
     pt_node *node = &graph->nodes[graph->node_count];
@@ -55,7 +56,7 @@ static pt_status append(pt_graph *graph, const pt_node *atomic) {
 static pt_status adapt(pt_graph *graph, const pt_node *reader, const pt_layer_type *adapter, int *value) {
     pt_node node = {.type = adapter, .kind = reader->kind, .inputs = {*value}, .input_count = 1, .tie = -1};
     memcpy(node.name, reader->name, sizeof node.name);
-    PT_TRY(append(graph, &node));
+    PT_TRY(pt_graph_append(graph, &node));
     *value = graph->node_count;
     return PT_OK;
 }
@@ -93,7 +94,7 @@ pt_status pt_builder_add(pt_builder *builder, pt_node part, int *value) {
     part.kind = builder->layer->kind;
     part.tie = -1;
     PT_TRY(adapt_inputs(builder->graph, &part));
-    PT_TRY(append(builder->graph, &part));
+    PT_TRY(pt_graph_append(builder->graph, &part));
     *value = builder->graph->node_count;
     return PT_OK;
 }
@@ -105,7 +106,7 @@ static pt_status add_layer(pt_graph *graph, const pt_layer_spec *spec) {
     PT_TRY(adapt_inputs(graph, &layer));
     graph->layer_count++;
     if (!layer.type->expand)
-        return append(graph, &layer);
+        return pt_graph_append(graph, &layer);
     pt_shape inputs[PT_MAX_LAYER_INPUTS];
     list_shapes(graph, &layer, inputs);
     return layer.type->expand(&(pt_builder){graph, &layer}, &layer, inputs);
@@ -231,11 +232,13 @@ pt_status pt_graph_build(pt_graph *graph, const pt_model_options *options, pt_sh
     pt_value first = {.shape = input, .type = pt_model_reads_tokens(options) ? PT_I64 : PT_F32};
     graph->type = pt_precision_type(options->precision);
     graph->preset = preset->type;
+
     if (preset->type && options->layer_count > 0)
         return PT_REFUSE("%s: model.preset and [layers] are both set; keep one", options->layers[0].place);
     PT_TRY(preset->type ? add_preset(graph, preset, first)
                         : add_layers(graph, options->layers, options->layer_count, first,
                                      options->takes_channels_as_classes));
+    PT_TRY(pt_lora_apply(graph, &options->lora));
     PT_TRY(mark_parameters(graph, options));
     pt_graph_fuse(graph);
     pt_graph_trace_gradients(graph, false);

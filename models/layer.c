@@ -6,8 +6,7 @@ void pt_node_add_parameter(pt_node *node, const char *suffix, pt_shape shape, pt
                            double scale) {
     pt_parameter parameter = {
         .shape = shape, .distribution = distribution, .scale = (float)scale, .decays = true};
-    snprintf(parameter.name, sizeof parameter.name, "%s.%s%s", node->name, node->part ? node->part : "",
-             suffix);
+    snprintf(parameter.name, sizeof parameter.name, "%s.%s%s", node->name, node->part, suffix);
     node->parameters[node->parameter_count++] = parameter;
 }
 
@@ -16,6 +15,11 @@ bool pt_node_is_trainable(const pt_node *node) {
         if (!node->parameters[i].frozen)
             return true;
     return false;
+}
+
+bool pt_node_keeps_input(const pt_node *node, int input) {
+    return pt_node_is_trainable(node) && node->type->weight_source == PT_FROM_INPUT_AND_GRADIENT &&
+           !(node->adds_residual && input == node->input_count - 1);
 }
 
 pt_status pt_node_slide(pt_node *node, pt_shape input, int64_t channels, pt_window square) {

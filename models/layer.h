@@ -4,7 +4,7 @@
 
 #include "runtime/device/device.h"
 
-enum { PT_MAX_LAYER_OPTIONS = 6, PT_MAX_LAYER_INPUTS = 4, PT_MAX_LAYER_PARAMETERS = 4, PT_NAME_SIZE = 128 };
+enum { PT_MAX_LAYER_OPTIONS = 16, PT_MAX_LAYER_INPUTS = 4, PT_MAX_LAYER_PARAMETERS = 4, PT_NAME_SIZE = 128 };
 
 typedef enum {
     PT_OPTION_INTEGER,
@@ -25,13 +25,16 @@ typedef struct {
 
 /* One with four dimensions is a convolution's, and is kept channels-last; files have PyTorch's order. */
 typedef struct {
-    char name[PT_NAME_SIZE + 32]; /* "fc1.weight" */
+    char name[PT_NAME_SIZE + 48]; /* "fc1.weight" */
     pt_shape shape;
     pt_distribution distribution; /* of its initial values */
     float scale;
     bool frozen, decays;
     bool is_statistic;          /* forward keeps it up to date, and it isn't counted as a parameter */
     bool is_transposed_in_file; /* as GPT-2's matrices are */
+    bool is_operand;            /* its layer reads it only in the activations' type */
+    bool is_adapter;            /* LoRA's A or B */
+    bool is_of_base;            /* under LoRA: it stays the base model's, and isn't saved */
 } pt_parameter;
 
 /* A mask of the values that backward needs from forward to find the inputs' gradients. */
@@ -57,7 +60,7 @@ typedef struct {
     const pt_layer_type *type;
     char name[PT_NAME_SIZE];              /* its layer's */
     const char *kind;                     /* its layer's type, as a config names it */
-    const char *part;                     /* "qkv." in its parameters' names, or NULL */
+    char part[32];                        /* "qkv." in its parameters' names, or empty */
     bool continues;                       /* the layer of the node before it */
     double options[PT_MAX_LAYER_OPTIONS]; /* in the order of the type's; a choice is its index */
     int inputs[PT_MAX_LAYER_INPUTS], input_count;
@@ -68,19 +71,27 @@ typedef struct {
     pt_parameter parameters[PT_MAX_LAYER_PARAMETERS];
     int parameter_count;
     unsigned saves;
-    int64_t aux_bytes; /* of its own, which forward leaves for both halves of backward */
-    int64_t sum_count; /* of the sums over a whole micro-batch that it takes in training, each way */
-    double flops;      /* of forward's matrix products and convolutions */
-    double cost;       /* of all of forward, in floating-point operations or their equal in time */
+    int64_t aux_bytes;   /* of its own, which forward leaves for both halves of backward */
+    int64_t sum_count;   /* of the sums over a whole micro-batch that it takes in training, each way */
+    int64_t cache_width; /* of what it keeps of each earlier token, where a model generates */
+    double flops;        /* of forward's matrix products and convolutions */
+    double cost;         /* of all of forward, in floating-point operations or their equal in time */
 
     /* The graph decides these. */
     pt_shape input_shape; /* of the first */
-    bool adds_residual;   /* its last input, on behalf of an add that reads it */
+    bool adds_residual;   /* its last input: on behalf of an add that reads it, or as LoRA's B */
     bool applies_relu;    /* on behalf of its reader, or that add's */
     bool undoes_relu;     /* going back too, as it takes its sums */
+    bool applies_silu;    /* to its first input, on behalf of the node that made it */
     bool already_done;    /* by the node that it reads, so that forward only passes the value on */
     bool may_leave_sum;   /* an add whose work the next node can do */
 } pt_node;
+
+/* For each token of a micro-batch of packed samples; otherwise NULL. */
+typedef struct {
+    const int32_t *starts;    /* the place in its sample at which its document starts */
+    const int64_t *positions; /* within that document */
+} pt_documents;
 
 /* One micro-batch's visit to one node. Tensors are (rows, the value's shape). */
 typedef struct {
@@ -93,10 +104,15 @@ typedef struct {
     bool is_training;
     bool is_repeat; /* this forward has run before */
     bool fuses_attention;
+    pt_documents documents;
+    /* Where a model generates, its rows are consecutive tokens of one text, from this position on. */
+    bool is_generating;
+    int64_t first_position;
+    void *cache; /* (positions, the node's cache_width) */
     /* For a type that can take over adds; else NULL. Forward first fills its input with the sum of these two,
-     * and backward adds this one to the input's gradient. */
+     * and backward adds this one to the input's gradient, as a type that accumulates does too. */
     const void *addends[2], *gradient_addend;
-    float *parameters[PT_MAX_LAYER_PARAMETERS];
+    float *parameters[PT_MAX_LAYER_PARAMETERS];    /* NULL for a frozen operand without an fp32 copy */
     const void *operands[PT_MAX_LAYER_PARAMETERS]; /* the same in the activations' type */
     void *aux;                                     /* NULL where no backward follows */
     double *sums;                                  /* forward's, then backward's; NULL where none are taken */
@@ -113,6 +129,7 @@ struct pt_layer_type {
                            output's */
     bool training_only; /* evaluation passes the input on */
     bool can_apply_relu, can_add_residual, can_take_over_adds;
+    bool accumulates; /* it adds its results to a residual, or to a gradient, where those lie */
 
     /* A compound type has only this: it adds any nodes, of which the last gives the layer's output. */
     pt_status (*expand)(pt_builder *builder, const pt_node *layer, const pt_shape *inputs);
@@ -143,6 +160,8 @@ pt_status pt_builder_add(pt_builder *builder, pt_node part, int *value);
 void pt_node_add_parameter(pt_node *node, const char *suffix, pt_shape shape, pt_distribution distribution,
                            double scale);
 bool pt_node_is_trainable(const pt_node *node);
+/* Whether the gradients of its weights need this input. */
+bool pt_node_keeps_input(const pt_node *node, int input);
 
 /* States the shape that a square window leaves of an image, and refuses what it can't slide over. */
 pt_status pt_node_slide(pt_node *node, pt_shape input, int64_t channels, pt_window square);
@@ -155,11 +174,12 @@ const pt_layer_type *pt_layer_type_at(int index);
 
 /* Those that the graph knows. */
 extern const pt_layer_type pt_linear_layer, pt_relu_layer, pt_add_layer, pt_embedding_layer, pt_conv2d_layer,
-    pt_flatten_layer, pt_dropout_layer, pt_positions_layer;
-/* Its own: four that it puts before a node or a loss that needs them, and what is left of a node that another
- * has absorbed. */
+    pt_flatten_layer, pt_dropout_layer, pt_positions_layer, pt_silu_layer, pt_mul_layer, pt_rmsnorm_layer;
+/* Its own: four that it puts before a node or a loss that needs them, what is left of a node that another
+ * has absorbed, and LoRA's factor. */
 extern const pt_layer_type pt_rounding_layer, pt_to_channels_last_layer, pt_from_channels_last_layer,
-    pt_pixels_layer, pt_absorbed_layer;
+    pt_pixels_layer, pt_absorbed_layer, pt_scale_layer;
 
 enum { PT_LINEAR_OUT, PT_LINEAR_HAS_BIAS }; /* its options */
+enum { PT_NORM_EPSILON, PT_NORM_WIDTH };    /* the latter only as a part: of each group in a row */
 enum { PT_WEIGHT, PT_BIAS };                /* the first parameters of every type */

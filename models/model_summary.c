@@ -1,5 +1,7 @@
 #include "models/model_summary.h"
 
+#include "models/flat_params.h"
+
 pt_layer_figures pt_layer_figures_at(const pt_graph *graph, int first_node) {
     if (first_node == graph->node_count)
         return (pt_layer_figures){0};
@@ -19,7 +21,9 @@ pt_layer_figures pt_layer_figures_at(const pt_graph *graph, int first_node) {
         const pt_node *node = &graph->nodes[index];
         layer.flops += node->flops;
         for (int i = pt_graph_borrows_weight(graph, index); i < node->parameter_count; i++)
-            layer.weight_bytes += pt_shape_count(node->parameters[i].shape) * (int64_t)sizeof(float);
+            layer.weight_bytes +=
+                pt_shape_count(node->parameters[i].shape) *
+                pt_type_size(pt_is_frozen_operand(graph, &node->parameters[i]) ? graph->type : PT_F32);
     }
     return layer;
 }

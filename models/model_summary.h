@@ -8,7 +8,7 @@ typedef struct {
     pt_range nodes;
     pt_shape output;               /* of one sample, as are the last two */
     int64_t parameters, trainable; /* a tied weight counts with its first layer */
-    int64_t weight_bytes;          /* in fp32, with running statistics */
+    int64_t weight_bytes;          /* in fp32 but for frozen operands, with running statistics */
     int64_t output_bytes;
     double flops; /* of forward's matrix products and convolutions */
 } pt_layer_figures;

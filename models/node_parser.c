@@ -16,7 +16,7 @@ static pt_status parse_tie(const char *name, const pt_graph *graph, int *tie) {
     int value;
     PT_TRY(parse_source(name, graph, &value));
     const pt_node *other = value > 0 ? &graph->nodes[value - 1] : NULL;
-    if (!other || other->part || (other->type != &pt_linear_layer && other->type != &pt_embedding_layer))
+    if (!other || other->part[0] || (other->type != &pt_linear_layer && other->type != &pt_embedding_layer))
         return PT_REFUSE("'%s' is neither a linear layer nor an embedding", name);
     *tie = other->tie >= 0 ? other->tie : value - 1;
     return PT_OK;

@@ -96,6 +96,10 @@ pt_layer_call pt_pass_call(const pt_pass *pass, int node) {
                           .summed_rows = pass->summed_rows,
                           .is_training = pass->training,
                           .fuses_attention = stage->graph->fuses_attention,
+                          .documents = pass->documents,
+                          .is_generating = stage->graph->cached_positions > 0,
+                          .first_position = pass->first_position,
+                          .cache = pt_stage_cache(stage, node),
                           .aux = pt_pass_at(pass, node)->aux.data,
                           .sums = pt_pass_at(pass, node)->sums.data};
     for (int i = 0; i < call.node->parameter_count; i++) {
@@ -141,7 +145,7 @@ static pt_status save_inputs(pt_pass *pass, int index, const pt_tensor *inputs) 
     for (int i = 0; i < node->input_count; i++) {
         if (pt_graph_saves(graph, index) & PT_SAVES_INPUT(i))
             slot->saved.inputs[i] = pt_tensor_share(&inputs[i]);
-        if (pt_node_is_trainable(node) && node->type->weight_source == PT_FROM_INPUT_AND_GRADIENT)
+        if (pt_node_keeps_input(node, i))
             slot->inputs[i] = pt_tensor_share(&inputs[i]);
     }
     if (node->aux_bytes == 0 || !graph->values[index + 1].needs_gradient)
@@ -158,9 +162,11 @@ static pt_status make_output(pt_pass *pass, int index, unsigned manner, const pt
         *output = share_as(pass, &inputs[0], index + 1);
         return PT_OK;
     }
-    bool is_last_reader = pass->stage->graph->values[node->inputs[0]].last_reader == index;
-    PT_TRY(
-        take_result(pass, &inputs[0], node->type->elementwise && is_last_reader, index + 1, false, output));
+    bool accumulates = node->adds_residual && node->type->accumulates;
+    int replaced = accumulates ? node->input_count - 1 : 0;
+    bool is_last_reader = pass->stage->graph->values[node->inputs[replaced]].last_reader == index;
+    PT_TRY(take_result(pass, &inputs[replaced], (node->type->elementwise || accumulates) && is_last_reader,
+                       index + 1, false, output));
     if (node->may_leave_sum && (manner & PT_NEXT_FOLLOWS)) {
         for (int i = 0; i < 2; i++)
             pt_pass_at(pass, index + 1)->addends[i] = pt_tensor_share(&inputs[i]);
@@ -229,7 +235,7 @@ static pt_status pass_gradient_back(pt_pass *pass, int index, pt_tensor found[PT
             PT_TRY(add_gradient(pass, node->inputs[i], &slot->output_gradient));
 
     pt_tensor *so_far = &pt_pass_at(pass, node->inputs[0])->gradient; /* from its later readers */
-    call.gradient_addend = node->type->can_take_over_adds ? so_far->data : NULL;
+    call.gradient_addend = node->type->can_take_over_adds || node->type->accumulates ? so_far->data : NULL;
     bool has_work = false;
     for (int i = 0; i < node->input_count; i++)
         if (values[node->inputs[i]].needs_gradient && !is_added(node, i)) {
@@ -276,6 +282,18 @@ pt_status pt_pass_backward_weight(pt_pass *pass, int node) {
     pt_tensor_release(&slot->aux);
     pt_tensor_release(&slot->sums);
     return PT_OK;
+}
+
+void pt_pass_keep_last_row(pt_pass *pass) {
+    pt_range last = {pass->rows.count - 1, 1};
+    for (pt_pass_slot *slot = pass->slots; slot < pass->slots + pass->values.count; slot++)
+        if (slot->value.data) {
+            pt_tensor row = pt_tensor_rows(&slot->value, last);
+            slot->value.data = row.data;
+            slot->value.shape = row.shape;
+        }
+    pass->first_position += last.first;
+    pass->rows = (pt_range){pass->rows.first + last.first, 1};
 }
 
 void pt_pass_keep_inputs(pt_pass *pass, int first_node, int end_node) {

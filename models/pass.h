@@ -22,6 +22,8 @@ typedef struct {
     int64_t summed_rows; /* of the micro-batch, on all replicas */
     uint64_t step;
     bool training;
+    pt_documents documents;
+    int64_t first_position; /* where the model generates */
 } pt_pass;
 
 pt_status pt_pass_open(pt_pass *pass, const pt_stage *stage, pt_range nodes);
@@ -58,6 +60,9 @@ pt_status pt_pass_forward(pt_pass *pass, int index, unsigned manner);
 pt_status pt_pass_backward_input(pt_pass *pass, int node);
 /* Runs for every trainable node, at any time after its backward_input. */
 pt_status pt_pass_backward_weight(pt_pass *pass, int node);
+
+/* Leaves only the last row of every value, for the nodes that are still to run. */
+void pt_pass_keep_last_row(pt_pass *pass);
 
 /* To recompute a segment of nodes: keep its inputs before a forward that saves nothing. Later, restore them
  * for a forward that saves, and drop what that leaves for later nodes, which have run already. */

@@ -16,14 +16,16 @@ static double size_of(const pt_graph *graph, int value) {
 static double saved_by(const pt_graph *graph, int index) {
     const pt_node *node = &graph->nodes[index];
     unsigned saves = pt_graph_saves(graph, index);
-    bool keeps_inputs = pt_node_is_trainable(node) && node->type->weight_source == PT_FROM_INPUT_AND_GRADIENT;
+
     double size = saves & PT_SAVES_OUTPUT ? size_of(graph, index + 1) : 0;
     for (int i = 0; i < node->input_count; i++) {
         int input = node->inputs[i];
         while (input > 0 && graph->nodes[input - 1].type == &pt_absorbed_layer)
             input--;
         bool is_counted = input > 0 && (pt_graph_saves(graph, input - 1) & PT_SAVES_OUTPUT);
-        size += (keeps_inputs || (saves & PT_SAVES_INPUT(i))) && !is_counted ? size_of(graph, input) : 0;
+        size += (pt_node_keeps_input(node, i) || (saves & PT_SAVES_INPUT(i))) && !is_counted
+                    ? size_of(graph, input)
+                    : 0;
     }
     return size;
 }

@@ -1,6 +1,6 @@
 #include "models/stage.h"
 
-#include "runtime/base/random.h"
+#include "runtime/base/math/random.h"
 
 #include <string.h>
 
@@ -18,7 +18,9 @@ static pt_status list_parts(pt_stage *stage) {
             continue;
         bool borrows = node->tie >= 0 && pt_portion_find_tie(portion, stage->graph, node->tie) != index;
         for (int i = borrows; i < node->parameter_count; i++) {
-            PT_TRY(add_part(&stage->held, &node->parameters[i]));
+            PT_TRY(add_part(pt_is_frozen_operand(stage->graph, &node->parameters[i]) ? &stage->frozen
+                                                                                     : &stage->held,
+                            &node->parameters[i]));
             if (!node->parameters[i].frozen)
                 PT_TRY(add_part(&stage->trained, &node->parameters[i]));
         }
@@ -45,17 +47,15 @@ static pt_status open_gradients(pt_stage *stage) {
 }
 
 static pt_status start_node(const pt_stage *stage, int index) {
-    const pt_node *node = &stage->graph->nodes[index];
+    const pt_graph *graph = stage->graph;
+    const pt_node *node = &graph->nodes[index];
     if (node->type->prepare)
         PT_TRY(node->type->prepare(stage->device));
-    for (int i = 0; i < node->parameter_count; i++) {
-        const pt_parameter *parameter = &node->parameters[i];
-        pt_fill fill = {parameter->distribution, parameter->scale,
-                        pt_random_for(stage->seed, "initial weights", parameter->name, 0)};
-        PT_TRY(stage->device->kernels->fill(stage->device, &fill, pt_shape_count(parameter->shape),
-                                            pt_stage_weight(stage, index, i)));
-    }
-    return PT_OK;
+    if (graph->cached_positions == 0 || node->cache_width == 0)
+        return PT_OK;
+    return pt_tensor_zeros(stage->device, graph->type, PT_SHAPE(graph->cached_positions, node->cache_width),
+                           (pt_label){PT_FOR_ACTIVATIONS, node->name, "keys and values", PT_LASTING},
+                           &stage->caches[index]);
 }
 
 pt_status pt_stage_open(pt_stage *stage, pt_device *device, const pt_graph *graph, const pt_portion *portion,
@@ -73,10 +73,33 @@ pt_status pt_stage_open(pt_stage *stage, pt_device *device, const pt_graph *grap
                                  (pt_label){PT_FOR_WEIGHTS, "", "copy", PT_LASTING, &stage->held},
                                  &stage->short_weights),
                   "16-bit weights");
+    if (stage->flat.frozen_operand_count > 0)
+        PT_TRY_AT(pt_tensor_zeros(device, graph->type, PT_SHAPE(stage->flat.frozen_operand_count),
+                                  (pt_label){PT_FOR_WEIGHTS, "", NULL, PT_LASTING, &stage->frozen},
+                                  &stage->frozen_operands),
+                  "frozen weights");
     PT_TRY_AT(open_gradients(stage), "gradients");
+    PT_NEW(stage->caches, graph->node_count);
     for (int node = 0; node < graph->node_count; node++)
         if (pt_portion_holds(portion, node))
             PT_TRY_AT(start_node(stage, node), "layer %s", graph->nodes[node].name);
+    return PT_OK;
+}
+
+pt_status pt_stage_draw_parameter(const pt_stage *stage, int node, int parameter) {
+    const pt_parameter *drawn = &stage->graph->nodes[node].parameters[parameter];
+    pt_tensor values = pt_stage_parameter(stage, node, parameter);
+    pt_fill fill = {drawn->distribution, drawn->scale,
+                    pt_random_for(stage->seed, "initial weights", drawn->name, 0), values.type};
+    return stage->device->kernels->fill(stage->device, &fill, pt_tensor_count(&values), values.data);
+}
+
+pt_status pt_stage_draw_weights(const pt_stage *stage) {
+    for (int node = 0; node < stage->graph->node_count; node++)
+        for (int i = 0;
+             i < stage->graph->nodes[node].parameter_count && pt_portion_holds(&stage->flat.portion, node);
+             i++)
+            PT_TRY(pt_stage_draw_parameter(stage, node, i));
     return pt_stage_cast_weights(stage, (pt_range){0, stage->flat.count});
 }
 
@@ -84,9 +107,14 @@ void pt_stage_close(pt_stage *stage) {
     for (int bucket = 0; stage->bucket_gradients && bucket < stage->flat.bucket_count; bucket++)
         pt_tensor_release(&stage->bucket_gradients[bucket]);
     free(stage->bucket_gradients);
+    for (int node = 0; stage->caches && node < stage->graph->node_count; node++)
+        pt_tensor_release(&stage->caches[node]);
+    free(stage->caches);
     free(stage->is_written);
     free(stage->held.items);
     free(stage->trained.items);
+    free(stage->frozen.items);
+    pt_tensor_release(&stage->frozen_operands);
     pt_tensor_release(&stage->short_weights);
     pt_tensor_release(&stage->weights);
     pt_tensor_release(&stage->gradients);
@@ -94,12 +122,31 @@ void pt_stage_close(pt_stage *stage) {
     *stage = (pt_stage){0};
 }
 
+static bool is_frozen_operand(const pt_stage *stage, int node, int parameter) {
+    return pt_is_frozen_operand(stage->graph, &stage->graph->nodes[node].parameters[parameter]);
+}
+
+pt_tensor pt_stage_parameter(const pt_stage *stage, int node, int parameter) {
+    return pt_tensor_rows(is_frozen_operand(stage, node, parameter) ? &stage->frozen_operands
+                                                                    : &stage->weights,
+                          (pt_range){stage->flat.places[node].offsets[parameter],
+                                     pt_shape_count(stage->graph->nodes[node].parameters[parameter].shape)});
+}
+
 float *pt_stage_weight(const pt_stage *stage, int node, int parameter) {
-    return (float *)stage->weights.data + stage->flat.places[node].offsets[parameter];
+    return is_frozen_operand(stage, node, parameter)
+               ? NULL
+               : (float *)stage->weights.data + stage->flat.places[node].offsets[parameter];
+}
+
+void *pt_stage_cache(const pt_stage *stage, int node) {
+    return stage->caches[node].data;
 }
 
 const void *pt_stage_operand(const pt_stage *stage, int node, int parameter) {
-    const pt_tensor *weights = stage->short_weights.data ? &stage->short_weights : &stage->weights;
+    const pt_tensor *weights = is_frozen_operand(stage, node, parameter) ? &stage->frozen_operands
+                               : stage->short_weights.data               ? &stage->short_weights
+                                                                         : &stage->weights;
     return pt_element(weights->type, weights->data, stage->flat.places[node].offsets[parameter]);
 }
 

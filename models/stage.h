@@ -8,21 +8,31 @@ typedef struct {
     const pt_graph *graph;
     uint64_t seed;
     pt_flat_params flat;
-    pt_parts held, trained; /* the parameters in the flat buffers, for memory reports */
+    pt_parts held, trained, frozen; /* the parameters in the flat buffers, for memory reports */
     /* Flat, and the padding stays zero. Under PT_SHARD_GRADIENTS, the gradients are this worker's shards
      * only. */
     pt_tensor weights, gradients;
     pt_tensor short_weights;                     /* a copy in the activations' type, where that has 16 bits */
+    pt_tensor frozen_operands;                   /* in the activations' type */
+    pt_tensor *caches;                           /* by node, where the model generates */
     bool (*is_written)[PT_MAX_LAYER_PARAMETERS]; /* by node: since its step or bucket began */
     pt_tensor *bucket_gradients; /* where backward writes: in `gradients`, or an open bucket's own */
 } pt_stage;
 
-/* Draws the initial weights, which depend on the seed and each parameter's name alone. */
+/* Its weights are zeros. */
 pt_status pt_stage_open(pt_stage *stage, pt_device *device, const pt_graph *graph, const pt_portion *portion,
                         uint64_t seed);
 void pt_stage_close(pt_stage *stage);
 
-float *pt_stage_weight(const pt_stage *stage, int node, int parameter);
+/* Initial weights depend on the seed and each parameter's name alone. The first leaves the 16-bit copy
+ * behind. */
+pt_status pt_stage_draw_parameter(const pt_stage *stage, int node, int parameter);
+pt_status pt_stage_draw_weights(const pt_stage *stage);
+
+/* Borrows a parameter's elements, in the best type that they are held in. */
+pt_tensor pt_stage_parameter(const pt_stage *stage, int node, int parameter);
+float *pt_stage_weight(const pt_stage *stage, int node, int parameter);       /* NULL for a frozen operand */
+void *pt_stage_cache(const pt_stage *stage, int node);                        /* or NULL */
 const void *pt_stage_operand(const pt_stage *stage, int node, int parameter); /* in the activations' type */
 /* Brings some of the 16-bit copy up to date, if there is one. */
 pt_status pt_stage_cast_weights(const pt_stage *stage, pt_range elements);

@@ -5,6 +5,7 @@
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 static const char *optional_prefix(const pt_graph *graph) {
     return graph->preset && graph->preset->optional_prefix ? graph->preset->optional_prefix : "";
@@ -45,19 +46,68 @@ void pt_parameter_reorder(const pt_parameter *parameter, bool to_file, const flo
     }
 }
 
+static pt_phrase alias_of(const pt_node *node) {
+    return pt_phrase_of("%s.weight", node->name);
+}
+
+/* PEFT wants a tied weight under each of its names. */
+pt_status pt_saved_tensors_list(const pt_graph *graph, pt_saved_tensors *tensors) {
+    PT_NEW(tensors->items, graph->node_count * PT_MAX_LAYER_PARAMETERS);
+    PT_NEW(tensors->headers, graph->node_count * PT_MAX_LAYER_PARAMETERS);
+    for (int node = 0; node < graph->node_count; node++)
+        for (int i = 0; i < graph->nodes[node].parameter_count; i++) {
+            const pt_parameter *parameter = &graph->nodes[node].parameters[i];
+            bool is_alias = i == PT_WEIGHT && pt_graph_borrows_weight(graph, node);
+            if (parameter->is_of_base || (is_alias && !graph->has_adapters))
+                continue;
+            int place = tensors->names.count;
+            PT_TRY(pt_words_append(
+                &tensors->names, pt_phrase_of("%s%.300s", graph->has_adapters ? PT_PEFT_PREFIX : "",
+                                              is_alias ? alias_of(&graph->nodes[node]).text : parameter->name)
+                                     .text));
+            tensors->items[place] = (pt_saved_tensor){parameter, node, i};
+            tensors->headers[place] = (pt_named_array){
+                tensors->names.items[place], {.type = PT_F32, .shape = pt_parameter_file_shape(parameter)}};
+        }
+    return PT_OK;
+}
+
+void pt_saved_tensors_destroy(pt_saved_tensors *tensors) {
+    free(tensors->items);
+    free(tensors->headers);
+    pt_words_destroy(&tensors->names);
+}
+
+bool pt_file_holds_adapters(const pt_safetensors *file) {
+    return file->count > 0 && strncmp(file->tensors[0].name, PT_PEFT_PREFIX, strlen(PT_PEFT_PREFIX)) == 0;
+}
+
+bool pt_file_supplies(const pt_safetensors *file, const pt_skipping *skipping,
+                      const pt_parameter *parameter) {
+    bool holds = pt_file_holds_adapters(file) ? !parameter->is_of_base
+                 : skipping->has_adapter_file ? parameter->is_of_base
+                                              : !parameter->is_adapter;
+    return holds && !pt_words_match(&skipping->in_model, parameter->name);
+}
+
+static const pt_array *find(const pt_safetensors *file, const char *name) {
+    return pt_safetensors_find(
+        file, pt_file_holds_adapters(file) ? pt_phrase_of(PT_PEFT_PREFIX "%.300s", name).text : name);
+}
+
 static const char *without_prefix(const pt_graph *graph, const char *name) {
     const char *prefix = optional_prefix(graph);
     return strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : name;
 }
 
 const pt_array *pt_graph_find_in_file(const pt_graph *graph, const pt_safetensors *file, const char *name) {
-    const pt_array *found = pt_safetensors_find(file, name);
-    found = found ? found : pt_safetensors_find(file, without_prefix(graph, name));
+    const pt_array *found = find(file, name);
+    found = found ? found : find(file, without_prefix(graph, name));
     /* Of tied tensors, a library may have saved any one. */
     for (int node = 0; node < graph->node_count && !found; node++)
         if (pt_graph_borrows_weight(graph, node) &&
             strcmp(graph->nodes[node].parameters[PT_WEIGHT].name, name) == 0)
-            found = pt_safetensors_find(file, pt_phrase_of("%s.weight", graph->nodes[node].name).text);
+            found = find(file, alias_of(&graph->nodes[node]).text);
     return found;
 }
 
@@ -87,8 +137,7 @@ static pt_status check_alias(const pt_graph *graph, const pt_safetensors *file, 
                              const char *original) {
     const pt_array *first = pt_graph_find_in_file(graph, file, original), *second = &alias->array;
     if (!first || (first->type == second->type && pt_shape_equal(first->shape, second->shape) &&
-                   memcmp(first->data, second->data,
-                          (size_t)(pt_shape_count(first->shape) * pt_type_size(first->type))) == 0))
+                   memcmp(first->data, second->data, (size_t)pt_array_bytes(first)) == 0))
         return PT_OK;
     return PT_REFUSE("its %s differs from its %s, to which the model ties it", alias->name, original);
 }
@@ -103,15 +152,19 @@ static pt_status mark_known(const pt_graph *graph, const pt_safetensors *file, b
         const pt_node *node = &graph->nodes[index];
         for (int i = 0; i < node->parameter_count; i++) {
             const char *name = node->parameters[i].name;
-            const pt_array *found[] = {pt_safetensors_find(file, name),
-                                       pt_safetensors_find(file, without_prefix(graph, name))};
+            const pt_array *found[] = {find(file, name), find(file, without_prefix(graph, name))};
             for (int which = 0; which < 2; which++)
                 if (found[which])
-                    is_known[place_of(file, found[which])] = true;
+                    is_known[place_of(file, found[which])] |=
+                        !node->parameters[i].is_of_base || !pt_file_holds_adapters(file);
         }
-        const pt_array *alias = pt_graph_borrows_weight(graph, index)
-                                    ? pt_safetensors_find(file, pt_phrase_of("%s.weight", node->name).text)
-                                    : NULL;
+        const pt_array *alias =
+            pt_graph_borrows_weight(graph, index) ? find(file, alias_of(node).text) : NULL;
+        if (pt_graph_borrows_weight(graph, index) && pt_file_holds_adapters(file) &&
+            !alias != !find(file, node->parameters[PT_WEIGHT].name))
+            return PT_REFUSE(
+                "it has only one of %s and %s, which the model ties; merge it with PEFT, and use that model",
+                node->parameters[PT_WEIGHT].name, alias_of(node).text);
         if (alias && !is_known[place_of(file, alias)]) {
             PT_TRY(check_alias(graph, file, &file->tensors[place_of(file, alias)],
                                node->parameters[PT_WEIGHT].name));
@@ -157,6 +210,9 @@ pt_status pt_graph_check_file(const pt_graph *graph, const pt_safetensors *file,
                               const pt_skipping *skipping) {
     const pt_words *skipped = &skipping->in_model;
     PT_TRY(check_unscaled(file));
+    if (pt_file_holds_adapters(file) && !graph->has_adapters)
+        return PT_REFUSE("it holds LoRA adapters, and the model has none; name it as train.init, with its "
+                         "adapter_config.json beside it");
     for (int i = 0; i < skipped->count; i++) {
         bool matches_file = false;
         for (int j = 0; j < file->count; j++)
@@ -166,11 +222,20 @@ pt_status pt_graph_check_file(const pt_graph *graph, const pt_safetensors *file,
     }
     for (const pt_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
         for (int i = 0; i < node->parameter_count; i++)
-            if (!pt_words_match(skipped, node->parameters[i].name))
+            if (pt_file_supplies(file, skipping, &node->parameters[i]))
                 PT_TRY(check_parameter(graph, file, &node->parameters[i]));
     bool *is_known;
     PT_NEW(is_known, file->count);
     pt_status status = check_extras(graph, file, &skipping->in_file, is_known);
     free(is_known);
     return status;
+}
+
+uint64_t pt_graph_hash_in_file(const pt_graph *graph, const pt_safetensors *file, int node, int parameter) {
+    const pt_parameter *own = &graph->nodes[node].parameters[parameter];
+    if (!own->is_of_base || (parameter == PT_WEIGHT && pt_graph_borrows_weight(graph, node)))
+        return 0;
+    const pt_array *array = pt_graph_find_in_file(graph, file, own->name);
+    return XXH3_64bits_withSeed(array->data, (size_t)pt_array_bytes(array),
+                                XXH3_64bits(own->name, strlen(own->name)));
 }

@@ -118,7 +118,7 @@ ptrain_test(packaging.git SLOW ENVIRONMENT ${same_tools} COMMAND ${CMAKE_CURRENT
 
 ptrain_test(project.clean_shell SLOW COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/clean_shell.sh ${PTRAIN_PYTHON})
 foreach(topic pytorch layers presets pretrained inference download terminal report held_out inputs tables as_asked
-    keeping launching releases)
+    keeping launching releases llama lora records chat)
   ptrain_test(python.${topic} SLOW COMMAND ${PTRAIN_PYTHON} -m pytest -q -rs ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${topic}.py)
 endforeach()
 add_library(call_faults MODULE support/call_faults.c)
@@ -126,7 +126,7 @@ target_compile_definitions(call_faults PRIVATE _GNU_SOURCE)
 target_compile_options(call_faults PRIVATE -U_FORTIFY_SOURCE)
 target_link_libraries(call_faults PRIVATE ${CMAKE_DL_LIBS})
 set_property(TEST python.keeping APPEND PROPERTY ENVIRONMENT PTRAIN_CALL_FAULTS=$<TARGET_FILE:call_faults>)
-set_tests_properties(python.pretrained PROPERTIES SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in")
+set_tests_properties(python.pretrained python.chat PROPERTIES SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in")
 
 foreach(topic catalog cifar)
   test_program(runtime/${topic})
@@ -140,7 +140,7 @@ ptrain_test(python.hub SLOW ENVIRONMENT PTRAIN_FETCH_MODEL=$<TARGET_FILE:fetch_m
 
 add_executable(decoders runtime/decoders.c)
 target_link_libraries(decoders PRIVATE libptrain)
-foreach(topic images bpe)
+foreach(topic images bpe jinja)
   ptrain_test(python.${topic} SLOW ENVIRONMENT PTRAIN_DECODERS=$<TARGET_FILE:decoders>
     COMMAND ${PTRAIN_PYTHON} -m pytest -q -rs ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${topic}.py)
 endforeach()
@@ -172,7 +172,7 @@ foreach(name IN LISTS lengthy sanitized)
 endforeach()
 
 # The longest start first, so that no core idles at the end.
-foreach(name python.keeping python.pretrained python.presets project.clean_shell runs.resume runtime.kernels simulated.gpu_faults
+foreach(name launch.stragglers python.chat python.llama python.lora python.keeping python.pretrained python.presets project.clean_shell runs.resume runtime.kernels simulated.gpu_faults
     simulated.gpu_layouts simulated.layouts simulated.pytorch simulated.bench)
   if(TEST ${name})
     set_property(TEST ${name} PROPERTY COST 100)

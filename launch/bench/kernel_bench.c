@@ -31,7 +31,8 @@ pt_status pt_kernel_bench_run(pt_kernel_bench *bench, pt_world *world, const pt_
                               const pt_listener *listener) {
     pt_session *session = &bench->session;
     PT_TRY(pt_session_prepare(session, world, config, listener));
-    PT_TRY(pt_session_launch(session, false, listener));
+    session->suggests = true;
+    PT_TRY(pt_session_start(session, &config->layout, listener));
     PT_TRY(pt_world_agree(world, find_roofline(bench)));
     bench->steps = (int)pt_min(session->job.total_steps, MOST_STEPS);
     PT_TRY(pt_time_steps_alone(session, WARM_STEPS, &bench->outcome));

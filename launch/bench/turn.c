@@ -2,6 +2,7 @@
 
 #include "launch/planning/memory_estimate.h"
 #include "launch/report/trace.h"
+#include "runtime/base/math/statistics.h"
 
 #include <math.h>
 #include <xxhash.h>

@@ -1,7 +1,9 @@
 #include "launch/cli/command_line.h"
 
 #include "launch/config/install_paths.h"
+#include "launch/job/adapter_config.h"
 #include "runtime/io/net/download.h"
+#include "runtime/io/net/hub.h"
 
 #include <ctype.h>
 #include <getopt.h>
@@ -17,6 +19,8 @@ const usage command_usages[] = {
     [COMMAND_PLAN]     = {"plan", "CONFIG -n N", "layers, layout, time and memory, without running"},
     [COMMAND_GENERATE] = {"generate", "CONFIG --weights FILE --prompt TEXT",
                           "print what a language model writes next"},
+    [COMMAND_TOKENIZE] = {"tokenize", "CONFIG --input FILE", "print the tokens and labels that would train"},
+    [COMMAND_EXPORT]   = {"export", "RUN_DIR --output FOLDER", "write a model that stands alone, with adapters merged"},
     [COMMAND_FETCH]    = {"fetch", "CONFIG", "download its data set and weights, for later"},
     [COMMAND_BENCH]    = {"bench", "CONFIG", "compare the layouts' speed and each device's load"},
     [COMMAND_DOCTOR]   = {"doctor", "[device.key=value]", "test kernels, transfers and training here"},
@@ -28,19 +32,27 @@ const usage command_usages[] = {
 };
 
 #define FOR(name) (1U << COMMAND_##name)
-#define USING_WEIGHTS (FOR(TRAIN) | FOR(EVAL) | FOR(PREDICT) | FOR(GENERATE) | FOR(PLAN) | FOR(FETCH))
+#define USING_WEIGHTS (FOR(TRAIN) | FOR(EVAL) | FOR(PREDICT) | FOR(GENERATE) | FOR(TOKENIZE) | FOR(EXPORT) | FOR(PLAN) | FOR(FETCH))
 #define IN(kind, field) kind, offsetof(command_line, field)
 
 const usage option_usages[] = {
-    {"-n", "N", "start N workers", ~(FOR(FETCH) | FOR(DEVICES) | FOR(REPORT)), IN(OPTION_INTEGER, workers), {1, 65536}},
+    {"-n", "N", "start N workers", ~(FOR(TOKENIZE) | FOR(EXPORT) | FOR(FETCH) | FOR(DEVICES) | FOR(REPORT)), IN(OPTION_INTEGER, workers), {1, 65536}},
     {"--restarts", "K", "with -n: resume up to K times after a worker dies", FOR(TRAIN), IN(OPTION_INTEGER, restarts), {0, INT32_MAX}},
-    {"--input", "DATA", "with predict: an array, a table, a text, an image or a folder of them", FOR(PREDICT), IN(OPTION_PATH, input)},
-    {"--output", "FILE", "with predict: a .npy for raw outputs, or a .csv or .jsonl for answers", FOR(PREDICT), IN(OPTION_PATH, output)},
+    {"--input", "DATA", "with predict: an array, a table, a text, an image or a folder of them; with tokenize: records or a text",
+     FOR(PREDICT) | FOR(TOKENIZE), IN(OPTION_PATH, input)},
+    {"--output", "FILE", "with predict: a .npy for raw outputs, or a .csv or .jsonl for answers; with export: a new folder",
+     FOR(PREDICT) | FOR(EXPORT), IN(OPTION_PATH, output)},
     {"--machine", "FILE", "with plan: for h100, a100, rtx4090, or the profile that bench saves", FOR(PLAN), IN(OPTION_PATH, machine)},
     {"--prompt", "TEXT", "with generate: the text to go on from", FOR(GENERATE), IN(OPTION_TEXT, prompt)},
+    {"--chat", "", "with generate: the prompt is a user's message; print the answer", FOR(GENERATE), IN(OPTION_FLAG, chat)},
     {"--tokens", "N", "with generate: how many to write at most (100)", FOR(GENERATE), IN(OPTION_INTEGER, tokens), {1, INT32_MAX}},
     {"--temperature", "T", "with generate: 0 takes the likeliest token, 1 draws by the odds (0.8)", FOR(GENERATE),
      IN(OPTION_REAL, temperature), {0, 100}},
+    {"--top-k", "K", "with generate: draw among the K likeliest tokens", FOR(GENERATE), IN(OPTION_INTEGER, top_k), {0, INT32_MAX}},
+    {"--top-p", "P", "with generate: draw among the likeliest whose odds sum to P", FOR(GENERATE), IN(OPTION_REAL, top_p), {0, 1}},
+    {"--stop", "TEXT", "with generate: end before this text; it may be given several times", FOR(GENERATE), IN(OPTION_TEXTS, stops)},
+    {"--dtype", "TYPE", "with export: fp32, bf16 or fp16 (as train.precision)", FOR(EXPORT), IN(OPTION_TEXT, dtype)},
+    {"--shard-size", "SIZE", "with export: the largest file (5GB)", FOR(EXPORT), IN(OPTION_TEXT, shard_size)},
     {"--weights", "FILE", "a safetensors file or a model folder, in place of train.init", USING_WEIGHTS, IN(OPTION_PATH, weights)},
     {"--overwrite", "", "replace the run in output.dir", FOR(TRAIN), IN(OPTION_FLAG, overwrite)},
     {"--resume", "", "continue the run in output.dir, or start it if there is none", FOR(TRAIN), IN(OPTION_FLAG, resume)},
@@ -99,10 +111,12 @@ static pt_status store(const usage *option, const char *value, command_line *lin
     if (option->kind != OPTION_FLAG && (!value || (!*value && option->kind != OPTION_TEXT)))
         return PT_REFUSE("%s needs %s", option->name,
                          option->kind == OPTION_PATH   ? "a file"
-                         : option->kind == OPTION_TEXT ? "a text"
+                         : option->kind >= OPTION_TEXT ? "a text"
                                                        : "a number");
     if (option->kind == OPTION_FLAG)
         *(bool *)field = true;
+    else if (option->kind == OPTION_TEXTS)
+        PT_TRY(pt_words_append(field, value));
     else if (option->kind == OPTION_PATH || option->kind == OPTION_TEXT)
         *(const char **)field = value;
     else
@@ -185,15 +199,26 @@ static pt_status check_option(const usage *option, command command) {
                            strcmp(option->name, "--output") == 0 ? "; a run's folder is output.dir" : "");
 }
 
-/* A run's folder has both the config and the weights, so either may stand for the other. */
+static bool describes_itself(const char *folder) {
+    return pt_hub_is_name(folder) || (!pt_file_exists(pt_path_in(folder, "config.ini").text) &&
+                                      (pt_file_exists(pt_path_in(folder, "config.json").text) ||
+                                       pt_file_exists(pt_path_in(folder, PT_ADAPTER_CONFIG_NAME).text)));
+}
+
+/* A run's folder has both the config and the weights, so either may stand for the other. A model's needs no
+ * config. */
 static pt_status take_config_from_run(command_line *line) {
-    if (line->config && !pt_is_folder(line->config))
+    if (line->config && !pt_is_folder(line->config) && !pt_hub_is_name(line->config))
         return PT_OK;
     const char *folder = line->config    ? line->config
                          : line->weights ? line->weights
                                          : "",
                *slash = strrchr(folder, '/');
     line->weights = line->weights ? line->weights : line->config;
+    if (*folder && (pt_hub_is_name(folder) || pt_is_folder(folder)) && describes_itself(folder)) {
+        line->config = NULL;
+        return PT_OK;
+    }
     PT_TRY(pt_is_folder(folder) || !pt_file_exists(folder)
                ? pt_text_set(&line->config_of_run, "%s/config.ini", folder)
                : pt_text_set(&line->config_of_run, "%.*sconfig.ini", slash ? (int)(slash + 1 - folder) : 0,
@@ -201,10 +226,10 @@ static pt_status take_config_from_run(command_line *line) {
     line->config = line->config_of_run;
     return *folder && pt_file_exists(line->config)
                ? PT_OK
-               : PT_REFUSE(
-                     "ptrain %s takes a run's folder, or the config that the weights were trained with%s%s",
-                     command_usages[line->command].name, *folder ? "; there is no " : "",
-                     *folder ? line->config : "");
+               : PT_REFUSE("ptrain %s takes a run's folder, a model's, hf:OWNER/NAME, or the config that the "
+                           "weights were trained with%s%s",
+                           command_usages[line->command].name, *folder ? "; there is no " : "",
+                           *folder ? line->config : "");
 }
 
 static pt_status check_command(const command_line *line) {
@@ -229,6 +254,9 @@ static pt_status check_command(const command_line *line) {
         return PT_REFUSE("ptrain generate needs --prompt TEXT, which may be empty");
     if (command == COMMAND_PREDICT && (!line->input || !line->output))
         return PT_REFUSE("ptrain predict needs --input DATA and --output FILE");
+    if (command == COMMAND_EXPORT && (!line->weights || !line->output))
+        return PT_REFUSE("ptrain export takes a run's folder and a new one, as in 'ptrain export runs/NAME "
+                         "--output merged'");
     if (command == COMMAND_DEVICES && (line->config || line->override_count > 0))
         return PT_REFUSE("ptrain devices takes no argument but --json");
     return PT_OK;
@@ -240,12 +268,13 @@ pt_status command_line_parse(command_line *line, int count, char **arguments) {
     line->arguments = arguments;
     line->tokens = 100;
     line->temperature = 0.8;
+    line->top_p = 1;
     PT_TRY(read_arguments(line, count, arguments, given));
     line->command = line->help ? COMMAND_HELP : line->version ? COMMAND_VERSION : line->command;
     for (int row = 0; option_usages[row].name && line->command < COMMAND_HELP; row++)
         if (given[row])
             PT_TRY(check_option(&option_usages[row], line->command));
-    if ((FOR(EVAL) | FOR(PREDICT) | FOR(GENERATE)) & 1U << line->command)
+    if ((FOR(EVAL) | FOR(PREDICT) | FOR(GENERATE) | FOR(TOKENIZE) | FOR(EXPORT)) & 1U << line->command)
         PT_TRY(take_config_from_run(line));
     if (line->weights) {
         PT_TRY(pt_text_set(&line->weights_override, "train.init=%s", line->weights));
@@ -275,6 +304,7 @@ pt_status command_line_quote(const command_line *line, char **text) {
 }
 
 void command_line_destroy(command_line *line) {
+    pt_words_destroy(&line->stops);
     free(line->overrides);
     free(line->weights_override);
     free(line->config_of_run);

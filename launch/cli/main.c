@@ -65,6 +65,8 @@ static const struct {
     [COMMAND_PREDICT] = {command_infer, true, 1},
     [COMMAND_PLAN] = {command_plan, true},
     [COMMAND_GENERATE] = {command_generate, true, 1},
+    [COMMAND_TOKENIZE] = {command_tokenize, true},
+    [COMMAND_EXPORT] = {command_export, true},
     [COMMAND_FETCH] = {command_fetch, true},
     [COMMAND_BENCH] = {command_bench, true, 2},
     [COMMAND_DOCTOR] = {command_doctor, true, 2},
@@ -98,9 +100,10 @@ static pt_status work(const invocation *invocation, pt_config *config, pt_status
     pt_listener listener = console_listener(invocation->console);
     if (commands[line->command].reads_config && line->command != COMMAND_DOCTOR)
         PT_TRY(pt_model_source_settle(config, world,
-                                      line->command == COMMAND_FETCH ? PT_TO_FETCH_AHEAD
-                                      : line->resume                 ? PT_TO_RESUME
-                                                                     : PT_TO_LOAD,
+                                      line->command == COMMAND_FETCH      ? PT_TO_FETCH_AHEAD
+                                      : line->command == COMMAND_TOKENIZE ? PT_TO_TOKENIZE
+                                      : line->resume                      ? PT_TO_RESUME
+                                                                          : PT_TO_LOAD,
                                       &listener));
     return commands[line->command].run(invocation);
 }

@@ -1,5 +1,6 @@
 #include "launch/cli/overview.h"
 
+#include "launch/config/schema.h"
 #include "launch/report/json_output.h"
 #include "launch/run/checkpoints.h"
 #include "launch/train/class_metrics.h"
@@ -30,8 +31,11 @@ static pt_phrase data_text(const pt_plan *plan) {
     const pt_data_options *options = &plan->job->config->data;
     const pt_dataset *dataset = &plan->job->dataset;
     return pt_phrase_of(
-        "%s: %s of shape %s, %s to test%s",
+        "%s: %s%s of shape %s, %s to test%s",
         options->source == PT_OWN_FILES ? base_name(options->train).text : pt_dataset_names[options->source],
+        dataset->train_records.count > 0
+            ? pt_phrase_of("%s in ", pt_text_counted(dataset->train_records.count, "record").text).text
+            : "",
         pt_text_counted(dataset->train.count, "sample").text, pt_shape_text(dataset->shape).text,
         dataset->test.count > 0 ? pt_text_number(dataset->test.count).text : "none",
         labels_text(&dataset->schema).text);
@@ -44,6 +48,22 @@ pt_phrase overview_describe_model(const pt_graph *graph) {
     return pt_phrase_of("%s, %s, %s trainable", pt_text_counted(graph->layer_count, "layer").text,
                         pt_text_counted(parameters, "parameter").text,
                         trainable == parameters ? "all" : pt_text_number(trainable).text);
+}
+
+/* The defaults that depend on the model or the data. */
+static pt_phrase defaults_text(const pt_plan *plan) {
+    const pt_config *config = plan->job->config;
+    pt_phrase text = {""};
+    for (const pt_key *key = pt_keys; key < pt_keys + pt_key_count; key++)
+        if (config->settings[key - pt_keys].is_chosen)
+            pt_phrase_append(&text, "%s%s.%s = %s", text.text[0] ? ", " : "", key->section, key->name,
+                             config->settings[key - pt_keys].text);
+    const pt_dataset *dataset = &plan->job->dataset;
+    pt_row_kind kind = dataset->train_set.kind;
+    if (config->data.context == 0 && (kind == PT_RECORD_ROWS || (kind == PT_TEXT_ROWS && text.text[0])))
+        pt_phrase_append(&text, "%sdata.context = %s", text.text[0] ? ", " : "",
+                         pt_phrase_of("%lld", (long long)dataset->shape.size[0]).text);
+    return text;
 }
 
 static pt_phrase layout_text(const pt_plan *plan) {
@@ -111,6 +131,8 @@ void overview_print_plan(console *console, const pt_plan *plan, const char *fold
     console_say(console, "train   %s of %s, %s, %s, %s", pt_text_counted(plan->job->total_steps, "step").text,
                 pt_text_counted(batch, "sample").text, pt_optimizer_names[config->optimizer.rule],
                 pt_loss_names[config->loss.kind], pt_precision_names[config->model.precision]);
+    if (defaults_text(plan).text[0])
+        console_say(console, "chosen  %s", defaults_text(plan).text);
     console_say(console, "layout  %s", layout_text(plan).text);
     bool are_alike = true;
     for (int rank = 1; rank < plan->cluster->size; rank++)

@@ -118,6 +118,34 @@ static void note_what_is_left_to_the_planner(pt_config *config) {
     layout->is_set.shares = pt_config_text(config, "parallel", "shares") && !layout->follows_speed;
 }
 
+static pt_status set_sizes(pt_config *config, const pt_words *pairs) {
+    for (int i = 0; i < pairs->count; i += 2)
+        if (!pt_config_text(config, "model", pairs->items[i]))
+            PT_TRY(pt_config_set(config, "model", pairs->items[i], pairs->items[i + 1]));
+    return PT_OK;
+}
+
+static pt_status settle_preset(pt_config *config) {
+    pt_preset_options *preset = &config->model.preset;
+    preset->type = pt_config_text(config, "model", "preset") ? pt_presets[preset->choice] : NULL;
+    if (!preset->type)
+        return PT_OK;
+    if (!pt_config_text(config, "model", "dropout"))
+        preset->dropout = preset->type->dropout;
+    preset->details = preset->type->details;
+    pt_words pairs = {0};
+    pt_status status = preset->type->sizes ? pt_words_split(&pairs, preset->type->sizes, " =") : PT_OK;
+    if (status == PT_OK)
+        status = set_sizes(config, &pairs);
+    pt_words_destroy(&pairs);
+    return status;
+}
+
+pt_status pt_config_set_preset(pt_config *config, const char *name) {
+    PT_TRY(pt_config_set(config, "model", "preset", name));
+    return settle_preset(config);
+}
+
 /* `scratch` is a heap string for the functions that write into their argument. */
 static pt_status load(pt_config *config, const char *const *overrides, int override_count, char **scratch) {
     PT_NEW(config->settings, pt_key_count);
@@ -134,11 +162,7 @@ static pt_status load(pt_config *config, const char *const *overrides, int overr
     if (!pt_config_text(config, "data", "dataset"))
         config->data.source = PT_OWN_FILES;
     note_what_is_left_to_the_planner(config);
-    pt_preset_options *preset = &config->model.preset;
-    preset->type = pt_config_text(config, "model", "preset") ? pt_presets[preset->choice] : NULL;
-    if (preset->type && !pt_config_text(config, "model", "dropout"))
-        preset->dropout = preset->type->dropout;
-    return PT_OK;
+    return settle_preset(config);
 }
 
 pt_status pt_config_load(pt_config *config, const char *path, const char *const *overrides,
@@ -155,7 +179,25 @@ pt_status pt_config_set(pt_config *config, const char *section, const char *name
     return take_entry(&(source){config, NULL}, &(pt_ini_entry){section, name, value});
 }
 
+pt_status pt_config_choose(pt_config *config, const char *section, const char *name, const char *value) {
+    const pt_key *key;
+    PT_TRY(pt_key_find(section, name, &key));
+    pt_setting *setting = &config->settings[key - pt_keys];
+    if (setting->text)
+        return PT_OK;
+    setting->is_chosen = true;
+    return pt_config_set(config, section, name, value);
+}
+
+void pt_model_documents_destroy(pt_model_documents *documents) {
+    json_decref(documents->model);
+    json_decref(documents->generation);
+    json_decref(documents->adapter);
+    *documents = (pt_model_documents){0};
+}
+
 void pt_config_destroy(pt_config *config) {
+    pt_model_documents_destroy(&config->origin);
     for (int i = 0; i < pt_key_count && config->settings; i++) {
         pt_key_store(&pt_keys[i], config, NULL);
         free(config->settings[i].text);
@@ -199,9 +241,20 @@ static pt_status review_model(const pt_config *config, bool makes_model, const p
         const char *text = config->settings[key - pt_keys].text;
         if (!text || pt_key_suits_model(key, config))
             continue;
-        if (makes_model && strtod(text, NULL) != 0)
+        if (makes_model && (key->kind == PT_KEY_BOOLEAN ? config->model.preset.tie : strtod(text, NULL) != 0))
             return PT_REFUSE("model.%s has no effect %s; remove it", key->name, where);
         pt_notify(listener, "model.%s has no effect %s", key->name, where);
+    }
+    return PT_OK;
+}
+
+static pt_status review_lora(const pt_config *config) {
+    for (const pt_key *key = pt_keys; key < pt_keys + pt_key_count && config->model.lora.rank == 0; key++) {
+        const char *text = config->settings[key - pt_keys].text;
+        if (text && strcmp(key->section, "lora") == 0 && !(key->fallback && strcmp(text, key->fallback) == 0))
+            return PT_REFUSE("lora.%s has no effect without lora.rank, so every weight would train; set "
+                             "that, or remove it",
+                             key->name);
     }
     return PT_OK;
 }
@@ -236,6 +289,8 @@ pt_status pt_config_review(const pt_config *config, bool makes_model, const pt_l
             pt_notify(listener, "train.%s has no effect: %s", keys[i].key, keys[i].reason);
     }
     PT_TRY(review_model(config, makes_model, listener));
+    if (makes_model)
+        PT_TRY(review_lora(config));
     if (config->layout.micro_batches > 0 && config->layout.micro_batch_size > 0)
         return PT_REFUSE("parallel.micro_batches and parallel.micro_batch_size both say how a batch is cut; "
                          "leave one out, as with the override parallel.micro_batches=");

@@ -8,6 +8,9 @@ pt_status pt_config_load(pt_config *config, const char *path, const char *const 
                          int override_count);
 /* Sets a key as an override would. */
 pt_status pt_config_set(pt_config *config, const char *section, const char *name, const char *value);
+pt_status pt_config_set_preset(pt_config *config, const char *name);
+/* The same, as a default: a key that is set stays so. */
+pt_status pt_config_choose(pt_config *config, const char *section, const char *name, const char *value);
 void pt_config_destroy(pt_config *config);
 /* What the user wrote for a key, or NULL. */
 const char *pt_config_text(const pt_config *config, const char *section, const char *name);

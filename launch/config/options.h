@@ -1,9 +1,9 @@
 /* A run's config as the plain options that each part of ptrain takes. */
 #pragma once
 
-#include "models/learning_rate.h"
 #include "models/loss.h"
-#include "models/optimizer.h"
+#include "models/optim/learning_rate.h"
+#include "models/optim/optimizer.h"
 #include "models/presets/presets.h"
 #include "parallel/layout/layout.h"
 #include "parallel/placement/placement.h"
@@ -14,6 +14,7 @@ typedef struct {
     int64_t patience; /* in evaluations; 0: endless */
     bool shuffle;
     char *init;
+    char *base; /* of the adapters: what lora.base names, or else what `init` is or names */
     pt_words init_skip;
     char *resumed_folder; /* no key: where a run that goes on has its own copy of what came with `init` */
 } pt_train_options;
@@ -28,10 +29,20 @@ typedef struct {
 
 /* What the user wrote for one key. */
 typedef struct {
-    char *text;   /* NULL if the key isn't set; input paths are absolute */
-    char *pinned; /* a name on the hub, with the commit that it means; or NULL */
-    int line;     /* in the file; 0 for an override */
+    char *text;     /* NULL if the key isn't set; input paths are absolute */
+    char *pinned;   /* a name on the hub, with the commit that it means; or NULL */
+    int line;       /* in the file; 0 for an override */
+    bool is_chosen; /* by ptrain, as a default that suits this model */
 } pt_setting;
+
+/* The JSON files that go with weights. Each may be NULL. */
+typedef struct {
+    json_t *model;      /* config.json */
+    json_t *generation; /* generation_config.json */
+    json_t *adapter;    /* adapter_config.json */
+} pt_model_documents;
+
+void pt_model_documents_destroy(pt_model_documents *documents);
 
 typedef struct {
     pt_data_options data;
@@ -43,6 +54,7 @@ typedef struct {
     pt_layout_options layout;
     pt_device_options device;
     pt_output_options output;
+    pt_model_documents origin; /* no key: what came with train.init */
     char *path;
     pt_setting *settings; /* one for each key */
 } pt_config;

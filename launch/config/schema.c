@@ -9,7 +9,7 @@
 #include <string.h>
 #include <strings.h>
 
-const char *const pt_section_names[] = {"data",     "model",  "layers", "train",
+const char *const pt_section_names[] = {"data",     "model",  "layers", "lora", "train",
                                         "parallel", "device", "output", NULL};
 
 #define NAME(name) #name,
@@ -23,7 +23,7 @@ const char *const pt_schedule_names[] = {PT_FOR_EACH_SCHEDULE(SECOND) NULL};
 const char *const pt_loss_place_names[] = {"parallel", "primary", NULL};
 const char *const pt_sharding_names[] = {"none", "optimizer", "gradients", NULL};
 const char *const pt_precision_names[] = {"fp32", "tf32", "bf16", "fp16", NULL};
-const char *const pt_preset_names[] = {PT_FOR_EACH_PRESET(NAME) NULL};
+const char *const pt_preset_names[] = {PT_FOR_EACH_PRESET(SECOND) NULL};
 static const char *const missing_rules[] = {"refuse", "mean", NULL};
 static const char *const header_choices[] = {"auto", "true", "false", NULL};
 static const char *const decimal_marks[] = {"auto", "point", "comma", NULL};
@@ -57,6 +57,10 @@ const pt_key pt_keys[] = {
     {"data", "context",          PT_KEY_INTEGER,  AT(data.context), .bounds = {1, INT32_MAX}},
     {"data", "tokenizer",        PT_KEY_PATH,     AT(data.tokenizer), .names_model = true,
                                                   .alias = PT_BYTE_TOKENS, .alias_of = PT_BYTE_TOKENS},
+    {"data", "chat_template",    PT_KEY_PATH,     AT(data.chat_template)},
+    {"data", "text",             PT_KEY_TEXT,     AT(data.text)},
+    {"data", "pack",             PT_KEY_BOOLEAN,  AT(data.packs), "false"},
+    {"data", "truncate",         PT_KEY_BOOLEAN,  AT(data.truncates), "false"},
     {"data", "token_type",       PT_KEY_CHOICE,   AT(data.token_type), "auto", .choices = token_types},
     {"data", "encoding",         PT_KEY_TEXT,     AT(data.encoding)},
     {"data", "label",            PT_KEY_WORDS,    AT(data.label)},
@@ -75,10 +79,21 @@ const pt_key pt_keys[] = {
     {"model", "layers",          PT_KEY_INTEGER,  AT(model.preset.layers), "12", .bounds = {1, 1024}},
     {"model", "width",           PT_KEY_INTEGER,  AT(model.preset.width), "768", .bounds = {1, 0x1p20}},
     {"model", "heads",           PT_KEY_INTEGER,  AT(model.preset.heads), "12", .bounds = {1, INT16_MAX}},
+    {"model", "kv_heads",        PT_KEY_INTEGER,  AT(model.preset.kv_heads), .bounds = {1, INT16_MAX}},
+    {"model", "hidden",          PT_KEY_INTEGER,  AT(model.preset.hidden), .bounds = {1, 0x1p24}},
+    {"model", "rope_theta",      PT_KEY_REAL,     AT(model.preset.rope_theta), "10000", .bounds = {1, FLT_MAX}},
+    {"model", "tie",             PT_KEY_BOOLEAN,  AT(model.preset.tie), "false"},
     {"model", "context",         PT_KEY_INTEGER,  AT(model.preset.context), "1024", .bounds = {1, INT32_MAX}},
     {"model", "vocab",           PT_KEY_INTEGER,  AT(model.preset.vocab), "50257", .bounds = {1, INT32_MAX}},
     {"model", "dropout",         PT_KEY_REAL,     AT(model.preset.dropout), .bounds = {0, 1}},
     {"model", "classes",         PT_KEY_INTEGER,  AT(model.preset.classes), .bounds = {1, INT32_MAX}},
+
+    {"lora", "rank",             PT_KEY_INTEGER,  AT(model.lora.rank), .bounds = {1, 0x1p16}},
+    {"lora", "alpha",            PT_KEY_REAL,     AT(model.lora.alpha), "8", POSITIVE},
+    {"lora", "dropout",          PT_KEY_REAL,     AT(model.lora.dropout), "0", BELOW_ONE, STEERS},
+    {"lora", "targets",          PT_KEY_WORDS,    AT(model.lora.targets)},
+    {"lora", "modules_to_save",  PT_KEY_WORDS,    AT(model.lora.modules_to_save)},
+    {"lora", "base",             PT_KEY_PATH,     AT(train.base), .names_model = true, ONLY_STARTS},
 
     {"train", "epochs",          PT_KEY_INTEGER,  AT(train.epochs), "1", .bounds = {1, 0x1p22}, STEERS},
     {"train", "steps",           PT_KEY_INTEGER,  AT(train.steps), COUNT(1), STEERS},

@@ -22,6 +22,8 @@ pt_label_form pt_job_label_form(const pt_job *job, const pt_graph *graph) {
 
 pt_status pt_job_build_graph(const pt_job *job, const pt_model_options *model, pt_graph *graph) {
     PT_TRY(pt_graph_build(graph, model, job->dataset.shape));
+    graph->drops_master_weights = graph->has_adapters || job->purpose != PT_TO_TRAIN;
+    graph->cached_positions = job->window;
     graph->has_fused_loss = pt_linear_loss_is_worthwhile(graph, &job->config->loss);
     graph->shows_outputs = (job->purpose == PT_TO_EVALUATE || job->dataset.test.count > 0) &&
                            has_few_outputs(pt_job_label_form(job, graph));
@@ -51,6 +53,7 @@ void pt_job_close(pt_job *job) {
     pt_graph_destroy(&job->graph);
     pt_dataset_close(&job->dataset);
     pt_pretrained_close(&job->pretrained);
+    pt_model_documents_destroy(&job->documents);
     free(job->metadata);
     *job = (pt_job){0};
 }

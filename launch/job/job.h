@@ -13,17 +13,19 @@ extern const char *const pt_data_keys[PT_DATA_ARRAYS];
 typedef struct {
     const pt_config *config;
     pt_purpose purpose;
-    int rank, workers; /* who reads it, of how many */
-    bool is_dry_run;   /* so no sample is read */
-    bool is_resumed;   /* from a checkpoint, whose metadata `pretrained` then has */
-    const char *input; /* of a prediction */
-    int64_t window;    /* or in its place, the tokens that a language model reads to write the next */
+    int rank, workers;     /* who reads it, of how many */
+    bool is_dry_run;       /* so no sample is read */
+    bool is_resumed;       /* from a checkpoint, whose metadata `pretrained` then has */
+    const char *input;     /* of a prediction */
+    int64_t window, chunk; /* or in its place: the most tokens that a language model reads to write the next,
+                              and at once */
 
     /* pt_job_read fills in these. */
     pt_pretrained pretrained;
-    char *metadata;         /* for the weights, without the record of the rows */
-    pt_data_options data;   /* the config's, as the purpose and the model change them */
-    pt_model_options model; /* likewise */
+    pt_model_documents documents; /* for the weights, */
+    char *metadata;               /* as is this, which lacks the record of the rows */
+    pt_data_options data;         /* the config's, as the purpose and the model change them */
+    pt_model_options model;       /* likewise */
     pt_dataset dataset;
     uint64_t data_prints[PT_DATA_ARRAYS]; /* the files' fingerprints, in the order of pt_data_keys */
     pt_graph graph;

@@ -1,10 +1,14 @@
 #include "launch/job/pretrained.h"
 
+#include "launch/config/config.h"
+#include "launch/job/adapter_config.h"
+#include "models/state_dict.h"
 #include "runtime/data/text/tokens.h"
 #include "runtime/io/formats/weights_source.h"
 
 #include <inttypes.h>
 #include <string.h>
+#include <time.h>
 
 static pt_path folder_of(const char *path) {
     const char *slash = strrchr(path, '/');
@@ -17,7 +21,7 @@ static pt_path folder_of(const char *path) {
 /* Weights that aren't there have none; loading them will say so. */
 static pt_status read_metadata(const char *path, char **metadata) {
     pt_weights_source source = {0};
-    pt_status status = pt_file_exists(path) ? pt_weights_source_open(&source, path) : PT_OK;
+    pt_status status = pt_weights_are_at(path) ? pt_weights_source_open(&source, path) : PT_OK;
     const char *text =
         status == PT_OK && source.file_count > 0 ? pt_safetensors_metadata(source.files) : NULL;
     if (text)
@@ -26,21 +30,46 @@ static pt_status read_metadata(const char *path, char **metadata) {
     return status;
 }
 
-pt_status pt_pretrained_read_gpt2(const char *weights, json_t **description) {
-    char *text = NULL;
-    PT_TRY(read_metadata(weights, &text));
-    json_t *metadata = text ? json_loads(text, 0, NULL) : NULL;
-    free(text);
-    *description = json_incref(json_object_get(metadata, "gpt2"));
-    pt_status status =
-        metadata ? PT_OK
-                 : pt_file_read_json(pt_path_in(folder_of(weights).text, "config.json").text, description);
+static pt_status read_beside(const char *weights, const char *name, json_t **document) {
+    pt_path path = pt_path_in(folder_of(weights).text, name);
+    PT_TRY(pt_file_read_json(path.text, document));
+    return !*document || json_is_object(*document) ? PT_OK : PT_REFUSE("%s isn't a JSON object", path.text);
+}
+
+/* Metadata can't be parted from its weights, so it goes before a file. But generation_config.json is there to
+ * be edited. */
+static pt_status read_documents(const char *weights, pt_weights_source *source, json_t **metadata,
+                                pt_model_documents *documents) {
+    if (pt_weights_are_at(weights))
+        PT_TRY(pt_weights_source_open(source, weights));
+    const char *text = source->file_count > 0 ? pt_safetensors_metadata(source->files) : NULL;
+    *metadata = text ? json_loads(text, 0, NULL) : NULL;
+    documents->model = json_incref(json_object_get(
+        *metadata, json_object_get(*metadata, "gpt2") ? "gpt2" : "model")); /* the first is format 1's */
+    documents->adapter = json_incref(json_object_get(*metadata, "adapter"));
+    if (!*metadata)
+        PT_TRY(read_beside(weights, "config.json", &documents->model));
+    PT_TRY(read_beside(weights, "generation_config.json", &documents->generation));
+    if (!documents->generation)
+        documents->generation = json_incref(json_object_get(*metadata, "generation"));
+    if (!pt_file_holds_adapters(&source->all))
+        return PT_OK;
+    if (!documents->adapter)
+        PT_TRY(read_beside(weights, PT_ADAPTER_CONFIG_NAME, &documents->adapter));
+    if (!documents->adapter)
+        return PT_REFUSE("%s holds adapters, and no " PT_ADAPTER_CONFIG_NAME
+                         " beside them says how they are scaled",
+                         weights);
+    pt_adapter_config_resolve(documents->adapter, &source->all);
+    return PT_OK;
+}
+
+pt_status pt_pretrained_read_documents(const char *weights, pt_model_documents *documents) {
+    pt_weights_source source = {0};
+    json_t *metadata = NULL;
+    pt_status status = read_documents(weights, &source, &metadata, documents);
     json_decref(metadata);
-    const char *type = json_string_value(json_object_get(*description, "model_type"));
-    if (!type || strcmp(type, "gpt2") != 0) {
-        json_decref(*description);
-        *description = NULL;
-    }
+    pt_weights_source_close(&source);
     return status;
 }
 
@@ -88,7 +117,11 @@ static pt_status open_tokenizer(pt_pretrained *pretrained, const pt_config *conf
                        : resumed && !trained_tokenizer(pretrained) ? NULL
                        : resumed && pt_bpe_is_in(resumed)          ? resumed
                                                                    : config->train.init;
-    if (!path || !pt_model_reads_tokens(&config->model) || pt_pretrained_reads_bytes(pretrained, config))
+    if (path == config->train.init && config->train.base && !pt_bpe_is_in(folder_of(path).text))
+        path = config->train.base;
+    bool has_model = config->model.preset.type || config->model.layer_count > 0;
+    if (!path || (has_model && !pt_model_reads_tokens(&config->model)) ||
+        pt_pretrained_reads_bytes(pretrained, config))
         return PT_OK;
     pt_path folder = folder_of(path);
     if (named && (!pt_file_exists(named) || !pt_bpe_is_in(folder.text)))
@@ -109,6 +142,10 @@ enum { METADATA, PREPROCESSING, TEXTS };
 
 static pt_status read_texts(const char *weights, const pt_config *config, char *texts[TEXTS]) {
     PT_TRY(read_metadata(weights, &texts[METADATA]));
+    if (!texts[METADATA] && config->train.base) { /* another program's adapters */
+        weights = config->train.base;
+        PT_TRY(read_metadata(weights, &texts[METADATA]));
+    }
     return texts[METADATA] || pt_model_reads_tokens(&config->model)
                ? PT_OK
                : read_preprocessing(weights, &texts[PREPROCESSING]);
@@ -127,8 +164,26 @@ static pt_status parse_texts(pt_pretrained *pretrained, char *const texts[TEXTS]
     return status;
 }
 
+/* A run's folder has a copy of the template that its config names. */
+static pt_status open_chat(pt_pretrained *pretrained, const pt_config *config, bool has_copy) {
+    const char *path = config->data.chat_template;
+    return pt_chat_open(&pretrained->chat, pretrained->bpe,
+                        path && has_copy && !pt_file_exists(path) ? NULL : path,
+                        (time_t)pretrained->chat_time);
+}
+
+/* A template may tell the date. The tokens of a run that is resumed or evaluated stay those of its first day.
+ */
+static pt_status agree_on_time(pt_pretrained *pretrained, bool is_as_begun, pt_world *world) {
+    const json_t *begun = json_object_get(pretrained->metadata, "chat_time");
+    pretrained->chat_time = is_as_begun && begun
+                                ? json_integer_value(begun)
+                                : timegm(localtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
+    return pt_world_broadcast(world, &pretrained->chat_time, sizeof pretrained->chat_time, 0);
+}
+
 static pt_status open_with(pt_pretrained *pretrained, const pt_config *config, const char *weights,
-                           pt_world *world, char *texts[TEXTS]) {
+                           pt_purpose purpose, pt_world *world, char *texts[TEXTS]) {
     pt_status status = weights && world->rank == 0 ? read_texts(weights, config, texts) : PT_OK;
     if (status != PT_OK && weights == config->train.init)
         pt_error_prefix("train.init");
@@ -138,16 +193,22 @@ static pt_status open_with(pt_pretrained *pretrained, const pt_config *config, c
     status = parse_texts(pretrained, texts);
     if (status != PT_OK)
         pt_error_prefix("%s", weights ? weights : "the weights");
-    return pt_world_agree(world, status == PT_OK ? open_tokenizer(pretrained, config) : status);
+    PT_TRY(pt_world_agree(world, status == PT_OK ? open_tokenizer(pretrained, config) : status));
+    const char *hash = json_string_value(json_object_get(pretrained->metadata, "base_hash"));
+    pretrained->base_hash = hash ? strtoull(hash, NULL, 16) : 0;
+    bool is_resumed = weights != config->train.init;
+    PT_TRY(agree_on_time(pretrained, is_resumed || purpose == PT_TO_EVALUATE, world));
+    return pt_world_agree(
+        world, open_chat(pretrained, config, pretrained->metadata && (is_resumed || purpose != PT_TO_TRAIN)));
 }
 
 pt_status pt_pretrained_open(pt_pretrained *pretrained, const pt_config *config, const char *checkpoint,
-                             pt_world *world) {
+                             pt_purpose purpose, pt_world *world) {
     if (pretrained->is_open)
         return PT_OK;
     pretrained->is_open = true;
     char *texts[TEXTS] = {0};
-    pt_status status = open_with(pretrained, config, checkpoint ? checkpoint : config->train.init,
+    pt_status status = open_with(pretrained, config, checkpoint ? checkpoint : config->train.init, purpose,
                                  world ? world : &(pt_world){.size = 1}, texts);
     for (int i = 0; i < TEXTS; i++)
         free(texts[i]);
@@ -158,35 +219,24 @@ void pt_pretrained_close(pt_pretrained *pretrained) {
     json_decref(pretrained->metadata);
     pt_words_destroy(&pretrained->photo_scaling);
     free(pretrained->tokenizer_folder);
+    pt_chat_close(&pretrained->chat);
     pt_bpe_close(pretrained->bpe);
     *pretrained = (pt_pretrained){0};
 }
 
-static json_t *describe_own_code(const pt_config *config) {
-    json_t *layers = json_object();
-    for (const pt_layer_spec *layer = config->model.layers;
-         layer < config->model.layers + config->model.layer_count; layer++)
-        if (layer->type)
-            json_object_set_new(layers, layer->name, json_string(layer->type->name));
-    return json_pack("{s:b, s:o}", "loss", config->loss.own.run != NULL, "layers", layers);
+static pt_status count_rows(const char *weights, const char *name, int64_t *rows) {
+    pt_weights_source source = {0};
+    pt_status status = pt_weights_source_open(&source, weights);
+    const pt_array *weight =
+        status == PT_OK ? pt_graph_find_in_file(&(pt_graph){0}, &source.all, name) : NULL;
+    *rows = weight && weight->shape.rank == 2 ? weight->shape.size[0] : 0;
+    pt_weights_source_close(&source);
+    return status;
 }
 
-pt_status pt_pretrained_check_own_code(const pt_pretrained *pretrained, const pt_config *config,
-                                       bool needs_loss) {
-    json_t *then = json_object_get(pretrained->metadata, "own"), *now = describe_own_code(config);
-    bool had_loss = json_is_true(json_object_get(then, "loss")),
-         had_layers = json_object_size(json_object_get(then, "layers")) > 0;
-    bool other_loss = then && needs_loss && had_loss != (config->loss.own.run != NULL),
-         other_layers = then && !json_equal(json_object_get(then, "layers"), json_object_get(now, "layers"));
-    json_decref(now);
-    if (!other_loss && !other_layers)
-        return PT_OK;
-    if (other_layers ? !had_layers : !had_loss)
-        return PT_REFUSE("these weights were trained with ptrain's %s, and not with a program's own",
-                         other_layers ? "layers" : "loss");
-    return PT_REFUSE("these weights were trained with a program's own %s, which only that program has; use "
-                     "it to go on or to evaluate",
-                     other_layers ? "layers" : "loss");
+pt_status pt_pretrained_count_classes(const pt_config *config, const char *classifier, int64_t *classes) {
+    PT_TRY(count_rows(config->train.init, classifier, classes));
+    return *classes == 0 && config->train.base ? count_rows(config->train.base, classifier, classes) : PT_OK;
 }
 
 static bool loads_embedding(const pt_config *config, const pt_graph *graph) {
@@ -250,21 +300,21 @@ pt_status pt_pretrained_check(const pt_pretrained *pretrained, const pt_config *
     return pt_text_set(&dataset->schema.tokenizer, PT_BYTE_TOKENS);
 }
 
-json_t *pt_pretrained_describe_gpt2(const pt_preset_options *preset) {
-    return json_pack("{s:s, s:[s], s:i, s:i, s:i, s:i, s:i, s:f, s:f, s:f}", "model_type", "gpt2",
-                     "architectures", "GPT2LMHeadModel", "n_layer", (int)preset->layers, "n_embd",
-                     (int)preset->width, "n_head", (int)preset->heads, "n_positions", (int)preset->context,
-                     "vocab_size", (int)preset->vocab, "embd_pdrop", preset->dropout, "resid_pdrop",
-                     preset->dropout, "attn_pdrop", 0.0);
-}
-
-pt_status pt_pretrained_write_metadata(const pt_config *config, const pt_schema *schema, char **metadata) {
-    const pt_preset_options *preset = &config->model.preset;
-    json_t *document =
-        json_pack("{s:o, s:o, s:o*}", "data", pt_schema_document(schema), "own", describe_own_code(config),
-                  "gpt2", preset->type == &pt_gpt2_preset ? pt_pretrained_describe_gpt2(preset) : NULL);
-    free(*metadata);
-    *metadata = json_dumps(document, JSON_COMPACT | JSON_REAL_PRECISION(17));
-    json_decref(document);
-    return *metadata ? PT_OK : PT_FAIL("out of host memory");
+pt_status pt_pretrained_check_base(pt_pretrained *pretrained, const pt_config *config, uint64_t hash,
+                                   const pt_listener *listener) {
+    const char *base = config->train.base;
+    hash = base ? hash : (uint64_t)config->train.seed ^ UINT64_MAX; /* which it was drawn from */
+    bool is_other = pretrained->base_hash != 0 && pretrained->base_hash != hash;
+    pretrained->base_hash = hash;
+    if (!is_other)
+        return PT_OK;
+    if (!base)
+        return PT_REFUSE("the adapters' base was drawn from another train.seed; use their run's config.ini");
+    if (config->train.resumed_folder || !pt_config_text(config, "lora", "base"))
+        return PT_REFUSE("the adapters were trained on other weights than those in %s; %s", base,
+                         config->train.resumed_folder
+                             ? "restore the run's base"
+                             : "set lora.base to their base, or to this one if you mean it");
+    pt_notify(listener, "the adapters were trained on other weights than those of lora.base");
+    return PT_OK;
 }

@@ -1,8 +1,10 @@
-/* What comes with trained weights beside their tensors: a GPT-2's sizes, a tokenizer, how images are to be
- * scaled, and ptrain's own metadata on how they were trained. */
+/* What comes with trained weights beside their tensors: their JSON files, a tokenizer and a chat template,
+ * how images are to be scaled, and ptrain's own metadata on how they were trained. */
 #pragma once
 
 #include "launch/config/config.h"
+#include "parallel/program/program.h"
+#include "runtime/data/text/chat.h"
 
 typedef struct {
     bool is_open;
@@ -11,25 +13,28 @@ typedef struct {
     pt_words photo_scaling;
     char *tokenizer_folder; /* with `bpe`, or neither */
     pt_bpe *bpe;
+    pt_chat chat;
+    int64_t chat_time;  /* that the template is told: local time, in seconds as if it were UTC */
+    uint64_t base_hash; /* of the weights that adapters were trained on; 0 until it is known */
 } pt_pretrained;
+
+/* From the metadata of some weights, or from beside them. This needs no other worker. */
+pt_status pt_pretrained_read_documents(const char *weights, pt_model_documents *documents);
 
 /* Of a `checkpoint`, or if that is NULL, of train.init. Every worker of `world`, which may be NULL, calls it.
  * Only worker 0 need have the weights. */
 pt_status pt_pretrained_open(pt_pretrained *pretrained, const pt_config *config, const char *checkpoint,
-                             pt_world *world);
+                             pt_purpose purpose, pt_world *world);
 void pt_pretrained_close(pt_pretrained *pretrained);
 /* Whether its tokens are known to be bytes, from the config or the weights. */
 bool pt_pretrained_reads_bytes(const pt_pretrained *pretrained, const pt_config *config);
 
-/* Refuses to go on with, or to use, weights that had a program's own loss or layers, unless the config has
- * them. */
-pt_status pt_pretrained_check_own_code(const pt_pretrained *pretrained, const pt_config *config,
-                                       bool needs_loss);
+/* The rows of a classifier's weight in train.init, or in its base; 0 if neither has it. */
+pt_status pt_pretrained_count_classes(const pt_config *config, const char *classifier, int64_t *classes);
+
 /* Refuses a model or a text that doesn't suit the weights, and records the tokenizer in the schema. */
 pt_status pt_pretrained_check(const pt_pretrained *pretrained, const pt_config *config, const pt_graph *graph,
                               pt_dataset *dataset);
-/* Replaces `*metadata` with those for this run's weights. */
-pt_status pt_pretrained_write_metadata(const pt_config *config, const pt_schema *schema, char **metadata);
-json_t *pt_pretrained_describe_gpt2(const pt_preset_options *preset); /* its config.json */
-/* The same, from the weights' own metadata or from beside them; NULL unless they are a GPT-2's. */
-pt_status pt_pretrained_read_gpt2(const char *weights, json_t **description);
+/* Refuses another base than the adapters had, unless lora.base names it for a new use of them. */
+pt_status pt_pretrained_check_base(pt_pretrained *pretrained, const pt_config *config, uint64_t hash,
+                                   const pt_listener *listener);

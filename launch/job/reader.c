@@ -1,9 +1,10 @@
 #include "launch/job/reader.h"
 
+#include "launch/job/metadata.h"
+#include "launch/job/untrained_tokens.h"
 #include "launch/job/validation.h"
 #include "runtime/data/builder.h"
 #include "runtime/data/labels.h"
-#include "runtime/io/formats/weights_source.h"
 
 #include <string.h>
 
@@ -16,7 +17,7 @@ static void choose_files(const pt_job *job, pt_data_options *data) {
                      (data->inherited || !data->train || !pt_file_exists(data->train)));
     if (!data->lacks_training_data)
         return;
-    data->shape = job->window > 0        ? PT_SHAPE(job->window)
+    data->shape = job->window > 0        ? PT_SHAPE(1)
                   : data->shape.rank > 0 ? data->shape
                                          : pt_data_source_shape(data->source);
     data->source = job->window > 0 ? PT_SYNTHETIC : PT_OWN_FILES;
@@ -24,7 +25,7 @@ static void choose_files(const pt_job *job, pt_data_options *data) {
     data->train_labels = predicts ? NULL : data->test_labels;
     data->test = data->test_labels = NULL;
     data->validation = 0;
-    data->samples = job->window > 0;
+    data->samples = job->chunk;
     data->lacks_labels = predicts;
 }
 
@@ -40,6 +41,21 @@ static bool skips_end(const pt_config *config, bool is_last) {
     const char *classifier = model->preset.type && is_last ? model->preset.type->classifier : NULL;
     return classifier ? pt_words_match(&config->train.init_skip, classifier)
                       : config->train.init_skip.count > 0;
+}
+
+/* A pretrained Llama's positions are far more than a text is usually cut into. */
+static int64_t choose_text_context(const pt_job *job) {
+    enum { USUAL_CONTEXT = 1024 };
+    const pt_config *config = job->config;
+    const pt_preset_options *preset = &config->model.preset;
+    if (!preset->type || !preset->type->reads_tokens)
+        return 0;
+    if (preset->type == &pt_gpt2_preset || !config->train.init)
+        return preset->context;
+    const json_t *trained = json_object_get(job->data.inherited, "shape");
+    return pt_data_are_settled(&job->data) && json_array_size(trained) == 1
+               ? json_integer_value(json_array_get(trained, 0))
+               : pt_min(preset->context, USUAL_CONTEXT);
 }
 
 static void choose_data(pt_job *job, const pt_listener *once) {
@@ -69,22 +85,18 @@ static void choose_data(pt_job *job, const pt_listener *once) {
     data->worker = job->rank;
     data->workers = job->workers;
     data->once = once;
-    if (data->context == 0 && data->has_tokens && preset->type)
-        data->context = preset->context;
+    data->chat = &pretrained->chat;
+    data->end_token = pt_metadata_end_token(pretrained, config);
+    data->positions = pt_model_positions(&config->model);
+    data->text_context = choose_text_context(job);
     choose_files(job, data);
 }
 
 /* Trained weights know their classes better than some inputs do. */
 static pt_status count_classes(pt_job *job, const char *classifier) {
     int64_t *classes = &job->model.preset.classes;
-    if (job->purpose != PT_TO_TRAIN) {
-        pt_weights_source source = {0};
-        pt_status status = pt_weights_source_open(&source, job->config->train.init);
-        const pt_array *weight = status == PT_OK ? pt_safetensors_find(&source.all, classifier) : NULL;
-        *classes = weight && weight->shape.rank == 2 ? weight->shape.size[0] : 0;
-        pt_weights_source_close(&source);
-        PT_TRY(status);
-    }
+    if (job->purpose != PT_TO_TRAIN)
+        PT_TRY(pt_pretrained_count_classes(job->config, classifier, classes));
     if (*classes == 0)
         *classes = pt_labels_count_outputs(&job->dataset);
     return *classes > 0 ? PT_OK
@@ -96,6 +108,8 @@ static pt_status build_graph(pt_job *job) {
     pt_graph *graph = &job->graph;
     job->model = config->model;
     job->model.is_for_inference = job->purpose != PT_TO_TRAIN;
+    if (job->model.is_for_inference && !config->origin.adapter) /* as where they have been merged */
+        job->model.lora.rank = 0;
     job->model.takes_channels_as_classes =
         config->loss.kind == PT_CROSS_ENTROPY && !config->loss.own.run &&
         (!job->data.inherited || !pt_data_are_settled(&job->data) || job->dataset.schema.has_pixel_classes);
@@ -131,7 +145,7 @@ static pt_status fit_together(pt_job *job, const pt_listener *listener, const pt
     pt_dataset *dataset = &job->dataset;
     choose_data(job, once);
     if (pt_data_are_settled(&job->data))
-        PT_TRY(pt_pretrained_check_own_code(&job->pretrained, config, job->purpose != PT_TO_PREDICT));
+        PT_TRY(pt_metadata_check_own_code(&job->pretrained, config, job->purpose != PT_TO_PREDICT));
     PT_TRY(pt_dataset_open(dataset, &job->data, (uint64_t)config->train.seed, listener));
     PT_TRY(build_graph(job));
     PT_TRY(pt_pretrained_check(&job->pretrained, config, &job->graph, dataset));
@@ -139,9 +153,29 @@ static pt_status fit_together(pt_job *job, const pt_listener *listener, const pt
         dataset->schema.longest_context = longest_context(job);
     PT_TRY(pt_dataset_fit(dataset, pt_job_label_form(job, &job->graph), pt_graph_vocabulary(&job->graph)));
     job->data.once = NULL;
-    if (job->purpose == PT_TO_TRAIN)
-        PT_TRY(pt_pretrained_write_metadata(config, &dataset->schema, &job->metadata));
-    return pt_job_validate(job, once);
+    if (job->purpose == PT_TO_TRAIN) {
+        job->documents = pt_metadata_describe(&job->pretrained, config, &job->graph,
+                                              dataset->train_set.kind == PT_RECORD_ROWS);
+        PT_TRY(
+            pt_metadata_write(&job->pretrained, config, &job->documents, &dataset->schema, &job->metadata));
+    }
+    PT_TRY(pt_job_validate(job, once));
+    return job->purpose == PT_TO_TRAIN && job->rank == 0 && !job->is_resumed
+               ? pt_job_check_untrained_tokens(job)
+               : PT_OK;
+}
+
+pt_status pt_job_read_text(pt_job *job, const pt_listener *listener) {
+    PT_TRY(pt_pretrained_open(&job->pretrained, job->config, NULL, job->purpose, NULL));
+    choose_data(job, listener);
+    pt_data_options *data = &job->data;
+    data->has_tokens = true;
+    data->inherited = NULL;
+    data->source = PT_OWN_FILES;
+    data->train = job->input ? (char *)job->input : data->train;
+    data->train_labels = data->test = data->test_labels = NULL;
+    data->validation = 0;
+    return pt_dataset_open(&job->dataset, data, 0, listener);
 }
 
 pt_status pt_job_read(pt_job *job, const pt_listener *listener, const pt_listener *once) {
@@ -152,7 +186,7 @@ pt_status pt_job_read(pt_job *job, const pt_listener *listener, const pt_listene
         return PT_REFUSE("name the trained weights, as in --weights runs/NAME/model.safetensors");
     if (job->purpose != PT_TO_TRAIN && job->rank == 0 && !pt_file_exists(config->train.init))
         return PT_REFUSE("the weights: %s: no such file", config->train.init);
-    PT_TRY(pt_pretrained_open(&job->pretrained, config, NULL, NULL));
+    PT_TRY(pt_pretrained_open(&job->pretrained, config, NULL, job->purpose, NULL));
     PT_TRY(fit_together(job, listener, once));
     const pt_array *arrays[PT_DATA_ARRAYS] = {&dataset->train_set.inputs, &dataset->train_set.labels,
                                               &dataset->test_set.inputs, &dataset->test_set.labels};
@@ -163,8 +197,10 @@ pt_status pt_job_read(pt_job *job, const pt_listener *listener, const pt_listene
                          "or data.validation");
 
     int64_t batch_size = pt_min(config->train.batch_size, pt_max(dataset->train.count, dataset->test.count));
-    if (job->purpose ==
-        PT_TO_PREDICT) /* a language model's outputs are vast, and no row's depend on its batch */
+    if (job->window > 0)
+        batch_size = job->chunk;
+    else if (job->purpose ==
+             PT_TO_PREDICT) /* a language model's outputs are vast, and no row's depend on its batch */
         batch_size = pt_min(batch_size,
                             pt_divide_up(16 * PT_MIB, pt_shape_count(dataset->form.output)) * job->workers);
     job->train = (pt_sampler){dataset, &dataset->train, batch_size, config->train.shuffle, true};

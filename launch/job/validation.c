@@ -1,6 +1,6 @@
 #include "launch/job/validation.h"
 
-#include "models/layers/attention.h"
+#include "models/layers/attention/attention.h"
 #include "runtime/data/sample.h"
 #include "runtime/data/text/tokens.h"
 #include "runtime/io/formats/safetensors.h"
@@ -12,18 +12,24 @@ static pt_status review_keys(const pt_job *job, const pt_listener *once) {
     const pt_dataset *dataset = &job->dataset;
     const pt_sample_set *set = &dataset->train_set;
     const pt_data_options *data = &job->config->data;
-    bool has_table = set->kind == PT_TABLE_ROWS || set->lines, has_text = set->kind == PT_TEXT_ROWS;
+    bool has_table = set->kind == PT_TABLE_ROWS || set->lines, has_records = set->kind == PT_RECORD_ROWS,
+         has_text = set->kind == PT_TEXT_ROWS || has_records;
     bool has_context = dataset->has_tokens && pt_shape_equal(dataset->shape, PT_SHAPE(data->context));
     const struct {
         bool is_idle;
         const char *key, *use;
         bool asks_for_another_model;
     } keys[] = {
-        {!has_text && !has_context && data->context > 0, "context", "a text or a .bin file of tokens",
-         dataset->has_tokens},
+        {!has_text && !has_context && data->context > 0, "context",
+         "a text, records or a .bin file of tokens", dataset->has_tokens},
         {!dataset->has_tokens && data->tokenizer, "tokenizer", "a model that starts with an embedding"},
         {!(has_text && pt_tokens_are_in(set->path)) && data->token_type != PT_GUESS_TOKEN_TYPE, "token_type",
          "a .bin file of tokens"},
+        {!has_records && data->chat_template && !job->pretrained.bpe, "chat_template",
+         "a model with a tokenizer"},
+        {!has_records && data->text, "text", "records in JSONL", true},
+        {!has_records && data->packs, "pack", "records in JSONL"},
+        {!has_records && data->truncates, "truncate", "records in JSONL"},
         {!has_table && !has_text && data->encoding, "encoding", "a table or a text"},
         {!has_table && data->label.count > 0, "label", "a table", true},
         {!has_table && data->ignore.count > 0, "ignore", "a table", true},
@@ -142,7 +148,24 @@ static pt_status check_last_window(const pt_job *job) {
                      pt_text_number(context).text);
 }
 
+/* A table of positions refuses a longer sample itself, but rotary ones have none. */
+static pt_status check_sequences(const pt_job *job) {
+    const pt_dataset *dataset = &job->dataset;
+    int64_t positions = pt_model_positions(&job->model);
+    if (positions > 0 && dataset->shape.rank == 1 && dataset->shape.size[0] > positions)
+        return PT_REFUSE(
+            "a sample has %s, and the model %s; lower data.context, or raise model.context to train more",
+            pt_text_counted(dataset->shape.size[0], "token").text,
+            pt_text_counted(positions, "position").text);
+    if (dataset->train_set.kind != PT_RECORD_ROWS)
+        return PT_OK;
+    if (pt_graph_takes_sums(&job->graph))
+        return PT_REFUSE("batch norm would count the padding of records; use layernorm or rmsnorm");
+    return PT_AT(pt_graph_check_causal(&job->graph), "records teach the next token");
+}
+
 pt_status pt_job_validate(const pt_job *job, const pt_listener *once) {
+    PT_TRY(check_sequences(job));
     const pt_dataset *dataset = &job->dataset;
     PT_TRY(check_inputs(job));
     if (job->purpose == PT_TO_PREDICT)

@@ -1,7 +1,7 @@
 #include "launch/planning/attention_path.h"
 
 #include "launch/selftest/selftest.h"
-#include "models/layers/attention.h"
+#include "models/layers/attention/attention.h"
 
 const char *pt_attention_path_name(const pt_graph *graph) {
     for (int node = 0; node < graph->node_count; node++)

@@ -13,12 +13,14 @@ enum { MOST_BATCHES = 4, MANY_WORKERS = 17, MARGIN_PART = 50 };
 /* The batches of each size that a run meets, in the order in which it first does. */
 typedef struct batch_list {
     pt_sampler train, test;
+    int64_t cached_positions;
     pt_batch items[MOST_BATCHES];
     int count;
 } batch_list;
 
 static void add_batch(batch_list *batches, const pt_sampler *sampler, int64_t step) {
     pt_batch batch = pt_sampler_batch(sampler, step);
+    batch.first_position = pt_max(batches->cached_positions - batch.places.count, 0);
     if (step == 0 || batch.places.count < sampler->batch_size)
         batches->items[batches->count++] = batch;
 }
@@ -32,7 +34,7 @@ static void add_test(batch_list *batches) {
 }
 
 static void list_batches(batch_list *batches, const pt_plan *plan, int64_t batch_size) {
-    *batches = (batch_list){plan->job->train, plan->job->test};
+    *batches = (batch_list){plan->job->train, plan->job->test, plan->job->graph.cached_positions};
     batches->train.batch_size = batches->test.batch_size = batch_size;
     if (plan->job->purpose != PT_TO_TRAIN) {
         add_test(batches);

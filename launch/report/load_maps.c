@@ -1,5 +1,6 @@
 /* Heat maps of the workers against time: their load, and their GPUs' sensors. */
 #include "launch/report/page.h"
+#include "runtime/base/math/statistics.h"
 
 #include <math.h>
 #include <string.h>
@@ -102,10 +103,6 @@ static pt_status add_line(void *context, char *line) {
     return PT_OK;
 }
 
-static int compare_doubles(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 /* NaN for a worker that wasn't there. Of two, the median is the faster. */
 static void read_column(const column *column, int rows, int kind, double *values) {
     double sorted[MOST_ROWS];
@@ -115,9 +112,9 @@ static void read_column(const column *column, int rows, int kind, double *values
         if (values[row] > 0)
             sorted[count++] = values[row];
     }
-    qsort(sorted, (size_t)count, sizeof(double), compare_doubles);
+    double median = pt_lower_median(sorted, count);
     for (int row = 0; row < rows && kind == COMPUTE && count > 0; row++)
-        values[row] /= sorted[(count - 1) / 2];
+        values[row] /= median;
 }
 
 /* From pale to red, as the value gets worse. */

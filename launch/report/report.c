@@ -2,6 +2,7 @@
 
 #include "launch/report/page.h"
 #include "runtime/io/atomic_file.h"
+#include "runtime/io/formats/weights_source.h"
 
 #include <math.h>
 #include <string.h>
@@ -69,11 +70,12 @@ static pt_status write_run(FILE *page, const json_t *run, const char *folder) {
     }
     pt_page_layers(page, json_object_get(run, "layers"));
     int64_t newest = pt_json_count(run, "saved_step");
-    bool is_finished = strcmp(pt_json_text(run, "state"), "Finished") == 0 &&
-                       pt_file_exists(pt_path_in(folder, "model.safetensors").text);
-    return pt_page_heat_maps(
-        page,
-        pt_path_in(is_finished ? folder : pt_checkpoint_path(folder, newest).text, "model.safetensors").text);
+    pt_path weights = pt_path_in(folder, PT_ADAPTER_NAME);
+    if (!pt_file_exists(weights.text))
+        weights = pt_path_in(folder, PT_WEIGHTS_NAME);
+    if (strcmp(pt_json_text(run, "state"), "Finished") != 0 || !pt_file_exists(weights.text))
+        weights = pt_path_in(pt_checkpoint_path(folder, newest).text, PT_WEIGHTS_NAME);
+    return pt_page_heat_maps(page, weights.text);
 }
 
 static pt_status write_page(const char *folder, const json_t *details, pt_atomic_file *atomic) {

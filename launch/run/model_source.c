@@ -1,60 +1,25 @@
 #include "launch/run/model_source.h"
 
 #include "launch/config/schema.h"
+#include "launch/job/adapter_config.h"
+#include "launch/job/model_config.h"
 #include "launch/run/checkpoints.h"
+#include "runtime/io/formats/weights_source.h"
 #include "runtime/io/net/hub.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* clang-format off */
-static const struct {
-    const char *theirs, *ours;
-    size_t offset;
-} gpt2_sizes[] = {
-    {"n_head",      "heads",   offsetof(pt_preset_options, heads)},
-    {"n_layer",     "layers",  offsetof(pt_preset_options, layers)},
-    {"n_embd",      "width",   offsetof(pt_preset_options, width)},
-    {"n_positions", "context", offsetof(pt_preset_options, context)},
-    {"vocab_size",  "vocab",   offsetof(pt_preset_options, vocab)},
-};
-/* clang-format on */
+enum { INIT, TOKENIZER, BASE, SOURCES };
 
-static pt_status adopt_gpt2(json_t *theirs, pt_config *config) {
-    for (int i = 0; i < PT_LENGTH(gpt2_sizes); i++) {
-        json_t *size = json_object_get(theirs, gpt2_sizes[i].theirs);
-        long long wanted = json_integer_value(size),
-                  own = *(int64_t *)((char *)&config->model.preset + gpt2_sizes[i].offset);
-        bool may_differ = i > 0 && config->train.init_skip.count > 0; /* no tensor's shape shows the heads */
-        if (json_is_integer(size) && !pt_config_text(config, "model", gpt2_sizes[i].ours))
-            PT_TRY(pt_config_set(config, "model", gpt2_sizes[i].ours, pt_phrase_of("%lld", wanted).text));
-        else if (json_is_integer(size) && wanted != own && !may_differ && !config->train.resumed_folder)
-            return PT_REFUSE("its %s is %lld, but the model has %lld; set model.%s to that, or leave it out",
-                             gpt2_sizes[i].theirs, wanted, own, gpt2_sizes[i].ours);
-    }
-    const char *activation = json_string_value(json_object_get(theirs, "activation_function"));
-    json_t *epsilon = json_object_get(theirs, "layer_norm_epsilon");
-    if (activation && strcmp(activation, "gelu_new") != 0 && strcmp(activation, "gelu_pytorch_tanh") != 0)
-        return PT_REFUSE("its activation_function is %s, and the preset has only gelu_new", activation);
-    if (json_is_number(epsilon) && (float)json_number_value(epsilon) != 1e-5F)
-        return PT_REFUSE("its layer_norm_epsilon is %g, and the preset has only 1e-5",
-                         json_number_value(epsilon));
-    if (json_is_true(json_object_get(theirs, "scale_attn_by_inverse_layer_idx")) ||
-        json_is_false(json_object_get(theirs, "scale_attn_weights")))
-        return PT_REFUSE("it scales attention otherwise than the preset does");
-    return PT_OK;
-}
-
-enum { INIT, TOKENIZER, SOURCES };
-
-static const char *const keys[SOURCES][2] = {{"train", "init"}, {"data", "tokenizer"}};
+static const char *const keys[SOURCES][2] = {{"train", "init"}, {"data", "tokenizer"}, {"lora", "base"}};
 
 /* What worker 0 finds out for all. */
 typedef struct {
-    bool has_checkpoint, has_tokenizer; /* of the folder of a run that is resumed */
-    bool is_as_begun[SOURCES];          /* that run had the same model from the hub */
-    pt_phrase commits[SOURCES];         /* empty where it isn't known */
+    bool has_checkpoint, has_tokenizer, has_adapters; /* of the folder of a run that is resumed */
+    bool is_as_begun[SOURCES];                        /* that run had the same model from the hub */
+    pt_phrase commits[SOURCES];                       /* empty where it isn't known */
 } findings;
 
 typedef struct {
@@ -66,6 +31,23 @@ typedef struct {
     char *folder, *text;
     findings found;
 } lookup;
+
+static pt_status check_before_download(void *context, const char *folder) {
+    pt_config *config = context;
+    json_t *document = NULL;
+    pt_status status = pt_file_read_json(pt_path_in(folder, "config.json").text, &document);
+    if (status == PT_OK && config->model.layer_count == 0)
+        status = pt_model_config_adopt(document, config);
+    json_decref(document);
+    return PT_AT(status, "its config.json");
+}
+
+static pt_hub_request request_of(const lookup *lookup, int source) {
+    bool skips_weights = source == TOKENIZER || lookup->need == PT_TO_TOKENIZE;
+    return (pt_hub_request){lookup->listener, skips_weights,
+                            skips_weights || lookup->need == PT_TO_FETCH_AHEAD,
+                            skips_weights ? NULL : check_before_download, lookup->config};
+}
 
 static pt_status find_commit(lookup *lookup, int source) {
     const char *name = *lookup->names[source];
@@ -80,8 +62,9 @@ static pt_status find_commit(lookup *lookup, int source) {
         pt_hub_is_same_model(name, lookup->text) && (!now || !then || strcmp(now, then) == 0);
     if (found->is_as_begun[source] && then)
         found->commits[source] = pt_phrase_of("%s", then);
-    else if (!found->has_checkpoint || (source == TOKENIZER && !found->is_as_begun[source]))
-        return pt_hub_find_commit(name, lookup->listener, &found->commits[source]);
+    else if (!found->has_checkpoint || source == BASE || (source == TOKENIZER && !found->is_as_begun[source]))
+        return pt_hub_find_commit(name, (pt_hub_request[]){request_of(lookup, source)},
+                                  &found->commits[source]);
     return PT_OK;
 }
 
@@ -91,7 +74,9 @@ static pt_status look_around(lookup *lookup) {
         PT_TRY(pt_checkpoints_newest(lookup->folder, &newest));
     lookup->found.has_checkpoint = newest > 0;
     lookup->found.has_tokenizer = newest > 0 && pt_bpe_is_in(lookup->folder);
-    for (int source = 0; source < SOURCES; source++)
+    lookup->found.has_adapters =
+        newest > 0 && pt_file_exists(pt_path_in(lookup->folder, PT_ADAPTER_CONFIG_NAME).text);
+    for (int source = INIT; source < BASE; source++)
         PT_TRY_AT(find_commit(lookup, source), "%s.%s", keys[source][0], keys[source][1]);
     return PT_OK;
 }
@@ -105,7 +90,8 @@ static pt_status pin(lookup *lookup, int source) {
                    : PT_OK;
 }
 
-/* A resumed run wants only its tokenizer, and takes that from its folder on any host that sees it. */
+/* A resumed run wants only its adapters' base and its tokenizer, and takes the latter from its folder on any
+ * host that sees it. */
 static pt_status obtain(lookup *lookup, int source) {
     const findings *found = &lookup->found;
     char **name = lookup->names[source];
@@ -115,67 +101,133 @@ static pt_status obtain(lookup *lookup, int source) {
     PT_TRY(pin(lookup, source));
     if (source == TOKENIZER && has_copy && (is_on_hub ? found->is_as_begun[source] : !pt_file_exists(*name)))
         return pt_text_set(name, "%s", lookup->folder);
-    if (!is_on_hub || (source == INIT && found->has_checkpoint && (has_copy || !found->has_tokenizer)))
+    if (!is_on_hub || (source == INIT && found->has_checkpoint && !found->has_adapters &&
+                       (has_copy || !found->has_tokenizer)))
         return PT_OK;
     pt_phrase commit = found->commits[source];
+    pt_hub_request request = request_of(lookup, source);
     if (!commit.text[0])
-        PT_TRY(pt_hub_find_commit(*name, lookup->listener, &commit));
-    PT_TRY(
-        pt_hub_fetch(*name, commit.text, lookup->need == PT_TO_FETCH_AHEAD, lookup->listener, &lookup->text));
+        PT_TRY(pt_hub_find_commit(*name, &request, &commit));
+    PT_TRY(pt_hub_fetch(*name, commit.text, &request, &lookup->text));
     return pt_text_set(name, "%s", lookup->text);
 }
 
 static pt_status obtain_all(lookup *lookup) {
-    for (int source = 0; source < SOURCES; source++)
+    if (lookup->found.has_checkpoint)
+        PT_TRY(pt_text_set(&lookup->config->train.resumed_folder, "%s", lookup->folder));
+    for (int source = INIT; source < BASE; source++)
         PT_TRY_AT(obtain(lookup, source), "%s.%s", keys[source][0], keys[source][1]);
-    return lookup->found.has_checkpoint
-               ? pt_text_set(&lookup->config->train.resumed_folder, "%s", lookup->folder)
-               : PT_OK;
-}
-
-static pt_status describe_gpt2(lookup *lookup) {
-    const pt_train_options *train = &lookup->config->train;
-    json_t *description = NULL;
-    if (train->resumed_folder)
-        PT_TRY(pt_file_read_json(pt_path_in(train->resumed_folder, "config.json").text, &description));
-    if (!description)
-        PT_TRY(pt_pretrained_read_gpt2(train->init, &description));
-    free(lookup->text);
-    lookup->text = json_dumps(description, JSON_COMPACT);
-    json_decref(description);
     return PT_OK;
 }
 
-static pt_status adopt_sizes(lookup *lookup) {
+static pt_status read_documents(lookup *lookup, const char *weights) {
+    pt_model_documents found = {0};
+    pt_status status =
+        weights && !pt_hub_is_name(weights) ? pt_pretrained_read_documents(weights, &found) : PT_OK;
+    /* Beside a file of another name, a config.json may be anybody's. */
+    bool is_sure = weights && (pt_is_folder(weights) || pt_path_has_suffix(weights, "/" PT_WEIGHTS_NAME));
+    const pt_preset *preset = lookup->config->model.preset.type;
+    bool is_wanted = lookup->config->model.layer_count == 0 && (!preset || preset->family) &&
+                     (is_sure || !preset || pt_model_config_suits(found.model, lookup->config));
+    json_t *all =
+        json_pack("{s:O*, s:O*, s:O*}", "model",
+                  is_wanted && (!preset || json_object_get(found.model, "model_type")) ? found.model : NULL,
+                  "generation", is_sure || found.model || found.adapter || !preset ? found.generation : NULL,
+                  "adapter", found.adapter);
+    free(lookup->text);
+    lookup->text = json_dumps(all, JSON_COMPACT | JSON_REAL_PRECISION(17));
+    json_decref(all);
+    pt_model_documents_destroy(&found);
+    return status;
+}
+
+/* Adds those that the config's origin still lacks. Worker 0 alone need see the weights. */
+static pt_status learn_from(lookup *lookup, const char *weights, int source) {
     pt_world *world = lookup->world;
-    PT_TRY(pt_world_agree(world, world->rank == 0 ? describe_gpt2(lookup) : PT_OK));
+    PT_TRY(pt_world_agree(world, world->rank == 0 ? PT_AT(read_documents(lookup, weights), "%s.%s",
+                                                          keys[source][0], keys[source][1])
+                                                  : PT_OK));
     PT_TRY(pt_world_broadcast_text(world, &lookup->text));
-    json_t *description = lookup->text ? json_loads(lookup->text, JSON_ALLOW_NUL, NULL) : NULL;
-    pt_status status = adopt_gpt2(description, lookup->config);
-    json_decref(description);
-    if (status != PT_OK)
-        pt_error_prefix("the config.json of %s", lookup->config->train.init);
-    return pt_world_agree(world, status);
+    json_t *all = lookup->text ? json_loads(lookup->text, JSON_ALLOW_NUL, NULL) : NULL;
+    pt_model_documents *origin = &lookup->config->origin;
+    json_t **documents[] = {&origin->model, &origin->generation, &origin->adapter};
+    const char *names[] = {"model", "generation", "adapter"};
+    for (int i = 0; i < PT_LENGTH(names); i++)
+        if (!*documents[i])
+            *documents[i] = json_incref(json_object_get(all, names[i]));
+    json_decref(all);
+    return PT_OK;
+}
+
+static pt_status adopt_adapter(pt_config *config) {
+    PT_TRY(pt_adapter_config_adopt(config->origin.adapter, config));
+    return config->train.base ? PT_OK
+                              : pt_adapter_config_find_base(config->origin.adapter, &config->train.base);
+}
+
+static pt_status obtain_base(lookup *lookup) {
+    pt_world *world = lookup->world;
+    PT_TRY(pt_world_agree(
+        world, PT_AT(adopt_adapter(lookup->config), "the adapter %s", lookup->config->train.init)));
+    PT_TRY(pt_world_agree(world,
+                          world->rank == 0 ? PT_AT(find_commit(lookup, BASE), "the adapter's base") : PT_OK));
+    PT_TRY(pt_world_broadcast(world, &lookup->found.commits[BASE], sizeof(pt_phrase), 0));
+    PT_TRY(pt_world_agree(world, PT_AT(obtain(lookup, BASE), "the adapter's base")));
+    return learn_from(lookup, lookup->config->train.base, BASE);
+}
+
+/* The best rate falls as a model widens, and is some twenty times higher for adapters than for whole weights.
+ */
+static pt_status choose_defaults(pt_config *config) {
+    double rate = 0.024 / sqrt((double)config->model.preset.width) / (config->model.lora.rank > 0 ? 1 : 20);
+    PT_TRY(pt_config_choose(config, "train", "batch_size", "8"));
+    return config->optimizer.rule == PT_SGD
+               ? PT_OK
+               : pt_config_choose(config, "train", "lr", pt_phrase_of("%.2g", rate).text);
+}
+
+static pt_status adopt_model(const lookup *lookup, bool had_gpt2) {
+    pt_config *config = lookup->config;
+    pt_train_options *train = &config->train;
+    if (!config->origin.adapter && train->base)
+        return PT_REFUSE("lora.base is for a train.init that holds adapters; to train new ones, name their "
+                         "base as train.init");
+    if (!config->origin.adapter && train->init && config->model.lora.rank > 0)
+        PT_TRY(pt_text_set(&train->base, "%s", train->init));
+    config->model.lora.new_weights = train->init ? train->init_skip : (pt_words){0};
+    if (config->origin.model &&
+        (lookup->need != PT_TO_TOKENIZE || pt_model_config_suits(config->origin.model, config)))
+        PT_TRY_AT(pt_model_config_adopt(config->origin.model, config), "the config.json of %s",
+                  train->base ? train->base : train->init);
+    const pt_preset *preset = config->model.preset.type;
+    bool fine_tunes = train->init && preset && preset->family && (!had_gpt2 || config->model.lora.rank > 0);
+    return fine_tunes ? choose_defaults(config) : PT_OK;
 }
 
 static pt_status settle(lookup *lookup) {
     pt_config *config = lookup->config;
     pt_world *world = lookup->world;
+    bool had_gpt2 =
+        config->model.preset.type == &pt_gpt2_preset; /* whose keys have their documented defaults */
     if (lookup->need == PT_TO_RESUME && config->output.dir)
         PT_TRY(pt_path_resolve(NULL, config->output.dir, &lookup->folder));
     PT_TRY(pt_world_agree(world, world->rank == 0 ? look_around(lookup) : PT_OK));
     PT_TRY(pt_world_broadcast(world, &lookup->found, sizeof lookup->found, 0));
+    bool has_own_copy = lookup->found.has_checkpoint && !lookup->found.has_adapters;
     lookup->found.has_checkpoint &= lookup->folder != NULL;
     lookup->found.has_tokenizer &= lookup->folder != NULL;
     PT_TRY(pt_world_agree(world, obtain_all(lookup)));
-    bool has_sizes = config->train.init && config->model.preset.type == &pt_gpt2_preset;
-    PT_TRY(pt_world_broadcast(world, &has_sizes, sizeof has_sizes, 0)); /* its own config may be stale */
-    return has_sizes ? adopt_sizes(lookup) : PT_OK;
+    PT_TRY(
+        learn_from(lookup, has_own_copy && config->train.init ? lookup->folder : config->train.init, INIT));
+    if (config->origin.adapter)
+        PT_TRY(obtain_base(lookup));
+    return pt_world_agree(world, adopt_model(lookup, had_gpt2));
 }
 
 pt_status pt_model_source_settle(pt_config *config, pt_world *world, pt_source_need need,
                                  const pt_listener *listener) {
-    lookup lookup = {config, world, need, listener, {&config->train.init, &config->data.tokenizer}};
+    lookup lookup = {
+        config, world, need, listener, {&config->train.init, &config->data.tokenizer, &config->train.base}};
     double timeout = world->timeout;
     world->timeout = INFINITY; /* a download has its own patience, and may take hours */
     pt_status status = settle(&lookup);

@@ -3,11 +3,16 @@
 #include "launch/run/checkpoints.h"
 #include "launch/run/resume_check.h"
 #include "parallel/checkpoint/weights_file.h"
+#include "runtime/io/formats/weights_source.h"
 
 #include <math.h>
 
 static bool is_first(const pt_run *run) {
     return run->session.world->rank == 0;
+}
+
+static const char *final_name(const pt_run *run) {
+    return run->session.job.graph.has_adapters ? PT_ADAPTER_NAME : PT_WEIGHTS_NAME;
 }
 
 /* Worker 0 alone does `work`, and all learn how it went. */
@@ -46,8 +51,7 @@ static pt_status adopt_checkpoint(pt_run *run) {
                          session->job.config->train.steps > 0 ? "steps" : "epochs",
                          pt_text_number(session->job.total_steps).text);
     run->outcome = run->manifest.outcome;
-    if (pt_outcome_is_final(&run->outcome, &session->job) &&
-        pt_run_folder_has(&run->folder, "model.safetensors"))
+    if (pt_outcome_is_final(&run->outcome, &session->job) && pt_run_folder_has(&run->folder, final_name(run)))
         pt_file_read_json(pt_path_in(path, "summary.json").text, &run->summary); /* or it is made again */
     run->was_finished = run->summary != NULL;
     if (run->was_finished)
@@ -107,11 +111,11 @@ static pt_status prepare_folder(pt_run *run, pt_run_manner manner) {
         PT_TRY(pt_run_folder_claim(&run->folder, config));
         manner = manner == PT_RESUME ? PT_KEEP_OLD_RUN : manner; /* whatever is there has come since */
     }
-    PT_TRY(pt_run_folder_copy_tokenizer_from(&run->folder, run->session.job.pretrained.tokenizer_folder));
+    PT_TRY(pt_run_folder_take_model(&run->folder, &run->session.job));
     if (manner == PT_RESUME && run->saved_step == 0)
         PT_TRY(pt_run_folder_check_unsaved(&run->folder, config, &run->listener));
     if (manner == PT_KEEP_OLD_RUN)
-        PT_TRY(pt_run_folder_check_empty(&run->folder, config));
+        PT_TRY(pt_run_folder_check_empty(&run->folder));
     PT_TRY(check_room(run, manner == PT_OVERWRITE ? pt_checkpoints_bytes(run->folder.path) : 0));
     if (manner == PT_OVERWRITE)
         PT_TRY(pt_run_folder_clear(&run->folder, config));
@@ -144,7 +148,7 @@ pt_status pt_run_open(pt_run *run, pt_world *world, const pt_config *config, pt_
     allow_for_the_disk(run, true);
     if (run->was_finished)
         return PT_OK;
-    PT_TRY(pt_session_launch(session, run->saved_step == 0, listener));
+    PT_TRY(pt_session_launch(session, listener));
     if (run->saved_step > 0)
         PT_TRY(pt_state_load(&session->executor,
                              pt_checkpoint_path(is_first(run) ? run->folder.path : "", run->saved_step).text,
@@ -228,7 +232,7 @@ static pt_status leave_records(pt_run *run) {
 /* The summary comes last, as the sign that all is there. */
 static pt_status finish(pt_run *run) {
     pt_session *session = &run->session;
-    PT_TRY(save_weights(run, "model.safetensors", &(pt_digest){0}));
+    PT_TRY(save_weights(run, final_name(run), &(pt_digest){0}));
     PT_TRY(leave_records(run));
     run->summary = is_first(run) ? pt_document_summary(&session->plan, &run->outcome) : NULL;
     return ON_FIRST(run, pt_run_folder_write(&run->folder, "summary.json", json_incref(run->summary)));

@@ -1,8 +1,10 @@
 #include "launch/run/run_folder.h"
 
+#include "launch/job/adapter_config.h"
 #include "launch/report/tensorboard.h"
 #include "launch/run/checkpoints.h"
 #include "runtime/io/bytes.h"
+#include "runtime/io/formats/weights_source.h"
 
 #include <errno.h>
 #include <string.h>
@@ -14,29 +16,30 @@
 
 #define METRICS_NAME "metrics.jsonl"
 
-enum { ALWAYS, WITH_GPT2, WITH_TOKENIZER };
+enum { ALWAYS, WITH_MODEL, WITH_GENERATION, WITH_TOKENIZER };
+
+#define TOKENIZER_FILE(name) {name, WITH_TOKENIZER},
 
 /* clang-format off */
 static const struct {
     const char *name;
     int when;
 } files[] = {
-    {METRICS_NAME}, {"summary.json"}, {"model.safetensors"}, {PT_BEST_NAME}, {"config.ini"},
+    {METRICS_NAME}, {"summary.json"}, {PT_WEIGHTS_NAME}, {PT_ADAPTER_NAME}, {PT_BEST_NAME}, {"config.ini"},
     {"memory.txt"}, {"memory.json"}, {"trace.json"}, {PT_REPORT_NAME}, {PT_DETAILS_NAME},
-    {"config.json", WITH_GPT2},
-    {"tokenizer.json", WITH_TOKENIZER}, {"tokenizer_config.json", WITH_TOKENIZER},
-    {"vocab.json", WITH_TOKENIZER}, {"merges.txt", WITH_TOKENIZER}, {"added_tokens.json", WITH_TOKENIZER},
+    {PT_ADAPTER_CONFIG_NAME}, {"config.json", WITH_MODEL}, {"generation_config.json", WITH_GENERATION},
+    PT_FOR_EACH_TOKENIZER_FILE(TOKENIZER_FILE)
 };
 /* clang-format on */
 
-static bool is_gpt2(const pt_config *config) {
-    return config->model.preset.type == &pt_gpt2_preset;
-}
-
-/* Whether this run writes the file. */
-static bool is_own(const pt_run_folder *folder, const pt_config *config, int file) {
-    return files[file].when == WITH_TOKENIZER ? folder->tokenizer_folder != NULL
-                                              : files[file].when == ALWAYS || is_gpt2(config);
+/* Whether this run writes the file, or would be misread beside another run's. */
+static bool is_own(const pt_run_folder *folder, int file) {
+    const pt_model_files *model = &folder->model;
+    const bool writes[] = {[ALWAYS] = true,
+                           [WITH_MODEL] = model->documents.model,
+                           [WITH_GENERATION] = model->documents.generation,
+                           [WITH_TOKENIZER] = model->tokenizer_folder};
+    return writes[files[file].when];
 }
 
 /* With a number after it if another run began in the same second. */
@@ -97,12 +100,37 @@ pt_status pt_run_folder_claim_if_there(pt_run_folder *folder, const pt_config *c
     return status == PT_OK && kind != PT_ABSENT ? pt_run_folder_claim(folder, config) : status;
 }
 
-pt_status pt_run_folder_copy_tokenizer_from(pt_run_folder *folder, const char *source) {
+static bool is_a_checkpoint(const pt_run_folder *folder, const char *init) {
+    char *checkpoints = realpath(pt_path_in(folder->path, PT_CHECKPOINTS_NAME).text, NULL),
+         *start = init ? realpath(init, NULL) : NULL;
+    bool does = checkpoints && start && strncmp(start, checkpoints, strlen(checkpoints)) == 0 &&
+                start[strlen(checkpoints)] == '/';
+    free(checkpoints);
+    free(start);
+    return does;
+}
+
+static bool holds(const pt_run_folder *folder, const char *weights) {
+    for (int i = 0; i < PT_LENGTH(files); i++)
+        if (pt_run_folder_has(folder, files[i].name) &&
+            pt_is_same_file(pt_path_in(folder->path, files[i].name).text, weights))
+            return true;
+    return pt_is_same_file(folder->path, weights) || is_a_checkpoint(folder, weights);
+}
+
+pt_status pt_run_folder_take_model(pt_run_folder *folder, const pt_job *job) {
+    const char *source = job->pretrained.tokenizer_folder, *base = job->config->train.base;
+    if (job->graph.has_adapters && base && holds(folder, base))
+        return PT_REFUSE("%s holds the base of this run's adapters, which they will always need; choose "
+                         "another output.dir",
+                         folder->path);
     struct stat theirs, own;
     if (source && (stat(source, &theirs) != 0 || stat(folder->path, &own) != 0))
         return PT_REFUSE("can't copy the tokenizer from %s: %s", source, strerror(errno));
-    folder->tokenizer_folder =
-        source && (theirs.st_dev != own.st_dev || theirs.st_ino != own.st_ino) ? source : NULL;
+    folder->model = (pt_model_files){
+        job->documents,
+        source && (theirs.st_dev != own.st_dev || theirs.st_ino != own.st_ino) ? source : NULL,
+        job->pretrained.chat.source};
     return PT_OK;
 }
 
@@ -120,12 +148,12 @@ bool pt_run_folder_has(const pt_run_folder *folder, const char *name) {
     return pt_file_exists(pt_path_in(folder->path, name).text);
 }
 
-pt_status pt_run_folder_check_empty(const pt_run_folder *folder, const pt_config *config) {
+pt_status pt_run_folder_check_empty(const pt_run_folder *folder) {
     int64_t newest;
     PT_TRY(pt_checkpoints_newest(folder->path, &newest));
     const char *found = newest > 0 ? PT_CHECKPOINTS_NAME : NULL;
     for (int i = 0; i < PT_LENGTH(files) && !found; i++)
-        found = is_own(folder, config, i) && pt_run_folder_has(folder, files[i].name) ? files[i].name : NULL;
+        found = is_own(folder, i) && pt_run_folder_has(folder, files[i].name) ? files[i].name : NULL;
     if (!found)
         return PT_OK;
     return PT_REFUSE("%s holds a run already (%s); continue it with --resume, replace it with --overwrite, "
@@ -133,12 +161,16 @@ pt_status pt_run_folder_check_empty(const pt_run_folder *folder, const pt_config
                      folder->path, found);
 }
 
+static bool is_final(const char *name) {
+    return strcmp(name, PT_WEIGHTS_NAME) == 0 || strcmp(name, PT_ADAPTER_NAME) == 0;
+}
+
 /* Whether this run starts from the file, or from the folder that it is in. */
 static bool is_input(const pt_run_folder *folder, const pt_config *config, const char *name) {
     const char *init = config->train.init;
     pt_path path = pt_path_in(folder->path, name);
     return pt_is_same_file(path.text, config->path) || (init && pt_is_same_file(path.text, init)) ||
-           (init && pt_is_same_file(folder->path, init) && strcmp(name, "model.safetensors") == 0);
+           (init && pt_is_same_file(folder->path, init) && is_final(name));
 }
 
 static pt_status is_signed(const pt_run_folder *folder, bool *is_ours) {
@@ -169,8 +201,8 @@ pt_status pt_run_folder_check_unsaved(const pt_run_folder *folder, const pt_conf
         PT_TRY(was_cut_short(folder, &may_lose_best));
     for (int i = 0; i < PT_LENGTH(files); i++) {
         const char *name = files[i].name;
-        bool is_best = strcmp(name, PT_BEST_NAME) == 0, is_model = strcmp(name, "model.safetensors") == 0;
-        if (!is_own(folder, config, i) || !pt_run_folder_has(folder, name) ||
+        bool is_best = strcmp(name, PT_BEST_NAME) == 0, is_model = is_final(name);
+        if (!is_own(folder, i) || !pt_run_folder_has(folder, name) ||
             (is_model && is_input(folder, config, name)))
             continue;
         if (is_model || strcmp(name, "summary.json") == 0 || (is_best && is_ours && !may_lose_best))
@@ -188,28 +220,18 @@ pt_status pt_run_folder_check_unsaved(const pt_run_folder *folder, const pt_conf
     return PT_OK;
 }
 
-static bool starts_from_a_checkpoint(const pt_run_folder *folder, const char *init) {
-    char *checkpoints = realpath(pt_path_in(folder->path, PT_CHECKPOINTS_NAME).text, NULL),
-         *start = init ? realpath(init, NULL) : NULL;
-    bool does = checkpoints && start && strncmp(start, checkpoints, strlen(checkpoints)) == 0 &&
-                start[strlen(checkpoints)] == '/';
-    free(checkpoints);
-    free(start);
-    return does;
-}
-
 static pt_status remove_file(const pt_run_folder *folder, const char *name) {
     return pt_file_retire(pt_path_in(folder->path, name).text);
 }
 
 pt_status pt_run_folder_clear(const pt_run_folder *folder, const pt_config *config) {
-    if (starts_from_a_checkpoint(folder, config->train.init))
+    if (is_a_checkpoint(folder, config->train.init))
         return PT_REFUSE("--overwrite would remove %s, which this run starts from; copy it elsewhere, or "
                          "choose another output.dir",
                          config->train.init);
     PT_TRY(pt_checkpoints_prune(folder->path, 0));
     for (int i = 0; i < PT_LENGTH(files); i++)
-        if (is_own(folder, config, i) &&
+        if (is_own(folder, i) &&
             !is_input(folder, config, files[i].name)) /* which stays until its successor is whole */
             PT_TRY(remove_file(folder, files[i].name));
     return PT_OK;
@@ -256,19 +278,6 @@ static pt_status write_config(const pt_run_folder *folder, const pt_config *conf
     PT_TRY(pt_atomic_file_open(atomic, pt_path_in(folder->path, "config.ini").text));
     pt_config_write(&placed, atomic->stream);
     return pt_atomic_file_commit(atomic);
-}
-
-static pt_status write_model_files(const pt_run_folder *folder, const pt_config *config) {
-    for (int i = 0; i < PT_LENGTH(files); i++) {
-        if (files[i].when != WITH_TOKENIZER || !is_own(folder, config, i))
-            continue;
-        pt_path original = pt_path_in(folder->tokenizer_folder, files[i].name);
-        if (pt_file_exists(original.text))
-            PT_TRY(pt_file_copy(original.text, pt_path_in(folder->path, files[i].name).text));
-    }
-    return is_gpt2(config) ? pt_run_folder_write(folder, "config.json",
-                                                 pt_pretrained_describe_gpt2(&config->model.preset))
-                           : PT_OK;
 }
 
 static bool has_led_to(const json_t *event, const pt_outcome *outcome) {
@@ -322,7 +331,7 @@ pt_status pt_run_folder_begin(pt_run_folder *folder, const pt_config *config, co
     if (status == PT_OK)
         status = cut_metrics(metrics.text, outcome, &files[1]);
     if (status == PT_OK)
-        status = write_model_files(folder, config);
+        status = pt_model_files_write(&folder->model, folder->path);
     pt_atomic_file_close(&files[0]);
     pt_atomic_file_close(&files[1]);
     PT_TRY(status == PT_OK ? PT_OK : PT_REFUSED);

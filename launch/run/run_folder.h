@@ -1,14 +1,16 @@
 /* A run's folder, which only worker 0 touches. */
 #pragma once
 
+#include "launch/job/job.h"
 #include "launch/report/json_output.h"
 #include "launch/run/folder_lock.h"
+#include "launch/run/model_files.h"
 
 typedef struct {
     char *path;
     pt_folder_lock lock;
     FILE *metrics, *events;
-    const char *tokenizer_folder; /* whose files the run keeps a copy of; or NULL */
+    pt_model_files model;
 } pt_run_folder;
 
 /* Creates runs/CONFIG-[KIND]DATE-TIME, and replaces `*path` with its name. */
@@ -23,9 +25,9 @@ pt_status pt_run_folder_claim_if_there(pt_run_folder *folder, const pt_config *c
 void pt_run_folder_close(pt_run_folder *folder);
 
 bool pt_run_folder_has(const pt_run_folder *folder, const char *name);
-pt_status pt_run_folder_check_empty(const pt_run_folder *folder, const pt_config *config);
-pt_status pt_run_folder_copy_tokenizer_from(pt_run_folder *folder,
-                                            const char *source); /* which may be NULL */
+pt_status pt_run_folder_check_empty(const pt_run_folder *folder);
+/* Learns which files go with the job's weights. Refuses to be the folder of its adapters' base. */
+pt_status pt_run_folder_take_model(pt_run_folder *folder, const pt_job *job);
 /* Refuses a folder without a checkpoint unless all that it holds is the start of a run that never had one. */
 pt_status pt_run_folder_check_unsaved(const pt_run_folder *folder, const pt_config *config,
                                       const pt_listener *listener);
@@ -34,7 +36,7 @@ pt_status pt_run_folder_clear(const pt_run_folder *folder, const pt_config *conf
 /* Refuses unless it can take the largest file and the `needed` bytes, and warns if not the `wanted` ones. */
 pt_status pt_run_folder_check_room(const pt_run_folder *folder, int64_t largest_file, int64_t needed,
                                    int64_t wanted, const pt_listener *listener);
-/* Writes config.ini, and what makes a GPT-2's folder a Hugging Face model. Opens metrics.jsonl and
+/* Writes config.ini, and the files that go with the weights. Opens metrics.jsonl and
  * TensorBoard's events with only what leads up to `outcome`. */
 pt_status pt_run_folder_begin(pt_run_folder *folder, const pt_config *config, const char *host,
                               const pt_outcome *outcome);

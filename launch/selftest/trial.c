@@ -1,7 +1,7 @@
 #include "launch/selftest/trial.h"
 
 #include "launch/selftest/selftest.h"
-#include "runtime/base/half_floats.h"
+#include "runtime/base/math/half_floats.h"
 #include "runtime/cpu/cpu.h"
 
 #include <math.h>

@@ -1,5 +1,7 @@
 #include "launch/train/load_monitor.h"
 
+#include "runtime/base/math/statistics.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -59,14 +61,4 @@ void pt_load_monitor_begin_interval(pt_load_monitor *monitor) {
 pt_straggler pt_load_monitor_straggler(const pt_load_monitor *monitor, const pt_session *session) {
     return pt_straggler_find(&monitor->search, &session->plan.layout, &session->job.graph,
                              session->cluster.costs.workers);
-}
-
-static int compare_floats(const void *a, const void *b) {
-    return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
-}
-
-double pt_quantile(float *values, int64_t count, double share) {
-    qsort(values, (size_t)count, sizeof(float), compare_floats);
-    double place = share * (double)(count - 1), below = values[(int64_t)floor(place)];
-    return below + (place - floor(place)) * (values[(int64_t)ceil(place)] - below);
 }

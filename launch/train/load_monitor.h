@@ -26,5 +26,3 @@ pt_status pt_load_monitor_add(pt_load_monitor *monitor, pt_session *session, con
 void pt_load_monitor_begin_interval(pt_load_monitor *monitor);
 
 pt_straggler pt_load_monitor_straggler(const pt_load_monitor *monitor, const pt_session *session);
-/* It sorts the values, of which there is at least one, and goes between the two nearest. */
-double pt_quantile(float *values, int64_t count, double share);

@@ -1,5 +1,6 @@
 #include "launch/train/session.h"
 
+#include "launch/job/metadata.h"
 #include "launch/job/reader.h"
 #include "launch/planning/attention_path.h"
 #include "launch/planning/auto_layout.h"
@@ -35,7 +36,7 @@ static pt_status prepare(pt_session *session, const pt_listener *listener) {
     const pt_listener *once = world->rank == 0 ? listener : NULL;
     session->job.rank = world->rank;
     session->job.workers = world->size;
-    PT_TRY(pt_pretrained_open(&session->job.pretrained, config, NULL, world));
+    PT_TRY(pt_pretrained_open(&session->job.pretrained, config, NULL, session->job.purpose, world));
     PT_TRY(pt_world_agree(world, pt_job_read(&session->job, listener, once)));
     PT_TRY(compare_with_first_worker(session));
     return pt_placement_choose(&session->cluster.placement, world, &config->device, once);
@@ -50,7 +51,7 @@ pt_status pt_session_prepare(pt_session *session, pt_world *world, const pt_conf
 pt_status pt_session_prepare_to_resume(pt_session *session, pt_world *world, const pt_config *config,
                                        const char *checkpoint, const pt_listener *listener) {
     *session = (pt_session){world, {config, .is_resumed = true}};
-    PT_TRY(pt_pretrained_open(&session->job.pretrained, config, checkpoint, world));
+    PT_TRY(pt_pretrained_open(&session->job.pretrained, config, checkpoint, PT_TO_TRAIN, world));
     return prepare(session, listener);
 }
 
@@ -72,7 +73,8 @@ static pt_status record_rows(pt_session *session) {
         schema.trained_rows = reader->rows;
     }
     schema.trained_rows.exists |= session->job.data.source < PT_SYNTHETIC; /* none of a user's rows */
-    PT_TRY(pt_pretrained_write_metadata(session->job.config, &schema, &session->metadata));
+    PT_TRY(pt_metadata_write(&session->job.pretrained, session->job.config, &session->job.documents, &schema,
+                             &session->metadata));
     session->executor.spec.metadata = session->metadata;
     return PT_OK;
 }
@@ -172,8 +174,7 @@ static pt_status make_plan(pt_session *session, const pt_layout_options *options
     return pt_world_agree(world, pt_plan_arrange(plan, once));
 }
 
-pt_status pt_session_start(pt_session *session, const pt_layout_options *options,
-                           const pt_listener *listener) {
+static pt_status start(pt_session *session, const pt_layout_options *options, const pt_listener *listener) {
     pt_world *world = session->world;
     const pt_listener *once = world->rank == 0 ? listener : NULL;
     PT_TRY(pt_session_meet(session, listener));
@@ -193,6 +194,16 @@ pt_status pt_session_start(pt_session *session, const pt_layout_options *options
     return pt_session_gather_reports(session);
 }
 
+static pt_status draw_weights(pt_session *session) {
+    return pt_world_agree(session->world, pt_stage_draw_weights(&session->executor.stage));
+}
+
+pt_status pt_session_start(pt_session *session, const pt_layout_options *options,
+                           const pt_listener *listener) {
+    PT_TRY(start(session, options, listener));
+    return draw_weights(session);
+}
+
 void pt_session_stop(pt_session *session) {
     free(session->cluster.workers);
     session->cluster.workers = NULL;
@@ -203,27 +214,44 @@ void pt_session_stop(pt_session *session) {
     pt_plan_destroy(&session->plan);
 }
 
-pt_status pt_session_launch(pt_session *session, bool loads_init, const pt_listener *listener) {
-    const pt_train_options *train = &session->job.config->train;
-    bool trains = session->job.purpose == PT_TO_TRAIN;
+/* A checkpoint supplies all but the base of its adapters. */
+static pt_status load_weights(pt_session *session, const pt_listener *once) {
+    pt_job *job = &session->job;
+    const pt_train_options *train = &job->config->train;
+    bool trains = job->purpose == PT_TO_TRAIN, has_adapters = job->graph.has_adapters;
+    if (job->is_resumed && !has_adapters)
+        return PT_OK;
+    pt_initial_weights initial = {
+        has_adapters ? train->base : train->init,
+        job->config->origin.adapter && !job->is_resumed ? train->init : NULL,
+        {.in_model = trains ? train->init_skip : (pt_words){0}, /* trained weights are wanted whole */
+         .in_file = train->init_skip,
+         .has_adapter_file = job->config->origin.adapter || job->is_resumed}};
+    uint64_t hash = 0;
+    PT_TRY(train->init
+               ? PT_AT(pt_session_explain(session, pt_weights_load(&session->executor, &initial, &hash)),
+                       "%s", trains ? "train.init" : "the weights")
+               : draw_weights(session));
+    return has_adapters ? pt_world_agree(session->world,
+                                         pt_pretrained_check_base(&job->pretrained, job->config, hash, once))
+                        : PT_OK;
+}
+
+pt_status pt_session_launch(pt_session *session, const pt_listener *listener) {
+    const pt_listener *once = session->world->rank == 0 ? listener : NULL;
     session->suggests = true;
-    PT_TRY(pt_session_start(session, &session->job.config->layout, listener));
+    PT_TRY(start(session, &session->job.config->layout, listener));
     PT_TRY(pt_world_agree(session->world, pt_job_check_batch(&session->job, session->job.train.batch_size,
-                                                             session->plan.layout.micro_batches,
-                                                             session->world->rank == 0 ? listener : NULL)));
-    const pt_words none = {0}; /* trained weights are wanted whole */
-    pt_skipping skipping = {.in_model = trains ? train->init_skip : none, .in_file = train->init_skip};
-    if (train->init && loads_init)
-        PT_TRY_AT(pt_session_explain(session, pt_weights_load(&session->executor, train->init, &skipping)),
-                  "%s", trains ? "train.init" : "the weights");
-    if (trains)
+                                                             session->plan.layout.micro_batches, once)));
+    PT_TRY(load_weights(session, once));
+    if (session->job.purpose == PT_TO_TRAIN)
         pt_session_begin_hashing(session, NULL);
     return PT_OK;
 }
 
 pt_status pt_session_open_as_set(pt_session *session, const pt_listener *listener) {
     PT_TRY(prepare(session, listener));
-    return pt_session_launch(session, true, listener);
+    return pt_session_launch(session, listener);
 }
 
 pt_status pt_session_open(pt_session *session, pt_world *world, const pt_config *config,

@@ -39,8 +39,9 @@ pt_status pt_session_prepare_to_resume(pt_session *session, pt_world *world, con
 pt_status pt_session_start(pt_session *session, const pt_layout_options *options,
                            const pt_listener *listener);
 void pt_session_stop(pt_session *session);
-/* The rest of opening, after preparing: it starts under the config's layout. */
-pt_status pt_session_launch(pt_session *session, bool loads_init, const pt_listener *listener);
+/* The rest of opening, after preparing: it starts under the config's layout, and loads or draws the weights
+ * that no checkpoint will supply. */
+pt_status pt_session_launch(pt_session *session, const pt_listener *listener);
 
 /* Worker 0 begins to hash all of the data, unless it has begun; `earlier` may be NULL. */
 void pt_session_begin_hashing(pt_session *session, const pt_content *earlier);

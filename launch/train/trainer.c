@@ -4,6 +4,7 @@
 #include "parallel/executor/anomaly.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/linux.h"
+#include "runtime/base/math/statistics.h"
 
 #include <math.h>
 

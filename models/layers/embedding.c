@@ -1,7 +1,7 @@
 /* Two tables of learned rows: one looked up by token, and one added by position. */
 #include "models/layer.h"
 
-enum { ROWS, WIDTH };
+enum { ROWS, WIDTH, PADDING };
 
 /* Backward only adds to these gradients, or writes part of them. */
 static pt_status clear_unless_accumulating(const pt_layer_call *call, pt_gradient gradient) {
@@ -12,22 +12,28 @@ static pt_status clear_unless_accumulating(const pt_layer_call *call, pt_gradien
 static pt_status describe_embedding(pt_node *node, const pt_shape *inputs) {
     if (inputs[0].rank + 1 >= PT_MAX_RANK)
         return PT_REFUSE("its input has too many dimensions");
+    if (node->options[PADDING] >= node->options[ROWS])
+        return PT_REFUSE("its padding_idx is no token of its vocabulary");
     node->shape = inputs[0];
     node->shape.size[node->shape.rank++] = (int64_t)node->options[WIDTH];
     PT_TRY(pt_shape_check(node->shape));
     pt_node_add_parameter(
         node, "weight", PT_SHAPE((int64_t)node->options[ROWS], (int64_t)node->options[WIDTH]), PT_NORMAL, 1);
+    node->parameters[PT_WEIGHT].is_operand = true;
     node->cost = PT_ELEMENT_COST * (double)pt_shape_count(node->shape);
     return PT_OK;
 }
 
 static pt_lookup lookup_of(const pt_layer_call *call, const pt_tensor *tokens) {
-    return (pt_lookup){call->type, pt_tensor_count(tokens), pt_shape_last(call->node->shape), tokens->data};
+    int64_t padding = call->node->type == &pt_embedding_layer ? (int64_t)call->node->options[PADDING] : -1;
+    return (pt_lookup){
+        call->type, pt_tensor_count(tokens), pt_shape_last(call->node->shape), tokens->data, padding >= 0,
+        padding};
 }
 
 static pt_status embed(const pt_layer_call *call, const pt_tensor *inputs, pt_tensor *output) {
     pt_lookup lookup = lookup_of(call, inputs);
-    return call->device->kernels->embed(call->device, &lookup, call->parameters[PT_WEIGHT], output->data);
+    return call->device->kernels->embed(call->device, &lookup, call->operands[PT_WEIGHT], output->data);
 }
 
 static pt_status embed_backward(const pt_layer_call *call, const pt_tensor *input,
@@ -41,7 +47,8 @@ static pt_status embed_backward(const pt_layer_call *call, const pt_tensor *inpu
 const pt_layer_type pt_embedding_layer = {
     .name = "embedding",
     .options = {[ROWS] = {"vocab", PT_OPTION_INTEGER, .bounds = {1, INT32_MAX}},
-                [WIDTH] = {"width", PT_OPTION_INTEGER, .bounds = {1, INT32_MAX}}},
+                [WIDTH] = {"width", PT_OPTION_INTEGER, .bounds = {1, INT32_MAX}},
+                [PADDING] = {"padding_idx", PT_OPTION_INTEGER, "-1", .bounds = {-1, INT32_MAX}}},
     .reads_tokens = true,
     .describe = describe_embedding,
     .forward = embed,
@@ -62,14 +69,40 @@ static pt_status describe_positions(pt_node *node, const pt_shape *inputs) {
     return PT_OK;
 }
 
+static pt_tensor packed_positions(const pt_layer_call *call) {
+    return (pt_tensor){(void *)call->documents.positions,
+                       PT_SHAPE(call->rows.count, call->node->shape.size[0]), PT_I64};
+}
+
+/* Each document of a packed sample counts its own. */
+static pt_status add_packed_positions(const pt_layer_call *call, const pt_tensor *input, pt_tensor *output) {
+    pt_tensor positions = packed_positions(call), rows;
+    PT_TRY(pt_tensor_take(call->device, call->type, output->shape,
+                          (pt_label){PT_FOR_WORKSPACE, call->node->name, "rows"}, &rows));
+    pt_status status = embed(call, &positions, &rows);
+    if (status == PT_OK)
+        status = call->device->kernels->add(call->device, call->type, pt_tensor_count(output), input->data,
+                                            rows.data, output->data);
+    pt_tensor_release(&rows);
+    return status;
+}
+
 static pt_status add_positions(const pt_layer_call *call, const pt_tensor *inputs, pt_tensor *output) {
-    return call->device->kernels->add_row(call->device, call->type, call->rows.count,
-                                          pt_shape_count(call->node->shape), inputs[0].data,
-                                          call->parameters[PT_WEIGHT], output->data);
+    if (call->documents.positions)
+        return add_packed_positions(call, inputs, output);
+    int64_t samples = call->is_generating ? 1 : call->rows.count,
+            used = pt_shape_count(call->node->shape) * (call->is_generating ? call->rows.count : 1);
+    const float *first =
+        call->parameters[PT_WEIGHT] + call->first_position * pt_shape_last(call->node->shape);
+    return call->device->kernels->add_row(call->device, call->type, samples, used, inputs[0].data, first,
+                                          output->data);
 }
 
 static pt_status sum_positions(const pt_layer_call *call, const pt_tensor *input,
                                const pt_tensor *output_gradient, const pt_gradient *gradients) {
+    pt_tensor positions = packed_positions(call);
+    if (positions.data)
+        return embed_backward(call, &positions, output_gradient, gradients);
     int64_t used = pt_shape_count(call->node->shape);
     PT_TRY(clear_unless_accumulating(call, gradients[PT_WEIGHT]));
     return call->device->kernels->sum_columns(call->device, call->type, call->rows.count, used, used,

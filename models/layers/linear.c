@@ -13,6 +13,7 @@ static pt_status describe(pt_node *node, const pt_shape *inputs) {
     pt_node_add_parameter(node, "weight", PT_SHAPE(out, in), PT_UNIFORM, 1 / sqrt((double)in));
     if (node->options[PT_LINEAR_HAS_BIAS] != 0)
         pt_node_add_parameter(node, "bias", PT_SHAPE(out), PT_UNIFORM, 1 / sqrt((double)in));
+    node->parameters[PT_WEIGHT].is_operand = node->parameters[PT_BIAS].is_operand = true;
     node->cost = node->flops = 2.0 * (double)in * (double)pt_shape_count(node->shape);
     return PT_OK;
 }
@@ -35,6 +36,7 @@ pt_status pt_linear_forward(const pt_layer_call *call, pt_linear_rows rows) {
                          .b = call->operands[PT_WEIGHT],
                          .transpose_b = true,
                          .c = rows.outputs,
+                         .accumulate = call->node->adds_residual,
                          .bias = call->operands[PT_BIAS],
                          .relu = call->node->applies_relu,
                          .may_drop_nan = call->is_training /* where the gradients show an overflow */};
@@ -49,7 +51,8 @@ pt_status pt_linear_backward_input(const pt_layer_call *call, pt_linear_rows row
                          .c_type = call->type,
                          .a = rows.outputs,
                          .b = call->operands[PT_WEIGHT],
-                         .c = rows.inputs};
+                         .c = rows.inputs,
+                         .accumulate = call->gradient_addend != NULL};
     return call->device->kernels->matmul(call->device, &product);
 }
 
@@ -61,7 +64,6 @@ pt_status pt_linear_backward_weight(const pt_layer_call *call, pt_linear_rows ro
                          .type = call->type,
                          .c_type = PT_F32,
                          .a = rows.outputs,
-
                          .transpose_a = true,
                          .b = rows.inputs,
                          .c = gradients[PT_WEIGHT].data,
@@ -77,12 +79,22 @@ static pt_linear_rows rows_of(const pt_layer_call *call, const pt_tensor *input,
     return (pt_linear_rows){pt_tensor_count(output) / out_of(call), out_of(call), input->data, output->data};
 }
 
+/* The product is added to `result`, which usually is the addend already. */
+static pt_status start_from(const pt_layer_call *call, const void *addend, pt_tensor *result) {
+    return !addend || addend == result->data
+               ? PT_OK
+               : call->device->backend->copy(call->device, PT_STREAM_COMPUTE, PT_WITHIN_DEVICE, result->data,
+                                             addend, pt_tensor_bytes(result));
+}
+
 static pt_status forward(const pt_layer_call *call, const pt_tensor *inputs, pt_tensor *output) {
+    PT_TRY(start_from(call, inputs[1].data, output));
     return pt_linear_forward(call, rows_of(call, inputs, output));
 }
 
 static pt_status backward_input(const pt_layer_call *call, const pt_saved *saved,
                                 const pt_tensor *output_gradient, pt_tensor *input_gradient) {
+    PT_TRY(start_from(call, call->gradient_addend, input_gradient));
     return pt_linear_backward_input(call, rows_of(call, input_gradient, output_gradient));
 }
 
@@ -97,6 +109,7 @@ const pt_layer_type pt_linear_layer = {
                 [PT_LINEAR_HAS_BIAS] = {"bias", PT_OPTION_BOOLEAN, "true"},
                 [TIE] = {"tie", PT_OPTION_TIE, ""}},
     .can_apply_relu = true,
+    .accumulates = true,
     .describe = describe,
     .forward = forward,
     .backward_input = backward_input,

@@ -1,29 +1,17 @@
 #include "models/layer.h"
 
-extern const pt_layer_type pt_silu_layer, pt_tanh_layer, pt_sigmoid_layer, pt_gelu_layer, pt_maxpool2d_layer,
+extern const pt_layer_type pt_tanh_layer, pt_sigmoid_layer, pt_gelu_layer, pt_maxpool2d_layer,
     pt_avgpool2d_layer, pt_global_avgpool_layer, pt_adaptive_avgpool2d_layer, pt_batchnorm_layer,
     pt_layernorm_layer, pt_attention_layer;
 
 static const pt_layer_type *const types[] = {
-    &pt_linear_layer,
-    &pt_relu_layer,
-    &pt_silu_layer,
-    &pt_tanh_layer,
-    &pt_sigmoid_layer,
-    &pt_gelu_layer,
-    &pt_dropout_layer,
-    &pt_flatten_layer,
-    &pt_add_layer,
-    &pt_conv2d_layer,
-    &pt_maxpool2d_layer,
-    &pt_avgpool2d_layer,
-    &pt_global_avgpool_layer,
-    &pt_adaptive_avgpool2d_layer,
-    &pt_batchnorm_layer,
-    &pt_layernorm_layer,
-    &pt_embedding_layer,
-    &pt_positions_layer,
-    &pt_attention_layer,
+    &pt_linear_layer,    &pt_relu_layer,           &pt_silu_layer,
+    &pt_tanh_layer,      &pt_sigmoid_layer,        &pt_gelu_layer,
+    &pt_dropout_layer,   &pt_flatten_layer,        &pt_add_layer,
+    &pt_mul_layer,       &pt_conv2d_layer,         &pt_maxpool2d_layer,
+    &pt_avgpool2d_layer, &pt_global_avgpool_layer, &pt_adaptive_avgpool2d_layer,
+    &pt_batchnorm_layer, &pt_layernorm_layer,      &pt_rmsnorm_layer,
+    &pt_embedding_layer, &pt_positions_layer,      &pt_attention_layer,
 };
 
 int pt_layer_type_count(void) {

@@ -34,7 +34,7 @@ static void write_layers(pt_preset_writer *writer, const pt_preset_options *pres
 
 static void dress(const pt_preset_options *preset, pt_node *node) {
     pt_parameter *weight = &node->parameters[PT_WEIGHT];
-    for (int i = 0; i < node->parameter_count && node->part; i++)
+    for (int i = 0; i < node->parameter_count && node->part[0]; i++)
         snprintf(node->parameters[i].name, sizeof weight->name, "%s.%s.%s", node->name,
                  strcmp(node->part, "qkv.") == 0 ? "c_attn" : "c_proj", i == PT_WEIGHT ? "weight" : "bias");
     if (weight->shape.rank < 2)
@@ -51,4 +51,5 @@ const pt_preset pt_gpt2_preset = {write_layers,
                                   " layers width heads context vocab dropout ",
                                   .reads_tokens = true,
                                   .optional_prefix = "transformer.",
-                                  .ignored = {"*.attn.bias", "*.attn.masked_bias"}};
+                                  .ignored = {"*.attn.bias", "*.attn.masked_bias"},
+                                  .family = "gpt2"};

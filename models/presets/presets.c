@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#define ADDRESS(name) &pt_##name##_preset,
+#define ADDRESS(name, text) &pt_##name##_preset,
 const pt_preset *const pt_presets[] = {PT_FOR_EACH_PRESET(ADDRESS)};
 
 static pt_status append(pt_preset_writer *writer, const char *name, const char *text) {

@@ -4,7 +4,11 @@
 
 #include "models/graph.h"
 
-#define PT_FOR_EACH_PRESET(X) X(gpt2) X(resnet18) X(resnet50) X(vgg19)
+/* clang-format off */
+#define PT_FOR_EACH_PRESET(X) \
+    X(gpt2, "gpt2") X(llama, "llama") X(llama_3_8b, "llama-3-8b") X(llama_3_70b, "llama-3-70b") \
+    X(resnet18, "resnet18") X(resnet50, "resnet50") X(vgg19, "vgg19")
+/* clang-format on */
 
 /* After a failure it adds nothing more, so that the presets read like configs. */
 typedef struct {
@@ -24,9 +28,12 @@ struct pt_preset {
     bool reads_tokens;
     const char *optional_prefix; /* that files of the bare model leave out of every name */
     const char *ignored[2];      /* globs of tensors that its library saves beside the weights */
+    const char *family;          /* of a language model: the model_type of its config.json */
+    const char *sizes;           /* "key=value ..." for those of its keys that aren't set; or NULL */
+    pt_llama_details details;
 };
 
-#define PT_DECLARE_PRESET(name) extern const pt_preset pt_##name##_preset;
+#define PT_DECLARE_PRESET(name, text) extern const pt_preset pt_##name##_preset;
 PT_FOR_EACH_PRESET(PT_DECLARE_PRESET)
 extern const pt_preset *const pt_presets[];
 
@@ -34,4 +41,5 @@ extern const pt_preset *const pt_presets[];
 pt_status pt_preset_expand(const pt_preset_options *preset, pt_layer_spec **layers, int *count);
 /* Returns the layer's whole name. */
 PT_PRINTF(3) const char *pt_preset_add(pt_preset_writer *writer, const char *name, const char *format, ...);
+int64_t pt_llama_hidden(const pt_preset_options *preset); /* as set, or else the usual */
 void pt_parameter_draw(pt_parameter *parameter, pt_distribution distribution, double scale);

@@ -2,6 +2,7 @@
 
 #include "models/state_dict.h"
 #include "parallel/comm/host_copy.h"
+#include "runtime/io/formats/array.h"
 
 #include <math.h>
 
@@ -42,6 +43,13 @@ pt_status pt_tensor_stream_copy(const pt_tensor_stream *stream, pt_direction dir
                           count * (int64_t)sizeof(float));
 }
 
+pt_status pt_tensor_stream_store(const pt_tensor_stream *stream, const pt_tensor *tensor, pt_range elements) {
+    pt_floats_narrow(tensor->type, elements.count, stream->chunk);
+    return pt_copy_pinned(stream->executor->world, stream->executor->device, PT_TO_DEVICE,
+                          pt_element(tensor->type, tensor->data, elements.first), stream->chunk,
+                          elements.count * pt_type_size(tensor->type));
+}
+
 pt_status pt_tensor_stream_pass(const pt_tensor_stream *stream, int from, int to, int64_t count) {
     pt_world *world = stream->executor->world;
     int64_t bytes = count * (int64_t)sizeof(float);
@@ -70,10 +78,7 @@ pt_status pt_tensor_stream_write(pt_tensor_stream *stream, int owner, const char
     PT_TRY(pt_tensor_stream_pass(stream, owner, 0, count));
     if (stream->executor->world->rank != 0)
         return PT_OK;
-    int64_t finite = 0;
-    for (int64_t i = 0; i < count; i++)
-        finite += isfinite(stream->chunk[i]) != 0;
-    if (finite < count && !stream->unsound)
+    if (pt_floats_find_unsound(stream->chunk, count) >= 0 && !stream->unsound)
         stream->unsound = name;
     fwrite(stream->chunk, sizeof(float), (size_t)count, stream->atomic.stream);
     return PT_OK;

@@ -21,6 +21,8 @@ void pt_tensor_stream_close(pt_tensor_stream *stream);
 /* Between the chunk and `count` floats on the device. It waits for the copy. */
 pt_status pt_tensor_stream_copy(const pt_tensor_stream *stream, pt_direction direction, float *values,
                                 int64_t count);
+/* Rounds the chunk's floats to a tensor's type, and copies them to some of its elements. */
+pt_status pt_tensor_stream_store(const pt_tensor_stream *stream, const pt_tensor *tensor, pt_range elements);
 /* Hands the chunk's first floats from one worker to another. Any worker may call it. */
 pt_status pt_tensor_stream_pass(const pt_tensor_stream *stream, int from, int to, int64_t count);
 

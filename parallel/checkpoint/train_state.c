@@ -1,10 +1,11 @@
 #include "parallel/checkpoint/train_state.h"
 
 #include "parallel/checkpoint/weights_file.h"
+#include "runtime/io/formats/weights_source.h"
 
 #include <string.h>
 
-const char *const pt_state_file_names[PT_STATE_FILES] = {"model.safetensors", "optimizer.safetensors"};
+const char *const pt_state_file_names[PT_STATE_FILES] = {PT_WEIGHTS_NAME, "optimizer.safetensors"};
 
 /* One tensor of the optimizer's file. */
 typedef struct {
@@ -213,7 +214,7 @@ int64_t pt_state_file_bytes(const pt_executor_spec *spec, int file) {
         for (int i = pt_graph_borrows_weight(spec->graph, node); i < spec->graph->nodes[node].parameter_count;
              i++) {
             const pt_parameter *parameter = &spec->graph->nodes[node].parameters[i];
-            int copies = file == PT_WEIGHTS_FILE ? 1
+            int copies = file == PT_WEIGHTS_FILE ? !parameter->is_of_base
                          : parameter->frozen     ? 0
                                                  : pt_optimizer_moment_count(spec->optimizer);
             count += copies * pt_shape_count(parameter->shape);

@@ -7,16 +7,14 @@
 
 pt_status pt_weights_read_finite(const pt_array *array, const char *name, pt_range elements, float *values) {
     pt_array_read(array, elements, values);
-    for (int64_t i = 0; i < elements.count; i++)
-        if (!isfinite(values[i]))
-            return PT_REFUSE("its %s holds %g at element %s", name, values[i],
-                             pt_text_number(elements.first + i).text);
-    return PT_OK;
+    int64_t place = pt_floats_find_unsound(values, elements.count);
+    return place < 0 ? PT_OK
+                     : PT_REFUSE("its %s holds %g at element %s", name, values[place],
+                                 pt_text_number(elements.first + place).text);
 }
 
-static pt_status load_parameter(const pt_tensor_stream *stream, const pt_safetensors *file,
-                                const pt_parameter *parameter, float *weights) {
-    const pt_array *array = pt_graph_find_in_file(stream->executor->spec.graph, file, parameter->name);
+static pt_status load_parameter(const pt_tensor_stream *stream, const pt_array *array,
+                                const pt_parameter *parameter, pt_tensor weights) {
     int64_t count = pt_shape_count(array->shape);
     bool is_reordered = pt_parameter_is_reordered(parameter);
     if (is_reordered)
@@ -26,25 +24,55 @@ static pt_status load_parameter(const pt_tensor_stream *stream, const pt_safeten
             pt_parameter_reorder(parameter, false, stream->whole, elements, stream->chunk);
         else
             PT_TRY(pt_weights_read_finite(array, parameter->name, elements, stream->chunk));
-        PT_TRY(pt_tensor_stream_copy(stream, PT_TO_DEVICE, weights + elements.first, elements.count));
+        PT_TRY(pt_tensor_stream_store(stream, &weights, elements));
     }
     return PT_OK;
 }
 
-static pt_status load_stage(const pt_tensor_stream *stream, pt_weights_source *source, const char *path,
-                            const pt_skipping *skipping) {
-    const pt_stage *stage = &stream->executor->stage;
-    PT_TRY(pt_weights_source_open(source, path));
-    PT_TRY_AT(pt_graph_check_file(stage->graph, &source->all, skipping), "%s", path);
-    for (int node = 0; node < stage->graph->node_count; node++)
-        for (int i = 0;
-             i < stage->graph->nodes[node].parameter_count && pt_portion_holds(&stage->flat.portion, node);
-             i++) {
-            const pt_parameter *parameter = &stage->graph->nodes[node].parameters[i];
-            if (!pt_words_match(&skipping->in_model, parameter->name))
-                PT_TRY_AT(load_parameter(stream, &source->all, parameter, pt_stage_weight(stage, node, i)),
-                          "%s", path);
-        }
+enum { MODEL, ADAPTER, SOURCES };
+
+typedef struct {
+    pt_tensor_stream stream;
+    const char *paths[SOURCES];
+    pt_weights_source sources[SOURCES];
+    pt_skipping skipping;
+    uint64_t base_hash; /* this stage's part of it */
+} loading;
+
+static pt_status load_or_draw(loading *loading, int node, int index) {
+    const pt_stage *stage = &loading->stream.executor->stage;
+    const pt_parameter *parameter = &stage->graph->nodes[node].parameters[index];
+    for (int which = MODEL; which < SOURCES; which++) {
+        const pt_safetensors *file = &loading->sources[which].all;
+        if (!loading->paths[which] || !pt_file_supplies(file, &loading->skipping, parameter))
+            continue;
+        const pt_array *array = pt_graph_find_in_file(stage->graph, file, parameter->name);
+        loading->base_hash += pt_graph_hash_in_file(stage->graph, file, node, index);
+        PT_TRY_AT(load_parameter(&loading->stream, array, parameter, pt_stage_parameter(stage, node, index)),
+                  "%s", loading->paths[which]);
+        pt_weights_source_evict(&loading->sources[which], array);
+        return PT_OK;
+    }
+    return pt_stage_draw_parameter(stage, node, index);
+}
+
+static pt_status load_stage(loading *loading) {
+    const pt_stage *stage = &loading->stream.executor->stage;
+    const pt_graph *graph = stage->graph;
+    for (int which = MODEL; which < SOURCES; which++) {
+        if (!loading->paths[which])
+            continue;
+        PT_TRY(pt_weights_source_open(&loading->sources[which], loading->paths[which]));
+        PT_TRY_AT(pt_graph_check_file(graph, &loading->sources[which].all, &loading->skipping), "%s",
+                  loading->paths[which]);
+    }
+    for (int node = 0; node < graph->node_count; node++) {
+        bool shares = pt_graph_borrows_weight(graph, node) &&
+                      pt_portion_find_tie(&stage->flat.portion, graph, graph->nodes[node].tie) != node;
+        for (int i = shares;
+             i < graph->nodes[node].parameter_count && pt_portion_holds(&stage->flat.portion, node); i++)
+            PT_TRY(load_or_draw(loading, node, i));
+    }
     return PT_OK;
 }
 
@@ -53,34 +81,31 @@ pt_status pt_weights_replicate(pt_executor *executor) {
     return pt_stage_cast_weights(&executor->stage, (pt_range){0, executor->stage.flat.count});
 }
 
-pt_status pt_weights_load(pt_executor *executor, const char *path, const pt_skipping *skipping) {
-    pt_tensor_stream stream;
-    pt_weights_source source = {0};
-    pt_status status = pt_tensor_stream_open(&stream, executor);
-    if (status == PT_OK && executor->replica == 0)
-        status = load_stage(&stream, &source, path, skipping);
-    pt_weights_source_close(&source);
-    pt_tensor_stream_close(&stream);
-    pt_allocator_empty_cache(executor->device);
-    PT_TRY(pt_world_agree(executor->world, status));
-    return pt_weights_replicate(executor);
+static pt_status sum_hashes(pt_world *world, uint64_t own, uint64_t *sum) {
+    uint64_t *all;
+    PT_NEW(all, world->size);
+    pt_status status = pt_world_all_gather(world, &own, sizeof own, all);
+    *sum = 0;
+    for (int rank = 0; rank < world->size; rank++)
+        *sum += all[rank];
+    free(all);
+    return status;
 }
 
-static pt_status begin_file(pt_tensor_stream *stream, const char *path) {
-    const pt_graph *graph = stream->executor->spec.graph;
-    pt_named_array *listed;
-    PT_NEW(listed, graph->node_count * PT_MAX_LAYER_PARAMETERS);
-    int count = 0;
-    for (int node = 0; node < graph->node_count; node++)
-        for (int i = pt_graph_borrows_weight(graph, node); i < graph->nodes[node].parameter_count; i++) {
-            const pt_parameter *parameter = &graph->nodes[node].parameters[i];
-            listed[count++] = (pt_named_array){parameter->name,
-                                               {.type = PT_F32, .shape = pt_parameter_file_shape(parameter)}};
-        }
-    pt_status status =
-        pt_tensor_stream_begin_file(stream, path, listed, count, stream->executor->spec.metadata);
-    free(listed);
-    return status;
+pt_status pt_weights_load(pt_executor *executor, const pt_initial_weights *initial, uint64_t *base_hash) {
+    loading loading = {.paths = {initial->model, initial->adapter}, .skipping = initial->skipping};
+    pt_status status = pt_tensor_stream_open(&loading.stream, executor);
+    if (status == PT_OK && executor->replica == 0)
+        status = load_stage(&loading);
+    for (int which = MODEL; which < SOURCES; which++)
+        pt_weights_source_close(&loading.sources[which]);
+    pt_tensor_stream_close(&loading.stream);
+    pt_allocator_empty_cache(executor->device);
+    PT_TRY(pt_world_agree(executor->world, status));
+    PT_TRY(sum_hashes(executor->world, loading.base_hash, base_hash));
+    if (executor->stage.frozen_operands.data)
+        PT_TRY(pt_replicate(executor->spec.communicator, &executor->stage.frozen_operands));
+    return pt_weights_replicate(executor);
 }
 
 /* Fills the chunk with some elements in the file's order. They are asked for from the first to the last. */
@@ -101,22 +126,29 @@ static int owner_of(const pt_layout *layout, int node) {
     return pt_mesh_rank(layout->mesh, pt_layout_stage_of(layout, node), 0);
 }
 
-pt_status pt_weights_write(pt_tensor_stream *stream, const char *path, pt_digest *digest) {
+static pt_status write_tensors(pt_tensor_stream *stream, const char *path, pt_saved_tensors *tensors) {
     const pt_executor *executor = stream->executor;
-    const pt_graph *graph = executor->spec.graph;
-    PT_TRY(begin_file(stream, path));
-    for (int node = 0; node < graph->node_count; node++)
-        for (int i = pt_graph_borrows_weight(graph, node); i < graph->nodes[node].parameter_count; i++) {
-            const pt_parameter *parameter = &graph->nodes[node].parameters[i];
-            int owner = owner_of(executor->spec.layout, node);
-            PT_FOR_EACH_CHUNK (elements, stream, pt_shape_count(parameter->shape)) {
-                if (executor->world->rank == owner)
-                    PT_TRY(
-                        fetch_chunk(stream, parameter, pt_stage_weight(&executor->stage, node, i), elements));
-                PT_TRY(pt_tensor_stream_write(stream, owner, parameter->name, elements.count));
-            }
+    PT_TRY(pt_saved_tensors_list(executor->spec.graph, tensors));
+    PT_TRY(pt_tensor_stream_begin_file(stream, path, tensors->headers, tensors->names.count,
+                                       executor->spec.metadata));
+    for (const pt_saved_tensor *tensor = tensors->items; tensor < tensors->items + tensors->names.count;
+         tensor++) {
+        int owner = owner_of(executor->spec.layout, tensor->node);
+        PT_FOR_EACH_CHUNK (elements, stream, pt_shape_count(tensor->parameter->shape)) {
+            if (executor->world->rank == owner)
+                PT_TRY(fetch_chunk(stream, tensor->parameter,
+                                   pt_stage_weight(&executor->stage, tensor->node, tensor->index), elements));
+            PT_TRY(pt_tensor_stream_write(stream, owner, tensor->parameter->name, elements.count));
         }
-    return pt_tensor_stream_end_file(stream, digest);
+    }
+    return PT_OK;
+}
+
+pt_status pt_weights_write(pt_tensor_stream *stream, const char *path, pt_digest *digest) {
+    pt_saved_tensors tensors = {0};
+    pt_status status = write_tensors(stream, path, &tensors);
+    pt_saved_tensors_destroy(&tensors);
+    return status == PT_OK ? pt_tensor_stream_end_file(stream, digest) : status;
 }
 
 pt_status pt_weights_save(pt_executor *executor, const char *path, pt_digest *digest) {
@@ -150,6 +182,8 @@ pt_status pt_weights_deal(const pt_tensor_stream *stream, const pt_safetensors *
     for (int node = 0; node < graph->node_count; node++)
         for (int i = 0; i < graph->nodes[node].parameter_count; i++) {
             const pt_parameter *parameter = &graph->nodes[node].parameters[i];
+            if (parameter->is_of_base)
+                continue;
             const pt_array *array = rank == 0 ? pt_graph_find_in_file(graph, file, parameter->name) : NULL;
             int owner = owner_of(executor->spec.layout, node);
             PT_FOR_EACH_CHUNK (elements, stream, pt_shape_count(parameter->shape)) {

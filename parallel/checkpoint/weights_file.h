@@ -5,14 +5,22 @@
 #include "models/state_dict.h"
 #include "parallel/checkpoint/tensor_stream.h"
 
-/* Each stage's first replica reads the file or the model folder, and hands its part to the others. */
-pt_status pt_weights_load(pt_executor *executor, const char *path, const pt_skipping *skipping);
+/* Each a file or a model's folder, or NULL. */
+typedef struct {
+    const char *model, *adapter;
+    pt_skipping skipping;
+} pt_initial_weights;
+
+/* Each stage's first replica reads its part, draws what the files don't supply, and hands it to the others.
+ * `*base_hash` is that of the weights that LoRA freezes. */
+pt_status pt_weights_load(pt_executor *executor, const pt_initial_weights *initial, uint64_t *base_hash);
 /* Worker 0 writes the file; `path` matters there alone. */
 pt_status pt_weights_save(pt_executor *executor, const char *path, pt_digest *digest);
 pt_status pt_weights_write(pt_tensor_stream *stream, const char *path, pt_digest *digest);
 /* Worker 0 hands out a file that only it has open, and has checked. */
 pt_status pt_weights_deal(const pt_tensor_stream *stream, const pt_safetensors *file);
-/* From each stage's first replica to the others. */
+
+/* From each stage's first replica to the others; all that has an fp32 copy. */
 pt_status pt_weights_replicate(pt_executor *executor);
 
 /* Some of a file's tensor, as floats. This needs no other worker. */

@@ -1,6 +1,6 @@
 #include "parallel/comm/host_copy.h"
 
-#include "runtime/base/half_floats.h"
+#include "runtime/base/math/half_floats.h"
 #include "runtime/io/formats/array.h"
 
 #include <math.h>

@@ -34,8 +34,8 @@ pt_status pt_executor_open(pt_executor *executor, const pt_executor_spec *spec) 
         PT_TRY(pt_pass_open(&executor->passes[executor->pass_count], &executor->stage,
                             portion.chunks[executor->pass_count % layout->chunks]));
     for (int i = 0; i < executor->depth; i++)
-        PT_TRY_AT(pt_step_buffers_open(&executor->steps[i], device, spec->dataset, layout, world->rank,
-                                       spec->purpose, spec->graph->shows_outputs),
+        PT_TRY_AT(pt_step_buffers_open(&executor->steps[i], device, spec->dataset, spec->graph, layout,
+                                       world->rank, spec->purpose),
                   "batches");
     if (executor->stage_index == 0)
         PT_TRY_AT(pt_prefetcher_open(&executor->prefetcher, executor->steps, layout, executor->replica,
@@ -75,7 +75,7 @@ static pt_status queue(pt_executor *executor, const pt_batch *batch, bool traini
     buffers->training = training;
     buffers->timer.count = 0;
     buffers->learning_rate = learning_rate;
-    buffers->loaded_inputs = buffers->loaded_labels = buffers->stored_outputs = 0;
+    buffers->loaded_inputs = buffers->loaded_labels = buffers->loaded_documents = buffers->stored_outputs = 0;
 
     buffers->loader_seconds = 0;
     PT_TRY(pt_stage_begin_step(&executor->stage));
@@ -87,6 +87,11 @@ static pt_status queue(pt_executor *executor, const pt_batch *batch, bool traini
             pt_range_piece(batch->places.count, spec->layout->micro_batches, i / spec->layout->chunks).count;
         pass->step = (uint64_t)batch->step;
         pass->training = training;
+        pass->first_position = batch->first_position;
+        if (i % spec->layout->chunks == 0)
+            PT_TRY(pt_step_buffers_load_documents(buffers, pass->rows, &pass->documents));
+        else
+            pass->documents = pass[-1].documents;
     }
 
     pt_step_totals *tally = buffers->tally.tensor.data;

@@ -19,6 +19,7 @@ typedef struct {
     const float *outputs;
 } pt_step_result;
 
+/* Its stage's weights are still to be drawn or loaded. */
 pt_status pt_executor_open(pt_executor *executor, const pt_executor_spec *spec);
 void pt_executor_close(pt_executor *executor);
 

@@ -63,7 +63,12 @@ static unsigned next_follows(const call *call) {
                                                                                            : PT_NEXT_FOLLOWS;
 }
 
+/* A model that generates needs the scores after its last token only, so its head skips the others. */
 static pt_status run_forward(const call *call) {
+    const pt_graph *graph = call->executor->spec.graph;
+    if (graph->cached_positions > 0 && call->node == graph->node_count - 1 &&
+        graph->nodes[call->node].type == &pt_linear_layer)
+        pt_pass_keep_last_row(call->pass);
     bool saves = call->pass->training && !call->instruction->forgets;
     return pt_pass_forward(call->pass, call->node,
                            next_follows(call) | PT_MAKES_OUTPUT | (saves ? PT_SAVES : 0));
@@ -98,6 +103,8 @@ static pt_status run_outputs(const call *call) {
         slot = &executor->whole_batch;
     else if (pt_layout_has_primary(executor->spec.layout))
         return PT_OK;
+    if (executor->spec.graph->cached_positions > 0)
+        pt_pass_keep_last_row(call->pass);
     if (call->pass->training)
         PT_TRY_AT(pt_tensor_take(executor->device, slot->value.type, slot->value.shape,
                                  (pt_label){PT_FOR_ACTIVATIONS, "the loss's gradient"}, &slot->gradient),

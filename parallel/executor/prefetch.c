@@ -36,12 +36,13 @@ pt_status pt_prefetcher_fill(pt_prefetcher *prefetcher, pt_step_buffers *buffers
     double start = pt_clock_wall();
     begin(prefetcher, batch);
     PT_TRY(pt_loader_finish(&prefetcher->loader));
-    buffers->loader_seconds = pt_clock_wall() - start;
+
     pt_mirror_swap_hosts(&buffers->inputs, &prefetcher->spare);
     if (!batch->sampler->is_one_batch &&
         (buffers->training || batch->step + 1 < pt_sampler_steps_per_epoch(batch->sampler))) {
         pt_batch next = pt_sampler_batch(batch->sampler, batch->step + 1);
         begin(prefetcher, &next);
     }
+    buffers->loader_seconds = pt_clock_wall() - start; /* a loader that is woken may take this core */
     return PT_OK;
 }

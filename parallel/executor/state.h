@@ -2,7 +2,7 @@
 #pragma once
 
 #include "models/loss.h"
-#include "models/optimizer.h"
+#include "models/optim/optimizer.h"
 #include "models/pass.h"
 #include "parallel/executor/prefetch.h"
 #include "parallel/executor/step_record.h"

@@ -19,16 +19,31 @@ static pt_status open_inputs(pt_step_buffers *buffers, const pt_dataset *dataset
                           (pt_label){PT_FOR_BATCHES, "inputs"});
 }
 
+static pt_status open_documents(pt_step_buffers *buffers, const pt_graph *graph, pt_shape shape) {
+    PT_TRY(pt_mirror_open(&buffers->document_starts, buffers->device, PT_I32, shape,
+                          (pt_label){PT_FOR_BATCHES, "document starts"}));
+    for (int node = 0; node < graph->node_count; node++)
+        if (graph->nodes[node].type == &pt_positions_layer)
+            return pt_mirror_open(&buffers->positions, buffers->device, PT_I64, shape,
+                                  (pt_label){PT_FOR_BATCHES, "positions"});
+    return PT_OK;
+}
+
 pt_status pt_step_buffers_open(pt_step_buffers *buffers, pt_device *device, const pt_dataset *dataset,
-                               const pt_layout *layout, int rank, pt_purpose purpose, bool shows_outputs) {
+                               const pt_graph *graph, const pt_layout *layout, int rank, pt_purpose purpose) {
     buffers->device = device;
     int stage = pt_mesh_stage(layout->mesh, rank);
     int64_t rows = most_rows_loaded(layout, pt_mesh_replica(layout->mesh, rank));
     if (stage == 0)
         PT_TRY(open_inputs(buffers, dataset, rows, layout->micro_batches));
-    if (stage == pt_layout_output_stage(layout) && (purpose == PT_TO_PREDICT || shows_outputs))
+    if (pt_dataset_is_packed(dataset))
+        PT_TRY(
+            open_documents(buffers, graph,
+                           pt_shape_of_batch(pt_layout_most_rows(layout, pt_mesh_replica(layout->mesh, rank)),
+                                             dataset->shape)));
+    if (stage == pt_layout_output_stage(layout) && (purpose == PT_TO_PREDICT || graph->shows_outputs))
         PT_TRY(pt_mirror_open(&buffers->outputs, device, PT_F32,
-                              pt_shape_of_batch(rows, dataset->form.output),
+                              pt_shape_of_batch(graph->cached_positions > 0 ? 1 : rows, dataset->form.output),
                               (pt_label){PT_FOR_BATCHES, "predictions"}));
     if (stage == pt_layout_output_stage(layout) && purpose != PT_TO_PREDICT)
         PT_TRY(pt_mirror_open(
@@ -44,6 +59,8 @@ void pt_step_buffers_close(pt_step_buffers *buffers) {
     pt_mirror_close(&buffers->inputs, buffers->device);
     pt_mirror_close(&buffers->labels, buffers->device);
     pt_mirror_close(&buffers->outputs, buffers->device);
+    pt_mirror_close(&buffers->document_starts, buffers->device);
+    pt_mirror_close(&buffers->positions, buffers->device);
     pt_mirror_close(&buffers->tally, buffers->device);
     pt_device_destroy_event(buffers->device, &buffers->uploaded);
     pt_device_destroy_event(buffers->device, &buffers->finished);
@@ -64,6 +81,12 @@ static pt_status load_inputs(pt_step_buffers *buffers, int64_t rows, pt_tensor *
                                  pt_mirror_host_row(&buffers->inputs, place.first), pt_tensor_bytes(inputs));
 }
 
+static pt_status await_uploads(const pt_step_buffers *buffers) {
+    pt_device *device = buffers->device;
+    PT_TRY(device->backend->record_event(device, buffers->uploaded, PT_STREAM_COPY));
+    return device->backend->await_event(device, buffers->uploaded, PT_STREAM_COMPUTE);
+}
+
 pt_status pt_step_buffers_load(pt_step_buffers *buffers, pt_range rows, pt_tensor *inputs,
                                pt_tensor *labels) {
     pt_device *device = buffers->device;
@@ -77,8 +100,34 @@ pt_status pt_step_buffers_load(pt_step_buffers *buffers, pt_range rows, pt_tenso
         PT_TRY(pt_mirror_copy(&buffers->labels, device, PT_STREAM_COPY, PT_TO_DEVICE, place));
         *labels = pt_tensor_rows(&buffers->labels.tensor, place);
     }
-    PT_TRY(device->backend->record_event(device, buffers->uploaded, PT_STREAM_COPY));
-    return device->backend->await_event(device, buffers->uploaded, PT_STREAM_COMPUTE);
+    return await_uploads(buffers);
+}
+
+static void read_documents(const pt_step_buffers *buffers, pt_range rows, int64_t first_row) {
+    int32_t *starts = pt_mirror_host_row(&buffers->document_starts, first_row);
+    pt_batch_read_starts(&buffers->batch, rows, starts);
+    if (!buffers->positions.tensor.data)
+        return;
+    int64_t *positions = pt_mirror_host_row(&buffers->positions, first_row),
+            length = pt_shape_last(buffers->positions.tensor.shape);
+    for (int64_t i = 0; i < rows.count * length; i++)
+        positions[i] = i % length - starts[i];
+}
+
+pt_status pt_step_buffers_load_documents(pt_step_buffers *buffers, pt_range rows, pt_documents *documents) {
+    if (!buffers->document_starts.tensor.data)
+        return PT_OK;
+    pt_range place = {buffers->loaded_documents, rows.count};
+    buffers->loaded_documents += rows.count;
+    if (!buffers->device->backend->is_meta)
+        read_documents(buffers, rows, place.first);
+    PT_TRY(pt_mirror_copy(&buffers->document_starts, buffers->device, PT_STREAM_COPY, PT_TO_DEVICE, place));
+    documents->starts = pt_tensor_rows(&buffers->document_starts.tensor, place).data;
+    if (buffers->positions.tensor.data) {
+        PT_TRY(pt_mirror_copy(&buffers->positions, buffers->device, PT_STREAM_COPY, PT_TO_DEVICE, place));
+        documents->positions = pt_tensor_rows(&buffers->positions.tensor, place).data;
+    }
+    return await_uploads(buffers);
 }
 
 pt_status pt_step_buffers_store(pt_step_buffers *buffers, const pt_tensor *outputs) {

@@ -14,9 +14,10 @@ typedef struct {
 
 typedef struct {
     pt_device *device;
-    pt_mirror inputs, labels; /* on the first and on the last stage */
-    pt_mirror outputs;        /* of a prediction, or of an evaluation that shows them */
-    pt_mirror tally;          /* one pt_step_totals */
+    pt_mirror inputs, labels;             /* on the first and on the last stage */
+    pt_mirror outputs;                    /* of a prediction, or of an evaluation that shows them */
+    pt_mirror document_starts, positions; /* of packed samples, on every stage */
+    pt_mirror tally;                      /* one pt_step_totals */
     pt_event *uploaded, *finished;
     pt_step_timer timer;
 
@@ -24,17 +25,19 @@ typedef struct {
     pt_label_totals label_totals;
     double learning_rate;
     bool training;
-    int64_t loaded_inputs, loaded_labels, stored_outputs; /* rows */
-    int64_t end_of_inputs;                                /* on a GPU, in bytes */
+    int64_t loaded_inputs, loaded_labels, loaded_documents, stored_outputs; /* rows */
+    int64_t end_of_inputs;                                                  /* on a GPU, in bytes */
     double loader_seconds; /* that the host waited for inputs; a GPU may have had work meanwhile */
 } pt_step_buffers;
 
 pt_status pt_step_buffers_open(pt_step_buffers *buffers, pt_device *device, const pt_dataset *dataset,
-                               const pt_layout *layout, int rank, pt_purpose purpose, bool shows_outputs);
+                               const pt_graph *graph, const pt_layout *layout, int rank, pt_purpose purpose);
 void pt_step_buffers_close(pt_step_buffers *buffers);
 
 /* Sends the batch's next rows to the device, beside the compute that is queued: inputs that a prefetcher has
  * brought, and labels that it reads. The tensors borrow the step's memory; either may be NULL. */
 pt_status pt_step_buffers_load(pt_step_buffers *buffers, pt_range rows, pt_tensor *inputs, pt_tensor *labels);
+/* Likewise, where the documents in some rows start. It does nothing unless the samples are packed. */
+pt_status pt_step_buffers_load_documents(pt_step_buffers *buffers, pt_range rows, pt_documents *documents);
 /* Queues some outputs for the host, as floats, after those stored before. */
 pt_status pt_step_buffers_store(pt_step_buffers *buffers, const pt_tensor *outputs);

@@ -33,6 +33,7 @@ static uint64_t signature_of(const pt_graph *graph, int index) {
     int64_t facts[] = {(intptr_t)node->type,
                        node->adds_residual,
                        node->applies_relu,
+                       node->applies_silu,
                        node->already_done,
                        pt_node_is_trainable(node),
                        pt_graph_passes_gradient(graph, index),
@@ -177,8 +178,10 @@ static pt_status climb(timer *timer, double budget) {
             bytes_needed(graph, timer->node, costs->batch_sizes[point]) > (double)timer->most_bytes)
             break;
         pt_portion portion = {{{timer->node, 1}}, !is_loss, .shard_count = 1};
-        if (point == 0)
+        if (point == 0) {
             PT_TRY(pt_stage_open(&timer->stage, timer->watch->device, graph, &portion, 0));
+            PT_TRY(pt_stage_draw_weights(&timer->stage));
+        }
         if (point == 0 && is_loss)
             PT_TRY(pt_loss_open(&timer->loss, timer->watch->device, timer->loss_options,
                                 pt_graph_output(graph)));

@@ -2,7 +2,7 @@
  * they find, and to the allocator's limit. */
 #pragma once
 
-#include "models/optimizer.h"
+#include "models/optim/optimizer.h"
 #include "parallel/planner/cost_model.h"
 #include "parallel/planner/stopwatch.h"
 

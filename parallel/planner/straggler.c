@@ -1,5 +1,7 @@
 #include "parallel/planner/straggler.h"
 
+#include "runtime/base/math/statistics.h"
+
 #include <math.h>
 #include <stddef.h>
 
@@ -114,20 +116,10 @@ void pt_straggler_search_add(pt_straggler_search *search, pt_mesh mesh, const pt
     }
 }
 
-static int compare_doubles(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-/* The lower one, so that of two workers it is the faster; NaN of none. */
-static double median_of(double *values, int count) {
-    qsort(values, (size_t)count, sizeof *values, compare_doubles);
-    return count > 0 ? values[(count - 1) / 2] : NAN;
-}
-
 static double median_field(const pt_straggler_search *search, size_t offset) {
     for (int rank = 0; rank < search->worker_count; rank++)
         search->scratch[rank] = *(const double *)((const char *)&search->workers[rank] + offset);
-    return median_of(search->scratch, search->worker_count);
+    return pt_lower_median(search->scratch, search->worker_count);
 }
 
 #define MEDIAN(search, field) median_field(search, offsetof(suspect, field))
@@ -187,10 +179,10 @@ static double slowness_of(const pt_straggler_search *search, const pt_layout *la
         }
     }
     if (count > 0 || !measured)
-        return pace_of(&search->workers[rank]) / median_of(search->scratch, count);
+        return pace_of(&search->workers[rank]) / pt_lower_median(search->scratch, count);
     for (; count < search->worker_count; count++)
         search->scratch[count] = measured[count].slowness;
-    return measured[rank].slowness / median_of(search->scratch, count);
+    return measured[rank].slowness / pt_lower_median(search->scratch, count);
 }
 
 static double median_clock(const pt_straggler_search *search) {
@@ -198,7 +190,7 @@ static double median_clock(const pt_straggler_search *search) {
     for (const suspect *worker = search->workers; worker < search->workers + search->worker_count; worker++)
         if (worker->gpu.counts[PT_SM_CLOCK] > 0)
             search->scratch[count++] = -pt_gpu_tally_mean(&worker->gpu, PT_SM_CLOCK); /* for the higher one */
-    return -median_of(search->scratch, count);
+    return -pt_lower_median(search->scratch, count);
 }
 
 /* Every busy GPU reports its power cap, so a reason counts only with a clock below the others'. */

@@ -217,3 +217,8 @@ bool pt_linux_lock_byte(int descriptor, short type, int byte, bool waits) {
             return false;
     return true;
 }
+
+void pt_linux_evict_pages(const void *start, int64_t bytes) {
+    size_t before = (uintptr_t)start % (size_t)sysconf(_SC_PAGESIZE);
+    madvise((char *)start - before, before + (size_t)bytes, MADV_DONTNEED);
+}

@@ -33,3 +33,6 @@ int pt_linux_next_signal(int descriptor);            /* or 0 */
 
 /* Locks a byte for this open file, whichever thread or process holds it. */
 bool pt_linux_lock_byte(int descriptor, short type, int byte, bool waits);
+
+/* Takes part of a mapped file out of this process's resident memory. It may be read again. */
+void pt_linux_evict_pages(const void *start, int64_t bytes);

@@ -1,7 +1,8 @@
 #include "runtime/base/ticker.h"
 
+#include "runtime/base/thread.h"
+
 #include <pthread.h>
-#include <signal.h>
 #include <stdbool.h>
 #include <string.h>
 #include <time.h>
@@ -46,11 +47,7 @@ pt_status pt_ticker_start(pt_ticker **ticker, void (*tick)(void *context), void 
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
     pthread_cond_init(&fresh->wake, &monotonic);
     pthread_mutex_init(&fresh->lock, NULL);
-    sigset_t all, before; /* signals are for the program's own threads */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&fresh->thread, NULL, run, fresh);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    int error = pt_thread_start(&fresh->thread, run, fresh);
     if (error) {
         free(fresh);
         return PT_FAIL("can't start a thread: %s", strerror(error));

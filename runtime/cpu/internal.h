@@ -28,3 +28,6 @@ PT_FOR_EACH_KERNEL_WITH_SCRATCH(PT_DECLARE_CPU_SCRATCH)
 
 /* Layer norm's weight and bias gradients. */
 pt_status pt_cpu_sum_normalised(pt_device *device, const pt_layer_norm *norm);
+/* One row by the transpose of b, with no default strides. 16 bits need a row of floats as scratch. */
+pt_matmul_kernel pt_cpu_multiply_row;
+pt_attend_kernel pt_cpu_decode; /* where pt_attention_is_decoding */

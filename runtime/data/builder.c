@@ -7,6 +7,7 @@
 #include "runtime/data/normalize.h"
 #include "runtime/data/sources.h"
 #include "runtime/data/table/table.h"
+#include "runtime/data/text/windows.h"
 
 #include <math.h>
 
@@ -89,9 +90,10 @@ static pt_status load_training_data(pt_dataset *dataset, const pt_listener *list
         return PT_REFUSE("data.dataset and files of your own (data.train, data.test) are both set; keep one");
     if (options->source != PT_SYNTHETIC)
         return load_public_data(dataset, listener);
-    if (options->shape.rank == 0 && !(options->has_tokens && options->context > 0))
+    int64_t context = options->context > 0 ? options->context : options->text_context;
+    if (options->shape.rank == 0 && !(options->has_tokens && context > 0))
         return PT_REFUSE("synthetic data need data.shape, the shape of one sample, such as 784 or 1,28,28");
-    dataset->shape = options->shape.rank > 0 ? options->shape : PT_SHAPE(options->context);
+    dataset->shape = options->shape.rank > 0 ? options->shape : PT_SHAPE(context);
     return PT_OK;
 }
 
@@ -168,6 +170,11 @@ static pt_status load_test_data(pt_dataset *dataset) {
     const pt_sample_set *train = &dataset->train_set, *test = &dataset->test_set;
     PT_TRY(pt_source_load(dataset, true));
     dataset->test.count = test->inputs.shape.size[0];
+    if ((train->kind == PT_RECORD_ROWS) != (test->kind == PT_RECORD_ROWS))
+        return PT_REFUSE("only one of %s and %s has records; give both as JSONL", options->train,
+                         options->test);
+    if (test->kind == PT_RECORD_ROWS)
+        return PT_OK;
     pt_shape found = shape_of_rows(dataset, test), own = shape_of_rows(dataset, train);
     if (!is_a_view_of(found, own.rank <= 1 ? dataset->shape : own))
         return PT_REFUSE("%s has samples of shape %s, but those of %s have shape %s", options->test,
@@ -184,14 +191,31 @@ pt_status pt_dataset_open(pt_dataset *dataset, const pt_data_options *options, u
     PT_TRY(pt_holdout_divide(dataset));
     if (dataset->learns_columns)
         PT_TRY_AT(pt_table_learn(dataset), "%s", options->train);
-    PT_TRY(settle_shape(dataset));
+    bool has_records = dataset->train_set.kind == PT_RECORD_ROWS;
+    if (!has_records)
+        PT_TRY(settle_shape(dataset));
     PT_TRY(check_inputs(dataset));
     if (options->source == PT_OWN_FILES && (options->test || options->test_labels))
         PT_TRY(load_test_data(dataset));
+    if (has_records) {
+        PT_TRY(pt_windows_choose_context(dataset));
+        PT_TRY(pt_windows_make(dataset));
+    }
     if (!pt_data_are_settled(options))
         dataset->schema.text_tokens = dataset->train_set.tokens;
     if (!options->is_trained)
         PT_TRY_AT(pt_augmentation_choose(dataset), "data.augment");
+    return PT_OK;
+}
+
+static pt_status check_records(const pt_dataset *dataset, int64_t vocabulary) {
+    if (dataset->form.kind != PT_CLASS_LABELS ||
+        pt_label_form_count(&dataset->form) != dataset->shape.size[0])
+        return PT_REFUSE("records teach the next token, so the model must score that at each place, under "
+                         "cross_entropy; its output has the shape %s",
+                         pt_shape_text(dataset->form.output).text);
+    for (int which = 0; which < 2 && !dataset->options->only_shapes; which++)
+        PT_TRY(pt_windows_check(&dataset->window_sets[which], vocabulary));
     return PT_OK;
 }
 
@@ -202,12 +226,15 @@ pt_status pt_dataset_fit(pt_dataset *dataset, pt_label_form form, int64_t vocabu
     if (form.kind == PT_CLASS_LABELS && classes > outputs)
         return PT_REFUSE("data.classes is %s, but the model's last layer has only %s",
                          pt_text_number(classes).text, pt_text_counted(outputs, "output").text);
-    if (options->source != PT_SYNTHETIC)
+    bool has_records = dataset->train_set.kind == PT_RECORD_ROWS;
+    if (has_records)
+        PT_TRY(check_records(dataset, pt_min(classes, vocabulary)));
+    else if (options->source != PT_SYNTHETIC)
         PT_TRY(pt_labels_check(dataset, classes, vocabulary));
     else if (!options->only_shapes)
         PT_TRY(pt_synthetic_generate(dataset, dataset->train.count + dataset->test.count,
                                      pt_min(classes, vocabulary)));
-    if (options->supplier) {
+    if (options->supplier || has_records) {
         dataset->ignores_labels = form.kind == PT_CLASS_LABELS; /* for all that is known */
         PT_NEW(dataset->supplied_labels, pt_label_form_count(&form));
     }

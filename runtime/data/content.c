@@ -1,9 +1,9 @@
 #include "runtime/data/content.h"
 
 #include "runtime/base/clock.h"
+#include "runtime/base/thread.h"
 #include "runtime/io/atomic_file.h"
 
-#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -51,7 +51,8 @@ static uint64_t hash_array(const pt_content_reader *reader, const pt_array *arra
 }
 
 static pt_status record_rows(pt_content_reader *reader, const uint64_t *photo_hashes) {
-    const pt_samples *train = &reader->dataset->train;
+    const pt_samples *train =
+        reader->dataset->train_records.set ? &reader->dataset->train_records : &reader->dataset->train;
     pt_row_record_destroy(&reader->rows);
     for (int64_t place = 0; place < train->count && !reader->is_cancelled; place++) {
         uint64_t hash;
@@ -108,12 +109,7 @@ void pt_content_begin(pt_content_reader *reader, const pt_dataset *dataset, cons
     for (int i = 0; i < PT_DATA_ARRAYS && earlier; i++)
         if (earlier->stamps[i] != 0 && earlier->stamps[i] == reader->content.stamps[i])
             reader->content.hashes[i] = earlier->hashes[i];
-    sigset_t all, before; /* signals are for the thread that steps, but for a mapped file that is cut short */
-    sigfillset(&all);
-    sigdelset(&all, SIGBUS);
-    pthread_sigmask(SIG_BLOCK, &all, &before);
-    reader->has_thread = pthread_create(&reader->thread, NULL, work, reader) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    reader->has_thread = pt_thread_start(&reader->thread, work, reader) == 0;
 }
 
 bool pt_content_await(pt_content_reader *reader, double seconds) {

@@ -19,25 +19,36 @@ int64_t pt_samples_row(const pt_samples *samples, int64_t place) {
                                       : place;
 }
 
+bool pt_dataset_is_packed(const pt_dataset *dataset) {
+    return dataset->train_set.kind == PT_RECORD_ROWS && dataset->options->packs;
+}
+
 pt_case_rule pt_dataset_case_rule(const pt_dataset *dataset) {
     return dataset->options->case_rule != PT_FOLD_PLAIN_CASE ? dataset->options->case_rule
                                                              : dataset->schema.case_rule;
 }
 
-static int64_t resident_bytes(const pt_array *array) {
-    const pt_file *file = &array->storage;
+static int64_t resident_bytes(const pt_file *file) {
     return file->mapped ? pt_linux_resident_bytes_at(file->bytes) : file->size;
 }
 
+static int64_t resident_bytes_of_set(const pt_sample_set *set) {
+    return resident_bytes(&set->inputs.storage) + resident_bytes(&set->labels.storage) +
+           resident_bytes(&set->records.storage);
+}
+
 int64_t pt_dataset_resident_bytes(const pt_dataset *dataset) {
-    return resident_bytes(&dataset->train_set.inputs) + resident_bytes(&dataset->train_set.labels) +
-           resident_bytes(&dataset->test_set.inputs) + resident_bytes(&dataset->test_set.labels);
+    return resident_bytes_of_set(&dataset->train_set) + resident_bytes_of_set(&dataset->test_set);
 }
 
 static void close_set(pt_sample_set *set) {
     pt_array_close(&set->inputs);
     pt_array_close(&set->labels);
     free(set->lines);
+    pt_file_close(&set->records.storage);
+    free(set->records.items);
+    free(set->windows.pieces);
+    free(set->windows.firsts);
     pt_words_destroy(&set->headings);
     pt_words_destroy(&set->tags);
     pt_words_destroy(&set->photos);
@@ -47,6 +58,8 @@ static void close_set(pt_sample_set *set) {
 void pt_dataset_close(pt_dataset *dataset) {
     close_set(&dataset->train_set);
     close_set(&dataset->test_set);
+    close_set(&dataset->window_sets[0]);
+    close_set(&dataset->window_sets[1]);
     pt_schema_destroy(&dataset->schema);
     free(dataset->redrawn_rows);
     free(dataset->supplied_labels);

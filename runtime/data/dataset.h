@@ -1,10 +1,10 @@
 /* The samples of a run. Every worker opens all of them, and reads only its own share of each batch. */
 #pragma once
 
-#include "runtime/base/random.h"
+#include "runtime/base/math/random.h"
 #include "runtime/data/builtin/catalog.h"
 #include "runtime/data/schema.h"
-#include "runtime/data/text/bpe.h"
+#include "runtime/data/text/chat.h"
 #include "runtime/io/formats/sheet.h"
 
 typedef enum { PT_REFUSE_MISSING, PT_FILL_WITH_MEAN } pt_missing_rule;
@@ -34,6 +34,8 @@ typedef struct {
     int64_t classes, samples;
     int64_t context;
     char *tokenizer;
+    char *chat_template, *text;
+    bool packs, truncates;
     pt_token_type token_type;
     char *encoding;
     pt_words label, ignore, keep, categorical; /* columns */
@@ -49,6 +51,10 @@ typedef struct {
     pt_label_kind label_kind;
     bool has_tokens;          /* the inputs are for an embedding */
     pt_bpe *bpe;              /* for a text; without one, its bytes are its tokens */
+    const pt_chat *chat;      /* for records, as is the next */
+    int32_t end_token;        /* or -1 */
+    int64_t positions;        /* that the model has, or 0 */
+    int64_t text_context;     /* for a text, where no key gives one */
     pt_shape photo_shape;     /* where nothing else gives one */
     bool has_init;            /* weights are loaded */
     pt_words photo_scaling;   /* that those expect, as data.normalize has it, where nothing else gives one */
@@ -80,8 +86,43 @@ typedef struct {
 } pt_label_form;
 
 /* What a row of `inputs` is: the sample itself, or a window of one long text; a number or a category's index
- * for each input column; a stamp of an image's file; or nothing but a shape, for a supplier to fill. */
-typedef enum { PT_ARRAY_ROWS, PT_TEXT_ROWS, PT_TABLE_ROWS, PT_PHOTO_ROWS, PT_SUPPLIED_ROWS } pt_row_kind;
+ * for each input column; a stamp of an image's file; a record's hash; or nothing but a shape, for a supplier
+ * or for records to fill. */
+typedef enum {
+    PT_ARRAY_ROWS,
+    PT_TEXT_ROWS,
+    PT_TABLE_ROWS,
+    PT_PHOTO_ROWS,
+    PT_RECORD_ROWS,
+    PT_SUPPLIED_ROWS,
+    PT_WINDOW_ROWS
+} pt_row_kind;
+
+typedef enum { PT_TEXT_RECORD, PT_COMPLETION_RECORD, PT_CHAT_RECORD } pt_record_kind;
+
+typedef struct {
+    int32_t count, line;
+    pt_record_kind kind;
+    int32_t tokens[]; /* with PT_LEARNED */
+} pt_record;
+
+typedef struct {
+    pt_file storage;
+    const pt_record **items;
+    int64_t count;
+} pt_records;
+
+typedef struct {
+    const pt_record *record;
+    int32_t first, count; /* of its tokens */
+    int64_t window;
+} pt_record_piece;
+
+typedef struct {
+    pt_record_piece *pieces; /* window by window */
+    int64_t piece_count;
+    int64_t *firsts; /* each window's first piece, and then the count */
+} pt_windows;
 
 /* The content of data.train or data.test, with its labels. */
 typedef struct {
@@ -96,6 +137,8 @@ typedef struct {
     int64_t tokens;          /* of a text: its last window may lack some, or leave some out */
     bool has_untyped_tokens; /* nothing said that they are uint16 */
     bool had_channels_last;
+    pt_records records;
+    pt_windows windows;
 } pt_sample_set;
 
 /* Rows of a set: all of them, or some of a shuffled order. */
@@ -128,12 +171,16 @@ struct pt_dataset {
     bool ignores_labels;    /* some class label is PT_IGNORED_LABEL */
     pt_samples train, test; /* `test` may be empty */
     pt_sample_set train_set, test_set;
-    int64_t *redrawn_rows;    /* for both, where the seed alone doesn't divide them */
-    int64_t *supplied_labels; /* room for one sample's, to count them */
+    pt_samples train_records;     /* where those are records, */
+    pt_sample_set window_sets[2]; /* and `train` and `test` the windows that hold them */
+    int64_t *redrawn_rows;        /* for both, where the seed alone doesn't divide them */
+    int64_t *supplied_labels;     /* room for one sample's, to count them */
 };
 
 void pt_dataset_close(pt_dataset *dataset);
 int64_t pt_dataset_resident_bytes(const pt_dataset *dataset); /* in the host's memory now */
+
+bool pt_dataset_is_packed(const pt_dataset *dataset);
 
 /* In the spelling that data.case, or else the weights, ask for. */
 pt_case_rule pt_dataset_case_rule(const pt_dataset *dataset);

@@ -1,6 +1,7 @@
 #include "runtime/data/loader.h"
 
-#include <signal.h>
+#include "runtime/base/thread.h"
+
 #include <string.h>
 
 enum { ELEMENTS_A_TURN = 32 << 10 };
@@ -54,14 +55,9 @@ pt_status pt_loader_open(pt_loader *loader, int threads, int part_count) {
                           .part_count = part_count};
     PT_NEW(loader->parts, part_count);
     PT_NEW(loader->threads, threads);
-    sigset_t all, before; /* signals are for the thread that steps */
-    sigfillset(&all);
-    sigdelset(&all, SIGBUS); /* but for a mapped file that is cut short under it */
-    pthread_sigmask(SIG_BLOCK, &all, &before);
     while (loader->thread_count < threads &&
-           pthread_create(&loader->threads[loader->thread_count], NULL, serve, loader) == 0)
+           pt_thread_start(&loader->threads[loader->thread_count], serve, loader) == 0)
         pthread_setname_np(loader->threads[loader->thread_count++], "ptrain loader");
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
     return PT_OK;
 }
 

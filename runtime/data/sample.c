@@ -3,6 +3,7 @@
 #include "runtime/base/vectorised.h"
 #include "runtime/data/image/photos.h"
 #include "runtime/data/table/table.h"
+#include "runtime/data/text/windows.h"
 #include "runtime/kernels/kernels.h"
 
 #include <math.h>
@@ -108,6 +109,8 @@ pt_status pt_sample_read_input(const pt_dataset *dataset, const pt_sample_set *s
     if (set->kind == PT_SUPPLIED_ROWS)
         supplier->read_input(supplier->context, dataset, supplied_index(dataset, set, row),
                              random ? (int64_t)random->step : -1, input);
+    else if (set->kind == PT_WINDOW_ROWS)
+        pt_window_read_tokens(set, row, input);
     else if (dataset->has_tokens)
         read_integers(&set->inputs, (pt_range){row * count, count}, input);
     else
@@ -124,11 +127,14 @@ pt_status pt_sample_read_input(const pt_dataset *dataset, const pt_sample_set *s
 pt_array pt_sample_labels(const pt_dataset *dataset, const pt_sample_set *set, int64_t row) {
     const pt_supplier *supplier = dataset->options->supplier;
     pt_shape shape = PT_SHAPE(pt_label_form_count(&dataset->form));
-    if (set->kind != PT_SUPPLIED_ROWS)
+    if (set->kind != PT_SUPPLIED_ROWS && set->kind != PT_WINDOW_ROWS)
         return (pt_array){pt_element(set->labels.type, set->labels.data, row * shape.size[0]),
                           set->labels.type, shape};
-    supplier->read_labels(supplier->context, dataset, supplied_index(dataset, set, row),
-                          dataset->supplied_labels);
+    if (set->kind == PT_WINDOW_ROWS)
+        pt_window_read_labels(set, row, dataset->supplied_labels);
+    else
+        supplier->read_labels(supplier->context, dataset, supplied_index(dataset, set, row),
+                              dataset->supplied_labels);
     return (pt_array){(unsigned char *)dataset->supplied_labels,
                       dataset->form.kind == PT_CLASS_LABELS ? PT_I64 : PT_F32, shape};
 }

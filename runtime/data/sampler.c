@@ -1,6 +1,7 @@
 #include "runtime/data/sampler.h"
 
 #include "runtime/data/sample.h"
+#include "runtime/data/text/windows.h"
 #include "runtime/kernels/kernels.h"
 
 int64_t pt_sampler_steps_per_epoch(const pt_sampler *sampler) {
@@ -50,6 +51,12 @@ void pt_batch_read_labels(const pt_batch *batch, pt_range part, void *labels) {
             dataset, batch->sampler->samples->set, pt_batch_row(batch, part.first + i),
             batch->sampler->augments ? &random : NULL,
             pt_element(dataset->form.kind == PT_CLASS_LABELS ? PT_I64 : PT_F32, labels, i * width));
+}
+
+void pt_batch_read_starts(const pt_batch *batch, pt_range part, int32_t *starts) {
+    for (int64_t i = 0; i < part.count; i++)
+        pt_window_read_starts(batch->sampler->samples->set, pt_batch_row(batch, part.first + i),
+                              starts + i * pt_shape_count(batch->sampler->dataset->shape));
 }
 
 pt_label_totals pt_batch_count_labels(const pt_batch *batch, const double *class_weights) {

@@ -17,6 +17,7 @@ typedef struct {
     int64_t step, epoch; /* from 0 */
     pt_range places;     /* in the epoch's order; the last batch may be short */
     pt_permutation order;
+    int64_t first_position; /* in their text, where its samples are the tokens that a model goes on from */
 } pt_batch;
 
 int64_t pt_sampler_steps_per_epoch(const pt_sampler *sampler);
@@ -27,6 +28,9 @@ int64_t pt_batch_row(const pt_batch *batch, int64_t index);
 /* Tokens and class labels are written as int64_t, and all else as float. */
 pt_status pt_batch_read_inputs(const pt_batch *batch, pt_range part, void *inputs);
 void pt_batch_read_labels(const pt_batch *batch, pt_range part, void *labels);
+
+/* Of packed samples: for each token, the place at which its document starts. */
+void pt_batch_read_starts(const pt_batch *batch, pt_range part, int32_t *starts);
 
 /* The labels of a whole batch that count, and their weight: what its loss is divided by. */
 typedef struct {

@@ -1,8 +1,10 @@
 #include "runtime/data/sources.h"
 
 #include "runtime/data/builtin/cifar.h"
+#include "runtime/data/format_1.h"
 #include "runtime/data/image/photos.h"
 #include "runtime/data/table/table.h"
+#include "runtime/data/text/records.h"
 #include "runtime/data/text/tokens.h"
 #include "runtime/io/gzip.h"
 #include "runtime/io/unicode.h"
@@ -129,7 +131,9 @@ static pt_status load_sequence(source *source) {
     if (pt_tokens_are_in(set->path) || !pt_array_recognise(&source->file))
         return pt_tokens_read(source->dataset, &source->file, set);
     PT_TRY(load_array(source, &set->inputs));
-    return set->inputs.shape.rank == 1 && options->context > 0 ? pt_tokens_cut(options, set) : PT_OK;
+    return set->inputs.shape.rank == 1 && pt_max(options->context, options->text_context) > 0
+               ? pt_tokens_cut(options, set)
+               : PT_OK;
 }
 
 /* Its records have no header, and may happen to start like IDX. */
@@ -159,6 +163,19 @@ static pt_status load_photos(source *source) {
     return pt_photos_list(source->dataset, source->set);
 }
 
+/* A run of format 1 took such a file for a text, and goes on so. */
+static bool is_records(const source *source) {
+    const pt_dataset *dataset = source->dataset;
+    return !source->has_own_labels && !pt_format_1_is_resumed(dataset) &&
+           !pt_tokens_are_in(source->set->path) && pt_records_recognise(source->set->path, &source->file);
+}
+
+static pt_status load_records(source *source) {
+    return source->dataset->has_tokens
+               ? pt_records_read(source->dataset, &source->file, source->set)
+               : PT_REFUSE("this is JSON or JSONL, which is for a language model; save a table as CSV");
+}
+
 static bool is_sequence(const source *source) {
     return source->dataset->has_tokens && !source->has_own_labels && !is_named_as_table(source->set->path);
 }
@@ -177,11 +194,8 @@ static const struct {
     bool (*recognises)(const source *source);
     pt_status (*load)(source *source);
     bool names_its_files; /* in its messages */
-} formats[] = {{is_cifar, load_cifar, true},
-               {is_photos, load_photos},
-               {is_sequence, load_sequence},
-               {is_table, load_table},
-               {NULL, load_input_array}};
+} formats[] = {{is_cifar, load_cifar, true}, {is_photos, load_photos}, {is_records, load_records},
+               {is_sequence, load_sequence}, {is_table, load_table},   {NULL, load_input_array}};
 
 static pt_status load_inputs(source *source) {
     int format = 0;
@@ -215,7 +229,7 @@ static pt_status load(source *source) {
     if (!source->is_folder)
         PT_TRY_AT(pt_gzip_read(set->path, &source->file), "%s", set->path);
     PT_TRY(load_inputs(source));
-    if (source->dataset->options->lacks_labels) {
+    if (source->dataset->options->lacks_labels || set->kind == PT_RECORD_ROWS) {
         pt_array_close(&set->labels);
         return PT_OK;
     }

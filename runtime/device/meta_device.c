@@ -9,17 +9,20 @@
 IDLE(convert, int64_t count, pt_type from_type, const void *from, pt_type to_type, void *to)
 IDLE(copy_rows, const pt_row_copy *call)
 IDLE(transpose, pt_type type, int64_t batches, int64_t rows, int64_t columns, const void *input, void *output)
-IDLE(fill, const pt_fill *how, int64_t count, float *values)
+IDLE(fill, const pt_fill *how, int64_t count, void *values)
 IDLE(add, pt_type type, int64_t count, const void *a, const void *b, void *sum)
 IDLE(add_row, pt_type type, int64_t rows, int64_t columns, const void *matrix, const float *row, void *sum)
+IDLE(scale, pt_type type, int64_t count, float factor, const void *input, void *output)
+IDLE(multiply, const pt_multiplication *call)
 IDLE(activate, pt_activation activation, pt_type type, int64_t count, const void *input, void *output)
 IDLE(activate_backward, pt_activation activation, pt_type type, int64_t count, const void *saved, const void *from, void *to)
 IDLE(dropout, const pt_dropout *how, pt_type type, int64_t count, const void *input, void *output)
-IDLE(embed, const pt_lookup *lookup, const float *table, void *output)
+IDLE(embed, const pt_lookup *lookup, const void *table, void *output)
 IDLE(embed_backward, const pt_lookup *lookup, const void *output_gradient, float *table_gradient)
 IDLE(matmul, const pt_matmul *call)
 IDLE(sum_columns, pt_type type, int64_t rows, int64_t columns, int64_t stride, const void *matrix, pt_gradient sums)
 IDLE(softmax, const pt_softmax *call)
+IDLE(rotate, const pt_rotation *call)
 IDLE(convolve, const pt_convolution *call)
 IDLE(pool, const pt_pooling *pooling, const void *input, void *output)
 IDLE(pool_backward, const pt_pooling *pooling, const void *output_gradient, void *input_gradient)
@@ -38,7 +41,8 @@ IDLE(use_event, pt_event *event, pt_stream stream)
 /* clang-format on */
 
 static pt_status attend(pt_device *device, const pt_attention *call) {
-    return call->is_fused && !device->backend->is_cpu ? PT_OK : pt_attend_plainly(device, call);
+    bool is_whole = device->backend->is_cpu ? pt_attention_is_decoding(call) : call->is_fused;
+    return is_whole ? PT_OK : pt_attend_plainly(device, call);
 }
 
 static pt_status settle(pt_meta_device *meta, int64_t *bytes) {

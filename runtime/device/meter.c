@@ -76,8 +76,8 @@ static pt_status transpose(pt_device *device, pt_type type, int64_t batches, int
         columns, input, output);
 }
 
-static pt_status fill(pt_device *device, const pt_fill *how, int64_t count, float *values) {
-    RUN(pt_streaming_work("fill", PT_F32, count, 1), fill, how, count, values);
+static pt_status fill(pt_device *device, const pt_fill *how, int64_t count, void *values) {
+    RUN(pt_streaming_work("fill", how->type, count, 1), fill, how, count, values);
 }
 
 static pt_status add(pt_device *device, pt_type type, int64_t count, const void *a, const void *b,
@@ -89,6 +89,17 @@ static pt_status add_row(pt_device *device, pt_type type, int64_t rows, int64_t 
                          const float *row, void *sum) {
     RUN(pt_streaming_work("add_row", type, rows * columns, 2), add_row, type, rows, columns, matrix, row,
         sum);
+}
+
+static pt_status scale(pt_device *device, pt_type type, int64_t count, float factor, const void *input,
+                       void *output) {
+    RUN(pt_streaming_work("scale", type, count, 2), scale, type, count, factor, input, output);
+}
+
+static pt_status multiply(pt_device *device, const pt_multiplication *call) {
+    RUN(pt_streaming_work(call->gradient ? "multiply backward" : "multiply", call->type, call->count,
+                          3 + (call->a_gradient != NULL) + (call->b_gradient != NULL)),
+        multiply, call);
 }
 
 static pt_status activate(pt_device *device, pt_activation activation, pt_type type, int64_t count,
@@ -107,8 +118,8 @@ static pt_status dropout(pt_device *device, const pt_dropout *how, pt_type type,
     RUN(pt_streaming_work("dropout", type, count, 2), dropout, how, type, count, input, output);
 }
 
-static pt_status embed(pt_device *device, const pt_lookup *lookup, const float *table, void *output) {
-    RUN(conversion("embed", lookup->count * lookup->width, PT_F32, lookup->type), embed, lookup, table,
+static pt_status embed(pt_device *device, const pt_lookup *lookup, const void *table, void *output) {
+    RUN(pt_streaming_work("embed", lookup->type, lookup->count * lookup->width, 2), embed, lookup, table,
         output);
 }
 
@@ -138,6 +149,10 @@ static pt_status attend(pt_device *device, const pt_attention *call) {
 
 static pt_status softmax(pt_device *device, const pt_softmax *call) {
     RUN(pt_softmax_work(call), softmax, call);
+}
+
+static pt_status rotate(pt_device *device, const pt_rotation *call) {
+    RUN(pt_streaming_work("rotate", call->type, call->rows * call->heads * call->head_size, 2), rotate, call);
 }
 
 static pt_status convolve(pt_device *device, const pt_convolution *call) {

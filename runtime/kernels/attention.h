@@ -1,4 +1,5 @@
-/* Scaled dot-product attention, and the softmax that its plain path puts between matrix products. */
+/* Scaled dot-product attention, the softmax that its plain path puts between matrix products, and rotary
+ * positions. */
 #pragma once
 
 #include "runtime/kernels/products.h"
@@ -8,6 +9,7 @@
 typedef struct {
     int64_t queries, keys; /* of one sample; at most PT_LONGEST_ATTENTION */
     bool causal;
+    int32_t window;            /* a causal query sees so many keys, its own included; 0 for all */
     const int32_t *key_counts; /* (samples), after which a sample is padding; or NULL */
     /* (samples, keys): the first position of each one's document, which sees no other; or NULL. It needs as
      * many keys as queries, or more. */
@@ -41,6 +43,10 @@ PT_INLINE pt_range pt_attention_keys_of(const pt_attention_mask *mask, int64_t s
     pt_range keys = pt_attention_document(mask, sample, position);
     if (mask->causal)
         keys.count = pt_max(pt_min(keys.count, position + 1 - keys.first), 0);
+    int64_t too_early =
+        mask->window > 0 ? pt_min(pt_max(position + 1 - mask->window - keys.first, 0), keys.count) : 0;
+    keys.first += too_early;
+    keys.count -= too_early;
     return keys;
 }
 
@@ -54,6 +60,8 @@ PT_INLINE pt_range pt_attention_queries_of(const pt_attention_mask *mask, int64_
     pt_range queries = {pt_max(first, 0), 0};
     if (!mask->key_counts || key < mask->key_counts[sample])
         queries.count = pt_max(document.first + document.count - shift - queries.first, 0);
+    if (mask->window > 0)
+        queries.count = pt_max(pt_min(queries.count, first + mask->window - queries.first), 0);
     return queries;
 }
 
@@ -91,10 +99,16 @@ typedef struct {
     float *log_sums;
 } pt_attention;
 
-enum { PT_LONGEST_ATTENTION = 1 << 24, PT_LARGEST_FUSED_HEAD = 128 };
+enum { PT_LONGEST_ATTENTION = 1 << 24, PT_LARGEST_FUSED_HEAD = 128, PT_LARGEST_ROTATED_HEAD = 256 };
 
 PT_INLINE bool pt_attention_can_fuse(pt_type type, int64_t head_size) {
     return type != PT_F32 && head_size % PT_ROW_ALIGNMENT == 0 && head_size <= PT_LARGEST_FUSED_HEAD;
+}
+
+/* One new token and a cache of the others. A CPU then takes no tiles. */
+PT_INLINE bool pt_attention_is_decoding(const pt_attention *attention) {
+    return attention->task == PT_PASS_FORWARD && attention->mask.queries == 1 && attention->mask.keys > 1 &&
+           attention->mask.dropout == 0 && attention->head_size <= PT_LARGEST_ROTATED_HEAD;
 }
 
 PT_INLINE int64_t pt_attention_padded_queries(int64_t queries) {
@@ -141,5 +155,20 @@ PT_INLINE float pt_softmax_dropout_factor(const pt_attention_mask *mask, pt_soft
     return pt_random_unit(key & 8 ? high : low) < mask->dropout ? 0.0F : pt_dropout_scale(mask->dropout);
 }
 
+/* RoPE: element i of a head's first half, and element i of its second, are turned together by the row's
+ * position times frequency i. That angle is found in fp32, whatever the type. */
+typedef struct {
+    pt_type type;
+    int64_t rows, head_size;
+    int64_t heads, all_heads; /* a row has the latter, of which the first are turned and the others copied */
+    int64_t length, first_position; /* of the sequences, into which the rows divide */
+    const int32_t *document_starts; /* (rows), from which each one's position counts; or NULL */
+    bool turns_back;                /* as a gradient does */
+    const void *input;
+    void *output;
+    float frequencies[PT_LARGEST_ROTATED_HEAD / 2];
+} pt_rotation;
+
+typedef pt_status pt_rotate_kernel(pt_device *device, const pt_rotation *rotation);
 typedef pt_status pt_attend_kernel(pt_device *device, const pt_attention *attention);
 typedef pt_status pt_softmax_kernel(pt_device *device, const pt_softmax *softmax);

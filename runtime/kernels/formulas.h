@@ -56,6 +56,28 @@ PT_INLINE float pt_activate_backward(pt_activation activation, float saved, floa
     }
 }
 
+typedef struct {
+    float cosine, sine;
+} pt_turn;
+
+/* Of an angle from 0 to 2^24. It has no branch or table, unlike a library's, whose large angles need a stack
+ * on a GPU. */
+PT_INLINE pt_turn pt_turn_of(float angle) {
+    const double right_angle = 1.5707963267948966;
+    int quarters = (int)((angle + right_angle / 2) * (1 / right_angle));
+    float x = (float)(angle - quarters * right_angle), y = x * x;
+    float sine = x + x * y * (-1.0F / 6 + y * (1.0F / 120 + y * (-1.0F / 5040 + y * (1.0F / 362880))));
+    float cosine = 1.0F + y * (-0.5F + y * (1.0F / 24 + y * (-1.0F / 720 + y * (1.0F / 40320))));
+    pt_turn turn = {(quarters & 1 ? sine : cosine) * ((quarters + 1) & 2 ? -1.0F : 1.0F),
+                    (quarters & 1 ? cosine : sine) * (quarters & 2 ? -1.0F : 1.0F)};
+    return turn;
+}
+
+PT_INLINE float pt_rotation_position(const pt_rotation *rotation, int64_t row) {
+    return (float)(rotation->first_position + row % rotation->length -
+                   (rotation->document_starts ? rotation->document_starts[row] : 0));
+}
+
 PT_INLINE float pt_drop(float x, uint32_t word, float probability, float scale) {
     return x * (pt_random_unit(word) < probability ? 0.0F : scale);
 }

@@ -17,9 +17,9 @@
 /* Each has its type, pt_NAME_kernel, in one of the headers above. */
 /* clang-format off */
 #define PT_FOR_EACH_KERNEL(X) \
-    X(convert) X(copy_rows) X(transpose) X(fill) X(add) X(add_row) X(activate) X(activate_backward) \
-    X(dropout) X(embed) X(embed_backward) \
-    X(matmul) X(sum_columns) X(attend) X(softmax) \
+    X(convert) X(copy_rows) X(transpose) X(fill) X(add) X(add_row) X(scale) X(multiply) \
+    X(activate) X(activate_backward) X(dropout) X(embed) X(embed_backward) \
+    X(matmul) X(sum_columns) X(attend) X(softmax) X(rotate) \
     X(convolve) X(pool) X(pool_backward) \
     X(layer_norm) X(sum_channels) X(batch_norm) X(scale_channels) \
     X(cross_entropy) X(pointwise_loss) X(sum_squares) X(begin_update) X(update)

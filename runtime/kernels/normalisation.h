@@ -1,4 +1,5 @@
-/* Layer norm, and batch norm in three steps, so that the sums of several devices can be added in between. */
+/* Layer norm and RMSNorm, and batch norm in three steps, so that the sums of several devices can be added in
+ * between. */
 #pragma once
 
 #include "runtime/kernels/elements.h"
@@ -12,6 +13,7 @@ typedef struct {
     pt_type type;
     int64_t rows, width;
     float epsilon;
+    bool is_rms; /* so the mean is taken to be 0, and there is no bias */
     const float *weight, *bias;
     void *input;
     const void *addends[2]; /* forward first writes their sum to the input, unless they are NULL */

@@ -70,7 +70,7 @@ uses_conda() { [[ -f $tools/build/.ptrain-specs ]]; }
 
 # The Python that the tests and benchmarks use, with PyTorch; the product needs none.
 install_python_tools() {
-    local prefix=$tools/python libraries=(numpy safetensors pytest mypy ruff torchvision transformers timm tensorboard selenium)
+    local prefix=$tools/python libraries=(numpy safetensors pytest mypy ruff torchvision transformers peft timm tensorboard selenium)
     [[ -f $prefix/.ptrain-pip && $(<"$prefix/.ptrain-pip") == "${libraries[*]}" ]] && return
     [[ ! -f $prefix/.ptrain-pip ]] && conda_install "$prefix" 'python=3.12' pytorch-cpu "${libraries[@]}" && return
     python3 -c 'import ensurepip' 2>/dev/null || apt_install python3 python3-venv ||

@@ -2,7 +2,7 @@
 # usage: write_seeds.sh FOLDER. Writes a few sound inputs for each fuzzer to start from.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
-mkdir -p "$1"/{array,bpe,config,image,table,tar,weights}
+mkdir -p "$1"/{array,bpe,config,image,jinja,records,table,tar,weights}
 cd "$1"
 
 cp "$root"/configs/*.ini config/
@@ -25,6 +25,13 @@ printf '{"__metadata__":{"ptrain":"%s"},"w":{"dtype":"F32","shape":[2,2],"data_o
 vocabulary='{"a":0,"b":1,"Ġ":2,"ab":3,"Ġab":4,"<|endoftext|>":5}'
 printf '\0ab ab<|endoftext|>ba\0%s\0#version: 0.2\na b\nĠ ab\n' "$vocabulary" >bpe/two_files
 printf '{"added_tokens":[{"id":5,"content":"<|endoftext|>"}],"pre_tokenizer":{"type":"ByteLevel","add_prefix_space":false},"model":{"type":"BPE","vocab":%s,"merges":[["a","b"],"Ġ ab"]}}\0ab  ab' "$vocabulary" >bpe/one_file
+
+printf '{"normalizer":{"type":"Sequence","normalizers":[{"type":"NFC"},{"type":"Replace","pattern":{"String":"b"},"content":"a"}]},"pre_tokenizer":{"type":"Sequence","pretokenizers":[{"type":"Digits"},{"type":"Split","pattern":{"Regex":"a+"},"behavior":"Isolated"},{"type":"Metaspace","replacement":"▁"}]},"model":{"type":"BPE","byte_fallback":true,"vocab":{"a":0,"▁":1,"▁a":2,"<0x31>":3},"merges":["▁ a"]}}\0ab 1 a' >bpe/steps
+
+template="{% for m in messages %}{{- m.role[0] ~ ':' + m['content'] | default('', true) | trim }}</s>{% endfor %}{{ 'a:' if add_generation_prompt }}"
+echo "$template" >jinja/loop
+echo "{% macro f(x, y=2) %}{{ x | tojson(indent=y) }}{% endmacro %}{% set s = namespace(a=[1]) %}{% for k, v in messages[-1].items() if v is not none %}{% set s.a = s.a + [k.split('o')[::-1]] %}{% else %}{% endfor %}{{ f(s.a) * 2 }}{# a #}" >jinja/macro
+printf '%s\0{"text":"ab"}\n{"prompt":"a","completion":"b"}\n{"messages":[{"role":"user","content":"b"},{"role":"assistant","content":"é"}]}\n\3' "$template" >records/mixed
 
 echo records >test_batch.bin
 tar -b 1 -cf tar/archive test_batch.bin

@@ -42,13 +42,21 @@ typedef struct {
     family family;
     int usual; /* width: most are equal, so that skips and ties of any length have somewhere to come from */
     int widths[MOST_LAYERS + 1];
-    int square; /* a linear layer from and to the usual width, or 0 */
-    bool freezes;
+    int square;     /* a linear layer from and to the usual width, or 0 */
+    int multiplies; /* once at most, since powers would magnify rounding */
+    bool has_attention, freezes;
     pt_phrase frozen;
 } sketch;
 
 static pt_phrase name_of(int layer) {
     return layer > 0 ? pt_phrase_of("l%d", layer) : (pt_phrase){"input"};
+}
+
+static pt_phrase draw_attention(dealer *dealer, int width, int layer) {
+    static const char *const kinds[] = {"causal=false", "causal=true", "head_size=4 rope=10 window=2",
+                                        "head_size=2 rope=10 split=true qk_norm=0.1"};
+    return pt_phrase_of("attention %d %s %s", width % 2 ? 1 : 2, kinds[below(dealer, PT_LENGTH(kinds))],
+                        layer % 2 ? "kv_heads=1 dropout=0.2" : "");
 }
 
 static pt_phrase draw_weighted_layer(dealer *dealer, sketch *sketch, int layer) {
@@ -61,12 +69,12 @@ static pt_phrase draw_weighted_layer(dealer *dealer, sketch *sketch, int layer) 
                          : has_bias && below(dealer, 2) ? "*bias"
                                                         : "*weight");
     if (kind == 0)
-        return (pt_phrase){"layernorm eps=0.1"};
+        return pt_phrase_of("%s eps=0.1",
+                            layer % 2 && !sketch->freezes && sketch->square > 0 ? "rmsnorm" : "layernorm");
+    sketch->has_attention |= kind == 1 && sketch->family == TEXTS;
     if (kind == 1) /* a large epsilon, since a batch of two rows would magnify any rounding */
-        return sketch->family == TEXTS
-                   ? pt_phrase_of("attention %d causal=%d %s", before % 2 ? 1 : 2, below(dealer, 2),
-                                  layer % 2 ? "kv_heads=1 dropout=0.2" : "")
-                   : (pt_phrase){"batchnorm eps=0.1"};
+        return sketch->family == TEXTS ? draw_attention(dealer, before, layer)
+                                       : (pt_phrase){"batchnorm eps=0.1"};
     int width = sketch->widths[layer] =
         is_tied || below(dealer, 4) ? sketch->usual : 1 + below(dealer, sketch->family == TABLES ? 70 : 12);
     if (sketch->family == IMAGES) {
@@ -91,7 +99,8 @@ static pt_phrase draw_layer(dealer *dealer, sketch *sketch, int layer) {
     if (kind < 5)
         return draw_weighted_layer(dealer, sketch, layer);
     if (kind < 7 && sketch->widths[other] == sketch->widths[layer])
-        return kind == 5 ? pt_phrase_of("add with=%s", name_of(other).text)
+        return kind == 5 ? pt_phrase_of("%s with=%s", layer % 3 || sketch->multiplies++ ? "add" : "mul",
+                                        name_of(other).text)
                          : pt_phrase_of("add from=%s with=%s", name_of(other).text, name_of(layer - 1).text);
     return pt_phrase_of("%s", kind == 7 ? own[sketch->family][below(dealer, 2)]
                                         : plain[below(dealer, sizeof plain / sizeof(char *))]);
@@ -121,6 +130,12 @@ static bool draw_model(dealer *dealer, int layers) {
     bool is_tied = sketch.family == TEXTS && sketch.widths[layers - 1] == sketch.usual && below(dealer, 2);
     set(dealer, pt_phrase_of("layers.l%d=linear %d %s", layers, classes, is_tied ? "tie=l1" : ""));
     set(dealer, sketch.frozen);
+    if (!sketch.freezes && !is_tied && below(dealer, 3) == 0)
+        set(dealer,
+            pt_phrase_of(
+                "lora.rank=2; lora.alpha=%d; lora.dropout=0.%d; lora.targets=l%d%s; lora.modules_to_save=%s",
+                2 + below(dealer, 2), below(dealer, 2), layers, sketch.has_attention ? ", *proj" : "",
+                sketch.family == TEXTS && below(dealer, 2) ? "l1" : ""));
     return is_tied;
 }
 
@@ -229,7 +244,7 @@ static pt_status note_test(void *context, const pt_test_metrics *test) {
 static pt_status train(run *run, pt_world *world, const pt_config *config) {
     PT_TRY(pt_session_prepare(&run->session, world, config, NULL));
     run->session.job.graph.has_fused_loss =
-        config->loss.chunk_rows > 0 && config->loss.kind == PT_CROSS_ENTROPY;
+        config->loss.chunk_rows > 0 && config->loss.kind == PT_CROSS_ENTROPY && config->model.lora.rank == 0;
     PT_TRY(pt_session_start(&run->session, &config->layout, NULL));
     return pt_train(&run->session, &(pt_observer){run, .stepped = note_step, .evaluated = note_test},
                     &(pt_outcome){0});
@@ -239,7 +254,8 @@ static pt_status train(run *run, pt_world *world, const pt_config *config) {
 static pt_status compare_ties(const pt_session *session, const float *weights) {
     const pt_flat_params *flat = &session->executor.stage.flat;
     for (int tie = 0; tie < session->job.graph.node_count; tie++) {
-        if (session->job.graph.nodes[tie].tie != tie)
+        if (session->job.graph.nodes[tie].tie != tie ||
+            session->job.graph.nodes[tie].parameters[PT_WEIGHT].is_of_base)
             continue;
         int user = pt_portion_find_tie(&flat->portion, &session->job.graph, tie);
         size_t bytes =
@@ -271,7 +287,7 @@ static pt_status compare_weights(pt_session *found, const pt_session *expected) 
             const pt_parameter *parameter = &found->job.graph.nodes[node].parameters[i];
             const float *ours = (float *)copy + stage->flat.places[node].offsets[i];
             const float *theirs = pt_stage_weight(&expected->executor.stage, node, i);
-            for (int64_t j = 0; j < pt_shape_count(parameter->shape); j++)
+            for (int64_t j = 0; j < pt_shape_count(parameter->shape) && !parameter->is_of_base; j++)
                 if (!is_close(ours[j], theirs[j], 1))
                     return PT_FAIL("%s[%d] is %.9g, not %.9g", parameter->name, (int)j, ours[j], theirs[j]);
         }

@@ -34,6 +34,11 @@ static const char *const middles[] = {
     "m batchnorm eps=0.1; r relu; a add with=first",
     "t tanh; a add with=first; m layernorm eps=0.1; b add with=a",
     "m layernorm eps=0.1",
+    "m rmsnorm eps=0.1",
+    "t tanh; a add with=first; m rmsnorm eps=0.1; b add with=a",
+    "t tanh; m mul with=first",
+    "m mul with=first",
+    "g linear 4; s silu; u linear 4 from=first; m mul with=s", /* the SiLU is fused */
     "s linear 4; t tanh; m linear 4 tie=s",
     "b tanh; c linear 4; d sigmoid; m blend b=b c=c d=first",
     "b tanh; m blend b=b c=b d=first",                        /* one value as three inputs */
@@ -42,12 +47,15 @@ static const char *const middles[] = {
 };
 
 /* These follow an embedding. */
-static const char *const sequence_middles[] = {"m positions 4",
-                                               "m attention 2",
-                                               "m attention 1 causal=false",
-                                               "m attention 2 kv_heads=1 bias=false dropout=0.3",
-                                               "m embedding 5 4 from=input; a add with=first",
-                                               "m linear 5 tie=first"};
+static const char *const sequence_middles[] = {
+    "m positions 4",
+    "m attention 2",
+    "m attention 1 causal=false",
+    "m attention 2 kv_heads=1 bias=false dropout=0.3",
+    "m attention 2 kv_heads=1 rope=3 window=2",
+    "m attention 2 split=true head_size=4 qk_norm=0.1 rope=9 rope_factor=2 out_bias=false",
+    "m embedding 5 4 from=input; a add with=first",
+    "m linear 5 tie=first"};
 
 /* All that the contract allows: tanh(weight · a · b + c · d) saves its four inputs and its output. */
 #define AT(tensor) ((float *)(tensor).data)[i]
@@ -103,11 +111,11 @@ static pt_status expand_diamond(pt_builder *builder, const pt_node *layer, const
     pt_node meeting = {&blend_layer, .input_count = 4},
             linear = {&pt_linear_layer, .options = {(double)pt_shape_last(inputs[0])}, .input_count = 1};
     for (int i = 0; i < 4; i++) {
-        linear.part = parts[i];
+        strcpy(linear.part, parts[i]);
         linear.inputs[0] = layer->inputs[i % 2];
         PT_TRY(pt_builder_add(builder, linear, &meeting.inputs[i]));
     }
-    linear.part = "out.";
+    strcpy(linear.part, "out.");
     PT_TRY(pt_builder_add(builder, meeting, linear.inputs));
     return pt_builder_add(builder, linear, &(int){0});
 }
@@ -193,6 +201,7 @@ static void check_model(const char *middle, bool reads_tokens, bool *is_covered)
         NULL));
     pt_portion whole = {{{0, model.graph.node_count}}, 1, PT_MIB, .shard_count = 1};
     assert_ok(pt_stage_open(&model.stage, &model.device, &model.graph, &whole, 1));
+    assert_ok(pt_stage_draw_weights(&model.stage));
     assert_ok(pt_pass_open(&model.pass, &model.stage, (pt_range){0, model.graph.node_count}));
     model.pass.rows = (pt_range){0, ROWS};
     model.pass.training = true;

@@ -6,7 +6,7 @@ import struct
 from array import array
 
 import pytest
-from tokenizers import AddedToken, Tokenizer, models, pre_tokenizers, trainers
+from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 import published
 from decoders import Refused, serving
@@ -65,7 +65,9 @@ def load(ask, folder, tokenizer):
 def compare(ask, tokenizer, texts, spells_back=True):
     for text in texts:
         ids = ask("encode", text.encode())
-        assert array("i", ids) == array("i", tokenizer.encode(text).ids), ascii(text[:300])
+        assert array("i", ids) == array("i", tokenizer.encode(text, add_special_tokens=False).ids), ascii(
+            text[:300]
+        )
         assert not spells_back or ask("spell", ids) == text.encode()
 
 
@@ -77,6 +79,23 @@ def test_ids(ask, tmp_path, prefix_space):
     for lacking in [-1, tokenizer.get_vocab_size()]:
         with pytest.raises(Refused):
             ask("spell", struct.pack("i", lacking))
+
+
+@pytest.mark.parametrize("form", ["NFC", "NFKD"])
+def test_normal_forms(ask, tmp_path, form):
+    """Each character stands alone, and between marks that it may change places with."""
+    tokenizer = train()
+    tokenizer.normalizer = getattr(normalizers, form)()
+    load(ask, tmp_path, tokenizer)
+    points = [
+        *range(0x3400),
+        *range(0xA400, 0xAD00),
+        *range(0xF900, 0x12000),
+        *range(0x16000, 0x17000),
+        *range(0x1CC00, 0x1FC00),
+    ]
+    text = "".join(f"{c} a\u0345{c}\u0334\u0307 " for c in map(chr, points))
+    assert ask("spell", ask("encode", text.encode())).decode() == tokenizer.normalizer.normalize_str(text)
 
 
 def test_classes_of_characters(ask, tmp_path):
@@ -99,6 +118,67 @@ def test_added_tokens(ask, tmp_path, prefix_space):
     load(ask, tmp_path, tokenizer)
     extra = ["<a>", "<b>", "<c>", "<mask>", "<r>", "two wörds", " ", "\u3000", "\n"]
     compare(ask, tokenizer, random_texts(300, extra), False)
+
+
+def split_by(digits):
+    words = (
+        rf"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*"
+    )
+    split = pre_tokenizers.Split(Regex(words + r"|\s*[\r\n]+|\s+(?!\S)|\s+"), "isolated")
+    return pre_tokenizers.Sequence([split, pre_tokenizers.ByteLevel(False, use_regex=False)])
+
+
+@pytest.mark.parametrize("kind", ["llama 3", "qwen", "smollm", "folded"])
+def test_byte_level_families(ask, tmp_path, kind):
+    tokenizer = Tokenizer(models.BPE(ignore_merges=kind == "llama 3"))
+    digits = pre_tokenizers.Sequence(
+        [pre_tokenizers.Digits(kind == "smollm"), pre_tokenizers.ByteLevel(False)]
+    )
+    tokenizer.pre_tokenizer = {"llama 3": split_by(r"\p{N}{1,3}"), "qwen": split_by(r"\p{N}")}.get(
+        kind, digits
+    )
+    tokenizer.normalizer = {"qwen": normalizers.NFC(), "folded": normalizers.NFKC()}.get(kind)
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=900, special_tokens=[END], initial_alphabet=alphabet, show_progress=False
+    )
+    tokenizer.train_from_iterator([PROSE, *random_texts(200)], trainer)
+    document = json.loads(tokenizer.to_str())
+    del document["model"]["merges"][-99:]  # which leaves tokens that no merge reaches
+    tokenizer = Tokenizer.from_str(json.dumps(document))
+    load(ask, tmp_path, tokenizer)
+    compare(
+        ask,
+        tokenizer,
+        [PROSE * 100, *random_texts(400, ["12345", "'S", "e\u0301", "ﬁ"])],
+        not tokenizer.normalizer,
+    )
+
+
+@pytest.mark.parametrize("scheme", ["legacy", "first", "always", "never"])
+def test_byte_fallback(ask, tmp_path, scheme):
+    """As Llama 2's and Mistral's, in the forms that transformers has converted them to."""
+    learner = Tokenizer(models.BPE())
+    learner.pre_tokenizer = pre_tokenizers.Metaspace(split=False)
+    learner.train_from_iterator(
+        PROSE.split("\n") * 2, trainers.BpeTrainer(vocab_size=200, show_progress=False)
+    )
+    learned = json.loads(learner.to_str())["model"]
+    names = ["<unk>", "<s>", *(f"<0x{byte:02X}>" for byte in range(256)), *learned["vocab"]]
+    vocabulary, merges = {name: i for i, name in enumerate(names)}, list(map(tuple, learned["merges"]))
+    tokenizer = Tokenizer(
+        models.BPE(vocabulary, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True)
+    )
+    if scheme == "legacy":
+        tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    else:
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=scheme == "always")
+    tokenizer.add_special_tokens(["<s>"])
+    tokenizer.add_tokens(["[INST]"])
+    load(ask, tmp_path, tokenizer)
+    compare(
+        ask, tokenizer, ["", PROSE * 30, *random_texts(400, ["<s>", "[INST]", " ", "▁", "<0x41>"])], False
+    )
 
 
 def test_forms_of_files(ask, tmp_path):
@@ -133,20 +213,18 @@ def test_refused_tokenizers(ask, tmp_path):
     with pytest.raises(Refused, match="it has no tokenizer"):
         ask("open", tmp_path)
     good = train().to_str()
-    steps = [{"type": "Split"}, {"type": "ByteLevel"}]
     for part, change, message in [
         ("model", {"type": "WordPiece"}, "model is WordPiece"),
         ("model", {"end_of_word_suffix": "</w>"}, "sets end_of_word_suffix"),
         ("model", {"dropout": 0.1}, "sets dropout"),
-        ("model", {"ignore_merges": True}, "sets ignore_merges"),
         ("model", {"merges": ["a b c"]}, "merge 1: the vocabulary lacks 'b c'"),
         ("model", {"merges": [["a"]]}, "isn't a pair"),
         ("model", {"vocab": {"a": 2**40}}, "isn't a whole number below"),
         ("model", {"vocab": {"a": 1, "b": 1}}, "and so has another"),
-        ("normalizer", {"type": "NFC"}, "normalizer NFC"),
-        ("pre_tokenizer", {"type": "Metaspace"}, "pre-tokenizer is Metaspace"),
-        ("pre_tokenizer", {"type": "Sequence", "pretokenizers": steps}, "Sequence of Split, ByteLevel"),
-        ("pre_tokenizer", {"use_regex": False}, "GPT-2's pattern"),
+        ("normalizer", {"type": "Precompiled"}, "Precompiled"),
+        ("pre_tokenizer", {"type": "Whitespace"}, "Whitespace"),
+        ("pre_tokenizer", {"type": "Split", "pattern": {"Regex": "("}, "behavior": "Isolated"}, "pattern"),
+        ("post_processor", {"type": "Later"}, "post-processor Later"),
     ]:
         document = json.loads(good)
         document[part] = (document[part] or {}) | change
@@ -189,3 +267,12 @@ def test_distilgpt2(ask, tmp_path):
         facts.append(ask("open", folder))
         compare(ask, tokenizer, [PROSE, "".join(random_texts(500))])
     assert facts[0] == facts[1] and facts[0][:2] == (50257, 50256)
+
+
+def test_smollm2(ask):
+    source = published.fetch(
+        "HuggingFaceTB/SmolLM2-135M-Instruct", ["tokenizer.json", "tokenizer_config.json"]
+    )
+    assert ask("open", source)[:2] == (49152, 2)
+    tokenizer = Tokenizer.from_file(f"{source}/tokenizer.json")
+    compare(ask, tokenizer, [PROSE, *random_texts(500, ["<|im_start|>", "<|im_end|>"])], False)

@@ -181,7 +181,9 @@ def test_what_their_client_fetched_needs_no_download(fetch, hub, cache, is_for_t
     folders = {their_download(hub, cache, name).parent for name in hub.files}
     hub.requests.clear()
     assert {fetch()} == folders
-    assert hub.requests == [ASKING]
+    assert {method for method, *_ in hub.requests} == {"HEAD"}  # their client hasn't noted what is missing
+    hub.requests.clear()
+    assert {fetch()} == folders and hub.requests == [ASKING]
 
 
 def test_cached_weights_get_their_tokenizer_once_there_is_a_network(fetch, hub, cache, dead_url):
@@ -385,4 +387,16 @@ def test_fetch_fails_without_the_tokenizer(ptrain, hub, cache, tmp_path):
     (tmp_path / "a.ini").write_text(f"[train]\ninit = hf:{NAME}\n")
     hub.refusal = (503, None)
     variables = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": str(cache), "HF_HUB_OFFLINE": "0"}
-    assert "503 for tokenizer_config.json" in ptrain("fetch", "a.ini", status=2, **variables).stderr
+    assert "503 for generation_config.json" in ptrain("fetch", "a.ini", status=2, **variables).stderr
+
+
+def test_a_foreign_model_is_refused_before_its_weights(ptrain, hub, tmp_path):
+    variables = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": "cache", "HF_HUB_OFFLINE": "0"}
+    hub.files["config.json"] = b'{"model_type": "resnet"}'
+    for model in "", "[model]\npreset = resnet18\n":
+        (tmp_path / "a.ini").write_text(f"[train]\ninit = hf:{NAME}\n{model}")
+        assert "it describes a transformers resnet" in ptrain("fetch", "a.ini", status=2, **variables).stderr
+    (tmp_path / "a.ini").write_text(f"[data]\ntokenizer = hf:{NAME}\n")
+    ptrain("fetch", "a.ini", **variables)
+    assert list(tmp_path.glob("cache/*/snapshots/*/tokenizer.json"))
+    assert not any(WEIGHTS in path for _, path, _ in hub.requests)

@@ -67,6 +67,21 @@ sum2 = add with=sum1
 norm3 = layernorm
 out = linear 24
 """
+GATED_BLOCK = """
+[layers]
+tokens = embedding 24 32
+norm1 = rmsnorm
+mix = attention 4 kv_heads=2 rope=100 bias=false
+sum1 = add with=tokens
+norm2 = rmsnorm eps=1e-3
+gate = linear 48
+act = silu
+up = linear 48 from=norm2
+product = mul with=act
+down = linear 32
+sum2 = mul with=sum1
+out = linear 24
+"""
 LAYOUTS = [
     ["-n", "1"],
     ["-n", "4", "parallel.mode=hybrid", "parallel.recompute=true", "parallel.shard=gradients"],
@@ -79,8 +94,9 @@ def make_case(folder, family):
         section, inputs, labels = IMAGES, torch.randn(9, 3, 14, 11) + 1, torch.randint(5, (9,))
     elif family == "residual block":
         section, inputs, labels = RESIDUAL_BLOCK, torch.randn(16, 3, 8, 8), torch.randint(8, (16,))
-    elif family == "transformer block":
-        section, (inputs, labels) = TRANSFORMER_BLOCK, torch.randint(24, (2, 4, 45))
+    elif family in ("transformer block", "gated block"):
+        section = GATED_BLOCK if family == "gated block" else TRANSFORMER_BLOCK
+        inputs, labels = torch.randint(24, (2, 4, 45))
     else:
         vocabulary, rows, length = {"sequences": (11, 3, 70), "many words": (2050, 5, 4)}[family]
         section = SEQUENCES.format(vocabulary=vocabulary)
@@ -93,7 +109,7 @@ def make_case(folder, family):
 
 
 @pytest.mark.parametrize(
-    "family", ["images", "sequences", "many words", "residual block", "transformer block"]
+    "family", ["images", "sequences", "many words", "residual block", "transformer block", "gated block"]
 )
 def test_losses_and_gradients_match(ptrain, tmp_path, family):
     model, inputs, labels = make_case(tmp_path, family)

@@ -1,15 +1,17 @@
 /* Lets the Python tests call the decoders. Each line of input is a request:
  *
  *   check PATH
- *   decode PATH CHANNELS LEAST_SIDE              gives height, width and channels as int32, then the pixels,
- * of 8 or 16 bits resample PATH CHANNELS LEAST_SIDE FROM HEIGHT WIDTH WANTED            where a box is four
- * numbers open FOLDER      gives the tokenizer's size, end of text and fingerprint as int64, and keeps it
+ *   decode PATH CHANNELS LEAST_SIDE   gives height, width and channels as int32, then the pixels
+ *   resample PATH CHANNELS LEAST_SIDE FROM HEIGHT WIDTH WANTED   where a box is four numbers
+ *   render PATH      of a JSON object of variables, one of which is the template
+ *   open FOLDER      gives the tokenizer's size, end of text and fingerprint as int64, and keeps it
  *   encode PATH      gives ids as int32
  *   spell PATH       gives the bytes of such ids
  *
  * Each answer is a line with a status and a length, and then so many bytes: the result, or the message. */
 #include "runtime/data/image/resample.h"
 #include "runtime/data/text/bpe.h"
+#include "runtime/io/jinja/jinja.h"
 
 #include <string.h>
 
@@ -74,10 +76,31 @@ static pt_status spell(const request *request, const pt_bpe *bpe) {
     return PT_OK;
 }
 
+static pt_status render(const request *request) {
+    json_t *variables = json_loadb((const char *)request->file.bytes, (size_t)request->file.size,
+                                   JSON_ALLOW_NUL, NULL),
+           *text = NULL;
+    const json_t *source = json_object_get(variables, "template");
+    pt_jinja *template = NULL;
+    pt_status status =
+        pt_jinja_parse(json_string_value(source), (int64_t)json_string_length(source), &template);
+    if (status == PT_OK)
+        status = pt_jinja_render(
+            template, &(pt_jinja_input){variables, {.tm_year = 124, .tm_mon = 6, .tm_mday = 5}}, &text);
+    if (status == PT_OK)
+        fwrite(json_string_value(text), 1, json_string_length(text), request->answer);
+    pt_jinja_free(template);
+    json_decref(variables);
+    json_decref(text);
+    return status;
+}
+
 static pt_status serve(request *request, pt_bpe **bpe) {
     if (strcmp(request->verb, "open") == 0)
         return open_tokenizer(request, bpe);
     PT_TRY(pt_file_read(request->path, &request->file));
+    if (strcmp(request->verb, "render") == 0)
+        return render(request);
     if (strcmp(request->verb, "encode") == 0)
         return pt_bpe_encode(*bpe, (const char *)request->file.bytes, request->file.size, write_tokens,
                              request->answer);

@@ -1,6 +1,6 @@
 /* The one kernel suite, on whichever back end is under test. */
 #include "launch/selftest/selftest.h"
-#include "runtime/base/half_floats.h"
+#include "runtime/base/math/half_floats.h"
 #include "runtime/cpu/cpu.h"
 #include "runtime/cpu/dnn.h"
 #include "tests/support/devices.h"

@@ -16,6 +16,8 @@ typedef struct {
 pt_status command_train(const invocation *invocation);
 pt_status command_infer(const invocation *invocation);
 pt_status command_generate(const invocation *invocation);
+pt_status command_tokenize(const invocation *invocation);
+pt_status command_export(const invocation *invocation);
 pt_status command_fetch(const invocation *invocation);
 pt_status command_plan(const invocation *invocation);
 pt_status command_bench(const invocation *invocation);

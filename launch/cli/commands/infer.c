@@ -60,7 +60,8 @@ static pt_status predict(const invocation *invocation, pt_session *session, pt_m
 /* A fine-tuned run's config names the weights that it started from, which are rarely the ones meant. */
 static pt_status check_weights(const invocation *invocation, const pt_listener *listener) {
     const pt_train_options *train = &invocation->config->train;
-    const char *path = invocation->config->path, *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+    const char *path = invocation->config->path ? invocation->config->path : "",
+               *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
     if (invocation->config->output.memory_log && !invocation->line->memory)
         pt_notify(listener, "output.memory_log has no folder to write to here; --memory prints it");
     if (!train->init || invocation->line->weights_override)

@@ -6,6 +6,7 @@ typedef struct {
     int samples, heads, kv_heads, head_size, queries, keys;
     bool causal, is_padded, has_documents;
     float dropout;
+    int window;
 } form;
 
 /* The first sample is whole, the second all padding, and the others in between. */
@@ -13,6 +14,7 @@ static pt_status take_mask(pt_trial *trial, const form *form, pt_attention_mask 
     *mask = (pt_attention_mask){form->queries,
                                 form->keys,
                                 form->causal,
+                                form->window,
                                 .dropout = form->dropout,
                                 .random = {0x123456789ABCDEF, 5},
                                 .first_sample = 3,
@@ -36,10 +38,10 @@ static pt_status take_mask(pt_trial *trial, const form *form, pt_attention_mask 
 }
 
 static pt_phrase describe(const form *form) {
-    return pt_phrase_of(
-        "%d queries and %d keys, %d heads of size %d on %d, causal %d, padded %d, documents %d, dropout %g",
-        form->queries, form->keys, form->heads, form->head_size, form->kv_heads, form->causal,
-        form->is_padded, form->has_documents, form->dropout);
+    return pt_phrase_of("%d queries and %d keys, %d heads of size %d on %d, causal %d, padded %d, documents "
+                        "%d, dropout %g, window %d",
+                        form->queries, form->keys, form->heads, form->head_size, form->kv_heads, form->causal,
+                        form->is_padded, form->has_documents, form->dropout, form->window);
 }
 
 /* Rows have a gap, and an input's gradient is NaN until it is written. */
@@ -103,6 +105,10 @@ static const form forms[] = {
     {3, 2, 1, 8, 70, 70, true, .is_padded = true, .dropout = 0.5F},
     {2, 1, 1, 16, 281, 281, true, .has_documents = true},
     {3, 1, 1, 8, 150, 171, false, .is_padded = true, .has_documents = true, .dropout = 0.1F},
+    {1, 2, 1, 8, 150, 171, true, .window = 20},
+    {2, 1, 1, 8, 140, 140, true, .has_documents = true, .window = 4},
+    {3, 4, 2, 8, 1, 1100, true, .is_padded = true},
+    {1, 2, 1, 40, 1, 70, true, .window = 9},
 };
 
 pt_status pt_check_attend(pt_trial *trial) {
@@ -180,4 +186,30 @@ pt_status pt_check_softmax(pt_trial *trial) {
     }
     PT_TRY(pt_trial_upload(trial));
     return trial->kernels->softmax(trial->device, &softmax);
+}
+
+/* 16 bits can't count to such positions, so angles that were rounded to the type would show. */
+pt_status pt_check_rotate(pt_trial *trial) {
+    static const pt_rotation rotations[] = {
+        {.rows = 0, .head_size = 2, .heads = 1, .all_heads = 1, .length = 1},
+        {.rows = 10, .head_size = 6, .heads = 3, .all_heads = 4, .length = 5},
+        {.rows = 2, .head_size = 64, .heads = 9, .all_heads = 9, .length = 2, .first_position = 4094},
+        {.rows = 3, .head_size = 256, .heads = 1, .all_heads = 2, .length = 3, .first_position = 1000000},
+        {.rows = 162, .head_size = 16, .heads = 5, .all_heads = 7, .length = 81}};
+    pt_rotation rotation = CHOOSE(trial, rotations);
+    rotation.type = pt_trial_choose_type(trial);
+    rotation.turns_back = pt_trial_choose(trial, 2);
+    trial->description = pt_phrase_of("%d rows of %d heads of size %d", (int)rotation.rows,
+                                      (int)rotation.heads, (int)rotation.head_size);
+    for (int i = 0; i < rotation.head_size / 2; i++)
+        rotation.frequencies[i] = (float)pow(10000, -2.0 * i / (double)rotation.head_size);
+    pt_attention_mask mask = {0};
+    if (rotation.length > 5)
+        PT_TRY(take_mask(trial, &(form){2, .keys = (int)rotation.length, .has_documents = true}, &mask));
+    rotation.document_starts = mask.document_starts;
+    int64_t count = rotation.rows * rotation.all_heads * rotation.head_size;
+    PT_TRY(pt_take_values(trial, count, 1, &rotation.input));
+    PT_TRY(pt_take_result(trial, count, rotation.input, &rotation.output));
+    PT_TRY(pt_trial_upload(trial));
+    return trial->kernels->rotate(trial->device, &rotation);
 }

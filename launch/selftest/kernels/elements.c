@@ -47,9 +47,10 @@ pt_status pt_check_transpose(pt_trial *trial) {
 pt_status pt_check_fill(pt_trial *trial) {
     int64_t count = pt_choose_count(trial);
     pt_fill fill = {(pt_distribution)pt_trial_choose(trial, 3), 0.3F, {0x123456789ABCDEF, 7}};
-    float *values;
+    fill.type = pt_trial_choose_type(trial);
+    void *values;
     trial->tolerance = fill.distribution == PT_NORMAL ? 1e-7 : 0; /* logarithms differ in the last bit */
-    PT_TRY(pt_take_floats(trial, count, NAN, &values));
+    PT_TRY(pt_take_values(trial, count, NAN, &values));
     PT_TRY(pt_trial_upload(trial));
     return trial->kernels->fill(trial->device, &fill, count, values);
 }
@@ -77,6 +78,37 @@ pt_status pt_check_add_row(pt_trial *trial) {
     PT_TRY(pt_take_result(trial, rows * columns, matrix, &sum));
     PT_TRY(pt_trial_upload(trial));
     return trial->kernels->add_row(trial->device, type, rows, columns, matrix, row, sum);
+}
+
+pt_status pt_check_scale(pt_trial *trial) {
+    int64_t count = pt_choose_count(trial);
+    pt_type type = pt_trial_choose_type(trial);
+    void *input, *output;
+    trial->tolerance = 0;
+    PT_TRY(pt_take_values(trial, count, 1, &input));
+    PT_TRY(pt_take_result(trial, count, input, &output));
+    PT_TRY(pt_trial_upload(trial));
+    return trial->kernels->scale(trial->device, type, count, 0.3F, input, output);
+}
+
+pt_status pt_check_multiply(pt_trial *trial) {
+    enum { FORWARD, TO_A, TO_B, TO_BOTH, TASKS };
+    pt_multiplication call = {.count = pt_choose_count(trial) % 5000};
+    call.type = pt_trial_choose_type(trial);
+    call.applies_silu = pt_trial_choose(trial, 2);
+    int task = pt_trial_choose(trial, TASKS);
+    pt_phrase_append(&trial->description, ", silu %d, task %d", call.applies_silu, task);
+    trial->roundings = call.applies_silu;
+    PT_TRY(pt_take_with_extremes(trial, call.count, &call.a));
+    PT_TRY(pt_take_values(trial, call.count, 1, &call.b));
+    if (task != FORWARD)
+        PT_TRY(pt_take_values(trial, call.count, 1, &call.gradient));
+    PT_TRY(pt_take_result(trial, call.count, task == FORWARD ? call.a : call.gradient, &call.product));
+    call.a_gradient = task & TO_A ? call.product : NULL;
+    if (task & TO_B)
+        PT_TRY(pt_take_values(trial, call.count, NAN, &call.b_gradient));
+    PT_TRY(pt_trial_upload(trial));
+    return trial->kernels->multiply(trial->device, &call);
 }
 
 static pt_activation choose_activation(pt_trial *trial) {
@@ -129,13 +161,13 @@ static pt_status check_lookup(pt_trial *trial, bool goes_back) {
     static const int64_t sizes[][3] = {{0, 4, 3},    {1, 1, 1},       {70, 5, 3}, {200, 33, 150},
                                        {9, 1030, 4}, {700, 264, 300}, {90, 8, 2}}; /* tokens, width, table */
     const int64_t *size = CHOOSE(trial, sizes);
-    pt_lookup lookup = {pt_trial_choose_type(trial), size[0], size[1]};
-    float *table;
-    void *rows;
+    pt_lookup lookup = {pt_trial_choose_type(trial), size[0], size[1], .has_padding = size[2] % 2 == 1,
+                        .padding = 1};
+    void *table, *rows;
     trial->description = pt_phrase_of("%d tokens of width %d", (int)size[0], (int)size[1]);
     trial->tolerance = 0; /* the order of the sums is promised */
     PT_TRY(pt_trial_take(trial, PT_I64, lookup.count, 0, (double)size[2] - 1, &lookup.tokens));
-    PT_TRY(pt_take_floats(trial, size[2] * lookup.width, 1, &table));
+    PT_TRY((goes_back ? pt_take_floats : pt_take_values)(trial, size[2] * lookup.width, 1, &table));
     PT_TRY(pt_take_values(trial, lookup.count * lookup.width, goes_back ? 1 : NAN, &rows));
     PT_TRY(pt_trial_upload(trial));
     return goes_back ? trial->kernels->embed_backward(trial->device, &lookup, rows, table)

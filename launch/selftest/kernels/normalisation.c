@@ -13,7 +13,8 @@ pt_status pt_check_layer_norm(pt_trial *trial) {
     pt_layer_norm norm = {
         .type = pt_trial_choose_type(trial), .rows = size[0], .width = size[1], .epsilon = 1e-3F};
     norm.task = (pt_kernel_task)pt_trial_choose(trial, 3);
-    pt_phrase_append(&trial->description, ", task %d", norm.task);
+    norm.is_rms = pt_trial_choose(trial, 2);
+    pt_phrase_append(&trial->description, ", task %d, rms %d", norm.task, norm.is_rms);
     trial->tolerance = 2e-5;
     int64_t count = size[0] * size[1];
     bool adds = pt_trial_choose(trial, 2);
@@ -21,12 +22,15 @@ pt_status pt_check_layer_norm(pt_trial *trial) {
         PT_TRY(pt_take_whole_numbers(trial, trial->type, count, 9 + i, &norm.addends[i]));
     PT_TRY(pt_trial_take(trial, trial->type, count, norm.addends[0] ? NAN : 1, 4, &norm.input));
     PT_TRY(pt_take_values(trial, count, 1, &norm.output_gradient));
-    bool adds_gradient = adds && norm.task == PT_PASS_BACKWARD_DATA;
+    /* A sum's rounding is judged by the results' usual size, which a lone value that may cancel doesn't show.
+     */
+    bool adds_gradient = adds && norm.task == PT_PASS_BACKWARD_DATA && (count > 1 || !norm.is_rms);
     PT_TRY(pt_take_values(trial, count, adds_gradient ? 1 : NAN, &norm.result));
     norm.gradient_addend = adds_gradient ? norm.result : NULL;
     trial->roundings = adds_gradient;
     PT_TRY(pt_take_floats(trial, norm.width, 2, &norm.weight));
-    PT_TRY(pt_take_floats(trial, norm.width, 1, &norm.bias));
+    if (!norm.is_rms)
+        PT_TRY(pt_take_floats(trial, norm.width, 1, &norm.bias));
     if (norm.task != PT_PASS_FORWARD || !trial->misaligned)
         PT_TRY(pt_trial_take(trial, PT_F32, 2 * norm.rows, 1, 2, &norm.statistics));
     norm.weight_gradient.accumulate = norm.bias_gradient.accumulate = adds;

@@ -9,7 +9,8 @@ typedef struct {
 static bool sees(asker a, int64_t key) {
     const pt_attention_mask *m = a.mask;
     int64_t position = a.query + m->keys - m->queries, first = a.sample * m->keys;
-    return (!m->causal || key <= position) && (!m->key_counts || key < m->key_counts[a.sample]) &&
+    return (!m->causal || key <= position) && (m->window == 0 || position - key < m->window) &&
+           (!m->key_counts || key < m->key_counts[a.sample]) &&
            (!m->document_starts || m->document_starts[first + key] == m->document_starts[first + position]);
 }
 
@@ -115,5 +116,20 @@ pt_status pt_reference_attend(pt_device *device, const pt_attention *c) {
             for (int64_t query = 0; query < c->mask.queries; query++)
                 attend_with(c, (asker){&c->mask, sample, head, query}, scores, scores + c->mask.keys);
     free(scores);
+    return PT_OK;
+}
+
+pt_status pt_reference_rotate(pt_device *device, const pt_rotation *r) {
+    int64_t half = r->head_size / 2;
+    for (int64_t pair = 0; pair < r->rows * r->all_heads * half; pair++) {
+        int64_t head = pair / half, row = head / r->all_heads, first = head * r->head_size + pair % half;
+        int64_t position =
+            r->first_position + row % r->length - (r->document_starts ? r->document_starts[row] : 0);
+        double angle = head % r->all_heads < r->heads ? (float)position * r->frequencies[pair % half] : 0;
+        double x = FLOATS(r->input)[first], y = FLOATS(r->input)[first + half],
+               sine = sin(r->turns_back ? -angle : angle);
+        FLOATS(r->output)[first] = (float)(x * cos(angle) - y * sine);
+        FLOATS(r->output)[first + half] = (float)(y * cos(angle) + x * sine);
+    }
     return PT_OK;
 }

@@ -23,14 +23,14 @@ static double unit_at(pt_random random, int64_t index) {
     return ldexp(word_at(random, index) >> 8, -24);
 }
 
-pt_status pt_reference_fill(pt_device *device, const pt_fill *fill, int64_t count, float *values) {
+pt_status pt_reference_fill(pt_device *device, const pt_fill *fill, int64_t count, void *values) {
     for (int64_t i = 0; i < count; i++) {
         double radius = sqrt(-2 * log(ldexp(word_at(fill->random, i - i % 2) + 1.0, -32)));
         double normal = radius * (i % 2 ? sin : cos)(2 * M_PI * unit_at(fill->random, i - i % 2 + 1));
-        values[i] =
-            (float)(fill->scale * (fill->distribution == PT_NORMAL    ? normal
-                                   : fill->distribution == PT_UNIFORM ? 2 * unit_at(fill->random, i) - 1
-                                                                      : 1));
+        FLOATS(values)
+        [i] = (float)(fill->scale * (fill->distribution == PT_NORMAL    ? normal
+                                     : fill->distribution == PT_UNIFORM ? 2 * unit_at(fill->random, i) - 1
+                                                                        : 1));
     }
     return PT_OK;
 }
@@ -88,6 +88,32 @@ pt_status pt_reference_activate_backward(pt_device *device, pt_activation activa
     return PT_OK;
 }
 
+pt_status pt_reference_scale(pt_device *device, pt_type type, int64_t count, float factor, const void *input,
+                             void *output) {
+    for (int64_t i = 0; i < count; i++)
+        FLOATS(output)[i] = factor * FLOATS(input)[i];
+    return PT_OK;
+}
+
+pt_status pt_reference_multiply(pt_device *device, const pt_multiplication *m) {
+    for (int64_t i = 0; i < m->count; i++) {
+        float a = FLOATS(m->a)[i], b = FLOATS(m->b)[i], factor = a, slope = 1;
+        if (m->applies_silu) {
+            factor = (float)activation_at(PT_SILU, a);
+            pt_reference_activate_backward(device, PT_SILU, PT_F32, 1, &a, &slope, &slope);
+        }
+        if (!m->gradient) {
+            FLOATS(m->product)[i] = factor * b;
+            continue;
+        }
+        if (m->b_gradient)
+            FLOATS(m->b_gradient)[i] = FLOATS(m->gradient)[i] * factor;
+        if (m->a_gradient)
+            FLOATS(m->a_gradient)[i] = FLOATS(m->gradient)[i] * b * slope;
+    }
+    return PT_OK;
+}
+
 pt_status pt_reference_dropout(pt_device *device, const pt_dropout *mask, pt_type type, int64_t count,
                                const void *input, void *output) {
     for (int64_t i = 0; i < count; i++)
@@ -98,9 +124,10 @@ pt_status pt_reference_dropout(pt_device *device, const pt_dropout *mask, pt_typ
     return PT_OK;
 }
 
-pt_status pt_reference_embed(pt_device *device, const pt_lookup *lookup, const float *table, void *output) {
+pt_status pt_reference_embed(pt_device *device, const pt_lookup *lookup, const void *table, void *output) {
     for (int64_t i = 0; i < lookup->count * lookup->width; i++)
-        FLOATS(output)[i] = table[lookup->tokens[i / lookup->width] * lookup->width + i % lookup->width];
+        FLOATS(output)
+    [i] = FLOATS(table)[lookup->tokens[i / lookup->width] * lookup->width + i % lookup->width];
     return PT_OK;
 }
 
@@ -108,6 +135,6 @@ pt_status pt_reference_embed_backward(pt_device *device, const pt_lookup *lookup
                                       float *table_gradient) {
     for (int64_t i = 0; i < lookup->count * lookup->width; i++)
         table_gradient[lookup->tokens[i / lookup->width] * lookup->width + i % lookup->width] +=
-            FLOATS(output_gradient)[i];
+            pt_lookup_is_padding(lookup, i / lookup->width) ? 0 : FLOATS(output_gradient)[i];
     return PT_OK;
 }

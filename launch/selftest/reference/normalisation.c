@@ -10,7 +10,7 @@ static void normalise_row(const pt_layer_norm *n, int64_t row) {
     double mean = 0, variance = 0;
     for (int64_t i = 0; i < n->width && n->addends[0]; i++)
         input[i] = FLOATS(n->addends[0])[row * n->width + i] + FLOATS(n->addends[1])[row * n->width + i];
-    for (int64_t i = 0; i < n->width; i++)
+    for (int64_t i = 0; i < n->width && !n->is_rms; i++)
         mean += input[i] / (double)n->width;
     for (int64_t i = 0; i < n->width; i++)
         variance += pow(input[i] - mean, 2) / (double)n->width;
@@ -18,15 +18,15 @@ static void normalise_row(const pt_layer_norm *n, int64_t row) {
         n->statistics[row] = (pt_row_statistics){(float)mean, (float)pow(variance + n->epsilon, -0.5)};
     for (int64_t i = 0; i < n->width; i++)
         FLOATS(n->result)
-    [row * n->width + i] =
-        (float)((input[i] - mean) / sqrt(variance + n->epsilon) * n->weight[i] + n->bias[i]);
+    [row * n->width + i] = (float)((input[i] - mean) / sqrt(variance + n->epsilon) * n->weight[i] +
+                                   (n->is_rms ? 0 : n->bias[i]));
 }
 
 static void pass_row_back(const pt_layer_norm *n, int64_t row) {
     const float *gradient = FLOATS(n->output_gradient) + row * n->width;
     double mean = 0, covariance = 0;
     for (int64_t i = 0; i < n->width; i++) {
-        mean += (double)gradient[i] * n->weight[i] / (double)n->width;
+        mean += n->is_rms ? 0 : (double)gradient[i] * n->weight[i] / (double)n->width;
         covariance += (double)gradient[i] * n->weight[i] * normalised(n, row, i) / (double)n->width;
     }
     for (int64_t i = 0; i < n->width; i++)

@@ -92,5 +92,5 @@ pt_status pt_cpu_attend_scratch(pt_device *device, const pt_attention *call, int
 }
 
 pt_status pt_cpu_attend(pt_device *device, const pt_attention *attention) {
-    return pt_attend_plainly(device, attention);
+    return (pt_attention_is_decoding(attention) ? pt_cpu_decode : pt_attend_plainly)(device, attention);
 }

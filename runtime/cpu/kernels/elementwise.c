@@ -109,6 +109,84 @@ pt_status pt_cpu_add_row(pt_device *device, pt_type type, int64_t rows, int64_t 
     return PT_OK;
 }
 
+typedef struct {
+    pt_type type;
+    float factor;
+    const void *input;
+    void *output;
+} scale_job;
+
+PT_VECTORISED static void scale_work(const void *job, pt_range range, int part) {
+    scale_job scale = *(const scale_job *)job;
+    float buffer[PT_TILE];
+    PT_FOR_TILES (tile, range) {
+        const float *input = pt_cpu_read(scale.type, scale.input, tile, buffer);
+        float *output = pt_cpu_result_tile(scale.type, scale.output, tile, buffer);
+#pragma omp simd
+        for (int64_t i = 0; i < tile.count; i++)
+            output[i] = scale.factor * input[i];
+        pt_cpu_commit(scale.type, scale.output, tile, output);
+    }
+}
+
+pt_status pt_cpu_scale(pt_device *device, pt_type type, int64_t count, float factor, const void *input,
+                       void *output) {
+    pt_cpu_parallel(device, count, PT_CPU_GRAIN, scale_work, &(scale_job){type, factor, input, output});
+    return PT_OK;
+}
+
+PT_INLINE void store_product(pt_type type, const float *a, const float *b, pt_range tile, void *product) {
+    float buffer[PT_TILE], *result = pt_cpu_result_tile(type, product, tile, buffer);
+#pragma omp simd
+    for (int64_t i = 0; i < tile.count; i++)
+        result[i] = a[i] * b[i];
+    pt_cpu_commit(type, product, tile, result);
+}
+
+PT_INLINE void pass_gate_back(const pt_multiplication *call, const float *a, const float *b,
+                              const float *gradient, pt_range tile) {
+    float middle[PT_TILE], *result = pt_cpu_result_tile(call->type, call->a_gradient, tile, middle);
+    for (int64_t i = 0; i < tile.count; i++)
+        middle[i] = gradient[i] * b[i];
+    pt_cpu_round(call->type, middle, tile.count);
+#pragma omp simd
+    for (int64_t i = 0; i < tile.count; i++)
+        result[i] = pt_activate_backward(PT_SILU, a[i], middle[i]);
+    pt_cpu_commit(call->type, call->a_gradient, tile, result);
+}
+
+/* The first operand's gradient comes last, since it may be written over the product's. */
+PT_VECTORISED static void multiply_work(const void *job, pt_range range, int part) {
+    const pt_multiplication *call = job;
+    float buffers[3][PT_TILE], gated[PT_TILE];
+    PT_FOR_TILES (tile, range) {
+        const float *a = pt_cpu_read(call->type, call->a, tile, buffers[0]),
+                    *b = pt_cpu_read(call->type, call->b, tile, buffers[1]), *factor = a;
+        if (call->applies_silu) {
+            for (int64_t i = 0; i < tile.count; i++)
+                gated[i] = pt_activate(PT_SILU, a[i]);
+            pt_cpu_round(call->type, gated, tile.count);
+            factor = gated;
+        }
+        if (!call->gradient) {
+            store_product(call->type, factor, b, tile, call->product);
+            continue;
+        }
+        const float *gradient = pt_cpu_read(call->type, call->gradient, tile, buffers[2]);
+        if (call->b_gradient)
+            store_product(call->type, factor, gradient, tile, call->b_gradient);
+        if (call->a_gradient && call->applies_silu)
+            pass_gate_back(call, a, b, gradient, tile);
+        else if (call->a_gradient)
+            store_product(call->type, b, gradient, tile, call->a_gradient);
+    }
+}
+
+pt_status pt_cpu_multiply(pt_device *device, const pt_multiplication *multiplication) {
+    pt_cpu_parallel(device, multiplication->count, PT_CPU_GRAIN, multiply_work, multiplication);
+    return PT_OK;
+}
+
 /* Draws `count` words from word `first` on into `buffer`, and returns where they start in it. */
 PT_INLINE const uint32_t *draw_words(pt_random random, int64_t first, int64_t count,
                                      uint32_t buffer[PT_TILE + 4]) {
@@ -153,18 +231,19 @@ pt_status pt_cpu_dropout(pt_device *device, const pt_dropout *dropout, pt_type t
 
 typedef struct {
     pt_fill fill;
-    float *values;
+    void *values;
 } fill_job;
 
 /* Ranges start on a whole block of words. */
 PT_VECTORISED static void fill_work(const void *job, pt_range range, int part) {
     fill_job shared = *(const fill_job *)job;
+    float buffer[PT_TILE];
     uint32_t drawn[PT_TILE + 4] = {0};
     PT_FOR_TILES (tile, range) {
         const uint32_t *words = shared.fill.distribution == PT_CONSTANT
                                     ? drawn
                                     : draw_words(shared.fill.random, tile.first, tile.count, drawn);
-        float *values = shared.values + tile.first;
+        float *values = pt_cpu_result_tile(shared.fill.type, shared.values, tile, buffer);
         if (shared.fill.distribution == PT_UNIFORM)
             for (int64_t i = 0; i < tile.count; i++)
                 values[i] = shared.fill.scale * pt_random_signed(words[i]);
@@ -174,10 +253,11 @@ PT_VECTORISED static void fill_work(const void *job, pt_range range, int part) {
                 memcpy(&block, words + i / 4 * 4, sizeof block);
                 values[i] = pt_draw(&shared.fill, &block, (int)(i % 4));
             }
+        pt_cpu_commit(shared.fill.type, shared.values, tile, values);
     }
 }
 
-pt_status pt_cpu_fill(pt_device *device, const pt_fill *fill, int64_t count, float *values) {
+pt_status pt_cpu_fill(pt_device *device, const pt_fill *fill, int64_t count, void *values) {
     pt_cpu_parallel(device, count, PT_CPU_GRAIN, fill_work, &(fill_job){*fill, values});
     return PT_OK;
 }

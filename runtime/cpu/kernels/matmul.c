@@ -226,6 +226,8 @@ static pt_status multiply_nothing(pt_device *device, const pt_matmul *product) {
 static pt_matmul_kernel *method_for(const pt_device *device, const pt_matmul *product) {
     if (product->rows == 0 || product->columns == 0 || product->depth == 0)
         return multiply_nothing;
+    if (product->rows == 1 && product->batches == 1 && product->transpose_b && !product->transpose_a)
+        return pt_cpu_multiply_row;
     if (!pt_dnn_takes(device, product->type))
         return multiply_widened;
     bool is_forward =
@@ -245,6 +247,8 @@ static pt_status add_primitive_scratch(pt_device *device, pt_matmul product, int
 pt_status pt_cpu_matmul_scratch(pt_device *device, const pt_matmul *call, int64_t *bytes) {
     pt_matmul product = pt_matmul_spelled_out(call);
     pt_matmul_kernel *method = method_for(device, &product);
+    if (method == pt_cpu_multiply_row && product.type != PT_F32)
+        *bytes = product.depth * (int64_t)sizeof(float);
     if (method == multiply_widened)
         *bytes = wide_block_ends(&product).c * (int64_t)sizeof(float);
     if (method == multiply_restrided)
@@ -284,6 +288,8 @@ pt_status pt_cpu_matmul(pt_device *device, const pt_matmul *product) {
     job.method = method_for(device, &job.product);
     if (product->rows == 0 || product->columns == 0)
         return PT_OK;
+    if (job.method == pt_cpu_multiply_row) /* which calls no library */
+        return pt_cpu_multiply_row(device, &job.product);
     bool shares_batches = job.method == multiply_with_sgemm && job.product.batches >= device->request.threads;
     pt_thread_settings before = pt_threads_fix(threads_for(device, product));
     if (shares_batches)

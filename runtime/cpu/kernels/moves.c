@@ -1,5 +1,5 @@
 /* Kernels that move elements, or change their type. */
-#include "runtime/base/half_floats.h"
+#include "runtime/base/math/half_floats.h"
 #include "runtime/cpu/tiles.h"
 
 PT_VECTORISED static void widen(pt_type type, const uint16_t *from, int64_t count, float *to) {
@@ -138,7 +138,7 @@ pt_status pt_cpu_transpose(pt_device *device, pt_type type, int64_t batches, int
 
 typedef struct {
     pt_lookup lookup;
-    float *table;
+    void *table; /* or its gradient, in floats */
     void *rows;
 } lookup_job;
 
@@ -146,14 +146,14 @@ static void embed_work(const void *job, pt_range places, int part) {
     const lookup_job *embed = job;
     pt_lookup lookup = embed->lookup;
     for (int64_t place = places.first; place < places.first + places.count; place++)
-        copy_elements(PT_F32, embed->table + lookup.tokens[place] * lookup.width, lookup.type,
-                      pt_element(lookup.type, embed->rows, place * lookup.width),
+        copy_elements(lookup.type, pt_element(lookup.type, embed->table, lookup.tokens[place] * lookup.width),
+                      lookup.type, pt_element(lookup.type, embed->rows, place * lookup.width),
                       (pt_range){0, lookup.width});
 }
 
-pt_status pt_cpu_embed(pt_device *device, const pt_lookup *lookup, const float *table, void *output) {
+pt_status pt_cpu_embed(pt_device *device, const pt_lookup *lookup, const void *table, void *output) {
     pt_cpu_parallel(device, lookup->count, pt_cpu_row_grain(lookup->width), embed_work,
-                    &(lookup_job){*lookup, (float *)table, output});
+                    &(lookup_job){*lookup, (void *)table, output});
     return PT_OK;
 }
 
@@ -162,14 +162,17 @@ PT_VECTORISED static void embed_backward_work(const void *job, pt_range columns,
     const lookup_job *embed = job;
     pt_lookup lookup = embed->lookup;
     float buffer[PT_TILE];
-    for (int64_t place = 0; place < lookup.count; place++)
+    for (int64_t place = 0; place < lookup.count; place++) {
+        if (pt_lookup_is_padding(&lookup, place))
+            continue;
         PT_FOR_TILES (tile, columns) {
             const float *gradient = pt_cpu_read(
                 lookup.type, embed->rows, (pt_range){place * lookup.width + tile.first, tile.count}, buffer);
-            float *sums = embed->table + lookup.tokens[place] * lookup.width + tile.first;
+            float *sums = (float *)embed->table + lookup.tokens[place] * lookup.width + tile.first;
             for (int64_t i = 0; i < tile.count; i++)
                 sums[i] += gradient[i];
         }
+    }
 }
 
 pt_status pt_cpu_embed_backward(pt_device *device, const pt_lookup *lookup, const void *output_gradient,

@@ -1,4 +1,4 @@
-/* Layer norm and batch norm. */
+/* Layer norm, RMSNorm and batch norm. */
 #include "runtime/cpu/lanes.h"
 #include "runtime/cpu/tiles.h"
 #include "runtime/cpu/vector_math.h"
@@ -12,12 +12,18 @@ PT_INLINE void normalise_row(const pt_layer_norm *norm, int64_t row, const float
     int64_t width = norm->width;
     const float *weight = norm->weight, *bias = norm->bias;
     float sums[PT_LANES] = {0}, squares[PT_LANES] = {0};
-    PT_FOR_LANES(width, i, lane, sums[lane] += input[i]);
+    PT_FOR_LANES(norm->is_rms ? 0 : width, i, lane, sums[lane] += input[i]);
     float mean = pt_float_lanes_total(sums) / (float)width;
     PT_FOR_LANES(width, i, lane, squares[lane] += (input[i] - mean) * (input[i] - mean));
     float inverse = 1.0F / sqrtf(pt_float_lanes_total(squares) / (float)width + norm->epsilon);
     if (norm->statistics)
         norm->statistics[row] = (pt_row_statistics){mean, inverse};
+    if (norm->is_rms) {
+#pragma omp simd
+        for (int64_t i = 0; i < width; i++)
+            output[i] = input[i] * inverse * weight[i];
+        return;
+    }
 #pragma omp simd
     for (int64_t i = 0; i < width; i++)
         output[i] = (input[i] - mean) * inverse * weight[i] + bias[i];
@@ -31,7 +37,7 @@ PT_INLINE void pass_row_back(const pt_layer_norm *norm, int64_t row, const float
     float sums[PT_LANES] = {0}, products[PT_LANES] = {0};
     PT_FOR_LANES(width, i, lane, sums[lane] += gradient[i] * weight[i];
                  products[lane] += gradient[i] * weight[i] * (input[i] - mean));
-    float shift = pt_float_lanes_total(sums) / (float)width,
+    float shift = norm->is_rms ? 0.0F : pt_float_lanes_total(sums) / (float)width,
           slope = pt_float_lanes_total(products) * inverse * inverse / (float)width;
 #pragma omp simd
     for (int64_t i = 0; i < width; i++)

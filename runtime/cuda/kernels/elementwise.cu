@@ -73,6 +73,49 @@ pt_status with_activation(pt_activation kind, Visit visit) {
     return visit(std::integral_constant<pt_activation, static_cast<pt_activation>(KIND)>());
 }
 
+struct scaling {
+    float factor;
+
+    template <int COUNT>
+    __device__ floats<COUNT> operator()(int64_t, floats<COUNT> values) const {
+#pragma unroll
+        for (float &value : values.at)
+            value *= factor;
+        return values;
+    }
+};
+
+template <typename Pack>
+__device__ __forceinline__ Pack product_of(floats<Pack::SIZE> a, const floats<Pack::SIZE> &b) {
+#pragma unroll
+    for (int i = 0; i < Pack::SIZE; i++)
+        a.at[i] *= b.at[i];
+    return narrow<Pack>(a);
+}
+
+template <typename Pack, bool GOES_BACK>
+__global__ void HALF_OCCUPANCY(BLOCK) multiply(pt_multiplication call) {
+    FOR_EACH_ELEMENT (i, call.count / Pack::SIZE) {
+        floats<Pack::SIZE> a = widen(static_cast<const Pack *>(call.a)[i]),
+                           b = widen(static_cast<const Pack *>(call.b)[i]), gradient = {};
+        if constexpr (GOES_BACK)
+            gradient = widen(static_cast<const Pack *>(call.gradient)[i]);
+        floats<Pack::SIZE> factor = call.applies_silu ? widen(narrow<Pack>(activation<PT_SILU>()(0, a))) : a;
+        if constexpr (!GOES_BACK) {
+            static_cast<Pack *>(call.product)[i] = product_of<Pack>(factor, b);
+            continue;
+        }
+        if (call.b_gradient)
+            static_cast<Pack *>(call.b_gradient)[i] = product_of<Pack>(factor, gradient);
+        gradient = widen(product_of<Pack>(b, gradient));
+#pragma unroll
+        for (int j = 0; j < Pack::SIZE && call.applies_silu; j++)
+            gradient.at[j] = pt_activate_backward(PT_SILU, a.at[j], gradient.at[j]);
+        if (call.a_gradient)
+            static_cast<Pack *>(call.a_gradient)[i] = narrow<Pack>(gradient);
+    }
+}
+
 /* Words are chosen, not indexed, to keep them in registers. */
 __device__ __forceinline__ uint32_t word_of(const pt_random_block &block, int index) {
     return index < 2 ? (index == 0 ? block.word[0] : block.word[1])
@@ -99,13 +142,13 @@ struct dropping {
     }
 };
 
-__global__ void __launch_bounds__(BLOCK) fill_values(pt_fill fill, int64_t count, float *output) {
+__global__ void __launch_bounds__(BLOCK) fill_values(pt_fill fill, int64_t count, void *output) {
     FOR_EACH_ELEMENT (block, pt_divide_up(count, 4)) {
         pt_random_block words = pt_philox(fill.random, block);
 #pragma unroll
         for (int i = 0; i < 4; i++)
             if (4 * block + i < count)
-                output[4 * block + i] = pt_draw(&fill, &words, i);
+                store_element(fill.type, output, 4 * block + i, pt_draw(&fill, &words, i));
     }
 }
 
@@ -153,12 +196,28 @@ pt_status pt_cuda_add(pt_device *device, pt_type type, int64_t count, const void
     return launch_combine<plus>(device, type, count, a, b, sum);
 }
 
+pt_status pt_cuda_scale(pt_device *device, pt_type type, int64_t count, float factor, const void *input,
+                        void *output) {
+    return launch_map(device, type, count, 0, scaling{factor}, input, output);
+}
+
+pt_status pt_cuda_multiply(pt_device *device, const pt_multiplication *call) {
+    return with_pack(call->type, {call->count},
+                     {call->a, call->b, call->product, call->gradient, call->a_gradient, call->b_gradient},
+                     [&](auto sample) {
+                         using Pack = decltype(sample);
+                         return call->gradient
+                                    ? launch<multiply<Pack, true>>(device, call->count / Pack::SIZE, *call)
+                                    : launch<multiply<Pack, false>>(device, call->count / Pack::SIZE, *call);
+                     });
+}
+
 pt_status pt_cuda_dropout(pt_device *device, const pt_dropout *dropout, pt_type type, int64_t count,
                           const void *input, void *output) {
     return launch_map(device, type, count, dropout->first, dropping{*dropout}, input, output);
 }
 
-pt_status pt_cuda_fill(pt_device *device, const pt_fill *fill, int64_t count, float *values) {
+pt_status pt_cuda_fill(pt_device *device, const pt_fill *fill, int64_t count, void *values) {
     return launch<fill_values>(device, pt_divide_up(count, 4), *fill, count, values);
 }
 

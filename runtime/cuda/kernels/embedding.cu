@@ -3,15 +3,13 @@
 namespace {
 
 template <typename Pack>
-__global__ void HALF_OCCUPANCY(BLOCK) embed(pt_lookup lookup, const float_pack<Pack> *table, Pack *output) {
+__global__ void HALF_OCCUPANCY(BLOCK) embed(pt_lookup lookup, const Pack *table, Pack *output) {
     int64_t packs = lookup.width / Pack::SIZE;
     FOR_EACH_ROW (place, lookup.count, WARP) {
-        const float_pack<Pack> *row = table + lookup.tokens[place] * packs;
+        const Pack *row = table + lookup.tokens[place] * packs;
         for_each_loaded<2, int64_t>(
             lane_index(), packs, WARP, [&](int64_t i) { return row[i]; },
-            [&](int64_t i, float_pack<Pack> loaded) {
-                output[place * packs + i] = narrow<Pack>(widen(loaded));
-            });
+            [&](int64_t i, Pack loaded) { output[place * packs + i] = loaded; });
     }
 }
 
@@ -51,7 +49,9 @@ __global__ void HALF_OCCUPANCY(BLOCK)
     int64_t packs = lookup.width / Pack::SIZE;
     int lane = lane_index();
     auto token_at = [&](int64_t place) {
-        return place < lookup.count ? static_cast<int>(lookup.tokens[place]) : -1;
+        return place < lookup.count && !pt_lookup_is_padding(&lookup, place)
+                   ? static_cast<int>(lookup.tokens[place])
+                   : -1;
     };
     FOR_EACH_ROW (job, classes * pt_divide_up(packs, WARP), WARP) {
         int64_t column = job / classes * WARP + lane;
@@ -81,11 +81,10 @@ __global__ void HALF_OCCUPANCY(BLOCK)
 
 } // namespace
 
-pt_status pt_cuda_embed(pt_device *device, const pt_lookup *lookup, const float *table, void *output) {
+pt_status pt_cuda_embed(pt_device *device, const pt_lookup *lookup, const void *table, void *output) {
     return with_pack(lookup->type, {lookup->width}, {table, output}, [&](auto sample) {
         using Pack = decltype(sample);
-        return launch<embed<Pack>>(device, lookup->count * WARP, *lookup,
-                                   reinterpret_cast<const float_pack<Pack> *>(table),
+        return launch<embed<Pack>>(device, lookup->count * WARP, *lookup, static_cast<const Pack *>(table),
                                    static_cast<Pack *>(output));
     });
 }

@@ -35,7 +35,7 @@ __global__ void HALF_OCCUPANCY(BLOCK_OF_TEAM<TEAM>) layer_norm(pt_layer_norm nor
             for (float value : widen(loaded).at)
                 sum += value;
         });
-        float mean = reduce<TEAM>(sum, plus()) / width;
+        float mean = norm.is_rms ? 0.0F : reduce<TEAM>(sum, plus()) / width;
         part.walk([&](int, Pack loaded) {
 #pragma unroll
             for (float value : widen(loaded).at)
@@ -45,7 +45,8 @@ __global__ void HALF_OCCUPANCY(BLOCK_OF_TEAM<TEAM>) layer_norm(pt_layer_norm nor
         if (norm.statistics && member_of<TEAM>() == 0)
             norm.statistics[row] = {mean, inverse};
         part.walk([&](int i, Pack loaded) {
-            floats<SIZE> values = widen(loaded), weight = widen(weights[i]), bias = widen(biases[i]);
+            floats<SIZE> values = widen(loaded), weight = widen(weights[i]),
+                         bias = widen(norm.is_rms ? float_pack<Pack>{} : biases[i]);
 #pragma unroll
             for (int j = 0; j < SIZE; j++)
                 values.at[j] = (values.at[j] - mean) * inverse * weight.at[j] + bias.at[j];
@@ -89,7 +90,7 @@ __global__ void HALF_OCCUPANCY(BLOCK_OF_TEAM<TEAM>) layer_norm_backward(pt_layer
                 products += gradient.at[j] * centred.at[j];
             }
         });
-        float shift = reduce<TEAM>(sum, plus()) / width,
+        float shift = norm.is_rms ? 0.0F : reduce<TEAM>(sum, plus()) / width,
               slope = reduce<TEAM>(products, plus()) * inverse * inverse / width;
         part.walk([&](int i, two<Pack> loaded) {
             auto [centred, gradient] = terms_of(i, loaded);

@@ -1,10 +1,11 @@
-/* Brings both forms of a tokenizer's files into one, and refuses tokenizers that aren't GPT-2's kind. */
-#include "runtime/data/text/bpe.h"
+#include "runtime/data/text/bpe_files.h"
+
 #include "runtime/io/bytes.h"
 
-#include <jansson.h>
+#include <string.h>
+#include <xxhash.h>
 
-#define ONLY_GPT2 "; only GPT-2's byte-level BPE is supported, so tokenize the text beforehand"
+#define ONLY_GPT2 "; without a tokenizer.json, ptrain reads only GPT-2's kind"
 #define MOST_FILE_BYTES (256 * PT_MIB)
 
 static bool has_file(const char *folder, const char *name) {
@@ -28,20 +29,34 @@ static pt_status read_if_there(const char *folder, const char *name, pt_file *fi
 pt_status pt_bpe_files_read(const char *folder, pt_bpe_files *files) {
     if (!pt_bpe_is_in(folder))
         return PT_REFUSE("it has no tokenizer: that takes tokenizer.json, or vocab.json and merges.txt");
+    PT_TRY(read_if_there(folder, "tokenizer_config.json", &files->settings));
+    PT_TRY(read_if_there(folder, "special_tokens_map.json", &files->special_tokens));
+    PT_TRY(read_if_there(folder, "chat_template.jinja", &files->chat_template));
     if (has_file(folder, "tokenizer.json"))
         return read_if_there(folder, "tokenizer.json", &files->tokenizer);
     PT_TRY(read_if_there(folder, "vocab.json", &files->vocabulary));
     PT_TRY(read_if_there(folder, "merges.txt", &files->merges));
-    PT_TRY(read_if_there(folder, "added_tokens.json", &files->added_tokens));
-    return read_if_there(folder, "tokenizer_config.json", &files->settings);
+    return read_if_there(folder, "added_tokens.json", &files->added_tokens);
 }
 
+#define ALL_OF(files)                                                                                        \
+    {                                                                                                        \
+        &(files)->tokenizer, &(files)->vocabulary, &(files)->merges, &(files)->added_tokens,                 \
+            &(files)->settings, &(files)->special_tokens, &(files)->chat_template, NULL                      \
+    }
+
 void pt_bpe_files_close(pt_bpe_files *files) {
-    pt_file_close(&files->tokenizer);
-    pt_file_close(&files->vocabulary);
-    pt_file_close(&files->merges);
-    pt_file_close(&files->added_tokens);
-    pt_file_close(&files->settings);
+    pt_file *all[] = ALL_OF(files);
+    for (int i = 0; all[i]; i++)
+        pt_file_close(all[i]);
+}
+
+uint64_t pt_bpe_files_hash(const pt_bpe_files *files) {
+    const pt_file *all[] = ALL_OF(files);
+    uint64_t hash = 0;
+    for (int i = 0; all[i]; i++)
+        hash = XXH3_64bits_withSeed(all[i]->bytes, (size_t)all[i]->size, hash);
+    return hash;
 }
 
 /* Leaves `*object` NULL for an absent file. Hugging Face's settings hold integers such as 10^30. */
@@ -60,46 +75,33 @@ static const char *text_at(const json_t *object, const char *key, const char *ot
     return text ? text : otherwise;
 }
 
-static pt_status check_model(const json_t *model) {
-    /* The oldest files don't give the type. */
-    const char *type = text_at(model, "type", json_object_get(model, "merges") ? "BPE" : "of no known type");
-    if (strcmp(type, "BPE") != 0)
-        return PT_REFUSE("its model is %s" ONLY_GPT2, type);
-    static const char *const extras[] = {"dropout", "continuing_subword_prefix", "end_of_word_suffix",
-                                         "byte_fallback", "ignore_merges"};
-    for (int i = 0; i < PT_LENGTH(extras); i++) {
-        const json_t *value = json_object_get(model, extras[i]);
-        if (json_is_true(value) || json_number_value(value) != 0.0 || json_string_length(value) > 0)
-            return PT_REFUSE("its model sets %s" ONLY_GPT2, extras[i]);
+/* Newer files list their special tokens among the settings, and older ones apart. */
+static pt_status parse_settings(const pt_bpe_files *files, json_t **settings) {
+    PT_TRY(parse_object(&files->settings, "tokenizer_config.json", JSON_DECODE_INT_AS_REAL, settings));
+    *settings = *settings ? *settings : json_object();
+    json_t *special = NULL, *value;
+    pt_status status = parse_object(&files->special_tokens, "special_tokens_map.json", 0, &special);
+    (json_object_get(*settings, "added_tokens_decoder") ? json_object_update_missing
+                                                        : json_object_update)(*settings, special);
+    json_decref(special);
+    const char *key;
+    json_object_foreach (*settings, key, value)
+        if (pt_path_has_suffix(key, "_token"))
+            json_object_set(*settings, key, json_object_get(value, "content")); /* does nothing with NULL */
+    json_t *templates = json_incref(json_object_get(*settings, "chat_template"));
+    for (size_t i = 0; i < json_array_size(templates); i++) {
+        const char *name = text_at(json_array_get(templates, i), "name", "");
+        json_object_set(*settings,
+                        strcmp(name, "default") == 0 ? "chat_template"
+                                                     : pt_phrase_of("chat_template.%.40s", name).text,
+                        json_object_get(json_array_get(templates, i), "template"));
     }
-    return PT_OK;
-}
-
-static pt_status check_pre_tokenizer(const json_t *step) {
-    pt_phrase kind = pt_phrase_of("%s", text_at(step, "type", "missing"));
-    const json_t *parts = json_object_get(step, "pretokenizers");
-    for (size_t i = 0; i < json_array_size(parts); i++)
-        pt_phrase_append(&kind, "%s %s", i == 0 ? " of" : ",",
-                         text_at(json_array_get(parts, i), "type", "?"));
-    if (strcmp(kind.text, "ByteLevel") != 0)
-        return PT_REFUSE("its pre-tokenizer is %s" ONLY_GPT2, kind.text);
-    if (json_is_false(json_object_get(step, "use_regex")))
-        return PT_REFUSE("its pre-tokenizer doesn't use GPT-2's pattern" ONLY_GPT2);
-    return PT_OK;
-}
-
-static pt_status parse_tokenizer(const pt_file *file, json_t **tokenizer) {
-    PT_TRY(parse_object(file, "tokenizer.json", 0, tokenizer));
-    PT_TRY(check_model(json_object_get(*tokenizer, "model")));
-    const json_t *normalizer = json_object_get(*tokenizer, "normalizer");
-    if (normalizer && !json_is_null(normalizer))
-        return PT_REFUSE("it has the normalizer %s" ONLY_GPT2, text_at(normalizer, "type", "?"));
-    json_t *step = json_object_get(*tokenizer, "pre_tokenizer");
-    json_t *parts = json_object_get(step, "pretokenizers");
-    if (json_array_size(parts) == 1 &&
-        json_object_set(*tokenizer, "pre_tokenizer", json_array_get(parts, 0)) != 0)
-        return PT_FAIL("out of host memory");
-    return check_pre_tokenizer(json_object_get(*tokenizer, "pre_tokenizer"));
+    json_decref(templates);
+    const pt_file *own = &files->chat_template;
+    if (own->size > 0 && json_object_set_new(*settings, "chat_template",
+                                             json_stringn((const char *)own->bytes, (size_t)own->size)) != 0)
+        return PT_REFUSE("chat_template.jinja isn't UTF-8");
+    return status;
 }
 
 /* The separate files, on their way into one. */
@@ -147,8 +149,7 @@ static pt_status list_all_added(const parts *parts) {
 }
 
 static pt_status join_parts(const pt_bpe_files *files, parts *parts, json_t **tokenizer) {
-    PT_TRY(
-        parse_object(&files->settings, "tokenizer_config.json", JSON_DECODE_INT_AS_REAL, &parts->settings));
+
     const char *class = text_at(parts->settings, "tokenizer_class", "GPT2");
     if (strncmp(class, "GPT2", 4) != 0) /* others have the same files, and other patterns */
         return PT_REFUSE("its tokenizer is a %s" ONLY_GPT2, class);
@@ -160,22 +161,24 @@ static pt_status join_parts(const pt_bpe_files *files, parts *parts, json_t **to
         parts->added_tokens = json_object();
     parts->merges = json_array();
     parts->added = json_array();
-    *tokenizer = json_pack("{s:{s:O?, s:O}, s:O, s:{s:b}}", "model", "vocab", parts->vocabulary, "merges",
-                           parts->merges, "added_tokens", parts->added, "pre_tokenizer", "add_prefix_space",
-                           json_is_true(json_object_get(parts->settings, "add_prefix_space")));
+    *tokenizer =
+        json_pack("{s:{s:O?, s:O}, s:O, s:{s:s, s:b}}", "model", "vocab", parts->vocabulary, "merges",
+                  parts->merges, "added_tokens", parts->added, "pre_tokenizer", "type", "ByteLevel",
+                  "add_prefix_space", json_is_true(json_object_get(parts->settings, "add_prefix_space")));
     PT_TRY_ALLOCATION(*tokenizer && parts->added_tokens);
     PT_TRY(list_merges(&files->merges, parts->merges));
     return list_all_added(parts);
 }
 
-pt_status pt_bpe_files_parse(const pt_bpe_files *files, json_t **tokenizer) {
+pt_status pt_bpe_files_parse(const pt_bpe_files *files, json_t **tokenizer, json_t **settings) {
+    PT_TRY(parse_settings(files, settings));
     if (files->tokenizer.size > 0)
-        return parse_tokenizer(&files->tokenizer, tokenizer);
-    parts parts = {0};
+        return parse_object(&files->tokenizer, "tokenizer.json", 0, tokenizer);
+    parts parts = {.settings = *settings};
     pt_status status = join_parts(files, &parts, tokenizer);
     json_decref(parts.vocabulary);
     json_decref(parts.added_tokens);
-    json_decref(parts.settings);
+
     json_decref(parts.merges);
     json_decref(parts.added);
     return status;

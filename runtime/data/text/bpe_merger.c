@@ -1,6 +1,7 @@
 #include "runtime/data/text/bpe_merger.h"
 
 #include <string.h>
+#include <utf8proc.h>
 
 #define LONGEST_WORD (256 * PT_MIB)
 enum { NONE = -1 };
@@ -94,25 +95,41 @@ static void merge_at(pt_bpe_merger *merger, int32_t place, int32_t merged) {
     offer(merger, place);
 }
 
-static pt_status link_bytes(pt_bpe_merger *merger, const char *word, int32_t length, bool after_space) {
-    for (int32_t place = 0; place < length; place++) {
-        unsigned char byte = after_space && place == 0 ? ' ' : (unsigned char)word[place - after_space];
-        merger->tokens[place] = merger->vocabulary->byte_ids[byte];
-        if (merger->tokens[place] == NONE) /* Hugging Face would drop it without a word */
+/* A word's first symbols: its bytes, or those of its characters that have tokens and the bytes of the others.
+ */
+static pt_status list_symbols(pt_bpe_merger *merger, const char *word, int64_t size) {
+    const pt_bpe_vocabulary *vocabulary = merger->vocabulary;
+    merger->count = 0;
+    for (int64_t done = 0; done < size;) {
+        unsigned char byte = (unsigned char)word[done];
+        int64_t length = vocabulary->is_byte_level ? 0 : utf8proc_utf8class[byte];
+        int32_t whole = length > 0 ? pt_bpe_vocabulary_find(vocabulary, word + done, length) : PT_BPE_UNKNOWN,
+                id = whole >= 0 ? whole : vocabulary->byte_ids[byte];
+        if (id == PT_BPE_UNKNOWN)
             return PT_REFUSE(
-                "it has the byte 0x%02X, for which the tokenizer has no token; train the tokenizer "
-                "with initial_alphabet=ByteLevel.alphabet()",
-                byte);
-        merger->previous[place] = place - 1;
-        merger->next[place] = place + 1 < length ? place + 1 : NONE;
+                "it has the byte 0x%02X, for which the tokenizer has no token; train the tokenizer with %s",
+                byte,
+                vocabulary->is_byte_level ? "initial_alphabet=ByteLevel.alphabet()"
+                                          : "a token for each byte");
+        if (id != PT_BPE_DROPPED)
+            merger->tokens[merger->count++] = id;
+        done += whole >= 0 ? length : 1;
     }
     return PT_OK;
 }
 
-pt_status pt_bpe_merger_run(pt_bpe_merger *merger, const char *word, int64_t size, bool after_space) {
-    PT_TRY(make_room(merger, size + after_space));
-    int32_t length = (int32_t)size + after_space;
-    PT_TRY(link_bytes(merger, word, length, after_space));
+pt_status pt_bpe_merger_run(pt_bpe_merger *merger, const char *word, int64_t size) {
+    PT_TRY(make_room(merger, size));
+    merger->count = 1;
+    if (merger->vocabulary->ignores_merges &&
+        (merger->tokens[0] = pt_bpe_vocabulary_find(merger->vocabulary, word, size)) >= 0)
+        return PT_OK;
+    PT_TRY(list_symbols(merger, word, size));
+    int32_t length = merger->count;
+    for (int32_t place = 0; place < length; place++) {
+        merger->previous[place] = place - 1;
+        merger->next[place] = place + 1 < length ? place + 1 : NONE;
+    }
     for (int32_t place = 0; place < length; place++)
         offer(merger, place);
     while (merger->queued > 0) {

@@ -14,6 +14,5 @@ typedef struct {
 } pt_bpe_merger;
 
 pt_status pt_bpe_merger_init(pt_bpe_merger *merger, const pt_bpe_vocabulary *vocabulary);
-/* `after_space` puts a space before the word. */
-pt_status pt_bpe_merger_run(pt_bpe_merger *merger, const char *word, int64_t size, bool after_space);
+pt_status pt_bpe_merger_run(pt_bpe_merger *merger, const char *word, int64_t size);
 void pt_bpe_merger_destroy(pt_bpe_merger *merger);

@@ -1,7 +1,10 @@
 #include "runtime/data/text/bpe_pattern.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
+#include <ctype.h>
 #include <pcre2.h>
+#include <stdio.h>
+#include <string.h>
 
 /* Hugging Face's tokenizers follow Unicode 16, and PCRE2 10.42 follows 14. These came in between. */
 #define NEWER_LETTERS                                                                                        \
@@ -20,68 +23,104 @@
 #define LETTERS "\\p{L}" NEWER_LETTERS
 #define NUMBERS "\\p{N}" NEWER_NUMBERS
 #define SPACES "\\t-\\r\\x{85}\\p{Z}" /* PCRE2's \s has U+180E too */
-#define RUN "(?:[" LETTERS "]++|[" NUMBERS "]++|[^" SPACES LETTERS NUMBERS "]++)"
-#define NOT_BEFORE_A_WORD "(?![^" SPACES "])"
 
-static const char *const sources[PT_BPE_PATTERNS] = {
-    [PT_BPE_WORD] = "'(?:[stmd]|re|ve|ll)| ?" RUN "|[" SPACES "]+" NOT_BEFORE_A_WORD "|[" SPACES "]++",
-    [PT_BPE_WORD_AFTER_SPACE] = RUN "|[" SPACES "]*" NOT_BEFORE_A_WORD,
-    [PT_BPE_SPACES] = "[" SPACES "]*+",
-};
+static const struct {
+    const char *escape, *members;
+    bool is_negated;
+} classes[] = {{"\\p{L}", LETTERS},       {"\\p{N}", NUMBERS},       {"\\s", SPACES},
+               {"\\P{L}", LETTERS, true}, {"\\P{N}", NUMBERS, true}, {"\\S", SPACES, true}};
 
-static pt_status explain_failure(int error) {
-    PCRE2_UCHAR detail[256];
-    pcre2_get_error_message(error, detail, sizeof detail);
-    return PT_FAIL("PCRE2 can't cut text into words: %s", (const char *)detail);
+/* Writes the escape at `*source`, and moves on. */
+static pt_status translate_escape(const char **source, bool is_in_class, FILE *stream) {
+    for (int i = 0; i < PT_LENGTH(classes); i++)
+        if (strncmp(*source, classes[i].escape, strlen(classes[i].escape)) == 0 &&
+            !(is_in_class && classes[i].is_negated)) {
+            fprintf(stream, "%s%s%s",
+                    is_in_class             ? ""
+                    : classes[i].is_negated ? "[^"
+                                            : "[",
+                    classes[i].members, is_in_class ? "" : "]");
+            *source += strlen(classes[i].escape);
+            return PT_OK;
+        }
+    unsigned char letter = (unsigned char)(*source)[1];
+    if (letter == '\0' || (isalnum(letter) && !strchr("pPdDSrntfx", letter)))
+        return PT_REFUSE("ptrain doesn't compute \\%c", isalnum(letter) ? letter : ' ');
+    size_t length =
+        (*source)[2] == '{' && isalpha(letter) && strchr(*source, '}') ? strcspn(*source, "}") + 1 : 2;
+    fwrite(*source, 1, length, stream);
+    *source += length;
+    return PT_OK;
 }
 
-pt_status pt_bpe_pattern_init(pt_bpe_pattern *pattern) {
-    for (int kind = 0; kind < PT_BPE_PATTERNS; kind++) {
-        int error;
-        pattern->codes[kind] = pcre2_compile((PCRE2_SPTR)sources[kind], PCRE2_ZERO_TERMINATED,
-                                             PCRE2_UTF | PCRE2_ANCHORED, &error, &(PCRE2_SIZE){0}, NULL);
-        if (!pattern->codes[kind])
-            return explain_failure(error);
-        pcre2_jit_compile(pattern->codes[kind], PCRE2_JIT_COMPLETE); /* where it can't, PCRE2 interprets */
+static pt_status translate(const char *source, FILE *stream) {
+    for (bool is_in_class = false; *source;) {
+        if (*source == '\\') {
+            PT_TRY(translate_escape(&source, is_in_class, stream));
+            continue;
+        }
+        if (is_in_class ? *source == '[' || strncmp(source, "&&", 2) == 0
+                        : strncmp(source, "}+", 2) == 0 || strncmp(source, "{,", 2) == 0 ||
+                              strncmp(source, "(*", 2) == 0)
+            return PT_REFUSE("ptrain doesn't compute its '%c%c'", source[0],
+                             isascii(source[1]) ? source[1] : ' ');
+        is_in_class = *source == '[' || (is_in_class && *source != ']');
+        fputc(*source++, stream);
     }
+    return PT_OK;
+}
+
+static pt_status refuse_error(int error) {
+    PCRE2_UCHAR detail[256];
+    pcre2_get_error_message(error, detail, sizeof detail);
+    return PT_REFUSE("PCRE2 says: %s", (const char *)detail);
+}
+
+static pt_status compile(pt_bpe_pattern *pattern, const char *source, uint32_t options) {
+    int error;
+    pattern->code = pcre2_compile((PCRE2_SPTR)source, PCRE2_ZERO_TERMINATED, PCRE2_UTF | options, &error,
+                                  &(PCRE2_SIZE){0}, NULL);
+    if (!pattern->code)
+        return refuse_error(error);
+    uint32_t may_be_empty;
+    pcre2_pattern_info(pattern->code, PCRE2_INFO_MATCHEMPTY, &may_be_empty);
+    if (may_be_empty)
+        return PT_REFUSE("it can match an empty text");
+    pcre2_jit_compile(pattern->code, PCRE2_JIT_COMPLETE); /* where it can't, PCRE2 interprets */
     pattern->match = pcre2_match_data_create(1, NULL);
     return pattern->match ? PT_OK : PT_FAIL("out of host memory");
 }
 
-static pt_status refuse_byte(const char *text, int64_t offset) {
-    int64_t line = 1, line_start = 0;
-    for (int64_t i = 0; i < offset; i++)
-        if (text[i] == '\n') {
-            line++;
-            line_start = i + 1;
-        }
-    return PT_REFUSE("line %s isn't UTF-8 at its byte %s (0x%02X); convert the text, as with iconv -t UTF-8",
-                     pt_text_number(line).text, pt_text_number(offset - line_start + 1).text,
-                     (unsigned char)text[offset]);
+pt_status pt_bpe_pattern_compile(pt_bpe_pattern *pattern, const char *source, bool is_literal) {
+    char *translated = NULL;
+    FILE *stream = open_memstream(&translated, &(size_t){0});
+    PT_TRY_ALLOCATION(stream);
+    pt_status status = is_literal ? PT_OK : translate(source, stream);
+    fclose(stream);
+    if (status == PT_OK)
+        status = is_literal ? compile(pattern, source, PCRE2_LITERAL)
+                            : compile(pattern, translated, PCRE2_UCP | PCRE2_MULTILINE);
+    free(translated);
+    return PT_AT(status, "its pattern '%.100s'", source);
 }
 
-/* Unless it is told not to, PCRE2 checks the whole text before any match. */
-pt_status pt_bpe_pattern_check_text(pt_bpe_pattern *pattern, const char *text, int64_t size) {
-    int result = pcre2_match(pattern->codes[PT_BPE_SPACES], (PCRE2_SPTR)text, (PCRE2_SIZE)size, 0, 0,
-                             pattern->match, NULL);
-    if (result <= PCRE2_ERROR_UTF8_ERR1 && result >= PCRE2_ERROR_UTF8_ERR21)
-        return refuse_byte(text, (int64_t)pcre2_get_startchar(pattern->match));
-    return result < 0 ? explain_failure(result) : PT_OK;
+pt_status pt_bpe_pattern_find(const pt_bpe_pattern *pattern, const char *text, int64_t size, int64_t start,
+                              pt_range *found) {
+    int result = pcre2_match(pattern->code, (PCRE2_SPTR)text, (PCRE2_SIZE)size, (PCRE2_SIZE)start,
+                             PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, pattern->match, NULL);
+    const PCRE2_SIZE *ends = pcre2_get_ovector_pointer(pattern->match);
+    *found = result < 0 ? (pt_range){size, 0} : (pt_range){(int64_t)ends[0], (int64_t)(ends[1] - ends[0])};
+    return result >= PCRE2_ERROR_NOMATCH ? PT_OK : refuse_error(result);
 }
 
-pt_status pt_bpe_pattern_measure(pt_bpe_pattern *pattern, pt_bpe_pattern_kind kind, const char *text,
-                                 int64_t size, int64_t *length) {
-    int result = pcre2_match(pattern->codes[kind], (PCRE2_SPTR)text, (PCRE2_SIZE)size, 0, PCRE2_NO_UTF_CHECK,
-                             pattern->match, NULL);
-    if (result < 0)
-        return explain_failure(result);
-    *length = (int64_t)pcre2_get_ovector_pointer(pattern->match)[1];
-    return PT_OK;
+pt_status pt_bpe_pattern_fork(const pt_bpe_pattern *pattern, pt_bpe_pattern *fork) {
+    *fork = (pt_bpe_pattern){pattern->code, pcre2_match_data_create(1, NULL), true};
+    return fork->match ? PT_OK : PT_FAIL("out of host memory");
 }
 
 void pt_bpe_pattern_destroy(pt_bpe_pattern *pattern) {
-    for (int kind = 0; kind < PT_BPE_PATTERNS; kind++)
-        pcre2_code_free(pattern->codes[kind]);
+    if (!pattern->is_fork)
+        pcre2_code_free(pattern->code);
     pcre2_match_data_free(pattern->match);
     *pattern = (pt_bpe_pattern){0};
 }

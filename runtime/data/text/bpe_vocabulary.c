@@ -1,10 +1,10 @@
 #include "runtime/data/text/bpe_vocabulary.h"
 
-#include <jansson.h>
+#include <ctype.h>
 #include <string.h>
 #include <xxhash.h>
 
-enum { MOST_IDS = 1 << 22, LONGEST_TOKEN = 4096, STAND_INS = 68 };
+enum { MOST_IDS = 1 << 22, LONGEST_TOKEN = PT_BPE_LONGEST_TOKEN, STAND_INS = 68 };
 
 /* The files spell each byte as a visible character: itself where Latin-1 has one, and otherwise the next from
  * U+0100 on. Gives -1 for a character that spells no byte. */
@@ -15,6 +15,27 @@ static int byte_spelt_by(int point) {
     if (index >= STAND_INS)
         return -1;
     return index <= ' ' ? index : index == STAND_INS - 1 ? 0xAD : 0x7F + (index - ' ' - 1);
+}
+
+static int point_spelling(unsigned char byte) {
+    return byte_spelt_by(byte) >= 0 ? byte
+                                    : 0x100 + (byte <= ' '    ? byte
+                                               : byte == 0xAD ? STAND_INS - 1
+                                                              : byte - 0x7F + ' ' + 1);
+}
+
+int32_t pt_bpe_vocabulary_find(const pt_bpe_vocabulary *vocabulary, const char *bytes, int64_t size) {
+    char name[2 * LONGEST_TOKEN], *end = name;
+    if (size > LONGEST_TOKEN)
+        return PT_BPE_UNKNOWN;
+    for (int64_t i = 0; i < size; i++) {
+        int point = vocabulary->is_byte_level ? point_spelling((unsigned char)bytes[i]) : 0;
+        if (point >= 0x80)
+            *end++ = (char)(0xC0 | point >> 6);
+        *end++ = (char)(point >= 0x80 ? 0x80 | (point & 0x3F) : bytes[i]);
+    }
+    const json_t *id = json_object_getn(vocabulary->ids, name, (size_t)(end - name));
+    return id ? (int32_t)json_integer_value(id) : PT_BPE_UNKNOWN;
 }
 
 /* Jansson has checked that the name is UTF-8. */
@@ -42,6 +63,24 @@ static pt_status make_room_for(pt_bpe_vocabulary *vocabulary, const char *name, 
     return PT_OK;
 }
 
+/* SentencePiece's names have their own space, and bytes as <0x0A>. */
+static void decode_piece(pt_bpe_vocabulary *vocabulary, const char *name, int32_t id) {
+    pt_bpe_token *token = &vocabulary->tokens[id];
+    if (strlen(name) == strlen("<0x0A>") && strncmp(name, "<0x", 3) == 0 &&
+        isxdigit((unsigned char)name[3]) && isxdigit((unsigned char)name[4]) && name[5] == '>') {
+        long byte = strtol(name + 3, NULL, 16);
+        token->bytes[token->size++] = (char)byte;
+        vocabulary->byte_ids[byte] = id;
+        return;
+    }
+    while (*name) {
+        bool is_space = strncmp(name, PT_BPE_SPACE, strlen(PT_BPE_SPACE)) == 0;
+        vocabulary->has_inner_spaces |= is_space && token->size > 0 && token->bytes[token->size - 1] != ' ';
+        token->bytes[token->size++] = (char)(is_space ? ' ' : *name);
+        name += is_space ? strlen(PT_BPE_SPACE) : 1;
+    }
+}
+
 /* A name that spells no bytes stands for itself, as an added token's does. */
 static pt_status add_token(pt_bpe_vocabulary *vocabulary, const char *name, const json_t *id, bool is_spelt) {
     PT_TRY(make_room_for(vocabulary, name, id));
@@ -50,14 +89,14 @@ static pt_status add_token(pt_bpe_vocabulary *vocabulary, const char *name, cons
     if (token->bytes)
         return PT_REFUSE("its token '%.100s' has the id %d, and so has another", name, index);
     PT_NEW(token->bytes, strlen(name) + 1);
-    if (!is_spelt || !unspell(name, token)) {
+    if (is_spelt && !vocabulary->is_byte_level) {
+        decode_piece(vocabulary, name, index);
+    } else if (!is_spelt || !unspell(name, token)) {
         token->size = (int)strlen(name);
         memcpy(token->bytes, name, (size_t)token->size);
     } else if (token->size == 1) {
         vocabulary->byte_ids[(unsigned char)token->bytes[0]] = index;
     }
-    if (strcmp(name, PT_BPE_END_OF_TEXT) == 0)
-        vocabulary->end_of_text = index;
     return PT_OK;
 }
 
@@ -85,13 +124,49 @@ static pt_status read_merge(const json_t *ids, const json_t *entry, pt_bpe_merge
     return find_id(ids, name, &merge->merged);
 }
 
-static pt_status read_model(pt_bpe_vocabulary *vocabulary, json_t *ids, const json_t *merges) {
+static bool is_set(const json_t *model, const char *key) {
+    const json_t *value = json_object_get(model, key);
+    return json_is_true(value) || json_number_value(value) != 0.0 || json_string_length(value) > 0;
+}
+
+static pt_status check_model(const pt_bpe_vocabulary *vocabulary, const json_t *model) {
+    static const char *const extras[] = {"dropout", "continuing_subword_prefix", "end_of_word_suffix"};
+    const char *type =
+        json_string_value(json_object_get(model, "type")); /* which the oldest files don't give */
+    if (type && strcmp(type, "BPE") != 0)
+        return PT_REFUSE("its model is %.40s, and ptrain computes only BPE; tokenize the text beforehand",
+                         type);
+    for (int i = 0; i < PT_LENGTH(extras); i++)
+        if (is_set(model, extras[i]))
+            return PT_REFUSE("its model sets %s, which ptrain doesn't compute; tokenize the text beforehand",
+                             extras[i]);
+    return vocabulary->is_byte_level || is_set(model, "byte_fallback")
+               ? PT_OK
+               : PT_REFUSE("it has neither a ByteLevel pre-tokenizer nor byte_fallback; tokenize the text "
+                           "beforehand");
+}
+
+/* Hugging Face drops a byte that has no token. That is harmless only for one that no visible text has: of a
+ * control character, or of the planes from 4 on. */
+static void drop_unseen_bytes(pt_bpe_vocabulary *vocabulary) {
+    for (int byte = 0; byte < PT_LENGTH(vocabulary->byte_ids); byte++)
+        if (vocabulary->byte_ids[byte] == PT_BPE_UNKNOWN &&
+            ((byte < ' ' && !isspace(byte)) || byte == 0x7F || byte > 0xF0))
+            vocabulary->byte_ids[byte] = PT_BPE_DROPPED;
+}
+
+static pt_status read_model(pt_bpe_vocabulary *vocabulary, const json_t *model) {
+    json_t *ids = vocabulary->ids = json_incref(json_object_get(model, "vocab")),
+           *merges = json_object_get(model, "merges"), *id;
+    PT_TRY(check_model(vocabulary, model));
     if (json_object_size(ids) == 0 || !json_is_array(merges))
         return PT_REFUSE("its tokenizer lacks a vocabulary or a list of merges");
     const char *name;
-    json_t *id;
     json_object_foreach (ids, name, id)
         PT_TRY(add_token(vocabulary, name, id, true));
+    if (vocabulary->is_byte_level && !is_set(model, "unk_token"))
+        drop_unseen_bytes(vocabulary);
+    vocabulary->ignores_merges = is_set(model, "ignore_merges");
     vocabulary->merge_count = (int32_t)json_array_size(merges);
     PT_NEW(vocabulary->merges, vocabulary->merge_count);
     for (int32_t i = 0; i < vocabulary->merge_count; i++)
@@ -100,60 +175,71 @@ static pt_status read_model(pt_bpe_vocabulary *vocabulary, json_t *ids, const js
     return PT_OK;
 }
 
-static pt_status read_added(pt_bpe_vocabulary *vocabulary, const json_t *ids, const json_t *entry) {
+static pt_status take_text(void *added, pt_bpe_piece piece) {
+    return pt_text_set(&((pt_bpe_added_token *)added)->text, "%.*s", (int)piece.size, piece.bytes);
+}
+
+static pt_status read_added(pt_bpe_vocabulary *vocabulary, pt_bpe_steps *normalizer, const json_t *entry,
+                            const json_t *own_id) {
     const char *text = json_string_value(json_object_get(entry, "content"));
     if (!text || !*text)
         return PT_REFUSE("one of its added tokens has no content");
-    if (json_is_true(json_object_get(entry, "single_word")))
+    if (is_set(entry, "single_word"))
         return PT_REFUSE("its added token '%.100s' sets single_word, which is not supported", text);
-    const json_t *id = json_object_get(ids, text);
-    if (!id) {
-        id = json_object_get(entry, "id");
-        PT_TRY(add_token(vocabulary, text, id, false));
-    }
+    const json_t *id = json_object_get(vocabulary->ids, text);
+    if (!id)
+        PT_TRY(add_token(vocabulary, text, id = own_id, false));
+    vocabulary->tokens[json_integer_value(id)].is_special = is_set(entry, "special");
+    PT_GROW(vocabulary->added, vocabulary->added_count);
     pt_bpe_added_token *added = &vocabulary->added[vocabulary->added_count++];
-    *added = (pt_bpe_added_token){.id = (int32_t)json_integer_value(id),
-                                  .is_late = json_is_true(json_object_get(entry, "normalized")),
-                                  .strips_left = json_is_true(json_object_get(entry, "lstrip")),
-                                  .strips_right = json_is_true(json_object_get(entry, "rstrip"))};
-    return pt_text_set(&added->text, "%s", text);
+    *added = (pt_bpe_added_token){NULL, (int32_t)json_integer_value(id), is_set(entry, "normalized"),
+                                  is_set(entry, "lstrip"), is_set(entry, "rstrip")};
+    PT_TRY(pt_text_set(&added->text, "%s", text));
+    return added->is_late
+               ? pt_bpe_steps_run(normalizer, (pt_bpe_piece){text, (int64_t)strlen(text)}, take_text, added)
+               : PT_OK;
+}
+
+/* transformers adds those that only the settings list. */
+static pt_status read_listed(pt_bpe_vocabulary *vocabulary, pt_bpe_steps *normalizer, json_t *listed) {
+    const char *key;
+    json_t *entry;
+    json_object_foreach (listed, key, entry) {
+        long long number = strtoll(key, NULL, 10);
+        if (number >= 0 && number < vocabulary->size && vocabulary->tokens[number].bytes)
+            continue;
+        json_t *id = json_integer(number);
+        pt_status status = read_added(vocabulary, normalizer, entry, id);
+        json_decref(id);
+        PT_TRY(status);
+    }
+    return PT_OK;
 }
 
 static int compare_texts(const void *a, const void *b) {
     return strcmp(((const pt_bpe_added_token *)a)->text, ((const pt_bpe_added_token *)b)->text);
 }
 
-static pt_status read_tokenizer(pt_bpe_vocabulary *vocabulary, const json_t *tokenizer) {
-    json_t *model = json_object_get(tokenizer, "model"), *ids = json_object_get(model, "vocab");
-    PT_TRY(read_model(vocabulary, ids, json_object_get(model, "merges")));
-    const json_t *added = json_object_get(tokenizer, "added_tokens");
-    PT_NEW(vocabulary->added, json_array_size(added));
-    for (size_t i = 0; i < json_array_size(added); i++)
-        PT_TRY(read_added(vocabulary, ids, json_array_get(added, i)));
-    qsort(vocabulary->added, (size_t)vocabulary->added_count, sizeof *vocabulary->added, compare_texts);
-    vocabulary->adds_prefix_space =
-        json_is_true(json_object_get(json_object_get(tokenizer, "pre_tokenizer"), "add_prefix_space"));
-    return PT_OK;
-}
-
-pt_status pt_bpe_vocabulary_init(pt_bpe_vocabulary *vocabulary, const pt_bpe_files *files) {
-    vocabulary->end_of_text = -1;
+pt_status pt_bpe_vocabulary_init(pt_bpe_vocabulary *vocabulary, const json_t *tokenizer,
+                                 const json_t *settings, pt_bpe_steps *normalizer,
+                                 const pt_bpe_steps *pre_tokenizer) {
+    vocabulary->is_byte_level = pre_tokenizer->is_byte_level;
     for (int byte = 0; byte < PT_LENGTH(vocabulary->byte_ids); byte++)
-        vocabulary->byte_ids[byte] = -1;
-    json_t *tokenizer = NULL;
-    pt_status status = pt_bpe_files_parse(files, &tokenizer);
-    if (status == PT_OK)
-        status = read_tokenizer(vocabulary, tokenizer);
-    json_decref(tokenizer);
-    return status;
-}
-
-uint64_t pt_bpe_vocabulary_fingerprint(const pt_bpe_vocabulary *vocabulary) {
-    uint64_t hash = XXH64(vocabulary->merges, (size_t)vocabulary->merge_count * sizeof *vocabulary->merges,
-                          vocabulary->adds_prefix_space);
+        vocabulary->byte_ids[byte] = PT_BPE_UNKNOWN;
+    PT_TRY(read_model(vocabulary, json_object_get(tokenizer, "model")));
+    const json_t *added = json_object_get(tokenizer, "added_tokens");
+    for (size_t i = 0; i < json_array_size(added); i++)
+        PT_TRY(read_added(vocabulary, normalizer, json_array_get(added, i),
+                          json_object_get(json_array_get(added, i), "id")));
+    uint64_t *hash = &vocabulary->fingerprint;
+    *hash = XXH64(vocabulary->merges, (size_t)vocabulary->merge_count * sizeof *vocabulary->merges,
+                  pre_tokenizer->adds_prefix_space);
     for (int32_t id = 0; id < vocabulary->size; id++)
-        hash = XXH64(vocabulary->tokens[id].bytes, (size_t)vocabulary->tokens[id].size, hash);
-    return hash;
+        *hash = XXH64(vocabulary->tokens[id].bytes, (size_t)vocabulary->tokens[id].size, *hash);
+    PT_TRY(read_listed(vocabulary, normalizer, json_object_get(settings, "added_tokens_decoder")));
+    if (vocabulary->added)
+        qsort(vocabulary->added, (size_t)vocabulary->added_count, sizeof *vocabulary->added, compare_texts);
+    return PT_OK;
 }
 
 void pt_bpe_vocabulary_destroy(pt_bpe_vocabulary *vocabulary) {
@@ -161,6 +247,7 @@ void pt_bpe_vocabulary_destroy(pt_bpe_vocabulary *vocabulary) {
         free(vocabulary->tokens[id].bytes);
     for (int32_t i = 0; i < vocabulary->added_count; i++)
         free(vocabulary->added[i].text);
+    json_decref(vocabulary->ids);
     free(vocabulary->tokens);
     free(vocabulary->merges);
     free(vocabulary->added);

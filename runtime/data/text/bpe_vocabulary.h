@@ -1,16 +1,14 @@
-/* What a tokenizer's files say. */
+/* A tokenizer's model and its added tokens. */
 #pragma once
 
-#include "runtime/io/file.h"
+#include "runtime/data/text/bpe_steps.h"
 
-/* Either the first, or the next two with any of the rest. One that is absent has no bytes. */
-typedef struct {
-    pt_file tokenizer, vocabulary, merges, added_tokens, settings;
-} pt_bpe_files;
+enum { PT_BPE_LONGEST_TOKEN = 4096, PT_BPE_UNKNOWN = -1, PT_BPE_DROPPED = -2 };
 
 typedef struct {
-    char *bytes; /* NULL where no token has the id */
+    char *bytes; /* that it decodes to; NULL where no token has the id */
     int size;
+    bool is_special;
 } pt_bpe_token;
 
 typedef struct {
@@ -21,27 +19,27 @@ typedef struct {
 typedef struct {
     char *text;
     int32_t id;
-    bool is_late; /* "normalized": looked for only between the others */
+    bool is_late; /* "normalized": looked for between the others, once the normalizer has run */
     bool strips_left, strips_right;
 } pt_bpe_added_token;
 
 typedef struct {
+    json_t *ids;               /* by name, of the model's own tokens */
     pt_bpe_token *tokens;      /* by id */
     pt_bpe_merge *merges;      /* the earlier go first */
     pt_bpe_added_token *added; /* in the order of their texts */
     int32_t size, merge_count, added_count;
-    int32_t byte_ids[256], end_of_text; /* or -1 */
-    bool adds_prefix_space;
+    int32_t byte_ids[256];
+    bool is_byte_level;    /* else its symbols are characters, with bytes to fall back on */
+    bool ignores_merges;   /* for a word that is a token */
+    bool has_inner_spaces; /* so that a token may reach across the start of a word */
+    uint64_t fingerprint;
 } pt_bpe_vocabulary;
 
-pt_status pt_bpe_files_read(const char *folder, pt_bpe_files *files);
-void pt_bpe_files_close(pt_bpe_files *files);
-/* Gives the content of a tokenizer.json of GPT-2's kind, whichever form the files have. */
-struct json_t;
-pt_status pt_bpe_files_parse(const pt_bpe_files *files, struct json_t **tokenizer);
-
-pt_status pt_bpe_vocabulary_init(pt_bpe_vocabulary *vocabulary, const pt_bpe_files *files);
-uint64_t pt_bpe_vocabulary_fingerprint(const pt_bpe_vocabulary *vocabulary);
+/* The late tokens' texts go through the normalizer too. */
+pt_status pt_bpe_vocabulary_init(pt_bpe_vocabulary *vocabulary, const json_t *tokenizer,
+                                 const json_t *settings, pt_bpe_steps *normalizer,
+                                 const pt_bpe_steps *pre_tokenizer);
+int32_t pt_bpe_vocabulary_find(const pt_bpe_vocabulary *vocabulary, const char *bytes,
+                               int64_t size); /* or PT_BPE_UNKNOWN */
 void pt_bpe_vocabulary_destroy(pt_bpe_vocabulary *vocabulary);
-
-#define PT_BPE_END_OF_TEXT "<|endoftext|>"

@@ -131,7 +131,7 @@ static pt_status write_encoded(void *context, FILE *stream) {
 static pt_status encode(pt_bpe *bpe, pt_array *tokens) {
     pt_array text = *tokens;
     encoding encoding = {bpe, &text, pt_bpe_size(bpe) > UINT16_MAX + 1 ? PT_U32 : PT_U16};
-    pt_status status = pt_spill(pt_spill_key(text.storage.stamp, "tokenize", pt_bpe_fingerprint(bpe)),
+    pt_status status = pt_spill(pt_spill_key(text.storage.stamp, "tokenize", pt_bpe_stamp(bpe)),
                                 write_encoded, &encoding, &tokens->storage);
     pt_array_close(&text);
     *tokens = (pt_array){tokens->storage.bytes, encoding.type,
@@ -166,6 +166,8 @@ static pt_status decode_text(const pt_dataset *dataset, pt_file *file) {
 static pt_status interpret_text(const pt_dataset *dataset, pt_array *tokens) {
     pt_bpe *bpe = dataset->options->bpe;
     pt_file *file = &tokens->storage;
+    if (pt_array_foreign_kind(file) && !dataset->options->takes_any_bytes && !pt_format_1_is_resumed(dataset))
+        return PT_REFUSE("this is %s, or as JSONL", pt_array_foreign_kind(file));
     PT_TRY(decode_text(dataset, file));
     bool is_binary = memchr(file->bytes, '\0', (size_t)pt_min(file->size, PT_MIB)) != NULL;
     if (!is_binary && memchr(file->bytes, '\r', (size_t)file->size))
@@ -201,7 +203,8 @@ static pt_status fill_last_window(pt_array *tokens, int64_t context) {
 
 pt_status pt_tokens_cut(const pt_data_options *options, pt_sample_set *set) {
     pt_array *inputs = &set->inputs;
-    int64_t context = options->context, shift = !options->lacks_labels;
+    int64_t context = options->context > 0 ? options->context : options->text_context,
+            shift = !options->lacks_labels;
     set->tokens = inputs->shape.size[0];
     if (options->lacks_labels && context > 0 && set->tokens % context > 0)
         PT_TRY(fill_last_window(inputs, context));

@@ -1,8 +1,11 @@
 #include "runtime/io/formats/array.h"
 
 #include "runtime/base/linux.h"
+#include "runtime/base/math/half_floats.h"
+#include "runtime/base/vectorised.h"
 #include "runtime/io/spill.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 #include <xxhash.h>
@@ -227,6 +230,12 @@ void pt_array_read(const pt_array *array, pt_range elements, float *values) {
     } else if (array->type == PT_U8) {
         for (int64_t i = 0; i < elements.count; i++)
             values[i] = from[i];
+    } else if (array->type == PT_BF16) { /* as a language model's weights are */
+        for (int64_t i = 0; i < elements.count; i++) {
+            uint16_t bits;
+            memcpy(&bits, from + i * (int64_t)sizeof bits, sizeof bits);
+            values[i] = pt_from_bf16(bits);
+        }
     } else if (array->type == PT_F64) { /* NumPy's default, and so worth a loop of its own */
         for (int64_t i = 0; i < elements.count; i++) {
             double value;
@@ -251,4 +260,24 @@ uint64_t pt_array_fingerprint(const pt_array *array) {
         hash = XXH3_64bits_withSeed(array->data + part.first, (size_t)pt_min(part.count, LARGEST_PART), hash);
     }
     return hash;
+}
+
+PT_VECTORISED void pt_floats_narrow(pt_type type, int64_t count, float *values) {
+    uint16_t halves[256];
+    for (int64_t first = 0; first < count && type != PT_F32; first += PT_LENGTH(halves)) {
+        int64_t some = pt_min(count - first, PT_LENGTH(halves));
+        for (int64_t i = 0; i < some; i++)
+            halves[i] = type == PT_BF16 ? pt_to_bf16(values[first + i]) : pt_to_f16(values[first + i]);
+        memcpy((char *)values + first * sizeof *halves, halves, (size_t)some * sizeof *halves);
+    }
+}
+
+PT_VECTORISED int64_t pt_floats_find_unsound(const float *values, int64_t count) {
+    int has_one = 0;
+    for (int64_t i = 0; i < count; i++)
+        has_one |= !(fabsf(values[i]) <= FLT_MAX);
+    for (int64_t i = 0; has_one && i < count; i++)
+        if (!isfinite(values[i]))
+            return i;
+    return -1;
 }

@@ -26,9 +26,18 @@ void pt_array_close(pt_array *array);
  * absent. */
 uint64_t pt_array_fingerprint(const pt_array *array);
 
+PT_INLINE int64_t pt_array_bytes(const pt_array *array) {
+    return pt_shape_count(array->shape) * pt_type_size(array->type);
+}
+
 int64_t pt_array_row_size(const pt_array *array); /* in elements */
 double pt_array_at(const pt_array *array, int64_t index);
 void pt_array_read(const pt_array *array, pt_range elements, float *values);
+
+/* Rounds floats to PT_BF16 or PT_F16 where they lie, into the first half of their bytes. PT_F32 leaves them.
+ */
+void pt_floats_narrow(pt_type type, int64_t count, float *values);
+int64_t pt_floats_find_unsound(const float *values, int64_t count); /* the first that isn't finite, or -1 */
 
 /* What the header of an array's file says. Each format's reader fills one in. */
 typedef struct {

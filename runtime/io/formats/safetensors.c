@@ -5,10 +5,6 @@
 
 enum { LENGTH_BYTES = 8 };
 
-static int64_t bytes_of(const pt_array *array) {
-    return pt_shape_count(array->shape) * pt_type_size(array->type);
-}
-
 static pt_status read_entry(json_t *entry, const unsigned char *data, int64_t data_bytes, pt_array *array) {
     const char *type;
     json_t *sizes;
@@ -27,7 +23,7 @@ static pt_status read_entry(json_t *entry, const unsigned char *data, int64_t da
         array->shape.size[array->shape.rank++] = json_integer_value(json_array_get(sizes, axis));
     }
     PT_TRY(pt_shape_check(array->shape));
-    if (begin < 0 || end < begin || end - begin != bytes_of(array))
+    if (begin < 0 || end < begin || end - begin != pt_array_bytes(array))
         return PT_REFUSE("its place in the file doesn't suit its shape %s", pt_shape_text(array->shape).text);
     if (end > data_bytes)
         return PT_REFUSE("the file is cut off before this tensor's end");
@@ -46,7 +42,8 @@ static pt_status check_places(const pt_safetensors *weights, const unsigned char
     pt_range *places;
     PT_NEW(places, weights->count);
     for (int i = 0; i < weights->count; i++)
-        places[i] = (pt_range){weights->tensors[i].array.data - data, bytes_of(&weights->tensors[i].array)};
+        places[i] =
+            (pt_range){weights->tensors[i].array.data - data, pt_array_bytes(&weights->tensors[i].array)};
     qsort(places, (size_t)weights->count, sizeof *places, compare_places);
     int64_t end = 0;
     int in_place = 0;
@@ -134,7 +131,7 @@ static json_t *entry_of(const pt_array *array, int64_t *offset) {
     for (int axis = 0; axis < array->shape.rank; axis++)
         json_array_append_new(sizes, json_integer(array->shape.size[axis]));
     json_int_t begin = *offset;
-    *offset += bytes_of(array);
+    *offset += pt_array_bytes(array);
     return json_pack("{s:s, s:o, s:[II]}", "dtype", pt_type_name(array->type), "shape", sizes, "data_offsets",
                      begin, (json_int_t)*offset);
 }

@@ -1,5 +1,7 @@
 #include "runtime/io/formats/weights_source.h"
 
+#include "runtime/base/linux.h"
+
 #include <jansson.h>
 #include <string.h>
 
@@ -39,18 +41,33 @@ static pt_status add_shards(pt_weights_source *source, const char *folder, json_
     return PT_OK;
 }
 
+static bool has(const char *folder, const char *name) {
+    return pt_file_exists(pt_path_in(folder, name).text);
+}
+
+static bool has_model(const char *folder) {
+    return has(folder, PT_WEIGHTS_NAME) || has(folder, PT_WEIGHTS_INDEX_NAME);
+}
+
+bool pt_weights_are_at(const char *path) {
+    return pt_is_folder(path) ? has_model(path) || has(path, PT_ADAPTER_NAME) : pt_file_exists(path);
+}
+
 static pt_status add_folder(pt_weights_source *source, const char *folder, char **path) {
-    PT_TRY(pt_text_set(path, "%s/model.safetensors", folder));
-    if (pt_file_exists(*path))
-        return add_file(source, *path);
-    PT_TRY(pt_text_set(path, "%s/model.safetensors.index.json", folder));
-    if (!pt_file_exists(*path)) {
-        PT_TRY(pt_text_set(path, "%s/pytorch_model.bin", folder));
-        return PT_REFUSE(
-            "%s: this folder has neither model.safetensors nor model.safetensors.index.json%s", folder,
-            pt_file_exists(*path) ? "; load its pytorch_model.bin in PyTorch, and save it with safetensors"
-                                  : "");
-    }
+    if (has(folder, PT_ADAPTER_NAME))
+        return has_model(folder) ? PT_REFUSE("%s: this folder has both a model and " PT_ADAPTER_NAME
+                                             "; name the file that is meant",
+                                             folder)
+                                 : add_file(source, pt_path_in(folder, PT_ADAPTER_NAME).text);
+    if (has(folder, PT_WEIGHTS_NAME))
+        return add_file(source, pt_path_in(folder, PT_WEIGHTS_NAME).text);
+    if (!has_model(folder))
+        return PT_REFUSE("%s: this folder has neither " PT_WEIGHTS_NAME " nor " PT_WEIGHTS_INDEX_NAME "%s",
+                         folder,
+                         has(folder, "pytorch_model.bin")
+                             ? "; load its pytorch_model.bin in PyTorch, and save it with safetensors"
+                             : "");
+    PT_TRY(pt_text_set(path, "%s/" PT_WEIGHTS_INDEX_NAME, folder));
     json_t *index;
     PT_TRY(pt_file_read_json(*path, &index));
     json_t *seen = json_object();
@@ -102,4 +119,12 @@ void pt_weights_source_close(pt_weights_source *source) {
     pt_safetensors_close(&source->all);
     pt_words_destroy(&source->plain_names);
     *source = (pt_weights_source){0};
+}
+
+void pt_weights_source_evict(const pt_weights_source *source, const pt_array *array) {
+    for (int i = 0; i < source->file_count; i++) {
+        const pt_file *file = &source->files[i].file;
+        if (file->mapped && (uintptr_t)array->data - (uintptr_t)file->bytes < (uintptr_t)file->size)
+            pt_linux_evict_pages(array->data, pt_array_bytes(array));
+    }
 }

@@ -1,5 +1,6 @@
 #include "runtime/io/net/hub.h"
 
+#include "runtime/io/formats/weights_source.h"
 #include "runtime/io/net/checksum.h"
 #include "runtime/io/net/hub_client.h"
 
@@ -8,16 +9,18 @@
 
 #define PREFIX "hf:"
 #define CONFIG "config.json"
-#define WEIGHTS "model.safetensors"
-#define INDEX "model.safetensors.index.json"
+#define WEIGHTS PT_WEIGHTS_NAME
+#define INDEX PT_WEIGHTS_INDEX_NAME
 
 /* In this order, a snapshot that seems to have a tokenizer has all of it, even while it is being filled. */
+static const char *const extra_files[] = {"generation_config.json", "chat_template.jinja",
+                                          "special_tokens_map.json", "added_tokens.json"};
 static const char *const tokenizer_files[] = {"tokenizer_config.json", "tokenizer.json", "vocab.json",
                                               "merges.txt"};
 
 typedef struct {
     pt_hub_model model;
-    const pt_listener *listener;
+    const pt_hub_request *request;
     pt_hub_client client;
     pt_cache_lock lock, blob_lock;
     pt_atomic_file atomic;
@@ -82,15 +85,27 @@ static bool has_vocabulary(const pt_hub_model *model) {
     return has_one;
 }
 
-/* A download of a whole model records no missing files, so images' models are told by their config. */
-static bool may_miss_tokenizer(const pt_hub_model *model) {
-    if (pt_hub_has(model, "tokenizer.json") || !has_vocabulary(model) ||
-        (pt_hub_has(model, "vocab.json") && pt_hub_has(model, "merges.txt")))
-        return false;
-    for (int i = 0; i < PT_LENGTH(tokenizer_files); i++)
-        if (!pt_hub_has(model, tokenizer_files[i]) && !pt_hub_lacks(model, tokenizer_files[i]))
+static bool may_miss_any(const pt_hub_model *model, const char *const *files, int count) {
+    for (int i = 0; i < count; i++)
+        if (!pt_hub_has(model, files[i]) && !pt_hub_lacks(model, files[i]))
             return true;
     return false;
+}
+
+static bool has_tokenizer(const pt_hub_model *model) {
+    return pt_hub_has(model, "tokenizer.json") ||
+           (pt_hub_has(model, "vocab.json") && pt_hub_has(model, "merges.txt"));
+}
+
+/* A download of a whole model records no missing files, so images' models are told by their config. */
+static bool may_miss_tokenizer(const pt_hub_model *model) {
+    return !has_tokenizer(model) && has_vocabulary(model) &&
+           may_miss_any(model, tokenizer_files, PT_LENGTH(tokenizer_files));
+}
+
+static bool may_miss_extras(const pt_hub_model *model) {
+    return has_vocabulary(model) && !pt_hub_offline_variable() &&
+           may_miss_any(model, extra_files, PT_LENGTH(extra_files));
 }
 
 /* The blob may be there from another commit, or from the client whose lock we waited for. */
@@ -98,7 +113,7 @@ static pt_status store(fetch *fetch, const char *file, const pt_hub_file *facts)
     const pt_hub_model *model = &fetch->model;
     pt_path blob = pt_hub_blob(model, facts->hash.text);
     if (pt_checksum_verify(blob.text, facts->hash.text) != PT_OK) {
-        pt_notify(fetch->listener, "downloading %s of %s%s", file, model->name.text,
+        pt_notify(fetch->request->listener, "downloading %s of %s%s", file, model->name.text,
                   facts->size > 0 ? pt_phrase_of(" (%s)", pt_text_bytes(facts->size).text).text : "");
         PT_TRY(pt_atomic_file_open(&fetch->atomic, blob.text));
         PT_TRY(pt_hub_download(&fetch->client, model, file, facts, &fetch->atomic));
@@ -148,6 +163,8 @@ static pt_status obtain_weights(fetch *fetch) {
 }
 
 static pt_status obtain_tokenizer(fetch *fetch) {
+    for (int i = 0; i < PT_LENGTH(extra_files) && has_vocabulary(&fetch->model); i++)
+        PT_TRY(obtain(fetch, extra_files[i]));
     for (int i = 0; i < PT_LENGTH(tokenizer_files); i++)
         PT_TRY(obtain(fetch, tokenizer_files[i]));
     return PT_OK;
@@ -165,14 +182,15 @@ static void close_fetch(fetch *fetch) {
 }
 
 static bool is_cached(fetch *fetch) {
-    return pt_hub_has(&fetch->model, CONFIG) && has_weights(fetch);
+    return pt_hub_has(&fetch->model, CONFIG) &&
+           (fetch->request->skips_weights ? has_tokenizer(&fetch->model) : has_weights(fetch));
 }
 
 static pt_status ask_for_commit(fetch *fetch, pt_phrase *commit) {
     pt_hub_model model = fetch->model;
     pt_hub_file config;
     model.commit = (pt_phrase){""};
-    PT_TRY(pt_hub_client_open(&fetch->client, &model, fetch->listener));
+    PT_TRY(pt_hub_client_open(&fetch->client, &model, fetch->request->listener));
     PT_TRY(pt_hub_ask(&fetch->client, &model, CONFIG, &config));
     *commit = config.commit;
     return config.exists
@@ -192,13 +210,13 @@ static pt_status find_commit(fetch *fetch, const char *name, pt_phrase *commit) 
         return status;
     *commit = fetch->model.commit;
     const char *cause = pt_error_message(), *remedy = strstr(cause, ". Run ");
-    pt_notify(fetch->listener, "using the cached commit %.7s of %s: %.*s", commit->text, name,
+    pt_notify(fetch->request->listener, "using the cached commit %.7s of %s: %.*s", commit->text, name,
               (int)(remedy ? remedy - cause : (ptrdiff_t)strlen(cause)), cause);
     return PT_OK;
 }
 
-pt_status pt_hub_find_commit(const char *name, const pt_listener *listener, pt_phrase *commit) {
-    fetch fetch = {.listener = listener};
+pt_status pt_hub_find_commit(const char *name, const pt_hub_request *request, pt_phrase *commit) {
+    fetch fetch = {.request = request};
     pt_status status = find_commit(&fetch, name, commit);
     close_fetch(&fetch);
     return PT_AT(status, "%s", name);
@@ -206,13 +224,17 @@ pt_status pt_hub_find_commit(const char *name, const pt_listener *listener, pt_p
 
 static pt_status obtain_all(fetch *fetch) {
     PT_TRY(obtain_needed(fetch, CONFIG));
-    PT_TRY(obtain_weights(fetch));
+    const pt_hub_request *request = fetch->request;
+    if (request->check && !has_weights(fetch))
+        PT_TRY(request->check(request->context, pt_hub_snapshot(&fetch->model).text));
+    if (!request->skips_weights)
+        PT_TRY(obtain_weights(fetch));
     return obtain_tokenizer(fetch);
 }
 
 /* Whoever waited for the lock finds the files there, or why they aren't. */
 static pt_status download(fetch *fetch) {
-    PT_TRY(pt_hub_client_open(&fetch->client, &fetch->model, fetch->listener));
+    PT_TRY(pt_hub_client_open(&fetch->client, &fetch->model, fetch->request->listener));
     PT_TRY(pt_hub_lock(&fetch->model, &fetch->lock));
     if (fetch->lock.follows_failure)
         return PT_REFUSED;
@@ -222,27 +244,28 @@ static pt_status download(fetch *fetch) {
     return status;
 }
 
-static pt_status fetch_model(fetch *fetch, const char *name, const char *commit, bool needs_tokenizer) {
+static pt_status fetch_model(fetch *fetch, const char *name, const char *commit) {
     pt_hub_model *model = &fetch->model;
     PT_TRY(open_model(model, name));
-    bool has_moved = strcmp(model->commit.text, commit) != 0;
+    bool has_moved =
+        strcmp(model->commit.text, commit) != 0 && !(fetch->request->skips_weights && has_weights(fetch));
     model->commit = pt_phrase_of("%s", commit);
     bool has_copy = is_cached(fetch);
-    pt_status status = has_copy && !may_miss_tokenizer(model) ? PT_OK : download(fetch);
-    if (status != PT_OK && (needs_tokenizer || !has_copy))
+    pt_status status =
+        has_copy && !may_miss_tokenizer(model) && !may_miss_extras(model) ? PT_OK : download(fetch);
+    if (status != PT_OK && (!has_copy || (fetch->request->needs_tokenizer && may_miss_tokenizer(model))))
         return status;
-    if (status != PT_OK)
-        pt_notify(fetch->listener, "the tokenizer of %s is missing: %s", name, pt_error_message());
+    if (status != PT_OK && may_miss_tokenizer(model))
+        pt_notify(fetch->request->listener, "the tokenizer of %s is missing: %s", name, pt_error_message());
     /* Last, so that it leads to a whole snapshot. A cache that is only read needn't learn of it. */
     if (has_moved && (fetch->lock.file || pt_hub_lock(model, &fetch->lock) == PT_OK))
         status = pt_hub_record_commit(model, &fetch->lock);
     return has_copy ? PT_OK : status;
 }
 
-pt_status pt_hub_fetch(const char *name, const char *commit, bool needs_tokenizer,
-                       const pt_listener *listener, char **folder) {
-    fetch fetch = {.listener = listener};
-    pt_status status = fetch_model(&fetch, name, commit, needs_tokenizer);
+pt_status pt_hub_fetch(const char *name, const char *commit, const pt_hub_request *request, char **folder) {
+    fetch fetch = {.request = request};
+    pt_status status = fetch_model(&fetch, name, commit);
     close_fetch(&fetch);
     PT_TRY_AT(status, "%s", name);
     return pt_text_set(folder, "%s", pt_hub_snapshot(&fetch.model).text);

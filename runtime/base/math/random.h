@@ -1,7 +1,7 @@
 /* Naming random sequences, and shuffling with them. */
 #pragma once
 
-#include "runtime/base/philox.h"
+#include "runtime/base/math/philox.h"
 
 pt_random pt_random_for(uint64_t seed, const char *purpose, const char *name, uint64_t step);
 

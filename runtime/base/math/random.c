@@ -1,4 +1,4 @@
-#include "runtime/base/random.h"
+#include "runtime/base/math/random.h"
 
 #include <string.h>
 #include <xxhash.h>

@@ -1,4 +1,4 @@
-#include "models/learning_rate.h"
+#include "models/optim/learning_rate.h"
 
 #include <math.h>
 

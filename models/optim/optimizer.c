@@ -1,4 +1,4 @@
-#include "models/optimizer.h"
+#include "models/optim/optimizer.h"
 
 int pt_optimizer_moment_count(const pt_optimizer_options *options) {
     return options->rule != PT_SGD ? 2 : options->momentum > 0;
