@@ -1,4 +1,4 @@
-"""Times GPT-2 124M and ResNet-50 at full size on one GPU, beside PyTorch, and ranks ptrain's kernels."""
+"""Times GPT-2 124M, ResNet-50 and a 1B Llama on one GPU, beside PyTorch, and ranks ptrain's kernels."""
 
 import argparse
 import json
@@ -14,7 +14,7 @@ from pathlib import Path
 from running import BENCH, library_path, output_of, pytorch_command, write_layers
 
 # What PyTorch gets beside the config: a vocabulary that suits the tensor cores, as ptrain pads its own.
-WORKLOADS = {"gpt2_124m": ["model.vocab=50304"], "resnet50": []}
+WORKLOADS = {"gpt2_124m": ["model.vocab=50304"], "resnet50": [], "llama_1b": []}
 TARGET = 1.1  # times the speed of compiled PyTorch
 
 

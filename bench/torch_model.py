@@ -28,21 +28,44 @@ class Positions(nn.Module):
         return value + self.weight[: value.shape[1]]
 
 
+def rotate(heads: Tensor, theta: float) -> Tensor:
+    """Of (samples, heads, T, head size), with transformers' pairing of halves."""
+    length, size = heads.shape[2:]
+    frequencies = theta ** (-torch.arange(0, size, 2, device=heads.device) / size)
+    angles = torch.arange(length, device=heads.device)[:, None] * frequencies
+    cosines, sines = angles.cos(), angles.sin()
+    first, second = heads.chunk(2, -1)
+    return torch.cat([first * cosines - second * sines, second * cosines + first * sines], -1).to(heads.dtype)
+
+
 class Attention(nn.Module):
-    def __init__(self, width: int, heads: int, kv_heads: int, causal: bool, has_bias: bool) -> None:
+    def __init__(
+        self, width: int, heads: int, kv_heads: int, causal: bool, has_bias: bool, theta: float
+    ) -> None:
         super().__init__()
-        self.heads, self.causal = [heads, kv_heads, kv_heads], causal
+        self.heads, self.causal, self.theta = [heads, kv_heads, kv_heads], causal, theta
         self.qkv = nn.Linear(width, width // heads * sum(self.heads), has_bias)
         self.proj = nn.Linear(width, width, has_bias)
 
     def forward(self, value: Tensor) -> Tensor:
         parts = self.qkv(value).unflatten(2, (sum(self.heads), -1)).split(self.heads, 2)
         queries, keys, values = (part.transpose(1, 2) for part in parts)
+        if self.theta:
+            queries, keys = rotate(queries, self.theta), rotate(keys, self.theta)
         if (group := self.heads[0] // self.heads[1]) > 1:
             keys, values = keys.repeat_interleave(group, 1), values.repeat_interleave(group, 1)
         mixed = nn.functional.scaled_dot_product_attention(queries, keys, values, is_causal=self.causal)
         output: Tensor = self.proj(mixed.transpose(1, 2).flatten(2))
         return output
+
+
+class Join(nn.Module):
+    def __init__(self, operation: Callable[[Tensor, Tensor], Tensor]) -> None:
+        super().__init__()
+        self.operation = operation
+
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        return self.operation(first, second)
 
 
 def make_module(kind: str, arguments: list[str], options: dict[str, str], example: Tensor) -> nn.Module:
@@ -72,6 +95,7 @@ def make_module(kind: str, arguments: list[str], options: dict[str, str], exampl
         "global_avgpool": lambda: nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()),
         "batchnorm": lambda: batch_norm(example.shape[1], epsilon, float(options.get("momentum", 0.1))),
         "layernorm": lambda: nn.LayerNorm(example.shape[-1], epsilon),
+        "rmsnorm": lambda: nn.RMSNorm(example.shape[-1], float(options.get("eps", 1e-6))),
         "embedding": lambda: nn.Embedding(first(), int(arguments[1])),
         "positions": lambda: Positions(first(), example.shape[-1]),
         "attention": lambda: Attention(
@@ -80,6 +104,7 @@ def make_module(kind: str, arguments: list[str], options: dict[str, str], exampl
             number("kv_heads", first()),
             options.get("causal") != "false",
             has_bias,
+            float(options.get("rope", 0)),
         ),
         "relu": nn.ReLU,
         "silu": nn.SiLU,
@@ -88,7 +113,8 @@ def make_module(kind: str, arguments: list[str], options: dict[str, str], exampl
         "gelu": lambda: nn.GELU(options.get("approximate", "none")),
         "dropout": lambda: nn.Dropout(float(arguments[0])),
         "flatten": nn.Flatten,
-        "add": nn.Identity,
+        "add": lambda: Join(torch.add),
+        "mul": lambda: Join(torch.mul),
     }
     return makers[kind]()
 
@@ -106,20 +132,20 @@ class Model(nn.Module):
             kind, *words = line.split()
             options = dict(word.split("=") for word in words if "=" in word)
             source = options.get("from", previous)
-            self.sources[name] = [source, options["with"]] if kind == "add" else [source]
+            self.sources[name] = [source, options["with"]] if "with" in options else [source]
             module = make_module(kind, [word for word in words if "=" not in word], options, examples[source])
             if "tie" in options:
                 module.weight = self.get_parameter(f"{options['tie']}.weight")
             self.add_module(name, module)
-            examples[name] = module.eval()(examples[source])  # in training, batch norm would count this
+            module.eval()  # in training, batch norm would count the example
+            examples[name] = module(*(examples[source] for source in self.sources[name]))
             module.train()
             previous = name
 
     def forward(self, value: Tensor) -> Tensor:
         values = {"input": value}
         for name, module in self.named_children():
-            first, *others = (values[source] for source in self.sources[name])
-            value = values[name] = module(sum(others, first))
+            value = values[name] = module(*(values[source] for source in self.sources[name]))
         return value
 
 
@@ -143,9 +169,7 @@ class Part(nn.Module):
     def forward(self, *taken: Tensor) -> Tensor | tuple[Tensor, ...]:
         values = dict(zip(self.taken, taken, strict=True))
         for (name, sources, alive), layer in zip(self.steps, self.layers, strict=True):
-            values[name] = layer(
-                values[sources[0]] if len(sources) == 1 else values[sources[0]] + values[sources[1]]
-            )
+            values[name] = layer(*(values[source] for source in sources))
             values = {kept: values[kept] for kept in alive}
         given = tuple(values[name].contiguous() for name in self.given)
         return given[0] if len(given) == 1 else given
