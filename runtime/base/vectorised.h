@@ -1,5 +1,6 @@
 /* Compiles a function for each vector width and picks one at start-up, so that one binary suits every node.
- * clang 14 exports the picker even of a static function, so no two of these may share a name. */
+ * With clang 14 such a function must be static, and its picker is exported even so: no two may share a name.
+ */
 #pragma once
 
 #if defined(__x86_64__)

@@ -2,6 +2,7 @@
 #include "runtime/data/builder.h"
 #include "runtime/data/sampler.h"
 #include "runtime/data/text/chat.h"
+#include "runtime/kernels/learning.h"
 #include "tests/fuzz/input.h"
 
 #include <string.h>

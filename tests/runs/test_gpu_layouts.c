@@ -71,7 +71,7 @@ static void bench_skips_the_layouts_that_run_out_of_memory(void **state) {
     assert_int_equal(result.status, 0);
     assert_contains(result.output, "To fit in memory, 'single' took more micro-batches");
     assert_contains(result.output, "data-primary  skipped: the run won't fit");
-    assert_contains(result.output, "', start 4 workers");
+    assert_contains(result.output, "bench   4 workers");
     result = shell("SIMULATED_MEMORY=$((5 << 20)) ptrain bench classes.ini");
     assert_int_equal(result.status, 2);
     assert_contains(result.errors, "no layout can run");

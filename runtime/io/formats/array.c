@@ -262,7 +262,7 @@ uint64_t pt_array_fingerprint(const pt_array *array) {
     return hash;
 }
 
-PT_VECTORISED void pt_floats_narrow(pt_type type, int64_t count, float *values) {
+PT_VECTORISED static void narrow_in_place(pt_type type, int64_t count, float *values) {
     uint16_t halves[256];
     for (int64_t first = 0; first < count && type != PT_F32; first += PT_LENGTH(halves)) {
         int64_t some = pt_min(count - first, PT_LENGTH(halves));
@@ -272,10 +272,19 @@ PT_VECTORISED void pt_floats_narrow(pt_type type, int64_t count, float *values) 
     }
 }
 
-PT_VECTORISED int64_t pt_floats_find_unsound(const float *values, int64_t count) {
+void pt_floats_narrow(pt_type type, int64_t count, float *values) {
+    narrow_in_place(type, count, values);
+}
+
+PT_VECTORISED static bool has_unsound(const float *values, int64_t count) {
     int has_one = 0;
     for (int64_t i = 0; i < count; i++)
         has_one |= !(fabsf(values[i]) <= FLT_MAX);
+    return has_one;
+}
+
+int64_t pt_floats_find_unsound(const float *values, int64_t count) {
+    bool has_one = has_unsound(values, count);
     for (int64_t i = 0; has_one && i < count; i++)
         if (!isfinite(values[i]))
             return i;
