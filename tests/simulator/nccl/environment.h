@@ -7,8 +7,11 @@
 struct environment {
     bool allows_nvls;
     bool allows_peer_to_peer;
+    bool orders_launches;
 };
 
 const struct environment *environment(void);
+/* The code of the version that is simulated. */
+int nccl_version(void);
 
 #endif

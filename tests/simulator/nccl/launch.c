@@ -1,17 +1,45 @@
 #include "nccl/launch.h"
 
 #include "nccl/deadlock.h"
+#include "nccl/environment.h"
 
-#include <stdlib.h>
-#include <string.h>
+/* Before CUDA 12.3, an ordered launch waits for the end of the one before it. */
+enum { ORDERED_LAUNCHES_OVERLAP = CUDART_VERSION >= 12030, MOST_TURNS_LATE = 8 };
 
 struct launch {
     int gpu;
     struct operation *operations;
+    struct launch *next_in_line;
+    bool exchanged;
+    unsigned turns_late;
 };
 
 static const struct launch *running[MAX_GPUS];
-static struct point latest[MAX_GPUS];
+/* Under the implicit order, the launches that have yet to exchange their data, oldest first. */
+static struct launch *line[MAX_GPUS];
+
+static void join_line(struct launch *launch) {
+    struct launch **link = &line[launch->gpu];
+    while (*link)
+        link = &(*link)->next_in_line;
+    *link = launch;
+}
+
+static bool has_the_gpu(const struct launch *launch) {
+    const struct launch *first = running[launch->gpu] ? running[launch->gpu] : line[launch->gpu];
+    return !first || first == launch;
+}
+
+/* An aborted launch may leave from the middle of the line. */
+static void make_way(const struct launch *launch) {
+    if (running[launch->gpu] == launch)
+        running[launch->gpu] = NULL;
+    struct launch **link = &line[launch->gpu];
+    while (*link && *link != launch)
+        link = &(*link)->next_in_line;
+    if (*link)
+        *link = launch->next_in_line;
+}
 
 static void start(const struct launch *launch) {
     running[launch->gpu] = launch;
@@ -27,8 +55,7 @@ static void start(const struct launch *launch) {
 }
 
 static enum progress end(const struct launch *launch) {
-    if (running[launch->gpu] == launch)
-        running[launch->gpu] = NULL;
+    make_way(launch);
     operations_free(launch->operations);
     return WORK_DONE;
 }
@@ -56,10 +83,21 @@ static enum progress advance_all(const struct launch *launch) {
     return done ? WORK_DONE : moved ? WORK_MOVED : WORK_BLOCKED;
 }
 
+/* Holds the output back at times, so that the next launch overlaps this one. The delay is bounded, since the
+ * next launch's peers may be waiting for what follows this one. */
+static enum progress end_exchange(struct launch *launch) {
+    if (!ORDERED_LAUNCHES_OVERLAP || !launch->next_in_line || simulated_choose(2))
+        return deliver(launch);
+    make_way(launch);
+    launch->exchanged = true;
+    launch->turns_late = simulated_choose(MOST_TURNS_LATE);
+    return WORK_MOVED;
+}
+
 /* An abort ends a launch. Misuse ends it with a sticky error, where NCCL would hang or give wrong data. Any
  * other failure leaves it stuck until the abort, as in NCCL. */
 static enum progress run(void *payload) {
-    const struct launch *launch = payload;
+    struct launch *launch = payload;
     for (bool moved = false;; moved = true) {
         bool stuck = false;
         for (const struct operation *operation = launch->operations; operation; operation = operation->next) {
@@ -70,7 +108,9 @@ static enum progress run(void *payload) {
                 return end(launch);
             stuck |= communicator->error != ncclSuccess;
         }
-        if (stuck || (running[launch->gpu] && running[launch->gpu] != launch))
+        if (launch->exchanged)
+            return launch->turns_late-- ? WORK_BLOCKED : deliver(launch);
+        if (stuck || !has_the_gpu(launch))
             return moved ? WORK_MOVED : WORK_BLOCKED;
         if (!running[launch->gpu]) {
             start(launch);
@@ -78,7 +118,7 @@ static enum progress run(void *payload) {
         }
         enum progress progress = advance_all(launch);
         if (progress == WORK_DONE)
-            return deliver(launch);
+            return end_exchange(launch);
         if (progress == WORK_BLOCKED) {
             deadlock_check(launch->operations->communicator);
             return moved ? WORK_MOVED : WORK_BLOCKED;
@@ -86,22 +126,18 @@ static enum progress run(void *payload) {
     }
 }
 
-static bool implicit_order(void) {
-    const char *setting = getenv("NCCL_LAUNCH_ORDER_IMPLICIT");
-    return setting && strcmp(setting, "1") == 0;
-}
-
 /* The launch joins all its streams, and follows the earlier launches of its communicators. */
 static void enqueue_on_one_gpu(struct launch *launch) {
     cudaStream_t stream = launch->operations->stream;
-    if (implicit_order())
-        simulated_enqueue_wait(stream, latest[launch->gpu]);
     for (const struct operation *operation = launch->operations; operation; operation = operation->next) {
         simulated_enqueue_wait(stream, operation->communicator->last_launch);
         if (operation->stream != stream)
             simulated_enqueue_wait(stream, simulated_stream_end(operation->stream));
     }
-    struct point done = latest[launch->gpu] = simulated_enqueue_untimed(stream, run, launch);
+    struct point done = simulated_enqueue_untimed(stream, run, launch);
+    /* Only now: another thread may have launched while this one waited for room. */
+    if (environment()->orders_launches)
+        join_line(launch);
     for (const struct operation *operation = launch->operations; operation; operation = operation->next) {
         operation->communicator->last_launch = done;
         if (operation->stream != stream)

@@ -1,6 +1,7 @@
 /* The entry points that make, split, ask about and end communicators. */
 #include "device/contexts.h"
 #include "nccl/batch.h"
+#include "nccl/environment.h"
 #include "nccl/group.h"
 
 #include <string.h>
@@ -17,7 +18,7 @@ ncclResult_t ncclGetVersion(int *version) {
     REQUIRE(version, "the result is NULL");
     if (simulated_settings()->no_nccl)
         return ncclSystemError;
-    *version = simulated_settings()->nccl_version ? simulated_settings()->nccl_version : NCCL_VERSION_CODE;
+    *version = nccl_version();
     return ncclSuccess;
 }
 

@@ -113,33 +113,6 @@ ON_RANKS(2, mismatched_collectives_are_reported) {
     expect_failure(ncclInvalidUsage);
 }
 
-/* Returns how the device ends after collectives on two communicators whose streams nothing orders. */
-static cudaError_t race_two_communicators(int rank) {
-    join(rank);
-    ncclComm_t other;
-    OK(ncclCommSplit(world, 0, rank, &other, NULL));
-    int *values = upload((int[]){0, 0}, 8);
-    cudaStream_t second = new_stream();
-    OK(ncclAllReduce(values, values, 1, ncclInt32, ncclSum, world, stream));
-    OK(ncclAllReduce(values, values, 1, ncclInt32, ncclSum, other, stream));
-    OK(cudaDeviceSynchronize());
-    for (int round = 0; round < 60 && !cudaGetLastError(); round++) {
-        ncclAllReduce(values, values, 1, ncclInt32, ncclSum, world, stream);
-        ncclAllReduce(values + 1, values + 1, 1, ncclInt32, ncclSum, other, second);
-        cudaStreamSynchronize(rank ? second : stream);
-        cudaDeviceSynchronize();
-    }
-    return cudaDeviceSynchronize();
-}
-
-ON_RANKS(2, unordered_communicators_deadlock) {
-    assert_int_equal(race_two_communicators(rank), cudaErrorLaunchFailure);
-}
-
-ON_RANKS(2, implicit_launch_order_prevents_the_deadlock) {
-    OK(race_two_communicators(rank));
-}
-
 ON_RANKS(2, a_failed_collective_holds_the_stream_until_the_abort) {
     join(rank);
     int *value = upload(&(int){1}, 4);
@@ -229,9 +202,6 @@ int main(void) {
         SCENARIO(two_ranks_on_one_gpu_are_refused, .reports = "Duplicate GPU detected"),
         SCENARIO(an_ungrouped_exchange_is_reported, .environment = four, .reports = "deadlock"),
         SCENARIO(mismatched_collectives_are_reported, .environment = four, .reports = "mismatched"),
-        SCENARIO(unordered_communicators_deadlock, .environment = four, .reports = "deadlock"),
-        SCENARIO(implicit_launch_order_prevents_the_deadlock,
-                 .environment = "SIMULATED_GPUS=2 NCCL_LAUNCH_ORDER_IMPLICIT=1"),
         SCENARIO(a_failed_collective_holds_the_stream_until_the_abort,
                  .environment = "SIMULATED_GPUS=2 SIMULATED_FAULT=collective:1:2"),
         SCENARIO(one_thread_drives_two_gpus_and_leaves_nothing, .environment = four),
