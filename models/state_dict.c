@@ -201,8 +201,12 @@ static pt_status check_extras(const pt_graph *graph, const pt_safetensors *file,
     PT_TRY(mark_known(graph, file, is_known));
     for (int i = 0; i < file->count; i++)
         if (!is_known[i])
-            return PT_REFUSE("it has a tensor %s that the model hasn't; train.init_skip leaves a tensor out",
-                             file->tensors[i].name);
+            return PT_REFUSE(
+                strstr(file->tensors[i].name, ".base_layer.")
+                    ? "its %s would replace a weight of the base; if that is unchanged, save the adapter "
+                      "with save_embedding_layers=False, and otherwise merge it with PEFT"
+                    : "it has a tensor %s that the model hasn't; train.init_skip leaves a tensor out",
+                file->tensors[i].name);
     return PT_OK;
 }
 

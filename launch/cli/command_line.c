@@ -13,12 +13,11 @@
 /* clang-format off */
 const usage command_usages[] = {
     [COMMAND_TRAIN]    = {"train", "CONFIG", "the default, so its name may be left out"},
-    [COMMAND_EVAL]     = {"eval", "CONFIG --weights FILE", "loss and accuracy on the test data"},
-    [COMMAND_PREDICT]  = {"predict", "CONFIG --weights FILE --input DATA --output FILE",
+    [COMMAND_EVAL]     = {"eval", "RUN_DIR", "loss and accuracy on the test data"},
+    [COMMAND_PREDICT]  = {"predict", "RUN_DIR --input DATA --output FILE",
                           "write the model's outputs for new data"},
     [COMMAND_PLAN]     = {"plan", "CONFIG -n N", "layers, layout, time and memory, without running"},
-    [COMMAND_GENERATE] = {"generate", "CONFIG --weights FILE --prompt TEXT",
-                          "print what a language model writes next"},
+    [COMMAND_GENERATE] = {"generate", "RUN_DIR --prompt TEXT", "print what a language model writes next"},
     [COMMAND_TOKENIZE] = {"tokenize", "CONFIG --input FILE", "print the tokens and labels that would train"},
     [COMMAND_EXPORT]   = {"export", "RUN_DIR --output FOLDER", "write a model that stands alone, with adapters merged"},
     [COMMAND_FETCH]    = {"fetch", "CONFIG", "download its data set and weights, for later"},
@@ -95,6 +94,8 @@ void command_line_print_help(FILE *stream) {
           "commands:\n",
           stream);
     print_usages(stream, command_usages, 30);
+    fputs("\nFor RUN_DIR, eval, predict and generate also take CONFIG --weights FILE, or hf:OWNER/NAME.\n",
+          stream);
     fputs("\noptions:\n", stream);
     print_usages(stream, option_usages, 19);
     fprintf(stream,
@@ -227,7 +228,7 @@ static pt_status take_config_from_run(command_line *line) {
     return *folder && pt_file_exists(line->config)
                ? PT_OK
                : PT_REFUSE("ptrain %s takes a run's folder, a model's, hf:OWNER/NAME, or the config that the "
-                           "weights were trained with%s%s",
+                           "weights were trained with and --weights%s%s",
                            command_usages[line->command].name, *folder ? "; there is no " : "",
                            *folder ? line->config : "");
 }

@@ -91,7 +91,7 @@ const pt_key pt_keys[] = {
     {"lora", "rank",             PT_KEY_INTEGER,  AT(model.lora.rank), .bounds = {1, 0x1p16}},
     {"lora", "alpha",            PT_KEY_REAL,     AT(model.lora.alpha), "8", POSITIVE},
     {"lora", "dropout",          PT_KEY_REAL,     AT(model.lora.dropout), "0", BELOW_ONE, STEERS},
-    {"lora", "targets",          PT_KEY_WORDS,    AT(model.lora.targets)},
+    {"lora", "targets",          PT_KEY_WORDS,    AT(model.lora.targets), .alias = "all-linear", .alias_of = ""},
     {"lora", "modules_to_save",  PT_KEY_WORDS,    AT(model.lora.modules_to_save)},
     {"lora", "base",             PT_KEY_PATH,     AT(train.base), .names_model = true, ONLY_STARTS},
 
@@ -200,7 +200,7 @@ pt_status pt_key_find(const char *section, const char *name, const pt_key **key)
 bool pt_key_suits_model(const pt_key *key, const pt_config *config) {
     const pt_preset *preset = config->model.preset.type;
     return strcmp(key->section, "model") != 0 || key->offset == AT(model.preset.choice) ||
-           (preset && strstr(preset->keys, pt_phrase_of(" %s ", key->name).text));
+           (preset && pt_word_is_among(key->name, preset->keys));
 }
 
 static bool is_list(const pt_key *key) {

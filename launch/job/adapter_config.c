@@ -21,7 +21,11 @@ static void add_once(json_t *list, const char *name, size_t length) {
     json_array_append_new(list, entry);
 }
 
-void pt_adapter_config_resolve(json_t *document, const pt_safetensors *file) {
+pt_status pt_adapter_config_resolve(json_t *document, const pt_safetensors *file) {
+    for (const pt_named_array *tensor = file->tensors; tensor < file->tensors + file->count; tensor++)
+        if (strstr(tensor->name, ".lora_embedding_"))
+            return PT_REFUSE("it adapts an embedding, and ptrain adapts only linear layers; merge it with "
+                             "PEFT, and use that model");
     json_t *targets = json_array(), *whole = json_array();
     for (int i = 0; i < file->count && pt_file_holds_adapters(file); i++) {
         const char *name = file->tensors[i].name;
@@ -32,6 +36,7 @@ void pt_adapter_config_resolve(json_t *document, const pt_safetensors *file) {
     }
     json_object_set_new(document, "target_modules", targets);
     json_object_set_new(document, "modules_to_save", whole);
+    return PT_OK;
 }
 
 static bool is_off(const json_t *value) {
@@ -40,32 +45,24 @@ static bool is_off(const json_t *value) {
            (json_is_array(value) && json_array_size(value) == 0);
 }
 
-static bool is_one_of(const char *word, const char *words) {
-    return word && strstr(words, pt_phrase_of(" %.60s ", word).text);
-}
-
 /* Any key that isn't known here may change the arithmetic, as use_dora and rank_pattern do. */
 static pt_status check_keys(json_t *document) {
     static const char known[] =
-        " r lora_alpha lora_dropout use_rslora target_modules modules_to_save base_model_name_or_path "
-        "revision "
-        " exclude_modules layers_to_transform layers_pattern ensure_weight_tying fan_in_fan_out " /* the file
-                                                                                                     shows
-                                                                                                     these */
-        " task_type inference_mode auto_mapping peft_version runtime_config megatron_core qalora_group_size "
-        "eva_config ";
+        "r lora_alpha lora_dropout use_rslora target_modules modules_to_save base_model_name_or_path "
+        "revision exclude_modules layers_to_transform layers_pattern ensure_weight_tying fan_in_fan_out "
+        "task_type inference_mode auto_mapping peft_version runtime_config megatron_core qalora_group_size "
+        "eva_config";
     static const struct {
         const char *key, *values;
-    } choices[] = {
-        {"peft_type", " LORA "}, {"bias", " none "}, {"init_lora_weights", " gaussian eva orthogonal "}};
+    } choices[] = {{"peft_type", "LORA"}, {"bias", "none"}, {"init_lora_weights", "gaussian eva orthogonal"}};
     const char *key;
     json_t *value;
     json_object_foreach (document, key, value) {
-        bool is_fine = is_off(value) || is_one_of(key, known) ||
+        bool is_fine = is_off(value) || pt_word_is_among(key, known) ||
                        (strcmp(key, "init_lora_weights") == 0 && json_is_true(value));
         for (int i = 0; i < PT_LENGTH(choices); i++)
-            is_fine |=
-                strcmp(key, choices[i].key) == 0 && is_one_of(json_string_value(value), choices[i].values);
+            is_fine |= strcmp(key, choices[i].key) == 0 &&
+                       pt_word_is_among(json_string_value(value), choices[i].values);
         if (!is_fine)
             return PT_REFUSE(
                 "it sets %.60s%s%.40s, which ptrain doesn't compute; merge it with PEFT, and use that model",

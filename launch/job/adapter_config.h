@@ -7,7 +7,7 @@
 #define PT_ADAPTER_CONFIG_NAME "adapter_config.json"
 
 /* Replaces its patterns, which may be regular expressions, with the modules that the adapter's file has. */
-void pt_adapter_config_resolve(json_t *document, const pt_safetensors *file);
+pt_status pt_adapter_config_resolve(json_t *document, const pt_safetensors *file);
 /* Of a resolved one: sets the keys of [lora] that are open. Refuses any that it contradicts, and what would
  * be computed wrongly. */
 pt_status pt_adapter_config_adopt(const json_t *document, pt_config *config);

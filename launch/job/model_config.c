@@ -4,6 +4,7 @@
 #include "launch/config/schema.h"
 #include "models/presets/presets.h"
 
+#include "runtime/io/formats/json.h"
 #include <float.h>
 #include <math.h>
 #include <stdlib.h>
@@ -53,21 +54,13 @@ static const family families[] = {
 };
 /* clang-format on */
 
-static const json_t *value_at(const json_t *object, const char *key) {
-    return json_is_null(json_object_get(object, key)) ? NULL : json_object_get(object, key);
-}
-
-static const char *text_at(const json_t *object, const char *key, const char *otherwise) {
-    return json_is_string(value_at(object, key)) ? json_string_value(value_at(object, key)) : otherwise;
-}
-
 static bool is_true(const json_t *object, const char *key) {
-    return json_is_true(value_at(object, key));
+    return json_is_true(pt_json_field(object, key));
 }
 
 /* Leaves `*number` as it is where the key is absent. */
 static pt_status read_number(const json_t *object, const char *key, double lowest, double *number) {
-    const json_t *value = value_at(object, key);
+    const json_t *value = pt_json_field(object, key);
     if (value &&
         (!json_is_number(value) || json_number_value(value) < lowest || json_number_value(value) > FLT_MAX))
         return PT_REFUSE("its %s isn't a number from %g up", key, lowest);
@@ -111,6 +104,11 @@ static pt_status adopt_size(pt_config *config, size size, double wanted) {
     const char *own = pt_config_text(config, "model", size.ours);
     if (!own)
         return PT_AT(pt_config_set(config, "model", size.ours, text.text), "its %s", size.theirs);
+    if (wanted != value_of(config, size.ours) && config->model.lora.rank > 0 &&
+        strcmp(size.ours, "layers") == 0)
+        return PT_REFUSE("its %s is %s, and PEFT would put the adapters on all of those; leave model.layers "
+                         "out, or train without [lora]",
+                         size.theirs, text.text);
     if (wanted == value_of(config, size.ours) || config->train.resumed_folder ||
         (size.shapes_tensors && config->train.init_skip.count > 0))
         return PT_OK;
@@ -119,7 +117,7 @@ static pt_status adopt_size(pt_config *config, size size, double wanted) {
 }
 
 static pt_status check_gpt2(const json_t *document) {
-    const char *activation = text_at(document, "activation_function", "gelu_new");
+    const char *activation = pt_json_text_or(document, "activation_function", "gelu_new");
     double epsilon = 1e-5;
     PT_TRY(read_number(document, "layer_norm_epsilon", 0, &epsilon));
     if (strcmp(activation, "gelu_new") != 0 && strcmp(activation, "gelu_pytorch_tanh") != 0)
@@ -127,9 +125,9 @@ static pt_status check_gpt2(const json_t *document) {
     if ((float)epsilon != 1e-5F)
         return PT_REFUSE("its layer_norm_epsilon is %g, and the preset has only 1e-5", epsilon);
     if (is_true(document, "scale_attn_by_inverse_layer_idx") ||
-        json_is_false(value_at(document, "scale_attn_weights")))
+        json_is_false(pt_json_field(document, "scale_attn_weights")))
         return PT_REFUSE("it scales attention otherwise than the preset does");
-    if (json_is_false(value_at(document, "tie_word_embeddings")))
+    if (json_is_false(pt_json_field(document, "tie_word_embeddings")))
         return PT_REFUSE("its tie_word_embeddings is false, and the preset ties its head");
     return PT_OK;
 }
@@ -137,14 +135,14 @@ static pt_status check_gpt2(const json_t *document) {
 /* transformers 4 has rope_theta beside rope_scaling, and 5 has both in rope_parameters. */
 static pt_status adopt_rope(const json_t *document, pt_config *config) {
     pt_llama_details *details = &config->model.preset.details;
-    const json_t *rope = json_object_size(value_at(document, "rope_scaling")) > 0
-                             ? value_at(document, "rope_scaling")
-                             : value_at(document, "rope_parameters");
-    const char *type = text_at(rope, "rope_type", text_at(rope, "type", "default"));
+    const json_t *rope = json_object_size(pt_json_field(document, "rope_scaling")) > 0
+                             ? pt_json_field(document, "rope_scaling")
+                             : pt_json_field(document, "rope_parameters");
+    const char *type = pt_json_text_or(rope, "rope_type", pt_json_text_or(rope, "type", "default"));
     bool is_llama_3 = strcmp(type, "llama3") == 0, is_scaled = is_llama_3 || strcmp(type, "linear") == 0;
     if (!is_scaled && strcmp(type, "default") != 0)
         return PT_REFUSE("its rope_type is %.40s, and ptrain has default, linear and llama3", type);
-    if (value_at(rope, "full_attention") || value_at(rope, "sliding_attention"))
+    if (pt_json_field(rope, "full_attention") || pt_json_field(rope, "sliding_attention"))
         return PT_REFUSE("its rope_parameters differ from layer to layer, which ptrain doesn't compute");
     double theta = 10000, part = 1;
     for (const json_t *const *object = (const json_t *[]){document, rope, NULL}; *object; object++) {
@@ -176,7 +174,7 @@ static pt_status adopt_window(const json_t *document, const family *family, pt_p
     PT_TRY(read_count(document, "sliding_window", 1, &details->window));
     if (!is_mistral)
         PT_TRY(read_count(document, "max_window_layers", 0, &first));
-    const json_t *types = value_at(document, "layer_types");
+    const json_t *types = pt_json_field(document, "layer_types");
     for (int block = 0; block < preset->layers; block++) {
         const char *type = json_string_value(json_array_get(types, (size_t)block));
         details->slides[block] = type ? strcmp(type, "sliding_attention") == 0 : block >= first;
@@ -190,7 +188,7 @@ static pt_status adopt_window(const json_t *document, const family *family, pt_p
 static pt_status adopt_llama(const json_t *document, const family *family, pt_config *config) {
     pt_preset_options *preset = &config->model.preset;
     pt_llama_details *details = &preset->details;
-    const char *activation = text_at(document, "hidden_act", "silu");
+    const char *activation = pt_json_text_or(document, "hidden_act", "silu");
     if (strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0)
         return PT_REFUSE("its hidden_act is %.40s, and the preset has only silu", activation);
     bool is_qwen3 = family == &families[QWEN3],
@@ -201,10 +199,10 @@ static pt_status adopt_llama(const json_t *document, const family *family, pt_co
                                   .has_out_bias = has_bias,
                                   .has_mlp_bias = family == &families[LLAMA] && is_true(document, "mlp_bias"),
                                   .has_qk_norm = is_qwen3,
-                                  .padding = json_integer_value(value_at(document, "pad_token_id"))};
+                                  .padding = json_integer_value(pt_json_field(document, "pad_token_id"))};
     details->padding += details->padding < 0 ? preset->vocab : 0;
-    details->has_padding = json_is_integer(value_at(document, "pad_token_id")) && details->padding >= 0 &&
-                           details->padding < preset->vocab;
+    details->has_padding = json_is_integer(pt_json_field(document, "pad_token_id")) &&
+                           details->padding >= 0 && details->padding < preset->vocab;
     PT_TRY(read_count(document, "head_dim", 1, &details->head_size));
     PT_TRY(read_number(document, "rms_norm_eps", FLT_MIN, &details->norm_epsilon));
     PT_TRY(read_number(document, "attention_dropout", 0, &details->attention_dropout));
@@ -219,7 +217,7 @@ static pt_status adopt_llama(const json_t *document, const family *family, pt_co
 }
 
 bool pt_model_config_suits(const json_t *document, const pt_config *config) {
-    const char *type = text_at(document, "model_type", "");
+    const char *type = pt_json_text_or(document, "model_type", "");
     const family *family = family_named(type);
     const pt_preset *preset = config->model.preset.type;
     if (preset && !preset->family)
@@ -228,7 +226,7 @@ bool pt_model_config_suits(const json_t *document, const pt_config *config) {
 }
 
 static pt_status refuse_type(const json_t *document, const pt_config *config) {
-    const char *type = text_at(document, "model_type", NULL);
+    const char *type = pt_json_text_or(document, "model_type", NULL);
     if (type && family_named(type))
         return PT_REFUSE("it describes a %s, and model.preset is %s; leave [model] out, as with the override "
                          "model.preset=",
@@ -242,13 +240,13 @@ static pt_status refuse_type(const json_t *document, const pt_config *config) {
 pt_status pt_model_config_adopt(const json_t *document, pt_config *config) {
     if (!pt_model_config_suits(document, config))
         return refuse_type(document, config);
-    const family *family = family_named(text_at(document, "model_type", ""));
+    const family *family = family_named(pt_json_text_or(document, "model_type", ""));
     if (!family)
         return PT_OK;
-    if (value_at(document, "quantization_config"))
+    if (pt_json_field(document, "quantization_config"))
         return PT_REFUSE("it has a quantization_config, and ptrain reads no quantised weights; name the "
                          "model that they were made from");
-    const char *architecture = json_string_value(json_array_get(value_at(document, "architectures"), 0));
+    const char *architecture = json_string_value(json_array_get(pt_json_field(document, "architectures"), 0));
     if (architecture && strstr(architecture, "For") && !strstr(architecture, "ForCausalLM") &&
         config->train.init_skip.count == 0)
         return PT_REFUSE("it describes a %.60s, and ptrain has only the %s", architecture,
@@ -268,13 +266,14 @@ pt_status pt_model_config_adopt(const json_t *document, pt_config *config) {
 
 static json_t *describe_llama(const pt_config *config, const json_t *origin) {
     const pt_preset_options *preset = &config->model.preset;
-    json_t *document = json_pack(
-        "{s:b, s:I, s:f}", "tie_word_embeddings", preset->tie, "max_position_embeddings",
-        (json_int_t)pt_max(preset->context, json_integer_value(value_at(origin, "max_position_embeddings"))),
-        "rms_norm_eps", preset->details.norm_epsilon);
+    json_t *document =
+        json_pack("{s:b, s:I, s:f}", "tie_word_embeddings", preset->tie, "max_position_embeddings",
+                  (json_int_t)pt_max(preset->context,
+                                     json_integer_value(pt_json_field(origin, "max_position_embeddings"))),
+                  "rms_norm_eps", preset->details.norm_epsilon);
     if (!origin)
         json_object_set_new(document, "rope_theta", json_real(preset->rope_theta));
-    if (value_at(origin, "layer_types")) {
+    if (pt_json_field(origin, "layer_types")) {
         json_t *types = json_array();
         for (int block = 0; block < preset->layers; block++)
             json_array_append_new(
@@ -289,15 +288,16 @@ json_t *pt_model_config_describe(const pt_config *config) {
     const json_t *origin = config->origin.model;
     if (!preset->type || !preset->type->family)
         return NULL;
-    const family *family = family_named(text_at(origin, "model_type", preset->type->family));
+    const family *family = family_named(pt_json_text_or(origin, "model_type", preset->type->family));
     json_t *document = origin ? json_deep_copy(origin) : json_pack("{s:s}", "model_type", family->type);
     json_object_set_new(document, "architectures", json_pack("[s]", family->architecture));
     for (const size *size = family->sizes; size->ours; size++)
         json_object_set_new(document, size->theirs, json_integer((json_int_t)value_of(config, size->ours)));
-    json_object_update_new(document, family == &families[GPT2]
-                                         ? json_pack("{s:f, s:f, s:f}", "embd_pdrop", preset->dropout,
-                                                     "resid_pdrop", preset->dropout, "attn_pdrop", 0.0)
-                                         : describe_llama(config, origin));
+    if (family != &families[GPT2])
+        json_object_update_new(document, describe_llama(config, origin));
+    else if (!origin || pt_config_text(config, "model", "dropout"))
+        json_object_update_new(document, json_pack("{s:f, s:f, s:f}", "embd_pdrop", preset->dropout,
+                                                   "resid_pdrop", preset->dropout, "attn_pdrop", 0.0));
     pt_model_config_set_type(document, PT_F32);
     return document;
 }

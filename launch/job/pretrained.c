@@ -6,6 +6,7 @@
 #include "runtime/data/text/tokens.h"
 #include "runtime/io/formats/weights_source.h"
 
+#include "launch/config/schema.h"
 #include <inttypes.h>
 #include <string.h>
 #include <time.h>
@@ -60,8 +61,7 @@ static pt_status read_documents(const char *weights, pt_weights_source *source, 
         return PT_REFUSE("%s holds adapters, and no " PT_ADAPTER_CONFIG_NAME
                          " beside them says how they are scaled",
                          weights);
-    pt_adapter_config_resolve(documents->adapter, &source->all);
-    return PT_OK;
+    return PT_AT(pt_adapter_config_resolve(documents->adapter, &source->all), "%s", weights);
 }
 
 pt_status pt_pretrained_read_documents(const char *weights, pt_model_documents *documents) {
@@ -110,9 +110,20 @@ bool pt_pretrained_reads_bytes(const pt_pretrained *pretrained, const pt_config 
     return tokenizer && strcmp(tokenizer, PT_BYTE_TOKENS) == 0;
 }
 
+/* A run's folder has copies of the files that its own config.ini names, which may since have changed or gone.
+ */
+static bool is_named_by_run(const pt_config *config, const char *name) {
+    const pt_key *key;
+    return config->path && config->train.init && pt_key_find("data", name, &key) == PT_OK &&
+           config->settings[key - pt_keys].line > 0 &&
+           pt_is_same_file(config->path, pt_path_in(folder_of(config->train.init).text, "config.ini").text);
+}
+
 /* One that merely lies beside the weights needn't be usable unless there is a text. */
 static pt_status open_tokenizer(pt_pretrained *pretrained, const pt_config *config) {
-    const char *named = config->data.tokenizer, *resumed = config->train.resumed_folder;
+    bool has_copy = trained_tokenizer(pretrained) && is_named_by_run(config, "tokenizer") &&
+                    pt_bpe_is_in(folder_of(config->train.init).text);
+    const char *named = has_copy ? NULL : config->data.tokenizer, *resumed = config->train.resumed_folder;
     const char *path = named                                       ? named
                        : resumed && !trained_tokenizer(pretrained) ? NULL
                        : resumed && pt_bpe_is_in(resumed)          ? resumed
@@ -133,9 +144,12 @@ static pt_status open_tokenizer(pt_pretrained *pretrained, const pt_config *conf
         return pt_text_set(&pretrained->tokenizer_folder, "%s", folder.text);
     pt_bpe_close(pretrained->bpe);
     pretrained->bpe = NULL;
-    return named || (pt_bpe_is_in(folder.text) && (trained_tokenizer(pretrained) || status == PT_FAILED))
-               ? status
-               : PT_OK;
+    if (!pt_bpe_is_in(folder.text))
+        return PT_OK;
+    if (named || trained_tokenizer(pretrained) || status == PT_FAILED)
+        return status;
+    PT_TRY(pt_text_set(&pretrained->unusable_cause, "%s", pt_error_message()));
+    return pt_text_set(&pretrained->unusable_folder, "%s", folder.text);
 }
 
 enum { METADATA, PREPROCESSING, TEXTS };
@@ -167,9 +181,12 @@ static pt_status parse_texts(pt_pretrained *pretrained, char *const texts[TEXTS]
 /* A run's folder has a copy of the template that its config names. */
 static pt_status open_chat(pt_pretrained *pretrained, const pt_config *config, bool has_copy) {
     const char *path = config->data.chat_template;
-    return pt_chat_open(&pretrained->chat, pretrained->bpe,
-                        path && has_copy && !pt_file_exists(path) ? NULL : path,
-                        (time_t)pretrained->chat_time);
+    bool takes_copy = path && has_copy && (!pt_file_exists(path) || is_named_by_run(config, "chat_template"));
+    PT_TRY(pt_chat_open(&pretrained->chat, pretrained->bpe, takes_copy ? NULL : path,
+                        (time_t)pretrained->chat_time));
+    if (pretrained->unusable_cause)
+        pretrained->chat.refusal = pt_phrase_of("%s", pretrained->unusable_cause);
+    return PT_OK;
 }
 
 /* A template may tell the date. The tokens of a run that is resumed or evaluated stay those of its first day.
@@ -219,6 +236,8 @@ void pt_pretrained_close(pt_pretrained *pretrained) {
     json_decref(pretrained->metadata);
     pt_words_destroy(&pretrained->photo_scaling);
     free(pretrained->tokenizer_folder);
+    free(pretrained->unusable_folder);
+    free(pretrained->unusable_cause);
     pt_chat_close(&pretrained->chat);
     pt_bpe_close(pretrained->bpe);
     *pretrained = (pt_pretrained){0};
@@ -253,12 +272,8 @@ static pt_status check_bytes(const pt_pretrained *pretrained, const pt_config *c
     if (trained && strcmp(trained, PT_BYTE_TOKENS) == 0)
         return PT_OK;
     pt_path folder = folder_of(config->train.init);
-    if (!config->data.tokenizer && pt_bpe_is_in(folder.text)) { /* so it couldn't be opened */
-        pt_bpe *bpe = NULL;
-        pt_status status = pt_bpe_open(folder.text, &bpe);
-        pt_bpe_close(bpe);
-        PT_TRY(status);
-    }
+    if (pretrained->unusable_cause)
+        return PT_REFUSE("%s", pretrained->unusable_cause);
     if (!trained && !pt_bpe_is_in(folder.text) &&
         vocabulary < (config->data.tokenizer ? GPT2_VOCABULARY : UINT8_MAX + 2))
         return PT_OK;
@@ -275,7 +290,8 @@ pt_status pt_pretrained_check(const pt_pretrained *pretrained, const pt_config *
     const pt_sample_set *set = &dataset->train_set;
     const char *trained = trained_tokenizer(pretrained);
     bool is_resumed = dataset->options->is_resumed, is_loaded = is_resumed || loads_embedding(config, graph),
-         has_bytes = set->kind == PT_TEXT_ROWS && set->inputs.type == PT_U8 && !pt_tokens_are_in(set->path);
+         has_bytes = set->kind == PT_RECORD_ROWS ||
+                     (set->kind == PT_TEXT_ROWS && set->inputs.type == PT_U8 && !pt_tokens_are_in(set->path));
     const char *weights = is_resumed ? "the checkpoint" : config->train.init;
     int64_t vocabulary = pt_graph_vocabulary(graph);
     if (pretrained->bpe) {

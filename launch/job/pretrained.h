@@ -13,6 +13,8 @@ typedef struct {
     pt_words photo_scaling;
     char *tokenizer_folder; /* with `bpe`, or neither */
     pt_bpe *bpe;
+    char *unusable_folder,
+        *unusable_cause; /* of a tokenizer that lies beside the weights, and can't be read */
     pt_chat chat;
     int64_t chat_time;  /* that the template is told: local time, in seconds as if it were UTC */
     uint64_t base_hash; /* of the weights that adapters were trained on; 0 until it is known */

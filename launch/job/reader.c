@@ -165,8 +165,22 @@ static pt_status fit_together(pt_job *job, const pt_listener *listener, const pt
                : PT_OK;
 }
 
+/* Or the data would get the blame for suiting no model. */
+static pt_status check_model_is_named(const pt_config *config) {
+    const char *init = config->train.init;
+    if (!init || config->model.preset.type || config->model.layer_count > 0)
+        return PT_OK;
+    return PT_REFUSE(
+        pt_file_exists(init)
+            ? "train.init: no config.json says which model %s holds; describe it in [model] or [layers]"
+            : "train.init: %s: no such file; a model on the hub is named as hf:OWNER/NAME",
+        init);
+}
+
 pt_status pt_job_read_text(pt_job *job, const pt_listener *listener) {
     PT_TRY(pt_pretrained_open(&job->pretrained, job->config, NULL, job->purpose, NULL));
+    if (job->pretrained.unusable_cause)
+        return PT_REFUSE("%s", job->pretrained.unusable_cause);
     choose_data(job, listener);
     pt_data_options *data = &job->data;
     data->has_tokens = true;
@@ -186,6 +200,7 @@ pt_status pt_job_read(pt_job *job, const pt_listener *listener, const pt_listene
         return PT_REFUSE("name the trained weights, as in --weights runs/NAME/model.safetensors");
     if (job->purpose != PT_TO_TRAIN && job->rank == 0 && !pt_file_exists(config->train.init))
         return PT_REFUSE("the weights: %s: no such file", config->train.init);
+    PT_TRY(check_model_is_named(config));
     PT_TRY(pt_pretrained_open(&job->pretrained, config, NULL, job->purpose, NULL));
     PT_TRY(fit_together(job, listener, once));
     const pt_array *arrays[PT_DATA_ARRAYS] = {&dataset->train_set.inputs, &dataset->train_set.labels,

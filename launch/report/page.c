@@ -124,11 +124,6 @@ void pt_page_row_labels(FILE *page, int workers, int first_rank) {
                 first_rank + row);
 }
 
-const char *pt_json_text(const json_t *object, const char *key) {
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
 double pt_json_number(const json_t *object, const char *key) {
     const json_t *value = json_object_get(object, key);
     return json_is_number(value) ? json_number_value(value) : NAN;

@@ -3,6 +3,7 @@
 
 #include "runtime/io/file.h"
 
+#include "runtime/io/formats/json.h"
 #include <jansson.h>
 
 /* All text from outside the program goes through this, in an element or in a quoted attribute. */
@@ -22,9 +23,8 @@ void pt_page_resume_mark(FILE *page, double x, int top, int bottom, double step)
 int pt_page_row_height(int workers);
 void pt_page_row_labels(FILE *page, int workers, int first_rank);
 
-const char *pt_json_text(const json_t *object, const char *key); /* or "" */
-double pt_json_number(const json_t *object, const char *key);    /* or NaN */
-int64_t pt_json_count(const json_t *object, const char *key);    /* or 0 */
+double pt_json_number(const json_t *object, const char *key); /* or NaN */
+int64_t pt_json_count(const json_t *object, const char *key); /* or 0 */
 pt_phrase pt_json_shape(const json_t *object);
 pt_phrase pt_page_figure(double value); /* to four digits, or a dash */
 

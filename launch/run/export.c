@@ -218,7 +218,9 @@ static pt_status export(exporter *exporter, const pt_listener *listener, int *sh
     describe(exporter);
     PT_TRY(claim_folder(exporter));
     PT_TRY(pt_model_files_write(
-        &(pt_model_files){exporter->documents, pretrained->tokenizer_folder, pretrained->chat.source},
+        &(pt_model_files){exporter->documents,
+                          pretrained->bpe ? pretrained->tokenizer_folder : pretrained->unusable_folder,
+                          pretrained->chat.source},
         exporter->options->folder));
     return write_weights(exporter, shard_count);
 }

@@ -34,6 +34,8 @@ static pt_status read_prompt(pt_generation *generation) {
         return PT_REFUSE("the weights: %s: no such file", config->train.init);
     if (!pt_unicode_is_utf8(prompt))
         return PT_REFUSE("--prompt isn't UTF-8");
+    if (generation->session.job.pretrained.unusable_cause)
+        return PT_REFUSE("%s", generation->session.job.pretrained.unusable_cause);
     if (!bpe && !pt_pretrained_reads_bytes(&generation->session.job.pretrained, config))
         return PT_REFUSE("%s: no tokenizer lies beside these weights; set data.tokenizer to its folder or to "
                          "hf:OWNER/NAME, or to bytes if they were trained on those",

@@ -104,6 +104,13 @@ pt_status pt_words_split(pt_words *words, const char *text, const char *separato
     return PT_OK;
 }
 
+bool pt_word_is_among(const char *word, const char *words) {
+    for (size_t length; word && (length = strcspn(words += strspn(words, " "), " ")) > 0; words += length)
+        if (strncmp(word, words, length) == 0 && !word[length])
+            return true;
+    return false;
+}
+
 bool pt_words_match(const pt_words *patterns, const char *name) {
     for (int i = 0; i < patterns->count; i++)
         if (fnmatch(patterns->items[i], name, 0) == 0)

@@ -37,6 +37,7 @@ pt_status pt_words_add(pt_words *words, const char *start, size_t length);
 pt_status pt_words_append(pt_words *words, const char *text);
 /* Adds the trimmed, non-empty pieces of `text` between any of `separators`. */
 pt_status pt_words_split(pt_words *words, const char *text, const char *separators);
+bool pt_word_is_among(const char *word, const char *words);      /* which spaces part */
 bool pt_words_match(const pt_words *patterns, const char *name); /* any of them, as globs */
 void pt_words_destroy(pt_words *words);
 

@@ -171,9 +171,9 @@ static bool is_records(const source *source) {
 }
 
 static pt_status load_records(source *source) {
-    return source->dataset->has_tokens
-               ? pt_records_read(source->dataset, &source->file, source->set)
-               : PT_REFUSE("this is JSON or JSONL, which is for a language model; save a table as CSV");
+    return source->dataset->has_tokens ? pt_records_read(source->dataset, &source->file, source->set)
+                                       : PT_REFUSE("this is JSON or JSONL, which is for a language model, "
+                                                   "such as train.init may name; save a table as CSV");
 }
 
 static bool is_sequence(const source *source) {

@@ -184,6 +184,10 @@ def test_refused_adapters(ptrain):
     for overrides, message in [
         ("lora.rank=2 lora.targets=lm_head", "matches lm_head, whose weight is tied"),
         ("lora.rank=2 lora.targets=query", "'query' matches no linear layer"),
+        (
+            "lora.rank=2 lora.targets=all-linear model.layers=1 train.init_skip=*.1.*",
+            "PEFT would put the adapters on all",
+        ),
         ("lora.alpha=32", "lora.alpha has no effect without lora.rank"),
         ("lora.rank=2 lora.base=base", "lora.base is for a train.init that holds adapters"),
     ]:

@@ -3,6 +3,7 @@
 import datetime
 import gzip
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ from language_models import (
     RECORDS,
     TEMPLATE,
     chat,
+    edit_json,
     loss_of,
     make_model,
     tokenize,
@@ -60,6 +62,7 @@ def test_texts_and_completions(ptrain):
         ({"text": "<|begin|>yes<|end|>"}, "_yes<|end|>"),
         ({"prompt": "Answer: ", "completion": "yes"}, "_ yes<|end|>"),
         ({"prompt": "Answer:", "completion": " no<|end|>", "text": None}, "_ no<|end|>"),
+        ({"text": "yes<|end|>\n"}, "_yes<|end|>"),
         ({"prompt": "one", "completion": ""}, "_<|end|>"),
     ]
     write_job(records=[record for record, _ in cases])
@@ -109,6 +112,9 @@ def test_reasoning_and_tool_calls(ptrain):
     Path("plain.jinja").write_text(TEMPLATE)
     errors = ptrain("a.ini", "data.chat_template=plain.jinja", status=2).stderr
     assert "line 2: message 2: the chat template leaves out its tool_calls" in errors
+    calling["messages"][1]["content"] = "Let me look."
+    write_records([calling])
+    assert "leaves out its tool_calls" in ptrain("a.ini", "data.chat_template=plain.jinja", status=2).stderr
     call["function"]["arguments"] = json.dumps(call["function"]["arguments"])
     write_records([calling])
     assert "would escape the arguments of its tool_calls a second time" in ptrain("a.ini", status=2).stderr
@@ -181,6 +187,9 @@ def test_files_as_people_save_them(ptrain):
         "loose.JSONL": ("\n" + text.replace("\n", "  \n\n")).rstrip().encode(),
         "packed.jsonl.gz": gzip.compress(text.encode()),
         "unnamed.txt": text.encode(),
+        "wide.txt": text.replace("\n", "\r\n").encode("utf-16"),
+        "joined.jsonl": b"".join(line.encode("utf-8-sig") + b"\n" for line in text.split("\n")),
+        "ids.jsonl": text.replace('{"text"', '{"id": 18446744073709551615, "text"').encode(),
     }.items():
         Path(name).write_bytes(content)
         assert tokenize(ptrain, "--input", name) == clean, name
@@ -201,6 +210,12 @@ def test_a_large_file_keeps_its_order(ptrain):
     )
 
 
+def answering(**fields):
+    record = chat("a", "")
+    record["messages"][1] |= fields
+    return json.dumps(record)
+
+
 def test_refused_records(ptrain):
     make_model()
     write_job()
@@ -217,6 +232,17 @@ def test_refused_records(ptrain):
         ('{"text": 3}', "its text isn't a string"),
         ('{"text": "a", "text": "b"}', "it isn't JSON: duplicate"),
         ('{"text": "cut sho', "it isn't JSON"),
+        ("{'text': 'a'}", "it isn't JSON: string or '}' expected near '''. This is how Python prints"),
+        ('{"text": "a"},', "it isn't JSON: end of file expected near ','. A line holds one record"),
+        (
+            '{"prompt": "a", "completion": null}',
+            "a record has messages, or a prompt and a completion, or a text, but its fields are: prompt, completion (null). Fill in",
+        ),
+        (json.dumps(chat("a", "b") | {"system": "c"}), "its system prompt stands beside its messages"),
+        (answering(tool_calls="[]"), "message 2: its calls are to stand in a list"),
+        (answering(function_call={"name": "f"}), "message 2: its calls are to stand in a list"),
+        (answering(weight=0.1), "message 2: its weight is neither 0 nor 1"),
+        (answering(weight=False), "no message is the assistant's"),
         ("[1]", "a line of JSONL is one object"),
     ]:
         Path("a.jsonl").write_text('{"text": "yes"}\n\n' + line + "\n")
@@ -225,6 +251,13 @@ def test_refused_records(ptrain):
     assert "data.encoding" in ptrain("a.ini", status=2).stderr
     Path("a.parquet").write_bytes(b"PAR1" + b"a" * 999 + b"PAR1")
     assert "this is a Parquet file" in ptrain("a.ini", "data.train=a.parquet", status=2).stderr
+    assert (
+        "this is a Parquet file"
+        in ptrain("tokenize", "a.ini", "--input", "a.parquet", "data.tokenizer=bytes", status=2).stderr
+    )
+    Path("torn.jl").write_text('{"text": "a"}\n{"text": "b\n{"text": "c"}\n')
+    assert "torn.jl: line 2: it isn't JSON" in ptrain("a.ini", "data.train=torn.jl", status=2).stderr
+    assert "named as hf:OWNER/NAME" in ptrain("a.ini", "train.init=owner/name", status=2).stderr
     write_records([{"body": "yes"}])
     assert len(tokenize(ptrain, "data.text=body")) == 1
 
@@ -234,6 +267,39 @@ def test_a_template_that_cant_be_read_stops_only_chats(ptrain):
     write_job(records=[{"text": "yes"}])
     assert len(tokenize(ptrain)) == 1
     assert "include" in ptrain("generate", "base", "--chat", "--prompt", "a", status=2).stderr
+
+
+def test_an_answer_ends_once(ptrain):
+    make_model()
+    write_job(records=[chat("one?", "yes" + ending) for ending in ("", "<|over|>", "<|over|>\n")])
+    first, *others = tokenize(ptrain)
+    assert others == [first, first]
+
+
+def test_records_are_never_bytes_to_a_pretrained_model(ptrain):
+    make_model()
+    edit_json("base/tokenizer.json", normalizer={"type": "Lowercase"})
+    for records in RECORDS[:1], RECORDS[2:4]:
+        write_job(records=records)
+        for command in "a.ini", "tokenize a.ini", "generate base --prompt a":
+            assert "its normalizer Lowercase" in ptrain(*command.split(), status=2).stderr
+    ptrain("export", "base", "--output", "copy")
+    assert Path("copy/tokenizer.json").read_text() == Path("base/tokenizer.json").read_text()
+    Path("base/tokenizer.json").unlink()
+    assert "weren't trained on bytes" in ptrain("a.ini", status=2).stderr
+
+
+def test_a_run_uses_its_own_copies(ptrain):
+    make_model()[1].save_pretrained("tokenizer")
+    write_job()
+    Path("my.jinja").write_text(TEMPLATE)
+    ptrain("a.ini", "data.chat_template=my.jinja", "data.tokenizer=tokenizer")
+    asking = ["generate", "run", "--chat", "--prompt", "one", "--tokens", "1", "--json"]
+    before = answer(ptrain(*asking))["prompt_tokens"]
+    Path("my.jinja").write_text("two" + TEMPLATE)
+    shutil.rmtree("tokenizer")
+    assert answer(ptrain(*asking))["prompt_tokens"] == before
+    assert answer(ptrain(*asking, "data.chat_template=my.jinja"))["prompt_tokens"] != before
 
 
 def test_held_out_records_stay_out(ptrain):

@@ -186,6 +186,12 @@ const char *pt_bpe_token_bytes(const pt_bpe *bpe, int64_t token, int *size) {
     return token_at(bpe, token).bytes;
 }
 
+bool pt_bpe_is_blank(const pt_bpe *bpe, int32_t token) {
+    int size;
+    const char *bytes = bpe ? pt_bpe_token_bytes(bpe, token, &size) : NULL;
+    return bytes && strspn(bytes, " \t\r\n") >= (size_t)size;
+}
+
 bool pt_bpe_is_special(const pt_bpe *bpe, int64_t token) {
     return token_at(bpe, token).is_special || token == bpe->end_of_text;
 }

@@ -19,6 +19,7 @@ int32_t pt_bpe_end_of_text(const pt_bpe *bpe); /* its eos_token, or -1 */
 uint64_t pt_bpe_fingerprint(const pt_bpe *bpe);
 uint64_t pt_bpe_stamp(const pt_bpe *bpe);                                    /* of all of its files */
 const char *pt_bpe_token_bytes(const pt_bpe *bpe, int64_t token, int *size); /* NULL for an unknown id */
+bool pt_bpe_is_blank(const pt_bpe *bpe, int32_t token);                      /* false without a tokenizer */
 bool pt_bpe_is_special(const pt_bpe *bpe, int64_t token);
 /* Its added tokens, special or not, one by one from 0; then -1. */
 int32_t pt_bpe_added_token_at(const pt_bpe *bpe, int index);

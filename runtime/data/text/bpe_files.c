@@ -2,6 +2,7 @@
 
 #include "runtime/io/bytes.h"
 
+#include "runtime/io/formats/json.h"
 #include <string.h>
 #include <xxhash.h>
 
@@ -70,11 +71,6 @@ static pt_status parse_object(const pt_file *file, const char *name, size_t flag
     return json_is_object(*object) ? PT_OK : PT_REFUSE("%s is damaged: it isn't a JSON object", name);
 }
 
-static const char *text_at(const json_t *object, const char *key, const char *otherwise) {
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : otherwise;
-}
-
 /* Newer files list their special tokens among the settings, and older ones apart. */
 static pt_status parse_settings(const pt_bpe_files *files, json_t **settings) {
     PT_TRY(parse_object(&files->settings, "tokenizer_config.json", JSON_DECODE_INT_AS_REAL, settings));
@@ -90,7 +86,7 @@ static pt_status parse_settings(const pt_bpe_files *files, json_t **settings) {
             json_object_set(*settings, key, json_object_get(value, "content")); /* does nothing with NULL */
     json_t *templates = json_incref(json_object_get(*settings, "chat_template"));
     for (size_t i = 0; i < json_array_size(templates); i++) {
-        const char *name = text_at(json_array_get(templates, i), "name", "");
+        const char *name = pt_json_text_or(json_array_get(templates, i), "name", "");
         json_object_set(*settings,
                         strcmp(name, "default") == 0 ? "chat_template"
                                                      : pt_phrase_of("chat_template.%.40s", name).text,
@@ -139,7 +135,7 @@ static pt_status list_all_added(const parts *parts) {
     const char *key;
     json_t *value, *ids = parts->added_tokens, *vocabulary = parts->vocabulary;
     json_object_foreach (json_object_get(parts->settings, "added_tokens_decoder"), key, value) {
-        const char *text = text_at(value, "content", "");
+        const char *text = pt_json_text_or(value, "content", "");
         json_object_set(ids, text, json_object_get(vocabulary, text)); /* does nothing with NULL */
     }
     json_object_set(ids, PT_BPE_END_OF_TEXT, json_object_get(vocabulary, PT_BPE_END_OF_TEXT));
@@ -150,7 +146,7 @@ static pt_status list_all_added(const parts *parts) {
 
 static pt_status join_parts(const pt_bpe_files *files, parts *parts, json_t **tokenizer) {
 
-    const char *class = text_at(parts->settings, "tokenizer_class", "GPT2");
+    const char *class = pt_json_text_or(parts->settings, "tokenizer_class", "GPT2");
     if (strncmp(class, "GPT2", 4) != 0) /* others have the same files, and other patterns */
         return PT_REFUSE("its tokenizer is a %s" ONLY_GPT2, class);
     PT_TRY(parse_object(&files->vocabulary, "vocab.json", 0, &parts->vocabulary));

@@ -1,5 +1,6 @@
 #include "runtime/data/text/bpe_steps.h"
 
+#include "runtime/io/formats/json.h"
 #include <string.h>
 #include <utf8proc.h>
 
@@ -21,11 +22,6 @@ struct pt_bpe_step {
     int64_t size, capacity;
 };
 
-static const char *text_at(const json_t *object, const char *key) {
-    return json_is_string(json_object_get(object, key)) ? json_string_value(json_object_get(object, key))
-                                                        : "";
-}
-
 static pt_status add(pt_bpe_steps *steps, pt_bpe_step step, const char *text) {
     if (steps->count == MOST_STEPS)
         return PT_REFUSE("it has more than %d steps", MOST_STEPS);
@@ -43,32 +39,33 @@ static pt_status add_matching(pt_bpe_steps *steps, pt_bpe_step step, const char 
 static pt_status add_with_pattern(pt_bpe_steps *steps, pt_bpe_step step, const json_t *description) {
     const json_t *pattern = json_object_get(description, "pattern");
     bool is_literal = json_object_get(pattern, "String") != NULL;
-    return add_matching(steps, step, text_at(description, "content"),
-                        text_at(pattern, is_literal ? "String" : "Regex"), is_literal);
+    return add_matching(steps, step, pt_json_text(description, "content"),
+                        pt_json_text(pattern, is_literal ? "String" : "Regex"), is_literal);
 }
 
 pt_status pt_bpe_steps_add_normalizer(pt_bpe_steps *steps, const json_t *normalizer) {
-    const char *type = text_at(normalizer, "type");
+    const char *type = pt_json_text(normalizer, "type");
     const json_t *parts = json_object_get(normalizer, "normalizers");
     for (size_t i = 0; i < json_array_size(parts); i++)
         PT_TRY(pt_bpe_steps_add_normalizer(steps, json_array_get(parts, i)));
     if (!json_is_object(normalizer) || strcmp(type, "Sequence") == 0)
         return PT_OK;
-    if (strstr(" NFC NFD NFKC NFKD ", pt_phrase_of(" %s ", type).text) && !strchr(type, ' '))
+    if (pt_word_is_among(type, "NFC NFD NFKC NFKD"))
         return add(steps,
                    (pt_bpe_step){NORMALIZE, (strchr(type, 'C') ? UTF8PROC_COMPOSE | UTF8PROC_STABLE
                                                                : UTF8PROC_DECOMPOSE) |
                                                 (strchr(type, 'K') ? UTF8PROC_COMPAT : 0)},
                    "");
     if (strcmp(type, "Prepend") == 0)
-        return add(steps, (pt_bpe_step){PREPEND}, text_at(normalizer, "prepend"));
+        return add(steps, (pt_bpe_step){PREPEND}, pt_json_text(normalizer, "prepend"));
     if (strcmp(type, "Replace") == 0)
         return add_with_pattern(steps, (pt_bpe_step){REPLACE}, normalizer);
     return PT_REFUSE("ptrain doesn't compute its normalizer %.40s", type);
 }
 
 static pt_status add_metaspace(pt_bpe_steps *steps, const json_t *description) {
-    const char *space = text_at(description, "replacement"), *scheme = text_at(description, "prepend_scheme");
+    const char *space = pt_json_text(description, "replacement"),
+               *scheme = pt_json_text(description, "prepend_scheme");
     if (strcmp(space, PT_BPE_SPACE) != 0)
         return PT_REFUSE("its Metaspace has another replacement than " PT_BPE_SPACE);
     PT_TRY(add_matching(steps, (pt_bpe_step){REPLACE}, space, " ", true));
@@ -93,7 +90,7 @@ static pt_status add_byte_level(pt_bpe_steps *steps, const json_t *description) 
 pt_status pt_bpe_steps_add_pre_tokenizer(pt_bpe_steps *steps, const json_t *pre_tokenizer) {
     static const char *const behaviours[] = {"Isolated",       "Removed",    "MergedWithPrevious",
                                              "MergedWithNext", "Contiguous", NULL};
-    const char *type = text_at(pre_tokenizer, "type");
+    const char *type = pt_json_text(pre_tokenizer, "type");
     const json_t *parts = json_object_get(pre_tokenizer, "pretokenizers");
     for (size_t i = 0; i < json_array_size(parts); i++)
         PT_TRY(pt_bpe_steps_add_pre_tokenizer(steps, json_array_get(parts, i)));
@@ -112,7 +109,7 @@ pt_status pt_bpe_steps_add_pre_tokenizer(pt_bpe_steps *steps, const json_t *pre_
         return add_matching(steps, split, "", "\\p{N}", false);
     if (strcmp(type, "Split") != 0)
         return PT_REFUSE("ptrain doesn't compute its pre-tokenizer %.40s", type);
-    PT_TRY_AT(pt_parse_choice(text_at(pre_tokenizer, "behavior"), behaviours, &split.manner),
+    PT_TRY_AT(pt_parse_choice(pt_json_text(pre_tokenizer, "behavior"), behaviours, &split.manner),
               "its Split's behavior");
     return add_with_pattern(steps, split, pre_tokenizer);
 }

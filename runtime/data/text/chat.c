@@ -4,12 +4,8 @@
 
 #include "runtime/io/unicode.h"
 
+#include "runtime/io/formats/json.h"
 #include <string.h>
-
-static const char *text_at(const json_t *object, const char *key) {
-    return json_is_string(json_object_get(object, key)) ? json_string_value(json_object_get(object, key))
-                                                        : "";
-}
 
 static pt_status render(const pt_chat *chat, json_t *record, json_t *messages, bool asks, pt_range *spans,
                         json_t **text) {
@@ -77,13 +73,27 @@ static bool is_within(const char *text, int64_t size, const char *part, size_t l
     return memmem(text, (size_t)size, part, length) != NULL;
 }
 
-static pt_status check_tool_calls(const json_t *message, const char *text, int64_t size) {
-    const json_t *calls = json_object_get(message, "tool_calls");
+/* Whether the conversation reads the same without a message's tool calls. */
+static bool drops_calls(const conversation *conversation, size_t index) {
+    json_t *messages = json_copy(conversation->messages),
+           *message = json_copy(json_array_get(messages, index)), *text = NULL;
+    json_object_del(message, "tool_calls");
+    json_array_set_new(messages, index, message);
+    bool is_same = render(conversation->chat, conversation->record, messages, false, NULL, &text) == PT_OK &&
+                   json_equal(text, conversation->text);
+    json_decref(messages);
+    json_decref(text);
+    return is_same;
+}
+
+static pt_status check_tool_calls(const conversation *conversation, size_t index, const char *text,
+                                  int64_t size) {
+    const json_t *calls = json_object_get(json_array_get(conversation->messages, index), "tool_calls");
     for (size_t i = 0; i < json_array_size(calls); i++) {
         const json_t *call = json_array_get(calls, i),
                      *function = json_object_get(call, "function") ? json_object_get(call, "function") : call;
-        const char *name = text_at(function, "name"), *arguments = text_at(function, "arguments");
-        if (!is_within(text, size, name, strlen(name)))
+        const char *name = pt_json_text(function, "name"), *arguments = pt_json_text(function, "arguments");
+        if (!is_within(text, size, name, strlen(name)) || (i == 0 && drops_calls(conversation, index)))
             return PT_REFUSE(
                 "the chat template leaves out its tool_calls; name one that has them as data.chat_template");
         if (strchr(arguments, '"') && !is_within(text, size, arguments, strlen(arguments)))
@@ -102,7 +112,7 @@ static pt_status mark_answer(conversation *conversation, size_t index) {
     const char *text = json_string_value(conversation->text) + span.first,
                *found =
                    memmem(text, (size_t)span.count, json_string_value(header), json_string_length(header));
-    PT_TRY(check_tool_calls(json_array_get(conversation->messages, index), text, span.count));
+    PT_TRY(check_tool_calls(conversation, index, text, span.count));
     int64_t *marks = conversation->marks + conversation->mark_count;
     marks[0] = span.first + (found ? found - text + (int64_t)json_string_length(header)
                                    : common_start(text, span.count, header));
@@ -114,31 +124,34 @@ static pt_status mark_answer(conversation *conversation, size_t index) {
 }
 
 static pt_status check_message(const json_t *message) {
-    const char *role = text_at(message, "role");
+    const char *role = pt_json_text(message, "role");
     const json_t *content = json_object_get(message, "content");
     if (!*role)
         return PT_REFUSE("a message is an object with a role and a content%s",
                          json_object_get(message, "from") ? ", not ShareGPT's from and value" : "");
-    if (strchr(role, ' ') ||
-        !strstr(" system developer user assistant tool ipython ", pt_phrase_of(" %.40s ", role).text))
-        return PT_REFUSE("it has the role '%.40s'; the roles are system, user, assistant and tool", role);
-    bool is_result = strstr("tool ipython", role),
-         is_call = json_array_size(json_object_get(message, "tool_calls")) > 0;
+    if (!pt_word_is_among(role, "system developer user assistant tool ipython"))
+        return PT_REFUSE(
+            "it has the role '%.40s'; the roles are system, developer, user, assistant, tool and ipython",
+            role);
+    const json_t *calls = pt_json_field(message, "tool_calls"), *weight = pt_json_field(message, "weight");
+    if ((calls && !json_is_array(calls)) || pt_json_field(message, "function_call"))
+        return PT_REFUSE("its calls are to stand in a list, as tool_calls");
+    if (weight && !json_is_boolean(weight) &&
+        !(json_is_number(weight) && (json_number_value(weight) == 0 || json_number_value(weight) == 1)))
+        return PT_REFUSE("its weight is neither 0 nor 1");
+    bool is_result = strstr("tool ipython", role), is_call = json_array_size(calls) > 0;
     if (json_is_string(content) || (is_result && content) || (is_call && (!content || json_is_null(content))))
         return PT_OK;
-    return PT_REFUSE("its content %s", content ? "isn't a string" : "is missing");
+    return PT_REFUSE("its content %s", json_is_array(content)
+                                           ? "is a list of parts; join their texts into one string"
+                                       : content ? "isn't a string"
+                                                 : "is missing");
 }
 
 static bool is_answer(const json_t *message) {
     const json_t *weight = json_object_get(message, "weight"); /* as OpenAI's files have it */
-    return strcmp(text_at(message, "role"), "assistant") == 0 &&
+    return strcmp(pt_json_text(message, "role"), "assistant") == 0 && !json_is_false(weight) &&
            !(json_is_number(weight) && json_number_value(weight) == 0);
-}
-
-static bool is_blank(const pt_bpe *bpe, int32_t token) {
-    int size;
-    const char *bytes = pt_bpe_token_bytes(bpe, token, &size);
-    return bytes && strspn(bytes, " \t\r\n") >= (size_t)size;
 }
 
 /* An answer is learned up to the special token that ends it, which may also be the first after it. White
@@ -146,13 +159,17 @@ static bool is_blank(const pt_bpe *bpe, int32_t token) {
 static void learn(conversation *conversation, pt_token_list *tokens, int64_t first, int64_t end) {
     const pt_bpe *bpe = conversation->chat->bpe;
     int64_t last = end - 1;
-    while (last > first && is_blank(bpe, tokens->items[last]))
+    while (last > first && pt_bpe_is_blank(bpe, tokens->items[last]))
         last--;
     if (last < first || !pt_bpe_is_special(bpe, tokens->items[last]))
         last = end < tokens->count && tokens->items[end] == pt_bpe_end_of_text(bpe) ? end : -1;
     conversation->turn_end = last >= 0 ? tokens->items[last] : -1;
-    if (last > first && tokens->items[last - 1] == tokens->items[last]) /* its content had it already */
-        tokens->items[last--] = -1;
+    int64_t own_end = last - 1;
+    while (own_end > first && pt_bpe_is_blank(bpe, tokens->items[own_end]))
+        own_end--;
+    if (own_end >= first && tokens->items[own_end] == tokens->items[last]) /* its content had it already */
+        while (last > own_end)
+            tokens->items[last--] = -1;
     for (int64_t i = first; i < (last >= 0 ? last + 1 : end); i++)
         tokens->items[i] |= PT_LEARNED;
 }
@@ -179,6 +196,10 @@ static pt_status encode(conversation *conversation, size_t first_learned, pt_tok
         PT_TRY_AT(check_message(json_array_get(messages, i)), "message %zu", i + 1);
         has_calls |= json_array_size(json_object_get(json_array_get(messages, i), "tool_calls")) > 0;
     }
+    if (*pt_json_text(conversation->record, "system") &&
+        !pt_word_is_among(pt_json_text(json_array_get(messages, 0), "role"), "system developer"))
+        return PT_REFUSE(
+            "its system prompt stands beside its messages; make it the first of them, with the role system");
     PT_NEW(conversation->spans, count);
     PT_NEW(conversation->marks, 2 * count);
     if (render(conversation->chat, conversation->record, messages, false, conversation->spans,
@@ -206,12 +227,13 @@ static pt_status encode_and_free(conversation *conversation, size_t first_learne
 }
 
 static pt_status check_template(const pt_chat *chat) {
+    if (!chat->bpe)
+        return PT_REFUSE("messages need a tokenizer: %s",
+                         chat->refusal.text[0] ? chat->refusal.text : "set data.tokenizer");
     return chat->template
                ? PT_OK
                : PT_REFUSE("messages need a chat template, and %s; name a file as data.chat_template",
-                           chat->source ? chat->refusal.text
-                           : chat->bpe  ? "the tokenizer has none"
-                                        : "a tokenizer: set data.tokenizer");
+                           chat->source ? chat->refusal.text : "the tokenizer has none");
 }
 
 pt_status pt_chat_encode(const pt_chat *chat, json_t *record, json_t *messages, size_t first_learned,

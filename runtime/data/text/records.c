@@ -5,6 +5,7 @@
 #include "runtime/io/spill.h"
 #include "runtime/io/unicode.h"
 
+#include "runtime/io/formats/json.h"
 #include <string.h>
 #include <xxhash.h>
 
@@ -25,6 +26,9 @@ static bool next_line(lines *lines) {
     while (lines->next < lines->end) {
         const char *stop = memchr(lines->next, '\n', (size_t)(lines->end - lines->next));
         stop = stop ? stop : lines->end;
+        if (stop - lines->next >= 3 &&
+            memcmp(lines->next, "\xEF\xBB\xBF", 3) == 0) /* where files were joined */
+            lines->next += 3;
         for (lines->text = lines->next; lines->text < stop && *lines->text && strchr(" \t\r", *lines->text);)
             lines->text++;
         lines->size = stop - lines->text;
@@ -36,25 +40,41 @@ static bool next_line(lines *lines) {
     return false;
 }
 
+/* An id too large for an integer does no harm as a real, unless it is in a tool call. */
 static json_t *parse_line(const lines *lines, json_error_t *error) {
-    return json_loadb(lines->text, (size_t)pt_min(lines->size, LONGEST_LINE),
-                      JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, error);
+    const size_t flags = JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES | JSON_DECODE_ANY,
+                 size = (size_t)lines->size;
+    json_t *value = json_loadb(lines->text, size, flags, error);
+    return value || json_error_code(error) != json_error_numeric_overflow ||
+                   memmem(lines->text, size, "\"tool", 5)
+               ? value
+               : json_loadb(lines->text, size, flags | JSON_DECODE_INT_AS_REAL, error);
+}
+
+/* The line's first two characters but spaces, in any width of Unicode. */
+static void peek(const lines *lines, char start[3]) {
+    for (int64_t i = 0, count = 0; i < lines->size && count < 2; i++)
+        if (!strchr(" \t\r", lines->text[i]))
+            start[count++] = lines->text[i];
 }
 
 bool pt_records_recognise(const char *path, const pt_file *file) {
-    static const char *const suffixes[] = {".jsonl", ".ndjson", ".json"};
+    enum { MOST_LINES = 9 };
+    static const char *const suffixes[] = {".jsonl", ".ndjson", ".json", ".jsonlines"}, *const wrappers[] = {
+                                                                                            "", ".gz",
+                                                                                            ".txt"};
     for (int i = 0; i < PT_LENGTH(suffixes); i++)
-        if (pt_path_has_suffix(path, suffixes[i]) ||
-            pt_path_has_suffix(path, pt_phrase_of("%s.gz", suffixes[i]).text))
-            return true;
-    int objects = 0;
-    for (lines lines = lines_of(file); objects < 2 && next_line(&lines); objects++) {
-        json_t *value = *lines.text == '{' ? parse_line(&lines, NULL) : NULL;
-        json_decref(value);
-        if (!value)
-            return false;
+        for (int j = 0; j < PT_LENGTH(wrappers); j++)
+            if (pt_path_has_suffix(path, pt_phrase_of("%s%s", suffixes[i], wrappers[j]).text))
+                return true;
+    int objects = 0, count = 0;
+    for (lines lines = lines_of(file); count < MOST_LINES && next_line(&lines);) {
+        char start[3] = "";
+        peek(&lines, start);
+        count += start[0] != '\0';
+        objects += pt_word_is_among(start, "{\" {'");
     }
-    return objects > 0;
+    return 2 * objects > count;
 }
 
 /* One thread's part of the work. */
@@ -95,8 +115,11 @@ static pt_status encode_text(reader *reader, const char *text, int64_t size, int
     for (int64_t i = 0; i < size && !reader->chat.bpe; i++)
         PT_TRY(pt_token_list_append(tokens, &(int32_t){(unsigned char)text[i]}, 1));
     given -= pt_token_list_drop_repeat(tokens, start);
-    while (tokens->count > start && tokens->items[tokens->count - 1] == end)
-        tokens->count--;
+    for (int64_t last = tokens->count - 1;
+         last >= start &&
+         (tokens->items[last] == end || pt_bpe_is_blank(reader->chat.bpe, tokens->items[last]));
+         last--)
+        tokens->count = tokens->items[last] == end ? last : tokens->count;
     PT_TRY(add_affix(reader, true));
     PT_TRY(pt_token_list_append(tokens, &end, 1));
     for (int64_t i = pt_min(given, tokens->count - 1); i < tokens->count; i++)
@@ -128,17 +151,18 @@ static pt_status refuse_fields(json_t *record, const char *wanted) {
     pt_phrase fields = {""};
     for (void *entry = json_object_iter(record); entry && strlen(fields.text) < 200;
          entry = json_object_iter_next(record, entry))
-        pt_phrase_append(&fields, "%s%.40s", fields.text[0] ? ", " : "", json_object_iter_key(entry));
+        pt_phrase_append(&fields, "%s%.40s%s", fields.text[0] ? ", " : "", json_object_iter_key(entry),
+                         json_is_null(json_object_iter_value(entry)) ? " (null)" : "");
+    bool has_null = strstr(fields.text, " (null)");
     if (wanted)
         return PT_REFUSE("it has no field '%.40s', which data.text names, but only: %s", wanted, fields.text);
     return PT_REFUSE("a record has messages, or a prompt and a completion, or a text, but its fields are: "
-                     "%s. Rename them, or name a text's as data.text",
-                     fields.text[0] ? fields.text : "none");
-}
-
-/* A table that was saved as JSONL has a null for each field that a row lacks. */
-static json_t *field_of(const json_t *record, const char *name) {
-    return json_is_null(json_object_get(record, name)) ? NULL : json_object_get(record, name);
+                     "%s. %s",
+                     fields.text[0] ? fields.text : "none",
+                     json_object_get(record, "conversations")
+                         ? "Turn ShareGPT's conversations into messages, each with a role and a content"
+                     : has_null ? "Fill in what is null, or leave the record out"
+                                : "Rename them, or name a text's as data.text");
 }
 
 static pt_status encode_record(reader *reader, json_t *record) {
@@ -146,8 +170,9 @@ static pt_status encode_record(reader *reader, json_t *record) {
     if (!json_is_object(record))
         return PT_REFUSE("a line of JSONL is one object, in { }%s",
                          json_is_array(record) ? "; jq -c '.[]' makes such lines of a list" : "");
-    json_t *messages = field_of(record, "messages"), *prompt = field_of(record, "prompt"),
-           *completion = field_of(record, "completion"), *text = field_of(record, named ? named : "text");
+    json_t *messages = pt_json_field(record, "messages"), *prompt = pt_json_field(record, "prompt"),
+           *completion = pt_json_field(record, "completion"),
+           *text = pt_json_field(record, named ? named : "text");
     reader->kind = messages && !named ? PT_CHAT_RECORD : PT_TEXT_RECORD;
     if (messages && !named)
         return json_is_array(messages) ? pt_chat_encode(&reader->chat, record, messages, 0, &reader->tokens)
@@ -161,6 +186,22 @@ static pt_status encode_record(reader *reader, json_t *record) {
                : PT_REFUSE("its %s isn't a string", named ? named : "text");
 }
 
+static const char *advise_on(const lines *lines, const json_error_t *error) {
+    char start[3] = "";
+    peek(lines, start);
+    const char *line_end = memchr(lines->text, '\r', (size_t)lines->size);
+    if (strcmp(start, "{'") == 0)
+        return ". This is how Python prints a dict; write it with json.dumps";
+    if (json_error_code(error) == json_error_end_of_input_expected)
+        return line_end && line_end + 1 < lines->text + lines->size
+                   ? ". Its lines end in carriage returns alone; save it with line feeds"
+                   : ". A line holds one record, and nothing after it, not even a comma";
+    if (lines->number > 1 || json_error_code(error) != json_error_premature_end_of_input)
+        return "";
+    return *start == '[' ? ". JSONL has one whole record on each line: jq -c '.[]' makes that of a list"
+                         : ". JSONL has one whole record on each line: jq -c . makes that of indented ones";
+}
+
 static pt_status write_record(reader *reader, const lines *lines, FILE *stream) {
     if (lines->size > LONGEST_LINE || lines->number > INT32_MAX)
         return PT_REFUSE("a line has at most %s, and a file at most 2^31 lines",
@@ -168,10 +209,7 @@ static pt_status write_record(reader *reader, const lines *lines, FILE *stream) 
     json_error_t error;
     json_t *record = parse_line(lines, &error);
     if (!record)
-        return PT_REFUSE("it isn't JSON: %s%s", error.text,
-                         lines->number == 1 && json_error_code(&error) == json_error_premature_end_of_input
-                             ? ". JSONL has one whole record on each line: jq -c '.[]' makes that of a list"
-                             : "");
+        return PT_REFUSE("it isn't JSON: %s%s", error.text, advise_on(lines, &error));
     reader->tokens.count = 0;
     pt_status status = encode_record(reader, record);
     json_decref(record);

@@ -3,7 +3,7 @@
 
 #include "runtime/data/dataset.h"
 
-/* By its name, or by its first two lines. */
+/* By its name, or by most of its first lines. */
 bool pt_records_recognise(const char *path, const pt_file *file);
 /* Tokenizes the file. The set's rows are the records, and its inputs their hashes. */
 pt_status pt_records_read(const pt_dataset *dataset, pt_file *file, pt_sample_set *set);

@@ -166,8 +166,12 @@ static pt_status decode_text(const pt_dataset *dataset, pt_file *file) {
 static pt_status interpret_text(const pt_dataset *dataset, pt_array *tokens) {
     pt_bpe *bpe = dataset->options->bpe;
     pt_file *file = &tokens->storage;
-    if (pt_array_foreign_kind(file) && !dataset->options->takes_any_bytes && !pt_format_1_is_resumed(dataset))
-        return PT_REFUSE("this is %s, or as JSONL", pt_array_foreign_kind(file));
+    const char *kind = pt_array_foreign_kind(file);
+    bool is_parquet = kind && pt_bytes_match(file, 0, "PAR1", 4) &&
+                      pt_bytes_match(file, file->size - 4, "PAR1", 4); /* in which people keep texts */
+    if (kind && (is_parquet || !dataset->options->takes_any_bytes) && !pt_format_1_is_resumed(dataset))
+        return PT_REFUSE("this is %.*s; save its texts as JSONL, or as plain text", (int)strcspn(kind, ";"),
+                         kind);
     PT_TRY(decode_text(dataset, file));
     bool is_binary = memchr(file->bytes, '\0', (size_t)pt_min(file->size, PT_MIB)) != NULL;
     if (!is_binary && memchr(file->bytes, '\r', (size_t)file->size))

@@ -431,7 +431,7 @@ json_t *pt_jinja_call(pt_jinja_heap *heap, pt_jinja_kind kind, const char *name,
                       json_t *keywords) {
     const builtin *row = find(kind, name);
     if (!row)
-        return PT_JINJA_FAIL("ptrain hasn't the %s '%.40s'",
+        return PT_JINJA_FAIL("ptrain doesn't compute the %s '%.40s'",
                              kind == PT_JINJA_FILTER   ? "filter"
                              : kind == PT_JINJA_TEST   ? "test"
                              : kind == PT_JINJA_METHOD ? "method"

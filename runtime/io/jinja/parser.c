@@ -2,6 +2,7 @@
  * given NULL. */
 #include "runtime/io/jinja/parser.h"
 
+#include "runtime/base/text.h"
 #include <string.h>
 
 typedef pt_jinja_node node;
@@ -21,12 +22,7 @@ static const char *spelling_of(const pt_jinja_token *token) {
 
 /* `words` stand between spaces. */
 static bool is_among(const pt_jinja_token *token, const char *words) {
-    const char *word = spelling_of(token);
-    size_t length = strlen(word);
-    for (const char *found = words; length > 0 && (found = strstr(found, word)); found++)
-        if (found[-1] == ' ' && found[length] == ' ')
-            return true;
-    return false;
+    return pt_word_is_among(spelling_of(token), words);
 }
 
 static bool sees(const parser *parser, const char *word) {

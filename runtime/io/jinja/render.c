@@ -52,7 +52,7 @@ static json_t *read_attribute(renderer *renderer, tree *node) {
     json_t *object = evaluate(renderer, node->first), *found = json_object_get(object, node->name);
     if (object == pt_jinja_undefined)
         return PT_JINJA_FAIL("an undefined value has no '%.40s'", node->name);
-    if (found && strstr(" items keys values get ", pt_phrase_of(" %.40s ", node->name).text))
+    if (found && pt_word_is_among(node->name, "items keys values get"))
         return PT_JINJA_FAIL("Python takes a dict's .%s for its method; write ['%s']", node->name,
                              node->name);
     return !object || found ? found : pt_jinja_undefined;

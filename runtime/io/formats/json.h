@@ -1,0 +1,18 @@
+/* A JSON object's fields, with a value for those that are absent or of another type. */
+#pragma once
+
+#include <jansson.h>
+
+static inline const char *pt_json_text_or(const json_t *object, const char *key, const char *otherwise) {
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : otherwise;
+}
+
+static inline const char *pt_json_text(const json_t *object, const char *key) {
+    return pt_json_text_or(object, key, "");
+}
+
+/* NULL for a null too, as a table that was saved as JSON has for what a row lacks. */
+static inline json_t *pt_json_field(const json_t *object, const char *key) {
+    return json_is_null(json_object_get(object, key)) ? NULL : json_object_get(object, key);
+}
