@@ -55,7 +55,7 @@ static pt_status begin(exchange *exchange, const request *request) {
     PT_TRY(agree(exchange, prepare(exchange, request)));
     if (!context->communicator.world)
         PT_TRY(pt_communicator_open(&context->communicator, &pt_mpi_transport, world, context->cpu.open,
-                                    (pt_mesh){1, world->size}, NULL));
+                                    pt_mesh_of_replicas(world->size), (pt_transfer_needs){0}));
     return pt_world_all_gather(world, &(form){exchange->given.type, exchange->given.shape}, sizeof(form),
                                exchange->forms);
 }

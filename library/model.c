@@ -122,13 +122,15 @@ static pt_status arrange(const ptrain_model *model, pt_range nodes, ptrain_devic
 
 pt_tensor pt_model_array_of(const pt_model_part *part, const pt_model_entry *entry, pt_model_array array) {
     const pt_stage *stage = &part->stage;
-    const pt_tensor *flat[] = {&stage->weights, &stage->gradients, &part->optimizer.first_moments,
+    const pt_node_place *place = &stage->flat.places[entry->node];
+    const pt_tensor *flat[] = {&stage->weights[PT_FLOATS], &stage->gradients, &part->optimizer.first_moments,
                                &part->optimizer.second_moments};
     if (!flat[array]->data || (array != PT_VALUES && entry->parameter->frozen))
         return (pt_tensor){0};
     /* Without shards, all four have one order. */
-    return pt_tensor_rows(flat[array], (pt_range){stage->flat.places[entry->node].offsets[entry->index],
-                                                  pt_shape_count(entry->parameter->shape)});
+    int64_t first = stage->flat.buckets[place->buckets[entry->index]].arrays[PT_FLOATS].first +
+                    place->offsets[entry->index];
+    return pt_tensor_rows(flat[array], (pt_range){first, pt_shape_count(entry->parameter->shape)});
 }
 
 /* The program gives the gradients, so there is no loss scale, even in fp16. */
@@ -204,7 +206,8 @@ pt_status pt_model_refresh(ptrain_model *model) {
     pt_pass_close(&model->kept);
     for (int i = 0; i < model->arrangement.part_count; i++) {
         const pt_stage *stage = &model->arrangement.parts[i].stage;
-        PT_TRY(pt_stage_cast_weights(stage, (pt_range){0, stage->flat.count}));
+        for (int bucket = 0; bucket < stage->flat.bucket_count; bucket++)
+            PT_TRY(pt_stage_cast_weights(stage, bucket));
     }
     return PT_OK;
 }
@@ -282,6 +285,9 @@ static pt_status open_model(ptrain_model *model, const ptrain_config *given, int
         preset->classes = config->data.classes;
     if (preset->type && preset->classes == 0 && preset->type->classifier)
         return PT_REFUSE("there are no data to say how many classes there are: set model.classes");
+    if (config->model.lora.quantisation != PT_UNQUANTISED)
+        return PT_REFUSE("lora.quantize is for runs, and a model that is driven by hand keeps fp32 weights; "
+                         "open a ptrain_run, or export the adapters");
     pt_shape shape;
     PT_TRY(rank == 0 ? shape_in_config(config, &shape) : pt_handle_sample_shape(rank, sizes, &shape));
     PT_TRY(pt_graph_build(&model->graph, &config->model, shape));

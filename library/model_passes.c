@@ -195,7 +195,8 @@ static pt_status update_part(pt_model_part *part, double squared_norm, double le
     pt_tensor norm = squared_norm_of(part);
     PT_TRY(pt_copy_to_device(&part->device->copier, part->stage.device, PT_F64, &squared_norm, &norm));
     PT_TRY(pt_optimizer_begin_step(&part->optimizer));
-    return pt_optimizer_update(&part->optimizer, (pt_range){0, part->stage.flat.bucket_count}, learning_rate);
+    return pt_optimizer_update(&part->optimizer, (pt_range){0, part->stage.flat.trained_count},
+                               learning_rate);
 }
 
 ptrain_status ptrain_model_update(ptrain_model *model, double learning_rate) {

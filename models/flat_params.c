@@ -1,6 +1,7 @@
 #include "models/flat_params.h"
 
 enum { ALIGNED_COUNT = PT_ALIGNMENT / sizeof(float) };
+_Static_assert(ALIGNED_COUNT % PT_NF4_BLOCK == 0, "parameters and shards begin on a block");
 
 bool pt_portion_holds(const pt_portion *portion, int node) {
     for (const pt_range *chunk = portion->chunks; chunk < portion->chunks + portion->chunk_count; chunk++)
@@ -16,9 +17,9 @@ int pt_portion_find_tie(const pt_portion *portion, const pt_graph *graph, int ti
     return -1;
 }
 
-/* Whether the node's first parameter is tied, and this portion keeps it for this node. */
-static bool keeps_tie(const pt_portion *portion, const pt_graph *graph, int node) {
-    return graph->nodes[node].tie >= 0 && pt_portion_find_tie(portion, graph, graph->nodes[node].tie) == node;
+bool pt_portion_keeps(const pt_portion *portion, const pt_graph *graph, int node, int parameter) {
+    int tie = parameter == PT_WEIGHT ? graph->nodes[node].tie : -1;
+    return tie < 0 ? pt_portion_holds(portion, node) : pt_portion_find_tie(portion, graph, tie) == node;
 }
 
 int64_t pt_portion_count_parameters(const pt_portion *portion, const pt_graph *graph, bool trainable_only) {
@@ -27,7 +28,7 @@ int64_t pt_portion_count_parameters(const pt_portion *portion, const pt_graph *g
         count += pt_graph_count_parameters(graph, portion->chunks[chunk], trainable_only);
     for (int node = 0; node < graph->node_count; node++) {
         const pt_parameter *copy = &graph->nodes[node].parameters[PT_WEIGHT];
-        if (pt_graph_borrows_weight(graph, node) && keeps_tie(portion, graph, node) &&
+        if (pt_graph_borrows_weight(graph, node) && pt_portion_keeps(portion, graph, node, PT_WEIGHT) &&
             !(trainable_only && copy->frozen))
             count += pt_shape_count(copy->shape);
     }
@@ -39,110 +40,137 @@ bool pt_is_frozen_operand(const pt_graph *graph, const pt_parameter *parameter) 
            (graph->has_adapters ? parameter->is_of_base : parameter->frozen);
 }
 
-typedef enum { DECAYED, UNDECAYED, FROZEN } parameter_class;
-
-static parameter_class class_of(const pt_parameter *parameter) {
-    return parameter->frozen ? FROZEN : parameter->decays ? DECAYED : UNDECAYED;
+static bool has_whole_masters(const pt_flat_params *flat) {
+    pt_sharding sharding = flat->portion.sharding;
+    return !flat->portion.offloads &&
+           (sharding == PT_SHARD_NONE || (flat->type == PT_F32 && sharding != PT_SHARD_WEIGHTS));
 }
 
-/* Places the nodes' tied parameters of one class, or their others. */
-static void place(pt_flat_params *flat, const pt_graph *graph, pt_range nodes, parameter_class wanted,
-                  bool tied) {
-    for (int64_t node = nodes.first; node < nodes.first + nodes.count; node++)
-        for (int i = 0; i < graph->nodes[node].parameter_count; i++) {
-            const pt_parameter *parameter = &graph->nodes[node].parameters[i];
-            if (class_of(parameter) != wanted || tied != (i == PT_WEIGHT && graph->nodes[node].tie >= 0))
-                continue;
-            int64_t *end =
-                pt_is_frozen_operand(graph, parameter) ? &flat->frozen_operand_count : &flat->count;
-            flat->places[node].offsets[i] = *end;
-            *end += pt_round_up(pt_graph_stored_count(graph, (int)node, i), ALIGNED_COUNT);
-        }
+static pt_bucket_kind kind_of(const pt_flat_params *flat, const pt_graph *graph,
+                              const pt_parameter *parameter) {
+    if (!parameter->frozen)
+        return parameter->is_operand || has_whole_masters(flat) ? PT_TRAINED : PT_TRAINED_OTHERS;
+    if (!parameter->is_operand)
+        return PT_FROZEN_OTHERS;
+    return parameter->is_quantised                  ? PT_QUANTISED
+           : pt_is_frozen_operand(graph, parameter) ? PT_BARE
+                                                    : PT_FROZEN;
 }
 
-static void add_bucket(pt_flat_params *flat, const pt_graph *graph, int first_node, int last_node, int tie) {
-    int index = flat->bucket_count++, shards = flat->portion.shard_count;
-    pt_bucket *bucket = &flat->buckets[index];
-    pt_range nodes = {first_node, last_node + 1 - first_node};
-    int64_t first = flat->count;
-    *bucket = (pt_bucket){.first_node = first_node,
-                          .last_node = last_node,
-                          .tie = tie,
-                          .gradient_offset = flat->gradient_count};
-    place(flat, graph, nodes, DECAYED, tie >= 0);
-    bucket->decayed_count = flat->count - first;
-    place(flat, graph, nodes, UNDECAYED, tie >= 0);
-    bucket->filled_count = flat->count - first;
-    bucket->elements = (pt_range){first, pt_round_up(bucket->filled_count, (int64_t)ALIGNED_COUNT * shards)};
-    flat->count = first + bucket->elements.count;
-    flat->gradient_count += bucket->elements.count / (pt_flat_params_is_transient(flat, index) ? shards : 1);
+static int segment_of(const pt_parameter *parameter) {
+    if (parameter->slicing.kind == PT_UNSLICED)
+        return parameter->decays ? PT_REPLICATED_DECAYED : PT_REPLICATED_UNDECAYED;
+    return parameter->decays ? PT_SLICED_DECAYED : PT_SLICED_UNDECAYED;
 }
 
-static int64_t untied_trainable_count(const pt_node *node) {
-    int64_t count = 0;
-    for (int i = node->tie >= 0; i < node->parameter_count; i++)
-        count += node->parameters[i].frozen ? 0 : pt_shape_count(node->parameters[i].shape);
-    return count;
+static bool belongs(const pt_flat_params *flat, const pt_graph *graph, const pt_bucket *bucket, int node,
+                    int parameter) {
+    return kind_of(flat, graph, &graph->nodes[node].parameters[parameter]) == bucket->kind &&
+           (bucket->tie >= 0) == (parameter == PT_WEIGHT && graph->nodes[node].tie >= 0);
 }
 
-static void fill_buckets(pt_flat_params *flat, const pt_graph *graph, pt_range chunk) {
+static void choose_arrays(pt_flat_params *flat, pt_bucket *bucket) {
+    const pt_portion *portion = &flat->portion;
+    pt_bucket_kind kind = bucket->kind;
+    int64_t shard = bucket->count / portion->shard_count;
+    if (kind == PT_TRAINED_OTHERS || kind == PT_FROZEN_OTHERS ||
+        (kind == PT_TRAINED && has_whole_masters(flat))) {
+        bucket->source = PT_FLOATS;
+        bucket->arrays[PT_FLOATS].count = bucket->count;
+        bucket->arrays[PT_SHORTS].count = flat->type != PT_F32 ? bucket->count : 0;
+    } else {
+        bucket->source = kind == PT_QUANTISED ? PT_NF4_BLOCKS : flat->type != PT_F32 ? PT_SHORTS : PT_FLOATS;
+        bucket->arrays[bucket->source].count = portion->sharding == PT_SHARD_WEIGHTS ? shard : bucket->count;
+        if (bucket->source == PT_SHORTS && kind != PT_BARE)
+            bucket->arrays[portion->offloads ? PT_HOST_FLOATS : PT_FLOATS].count = shard;
+    }
+    if (kind <= PT_TRAINED_OTHERS && portion->offloads)
+        bucket->arrays[PT_HOST_FLOATS].count = shard;
+    for (pt_weight_array array = 0; array < PT_WEIGHT_ARRAYS; array++) {
+        bucket->arrays[array].first = flat->counts[array];
+        flat->counts[array] += bucket->arrays[array].count;
+    }
+}
+
+/* `bucket` has its kind, its nodes and its tie. */
+static pt_status add_bucket(pt_flat_params *flat, const pt_graph *graph, pt_bucket bucket) {
+    int index = flat->bucket_count, shards = flat->portion.shard_count;
+    bool is_trained = bucket.kind <= PT_TRAINED_OTHERS;
+    for (int segment = 0; segment < PT_BUCKET_SEGMENTS; bucket.ends[segment++] = bucket.count)
+        for (int node = bucket.first_node; node <= bucket.last_node; node++)
+            for (int i = 0; i < graph->nodes[node].parameter_count; i++) {
+                if (!belongs(flat, graph, &bucket, node, i) ||
+                    segment_of(&graph->nodes[node].parameters[i]) != segment)
+                    continue;
+                pt_node_place *place = &flat->places[node];
+                place->bucket = is_trained && bucket.tie < 0 ? index : place->bucket;
+                place->buckets[i] = index;
+                place->offsets[i] = bucket.count;
+                bucket.count += pt_round_up(pt_graph_stored_count(graph, node, i), ALIGNED_COUNT);
+            }
+    bucket.count = pt_round_up(bucket.count, (int64_t)ALIGNED_COUNT * shards);
+    bucket.gradient_offset = flat->gradient_count;
+    bucket.moment_offset = flat->moment_count;
+    choose_arrays(flat, &bucket);
+    PT_GROW(flat->buckets, flat->bucket_count);
+    flat->buckets[flat->bucket_count++] = bucket;
+    if (is_trained) {
+        flat->trained_count++;
+        flat->gradient_count += bucket.count / (pt_flat_params_is_transient(flat, index) ? shards : 1);
+        flat->moment_count += bucket.count / shards;
+    }
+    return PT_OK;
+}
+
+static pt_status fill_buckets(pt_flat_params *flat, const pt_graph *graph, pt_range chunk,
+                              pt_bucket_kind kind) {
+    pt_bucket bucket = {kind, .tie = -1};
     int64_t gathered = 0;
-    for (int node = (int)(chunk.first + chunk.count) - 1, first_node = 0, last_node = 0; node >= chunk.first;
-         node--) {
-        int64_t count = untied_trainable_count(&graph->nodes[node]);
-        if (count > 0) {
-            flat->places[node].bucket = flat->bucket_count;
-            last_node = gathered == 0 ? node : last_node;
-            first_node = node;
-            gathered += count;
-        }
+    for (int node = (int)(chunk.first + chunk.count) - 1; node >= chunk.first; node--) {
+        for (int i = 0; i < graph->nodes[node].parameter_count; i++)
+            if (belongs(flat, graph, &bucket, node, i)) {
+                bucket.last_node = gathered == 0 ? node : bucket.last_node;
+                bucket.first_node = node;
+                gathered += pt_graph_stored_count(graph, node, i);
+            }
         /* A chunked head finds its gradients at once, and a schedule may leave the others' until later. */
         bool is_head = graph->has_fused_loss && node == graph->node_count - 1;
         if (gathered > 0 && (is_head || node == chunk.first ||
                              gathered * (int64_t)sizeof(float) >= flat->portion.bucket_bytes)) {
-            add_bucket(flat, graph, first_node, last_node, -1);
+            PT_TRY(add_bucket(flat, graph, bucket));
             gathered = 0;
         }
     }
-}
-
-/* Places the trainable tied weights, or the frozen ones, and points their other users at them. */
-static void place_ties(pt_flat_params *flat, const pt_graph *graph, bool frozen) {
-    for (int node = 0; node < graph->node_count; node++) {
-        int tie = graph->nodes[node].tie;
-        if (tie < 0 || graph->nodes[node].parameters[PT_WEIGHT].frozen != frozen ||
-            !pt_portion_holds(&flat->portion, node))
-            continue;
-        int keeper = pt_portion_find_tie(&flat->portion, graph, tie);
-        if (keeper == node && frozen) {
-            place(flat, graph, (pt_range){node, 1}, FROZEN, true);
-        } else if (keeper == node) {
-            flat->places[node].tied_bucket = flat->bucket_count;
-            add_bucket(flat, graph, node, node, tie);
-        }
-        flat->places[node].tied_bucket = flat->places[keeper].tied_bucket;
-        flat->places[node].offsets[PT_WEIGHT] = flat->places[keeper].offsets[PT_WEIGHT];
-    }
-}
-
-pt_status pt_flat_params_plan(pt_flat_params *flat, const pt_graph *graph, const pt_portion *portion) {
-    flat->portion = *portion;
-    PT_NEW(flat->places, graph->node_count);
-    PT_NEW(flat->buckets, 2 * graph->node_count);
-    for (int node = 0; node < graph->node_count; node++)
-        flat->places[node] = (pt_node_place){-1, -1};
-    for (int chunk = portion->chunk_count - 1; chunk >= 0; chunk--)
-        fill_buckets(flat, graph, portion->chunks[chunk]);
-    place_ties(flat, graph, false);
-    flat->trainable_count = flat->count;
-    for (int chunk = 0; chunk < portion->chunk_count; chunk++)
-        place(flat, graph, portion->chunks[chunk], FROZEN, false);
-    place_ties(flat, graph, true);
     return PT_OK;
 }
 
-bool pt_flat_params_is_transient(const pt_flat_params *flat, int bucket) {
-    return flat->portion.sharding == PT_SHARD_GRADIENTS && flat->buckets[bucket].tie < 0;
+/* Places the tied weights of one kind, and points their other users at them. */
+static pt_status place_ties(pt_flat_params *flat, const pt_graph *graph, pt_bucket_kind kind) {
+    for (int node = 0; node < graph->node_count; node++) {
+        int tie = graph->nodes[node].tie;
+        if (tie < 0 || kind_of(flat, graph, graph->nodes[node].parameters) != kind ||
+            !pt_portion_holds(&flat->portion, node))
+            continue;
+        int keeper = pt_portion_find_tie(&flat->portion, graph, tie);
+        if (keeper == node)
+            PT_TRY(add_bucket(flat, graph,
+                              (pt_bucket){kind, .first_node = node, .last_node = node, .tie = tie}));
+        flat->places[node].buckets[PT_WEIGHT] = flat->places[keeper].buckets[PT_WEIGHT];
+    }
+    return PT_OK;
+}
+
+pt_status pt_flat_params_plan(pt_flat_params *flat, const pt_graph *graph, const pt_portion *portion) {
+    *flat = (pt_flat_params){*portion, graph->type};
+    PT_NEW(flat->places, graph->node_count);
+    for (int node = 0; node < graph->node_count; node++)
+        flat->places[node] = (pt_node_place){-1, {-1, -1, -1, -1}};
+    for (pt_bucket_kind kind = 0; kind < PT_BUCKET_KINDS; kind++) {
+        for (int chunk = portion->chunk_count - 1; chunk >= 0; chunk--)
+            PT_TRY(fill_buckets(flat, graph, portion->chunks[chunk], kind));
+        PT_TRY(place_ties(flat, graph, kind));
+    }
+    return PT_OK;
 }
 
 void pt_flat_params_destroy(pt_flat_params *flat) {
@@ -151,12 +179,48 @@ void pt_flat_params_destroy(pt_flat_params *flat) {
     *flat = (pt_flat_params){0};
 }
 
-pt_range pt_flat_params_shard(const pt_flat_params *flat, int bucket) {
-    pt_range elements = flat->buckets[bucket].elements;
-    int64_t count = elements.count / flat->portion.shard_count;
-    return (pt_range){elements.first + flat->portion.shard * count, count};
+bool pt_flat_params_is_transient(const pt_flat_params *flat, int bucket) {
+    return flat->portion.sharding >= PT_SHARD_GRADIENTS && flat->buckets[bucket].kind == PT_TRAINED &&
+           flat->buckets[bucket].tie < 0;
 }
 
-int64_t pt_flat_params_shard_offset(const pt_flat_params *flat, int bucket) {
-    return flat->buckets[bucket].elements.first / flat->portion.shard_count;
+bool pt_flat_params_is_packed(const pt_flat_params *flat, int bucket) {
+    pt_weight_array source = flat->buckets[bucket].source;
+    return source == PT_NF4_BLOCKS || !pt_flat_params_has_whole(flat, bucket, source);
+}
+
+int pt_flat_params_tied_bucket(const pt_flat_params *flat, int node) {
+    int bucket = flat->places[node].buckets[PT_WEIGHT];
+    return bucket >= 0 && bucket < flat->trained_count && flat->buckets[bucket].tie >= 0 ? bucket : -1;
+}
+
+bool pt_flat_params_is_copy(const pt_flat_params *flat, int bucket) {
+    return flat->buckets[bucket].tie >= 0 && flat->buckets[bucket].tie != flat->buckets[bucket].first_node;
+}
+
+bool pt_flat_params_has_whole(const pt_flat_params *flat, int bucket, pt_weight_array array) {
+    return flat->buckets[bucket].arrays[array].count == flat->buckets[bucket].count;
+}
+
+pt_range pt_flat_params_shard(const pt_flat_params *flat, int bucket) {
+    return pt_range_piece(flat->buckets[bucket].count, flat->portion.shard_count, flat->portion.shard);
+}
+
+pt_range pt_flat_params_replicated(const pt_flat_params *flat, int bucket) {
+    const int64_t *ends = flat->buckets[bucket].ends;
+    return pt_range_overlap(
+        pt_flat_params_shard(flat, bucket),
+        (pt_range){ends[PT_SLICED_DECAYED], ends[PT_REPLICATED_UNDECAYED] - ends[PT_SLICED_DECAYED]});
+}
+
+pt_range pt_flat_params_held(const pt_flat_params *flat, int bucket, pt_weight_array array) {
+    return (pt_range){
+        pt_flat_params_has_whole(flat, bucket, array) ? 0 : pt_flat_params_shard(flat, bucket).first,
+        flat->buckets[bucket].arrays[array].count};
+}
+
+pt_tensor pt_flat_params_tensor(const pt_flat_params *flat, pt_weight_array array, int64_t count) {
+    if (array == PT_NF4_BLOCKS)
+        return (pt_tensor){.shape = PT_SHAPE(pt_nf4_bytes(count)), .type = PT_U8};
+    return (pt_tensor){.shape = PT_SHAPE(count), .type = array == PT_SHORTS ? flat->type : PT_F32};
 }

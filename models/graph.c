@@ -46,6 +46,19 @@ pt_shape pt_graph_output(const pt_graph *graph) {
     return graph->values[graph->node_count].shape;
 }
 
+const pt_graph *pt_graph_whole(const pt_graph *graph) {
+    return graph->whole ? graph->whole : graph;
+}
+
+double pt_graph_value_count(const pt_graph *graph, int value) {
+    return (double)pt_shape_count(graph->values[value].shape) /
+           (graph->values[value].form == PT_BY_ROWS ? graph->slices : 1);
+}
+
+bool pt_graph_slices_classes(const pt_graph *graph) {
+    return graph->values[graph->node_count].form == PT_BY_FEATURES;
+}
+
 bool pt_graph_crosses(const pt_graph *graph, int value, int cut) {
     return value <= cut && graph->values[value].last_reader >= cut;
 }
@@ -116,7 +129,9 @@ pt_status pt_graph_match(const pt_graph *graph, const char *pattern) {
 
 int64_t pt_graph_padded_outputs(const pt_graph *graph) {
     enum { PRODUCT_TILE = 64 };
-    int64_t outputs = pt_shape_last(pt_graph_output(graph));
+    int64_t outputs = pt_graph_slices_classes(graph)
+                          ? pt_slicing_largest(&graph->nodes[graph->node_count - 1].slicing)
+                          : pt_shape_last(pt_graph_output(graph));
     if (!graph->has_fused_loss)
         return outputs;
     return pt_round_up(outputs, outputs >= PT_MANY_CLASSES ? PRODUCT_TILE
@@ -126,7 +141,10 @@ int64_t pt_graph_padded_outputs(const pt_graph *graph) {
 
 int64_t pt_graph_stored_count(const pt_graph *graph, int node, int parameter) {
     const pt_node *own = &graph->nodes[node], *head = &graph->nodes[graph->node_count - 1];
-    pt_shape shape = own->parameters[parameter].shape;
+    const pt_parameter *stored = &own->parameters[parameter];
+    pt_shape shape = stored->shape;
+    if (stored->slicing.kind != PT_UNSLICED)
+        shape.size[stored->sliced_dim] = pt_slicing_largest(&stored->slicing);
     if (graph->has_fused_loss &&
         (own == head || (parameter == PT_WEIGHT && own->tie >= 0 && own->tie == head->tie)))
         shape.size[0] = pt_graph_padded_outputs(graph);

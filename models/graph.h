@@ -44,8 +44,11 @@ typedef struct {
     int64_t classes; /* of classifiers */
 } pt_preset_options;
 
+typedef enum { PT_UNQUANTISED, PT_QUANTISE_NF4 } pt_quantisation;
+
 typedef struct {
-    int64_t rank; /* 0: no adapters */
+    int64_t rank;                 /* 0: no adapters */
+    pt_quantisation quantisation; /* of the frozen linear layers but the head */
     double alpha, dropout;
     pt_words targets, modules_to_save; /* globs over modules' names */
     pt_words new_weights; /* borrowed globs over parameters that the base doesn't supply, which train too */
@@ -68,22 +71,27 @@ typedef struct {
     bool is_channels_last;
     int last_reader;     /* a node; the model's output has the node count, which stands for the loss */
     bool needs_gradient; /* something trainable lies before it */
+    pt_value_form form;
+    bool is_exchanged; /* whole, between the slices, so it has room for equal shares of its rows */
 } pt_value;
 
 enum { PT_MANY_CLASSES = 2048 };
 
-typedef struct {
+typedef struct pt_graph {
     pt_node *nodes;
     pt_value *values; /* one more than nodes */
     int node_count, layer_count;
-    pt_type type;              /* of the activations */
-    const pt_preset *preset;   /* or NULL */
-    bool has_adapters;         /* see lora.h */
-    bool has_pixel_classes;    /* so its output is (H, W, C), for the loss to take the classes last */
-                               /* Its owner may set these. */
-    bool has_fused_loss;       /* see fused_linear_loss.h */
-    bool fuses_attention;      /* see layers/attention/attention.h */
-    bool shows_outputs;        /* to the host, in an evaluation */
+    pt_type type;                 /* of the activations */
+    const pt_preset *preset;      /* or NULL */
+    bool has_adapters;            /* see lora.h */
+    bool has_pixel_classes;       /* so its output is (H, W, C), for the loss to take the classes last */
+    int slice, slices;            /* see tensor_parallel/slicer.h; 0 and 1 in a whole graph */
+    const struct pt_graph *whole; /* of which it is a slice, or NULL */
+
+    /* Its owner may set these. */
+    bool can_fuse_loss, has_fused_loss; /* see fused_linear_loss.h */
+    bool fuses_attention;               /* see layers/attention/attention.h */
+    bool shows_outputs;                 /* to the host, in an evaluation */
     bool drops_master_weights; /* the fp32 copies of what is frozen, since none of it will be saved */
     /* Above 0 it generates: a sample is one token, a batch continues one text, and attention caches so many
      * positions. */
@@ -108,6 +116,11 @@ int pt_graph_layer_end(const pt_graph *graph, int node);    /* the node after th
 pt_phrase pt_graph_suggest(const pt_graph *graph, const char *name);
 pt_shape pt_graph_output(const pt_graph *graph);
 
+const pt_graph *pt_graph_whole(const pt_graph *graph);
+/* A value's elements on this worker for each sample, on average. */
+double pt_graph_value_count(const pt_graph *graph, int value);
+bool pt_graph_slices_classes(const pt_graph *graph); /* so that no worker has a whole row of logits */
+
 /* Whether a value is made before node `cut` and read at or after it. */
 bool pt_graph_crosses(const pt_graph *graph, int value, int cut);
 /* Whether any gradient goes back across the cut. */
@@ -131,7 +144,8 @@ pt_status pt_graph_match(const pt_graph *graph, const char *pattern);
 
 /* The model's outputs for one row, as a chunked head pads them for the tensor cores. */
 int64_t pt_graph_padded_outputs(const pt_graph *graph);
-/* A parameter's elements in memory. A chunked head's weight ends in rows of zeros, for those outputs. */
+/* A parameter's elements in memory. A chunked head's weight ends in rows of zeros, for those outputs. All
+ * slices have room for the largest, so that their buffers are alike. */
 int64_t pt_graph_stored_count(const pt_graph *graph, int node, int parameter);
 
 /* Of the matrix products and convolutions in one sample's forward and backward, with nothing recomputed. */

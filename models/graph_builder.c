@@ -232,6 +232,7 @@ pt_status pt_graph_build(pt_graph *graph, const pt_model_options *options, pt_sh
     pt_value first = {.shape = input, .type = pt_model_reads_tokens(options) ? PT_I64 : PT_F32};
     graph->type = pt_precision_type(options->precision);
     graph->preset = preset->type;
+    graph->slices = 1;
 
     if (preset->type && options->layer_count > 0)
         return PT_REFUSE("%s: model.preset and [layers] are both set; keep one", options->layers[0].place);

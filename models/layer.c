@@ -10,6 +10,46 @@ void pt_node_add_parameter(pt_node *node, const char *suffix, pt_shape shape, pt
     node->parameters[node->parameter_count++] = parameter;
 }
 
+pt_shape pt_parameter_whole_shape(const pt_parameter *parameter) {
+    pt_shape shape = parameter->shape;
+    if (parameter->slicing.kind != PT_UNSLICED)
+        shape.size[parameter->sliced_dim] = parameter->slicing.size;
+    return shape;
+}
+
+int64_t pt_parameter_whole_count(const pt_parameter *parameter) {
+    return pt_shape_count(pt_parameter_whole_shape(parameter));
+}
+
+/* Only vectors and matrices are sliced. */
+static int64_t count_at_each_place(const pt_parameter *parameter) {
+    return parameter->sliced_dim + 1 < parameter->shape.rank ? pt_shape_last(parameter->shape) : 1;
+}
+
+int64_t pt_parameter_count_before(const pt_parameter *parameter, int slice, int64_t element) {
+    if (parameter->slicing.kind == PT_UNSLICED)
+        return element;
+    pt_slice own = pt_slicing_slice(&parameter->slicing, slice);
+    int64_t each = count_at_each_place(parameter), period = parameter->slicing.size * each,
+            count = element / period * own.count * each;
+    for (const pt_range *part = own.parts; part < own.parts + PT_SLICE_PARTS; part++)
+        count += pt_min(pt_max(element % period - part->first * each, 0), part->count * each);
+    return count;
+}
+
+pt_range pt_parameter_run(const pt_parameter *parameter, int slice, int64_t own_element) {
+    if (parameter->slicing.kind == PT_UNSLICED)
+        return (pt_range){own_element, pt_shape_count(parameter->shape) - own_element};
+    pt_slice own = pt_slicing_slice(&parameter->slicing, slice);
+    int64_t each = count_at_each_place(parameter), within = own_element % (own.count * each);
+    const pt_range *part = own.parts;
+    for (; within >= part->count * each; part++)
+        within -= part->count * each;
+    return (pt_range){(own_element / (own.count * each) * parameter->slicing.size + part->first) * each +
+                          within,
+                      part->count * each - within};
+}
+
 bool pt_node_is_trainable(const pt_node *node) {
     for (int i = 0; i < node->parameter_count; i++)
         if (!node->parameters[i].frozen)
@@ -20,6 +60,24 @@ bool pt_node_is_trainable(const pt_node *node) {
 bool pt_node_keeps_input(const pt_node *node, int input) {
     return pt_node_is_trainable(node) && node->type->weight_source == PT_FROM_INPUT_AND_GRADIENT &&
            !(node->adds_residual && input == node->input_count - 1);
+}
+
+pt_range pt_layer_call_own_rows(const pt_layer_call *call) {
+    pt_shape shape = call->node->shape;
+    return pt_slice_rows(call->rows.count * (pt_shape_count(shape) / pt_shape_last(shape)), call->slices,
+                         call->slice);
+}
+
+pt_section pt_layer_call_section(const pt_layer_call *call) {
+    const pt_node *node = call->node;
+    int64_t width = pt_shape_last(node->shape),
+            first_row = call->rows.first * (pt_shape_count(node->shape) / width);
+    if (node->form == PT_BY_FEATURES)
+        return (pt_section){first_row * node->slicing.size +
+                                pt_slicing_slice(&node->slicing, call->slice).parts[0].first,
+                            width, node->slicing.size};
+    return (pt_section){(first_row + (node->form == PT_BY_ROWS ? pt_layer_call_own_rows(call).first : 0)) *
+                        width};
 }
 
 pt_status pt_node_slide(pt_node *node, pt_shape input, int64_t channels, pt_window square) {

@@ -2,6 +2,7 @@
  * ranks, back ends or micro-batches. A new type is one file under layers/ and one line in registry.c. */
 #pragma once
 
+#include "models/tensor_parallel/slicing.h"
 #include "runtime/device/device.h"
 
 enum { PT_MAX_LAYER_OPTIONS = 16, PT_MAX_LAYER_INPUTS = 4, PT_MAX_LAYER_PARAMETERS = 4, PT_NAME_SIZE = 128 };
@@ -35,7 +36,27 @@ typedef struct {
     bool is_operand;            /* its layer reads it only in the activations' type */
     bool is_adapter;            /* LoRA's A or B */
     bool is_of_base;            /* under LoRA: it stays the base model's, and isn't saved */
+    bool is_quantised;          /* to NF4 */
+    pt_slicing slicing;         /* under tensor parallelism, where `shape` is that of one slice */
+    int sliced_dim;
 } pt_parameter;
+
+pt_shape pt_parameter_whole_shape(const pt_parameter *parameter);
+int64_t pt_parameter_whole_count(const pt_parameter *parameter);
+/* How many of a slice's elements lie before one of the whole tensor's. */
+int64_t pt_parameter_count_before(const pt_parameter *parameter, int slice, int64_t element);
+/* Those of the whole tensor that a slice holds in a row, from one of its own elements on. */
+pt_range pt_parameter_run(const pt_parameter *parameter, int slice, int64_t own_element);
+
+/* How a value is spread over the workers that share a layer. Where all hold it, its gradient is the sum of
+ * theirs. */
+typedef enum {
+    PT_REPLICATED,
+    PT_BY_ROWS,     /* each has some of a micro-batch's tokens: sequence parallelism */
+    PT_BY_FEATURES, /* each has a slice of the last dimension, and that is its shape */
+    PT_PARTIAL,     /* it is the sum of theirs, and each has all of its gradient */
+    PT_VALUE_FORMS
+} pt_value_form;
 
 /* A mask of the values that backward needs from forward to find the inputs' gradients. */
 #define PT_SAVES_INPUT(index) (1U << (index))
@@ -85,6 +106,12 @@ typedef struct {
     bool applies_silu;    /* to its first input, on behalf of the node that made it */
     bool already_done;    /* by the node that it reads, so that forward only passes the value on */
     bool may_leave_sum;   /* an add whose work the next node can do */
+
+    /* In one slice of a graph. */
+    pt_value_form form; /* of its output */
+    pt_slicing slicing; /* of that, where it is by features */
+    int origin;         /* the node of the whole graph that it stands for, or -1 */
+    double share;       /* of that node's work */
 } pt_node;
 
 /* For each token of a micro-batch of packed samples; otherwise NULL. */
@@ -104,6 +131,7 @@ typedef struct {
     bool is_training;
     bool is_repeat; /* this forward has run before */
     bool fuses_attention;
+    int slice, slices; /* of each layer */
     pt_documents documents;
     /* Where a model generates, its rows are consecutive tokens of one text, from this position on. */
     bool is_generating;
@@ -112,7 +140,7 @@ typedef struct {
     /* For a type that can take over adds; else NULL. Forward first fills its input with the sum of these two,
      * and backward adds this one to the input's gradient, as a type that accumulates does too. */
     const void *addends[2], *gradient_addend;
-    float *parameters[PT_MAX_LAYER_PARAMETERS];    /* NULL for a frozen operand without an fp32 copy */
+    float *parameters[PT_MAX_LAYER_PARAMETERS];    /* NULL for an operand without a whole fp32 copy */
     const void *operands[PT_MAX_LAYER_PARAMETERS]; /* the same in the activations' type */
     void *aux;                                     /* NULL where no backward follows */
     double *sums;                                  /* forward's, then backward's; NULL where none are taken */
@@ -163,6 +191,11 @@ bool pt_node_is_trainable(const pt_node *node);
 /* Whether the gradients of its weights need this input. */
 bool pt_node_keeps_input(const pt_node *node, int input);
 
+/* This worker's rows of a micro-batch of the node's output, if that is spread by rows. */
+pt_range pt_layer_call_own_rows(const pt_layer_call *call);
+pt_section
+pt_layer_call_section(const pt_layer_call *call); /* of the whole batch's output, that the node makes here */
+
 /* States the shape that a square window leaves of an image, and refuses what it can't slide over. */
 pt_status pt_node_slide(pt_node *node, pt_shape input, int64_t channels, pt_window square);
 /* `square` has the kernel, stride and padding. */
@@ -179,6 +212,15 @@ extern const pt_layer_type pt_linear_layer, pt_relu_layer, pt_add_layer, pt_embe
  * has absorbed, and LoRA's factor. */
 extern const pt_layer_type pt_rounding_layer, pt_to_channels_last_layer, pt_from_channels_last_layer,
     pt_pixels_layer, pt_absorbed_layer, pt_scale_layer;
+
+/* Those that change a value's form. The first two also need a collective: see pt_node_exchanges_first. */
+extern const pt_layer_type pt_gather_rows_layer, pt_scatter_rows_layer, pt_take_rows_layer,
+    pt_take_features_layer;
+
+bool pt_node_exchanges(const pt_node *node);
+/* Whether that is a reduce-scatter of what the node then reads, rather than an all-gather of what it has
+ * written. */
+bool pt_node_exchanges_first(const pt_node *node, bool goes_back);
 
 enum { PT_LINEAR_OUT, PT_LINEAR_HAS_BIAS }; /* its options */
 enum { PT_NORM_EPSILON, PT_NORM_WIDTH };    /* the latter only as a part: of each group in a row */

@@ -123,6 +123,9 @@ static pt_status copy_node(pt_graph *graph, const pt_graph *base, const pt_lora_
         node->tie = node->tie == index ? graph->node_count : moved[node->tie + 1] - 1;
     for (int i = 0; i < node->parameter_count; i++)
         node->parameters[i].frozen |= node->parameters[i].is_of_base = !trains_whole(base, lora, index);
+    node->parameters[PT_WEIGHT].is_quantised =
+        lora->quantisation == PT_QUANTISE_NF4 && node->type == &pt_linear_layer &&
+        node->parameters[PT_WEIGHT].is_of_base && node->tie < 0 && !is_head(base, index);
     graph->values[++graph->node_count] = base->values[index + 1];
     if (is_target(base, lora, index)) {
         graph->has_adapters = true;

@@ -56,9 +56,8 @@ static float gradient_scale_of(const pt_loss_input *input) {
     return input->batch_weight > 0 ? (float)(1.0 / input->batch_weight) : 0.0F;
 }
 
-/* `matrices` has the logits and their gradient. */
-static pt_status run_cross_entropy(const pt_loss *loss, pt_cross_entropy matrices,
-                                   const pt_loss_input *input) {
+pt_status pt_loss_run_cross_entropy(const pt_loss *loss, pt_cross_entropy matrices,
+                                    const pt_loss_input *input) {
     matrices.labels = input->labels;
     matrices.class_weights = loss->class_weights.tensor.data;
     matrices.weight_sum = (float)loss->weight_sum;
@@ -69,15 +68,6 @@ static pt_status run_cross_entropy(const pt_loss *loss, pt_cross_entropy matrice
     return loss->device->kernels->cross_entropy(loss->device, &matrices);
 }
 
-pt_status pt_loss_run_in_place(const pt_loss *loss, pt_type type, int64_t rows, int64_t classes,
-                               int64_t stride, void *logits, bool finds_gradient,
-                               const pt_loss_input *input) {
-    return run_cross_entropy(
-        loss,
-        (pt_cross_entropy){type, rows, classes, stride, logits, .gradient = finds_gradient ? logits : NULL},
-        input);
-}
-
 pt_status pt_loss_run(const pt_loss *loss, const pt_tensor *outputs, pt_tensor *gradient,
                       const pt_loss_input *input) {
     const pt_custom_loss *own = &loss->options->own;
@@ -85,10 +75,10 @@ pt_status pt_loss_run(const pt_loss *loss, const pt_tensor *outputs, pt_tensor *
         return own->run(own->context, loss->device, outputs, gradient, input);
     int64_t count = pt_tensor_count(outputs), classes = pt_shape_last(outputs->shape);
     if (loss->options->kind == PT_CROSS_ENTROPY)
-        return run_cross_entropy(loss,
-                                 (pt_cross_entropy){outputs->type, count / classes, classes, classes,
-                                                    outputs->data, .gradient = gradient->data},
-                                 input);
+        return pt_loss_run_cross_entropy(loss,
+                                         (pt_cross_entropy){outputs->type, count / classes, classes, classes,
+                                                            outputs->data, .gradient = gradient->data},
+                                         input);
     pt_pointwise_loss pointwise = {.type = outputs->type,
                                    .binary = loss->options->kind == PT_BCE,
                                    .count = count,

@@ -47,6 +47,6 @@ void pt_loss_close(pt_loss *loss);
 /* `gradient` may be absent. */
 pt_status pt_loss_run(const pt_loss *loss, const pt_tensor *outputs, pt_tensor *gradient,
                       const pt_loss_input *input);
-/* Cross-entropy on rows that lie `stride` apart, with their gradient written over them if it is wanted. */
-pt_status pt_loss_run_in_place(const pt_loss *loss, pt_type type, int64_t rows, int64_t classes,
-                               int64_t stride, void *logits, bool finds_gradient, const pt_loss_input *input);
+/* `matrices` has the logits, their gradient and any slice of the classes. */
+pt_status pt_loss_run_cross_entropy(const pt_loss *loss, pt_cross_entropy matrices,
+                                    const pt_loss_input *input);

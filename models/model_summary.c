@@ -22,8 +22,11 @@ pt_layer_figures pt_layer_figures_at(const pt_graph *graph, int first_node) {
         layer.flops += node->flops;
         for (int i = pt_graph_borrows_weight(graph, index); i < node->parameter_count; i++)
             layer.weight_bytes +=
-                pt_shape_count(node->parameters[i].shape) *
-                pt_type_size(pt_is_frozen_operand(graph, &node->parameters[i]) ? graph->type : PT_F32);
+                node->parameters[i].is_quantised
+                    ? pt_nf4_bytes(pt_shape_count(node->parameters[i].shape))
+                    : pt_shape_count(node->parameters[i].shape) *
+                          pt_type_size(pt_is_frozen_operand(graph, &node->parameters[i]) ? graph->type
+                                                                                         : PT_F32);
     }
     return layer;
 }

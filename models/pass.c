@@ -56,7 +56,19 @@ pt_status pt_pass_share(const pt_pass *original, pt_pass *pass) {
 }
 
 static pt_shape shape_of(const pt_pass *pass, int value) {
-    return pt_shape_of_batch(pass->rows.count, pass->stage->graph->values[value].shape);
+    const pt_graph *graph = pass->stage->graph;
+    pt_shape shape = pt_shape_of_batch(pass->rows.count, graph->values[value].shape);
+    if (graph->values[value].form != PT_BY_ROWS)
+        return shape;
+    int64_t width = pt_shape_last(shape);
+    return PT_SHAPE(pt_slice_rows(pt_shape_count(shape) / width, graph->slices, graph->slice).count, width);
+}
+
+static pt_shape in_equal_shares(const pt_pass *pass, pt_shape shape) {
+    int64_t width = pt_shape_last(shape), rows = pt_shape_count(shape) / width;
+    return rows % pass->stage->graph->slices == 0
+               ? shape
+               : PT_SHAPE(pt_round_up(rows, pass->stage->graph->slices), width);
 }
 
 pt_status pt_pass_take(const pt_pass *pass, int value, bool is_gradient, pt_tensor *tensor) {
@@ -65,8 +77,30 @@ pt_status pt_pass_take(const pt_pass *pass, int value, bool is_gradient, pt_tens
     if (value > 0)
         label = (pt_label){PT_FOR_ACTIVATIONS, graph->nodes[value - 1].name,
                            is_gradient ? "output gradient" : "output"};
-    return pt_tensor_take(pass->stage->device, graph->values[value].type, shape_of(pass, value), label,
-                          tensor);
+    pt_shape shape = shape_of(pass, value);
+    PT_TRY(pt_tensor_take(pass->stage->device, graph->values[value].type,
+                          graph->values[value].is_exchanged ? in_equal_shares(pass, shape) : shape, label,
+                          tensor));
+    tensor->shape = shape;
+    return PT_OK;
+}
+
+pt_status pt_pass_prepare_exchange(pt_pass *pass, int index, bool goes_back, pt_tensor *whole) {
+    const pt_node *node = &pass->stage->graph->nodes[index];
+    pt_device *device = pass->stage->device;
+    int value = node->type == &pt_gather_rows_layer ? index + 1 : node->inputs[0];
+    pt_tensor *held = goes_back ? &pt_pass_at(pass, value)->gradient : &pt_pass_at(pass, value)->value;
+    *whole = (pt_tensor){held->data, in_equal_shares(pass, held->shape), held->type};
+    if (pt_tensor_is_private(held) && pt_block_holding(held->block)->bytes >= pt_tensor_bytes(whole))
+        return PT_OK;
+    pt_tensor copy;
+    PT_TRY(pt_pass_take(pass, value, goes_back, &copy));
+    pt_status status = device->backend->copy(device, PT_STREAM_COMPUTE, PT_WITHIN_DEVICE, copy.data,
+                                             held->data, pt_tensor_bytes(held));
+    pt_tensor_release(held);
+    *held = copy;
+    whole->data = copy.data;
+    return status;
 }
 
 /* The same elements, in the shape of another value. */
@@ -96,6 +130,8 @@ pt_layer_call pt_pass_call(const pt_pass *pass, int node) {
                           .summed_rows = pass->summed_rows,
                           .is_training = pass->training,
                           .fuses_attention = stage->graph->fuses_attention,
+                          .slice = stage->graph->slice,
+                          .slices = stage->graph->slices,
                           .documents = pass->documents,
                           .is_generating = stage->graph->cached_positions > 0,
                           .first_position = pass->first_position,
@@ -150,7 +186,10 @@ static pt_status save_inputs(pt_pass *pass, int index, const pt_tensor *inputs) 
     }
     if (node->aux_bytes == 0 || !graph->values[index + 1].needs_gradient)
         return PT_OK;
-    return pt_tensor_take(pass->stage->device, PT_U8, PT_SHAPE(pass->rows.count, node->aux_bytes),
+    int64_t rows_of_sample =
+        node->form == PT_BY_ROWS ? pt_shape_count(node->shape) / pt_shape_last(node->shape) : 1;
+    return pt_tensor_take(pass->stage->device, PT_U8,
+                          PT_SHAPE(shape_of(pass, index + 1).size[0], node->aux_bytes / rows_of_sample),
                           (pt_label){PT_FOR_ACTIVATIONS, node->name, "saved for backward"}, &slot->aux);
 }
 

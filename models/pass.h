@@ -44,6 +44,10 @@ pt_layer_call pt_pass_call(const pt_pass *pass, int node);
  * the other replicas' to `*sums`. */
 pt_status pt_pass_take_sums(pt_pass *pass, int index, bool goes_back, pt_tensor *sums);
 
+/* For a node that exchanges: the value or gradient that its collective works on in place, in equal shares. It
+ * is copied first if anything else sees it. */
+pt_status pt_pass_prepare_exchange(pt_pass *pass, int index, bool goes_back, pt_tensor *whole);
+
 /* How a forward is to run. */
 enum {
     PT_MAKES_OUTPUT = 1,

@@ -9,22 +9,18 @@ typedef struct {
     double *border; /* what crosses a cut before this node */
 } sizes;
 
-static double size_of(const pt_graph *graph, int value) {
-    return (double)pt_shape_count(graph->values[value].shape);
-}
-
 static double saved_by(const pt_graph *graph, int index) {
     const pt_node *node = &graph->nodes[index];
     unsigned saves = pt_graph_saves(graph, index);
 
-    double size = saves & PT_SAVES_OUTPUT ? size_of(graph, index + 1) : 0;
+    double size = saves & PT_SAVES_OUTPUT ? pt_graph_value_count(graph, index + 1) : 0;
     for (int i = 0; i < node->input_count; i++) {
         int input = node->inputs[i];
         while (input > 0 && graph->nodes[input - 1].type == &pt_absorbed_layer)
             input--;
         bool is_counted = input > 0 && (pt_graph_saves(graph, input - 1) & PT_SAVES_OUTPUT);
         size += (pt_node_keeps_input(node, i) || (saves & PT_SAVES_INPUT(i))) && !is_counted
-                    ? size_of(graph, input)
+                    ? pt_graph_value_count(graph, input)
                     : 0;
     }
     return size;
@@ -36,7 +32,8 @@ static pt_status measure(sizes *sizes, const pt_graph *graph) {
     for (int node = sizes->first; node < sizes->end; node++) {
         sizes->saved[node] = saved_by(graph, node);
         for (int value = 0; value <= node; value++)
-            sizes->border[node] += pt_graph_crosses(graph, value, node) ? size_of(graph, value) : 0;
+            sizes->border[node] +=
+                pt_graph_crosses(graph, value, node) ? pt_graph_value_count(graph, value) : 0;
     }
     return PT_OK;
 }

@@ -1,7 +1,5 @@
 #include "models/stage.h"
 
-#include "runtime/base/math/random.h"
-
 #include <string.h>
 
 static pt_status add_part(pt_parts *parts, const pt_parameter *parameter) {
@@ -11,37 +9,52 @@ static pt_status add_part(pt_parts *parts, const pt_parameter *parameter) {
 }
 
 static pt_status list_parts(pt_stage *stage) {
-    const pt_portion *portion = &stage->flat.portion;
-    for (int index = 0; index < stage->graph->node_count; index++) {
-        const pt_node *node = &stage->graph->nodes[index];
-        if (!pt_portion_holds(portion, index))
-            continue;
-        bool borrows = node->tie >= 0 && pt_portion_find_tie(portion, stage->graph, node->tie) != index;
-        for (int i = borrows; i < node->parameter_count; i++) {
-            PT_TRY(add_part(pt_is_frozen_operand(stage->graph, &node->parameters[i]) ? &stage->frozen
-                                                                                     : &stage->held,
-                            &node->parameters[i]));
-            if (!node->parameters[i].frozen)
-                PT_TRY(add_part(&stage->trained, &node->parameters[i]));
+    const pt_flat_params *flat = &stage->flat;
+    for (int node = 0; node < stage->graph->node_count; node++)
+        for (int i = 0; i < stage->graph->nodes[node].parameter_count; i++) {
+            const pt_parameter *parameter = &stage->graph->nodes[node].parameters[i];
+            if (!pt_portion_keeps(&flat->portion, stage->graph, node, i))
+                continue;
+            for (pt_weight_array array = 0; array < PT_WEIGHT_ARRAYS; array++)
+                if (flat->buckets[flat->places[node].buckets[i]].arrays[array].count > 0)
+                    PT_TRY(add_part(&stage->parts[array], parameter));
+            if (!parameter->frozen)
+                PT_TRY(add_part(&stage->trained, parameter));
         }
-    }
     return PT_OK;
+}
+
+static pt_status open_array(pt_stage *stage, pt_weight_array array) {
+    const pt_flat_params *flat = &stage->flat;
+    bool is_copy = array == PT_SHORTS && !stage->graph->drops_master_weights;
+    pt_label label = {PT_FOR_WEIGHTS, "", is_copy ? "copy" : NULL, PT_LASTING, &stage->parts[array]};
+    for (int bucket = 0; bucket < flat->bucket_count; bucket++)
+        if (flat->buckets[bucket].arrays[array].count > 0 && !pt_flat_params_has_whole(flat, bucket, array))
+            label = (pt_label){PT_FOR_WEIGHTS, "this shard's",
+                               array == PT_SHORTS ? "16-bit weights" : "weights", PT_LASTING};
+    if (array == PT_NF4_BLOCKS)
+        label = (pt_label){PT_FOR_WEIGHTS, "frozen matrices", "in NF4", PT_LASTING};
+    pt_tensor all = pt_flat_params_tensor(flat, array, flat->counts[array]);
+    return flat->counts[array] > 0
+               ? pt_tensor_zeros(array == PT_HOST_FLOATS ? flat->portion.host : stage->device, all.type,
+                                 all.shape, label, &stage->weights[array])
+               : PT_OK;
 }
 
 static pt_status open_gradients(pt_stage *stage) {
     const pt_flat_params *flat = &stage->flat;
     pt_label label = {PT_FOR_GRADIENTS, "this shard's", "gradient", PT_LASTING,
-                      flat->portion.sharding == PT_SHARD_GRADIENTS ? NULL : &stage->trained};
+                      flat->portion.sharding >= PT_SHARD_GRADIENTS ? NULL : &stage->trained};
     if (flat->gradient_count > 0)
         PT_TRY(
             pt_tensor_zeros(stage->device, PT_F32, PT_SHAPE(flat->gradient_count), label, &stage->gradients));
     PT_NEW(stage->is_written, stage->graph->node_count);
-    PT_NEW(stage->bucket_gradients, flat->bucket_count);
-    for (int index = 0; index < flat->bucket_count; index++) {
+    PT_NEW(stage->bucket_gradients, flat->trained_count);
+    for (int index = 0; index < flat->trained_count; index++) {
         const pt_bucket *bucket = &flat->buckets[index];
         if (!pt_flat_params_is_transient(flat, index))
-            stage->bucket_gradients[index] = pt_tensor_rows(
-                &stage->gradients, (pt_range){bucket->gradient_offset, bucket->elements.count});
+            stage->bucket_gradients[index] =
+                pt_tensor_rows(&stage->gradients, (pt_range){bucket->gradient_offset, bucket->count});
     }
     return PT_OK;
 }
@@ -62,22 +75,10 @@ pt_status pt_stage_open(pt_stage *stage, pt_device *device, const pt_graph *grap
                         uint64_t seed) {
     *stage = (pt_stage){.device = device, .graph = graph, .seed = seed};
     PT_TRY(pt_flat_params_plan(&stage->flat, graph, portion));
-    pt_shape all = PT_SHAPE(stage->flat.count);
     PT_TRY(list_parts(stage));
-    PT_TRY_AT(pt_tensor_zeros(device, PT_F32, all,
-                              (pt_label){PT_FOR_WEIGHTS, "", NULL, PT_LASTING, &stage->held},
-                              &stage->weights),
-              "weights");
-    if (graph->type != PT_F32)
-        PT_TRY_AT(pt_tensor_take(device, graph->type, all,
-                                 (pt_label){PT_FOR_WEIGHTS, "", "copy", PT_LASTING, &stage->held},
-                                 &stage->short_weights),
-                  "16-bit weights");
-    if (stage->flat.frozen_operand_count > 0)
-        PT_TRY_AT(pt_tensor_zeros(device, graph->type, PT_SHAPE(stage->flat.frozen_operand_count),
-                                  (pt_label){PT_FOR_WEIGHTS, "", NULL, PT_LASTING, &stage->frozen},
-                                  &stage->frozen_operands),
-                  "frozen weights");
+    for (pt_weight_array array = 0; array < PT_WEIGHT_ARRAYS; array++)
+        PT_TRY_AT(open_array(stage, array), "weights");
+    PT_NEW(stage->unpacked, stage->flat.bucket_count);
     PT_TRY_AT(open_gradients(stage), "gradients");
     PT_NEW(stage->caches, graph->node_count);
     for (int node = 0; node < graph->node_count; node++)
@@ -86,99 +87,49 @@ pt_status pt_stage_open(pt_stage *stage, pt_device *device, const pt_graph *grap
     return PT_OK;
 }
 
-pt_status pt_stage_draw_parameter(const pt_stage *stage, int node, int parameter) {
-    const pt_parameter *drawn = &stage->graph->nodes[node].parameters[parameter];
-    pt_tensor values = pt_stage_parameter(stage, node, parameter);
-    pt_fill fill = {drawn->distribution, drawn->scale,
-                    pt_random_for(stage->seed, "initial weights", drawn->name, 0), values.type};
-    return stage->device->kernels->fill(stage->device, &fill, pt_tensor_count(&values), values.data);
-}
-
-pt_status pt_stage_draw_weights(const pt_stage *stage) {
-    for (int node = 0; node < stage->graph->node_count; node++)
-        for (int i = 0;
-             i < stage->graph->nodes[node].parameter_count && pt_portion_holds(&stage->flat.portion, node);
-             i++)
-            PT_TRY(pt_stage_draw_parameter(stage, node, i));
-    return pt_stage_cast_weights(stage, (pt_range){0, stage->flat.count});
-}
-
 void pt_stage_close(pt_stage *stage) {
-    for (int bucket = 0; stage->bucket_gradients && bucket < stage->flat.bucket_count; bucket++)
+    for (int bucket = 0; stage->bucket_gradients && bucket < stage->flat.trained_count; bucket++)
         pt_tensor_release(&stage->bucket_gradients[bucket]);
     free(stage->bucket_gradients);
+    for (int bucket = 0; stage->unpacked && bucket < stage->flat.bucket_count; bucket++)
+        pt_stage_free_operands(stage, bucket);
+    free(stage->unpacked);
     for (int node = 0; stage->caches && node < stage->graph->node_count; node++)
         pt_tensor_release(&stage->caches[node]);
     free(stage->caches);
     free(stage->is_written);
-    free(stage->held.items);
     free(stage->trained.items);
-    free(stage->frozen.items);
-    pt_tensor_release(&stage->frozen_operands);
-    pt_tensor_release(&stage->short_weights);
-    pt_tensor_release(&stage->weights);
+    for (pt_weight_array array = 0; array < PT_WEIGHT_ARRAYS; array++) {
+        free(stage->parts[array].items);
+        pt_tensor_release(&stage->weights[array]);
+    }
     pt_tensor_release(&stage->gradients);
     pt_flat_params_destroy(&stage->flat);
     *stage = (pt_stage){0};
-}
-
-static bool is_frozen_operand(const pt_stage *stage, int node, int parameter) {
-    return pt_is_frozen_operand(stage->graph, &stage->graph->nodes[node].parameters[parameter]);
-}
-
-pt_tensor pt_stage_parameter(const pt_stage *stage, int node, int parameter) {
-    return pt_tensor_rows(is_frozen_operand(stage, node, parameter) ? &stage->frozen_operands
-                                                                    : &stage->weights,
-                          (pt_range){stage->flat.places[node].offsets[parameter],
-                                     pt_shape_count(stage->graph->nodes[node].parameters[parameter].shape)});
-}
-
-float *pt_stage_weight(const pt_stage *stage, int node, int parameter) {
-    return is_frozen_operand(stage, node, parameter)
-               ? NULL
-               : (float *)stage->weights.data + stage->flat.places[node].offsets[parameter];
 }
 
 void *pt_stage_cache(const pt_stage *stage, int node) {
     return stage->caches[node].data;
 }
 
-const void *pt_stage_operand(const pt_stage *stage, int node, int parameter) {
-    const pt_tensor *weights = is_frozen_operand(stage, node, parameter) ? &stage->frozen_operands
-                               : stage->short_weights.data               ? &stage->short_weights
-                                                                         : &stage->weights;
-    return pt_element(weights->type, weights->data, stage->flat.places[node].offsets[parameter]);
-}
-
-pt_status pt_stage_cast_weights(const pt_stage *stage, pt_range elements) {
-    if (!stage->short_weights.data)
-        return PT_OK;
-    return stage->device->kernels->convert(stage->device, elements.count, PT_F32,
-                                           pt_tensor_rows(&stage->weights, elements).data, stage->graph->type,
-                                           pt_tensor_rows(&stage->short_weights, elements).data);
-}
-
-/* `element` counts as in the weights. */
 static float *gradient_at(const pt_stage *stage, int bucket, int64_t element) {
-    return (float *)stage->bucket_gradients[bucket].data +
-           (element - stage->flat.buckets[bucket].elements.first);
+    return (float *)stage->bucket_gradients[bucket].data + element;
 }
 
 float *pt_stage_gradient(const pt_stage *stage, int node, int parameter) {
     const pt_node_place *place = &stage->flat.places[node];
-    return gradient_at(stage, pt_node_place_bucket(place, parameter), place->offsets[parameter]);
+    return gradient_at(stage, place->buckets[parameter], place->offsets[parameter]);
 }
 
 void pt_stage_claim_gradients(const pt_stage *stage, int node,
                               pt_gradient gradients[PT_MAX_LAYER_PARAMETERS]) {
     const pt_node *claimant = &stage->graph->nodes[node];
-    const pt_node_place *place = &stage->flat.places[node];
     for (int i = 0; i < PT_MAX_LAYER_PARAMETERS; i++) {
         gradients[i] = (pt_gradient){0};
-        if (i >= claimant->parameter_count || claimant->parameters[i].frozen)
+        if (i >= claimant->parameter_count || claimant->parameters[i].frozen ||
+            pt_shape_count(claimant->parameters[i].shape) == 0)
             continue;
-        bool is_tied = i == PT_WEIGHT && place->tied_bucket >= 0;
-        bool *is_written = &stage->is_written[is_tied ? claimant->tie : node][i];
+        bool *is_written = &stage->is_written[i == PT_WEIGHT && claimant->tie >= 0 ? claimant->tie : node][i];
         gradients[i] = (pt_gradient){pt_stage_gradient(stage, node, i), *is_written};
         *is_written = true;
     }
@@ -216,18 +167,18 @@ pt_status pt_stage_open_bucket(pt_stage *stage, int index) {
     const pt_bucket *bucket = &stage->flat.buckets[index];
     pt_tensor *whole = &stage->bucket_gradients[index];
     pt_label label = {PT_FOR_GRADIENTS, stage->graph->nodes[bucket->first_node].name, "bucket"};
-    PT_TRY(pt_tensor_take(stage->device, PT_F32, PT_SHAPE(bucket->elements.count), label, whole));
+    PT_TRY(pt_tensor_take(stage->device, PT_F32, PT_SHAPE(bucket->count), label, whole));
     for (int node = bucket->first_node; node <= bucket->last_node; node++)
-        for (int i = stage->graph->nodes[node].tie >= 0; i < stage->graph->nodes[node].parameter_count; i++) {
-            const pt_parameter *parameter = &stage->graph->nodes[node].parameters[i];
-            int64_t count = pt_graph_stored_count(stage->graph, node, i);
+        for (int i = 0; i < stage->graph->nodes[node].parameter_count; i++) {
+            if (stage->flat.places[node].buckets[i] != index)
+                continue;
             stage->is_written[node][i] = false;
-            if (!parameter->frozen)
-                PT_TRY(zero_padding(stage->device,
-                                    gradient_at(stage, index, stage->flat.places[node].offsets[i]), count,
-                                    pt_round_up(count, PT_ALIGNMENT / sizeof(float))));
+            PT_TRY(zero_padding(
+                stage->device, pt_stage_gradient(stage, node, i),
+                pt_shape_count(stage->graph->nodes[node].parameters[i].shape),
+                pt_round_up(pt_graph_stored_count(stage->graph, node, i), PT_ALIGNMENT / sizeof(float))));
         }
-    return zero_padding(stage->device, whole->data, bucket->filled_count, bucket->elements.count);
+    return zero_padding(stage->device, whole->data, bucket->ends[PT_BUCKET_SEGMENTS - 1], bucket->count);
 }
 
 pt_status pt_stage_close_bucket(pt_stage *stage, int index, bool accumulate) {

@@ -19,8 +19,8 @@ static bool is_ignored(const pt_graph *graph, const char *name) {
 }
 
 pt_shape pt_parameter_file_shape(const pt_parameter *parameter) {
-    const int64_t *size = parameter->shape.size;
-    return parameter->is_transposed_in_file ? PT_SHAPE(size[1], size[0]) : parameter->shape;
+    pt_shape shape = pt_parameter_whole_shape(parameter);
+    return parameter->is_transposed_in_file ? PT_SHAPE(shape.size[1], shape.size[0]) : shape;
 }
 
 bool pt_parameter_is_reordered(const pt_parameter *parameter) {
@@ -30,7 +30,8 @@ bool pt_parameter_is_reordered(const pt_parameter *parameter) {
 /* Either difference is a transposition: of the whole matrix, or of each filter's channels and taps. */
 void pt_parameter_reorder(const pt_parameter *parameter, bool to_file, const float *from, pt_range elements,
                           float *to) {
-    const int64_t *size = parameter->shape.size;
+    pt_shape shape = pt_parameter_whole_shape(parameter);
+    const int64_t *size = shape.size;
     int64_t file_rows = size[1],
             file_columns = parameter->is_transposed_in_file ? size[0] : size[2] * size[3];
     int64_t rows = to_file ? file_rows : file_columns, columns = to_file ? file_columns : file_rows;

@@ -54,7 +54,7 @@ static void man_key(FILE *output, const pt_key *key) {
         [PT_KEY_INTEGER] = "N",      [PT_KEY_REAL] = "X",         [PT_KEY_TEXT] = "TEXT",
         [PT_KEY_PATH] = "PATH",      [PT_KEY_WORDS] = "WORD,...", [PT_KEY_REALS] = "X,...",
         [PT_KEY_INTEGERS] = "N,...", [PT_KEY_SIZES] = "SIZE,...", [PT_KEY_PAIR] = "X,X",
-        [PT_KEY_SHAPE] = "N,..."};
+        [PT_KEY_SHAPE] = "N,...",    [PT_KEY_SIZE] = "SIZE"};
     const char *placeholder = placeholders[key->kind];
     pt_phrase choices = roff(choices_of(key, "|").text);
     fprintf(output, "\\fB%s\\fR = ", key->name);

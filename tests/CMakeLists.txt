@@ -69,7 +69,7 @@ endfunction()
 foreach(path runtime/allocator runtime/files runtime/kernels runtime/sampling runtime/tables runtime/tracker models/gradients models/graph
     parallel/programs parallel/schedules parallel/rank_mapping parallel/splitter launch/config launch/config_page launch/memory launch/ranking
     runs/bench runs/disk runs/errors runs/hosts runs/jobs runs/layouts runs/models runs/outputs runs/peaks runs/pitfalls runs/plan runs/text
-    runs/auto runs/fusion runs/work runs/overflow runs/resume runs/signals parallel/balancer parallel/planner)
+    runs/auto runs/large_models runs/fusion runs/work runs/overflow runs/resume runs/signals parallel/balancer parallel/planner)
   test_program(${path})
   string(REPLACE "/" "." name ${path})
   get_filename_component(topic ${path} NAME)
@@ -118,7 +118,7 @@ ptrain_test(packaging.git SLOW ENVIRONMENT ${same_tools} COMMAND ${CMAKE_CURRENT
 
 ptrain_test(project.clean_shell SLOW COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/clean_shell.sh ${PTRAIN_PYTHON})
 foreach(topic pytorch layers presets pretrained inference download terminal report held_out inputs tables as_asked
-    keeping launching releases llama lora records chat)
+    keeping launching releases llama lora records chat sharding)
   ptrain_test(python.${topic} SLOW COMMAND ${PTRAIN_PYTHON} -m pytest -q -rs ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${topic}.py)
 endforeach()
 add_library(call_faults MODULE support/call_faults.c)

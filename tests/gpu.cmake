@@ -20,7 +20,7 @@ endforeach()
 ptrain_test(gpu.transfers WORKERS 2 ENVIRONMENT ${on_gpu} COMMAND test_transfers)
 ptrain_test(gpu.any_layout WORKERS 4 ENVIRONMENT ${on_gpu} COMMAND test_any_layout)
 
-foreach(topic pytorch layers inference presets as_asked llama lora chat)
+foreach(topic pytorch layers inference presets as_asked llama lora chat sharding)
   ptrain_test(gpu.python.${topic} SLOW ENVIRONMENT ${on_gpu} COMMAND sh -c "\"$PTRAIN_PROGRAM\" devices | grep -q cuda:0 || exit 77 && exec \"$@\""
     sh ${PTRAIN_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${topic}.py)
 endforeach()
@@ -88,5 +88,6 @@ foreach(topic pytorch layers inference as_asked)
   simulated_test(${topic} 4 SLOW COMMAND ${PTRAIN_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${topic}.py)
 endforeach()
 simulated_test(llama 4 SLOW COMMAND ${PTRAIN_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/python/test_llama.py
-  ${CMAKE_CURRENT_SOURCE_DIR}/python/test_lora.py -k "qwen or gpt2 and not turn or bf16 or byte")
+  ${CMAKE_CURRENT_SOURCE_DIR}/python/test_lora.py ${CMAKE_CURRENT_SOURCE_DIR}/python/test_sharding.py
+  -k "qwen or gpt2 and not turn or bf16 or byte")
 simulated_test(trace 2 SLOW COMMAND ${PTRAIN_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/python/test_report.py -k trace)

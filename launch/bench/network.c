@@ -12,7 +12,7 @@ static pt_status connect_with_buffer(pt_session *session, pt_tensor *buffer) {
     pt_cluster *cluster = &session->cluster;
     PT_TRY(pt_session_meet(session, NULL));
     PT_TRY(pt_placement_connect(&cluster->placement, &session->communicator, session->world, &cluster->device,
-                                (pt_mesh){1, cluster->size}, NULL));
+                                pt_mesh_of_replicas(cluster->size), (pt_transfer_needs){0}));
     int64_t bytes = cluster->device.backend->is_cpu ? 32 * PT_MIB : 256 * PT_MIB;
     for (int rank = 0; rank < cluster->size; rank++)
         bytes =

@@ -128,7 +128,11 @@ static uint64_t fingerprint_of(const pt_layout *layout) {
                              mesh.stages > 1 ? layout->schedule : 0,
                              layout->loss,
                              mesh.replicas > 1 ? layout->sharding : 0,
-                             layout->recompute};
+                             layout->recompute,
+                             mesh.slices,
+                             layout->offloads,
+                             layout->reduce,
+                             layout->bucket_bytes};
     uint64_t hash = XXH64(layout->cuts, (size_t)pt_layout_part_count(layout) * sizeof(int),
                           XXH64(facts, sizeof facts, 0));
     for (int replica = 0; replica < mesh.replicas; replica++)

@@ -2,18 +2,25 @@
 
 #include "launch/planning/auto_layout.h"
 
+#include "models/tensor_parallel/slicer.h"
 #include <math.h>
 #include <string.h>
 
 static pt_layout_options options_for(const pt_layout_options *wanted, pt_mode mode, pt_mesh mesh,
                                      pt_loss_place loss) {
-    pt_layout_options options = {.mode = mode, .loss = loss, .recompute = wanted->recompute};
+    pt_layout_options options = {.mode = mode,
+                                 .loss = loss,
+                                 .recompute = wanted->recompute,
+                                 .bucket_bytes = wanted->bucket_bytes,
+                                 .tensor = mode != PT_MODE_TENSOR && mesh.slices > 1 ? mesh.slices : 0};
     if (mode == PT_MODE_HYBRID)
         options.stages = mesh.stages;
     if (loss == PT_PARALLEL_LOSS) {
         options.micro_batches = wanted->micro_batches;
         options.micro_batch_size = wanted->micro_batch_size;
         options.sharding = mesh.replicas > 1 ? wanted->sharding : PT_SHARD_NONE;
+        options.reduce = mesh.replicas > 1 ? wanted->reduce : PT_REDUCE_FP32;
+        options.offload = wanted->offload;
     }
     if (mesh.stages > 1) {
         options.schedule = wanted->schedule;
@@ -79,10 +86,30 @@ static pt_status add(listing *listing, const char *name, pt_variant_role role, p
     return pt_variant_settle(variant, &options);
 }
 
+/* All workers as one group, where that splits most of the model's work; and the config's own groups. */
+static pt_status add_sliced(listing *listing, int workers) {
+    const pt_job *job = &listing->session->job;
+    const pt_layout_options *wanted = &job->config->layout;
+    pt_graph sliced;
+    pt_status status = pt_graph_slice(&sliced, &job->graph, (int)pt_max(workers, 2), 0);
+    bool is_worth = status == PT_OK && pt_graph_is_mostly_sliced(&sliced);
+    pt_graph_destroy(&sliced);
+    PT_TRY(status);
+    pt_mesh all = {1, 1, workers}, own = pt_layout_mesh(wanted, workers);
+    if (is_worth || own.slices > 1)
+        PT_TRY(add(listing, "tensor", PT_CONTENDER, all,
+                   options_for(wanted, PT_MODE_TENSOR, all, PT_PARALLEL_LOSS)));
+    if (own.slices == 1 || own.slices == workers || pt_mesh_size(own) != workers ||
+        wanted->mode == PT_MODE_AUTO)
+        return PT_OK;
+    return add(listing, pt_phrase_of("tensor-%d", own.slices).text, PT_CONTENDER, own,
+               options_for(wanted, wanted->mode, own, PT_PARALLEL_LOSS));
+}
+
 static pt_status add_layouts(listing *listing, int workers, bool with_primary) {
     const pt_job *job = &listing->session->job;
     const pt_layout_options *wanted = &job->config->layout;
-    pt_mesh row = {1, workers}, column = {workers, 1};
+    pt_mesh row = pt_mesh_of_replicas(workers), column = {workers, 1, 1};
     pt_layout_options data = options_for(wanted, PT_MODE_DATA, row, PT_PARALLEL_LOSS),
                       plain = options_for(wanted, PT_MODE_DATA, row, PT_PRIMARY_LOSS);
     if (with_primary)
@@ -90,22 +117,27 @@ static pt_status add_layouts(listing *listing, int workers, bool with_primary) {
     PT_TRY(add(listing, "data", PT_CONTENDER, row, data));
     plain.loss = PT_PARALLEL_LOSS;
     if (with_primary &&
-        (wanted->micro_batches > 1 || wanted->micro_batch_size > 0 || wanted->sharding != PT_SHARD_NONE))
+        (wanted->micro_batches > 1 || wanted->micro_batch_size > 0 || wanted->sharding != PT_SHARD_NONE ||
+         wanted->offload != PT_OFFLOAD_NONE || wanted->reduce != PT_REDUCE_FP32))
         PT_TRY(add(listing, "data-plain", PT_PRIMARYS_TWIN, row, plain));
     PT_TRY(add(listing, "model", PT_CONTENDER, column,
                options_for(wanted, PT_MODE_MODEL, column, PT_PARALLEL_LOSS)));
-    for (pt_mesh mesh = {2}; mesh.stages < workers; mesh.stages++) {
+    for (pt_mesh mesh = {2, .slices = 1}; mesh.stages < workers; mesh.stages++) {
         mesh.replicas = workers / mesh.stages;
         if (pt_mesh_size(mesh) == workers)
             PT_TRY(add(listing, pt_phrase_of("hybrid-%dx%d", mesh.stages, mesh.replicas).text, PT_CONTENDER,
                        mesh, options_for(wanted, PT_MODE_HYBRID, mesh, PT_PARALLEL_LOSS)));
     }
+    pt_layout_options sharded = data;
+    sharded.sharding = PT_SHARD_WEIGHTS;
+    PT_TRY(add(listing, "fsdp", PT_CONTENDER, row, sharded));
+    PT_TRY(add_sliced(listing, workers));
     PT_TRY(add(listing, "data-balanced", PT_BALANCED, row, data));
     /* Keys that were set for another mode don't bind the planner, unless they are a limit or change the
      * result. */
     pt_layout_options free_hand = {
         PT_MODE_AUTO, .micro_batches = pt_graph_takes_sums(&job->graph) ? wanted->micro_batches : 0,
-        .micro_batch_size = wanted->micro_batch_size};
+        .micro_batch_size = wanted->micro_batch_size, .reduce = wanted->reduce};
     if (wanted->mode == PT_MODE_AUTO && workers == listing->session->world->size)
         free_hand = *wanted;
     free_hand.follows_speed = false;
@@ -124,7 +156,7 @@ static pt_status add_all(listing *listing, pt_bench_options options, int *main_c
         return PT_REFUSE("--layouts needs names, as in --layouts data,model");
     if (options.layouts && options.scales)
         PT_TRY(pt_words_append(&listing->wanted, "single"));
-    pt_mesh one = {1, 1};
+    pt_mesh one = pt_mesh_of_replicas(1);
     PT_TRY(add(listing, "single", PT_CONTENDER, one,
                options_for(&job->config->layout, PT_MODE_DATA, one, PT_PARALLEL_LOSS)));
     PT_TRY(add_layouts(listing, size, true));

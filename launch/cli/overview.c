@@ -5,6 +5,7 @@
 #include "launch/run/checkpoints.h"
 #include "launch/train/class_metrics.h"
 
+#include "models/tensor_parallel/slicer.h"
 #include <libgen.h>
 #include <math.h>
 #include <string.h>
@@ -32,7 +33,9 @@ static pt_phrase data_text(const pt_plan *plan) {
     const pt_dataset *dataset = &plan->job->dataset;
     return pt_phrase_of(
         "%s: %s%s of shape %s, %s to test%s",
-        options->source == PT_OWN_FILES ? base_name(options->train).text : pt_dataset_names[options->source],
+        options->source != PT_OWN_FILES ? pt_dataset_names[options->source]
+        : options->train                ? base_name(options->train).text
+                                        : "none named, so assumed",
         dataset->train_records.count > 0
             ? pt_phrase_of("%s in ", pt_text_counted(dataset->train_records.count, "record").text).text
             : "",
@@ -69,11 +72,14 @@ static pt_phrase defaults_text(const pt_plan *plan) {
 static pt_phrase layout_text(const pt_plan *plan) {
     const pt_layout *layout = &plan->layout;
     pt_mesh mesh = layout->mesh;
-    pt_phrase phrase = plan->cluster->size == 1 ? pt_phrase_of("one worker")
-                       : mesh.stages == 1       ? pt_phrase_of("data parallel, %d replicas", mesh.replicas)
-                       : mesh.replicas == 1
-                           ? pt_phrase_of("model parallel, %d stages", mesh.stages)
-                           : pt_phrase_of("hybrid, %d stages of %d replicas", mesh.stages, mesh.replicas);
+    pt_phrase phrase =
+        plan->cluster->size == 1             ? pt_phrase_of("one worker")
+        : plan->cluster->size == mesh.slices ? pt_phrase_of("tensor parallel, %d slices", mesh.slices)
+        : mesh.stages == 1                   ? pt_phrase_of("data parallel, %d replicas", mesh.replicas)
+        : mesh.replicas == 1                 ? pt_phrase_of("model parallel, %d stages", mesh.stages)
+                             : pt_phrase_of("hybrid, %d stages of %d replicas", mesh.stages, mesh.replicas);
+    if (mesh.slices > 1 && mesh.slices < plan->cluster->size)
+        pt_phrase_append(&phrase, ", each tensor parallel in %d slices", mesh.slices);
     if (mesh.stages > 1 || layout->micro_batches > 1)
         pt_phrase_append(&phrase, ", %s", pt_text_counted(layout->micro_batches, "micro-batch").text);
     if (mesh.stages > 1)
@@ -84,7 +90,13 @@ static pt_phrase layout_text(const pt_plan *plan) {
         pt_phrase_append(&phrase, ", the loss on the primary");
     if (layout->sharding != PT_SHARD_NONE)
         pt_phrase_append(&phrase, ", optimizer state%s sharded",
-                         layout->sharding == PT_SHARD_GRADIENTS ? " and gradients" : "");
+                         layout->sharding == PT_SHARD_WEIGHTS     ? ", gradients and weights"
+                         : layout->sharding == PT_SHARD_GRADIENTS ? " and gradients"
+                                                                  : "");
+    if (layout->offloads)
+        pt_phrase_append(&phrase, ", the optimizer on the host");
+    if (layout->reduce != PT_REDUCE_FP32)
+        pt_phrase_append(&phrase, ", gradients reduced in %s", pt_reduce_names[layout->reduce]);
     if (plan->job->graph.fuses_attention)
         pt_phrase_append(&phrase, ", fused attention");
     if (layout->recompute)
@@ -113,6 +125,18 @@ static pt_phrase layers_text(const pt_graph *graph, const pt_portion *portion) {
         pt_phrase_append(&phrase, "%s%s", chunk > 0 ? "; " : "",
                          chunk_text(graph, portion->chunks[chunk]).text);
     return phrase;
+}
+
+/* Under ZeRO 3, to within the padding of its shards. */
+static int64_t count_held(const pt_layout *layout, int rank) {
+    pt_portion portion = pt_layout_portion_of(layout, rank);
+    pt_graph own = {0};
+    int slice = pt_mesh_slice(layout->mesh, rank);
+    bool has_own =
+        slice > 0 && pt_graph_slice(&own, layout->graph->whole, layout->mesh.slices, slice) == PT_OK;
+    int64_t count = pt_portion_count_parameters(&portion, has_own ? &own : layout->graph, false);
+    pt_graph_destroy(&own);
+    return pt_divide_up(count, layout->sharding == PT_SHARD_WEIGHTS ? portion.shard_count : 1);
 }
 
 static int host_width(const pt_plan *plan) {
@@ -152,8 +176,7 @@ void overview_print_plan(console *console, const pt_plan *plan, const char *fold
             console, "%6d  %-*s  %-7s %7d  %7s  %11s  %s", rank, width, worker->host, worker->device,
             worker->threads,
             pt_text_number(pt_layout_replica_rows(layout, batch, pt_mesh_replica(layout->mesh, rank))).text,
-            pt_text_number(pt_portion_count_parameters(&portion, &plan->job->graph, false)).text,
-            layers_text(&plan->job->graph, &portion).text);
+            pt_text_number(count_held(layout, rank)).text, layers_text(layout->graph, &portion).text);
     }
     console_say(console, "%s", "");
 }

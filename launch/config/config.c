@@ -114,6 +114,7 @@ static void note_what_is_left_to_the_planner(pt_config *config) {
     layout->follows_speed = is_auto(config, "shares");
     layout->is_set.schedule = pt_config_text(config, "parallel", "schedule");
     layout->is_set.sharding = pt_config_text(config, "parallel", "shard");
+    layout->is_set.offload = pt_config_text(config, "parallel", "offload");
     layout->is_set.recompute = pt_config_text(config, "parallel", "recompute");
     layout->is_set.shares = pt_config_text(config, "parallel", "shares") && !layout->follows_speed;
 }

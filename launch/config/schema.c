@@ -18,10 +18,13 @@ const char *const pt_section_names[] = {"data",     "model",  "layers", "lora", 
 const char *const pt_dataset_names[] = {"fashion-mnist", "mnist", "cifar10", "synthetic", NULL};
 const char *const pt_loss_names[] = {"cross_entropy", "mse", "bce", NULL};
 const char *const pt_optimizer_names[] = {"adamw", "adam", "sgd", NULL};
-const char *const pt_mode_names[] = {"data", "model", "hybrid", "auto", NULL};
+const char *const pt_mode_names[] = {"data", "model", "hybrid", "tensor", "auto", NULL};
 const char *const pt_schedule_names[] = {PT_FOR_EACH_SCHEDULE(SECOND) NULL};
 const char *const pt_loss_place_names[] = {"parallel", "primary", NULL};
-const char *const pt_sharding_names[] = {"none", "optimizer", "gradients", NULL};
+const char *const pt_sharding_names[] = {"none", "optimizer", "gradients", "weights", NULL};
+const char *const pt_offload_names[] = {"none", "optimizer", NULL};
+const char *const pt_reduce_names[] = {"fp32", "bf16", NULL};
+const char *const pt_quantisation_names[] = {"none", "nf4", NULL};
 const char *const pt_precision_names[] = {"fp32", "tf32", "bf16", "fp16", NULL};
 const char *const pt_preset_names[] = {PT_FOR_EACH_PRESET(SECOND) NULL};
 static const char *const missing_rules[] = {"refuse", "mean", NULL};
@@ -93,6 +96,7 @@ const pt_key pt_keys[] = {
     {"lora", "dropout",          PT_KEY_REAL,     AT(model.lora.dropout), "0", BELOW_ONE, STEERS},
     {"lora", "targets",          PT_KEY_WORDS,    AT(model.lora.targets), .alias = "all-linear", .alias_of = ""},
     {"lora", "modules_to_save",  PT_KEY_WORDS,    AT(model.lora.modules_to_save)},
+    {"lora", "quantize",         PT_KEY_CHOICE,   AT(model.lora.quantisation), "none", .choices = pt_quantisation_names},
     {"lora", "base",             PT_KEY_PATH,     AT(train.base), .names_model = true, ONLY_STARTS},
 
     {"train", "epochs",          PT_KEY_INTEGER,  AT(train.epochs), "1", .bounds = {1, 0x1p22}, STEERS},
@@ -124,6 +128,7 @@ const pt_key pt_keys[] = {
     {"parallel", "mode",         PT_KEY_CHOICE,   AT(layout.mode), "data", .choices = pt_mode_names,
                                                   .alias = "pipeline", .alias_of = "model"},
     {"parallel", "stages",       PT_KEY_INTEGER,  AT(layout.stages), .bounds = {1, 0x1p20}},
+    {"parallel", "tensor",       PT_KEY_INTEGER,  AT(layout.tensor), .bounds = {1, 0x1p20}},
     {"parallel", "split",        PT_KEY_WORDS,    AT(layout.split), .takes_auto = true},
     {"parallel", "micro_batches", PT_KEY_INTEGER, AT(layout.micro_batches), .bounds = {1, PT_MAX_MICRO_BATCHES}},
     {"parallel", "micro_batch_size", PT_KEY_INTEGER, AT(layout.micro_batch_size), COUNT(1)},
@@ -131,6 +136,9 @@ const pt_key pt_keys[] = {
     {"parallel", "chunks",       PT_KEY_INTEGER,  AT(layout.chunks), .bounds = {1, PT_MAX_CHUNKS}},
     {"parallel", "loss",         PT_KEY_CHOICE,   AT(layout.loss), "parallel", .choices = pt_loss_place_names},
     {"parallel", "shard",        PT_KEY_CHOICE,   AT(layout.sharding), "none", .choices = pt_sharding_names},
+    {"parallel", "offload",      PT_KEY_CHOICE,   AT(layout.offload), "none", .choices = pt_offload_names},
+    {"parallel", "reduce",       PT_KEY_CHOICE,   AT(layout.reduce), "fp32", .choices = pt_reduce_names},
+    {"parallel", "bucket_size",  PT_KEY_SIZE,     AT(layout.bucket_bytes)},
     {"parallel", "recompute",    PT_KEY_BOOLEAN,  AT(layout.recompute), "false"},
     {"parallel", "shares",       PT_KEY_REALS,    AT(layout.shares), "equal", NOT_NEGATIVE,
                                                   .alias = "equal", .alias_of = "", .takes_auto = true},
@@ -256,7 +264,8 @@ static void clear(const pt_key *key, void *field) {
                                    [PT_KEY_TEXT] = sizeof(char *),       [PT_KEY_PATH] = sizeof(char *),
                                    [PT_KEY_WORDS] = sizeof(pt_words),    [PT_KEY_REALS] = sizeof(pt_reals),
                                    [PT_KEY_INTEGERS] = sizeof(pt_reals), [PT_KEY_SIZES] = sizeof(pt_reals),
-                                   [PT_KEY_PAIR] = 2 * sizeof(double),   [PT_KEY_SHAPE] = sizeof(pt_shape)};
+                                   [PT_KEY_SIZE] = sizeof(int64_t),      [PT_KEY_PAIR] = 2 * sizeof(double),
+                                   [PT_KEY_SHAPE] = sizeof(pt_shape)};
     if (key->kind == PT_KEY_TEXT || key->kind == PT_KEY_PATH)
         free(*(char **)field);
     if (key->kind == PT_KEY_WORDS)
@@ -278,6 +287,8 @@ pt_status pt_key_store(const pt_key *key, pt_config *config, const char *text) {
         return pt_parse_integer(text, key->bounds, field);
     case PT_KEY_REAL:
         return pt_parse_real(text, key->bounds, field);
+    case PT_KEY_SIZE:
+        return pt_parse_size(text, field);
     case PT_KEY_BOOLEAN:
         return pt_parse_boolean(text, field);
     case PT_KEY_CHOICE: {

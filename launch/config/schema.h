@@ -6,6 +6,7 @@
 typedef enum {
     PT_KEY_INTEGER,  /* int64_t */
     PT_KEY_REAL,     /* double */
+    PT_KEY_SIZE,     /* int64_t, of bytes */
     PT_KEY_BOOLEAN,  /* bool */
     PT_KEY_CHOICE,   /* an enum */
     PT_KEY_TEXT,     /* char * */

@@ -51,7 +51,7 @@ static pt_status check_keys(json_t *document) {
         "r lora_alpha lora_dropout use_rslora target_modules modules_to_save base_model_name_or_path "
         "revision exclude_modules layers_to_transform layers_pattern ensure_weight_tying fan_in_fan_out "
         "task_type inference_mode auto_mapping peft_version runtime_config megatron_core qalora_group_size "
-        "eva_config";
+        "eva_config " PT_ADAPTER_QUANTISATION;
     static const struct {
         const char *key, *values;
     } choices[] = {{"peft_type", "LORA"}, {"bias", "none"}, {"init_lora_weights", "gaussian eva orthogonal"}};
@@ -100,6 +100,9 @@ pt_status pt_adapter_config_adopt(const json_t *document, pt_config *config) {
     if (!pt_config_text(config, "lora", "dropout"))
         PT_TRY(
             adopt_number(config, "dropout", 0, json_number_value(json_object_get(document, "lora_dropout"))));
+    const char *quantisation = json_string_value(json_object_get(document, PT_ADAPTER_QUANTISATION));
+    if (quantisation && !pt_config_text(config, "lora", "quantize"))
+        PT_TRY(pt_config_set(config, "lora", "quantize", quantisation));
     PT_TRY(adopt_modules(json_object_get(document, "target_modules"), &lora->targets));
     return adopt_modules(json_object_get(document, "modules_to_save"), &lora->modules_to_save);
 }
@@ -181,5 +184,8 @@ json_t *pt_adapter_config_describe(const pt_config *config, const pt_graph *grap
         "bias", "none", "inference_mode", true);
     json_decref(whole);
     json_object_update_new(document, describe_base(config));
+    if (lora->quantisation != PT_UNQUANTISED)
+        json_object_set_new(document, PT_ADAPTER_QUANTISATION,
+                            json_string(pt_quantisation_names[lora->quantisation]));
     return document;
 }

@@ -4,6 +4,9 @@
 #include "launch/config/options.h"
 #include "runtime/io/formats/safetensors.h"
 
+/* A key of ours. PEFT has none for it, so only the copy in the weights' metadata keeps it. */
+#define PT_ADAPTER_QUANTISATION "quantize"
+
 #define PT_ADAPTER_CONFIG_NAME "adapter_config.json"
 
 /* Replaces its patterns, which may be regular expressions, with the modules that the adapter's file has. */

@@ -24,6 +24,7 @@ pt_status pt_job_build_graph(const pt_job *job, const pt_model_options *model, p
     PT_TRY(pt_graph_build(graph, model, job->dataset.shape));
     graph->drops_master_weights = graph->has_adapters || job->purpose != PT_TO_TRAIN;
     graph->cached_positions = job->window;
+    graph->can_fuse_loss = pt_linear_loss_is_possible(graph, &job->config->loss);
     graph->has_fused_loss = pt_linear_loss_is_worthwhile(graph, &job->config->loss);
     graph->shows_outputs = (job->purpose == PT_TO_EVALUATE || job->dataset.test.count > 0) &&
                            has_few_outputs(pt_job_label_form(job, graph));

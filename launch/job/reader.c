@@ -58,6 +58,19 @@ static int64_t choose_text_context(const pt_job *job) {
                : pt_min(preset->context, USUAL_CONTEXT);
 }
 
+/* A preset says enough of its data for a plan. */
+static void assume_data(const pt_preset_options *preset, pt_data_options *data) {
+    enum { SAMPLES = 1 << 16, IMAGENET_CLASSES = 1000 };
+    if (data->source != PT_OWN_FILES || data->train || data->train_labels || data->test || data->supplier)
+        return;
+    data->source = PT_SYNTHETIC;
+    data->samples = data->samples > 0 ? data->samples : SAMPLES;
+    if (!preset->type->classifier)
+        return;
+    data->shape = data->shape.rank > 0 ? data->shape : data->photo_shape;
+    data->classes = data->classes > 0 || preset->classes > 0 ? data->classes : IMAGENET_CLASSES;
+}
+
 static void choose_data(pt_job *job, const pt_listener *once) {
     const pt_config *config = job->config;
     static char *imagenet[] = {"imagenet"};
@@ -89,6 +102,8 @@ static void choose_data(pt_job *job, const pt_listener *once) {
     data->end_token = pt_metadata_end_token(pretrained, config);
     data->positions = pt_model_positions(&config->model);
     data->text_context = choose_text_context(job);
+    if (job->is_dry_run && preset->type)
+        assume_data(preset, data);
     choose_files(job, data);
 }
 

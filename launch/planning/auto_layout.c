@@ -15,10 +15,11 @@ static void write_options(const pt_layout_options *options, const char *before, 
     } lines[] = {
         {true, "mode", pt_phrase_of("%s", pt_mode_names[options->mode])},
         {options->stages > 0, "stages", pt_phrase_of("%d", (int)options->stages)},
+        {options->tensor > 1, "tensor", pt_phrase_of("%d", (int)options->tensor)},
         {options->loss != PT_PARALLEL_LOSS, "loss", pt_phrase_of("%s", pt_loss_place_names[options->loss])},
         {options->split.count > 0, "split"},
-        {options->micro_batches > (options->mode == PT_MODE_DATA), "micro_batches",
-         pt_phrase_of("%d", (int)options->micro_batches)},
+        {options->micro_batches > (options->mode == PT_MODE_DATA || options->mode == PT_MODE_TENSOR),
+         "micro_batches", pt_phrase_of("%d", (int)options->micro_batches)},
         {options->micro_batch_size > 0, "micro_batch_size",
          pt_phrase_of("%lld", (long long)options->micro_batch_size)},
         {options->schedule != PT_SCHEDULE_1F1B, "schedule",
@@ -26,6 +27,11 @@ static void write_options(const pt_layout_options *options, const char *before, 
         {options->chunks > 0, "chunks", pt_phrase_of("%d", (int)options->chunks)},
         {options->sharding != PT_SHARD_NONE, "shard",
          pt_phrase_of("%s", pt_sharding_names[options->sharding])},
+        {options->offload != PT_OFFLOAD_NONE, "offload",
+         pt_phrase_of("%s", pt_offload_names[options->offload])},
+        {options->reduce != PT_REDUCE_FP32, "reduce", pt_phrase_of("%s", pt_reduce_names[options->reduce])},
+        {options->bucket_bytes > 0, "bucket_size",
+         pt_phrase_of("%.17gKiB", (double)options->bucket_bytes / PT_KIB)},
         {options->recompute, "recompute", {"true"}},
         {options->shares.count > 0, "shares"},
     };
@@ -115,7 +121,8 @@ static pt_status consult_planner(pt_plan *plan, const pt_layout_options *given) 
     for (int rank = 0; rank < plan->cluster->size; rank++)
         budgets[rank] = plan->cluster->workers[rank].budget.bytes;
     pt_planner planner = {{&plan->cluster->costs, plan->job->train.batch_size, kind,
-                           pt_optimizer_moment_count(&plan->job->config->optimizer), budgets},
+                           pt_optimizer_moment_count(&plan->job->config->optimizer), budgets,
+                           pt_cluster_can_offload(plan->cluster)},
                           given,
                           find_oom_rank,
                           &(fitter){plan}};
@@ -156,7 +163,9 @@ static void leave_room_to_grow(pt_plan *plan, const pt_layout *layout, double *g
         }
         for (int replica = 0; replica < mesh.replicas;
              replica++) /* those with as small a budget would fare no better */
-            if (plan->cluster->workers[pt_mesh_rank(mesh, pt_mesh_stage(mesh, oom_rank), replica)]
+            if (plan->cluster
+                    ->workers[pt_mesh_rank(mesh, pt_mesh_stage(mesh, oom_rank), replica,
+                                           pt_mesh_slice(mesh, oom_rank))]
                     .budget.bytes <= plan->cluster->workers[oom_rank].budget.bytes)
                 growth[replica] = fmin(growth[replica], refused - step);
     }

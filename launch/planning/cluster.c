@@ -1,5 +1,7 @@
 #include "launch/planning/cluster.h"
 
+#include "runtime/base/linux.h"
+#include "runtime/cpu/cpu.h"
 #include <string.h>
 #include <xxhash.h>
 
@@ -30,11 +32,27 @@ const pt_device *pt_cluster_device(const pt_cluster *cluster) {
 }
 
 /* About 300 MiB for each process group, and 400 for each peer that a worker sends to. */
-pt_memory_budget pt_cluster_leave_buffers(const pt_cluster *cluster, pt_mode mode, pt_memory_budget budget) {
+pt_memory_budget pt_cluster_leave_buffers(const pt_cluster *cluster, const pt_layout_options *options,
+                                          pt_memory_budget budget) {
+    bool has_one_group =
+        options->mode == PT_MODE_TENSOR || (options->mode == PT_MODE_DATA && options->tensor <= 1);
     if (cluster->size > 1 && strcmp(cluster->placement.transport->name, "nccl") == 0 && !budget.is_limit &&
         budget.bytes < INT64_MAX)
-        budget.bytes -= pt_min((mode == PT_MODE_DATA ? 1 : 2) * PT_GIB, budget.bytes / 8);
+        budget.bytes -= pt_min((has_one_group ? 1 : 2) * PT_GIB, budget.bytes / 8);
     return budget;
+}
+
+int64_t pt_host_budget_measure(int sharers) {
+    return pt_max(pt_placement_leave_headroom(&pt_cpu_backend, 1, pt_linux_memory().free_bytes / sharers), 1);
+}
+
+int64_t pt_cluster_host_need(const pt_cluster *cluster, const pt_memory_counters *memory) {
+    return memory->offloaded +
+           (memory->offloaded > 0 && !cluster->placement.platform ? memory->peak_reserved : 0);
+}
+
+bool pt_cluster_can_offload(const pt_cluster *cluster) {
+    return cluster->placement.platform && cluster->workers[0].host_budget > 0;
 }
 
 uint64_t pt_cluster_host(const pt_cluster *cluster, int rank) {
@@ -50,7 +68,7 @@ pt_status pt_cluster_lay_out(const pt_cluster *cluster, const pt_layout_options 
     PT_NEW(hosts, workers);
     for (int rank = 0; rank < workers; rank++)
         hosts[rank] = pt_cluster_host(cluster, rank);
-    pt_status status = pt_layout_map_ranks(layout, graph, hosts);
+    pt_status status = pt_layout_map_ranks(layout, hosts);
     free(hosts);
     return status;
 }

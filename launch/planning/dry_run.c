@@ -108,7 +108,7 @@ static pt_status assume_gpus(pt_dry_run *run, const pt_gpu_list *list) {
     assume_transport(run, sharers[first] > 1);
     for (int rank = 0; rank < cluster->size; rank++)
         cluster->workers[rank].budget =
-            pt_cluster_leave_buffers(cluster, run->job.config->layout.mode, cluster->workers[rank].budget);
+            pt_cluster_leave_buffers(cluster, &run->job.config->layout, cluster->workers[rank].budget);
     return PT_OK;
 }
 
@@ -155,7 +155,7 @@ static pt_status assume_profile(pt_dry_run *run, const pt_profile *profile, cons
         describe(worker, !platform ? "cpu" : pt_phrase_of("%s:%d", platform->name, on_host).text,
                  device->name, device->memory);
         if (profile->is_from_data_sheet)
-            worker->budget = pt_cluster_leave_buffers(cluster, run->job.config->layout.mode, worker->budget);
+            worker->budget = pt_cluster_leave_buffers(cluster, &run->job.config->layout, worker->budget);
         worker->threads = !platform ? cluster->device.request.threads : 1;
         worker->workspace_bytes = !platform ? 0 : platform->workspace_bytes(0);
     }
@@ -195,6 +195,10 @@ static pt_status assume_workers(pt_dry_run *run, const pt_profile *profile, cons
         assume_absent_gpus(run);
     else
         PT_TRY(assume_cpus(run));
+    int64_t host_budget =
+        profile->count == 0 && cluster->placement.backend ? pt_host_budget_measure(cluster->size) : 0;
+    for (int rank = 0; rank < cluster->size; rank++)
+        cluster->workers[rank].host_budget = host_budget;
     run->is_upper_bound = cluster->placement.request.autotunes =
         options->autotune && cluster->placement.backend != &pt_cpu_backend;
 
@@ -207,8 +211,12 @@ static pt_status assume_workers(pt_dry_run *run, const pt_profile *profile, cons
     return PT_OK;
 }
 
-static double fullness(const pt_worker_report *worker) {
-    return (double)worker->memory.peak_reserved / (double)worker->budget.bytes;
+static double fullness(const pt_cluster *cluster, int rank) {
+    const pt_worker_report *worker = &cluster->workers[rank];
+    return fmax((double)worker->memory.peak_reserved / (double)worker->budget.bytes,
+                worker->host_budget > 0
+                    ? (double)pt_cluster_host_need(cluster, &worker->memory) / (double)worker->host_budget
+                    : 0);
 }
 
 static pt_status estimate_memory(pt_dry_run *run) {
@@ -218,7 +226,7 @@ static pt_status estimate_memory(pt_dry_run *run) {
     pt_status status = pt_estimate_all_memory(&run->plan, &run->plan.programs, by_rank);
     for (int rank = 0; rank < cluster->size; rank++) {
         cluster->workers[rank].memory = by_rank[rank];
-        if (fullness(&cluster->workers[rank]) > fullness(&cluster->workers[run->fullest]))
+        if (fullness(cluster, rank) > fullness(cluster, run->fullest))
             run->fullest = rank;
     }
     free(by_rank);

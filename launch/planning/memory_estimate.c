@@ -101,7 +101,9 @@ static pt_status open_meta_worker(meta_worker *worker, const pt_plan *plan, cons
     pt_executor_spec spec = pt_plan_executor_spec(plan, &worker->communicator, programs);
     worker->layout = *spec.layout;
     spec.layout = &worker->layout;
-    PT_TRY(pt_communicator_open_muted(&worker->communicator, &worker->world, device, spec.layout->mesh));
+    PT_TRY(pt_communicator_open_muted(
+        &worker->communicator, &worker->world, device, spec.layout->mesh,
+        (pt_transfer_needs){.has_urgent_queue = pt_programs_need_urgent_queue(programs)}));
     return pt_executor_open(&worker->executor, &spec);
 }
 
@@ -160,8 +162,8 @@ pt_status pt_estimate_work(const pt_plan *plan, int rank, pt_meter *meter) {
 
 /* Equal for workers that take the same blocks in the same order; without `batches`, nearly so. */
 static uint64_t role_of(const pt_plan *plan, const pt_layout *layout, const batch_list *batches, int rank) {
-    int replica = pt_mesh_replica(layout->mesh, rank);
-    int64_t coordinate[] = {pt_mesh_stage(layout->mesh, rank), replica == 0,
+    int replica = pt_mesh_replica(layout->mesh, rank), slice = pt_mesh_slice(layout->mesh, rank);
+    int64_t coordinate[] = {pt_mesh_stage(layout->mesh, rank), replica == 0, batches ? slice : slice == 0,
                             plan->cluster->workers[rank].workspace_bytes,
                             pt_layout_most_rows(layout, replica)};
     uint64_t role = XXH64(coordinate, sizeof coordinate, 0);
@@ -175,7 +177,9 @@ static uint64_t role_of(const pt_plan *plan, const pt_layout *layout, const batc
 
 static bool fits_budget(const pt_plan *plan, int rank, const pt_memory_counters *memory) {
     int64_t margin = plan->cluster->size >= MANY_WORKERS ? memory->peak_reserved / MARGIN_PART : 0;
-    return memory->peak_reserved + margin <= plan->cluster->workers[rank].budget.bytes;
+    const pt_worker_report *worker = &plan->cluster->workers[rank];
+    return memory->peak_reserved + margin <= worker->budget.bytes &&
+           (worker->host_budget == 0 || pt_cluster_host_need(plan->cluster, memory) <= worker->host_budget);
 }
 
 /* Counts each role once. From an `oom_rank`, it stops at the first over budget, or sets -1. */
@@ -222,7 +226,7 @@ pt_proposal pt_proposal_of(const pt_plan *plan) {
     return (pt_proposal){plan->chosen.options, plan->job->train.batch_size, &plan->job->graph};
 }
 
-/* A proposal, laid out. Its programs serve every batch size that gets the same count of micro-batches. */
+/* A proposal, laid out. Its programs are kept for as many batch sizes as they serve. */
 typedef struct {
     const pt_plan *plan;
     pt_layout layout;
@@ -235,17 +239,13 @@ static pt_status lay_out(trial *trial, const pt_proposal *proposal) {
     if (!trial->by_rank)
         PT_NEW(trial->by_rank, plan->cluster->size);
     if (trial->programs.inference.stages &&
-        trial->layout.micro_batches == pt_layout_count_micro_batches(&proposal->layout, proposal->graph,
-                                                                     trial->layout.mesh,
-                                                                     proposal->batch_size)) {
-        trial->layout.batch_size = proposal->batch_size;
+        pt_layout_resize(&trial->layout, &proposal->layout, proposal->batch_size))
         return PT_OK;
-    }
     pt_programs_destroy(&trial->programs);
     pt_layout_destroy(&trial->layout);
     PT_TRY(pt_cluster_lay_out(plan->cluster, &proposal->layout, proposal->graph, proposal->batch_size, NULL,
                               &trial->layout));
-    return pt_programs_build(&trial->programs, &trial->layout, proposal->graph, plan->job->purpose);
+    return pt_programs_build(&trial->programs, &trial->layout, plan->job->purpose);
 }
 
 static void close_trial(trial *trial) {
@@ -280,7 +280,7 @@ bool pt_proposal_fits(const pt_plan *plan, const pt_proposal *proposal, int *sus
 bool pt_proposal_accumulate(const pt_plan *plan, pt_proposal *proposal, int *suspect) {
     enum { MOST_NODE_VISITS = 1 << 17 }; /* a program grows with them */
     pt_layout_options *options = &proposal->layout;
-    int replicas = options->mode == PT_MODE_MODEL ? 1 : plan->layout.mesh.replicas;
+    int replicas = pt_layout_mesh(options, plan->cluster->size).replicas;
     int64_t samples = pt_divide_up(proposal->batch_size, replicas),
             most =
                 pt_min(samples, pt_min(MOST_NODE_VISITS / proposal->graph->node_count, PT_MAX_MICRO_BATCHES));

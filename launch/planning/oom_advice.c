@@ -14,11 +14,9 @@ static pt_phrase budget_text(const pt_worker_report *worker, int64_t need) {
                         budget.text);
 }
 
-static pt_status estimate_need(const pt_plan *plan, int rank, int64_t *need, pt_phrase *users) {
-    pt_memory_counters memory;
+static pt_status estimate_need(const pt_plan *plan, int rank, pt_memory_counters *memory, pt_phrase *users) {
     pt_inventory peak = {0};
-    pt_status status = pt_estimate_memory(plan, &plan->programs, rank, &memory, &peak);
-    *need = memory.peak_reserved;
+    pt_status status = pt_estimate_memory(plan, &plan->programs, rank, memory, &peak);
     *users = pt_inventory_largest_users(&peak);
     pt_inventory_destroy(&peak);
     return status;
@@ -27,12 +25,18 @@ static pt_status estimate_need(const pt_plan *plan, int rank, int64_t *need, pt_
 pt_status pt_oom_check(const pt_plan *plan, int rank, bool *is_short) {
     *is_short = false;
     const pt_worker_report *worker = &plan->cluster->workers[rank];
-    int64_t need;
+    pt_memory_counters memory;
     pt_phrase users;
-    PT_TRY(estimate_need(plan, rank, &need, &users));
-    *is_short = need > worker->budget.bytes;
+    PT_TRY(estimate_need(plan, rank, &memory, &users));
+    int64_t need = memory.peak_reserved, host_need = pt_cluster_host_need(plan->cluster, &memory);
+    *is_short = need > worker->budget.bytes || (worker->host_budget > 0 && host_need > worker->host_budget);
     if (!*is_short)
         return PT_OK;
+    if (need <= worker->budget.bytes)
+        return PT_REFUSE("the run won't fit in host memory: under parallel.offload, worker %d needs %s on "
+                         "%s, and its part of what is free there is %s",
+                         rank, pt_text_bytes(host_need).text, worker->host,
+                         pt_text_bytes(worker->host_budget).text);
     return PT_REFUSE(
         "the run won't fit in memory: worker %d needs %s%s on %s, and %s. The largest users are %s", rank,
         plan->cluster->placement.request.autotunes && worker->workspace_bytes > 0 ? "up to " : "",
@@ -49,6 +53,7 @@ typedef struct {
     const pt_plan *plan;
     int suspect;
     pt_phrase found;
+    bool trusts_hosts; /* whose memory isn't known */
 } search;
 
 static void note(search *search, const remedy *remedy) {
@@ -78,10 +83,21 @@ static remedy sharding(remedy remedy, pt_sharding sharding) {
     return remedy;
 }
 
-static remedy pipelined(remedy remedy) {
-    pt_phrase_append(&remedy.text, " parallel.mode=model");
-    remedy.proposal.layout.mode = PT_MODE_MODEL;
-    remedy.proposal.layout.largest_shares = NULL;
+static remedy in_mode(remedy remedy, pt_mode mode) {
+    pt_layout_options *options = &remedy.proposal.layout;
+    pt_phrase_append(&remedy.text, " parallel.mode=%s%s%s", pt_mode_names[mode],
+                     mode == PT_MODE_TENSOR && options->tensor > 1 ? " parallel.tensor=" : "",
+                     mode == PT_MODE_MODEL && options->stages > 0 ? " parallel.stages=" : "");
+    options->mode = mode;
+    options->tensor *= mode != PT_MODE_TENSOR;
+    options->stages = 0;
+    options->largest_shares = NULL;
+    return remedy;
+}
+
+static remedy offloading(remedy remedy, pt_offloading offload) {
+    pt_phrase_append(&remedy.text, " parallel.offload=%s", pt_offload_names[offload]);
+    remedy.proposal.layout.offload = offload;
     return remedy;
 }
 
@@ -106,8 +122,9 @@ static bool offer_at_all_costs(search *search, remedy base) {
 
 static void offer_layouts(search *search, remedy base) {
     const pt_layout *layout = &search->plan->layout;
-    bool trains = search->plan->job->purpose == PT_TO_TRAIN, can_shard = trains && layout->mesh.replicas > 1;
-    bool can_pipeline = layout->mesh.replicas > 1;
+    bool trains = search->plan->job->purpose == PT_TO_TRAIN, can_shard = layout->mesh.replicas > 1;
+    bool can_pipeline = layout->mesh.replicas > 1,
+         can_slice = layout->mesh.slices < search->plan->cluster->size;
     if (base.proposal.layout.loss == PT_PRIMARY_LOSS) {
         base.proposal.layout.loss = PT_PARALLEL_LOSS;
         pt_phrase_append(&base.text, " parallel.loss=parallel");
@@ -126,17 +143,28 @@ static void offer_layouts(search *search, remedy base) {
             return;
     }
     offer_smaller_pieces(search, base);
-    remedy each[] = {recomputing(base), sharding(base, PT_SHARD_OPTIMIZER),
-                     sharding(base, PT_SHARD_GRADIENTS), pipelined(base)};
+    remedy recomputed = recomputing(base), pipelined = in_mode(base, PT_MODE_MODEL),
+           sliced = in_mode(base, PT_MODE_TENSOR), sharded = base;
     if (trains && !layout->recompute)
-        offer(search, &each[0]);
-    if (can_shard && layout->sharding != PT_SHARD_GRADIENTS &&
-        (layout->sharding == PT_SHARD_OPTIMIZER || !offer(search, &each[1])))
-        offer(search, &each[2]);
+        offer(search, &recomputed);
+    for (pt_sharding step = trains ? layout->sharding + 1 : PT_SHARD_WEIGHTS;
+         can_shard && step <= PT_SHARD_WEIGHTS && step > layout->sharding; step++) {
+        sharded = sharding(base, step);
+        if (offer(search, &sharded))
+            break;
+    }
     if (can_pipeline)
-        offer(search, &each[3]);
-    if (!search->found.text[0] && !offer_at_all_costs(search, can_shard ? each[2] : base) && can_pipeline)
-        offer_at_all_costs(search, each[3]);
+        offer(search, &pipelined);
+    if (search->found.text[0] || offer_at_all_costs(search, sharded) ||
+        (can_pipeline && offer_at_all_costs(search, pipelined)) ||
+        (can_slice && (offer(search, &sliced) || offer_at_all_costs(search, sliced))) || !trains ||
+        !search->plan->cluster->placement.platform)
+        return;
+    remedy other = offloading(sharded, layout->offloads ? PT_OFFLOAD_NONE : PT_OFFLOAD_OPTIMIZER);
+    search->trusts_hosts = (offer(search, &other) || offer_at_all_costs(search, other)) &&
+                           !pt_cluster_can_offload(search->plan->cluster);
+    if (search->trusts_hosts)
+        pt_phrase_append(&search->found, ", if the hosts have the memory");
 }
 
 static void offer_no_autotuning(search *search, remedy base) {
@@ -161,20 +189,30 @@ static void offer_smaller_batch(search *search, remedy smaller) {
         offer(search, &smaller);
 }
 
-static void offer_half_precision(search *search, remedy shorter) {
+static void offer_model(search *search, const pt_model_options *model, pt_phrase text) {
     const pt_plan *plan = search->plan;
-    pt_model_options model = plan->job->model;
     pt_graph graph = {0};
-    bool has_bf16 = !plan->cluster->device.backend || plan->cluster->device.backend->is_cpu ||
-                    plan->cluster->device.multiplies_natively[PT_PRECISION_BF16];
-    model.precision = has_bf16 ? PT_PRECISION_BF16 : PT_PRECISION_FP16;
-    shorter.proposal.graph = &graph;
-    shorter.text = pt_phrase_of(" train.precision=%s", pt_precision_names[model.precision]);
-    if (plan->job->graph.type == PT_F32 && pt_job_build_graph(plan->job, &model, &graph) == PT_OK &&
+    remedy other = {pt_proposal_of(plan), text};
+    other.proposal.graph = &graph;
+    if (pt_job_build_graph(plan->job, model, &graph) == PT_OK &&
         pt_attention_path_foresee(&graph, pt_cluster_device(plan->cluster),
                                   plan->job->config->device.attention, NULL) == PT_OK)
-        offer(search, &shorter);
+        offer(search, &other);
     pt_graph_destroy(&graph);
+}
+
+static void offer_fewer_bits(search *search) {
+    const pt_plan *plan = search->plan;
+    pt_model_options shorter = plan->job->model, quantised = shorter;
+    bool has_bf16 = !plan->cluster->device.backend || plan->cluster->device.backend->is_cpu ||
+                    plan->cluster->device.multiplies_natively[PT_PRECISION_BF16];
+    shorter.precision = has_bf16 ? PT_PRECISION_BF16 : PT_PRECISION_FP16;
+    quantised.lora.quantisation = PT_QUANTISE_NF4;
+    if (plan->job->graph.type == PT_F32)
+        offer_model(search, &shorter,
+                    pt_phrase_of(" train.precision=%s", pt_precision_names[shorter.precision]));
+    if (plan->job->graph.has_adapters && plan->job->model.lora.quantisation == PT_UNQUANTISED)
+        offer_model(search, &quantised, (pt_phrase){" lora.quantize=nf4"});
 }
 
 bool pt_oom_suggest(const pt_plan *plan, int rank) {
@@ -186,7 +224,7 @@ bool pt_oom_suggest(const pt_plan *plan, int rank) {
     if (plan->cluster->placement.request.autotunes)
         offer_no_autotuning(&same, (remedy){pt_proposal_of(plan)});
     offer_smaller_batch(plan->job->purpose == PT_TO_TRAIN ? &other : &same, (remedy){pt_proposal_of(plan)});
-    offer_half_precision(&other, (remedy){pt_proposal_of(plan)});
+    offer_fewer_bits(&other);
     bool has_same = same.found.text[0], has_other = other.found.text[0];
     pt_error_set(
         "%s%s%s%s%s%s", message, has_same ? ". It would fit, with the same result, under" : "",
@@ -195,7 +233,7 @@ bool pt_oom_suggest(const pt_plan *plan, int rank) {
         : plan->job->is_dry_run ? ". None of the usual remedies is enough"
                                 : ". None of the usual remedies is enough; 'ptrain plan' tries other "
                                   "limits, splits and numbers of workers");
-    return has_same;
+    return has_same && !same.trusts_hosts;
 }
 
 pt_status pt_oom_explain(const pt_plan *plan, pt_cluster *cluster, int rank, pt_status status) {
@@ -208,18 +246,19 @@ pt_status pt_oom_explain(const pt_plan *plan, pt_cluster *cluster, int rank, pt_
     pt_memory_usage usage = {0};
     if (cluster->device.backend->measure(&cluster->device, &usage) != PT_OK)
         usage.free_bytes = 0;
-    int64_t found = allocator->counters.reserved + pt_min(usage.free_bytes, allocator->refused_bytes - 1),
-            need;
+    int64_t found = allocator->counters.reserved + pt_min(usage.free_bytes, allocator->refused_bytes - 1);
     if (found < budget->bytes)
         *budget = (pt_memory_budget){found};
     allocator->refused_bytes = 0;
+    pt_memory_counters memory;
     pt_phrase users;
-    if (estimate_need(plan, rank, &need, &users) != PT_OK) {
+    if (estimate_need(plan, rank, &memory, &users) != PT_OK) {
         pt_error_set("%s", cause);
         return status;
     }
-    pt_error_set("%s. It needs %s, and %s. The largest users are %s", cause, pt_text_bytes(need).text,
-                 budget_text(&cluster->workers[rank], need).text, users.text);
+    pt_error_set("%s. It needs %s, and %s. The largest users are %s", cause,
+                 pt_text_bytes(memory.peak_reserved).text,
+                 budget_text(&cluster->workers[rank], memory.peak_reserved).text, users.text);
     pt_oom_suggest(plan, rank);
     return status;
 }

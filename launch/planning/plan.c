@@ -9,7 +9,7 @@ pt_status pt_plan_arrange(pt_plan *plan, const pt_listener *listener) {
                               plan->job->train.batch_size, listener, &plan->layout));
     if (plan->layout.largest_shares)
         PT_TRY(pt_balancer_open(&plan->balancer, &plan->layout));
-    return pt_programs_build(&plan->programs, &plan->layout, &plan->job->graph, plan->job->purpose);
+    return pt_programs_build(&plan->programs, &plan->layout, plan->job->purpose);
 }
 
 static int count_loader_threads(const pt_plan *plan) {
@@ -39,6 +39,10 @@ pt_executor_spec pt_plan_executor_spec(const pt_plan *plan, pt_communicator *com
                               .seed = (uint64_t)config->train.seed,
                               .purpose = plan->job->purpose,
                               .loader_threads = count_loader_threads(plan),
+                              .host_threads = (int)pt_max(plan->cluster->placement.platform
+                                                              ? plan->cluster->placement.cores
+                                                              : plan->cluster->placement.request.threads,
+                                                          1),
                               .metadata = plan->job->metadata};
 }
 

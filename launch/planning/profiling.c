@@ -45,7 +45,7 @@ static double total_seconds(const pt_cost_model *costs) {
     double seconds = 0,
            rows = (double)pt_divide_up(costs->batch_sizes[costs->point_count - 1], costs->worker_count);
     for (int node = 0; node <= costs->graph->node_count; node++)
-        seconds += pt_cost_model_node_seconds(costs, node, rows);
+        seconds += pt_cost_model_node_seconds(costs, costs->graph, node, rows);
     return seconds;
 }
 
@@ -75,7 +75,7 @@ static pt_status measure_links(pt_cluster *cluster, pt_world *world, pt_communic
         most_bytes = pt_min(
             most_bytes, (cluster->workers[rank].budget.bytes - cluster->workers[rank].workspace_bytes) / 4);
     PT_TRY(pt_placement_connect(&cluster->placement, communicator, world, &cluster->device,
-                                (pt_mesh){1, cluster->size}, NULL));
+                                pt_mesh_of_replicas(cluster->size), (pt_transfer_needs){0}));
     PT_TRY(pt_probe_links(communicator, most_bytes, &cluster->costs));
     pt_communicator_close(communicator);
     return PT_OK;

@@ -180,7 +180,7 @@ static json_t *layout_document(const pt_plan *plan) {
     const pt_layout *layout = &plan->layout;
     json_t *split = json_array(), *shares = json_array();
     for (int part = 1; part < pt_layout_part_count(layout); part++)
-        json_array_append_new(split, json_string(plan->job->graph.nodes[layout->cuts[part]].name));
+        json_array_append_new(split, json_string(layout->graph->nodes[layout->cuts[part]].name));
     for (int replica = 0; replica < layout->mesh.replicas; replica++)
         json_array_append_new(shares,
                               json_integer(pt_layout_replica_rows(layout, batch_rows(plan), replica)));
@@ -188,10 +188,13 @@ static json_t *layout_document(const pt_plan *plan) {
                                  "replicas", layout->mesh.replicas, "stages", layout->mesh.stages,
                                  "micro_batches", layout->micro_batches, "schedule",
                                  pt_schedule_names[layout->schedule], "chunks", layout->chunks);
+    json_object_set_new(document, "tensor", json_integer(layout->mesh.slices));
     json_object_set_new(document, "split", split);
     json_object_set_new(document, "shares", shares);
     json_object_set_new(document, "loss", json_string(pt_loss_place_names[layout->loss]));
     json_object_set_new(document, "shard", json_string(pt_sharding_names[layout->sharding]));
+    json_object_set_new(document, "offload", json_string(pt_offload_names[layout->offloads]));
+    json_object_set_new(document, "reduce", json_string(pt_reduce_names[layout->reduce]));
     json_object_set_new(document, "recompute", json_boolean(layout->recompute));
     json_object_set_new(document, "transport", json_string(plan->cluster->placement.transport->name));
     json_object_set_new(document, "attention", json_pack("s?", pt_attention_path_name(&plan->job->graph)));
@@ -202,14 +205,16 @@ static json_t *worker_document(const pt_plan *plan, const pt_outcome *outcome, i
     const pt_worker_report *worker = &plan->cluster->workers[rank];
     pt_portion portion = pt_layout_portion_of(&plan->layout, rank);
     json_t *layers = json_array();
-    for (int node = 0; node < plan->job->graph.node_count; node++)
-        if (pt_portion_holds(&portion, node) && !plan->job->graph.nodes[node].continues)
-            json_array_append_new(layers, json_string(plan->job->graph.nodes[node].name));
+    const pt_graph *graph = plan->layout.graph;
+    for (int node = 0; node < graph->node_count; node++)
+        if (pt_portion_holds(&portion, node) && !graph->nodes[node].continues)
+            json_array_append_new(layers, json_string(graph->nodes[node].name));
     json_t *document = json_pack("{s:i, s:s, s:s, s:s, s:i, s:o}", "rank", rank, "host", worker->host,
                                  "device", worker->device, "device_model", worker->device_model, "threads",
                                  worker->threads, "layers", layers);
     json_object_set_new(document, "stage", json_integer(pt_mesh_stage(plan->layout.mesh, rank)));
     json_object_set_new(document, "replica", json_integer(pt_mesh_replica(plan->layout.mesh, rank)));
+    json_object_set_new(document, "slice", json_integer(pt_mesh_slice(plan->layout.mesh, rank)));
     json_object_set_new(document, "samples", json_integer(worker->times.samples));
     add_time_fields(document, &worker->times, outcome->seconds);
     if (!plan->job->is_dry_run)
@@ -218,6 +223,8 @@ static json_t *worker_document(const pt_plan *plan, const pt_outcome *outcome, i
     json_object_set_new(document, "peak_reserved_bytes", json_integer(worker->memory.peak_reserved));
     json_object_set_new(document, "peak_bytes_by_kind",
                         pt_memory_kinds_document(worker->memory.peak_by_kind));
+    if (plan->layout.offloads)
+        json_object_set_new(document, "offloaded_bytes", json_integer(worker->memory.offloaded));
     json_object_set_new(document, "room_bytes",
                         worker->budget.bytes < INT64_MAX ? json_integer(worker->budget.bytes) : json_null());
     if (!plan->job->is_dry_run)

@@ -10,6 +10,7 @@
 #include "runtime/base/vectorised.h"
 #include "runtime/io/formats/weights_source.h"
 
+#include "runtime/base/math/nf4.h"
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -106,11 +107,30 @@ PT_VECTORISED static void add_product(const pt_parameter *weight, const pt_lora_
         }
 }
 
+/* To what training saw. Its blocks run through the matrix as it lay in memory. */
+static pt_status round_to_nf4(exporter *exporter, const pt_parameter *weight) {
+    pt_range all = {0, pt_shape_count(weight->shape)};
+    if (!pt_parameter_is_reordered(weight)) {
+        pt_nf4_round(exporter->values, all.count);
+        return PT_OK;
+    }
+    float *matrix;
+    PT_NEW(matrix, all.count);
+    pt_parameter_reorder(weight, false, exporter->values, all, matrix);
+    pt_nf4_round(matrix, all.count);
+    pt_parameter_reorder(weight, true, matrix, all, exporter->values);
+    free(matrix);
+    return PT_OK;
+}
+
 static pt_status merge(exporter *exporter, const pt_parameter *weight) {
     const pt_graph *graph = &exporter->graph;
     for (int node = 0, a, b; node < graph->node_count; node++) {
-        if (strcmp(graph->nodes[node].parameters[PT_WEIGHT].name, weight->name) != 0 ||
-            !pt_lora_find(graph, node, &a, &b))
+        if (strcmp(graph->nodes[node].parameters[PT_WEIGHT].name, weight->name) != 0)
+            continue;
+        if (graph->nodes[node].parameters[PT_WEIGHT].is_quantised)
+            PT_TRY(round_to_nf4(exporter, weight));
+        if (!pt_lora_find(graph, node, &a, &b))
             continue;
         PT_TRY(read_tensor(exporter, graph->nodes[a].parameters[PT_WEIGHT].name, &exporter->a));
         PT_TRY(read_tensor(exporter, graph->nodes[b].parameters[PT_WEIGHT].name, &exporter->b));

@@ -42,7 +42,11 @@ pt_status pt_model_files_write(const pt_model_files *files, const char *folder) 
     const pt_model_documents *documents = &files->documents;
     PT_TRY(pt_model_files_write_one(folder, "chat_template.jinja", files->chat_template));
     PT_TRY(pt_model_files_write_one(folder, "generation_config.json", documents->generation));
-    /* Beside a config.json, transformers would look for the base in this folder. */
-    return documents->adapter ? pt_model_files_write_one(folder, PT_ADAPTER_CONFIG_NAME, documents->adapter)
-                              : pt_model_files_write_one(folder, "config.json", documents->model);
+    if (!documents->adapter) /* beside a config.json, transformers would look for the base in this folder */
+        return pt_model_files_write_one(folder, "config.json", documents->model);
+    json_t *for_peft = json_copy(documents->adapter);
+    json_object_del(for_peft, PT_ADAPTER_QUANTISATION);
+    pt_status status = pt_model_files_write_one(folder, PT_ADAPTER_CONFIG_NAME, for_peft);
+    json_decref(for_peft);
+    return status;
 }

@@ -177,7 +177,7 @@ static pt_status draw(const pt_generation *generation, const float *scores, int3
 static pt_status choose(pt_generation *generation, int32_t *token) {
     pt_world *world = generation->session.world;
     const pt_layout *layout = &generation->session.plan.layout;
-    int owner = pt_mesh_rank(layout->mesh, pt_layout_output_stage(layout), 0);
+    int owner = pt_mesh_rank(layout->mesh, pt_layout_output_stage(layout), 0, 0);
     pt_step_result result;
     PT_TRY(read_on(generation, &result));
     PT_TRY(pt_world_agree(world, world->rank == owner ? draw(generation, result.outputs, token) : PT_OK));

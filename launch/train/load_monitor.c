@@ -8,7 +8,7 @@
 pt_status pt_load_monitor_open(pt_load_monitor *monitor, const pt_session *session, int warm_up_steps) {
     *monitor = (pt_load_monitor){.warm_up_steps = warm_up_steps};
     PT_NEW(monitor->workers, session->world->size);
-    return pt_straggler_search_open(&monitor->search, &session->plan.layout, &session->job.graph,
+    return pt_straggler_search_open(&monitor->search, &session->plan.layout,
                                     session->cluster.device.backend->is_cpu);
 }
 
@@ -59,6 +59,5 @@ void pt_load_monitor_begin_interval(pt_load_monitor *monitor) {
 }
 
 pt_straggler pt_load_monitor_straggler(const pt_load_monitor *monitor, const pt_session *session) {
-    return pt_straggler_find(&monitor->search, &session->plan.layout, &session->job.graph,
-                             session->cluster.costs.workers);
+    return pt_straggler_find(&monitor->search, &session->plan.layout, session->cluster.costs.workers);
 }

@@ -106,8 +106,9 @@ static pt_status measure_budgets(pt_session *session) {
                           pt_placement_measure_budget(&session->cluster.placement, &session->cluster.device,
                                                       session->world->size, &session->cluster.budget)));
     if (!session->communicator.transport)
-        session->cluster.budget = pt_cluster_leave_buffers(
-            &session->cluster, session->job.config->layout.mode, session->cluster.budget);
+        session->cluster.budget = pt_cluster_leave_buffers(&session->cluster, &session->job.config->layout,
+                                                           session->cluster.budget);
+    session->cluster.host_budget = pt_host_budget_measure(session->world->local_size);
     return pt_session_gather_reports(session);
 }
 
@@ -140,9 +141,10 @@ static pt_status connect_workers(pt_session *session) {
     bool *peers;
     PT_NEW(peers, session->world->size);
     pt_programs_mark_peers(&session->plan.programs, session->world->rank, peers);
-    pt_status status =
-        pt_placement_connect(&session->cluster.placement, &session->communicator, session->world,
-                             &session->cluster.device, session->plan.layout.mesh, peers);
+    pt_status status = pt_placement_connect(
+        &session->cluster.placement, &session->communicator, session->world, &session->cluster.device,
+        session->plan.layout.mesh,
+        (pt_transfer_needs){peers, pt_programs_need_urgent_queue(&session->plan.programs)});
     free(peers);
     return status;
 }
@@ -299,7 +301,7 @@ pt_status pt_session_visit_outputs(const pt_session *session, const pt_step_resu
         return visit(context, 0, (pt_range){0, result->batch.places.count}, rank == 0 ? own : NULL);
     for (int micro_batch = 0; micro_batch < layout->micro_batches; micro_batch++)
         for (int replica = 0; replica < layout->mesh.replicas; replica++) {
-            int owner = pt_mesh_rank(layout->mesh, pt_layout_output_stage(layout), replica);
+            int owner = pt_mesh_rank(layout->mesh, pt_layout_output_stage(layout), replica, 0);
             pt_range rows = pt_layout_rows(layout, result->batch.places.count, micro_batch, replica);
             if (rows.count == 0)
                 continue;
@@ -325,6 +327,7 @@ pt_status pt_session_gather_reports(pt_session *session) {
     pt_worker_report own = {.threads = device->request.threads,
                             .sharers = session->cluster.placement.sharers,
                             .budget = session->cluster.budget,
+                            .host_budget = session->cluster.host_budget,
                             .workspace_bytes =
                                 device->workspace.data ? pt_tensor_bytes(&device->workspace) : 0,
                             .times = session->executor.times,

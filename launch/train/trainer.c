@@ -7,6 +7,7 @@
 #include "runtime/base/math/statistics.h"
 
 #include <math.h>
+#include <string.h>
 
 #define CHECKPOINT_SECONDS 300.0
 
@@ -167,11 +168,10 @@ static pt_status watch_speeds(trainer *trainer, const pt_step_result *result) {
     if (!trainer->replica_seconds)
         PT_NEW(trainer->replica_seconds, mesh.replicas);
     double *by_replica = trainer->replica_seconds;
-    for (int replica = 0; replica < mesh.replicas; replica++) {
-        by_replica[replica] = 0;
-        for (int stage = 0; stage < mesh.stages; stage++)
-            by_replica[replica] =
-                fmax(by_replica[replica], result->records[pt_mesh_rank(mesh, stage, replica)].sample_seconds);
+    memset(by_replica, 0, (size_t)mesh.replicas * sizeof *by_replica);
+    for (int rank = 0; rank < pt_mesh_size(mesh); rank++) {
+        double *slowest = &by_replica[pt_mesh_replica(mesh, rank)];
+        *slowest = fmax(*slowest, result->records[rank].sample_seconds);
     }
     trainer->wants_new_shares = pt_balancer_observe(&session->plan.balancer, by_replica);
     return PT_OK;

@@ -22,7 +22,7 @@ static pt_status describe(pt_node *node, const pt_shape *inputs) {
     pt_node_add_parameter(node, "weight", PT_SHAPE(out, in, kernel, kernel), PT_UNIFORM, 1 / sqrt(taps));
     if (node->options[HAS_BIAS] != 0)
         pt_node_add_parameter(node, "bias", PT_SHAPE(out), PT_UNIFORM, 1 / sqrt(taps));
-    node->parameters[PT_WEIGHT].is_operand = true;
+    node->parameters[PT_WEIGHT].is_operand = node->parameters[PT_BIAS].is_operand = true;
     node->cost = node->flops = 2.0 * taps * (double)pt_shape_count(node->shape);
     return PT_OK;
 }

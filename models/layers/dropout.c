@@ -15,7 +15,7 @@ static pt_status describe(pt_node *node, const pt_shape *inputs) {
 static pt_status forward(const pt_layer_call *call, const pt_tensor *inputs, pt_tensor *output) {
     pt_phrase name = pt_phrase_of("%s%s", call->node->name, call->node->part);
     pt_dropout dropout = {.random = pt_random_for(call->seed, "dropout", name.text, call->step),
-                          .first = call->rows.first * pt_shape_count(call->node->shape),
+                          .section = pt_layer_call_section(call),
                           .probability = (float)call->node->options[PROBABILITY]};
     return call->device->kernels->dropout(call->device, &dropout, call->type, pt_tensor_count(output),
                                           inputs[0].data, output->data);

@@ -26,9 +26,14 @@ static pt_status describe_embedding(pt_node *node, const pt_shape *inputs) {
 
 static pt_lookup lookup_of(const pt_layer_call *call, const pt_tensor *tokens) {
     int64_t padding = call->node->type == &pt_embedding_layer ? (int64_t)call->node->options[PADDING] : -1;
-    return (pt_lookup){
-        call->type, pt_tensor_count(tokens), pt_shape_last(call->node->shape), tokens->data, padding >= 0,
-        padding};
+    pt_slice rows = pt_slicing_slice(&call->node->parameters[PT_WEIGHT].slicing, call->slice);
+    return (pt_lookup){call->type,
+                       pt_tensor_count(tokens),
+                       pt_shape_last(call->node->shape),
+                       tokens->data,
+                       padding >= 0,
+                       padding,
+                       rows.parts[0]};
 }
 
 static pt_status embed(const pt_layer_call *call, const pt_tensor *inputs, pt_tensor *output) {

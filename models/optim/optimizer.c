@@ -5,43 +5,54 @@ int pt_optimizer_moment_count(const pt_optimizer_options *options) {
 }
 
 static pt_status take_moments(const pt_stage *stage, const char *role, pt_tensor *moments) {
-    int shards = stage->flat.portion.shard_count;
-    if (stage->flat.trainable_count == 0)
+    const pt_portion *portion = &stage->flat.portion;
+    if (stage->flat.moment_count == 0)
         return PT_OK;
     pt_label label = {PT_FOR_OPTIMIZER, "this shard's", role, PT_LASTING,
-                      shards > 1 ? NULL : &stage->trained};
-    return PT_AT(pt_tensor_zeros(stage->device, PT_F32, PT_SHAPE(stage->flat.trainable_count / shards), label,
-                                 moments),
+                      portion->shard_count > 1 ? NULL : &stage->trained};
+    return PT_AT(pt_tensor_zeros(portion->offloads ? portion->host : stage->device, PT_F32,
+                                 PT_SHAPE(stage->flat.moment_count), label, moments),
                  "optimizer state");
 }
 
-enum { SEGMENTS_OF_A_BUCKET = 2 };
+static pt_weight_array masters_of(const pt_stage *stage) {
+    return stage->flat.portion.offloads ? PT_HOST_FLOATS : PT_FLOATS;
+}
+
+/* From the number of one of the shard's elements to its index in an array. */
+static int64_t shift_to(const pt_flat_params *flat, int index, pt_weight_array array) {
+    const pt_bucket *bucket = &flat->buckets[index];
+    return bucket->arrays[array].first + pt_flat_params_shard(flat, index).first -
+           pt_flat_params_held(flat, index, array).first - bucket->moment_offset;
+}
 
 static void describe_bucket(const pt_optimizer *optimizer, int index, pt_update_segment *segments) {
     const pt_stage *stage = optimizer->stage;
     const pt_flat_params *flat = &stage->flat;
     const pt_bucket *bucket = &flat->buckets[index];
     pt_range shard = pt_flat_params_shard(flat, index);
-    int64_t first = pt_flat_params_shard_offset(flat, index),
-            gradients = pt_stage_shard_gradients(stage, index) - (float *)stage->gradients.data;
-    segments[0] = segments[1] = (pt_update_segment){
-        .end = first + shard.count,
-        .weight_shift = shard.first - first,
-        .gradient_shift = gradients - first,
-        .rate_factor = 1,
-        .is_duplicate = bucket->tie >= 0 && !pt_portion_holds(&flat->portion, bucket->tie)};
-    segments[0].end =
-        first + pt_min(pt_max(bucket->elements.first + bucket->decayed_count - shard.first, 0), shard.count);
-    segments[0].weight_decay = (float)optimizer->options->weight_decay;
+    for (int i = 0; i < PT_BUCKET_SEGMENTS; i++) {
+        bool is_replicated = i == PT_REPLICATED_DECAYED || i == PT_REPLICATED_UNDECAYED;
+        int64_t end = i + 1 < PT_BUCKET_SEGMENTS ? bucket->ends[i] : bucket->count;
+        segments[i] = (pt_update_segment){
+            .end = bucket->moment_offset + pt_range_overlap(shard, (pt_range){0, end}).count,
+            .weight_shift = shift_to(flat, index, masters_of(stage)),
+            .gradient_shift = pt_stage_shard_gradients(stage, index) - (float *)stage->gradients.data -
+                              bucket->moment_offset,
+            .weight_decay = i <= PT_REPLICATED_DECAYED ? (float)optimizer->options->weight_decay : 0,
+            .rate_factor = 1,
+            .is_duplicate = pt_flat_params_is_copy(flat, index) || (is_replicated && stage->graph->slice > 0),
+            .copy_shift = shift_to(flat, index, PT_SHORTS)};
+    }
 }
 
 static pt_status list_segments(pt_optimizer *optimizer) {
     pt_device *device = optimizer->stage->device;
-    int buckets = optimizer->stage->flat.bucket_count;
+    int buckets = optimizer->stage->flat.trained_count;
     if (buckets == 0)
         return PT_OK;
     PT_TRY(pt_mirror_open(&optimizer->segments, device, PT_U8,
-                          PT_SHAPE(buckets, SEGMENTS_OF_A_BUCKET * sizeof(pt_update_segment)),
+                          PT_SHAPE(buckets, PT_BUCKET_SEGMENTS * sizeof(pt_update_segment)),
                           (pt_label){PT_FOR_OPTIMIZER, "segments"}));
     for (int bucket = 0; bucket < buckets && !device->backend->is_meta; bucket++)
         describe_bucket(optimizer, bucket, pt_mirror_host_row(&optimizer->segments, bucket));
@@ -91,8 +102,8 @@ static pt_segment_table table_of(const pt_optimizer *optimizer, pt_range buckets
     if (buckets.count == 0)
         return (pt_segment_table){0};
     int last = (int)(buckets.first + buckets.count - 1);
-    int64_t first = pt_flat_params_shard_offset(flat, (int)buckets.first),
-            end = pt_flat_params_shard_offset(flat, last) + pt_flat_params_shard(flat, last).count;
+    int64_t first = flat->buckets[buckets.first].moment_offset,
+            end = flat->buckets[last].moment_offset + pt_flat_params_shard(flat, last).count;
     return (pt_segment_table){{first, end - first},
                               pt_tensor_rows(&optimizer->segments.tensor, buckets).data};
 }
@@ -104,8 +115,8 @@ static pt_update_start start_of(const pt_optimizer *optimizer) {
 
 pt_status pt_optimizer_measure(pt_optimizer *optimizer, bool begins_step) {
     const pt_stage *stage = optimizer->stage;
-    pt_squares squares = {table_of(optimizer, (pt_range){0, stage->flat.bucket_count}), stage->gradients.data,
-                          pt_optimizer_squared_norm(optimizer),
+    pt_squares squares = {table_of(optimizer, (pt_range){0, stage->flat.trained_count}),
+                          stage->gradients.data, pt_optimizer_squared_norm(optimizer),
                           begins_step ? start_of(optimizer) : (pt_update_start){0}};
     return stage->device->kernels->sum_squares(stage->device, &squares);
 }
@@ -116,18 +127,19 @@ pt_status pt_optimizer_begin_step(pt_optimizer *optimizer) {
     return device->kernels->begin_update(device, &start);
 }
 
-pt_status pt_optimizer_update(pt_optimizer *optimizer, pt_range buckets, double learning_rate) {
+pt_update pt_optimizer_describe_update(const pt_optimizer *optimizer, pt_range buckets,
+                                       double learning_rate) {
     const pt_stage *stage = optimizer->stage;
     const pt_optimizer_options *options = optimizer->options;
-    pt_update update = {
+    return (pt_update){
         .rule = options->rule,
         .table = table_of(optimizer, buckets),
-        .weights = stage->weights.data,
+        .weights = stage->weights[masters_of(stage)].data,
         .gradients = stage->gradients.data,
         .first_moments = optimizer->first_moments.data,
         .second_moments = optimizer->second_moments.data,
         .copy_type = stage->graph->type,
-        .copy = stage->flat.portion.sharding == PT_SHARD_NONE ? stage->short_weights.data : NULL,
+        .copy = stage->weights[PT_SHORTS].data,
         .state = optimizer->state.data,
         .learning_rate = (float)learning_rate,
         .epsilon = (float)options->epsilon,
@@ -136,5 +148,10 @@ pt_status pt_optimizer_update(pt_optimizer *optimizer, pt_range buckets, double 
         .first_rate = (float)(1.0 - options->betas[0]),
         .second_rate = (float)(1.0 - options->betas[1]),
     };
-    return stage->device->kernels->update(stage->device, &update);
+}
+
+pt_status pt_optimizer_update(pt_optimizer *optimizer, pt_range buckets, double learning_rate) {
+    pt_device *device = optimizer->stage->device;
+    pt_update update = pt_optimizer_describe_update(optimizer, buckets, learning_rate);
+    return device->kernels->update(device, &update);
 }

@@ -18,7 +18,7 @@ typedef struct {
     const pt_optimizer_options *options;
     pt_tensor first_moments, second_moments; /* as far as the rule has them */
     pt_tensor state;                         /* one pt_update_state */
-    pt_mirror segments;                      /* two for each bucket's shard: under weight decay, and not */
+    pt_mirror segments;                      /* PT_BUCKET_SEGMENTS for each trained bucket's shard */
 } pt_optimizer;
 
 #define PT_FIRST_LOSS_SCALE 65536.0F /* as in PyTorch */
@@ -38,5 +38,6 @@ pt_status pt_optimizer_measure(pt_optimizer *optimizer, bool begins_step);
 double *pt_optimizer_squared_norm(const pt_optimizer *optimizer);
 pt_status pt_optimizer_begin_step(pt_optimizer *optimizer);
 
-/* Without sharding, it brings the weights' 16-bit copy up to date too. */
+pt_update pt_optimizer_describe_update(const pt_optimizer *optimizer, pt_range buckets, double learning_rate);
+/* It brings the shards' 16-bit copy up to date too. */
 pt_status pt_optimizer_update(pt_optimizer *optimizer, pt_range buckets, double learning_rate);

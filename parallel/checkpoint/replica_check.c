@@ -13,19 +13,30 @@ typedef struct {
     double signed_sum, squared_norm;
 } signature;
 
-static pt_status sign(pt_tensor_stream *stream, pt_executor *executor, signature *own) {
+static pt_status sign_bucket(const pt_tensor_stream *stream, int bucket, signature *own) {
     const uint64_t scrambler = 0x9E3779B97F4A7C15;
-    PT_TRY(pt_tensor_stream_open(stream, executor));
-    PT_FOR_EACH_CHUNK (elements, stream, executor->stage.flat.count) {
-        PT_TRY(pt_tensor_stream_copy(stream, PT_TO_HOST,
-                                     (float *)executor->stage.weights.data + elements.first, elements.count));
-        own->hash = XXH3_64bits_withSeed(stream->chunk, (size_t)elements.count * sizeof(float), own->hash);
+    const pt_stage *stage = &stream->executor->stage;
+    pt_range held = stage->flat.buckets[bucket].arrays[PT_FLOATS];
+    PT_FOR_EACH_CHUNK (elements, stream, held.count) {
+        PT_TRY(pt_tensor_stream_copy(
+            stream, PT_TO_HOST, pt_stage_elements(stage, bucket, PT_FLOATS, elements).data, elements.count));
+        own->hash = XXH3_64bits_withSeed(stream->piece, (size_t)elements.count * sizeof(float), own->hash);
         for (int64_t i = 0; i < elements.count; i++) {
-            double weight = stream->chunk[i];
-            own->signed_sum += ((uint64_t)(elements.first + i) * scrambler) >> 63 ? weight : -weight;
+            double weight = stream->piece[i];
+            own->signed_sum +=
+                ((uint64_t)(held.first + elements.first + i) * scrambler) >> 63 ? weight : -weight;
             own->squared_norm += weight * weight;
         }
     }
+    return PT_OK;
+}
+
+/* A shard has one holder, and so nothing to drift from. */
+static pt_status sign(pt_tensor_stream *stream, pt_executor *executor, signature *own) {
+    PT_TRY(pt_tensor_stream_open(stream, executor));
+    for (int bucket = 0; bucket < executor->stage.flat.bucket_count; bucket++)
+        if (pt_flat_params_has_whole(&executor->stage.flat, bucket, PT_FLOATS))
+            PT_TRY(sign_bucket(stream, bucket, own));
     return PT_OK;
 }
 
@@ -34,7 +45,7 @@ static pt_status compare(pt_executor *executor, const signature *all, const pt_l
     pt_mesh mesh = executor->spec.layout->mesh;
     int rounder = -1;
     for (int rank = 0; rank < world->size; rank++) {
-        int first = pt_mesh_rank(mesh, pt_mesh_stage(mesh, rank), 0);
+        int first = pt_mesh_rank(mesh, pt_mesh_stage(mesh, rank), 0, pt_mesh_slice(mesh, rank));
         if (all[rank].hash == all[first].hash)
             continue;
         rounder = rank;

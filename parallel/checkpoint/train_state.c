@@ -8,10 +8,7 @@
 const char *const pt_state_file_names[PT_STATE_FILES] = {PT_WEIGHTS_NAME, "optimizer.safetensors"};
 
 /* One tensor of the optimizer's file. */
-typedef struct {
-    int node, parameter;
-    bool is_second;
-} moment;
+typedef pt_streamed_tensor moment;
 
 /* Those of a tied weight stand once for each of its users. */
 typedef struct {
@@ -26,7 +23,8 @@ static pt_status list_moments(const pt_executor_spec *spec, moments *list) {
                                 !spec->graph->nodes[node].parameters[i].frozen;
                  which++) {
                 PT_GROW(list->items, list->count);
-                list->items[list->count++] = (moment){node, i, which};
+                list->items[list->count++] =
+                    (moment){node, i, which == 0 ? PT_FIRST_MOMENT : PT_SECOND_MOMENT};
             }
     return PT_OK;
 }
@@ -41,46 +39,13 @@ static bool is_borrowed(const pt_executor_spec *spec, moment moment) {
 
 static pt_phrase name_of(const pt_executor_spec *spec, moment moment) {
     return pt_phrase_of("%s.%s_moment", parameter_of(spec, moment)->name,
-                        moment.is_second ? "second" : "first");
+                        moment.kind == PT_SECOND_MOMENT ? "second" : "first");
 }
 
 /* A convolution's are channels-last, as they are in memory. */
 static pt_shape shape_of(const pt_executor_spec *spec, moment moment) {
-    pt_shape shape = parameter_of(spec, moment)->shape;
+    pt_shape shape = pt_parameter_whole_shape(parameter_of(spec, moment));
     return shape.rank == 4 ? PT_SHAPE(shape.size[0], shape.size[2], shape.size[3], shape.size[1]) : shape;
-}
-
-/* Elements of a moment that lie together on one worker, and fit the chunk. */
-typedef struct {
-    pt_range elements;
-    int owner;
-    float *values; /* on the owner */
-} piece;
-
-static piece piece_from(const pt_tensor_stream *stream, moment moment, int64_t first) {
-    const pt_executor *executor = stream->executor;
-    const pt_layout *layout = executor->spec.layout;
-    int stage = pt_layout_stage_of(layout, moment.node);
-    const pt_flat_params *flat = &executor->spec.programs->training.stages[stage].flat;
-    const pt_node_place *place = &flat->places[moment.node];
-    int bucket = pt_node_place_bucket(place, moment.parameter);
-    int64_t shard = pt_flat_params_shard(flat, bucket).count,
-            within = place->offsets[moment.parameter] + first - flat->buckets[bucket].elements.first;
-    piece piece = {
-        pt_tensor_stream_next(stream, first, pt_shape_count(parameter_of(&executor->spec, moment)->shape))};
-    if (piece.elements.count == 0)
-        return piece;
-    piece.elements.count = pt_min(piece.elements.count, shard - within % shard);
-    piece.owner = pt_mesh_rank(layout->mesh, stage, (int)(within / shard));
-    const pt_tensor *values =
-        moment.is_second ? &executor->optimizer.second_moments : &executor->optimizer.first_moments;
-    if (piece.owner == executor->world->rank)
-        piece.values = (float *)values->data + pt_flat_params_shard_offset(flat, bucket) + within % shard;
-    return piece;
-}
-
-static piece piece_after(const pt_tensor_stream *stream, moment moment, piece before) {
-    return piece_from(stream, moment, before.elements.first + before.elements.count);
 }
 
 /* What saving and loading hold for a while. */
@@ -126,15 +91,14 @@ static pt_status save(context *context, pt_executor *executor, const char *folde
                                        pt_path_in(folder, pt_state_file_names[PT_OPTIMIZER_FILE]).text,
                                        context->listed, context->names.count, NULL));
     for (const moment *next = context->moments.items; next < context->moments.items + context->moments.count;
-         next++)
-        for (piece piece = piece_from(stream, *next, 0);
-             piece.elements.count > 0 && !is_borrowed(&executor->spec, *next);
-             piece = piece_after(stream, *next, piece)) {
-            if (piece.values)
-                PT_TRY(pt_tensor_stream_copy(stream, PT_TO_HOST, piece.values, piece.elements.count));
-            PT_TRY(pt_tensor_stream_write(stream, piece.owner, parameter_of(&executor->spec, *next)->name,
-                                          piece.elements.count));
+         next++) {
+        const pt_parameter *parameter = parameter_of(&executor->spec, *next);
+        PT_FOR_EACH_CHUNK (elements, stream,
+                           is_borrowed(&executor->spec, *next) ? 0 : pt_parameter_whole_count(parameter)) {
+            PT_TRY(pt_tensor_stream_collect(stream, *next, elements));
+            pt_tensor_stream_write(stream, parameter->name, elements.count);
         }
+    }
     return pt_tensor_stream_end_file(stream, &digests[PT_OPTIMIZER_FILE]);
 }
 
@@ -169,13 +133,10 @@ static pt_status deal_moments(context *context) {
          next++) {
         const pt_array *array =
             pt_safetensors_find(&context->files[PT_OPTIMIZER_FILE], name_of(&executor->spec, *next).text);
-        for (piece piece = piece_from(stream, *next, 0); piece.elements.count > 0;
-             piece = piece_after(stream, *next, piece)) {
+        PT_FOR_EACH_CHUNK (elements, stream, pt_parameter_whole_count(parameter_of(&executor->spec, *next))) {
             if (array)
-                pt_array_read(array, piece.elements, stream->chunk);
-            PT_TRY(pt_tensor_stream_pass(stream, 0, piece.owner, piece.elements.count));
-            if (piece.values)
-                PT_TRY(pt_tensor_stream_copy(stream, PT_TO_DEVICE, piece.values, piece.elements.count));
+                pt_array_read(array, elements, stream->chunk);
+            PT_TRY(pt_tensor_stream_deal(stream, *next, elements, 0));
         }
     }
     pt_tensor *both[] = {&executor->optimizer.first_moments, &executor->optimizer.second_moments};
@@ -195,7 +156,7 @@ static pt_status load(context *context, pt_executor *executor, const char *folde
         update.loss_scale = 0;
     else if (update.loss_scale == 0)
         update.loss_scale = PT_FIRST_LOSS_SCALE;
-    memcpy(context->stream.chunk, &update, sizeof update);
+    memcpy(context->stream.piece, &update, sizeof update);
     return pt_tensor_stream_copy(&context->stream, PT_TO_DEVICE, executor->optimizer.state.data,
                                  sizeof update / sizeof(float));
 }
@@ -217,7 +178,7 @@ int64_t pt_state_file_bytes(const pt_executor_spec *spec, int file) {
             int copies = file == PT_WEIGHTS_FILE ? !parameter->is_of_base
                          : parameter->frozen     ? 0
                                                  : pt_optimizer_moment_count(spec->optimizer);
-            count += copies * pt_shape_count(parameter->shape);
+            count += copies * pt_parameter_whole_count(parameter);
         }
     return count * (int64_t)sizeof(float);
 }

@@ -13,18 +13,64 @@ pt_status pt_weights_read_finite(const pt_array *array, const char *name, pt_ran
                                  pt_text_number(elements.first + place).text);
 }
 
-static pt_status load_parameter(const pt_tensor_stream *stream, const pt_array *array,
-                                const pt_parameter *parameter, pt_tensor weights) {
-    int64_t count = pt_shape_count(array->shape);
-    bool is_reordered = pt_parameter_is_reordered(parameter);
-    if (is_reordered)
-        PT_TRY(pt_weights_read_finite(array, parameter->name, (pt_range){0, count}, stream->whole));
-    PT_FOR_EACH_CHUNK (elements, stream, count) {
-        if (is_reordered)
-            pt_parameter_reorder(parameter, false, stream->whole, elements, stream->chunk);
+static const pt_parameter *parameter_of(const pt_tensor_stream *stream, pt_streamed_tensor tensor) {
+    return &stream->executor->spec.graph->nodes[tensor.node].parameters[tensor.parameter];
+}
+
+/* Fills the chunk with some elements in memory's order. They are asked for from the first to the last. */
+static pt_status read_chunk(const pt_tensor_stream *stream, const pt_array *array,
+                            const pt_parameter *parameter, pt_range elements) {
+    if (!pt_parameter_is_reordered(parameter))
+        return pt_weights_read_finite(array, parameter->name, elements, stream->chunk);
+    if (elements.first == 0)
+        PT_TRY(pt_weights_read_finite(array, parameter->name, (pt_range){0, pt_shape_count(array->shape)},
+                                      stream->whole));
+    pt_parameter_reorder(parameter, false, stream->whole, elements, stream->chunk);
+    return PT_OK;
+}
+
+/* Only the hub has the array. After a fault there it goes on without reading, since the others are waiting
+ * for their pieces. */
+static pt_status deal_parameter(const pt_tensor_stream *stream, pt_streamed_tensor tensor,
+                                const pt_array *array, int hub, const char *path, pt_fault *fault) {
+    const pt_parameter *parameter = parameter_of(stream, tensor);
+    PT_FOR_EACH_CHUNK (elements, stream, pt_parameter_whole_count(parameter)) {
+        if (array && fault->status == PT_OK)
+            pt_fault_note(fault, PT_AT(read_chunk(stream, array, parameter, elements), "%s", path));
+        PT_TRY(pt_tensor_stream_deal(stream, tensor, elements, hub));
+    }
+    return PT_OK;
+}
+
+/* To the other replicas, from those that were dealt a bucket's shards, or from the first. */
+static pt_status spread(pt_executor *executor, int bucket, pt_weight_array array, bool from_first) {
+    const pt_flat_params *flat = &executor->stage.flat;
+    if (!pt_flat_params_has_whole(flat, bucket, array))
+        return PT_OK;
+    pt_tensor whole =
+        pt_stage_elements(&executor->stage, bucket, array, (pt_range){0, flat->buckets[bucket].count});
+    pt_transfer gather = pt_transfer_of(PT_TRANSFER_ALL_GATHER, 0, &whole);
+    return from_first
+               ? pt_replicate(executor->spec.communicator, &whole)
+               : pt_communicator_run(executor->spec.communicator, &gather, 1, "the other replicas' weights");
+}
+
+static pt_status spread_dealt(pt_executor *executor) {
+    const pt_flat_params *flat = &executor->stage.flat;
+    for (int bucket = 0; bucket < flat->bucket_count; bucket++) {
+        PT_TRY(spread(executor, bucket, flat->buckets[bucket].source, flat->portion.shard_count == 1));
+        if (flat->buckets[bucket].source == PT_FLOATS)
+            PT_TRY(pt_stage_cast_weights(&executor->stage, bucket));
         else
-            PT_TRY(pt_weights_read_finite(array, parameter->name, elements, stream->chunk));
-        PT_TRY(pt_tensor_stream_store(stream, &weights, elements));
+            PT_TRY(spread(executor, bucket, PT_FLOATS, true));
+    }
+    return PT_OK;
+}
+
+pt_status pt_weights_replicate(pt_executor *executor) {
+    for (int bucket = 0; bucket < executor->stage.flat.bucket_count; bucket++) {
+        PT_TRY(spread(executor, bucket, PT_FLOATS, true));
+        PT_TRY(pt_stage_cast_weights(&executor->stage, bucket));
     }
     return PT_OK;
 }
@@ -33,52 +79,62 @@ enum { MODEL, ADAPTER, SOURCES };
 
 typedef struct {
     pt_tensor_stream stream;
+    int hub;
     const char *paths[SOURCES];
-    pt_weights_source sources[SOURCES];
+    pt_weights_source sources[SOURCES]; /* on the hub */
     pt_skipping skipping;
-    uint64_t base_hash; /* this stage's part of it */
+    uint8_t (*suppliers)[PT_MAX_LAYER_PARAMETERS]; /* by node: a source, or SOURCES for what is drawn */
+    uint64_t base_hash;                            /* this stage's part of it */
+    pt_fault fault;
 } loading;
 
-static pt_status load_or_draw(loading *loading, int node, int index) {
-    const pt_stage *stage = &loading->stream.executor->stage;
-    const pt_parameter *parameter = &stage->graph->nodes[node].parameters[index];
-    for (int which = MODEL; which < SOURCES; which++) {
+static pt_status open_sources(loading *loading, pt_executor *executor) {
+    const pt_graph *graph = executor->spec.graph;
+    PT_TRY(pt_tensor_stream_open(&loading->stream, executor));
+    PT_NEW(loading->suppliers, graph->node_count);
+    memset(loading->suppliers, SOURCES, (size_t)graph->node_count * sizeof *loading->suppliers);
+    for (int which = MODEL; which < SOURCES && executor->world->rank == loading->hub; which++) {
         const pt_safetensors *file = &loading->sources[which].all;
-        if (!loading->paths[which] || !pt_file_supplies(file, &loading->skipping, parameter))
-            continue;
-        const pt_array *array = pt_graph_find_in_file(stage->graph, file, parameter->name);
-        loading->base_hash += pt_graph_hash_in_file(stage->graph, file, node, index);
-        PT_TRY_AT(load_parameter(&loading->stream, array, parameter, pt_stage_parameter(stage, node, index)),
-                  "%s", loading->paths[which]);
-        pt_weights_source_evict(&loading->sources[which], array);
-        return PT_OK;
-    }
-    return pt_stage_draw_parameter(stage, node, index);
-}
-
-static pt_status load_stage(loading *loading) {
-    const pt_stage *stage = &loading->stream.executor->stage;
-    const pt_graph *graph = stage->graph;
-    for (int which = MODEL; which < SOURCES; which++) {
         if (!loading->paths[which])
             continue;
         PT_TRY(pt_weights_source_open(&loading->sources[which], loading->paths[which]));
-        PT_TRY_AT(pt_graph_check_file(graph, &loading->sources[which].all, &loading->skipping), "%s",
-                  loading->paths[which]);
-    }
-    for (int node = 0; node < graph->node_count; node++) {
-        bool shares = pt_graph_borrows_weight(graph, node) &&
-                      pt_portion_find_tie(&stage->flat.portion, graph, graph->nodes[node].tie) != node;
-        for (int i = shares;
-             i < graph->nodes[node].parameter_count && pt_portion_holds(&stage->flat.portion, node); i++)
-            PT_TRY(load_or_draw(loading, node, i));
+        PT_TRY_AT(pt_graph_check_file(graph, file, &loading->skipping), "%s", loading->paths[which]);
+        for (int node = 0; node < graph->node_count; node++)
+            for (int i = 0; i < graph->nodes[node].parameter_count; i++)
+                if (loading->suppliers[node][i] == SOURCES &&
+                    pt_file_supplies(file, &loading->skipping, &graph->nodes[node].parameters[i]))
+                    loading->suppliers[node][i] = (uint8_t)which;
     }
     return PT_OK;
 }
 
-pt_status pt_weights_replicate(pt_executor *executor) {
-    PT_TRY(pt_replicate(executor->spec.communicator, &executor->stage.weights));
-    return pt_stage_cast_weights(&executor->stage, (pt_range){0, executor->stage.flat.count});
+static pt_status load_or_draw(loading *loading, pt_streamed_tensor tensor) {
+    const pt_executor *executor = loading->stream.executor;
+    int which = loading->suppliers[tensor.node][tensor.parameter];
+    if (which == SOURCES)
+        return pt_stage_draw_parameter(&executor->stage, tensor.node, tensor.parameter);
+    if (executor->world->rank != loading->hub)
+        return deal_parameter(&loading->stream, tensor, NULL, loading->hub, NULL, NULL);
+    const pt_safetensors *file = &loading->sources[which].all;
+    const pt_array *array =
+        pt_graph_find_in_file(executor->spec.graph, file, parameter_of(&loading->stream, tensor)->name);
+    loading->base_hash += pt_graph_hash_in_file(executor->spec.graph, file, tensor.node, tensor.parameter);
+    PT_TRY(deal_parameter(&loading->stream, tensor, array, loading->hub, loading->paths[which],
+                          &loading->fault));
+    pt_weights_source_evict(&loading->sources[which], array);
+    return PT_OK;
+}
+
+static pt_status load_stage(loading *loading, pt_executor *executor) {
+    const pt_graph *graph = executor->spec.graph;
+    PT_TRY(pt_world_agree(executor->world, open_sources(loading, executor)));
+    PT_TRY(pt_world_broadcast(executor->world, loading->suppliers,
+                              graph->node_count * (int)sizeof *loading->suppliers, 0));
+    for (int node = 0; node < graph->node_count; node++)
+        for (int i = 0; i < graph->nodes[node].parameter_count; i++)
+            if (pt_portion_keeps(&executor->stage.flat.portion, graph, node, i))
+                PT_TRY(load_or_draw(loading, (pt_streamed_tensor){node, i}));
+    return pt_world_agree(executor->world, pt_fault_raise(&loading->fault));
 }
 
 static pt_status sum_hashes(pt_world *world, uint64_t own, uint64_t *sum) {
@@ -93,37 +149,35 @@ static pt_status sum_hashes(pt_world *world, uint64_t own, uint64_t *sum) {
 }
 
 pt_status pt_weights_load(pt_executor *executor, const pt_initial_weights *initial, uint64_t *base_hash) {
-    loading loading = {.paths = {initial->model, initial->adapter}, .skipping = initial->skipping};
-    pt_status status = pt_tensor_stream_open(&loading.stream, executor);
-    if (status == PT_OK && executor->replica == 0)
-        status = load_stage(&loading);
+    loading loading = {.hub = pt_mesh_member(executor->spec.layout->mesh, executor->stage_index, 0),
+                       .paths = {initial->model, initial->adapter},
+                       .skipping = initial->skipping};
+    pt_status status = load_stage(&loading, executor);
     for (int which = MODEL; which < SOURCES; which++)
         pt_weights_source_close(&loading.sources[which]);
+    free(loading.suppliers);
     pt_tensor_stream_close(&loading.stream);
     pt_allocator_empty_cache(executor->device);
-    PT_TRY(pt_world_agree(executor->world, status));
+    PT_TRY(status);
     PT_TRY(sum_hashes(executor->world, loading.base_hash, base_hash));
-    if (executor->stage.frozen_operands.data)
-        PT_TRY(pt_replicate(executor->spec.communicator, &executor->stage.frozen_operands));
-    return pt_weights_replicate(executor);
+    return spread_dealt(executor);
 }
 
-/* Fills the chunk with some elements in the file's order. They are asked for from the first to the last. */
-static pt_status fetch_chunk(const pt_tensor_stream *stream, const pt_parameter *parameter, float *weights,
-                             pt_range elements) {
+/* The reverse of read_chunk. */
+static pt_status collect_chunk(const pt_tensor_stream *stream, pt_streamed_tensor tensor, pt_range elements) {
+    const pt_parameter *parameter = parameter_of(stream, tensor);
+    bool is_hub = stream->executor->world->rank == 0;
     if (!pt_parameter_is_reordered(parameter))
-        return pt_tensor_stream_copy(stream, PT_TO_HOST, weights + elements.first, elements.count);
+        return pt_tensor_stream_collect(stream, tensor, elements);
     if (elements.first == 0)
-        PT_FOR_EACH_CHUNK (part, stream, pt_shape_count(parameter->shape)) {
-            PT_TRY(pt_tensor_stream_copy(stream, PT_TO_HOST, weights + part.first, part.count));
-            memcpy(stream->whole + part.first, stream->chunk, (size_t)part.count * sizeof(float));
+        PT_FOR_EACH_CHUNK (part, stream, pt_parameter_whole_count(parameter)) {
+            PT_TRY(pt_tensor_stream_collect(stream, tensor, part));
+            if (is_hub)
+                memcpy(stream->whole + part.first, stream->chunk, (size_t)part.count * sizeof(float));
         }
-    pt_parameter_reorder(parameter, true, stream->whole, elements, stream->chunk);
+    if (is_hub)
+        pt_parameter_reorder(parameter, true, stream->whole, elements, stream->chunk);
     return PT_OK;
-}
-
-static int owner_of(const pt_layout *layout, int node) {
-    return pt_mesh_rank(layout->mesh, pt_layout_stage_of(layout, node), 0);
 }
 
 static pt_status write_tensors(pt_tensor_stream *stream, const char *path, pt_saved_tensors *tensors) {
@@ -132,15 +186,11 @@ static pt_status write_tensors(pt_tensor_stream *stream, const char *path, pt_sa
     PT_TRY(pt_tensor_stream_begin_file(stream, path, tensors->headers, tensors->names.count,
                                        executor->spec.metadata));
     for (const pt_saved_tensor *tensor = tensors->items; tensor < tensors->items + tensors->names.count;
-         tensor++) {
-        int owner = owner_of(executor->spec.layout, tensor->node);
-        PT_FOR_EACH_CHUNK (elements, stream, pt_shape_count(tensor->parameter->shape)) {
-            if (executor->world->rank == owner)
-                PT_TRY(fetch_chunk(stream, tensor->parameter,
-                                   pt_stage_weight(&executor->stage, tensor->node, tensor->index), elements));
-            PT_TRY(pt_tensor_stream_write(stream, owner, tensor->parameter->name, elements.count));
+         tensor++)
+        PT_FOR_EACH_CHUNK (elements, stream, pt_parameter_whole_count(tensor->parameter)) {
+            PT_TRY(collect_chunk(stream, (pt_streamed_tensor){tensor->node, tensor->index}, elements));
+            pt_tensor_stream_write(stream, tensor->parameter->name, elements.count);
         }
-    }
     return PT_OK;
 }
 
@@ -160,40 +210,19 @@ pt_status pt_weights_save(pt_executor *executor, const char *path, pt_digest *di
     return status;
 }
 
-/* The reverse of fetch_chunk. */
-static pt_status stow_chunk(const pt_tensor_stream *stream, const pt_parameter *parameter, float *weights,
-                            pt_range elements) {
-    int64_t total = pt_shape_count(parameter->shape);
-    if (!pt_parameter_is_reordered(parameter))
-        return pt_tensor_stream_copy(stream, PT_TO_DEVICE, weights + elements.first, elements.count);
-    memcpy(stream->whole + elements.first, stream->chunk, (size_t)elements.count * sizeof(float));
-    if (elements.first + elements.count == total)
-        PT_FOR_EACH_CHUNK (part, stream, total) {
-            pt_parameter_reorder(parameter, false, stream->whole, part, stream->chunk);
-            PT_TRY(pt_tensor_stream_copy(stream, PT_TO_DEVICE, weights + part.first, part.count));
-        }
-    return PT_OK;
-}
-
 pt_status pt_weights_deal(const pt_tensor_stream *stream, const pt_safetensors *file) {
     pt_executor *executor = stream->executor;
     const pt_graph *graph = executor->spec.graph;
-    int rank = executor->world->rank;
+    pt_fault fault = {0};
     for (int node = 0; node < graph->node_count; node++)
         for (int i = 0; i < graph->nodes[node].parameter_count; i++) {
             const pt_parameter *parameter = &graph->nodes[node].parameters[i];
-            if (parameter->is_of_base)
-                continue;
-            const pt_array *array = rank == 0 ? pt_graph_find_in_file(graph, file, parameter->name) : NULL;
-            int owner = owner_of(executor->spec.layout, node);
-            PT_FOR_EACH_CHUNK (elements, stream, pt_shape_count(parameter->shape)) {
-                if (array)
-                    pt_array_read(array, elements, stream->chunk);
-                PT_TRY(pt_tensor_stream_pass(stream, 0, owner, elements.count));
-                if (rank == owner)
-                    PT_TRY(
-                        stow_chunk(stream, parameter, pt_stage_weight(&executor->stage, node, i), elements));
-            }
+            if (!parameter->is_of_base)
+                PT_TRY(deal_parameter(
+                    stream, (pt_streamed_tensor){node, i},
+                    executor->world->rank == 0 ? pt_graph_find_in_file(graph, file, parameter->name) : NULL,
+                    0, "the checkpoint", &fault));
         }
-    return pt_weights_replicate(executor);
+    PT_TRY(pt_world_agree(executor->world, pt_fault_raise(&fault)));
+    return spread_dealt(executor);
 }

@@ -1,5 +1,5 @@
 /* A model's weights in one safetensors file, which knows no layout. They pass through a small buffer, so no
- * worker ever holds more than its own stage. Every worker calls these, and all get the same status. */
+ * worker ever holds more than its own part. Every worker calls these, and all get the same status. */
 #pragma once
 
 #include "models/state_dict.h"
@@ -11,7 +11,7 @@ typedef struct {
     pt_skipping skipping;
 } pt_initial_weights;
 
-/* Each stage's first replica reads its part, draws what the files don't supply, and hands it to the others.
+/* Each stage's first worker reads its layers and hands them out; what the files don't supply is drawn.
  * `*base_hash` is that of the weights that LoRA freezes. */
 pt_status pt_weights_load(pt_executor *executor, const pt_initial_weights *initial, uint64_t *base_hash);
 /* Worker 0 writes the file; `path` matters there alone. */
@@ -20,7 +20,7 @@ pt_status pt_weights_write(pt_tensor_stream *stream, const char *path, pt_digest
 /* Worker 0 hands out a file that only it has open, and has checked. */
 pt_status pt_weights_deal(const pt_tensor_stream *stream, const pt_safetensors *file);
 
-/* From each stage's first replica to the others; all that has an fp32 copy. */
+/* From each stage's first replica to the others: all that they hold whole in fp32. */
 pt_status pt_weights_replicate(pt_executor *executor);
 
 /* Some of a file's tensor, as floats. This needs no other worker. */

@@ -18,23 +18,23 @@ static pt_status progress(void *context, bool *advanced) {
 }
 
 pt_status pt_communicator_open(pt_communicator *communicator, const pt_transport *transport, pt_world *world,
-                               pt_device *device, pt_mesh mesh, const bool *peers) {
+                               pt_device *device, pt_mesh mesh, pt_transfer_needs needs) {
     *communicator = (pt_communicator){
-        .transport = transport, .world = world, .device = device, .mesh = mesh, .peers = peers};
+        .transport = transport, .world = world, .device = device, .mesh = mesh, .needs = needs};
     if (world->size == 1)
         return PT_OK;
     PT_TRY(transport->open(communicator));
-    communicator->peers = NULL;
+    communicator->needs.peers = NULL;
     world->progress = progress;
     world->progress_context = communicator;
     return PT_OK;
 }
 
 pt_status pt_communicator_open_muted(pt_communicator *communicator, pt_world *world, pt_device *device,
-                                     pt_mesh mesh) {
+                                     pt_mesh mesh, pt_transfer_needs needs) {
     *communicator = (pt_communicator){.world = world, .device = device, .mesh = mesh};
     if (device->backend->has_host_memory) /* the others take nothing from the allocator */
-        PT_TRY(pt_communicator_open(communicator, &pt_mpi_transport, world, device, mesh, NULL));
+        PT_TRY(pt_communicator_open(communicator, &pt_mpi_transport, world, device, mesh, needs));
     communicator->is_muted = true;
     return PT_OK;
 }
@@ -51,6 +51,19 @@ pt_process_group pt_communicator_group(const pt_communicator *communicator, pt_m
     return pt_mesh_group(communicator->mesh, communicator->world->rank, kind);
 }
 
+bool pt_communicator_has_queue(const pt_communicator *communicator, pt_queue queue) {
+    return queue == PT_QUEUE_TENSOR ? communicator->mesh.slices > 1
+                                    : queue == PT_QUEUE_BULK || (communicator->needs.has_urgent_queue &&
+                                                                 communicator->mesh.replicas > 1);
+}
+
+static pt_queue queue_of(const pt_communicator *communicator, const pt_transfer *transfer) {
+    if (transfer->dim == PT_MESH_TENSOR)
+        return PT_QUEUE_TENSOR;
+    return transfer->is_urgent && pt_communicator_has_queue(communicator, PT_QUEUE_URGENT) ? PT_QUEUE_URGENT
+                                                                                           : PT_QUEUE_BULK;
+}
+
 pt_status pt_communicator_post(pt_communicator *communicator, const pt_transfer *transfers, int count,
                                pt_group **group) {
     *group = NULL;
@@ -63,8 +76,10 @@ pt_status pt_communicator_post(pt_communicator *communicator, const pt_transfer 
         if (transfer->count > 0 && (!pt_transfer_is_collective(transfer) ||
                                     pt_communicator_group(communicator, transfer->dim).size > 1))
             moving[moving_count++] = *transfer;
-    pt_status status =
-        moving_count > 0 ? communicator->transport->post(communicator, moving, moving_count, group) : PT_OK;
+    pt_status status = moving_count > 0
+                           ? communicator->transport->post(communicator, queue_of(communicator, moving),
+                                                           moving, moving_count, group)
+                           : PT_OK;
     free(moving);
     return status;
 }

@@ -1,5 +1,6 @@
 #include "parallel/comm/host_collectives.h"
 
+#include "runtime/base/math/half_floats.h"
 #include "runtime/base/vectorised.h"
 
 /* Small process groups' slices stay in the cache between arriving and being added. */
@@ -7,9 +8,14 @@ static int64_t slice_bytes(int members) {
     return pt_max(PT_MIB / members / PT_ALIGNMENT * PT_ALIGNMENT, 64 * PT_KIB);
 }
 
-int64_t pt_host_collectives_scratch_bytes(pt_mesh mesh) {
-    return pt_max((mesh.replicas - 1) * slice_bytes(mesh.replicas),
-                  (mesh.stages - 1) * slice_bytes(mesh.stages));
+static int64_t scratch_for(int members) {
+    return (members - 1) * slice_bytes(members);
+}
+
+int64_t pt_host_collectives_scratch_bytes(pt_mesh mesh, pt_queue queue) {
+    return queue == PT_QUEUE_TENSOR
+               ? scratch_for(mesh.slices)
+               : pt_max(scratch_for(mesh.replicas), queue == PT_QUEUE_BULK ? scratch_for(mesh.stages) : 0);
 }
 
 static pt_process_group members_of(const pt_host_collectives *exchange, const pt_host_transfer *sum) {
@@ -36,6 +42,7 @@ static span slice_of(const pt_host_transfer *sum, pt_process_group members, int 
 static pt_status exchange_slices(pt_host_collectives *exchange, pt_host_transfer *sum) {
     pt_process_group members = members_of(exchange, sum);
     span own = slice_of(sum, members, members.own);
+    pt_channel channel = (pt_channel)(PT_CHANNEL_SUMS + exchange->queue);
     sum->request_count = 0;
     for (int step = 1; step < members.size; step++) {
         int member = (members.own + step) % members.size, peer = pt_process_group_rank(members, member);
@@ -43,19 +50,41 @@ static pt_status exchange_slices(pt_host_collectives *exchange, pt_host_transfer
              copy = {exchange->scratch + (step - 1) * slice_bytes(members.size), own.bytes};
         span in = sum->is_sharing ? theirs : copy, out = sum->is_sharing ? own : theirs;
         if (in.bytes > 0)
-            PT_TRY(pt_world_receive(exchange->world, PT_CHANNEL_SUMS, peer, in.data, in.bytes,
+            PT_TRY(pt_world_receive(exchange->world, channel, peer, in.data, in.bytes,
                                     &sum->requests[sum->request_count++]));
         if (out.bytes > 0)
-            PT_TRY(pt_world_send(exchange->world, PT_CHANNEL_SUMS, peer, out.data, out.bytes,
+            PT_TRY(pt_world_send(exchange->world, channel, peer, out.data, out.bytes,
                                  &sum->requests[sum->request_count++]));
     }
     return PT_OK;
+}
+
+/* In fp32, and rounded once. */
+PT_INLINE void add_halves(bool is_bf16, uint16_t *own, int64_t count, const char *copies, int members) {
+    enum { TILE = 1024 };
+    for (int64_t first = 0; first < count; first += TILE) {
+        float sums[TILE] = {0};
+        int64_t some = pt_min(count - first, TILE);
+        for (int step = 0; step < members; step++) {
+            const uint16_t *copy =
+                (step == 0 ? own : (const uint16_t *)(copies + (step - 1) * slice_bytes(members))) + first;
+            for (int64_t i = 0; i < some; i++)
+                sums[i] += is_bf16 ? pt_from_bf16(copy[i]) : pt_from_f16(copy[i]);
+        }
+        for (int64_t i = 0; i < some; i++)
+            own[first + i] = is_bf16 ? pt_to_bf16(sums[i]) : pt_to_f16(sums[i]);
+    }
 }
 
 PT_VECTORISED static void add_copies(const pt_host_collectives *exchange, const pt_host_transfer *sum) {
     pt_process_group members = members_of(exchange, sum);
     span own = slice_of(sum, members, members.own);
     int64_t count = own.bytes / pt_type_size(sum->transfer.type);
+    if (pt_type_size(sum->transfer.type) == sizeof(uint16_t)) {
+        add_halves(sum->transfer.type == PT_BF16, (uint16_t *)own.data, count, exchange->scratch,
+                   members.size);
+        return;
+    }
     for (int step = 1; step < members.size; step++) {
         const void *copy = exchange->scratch + (step - 1) * slice_bytes(members.size);
         if (sum->transfer.type == PT_F64)

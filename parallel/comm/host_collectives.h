@@ -23,11 +23,12 @@ typedef struct pt_host_transfer {
 typedef struct {
     pt_world *world;
     pt_mesh mesh;
+    pt_queue queue;
     char *scratch;
     pt_host_transfer *unfinished; /* oldest first; of the collectives, only the oldest is active */
 } pt_host_collectives;
 
-int64_t pt_host_collectives_scratch_bytes(pt_mesh mesh);
+int64_t pt_host_collectives_scratch_bytes(pt_mesh mesh, pt_queue queue);
 pt_status pt_host_collectives_start(pt_host_collectives *exchange, pt_transfer transfer,
                                     pt_host_transfer *started);
 pt_status pt_host_collectives_progress(pt_host_collectives *exchange, bool *advanced);

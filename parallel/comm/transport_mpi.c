@@ -4,8 +4,8 @@
 #include "runtime/base/clock.h"
 
 typedef struct {
-    pt_host_collectives exchange;
-    pt_tensor scratch;
+    pt_host_collectives exchanges[PT_QUEUES];
+    pt_tensor scratches[PT_QUEUES];
 } mpi_state;
 
 typedef struct {
@@ -17,17 +17,22 @@ static pt_status open_transport(pt_communicator *communicator) {
     mpi_state *state;
     PT_NEW(state, 1);
     communicator->state = state;
-    PT_TRY(pt_tensor_take(communicator->device, PT_U8,
-                          PT_SHAPE(pt_host_collectives_scratch_bytes(communicator->mesh)),
-                          (pt_label){PT_FOR_COMMUNICATION, "MPI", "sums", PT_LASTING}, &state->scratch));
-    state->exchange = (pt_host_collectives){
-        .world = communicator->world, .mesh = communicator->mesh, .scratch = state->scratch.data};
+    for (pt_queue queue = 0; queue < PT_QUEUES; queue++) {
+        if (pt_communicator_has_queue(communicator, queue))
+            PT_TRY(pt_tensor_take(communicator->device, PT_U8,
+                                  PT_SHAPE(pt_host_collectives_scratch_bytes(communicator->mesh, queue)),
+                                  (pt_label){PT_FOR_COMMUNICATION, "MPI", "sums", PT_LASTING},
+                                  &state->scratches[queue]));
+        state->exchanges[queue] = (pt_host_collectives){communicator->world, communicator->mesh, queue,
+                                                        state->scratches[queue].data};
+    }
     return PT_OK;
 }
 
 static void close_transport(pt_communicator *communicator) {
     mpi_state *state = communicator->state;
-    pt_tensor_release(&state->scratch);
+    for (pt_queue queue = 0; queue < PT_QUEUES; queue++)
+        pt_tensor_release(&state->scratches[queue]);
     free(state);
 }
 
@@ -39,11 +44,15 @@ static double now(const pt_communicator *communicator) {
 static pt_status progress_since(pt_communicator *communicator, double start, bool *advanced) {
     const double longest_empty_poll = 10e-6; /* one that takes longer has copied part of a message */
     mpi_state *state = communicator->state;
-    PT_TRY(pt_host_collectives_progress(&state->exchange, advanced));
+    communicator->needs_host = false;
+    for (int queue = PT_QUEUES - 1; queue >= 0; queue--) {
+        PT_TRY(pt_host_collectives_progress(&state->exchanges[queue], advanced));
+        communicator->needs_host |= state->exchanges[queue].unfinished != NULL;
+    }
     double seconds = now(communicator) - start;
     if (*advanced || seconds > longest_empty_poll)
         communicator->host_seconds += seconds;
-    communicator->needs_host = state->exchange.unfinished != NULL;
+
     return PT_OK;
 }
 
@@ -51,7 +60,7 @@ static pt_status progress(pt_communicator *communicator, bool *advanced) {
     return communicator->needs_host ? progress_since(communicator, now(communicator), advanced) : PT_OK;
 }
 
-static pt_status post(pt_communicator *communicator, const pt_transfer *transfers, int count,
+static pt_status post(pt_communicator *communicator, pt_queue queue, const pt_transfer *transfers, int count,
                       pt_group **posted) {
     mpi_state *state = communicator->state;
     mpi_group *group = calloc(1, sizeof *group + (size_t)count * sizeof group->transfers[0]);
@@ -59,7 +68,7 @@ static pt_status post(pt_communicator *communicator, const pt_transfer *transfer
     *posted = (pt_group *)group;
     double start = now(communicator);
     for (; group->count < count; group->count++)
-        PT_TRY(pt_host_collectives_start(&state->exchange, transfers[group->count],
+        PT_TRY(pt_host_collectives_start(&state->exchanges[queue], transfers[group->count],
                                          &group->transfers[group->count]));
     return progress_since(communicator, start, &(bool){true}); /* posting counts, however short */
 }

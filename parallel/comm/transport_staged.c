@@ -1,6 +1,6 @@
 /* The transport for GPUs without NCCL: chunks go down to a fixed ring of pinned buffers, through MPI, and up
- * again. Groups run one after another, which the checker has proved safe. Within one, each peer and direction
- * has a lane, so that a send never holds up the receive that its peer is waiting on. */
+ * again. A queue's groups run one after another, which the checker has proved safe. Within one, each peer and
+ * direction has a lane, so that a send never holds up the receive that its peer is waiting on. */
 #include "parallel/comm/host_collectives.h"
 
 enum { LANES = 4, SLOTS = 2 }; /* a lane's copy overlaps its message */
@@ -39,22 +39,21 @@ typedef struct staged_group {
     pending_op pending_ops[];
 } staged_group;
 
+/* One for each queue. */
 typedef struct {
     pt_device *device;
+    pt_stream stream;
     pt_host_collectives exchange;
     void *pinned;
     lane lanes[LANES];
     staged_group *groups; /* unfinished, oldest first */
 } staged_state;
 
-static pt_status open_transport(pt_communicator *communicator) {
-    pt_device *device = communicator->device;
-    staged_state *state;
-    PT_NEW(state, 1);
-    communicator->state = state;
-    state->device = device;
+static pt_status open_queue(const pt_communicator *communicator, pt_queue queue, staged_state *state) {
+    pt_device *device = state->device = communicator->device;
+    state->stream = (pt_stream)(PT_STREAM_COMMUNICATION + queue);
     PT_TRY(device->backend->pin(
-        device, LANES * SLOTS * SLOT_BYTES + pt_host_collectives_scratch_bytes(communicator->mesh),
+        device, LANES * SLOTS * SLOT_BYTES + pt_host_collectives_scratch_bytes(communicator->mesh, queue),
         &state->pinned));
     char *next = state->pinned;
     for (int i = 0; i < LANES * SLOTS; i++, next += SLOT_BYTES) {
@@ -62,17 +61,28 @@ static pt_status open_transport(pt_communicator *communicator) {
         slot->host = next;
         PT_TRY(device->backend->create_event(device, false, &slot->copied));
     }
-    state->exchange =
-        (pt_host_collectives){.world = communicator->world, .mesh = communicator->mesh, .scratch = next};
+    state->exchange = (pt_host_collectives){communicator->world, communicator->mesh, queue, next};
+    return PT_OK;
+}
+
+static pt_status open_transport(pt_communicator *communicator) {
+    staged_state *states;
+    PT_NEW(states, PT_QUEUES);
+    communicator->state = states;
+    for (pt_queue queue = 0; queue < PT_QUEUES; queue++)
+        if (pt_communicator_has_queue(communicator, queue))
+            PT_TRY(open_queue(communicator, queue, &states[queue]));
     return PT_OK;
 }
 
 static void close_transport(pt_communicator *communicator) {
-    staged_state *state = communicator->state;
-    for (int i = 0; i < LANES * SLOTS; i++)
-        pt_device_destroy_event(state->device, &state->lanes[i / SLOTS].slots[i % SLOTS].copied);
-    pt_device_unpin(state->device, &state->pinned);
-    free(state);
+    staged_state *states = communicator->state;
+    for (staged_state *state = states; state < states + PT_QUEUES; state++) {
+        for (int i = 0; i < LANES * SLOTS; i++)
+            pt_device_destroy_event(state->device, &state->lanes[i / SLOTS].slots[i % SLOTS].copied);
+        pt_device_unpin(state->device, &state->pinned);
+    }
+    free(states);
 }
 
 /* Of a process group's parts, a worker sends or gets either all, or its own alone. */
@@ -83,17 +93,18 @@ static bool moves_part(const slot *slot, int part, pt_direction direction) {
     return kind == PT_TRANSFER_ALL_GATHER ? part != slot->own : part == slot->own;
 }
 
-static pt_status start_copy(pt_device *device, slot *slot, pt_direction direction) {
+static pt_status start_copy(const staged_state *state, slot *slot, pt_direction direction) {
+    pt_device *device = state->device;
     bool inward = direction == PT_TO_DEVICE;
     int64_t bytes = slot->chunk.count / slot->parts * pt_type_size(slot->chunk.type);
     for (int part = 0; part < slot->parts; part++) {
         char *on_device = (char *)slot->chunk.data + part * slot->part_bytes,
              *on_host = (char *)slot->host + part * bytes;
         if (moves_part(slot, part, direction))
-            PT_TRY(device->backend->copy(device, PT_STREAM_COMMUNICATION, direction,
-                                         inward ? on_device : on_host, inward ? on_host : on_device, bytes));
+            PT_TRY(device->backend->copy(device, state->stream, direction, inward ? on_device : on_host,
+                                         inward ? on_host : on_device, bytes));
     }
-    return device->backend->record_event(device, slot->copied, PT_STREAM_COMMUNICATION);
+    return device->backend->record_event(device, slot->copied, state->stream);
 }
 
 static int64_t left_to_issue(const pending_op *pending_op) {
@@ -101,7 +112,7 @@ static int64_t left_to_issue(const pending_op *pending_op) {
 }
 
 /* A received chunk has nothing to download, and finds its slot's event reached from before. */
-static pt_status issue_chunk(pt_device *device, pending_op *pending_op, slot *slot) {
+static pt_status issue_chunk(const staged_state *state, pending_op *pending_op, slot *slot) {
     int64_t size = pt_type_size(pending_op->transfer.type);
     int64_t count = pt_min(left_to_issue(pending_op), SLOT_BYTES / size / pending_op->parts);
     slot->chunk = pending_op->transfer;
@@ -112,7 +123,7 @@ static pt_status issue_chunk(pt_device *device, pending_op *pending_op, slot *sl
     slot->part_bytes = pending_op->transfer.count / pending_op->parts * size;
     slot->phase = DOWNLOADING;
     pending_op->issued += count;
-    return slot->chunk.kind == PT_TRANSFER_RECEIVE ? PT_OK : start_copy(device, slot, PT_TO_HOST);
+    return slot->chunk.kind == PT_TRANSFER_RECEIVE ? PT_OK : start_copy(state, slot, PT_TO_HOST);
 }
 
 static pt_status advance_slot(staged_state *state, slot *slot, bool *moved) {
@@ -125,7 +136,7 @@ static pt_status advance_slot(staged_state *state, slot *slot, bool *moved) {
     *moved = true;
     slot->phase = slot->phase == EXCHANGING && slot->chunk.kind == PT_TRANSFER_SEND ? DONE : slot->phase + 1;
     if (slot->phase != EXCHANGING)
-        return slot->phase == UPLOADING ? start_copy(device, slot, PT_TO_DEVICE) : PT_OK;
+        return slot->phase == UPLOADING ? start_copy(state, slot, PT_TO_DEVICE) : PT_OK;
     pt_transfer on_host = slot->chunk;
     on_host.data = slot->host;
     return pt_host_collectives_start(&state->exchange, on_host, &slot->exchange);
@@ -134,7 +145,7 @@ static pt_status advance_slot(staged_state *state, slot *slot, bool *moved) {
 static pt_status advance_lane(staged_state *state, lane *lane, bool *moved) {
     pending_op *pending_op = lane->pending_op;
     for (; lane->busy < SLOTS && left_to_issue(pending_op) > 0; lane->busy++)
-        PT_TRY(issue_chunk(state->device, pending_op, &lane->slots[(lane->oldest + lane->busy) % SLOTS]));
+        PT_TRY(issue_chunk(state, pending_op, &lane->slots[(lane->oldest + lane->busy) % SLOTS]));
     for (int age = 0; age < lane->busy; age++) {
         slot *slot = &lane->slots[(lane->oldest + age) % SLOTS];
         PT_TRY(advance_slot(state, slot, moved));
@@ -174,7 +185,7 @@ static pending_op *next_pending_op(staged_group *group) {
 static pt_status advance_group(staged_state *state, bool *moved) {
     staged_group *group = state->groups;
     if (group->ready) { /* only now: any sooner, and the earlier groups' copies would wait for it too */
-        PT_TRY(state->device->backend->await_event(state->device, group->ready, PT_STREAM_COMMUNICATION));
+        PT_TRY(state->device->backend->await_event(state->device, group->ready, state->stream));
         pt_device_destroy_event(state->device, &group->ready);
     }
     for (lane *lane = state->lanes; lane < state->lanes + LANES; lane++) {
@@ -189,18 +200,21 @@ static pt_status advance_group(staged_state *state, bool *moved) {
 }
 
 static pt_status progress(pt_communicator *communicator, bool *advanced) {
-    staged_state *state = communicator->state;
-    for (bool moved = true; moved && state->groups; *advanced |= moved) {
-        moved = false;
-        PT_TRY(advance_group(state, &moved));
+    staged_state *states = communicator->state;
+    for (bool moved = true; moved; *advanced |= moved) {
+        moved = communicator->needs_host = false;
+        for (staged_state *state = states; state < states + PT_QUEUES; state++) {
+            if (state->groups)
+                PT_TRY(advance_group(state, &moved));
+            communicator->needs_host |= state->groups != NULL;
+        }
     }
-    communicator->needs_host = state->groups != NULL;
     return PT_OK;
 }
 
-static pt_status post(pt_communicator *communicator, const pt_transfer *transfers, int count,
+static pt_status post(pt_communicator *communicator, pt_queue queue, const pt_transfer *transfers, int count,
                       pt_group **posted) {
-    staged_state *state = communicator->state;
+    staged_state *state = (staged_state *)communicator->state + queue;
     staged_group *group = calloc(1, sizeof *group + (size_t)count * sizeof group->pending_ops[0]),
                  **link = &state->groups;
     PT_TRY_ALLOCATION(group);

@@ -73,7 +73,12 @@ pt_status pt_world_broadcast_text(pt_world *world, char **text);
 pt_status pt_world_agree(pt_world *world, pt_status status);
 
 /* Between two workers, the messages of one channel arrive in order. */
-typedef enum { PT_CHANNEL_TRANSFERS, PT_CHANNEL_SUMS, PT_CHANNEL_FILES, PT_CHANNEL_WATCHDOG } pt_channel;
+typedef enum {
+    PT_CHANNEL_TRANSFERS,
+    PT_CHANNEL_FILES,
+    PT_CHANNEL_WATCHDOG,
+    PT_CHANNEL_SUMS /* the first of those of the queues */
+} pt_channel;
 
 typedef struct {
     uintptr_t handle;

@@ -7,6 +7,10 @@ static pt_status hold_until_sent(pt_pending_op *op, pt_tensor *tensor) {
     return PT_OK;
 }
 
+static int peer_of(const pt_executor *executor, const pt_instruction *transfer) {
+    return pt_mesh_rank(executor->spec.layout->mesh, transfer->peer, executor->replica, executor->slice);
+}
+
 /* A transfer for each value that crosses the cut, or for its gradient. */
 static pt_status post_border(const pt_executor *executor, pt_pending_op *op, int cut,
                              pt_transfer *transfers) {
@@ -14,7 +18,7 @@ static pt_status post_border(const pt_executor *executor, pt_pending_op *op, int
     const pt_instruction *instruction = op->instruction;
     pt_pass *pass = pt_executor_pass(executor, instruction);
     bool sends = instruction->operation == PT_SEND;
-    int peer = pt_mesh_rank(executor->spec.layout->mesh, instruction->peer, executor->replica), count = 0;
+    int peer = peer_of(executor, instruction), count = 0;
     for (int value = (int)pass->values.first; value <= cut; value++) {
         if (!pt_graph_crosses(graph, value, cut) ||
             (instruction->gradients && !graph->values[value].needs_gradient))
@@ -35,17 +39,15 @@ static pt_status post_tied(pt_executor *executor, pt_pending_op *op) {
     const pt_instruction *instruction = op->instruction;
     const pt_flat_params *flat = &executor->stage.flat;
     bool sends = instruction->operation == PT_SEND;
-    pt_tensor shard = {pt_stage_shard_gradients(&executor->stage, instruction->bucket),
-                       PT_SHAPE(pt_flat_params_shard(flat, instruction->bucket).count), PT_F32};
-    if (!sends && pt_portion_holds(&flat->portion, flat->buckets[instruction->bucket].tie)) {
-        PT_TRY(pt_tensor_take(executor->device, PT_F32, shard.shape,
-                              (pt_label){PT_FOR_COMMUNICATION, "a tied copy's gradient"},
-                              &executor->tied_addend));
-        shard.data = executor->tied_addend.data;
+    pt_tensor moved = pt_tensor_rows(&executor->stage.bucket_gradients[instruction->bucket],
+                                     pt_instruction_tied_elements(instruction, flat));
+    if (!sends && !pt_flat_params_is_copy(flat, instruction->bucket)) {
+        PT_TRY(pt_tensor_take(executor->device, PT_F32, moved.shape,
+                              (pt_label){PT_FOR_COMMUNICATION, "a tied copy's gradient"}, &op->buffer));
+        moved.data = op->buffer.data;
     }
-    pt_transfer transfer = pt_transfer_of(
-        sends ? PT_TRANSFER_SEND : PT_TRANSFER_RECEIVE,
-        pt_mesh_rank(executor->spec.layout->mesh, instruction->peer, executor->replica), &shard);
+    pt_transfer transfer = pt_transfer_of(sends ? PT_TRANSFER_SEND : PT_TRANSFER_RECEIVE,
+                                          peer_of(executor, instruction), &moved);
     return pt_communicator_post(executor->spec.communicator, &transfer, 1, &op->group);
 }
 
@@ -91,6 +93,7 @@ static pt_status post_collective(pt_executor *executor, pt_pending_op *op, pt_tr
                                  pt_tensor tensor) {
     pt_transfer transfer = pt_transfer_of(kind, 0, &tensor);
     transfer.dim = op->instruction->dim;
+    transfer.is_urgent = pt_instruction_queue(op->instruction) == PT_QUEUE_URGENT;
     return pt_communicator_post(executor->spec.communicator, &transfer, 1, &op->group);
 }
 
@@ -104,15 +107,122 @@ static pt_status post_norm(pt_executor *executor, pt_pending_op *op) {
 }
 
 static pt_status post_reduce_grads(pt_executor *executor, pt_pending_op *op) {
-    bool is_sharded = executor->spec.layout->sharding != PT_SHARD_NONE;
-    return post_collective(executor, op, is_sharded ? PT_TRANSFER_REDUCE_SCATTER : PT_TRANSFER_ALL_REDUCE,
-                           executor->stage.bucket_gradients[op->instruction->bucket]);
+    pt_device *device = executor->device;
+    pt_tensor gradients = executor->stage.bucket_gradients[op->instruction->bucket];
+    if (executor->spec.layout->reduce == PT_REDUCE_BF16) {
+        PT_TRY(pt_tensor_take(device, PT_BF16, gradients.shape,
+                              (pt_label){PT_FOR_COMMUNICATION, "gradients in bf16"}, &op->buffer));
+        PT_TRY(device->kernels->convert(device, pt_tensor_count(&gradients), PT_F32, gradients.data, PT_BF16,
+                                        op->buffer.data));
+        gradients = op->buffer;
+    }
+    return post_collective(executor, op,
+                           executor->spec.layout->sharding != PT_SHARD_NONE ? PT_TRANSFER_REDUCE_SCATTER
+                                                                            : PT_TRANSFER_ALL_REDUCE,
+                           gradients);
+}
+
+static pt_status widen_gradients(const pt_executor *executor, pt_pending_op *op) {
+    pt_range shard = pt_flat_params_shard(&executor->stage.flat, op->instruction->bucket);
+    PT_TRY(executor->device->kernels->convert(
+        executor->device, shard.count, PT_BF16, pt_tensor_rows(&op->buffer, shard).data, PT_F32,
+        pt_tensor_rows(&executor->stage.bucket_gradients[op->instruction->bucket], shard).data));
+    pt_tensor_release(&op->buffer);
+    return PT_OK;
 }
 
 static pt_status post_all_gather(pt_executor *executor, pt_pending_op *op) {
-    pt_range elements = executor->stage.flat.buckets[op->instruction->bucket].elements;
+    const pt_bucket *bucket = &executor->stage.flat.buckets[op->instruction->bucket];
     return post_collective(executor, op, PT_TRANSFER_ALL_GATHER,
-                           pt_tensor_rows(&executor->stage.weights, elements));
+                           pt_stage_elements(&executor->stage, op->instruction->bucket, bucket->source,
+                                             (pt_range){0, bucket->count}));
+}
+
+static pt_status post_unshard(pt_executor *executor, pt_pending_op *op) {
+    PT_TRY(pt_stage_unshard(&executor->stage, op->instruction->bucket));
+    return post_collective(executor, op, PT_TRANSFER_ALL_GATHER,
+                           executor->stage.unpacked[op->instruction->bucket]);
+}
+
+/* Replaces this replica's rows with room for every replica's, in equal parts that end in zeros. */
+static pt_status make_room_for_replicas(const pt_executor *executor, int64_t most_rows, pt_tensor *rows) {
+    pt_device *device = executor->device;
+    pt_tensor all;
+    PT_TRY(pt_tensor_zeros(
+        device, rows->type,
+        pt_shape_of_batch(executor->spec.layout->mesh.replicas * most_rows, pt_shape_of_sample(rows->shape)),
+        (pt_label){PT_FOR_COMMUNICATION, "all replicas' tokens"}, &all));
+    pt_status status =
+        device->backend->copy(device, PT_STREAM_COMPUTE, PT_WITHIN_DEVICE,
+                              pt_tensor_rows(&all, (pt_range){executor->replica * most_rows, 0}).data,
+                              rows->data, pt_tensor_bytes(rows));
+    pt_tensor_release(rows);
+    *rows = all;
+    return status;
+}
+
+/* The embedding's backward then finds all replicas' tokens and gradients in place of its own. */
+static pt_status post_tokens(pt_executor *executor, pt_pending_op *op) {
+    const pt_pass *pass = pt_executor_pass(executor, op->instruction);
+    pt_tensor *both[] = {pt_pass_at(pass, 0)->inputs, &pt_pass_at(pass, 0)->output_gradient};
+    pt_transfer transfers[2];
+    for (int i = 0; i < 2; i++) {
+        PT_TRY(make_room_for_replicas(
+            executor, pt_divide_up(pass->summed_rows, executor->spec.layout->mesh.replicas), both[i]));
+        transfers[i] = pt_transfer_of(PT_TRANSFER_ALL_GATHER, 0, both[i]);
+    }
+    return pt_communicator_post(executor->spec.communicator, transfers, 2, &op->group);
+}
+
+static pt_status post_exchange(pt_executor *executor, pt_pending_op *op) {
+    const pt_instruction *instruction = op->instruction;
+    pt_tensor whole;
+    PT_TRY(pt_pass_prepare_exchange(pt_executor_pass(executor, instruction), instruction->first_node,
+                                    instruction->gradients, &whole));
+    return post_collective(
+        executor, op,
+        instruction->operation == PT_ALL_GATHER ? PT_TRANSFER_ALL_GATHER : PT_TRANSFER_REDUCE_SCATTER, whole);
+}
+
+static pt_status post_summaries(pt_executor *executor, pt_pending_op *op) {
+    return post_collective(executor, op, PT_TRANSFER_ALL_GATHER, executor->sums);
+}
+
+/* Each slice's classes stand among zeros, since slices may differ in size. */
+static pt_status post_outputs(pt_executor *executor, pt_pending_op *op) {
+    const pt_graph *graph = executor->spec.graph;
+    pt_pass *pass = pt_executor_pass(executor, op->instruction);
+    pt_layer_call head = pt_pass_call(pass, graph->node_count - 1);
+    pt_tensor *outputs = &pt_pass_at(pass, graph->node_count)->value, whole;
+    PT_TRY(pt_tensor_take(executor->device, graph->type,
+                          pt_shape_of_batch(pass->rows.count, pt_graph_output(graph->whole)),
+                          (pt_label){PT_FOR_ACTIVATIONS, head.node->name, "all slices' outputs"}, &whole));
+    pt_status status = pt_take_features_layer.backward_input(&head, NULL, outputs, &whole);
+    pt_tensor_release(outputs);
+    *outputs = whole;
+    return status == PT_OK ? post_collective(executor, op, PT_TRANSFER_ALL_REDUCE, whole) : status;
+}
+
+/* A copy of a tied weight gets its sum from the original. */
+static pt_status post_replicated(pt_executor *executor, pt_pending_op *op) {
+    const pt_flat_params *flat = &executor->stage.flat;
+    pt_transfer *transfers;
+    PT_NEW(transfers, flat->trained_count);
+    for (int bucket = 0; bucket < flat->trained_count; bucket++) {
+        pt_range elements = pt_flat_params_replicated(flat, bucket);
+        if (elements.count > 0 && !pt_flat_params_is_copy(flat, bucket))
+            transfers[bucket] = (pt_transfer){PT_TRANSFER_ALL_REDUCE,
+                                              0,
+                                              PT_MESH_TENSOR,
+                                              pt_stage_shard_gradients(&executor->stage, bucket) +
+                                                  (elements.first - pt_flat_params_shard(flat, bucket).first),
+                                              elements.count,
+                                              PT_F32};
+    }
+    pt_status status =
+        pt_communicator_post(executor->spec.communicator, transfers, flat->trained_count, &op->group);
+    free(transfers);
+    return status;
 }
 
 #define ROW(name, on, check, post, time, awaited) [PT_##name] = {post_##post, awaited},
@@ -134,13 +244,13 @@ const char *pt_transfer_awaited_thing(const pt_instruction *transfer) {
     return awaited ? awaited : is_backward ? "the stage before this one" : "the stage after this one";
 }
 
-/* On a GPU a wait among replicas is communication, until their records show who came last. One for another
+/* On a GPU a wait within a stage is communication, until their records show who came last. One for another
  * stage, or for the primary's loss, is idle time. */
 static pt_activity activity_while_awaiting(const pt_executor *executor, const pt_instruction *transfer) {
     bool is_among_equals = transfer->operation == PT_SCATTER
                                ? pt_executor_is_primary(executor)
                                : transfer->operation != PT_SEND && transfer->operation != PT_RECEIVE &&
-                                     transfer->dim == PT_MESH_DATA;
+                                     transfer->dim != PT_MESH_PIPELINE;
     return is_among_equals ? PT_COMMUNICATING : PT_IDLING;
 }
 
@@ -152,5 +262,7 @@ pt_status pt_executor_wait(pt_executor *executor, int group, pt_step_buffers *bu
                                 pt_transfer_awaited_thing(op->instruction)));
     while (op->sent_count > 0)
         pt_tensor_release(&op->sent[--op->sent_count]);
-    return PT_OK;
+    if (op->instruction->tied)
+        executor->tied_addend = pt_tensor_move(&op->buffer);
+    return op->buffer.data ? widen_gradients(executor, op) : PT_OK;
 }

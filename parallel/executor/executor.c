@@ -3,7 +3,25 @@
 #include "parallel/executor/interpreter.h"
 #include "runtime/base/clock.h"
 
+#include "models/tensor_parallel/slicer.h"
+#include "runtime/cpu/cpu.h"
 #include <math.h>
+
+static pt_status open_stage(pt_executor *executor, pt_portion portion) {
+    pt_executor_spec *spec = &executor->spec;
+    const pt_graph *whole = pt_graph_whole(spec->graph);
+    if (executor->slice > 0) {
+        PT_TRY(pt_graph_slice(&executor->sliced, whole, spec->layout->mesh.slices, executor->slice));
+        spec->graph = &executor->sliced;
+    }
+    PT_TRY(pt_loss_open(&executor->loss, executor->device, spec->loss, pt_graph_output(whole)));
+    if (portion.offloads)
+        PT_TRY(pt_offload_open(&executor->offload, executor->device, &pt_cpu_backend, spec->host_threads));
+    portion.host = executor->offload.host;
+    PT_TRY(pt_stage_open(&executor->stage, executor->device, spec->graph, &portion, spec->seed));
+    PT_TRY(pt_optimizer_open(&executor->optimizer, &executor->stage, spec->optimizer));
+    return portion.offloads ? pt_offload_prepare(&executor->offload, &executor->stage) : PT_OK;
+}
 
 pt_status pt_executor_open(pt_executor *executor, const pt_executor_spec *spec) {
     const pt_layout *layout = spec->layout;
@@ -14,6 +32,7 @@ pt_status pt_executor_open(pt_executor *executor, const pt_executor_spec *spec) 
                               .device = device,
                               .stage_index = pt_mesh_stage(layout->mesh, world->rank),
                               .replica = pt_mesh_replica(layout->mesh, world->rank),
+                              .slice = pt_mesh_slice(layout->mesh, world->rank),
                               .depth = device->backend->is_synchronous ? 1 : PT_MAX_STEPS_IN_FLIGHT};
     world->locate = pt_executor_locate;
     world->locate_context = executor;
@@ -24,10 +43,8 @@ pt_status pt_executor_open(pt_executor *executor, const pt_executor_spec *spec) 
     executor->op_count = groups;
     PT_NEW(executor->records, world->size);
 
-    PT_TRY(pt_loss_open(&executor->loss, device, spec->loss, pt_graph_output(spec->graph)));
     pt_portion portion = pt_layout_portion_of(layout, world->rank);
-    PT_TRY(pt_stage_open(&executor->stage, device, spec->graph, &portion, spec->seed));
-    PT_TRY(pt_optimizer_open(&executor->optimizer, &executor->stage, spec->optimizer));
+    PT_TRY(open_stage(executor, portion));
     PT_NEW(executor->labels, layout->micro_batches);
     PT_NEW(executor->passes, layout->micro_batches * layout->chunks);
     for (; executor->pass_count < layout->micro_batches * layout->chunks; executor->pass_count++)
@@ -61,7 +78,9 @@ void pt_executor_close(pt_executor *executor) {
     free(executor->pending_ops);
     pt_optimizer_close(&executor->optimizer);
     pt_stage_close(&executor->stage);
+    pt_offload_close(&executor->offload);
     pt_loss_close(&executor->loss);
+    pt_graph_destroy(&executor->sliced);
     *executor = (pt_executor){0};
 }
 
@@ -125,18 +144,20 @@ static pt_step_record write_record(pt_executor *executor, const pt_step_buffers 
     const pt_step_timer *timer = &buffers->timer;
     double paused = pt_paused_clock(executor->world), before = executor->paused_before;
     executor->paused_before = paused;
-    return (pt_step_record){.totals = ((const pt_step_totals *)buffers->tally.host)->totals,
-                            .flags = executor->flags,
-                            .has_fault = pt_fault_raise(executor->fault) != PT_OK,
-                            .samples = pt_layout_replica_rows(executor->spec.layout,
-                                                              buffers->batch.places.count, executor->replica),
-                            .seconds = pt_clock_wall() - executor->step_start,
-                            .compute_seconds = pt_step_timer_total(timer, PT_COMPUTING, true),
-                            .communication_seconds = pt_step_timer_total(timer, PT_COMMUNICATING, true),
-                            .batch_wait_seconds = pt_step_timer_total(timer, PT_AWAITING_DATA, true),
-                            .sample_seconds = pt_step_timer_total(timer, PT_COMPUTING, false),
-                            .paused_seconds = fmax(paused - before - buffers->loader_seconds, 0),
-                            .gpu = pt_sensors_latest(executor->sensors)};
+    bool counts_loss = executor->slice == 0 || pt_executor_shares_loss(executor, buffers->training);
+    return (pt_step_record){
+        .totals = counts_loss ? ((const pt_step_totals *)buffers->tally.host)->totals : (pt_loss_totals){0},
+        .flags = executor->flags,
+        .has_fault = pt_fault_raise(executor->fault) != PT_OK,
+        .samples =
+            pt_layout_replica_rows(executor->spec.layout, buffers->batch.places.count, executor->replica),
+        .seconds = pt_clock_wall() - executor->step_start,
+        .compute_seconds = pt_step_timer_total(timer, PT_COMPUTING, true),
+        .communication_seconds = pt_step_timer_total(timer, PT_COMMUNICATING, true),
+        .batch_wait_seconds = pt_step_timer_total(timer, PT_AWAITING_DATA, true),
+        .sample_seconds = pt_step_timer_total(timer, PT_COMPUTING, false),
+        .paused_seconds = fmax(paused - before - buffers->loader_seconds, 0),
+        .gpu = pt_sensors_latest(executor->sensors)};
 }
 
 static pt_status add_to_trace(pt_executor *executor, pt_step_buffers *buffers, pt_trace_events *list) {

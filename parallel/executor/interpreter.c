@@ -10,6 +10,12 @@ bool pt_executor_is_primary(const pt_executor *executor) {
     return pt_layout_has_primary(executor->spec.layout) && executor->replica == 0;
 }
 
+bool pt_executor_shares_loss(const pt_executor *executor, bool training) {
+    const pt_step_program *step =
+        training ? &executor->spec.programs->training : &executor->spec.programs->inference;
+    return pt_graph_slices_classes(step->graph) && pt_step_program_head(step) < step->graph->node_count;
+}
+
 /* MPI moves data only while it is called, so this follows every layer. */
 static pt_status tend_transfers(const pt_executor *executor) {
     pt_communicator *communicator = executor->spec.communicator;
@@ -25,9 +31,13 @@ typedef struct {
     int node;
 } call;
 
+/* The gradient of a value that all slices hold is the sum of theirs. */
 static pt_loss_input loss_input_of(const call *call) {
+    int holders = pt_executor_shares_loss(call->executor, call->buffers->training)
+                      ? 1
+                      : call->executor->spec.graph->slices;
     return (pt_loss_input){call->executor->labels[call->instruction->micro_batch].data,
-                           call->buffers->label_totals.weight,
+                           holders * call->buffers->label_totals.weight,
                            pt_optimizer_loss_scale(&call->executor->optimizer),
                            &((pt_step_totals *)call->buffers->tally.tensor.data)->totals};
 }
@@ -75,8 +85,8 @@ static pt_status run_forward(const call *call) {
 }
 
 static pt_status run_recompute(const call *call) {
-    int node = call->node, end = call->instruction->end_node;
-    if (node == call->instruction->first_node)
+    int node = call->node, end = call->instruction->segment_end;
+    if (node == call->instruction->segment_first)
         pt_pass_restore_inputs(call->pass, node, end);
     PT_TRY(
         pt_pass_forward(call->pass, node,
@@ -90,9 +100,20 @@ static pt_status run_bn_stats(const call *call) {
     return pt_pass_take_sums(call->pass, call->node, call->instruction->gradients, &call->executor->sums);
 }
 
-static pt_status run_linear_loss(const call *call) {
+static pt_status run_logits(const call *call) {
+    pt_executor *executor = call->executor;
     pt_loss_input input = loss_input_of(call);
-    return pt_linear_loss_run(call->pass, &call->executor->loss, &input);
+    return pt_linear_loss_summarise(call->pass, &executor->loss, &input, call->instruction->loss_chunk,
+                                    executor->spec.layout->loss_chunks, &executor->sums);
+}
+
+static pt_status run_linear_loss(const call *call) {
+    const pt_executor *executor = call->executor;
+    pt_loss_input input = loss_input_of(call);
+    return pt_graph_slices_classes(executor->spec.graph)
+               ? pt_linear_loss_finish(call->pass, &executor->loss, &input, call->instruction->loss_chunk,
+                                       executor->spec.layout->loss_chunks)
+               : pt_linear_loss_run(call->pass, &executor->loss, &input);
 }
 
 /* Takes the loss of the model's outputs, or stores them, or both. */
@@ -155,7 +176,7 @@ static pt_status run_close_bucket(const call *call) {
 static pt_status run_add_tied(const call *call) {
     pt_device *device = call->executor->device;
     pt_tensor *addend = &call->executor->tied_addend;
-    float *sum = pt_stage_shard_gradients(&call->executor->stage, call->instruction->bucket);
+    float *sum = call->executor->stage.bucket_gradients[call->instruction->bucket].data;
     PT_TRY(device->kernels->add(device, PT_F32, pt_tensor_count(addend), sum, addend->data, sum));
     pt_tensor_release(addend);
     return PT_OK;
@@ -176,9 +197,33 @@ static pt_status run_update(const call *call) {
     return tend_transfers(call->executor);
 }
 
+static pt_status run_offload(const call *call) {
+    return pt_offload_begin(&call->executor->offload, &call->executor->optimizer);
+}
+
+static pt_status await_gradients(void *context, pt_event *event) {
+    const pt_executor *executor = context;
+    return pt_host_await(executor->world, executor->device, event, "gradients on their way to the host");
+}
+
+static pt_status run_host_update(const call *call) {
+    pt_executor *executor = call->executor;
+    PT_TRY(pt_offload_update(&executor->offload, &executor->optimizer, call->instruction->bucket,
+                             call->buffers->learning_rate, (pt_host_waiter){await_gradients, executor}));
+    return tend_transfers(executor);
+}
+
+static pt_status run_dequantise(const call *call) {
+    return pt_stage_dequantise(&call->executor->stage, call->instruction->bucket);
+}
+
+static pt_status run_free_params(const call *call) {
+    pt_stage_free_operands(&call->executor->stage, call->instruction->bucket);
+    return PT_OK;
+}
+
 static pt_status run_cast_params(const call *call) {
-    pt_stage *stage = &call->executor->stage;
-    return pt_stage_cast_weights(stage, stage->flat.buckets[call->instruction->bucket].elements);
+    return pt_stage_cast_weights(&call->executor->stage, call->instruction->bucket);
 }
 
 #define ROW(name, on, phase, runs, check, run, time) [PT_##name] = {run_##run, runs},

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "models/loss.h"
-#include "models/optim/optimizer.h"
+#include "models/optim/offload.h"
 #include "models/pass.h"
 #include "parallel/executor/prefetch.h"
 #include "parallel/executor/step_record.h"
@@ -12,7 +12,7 @@
 /* All of it outlives the executor. */
 typedef struct {
     pt_communicator *communicator;
-    const pt_graph *graph;
+    const pt_graph *graph; /* the layout's; the executor puts its own slice in its place */
     const pt_layout *layout;
     const pt_programs *programs;
     const pt_dataset *dataset;
@@ -20,8 +20,8 @@ typedef struct {
     const pt_optimizer_options *optimizer;
     uint64_t seed;
     pt_purpose purpose;
-    int loader_threads;
-    const char *metadata; /* to be saved with the weights, or NULL */
+    int loader_threads, host_threads; /* the latter for an offloaded optimizer */
+    const char *metadata;             /* to be saved with the weights, or NULL */
 } pt_executor_spec;
 
 /* A group of transfers between its post and its wait. */
@@ -30,6 +30,7 @@ typedef struct {
     const pt_instruction *instruction;
     pt_tensor *sent; /* kept alive until then */
     int sent_count;
+    pt_tensor buffer; /* of its own, in which gradients arrive */
 } pt_pending_op;
 
 /* Is told as a step is queued. A phase of the kind PT_PHASE_NONE stands for the whole step. */
@@ -51,7 +52,9 @@ typedef struct {
     pt_executor_spec spec;
     pt_world *world;
     pt_device *device;
-    int stage_index, replica;
+    int stage_index, replica, slice;
+    pt_graph sliced;
+    pt_offload offload;
     pt_stage stage;
     pt_optimizer optimizer;
     pt_loss loss;
@@ -59,7 +62,7 @@ typedef struct {
     int pass_count;
     pt_tensor *labels;        /* by micro-batch */
     pt_pass_slot whole_batch; /* the primary's inputs, then its outputs and their gradient */
-    pt_tensor sums;           /* of a node, between their taking and their reduction */
+    pt_tensor sums; /* of a node, or a head's summaries, between their taking and their collective */
     pt_tensor tied_addend;
     pt_pending_op *pending_ops; /* by group */
     int op_count;

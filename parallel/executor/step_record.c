@@ -22,9 +22,9 @@ double pt_paused_clock(const pt_world *world) {
 void pt_step_records_discount(pt_step_record *records, pt_mesh mesh) {
     for (int stage = 0; stage < mesh.stages; stage++) {
         double least = INFINITY;
-        for (int replica = 0; replica < mesh.replicas; replica++)
-            least = fmin(least, records[pt_mesh_rank(mesh, stage, replica)].communication_seconds);
-        for (int replica = 0; replica < mesh.replicas; replica++)
-            records[pt_mesh_rank(mesh, stage, replica)].communication_seconds = least;
+        for (int member = 0; member < pt_mesh_stage_size(mesh); member++)
+            least = fmin(least, records[pt_mesh_member(mesh, stage, member)].communication_seconds);
+        for (int member = 0; member < pt_mesh_stage_size(mesh); member++)
+            records[pt_mesh_member(mesh, stage, member)].communication_seconds = least;
     }
 }

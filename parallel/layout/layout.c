@@ -2,28 +2,70 @@
 
 #include "parallel/layout/splitter.h"
 
+#include "models/tensor_parallel/slicer.h"
 #include <math.h>
 
 /* Large enough to use a link's bandwidth, and small enough that most of the exchange overlaps backward. */
 #define BUCKET_BYTES (8 * PT_MIB)
 
+pt_mesh pt_layout_mesh(const pt_layout_options *options, int workers) {
+    int slices = options->mode == PT_MODE_TENSOR ? workers : (int)pt_max(options->tensor, 1),
+        groups = (int)pt_max(workers / slices, 1);
+    int stages = options->mode == PT_MODE_MODEL    ? groups
+                 : options->mode != PT_MODE_HYBRID ? 1
+                 : options->stages > 0             ? (int)options->stages
+                                                   : 2;
+    return (pt_mesh){stages, (int)pt_max(groups / stages, 1), slices};
+}
+
+static pt_status check_slices(const pt_layout_options *options, int workers) {
+    int tensor = (int)pt_max(options->tensor, 1), divisor = (int)pt_min(tensor, workers);
+    while (workers % divisor != 0)
+        divisor--;
+    if (options->mode == PT_MODE_TENSOR && tensor > 1 && tensor != workers)
+        return PT_REFUSE("parallel.tensor is %d, but in tensor mode all workers share each layer, and there "
+                         "%s; start that many, or set parallel.mode = data",
+                         tensor, workers == 1 ? "is 1" : pt_phrase_of("are %d", workers).text);
+    return divisor == tensor ? PT_OK
+                             : PT_REFUSE("%s can't be divided into groups of %d: start a multiple of "
+                                         "parallel.tensor, or set that to %d",
+                                         pt_text_counted(workers, "worker").text, tensor, divisor);
+}
+
 static pt_status choose_mesh(const pt_layout_options *options, int workers, const pt_listener *listener,
                              pt_mesh *mesh) {
-    int64_t stages = options->mode == PT_MODE_DATA ? 1 : options->mode == PT_MODE_MODEL ? workers : 2;
-    if (options->mode == PT_MODE_HYBRID && options->stages > 0)
-        stages = options->stages;
-    if (options->stages > 0 && options->stages != stages) {
+    PT_TRY(check_slices(options, workers));
+    *mesh = pt_layout_mesh(options, workers);
+    int groups = workers / mesh->slices;
+    const char *unit = mesh->slices > 1 ? "tensor-parallel group" : "worker";
+    if (options->stages > 0 && options->stages != mesh->stages) {
         if (options->mode == PT_MODE_MODEL)
-            return PT_REFUSE("parallel.stages is %s, but in model mode every worker is a stage, and there "
-                             "%s; start that many, or set parallel.mode = hybrid",
-                             pt_text_number(options->stages).text,
-                             workers == 1 ? "is 1" : pt_phrase_of("are %d", workers).text);
-        pt_notify(listener, "parallel.stages has no effect in data mode");
+            return PT_REFUSE("parallel.stages is %s, but in model mode every %s is a stage, and there %s; "
+                             "start that many, or set parallel.mode = hybrid",
+                             pt_text_number(options->stages).text, unit,
+                             groups == 1 ? "is 1" : pt_phrase_of("are %d", groups).text);
+        pt_notify(listener, "parallel.stages has no effect in %s mode",
+                  options->mode == PT_MODE_DATA ? "data" : "tensor");
     }
-    if (workers % stages != 0)
-        return PT_REFUSE("%s can't be divided among %s: start a multiple of parallel.stages",
-                         pt_text_counted(workers, "worker").text, pt_text_counted(stages, "stage").text);
-    *mesh = (pt_mesh){.stages = (int)stages, .replicas = workers / (int)stages};
+    if (pt_mesh_size(*mesh) != workers)
+        return PT_REFUSE("%s can't be divided among %s: start a multiple of %d workers",
+                         pt_text_counted(groups, unit).text, pt_text_counted(mesh->stages, "stage").text,
+                         mesh->stages * mesh->slices);
+    return PT_OK;
+}
+
+static pt_status slice_graph(pt_layout *layout, const pt_listener *listener) {
+    const pt_graph *whole = layout->graph;
+    if (layout->mesh.slices == 1)
+        return PT_OK;
+    PT_NEW(layout->sliced, 1);
+    layout->graph = layout->sliced;
+    PT_TRY(pt_graph_slice(layout->sliced, whole, layout->mesh.slices, 0));
+    if (!pt_graph_is_mostly_sliced(layout->graph))
+        pt_notify(listener,
+                  "under parallel.tensor every worker repeats %.0f%% of this model's work: only linear "
+                  "layers, attention and embeddings are split",
+                  100 * pt_graph_replicated_share(layout->graph));
     return PT_OK;
 }
 
@@ -83,10 +125,12 @@ int pt_layout_count_micro_batches(const pt_layout_options *options, const pt_gra
 }
 
 static pt_status check_primary(const pt_layout_options *options) {
-    const char *conflict = options->mode != PT_MODE_DATA        ? "parallel.mode = data"
-                           : options->micro_batches > 1         ? "parallel.micro_batches = 1"
-                           : options->sharding != PT_SHARD_NONE ? "parallel.shard = none"
-                                                                : NULL;
+    const char *conflict = options->mode != PT_MODE_DATA         ? "parallel.mode = data"
+                           : options->micro_batches > 1          ? "parallel.micro_batches = 1"
+                           : options->sharding != PT_SHARD_NONE  ? "parallel.shard = none"
+                           : options->tensor > 1                 ? "parallel.tensor = 1"
+                           : options->offload != PT_OFFLOAD_NONE ? "parallel.offload = none"
+                                                                 : NULL;
     if (options->loss == PT_PARALLEL_LOSS || !conflict)
         return PT_OK;
     return PT_REFUSE(
@@ -135,7 +179,7 @@ static void choose_schedule(pt_layout *layout, const pt_layout_options *options,
 static int64_t choose_bucket_bytes(const pt_layout *layout, const pt_graph *graph) {
     int64_t gradient_bytes =
         pt_graph_count_parameters(graph, (pt_range){0, graph->node_count}, true) * (int64_t)sizeof(float);
-    if (layout->sharding != PT_SHARD_GRADIENTS)
+    if (layout->sharding < PT_SHARD_GRADIENTS)
         return BUCKET_BYTES;
     return pt_min(pt_max(gradient_bytes / layout->mesh.stages / 16, 64 * PT_KIB), BUCKET_BYTES);
 }
@@ -161,33 +205,86 @@ static pt_status choose_cuts(pt_layout *layout, const pt_words *split, const pt_
     return pt_split_by_time(graph, parts, NULL, NULL, layout->cuts);
 }
 
-pt_status pt_layout_plan(pt_layout *layout, const pt_layout_options *options, const pt_graph *graph,
-                         int workers, int64_t batch_size, const pt_listener *listener) {
-    *layout = (pt_layout){.mode = options->mode,
-                          .largest_shares = options->largest_shares,
-                          .loss = options->loss,
-                          .recompute = options->recompute,
-                          .batch_size = batch_size};
-    PT_TRY(check_primary(options));
-    PT_TRY(choose_mesh(options, workers, listener, &layout->mesh));
-    PT_TRY(choose_shares(layout, &options->shares, listener));
+/* A host would gain nothing by updating what another replica's updates too. */
+static void choose_sharding(pt_layout *layout, const pt_layout_options *options,
+                            const pt_listener *listener) {
+    layout->offloads = options->offload != PT_OFFLOAD_NONE;
+    layout->reduce = layout->mesh.replicas > 1 ? options->reduce : PT_REDUCE_FP32;
     if (layout->mesh.replicas > 1)
-        layout->sharding = options->sharding;
+        layout->sharding =
+            layout->offloads && options->sharding == PT_SHARD_NONE ? PT_SHARD_OPTIMIZER : options->sharding;
     else if (options->sharding != PT_SHARD_NONE)
         pt_notify(listener, "parallel.shard has no effect with one replica");
+    if (layout->reduce != options->reduce)
+        pt_notify(listener, "parallel.reduce has no effect with one replica");
+}
+
+static int count_loss_chunks(const pt_layout *layout, const pt_layout_options *options) {
+    enum { USUAL_LOGITS = 64 << 20, MOST_CHUNKS = 256 };
+    const pt_graph *graph = layout->graph;
+    double logits =
+        (double)pt_divide_up(layout->batch_size, (int64_t)layout->mesh.replicas * layout->micro_batches) *
+        pt_graph_value_count(graph, graph->node_count);
+    return pt_graph_slices_classes(graph)
+               ? (int)fmin(ceil(logits /
+                                (double)(options->chunk_logits > 0 ? options->chunk_logits : USUAL_LOGITS)),
+                           MOST_CHUNKS)
+               : 1;
+}
+
+/* It pays where those rows are fewer bytes than an all-reduce of the table, which moves its own twice. */
+static bool should_gather_embedding(const pt_layout *layout) {
+    const pt_graph *graph = layout->graph;
+    const pt_parameter *table = &graph->nodes[0].parameters[PT_WEIGHT];
+    double rows =
+        (double)pt_round_up(pt_divide_up(layout->batch_size, layout->micro_batches), layout->mesh.replicas);
+    return layout->mesh.stages == 1 && layout->mesh.replicas > 1 && !layout->shares.weights &&
+           !layout->largest_shares && graph->nodes[0].type == &pt_embedding_layer &&
+           graph->nodes[0].tie == 0 && !table->frozen &&
+           rows * pt_graph_value_count(graph, 1) * (double)pt_type_size(graph->type) <
+               (layout->sharding == PT_SHARD_NONE ? 2.0 : 1.0) * sizeof(float) *
+                   (double)pt_shape_count(table->shape);
+}
+
+bool pt_layout_resize(pt_layout *layout, const pt_layout_options *options, int64_t batch_size) {
+    pt_layout before = *layout;
+    layout->batch_size = batch_size;
+    layout->micro_batches =
+        pt_layout_count_micro_batches(options, pt_graph_whole(layout->graph), layout->mesh, batch_size);
+    layout->loss_chunks = count_loss_chunks(layout, options);
+    layout->gathers_embedding = should_gather_embedding(layout);
+    return layout->micro_batches == before.micro_batches && layout->loss_chunks == before.loss_chunks &&
+           layout->gathers_embedding == before.gathers_embedding;
+}
+
+pt_status pt_layout_plan(pt_layout *layout, const pt_layout_options *options, const pt_graph *graph,
+                         int workers, int64_t batch_size, const pt_listener *listener) {
+    *layout = (pt_layout){.graph = graph,
+                          .mode = options->mode,
+                          .largest_shares = options->largest_shares,
+                          .loss = options->loss,
+                          .recompute = options->recompute};
+    PT_TRY(check_primary(options));
+    PT_TRY(choose_mesh(options, workers, listener, &layout->mesh));
+    PT_TRY(slice_graph(layout, listener));
+    PT_TRY(choose_shares(layout, &options->shares, listener));
+    choose_sharding(layout, options, listener);
     layout->bucket_bytes =
-        options->bucket_bytes > 0 ? options->bucket_bytes : choose_bucket_bytes(layout, graph);
-    layout->micro_batches = pt_layout_count_micro_batches(options, graph, layout->mesh, batch_size);
+        options->bucket_bytes > 0 ? options->bucket_bytes : choose_bucket_bytes(layout, layout->graph);
+    pt_layout_resize(layout, options, batch_size);
     PT_TRY(check_micro_batch_size(layout, options, graph));
     if (pt_graph_takes_sums(graph) && options->micro_batches == 0 && layout->mesh.stages > 1)
         pt_notify(listener,
                   "batch norm keeps the batch in one piece, so the stages can't overlap and take turns. "
                   "parallel.micro_batches would let them, with statistics over each micro-batch");
     choose_schedule(layout, options, listener);
-    return choose_cuts(layout, &options->split, graph, listener);
+    return choose_cuts(layout, &options->split, layout->graph, listener);
 }
 
 void pt_layout_destroy(pt_layout *layout) {
+    if (layout->sliced)
+        pt_graph_destroy(layout->sliced);
+    free(layout->sliced);
     free(layout->cuts);
     free(layout->rank_tables);
     *layout = (pt_layout){0};
@@ -231,7 +328,8 @@ pt_portion pt_layout_portion(const pt_layout *layout, int stage, int replica) {
                           .bucket_bytes = layout->bucket_bytes,
                           .sharding = layout->sharding,
                           .shard = is_sharded ? replica : 0,
-                          .shard_count = is_sharded ? layout->mesh.replicas : 1};
+                          .shard_count = is_sharded ? layout->mesh.replicas : 1,
+                          .offloads = layout->offloads};
     for (int chunk = 0; chunk < layout->chunks; chunk++)
         portion.chunks[chunk] = nodes_of_part(layout, pt_layout_part(layout, stage, chunk));
     return portion;

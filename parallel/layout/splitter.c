@@ -34,7 +34,11 @@ static double solve(const search *search, double limit) {
     for (int stages = 0; stages <= search->stages; stages++)
         for (int end = 0; end <= nodes; end++) {
             choice best = {stages == 0 && end == 0 ? 0 : INFINITY, 0};
-            for (int start = end - 1; start >= stages - 1 && stages > 0; start--) {
+            bool can_end = stages > 0 && (end == nodes ||
+                                          (stages < search->stages && !search->graph->nodes[end].continues));
+            for (int start = stages == 1 && end > 0 ? 0 : end - 1; start >= stages - 1 && can_end; start--) {
+                if (search->graph->nodes[start].continues)
+                    continue;
                 double before = best_of(search, stages - 1, start)->score;
                 double cost = (search->cost_before[end] - search->cost_before[start]) *
                               (search->slowness ? search->slowness[stages - 1] : 1);
@@ -42,7 +46,7 @@ static double solve(const search *search, double limit) {
                     break; /* an earlier start only costs more */
                 bool parts_a_layer = start > 0 && !search->has_weights[start];
                 double score = isinf(limit) ? fmax(before, cost) : before + cost * cost + parts_a_layer;
-                if (!search->graph->nodes[start].continues && score <= best.score)
+                if (score <= best.score)
                     best = (choice){score, start};
             }
             *best_of(search, stages, end) = best;

@@ -83,8 +83,8 @@ pt_status pt_placement_choose(pt_placement *placement, pt_world *world, const pt
 }
 
 pt_status pt_placement_connect(pt_placement *placement, pt_communicator *communicator, pt_world *world,
-                               pt_device *device, pt_mesh mesh, const bool *peers) {
-    pt_status status = pt_communicator_open(communicator, placement->transport, world, device, mesh, peers);
+                               pt_device *device, pt_mesh mesh, pt_transfer_needs needs) {
+    pt_status status = pt_communicator_open(communicator, placement->transport, world, device, mesh, needs);
     if (status == PT_OK || !placement->fallback || !world->failed_together)
         return status;
     pt_notify(&placement->listener, "the workers talk through MPI, which is slower, since %s",
@@ -93,7 +93,7 @@ pt_status pt_placement_connect(pt_placement *placement, pt_communicator *communi
     world->failed_together = false;
     placement->transport = placement->fallback;
     placement->fallback = NULL;
-    return pt_communicator_open(communicator, placement->transport, world, device, mesh, peers);
+    return pt_communicator_open(communicator, placement->transport, world, device, mesh, needs);
 }
 
 int pt_placement_default_workers(const pt_device_options *options, int fewest) {

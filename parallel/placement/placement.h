@@ -10,7 +10,7 @@ pt_status pt_placement_choose(pt_placement *placement, pt_world *world, const pt
 
 /* Opens a communicator, as pt_communicator_open does. A fallback becomes the placement's transport. */
 pt_status pt_placement_connect(pt_placement *placement, pt_communicator *communicator, pt_world *world,
-                               pt_device *device, pt_mesh mesh, const bool *peers);
+                               pt_device *device, pt_mesh mesh, pt_transfer_needs needs);
 
 /* How many workers to start on this host when the user names no number: one for each GPU, and at least
  * `fewest` wherever workers may share a device. */

@@ -15,6 +15,7 @@ typedef struct {
     pt_step_kind kind;
     int moments;            /* that the optimizer keeps for each weight */
     const int64_t *budgets; /* by rank; or NULL */
+    bool can_offload;       /* the hosts have memory of their own, and it is known how much */
 } pt_planning;
 
 pt_status pt_candidate_copy(pt_candidate *copy, const pt_layout_options *options);
@@ -25,8 +26,9 @@ pt_status pt_candidate_lay_out(const pt_candidate *candidate, const pt_planning 
 /* Gives it new lists, by each rank's `slowness`. Replicas within 10% of each other get equal shares. */
 pt_status pt_candidate_balance(pt_candidate *candidate, const pt_planning *planning, const double *slowness,
                                bool splits, bool shares);
-/* About the time of its step if all workers were kept equally busy: one that it won't beat. */
-double pt_candidate_bound(const pt_candidate *candidate, const pt_planning *planning, pt_mesh mesh);
+/* About the time of its step if all workers were kept equally busy: one that it won't beat. `graph` is the
+ * one that its layout would have. */
+double pt_candidate_bound(const pt_candidate *candidate, const pt_planning *planning, const pt_graph *graph);
 /* A rank whose state and layers' inputs alone exceed its budget, or -1. This writes no program. */
 int pt_candidate_find_overflow(const pt_candidate *candidate, const pt_planning *planning);
 void pt_candidate_predict(pt_candidate *candidate, const pt_planning *planning);

@@ -1,6 +1,7 @@
 #include "parallel/planner/cost_model.h"
 
 #include "models/layers/attention/attention.h"
+#include <math.h>
 
 pt_status pt_cost_model_open(pt_cost_model *costs, const pt_graph *graph, int workers, int64_t batch_size) {
     *costs =
@@ -79,7 +80,7 @@ void pt_cost_model_estimate(pt_cost_model *costs, int moments) {
         worker->slowness = estimate_all(graph, worker->speeds, rows) / usual;
 }
 
-double pt_cost_model_seconds(const pt_cost_model *costs, int node, pt_work work, double rows) {
+static double look_up(const pt_cost_model *costs, int node, pt_work work, double rows) {
     const double *seconds = costs->seconds[node][work];
     int above = 0;
     while (above + 1 < costs->point_count && (double)costs->batch_sizes[above] < rows)
@@ -91,9 +92,24 @@ double pt_cost_model_seconds(const pt_cost_model *costs, int node, pt_work work,
     return seconds[above - 1] + (seconds[above] - seconds[above - 1]) * (rows - low) / (high - low);
 }
 
-double pt_cost_model_node_seconds(const pt_cost_model *costs, int node, double rows) {
+double pt_cost_model_seconds(const pt_cost_model *costs, const pt_graph *graph, int node, pt_work work,
+                             double rows) {
+    if (!graph->whole)
+        return look_up(costs, node, work, rows);
+    bool is_loss = node == graph->node_count;
+    int origin = is_loss ? graph->whole->node_count : graph->nodes[node].origin;
+    if (origin < 0)
+        return pt_work_estimate(graph, costs->speeds, node, work, rows);
+    double share = !is_loss                         ? graph->nodes[node].share
+                   : pt_graph_slices_classes(graph) ? 1.0 / graph->slices
+                                                    : 1,
+           whole = look_up(costs, origin, work, rows), launch = fmin(whole, costs->speeds.launch_seconds);
+    return launch + share * (whole - launch);
+}
+
+double pt_cost_model_node_seconds(const pt_cost_model *costs, const pt_graph *graph, int node, double rows) {
     double seconds = 0;
     for (pt_work work = 0; work < PT_WORK_KINDS; work++)
-        seconds += pt_cost_model_seconds(costs, node, work, rows);
+        seconds += pt_cost_model_seconds(costs, graph, node, work, rows);
     return seconds;
 }

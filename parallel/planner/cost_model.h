@@ -52,6 +52,9 @@ void pt_cost_model_estimate(pt_cost_model *costs, int moments);
 double pt_work_estimate(const pt_graph *graph, pt_speeds speeds, int index, pt_work work, double rows);
 bool pt_work_is_needed(const pt_graph *graph, int node, pt_work work);
 
-/* On the table's device. `rows` may be a mean, and so a fraction. */
-double pt_cost_model_seconds(const pt_cost_model *costs, int node, pt_work work, double rows);
-double pt_cost_model_node_seconds(const pt_cost_model *costs, int node, double rows); /* of all its work */
+/* On the table's device, of a node of its graph or of a slice of that. `rows` may be a mean, and so a
+ * fraction. */
+double pt_cost_model_seconds(const pt_cost_model *costs, const pt_graph *graph, int node, pt_work work,
+                             double rows);
+double pt_cost_model_node_seconds(const pt_cost_model *costs, const pt_graph *graph, int node,
+                                  double rows); /* of all its work */

@@ -162,16 +162,26 @@ static pt_status time_point(timer *timer, int last, int point, int count) {
     return PT_OK;
 }
 
+static pt_status prepare_weights(pt_stage *stage) {
+    PT_TRY(pt_stage_draw_weights(stage));
+    for (int bucket = 0; bucket < stage->flat.bucket_count; bucket++)
+        if (pt_flat_params_is_packed(&stage->flat, bucket))
+            PT_TRY(pt_stage_dequantise(stage, bucket));
+    return PT_OK;
+}
+
 static pt_status climb(timer *timer, double budget) {
     const pt_cost_model *costs = timer->costs;
     const pt_graph *graph = costs->graph;
     bool is_loss = timer->node == graph->node_count;
     for (int point = 0, last = -1; point < costs->point_count; point++) {
-        double expected = pt_cost_model_node_seconds(costs, timer->node, (double)costs->batch_sizes[point]);
+        double expected =
+            pt_cost_model_node_seconds(costs, costs->graph, timer->node, (double)costs->batch_sizes[point]);
         int runs = expected > LONG_RUN_SECONDS ? LONG_RUNS : RUNS;
         bool is_costly = 20 * runs * expected > budget, is_top = point + 1 == costs->point_count;
         if (last >= 0 && is_costly && !is_top &&
-            expected < 2 * pt_cost_model_node_seconds(costs, timer->node, (double)costs->batch_sizes[last]))
+            expected < 2 * pt_cost_model_node_seconds(costs, costs->graph, timer->node,
+                                                      (double)costs->batch_sizes[last]))
             continue; /* it would tell little */
         budget -= runs * expected;
         if (budget < 0 ||
@@ -180,7 +190,7 @@ static pt_status climb(timer *timer, double budget) {
         pt_portion portion = {{{timer->node, 1}}, !is_loss, .shard_count = 1};
         if (point == 0) {
             PT_TRY(pt_stage_open(&timer->stage, timer->watch->device, graph, &portion, 0));
-            PT_TRY(pt_stage_draw_weights(&timer->stage));
+            PT_TRY(prepare_weights(&timer->stage));
         }
         if (point == 0 && is_loss)
             PT_TRY(pt_loss_open(&timer->loss, timer->watch->device, timer->loss_options,
@@ -213,15 +223,16 @@ static pt_status time_kinds(timer *timer, uint64_t *signatures, int *firsts) {
         while (signatures[firsts[node]] != signatures[node])
             firsts[node]++;
         kinds += firsts[node] == node;
-        total += firsts[node] == node ? pt_cost_model_node_seconds(costs, node, rows) : 0;
+        total += firsts[node] == node ? pt_cost_model_node_seconds(costs, costs->graph, node, rows) : 0;
     }
     for (int node = 0; node < count; node++)
         if (firsts[node] < node)
             memcpy(costs->seconds[node], costs->seconds[firsts[node]], sizeof costs->seconds[node]);
         else
             PT_TRY(time_node(timer, node,
-                             BUDGET_SECONDS * (0.8 * pt_cost_model_node_seconds(costs, node, rows) / total +
-                                               0.2 / kinds)));
+                             BUDGET_SECONDS *
+                                 (0.8 * pt_cost_model_node_seconds(costs, costs->graph, node, rows) / total +
+                                  0.2 / kinds)));
     return PT_OK;
 }
 

@@ -1,5 +1,6 @@
 #include "parallel/planner/planner.h"
 
+#include "models/tensor_parallel/slicer.h"
 #include <math.h>
 
 #define WORTH_REFINING 1.35 /* times the best score */
@@ -15,6 +16,7 @@ enum {
     VISITS_FOR_ANY_LAYOUT = 100,
     MOST_VISITS = 1 << 17, /* of one program */
     MOST_REPAIRS = 20,
+    MOST_SLICES = 8,
     MOST_REPLICAS_TO_REFINE = 8,
 };
 
@@ -30,6 +32,7 @@ typedef struct {
     bool is_uneven;                       /* so a replica may get nearly all of a batch */
     int64_t repairs_budget;
     double *slowness; /* by rank */
+    pt_graph *sliced; /* by the number of slices, once it is needed */
     entry *entries;
     int count, simulated;
     int64_t spent;
@@ -44,27 +47,35 @@ double pt_candidate_score(const pt_candidate *candidate) {
     const pt_layout_options *options = &candidate->options;
     int oddities = (options->mode != PT_MODE_DATA) + (options->sharding != PT_SHARD_NONE) +
                    (options->schedule != PT_SCHEDULE_1F1B) + options->recompute +
-                   (options->shares.count > 0) +
+                   (options->shares.count > 0) + (options->tensor > 1) +
                    (options->mode == PT_MODE_DATA && options->micro_batches > 1);
     return candidate->seconds * (1 + 0.01 * oddities);
 }
 
-static int stages_of(const search *search, const pt_layout_options *options) {
-    return options->mode == PT_MODE_DATA    ? 1
-           : options->mode == PT_MODE_MODEL ? search->costs->worker_count
-           : options->stages > 0            ? (int)options->stages
-                                            : 2;
+static pt_mesh mesh_of(const search *search, const pt_layout_options *options) {
+    return pt_layout_mesh(options, search->costs->worker_count);
+}
+
+/* Above 0, and in the order in which meshes are listed. */
+static int mesh_number(const search *search, const pt_layout_options *options) {
+    pt_mesh mesh = mesh_of(search, options);
+    return mesh.slices * search->costs->worker_count + mesh.stages;
+}
+
+static pt_status find_graph(search *search, int slices, const pt_graph **graph) {
+    *graph = slices == 1 ? search->costs->graph : &search->sliced[slices];
+    return (*graph)->nodes ? PT_OK : pt_graph_slice(&search->sliced[slices], search->costs->graph, slices, 0);
 }
 
 static void charge(search *search, const pt_layout_options *options) {
-    int stages = stages_of(search, options), workers = search->costs->worker_count;
-    int64_t count =
-        options->micro_batch_size > 0
-            ? pt_divide_up(search->planner->planning.batch_size,
-                           pt_min(options->micro_batch_size, INT32_MAX) * pt_max(workers / stages, 1))
-            : pt_max(options->micro_batches, 1);
-    search->spent += VISITS_FOR_ANY_LAYOUT + workers + search->costs->graph->node_count * count +
-                     count * stages * stages / 16;
+    pt_mesh mesh = mesh_of(search, options);
+    int64_t count = options->micro_batch_size > 0
+                        ? pt_divide_up(search->planner->planning.batch_size,
+                                       pt_min(options->micro_batch_size, INT32_MAX) * mesh.replicas)
+                        : pt_max(options->micro_batches, 1);
+    search->spent += VISITS_FOR_ANY_LAYOUT + pt_mesh_size(mesh) +
+                     count * search->costs->graph->node_count * (mesh.slices > 1 ? 2 : 1) +
+                     count * mesh.stages * mesh.stages / 16;
 }
 
 static void simulate(search *search, pt_candidate *candidate) {
@@ -84,7 +95,8 @@ static int find_oom_rank(search *search, const pt_candidate *candidate) {
 }
 
 static pt_status balance(search *search, pt_candidate *candidate) {
-    search->spent += (int64_t)search->costs->graph->node_count * stages_of(search, &candidate->options) / 2;
+    search->spent +=
+        (int64_t)search->costs->graph->node_count * mesh_of(search, &candidate->options).stages / 2;
     return pt_candidate_balance(candidate, &search->planner->planning, search->slowness, search->splits,
                                 search->shares);
 }
@@ -100,12 +112,11 @@ static pt_status add(search *search, const pt_layout_options *options, double bo
     search->entries[search->count] = (entry){0};
     pt_candidate *candidate = &search->entries[search->count++].candidate;
     PT_TRY(pt_candidate_copy(candidate, &own));
-    int stages = stages_of(search, &own);
+    const pt_graph *graph = NULL;
+    if (search->is_free)
+        PT_TRY(find_graph(search, mesh_of(search, &own).slices, &graph));
     candidate->seconds =
-        search->is_free
-            ? fmax(bound, pt_candidate_bound(candidate, &search->planner->planning,
-                                             (pt_mesh){stages, search->costs->worker_count / stages}))
-            : 0;
+        graph ? fmax(bound, pt_candidate_bound(candidate, &search->planner->planning, graph)) : 0;
     return PT_OK;
 }
 
@@ -129,24 +140,50 @@ static pt_status add_micro_batches(search *search, pt_layout_options options, pt
     return add(search, &options, 0);
 }
 
+static bool may_shard(const search *search, const pt_layout_options *options) {
+    return !search->planner->given->is_set.sharding && mesh_of(search, options).replicas > 1 &&
+           search->trains;
+}
+
 static pt_status add_mesh(search *search, pt_mesh mesh) {
     const pt_layout_options *given = search->planner->given;
     pt_layout_options options = *given;
     options.mode = mesh.stages == 1 ? PT_MODE_DATA : mesh.replicas == 1 ? PT_MODE_MODEL : PT_MODE_HYBRID;
     options.stages = options.mode == PT_MODE_HYBRID ? mesh.stages : 0;
+    options.tensor = mesh.slices > 1 ? mesh.slices : 0;
     int schedule_count =
         given->is_set.schedule || mesh.stages == 1 || !search->trains ? 1 : PT_SCHEDULE_COUNT;
-    bool may_shard = !given->is_set.sharding && mesh.replicas > 1 && search->trains;
+    bool chooses_shards = may_shard(search, &options);
     for (int i = 0; i < schedule_count; i++)
         for (int shards = 0;
-             shards <= (may_shard ? PT_SHARD_GRADIENTS : 0) && !pt_schedules[i].runs_forwards_first;
+             shards <= (chooses_shards ? PT_SHARD_WEIGHTS : 0) && !pt_schedules[i].runs_forwards_first;
              shards++) {
             options.schedule = given->is_set.schedule ? given->schedule : (pt_schedule)i;
-            options.sharding = may_shard ? (pt_sharding)shards : given->sharding;
+            options.sharding = chooses_shards ? (pt_sharding)shards : given->sharding;
             if (given->split.count == 0 ||
                 given->split.count == mesh.stages * pt_layout_chunks(&options, mesh.stages) - 1)
                 PT_TRY(add_micro_batches(search, options, mesh));
         }
+    return PT_OK;
+}
+
+/* Left to itself, it keeps a layer within a host, and splits only a model that can mostly be split. */
+static pt_status is_worth_slicing(search *search, int slices, bool *is_worth) {
+    const pt_cost_model *costs = search->costs;
+    const pt_layout_options *given = search->planner->given;
+    *is_worth = costs->worker_count % slices == 0 && (given->tensor == 0 || given->tensor == slices);
+    if (!*is_worth || given->tensor > 0 || slices == 1)
+        return PT_OK;
+    for (int rank = 0; rank < costs->worker_count && *is_worth; rank++) {
+        int neighbours = 0;
+        for (int other = 0; other < costs->worker_count; other++)
+            neighbours += costs->workers[other].host == costs->workers[rank].host;
+        *is_worth = neighbours % slices == 0 && slices <= MOST_SLICES;
+    }
+    const pt_graph *graph = NULL;
+    if (*is_worth)
+        PT_TRY(find_graph(search, slices, &graph));
+    *is_worth = graph && given->loss == PT_PARALLEL_LOSS && pt_graph_is_mostly_sliced(graph);
     return PT_OK;
 }
 
@@ -155,29 +192,43 @@ static pt_status add_all(search *search) {
     int workers = search->costs->worker_count;
     if (!search->is_free)
         return add(search, given, 0);
-    for (pt_mesh mesh = {1}; mesh.stages <= pt_min(workers, search->costs->graph->layer_count);
-         mesh.stages++) {
-        mesh.replicas = workers / mesh.stages;
-        if (pt_mesh_size(mesh) == workers && (given->stages == 0 || given->stages == mesh.stages) &&
-            (given->shares.count == 0 || given->shares.count == mesh.replicas))
-            PT_TRY(add_mesh(search, mesh));
+    for (pt_mesh mesh = {.slices = 1}; mesh.slices <= workers; mesh.slices++) {
+        bool is_worth;
+        PT_TRY(is_worth_slicing(search, mesh.slices, &is_worth));
+        for (mesh.stages = 1; is_worth && mesh.stages <= pt_min(workers, search->costs->graph->layer_count);
+             mesh.stages++) {
+            mesh.replicas = workers / mesh.slices / mesh.stages;
+            if (pt_mesh_size(mesh) == workers && (given->stages == 0 || given->stages == mesh.stages) &&
+                (given->shares.count == 0 || given->shares.count == mesh.replicas))
+                PT_TRY(add_mesh(search, mesh));
+        }
     }
     return PT_OK;
 }
 
-/* Recomputing is never faster, so it starts from the time of the one that didn't fit. */
-static pt_status add_leaner(search *search, pt_candidate oom_rank) {
-    if (!search->is_free || !search->trains || search->planner->given->is_set.recompute ||
-        oom_rank.options.recompute)
-        return PT_OK;
-    oom_rank.options.recompute = true;
-    return add(search, &oom_rank.options, oom_rank.seconds);
+static bool may_offload(const search *search) {
+    return search->planner->planning.can_offload && !search->planner->given->is_set.offload && search->trains;
 }
 
-static const entry *best_entry(const search *search, int other_than_stages) {
+/* Recomputing and offloading are never faster, so they start from the time of the one that didn't fit. */
+static pt_status add_leaner(search *search, pt_candidate too_large) {
+    pt_layout_options *options = &too_large.options;
+    if (!search->is_free || !search->trains)
+        return PT_OK;
+    if (!search->planner->given->is_set.recompute && !options->recompute)
+        options->recompute = true;
+    else if (may_offload(search) && options->offload == PT_OFFLOAD_NONE &&
+             (!may_shard(search, options) || options->sharding == PT_SHARD_WEIGHTS))
+        options->offload = PT_OFFLOAD_OPTIMIZER;
+    else
+        return PT_OK;
+    return add(search, options, too_large.seconds);
+}
+
+static const entry *best_entry(const search *search, int other_than_mesh) {
     const entry *best = NULL;
     for (const entry *next = search->entries; next < search->entries + search->count; next++)
-        if (next->fits && stages_of(search, &next->candidate.options) != other_than_stages &&
+        if (next->fits && mesh_number(search, &next->candidate.options) != other_than_mesh &&
             (!best || pt_candidate_score(&next->candidate) < pt_candidate_score(&best->candidate)))
             best = next;
     return best;
@@ -195,8 +246,8 @@ static pt_status repair(search *search, entry *entry, int oom_rank) {
     double handicap = 1.4;
     int before = -1, before_that = -1;
     pt_candidate *candidate = &entry->candidate;
-    int stages = stages_of(search, &candidate->options);
-    if (!(search->splits && stages > 1) && !(search->shares && stages < search->costs->worker_count))
+    pt_mesh mesh = mesh_of(search, &candidate->options);
+    if (!(search->splits && mesh.stages > 1) && !(search->shares && mesh.replicas > 1))
         return PT_OK;
     forget_handicaps(search);
     for (int repairs = 0; repairs < MOST_REPAIRS && search->spent < search->repairs_budget && !entry->fits;
@@ -334,30 +385,34 @@ static int compare_entries(const void *first, const void *second) {
     return (a > b) - (a < b);
 }
 
-/* Where nothing has fitted, perhaps for want of budget: each mesh at its leanest. */
-static pt_status try_leanest(search *search) {
+typedef enum { SHARDED, RECOMPUTED, OFFLOADED } leanness; /* each adds to the one before */
+
+/* Where the budget has run out, or nothing has fitted: each mesh with the smallest micro-batches and shards.
+ */
+static pt_status try_leanest(search *search, leanness leanness) {
     const pt_layout_options *given = search->planner->given;
     search->repairs_budget = LAST_RESORT_BUDGET;
-    for (int i = 0, count = search->count, last_stages = 0; i < count; i++) {
+    for (int i = 0, count = search->count, last_mesh = 0; i < count; i++) {
         pt_layout_options options = search->entries[i].candidate.options;
-        int stages = stages_of(search, &options), replicas = search->costs->worker_count / stages;
-        if (stages <= last_stages)
+        if (mesh_number(search, &options) <= last_mesh)
             continue;
-        last_stages = stages;
-        options.micro_batches = most_micro_batches(search, replicas);
-        options.recompute |= !given->is_set.recompute && search->trains;
-        options.sharding = given->is_set.sharding || replicas == 1 || !search->trains ? options.sharding
-                                                                                      : PT_SHARD_GRADIENTS;
+        last_mesh = mesh_number(search, &options);
+        options.micro_batches = most_micro_batches(search, mesh_of(search, &options).replicas);
+        options.recompute |= leanness >= RECOMPUTED && !given->is_set.recompute && search->trains;
+        options.sharding = may_shard(search, &options) ? PT_SHARD_WEIGHTS : options.sharding;
+        options.offload = leanness == OFFLOADED ? PT_OFFLOAD_OPTIMIZER : options.offload;
         PT_TRY(add(search, &options, 0));
+        if (search->entries[search->count - 1].candidate.seconds >= cutoff(search))
+            continue;
         pt_candidate before = search->fastest_oom; /* a refusal should show the least that is needed */
         search->fastest_oom = (pt_candidate){.seconds = INFINITY};
         int index = search->count - 1;
         pt_status status = simulate_entry(search, index);
         if (status == PT_OK && !search->entries[index].is_judged)
             status = judge_entry(search, index);
-        if (isfinite(search->fastest_oom.seconds))
-            pt_candidate_destroy(&before);
-        else
+        bool replaces = isfinite(search->fastest_oom.seconds) && !best_entry(search, 0);
+        pt_candidate_destroy(replaces ? &before : &search->fastest_oom);
+        if (!replaces)
             search->fastest_oom = before;
         PT_TRY(status);
     }
@@ -377,6 +432,7 @@ static bool are_workers_unlike(const search *search) {
 
 static pt_status run_search(search *search) {
     PT_NEW(search->slowness, search->costs->worker_count);
+    PT_NEW(search->sliced, search->costs->worker_count + 1);
     search->is_uneven = are_workers_unlike(search);
     search->repairs_budget = REPAIRS_BUDGET;
     PT_TRY(add_all(search));
@@ -392,8 +448,12 @@ static pt_status run_search(search *search) {
             break;
         PT_TRY((search->entries[next].is_simulated ? judge_entry : simulate_entry)(search, next));
     }
+    if (search->is_free && search->spent >= REPAIRS_BUDGET)
+        PT_TRY(try_leanest(search, SHARDED));
     if (search->is_free && !best_entry(search, 0))
-        PT_TRY(try_leanest(search));
+        PT_TRY(try_leanest(search, RECOMPUTED));
+    if (search->is_free && !best_entry(search, 0) && may_offload(search))
+        PT_TRY(try_leanest(search, OFFLOADED));
     if (search->count > 0)
         qsort(search->entries, (size_t)search->count, sizeof(entry), compare_entries);
     for (entry *next = search->entries; next < search->entries + search->count; next++)
@@ -414,13 +474,15 @@ static pt_status refuse_keys(const search *search) {
     pt_phrase all = pt_text_counted(workers, "worker");
     if (given->stages > 0 && workers % given->stages != 0)
         return PT_REFUSE("parallel.stages is %d, which doesn't divide %s", (int)given->stages, all.text);
+    if (given->tensor > 0 && workers % given->tensor != 0)
+        return PT_REFUSE("parallel.tensor is %d, which doesn't divide %s", (int)given->tensor, all.text);
     if (given->shares.count > 0 && workers % given->shares.count != 0)
         return PT_REFUSE("parallel.shares lists %d replicas, which don't divide %s", given->shares.count,
                          all.text);
     if (search->count > 0)
         return PT_REFUSED; /* the last layout has said why it can't be */
     return PT_REFUSE(
-        "no mesh of %s suits parallel.stages, split and shares as they are set; leave them to auto",
+        "no mesh of %s suits parallel.stages, tensor, split and shares as they are set; leave them to auto",
         all.text);
 }
 
@@ -431,7 +493,7 @@ static pt_status conclude(const search *search, pt_choice *choice) {
     if (!best && !isfinite(search->fastest_oom.seconds))
         return refuse_keys(search);
     PT_TRY(keep(&choice->best, best ? &best->candidate : &search->fastest_oom));
-    const entry *next_best = best ? best_entry(search, stages_of(search, &best->candidate.options)) : NULL;
+    const entry *next_best = best ? best_entry(search, mesh_number(search, &best->candidate.options)) : NULL;
     if (next_best)
         PT_TRY(keep(&choice->next_best, &next_best->candidate));
     return best && pt_candidate_score(&search->fastest_oom) < pt_candidate_score(&best->candidate)
@@ -457,6 +519,9 @@ pt_status pt_planner_choose(const pt_planner *planner, pt_choice *choice) {
     for (int i = 0; i < search.count; i++)
         pt_candidate_destroy(&search.entries[i].candidate);
     pt_candidate_destroy(&search.fastest_oom);
+    for (int slices = 0; search.sliced && slices <= search.costs->worker_count; slices++)
+        pt_graph_destroy(&search.sliced[slices]);
+    free(search.sliced);
     free(search.entries);
     free(search.slowness);
     return status;

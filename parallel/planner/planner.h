@@ -1,9 +1,9 @@
 /* Chooses what the user has left open: the fastest layout that fits.
  *
  * Meshes, micro-batches, schedules and sharding are tried in the order of a bound on their time, until that
- * passes the best found. Recomputing is tried where it is needed. Then the best ones' cuts and
- * shares are moved while that helps. The work is limited by a count, not by a clock, so the same costs give
- * the same choice. */
+ * passes the best found. Recomputing and offloading are tried where they are needed. Then
+ * the best ones' cuts and shares are moved while that helps. The work is limited by a count, not by a clock,
+ * so the same costs give the same choice. */
 #pragma once
 
 #include "parallel/planner/candidate.h"

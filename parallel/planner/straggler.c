@@ -32,9 +32,9 @@ static double estimate_node(const pt_graph *graph, bool is_cpu, int node, double
     return estimate;
 }
 
-static double estimate_step(const pt_layout *layout, const pt_graph *graph, bool is_cpu, int rank,
-                            double samples) {
+static double estimate_step(const pt_layout *layout, bool is_cpu, int rank, double samples) {
     const double bytes_of_update = 32;
+    const pt_graph *graph = layout->graph;
     pt_portion portion = pt_layout_portion_of(layout, rank);
     double each = samples / layout->micro_batches, estimate = 0;
     for (int node = 0; node < graph->node_count; node++)
@@ -48,14 +48,13 @@ static double estimate_step(const pt_layout *layout, const pt_graph *graph, bool
            bytes_of_update * (double)pt_portion_count_parameters(&portion, graph, true) / portion.shard_count;
 }
 
-pt_status pt_straggler_search_open(pt_straggler_search *search, const pt_layout *layout,
-                                   const pt_graph *graph, bool is_cpu) {
+pt_status pt_straggler_search_open(pt_straggler_search *search, const pt_layout *layout, bool is_cpu) {
     *search = (pt_straggler_search){pt_mesh_size(layout->mesh), is_cpu};
     PT_NEW(search->workers, search->worker_count);
     PT_NEW(search->scratch, search->worker_count);
     for (int rank = 0; rank < search->worker_count; rank++) {
-        double fixed = estimate_step(layout, graph, is_cpu, rank, 0);
-        search->workers[rank] = (suspect){1 + fixed, estimate_step(layout, graph, is_cpu, rank, 1) - fixed};
+        double fixed = estimate_step(layout, is_cpu, rank, 0);
+        search->workers[rank] = (suspect){1 + fixed, estimate_step(layout, is_cpu, rank, 1) - fixed};
     }
     return PT_OK;
 }
@@ -104,12 +103,12 @@ void pt_straggler_search_add(pt_straggler_search *search, pt_mesh mesh, const pt
     search->seconds += seconds;
     for (int stage = 0; stage < mesh.stages; stage++) {
         double longest = 0;
-        for (int replica = 0; replica < mesh.replicas; replica++) {
-            int rank = pt_mesh_rank(mesh, stage, replica);
+        for (int member = 0; member < pt_mesh_stage_size(mesh); member++) {
+            int rank = pt_mesh_member(mesh, stage, member);
             longest = fmax(longest, usual_compute(&search->workers[rank], &records[rank]));
         }
-        for (int replica = 0; replica < mesh.replicas; replica++) {
-            int rank = pt_mesh_rank(mesh, stage, replica);
+        for (int member = 0; member < pt_mesh_stage_size(mesh); member++) {
+            int rank = pt_mesh_member(mesh, stage, member);
             add_record(&search->workers[rank], &records[rank], search->is_cpu,
                        longest - usual_compute(&search->workers[rank], &records[rank]), seconds);
         }
@@ -141,8 +140,9 @@ static double estimate_alike(const pt_graph *graph, bool is_cpu, const pt_portio
 }
 
 /* Estimates are off by much more between kinds of layer than devices differ. */
-static bool do_same_kind_of_work(const pt_straggler_search *search, const pt_layout *layout,
-                                 const pt_graph *graph, int stage, int other) {
+static bool do_same_kind_of_work(const pt_straggler_search *search, const pt_layout *layout, int stage,
+                                 int other) {
+    const pt_graph *graph = layout->graph;
     pt_portion own = pt_layout_portion(layout, stage, 0), theirs = pt_layout_portion(layout, other, 0);
     double samples = (double)layout->batch_size / layout->mesh.replicas / layout->micro_batches, common = 0,
            own_total = estimate_alike(graph, search->is_cpu, &own, NULL, samples),
@@ -165,15 +165,16 @@ static double pace_of(const suspect *worker) {
 }
 
 /* Its time for some work over the median's, among those that do the same kind; NaN where none does. */
-static double slowness_of(const pt_straggler_search *search, const pt_layout *layout, const pt_graph *graph,
-                          int rank, const pt_worker_speed *measured) {
+static double slowness_of(const pt_straggler_search *search, const pt_layout *layout, int rank,
+                          const pt_worker_speed *measured) {
     pt_mesh mesh = layout->mesh;
     int own = pt_mesh_stage(mesh, rank), count = 0;
     for (int stage = 0; stage < mesh.stages && !(pt_layout_has_primary(layout) && rank == 0); stage++) {
-        if (stage != own && (mesh.replicas > 1 || !do_same_kind_of_work(search, layout, graph, own, stage)))
+        if (stage != own &&
+            (pt_mesh_stage_size(mesh) > 1 || !do_same_kind_of_work(search, layout, own, stage)))
             continue;
-        for (int replica = pt_layout_has_primary(layout); replica < mesh.replicas; replica++) {
-            const suspect *other = &search->workers[pt_mesh_rank(mesh, stage, replica)];
+        for (int member = pt_layout_has_primary(layout); member < pt_mesh_stage_size(mesh); member++) {
+            const suspect *other = &search->workers[pt_mesh_member(mesh, stage, member)];
             if (other != &search->workers[rank] && other->samples > 0)
                 search->scratch[count++] = pace_of(other);
         }
@@ -209,11 +210,11 @@ static bool explain_throttling(const pt_straggler_search *search, pt_straggler *
     return true;
 }
 
-static void explain_work(const pt_straggler_search *search, const pt_layout *layout, const pt_graph *graph,
+static void explain_work(const pt_straggler_search *search, const pt_layout *layout,
                          const pt_worker_speed *measured, pt_straggler *found) {
     const suspect *worker = &search->workers[found->rank];
     double longer = worker->work / MEDIAN(search, work),
-           slowness = slowness_of(search, layout, graph, found->rank, measured);
+           slowness = slowness_of(search, layout, found->rank, measured);
     bool is_pipeline = layout->mesh.stages > 1,
          is_device = slowness * slowness > longer; /* it explains most of that */
     if ((is_device || isnan(slowness)) && explain_throttling(search, found))
@@ -223,13 +224,19 @@ static void explain_work(const pt_straggler_search *search, const pt_layout *lay
            usual_samples = MEDIAN(search, samples) / (double)search->steps;
     if (is_device)
         found->reason = pt_phrase_of(
-            "its device takes %.2f times as long as the median one for the same work. %s gives it less",
-            slowness, layout->mesh.replicas > 1 ? "parallel.shares = auto" : "parallel.split = auto");
+            "its device takes %.2f times as long as the median one for the same work. %s", slowness,
+            layout->mesh.replicas > 1 ? "parallel.shares = auto gives it less"
+            : is_pipeline             ? "parallel.split = auto gives it less"
+                                      : "Slices are equal, and another parallel.mode could give it less");
     else if (pt_layout_has_primary(layout) && found->rank == 0)
         found->reason = pt_phrase_of(
             "it takes the whole batch's loss, and computes %.2f times as long as the median worker. "
             "parallel.loss = parallel shares that out",
             longer);
+    else if (!is_pipeline && layout->mesh.replicas == 1)
+        found->reason = pt_phrase_of("its slices take %.2f times as long as the median worker's. Choose a "
+                                     "parallel.tensor that divides the model's heads and widths",
+                                     longer);
     else if (!is_pipeline || samples > PT_EQUAL_SPEEDS * usual_samples)
         found->reason = pt_phrase_of("its share is larger: %s samples of a batch against the median's "
                                      "%s, which take it %.2f times as long. Change parallel.shares",
@@ -272,7 +279,7 @@ static double count_costs(const suspect *worker, const suspect *median, double l
 }
 
 pt_straggler pt_straggler_find(const pt_straggler_search *search, const pt_layout *layout,
-                               const pt_graph *graph, const pt_worker_speed *measured) {
+                               const pt_worker_speed *measured) {
     pt_straggler found = {0};
     if (search->steps < FEWEST_STEPS || search->worker_count == 1)
         return found;
@@ -291,7 +298,7 @@ pt_straggler pt_straggler_find(const pt_straggler_search *search, const pt_layou
         chief = costs[cause] > costs[chief] ? cause : chief;
     found.cause = chief;
     if (chief == PT_SLOW_DEVICE)
-        explain_work(search, layout, graph, measured, &found);
+        explain_work(search, layout, measured, &found);
     else if (chief == PT_SLOW_DATA)
         found.reason = pt_phrase_of("it waited for its batches for %.0f%% of the time. Check its disk, and "
                                     "give its loader more cores",

@@ -35,8 +35,7 @@ typedef struct {
     double seconds;
 } pt_straggler_search;
 
-pt_status pt_straggler_search_open(pt_straggler_search *search, const pt_layout *layout,
-                                   const pt_graph *graph, bool is_cpu);
+pt_status pt_straggler_search_open(pt_straggler_search *search, const pt_layout *layout, bool is_cpu);
 void pt_straggler_search_close(pt_straggler_search *search);
 
 /* One step's records, by rank. */
@@ -44,4 +43,4 @@ void pt_straggler_search_add(pt_straggler_search *search, pt_mesh mesh, const pt
                              double seconds);
 /* `measured` has each worker's speed on the same layers, or is NULL. */
 pt_straggler pt_straggler_find(const pt_straggler_search *search, const pt_layout *layout,
-                               const pt_graph *graph, const pt_worker_speed *measured);
+                               const pt_worker_speed *measured);

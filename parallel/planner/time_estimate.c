@@ -4,10 +4,10 @@
 
 #include <math.h>
 
-/* A stage's slowest replica, and its links. */
+/* A stage's slowest worker, and its links. */
 typedef struct pace {
     double rows, slowness, layer_seconds;
-    pt_link along_row, to_next;
+    pt_link along_row, to_next, among_slices;
     pt_load load;
     double worst_slowness; /* all replicas update alike, whatever their shares */
 } pace;
@@ -40,7 +40,7 @@ static double stage_seconds(const predictor *predictor, int stage, double rows) 
     for (int chunk = 0; chunk < layout->chunks; chunk++)
         for (int part = pt_layout_part(layout, stage, chunk), node = layout->cuts[part];
              node < layout->cuts[part + 1]; node++)
-            seconds += pt_cost_model_node_seconds(predictor->costs, node, rows);
+            seconds += pt_cost_model_node_seconds(predictor->costs, layout->graph, node, rows);
     return seconds;
 }
 
@@ -51,9 +51,10 @@ static void find_pace(const predictor *predictor, int stage, pt_load *loads) {
     pt_mesh mesh = layout->mesh;
     pace *pace = &predictor->paces[stage];
     double total_weight = pt_shares_total(layout->shares), rows = -1, seconds = 0;
-    pace->along_row = pace->to_next = costs->within_host;
-    for (int replica = 0; replica < mesh.replicas; replica++) {
-        int rank = pt_mesh_rank(mesh, stage, replica);
+    pace->along_row = pace->to_next = pace->among_slices = costs->within_host;
+    for (int member = 0; member < pt_mesh_stage_size(mesh); member++) {
+        int rank = pt_mesh_member(mesh, stage, member), replica = pt_mesh_replica(mesh, rank),
+            slice = pt_mesh_slice(mesh, rank);
         const pt_worker_speed *worker = &costs->workers[rank];
         double own_rows = pt_layout_mean_rows(layout, replica, total_weight);
         seconds = own_rows == rows ? seconds : stage_seconds(predictor, stage, own_rows);
@@ -62,15 +63,17 @@ static void find_pace(const predictor *predictor, int stage, pt_load *loads) {
             loads[rank] = pace->load;
             loads[rank].compute_seconds -=
                 layout->micro_batches * (pace->layer_seconds - seconds * worker->slowness);
-        } else if (replica == 0 || seconds * worker->slowness > pace->layer_seconds) {
+        } else if (member == 0 || seconds * worker->slowness > pace->layer_seconds) {
             pace->rows = rows;
             pace->slowness = worker->slowness;
             pace->layer_seconds = seconds * worker->slowness;
         }
         pace->worst_slowness = fmax(pace->worst_slowness, worker->slowness);
-        if (worker->host != costs->workers[pt_mesh_rank(mesh, stage, 0)].host)
+        if (worker->host != costs->workers[pt_mesh_rank(mesh, stage, 0, slice)].host)
             pace->along_row = costs->between_hosts;
-        if (worker->host != costs->workers[pt_mesh_rank(mesh, (stage + 1) % mesh.stages, replica)].host)
+        if (worker->host != costs->workers[pt_mesh_rank(mesh, stage, replica, 0)].host)
+            pace->among_slices = costs->between_hosts;
+        if (worker->host != costs->workers[pt_mesh_member(mesh, (stage + 1) % mesh.stages, member)].host)
             pace->to_next = costs->between_hosts;
     }
 }
@@ -84,7 +87,7 @@ static double border_bytes(const predictor *predictor, int cut, bool gradients) 
     double *bytes = &predictor->border_bytes[2 * cut + gradients];
     for (int value = *bytes > 0 ? -1 : cut; value >= 0; value--)
         if (pt_graph_crosses(graph, value, cut) && (!gradients || graph->values[value].needs_gradient))
-            *bytes += bytes_of(&graph->values[value]);
+            *bytes += pt_graph_value_count(graph, value) * (double)pt_type_size(graph->values[value].type);
     return *bytes;
 }
 
@@ -116,8 +119,8 @@ static double shard_bytes(const item *item) {
     return sizeof(float) * (double)pt_flat_params_shard(item->flat, item->instruction->bucket).count;
 }
 
-static double bucket_bytes(const item *item) {
-    return sizeof(float) * (double)item->flat->buckets[item->instruction->bucket].elements.count;
+static double bucket_count(const item *item) {
+    return (double)item->flat->buckets[item->instruction->bucket].count;
 }
 
 typedef struct {
@@ -129,11 +132,12 @@ static passage time_to_stage(const item *item) {
     const pace *paces = item->predictor->paces;
     int low = (int)pt_min(item->stage, transfer->peer), high = (int)pt_max(item->stage, transfer->peer);
     pt_link link = paces[transfer->tied || high > low + 1 ? high : low].to_next;
-    double bytes = transfer->tied ? shard_bytes(item)
-                                  : fmax(paces[low].rows, paces[high].rows) *
-                                        border_bytes(item->predictor,
-                                                     pt_instruction_cut(transfer, item->layout, item->stage),
-                                                     transfer->gradients);
+    double bytes =
+        transfer->tied
+            ? sizeof(float) * (double)pt_instruction_tied_elements(transfer, item->flat).count
+            : fmax(paces[low].rows, paces[high].rows) *
+                  border_bytes(item->predictor, pt_instruction_cut(transfer, item->layout, item->stage),
+                               transfer->gradients);
     return (passage){link.latency, bytes / link.bandwidth};
 }
 
@@ -147,18 +151,54 @@ static passage time_with_primary(const item *item) {
                          link.bandwidth};
 }
 
+/* A reduce-scatter or an all-gather of so many bytes in all, along the instruction's dimension. An all-reduce
+ * goes both ways. */
+static passage in_a_ring(const item *item, double ways, double bytes) {
+    pt_mesh_dim dim = item->instruction->dim;
+    double members = pt_mesh_group(item->layout->mesh, 0, dim).size;
+    pt_link link = dim == PT_MESH_DATA     ? item->pace->along_row
+                   : dim == PT_MESH_TENSOR ? item->pace->among_slices
+                                           : item->pace->to_next;
+    return (passage){ways * ceil(log2(members)) * link.latency,
+                     ways * (members - 1) / members * bytes / link.sum_bandwidth};
+}
+
 static passage time_bucket(const item *item) {
-    double ways = item->layout->sharding == PT_SHARD_NONE ? 2 : 1, replicas = item->layout->mesh.replicas;
-    pt_link link = item->pace->along_row;
-    return (passage){ways * ceil(log2(replicas)) * link.latency,
-                     ways * (replicas - 1) / replicas * bucket_bytes(item) / link.sum_bandwidth};
+    return in_a_ring(item, item->layout->sharding == PT_SHARD_NONE ? 2 : 1,
+                     bucket_count(item) *
+                         (double)pt_type_size(item->layout->reduce == PT_REDUCE_BF16 ? PT_BF16 : PT_F32));
+}
+
+static passage time_weights(const item *item) {
+    const pt_bucket *bucket = &item->flat->buckets[item->instruction->bucket];
+    pt_tensor whole = pt_flat_params_tensor(item->flat, bucket->source, bucket->count);
+    return in_a_ring(item, 1, (double)pt_tensor_bytes(&whole));
 }
 
 static passage time_latency(const item *item) {
-    pt_mesh mesh = item->layout->mesh;
-    return (passage){item->instruction->dim == PT_MESH_PIPELINE
-                         ? 2 * ceil(log2(mesh.stages)) * item->pace->to_next.latency
-                         : 2 * ceil(log2(mesh.replicas)) * item->pace->along_row.latency};
+    return in_a_ring(item, 2, 0);
+}
+
+static passage time_tokens(const item *item) {
+    return in_a_ring(item, 1,
+                     item->layout->mesh.replicas * item->pace->rows * bytes_of(&item->graph->values[1]));
+}
+
+static passage time_exchange(const item *item) {
+    return in_a_ring(item, 1,
+                     item->pace->rows * bytes_of(&item->graph->values[item->instruction->first_node + 1]));
+}
+
+static passage time_outputs(const item *item) {
+    const pt_graph *whole = item->graph->whole;
+    return in_a_ring(item, 2, item->pace->rows * bytes_of(&whole->values[whole->node_count]));
+}
+
+static passage time_replicated(const item *item) {
+    double elements = 0;
+    for (int bucket = 0; bucket < item->flat->trained_count; bucket++)
+        elements += (double)pt_flat_params_replicated(item->flat, bucket).count;
+    return in_a_ring(item, 2, sizeof(float) * elements);
 }
 
 static double on_nodes(const item *item, pt_work work) {
@@ -199,11 +239,17 @@ static double time_weight_grad(const item *item) {
 
 static double time_loss(const item *item) {
     return item->pace->slowness *
-           pt_cost_model_node_seconds(item->costs, item->graph->node_count, loaded_rows(item));
+           pt_cost_model_node_seconds(item->costs, item->graph, item->graph->node_count, loaded_rows(item));
+}
+
+static double time_logits(const item *item) {
+    return time_forward(item) / item->layout->loss_chunks;
 }
 
 static double time_linear_loss(const item *item) {
-    return time_loss(item) + time_forward(item) + time_input_grad(item) + time_weight_grad(item);
+    double logits = pt_graph_slices_classes(item->graph) ? 0 : time_forward(item);
+    return (logits + time_loss(item) + time_input_grad(item) + time_weight_grad(item)) /
+           item->layout->loss_chunks;
 }
 
 static double time_addition(const item *item) {
@@ -211,22 +257,32 @@ static double time_addition(const item *item) {
 }
 
 static double time_norm(const item *item) {
-    return item->pace->worst_slowness * item->costs->norm_seconds * (double)item->flat->trainable_count /
-           item->flat->portion.shard_count;
+    return item->pace->worst_slowness * item->costs->norm_seconds * (double)item->flat->moment_count;
 }
 
 static double time_update(const item *item) {
     double elements = 0;
     for (int i = 0; i < item->instruction->bucket_count; i++)
         elements += (double)pt_flat_params_shard(item->flat, item->instruction->bucket + i).count;
-    bool casts = item->graph->type != PT_F32 && item->layout->sharding == PT_SHARD_NONE;
+    bool casts = item->graph->type != PT_F32;
     return item->pace->worst_slowness *
                (item->costs->speeds.launch_seconds + item->costs->update_seconds * elements) +
            on_bytes(item, casts * (double)sizeof(uint16_t) * elements);
 }
 
+static double time_host_update(const item *item) {
+    const double host_bandwidth = 2e10; /* that one worker is taken to get of its host's memory */
+    return item->costs->is_cpu ? time_update(item) + on_bytes(item, 6 * shard_bytes(item))
+                               : time_update(item) * item->costs->speeds.bandwidth / host_bandwidth;
+}
+
+static double time_dequantise(const item *item) {
+    return item->costs->speeds.launch_seconds +
+           on_bytes(item, bucket_count(item) * (0.5 + (double)pt_type_size(item->graph->type)));
+}
+
 static double time_cast_params(const item *item) {
-    return on_bytes(item, 1.5 * bucket_bytes(item));
+    return on_bytes(item, 6 * bucket_count(item));
 }
 
 #define COMPUTE(name, on, phase, runs, check, run, time) [PT_##name] = time_##time,
@@ -258,8 +314,8 @@ static pt_status predict(predictor *predictor, pt_timeline *timeline, double *se
     const pt_cost_model *costs = predictor->costs;
     const pt_layout *layout = predictor->step->layout;
     PT_NEW(predictor->paces, layout->mesh.stages);
-    PT_NEW(predictor->seconds, costs->graph->node_count);
-    PT_NEW(predictor->border_bytes, 2 * (costs->graph->node_count + 1));
+    PT_NEW(predictor->seconds, layout->graph->node_count);
+    PT_NEW(predictor->border_bytes, 2 * (layout->graph->node_count + 1));
     for (int stage = 0; stage < layout->mesh.stages; stage++)
         find_pace(predictor, stage, NULL);
     for (int part = 0; part < pt_layout_part_count(layout); part++) {
@@ -267,15 +323,15 @@ static pt_status predict(predictor *predictor, pt_timeline *timeline, double *se
         for (int node = layout->cuts[part]; node < layout->cuts[part + 1]; node++)
             for (pt_work work = 0; work < PT_WORK_KINDS; work++)
                 predictor->seconds[node][work] =
-                    pace->slowness * pt_cost_model_seconds(costs, node, work, pace->rows);
+                    pace->slowness * pt_cost_model_seconds(costs, layout->graph, node, work, pace->rows);
     }
     PT_TRY(pt_simulate(
         timeline, predictor->step,
         (pt_simulated_costs){cost_of, predictor, .overhead = costs->is_cpu ? overhead_of : NULL}));
     double busy = 0, latency = fmax(costs->within_host.latency, costs->between_hosts.latency);
     for (int stage = 0; stage < layout->mesh.stages; stage++) {
-        busy += layout->mesh.replicas * (predictor->paces[stage].load.compute_seconds +
-                                         predictor->paces[stage].load.communication_seconds);
+        busy += pt_mesh_stage_size(layout->mesh) * (predictor->paces[stage].load.compute_seconds +
+                                                    predictor->paces[stage].load.communication_seconds);
         if (loads)
             find_pace(predictor, stage, loads);
     }

@@ -1,5 +1,5 @@
 /* A step's time, found by simulating its programs against a machine's costs. Each stage goes at the pace of
- * its slowest replica. */
+ * its slowest worker. */
 #pragma once
 
 #include "parallel/planner/cost_model.h"

@@ -60,6 +60,16 @@ static pt_status add_task(const pt_step_program *step, stage_clock *clocks, int 
     return peer == stage ? PT_OK : pt_stage_builder_add_receive(&clocks[peer].builder, reader, stage);
 }
 
+/* After the task's own send, which its neighbour is waiting for. */
+static pt_status add_tied_sends(const pt_step_program *step, stage_clock *clocks, int stage) {
+    pt_gradient_sync *sync = &clocks[stage].builder.sync;
+    for (int bucket; (bucket = pt_gradient_sync_finished_copy(sync)) >= 0;) {
+        int keeper = pt_layout_stage_of(step->layout, step->stages[stage].flat.buckets[bucket].tie);
+        PT_TRY(pt_gradient_sync_send_copy(sync, bucket, &clocks[keeper].builder.sync));
+    }
+    return PT_OK;
+}
+
 /* The stage whose next task ends first, or -1. */
 static int next_to_finish(const stage_clock *clocks, int count) {
     int first = -1;
@@ -79,8 +89,10 @@ static pt_status build(const pt_step_program *step, stage_clock *clocks) {
         PT_TRY(pt_stage_builder_open(&clocks[stage].builder, step, stage));
         PT_NEW(clocks[stage].arrival_times, 2 * step->layout->micro_batches * step->layout->chunks);
     }
-    for (int stage; (stage = next_to_finish(clocks, step->stage_count)) >= 0;)
+    for (int stage; (stage = next_to_finish(clocks, step->stage_count)) >= 0;) {
         PT_TRY(add_task(step, clocks, stage));
+        PT_TRY(add_tied_sends(step, clocks, stage));
+    }
     for (int stage = 0; stage < step->stage_count; stage++) {
         pt_stage_builder *builder = &clocks[stage].builder;
         if (builder->next_task < builder->task_count)
@@ -90,9 +102,8 @@ static pt_status build(const pt_step_program *step, stage_clock *clocks) {
     return PT_OK;
 }
 
-pt_status pt_step_program_build(pt_step_program *step, const pt_layout *layout, const pt_graph *graph,
-                                pt_step_kind kind) {
-    *step = (pt_step_program){.layout = layout, .graph = graph, .kind = kind};
+pt_status pt_step_program_build(pt_step_program *step, const pt_layout *layout, pt_step_kind kind) {
+    *step = (pt_step_program){.layout = layout, .graph = layout->graph, .kind = kind};
     PT_NEW(step->stages, layout->mesh.stages);
     step->stage_count = layout->mesh.stages;
     stage_clock *clocks;
@@ -106,11 +117,10 @@ pt_status pt_step_program_build(pt_step_program *step, const pt_layout *layout, 
     return status;
 }
 
-pt_status pt_programs_build(pt_programs *programs, const pt_layout *layout, const pt_graph *graph,
-                            pt_purpose purpose) {
-    PT_TRY(pt_step_program_build(&programs->inference, layout, graph,
+pt_status pt_programs_build(pt_programs *programs, const pt_layout *layout, pt_purpose purpose) {
+    PT_TRY(pt_step_program_build(&programs->inference, layout,
                                  purpose == PT_TO_PREDICT ? PT_PREDICT : PT_EVALUATE));
     if (purpose != PT_TO_TRAIN)
         return PT_OK;
-    return pt_step_program_build(&programs->training, layout, graph, PT_TRAIN);
+    return pt_step_program_build(&programs->training, layout, PT_TRAIN);
 }

@@ -6,15 +6,20 @@ typedef enum { UNTOUCHED, FORGOTTEN, SAVED, INPUT_DONE, WEIGHT_DONE } node_state
 /* One micro-batch in one chunk. */
 typedef struct {
     bool is_loaded, has_values, is_gathered, has_loss, has_gradients;
-    int forward_count;          /* of nodes */
-    int kept_end;               /* of the segment whose inputs were kept last */
-    const pt_instruction *sums; /* that are ready for their node */
+    int forward_count;              /* of nodes */
+    int kept_end;                   /* of the segment whose inputs were kept last */
+    const pt_instruction *sums;     /* that are ready for their node */
+    const pt_instruction *exchange; /* likewise, a reduce-scatter */
+    int owed_end;                   /* after the node whose all-gather is due; or 0 */
+    int loss_steps;                 /* three for each chunk of sliced logits */
 } visit;
 
 typedef struct {
-    int filled, summed, closed; /* micro-batches */
-    int tie_steps;              /* transfers and additions of a tied gradient */
-    bool is_open, is_updated, is_shared, is_rounded, is_in_flight;
+    int filled, summed, closed;   /* micro-batches */
+    int uses_left, copies;        /* of a tied one: visits of backward, and other stages that have it */
+    int arrived, added, returned; /* of those stages' gradients; a copy counts its send as an arrival */
+    bool is_open, is_reducing, has_tokens, is_updated, is_shared, is_rounded;
+    bool is_in_flight, is_unsharded, is_dequantised;
 } bucket_state;
 
 typedef struct {
@@ -22,12 +27,13 @@ typedef struct {
     const pt_layout *layout;
     const pt_program *program;
     int stage;
-    int64_t weights_left; /* to find a gradient for, by node and micro-batch */
-    uint8_t *nodes;       /* a node_state for each micro-batch and node */
+
+    uint8_t *nodes; /* a node_state for each micro-batch and node */
     visit *visits;
     bucket_state *buckets;
     const pt_instruction **pending; /* by group */
-    bool is_measured, has_begun_update;
+    bool has_replicated_sums, is_measured, has_begun_update;
+    int offloaded; /* buckets whose gradients have started down */
     int norm_sums;
     /* Those of the instruction at hand. */
     visit *visit;
@@ -68,38 +74,91 @@ static bool has_come_back_to(const inspection *check, const pt_instruction *inst
     return visit_of(check, instruction)->has_gradients;
 }
 
+/* Only all replicas' rows may be added to a sum. */
+static bool fill_tied_bucket(inspection *check, int node) {
+    if (pt_flat_params_tied_bucket(&check->program->flat, node) < 0)
+        return true;
+    bucket_state *bucket = &check->buckets[pt_flat_params_tied_bucket(&check->program->flat, node)];
+    bucket->uses_left--;
+    return !bucket->is_reducing && bucket->has_tokens == (bucket->summed > 0);
+}
+
 static bool fill_bucket(inspection *check, const pt_instruction *instruction) {
     const pt_flat_params *flat = &check->program->flat;
     int index = flat->places[instruction->first_node].bucket;
-    check->weights_left -= pt_node_is_trainable(&check->step->graph->nodes[instruction->first_node]);
-    for (int tied = 0; tied < flat->bucket_count && check->weights_left == 0; tied++)
-        if (flat->buckets[tied].tie >= 0)
-            check->buckets[tied].filled = check->layout->micro_batches;
+    bool has_filled_tie = fill_tied_bucket(check, instruction->first_node);
     if (index < 0)
-        return true;
+        return has_filled_tie;
     bucket_state *bucket = &check->buckets[index];
     bool is_in_turn = bucket->filled == instruction->micro_batch;
     bucket->filled += instruction->first_node == flat->buckets[index].first_node;
-    return is_in_turn && bucket->is_open == pt_flat_params_is_transient(flat, index);
+    return has_filled_tie && is_in_turn && bucket->is_open == pt_flat_params_is_transient(flat, index);
 }
 
+/* Over the micro-batches, the replicas and the copies. */
 static bool is_summed(const inspection *check, int index) {
+    const pt_flat_params *flat = &check->program->flat;
     const bucket_state *bucket = &check->buckets[index];
-    return check->layout->micro_batches == (pt_flat_params_is_transient(&check->program->flat, index)
-                                                ? bucket->closed
-                                            : check->layout->mesh.replicas > 1 ? bucket->summed
-                                                                               : bucket->filled);
+    int all = check->layout->micro_batches;
+    if (pt_flat_params_is_transient(flat, index))
+        return bucket->closed == all;
+    bool is_filled = flat->buckets[index].tie < 0 ? bucket->filled == all
+                                                  : bucket->uses_left == 0 && bucket->added == bucket->copies;
+    return is_filled && (check->layout->mesh.replicas == 1 || bucket->summed == all);
 }
 
-/* The original's stage receives, adds and sends for each copy; a copy's sends and receives. */
+/* And over the slices. */
+static bool is_final(const inspection *check, int index) {
+    return is_summed(check, index) && check->has_replicated_sums == (check->layout->mesh.slices > 1);
+}
+
 static bool is_complete(const inspection *check, int index) {
-    int tie = check->program->flat.buckets[index].tie, tie_steps = 0;
-    for (int stage = 0; stage < check->step->stage_count && tie >= 0; stage++)
-        if (pt_step_program_copies_tie(check->step, stage, tie))
-            tie_steps += stage == check->stage                                    ? 2
-                         : check->stage == pt_layout_stage_of(check->layout, tie) ? 3
-                                                                                  : 0;
-    return is_summed(check, index) && check->buckets[index].tie_steps == tie_steps;
+    const bucket_state *bucket = &check->buckets[index];
+    return pt_flat_params_is_copy(&check->program->flat, index)
+               ? bucket->returned == 1
+               : is_final(check, index) && bucket->returned == bucket->copies;
+}
+
+/* A copy's stage sends, and receives the sum; the original's does the reverse for each copy. */
+static bool check_tied(const inspection *check, const pt_instruction *transfer) {
+    bool sends = transfer->operation == PT_SEND;
+    if (pt_flat_params_is_copy(&check->program->flat, transfer->bucket))
+        return sends ? check->bucket->uses_left == 0 : check->bucket->arrived == 1;
+    return !sends || is_final(check, transfer->bucket);
+}
+
+static bool has_weights(const inspection *check, const pt_instruction *instruction, int node) {
+    const pt_flat_params *flat = &check->program->flat;
+    for (int i = 0; i < check->step->graph->nodes[node].parameter_count; i++) {
+        int index = flat->places[node].buckets[i];
+        const bucket_state *bucket = &check->buckets[index];
+        if (pt_flat_params_is_packed(flat, index) &&
+            pt_instruction_reads_weights(instruction, check->step->graph, node) &&
+            !(flat->buckets[index].source == PT_NF4_BLOCKS ? bucket->is_dequantised : bucket->is_unsharded))
+            return false;
+    }
+    return true;
+}
+
+/* Whether each of an instruction's nodes has its weights, and what collectives among the slices must bring
+ * it. */
+static bool has_operands(const inspection *check, const pt_instruction *instruction) {
+    visit *visit = check->visit;
+    bool goes_back = instruction->operation == PT_BACKWARD_INPUT;
+    for (int index = instruction->first_node; index < instruction->end_node; index++) {
+        const pt_node *node = &check->step->graph->nodes[index];
+        if (visit->owed_end > 0 || !has_weights(check, instruction, index))
+            return false;
+        if (!pt_node_exchanges(node) || index + 1 == instruction->segment_end)
+            continue;
+        const pt_instruction *exchange = visit->exchange;
+        if (!pt_node_exchanges_first(node, goes_back))
+            visit->owed_end = index + 1;
+        else if (!exchange || exchange->first_node != index || exchange->gradients != goes_back)
+            return false;
+        visit->exchange = NULL;
+    }
+    return true;
 }
 
 /* Whether a node that takes sums has them. */
@@ -116,7 +175,7 @@ static bool use_sums(const inspection *check, const pt_instruction *instruction)
 }
 
 static bool are_all_complete(const inspection *check) {
-    for (int bucket = 0; bucket < check->program->flat.bucket_count; bucket++)
+    for (int bucket = 0; bucket < check->program->flat.trained_count; bucket++)
         if (!is_complete(check, bucket))
             return false;
     return true;
@@ -128,27 +187,43 @@ static bool finish_group(inspection *check, int group) {
     if (!transfer)
         return false;
     visit *visit = visit_of(check, transfer);
+    bucket_state *bucket = &check->buckets[transfer->bucket];
+    pt_operation operation = transfer->operation;
     if (transfer->tied)
-        check->buckets[transfer->bucket].tie_steps++;
-    else if (transfer->operation == PT_RECEIVE || transfer->operation == PT_SCATTER)
+        ++*(pt_flat_params_is_copy(&check->program->flat, transfer->bucket) == (operation == PT_SEND)
+                ? &bucket->arrived
+                : &bucket->returned);
+    else if (operation == PT_RECEIVE || operation == PT_SCATTER)
         *(transfer->gradients ? &visit->has_gradients : &visit->has_values) = true;
-    if (transfer->operation == PT_REDUCE_GRADS)
-        check->buckets[transfer->bucket].summed = transfer->micro_batch + 1;
-    if (transfer->operation == PT_REDUCE_BN_STATS)
-        visit->sums = transfer;
-    check->buckets[transfer->bucket].is_in_flight &= transfer->operation != PT_ALL_GATHER_PARAMS;
-    visit->is_gathered |= transfer->operation == PT_GATHER;
-    check->norm_sums += transfer->operation == PT_REDUCE_NORM;
+    if (operation == PT_REDUCE_GRADS)
+        bucket->summed = transfer->micro_batch + 1;
+    if (operation == PT_GATHER_TOKENS)
+        check->buckets[pt_flat_params_tied_bucket(&check->program->flat, 0)].has_tokens = true;
+    bucket->is_reducing &= operation != PT_REDUCE_GRADS;
+    bucket->is_in_flight &= operation != PT_ALL_GATHER_PARAMS && operation != PT_UNSHARD;
+    bucket->is_unsharded |= operation == PT_UNSHARD;
+    visit->sums = operation == PT_REDUCE_BN_STATS ? transfer : visit->sums;
+    visit->exchange = operation == PT_REDUCE_SCATTER ? transfer : visit->exchange;
+    visit->owed_end *= operation != PT_ALL_GATHER;
+    visit->loss_steps += operation == PT_GATHER_SUMMARIES;
+    visit->is_gathered |= operation == PT_GATHER || operation == PT_GATHER_OUTPUTS;
+    check->has_replicated_sums |= operation == PT_REDUCE_REPLICATED;
+    check->norm_sums += operation == PT_REDUCE_NORM;
     return true;
 }
 
-static bool has_new_weights(const inspection *check, const bucket_state *bucket) {
-    return check->layout->sharding == PT_SHARD_NONE ? bucket->is_updated
-                                                    : bucket->is_shared && !bucket->is_in_flight;
+static bool has_new_weights(const inspection *check, int index) {
+    const bucket_state *bucket = &check->buckets[index];
+    bool is_shared =
+        check->layout->sharding != PT_SHARD_NONE && !pt_flat_params_is_packed(&check->program->flat, index);
+    return is_shared ? bucket->is_shared && !bucket->is_in_flight : bucket->is_updated;
 }
 
 static int count_norm_sums(const pt_layout *layout) {
-    return (layout->sharding != PT_SHARD_NONE) + (layout->mesh.stages > 1);
+    int count = 0;
+    for (pt_mesh_dim dim = 0; dim < PT_MESH_DIMS; dim++)
+        count += pt_layout_reduces_norm_over(layout, dim);
+    return count;
 }
 
 /* Each of these says whether an instruction may run, and notes what it changes. */
@@ -158,7 +233,8 @@ static bool check_nothing(inspection *check, const pt_instruction *instruction) 
 
 static bool check_outputs(inspection *check, const pt_instruction *instruction) {
     pt_range chunk = check->program->flat.portion.chunks[instruction->chunk];
-    return check->next_node >= pt_min(chunk.first + chunk.count, pt_step_program_head(check->step));
+    return check->visit->owed_end == 0 &&
+           check->next_node >= pt_min(chunk.first + chunk.count, pt_step_program_head(check->step));
 }
 
 static bool check_load(inspection *check, const pt_instruction *instruction) {
@@ -181,39 +257,70 @@ static bool check_reduce_bn_stats(inspection *check, const pt_instruction *instr
     return check->visit->sums && check->visit->sums->first_node == instruction->first_node;
 }
 
-static bool check_linear_loss(inspection *check, const pt_instruction *instruction) {
+static bool can_run_head(inspection *check, const pt_instruction *instruction) {
     return check->visit->is_loaded && check->visit->has_values && check_outputs(check, instruction) &&
-           move_nodes(check, instruction, UNTOUCHED, WEIGHT_DONE) &&
-           (!pt_step_program_trains(check->step) || fill_bucket(check, instruction));
+           has_operands(check, instruction);
+}
+
+static bool check_logits(inspection *check, const pt_instruction *instruction) {
+    return can_run_head(check, instruction) && check->visit->loss_steps++ == 3 * instruction->loss_chunk;
+}
+
+static bool check_summaries(inspection *check, const pt_instruction *instruction) {
+    return check->visit->loss_steps % 3 == 1;
+}
+
+static bool check_linear_loss(inspection *check, const pt_instruction *instruction) {
+    if (!can_run_head(check, instruction) || (pt_graph_slices_classes(check->step->graph) &&
+                                              check->visit->loss_steps++ != 3 * instruction->loss_chunk + 2))
+        return false;
+    return instruction->loss_chunk + 1 < check->layout->loss_chunks ||
+           (move_nodes(check, instruction, UNTOUCHED, WEIGHT_DONE) &&
+            (!pt_step_program_trains(check->step) || fill_bucket(check, instruction)));
+}
+
+static bool check_exchange(inspection *check, const pt_instruction *instruction) {
+    int node = instruction->first_node;
+    if (instruction->operation == PT_ALL_GATHER)
+        return check->visit->owed_end == node + 1;
+    if (instruction->gradients)
+        return has_come_back_to(check, instruction, node + 1);
+    return check->visit->has_values &&
+           (node == check->next_node || nodes_of(check, instruction->micro_batch)[node] == FORGOTTEN);
 }
 
 static bool check_forward(inspection *check, const pt_instruction *instruction) {
     check->visit->forward_count += instruction->end_node - instruction->first_node;
-    return check->visit->has_values && use_sums(check, instruction) &&
+    return check->visit->has_values && use_sums(check, instruction) && has_operands(check, instruction) &&
            instruction->first_node == check->next_node &&
            instruction->forgets == (instruction->end_node <= check->visit->kept_end) &&
            move_nodes(check, instruction, UNTOUCHED, instruction->forgets ? FORGOTTEN : SAVED);
 }
 
 static bool check_recompute(inspection *check, const pt_instruction *instruction) {
-    return check_outputs(check, instruction) && move_nodes(check, instruction, FORGOTTEN, SAVED);
+    bool is_in_turn = instruction->first_node == instruction->segment_first ||
+                      nodes_of(check, instruction->micro_batch)[instruction->first_node - 1] == SAVED;
+    return is_in_turn && check_outputs(check, instruction) && has_operands(check, instruction) &&
+           move_nodes(check, instruction, FORGOTTEN, SAVED);
 }
 
 static bool check_loss(inspection *check, const pt_instruction *instruction) {
     visit *visit = check->visit;
     bool has_primary = pt_layout_has_primary(check->layout);
     visit->has_gradients |= !has_primary;
-    return allow(visit->is_loaded && check_outputs(check, instruction) && visit->is_gathered == has_primary,
+    return allow(visit->is_loaded && check_outputs(check, instruction) &&
+                     visit->is_gathered == (has_primary || pt_graph_slices_classes(check->step->graph)),
                  &visit->has_loss);
 }
 
 static bool check_input_grad(inspection *check, const pt_instruction *instruction) {
     return has_come_back_to(check, instruction, instruction->end_node) && use_sums(check, instruction) &&
-           move_nodes(check, instruction, SAVED, INPUT_DONE);
+           has_operands(check, instruction) && move_nodes(check, instruction, SAVED, INPUT_DONE);
 }
 
 static bool check_weight_grad(inspection *check, const pt_instruction *instruction) {
-    return move_nodes(check, instruction, INPUT_DONE, WEIGHT_DONE) && fill_bucket(check, instruction);
+    return check->visit->owed_end == 0 && move_nodes(check, instruction, INPUT_DONE, WEIGHT_DONE) &&
+           fill_bucket(check, instruction);
 }
 
 static bool check_send(inspection *check, const pt_instruction *instruction) {
@@ -237,7 +344,23 @@ static bool check_open_bucket(inspection *check, const pt_instruction *instructi
 }
 
 static bool check_reduce_grads(inspection *check, const pt_instruction *instruction) {
-    return check->bucket->filled == instruction->micro_batch + 1;
+    const bucket_state *bucket = check->bucket;
+    int tie = check->program->flat.buckets[instruction->bucket].tie;
+    bool is_filled = tie < 0 ? bucket->filled == instruction->micro_batch + 1
+                             : bucket->uses_left == (tie == 0 && check->layout->gathers_embedding) &&
+                                   bucket->added == bucket->copies;
+    return allow(is_filled, &check->bucket->is_reducing);
+}
+
+static bool check_gather_tokens(inspection *check, const pt_instruction *instruction) {
+    return nodes_of(check, instruction->micro_batch)[0] == INPUT_DONE;
+}
+
+static bool check_replicated(inspection *check, const pt_instruction *instruction) {
+    for (int bucket = 0; bucket < check->program->flat.trained_count; bucket++)
+        if (!pt_flat_params_is_copy(&check->program->flat, bucket) && !is_summed(check, bucket))
+            return false;
+    return !check->has_replicated_sums;
 }
 
 static bool check_close_bucket(inspection *check, const pt_instruction *instruction) {
@@ -246,7 +369,7 @@ static bool check_close_bucket(inspection *check, const pt_instruction *instruct
 }
 
 static bool check_add_tied(inspection *check, const pt_instruction *instruction) {
-    return check->bucket->tie_steps++ % 2 == 1;
+    return check->bucket->uses_left == 0 && ++check->bucket->added == check->bucket->arrived;
 }
 
 static bool check_norm(inspection *check, const pt_instruction *instruction) {
@@ -270,13 +393,40 @@ static bool check_update(inspection *check, const pt_instruction *instruction) {
     return check->has_begun_update;
 }
 
+static bool check_offload(inspection *check, const pt_instruction *instruction) {
+    return check->has_begun_update && check->offloaded++ == 0;
+}
+
+static bool check_host_update(inspection *check, const pt_instruction *instruction) {
+    return check->offloaded++ == instruction->bucket + 1 && check_update(check, instruction);
+}
+
+static bool check_unshard(inspection *check, const pt_instruction *instruction) {
+    bucket_state *bucket = check->bucket;
+    return allow(!bucket->is_in_flight && !bucket->is_unsharded && !bucket->is_updated,
+                 &bucket->is_in_flight);
+}
+
+static bool check_dequantise(inspection *check, const pt_instruction *instruction) {
+    bucket_state *bucket = check->bucket;
+    return allow(!bucket->is_dequantised &&
+                     bucket->is_unsharded == (check->layout->sharding == PT_SHARD_WEIGHTS),
+                 &bucket->is_dequantised);
+}
+
+static bool check_free_params(inspection *check, const pt_instruction *instruction) {
+    bool was_there = check->bucket->is_unsharded || check->bucket->is_dequantised;
+    check->bucket->is_unsharded = check->bucket->is_dequantised = false;
+    return was_there;
+}
+
 static bool check_all_gather(inspection *check, const pt_instruction *instruction) {
     check->bucket->is_in_flight = true;
     return allow(check->bucket->is_updated, &check->bucket->is_shared);
 }
 
 static bool check_cast_params(inspection *check, const pt_instruction *instruction) {
-    return allow(has_new_weights(check, check->bucket), &check->bucket->is_rounded);
+    return allow(has_new_weights(check, instruction->bucket), &check->bucket->is_rounded);
 }
 
 #define COMPUTE(name, on, phase, runs, check, ...) [PT_##name] = check_##check,
@@ -296,7 +446,7 @@ static bool follow(inspection *check, const pt_instruction *instruction) {
     check->bucket = &check->buckets[instruction->bucket];
     check->next_node =
         (int)check->program->flat.portion.chunks[instruction->chunk].first + check->visit->forward_count;
-    return instruction->tied ? is_summed(check, instruction->bucket)
+    return instruction->tied ? check_tied(check, instruction)
                              : checks[instruction->operation](check, instruction);
 }
 
@@ -318,10 +468,14 @@ static pt_status check_leftovers(const inspection *check) {
                 return PT_FAIL("layer %s is left unfinished for micro-batch %d", graph->nodes[node].name,
                                micro_batch);
     }
-    for (int bucket = 0; bucket < flat->bucket_count && trains; bucket++)
-        if (!has_new_weights(check, &check->buckets[bucket]) ||
-            check->buckets[bucket].is_rounded !=
-                (graph->type != PT_F32 && check->layout->sharding != PT_SHARD_NONE))
+    for (int bucket = 0; bucket < flat->bucket_count; bucket++)
+        if (check->buckets[bucket].is_unsharded || check->buckets[bucket].is_dequantised)
+            return PT_FAIL("bucket %d is never freed", bucket);
+    bool update_casts =
+        graph->type == PT_F32 || (check->layout->sharding == PT_SHARD_NONE && !check->layout->offloads);
+    for (int bucket = 0; bucket < flat->trained_count && trains; bucket++)
+        if (!has_new_weights(check, bucket) ||
+            check->buckets[bucket].is_rounded != (!update_casts && flat->buckets[bucket].source == PT_FLOATS))
             return PT_FAIL("bucket %d is never updated on every replica", bucket);
     return PT_OK;
 }
@@ -334,9 +488,13 @@ static pt_status inspect(inspection *check) {
     PT_NEW(check->buckets, program->flat.bucket_count);
     PT_NEW(check->pending, program->group_count);
     for (int node = 0; node < check->step->graph->node_count; node++)
-        if (pt_portion_holds(&program->flat.portion, node) &&
-            pt_node_is_trainable(&check->step->graph->nodes[node]))
-            check->weights_left += micro_batches;
+        if (pt_flat_params_tied_bucket(&check->program->flat, node) >= 0) {
+            bucket_state *bucket = &check->buckets[pt_flat_params_tied_bucket(&check->program->flat, node)];
+            bucket->uses_left += micro_batches;
+            for (int stage = 0;
+                 stage < check->step->stage_count && check->step->graph->nodes[node].tie == node; stage++)
+                bucket->copies += pt_step_program_copies_tie(check->step, stage, node);
+        }
     for (int index = 0; index < program->count; index++)
         if (!follow(check, &program->instructions[index]))
             return PT_FAIL("instruction %d runs before its input is ready, or for the second time", index);

@@ -1,7 +1,42 @@
 #include "parallel/program/program.h"
 
+pt_status pt_program_emit(pt_program *program, pt_instruction instruction) {
+    PT_GROW(program->instructions, program->count);
+    program->instructions[program->count++] = instruction;
+    return PT_OK;
+}
+
+pt_status pt_program_post(pt_program *program, pt_instruction transfer, int *group) {
+    *group = transfer.group = program->group_count++;
+    return pt_program_emit(program, transfer);
+}
+
+pt_status pt_program_wait(pt_program *program, int *group) {
+    pt_instruction wait = {PT_WAIT, .group = *group};
+    *group = PT_NO_GROUP;
+    return wait.group == PT_NO_GROUP ? PT_OK : pt_program_emit(program, wait);
+}
+
+pt_status pt_program_post_and_wait(pt_program *program, pt_instruction transfer) {
+    int group;
+    PT_TRY(pt_program_post(program, transfer, &group));
+    return pt_program_wait(program, &group);
+}
+
+pt_status pt_groups_new(int **groups, int count) {
+    PT_NEW(*groups, count);
+    for (int i = 0; i < count; i++)
+        (*groups)[i] = PT_NO_GROUP;
+    return PT_OK;
+}
+
+bool pt_layout_reduces_norm_over(const pt_layout *layout, pt_mesh_dim dim) {
+    return dim == PT_MESH_DATA ? layout->sharding != PT_SHARD_NONE
+                               : pt_mesh_group(layout->mesh, 0, dim).size > 1;
+}
+
 bool pt_layout_reduces_norm(const pt_layout *layout) {
-    return layout->sharding != PT_SHARD_NONE || layout->mesh.stages > 1;
+    return layout->sharding != PT_SHARD_NONE || pt_mesh_size(layout->mesh) > layout->mesh.replicas;
 }
 
 bool pt_step_program_trains(const pt_step_program *step) {
@@ -41,10 +76,10 @@ static void mark_peers(const pt_step_program *step, int rank, bool *peers) {
     for (const pt_instruction *next = program->instructions; next < program->instructions + program->count;
          next++) {
         if (next->operation == PT_SEND || next->operation == PT_RECEIVE)
-            peers[pt_mesh_rank(mesh, next->peer, replica)] = true;
+            peers[pt_mesh_rank(mesh, next->peer, replica, pt_mesh_slice(mesh, rank))] = true;
         if (next->operation == PT_SCATTER || next->operation == PT_GATHER)
             for (int other = 0; other < mesh.replicas; other++)
-                peers[pt_mesh_rank(mesh, stage, other)] |= (replica == 0) != (other == 0);
+                peers[pt_mesh_rank(mesh, stage, other, 0)] |= (replica == 0) != (other == 0);
     }
 }
 
@@ -56,6 +91,34 @@ void pt_programs_mark_peers(const pt_programs *programs, int rank, bool *peers) 
 
 bool pt_instruction_is_transfer(const pt_instruction *instruction) {
     return instruction->operation > PT_WAIT;
+}
+
+bool pt_programs_need_urgent_queue(const pt_programs *programs) {
+    const pt_step_program *step = programs->training.stages ? &programs->training : &programs->inference;
+    return step->layout->sharding == PT_SHARD_WEIGHTS ||
+           (pt_step_program_trains(step) && pt_graph_takes_sums(step->graph));
+}
+
+pt_queue pt_instruction_queue(const pt_instruction *transfer) {
+    if (transfer->dim == PT_MESH_TENSOR)
+        return PT_QUEUE_TENSOR;
+    return transfer->operation == PT_REDUCE_BN_STATS || transfer->operation == PT_UNSHARD ? PT_QUEUE_URGENT
+                                                                                          : PT_QUEUE_BULK;
+}
+
+pt_range pt_instruction_tied_elements(const pt_instruction *transfer, const pt_flat_params *flat) {
+    bool is_return = pt_flat_params_is_copy(flat, transfer->bucket) == (transfer->operation == PT_RECEIVE);
+    return is_return ? pt_flat_params_shard(flat, transfer->bucket)
+                     : (pt_range){0, flat->buckets[transfer->bucket].count};
+}
+
+bool pt_instruction_reads_weights(const pt_instruction *instruction, const pt_graph *graph, int node) {
+    pt_operation operation = instruction->operation;
+    if (operation == PT_RECOMPUTE && node + 1 == instruction->segment_end) /* which only saves its inputs */
+        return graph->nodes[node].aux_bytes > 0 || (pt_graph_saves(graph, node) & PT_SAVES_OUTPUT);
+    return operation == PT_FORWARD || operation == PT_RECOMPUTE || operation == PT_LOGITS ||
+           operation == PT_LINEAR_LOSS ||
+           (operation == PT_BACKWARD_INPUT && pt_graph_passes_gradient(graph, node));
 }
 
 int pt_instruction_cut(const pt_instruction *instruction, const pt_layout *layout, int stage) {
@@ -84,6 +147,8 @@ pt_phrase pt_instruction_text(const pt_instruction *instruction, const pt_step_p
     else if (instructions[operation].on == PASS)
         pt_phrase_append(&text, " micro_batch=%d%s", instruction->micro_batch,
                          step->layout->chunks > 1 ? pt_phrase_of(" chunk=%d", instruction->chunk).text : "");
+    if (step->layout->loss_chunks > 1 && (operation == PT_LOGITS || operation == PT_LINEAR_LOSS))
+        pt_phrase_append(&text, " loss_chunk=%d", instruction->loss_chunk);
     if (operation == PT_SEND || operation == PT_RECEIVE)
         pt_phrase_append(&text, " stage=%d", instruction->peer);
     if (instruction->end_node > instruction->first_node)

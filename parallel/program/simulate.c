@@ -2,13 +2,14 @@
 
 #include <math.h>
 
-/* One stage's two streams, each at an instruction and a time. */
+/* One stage's compute and its bulk queue, each at an instruction and a time. */
 typedef struct {
     const pt_program *program;
     pt_span *spans;
     int next, link; /* `link` is the oldest unfinished transfer, or `next` if there is none */
     double clock, link_clock;
-    int *posters; /* the instruction of each group */
+    double queue_clocks[PT_QUEUES]; /* of the others, whose transfers stay within the stage */
+    int *posters;                   /* the instruction of each group */
 } walker;
 
 typedef struct {
@@ -24,10 +25,14 @@ static double cost_of(const simulation *simulation, const walker *walker, const 
                                 : 0;
 }
 
+static bool is_bulk(const pt_instruction *instruction) {
+    return pt_instruction_is_transfer(instruction) && pt_instruction_queue(instruction) == PT_QUEUE_BULK;
+}
+
 /* The transfer at which a stage waits for its peers, or NULL. */
 static const pt_instruction *head_of(walker *walker) {
     const pt_instruction *instructions = walker->program->instructions;
-    while (walker->link < walker->next && !pt_instruction_is_transfer(&instructions[walker->link]))
+    while (walker->link < walker->next && !is_bulk(&instructions[walker->link]))
         walker->link++;
     return walker->link < walker->next ? &instructions[walker->link] : NULL;
 }
@@ -41,7 +46,7 @@ static void compute(simulation *simulation, walker *walker) {
             simulation->costs.transfers_block ? fmax(walker->clock, walker->link_clock) : walker->clock;
         if (instruction->operation == PT_WAIT) {
             int poster = walker->posters[instruction->group];
-            if (walker->link <= poster)
+            if (is_bulk(&walker->program->instructions[poster]) && walker->link <= poster)
                 return;
             walker->clock = fmax(start, walker->spans[poster].end);
             if (simulation->costs.overhead)
@@ -55,6 +60,12 @@ static void compute(simulation *simulation, walker *walker) {
             walker->clock = start + cost_of(simulation, walker, instruction);
         }
         walker->spans[walker->next] = (pt_span){start, walker->clock};
+        if (pt_instruction_is_transfer(instruction) && !is_bulk(instruction)) {
+            double *clock = &walker->queue_clocks[pt_instruction_queue(instruction)];
+            start = fmax(start, *clock);
+            walker->spans[walker->next] =
+                (pt_span){start, *clock = start + cost_of(simulation, walker, instruction)};
+        }
         simulation->has_moved = true;
     }
 }

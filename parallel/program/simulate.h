@@ -1,7 +1,7 @@
 /* Simulates a step's programs against given costs, without running them. Replicas run the same program, so
  * their transfers always meet, and one pipeline stands for all.
  *
- * As under NCCL, a worker's groups of transfers run one after another beside its compute, and each starts
+ * As under NCCL, a queue's groups of transfers run one after another beside the compute, and each starts
  * once its peers have reached it too. */
 #pragma once
 

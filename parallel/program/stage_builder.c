@@ -1,32 +1,6 @@
 #include "parallel/program/stage_builder.h"
 
-#include <string.h>
-
-enum { NO_GROUP = -1 };
-
-static pt_status emit(pt_stage_builder *builder, pt_instruction instruction) {
-    pt_program *program = builder->program;
-    PT_GROW(program->instructions, program->count);
-    program->instructions[program->count++] = instruction;
-    return PT_OK;
-}
-
-static pt_status emit_transfer(pt_stage_builder *builder, pt_instruction instruction, int *group) {
-    *group = instruction.group = builder->program->group_count++;
-    return emit(builder, instruction);
-}
-
-static pt_status emit_wait(pt_stage_builder *builder, int *group) {
-    pt_instruction wait = {PT_WAIT, .group = *group};
-    *group = NO_GROUP;
-    return wait.group == NO_GROUP ? PT_OK : emit(builder, wait);
-}
-
-static pt_status emit_awaited(pt_stage_builder *builder, pt_instruction transfer) {
-    int group;
-    PT_TRY(emit_transfer(builder, transfer, &group));
-    return emit_wait(builder, &group);
-}
+#include "parallel/program/unpacking.h"
 
 static pt_instruction on_nodes(pt_operation operation, pt_task task, int first_node, int end_node) {
     return (pt_instruction){operation, task.micro_batch, task.chunk, first_node, end_node};
@@ -55,23 +29,72 @@ static pt_status emit_sums(pt_stage_builder *builder, pt_task task, int node) {
         return PT_OK;
     pt_instruction sums = on_nodes(PT_BN_STATS, task, node, node + 1);
     sums.gradients = task.kind != PT_TASK_FORWARD;
-    PT_TRY(emit(builder, sums));
+    PT_TRY(pt_program_emit(builder->program, sums));
     sums.operation = PT_REDUCE_BN_STATS;
-    return builder->step->layout->mesh.replicas > 1 ? emit_awaited(builder, sums) : PT_OK;
+    return builder->step->layout->mesh.replicas > 1 ? pt_program_post_and_wait(builder->program, sums)
+                                                    : PT_OK;
 }
 
-/* One instruction, unless nodes that take sums interrupt it. */
-static pt_status emit_forward_run(pt_stage_builder *builder, pt_task task, int first, int end, bool forgets) {
-    if (forgets)
-        PT_TRY(emit(builder, on_nodes(PT_KEEP_INPUTS, task, first, end)));
-    for (int node = first + 1; node <= end; node++)
-        if (node == end || builder->step->graph->nodes[node].sum_count > 0) {
-            pt_instruction forward = on_nodes(PT_FORWARD, task, first, node);
-            forward.forgets = forgets;
+static pt_instruction exchange_of(const pt_stage_builder *builder, pt_task task, int node, bool goes_back) {
+    bool reduces = pt_node_exchanges_first(&builder->step->graph->nodes[node], goes_back);
+    pt_instruction exchange = on_nodes(reduces ? PT_REDUCE_SCATTER : PT_ALL_GATHER, task, node, node + 1);
+    exchange.gradients = goes_back;
+    exchange.dim = PT_MESH_TENSOR;
+    return exchange;
+}
+
+/* A forward or a recompute is one instruction, unless collectives interrupt it. The last node of a recompute
+ * makes no output. */
+static pt_status emit_run(pt_stage_builder *builder, pt_task task, pt_instruction run) {
+    const pt_node *nodes = builder->step->graph->nodes;
+    bool is_first_time = run.operation == PT_FORWARD;
+    for (int node = run.first_node + 1, end = run.end_node; node <= end; node++) {
+        int first = run.first_node;
+        bool gathers = nodes[node - 1].type == &pt_gather_rows_layer;
+        if (node < end && !gathers && !pt_node_exchanges(&nodes[node]) &&
+            !(is_first_time && nodes[node].sum_count > 0))
+            continue;
+        if (is_first_time)
             PT_TRY(emit_sums(builder, task, first));
-            PT_TRY(emit(builder, forward));
-            first = node;
+        if (nodes[first].type == &pt_scatter_rows_layer && first + 1 != run.segment_end)
+            PT_TRY(pt_program_post_and_wait(builder->program, exchange_of(builder, task, first, false)));
+        run.end_node = node;
+        PT_TRY(pt_program_emit(builder->program, run));
+        if (gathers && node != run.segment_end)
+            PT_TRY(pt_program_post_and_wait(builder->program, exchange_of(builder, task, node - 1, false)));
+        run.first_node = node;
+    }
+    return PT_OK;
+}
+
+static pt_status emit_forward_run(pt_stage_builder *builder, pt_task task, int first, int end, bool forgets) {
+    pt_instruction forward = on_nodes(PT_FORWARD, task, first, end);
+    forward.forgets = forgets;
+    if (forgets)
+        PT_TRY(pt_program_emit(builder->program, on_nodes(PT_KEEP_INPUTS, task, first, end)));
+    return emit_run(builder, task, forward);
+}
+
+static pt_status emit_recompute(pt_stage_builder *builder, pt_task task, int first, int end) {
+    pt_instruction recompute = on_nodes(PT_RECOMPUTE, task, first, end);
+    recompute.segment_first = first;
+    recompute.segment_end = end;
+    return emit_run(builder, task, recompute);
+}
+
+static pt_status emit_linear_loss(pt_stage_builder *builder, pt_task task, int head) {
+    for (int chunk = 0; chunk < builder->step->layout->loss_chunks; chunk++) {
+        pt_instruction work = on_nodes(PT_LOGITS, task, head, head + 1);
+        work.loss_chunk = chunk;
+        if (pt_graph_slices_classes(builder->step->graph)) {
+            PT_TRY(pt_program_emit(builder->program, work));
+            PT_TRY(pt_program_post_and_wait(
+                builder->program,
+                (pt_instruction){PT_GATHER_SUMMARIES, task.micro_batch, task.chunk, .dim = PT_MESH_TENSOR}));
         }
+        work.operation = PT_LINEAR_LOSS;
+        PT_TRY(pt_program_emit(builder->program, work));
+    }
     return PT_OK;
 }
 
@@ -94,58 +117,55 @@ static pt_status emit_forward(pt_stage_builder *builder, int index) {
     bool has_primary = pt_layout_has_primary(step->layout);
     bool is_last = part_of(builder, task) == pt_layout_part_count(step->layout) - 1;
     if (part_of(builder, task) == 0 || (is_last && step->kind != PT_PREDICT))
-        PT_TRY(emit(builder, (pt_instruction){PT_LOAD, task.micro_batch, task.chunk}));
+        PT_TRY(pt_program_emit(builder->program, (pt_instruction){PT_LOAD, task.micro_batch, task.chunk}));
     if (has_primary)
-        PT_TRY(emit_awaited(builder, (pt_instruction){PT_SCATTER}));
-    PT_TRY(emit_wait(builder, &builder->arrivals[pt_task_number(step->layout, task)]));
+        PT_TRY(pt_program_post_and_wait(builder->program, (pt_instruction){PT_SCATTER}));
+    PT_TRY(pt_program_wait(builder->program, &builder->arrivals[pt_task_number(step->layout, task)]));
     PT_TRY(emit_forward_nodes(builder, index));
     if (has_primary)
-        PT_TRY(emit_awaited(builder, (pt_instruction){PT_GATHER}));
+        PT_TRY(pt_program_post_and_wait(builder->program, (pt_instruction){PT_GATHER}));
     int head = pt_step_program_head(step);
     if (!is_last ||
         (head < step->graph->node_count && pt_step_program_trains(step))) /* that head waits for backward */
         return PT_OK;
-    return emit(builder, head < step->graph->node_count
-                             ? on_nodes(PT_LINEAR_LOSS, task, head, head + 1)
-                             : (pt_instruction){step->kind == PT_PREDICT ? PT_STORE : PT_LOSS,
-                                                task.micro_batch, task.chunk});
+    if (head < step->graph->node_count)
+        return emit_linear_loss(builder, task, head);
+    if (pt_graph_slices_classes(step->graph))
+        PT_TRY(
+            pt_program_post_and_wait(builder->program, (pt_instruction){PT_GATHER_OUTPUTS, task.micro_batch,
+                                                                        task.chunk, .dim = PT_MESH_TENSOR}));
+    return pt_program_emit(builder->program, (pt_instruction){step->kind == PT_PREDICT ? PT_STORE : PT_LOSS,
+                                                              task.micro_batch, task.chunk});
 }
 
-static pt_status close_oldest_bucket(pt_stage_builder *builder) {
-    pt_instruction closing = builder->closings[0];
-    memmove(builder->closings, builder->closings + 1, (size_t)--builder->closing_count * sizeof closing);
-    PT_TRY(emit_wait(builder, &builder->bucket_groups[closing.bucket]));
-    return emit(builder, closing);
-}
-
-static pt_status open_bucket(pt_stage_builder *builder, pt_task task, int bucket) {
-    while (builder->closing_count == PT_MAX_OPEN_BUCKETS || builder->bucket_groups[bucket] != NO_GROUP)
-        PT_TRY(close_oldest_bucket(builder));
-    builder->closings[builder->closing_count++] =
-        (pt_instruction){PT_CLOSE_BUCKET, task.micro_batch, .bucket = bucket};
-    return emit(builder, (pt_instruction){PT_OPEN_BUCKET, task.micro_batch, .bucket = bucket});
-}
-
-/* A bucket's sum starts as soon as backward has completed it: for the last micro-batch, or for each where
- * whole gradients aren't kept. */
 static pt_status emit_backward_weight(pt_stage_builder *builder, pt_task task, int node) {
-    const pt_layout *layout = builder->step->layout;
-    int index = builder->program->flat.places[node].bucket;
     bool is_head = node == pt_step_program_head(builder->step);
-    pt_instruction work = on_nodes(is_head ? PT_LINEAR_LOSS : PT_BACKWARD_WEIGHT, task, node, node + 1);
-    if (index < 0)
-        return is_head || pt_node_is_trainable(&builder->step->graph->nodes[node]) ? emit(builder, work)
-                                                                                   : PT_OK;
-    const pt_bucket *bucket = &builder->program->flat.buckets[index];
-    bool is_sharded = layout->sharding == PT_SHARD_GRADIENTS;
-    if (is_sharded && node == bucket->last_node)
-        PT_TRY(open_bucket(builder, task, index));
-    PT_TRY(emit(builder, work));
-    if (node != bucket->first_node || layout->mesh.replicas == 1 ||
-        !(is_sharded || task.micro_batch == layout->micro_batches - 1))
+    if (!is_head && !pt_node_is_trainable(&builder->step->graph->nodes[node]))
         return PT_OK;
-    return emit_transfer(builder, (pt_instruction){PT_REDUCE_GRADS, task.micro_batch, .bucket = index},
-                         &builder->bucket_groups[index]);
+    PT_TRY(pt_gradient_sync_before(&builder->sync, task, node));
+    PT_TRY(is_head ? emit_linear_loss(builder, task, node)
+                   : pt_program_emit(builder->program, on_nodes(PT_BACKWARD_WEIGHT, task, node, node + 1)));
+    return pt_gradient_sync_after(&builder->sync, task, node);
+}
+
+/* A gathered value's gradient is reduced as soon as its first reader has added to it, beside that one's
+ * weight gradient. */
+static pt_status emit_backward_input(pt_stage_builder *builder, pt_task task, int index) {
+    const pt_graph *graph = builder->step->graph;
+    const pt_node *node = &graph->nodes[index];
+    if (!graph->values[index + 1].needs_gradient || index == pt_step_program_head(builder->step))
+        return PT_OK;
+    if (node->type == &pt_gather_rows_layer && builder->reducing == PT_NO_GROUP)
+        PT_TRY(
+            pt_program_post(builder->program, exchange_of(builder, task, index, true), &builder->reducing));
+    PT_TRY(pt_program_wait(builder->program, &builder->reducing));
+    PT_TRY(pt_program_emit(builder->program, on_nodes(PT_BACKWARD_INPUT, task, index, index + 1)));
+    if (node->type == &pt_scatter_rows_layer)
+        PT_TRY(pt_program_post_and_wait(builder->program, exchange_of(builder, task, index, true)));
+    return node->continues && node[-1].type == &pt_gather_rows_layer && graph->values[index].needs_gradient
+               ? pt_program_post(builder->program, exchange_of(builder, task, index - 1, true),
+                                 &builder->reducing)
+               : PT_OK;
 }
 
 /* The weight gradients of the nodes before this one are left until the input's gradient is on its way. Zero
@@ -170,16 +190,14 @@ static pt_status emit_backward(pt_stage_builder *builder, int index) {
                                 ? forgotten_by(builder, index - 1)
                                 : builder->segments[task.chunk];
     if (pt_layout_has_primary(layout))
-        PT_TRY(emit_awaited(builder, (pt_instruction){PT_SCATTER, .gradients = true}));
+        PT_TRY(pt_program_post_and_wait(builder->program, (pt_instruction){PT_SCATTER, .gradients = true}));
     for (int node = cuts[1] - 1; node >= cuts[0]; node--) {
         if (forgotten.count > 0 && forgotten.cuts[forgotten.count] == node + 1)
-            PT_TRY(emit(builder, on_nodes(PT_RECOMPUTE, task, forgotten.cuts[--forgotten.count], node + 1)));
-        PT_TRY(emit_wait(builder,
-                         &builder->arrivals[pt_task_number(layout, task)])); /* recomputing needs none */
+            PT_TRY(emit_recompute(builder, task, forgotten.cuts[--forgotten.count], node + 1));
+        PT_TRY(pt_program_wait(
+            builder->program, &builder->arrivals[pt_task_number(layout, task)])); /* recomputing needs none */
         PT_TRY(emit_sums(builder, task, node));
-        if (builder->step->graph->values[node + 1].needs_gradient &&
-            node != pt_step_program_head(builder->step))
-            PT_TRY(emit(builder, on_nodes(PT_BACKWARD_INPUT, task, node, node + 1)));
+        PT_TRY(emit_backward_input(builder, task, node));
         if (node >= late_end)
             PT_TRY(emit_backward_weight(builder, task, node));
     }
@@ -209,98 +227,23 @@ static pt_instruction transfer_for(pt_operation operation, pt_task task, int pee
 
 pt_status pt_stage_builder_add_send(pt_stage_builder *builder, pt_task task, int peer) {
     if (peer == builder->stage)
-        return emit(builder, transfer_for(PT_HAND_OVER, task, peer));
-    PT_TRY(emit_wait(builder, &builder->sending)); /* it has had a whole task's time, and holds memory */
-    return emit_transfer(builder, transfer_for(PT_SEND, task, peer), &builder->sending);
+        return pt_program_emit(builder->program, transfer_for(PT_HAND_OVER, task, peer));
+    PT_TRY(pt_program_wait(builder->program,
+                           &builder->sending)); /* it has had a whole task's time, and holds memory */
+    return pt_program_post(builder->program, transfer_for(PT_SEND, task, peer), &builder->sending);
 }
 
 pt_status pt_stage_builder_add_receive(pt_stage_builder *builder, pt_task task, int peer) {
-    return emit_transfer(builder, transfer_for(PT_RECEIVE, task, peer),
-                         &builder->arrivals[pt_task_number(builder->step->layout, task)]);
-}
-
-/* The stage that has the original adds up its copies' gradients and sends the sum back, so all get the same
- * bits. */
-static pt_status emit_tie(pt_stage_builder *builder, int bucket) {
-    const pt_step_program *step = builder->step;
-    int tie = builder->program->flat.buckets[bucket].tie, keeper = pt_layout_stage_of(step->layout, tie);
-    if (step->layout->mesh.replicas > 1)
-        PT_TRY(emit_awaited(
-            builder, (pt_instruction){PT_REDUCE_GRADS, step->layout->micro_batches - 1, .bucket = bucket}));
-    for (int is_return = 0; is_return < 2; is_return++)
-        for (int stage = 0; stage < step->stage_count; stage++) {
-            bool is_keeper = builder->stage == keeper;
-            if (!(is_keeper || builder->stage == stage) || !pt_step_program_copies_tie(step, stage, tie))
-                continue;
-            PT_TRY(emit_awaited(builder,
-                                (pt_instruction){is_keeper == is_return ? PT_SEND : PT_RECEIVE,
-                                                 .gradients = true, .tied = true,
-                                                 .peer = is_keeper ? stage : keeper, .bucket = bucket}));
-            if (is_keeper && !is_return)
-                PT_TRY(emit(builder, (pt_instruction){PT_ADD_TIED, .bucket = bucket}));
-        }
-    return PT_OK;
-}
-
-/* In the order of their originals, which all stages agree on. */
-static pt_status emit_ties(pt_stage_builder *builder) {
-    const pt_flat_params *flat = &builder->program->flat;
-    for (int tie = 0; tie < builder->step->graph->node_count; tie++)
-        for (int bucket = 0; bucket < flat->bucket_count && builder->step->graph->nodes[tie].tie == tie;
-             bucket++)
-            if (flat->buckets[bucket].tie == tie)
-                PT_TRY(emit_tie(builder, bucket));
-    return PT_OK;
-}
-
-/* Clipping and loss scaling need it, and it keeps a gradient that isn't finite from every weight. */
-static pt_status emit_norm(pt_stage_builder *builder) {
-    const pt_layout *layout = builder->step->layout;
-    for (int bucket = 0; bucket < builder->program->flat.bucket_count; bucket++)
-        PT_TRY(emit_wait(builder, &builder->bucket_groups[bucket]));
-    PT_TRY(emit(builder, (pt_instruction){PT_MEASURE_NORM}));
-    if (layout->sharding != PT_SHARD_NONE)
-        PT_TRY(emit_awaited(builder, (pt_instruction){PT_REDUCE_NORM, .dim = PT_MESH_DATA}));
-    if (layout->mesh.stages > 1)
-        PT_TRY(emit_awaited(builder, (pt_instruction){PT_REDUCE_NORM, .dim = PT_MESH_PIPELINE}));
-    return pt_layout_reduces_norm(layout) ? emit(builder, (pt_instruction){PT_BEGIN_UPDATE}) : PT_OK;
-}
-
-/* Each bucket is on its way while the next is updated. */
-static pt_status emit_sharded_updates(pt_stage_builder *builder) {
-    int buckets = builder->program->flat.bucket_count;
-    for (int bucket = 0; bucket < buckets; bucket++) {
-        PT_TRY(emit(builder, (pt_instruction){PT_UPDATE, .bucket = bucket, .bucket_count = 1}));
-        PT_TRY(emit_transfer(builder, (pt_instruction){PT_ALL_GATHER_PARAMS, .bucket = bucket},
-                             &builder->bucket_groups[bucket]));
-    }
-    for (int bucket = 0; bucket < buckets; bucket++) {
-        PT_TRY(emit_wait(builder, &builder->bucket_groups[bucket]));
-        if (builder->step->graph->type != PT_F32)
-            PT_TRY(emit(builder, (pt_instruction){PT_CAST_PARAMS, .bucket = bucket}));
-    }
-    return PT_OK;
+    return pt_program_post(builder->program, transfer_for(PT_RECEIVE, task, peer),
+                           &builder->arrivals[pt_task_number(builder->step->layout, task)]);
 }
 
 pt_status pt_stage_builder_add_ending(pt_stage_builder *builder) {
     /* Before the updates, so that the stage before isn't kept waiting for the rest of a message. */
-    PT_TRY(emit_wait(builder, &builder->sending));
-    if (!pt_step_program_trains(builder->step))
-        return PT_OK;
-    while (builder->closing_count > 0)
-        PT_TRY(close_oldest_bucket(builder));
-    PT_TRY(emit_ties(builder));
-    PT_TRY(emit_norm(builder));
-    if (builder->step->layout->sharding != PT_SHARD_NONE)
-        return emit_sharded_updates(builder);
-    return emit(builder, (pt_instruction){PT_UPDATE, .bucket_count = builder->program->flat.bucket_count});
-}
-
-static pt_status new_groups(int **groups, int count) {
-    PT_NEW(*groups, count);
-    for (int i = 0; i < count; i++)
-        (*groups)[i] = NO_GROUP;
-    return PT_OK;
+    PT_TRY(pt_program_wait(builder->program, &builder->sending));
+    if (pt_step_program_trains(builder->step))
+        PT_TRY(pt_gradient_sync_end(&builder->sync));
+    return pt_program_add_unpacking(builder->program, builder->step->graph);
 }
 
 static int most_awaiting_backward(const pt_stage_builder *builder) {
@@ -314,13 +257,16 @@ static int most_awaiting_backward(const pt_stage_builder *builder) {
 
 pt_status pt_stage_builder_open(pt_stage_builder *builder, const pt_step_program *step, int stage) {
     const pt_layout *layout = step->layout;
-    *builder = (pt_stage_builder){
-        .step = step, .stage = stage, .program = &step->stages[stage], .sending = NO_GROUP};
+    *builder = (pt_stage_builder){.step = step,
+                                  .stage = stage,
+                                  .program = &step->stages[stage],
+                                  .sending = PT_NO_GROUP,
+                                  .reducing = PT_NO_GROUP};
     pt_portion portion = pt_layout_portion(layout, stage, 0);
     int visits = layout->micro_batches * layout->chunks;
     PT_TRY(pt_flat_params_plan(&builder->program->flat, step->graph, &portion));
-    PT_TRY(new_groups(&builder->arrivals, 2 * visits));
-    PT_TRY(new_groups(&builder->bucket_groups, builder->program->flat.bucket_count));
+    PT_TRY(pt_groups_new(&builder->arrivals, 2 * visits));
+    PT_TRY(pt_gradient_sync_open(&builder->sync, step, stage));
     PT_NEW(builder->tasks, PT_TASK_KINDS * visits);
     pt_pipeline pipeline = {layout->schedule, layout->mesh.stages, layout->chunks, layout->micro_batches};
     builder->task_count = pt_schedule_order(pipeline, stage, !pt_step_program_trains(step), builder->tasks);
@@ -339,5 +285,5 @@ void pt_stage_builder_close(pt_stage_builder *builder) {
         pt_segments_destroy(&builder->segments[chunk]);
     free(builder->tasks);
     free(builder->arrivals);
-    free(builder->bucket_groups);
+    pt_gradient_sync_close(&builder->sync);
 }

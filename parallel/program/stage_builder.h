@@ -2,11 +2,8 @@
 #pragma once
 
 #include "models/segments.h"
-#include "parallel/program/program.h"
+#include "parallel/program/gradient_sync.h"
 
-enum { PT_MAX_OPEN_BUCKETS = 2 }; /* backward fills one while the other is summed */
-
-/* Groups are -1 where there is none to wait for. */
 typedef struct {
     const pt_step_program *step;
     int stage;
@@ -15,10 +12,9 @@ typedef struct {
     int task_count, next_task;
     pt_segments segments[PT_MAX_CHUNKS];
     int *arrivals; /* the group that brings each task's input */
-    int sending;
-    int *bucket_groups;
-    pt_instruction closings[PT_MAX_OPEN_BUCKETS]; /* still to be written, oldest first */
-    int closing_count;
+    int sending,
+        reducing; /* groups too: the latest send, and the reduce-scatter of a gathered value's gradient */
+    pt_gradient_sync sync;
 } pt_stage_builder;
 
 pt_status pt_stage_builder_open(pt_stage_builder *builder, const pt_step_program *step, int stage);

@@ -45,6 +45,12 @@ PT_INLINE pt_range pt_range_piece(int64_t total, int64_t pieces, int64_t index) 
     return piece;
 }
 
+PT_INLINE pt_range pt_range_overlap(pt_range a, pt_range b) {
+    int64_t first = pt_max(a.first, b.first);
+    pt_range overlap = {first, pt_max(pt_min(a.first + a.count, b.first + b.count) - first, 0)};
+    return overlap;
+}
+
 /* As the driver or the system sees it. */
 typedef struct {
     int64_t total_bytes, free_bytes;

@@ -1,4 +1,4 @@
-/* What a device is: memory, three streams of queued work, and kernels. Each back end fills in one pt_backend,
+/* What a device is: memory, streams of queued work, and kernels. Each back end fills in one pt_backend,
  * and nothing outside its folder knows more of it. device.h, tensor.h and allocator.h work on these. */
 #pragma once
 
@@ -28,7 +28,12 @@ typedef struct {
 } pt_tensor;
 
 /* Work on one stream runs in order. Streams are ordered against each other by events alone. */
-typedef enum { PT_STREAM_COMPUTE, PT_STREAM_COPY, PT_STREAM_COMMUNICATION, PT_STREAM_COUNT } pt_stream;
+typedef enum {
+    PT_STREAM_COMPUTE,
+    PT_STREAM_COPY,
+    PT_STREAM_COMMUNICATION, /* the first of three, one for each queue of transfers */
+    PT_STREAM_COUNT = PT_STREAM_COMMUNICATION + 3
+} pt_stream;
 
 typedef enum { PT_TO_DEVICE, PT_TO_HOST, PT_WITHIN_DEVICE } pt_direction;
 

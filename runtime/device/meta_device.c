@@ -10,6 +10,7 @@ IDLE(convert, int64_t count, pt_type from_type, const void *from, pt_type to_typ
 IDLE(copy_rows, const pt_row_copy *call)
 IDLE(transpose, pt_type type, int64_t batches, int64_t rows, int64_t columns, const void *input, void *output)
 IDLE(fill, const pt_fill *how, int64_t count, void *values)
+IDLE(dequantise, int64_t count, const pt_nf4_block *blocks, pt_type type, void *values)
 IDLE(add, pt_type type, int64_t count, const void *a, const void *b, void *sum)
 IDLE(add_row, pt_type type, int64_t rows, int64_t columns, const void *matrix, const float *row, void *sum)
 IDLE(scale, pt_type type, int64_t count, float factor, const void *input, void *output)
@@ -140,6 +141,8 @@ pt_status pt_meta_device_open(pt_meta_device *meta, pt_meta_target target) {
     PT_TRY(pt_device_open(device, &meta->backend, meta->asked.request));
     device->state = meta;
     snprintf(device->name, sizeof device->name, "%s",
-             target.real ? target.real->name : target.platform->name);
+             target.real       ? target.real->name
+             : target.platform ? target.platform->name
+                               : "cpu");
     return pt_device_take_workspace(device, target.workspace_bytes);
 }

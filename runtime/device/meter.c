@@ -80,6 +80,12 @@ static pt_status fill(pt_device *device, const pt_fill *how, int64_t count, void
     RUN(pt_streaming_work("fill", how->type, count, 1), fill, how, count, values);
 }
 
+static pt_status dequantise(pt_device *device, int64_t count, const pt_nf4_block *blocks, pt_type type,
+                            void *values) {
+    RUN(pt_streaming_work("dequantise", PT_U8, pt_nf4_bytes(count) + count * pt_type_size(type), 1),
+        dequantise, count, blocks, type, values);
+}
+
 static pt_status add(pt_device *device, pt_type type, int64_t count, const void *a, const void *b,
                      void *sum) {
     RUN(pt_streaming_work("add", type, count, 3), add, type, count, a, b, sum);

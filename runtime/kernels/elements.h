@@ -1,6 +1,7 @@
 /* Kernels that treat each element by itself, or only move it. */
 #pragma once
 
+#include "runtime/base/math/nf4.h"
 #include "runtime/base/math/philox.h"
 #include "runtime/base/shape.h"
 
@@ -15,6 +16,17 @@ typedef struct {
     bool accumulate;
 } pt_gradient;
 
+/* Where some elements lie in a whole tensor: in runs of `width` that start `stride` apart, or without a
+ * width, in one run. */
+typedef struct {
+    int64_t first, width, stride;
+} pt_section;
+
+PT_INLINE int64_t pt_section_place(pt_section section, int64_t index) {
+    return section.first +
+           (section.width > 0 ? index / section.width * section.stride + index % section.width : index);
+}
+
 typedef enum { PT_UNIFORM, PT_NORMAL, PT_CONSTANT } pt_distribution;
 
 typedef struct {
@@ -22,6 +34,8 @@ typedef struct {
     float scale; /* the bound either side of 0, the standard deviation, or the value */
     pt_random random;
     pt_type type; /* of the values */
+    pt_section section;
+    bool quantises; /* it writes pt_nf4_blocks instead, and no run ends within one but the last */
 } pt_fill;
 
 typedef enum { PT_RELU, PT_SILU, PT_TANH, PT_SIGMOID, PT_GELU, PT_GELU_TANH } pt_activation;
@@ -42,10 +56,10 @@ typedef struct {
     void *a_gradient, *b_gradient;
 } pt_multiplication;
 
-/* Element i is dropped by word `first + i` of the sequence, so backward draws forward's mask again. */
+/* An element is dropped by the word at its place in the sequence, so backward draws forward's mask again. */
 typedef struct {
     pt_random random;
-    int64_t first;
+    pt_section section;
     float probability;
 } pt_dropout;
 
@@ -59,10 +73,18 @@ typedef struct {
     const int64_t *tokens; /* (count), each a row of the table */
     bool has_padding;      /* a token whose row gets no gradient */
     int64_t padding;
+    pt_range slice; /* with a count, the table has only these tokens' rows, and others give zeros */
 } pt_lookup;
 
-PT_INLINE bool pt_lookup_is_padding(const pt_lookup *lookup, int64_t place) {
-    return lookup->has_padding && lookup->tokens[place] == lookup->padding;
+/* In the table, or -1. */
+PT_INLINE int64_t pt_lookup_row(const pt_lookup *lookup, int64_t place) {
+    int64_t row = lookup->tokens[place] - lookup->slice.first;
+    return row >= 0 && (row < lookup->slice.count || lookup->slice.count == 0) ? row : -1;
+}
+
+PT_INLINE int64_t pt_lookup_trained_row(const pt_lookup *lookup, int64_t place) {
+    return lookup->has_padding && lookup->tokens[place] == lookup->padding ? -1
+                                                                           : pt_lookup_row(lookup, place);
 }
 
 /* Rounds to the nearest, and ties to even. */
@@ -72,6 +94,9 @@ typedef pt_status pt_convert_kernel(pt_device *device, int64_t count, pt_type fr
 typedef pt_status pt_transpose_kernel(pt_device *device, pt_type type, int64_t batches, int64_t rows,
                                       int64_t columns, const void *input, void *output);
 typedef pt_status pt_fill_kernel(pt_device *device, const pt_fill *fill, int64_t count, void *values);
+/* `count` is of whole blocks. */
+typedef pt_status pt_dequantise_kernel(pt_device *device, int64_t count, const pt_nf4_block *blocks,
+                                       pt_type type, void *values);
 
 typedef pt_status pt_add_kernel(pt_device *device, pt_type type, int64_t count, const void *a, const void *b,
                                 void *sum);

@@ -168,9 +168,24 @@ typedef struct {
 
 PT_INLINE pt_soft_target pt_soft_target_of(const pt_cross_entropy *loss, int64_t label) {
     float at_label = (1.0F - loss->smoothing) * (loss->class_weights ? loss->class_weights[label] : 1.0F);
-    float spread = loss->smoothing / (float)loss->classes;
+    float spread = loss->smoothing / (float)(loss->slice.summaries ? loss->slice.all_classes : loss->classes);
     pt_soft_target target = {at_label, spread, at_label + spread * loss->weight_sum};
     return target;
+}
+
+/* Of a whole row, from its slices'. `*leads` says whether the first of its largest logits is in this one. */
+PT_INLINE pt_logit_summary pt_summary_of_row(const pt_cross_entropy *loss, int64_t row, bool *leads) {
+    const pt_logit_summary *summaries = loss->slice.summaries + row;
+    int leader = 0;
+    for (int slice = 1; slice < loss->slice.slices; slice++)
+        leader =
+            summaries[slice * loss->rows].largest > summaries[leader * loss->rows].largest ? slice : leader;
+    pt_logit_summary whole = {summaries[leader * loss->rows].largest, 0.0F};
+    for (int slice = 0; slice < loss->slice.slices; slice++)
+        whole.sum +=
+            summaries[slice * loss->rows].sum * expf(summaries[slice * loss->rows].largest - whole.largest);
+    *leads = leader == loss->slice.slice;
+    return whole;
 }
 
 typedef struct {

@@ -12,6 +12,20 @@ typedef struct {
 
 enum { PT_IGNORED_LABEL = -100 };
 
+/* Of some of a row's logits. */
+typedef struct {
+    float largest, sum; /* of the exponentials, below the largest */
+} pt_logit_summary;
+
+/* Where workers share the classes, each first summarises its own, and with all summaries then adds its part
+ * of the loss. */
+typedef struct {
+    pt_logit_summary *summaries; /* (slices, rows), or NULL where the classes are all here */
+    bool summarises;             /* and nothing else */
+    int slice, slices;
+    int64_t first_class, all_classes; /* labels and class weights count through all */
+} pt_class_slice;
+
 typedef struct {
     pt_type type;
     int64_t rows, classes;
@@ -25,6 +39,7 @@ typedef struct {
     const float *loss_scale; /* a further factor of the gradient, or NULL */
     void *gradient;          /* it may be the logits, or NULL */
     pt_loss_totals *totals;
+    pt_class_slice slice;
 } pt_cross_entropy;
 
 typedef struct {
@@ -70,12 +85,13 @@ typedef struct {
 enum { PT_SEGMENT_ALIGNMENT = 8 };
 
 /* A run of parameters that are updated alike. Elements are numbered through all segments, and that number is
- * their index among the moments. All three counts are multiples of PT_SEGMENT_ALIGNMENT. */
+ * their index among the moments. All four counts are multiples of PT_SEGMENT_ALIGNMENT. */
 typedef struct {
     int64_t end;
     int64_t weight_shift, gradient_shift; /* from an element's number to its index in those arrays */
     float weight_decay, rate_factor;
-    bool is_duplicate; /* another worker counts it in the norm */
+    bool is_duplicate;  /* another worker counts it in the norm */
+    int64_t copy_shift; /* to its index in the 16-bit copy */
 } pt_update_segment;
 
 typedef struct {
@@ -84,7 +100,7 @@ typedef struct {
 } pt_segment_table;
 
 PT_INLINE pt_update_segment pt_segment_at(const pt_segment_table *table, int index) {
-    pt_update_segment whole = {table->elements.first + table->elements.count, 0, 0, 0.0F, 1.0F, false};
+    pt_update_segment whole = {table->elements.first + table->elements.count, 0, 0, 0.0F, 1.0F, false, 0};
     return table->segments ? table->segments[index] : whole;
 }
 

@@ -52,6 +52,7 @@ typedef struct {
     int64_t allocated, peak_allocated; /* in live blocks */
     int64_t reserved, peak_reserved;   /* in segments */
     int64_t reservations;              /* how often the back end was asked for memory */
+    int64_t offloaded;                 /* bytes that the host holds on its behalf */
     int64_t by_kind[PT_MEMORY_KINDS], peak_by_kind[PT_MEMORY_KINDS]; /* the latter at `peak_allocated` */
 } pt_memory_counters;
 

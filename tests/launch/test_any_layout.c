@@ -12,7 +12,7 @@
 
 #define TOLERANCE 2e-5 /* of the size; the worst of these draws differ by a fifth of that */
 
-enum { MOST_LAYERS = 32, MOST_FIGURES = 256 };
+enum { MOST_LAYERS = 32, MOST_FIGURES = 256, MOST_NODES = 512, MOST_WORKERS = 16 };
 
 typedef struct {
     uint64_t random;
@@ -44,8 +44,8 @@ typedef struct {
     int widths[MOST_LAYERS + 1];
     int square;     /* a linear layer from and to the usual width, or 0 */
     int multiplies; /* once at most, since powers would magnify rounding */
-    bool has_attention, freezes;
-    pt_phrase frozen;
+    bool has_attention, has_ties, freezes;
+    pt_phrase frozen, linear; /* names */
 } sketch;
 
 static pt_phrase name_of(int layer) {
@@ -55,8 +55,11 @@ static pt_phrase name_of(int layer) {
 static pt_phrase draw_attention(dealer *dealer, int width, int layer) {
     static const char *const kinds[] = {"causal=false", "causal=true", "head_size=4 rope=10 window=2",
                                         "head_size=2 rope=10 split=true qk_norm=0.1"};
-    return pt_phrase_of("attention %d %s %s", width % 2 ? 1 : 2, kinds[below(dealer, PT_LENGTH(kinds))],
-                        layer % 2 ? "kv_heads=1 dropout=0.2" : "");
+    int kind = below(dealer, PT_LENGTH(kinds)), heads = kind >= 2   ? 2 + 2 * below(dealer, 3)
+                                                        : width % 2 ? 1
+                                                                    : 2;
+    return pt_phrase_of("attention %d %s %s", heads, kinds[kind],
+                        layer % 2 ? pt_phrase_of("kv_heads=%d dropout=0.2", heads > 2 ? 2 : 1).text : "");
 }
 
 static pt_phrase draw_weighted_layer(dealer *dealer, sketch *sketch, int layer) {
@@ -82,6 +85,8 @@ static pt_phrase draw_weighted_layer(dealer *dealer, sketch *sketch, int layer) 
         return pt_phrase_of("conv2d %d kernel=%d padding=%d groups=%d bias=%d", width, 1 + 2 * reach, reach,
                             before % 2 || width % 2 ? 1 : 1 + below(dealer, 2), has_bias);
     }
+    sketch->has_ties |= is_tied;
+    pt_phrase_append(&sketch->linear, ",l%d", layer);
     if (is_tied)
         return pt_phrase_of("linear %d bias=%d tie=l%d", width, has_bias, sketch->square);
     sketch->square = before == sketch->usual && width == before ? layer : sketch->square;
@@ -110,8 +115,10 @@ static pt_phrase draw_layer(dealer *dealer, sketch *sketch, int layer) {
 static bool draw_model(dealer *dealer, int layers) {
     sketch sketch = {.family = layers < 3 ? TABLES : (family)below(dealer, 3), .frozen = {"train.freeze="}};
     sketch.usual = sketch.widths[0] = 2 + below(dealer, sketch.family == IMAGES ? 4 : 12);
+    if (sketch.family == TABLES && below(dealer, 8) == 0) /* so that NF4's blocks can be sliced */
+        sketch.usual = sketch.widths[0] = 2 * PT_NF4_BLOCK;
     sketch.freezes = below(dealer, 3) == 0;
-    int classes = 2 + below(dealer, 4), layer = 1;
+    int classes = 2 + below(dealer, 8), layer = 1;
     set(dealer, pt_phrase_of("data.shape=%d%s", sketch.family == TEXTS ? 1 + below(dealer, 5) : sketch.usual,
                              sketch.family == IMAGES ? ",4,3" : ""));
     if (sketch.family != TEXTS)
@@ -130,13 +137,16 @@ static bool draw_model(dealer *dealer, int layers) {
     bool is_tied = sketch.family == TEXTS && sketch.widths[layers - 1] == sketch.usual && below(dealer, 2);
     set(dealer, pt_phrase_of("layers.l%d=linear %d %s", layers, classes, is_tied ? "tie=l1" : ""));
     set(dealer, sketch.frozen);
-    if (!sketch.freezes && !is_tied && below(dealer, 3) == 0)
-        set(dealer,
-            pt_phrase_of(
-                "lora.rank=2; lora.alpha=%d; lora.dropout=0.%d; lora.targets=l%d%s; lora.modules_to_save=%s",
-                2 + below(dealer, 2), below(dealer, 2), layers, sketch.has_attention ? ", *proj" : "",
-                sketch.family == TEXTS && below(dealer, 2) ? "l1" : ""));
-    return is_tied;
+    if (sketch.freezes || is_tied || below(dealer, 3) > 0)
+        return is_tied;
+    set(dealer,
+        pt_phrase_of(
+            "lora.rank=2; lora.alpha=%d; lora.dropout=0.%d; lora.targets=l%d%s%s; lora.modules_to_save=%s",
+            2 + below(dealer, 2), below(dealer, 2), layers, sketch.has_attention ? ", *proj" : "",
+            sketch.has_ties ? "" : sketch.linear.text,
+            sketch.family == TEXTS && below(dealer, 2) ? "l1" : ""));
+    set_one_of(dealer, "lora.quantize=none | lora.quantize=nf4");
+    return false;
 }
 
 static void draw_training(dealer *dealer, bool has_tied_head) {
@@ -174,24 +184,34 @@ static void draw_shares(dealer *dealer, int replicas) {
     set(dealer, shares);
 }
 
+static int draw_divisor(dealer *dealer, int count) {
+    int divisor = 1 + below(dealer, count);
+    while (count % divisor != 0)
+        divisor--;
+    return divisor;
+}
+
 /* Returns how many layers the model needs. */
 static int draw_layout(dealer *dealer) {
-    int stages = 1 + below(dealer, dealer->workers);
-    while (dealer->workers % stages != 0)
-        stages--;
+    int slices = below(dealer, 2) ? 1 : draw_divisor(dealer, dealer->workers),
+        groups = dealer->workers / slices, stages = draw_divisor(dealer, groups);
     int schedule = below(dealer, PT_SCHEDULE_COUNT);
     int chunks = pt_schedules[schedule].chunks > 0 ? pt_schedules[schedule].chunks : 2 + below(dealer, 2);
     int layers = stages * chunks + below(dealer, 12);
     set(dealer, pt_phrase_of("parallel.mode=%s; parallel.stages=%d; parallel.schedule=%s; parallel.chunks=%d",
-                             stages == 1                 ? "data"
-                             : stages == dealer->workers ? "model"
-                                                         : "hybrid",
+                             stages == 1        ? "data"
+                             : stages == groups ? "model"
+                                                : "hybrid",
                              stages, pt_schedule_names[schedule], chunks));
+    set(dealer, pt_phrase_of("parallel.tensor=%d", slices));
     set_one_of(dealer, "parallel.recompute=false | parallel.recompute=true");
-    if (stages == 1 && below(dealer, 3) == 0) {
+    if (stages == 1 && slices == 1 && below(dealer, 3) == 0) {
         set(dealer, (pt_phrase){"parallel.loss=primary"});
     } else {
-        set_one_of(dealer, "parallel.shard=none | parallel.shard=optimizer | parallel.shard=gradients");
+        set_one_of(dealer, "parallel.shard=none | parallel.shard=optimizer | parallel.shard=gradients | "
+                           "parallel.shard=weights | parallel.shard=weights");
+        if (below(dealer, 4) == 0)
+            set(dealer, (pt_phrase){"parallel.offload=optimizer"});
         if (below(dealer, 4))
             set(dealer, pt_phrase_of("parallel.micro_batches=%d", 1 + below(dealer, 2 * stages + 2)));
     }
@@ -199,7 +219,7 @@ static int draw_layout(dealer *dealer) {
         draw_split(dealer, layers, stages * chunks);
     int shares = below(dealer, 6);
     if (shares < 3)
-        draw_shares(dealer, dealer->workers / stages);
+        draw_shares(dealer, groups / stages);
     else if (shares == 3)
         set(dealer, (pt_phrase){"parallel.shares=auto"});
     return layers;
@@ -250,49 +270,53 @@ static pt_status train(run *run, pt_world *world, const pt_config *config) {
                     &(pt_outcome){0});
 }
 
-/* Every copy of a tied weight has the same bits, on any stage. `weights` is this worker's, on the host. */
-static pt_status compare_ties(const pt_session *session, const float *weights) {
-    const pt_flat_params *flat = &session->executor.stage.flat;
-    for (int tie = 0; tie < session->job.graph.node_count; tie++) {
-        if (session->job.graph.nodes[tie].tie != tie ||
-            session->job.graph.nodes[tie].parameters[PT_WEIGHT].is_of_base)
-            continue;
-        int user = pt_portion_find_tie(&flat->portion, &session->job.graph, tie);
-        size_t bytes =
-            (size_t)pt_shape_count(session->job.graph.nodes[tie].parameters[PT_WEIGHT].shape) * sizeof(float);
-        uint64_t own = user < 0 ? 0 : XXH64(weights + flat->places[user].offsets[PT_WEIGHT], bytes, 0),
-                 original = own;
-        PT_TRY(pt_world_broadcast(
-            session->world, &original, sizeof original,
-            pt_mesh_rank(session->plan.layout.mesh, pt_layout_stage_of(&session->plan.layout, tie), 0)));
-        if (user >= 0 && own != original)
-            return PT_FAIL("a copy of %s has other bits", session->job.graph.nodes[tie].name);
-    }
+/* Of what this worker holds of a parameter, in the form that layers read. */
+static pt_status hash_held(pt_session *session, int node, int parameter, void *pinned, uint64_t *hash) {
+    const pt_stage *stage = &session->executor.stage;
+    const pt_node_place *place = &stage->flat.places[node];
+    int bucket = place->buckets[parameter];
+    pt_weight_array source = stage->flat.buckets[bucket].source;
+    pt_range all = {place->offsets[parameter],
+                    pt_shape_count(stage->graph->nodes[node].parameters[parameter].shape)},
+             own = pt_range_overlap(all, pt_flat_params_held(&stage->flat, bucket, source));
+    if (own.count == 0)
+        return PT_OK;
+    pt_tensor held = pt_stage_elements(stage, bucket, source, own);
+    PT_TRY(stage->device->backend->copy(stage->device, PT_STREAM_COMPUTE, PT_TO_HOST, pinned, held.data,
+                                        pt_tensor_bytes(&held)));
+    PT_TRY(pt_host_await_compute(session->world, stage->device, "the weights"));
+    *hash = XXH64(pinned, (size_t)pt_tensor_bytes(&held), 0);
     return PT_OK;
 }
 
-/* Every replica checks its own copy. */
-static pt_status compare_weights(pt_session *found, const pt_session *expected) {
-    const pt_stage *stage = &found->executor.stage;
-    pt_device *device = &found->cluster.device;
-    void *copy;
-    PT_TRY(device->backend->pin(device, pt_tensor_bytes(&stage->weights) + 1, &copy));
-    PT_TRY(device->backend->copy(device, PT_STREAM_COMPUTE, PT_TO_HOST, copy, stage->weights.data,
-                                 pt_tensor_bytes(&stage->weights)));
-    PT_TRY(pt_host_await_compute(found->world, device, "the weights"));
-    for (int node = 0; node < found->job.graph.node_count; node++)
+/* A file has one copy of each weight, and the others must have its bits: on other stages, slices and
+ * replicas. */
+static pt_status compare_copies(pt_session *session) {
+    static uint64_t all[MOST_WORKERS][MOST_NODES][PT_MAX_LAYER_PARAMETERS];
+    uint64_t own[MOST_NODES][PT_MAX_LAYER_PARAMETERS] = {{0}};
+    const pt_stage *stage = &session->executor.stage;
+    const pt_layout *layout = &session->plan.layout;
+    const pt_graph *graph = stage->graph;
+    assert_true(graph->node_count <= MOST_NODES && session->world->size <= MOST_WORKERS);
+    void *pinned;
+    PT_TRY(stage->device->backend->pin(stage->device, PT_MIB, &pinned));
+    for (int node = 0; node < graph->node_count; node++)
         for (int i = 0;
-             i < found->job.graph.nodes[node].parameter_count && pt_portion_holds(&stage->flat.portion, node);
-             i++) {
-            const pt_parameter *parameter = &found->job.graph.nodes[node].parameters[i];
-            const float *ours = (float *)copy + stage->flat.places[node].offsets[i];
-            const float *theirs = pt_stage_weight(&expected->executor.stage, node, i);
-            for (int64_t j = 0; j < pt_shape_count(parameter->shape) && !parameter->is_of_base; j++)
-                if (!is_close(ours[j], theirs[j], 1))
-                    return PT_FAIL("%s[%d] is %.9g, not %.9g", parameter->name, (int)j, ours[j], theirs[j]);
+             i < graph->nodes[node].parameter_count && pt_portion_holds(&stage->flat.portion, node); i++)
+            PT_TRY(hash_held(session, node, i, pinned, &own[node][i]));
+    pt_device_unpin(stage->device, &pinned);
+    PT_TRY(pt_world_all_gather(session->world, own, sizeof own, all));
+    for (int node = 0; node < graph->node_count; node++)
+        for (int i = 0;
+             i < graph->nodes[node].parameter_count && pt_portion_holds(&stage->flat.portion, node); i++) {
+            const pt_parameter *parameter = &graph->nodes[node].parameters[i];
+            int first = i == PT_WEIGHT && graph->nodes[node].tie >= 0 ? graph->nodes[node].tie : node;
+            int holder = pt_mesh_rank(layout->mesh, pt_layout_stage_of(layout, first),
+                                      layout->sharding == PT_SHARD_WEIGHTS ? session->executor.replica : 0,
+                                      parameter->slicing.kind == PT_UNSLICED ? 0 : session->executor.slice);
+            if (own[node][i] != all[holder][first][i])
+                return PT_FAIL("its copy of %s has other bits than worker %d's", parameter->name, holder);
         }
-    PT_TRY(compare_ties(found, copy));
-    pt_device_unpin(device, &copy);
     return PT_OK;
 }
 
@@ -314,38 +338,49 @@ static pt_status compare_with_plan(pt_session *session) {
                    found->peak_reserved, planned.peak_allocated, planned.peak_reserved);
 }
 
-static pt_status read_moments(pt_session *session, pt_safetensors *file) {
+static pt_status read_state(pt_session *session, pt_safetensors files[PT_STATE_FILES]) {
     PT_TRY(pt_state_save(&session->executor, scratch_folder.text, (pt_digest[PT_STATE_FILES]){0}));
-    return session->world->rank == 0
-               ? pt_safetensors_open(
-                     file, pt_path_in(scratch_folder.text, pt_state_file_names[PT_OPTIMIZER_FILE]).text)
-               : PT_OK;
+    for (int file = 0; file < PT_STATE_FILES && session->world->rank == 0; file++)
+        PT_TRY(pt_safetensors_open(&files[file],
+                                   pt_path_in(scratch_folder.text, pt_state_file_names[file]).text));
+    return PT_OK;
 }
 
-/* In the gradients' unit, whatever its order. */
-static double moment_at(const pt_safetensors *file, int tensor, int64_t index) {
+/* A moment is in the gradients' unit, whatever its order. */
+static double element_at(const pt_safetensors *file, int tensor, int64_t index) {
     double moment = pt_array_at(&file->tensors[tensor].array, index);
     return strstr(file->tensors[tensor].name, "second_moment") ? sqrt(moment) : moment;
 }
 
-/* Against the largest, not against 1: squares of small gradients would pass as zeros. */
-static pt_status compare_moments(pt_session *found, pt_session *expected) {
-    pt_safetensors ours = {0}, theirs = {0};
-    PT_TRY(read_moments(found, &ours));
-    if (found->world->rank == 0)
-        PT_TRY(read_moments(expected, &theirs));
-    double largest = 0;
-    for (int i = 0; i < theirs.count; i++)
-        for (int64_t j = 0; j < pt_shape_count(theirs.tensors[i].array.shape); j++)
-            largest = fmax(largest, fabs(moment_at(&theirs, i, j)));
-    for (int i = 0; i < theirs.count; i++)
-        for (int64_t j = 0; j < pt_shape_count(theirs.tensors[i].array.shape); j++)
-            if (!is_close(moment_at(&ours, i, j), moment_at(&theirs, i, j), largest))
-                return PT_FAIL("%s[%d] is %.9g, not %.9g", theirs.tensors[i].name, (int)j,
-                               moment_at(&ours, i, j), moment_at(&theirs, i, j));
-    pt_safetensors_close(&ours);
-    pt_safetensors_close(&theirs);
+/* Moments go against the largest, not against 1: squares of small gradients would pass as zeros. */
+static pt_status compare_files(const pt_safetensors *ours, const pt_safetensors *theirs, bool has_moments) {
+    double largest = !has_moments;
+    assert_int_equal(ours->count, theirs->count);
+    for (int i = 0; i < theirs->count && has_moments; i++)
+        for (int64_t j = 0; j < pt_shape_count(theirs->tensors[i].array.shape); j++)
+            largest = fmax(largest, fabs(element_at(theirs, i, j)));
+    for (int i = 0; i < theirs->count; i++) {
+        assert_string_equal(ours->tensors[i].name, theirs->tensors[i].name);
+        assert_true(pt_shape_equal(ours->tensors[i].array.shape, theirs->tensors[i].array.shape));
+        for (int64_t j = 0; j < pt_shape_count(theirs->tensors[i].array.shape); j++)
+            if (!is_close(element_at(ours, i, j), element_at(theirs, i, j), largest))
+                return PT_FAIL("%s[%d] is %.9g, not %.9g", theirs->tensors[i].name, (int)j,
+                               element_at(ours, i, j), element_at(theirs, i, j));
+    }
     return PT_OK;
+}
+
+static pt_status compare_state(pt_session *found, pt_session *expected) {
+    pt_safetensors ours[PT_STATE_FILES] = {0}, theirs[PT_STATE_FILES] = {0};
+    PT_TRY(read_state(found, ours));
+    if (found->world->rank == 0)
+        PT_TRY(read_state(expected, theirs));
+    for (int file = 0; file < PT_STATE_FILES; file++) {
+        PT_TRY(compare_files(&ours[file], &theirs[file], file == PT_OPTIMIZER_FILE));
+        pt_safetensors_close(&ours[file]);
+        pt_safetensors_close(&theirs[file]);
+    }
+    return compare_copies(found);
 }
 
 /* What one worker has saved, the layout must load, and save again as the same files. */
@@ -356,7 +391,7 @@ static pt_status pass_state(pt_session *from, pt_session *to, bool has_the_folde
 
     PT_TRY(pt_state_load(&to->executor, scratch_folder.text, (pt_update_state){0}));
     PT_TRY(pt_state_save(&to->executor, scratch_folder.text, again));
-    return !has_the_folder || memcmp(saved, again, sizeof saved) == 0
+    return !has_the_folder || from->world->rank > 0 || memcmp(saved, again, sizeof saved) == 0
                ? PT_OK
                : PT_FAIL("a checkpoint changed on its way");
 }
@@ -366,13 +401,14 @@ static pt_status nudge_last_worker(pt_session *session, float value) {
     if (session->world->rank < session->world->size - 1)
         return PT_OK;
     return device->kernels->fill(device, &(pt_fill){PT_CONSTANT, value}, 1,
-                                 session->executor.stage.weights.data);
+                                 session->executor.stage.weights[PT_FLOATS].data);
 }
 
 static pt_status check_replicas(pt_session *session) {
     pt_executor *executor = &session->executor;
     PT_TRY(pt_replica_check(executor, NULL));
-    if (session->plan.layout.mesh.replicas == 1 || session->plan.layout.mesh.stages > 1)
+    if (session->plan.layout.mesh.replicas == 1 || session->plan.layout.mesh.stages > 1 ||
+        !pt_flat_params_has_whole(&executor->stage.flat, 0, PT_FLOATS))
         return PT_OK;
     PT_TRY(nudge_last_worker(session, 7));
     pt_status status = pt_replica_check(executor, NULL);
@@ -384,13 +420,16 @@ static pt_status check_replicas(pt_session *session) {
                : PT_FAIL("a drift went unnoticed");
 }
 
-/* Sixteen bits round differently under each layout, so only their memory is compared. */
+/* Sixteen bits round differently under each layout, so only their memory and their copies are compared. */
 static pt_status try_half_precision(pt_world *world, pt_config config, pt_precision precision) {
     run found = {0};
     config.model.precision = precision;
     config.train.steps = 2;
+    config.layout.reduce = (pt_reduce_type)(precision == PT_PRECISION_BF16);
     PT_TRY(train(&found, world, &config));
     PT_TRY(compare_with_plan(&found.session));
+    PT_TRY(compare_copies(&found.session));
+    PT_TRY(pass_state(&found.session, &found.session, true));
     pt_session_close(&found.session);
     return PT_OK;
 }
@@ -415,6 +454,7 @@ static pt_status try_case(pt_world *world, dealer *dealer) {
     plain.device = (pt_device_options){.type = PT_DEVICE_CPU, .threads = 1, .timeout = 60};
     config.device = tested_device_options();
     config.loss.chunk_rows = (int64_t)3 * below(dealer, 3);
+    config.layout.chunk_logits = 4 * config.loss.chunk_rows;
     config.layout.bucket_bytes =
         (int64_t)256 * below(dealer, 8); /* so that small models have several buckets */
 
@@ -435,10 +475,9 @@ static pt_status try_case(pt_world *world, dealer *dealer) {
     for (int i = 0; i < MOST_FIGURES; i++)
         if (!is_close(found.figures[i], expected.figures[i], 1))
             return PT_FAIL("figure %d is %.9g, not %.9g", i, found.figures[i], expected.figures[i]);
-    PT_TRY(compare_weights(&found.session, &expected.session));
-    PT_TRY(compare_moments(&found.session, &expected.session));
+    PT_TRY(compare_state(&found.session, &expected.session));
     PT_TRY(pass_state(&expected.session, &found.session, world->rank == 0));
-    PT_TRY(compare_weights(&found.session, &expected.session));
+    PT_TRY(compare_copies(&found.session));
     PT_TRY(check_replicas(&found.session));
     pt_session_close(&found.session);
     pt_session_close(&expected.session);

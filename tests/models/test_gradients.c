@@ -174,7 +174,7 @@ static void compare_with_differences(model *model, const char *name) {
     run(model, false);
     run(model, true);
     int64_t count = pt_tensor_count(&model->stage.gradients);
-    float *weights = model->stage.weights.data, doubled[2048], largest = 0;
+    float *weights = model->stage.weights[PT_FLOATS].data, doubled[2048], largest = 0;
     assert_true(count <= PT_LENGTH(doubled));
     memcpy(doubled, model->stage.gradients.data, (size_t)count * sizeof(float));
     for (int64_t i = 0; i < count; i++) {

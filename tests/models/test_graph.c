@@ -42,9 +42,9 @@ static void frozen_layers_get_no_gradients(void **state) {
     pt_flat_params flat = {0};
     assert_ok(pt_flat_params_plan(&flat, &graph,
                                   &(pt_portion){{{0, 5}}, 1, sizeof(float) * 64 * 64, .shard_count = 1}));
-    assert_int_equal(flat.trainable_count, 2 * 64 * 64 + 3 * 64);
-    assert_int_equal(flat.count, 4 * 64 * 65);
-    assert_int_equal(flat.bucket_count, 2);
+    assert_int_equal(flat.gradient_count, 2 * 64 * 64 + 3 * 64);
+    assert_int_equal(flat.counts[PT_FLOATS], 4 * 64 * 65);
+    assert_int_equal(flat.trained_count, 2);
     assert_int_equal(flat.buckets[0].first_node, 4);
     assert_int_equal(flat.buckets[1].first_node, 2);
     pt_flat_params_destroy(&flat);

@@ -9,7 +9,7 @@ static pt_balancer balancer;
 static uint64_t seed;
 
 static void start(const double *largest_shares) {
-    layout = (pt_layout){.mesh = {1, REPLICAS},
+    layout = (pt_layout){.mesh = {1, REPLICAS, 1},
                          .micro_batches = 1,
                          .batch_size = BATCH,
                          .shares = {REPLICAS},

@@ -16,13 +16,17 @@ static double need_of(const problem *problem, const pt_layout *layout, int rank)
     int stage = pt_mesh_stage(layout->mesh, rank);
     pt_portion portion = pt_layout_portion_of(layout, rank);
     double layers = 0, shards = portion.shard_count;
-    for (int chunk = 0; chunk < portion.chunk_count; chunk++)
-        layers += (double)portion.chunks[chunk].count;
+    for (int node = 0; node < layout->graph->node_count; node++)
+        if (pt_portion_holds(&portion, node))
+            layers += layout->graph->whole
+                          ? layout->graph->nodes[node].share * layout->graph->nodes[node].parameter_count / 2
+                          : 1;
     double rows =
         pt_layout_mean_rows(layout, pt_mesh_replica(layout->mesh, rank), pt_shares_total(layout->shares));
     double alive = (double)pt_min(layout->micro_batches,
                                   layout->mesh.stages - (layout->schedule == PT_SCHEDULE_1F1B ? stage : 0));
-    return layers * (1 + 2 / shards + (layout->sharding == PT_SHARD_GRADIENTS ? 1 / shards : 1)) +
+    return layers * ((layout->sharding == PT_SHARD_WEIGHTS ? 1 / shards : 1) + 2 / shards +
+                     (layout->sharding >= PT_SHARD_GRADIENTS ? 1 / shards : 1)) +
            ceil(rows) * alive * (layout->recompute ? sqrt(layers) : layers);
 }
 
@@ -93,22 +97,26 @@ static void try_splits(problem *problem, pt_layout_options options) {
     }
 }
 
-static void try_everything(problem *problem) {
+static void try_mesh(problem *problem, pt_mesh mesh) {
     double shares[MOST_WORKERS];
+    for (int micro_batches = 1; micro_batches * (mesh.stages > 1 ? mesh.replicas : 1) <= BATCH;
+         micro_batches *= 2)
+        for (pt_schedule schedule = 0; schedule <= (mesh.stages > 1 ? PT_SCHEDULE_COUNT - 1 : 0); schedule++)
+            for (pt_sharding sharding = 0; sharding <= (mesh.replicas > 1 ? PT_SHARD_WEIGHTS : 0); sharding++)
+                for (int recompute = 0; recompute < 2; recompute++)
+                    try_splits(problem,
+                               (pt_layout_options){PT_MODE_HYBRID, mesh.stages,
+                                                   .micro_batches = micro_batches, .schedule = schedule,
+                                                   .sharding = sharding, .recompute = recompute,
+                                                   .shares = {shares, mesh.replicas}, .tensor = mesh.slices});
+}
+
+static void try_everything(problem *problem) {
     int workers = problem->costs.worker_count;
     for (int stages = 1; stages <= workers; stages++)
-        for (int micro_batches = 1;
-             workers % stages == 0 && micro_batches * (stages > 1 ? workers / stages : 1) <= BATCH;
-             micro_batches *= 2)
-            for (pt_schedule schedule = 0; schedule <= (stages > 1 ? PT_SCHEDULE_COUNT - 1 : 0); schedule++)
-                for (pt_sharding sharding = 0; sharding <= (stages < workers ? PT_SHARD_GRADIENTS : 0);
-                     sharding++)
-                    for (int recompute = 0; recompute < 2; recompute++)
-                        try_splits(problem,
-                                   (pt_layout_options){PT_MODE_HYBRID, stages, .micro_batches = micro_batches,
-                                                       .schedule = schedule, .sharding = sharding,
-                                                       .recompute = recompute,
-                                                       .shares = {shares, workers / stages}});
+        for (int slices = 1; slices <= workers; slices++)
+            if (workers % (stages * slices) == 0)
+                try_mesh(problem, (pt_mesh){stages, workers / stages / slices, slices});
 }
 
 static pt_choice choose(problem *problem, pt_layout_options given) {
@@ -119,7 +127,7 @@ static pt_choice choose(problem *problem, pt_layout_options given) {
 
 static void it_finds_the_fastest_that_fits(void **state) {
     double total = 0;
-    int solved = 0, pipelines = 0;
+    int solved = 0, pipelines = 0, sliced = 0;
     for (uint64_t seed = 0; seed < 60; seed++) {
         problem problem;
         make_problem(&problem, seed << 32, 2 + (int)seed % 3);
@@ -133,6 +141,7 @@ static void it_finds_the_fastest_that_fits(void **state) {
                 stop_test("seed %d: %.3f times the best", (int)seed, ratio);
             total += ratio;
             solved++;
+            sliced += choice.best.options.tensor > 1;
             pipelines += choice.best.options.mode != PT_MODE_DATA;
         }
         pt_choice_destroy(&choice);
@@ -142,6 +151,7 @@ static void it_finds_the_fastest_that_fits(void **state) {
                   total / solved);
     assert_true(total / solved < 1.01);
     assert_in_range(pipelines, 10, solved - 10);
+    assert_in_range(sliced, 10, solved - 10);
 }
 
 static void make_pair(problem *problem, double first_slowness) {
@@ -154,9 +164,9 @@ static void make_pair(problem *problem, double first_slowness) {
 static void keys_that_are_set_stay(void **state) {
     problem problem;
     make_pair(&problem, 3);
-    pt_choice choice =
-        choose(&problem, (pt_layout_options){PT_MODE_AUTO, .stages = 1, .micro_batches = 2, .recompute = true,
-                                             .is_set = {.recompute = true, .sharding = true}});
+    pt_choice choice = choose(&problem, (pt_layout_options){PT_MODE_AUTO, .stages = 1, .tensor = 1,
+                                                            .micro_batches = 2, .recompute = true,
+                                                            .is_set = {.recompute = true, .sharding = true}});
     const pt_layout_options *options = &choice.best.options;
     assert_true(options->mode == PT_MODE_DATA && options->micro_batches == 2 && options->recompute &&
                 options->sharding == PT_SHARD_NONE);

@@ -9,7 +9,10 @@ static void the_checker_accepts_every_program(void **state) {
                 pt_layout_options options = {
                     .stages = stages, .micro_batches = micro_batches, .schedule = schedule};
                 options.chunks = 2 + draw(&random, 3);
-                options.sharding = (pt_sharding)draw(&random, 3);
+                options.sharding = (pt_sharding)draw(&random, 4);
+                options.tensor = 1 + (draw(&random, 3) == 0);
+                options.offload = (pt_offloading)(draw(&random, 4) == 0);
+                options.reduce = (pt_reduce_type)draw(&random, 2);
                 options.recompute = draw(&random, 2);
                 int replicas = 1 + draw(&random, 2);
                 pt_step_kind kind = PT_TRAIN;
@@ -17,7 +20,7 @@ static void the_checker_accepts_every_program(void **state) {
                                        stages > 1 && draw(&random, 5) == 0 ? "l0.*,l1.*,l2.*" : NULL);
                 assert_ok(pt_step_program_check(&plan->step));
                 pt_step_program_destroy(&plan->step);
-                assert_ok(pt_step_program_build(&plan->step, &plan->layout, &plan->graph, PT_EVALUATE));
+                assert_ok(pt_step_program_build(&plan->step, &plan->layout, PT_EVALUATE));
                 assert_ok(pt_step_program_check(&plan->step));
                 destroy_plan(plan);
             }
@@ -100,13 +103,16 @@ static void remove_each_instruction_in_turn(pt_layout_options options, int repli
 static void the_checker_misses_any_instruction_that_is_left_out(void **state) {
     remove_each_instruction_in_turn((pt_layout_options){.stages = 1, .loss = PT_PRIMARY_LOSS}, 2);
     for (pt_schedule schedule = PT_SCHEDULE_1F1B; schedule < PT_SCHEDULE_COUNT; schedule++)
-        for (pt_sharding sharding = PT_SHARD_NONE; sharding <= PT_SHARD_GRADIENTS; sharding++)
-            remove_each_instruction_in_turn((pt_layout_options){.stages = 3,
-                                                                .micro_batches = 4,
-                                                                .schedule = schedule,
-                                                                .sharding = sharding,
-                                                                .recompute = true},
-                                            2);
+        for (pt_sharding sharding = PT_SHARD_NONE; sharding <= PT_SHARD_WEIGHTS; sharding++)
+            remove_each_instruction_in_turn(
+                (pt_layout_options){.stages = 3,
+                                    .micro_batches = 4,
+                                    .schedule = schedule,
+                                    .sharding = sharding,
+                                    .tensor = 1 + (schedule + sharding) % 2,
+                                    .offload = (pt_offloading)(schedule == PT_SCHEDULE_1F1B),
+                                    .recompute = true},
+                2);
 }
 
 static void whole_gradients_exist_in_two_buckets_at_most(void **state) {
@@ -128,8 +134,28 @@ static void whole_gradients_exist_in_two_buckets_at_most(void **state) {
     destroy_plan(plan);
 }
 
+static void whole_weights_exist_in_two_buckets_at_most(void **state) {
+    pt_layout_options options = {.stages = 2,
+                                 .chunks = 3,
+                                 .micro_batches = 3,
+                                 .schedule = PT_SCHEDULE_INTERLEAVED,
+                                 .sharding = PT_SHARD_WEIGHTS};
+    plan *plan = make_plan(options, 2, PT_TRAIN, NULL);
+    const pt_program *program = &plan->step.stages[0];
+    int whole = 0, most = 0;
+    for (int i = 0; i < program->count; i++) {
+        whole += (program->instructions[i].operation == PT_UNSHARD) -
+                 (program->instructions[i].operation == PT_FREE_PARAMS);
+        most = (int)pt_max(most, whole);
+    }
+    assert_int_equal(whole, 0);
+    assert_int_equal(most, 2);
+    destroy_plan(plan);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(whole_weights_exist_in_two_buckets_at_most),
         cmocka_unit_test(the_checker_accepts_every_program),
         cmocka_unit_test(the_checker_rejects_work_out_of_order),
         cmocka_unit_test(the_checker_rejects_sends_that_face_each_other),

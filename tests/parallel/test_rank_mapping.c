@@ -12,14 +12,16 @@ static void assert_seating(const char *layers, pt_layout_options options, int64_
         numbers[rank] = (uint64_t)hosts[rank];
     assert_ok(build_graph(&graph, PT_SHAPE(64), layers, NULL));
     assert_ok(pt_layout_plan(&layout, &options, &graph, workers, batch_size, NULL));
-    assert_ok(pt_layout_map_ranks(&layout, &graph, numbers));
+    assert_ok(pt_layout_map_ranks(&layout, numbers));
     pt_phrase coordinates = {""};
     for (int stage = 0; stage < layout.mesh.stages; stage++)
-        for (int replica = 0; replica < layout.mesh.replicas; replica++) {
-            int rank = pt_mesh_rank(layout.mesh, stage, replica);
-            pt_phrase_append(&coordinates, "%s%d", stage > 0 && replica == 0 ? "/" : "", rank);
+        for (int member = 0; member < pt_mesh_stage_size(layout.mesh); member++) {
+            int rank = pt_mesh_member(layout.mesh, stage, member);
+            pt_phrase_append(&coordinates, "%s%d", stage > 0 && member == 0 ? "/" : "", rank);
             assert_int_equal(pt_mesh_stage(layout.mesh, rank), stage);
-            assert_int_equal(pt_mesh_replica(layout.mesh, rank), replica);
+            assert_int_equal(pt_mesh_replica(layout.mesh, rank) * layout.mesh.slices +
+                                 pt_mesh_slice(layout.mesh, rank),
+                             member);
         }
     assert_string_equal(coordinates.text, expected);
     pt_layout_destroy(&layout);
@@ -53,8 +55,16 @@ static void stages_follow_hosts_and_plain_replicas_follow_ranks(void **state) {
     assert_seating(four_layers, (pt_layout_options){.mode = PT_MODE_DATA}, 8, "abab", "0123");
 }
 
+static void those_that_share_a_layer_share_a_host(void **state) {
+    assert_seating(four_layers, (pt_layout_options){.tensor = 2}, 8, "abab", "0213");
+    assert_seating(four_layers, (pt_layout_options){.mode = PT_MODE_MODEL, .tensor = 2}, 8, "abba", "03/12");
+    assert_seating(four_layers, (pt_layout_options){.mode = PT_MODE_HYBRID, .tensor = 2}, 4096, "abababab",
+                   "0213/4657");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(those_that_share_a_layer_share_a_host),
         cmocka_unit_test(replicas_share_a_host_where_gradients_outweigh_the_borders),
         cmocka_unit_test(a_pipeline_shares_a_host_where_the_borders_outweigh_gradients),
         cmocka_unit_test(sharded_gradients_count_for_each_micro_batch),

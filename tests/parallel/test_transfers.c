@@ -4,10 +4,11 @@
 
 static pt_status check_mesh(pt_world *world, pt_device *device, const pt_transport *transport, pt_mesh mesh) {
     pt_communicator communicator;
-    PT_TRY(pt_communicator_open(&communicator, transport, world, device, mesh, NULL));
+    PT_TRY(pt_communicator_open(&communicator, transport, world, device, mesh,
+                                (pt_transfer_needs){.has_urgent_queue = mesh.stages == 1}));
     for (int i = 0; i < pt_transfer_check_count(); i++)
-        PT_TRY_AT(pt_transfer_check_run(i, &communicator), "%d stages of %d replicas", mesh.stages,
-                  mesh.replicas);
+        PT_TRY_AT(pt_transfer_check_run(i, &communicator), "%d stages of %d replicas in %d slices",
+                  mesh.stages, mesh.replicas, mesh.slices);
     pt_communicator_close(&communicator);
     return PT_OK;
 }
@@ -16,8 +17,11 @@ static pt_status check_all(pt_world *world, const pt_placement *placement) {
     pt_device device;
     PT_TRY(pt_device_open(&device, placement->backend, placement->request));
     for (int stages = 1; stages <= world->size; stages++)
-        if (world->size % stages == 0)
-            PT_TRY(check_mesh(world, &device, placement->transport, (pt_mesh){stages, world->size / stages}));
+        for (int slices = 1; slices <= world->size; slices++)
+            if (world->size % (stages * slices) == 0 &&
+                (slices == 1 || slices * stages == world->size || stages == 1))
+                PT_TRY(check_mesh(world, &device, placement->transport,
+                                  (pt_mesh){stages, world->size / stages / slices, slices}));
     pt_device_close(&device);
     return PT_OK;
 }

@@ -121,7 +121,7 @@ def test_a_benchmarks_page_has_every_layout_and_says_what_was_run(ptrain, browse
     keys = ["train.steps=2", "parallel.micro_batches="]
     result = json.loads(ptrain("bench", "-n", "2", NAME, *keys, "--scaling", "--json").stdout)
     each = show(browser, tmp_path / "run")
-    names = ["single", "data-primary", "data", "model", "data-balanced", "auto"]
+    names = ["single", "data-primary", "data", "model", "fsdp", "tensor", "data-balanced", "auto"]
     assert each("#layouts td:first-child", "e.textContent") == names
     assert len(each("svg.timeline", "0")) == 2 * sum("same_as" not in row for row in result["layouts"])
     assert "GFLOP/s" in each("#machine", "e.innerText")[0]

@@ -46,12 +46,12 @@ static void assert_same(int layout, int earlier) {
 static void every_layout_runs_and_its_figures_agree(void **state) {
     static const struct {
         const char *name;
-        int stages, replicas;
-    } layouts[] = {
-        {"single", 1, 1}, {"data-primary", 1, 4}, {"data", 1, 4}, {"model", 4, 1}, {"hybrid-2x2", 2, 2}};
+        int stages, replicas, slices;
+    } layouts[] = {{"single", 1, 1, 1},     {"data-primary", 1, 4, 1}, {"data", 1, 4, 1},  {"model", 4, 1, 1},
+                   {"hybrid-2x2", 2, 2, 1}, {"fsdp", 1, 4, 1},         {"tensor", 1, 1, 4}};
     bench("mpirun -np 4 \"$PTRAIN_PROGRAM\" bench a.ini");
     for (int i = 0; i < PT_LENGTH(layouts); i++) {
-        int workers = layouts[i].stages * layouts[i].replicas;
+        int workers = layouts[i].stages * layouts[i].replicas * layouts[i].slices;
         assert_string_equal(text(i, "name").text, pt_phrase_of("\"%s\"", layouts[i].name).text);
         assert_near(figure(i, "layout/stages"), layouts[i].stages, 0);
         assert_near(figure(i, "workers/0/samples"), figure(i, "steps") * 32 / layouts[i].replicas, 0);
@@ -68,10 +68,10 @@ static void every_layout_runs_and_its_figures_agree(void **state) {
     }
     assert_near(figure(2, "memory_imbalance"), 1, 1e-9);
     assert_true(figure(1, "workers/0/peak_allocated_bytes") > figure(2, "workers/0/peak_allocated_bytes"));
-    assert_string_equal(text(5, "name").text, "\"data-balanced\"");
-    assert_contains(text(5, "config").text, "shares = ");
-    assert_string_equal(text(6, "name").text, "\"auto\"");
-    for (int i = 0; i <= 6; i++)
+    assert_string_equal(text(7, "name").text, "\"data-balanced\"");
+    assert_contains(text(7, "config").text, "shares = ");
+    assert_string_equal(text(8, "name").text, "\"auto\"");
+    for (int i = 0; i <= 8; i++)
         assert_true(figure(i, "predicted_step_ms") > 0);
     assert_true(summary_number("bench", "machine/within_host/bandwidth") > 0);
     assert_int_equal(shell("ptrain plan a.ini --machine runs/a-bench-*/machine.json --json >plan.json && "
@@ -87,7 +87,7 @@ static void the_report_ends_with_lines_that_run_as_pasted(void **state) {
                            "parallel.shares=3,1 | tee report.txt");
     assert_int_equal(count_occurrences(result.output, "\ndata-primary"), 2);
     assert_int_equal(count_occurrences(result.output, "%   ["),
-                     1 + 2 * (6 - count_occurrences(result.output, " the same as '")));
+                     1 + 2 * (8 - count_occurrences(result.output, " the same as '")));
     assert_int_equal(count_occurrences(result.output, "matrix multiply at"), 2 + tests_a_gpu());
     assert_int_equal(
         count_occurrences(result.output, "is the fastest") + count_occurrences(result.output, " tie: "), 1);

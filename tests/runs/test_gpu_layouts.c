@@ -127,8 +127,26 @@ static void a_steady_step_neither_waits_nor_allocates_nor_wastes_work(void **sta
                  counts);
 }
 
+/* A ring sends an all-reduce's bytes twice, and those of its two halves once. An all-gather is given a
+ * quarter of them. */
+static void sharded_weights_send_half_as_much_again_and_bf16_half(void **state) {
+    write_text("deep.ini", "[data]\ndataset = synthetic\nshape = 64\nsamples = 64\n[train]\nbatch_size = "
+                           "16\n[parallel]\nbucket_size = 16KiB\n[layers]\n");
+    shell("for i in $(seq 16); do echo \"l$i = linear 64 bias=false\"; done >>deep.ini");
+    double plain[COUNTS], sharded[COUNTS], halved[COUNTS];
+    count_a_step("deep.ini", plain);
+    count_a_step("deep.ini parallel.shard=weights", sharded);
+    count_a_step("deep.ini parallel.reduce=bf16", halved);
+    double gathers = (sharded[BYTES] - plain[BYTES]) / (plain[BYTES] / 4), ratio = (1 + gathers) / 2;
+    print_message("shard = weights sends %.3f times the bytes\n", ratio);
+    assert_true(ratio > 1 && ratio <= 1.55);
+    assert_near(halved[BYTES], plain[BYTES] / 2, 0);
+    count_a_step("deep.ini parallel.tensor=2 parallel.shard=weights parallel.recompute=true", sharded);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(sharded_weights_send_half_as_much_again_and_bf16_half),
         cmocka_unit_test(they_match_one_cpu_worker_on_four_gpus_on_two_and_on_one),
         cmocka_unit_test(mpi_serves_where_nccl_is_missing_or_turned_off),
         cmocka_unit_test(large_transfers_match),

@@ -47,6 +47,10 @@ static void every_key_of_the_layout_leaves_the_result(void **state) {
         {3, "parallel.mode=model parallel.schedule=zero_bubble_v parallel.micro_batches=6 "
             "parallel.recompute=true"},
         {3, "parallel.shard=optimizer"},
+        {3, "parallel.shard=weights parallel.bucket_size=1KiB parallel.micro_batches=2"},
+        {3, "parallel.mode=tensor parallel.recompute=true"},
+        {4, "parallel.tensor=2 parallel.shard=weights parallel.offload=optimizer"},
+        {4, "parallel.tensor=2 parallel.mode=model parallel.schedule=zero_bubble"},
         {1, "device.threads=2"},
     };
     for (int i = 0; i < PT_LENGTH(layouts); i++) {

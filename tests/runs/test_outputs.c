@@ -59,7 +59,9 @@ static void the_summary_describes_the_layout(void **state) {
     assert_string_equal(
         summary_json("run", "layout").text,
         "{\"mode\":\"hybrid\",\"replicas\":2,\"stages\":2,\"micro_batches\":2,\"schedule\":\"1f1b\","
-        "\"chunks\":1,\"split\":[\"fc2\"],\"shares\":[6,2],\"loss\":\"parallel\",\"shard\":\"none\","
+        "\"chunks\":1,\"tensor\":1,\"split\":[\"fc2\"],\"shares\":[6,2],\"loss\":\"parallel\",\"shard\":"
+        "\"none\","
+        "\"offload\":\"none\",\"reduce\":\"fp32\","
         "\"recompute\":false,\"transport\":\"mpi\",\"attention\":null}");
     assert_string_equal(summary_json("run", "workers/1/layers").text, "[\"fc1\",\"act\"]");
     assert_near(summary_number("run", "workers/3/samples"), 20, 0);

@@ -47,6 +47,13 @@ static void stages_and_shards_divide_a_model_that_is_mostly_state(void **state) 
     assert_share_at_most(0.58, whole, 4, "state.ini parallel.shard=gradients parallel.micro_batches=4");
 }
 
+static void sharded_weights_and_slices_divide_all_of_it(void **state) {
+    write_config("large.ini", 2048, 16, 2048, 16);
+    double whole = largest_peak(1, "large.ini train.steps=1");
+    assert_share_at_most(0.34, whole, 4, "large.ini train.steps=1 parallel.shard=weights");
+    assert_share_at_most(0.30, whole, 4, "large.ini train.steps=1 parallel.tensor=4");
+}
+
 static void recomputing_and_1f1b_shrink_a_model_that_is_mostly_activations(void **state) {
     write_config("deep.ini", 32, 64, 32, 8192);
     assert_share_at_most(0.4, largest_peak(1, "deep.ini"), 1, "deep.ini parallel.recompute=true");
@@ -89,6 +96,7 @@ int main(void) {
         cmocka_unit_test(the_parallel_loss_spares_the_primary),
         cmocka_unit_test(stages_and_shards_divide_a_model_that_is_mostly_state),
         cmocka_unit_test(little_is_reserved_beyond_the_peak_and_the_system_sees_that),
+        cmocka_unit_test(sharded_weights_and_slices_divide_all_of_it),
         cmocka_unit_test(frozen_layers_keep_only_their_weights),
         cmocka_unit_test(memory_grows_neither_with_the_scores_nor_with_all_the_logits),
         cmocka_unit_test(recomputing_and_1f1b_shrink_a_model_that_is_mostly_activations),

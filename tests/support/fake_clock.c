@@ -54,7 +54,7 @@ typedef struct {
     pt_request requests[FAKE_MOST_WORKERS][2];
 } timed_group;
 
-static pt_status post(pt_communicator *communicator, const pt_transfer *transfers, int count,
+static pt_status post(pt_communicator *communicator, pt_queue queue, const pt_transfer *transfers, int count,
                       pt_group **posted) {
     pt_world *world = communicator->world;
     timed_group *group;
@@ -71,7 +71,7 @@ static pt_status post(pt_communicator *communicator, const pt_transfer *transfer
         PT_TRY(pt_world_receive(world, PT_CHANNEL_FILES, peer, &group->peers_posted[peer], sizeof(double),
                                 &group->requests[peer][1]));
     }
-    return pt_mpi_transport.post(communicator, transfers, count, &group->real);
+    return pt_mpi_transport.post(communicator, queue, transfers, count, &group->real);
 }
 
 static pt_status await(pt_communicator *communicator, pt_group *posted, const char *what) {

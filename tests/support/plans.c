@@ -15,8 +15,10 @@ plan *make_plan(pt_layout_options options, int replicas, pt_step_kind kind, cons
     plan *plan = calloc(1, sizeof *plan);
     assert_non_null(plan);
     assert_ok(build_graph(&plan->graph, PT_SHAPE(4), layers, freeze));
-    assert_ok(pt_layout_plan(&plan->layout, &options, &plan->graph, stages * replicas, 64, NULL));
-    assert_ok(pt_step_program_build(&plan->step, &plan->layout, &plan->graph, kind));
+    plan->graph.can_fuse_loss = true;
+    assert_ok(pt_layout_plan(&plan->layout, &options, &plan->graph,
+                             stages * replicas * (int)pt_max(options.tensor, 1), 64, NULL));
+    assert_ok(pt_step_program_build(&plan->step, &plan->layout, kind));
     pt_words_destroy(&options.split);
     free(layers);
     return plan;

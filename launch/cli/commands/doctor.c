@@ -107,7 +107,7 @@ static void record(doctor *doctor, const char *name, pt_status status, const cha
 static void check_transfers(doctor *doctor) {
     pt_communicator communicator;
     pt_status status = pt_placement_connect(&doctor->placement, &communicator, doctor->world, &doctor->device,
-                                            (pt_mesh){1, doctor->world->size}, NULL);
+                                            pt_mesh_of_replicas(doctor->world->size), (pt_transfer_needs){0});
     record(doctor, pt_phrase_of("connecting over %s", doctor->placement.transport->name).text, status, "");
     for (int i = 0; i < pt_transfer_check_count() && status == PT_OK; i++)
         record(doctor, pt_phrase_of("transfer %s", pt_transfer_check_name(i)).text,
@@ -141,7 +141,9 @@ static pt_status examine(doctor *doctor) {
     if (doctor->failures == 0 && world->size > 1)
         check_transfers(doctor);
     pt_device_close(&doctor->device);
-    for (pt_mode mode = PT_MODE_DATA; mode <= PT_MODE_MODEL && doctor->failures == 0; mode++) {
+    static const pt_mode modes[] = {PT_MODE_DATA, PT_MODE_MODEL, PT_MODE_TENSOR};
+    for (int i = 0; i < PT_LENGTH(modes) - (world->size == 1) && doctor->failures == 0; i++) {
+        pt_mode mode = modes[i];
         double difference = 0;
         pt_status status = pt_layout_check(world, &doctor->options, mode, &difference);
         record(doctor, pt_phrase_of("training in %s mode", pt_mode_names[mode]).text, status,

@@ -1,4 +1,4 @@
-/* ptrain plan: the model's layers, the layout, and every worker's memory. */
+/* ptrain plan: whether a run fits, its layout, every worker's memory, and the model's layers. */
 #include "launch/cli/commands/commands.h"
 
 #include "launch/cli/overview.h"
@@ -41,7 +41,46 @@ static void print_layer(widths widths, const pt_layer_figures *layer) {
            pt_text_bytes(layer->output_bytes).text);
 }
 
-static void print_layer_table(const pt_graph *graph) {
+static bool are_alike(const pt_layer_figures *a, const pt_layer_figures *b) {
+    return strcmp(a->kind, b->kind) == 0 && pt_shape_equal(a->output, b->output) &&
+           a->parameters == b->parameters && a->trainable == b->trainable && a->flops == b->flops &&
+           a->weight_bytes == b->weight_bytes;
+}
+
+/* Finds the block at the start of these layers that most of the rest repeat. Returns how many do, if they are
+ * worth folding. */
+static int find_repeats(const pt_layer_figures *layers, int count, int *block) {
+    enum { LARGEST_BLOCK = 64, FEWEST_FOLDED = 12 };
+    int most = 0;
+    for (int size = 1; size <= LARGEST_BLOCK; size++) {
+        int alike = 0;
+        while (size + alike < count && are_alike(&layers[alike], &layers[size + alike]))
+            alike++;
+        if (alike / size * size > most) {
+            most = alike / size * size;
+            *block = size;
+        }
+    }
+    return most >= FEWEST_FOLDED ? most : 0;
+}
+
+static void print_layers(const pt_graph *graph, widths widths, const pt_layer_figures *layers, int count) {
+    for (int first = 0; first < count;) {
+        int block = 1, folded = find_repeats(layers + first, count - first, &block),
+            end = first + (folded > 0 ? block : 1);
+        for (; first < end; first++) {
+            print_layer(widths, &layers[first]);
+            print_tensors(graph, layers[first].nodes);
+        }
+        if (folded > 0)
+            printf("... and %s like the last %s, from %s to %s; --json lists them\n",
+                   pt_text_counted(folded / block, "more block").text, pt_text_counted(block, "layer").text,
+                   layers[first].name, layers[first + folded - 1].name);
+        first += folded;
+    }
+}
+
+static pt_status print_layer_table(const pt_graph *graph) {
     widths widths = {sizeof "layer", sizeof "type", sizeof "shape"};
     PT_FOR_EACH_LAYER (layer, graph) {
         widths.name = (int)pt_max(widths.name, (int)strlen(layer.name));
@@ -50,26 +89,32 @@ static void print_layer_table(const pt_graph *graph) {
     }
     printf("%-*s  %-*s  %-*s  %13s  %13s  %8s  %10s  %10s\n", widths.name, "layer", widths.kind, "type",
            widths.shape, "shape", "parameters", "trainable", "FLOPs", "weights", "output");
-    pt_layer_figures total = {"total", ""};
+    pt_layer_figures total = {"total", ""}, *layers;
+    int count = 0;
+    PT_NEW(layers, graph->node_count);
     PT_FOR_EACH_LAYER (layer, graph) {
-        print_layer(widths, &layer);
-        print_tensors(graph, layer.nodes);
+        layers[count++] = layer;
         total.parameters += layer.parameters;
         total.trainable += layer.trainable;
         total.flops += layer.flops;
         total.weight_bytes += layer.weight_bytes;
         total.output_bytes += layer.output_bytes;
     }
+    print_layers(graph, widths, layers, count);
+    free(layers);
     print_layer(widths, &total);
     puts("Shape, output and FLOPs are one sample's; FLOPs count forward's matrix products and "
-         "convolutions.\n");
+         "convolutions.");
+    return PT_OK;
 }
 
 static void print_memory_table(const pt_dry_run *run) {
     printf("worker");
     for (int kind = 0; kind < PT_MEMORY_KINDS; kind++)
         printf("  %10s", pt_memory_kind_names[kind]);
-    printf("  %10s  %10s  %10s\n", "= peak", "reserved", "budget");
+    bool offloads = run->plan.layout.offloads;
+    printf("  %10s  %10s  %10s%s\n", "= peak", "reserved", "budget",
+           offloads ? "     on host  its budget" : "");
     for (int rank = 0; rank < run->cluster.size; rank++) {
         const pt_worker_report *worker = &run->cluster.workers[rank];
         printf("%6d", rank);
@@ -78,9 +123,13 @@ static void print_memory_table(const pt_dry_run *run) {
             printf("  %*s", (int)pt_max(10, (int)strlen(pt_memory_kind_names[kind])),
                    bytes > 0 ? pt_text_bytes(bytes).text : "-");
         }
-        printf("  %10s  %10s  %10s\n", pt_text_bytes(worker->memory.peak_allocated).text,
+        printf("  %10s  %10s  %10s", pt_text_bytes(worker->memory.peak_allocated).text,
                pt_text_bytes(worker->memory.peak_reserved).text,
                run->knows_budgets ? pt_text_bytes(worker->budget.bytes).text : "?");
+        if (offloads)
+            printf("  %10s  %10s", pt_text_bytes(worker->memory.offloaded).text,
+                   worker->host_budget > 0 ? pt_text_bytes(worker->host_budget).text : "?");
+        putchar('\n');
     }
     putchar('\n');
 }
@@ -124,28 +173,41 @@ static void print_time(const pt_dry_run *run) {
             : "The layers were timed here.");
 }
 
-static void print_fit(const pt_dry_run *run) {
-    if (run->is_estimate && !run->is_for_profile)
-        overview_print_wrapped("No GPU here can be asked, so the libraries' workspace is an estimate.");
-    else if (run->is_upper_bound)
-        overview_print_wrapped("The run makes choices by timing, so these figures are upper bounds.");
-    if (!run->knows_budgets) {
-        overview_print_wrapped(
-            "Set device.memory_limit to learn whether the run fits, and the largest batch that does.");
-        return;
-    }
-    if (!run->cluster.workers[0].budget.is_limit && !run->is_for_profile)
-        overview_print_wrapped(
-            "The budget is what is free here now, divided among the workers that would share "
-            "it; set device.memory_limit to plan for other devices.");
+static void print_verdict(const pt_dry_run *run) {
+    const pt_worker_report *fullest = &run->cluster.workers[run->fullest];
+    pt_phrase need =
+        pt_phrase_of("The fullest worker needs %s", pt_text_bytes(fullest->memory.peak_reserved).text);
+    if (run->knows_budgets)
+        pt_phrase_append(&need, " of its %s", pt_text_bytes(fullest->budget.bytes).text);
+    if (run->plan.layout.offloads)
+        pt_phrase_append(&need, ", and %s of its host's memory",
+                         pt_text_bytes(fullest->memory.offloaded).text);
     char verdict[PT_MESSAGE_SIZE + 1];
-    snprintf(verdict, sizeof verdict, "%s.", run->oom_advice ? run->oom_advice : "the run fits");
+    if (run->oom_advice)
+        snprintf(verdict, sizeof verdict, "%s.", run->oom_advice);
+    else
+        snprintf(verdict, sizeof verdict,
+                 run->knows_budgets ? "The run fits. %s."
+                                    : "%s. Set device.memory_limit to learn whether the run fits, and the "
+                                      "largest batch that does.",
+                 need.text);
     verdict[0] = (char)toupper(verdict[0]);
     overview_print_wrapped(verdict);
     bool is_all = run->largest_batch == pt_max(run->job.train.samples->count, run->job.test.samples->count);
     if (run->largest_batch > 0)
         printf("The largest batch that fits this layout is %s%s.\n", pt_text_number(run->largest_batch).text,
                is_all ? ", which is all of the data" : "");
+}
+
+static void print_caveats(const pt_dry_run *run) {
+    if (run->is_estimate && !run->is_for_profile)
+        overview_print_wrapped("No GPU here can be asked, so the libraries' workspace is an estimate.");
+    else if (run->is_upper_bound)
+        overview_print_wrapped("The run makes choices by timing, so these figures are upper bounds.");
+    if (run->knows_budgets && !run->cluster.workers[0].budget.is_limit && !run->is_for_profile)
+        overview_print_wrapped(
+            "The budget is what is free here now, divided among the workers that would share "
+            "it; set device.memory_limit to plan for other devices.");
 }
 
 static pt_status print_reports(const pt_dry_run *run, FILE *stream) {
@@ -166,9 +228,10 @@ static pt_status print_reports(const pt_dry_run *run, FILE *stream) {
 static pt_status print_programs(const pt_step_program *step) {
     pt_mesh mesh = step->layout->mesh;
     for (int stage = 0; stage < mesh.stages; stage++) {
-        printf("%sstage %d, on worker%s", stage > 0 ? "\n" : "", stage, mesh.replicas > 1 ? "s" : "");
-        for (int replica = 0; replica < mesh.replicas; replica++)
-            printf(" %d%s", pt_mesh_rank(mesh, stage, replica), replica + 1 < mesh.replicas ? "," : ":\n");
+        int members = pt_mesh_stage_size(mesh);
+        printf("%sstage %d, on worker%s", stage > 0 ? "\n" : "", stage, members > 1 ? "s" : "");
+        for (int member = 0; member < members; member++)
+            printf(" %d%s", pt_mesh_member(mesh, stage, member), member + 1 < members ? "," : ":\n");
         for (int i = 0; i < step->stages[stage].count; i++) {
             pt_phrase text = pt_instruction_text(&step->stages[stage].instructions[i], step);
             printf("%5d  %s\n", i, pt_text_trim(text.text));
@@ -184,13 +247,14 @@ static pt_status print_plan(const pt_dry_run *run, const command_line *line) {
         PT_TRY(print_reports(run, line->json ? stderr : stdout));
     if (line->json)
         return pt_document_write(pt_document_dry_run(run), stdout, false);
-    print_layer_table(&run->job.graph);
+    print_verdict(run);
+    print_time(run);
+    print_caveats(run);
+    putchar('\n');
     overview_print_plan(&(console){.stream = stdout}, &run->plan, NULL);
     print_memory_table(run);
     print_work_table(run);
-    print_time(run);
-    print_fit(run);
-    return PT_OK;
+    return print_layer_table(&run->job.graph);
 }
 
 static pt_status print_as_layers(const pt_config *config, const pt_listener *listener) {

@@ -54,7 +54,8 @@ const pt_kernels pt_reference_kernels = {PT_FOR_EACH_KERNEL(REFERENCE)};
 static const struct {
     const char *name;
     pt_trial_function *function;
-} checks[] = {PT_FOR_EACH_KERNEL(CHECK) CHECK(large_matmul) CHECK(fused_attention)};
+} checks[] = {PT_FOR_EACH_KERNEL(CHECK) CHECK(large_matmul) CHECK(fused_attention)
+                  CHECK(sliced_cross_entropy)};
 
 int pt_kernel_check_count(void) {
     return PT_LENGTH(checks);

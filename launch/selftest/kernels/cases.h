@@ -9,7 +9,7 @@
 PT_FOR_EACH_KERNEL(PT_DECLARE_CHECK)
 
 /* Those that a kernel has beside its own. */
-pt_trial_function pt_check_large_matmul, pt_check_fused_attention;
+pt_trial_function pt_check_large_matmul, pt_check_fused_attention, pt_check_sliced_cross_entropy;
 
 #define CHOOSE(trial, options) ((options)[pt_trial_choose(trial, PT_LENGTH(options))])
 

@@ -48,11 +48,28 @@ pt_status pt_check_fill(pt_trial *trial) {
     int64_t count = pt_choose_count(trial);
     pt_fill fill = {(pt_distribution)pt_trial_choose(trial, 3), 0.3F, {0x123456789ABCDEF, 7}};
     fill.type = pt_trial_choose_type(trial);
+    fill.section = trial->misaligned ? (pt_section){3, 7, 10} : (pt_section){0};
     void *values;
     trial->tolerance = fill.distribution == PT_NORMAL ? 1e-7 : 0; /* logarithms differ in the last bit */
     PT_TRY(pt_take_values(trial, count, NAN, &values));
     PT_TRY(pt_trial_upload(trial));
     return trial->kernels->fill(trial->device, &fill, count, values);
+}
+
+/* Of blocks that the fill has drawn, the last of them in part. */
+pt_status pt_check_dequantise(pt_trial *trial) {
+    int64_t drawn = pt_choose_count(trial) % 5000, count = pt_round_up(drawn, PT_NF4_BLOCK);
+    pt_fill fill = {PT_UNIFORM,       0.3F, {5, 7}, PT_F32, {PT_NF4_BLOCK, (int64_t)2 * PT_NF4_BLOCK, 1000},
+                    .quantises = true};
+    pt_type type = pt_trial_choose_type(trial);
+    void *blocks, *values;
+    trial->tolerance = 0;
+    PT_TRY(pt_take_floats(trial, pt_nf4_bytes(count) / (int64_t)sizeof(float), NAN, &blocks));
+    trial->buffers[trial->buffer_count - 1].is_opaque = true;
+    PT_TRY(pt_take_values(trial, count, NAN, &values));
+    PT_TRY(pt_trial_upload(trial));
+    PT_TRY(trial->kernels->fill(trial->device, &fill, drawn, blocks));
+    return trial->kernels->dequantise(trial->device, count, blocks, type, values);
 }
 
 pt_status pt_check_add(pt_trial *trial) {
@@ -142,11 +159,12 @@ pt_status pt_check_activate_backward(pt_trial *trial) {
 }
 
 pt_status pt_check_dropout(pt_trial *trial) {
-    static const pt_dropout masks[] = {{{1, 2}, 0, 0.25F},
-                                       {{3, 1ULL << 40}, 4097, 0.5F},
-                                       {{1ULL << 60, 4}, (1LL << 35) + 2, 0.9F},
-                                       {{5, 6}, 3, 0.0F},
-                                       {{5, 6}, 8, 1.0F}};
+    static const pt_dropout masks[] = {{{1, 2}, {0}, 0.25F},
+                                       {{3, 1ULL << 40}, {4097, 5, 11}, 0.5F},
+                                       {{1ULL << 60, 4}, {(1LL << 35) + 2}, 0.9F},
+                                       {{5, 6}, {3}, 0.0F},
+                                       {{5, 6}, {8}, 1.0F},
+                                       {{7, 8}, {16, 24, 64}, 0.5F}};
     int64_t count = pt_choose_count(trial);
     pt_dropout mask = CHOOSE(trial, masks);
     pt_type type = pt_trial_choose_type(trial);
@@ -163,6 +181,7 @@ static pt_status check_lookup(pt_trial *trial, bool goes_back) {
     const int64_t *size = CHOOSE(trial, sizes);
     pt_lookup lookup = {pt_trial_choose_type(trial), size[0], size[1], .has_padding = size[2] % 2 == 1,
                         .padding = 1};
+    lookup.slice = (pt_range){size[2] > 100 ? 20 : 0, size[2] > 100 ? 70 : 0};
     void *table, *rows;
     trial->description = pt_phrase_of("%d tokens of width %d", (int)size[0], (int)size[1]);
     trial->tolerance = 0; /* the order of the sums is promised */

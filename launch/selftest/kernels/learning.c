@@ -46,6 +46,32 @@ pt_status pt_check_cross_entropy(pt_trial *trial) {
     return trial->kernels->cross_entropy(trial->device, &loss);
 }
 
+/* The middle one of three slices. Labels and the largest logits lie in any of them. */
+pt_status pt_check_sliced_cross_entropy(pt_trial *trial) {
+    enum { ROWS = 24, SLICES = 3 };
+    static const int64_t sizes[] = {1, 5, 1031, 9000};
+    int64_t classes = CHOOSE(trial, sizes);
+    pt_cross_entropy loss = {pt_trial_choose_type(trial),
+                             ROWS,
+                             classes,
+                             trial->misaligned ? classes + 1 : pt_round_up(classes, 64),
+                             .weight_sum = (float)(SLICES * classes),
+                             .gradient_scale = 0.5F,
+                             .slice = {NULL, true, 1, SLICES, classes, SLICES * classes}};
+    loss.smoothing = pt_trial_choose(trial, 2) ? 0.1F : 0.0F;
+    trial->description =
+        pt_phrase_of("a third of %d classes, smoothing %g", (int)(SLICES * classes), loss.smoothing);
+    PT_TRY(pt_take_values(trial, ROWS * loss.stride, 2, &loss.logits));
+    PT_TRY(pt_trial_take(trial, PT_I64, ROWS, 0, (double)(SLICES * classes) - 1, &loss.labels));
+    ((int64_t *)pt_trial_host(trial))[1] = PT_IGNORED_LABEL;
+    PT_TRY(pt_trial_take(trial, PT_F32, (int64_t)2 * SLICES * ROWS, 1, 3, &loss.slice.summaries));
+    PT_TRY(take_totals(trial, &loss.loss_scale, &loss.totals));
+    PT_TRY(trial->kernels->cross_entropy(trial->device, &loss));
+    loss.slice.summarises = false;
+    loss.gradient = (void *)loss.logits;
+    return trial->kernels->cross_entropy(trial->device, &loss);
+}
+
 pt_status pt_check_pointwise_loss(pt_trial *trial) {
     pt_pointwise_loss loss = {.count = pt_choose_count(trial), .gradient_scale = 0.25F};
     loss.binary = pt_trial_choose(trial, 2);
@@ -88,7 +114,7 @@ static pt_status take_table(pt_trial *trial, int64_t count, pt_segment_table *ta
     pt_update_segment segments[] = {{unit + third, 0, -unit, 0.2F, 1},
                                     {unit + third, 0, 0, 9, 9},
                                     {unit + 2 * third, unit, 0, 0, 3, .is_duplicate = true},
-                                    {unit + count, 2 * unit, unit, 0.1F, 0.5F}};
+                                    {unit + count, 2 * unit, unit, 0.1F, 0.5F, .copy_shift = unit}};
     table->elements.first = unit;
     PT_TRY(pt_trial_take(trial, PT_I64, (int64_t)sizeof segments / pt_type_size(PT_I64), 0, 0,
                          &table->segments));

@@ -3,33 +3,64 @@
 static double target_of(const pt_cross_entropy *loss, int64_t label, int64_t class) {
     if (label == PT_IGNORED_LABEL)
         return 0;
-    double share = (class == label) * (1.0 - loss->smoothing) + loss->smoothing / (double)loss->classes;
+    int64_t classes = loss->slice.summaries ? loss->slice.all_classes : loss->classes;
+    double share = (class == label) * (1.0 - loss->smoothing) + loss->smoothing / (double)classes;
     return share * (loss->class_weights ? loss->class_weights[class] : 1);
 }
 
+/* Of a whole row. */
+typedef struct {
+    double largest, sum, targets;
+    int64_t best; /* the first class with the largest logit, if that is in this slice; else -1 */
+} row_figures;
+
+static row_figures figures_of(const pt_cross_entropy *loss, int64_t row) {
+    const pt_class_slice *slice = &loss->slice;
+    const float *logits = FLOATS(loss->logits) + row * loss->stride;
+    int64_t best = 0;
+    for (int64_t i = 0; i < loss->classes; i++)
+        best = logits[i] > logits[best] ? i : best;
+    row_figures whole = {logits[best], .best = slice->first_class + best};
+    for (int64_t i = 0; i < loss->classes; i++)
+        whole.sum += exp(logits[i] - whole.largest);
+    for (int other = 0; other < slice->slices && !slice->summarises; other++) {
+        pt_logit_summary theirs = slice->summaries[other * loss->rows + row];
+        double largest = fmax(whole.largest, theirs.largest);
+        if (other == slice->slice)
+            continue;
+        if (other < slice->slice ? theirs.largest >= logits[best] : theirs.largest > logits[best])
+            whole.best = -1;
+        whole.sum = whole.sum * exp(whole.largest - largest) + theirs.sum * exp(theirs.largest - largest);
+        whole.largest = largest;
+    }
+    for (int64_t i = 0; i < pt_max(loss->classes, slice->all_classes); i++)
+        whole.targets += target_of(loss, loss->labels[row], i);
+    return whole;
+}
+
 pt_status pt_reference_cross_entropy(pt_device *device, const pt_cross_entropy *loss) {
+    const pt_class_slice *slice = &loss->slice;
+    double scale = loss->gradient_scale * (loss->loss_scale ? *loss->loss_scale : 1.0);
     for (int64_t row = 0; row < loss->rows; row++) {
         const float *logits = FLOATS(loss->logits) + row * loss->stride;
-        int64_t label = loss->labels[row], best = 0;
-        double sum = 0, targets = 0;
-        for (int64_t i = 0; i < loss->classes; i++)
-            best = logits[i] > logits[best] ? i : best;
+        float *gradient = loss->gradient ? FLOATS(loss->gradient) + row * loss->stride : NULL;
+        int64_t label = loss->labels[row];
+        row_figures whole = figures_of(loss, row);
+        if (slice->summarises && label != PT_IGNORED_LABEL)
+            slice->summaries[slice->slice * loss->rows + row] =
+                (pt_logit_summary){(float)whole.largest, (float)whole.sum};
+        if (slice->summarises)
+            continue;
+        loss->totals->correct += whole.best == label;
         for (int64_t i = 0; i < loss->classes; i++) {
-            sum += exp((double)logits[i] - logits[best]);
-            targets += target_of(loss, label, i);
+            double below = logits[i] - whole.largest, target = target_of(loss, label, slice->first_class + i);
+            loss->totals->loss +=
+                (slice->first_class + i == label) * whole.targets * log(whole.sum) - target * below;
+            if (gradient)
+                gradient[i] = (float)(scale * (whole.targets * exp(below) / whole.sum - target));
         }
-        loss->totals->correct += best == label;
-        double largest = logits[best],
-               scale = loss->gradient_scale * (loss->loss_scale ? *loss->loss_scale : 1.0);
-        for (int64_t i = 0; i < loss->classes; i++) {
-            double log_probability = logits[i] - largest - log(sum), target = target_of(loss, label, i);
-            loss->totals->loss -= target * log_probability;
-            if (loss->gradient)
-                FLOATS(loss->gradient)
-            [row * loss->stride + i] = (float)(scale * (targets * exp(log_probability) - target));
-        }
-        for (int64_t i = loss->classes; i < loss->stride && loss->gradient; i++)
-            ((float *)loss->gradient)[row * loss->stride + i] = 0;
+        for (int64_t i = loss->classes; i < loss->stride && gradient; i++)
+            gradient[i] = 0;
     }
     return PT_OK;
 }
@@ -119,7 +150,7 @@ pt_status pt_reference_update(pt_device *device, const pt_update *u) {
         }
         u->weights[place] = (float)(weight - rate * (step + (u->rule == PT_ADAMW ? decay * weight : 0)));
         if (u->copy)
-            ((float *)u->copy)[place] = u->weights[place];
+            ((float *)u->copy)[i + segment.copy_shift] = u->weights[place];
     }
     return PT_OK;
 }

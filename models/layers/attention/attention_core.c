@@ -56,6 +56,8 @@ static pt_attention attention_of(const pt_layer_call *call, const pt_tensor *inp
     attention.mask.dropout = call->is_training ? attention.mask.dropout : 0;
     attention.mask.random = pt_random_for(call->seed, "dropout", call->node->name, call->step);
     attention.mask.first_sample = call->rows.first;
+    attention.mask.first_head =
+        pt_slicing_slice(&call->node->slicing, call->slice).parts[0].first / attention.head_size;
     pt_heads *parts[] = {&attention.q, &attention.k, &attention.v};
     const int64_t first_heads[] = {0, attention.heads, attention.heads + attention.kv_heads};
     for (int part = QUERIES, is_split = call->node->input_count > 1; part <= VALUES; part++)

@@ -1,5 +1,6 @@
-/* Every group goes to the communication stream, whichever NCCL communicator it uses. That gives a GPU's
- * transfers one order, the program's, which the checker has proved to finish. The host only queues them.
+/* A GPU's transfers start in one order, the program's, which the checker has proved to finish. From 2.27 on,
+ * NCCL keeps that order across communicators itself, so each queue has a stream. Before, all share one. The
+ * host only queues them.
  *
  * The communicators are non-blocking, so that no NCCL call can outlast the deadline. NCCL 2.26 hangs with
  * those, so there they block, and the device's watchdog keeps the deadline. */
@@ -23,13 +24,13 @@ typedef struct {
     FOR_EACH_FUNCTION(PT_FUNCTION)
 } library;
 
-enum { EVERYONE = PT_MESH_DIMS, COMM_COUNT };
+enum { EVERYONE = PT_MESH_DIMS, URGENT, COMM_COUNT };
 
 typedef struct {
     library api;
     ncclComm_t comms[COMM_COUNT]; /* for each process group but of one worker, or all in order */
     pt_event *ready;
-    bool blocks;
+    bool blocks, keeps_order;
 } nccl_state;
 
 #define REMEDIES                                                                                             \
@@ -76,7 +77,12 @@ static pt_status settle(pt_communicator *communicator, const char *what) {
     return pt_world_wait(communicator->world, is_settled, communicator, what);
 }
 
-static ncclResult_t enqueue(const pt_communicator *communicator, const pt_transfer *transfer,
+static pt_stream stream_of(const pt_communicator *communicator, pt_queue queue) {
+    return (pt_stream)(PT_STREAM_COMMUNICATION +
+                       (((const nccl_state *)communicator->state)->keeps_order ? queue : 0));
+}
+
+static ncclResult_t enqueue(const pt_communicator *communicator, pt_queue queue, const pt_transfer *transfer,
                             cudaStream_t stream) {
     const nccl_state *state = communicator->state;
     size_t count = (size_t)transfer->count, bytes = count * (size_t)pt_type_size(transfer->type);
@@ -86,10 +92,14 @@ static ncclResult_t enqueue(const pt_communicator *communicator, const pt_transf
     if (transfer->kind == PT_TRANSFER_RECEIVE)
         return state->api.ncclRecv(transfer->data, bytes, ncclUint8, transfer->peer, state->comms[EVERYONE],
                                    stream);
-    ncclComm_t comm = state->comms[state->comms[transfer->dim] ? (int)transfer->dim : EVERYONE];
+    int own_comm = queue == PT_QUEUE_URGENT && state->comms[URGENT] ? URGENT : (int)transfer->dim;
+    ncclComm_t comm = state->comms[state->comms[own_comm] ? own_comm : EVERYONE];
     if (transfer->kind == PT_TRANSFER_BROADCAST)
         return state->api.ncclBroadcast(transfer->data, transfer->data, bytes, ncclUint8, 0, comm, stream);
-    ncclDataType_t type = transfer->type == PT_F64 ? ncclFloat64 : ncclFloat32;
+    ncclDataType_t type = transfer->type == PT_F64    ? ncclFloat64
+                          : transfer->type == PT_F32  ? ncclFloat32
+                          : transfer->type == PT_BF16 ? ncclBfloat16
+                                                      : ncclFloat16;
     if (transfer->kind == PT_TRANSFER_ALL_REDUCE)
         return state->api.ncclAllReduce(transfer->data, transfer->data, count, type, ncclSum, comm, stream);
     pt_process_group members = pt_communicator_group(communicator, transfer->dim);
@@ -97,20 +107,21 @@ static ncclResult_t enqueue(const pt_communicator *communicator, const pt_transf
     char *own = (char *)transfer->data + bytes / size * (size_t)members.own;
     if (transfer->kind == PT_TRANSFER_REDUCE_SCATTER)
         return state->api.ncclReduceScatter(transfer->data, own, count / size, type, ncclSum, comm, stream);
-    return state->api.ncclAllGather(own, transfer->data, count / size, type, comm, stream);
+    return state->api.ncclAllGather(own, transfer->data, bytes / size, ncclUint8, comm, stream);
 }
 
 /* Behind all that is queued on the compute stream. */
-static pt_status enqueue_group(pt_communicator *communicator, const pt_transfer *transfers, int count) {
+static pt_status enqueue_group(pt_communicator *communicator, pt_queue queue, const pt_transfer *transfers,
+                               int count) {
     const nccl_state *state = communicator->state;
     pt_device *device = communicator->device;
     void *stream;
     PT_TRY(device->backend->record_event(device, state->ready, PT_STREAM_COMPUTE));
-    PT_TRY(device->backend->await_event(device, state->ready, PT_STREAM_COMMUNICATION));
-    PT_TRY(pt_gpu_native_stream(device, PT_STREAM_COMMUNICATION, &stream));
+    PT_TRY(device->backend->await_event(device, state->ready, stream_of(communicator, queue)));
+    PT_TRY(pt_gpu_native_stream(device, stream_of(communicator, queue), &stream));
     TRY_NCCL(communicator, state->api.ncclGroupStart());
     for (int i = 0; i < count; i++)
-        TRY_NCCL(communicator, enqueue(communicator, &transfers[i], stream));
+        TRY_NCCL(communicator, enqueue(communicator, queue, &transfers[i], stream));
     TRY_NCCL(communicator, state->api.ncclGroupEnd());
     return PT_OK;
 }
@@ -182,12 +193,13 @@ static pt_status join_comm(pt_communicator *communicator, int comm, pt_process_g
     return settle_together(communicator, begin_joining(communicator, comm, members, id), NULL);
 }
 
-static pt_status try_out(pt_communicator *communicator, const pt_transfer *transfers, int count) {
+static pt_status try_out(pt_communicator *communicator, pt_queue queue, const pt_transfer *transfers,
+                         int count) {
     pt_device *device = communicator->device;
     pt_event *done = ((const nccl_state *)communicator->state)->ready;
-    PT_TRY(settle_together(communicator, enqueue_group(communicator, transfers, count), NULL));
-    return settle_together(communicator, device->backend->record_event(device, done, PT_STREAM_COMMUNICATION),
-                           done);
+    PT_TRY(settle_together(communicator, enqueue_group(communicator, queue, transfers, count), NULL));
+    return settle_together(communicator,
+                           device->backend->record_event(device, done, stream_of(communicator, queue)), done);
 }
 
 /* NCCL takes its memory, and finds out whether it can reach a GPU, at the first transfer with each process
@@ -196,16 +208,19 @@ static pt_status warm_up(pt_communicator *communicator) {
     float *floats = communicator->device->workspace.data;
     for (pt_mesh_dim dim = 0; dim < PT_MESH_DIMS; dim++)
         if (pt_communicator_group(communicator, dim).size > 1)
-            PT_TRY(try_out(communicator,
+            PT_TRY(try_out(communicator, PT_QUEUE_BULK,
                            &(pt_transfer){PT_TRANSFER_ALL_REDUCE, .dim = dim, floats, 1, PT_F32}, 1));
+    if (((const nccl_state *)communicator->state)->comms[URGENT])
+        PT_TRY(try_out(communicator, PT_QUEUE_URGENT,
+                       &(pt_transfer){PT_TRANSFER_ALL_REDUCE, .data = floats, 1, PT_F32}, 1));
     pt_transfer *greetings;
     int count = 0;
     PT_NEW(greetings, 2 * communicator->world->size);
-    for (int peer = 0; communicator->peers && peer < communicator->world->size; peer++)
+    for (int peer = 0; communicator->needs.peers && peer < communicator->world->size; peer++)
         for (pt_transfer_kind kind = PT_TRANSFER_SEND;
-             kind <= PT_TRANSFER_RECEIVE && communicator->peers[peer]; kind++, count++)
+             kind <= PT_TRANSFER_RECEIVE && communicator->needs.peers[peer]; kind++, count++)
             greetings[count] = (pt_transfer){kind, peer, .data = floats + count, 1, PT_F32};
-    pt_status status = try_out(communicator, greetings, count);
+    pt_status status = try_out(communicator, PT_QUEUE_BULK, greetings, count);
     free(greetings);
     return status;
 }
@@ -228,6 +243,10 @@ static pt_status open_transport(pt_communicator *communicator) {
     int version = 0;
     state->api.ncclGetVersion(&version);
     state->blocks = version / 100 == NCCL_VERSION(2, 26, 0) / 100;
+    const char *ordering = getenv("NCCL_LAUNCH_ORDER_IMPLICIT");
+    double unordered = version < NCCL_VERSION(2, 27, 0) || !ordering || strcmp(ordering, "1") != 0;
+    PT_TRY(pt_world_all_reduce(world, &unordered, 1));
+    state->keeps_order = unordered == 0;
     PT_TRY(device->backend->create_event(device, false, &state->ready)); /* it selects NCCL's GPU too */
     PT_TRY(join_comm(communicator, EVERYONE, (pt_process_group){0, 1, world->size, world->rank}));
     for (int kind = 0; kind < PT_MESH_DIMS; kind++) {
@@ -235,6 +254,8 @@ static pt_status open_transport(pt_communicator *communicator) {
         if (members.size > 1 && (members.size < world->size || !is_in_rank_order(members)))
             PT_TRY(join_comm(communicator, kind, members));
     }
+    if (state->keeps_order && pt_communicator_has_queue(communicator, PT_QUEUE_URGENT))
+        PT_TRY(join_comm(communicator, URGENT, pt_communicator_group(communicator, PT_MESH_DATA)));
     return warm_up(communicator);
 }
 
@@ -262,16 +283,16 @@ static void close_transport(pt_communicator *communicator) {
 }
 
 /* A group is the event that follows its transfers. */
-static pt_status post(pt_communicator *communicator, const pt_transfer *transfers, int count,
+static pt_status post(pt_communicator *communicator, pt_queue queue, const pt_transfer *transfers, int count,
                       pt_group **group) {
     pt_device *device = communicator->device;
-    PT_TRY(enqueue_group(communicator, transfers, count));
+    PT_TRY(enqueue_group(communicator, queue, transfers, count));
     PT_TRY(settle(communicator, "NCCL to queue a transfer"));
 
     pt_event *done;
     PT_TRY(device->backend->create_event(device, false, &done));
     *group = (pt_group *)done;
-    return device->backend->record_event(device, done, PT_STREAM_COMMUNICATION);
+    return device->backend->record_event(device, done, stream_of(communicator, queue));
 }
 
 static pt_status wait(pt_communicator *communicator, pt_group *group, const char *what) {
@@ -300,6 +321,7 @@ pt_status pt_nccl_find(const pt_transport **transport, pt_phrase *version) {
     int code = 0;
     setenv("NCCL_NVLS_ENABLE", "0", 0);     /* sums in an NVSwitch don't repeat their bits */
     setenv("NCCL_RUNTIME_CONNECT", "0", 0); /* or each algorithm would take its memory at its first use */
+    setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
     PT_TRY(load(&api));
     if (api.ncclGetVersion(&code) != ncclSuccess)
         return PT_REFUSE("libnccl.so.2 doesn't answer");

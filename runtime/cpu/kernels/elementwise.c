@@ -200,6 +200,17 @@ PT_INLINE const uint32_t *draw_words(pt_random random, int64_t first, int64_t co
     return buffer + first % 4;
 }
 
+/* The tile from `first` on, which stays within one of the section's runs. */
+PT_INLINE pt_range tile_from(pt_section section, pt_range range, int64_t first) {
+    int64_t count = pt_min(PT_TILE, range.first + range.count - first);
+    return (pt_range){first,
+                      section.width > 0 ? pt_min(count, section.width - first % section.width) : count};
+}
+
+#define FOR_EACH_RUN(tile, section, range)                                                                   \
+    for (pt_range tile = tile_from(section, range, (range).first); (tile).count > 0;                         \
+         (tile) = tile_from(section, range, (tile).first + (tile).count))
+
 typedef struct {
     pt_dropout dropout;
     pt_type type;
@@ -211,9 +222,9 @@ PT_VECTORISED static void dropout_work(const void *job, pt_range range, int part
     dropout_job drop = *(const dropout_job *)job;
     float scale = pt_dropout_scale(drop.dropout.probability), buffer[PT_TILE];
     uint32_t drawn[PT_TILE + 4] = {0};
-    PT_FOR_TILES (tile, range) {
-        const uint32_t *words =
-            draw_words(drop.dropout.random, drop.dropout.first + tile.first, tile.count, drawn);
+    FOR_EACH_RUN (tile, drop.dropout.section, range) {
+        const uint32_t *words = draw_words(
+            drop.dropout.random, pt_section_place(drop.dropout.section, tile.first), tile.count, drawn);
         const float *input = pt_cpu_read(drop.type, drop.input, tile, buffer);
         float *output = pt_cpu_result_tile(drop.type, drop.output, tile, buffer);
 #pragma omp simd
@@ -234,26 +245,30 @@ typedef struct {
     void *values;
 } fill_job;
 
-/* Ranges start on a whole block of words. */
 PT_VECTORISED static void fill_work(const void *job, pt_range range, int part) {
-    fill_job shared = *(const fill_job *)job;
+    const pt_fill fill = ((const fill_job *)job)->fill;
+    void *output = ((const fill_job *)job)->values;
     float buffer[PT_TILE];
     uint32_t drawn[PT_TILE + 4] = {0};
-    PT_FOR_TILES (tile, range) {
-        const uint32_t *words = shared.fill.distribution == PT_CONSTANT
-                                    ? drawn
-                                    : draw_words(shared.fill.random, tile.first, tile.count, drawn);
-        float *values = pt_cpu_result_tile(shared.fill.type, shared.values, tile, buffer);
-        if (shared.fill.distribution == PT_UNIFORM)
+    FOR_EACH_RUN (tile, fill.section, range) {
+        const uint32_t *words =
+            fill.distribution == PT_CONSTANT
+                ? drawn
+                : draw_words(fill.random, pt_section_place(fill.section, tile.first), tile.count, drawn);
+        float *values = fill.quantises ? buffer : pt_cpu_result_tile(fill.type, output, tile, buffer);
+        if (fill.distribution == PT_UNIFORM)
             for (int64_t i = 0; i < tile.count; i++)
-                values[i] = shared.fill.scale * pt_random_signed(words[i]);
+                values[i] = fill.scale * pt_random_signed(words[i]);
         else
-            for (int64_t i = 0; i < tile.count; i++) {
+            for (int64_t i = 0, word = words - drawn; i < tile.count; i++, word++) {
                 pt_random_block block;
-                memcpy(&block, words + i / 4 * 4, sizeof block);
-                values[i] = pt_draw(&shared.fill, &block, (int)(i % 4));
+                memcpy(&block, drawn + word / 4 * 4, sizeof block);
+                values[i] = pt_draw(&fill, &block, (int)(word % 4));
             }
-        pt_cpu_commit(shared.fill.type, shared.values, tile, values);
+        if (fill.quantises)
+            pt_nf4_quantise(values, tile.count, (pt_nf4_block *)output + tile.first / PT_NF4_BLOCK);
+        else
+            pt_cpu_commit(fill.type, output, tile, values);
     }
 }
 

@@ -30,20 +30,36 @@ PT_INLINE bool is_predicted(const float *logits, int64_t label, float largest) {
     return first == label;
 }
 
-PT_INLINE void cross_entropy_row(const pt_cross_entropy *loss, int64_t label, const float *logits,
+PT_INLINE pt_logit_summary summary_of(const float *logits, int64_t classes) {
+    float largest = pt_largest_of(logits, classes);
+    double lanes[PT_LANES] = {0};
+    PT_FOR_LANES(classes, i, lane, lanes[lane] += pt_exp(logits[i] - largest));
+    return (pt_logit_summary){largest, (float)pt_lanes_total(lanes)};
+}
+
+PT_INLINE void cross_entropy_row(const pt_cross_entropy *loss, int64_t row, const float *logits,
                                  float *gradient, pt_loss_totals *totals) {
-    int64_t classes = loss->classes;
-    const float *weights = loss->class_weights;
-    if (label == PT_IGNORED_LABEL) {
+    const pt_class_slice *slice = &loss->slice;
+    int64_t classes = loss->classes, label = loss->labels[row] - slice->first_class;
+    const float *weights = loss->class_weights ? loss->class_weights + slice->first_class : NULL;
+    if (loss->labels[row] == PT_IGNORED_LABEL) {
         if (gradient)
             memset(gradient, 0, (size_t)classes * sizeof(float));
         return;
     }
-    pt_soft_target target = pt_soft_target_of(loss, label);
-    float largest = pt_largest_of(logits, classes);
-    totals->correct += is_predicted(logits, label, largest);
+    if (slice->summarises) {
+        slice->summaries[slice->slice * loss->rows + row] = summary_of(logits, classes);
+        return;
+    }
+    pt_soft_target target = pt_soft_target_of(loss, loss->labels[row]);
+    bool has_label = label >= 0 && label < classes, leads = true;
+    pt_logit_summary whole = slice->summaries ? pt_summary_of_row(loss, row, &leads)
+                                              : (pt_logit_summary){pt_largest_of(logits, classes)};
+    float largest = whole.largest;
+    totals->correct += has_label && leads && is_predicted(logits, label, largest);
 
-    double below_largest = (double)target.at_label * (largest - logits[label]); /* weighted by the target */
+    double below_largest =
+        has_label ? (double)target.at_label * (largest - logits[label]) : 0; /* weighted by the target */
     if (target.spread > 0.0F) {
         double lanes[PT_LANES] = {0};
         if (weights)
@@ -57,10 +73,10 @@ PT_INLINE void cross_entropy_row(const pt_cross_entropy *loss, int64_t label, co
     if (gradient) /* it holds the exponentials until their sum is known */
         PT_FOR_LANES(classes, i, lane, gradient[i] = pt_flush_tiny(pt_exp(logits[i] - largest));
                      lanes[lane] += gradient[i]);
-    else
+    else if (!slice->summaries)
         PT_FOR_LANES(classes, i, lane, lanes[lane] += pt_exp(logits[i] - largest));
-    double sum = pt_lanes_total(lanes);
-    totals->loss += below_largest + target.total * log(sum);
+    double sum = slice->summaries ? whole.sum : pt_lanes_total(lanes);
+    totals->loss += below_largest + (has_label ? target.total * log(sum) : 0);
     if (!gradient)
         return;
 
@@ -72,7 +88,8 @@ PT_INLINE void cross_entropy_row(const pt_cross_entropy *loss, int64_t label, co
     else
         for (int64_t i = 0; i < classes; i++)
             gradient[i] = gradient[i] * softmax_scale - spread;
-    gradient[label] -= scale * target.at_label;
+    if (has_label)
+        gradient[label] -= scale * target.at_label;
 }
 
 PT_VECTORISED static void cross_entropy_work(const void *job, pt_range rows, int part) {
@@ -84,8 +101,8 @@ PT_VECTORISED static void cross_entropy_work(const void *job, pt_range rows, int
         pt_range elements = {row * loss->stride, loss->classes};
         float *gradient =
             loss->gradient ? pt_cpu_result_tile(loss->type, loss->gradient, elements, buffer) : NULL;
-        cross_entropy_row(loss, loss->labels[row], pt_cpu_read(loss->type, loss->logits, elements, buffer),
-                          gradient, &totals);
+        cross_entropy_row(loss, row, pt_cpu_read(loss->type, loss->logits, elements, buffer), gradient,
+                          &totals);
         if (!gradient)
             continue;
         pt_cpu_commit(loss->type, loss->gradient, elements, gradient);

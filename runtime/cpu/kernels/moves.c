@@ -63,6 +63,33 @@ pt_status pt_cpu_convert(pt_device *device, int64_t count, pt_type from_type, co
     return PT_OK;
 }
 
+/* A block's levels are scaled once, and then only looked up. */
+static void dequantise_work(const void *job, pt_range range, int part) {
+    const convert_job *convert = job;
+    float buffer[PT_TILE];
+    PT_FOR_TILES (tile, range) {
+        float *values = pt_cpu_result_tile(convert->to_type, convert->to, tile, buffer);
+        const pt_nf4_block *block = (const pt_nf4_block *)convert->from + tile.first / PT_NF4_BLOCK;
+        for (float *next = values, levels[PT_NF4_LEVELS]; next < values + tile.count; block++) {
+            for (uint32_t code = 0; code < PT_NF4_LEVELS; code++)
+                levels[code] = block->scale * pt_nf4_level(code);
+            for (int word = 0; word < PT_LENGTH(block->codes); word++) {
+                PT_UNROLL
+                for (int shift = 0; shift < 32; shift += 4)
+                    *next++ = levels[block->codes[word] >> shift & 15];
+            }
+        }
+        pt_cpu_commit(convert->to_type, convert->to, tile, values);
+    }
+}
+
+pt_status pt_cpu_dequantise(pt_device *device, int64_t count, const pt_nf4_block *blocks, pt_type type,
+                            void *values) {
+    pt_cpu_parallel(device, count, PT_CPU_GRAIN, dequantise_work,
+                    &(convert_job){PT_U8, type, blocks, values});
+    return PT_OK;
+}
+
 static void copy_rows_work(const void *job, pt_range rows, int part) {
     const pt_row_copy *copy = job;
     for (int64_t i = rows.first; i < rows.first + rows.count; i++) {
@@ -145,10 +172,15 @@ typedef struct {
 static void embed_work(const void *job, pt_range places, int part) {
     const lookup_job *embed = job;
     pt_lookup lookup = embed->lookup;
-    for (int64_t place = places.first; place < places.first + places.count; place++)
-        copy_elements(lookup.type, pt_element(lookup.type, embed->table, lookup.tokens[place] * lookup.width),
-                      lookup.type, pt_element(lookup.type, embed->rows, place * lookup.width),
-                      (pt_range){0, lookup.width});
+    for (int64_t place = places.first; place < places.first + places.count; place++) {
+        int64_t row = pt_lookup_row(&lookup, place);
+        void *output = pt_element(lookup.type, embed->rows, place * lookup.width);
+        size_t bytes = (size_t)(lookup.width * pt_type_size(lookup.type));
+        if (row >= 0)
+            memcpy(output, pt_element(lookup.type, embed->table, row * lookup.width), bytes);
+        else
+            memset(output, 0, bytes);
+    }
 }
 
 pt_status pt_cpu_embed(pt_device *device, const pt_lookup *lookup, const void *table, void *output) {
@@ -163,12 +195,13 @@ PT_VECTORISED static void embed_backward_work(const void *job, pt_range columns,
     pt_lookup lookup = embed->lookup;
     float buffer[PT_TILE];
     for (int64_t place = 0; place < lookup.count; place++) {
-        if (pt_lookup_is_padding(&lookup, place))
+        int64_t row = pt_lookup_trained_row(&lookup, place);
+        if (row < 0)
             continue;
         PT_FOR_TILES (tile, columns) {
             const float *gradient = pt_cpu_read(
                 lookup.type, embed->rows, (pt_range){place * lookup.width + tile.first, tile.count}, buffer);
-            float *sums = (float *)embed->table + lookup.tokens[place] * lookup.width + tile.first;
+            float *sums = (float *)embed->table + row * lookup.width + tile.first;
             for (int64_t i = 0; i < tile.count; i++)
                 sums[i] += gradient[i];
         }

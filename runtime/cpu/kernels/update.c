@@ -68,7 +68,7 @@ PT_INLINE void update_loop(pt_update update, pt_update_state state, pt_update_se
     }
     if (update.copy)
         pt_cpu_narrow(update.copy_type, weights, elements.count,
-                      (uint16_t *)update.copy + (elements.first + segment.weight_shift));
+                      (uint16_t *)update.copy + (elements.first + segment.copy_shift));
 }
 
 /* In tiles, so that the copy finds the weights in the cache. */

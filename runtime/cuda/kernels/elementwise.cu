@@ -27,13 +27,14 @@ __global__ void HALF_OCCUPANCY(BLOCK) combine(int64_t packs, const Pack *a, cons
 }
 
 template <typename Function>
-pt_status launch_map(pt_device *device, pt_type type, int64_t count, int64_t first, Function function,
+pt_status launch_map(pt_device *device, pt_type type, int64_t count, pt_section section, Function function,
                      const void *input, void *output) {
-    return with_pack(type, {count, first}, {input, output}, [&](auto sample) {
-        using Pack = decltype(sample);
-        return launch<map<Pack, Function>>(device, count / Pack::SIZE, count / Pack::SIZE, function,
-                                           static_cast<const Pack *>(input), static_cast<Pack *>(output));
-    });
+    return with_pack(
+        type, {count, section.first, section.width, section.stride}, {input, output}, [&](auto sample) {
+            using Pack = decltype(sample);
+            return launch<map<Pack, Function>>(device, count / Pack::SIZE, count / Pack::SIZE, function,
+                                               static_cast<const Pack *>(input), static_cast<Pack *>(output));
+        });
 }
 
 template <typename Function>
@@ -129,7 +130,7 @@ struct dropping {
     template <int COUNT>
     __device__ floats<COUNT> operator()(int64_t first, floats<COUNT> values) const {
         float scale = pt_dropout_scale(dropout.probability);
-        uint64_t place = dropout.first + first;
+        uint64_t place = pt_section_place(dropout.section, first);
         pt_random_block block = {};
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
@@ -142,13 +143,34 @@ struct dropping {
     }
 };
 
+/* The word that it needs, and its partner, are moved to the front, to keep them in registers. */
+__device__ __forceinline__ float draw_element(const pt_fill &fill, int64_t index) {
+    int64_t place = pt_section_place(fill.section, index);
+    pt_random_block words = pt_philox(fill.random, place / 4);
+    pt_random_block pair = {{word_of(words, place & 2), word_of(words, (place & 2) + 1)}};
+    return place % 2 == 0 ? pt_draw(&fill, &pair, 0) : pt_draw(&fill, &pair, 1);
+}
+
 __global__ void __launch_bounds__(BLOCK) fill_values(pt_fill fill, int64_t count, void *output) {
-    FOR_EACH_ELEMENT (block, pt_divide_up(count, 4)) {
-        pt_random_block words = pt_philox(fill.random, block);
-#pragma unroll
-        for (int i = 0; i < 4; i++)
-            if (4 * block + i < count)
-                store_element(fill.type, output, 4 * block + i, pt_draw(&fill, &words, i));
+    FOR_EACH_ELEMENT (index, count)
+        store_element(fill.type, output, index, draw_element(fill, index));
+}
+
+/* A thread draws its block twice: for the scale, and for the codes. */
+__global__ void __launch_bounds__(BLOCK) fill_blocks(pt_fill fill, int64_t count, pt_nf4_block *blocks) {
+    FOR_EACH_ELEMENT (block, pt_divide_up(count, PT_NF4_BLOCK)) {
+        float scale = 0.0F;
+        uint32_t word = 0;
+        for (int turn = 0; turn < 2 * PT_NF4_BLOCK; turn++) {
+            int i = turn % PT_NF4_BLOCK;
+            float value =
+                block * PT_NF4_BLOCK + i < count ? draw_element(fill, block * PT_NF4_BLOCK + i) : 0.0F;
+            scale = fmaxf(scale, fabsf(value));
+            word = word >> 4 | pt_nf4_code(value, scale) << 28;
+            if (turn >= PT_NF4_BLOCK && i % 8 == 7)
+                blocks[block].codes[i / 8] = word;
+        }
+        blocks[block].scale = scale;
     }
 }
 
@@ -179,7 +201,7 @@ __global__ void HALF_OCCUPANCY(BLOCK) finish_rows(pt_cuda_ending ending) {
 pt_status pt_cuda_activate(pt_device *device, pt_activation kind, pt_type type, int64_t count,
                            const void *input, void *output) {
     return with_activation(kind, [&](auto constant) {
-        return launch_map(device, type, count, 0, activation<decltype(constant)::value>(), input, output);
+        return launch_map(device, type, count, {}, activation<decltype(constant)::value>(), input, output);
     });
 }
 
@@ -198,7 +220,7 @@ pt_status pt_cuda_add(pt_device *device, pt_type type, int64_t count, const void
 
 pt_status pt_cuda_scale(pt_device *device, pt_type type, int64_t count, float factor, const void *input,
                         void *output) {
-    return launch_map(device, type, count, 0, scaling{factor}, input, output);
+    return launch_map(device, type, count, {}, scaling{factor}, input, output);
 }
 
 pt_status pt_cuda_multiply(pt_device *device, const pt_multiplication *call) {
@@ -214,11 +236,13 @@ pt_status pt_cuda_multiply(pt_device *device, const pt_multiplication *call) {
 
 pt_status pt_cuda_dropout(pt_device *device, const pt_dropout *dropout, pt_type type, int64_t count,
                           const void *input, void *output) {
-    return launch_map(device, type, count, dropout->first, dropping{*dropout}, input, output);
+    return launch_map(device, type, count, dropout->section, dropping{*dropout}, input, output);
 }
 
 pt_status pt_cuda_fill(pt_device *device, const pt_fill *fill, int64_t count, void *values) {
-    return launch<fill_values>(device, pt_divide_up(count, 4), *fill, count, values);
+    return fill->quantises ? launch<fill_blocks>(device, pt_divide_up(count, PT_NF4_BLOCK), *fill, count,
+                                                 static_cast<pt_nf4_block *>(values))
+                           : launch<fill_values>(device, count, *fill, count, values);
 }
 
 pt_status pt_cuda_finish_rows(pt_device *device, const pt_cuda_ending *ending) {

@@ -6,9 +6,9 @@ template <typename Pack>
 __global__ void HALF_OCCUPANCY(BLOCK) embed(pt_lookup lookup, const Pack *table, Pack *output) {
     int64_t packs = lookup.width / Pack::SIZE;
     FOR_EACH_ROW (place, lookup.count, WARP) {
-        const Pack *row = table + lookup.tokens[place] * packs;
+        int64_t row = pt_lookup_row(&lookup, place);
         for_each_loaded<2, int64_t>(
-            lane_index(), packs, WARP, [&](int64_t i) { return row[i]; },
+            lane_index(), packs, WARP, [&](int64_t i) { return row >= 0 ? table[row * packs + i] : Pack(); },
             [&](int64_t i, Pack loaded) { output[place * packs + i] = loaded; });
     }
 }
@@ -49,9 +49,7 @@ __global__ void HALF_OCCUPANCY(BLOCK)
     int64_t packs = lookup.width / Pack::SIZE;
     int lane = lane_index();
     auto token_at = [&](int64_t place) {
-        return place < lookup.count && !pt_lookup_is_padding(&lookup, place)
-                   ? static_cast<int>(lookup.tokens[place])
-                   : -1;
+        return place < lookup.count ? static_cast<int>(pt_lookup_trained_row(&lookup, place)) : -1;
     };
     FOR_EACH_ROW (job, classes * pt_divide_up(packs, WARP), WARP) {
         int64_t column = job / classes * WARP + lane;

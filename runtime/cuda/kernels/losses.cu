@@ -38,14 +38,20 @@ __device__ __forceinline__ bool is_first_largest(const Part &logits, int label, 
     return reduce<TEAM>(earlier, plus()) == 0;
 }
 
-/* `row` and `gradients` point at the thread's first pack. */
-template <typename Pack, int TEAM, bool SMOOTHS>
-__device__ __forceinline__ void cross_entropy_row(const pt_cross_entropy &loss, int label, const Pack *row,
-                                                  Pack *gradients, double &total, int &correct) {
+/* `row` and `gradients` point at the thread's first pack. Only the general kernel smooths, and takes a slice
+ * of the classes. */
+template <typename Pack, int TEAM, bool IS_GENERAL>
+__device__ __forceinline__ void cross_entropy_row(const pt_cross_entropy &loss, int64_t index,
+                                                  const Pack *row, Pack *gradients, double &total,
+                                                  int &correct) {
     constexpr int SIZE = Pack::SIZE;
+    int first_class = IS_GENERAL ? static_cast<int>(loss.slice.first_class) : 0,
+        label = static_cast<int>(loss.labels[index]) - first_class;
+    bool has_label = !IS_GENERAL || (label >= 0 && label < loss.classes), leads = true;
+    label = has_label ? label : 0;
     int member = member_of<TEAM>(), classes = static_cast<int>(loss.classes) - member * SIZE,
-        own_label = label - member * SIZE;
-    constexpr int KEPT = SMOOTHS ? 1 : HELD; /* smoothing needs the registers */
+        own_label = has_label ? label - member * SIZE : -1;
+    constexpr int KEPT = IS_GENERAL ? 1 : HELD; /* it needs the registers */
     auto logits = read_row<TEAM, KEPT>(
         static_cast<int>(loss.stride / SIZE), [=](int offset) { return row[offset]; },
         [=](int offset, Pack loaded) { return without_gap(loaded, classes - offset * SIZE); });
@@ -65,13 +71,23 @@ __device__ __forceinline__ void cross_entropy_row(const pt_cross_entropy &loss, 
     });
     sum = reduce<TEAM>(sum, plus());
     __syncwarp();
-    bool is_right = labels_logit == largest && is_first_largest<Pack, TEAM>(logits, own_label, largest);
-    pt_soft_target target = pt_soft_target_of(&loss, label);
-    if (member == 0) {
+    if (IS_GENERAL && loss.slice.summarises) {
+        if (member == 0)
+            loss.slice.summaries[loss.slice.slice * loss.rows + index] = {largest, sum};
+        return;
+    }
+    if (IS_GENERAL && loss.slice.summaries) {
+        pt_logit_summary whole = pt_summary_of_row(&loss, index, &leads);
+        largest = whole.largest, sum = whole.sum;
+    }
+    bool is_right = has_label && leads && labels_logit == largest &&
+                    is_first_largest<Pack, TEAM>(logits, own_label, largest);
+    pt_soft_target target = pt_soft_target_of(&loss, loss.labels[index]);
+    if (member == 0 && has_label) {
         total += static_cast<double>(target.at_label) * (largest - labels_logit) + target.total * logf(sum);
         correct += is_right;
     }
-    if (!gradients && !SMOOTHS)
+    if (!gradients && !IS_GENERAL)
         return;
     float scale = pt_gradient_factor(loss.gradient_scale, loss.loss_scale), share = target.total / sum;
     logits.walk([&](int offset, Pack loaded) {
@@ -81,22 +97,23 @@ __device__ __forceinline__ void cross_entropy_row(const pt_cross_entropy &loss, 
         for (int i = 0; i < SIZE; i++) {
             int place = offset * SIZE + i;
             float below = largest - values.at[i], wanted = place == own_label ? target.at_label : 0.0F;
-            if (SMOOTHS && place < classes) {
+            if (IS_GENERAL && place < classes) {
                 float spread =
-                    target.spread * (loss.class_weights ? loss.class_weights[member * SIZE + place] : 1.0F);
+                    target.spread *
+                    (loss.class_weights ? loss.class_weights[first_class + member * SIZE + place] : 1.0F);
                 spread_loss += spread * below;
                 wanted += spread;
             }
             values.at[i] = scale * (share * __expf(-below) - wanted);
         }
-        if (SMOOTHS)
+        if (IS_GENERAL)
             total += spread_loss;
         if (gradients)
             gradients[offset] = narrow<Pack>(values);
     });
 }
 
-template <typename Pack, int TEAM, bool SMOOTHS>
+template <typename Pack, int TEAM, bool IS_GENERAL>
 __global__ void HALF_OCCUPANCY(BLOCK_OF_TEAM<TEAM>) cross_entropy(pt_cross_entropy loss, grid_memory memory) {
     int packs = static_cast<int>(loss.stride / Pack::SIZE), correct = 0;
     double total = 0;
@@ -104,9 +121,8 @@ __global__ void HALF_OCCUPANCY(BLOCK_OF_TEAM<TEAM>) cross_entropy(pt_cross_entro
         int64_t start = row * packs + member_of<TEAM>(), label = loss.labels[row];
         Pack *gradients = loss.gradient ? static_cast<Pack *>(loss.gradient) + start : nullptr;
         if (label != PT_IGNORED_LABEL)
-            cross_entropy_row<Pack, TEAM, SMOOTHS>(loss, static_cast<int>(label),
-                                                   static_cast<const Pack *>(loss.logits) + start, gradients,
-                                                   total, correct);
+            cross_entropy_row<Pack, TEAM, IS_GENERAL>(
+                loss, row, static_cast<const Pack *>(loss.logits) + start, gradients, total, correct);
         else
             for (int offset = 0; offset < packs - member_of<TEAM>() && gradients; offset += TEAM)
                 gradients[offset] = Pack();
@@ -152,7 +168,7 @@ pt_status pt_cuda_cross_entropy(pt_device *device, const pt_cross_entropy *loss)
             constexpr int TEAM = decltype(team)::value;
             constexpr int THREADS = BLOCK_OF_TEAM<TEAM>;
             grid_memory memory = grid_memory_of(device);
-            return loss->smoothing > 0.0F
+            return loss->smoothing > 0.0F || loss->slice.summaries
                        ? launch<cross_entropy<Pack, TEAM, true>, THREADS>(device, loss->rows * TEAM, *loss,
                                                                           memory)
                        : launch<cross_entropy<Pack, TEAM, false>, THREADS>(device, loss->rows * TEAM, *loss,

@@ -30,6 +30,30 @@ pt_status launch_convert(pt_device *device, int64_t count, pt_type from_type, co
     });
 }
 
+/* Neighbouring lanes want different levels, which shared memory serves at once. */
+template <typename Pack>
+__global__ void HALF_OCCUPANCY(BLOCK) dequantise(int64_t packs, const pt_nf4_block *blocks, Pack *output) {
+    constexpr int PACKS = PT_NF4_BLOCK / Pack::SIZE; /* in a block */
+    __shared__ float levels[PT_NF4_LEVELS];
+    if (threadIdx.x < PT_NF4_LEVELS)
+        levels[threadIdx.x] = pt_nf4_level(threadIdx.x);
+    __syncthreads();
+    for_each_loaded<4>(
+        thread_index(), packs, thread_count(),
+        [&](int64_t i) {
+            int first = static_cast<int>(i % PACKS) * Pack::SIZE;
+            return two<float, uint32_t>{blocks[i / PACKS].scale,
+                                        blocks[i / PACKS].codes[first / 8] >> 4 * (first % 8)};
+        },
+        [&](int64_t i, two<float, uint32_t> loaded) {
+            floats<Pack::SIZE> values;
+#pragma unroll
+            for (int j = 0; j < Pack::SIZE; j++)
+                values.at[j] = loaded.first * levels[loaded.second >> 4 * j & 15];
+            output[i] = narrow<Pack>(values);
+        });
+}
+
 /* Any strides and types. It fills each row up to `to_columns` with zeros. */
 __global__ void __launch_bounds__(BLOCK) copy_rows(pt_row_copy copy, int64_t to_columns, bool accumulate) {
     for_each_column(to_columns, [&](int64_t column, int64_t top, int64_t step) {
@@ -111,6 +135,15 @@ __global__ void HALF_OCCUPANCY(BLOCK)
 pt_status pt_cuda_convert(pt_device *device, int64_t count, pt_type from_type, const void *from,
                           pt_type to_type, void *to) {
     return launch_convert(device, count, from_type, from, to_type, to, false);
+}
+
+pt_status pt_cuda_dequantise(pt_device *device, int64_t count, const pt_nf4_block *blocks, pt_type type,
+                             void *values) {
+    return with_pack(type, {count}, {values}, [&](auto sample) {
+        using Pack = decltype(sample);
+        return launch<dequantise<Pack>>(device, count / Pack::SIZE, count / Pack::SIZE, blocks,
+                                        static_cast<Pack *>(values));
+    });
 }
 
 pt_status pt_cuda_copy_rows(pt_device *device, const pt_row_copy *copy) {

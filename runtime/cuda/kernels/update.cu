@@ -3,8 +3,8 @@
 
 namespace {
 
-/* Calls `visit(first element, its segment)` for each of a thread's packs. They come in order, so it reads on
- * in the table only when it passes a segment's end. */
+/* Calls `visit(first element, its segment, that one's number)` for each of a thread's packs. They come in
+ * order, so it reads on in the table only when it passes a segment's end. */
 template <int SIZE, typename Visit>
 __device__ __forceinline__ void for_each_pack(const pt_segment_table &table, Visit visit) {
     static_assert(PT_SEGMENT_ALIGNMENT % SIZE == 0);
@@ -14,14 +14,14 @@ __device__ __forceinline__ void for_each_pack(const pt_segment_table &table, Vis
         int64_t element = table.elements.first + index * SIZE;
         while (element >= segment.end)
             segment = pt_segment_at(&table, next++);
-        visit(element, segment);
+        visit(element, segment, next - 1);
     }
 }
 
 template <int SIZE>
 __global__ void HALF_OCCUPANCY(BLOCK) sum_squares(pt_squares squares, grid_memory memory) {
     double sum[1] = {};
-    for_each_pack<SIZE>(squares.table, [&](int64_t element, const pt_update_segment &segment) {
+    for_each_pack<SIZE>(squares.table, [&](int64_t element, const pt_update_segment &segment, int) {
         if (segment.is_duplicate)
             return;
         const float *gradients = squares.gradients + element + segment.gradient_shift;
@@ -49,7 +49,7 @@ __global__ void HALF_OCCUPANCY(BLOCK) apply_update(pt_update update) {
     pt_update_state state = *update.state;
     if (state.skips)
         return;
-    for_each_pack<SIZE>(update.table, [&](int64_t element, const pt_update_segment &segment) {
+    for_each_pack<SIZE>(update.table, [&](int64_t element, const pt_update_segment &segment, int number) {
         auto *weight = reinterpret_cast<Floats *>(update.weights + element + segment.weight_shift);
         auto *first = reinterpret_cast<Floats *>(update.first_moments),
              *second = reinterpret_cast<Floats *>(update.second_moments);
@@ -71,8 +71,10 @@ __global__ void HALF_OCCUPANCY(BLOCK) apply_update(pt_update update) {
             first[index] = narrow<Floats>(firsts);
         if (!IS_SGD)
             second[index] = narrow<Floats>(seconds);
-        if constexpr (!std::is_same_v<Pack, Floats>)
-            static_cast<Pack *>(update.copy)[(element + segment.weight_shift) / SIZE] = narrow<Pack>(weights);
+        if constexpr (!std::is_same_v<Pack, Floats>) /* the shift is read anew, for want of a register */
+            static_cast<Pack *>(
+                update.copy)[(element + pt_segment_at(&update.table, number).copy_shift) / SIZE] =
+                narrow<Pack>(weights);
     });
 }
 
