@@ -3,6 +3,7 @@
 import statistics
 from dataclasses import dataclass, field
 
+LARGE = ["wide", "gpt"]  # enough to shard or slice
 MEGAFLOPS = {"mlp": 1.08, "wide": 92.4, "cnn": 25.0, "gpt": 2567.0}  # that one sample needs, forward and back
 
 
@@ -13,12 +14,15 @@ class Layout:
     setting: str = "parallel.mode=data"
     threads: int = 1
     has_rival: bool = True
+    least_lead: float = 1.1
 
 
 ONE = Layout("1 worker", 1)
 REPLICAS = Layout("2 replicas", 2)
 STAGES = Layout("2 stages", 2, "parallel.mode=model")
 SHORT = Layout("2 replicas, bf16", 2, "train.precision=bf16")
+SHARDS = Layout("2 shards", 2, "parallel.shard=weights", least_lead=1.2)
+SLICES = Layout("2 slices", 2, "parallel.mode=tensor", least_lead=1.2)
 THREADS = Layout("2 threads", 1, threads=2, has_rival=False)
 CROWD = Layout("4 replicas", 4, has_rival=False)
 

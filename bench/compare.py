@@ -12,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from cells import CROWD, MEGAFLOPS, ONE, REPLICAS, SHORT, STAGES, THREADS, Cell, Manner
+from cells import CROWD, LARGE, MEGAFLOPS, ONE, REPLICAS, SHARDS, SHORT, SLICES, STAGES, THREADS, Cell, Manner
 from results import LEAST_SCALING, MISSED, chart_of, rival_lines, target_lines
 from running import BENCH, output_of, pytorch_command, write_layers
 
@@ -105,12 +105,12 @@ class Bench:
 
 def list_cells(workloads: list[str], on_cpu: bool) -> list[Cell]:
     has_bf16 = not on_cpu or "avx512_bf16" in Path("/proc/cpuinfo").read_text()
-    layouts = [ONE, REPLICAS, STAGES, *[SHORT] * has_bf16, *[THREADS, CROWD] * on_cpu]
+    layouts = [ONE, REPLICAS, STAGES, SHARDS, SLICES, *[SHORT] * has_bf16, *[THREADS, CROWD] * on_cpu]
     return [
         Cell(workload, layout)
         for workload in workloads
         for layout in layouts
-        if layout != CROWD or workload in LEAST_SCALING[CROWD]
+        if workload in {CROWD: LEAST_SCALING[CROWD], SHARDS: LARGE, SLICES: LARGE}.get(layout, workloads)
     ]
 
 

@@ -30,7 +30,7 @@ def rival_lines(cells: list[Cell], on_cpu: bool) -> Iterator[str]:
     yield "|---|---|--:|--:|---|--:|--:|--:|"
     for cell in cells:
         assert cell.manner
-        speed = ratio(cell.theirs, cell.ours)
+        speed, least = ratio(cell.theirs, cell.ours), cell.layout.least_lead
         manner = "compiled" if cell.manner.is_compiled else "eager"
         manner += f", {cell.manner.micro_batches} micro-batches" if cell.layout == STAGES else ""
         shares = [
@@ -38,7 +38,7 @@ def rival_lines(cells: list[Cell], on_cpu: bool) -> Iterator[str]:
             for times in (cell.ours, cell.theirs)
         ]
         times = f"{statistics.median(cell.ours):.2f} | {statistics.median(cell.theirs):.2f}"
-        figures = [times, manner, judged(f"{speed:.2f}", "1.1", speed >= 1.1), *shares]
+        figures = [times, manner, judged(f"{speed:.2f}", f"{least}", speed >= least), *shares]
         yield f"| {cell.workload} | {cell.layout.name} | {' | '.join(figures)} |"
     mean = statistics.geometric_mean(ratio(cell.theirs, cell.ours) for cell in cells)
     yield f"| all | geometric mean | | | | {judged(f'{mean:.2f}', '1.6', mean >= 1.6)} | | |"

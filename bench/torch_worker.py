@@ -24,8 +24,8 @@ def loss_of(logits: Tensor, labels: Tensor) -> Tensor:
     return nn.functional.cross_entropy(logits.flatten(0, -2), labels.flatten())
 
 
-def whole_model(module: nn.Module, workers: int, compiles: bool, is_short: bool) -> Backward:
-    if workers > 1:
+def whole_model(module: nn.Module, replicas: int, compiles: bool, is_short: bool) -> Backward:
+    if replicas > 1:
         module = nn.parallel.DistributedDataParallel(module, gradient_as_bucket_view=True)
 
     def find_loss(inputs: Tensor, labels: Tensor) -> Tensor:
@@ -67,18 +67,26 @@ def time_steps(
     shape = tuple(int(size) for size in config["data"]["shape"].split(","))
     model = Model(config, shape)
     first = sum(len(worker["layers"]) for worker in summary["workers"][:rank]) if layout["stages"] > 1 else 0
-    module: nn.Module = Part(model, first, first + len(summary["workers"][rank]["layers"]))
+    module = Part(model, first, first + len(summary["workers"][rank]["layers"]))
     reads_tokens = isinstance(next(model.children()), nn.Embedding)
     del model  # whose other layers are other stages'
     module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    optimizer = torch.optim.AdamW(
-        module.parameters(), config.getfloat("train", "lr"), weight_decay=0, fused=True
-    )
+    is_sharded = layout["shard"] == "weights"
+    if is_sharded or layout["tensor"] > 1:
+        from torch_sharding import shard_weights, slice_layers
+
+        (shard_weights if is_sharded else slice_layers)(module, device, workers)
+    groups = [  # a fused update takes plain tensors or distributed ones, not both
+        {"params": [parameter for parameter in module.parameters() if type(parameter) is kind]}
+        for kind in dict.fromkeys(map(type, module.parameters()))
+    ]
+    optimizer = torch.optim.AdamW(groups, config.getfloat("train", "lr"), weight_decay=0, fused=True)
     if layout["stages"] > 1:
         stage = cast(nn.Module, torch.compile(module)) if arguments.compiled else module
         backward = pipeline(stage, rank, workers, arguments.micro_batches, device)
     else:
-        backward = whole_model(module, workers, arguments.compiled, summary["precision"] == "bf16")
+        replicas = 1 if is_sharded else layout["replicas"]
+        backward = whole_model(module, replicas, arguments.compiled, summary["precision"] == "bf16")
 
     # The batches are ready on the device, which spares PyTorch the loading that ptrain's times include.
     rows, classes = layout["shares"][rank % layout["replicas"]], config.getint("data", "classes")
