@@ -128,7 +128,7 @@ static pt_status take_copy(exchange *exchange, pt_type type) {
 
 static pt_status broadcast(exchange *exchange) {
     PT_TRY(agree(exchange, take_copy(exchange, exchange->forms[0].type)));
-    return pt_replicate(&exchange->context->communicator, &exchange->result);
+    return pt_replicate(&exchange->context->communicator, PT_MESH_DATA, &exchange->result);
 }
 
 static pt_status add_up(exchange *exchange) {

@@ -38,7 +38,7 @@ void *pt_stage_cache(const pt_stage *stage, int node);
 pt_status pt_stage_cast_weights(const pt_stage *stage, int bucket);
 /* A packed bucket's operands exist from one or both of the first two calls until the third. The first puts
  * this worker's shard into `unpacked`, for the caller to all-gather. */
-pt_status pt_stage_unshard(pt_stage *stage, int bucket);
+pt_status pt_stage_unshard(pt_stage *stage, int index);
 pt_status pt_stage_dequantise(pt_stage *stage, int bucket);
 void pt_stage_free_operands(pt_stage *stage, int bucket);
 

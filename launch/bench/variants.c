@@ -1,8 +1,8 @@
 #include "launch/bench/variants.h"
 
 #include "launch/planning/auto_layout.h"
-
 #include "models/tensor_parallel/slicer.h"
+
 #include <math.h>
 #include <string.h>
 

@@ -98,6 +98,8 @@ static pt_status work(const invocation *invocation, pt_config *config, pt_status
     PT_TRY(pt_world_agree(world, status == PT_OK ? check_worker_count(invocation->line, world) : status));
     const command_line *line = invocation->line;
     pt_listener listener = console_listener(invocation->console);
+    if (line->config_of_run && !pt_layout_suits(&config->layout, world->size))
+        PT_TRY(pt_config_forget_mesh(config)); /* it was for those that trained */
     if (commands[line->command].reads_config && line->command != COMMAND_DOCTOR)
         PT_TRY(pt_model_source_settle(config, world,
                                       line->command == COMMAND_FETCH      ? PT_TO_FETCH_AHEAD

@@ -4,8 +4,8 @@
 #include "launch/report/json_output.h"
 #include "launch/run/checkpoints.h"
 #include "launch/train/class_metrics.h"
-
 #include "models/tensor_parallel/slicer.h"
+
 #include <libgen.h>
 #include <math.h>
 #include <string.h>

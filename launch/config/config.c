@@ -190,6 +190,18 @@ pt_status pt_config_choose(pt_config *config, const char *section, const char *n
     return pt_config_set(config, section, name, value);
 }
 
+pt_status pt_config_forget_mesh(pt_config *config) {
+    static const char *const names[] = {"mode", "stages", "tensor", "split", "shares", "schedule", "chunks"};
+    for (int i = 0; i < PT_LENGTH(names); i++) {
+        const pt_key *key;
+        PT_TRY(pt_key_find("parallel", names[i], &key));
+        if (config->settings[key - pt_keys].line > 0)
+            PT_TRY(pt_config_set(config, "parallel", names[i], ""));
+    }
+    note_what_is_left_to_the_planner(config);
+    return PT_OK;
+}
+
 void pt_model_documents_destroy(pt_model_documents *documents) {
     json_decref(documents->model);
     json_decref(documents->generation);

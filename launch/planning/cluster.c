@@ -2,6 +2,7 @@
 
 #include "runtime/base/linux.h"
 #include "runtime/cpu/cpu.h"
+
 #include <string.h>
 #include <xxhash.h>
 
@@ -69,6 +70,14 @@ pt_status pt_cluster_lay_out(const pt_cluster *cluster, const pt_layout_options 
     for (int rank = 0; rank < workers; rank++)
         hosts[rank] = pt_cluster_host(cluster, rank);
     pt_status status = pt_layout_map_ranks(layout, hosts);
+    pt_mesh mesh = layout->mesh;
+    bool spans_hosts = false;
+    for (int rank = 0; rank < workers && status == PT_OK; rank++)
+        spans_hosts |= hosts[rank] !=
+                       hosts[pt_mesh_rank(mesh, pt_mesh_stage(mesh, rank), pt_mesh_replica(mesh, rank), 0)];
+    if (spans_hosts)
+        pt_notify(listener, "a tensor-parallel group spans hosts, so every layer waits for the network; a "
+                            "parallel.tensor that divides each host's workers is faster");
     free(hosts);
     return status;
 }

@@ -307,13 +307,15 @@ static pt_status lay_out(pt_dry_run *run, const pt_config *config, int workers, 
 }
 
 /* Doubles the workers. A number that the config's layout refuses is passed over. */
-static int count_enough_workers(const pt_config *config, int workers, const pt_profile *profile) {
+static int count_enough_workers(const pt_config *config, int workers, const pt_profile *profile,
+                                bool *needs_settings) {
     enum { MOST_WORKERS = 256 };
     for (workers *= 2; workers <= MOST_WORKERS; workers *= 2) {
         pt_dry_run larger;
         bool can_fit = false;
         if (lay_out(&larger, config, workers, profile, NULL) == PT_OK)
             judge_fit(&larger, &can_fit);
+        *needs_settings = larger.oom_advice;
         pt_dry_run_close(&larger);
         if (can_fit)
             return workers;
@@ -335,12 +337,17 @@ static pt_status make(pt_dry_run *run, const pt_config *config, int workers, con
         run->largest_batch = pt_proposal_largest_batch(&run->plan, pt_proposal_of(&run->plan), run->fullest);
     bool can_fit;
     PT_TRY(judge_fit(run, &can_fit));
+    if (!run->oom_advice && config->layout.micro_batch_size == 0) /* the search may have left a margin */
+        run->largest_batch =
+            pt_max(run->largest_batch, pt_min(run->job.train.batch_size, run->job.train.samples->count));
     if (can_fit || !run->is_for_profile)
         return PT_OK;
-    run->enough_workers = count_enough_workers(config, workers, profile);
+    bool needs_settings = false;
+    run->enough_workers = count_enough_workers(config, workers, profile, &needs_settings);
     return run->enough_workers > 0
-               ? pt_text_set(&run->oom_advice, "%s. %d workers would do: plan again with -n %d",
-                             run->oom_advice, run->enough_workers, run->enough_workers)
+               ? pt_text_set(&run->oom_advice, "%s. %d workers would do: plan again with -n %d%s",
+                             run->oom_advice, run->enough_workers, run->enough_workers,
+                             needs_settings ? " to learn under which settings" : "")
                : PT_OK;
 }
 

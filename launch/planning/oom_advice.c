@@ -86,7 +86,7 @@ static remedy sharding(remedy remedy, pt_sharding sharding) {
 static remedy in_mode(remedy remedy, pt_mode mode) {
     pt_layout_options *options = &remedy.proposal.layout;
     pt_phrase_append(&remedy.text, " parallel.mode=%s%s%s", pt_mode_names[mode],
-                     mode == PT_MODE_TENSOR && options->tensor > 1 ? " parallel.tensor=" : "",
+                     mode == PT_MODE_TENSOR && options->tensor > 0 ? " parallel.tensor=" : "",
                      mode == PT_MODE_MODEL && options->stages > 0 ? " parallel.stages=" : "");
     options->mode = mode;
     options->tensor *= mode != PT_MODE_TENSOR;

@@ -7,10 +7,10 @@
 #include "models/presets/presets.h"
 #include "parallel/checkpoint/weights_file.h"
 #include "runtime/base/math/half_floats.h"
+#include "runtime/base/math/nf4.h"
 #include "runtime/base/vectorised.h"
 #include "runtime/io/formats/weights_source.h"
 
-#include "runtime/base/math/nf4.h"
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>

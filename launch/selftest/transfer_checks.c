@@ -157,7 +157,7 @@ static pt_status check_uneven_shares(rig *rig) {
 static pt_status check_replicate(rig *rig) {
     pt_process_group members = pt_communicator_group(rig->communicator, PT_MESH_DATA);
     PT_TRY(fill(rig, 0, PT_F32, (pt_range){0, rig->count}, pattern_of(rig->communicator->world->rank)));
-    PT_TRY(pt_replicate(rig->communicator, &rig->buffers[0].tensor));
+    PT_TRY(pt_replicate(rig->communicator, PT_MESH_DATA, &rig->buffers[0].tensor));
     return expect(rig, 0, 0, pattern_of(pt_process_group_rank(members, 0)));
 }
 

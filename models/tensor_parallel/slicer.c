@@ -224,6 +224,11 @@ static pt_status shape_node(slicer *slicer, pt_node *node, const pt_slicing *out
     return PT_OK;
 }
 
+/* LoRA's scale and its B, which take partial sums as they are. */
+static bool ends_adapter(const pt_node *node) {
+    return node->type == &pt_scale_layer || (node->parameters[PT_WEIGHT].is_adapter && node->adds_residual);
+}
+
 /* A partial sum is reduced within its layer, so that no stage's border lies before that. */
 static pt_status add_node(slicer *slicer, int index) {
     const pt_graph *whole = slicer->whole;
@@ -233,7 +238,7 @@ static pt_status add_node(slicer *slicer, int index) {
     node.origin = index;
     node.flops *= node.share;
     node.cost *= node.share;
-    node.already_done &= node.inputs[0] > 0 && graph->nodes[node.inputs[0] - 1].origin >= 0;
+    node.already_done &= node.inputs[0] > 0 && graph->nodes && graph->nodes[node.inputs[0] - 1].origin >= 0;
     if (node.tie >= 0) {
         const versions *first = &slicer->values[node.tie + 1];
         node.tie = node.tie == index ? graph->node_count : first->numbers[first->made] - 1;
@@ -241,10 +246,7 @@ static pt_status add_node(slicer *slicer, int index) {
     slicer->values[index + 1].made = slicer->values[index + 1].used = node.form;
     PT_TRY(append(slicer, &node, index + 1));
     int reader = whole->values[index + 1].last_reader;
-    bool feeds_adapter =
-        reader < whole->node_count &&
-        (whole->nodes[reader].type == &pt_scale_layer ||
-         (whole->nodes[reader].type == &pt_linear_layer && whole->nodes[reader].adds_residual));
+    bool feeds_adapter = reader < whole->node_count && ends_adapter(&whole->nodes[reader]);
     return node.form == PT_PARTIAL && !feeds_adapter ? provide(slicer, index + 1, PT_BY_ROWS, NULL) : PT_OK;
 }
 

@@ -9,22 +9,21 @@
 
 /* A sum under scrambled signs differs between two replicas by about the norm of their difference. */
 typedef struct {
-    uint64_t hash;
+    uint64_t hash, count;
     double signed_sum, squared_norm;
 } signature;
 
-static pt_status sign_bucket(const pt_tensor_stream *stream, int bucket, signature *own) {
+static pt_status sign_range(const pt_tensor_stream *stream, int bucket, pt_range range, signature *own) {
     const uint64_t scrambler = 0x9E3779B97F4A7C15;
     const pt_stage *stage = &stream->executor->stage;
-    pt_range held = stage->flat.buckets[bucket].arrays[PT_FLOATS];
-    PT_FOR_EACH_CHUNK (elements, stream, held.count) {
-        PT_TRY(pt_tensor_stream_copy(
-            stream, PT_TO_HOST, pt_stage_elements(stage, bucket, PT_FLOATS, elements).data, elements.count));
-        own->hash = XXH3_64bits_withSeed(stream->piece, (size_t)elements.count * sizeof(float), own->hash);
-        for (int64_t i = 0; i < elements.count; i++) {
+    PT_FOR_EACH_CHUNK (elements, stream, range.count) {
+        pt_range piece = {range.first + elements.first, elements.count};
+        PT_TRY(pt_tensor_stream_copy(stream, PT_TO_HOST,
+                                     pt_stage_elements(stage, bucket, PT_FLOATS, piece).data, piece.count));
+        own->hash = XXH3_64bits_withSeed(stream->piece, (size_t)piece.count * sizeof(float), own->hash);
+        for (int64_t i = 0; i < piece.count; i++) {
             double weight = stream->piece[i];
-            own->signed_sum +=
-                ((uint64_t)(held.first + elements.first + i) * scrambler) >> 63 ? weight : -weight;
+            own->signed_sum += (own->count++ * scrambler) >> 63 ? weight : -weight;
             own->squared_norm += weight * weight;
         }
     }
@@ -32,20 +31,24 @@ static pt_status sign_bucket(const pt_tensor_stream *stream, int bucket, signatu
 }
 
 /* A shard has one holder, and so nothing to drift from. */
-static pt_status sign(pt_tensor_stream *stream, pt_executor *executor, signature *own) {
+static pt_status sign(pt_tensor_stream *stream, pt_executor *executor, pt_mesh_dim dim, signature *own) {
+    const pt_flat_params *flat = &executor->stage.flat;
     PT_TRY(pt_tensor_stream_open(stream, executor));
-    for (int bucket = 0; bucket < executor->stage.flat.bucket_count; bucket++)
-        if (pt_flat_params_has_whole(&executor->stage.flat, bucket, PT_FLOATS))
-            PT_TRY(sign_bucket(stream, bucket, own));
+    for (int bucket = 0; bucket < flat->bucket_count; bucket++)
+        if (pt_flat_params_has_whole(flat, bucket, PT_FLOATS))
+            PT_TRY(sign_range(stream, bucket, pt_weights_shared_along(flat, bucket, dim), own));
     return PT_OK;
 }
 
-static pt_status compare(pt_executor *executor, const signature *all, const pt_listener *listener) {
+static pt_status compare(pt_executor *executor, pt_mesh_dim dim, const signature *all,
+                         const pt_listener *listener) {
     pt_world *world = executor->world;
     pt_mesh mesh = executor->spec.layout->mesh;
     int rounder = -1;
     for (int rank = 0; rank < world->size; rank++) {
-        int first = pt_mesh_rank(mesh, pt_mesh_stage(mesh, rank), 0, pt_mesh_slice(mesh, rank));
+        int first = pt_mesh_rank(mesh, pt_mesh_stage(mesh, rank),
+                                 dim == PT_MESH_DATA ? 0 : pt_mesh_replica(mesh, rank),
+                                 dim == PT_MESH_DATA ? pt_mesh_slice(mesh, rank) : 0);
         if (all[rank].hash == all[first].hash)
             continue;
         rounder = rank;
@@ -59,23 +62,28 @@ static pt_status compare(pt_executor *executor, const signature *all, const pt_l
         return PT_OK;
     pt_notify(listener,
               "the weights of worker %d on %s have drifted by rounding, as on unlike processors; all "
-              "replicas take the first one's",
-              rounder, world->hosts[rounder]);
-    return pt_weights_replicate(executor);
+              "%s take the first one's",
+              rounder, world->hosts[rounder], dim == PT_MESH_DATA ? "replicas" : "slices");
+    return pt_weights_replicate(executor, dim);
 }
 
-pt_status pt_replica_check(pt_executor *executor, const pt_listener *listener) {
-    if (executor->spec.layout->mesh.replicas == 1)
-        return PT_OK;
+static pt_status check_along(pt_executor *executor, pt_mesh_dim dim, const pt_listener *listener) {
     pt_tensor_stream stream;
     signature own = {0}, *all;
-    pt_status status = sign(&stream, executor, &own);
+    pt_status status = sign(&stream, executor, dim, &own);
     pt_tensor_stream_close(&stream);
     PT_TRY(status);
     PT_NEW(all, executor->world->size);
     status = pt_world_all_gather(executor->world, &own, sizeof own, all);
     if (status == PT_OK)
-        status = compare(executor, all, listener);
+        status = compare(executor, dim, all, listener);
     free(all);
     return status;
+}
+
+pt_status pt_replica_check(pt_executor *executor, const pt_listener *listener) {
+    pt_mesh mesh = executor->spec.layout->mesh;
+    if (mesh.replicas > 1)
+        PT_TRY(check_along(executor, PT_MESH_DATA, listener));
+    return mesh.slices > 1 ? check_along(executor, PT_MESH_TENSOR, listener) : PT_OK;
 }

@@ -142,7 +142,7 @@ static pt_status deal_moments(context *context) {
     pt_tensor *both[] = {&executor->optimizer.first_moments, &executor->optimizer.second_moments};
     for (int i = 0; i < 2 && executor->spec.layout->sharding == PT_SHARD_NONE; i++)
         if (both[i]->data)
-            PT_TRY(pt_replicate(executor->spec.communicator, both[i]));
+            PT_TRY(pt_replicate(executor->spec.communicator, PT_MESH_DATA, both[i]));
     return PT_OK;
 }
 

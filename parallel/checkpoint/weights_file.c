@@ -51,7 +51,7 @@ static pt_status spread(pt_executor *executor, int bucket, pt_weight_array array
         pt_stage_elements(&executor->stage, bucket, array, (pt_range){0, flat->buckets[bucket].count});
     pt_transfer gather = pt_transfer_of(PT_TRANSFER_ALL_GATHER, 0, &whole);
     return from_first
-               ? pt_replicate(executor->spec.communicator, &whole)
+               ? pt_replicate(executor->spec.communicator, PT_MESH_DATA, &whole)
                : pt_communicator_run(executor->spec.communicator, &gather, 1, "the other replicas' weights");
 }
 
@@ -67,9 +67,19 @@ static pt_status spread_dealt(pt_executor *executor) {
     return PT_OK;
 }
 
-pt_status pt_weights_replicate(pt_executor *executor) {
-    for (int bucket = 0; bucket < executor->stage.flat.bucket_count; bucket++) {
-        PT_TRY(spread(executor, bucket, PT_FLOATS, true));
+pt_range pt_weights_shared_along(const pt_flat_params *flat, int bucket, pt_mesh_dim dim) {
+    return dim == PT_MESH_TENSOR ? pt_flat_params_replicated(flat, bucket)
+                                 : (pt_range){0, flat->buckets[bucket].count};
+}
+
+pt_status pt_weights_replicate(pt_executor *executor, pt_mesh_dim dim) {
+    const pt_flat_params *flat = &executor->stage.flat;
+    for (int bucket = 0; bucket < flat->bucket_count; bucket++) {
+        pt_range shared = pt_weights_shared_along(flat, bucket, dim);
+        if (shared.count > 0 && pt_flat_params_has_whole(flat, bucket, PT_FLOATS)) {
+            pt_tensor copy = pt_stage_elements(&executor->stage, bucket, PT_FLOATS, shared);
+            PT_TRY(pt_replicate(executor->spec.communicator, dim, &copy));
+        }
         PT_TRY(pt_stage_cast_weights(&executor->stage, bucket));
     }
     return PT_OK;

@@ -20,8 +20,10 @@ pt_status pt_weights_write(pt_tensor_stream *stream, const char *path, pt_digest
 /* Worker 0 hands out a file that only it has open, and has checked. */
 pt_status pt_weights_deal(const pt_tensor_stream *stream, const pt_safetensors *file);
 
-/* From each stage's first replica to the others: all that they hold whole in fp32. */
-pt_status pt_weights_replicate(pt_executor *executor);
+/* From each stage's first replica, or slice, to the others: all that they share and hold whole in fp32. */
+pt_status pt_weights_replicate(pt_executor *executor, pt_mesh_dim dim);
+/* The elements of a bucket that all replicas hold, or all slices. */
+pt_range pt_weights_shared_along(const pt_flat_params *flat, int bucket, pt_mesh_dim dim);
 
 /* Some of a file's tensor, as floats. This needs no other worker. */
 pt_status pt_weights_read_finite(const pt_array *array, const char *name, pt_range elements, float *values);

@@ -57,13 +57,13 @@ pt_status pt_gather(pt_communicator *communicator, pt_shares shares, int64_t row
 }
 
 /* Without a broadcast, those that have the tensor double in each round. */
-pt_status pt_replicate(pt_communicator *communicator, pt_tensor *tensor) {
+pt_status pt_replicate(pt_communicator *communicator, pt_mesh_dim dim, pt_tensor *tensor) {
     if (communicator->transport && communicator->transport->can_broadcast) {
         pt_transfer broadcast = pt_transfer_of(PT_TRANSFER_BROADCAST, 0, tensor);
-        broadcast.dim = PT_MESH_DATA;
+        broadcast.dim = dim;
         return pt_communicator_run(communicator, &broadcast, 1, "a copy of the weights");
     }
-    pt_process_group members = pt_communicator_group(communicator, PT_MESH_DATA);
+    pt_process_group members = pt_communicator_group(communicator, dim);
     for (int holders = 1; holders < members.size; holders *= 2) {
         bool sends = members.own < holders;
         int partner = sends ? members.own + holders : members.own - holders;

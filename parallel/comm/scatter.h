@@ -21,4 +21,4 @@ pt_status pt_scatter(pt_communicator *communicator, pt_shares shares, int64_t ro
 pt_status pt_gather(pt_communicator *communicator, pt_shares shares, int64_t rows, const pt_tensor *part,
                     pt_tensor *whole, pt_group **group);
 
-pt_status pt_replicate(pt_communicator *communicator, pt_tensor *tensor);
+pt_status pt_replicate(pt_communicator *communicator, pt_mesh_dim dim, pt_tensor *tensor);

@@ -35,6 +35,8 @@ static pt_status look(void *context, const pt_pass *pass, pt_operation operation
     const pt_graph *graph = pass->stage->graph;
     const pt_node *node = &graph->nodes[index];
     int backward = rank_of_backward(graph, index);
+    if (pt_node_exchanges(node) && !pt_node_exchanges_first(node, operation != PT_FORWARD))
+        return PT_OK; /* the other slices' rows are still to come */
     if (operation == PT_FORWARD)
         return look_at(context, &pt_pass_at(pass, index + 1)->value, INFINITY, index);
     for (int i = 0; i < node->input_count && (operation == PT_BACKWARD_INPUT || operation == PT_LINEAR_LOSS);

@@ -1,10 +1,10 @@
 #include "parallel/executor/executor.h"
 
+#include "models/tensor_parallel/slicer.h"
 #include "parallel/executor/interpreter.h"
 #include "runtime/base/clock.h"
-
-#include "models/tensor_parallel/slicer.h"
 #include "runtime/cpu/cpu.h"
+
 #include <math.h>
 
 static pt_status open_stage(pt_executor *executor, pt_portion portion) {

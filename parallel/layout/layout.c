@@ -1,8 +1,8 @@
 #include "parallel/layout/layout.h"
 
+#include "models/tensor_parallel/slicer.h"
 #include "parallel/layout/splitter.h"
 
-#include "models/tensor_parallel/slicer.h"
 #include <math.h>
 
 /* Large enough to use a link's bandwidth, and small enough that most of the exchange overlaps backward. */
@@ -22,7 +22,7 @@ static pt_status check_slices(const pt_layout_options *options, int workers) {
     int tensor = (int)pt_max(options->tensor, 1), divisor = (int)pt_min(tensor, workers);
     while (workers % divisor != 0)
         divisor--;
-    if (options->mode == PT_MODE_TENSOR && tensor > 1 && tensor != workers)
+    if (options->mode == PT_MODE_TENSOR && options->tensor > 0 && tensor != workers)
         return PT_REFUSE("parallel.tensor is %d, but in tensor mode all workers share each layer, and there "
                          "%s; start that many, or set parallel.mode = data",
                          tensor, workers == 1 ? "is 1" : pt_phrase_of("are %d", workers).text);
@@ -54,6 +54,16 @@ static pt_status choose_mesh(const pt_layout_options *options, int workers, cons
     return PT_OK;
 }
 
+bool pt_layout_suits(const pt_layout_options *options, int workers) {
+    pt_mesh mesh;
+    if (choose_mesh(options, workers, NULL, &mesh) != PT_OK)
+        return false;
+    int parts = mesh.stages * pt_layout_chunks(options, mesh.stages);
+    return workers % pt_max(options->stages, 1) == 0 &&
+           (options->split.count == 0 || options->split.count == parts - 1) &&
+           (options->shares.count == 0 || options->shares.count == mesh.replicas);
+}
+
 static pt_status slice_graph(pt_layout *layout, const pt_listener *listener) {
     const pt_graph *whole = layout->graph;
     if (layout->mesh.slices == 1)
@@ -64,7 +74,8 @@ static pt_status slice_graph(pt_layout *layout, const pt_listener *listener) {
     if (!pt_graph_is_mostly_sliced(layout->graph))
         pt_notify(listener,
                   "under parallel.tensor every worker repeats %.0f%% of this model's work: only linear "
-                  "layers, attention and embeddings are split",
+                  "layers, attention and embeddings are split, and only where each slice gets some features, "
+                  "key heads or blocks of NF4",
                   100 * pt_graph_replicated_share(layout->graph));
     return PT_OK;
 }

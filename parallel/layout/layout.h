@@ -72,6 +72,8 @@ void pt_layout_destroy(pt_layout *layout);
 bool pt_layout_resize(pt_layout *layout, const pt_layout_options *options, int64_t batch_size);
 /* The mesh that the options ask for. Its size is another if they don't divide the workers. */
 pt_mesh pt_layout_mesh(const pt_layout_options *options, int workers);
+/* Whether the mesh, the split and the shares are for so many workers. */
+bool pt_layout_suits(const pt_layout_options *options, int workers);
 
 /* Places the ranks on the mesh so that as few bytes as may be cross between hosts, and those that share a
  * layer are neighbours. `hosts` has a number for each rank, equal for those on one host. */

@@ -43,24 +43,37 @@ static double traffic_between_hosts(const pt_layout *layout, const uint64_t *hos
     return elements;
 }
 
-/* Hosts follow each other in the order of their first ranks. */
+/* Hosts follow each other in the order of their first ranks. Workers that make no whole tensor-parallel group
+ * on their host come last. */
+static void line_up(pt_mesh mesh, const uint64_t *hosts, int *places) {
+    int size = pt_mesh_size(mesh), place = 0;
+    for (int rank = 0; rank < size; rank++)
+        places[rank] = -1;
+    for (int round = 0; round < 2; round++)
+        for (int first = 0; first < size; first++) {
+            int waiting = 0;
+            for (int rank = first; rank < size && places[first] < 0; rank++)
+                waiting += hosts[rank] == hosts[first];
+            waiting -= round == 0 ? waiting % mesh.slices : 0;
+            for (int rank = first; waiting > 0; rank++)
+                if (hosts[rank] == hosts[first]) {
+                    places[rank] = place++;
+                    waiting--;
+                }
+        }
+}
+
 static void fill_mesh(pt_layout *layout, const uint64_t *hosts, bool by_columns) {
     pt_mesh *mesh = &layout->mesh;
-    int size = pt_mesh_size(*mesh), *ranks = layout->rank_tables, *coordinates = ranks + size, place = 0;
-    for (int rank = 0; rank < size; rank++)
-        coordinates[rank] = -1;
-    for (int first = 0; first < size; first++)
-        for (int rank = coordinates[first] < 0 ? first : size; rank < size; rank++)
-            if (hosts[rank] == hosts[first]) {
-                int group = place / mesh->slices;
-                coordinates[rank] =
-                    by_columns
-                        ? (group % mesh->stages * mesh->replicas + group / mesh->stages) * mesh->slices +
-                              place % mesh->slices
-                        : place;
-                ranks[coordinates[rank]] = rank;
-                place++;
-            }
+    int size = pt_mesh_size(*mesh), *ranks = layout->rank_tables, *coordinates = ranks + size;
+    line_up(*mesh, hosts, coordinates);
+    for (int rank = 0; rank < size; rank++) {
+        int group = coordinates[rank] / mesh->slices, slice = coordinates[rank] % mesh->slices;
+        if (by_columns)
+            coordinates[rank] =
+                (group % mesh->stages * mesh->replicas + group / mesh->stages) * mesh->slices + slice;
+        ranks[coordinates[rank]] = rank;
+    }
     mesh->ranks = ranks;
     mesh->coordinates = coordinates;
 }

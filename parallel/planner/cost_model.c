@@ -1,6 +1,7 @@
 #include "parallel/planner/cost_model.h"
 
 #include "models/layers/attention/attention.h"
+
 #include <math.h>
 
 pt_status pt_cost_model_open(pt_cost_model *costs, const pt_graph *graph, int workers, int64_t batch_size) {

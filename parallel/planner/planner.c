@@ -1,6 +1,7 @@
 #include "parallel/planner/planner.h"
 
 #include "models/tensor_parallel/slicer.h"
+
 #include <math.h>
 
 #define WORTH_REFINING 1.35 /* times the best score */

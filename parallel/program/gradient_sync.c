@@ -70,8 +70,9 @@ pt_status pt_gradient_sync_after(pt_gradient_sync *sync, pt_task task, int node)
     const pt_layout *layout = sync->step->layout;
     const pt_flat_params *flat = &sync->program->flat;
     int bucket = flat->places[node].bucket, tied = pt_flat_params_tied_bucket(&sync->program->flat, node);
-    if (tied >= 0 && --sync->uses_left[tied] == (flat->buckets[tied].tie == 0 && layout->gathers_embedding) &&
-        layout->mesh.stages == 1)
+    /* The embedding's last use adds gathered rows to the finished sum, so that needn't wait for it. */
+    int later_uses = tied >= 0 && flat->buckets[tied].tie == 0 && layout->gathers_embedding ? 1 : 0;
+    if (tied >= 0 && --sync->uses_left[tied] == later_uses && layout->mesh.stages == 1)
         PT_TRY(reduce(sync, task.micro_batch, tied));
     bool is_due =
         bucket >= 0 && node == flat->buckets[bucket].first_node &&

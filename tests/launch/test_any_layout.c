@@ -7,6 +7,7 @@
 #include "parallel/checkpoint/train_state.h"
 #include "tests/support/devices.h"
 
+#include "parallel/checkpoint/weights_file.h"
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -396,21 +397,25 @@ static pt_status pass_state(pt_session *from, pt_session *to, bool has_the_folde
                : PT_FAIL("a checkpoint changed on its way");
 }
 
-static pt_status nudge_last_worker(pt_session *session, float value) {
+/* In a weight that its replicas have too, or else its slices. */
+static pt_status nudge_last_worker(pt_session *session, pt_mesh_dim dim) {
     pt_device *device = &session->cluster.device;
+    const pt_stage *stage = &session->executor.stage;
     if (session->world->rank < session->world->size - 1)
         return PT_OK;
-    return device->kernels->fill(device, &(pt_fill){PT_CONSTANT, value}, 1,
-                                 session->executor.stage.weights[PT_FLOATS].data);
+    pt_tensor shared = pt_stage_elements(stage, 0, PT_FLOATS, pt_weights_shared_along(&stage->flat, 0, dim));
+    return device->kernels->fill(device, &(pt_fill){PT_CONSTANT, 7}, 1, shared.data);
 }
 
 static pt_status check_replicas(pt_session *session) {
     pt_executor *executor = &session->executor;
     PT_TRY(pt_replica_check(executor, NULL));
-    if (session->plan.layout.mesh.replicas == 1 || session->plan.layout.mesh.stages > 1 ||
-        !pt_flat_params_has_whole(&executor->stage.flat, 0, PT_FLOATS))
+    pt_mesh_dim dim = session->plan.layout.mesh.replicas > 1 ? PT_MESH_DATA : PT_MESH_TENSOR;
+    if (session->world->size == 1 || session->plan.layout.mesh.stages > 1 ||
+        !pt_flat_params_has_whole(&executor->stage.flat, 0, PT_FLOATS) ||
+        pt_weights_shared_along(&executor->stage.flat, 0, dim).count == 0)
         return PT_OK;
-    PT_TRY(nudge_last_worker(session, 7));
+    PT_TRY(nudge_last_worker(session, dim));
     pt_status status = pt_replica_check(executor, NULL);
     session->world->failed_together = false;
     return status == PT_FAILED &&

@@ -57,6 +57,7 @@ static void stages_follow_hosts_and_plain_replicas_follow_ranks(void **state) {
 
 static void those_that_share_a_layer_share_a_host(void **state) {
     assert_seating(four_layers, (pt_layout_options){.tensor = 2}, 8, "abab", "0213");
+    assert_seating(four_layers, (pt_layout_options){.tensor = 2}, 8, "aaabbccc", "01345627");
     assert_seating(four_layers, (pt_layout_options){.mode = PT_MODE_MODEL, .tensor = 2}, 8, "abba", "03/12");
     assert_seating(four_layers, (pt_layout_options){.mode = PT_MODE_HYBRID, .tensor = 2}, 4096, "abababab",
                    "0213/4657");

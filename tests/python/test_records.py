@@ -236,7 +236,8 @@ def test_refused_records(ptrain):
         ('{"text": "a"},', "it isn't JSON: end of file expected near ','. A line holds one record"),
         (
             '{"prompt": "a", "completion": null}',
-            "a record has messages, or a prompt and a completion, or a text, but its fields are: prompt, completion (null). Fill in",
+            "a record has messages, or a prompt and a completion, or a text, but its fields are: "
+            "prompt, completion (null). Fill in",
         ),
         (json.dumps(chat("a", "b") | {"system": "c"}), "its system prompt stands beside its messages"),
         (answering(tool_calls="[]"), "message 2: its calls are to stand in a list"),

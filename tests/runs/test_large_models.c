@@ -84,6 +84,31 @@ static void layouts_that_cannot_work_are_refused_with_one_that_would(void **stat
                        "lora.quantize has no effect without lora.rank");
 }
 
+static void a_run_opens_on_other_workers_than_trained_it(void **state) {
+    train("run", 4, "a.ini parallel.tensor=2 parallel.mode=model");
+    assert_int_equal(shell("ptrain eval run --json >eval.json").status, 0);
+    assert_near(document_number("eval.json", "test_loss"), summary_number("run", "test_loss"), 1e-5);
+    assert_run_refused(shell("ptrain eval run parallel.tensor=2"), "can't be divided into groups of 2");
+}
+
+static void slices_blame_the_layer_that_one_worker_does(void **state) {
+    write_text("wild.ini",
+               "[data]\ndataset = synthetic\nshape = 20\nsamples = 60\n[layers]\na = linear 33\nr = relu\n"
+               "b = linear 17\ng = gelu\nc = linear 5\n[train]\nsteps = 8\nbatch_size = 16\noptimizer = "
+               "sgd\nloss = mse\nlr = 1e12\n");
+    for (int workers = 1; workers <= 2; workers++)
+        assert_contains(shell("ptrain -n %d wild.ini parallel.mode=tensor", workers).errors,
+                        "the loss on the outputs of layer c");
+}
+
+static void a_plan_says_what_it_could_not_check_and_what_is_slow(void **state) {
+    assert_contains(
+        shell("ptrain plan llama.ini --machine h100 -n 8 parallel.offload=optimizer | tr '\\n' ' '").output,
+        "The run fits, if the hosts have the memory. The fullest worker needs");
+    assert_contains(shell("ptrain plan llama.ini --machine h100 -n 16 parallel.mode=tensor").errors,
+                    "group spans hosts");
+}
+
 static void gradients_in_bf16_change_only_the_rounding(void **state) {
     train_reference("reference", "a.ini train.optimizer=sgd");
     for (pt_sharding sharding = PT_SHARD_NONE; sharding <= PT_SHARD_WEIGHTS; sharding += 3) {
@@ -102,6 +127,9 @@ int main(void) {
         cmocka_unit_test(what_does_not_fit_is_told_what_would),
         cmocka_unit_test(auto_slices_and_shards_where_it_must),
         cmocka_unit_test(layouts_that_cannot_work_are_refused_with_one_that_would),
+        cmocka_unit_test(a_run_opens_on_other_workers_than_trained_it),
+        cmocka_unit_test(slices_blame_the_layer_that_one_worker_does),
+        cmocka_unit_test(a_plan_says_what_it_could_not_check_and_what_is_slow),
         cmocka_unit_test(gradients_in_bf16_change_only_the_rounding),
     };
     return cmocka_run_group_tests(tests, prepare, leave_scratch_folder);

@@ -30,6 +30,7 @@ static void the_first_layer_at_fault_is_named_under_any_layout(void **state) {
         const char *settings;
     } layouts[] = {{1, ""},
                    {2, "parallel.shard=gradients"},
+                   {2, "parallel.mode=tensor"},
                    {3, "parallel.mode=model parallel.schedule=zero_bubble parallel.recompute=true"}};
     for (int i = 0; i < PT_LENGTH(layouts); i++) {
         assert_stopped(run_chain(layouts[i].workers, 1e30F, 1e30F, 1, 1, layouts[i].settings),

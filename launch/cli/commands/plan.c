@@ -173,6 +173,14 @@ static void print_time(const pt_dry_run *run) {
             : "The layers were timed here.");
 }
 
+static int64_t count_offloaded_on_host(const pt_cluster *cluster, int rank) {
+    int64_t bytes = 0;
+    for (int other = 0; other < cluster->size; other++)
+        if (pt_cluster_host(cluster, other) == pt_cluster_host(cluster, rank))
+            bytes += cluster->workers[other].memory.offloaded;
+    return bytes;
+}
+
 static void print_verdict(const pt_dry_run *run) {
     const pt_worker_report *fullest = &run->cluster.workers[run->fullest];
     pt_phrase need =
@@ -180,16 +188,18 @@ static void print_verdict(const pt_dry_run *run) {
     if (run->knows_budgets)
         pt_phrase_append(&need, " of its %s", pt_text_bytes(fullest->budget.bytes).text);
     if (run->plan.layout.offloads)
-        pt_phrase_append(&need, ", and %s of its host's memory",
-                         pt_text_bytes(fullest->memory.offloaded).text);
+        pt_phrase_append(&need, ", and its host %s for the optimizer",
+                         pt_text_bytes(count_offloaded_on_host(&run->cluster, run->fullest)).text);
+    bool trusts_hosts = run->plan.layout.offloads && fullest->host_budget == 0;
     char verdict[PT_MESSAGE_SIZE + 1];
     if (run->oom_advice)
         snprintf(verdict, sizeof verdict, "%s.", run->oom_advice);
     else
         snprintf(verdict, sizeof verdict,
-                 run->knows_budgets ? "The run fits. %s."
-                                    : "%s. Set device.memory_limit to learn whether the run fits, and the "
-                                      "largest batch that does.",
+                 !run->knows_budgets ? "%s. Set device.memory_limit to learn whether the run fits, and the "
+                                       "largest batch that does."
+                 : trusts_hosts      ? "The run fits, if the hosts have the memory. %s."
+                                     : "The run fits. %s.",
                  need.text);
     verdict[0] = (char)toupper(verdict[0]);
     overview_print_wrapped(verdict);

@@ -147,7 +147,8 @@ struct dropping {
 __device__ __forceinline__ float draw_element(const pt_fill &fill, int64_t index) {
     int64_t place = pt_section_place(fill.section, index);
     pt_random_block words = pt_philox(fill.random, place / 4);
-    pt_random_block pair = {{word_of(words, place & 2), word_of(words, (place & 2) + 1)}};
+    int first = (int)(place & 2);
+    pt_random_block pair = {{word_of(words, first), word_of(words, first + 1)}};
     return place % 2 == 0 ? pt_draw(&fill, &pair, 0) : pt_draw(&fill, &pair, 1);
 }
 
