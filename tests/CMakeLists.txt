@@ -57,6 +57,7 @@ function(ptrain_test name)
     PTRAIN_WORKLOADS=${PROJECT_SOURCE_DIR}/bench/workloads PTRAIN_COMMAND_SECONDS=${command_seconds}
     PTRAIN_TWO_HOSTS=${CMAKE_CURRENT_SOURCE_DIR}/support/two_hosts.sh ASAN_OPTIONS=allocator_may_return_null=1
     OMP_WAIT_POLICY=passive # tests share cores, where a thread that spins holds up the one it waits for
+    HWLOC_COMPONENTS=-pci,-linuxio HWLOC_PLUGINS_PATH=/nonexistent # mpirun's survey of the PCI bus is a third of a short run
     UCX_MEM_EVENTS=no # or conda's Open MPI takes half a second to start each process
     LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_FUNCTION_LIST_DIR}/support/leaks.supp:print_suppressions=0
     ${test_ENVIRONMENT})
@@ -148,28 +149,43 @@ endforeach()
 include(gpu.cmake)
 add_subdirectory(library)
 
+function(relabel labels)
+  foreach(name IN LISTS ARGN)
+    if(TEST ${name})
+      set_property(TEST ${name} PROPERTY LABELS "${labels}")
+    endif()
+  endforeach()
+endfunction()
+
 # These need nothing that the quick ones don't, but take too long for that.
-set(lengthy runs.auto runs.bench runs.disk runs.hosts runs.peaks runs.signals simulated.auto simulated.plan
-  simulated.bench simulated.fusion simulated.gpu_faults simulated.gpu_habits simulated.gpu_layouts simulated.layouts
-  simulated.kernels.large_gpu_without_lt)
+relabel("" launch.stragglers runs.auto runs.bench runs.disk runs.hosts runs.large_models runs.peaks runs.signals simulated.fusion
+  simulated.gpu_faults simulated.gpu_habits simulated.gpu_layouts simulated.gpu_threads simulated.library.workers simulated.pieces)
+# These repeat on the simulated GPU what runs on the CPU, or on it in another form. scripts/test --all has them.
+relabel(exhaustive simulated.any_layout.nccl.5 simulated.any_layout.nccl.6 simulated.any_layout.staged.6 simulated.as_asked simulated.auto
+  simulated.bench simulated.inference simulated.jobs simulated.kernels.large_gpu_without_lt simulated.layouts
+  simulated.library.workers.one_gpu simulated.plan)
+
+# Gives the tests a further label, and the target LABEL_tests their programs.
+function(sanitize label)
+  add_custom_target(${label}_tests DEPENDS ptrain make_samples test_tensors test_by_hand test_workers)
+  foreach(name IN LISTS ARGN)
+    if(TEST ${name})
+      set_property(TEST ${name} APPEND PROPERTY LABELS ${label})
+      get_property(program GLOBAL PROPERTY program_of_${name})
+      add_dependencies(${label}_tests ${program})
+    endif()
+  endforeach()
+endfunction()
+
 # Between them, these reach nearly all the code; under the sanitizers every test takes five times as long.
-set(sanitized runtime.allocator runtime.files runtime.kernels runtime.sampling runtime.tables models.gradients models.graph
+sanitize(sanitized runtime.allocator runtime.files runtime.kernels runtime.sampling runtime.tables models.gradients models.graph
   parallel.schedules parallel.rank_mapping parallel.splitter parallel.transfers.3 launch.config launch.memory
-  launch.any_layout.2 runtime.tracker parallel.balancer runs.models runs.overflow runs.resume runs.text
-  simulated.kernels simulated.gpu_models simulated.any_layout.nccl.2 simulated.any_layout.one_gpu)
-add_custom_target(sanitized_tests DEPENDS ptrain make_samples test_tensors test_by_hand test_workers)
+  launch.any_layout.2 runtime.tracker parallel.balancer runs.models runs.overflow runs.resume runs.text)
+sanitize(sanitized_gpu simulated.kernels simulated.gpu_models simulated.any_layout.nccl.2 simulated.any_layout.one_gpu)
+add_dependencies(sanitized_gpu_tests sanitized_tests)
 if(TARGET ptrain-simulated)
-  add_dependencies(sanitized_tests ptrain-simulated)
+  add_dependencies(sanitized_gpu_tests ptrain-simulated)
 endif()
-foreach(name IN LISTS lengthy sanitized)
-  if(TEST ${name} AND name IN_LIST lengthy)
-    set_property(TEST ${name} PROPERTY LABELS "")
-  elseif(TEST ${name})
-    set_property(TEST ${name} APPEND PROPERTY LABELS sanitized)
-    get_property(program GLOBAL PROPERTY program_of_${name})
-    add_dependencies(sanitized_tests ${program})
-  endif()
-endforeach()
 
 # The longest start first, so that no core idles at the end.
 foreach(name launch.stragglers python.chat python.llama python.lora python.keeping python.pretrained python.presets project.clean_shell runs.resume runtime.kernels simulated.gpu_faults
