@@ -173,7 +173,7 @@ ptrain_status ptrain_model_zero_gradients(ptrain_model *model) {
 }
 
 static pt_tensor squared_norm_of(const pt_model_part *part) {
-    return pt_elements_at(pt_optimizer_squared_norm(&part->optimizer), PT_F64, 1);
+    return pt_elements_at(pt_optimizer_squared_norm(&part->optimizer).data, PT_F64, 1);
 }
 
 /* Clipping goes by the norm over all devices. */

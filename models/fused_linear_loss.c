@@ -101,7 +101,7 @@ static pt_status learn(const head *head, pt_range rows) {
     if (!head->pass->training)
         return PT_OK;
     pt_gradient gradients[PT_MAX_LAYER_PARAMETERS];
-    pt_stage_claim_gradients(head->pass->stage, head->node, gradients);
+    pt_pass_claim_gradients(head->pass, head->node, gradients);
     PT_TRY(pt_linear_backward_weight(&head->call, rows_of(head, head->input, rows), gradients));
     return head->input_gradient->data
                ? pt_linear_backward_input(&head->call, rows_of(head, head->input_gradient, rows))
@@ -123,7 +123,7 @@ pt_status pt_linear_loss_run(pt_pass *pass, const pt_loss *loss, const pt_loss_i
 }
 
 pt_status pt_linear_loss_summarise(pt_pass *pass, const pt_loss *loss, const pt_loss_input *input, int chunk,
-                                   int chunks, pt_tensor *summaries) {
+                                   int chunks) {
     head head = head_of(pass, loss, input);
     pt_range rows = pt_range_piece(head.rows, chunks, chunk);
     if (chunk == 0)
@@ -132,9 +132,14 @@ pt_status pt_linear_loss_summarise(pt_pass *pass, const pt_loss *loss, const pt_
                           PT_SHAPE(head.call.slices, rows.count, sizeof(pt_logit_summary) / sizeof(float)),
                           (pt_label){PT_FOR_ACTIVATIONS, head.call.node->name, "summaries of logits"},
                           head.summaries));
-    *summaries = pt_tensor_rows(head.summaries, (pt_range){0, head.call.slices});
+
     PT_TRY(pt_linear_forward(&head.call, rows_of(&head, head.input, rows)));
     return take_loss(&head, rows, true);
+}
+
+pt_tensor pt_linear_loss_summaries(const pt_pass *pass) {
+    const pt_graph *graph = pass->stage->graph;
+    return pt_tensor_rows(&pt_pass_at(pass, graph->node_count - 1)->aux, (pt_range){0, graph->slices});
 }
 
 pt_status pt_linear_loss_finish(pt_pass *pass, const pt_loss *loss, const pt_loss_input *input, int chunk,

@@ -15,6 +15,7 @@ pt_status pt_linear_loss_run(pt_pass *pass, const pt_loss *loss, const pt_loss_i
 /* Where the classes are sliced, each of so many chunks takes these two calls. Between them, the caller
  * all-gathers the summaries. */
 pt_status pt_linear_loss_summarise(pt_pass *pass, const pt_loss *loss, const pt_loss_input *input, int chunk,
-                                   int chunks, pt_tensor *summaries);
+                                   int chunks);
+pt_tensor pt_linear_loss_summaries(const pt_pass *pass);
 pt_status pt_linear_loss_finish(pt_pass *pass, const pt_loss *loss, const pt_loss_input *input, int chunk,
                                 int chunks);

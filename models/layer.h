@@ -129,7 +129,7 @@ typedef struct {
     pt_range rows;       /* of the whole batch */
     int64_t summed_rows; /* of the micro-batch, on whichever devices */
     bool is_training;
-    bool is_repeat; /* this forward has run before */
+    bool is_repeat; /* this forward has run before, on these rows or on another piece of their micro-batch */
     bool fuses_attention;
     int slice, slices; /* of each layer */
     pt_documents documents;
@@ -144,6 +144,7 @@ typedef struct {
     const void *operands[PT_MAX_LAYER_PARAMETERS]; /* the same in the activations' type */
     void *aux;                                     /* NULL where no backward follows */
     double *sums;                                  /* forward's, then backward's; NULL where none are taken */
+    int summed_pieces;                             /* that each have their own; 0 means 1 */
 } pt_layer_call;
 
 struct pt_layer_type {

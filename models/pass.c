@@ -33,6 +33,7 @@ void pt_pass_close(pt_pass *pass) {
         pt_tensor_release(&slot->addends[1]);
         release_inputs(slot->kept);
     }
+    pt_tensor_release(&pass->labels);
     free(pass->slots);
     *pass = (pt_pass){0};
 }
@@ -40,6 +41,7 @@ void pt_pass_close(pt_pass *pass) {
 /* Backward overwrites only what nobody else holds, so nothing need be copied. */
 pt_status pt_pass_share(const pt_pass *original, pt_pass *pass) {
     *pass = *original;
+    pass->labels = pt_tensor_share(&original->labels);
     PT_NEW(pass->slots, original->values.count);
     for (int i = 0; i < original->values.count; i++) {
         const pt_pass_slot *from = &original->slots[i];
@@ -137,7 +139,8 @@ pt_layer_call pt_pass_call(const pt_pass *pass, int node) {
                           .first_position = pass->first_position,
                           .cache = pt_stage_cache(stage, node),
                           .aux = pt_pass_at(pass, node)->aux.data,
-                          .sums = pt_pass_at(pass, node)->sums.data};
+                          .sums = pt_pass_at(pass, node)->sums.data,
+                          .summed_pieces = (int)pass->summed_pieces.count};
     for (int i = 0; i < call.node->parameter_count; i++) {
         call.parameters[i] = pt_stage_weight(stage, node, i);
         call.operands[i] = pt_stage_operand(stage, node, i);
@@ -159,18 +162,31 @@ static pt_status take_gradient_sums(pt_pass *pass, int index, const pt_layer_cal
     return status;
 }
 
+/* Each piece has a row among zeros, so that their sum over the replicas rounds nothing. */
+static pt_status make_room_for_sums(const pt_pass *pass, int index) {
+    const pt_node *node = &pass->stage->graph->nodes[index];
+    pt_tensor *sums = &pt_pass_at(pass, index)->sums;
+    if (pass->leader) {
+        *sums = pt_tensor_share(&pt_pass_at(pass->leader, index)->sums);
+        return PT_OK;
+    }
+    int64_t pieces = pt_max(pass->summed_pieces.count, 1);
+    return (pieces > 1 ? pt_tensor_zeros
+                       : pt_tensor_take)(pass->stage->device, PT_F64, PT_SHAPE(2, pieces * node->sum_count),
+                                         (pt_label){PT_FOR_ACTIVATIONS, node->name, "sums"}, sums);
+}
+
 pt_status pt_pass_take_sums(pt_pass *pass, int index, bool goes_back, pt_tensor *sums) {
     pt_layer_call call = pt_pass_call(pass, index);
     const pt_node *node = call.node;
-    pt_pass_slot *slot = pt_pass_at(pass, index);
     if (!goes_back)
-        PT_TRY(pt_tensor_take(call.device, PT_F64, PT_SHAPE(2, node->sum_count),
-                              (pt_label){PT_FOR_ACTIVATIONS, node->name, "sums"}, &slot->sums));
-    *sums = pt_tensor_rows(&slot->sums, (pt_range){goes_back, 1});
+        PT_TRY(make_room_for_sums(pass, index));
+    *sums = pt_tensor_rows(&pt_pass_at(pass, index)->sums, (pt_range){goes_back, 1});
+    double *own = (double *)sums->data + pt_max(pass->piece - pass->summed_pieces.first, 0) * node->sum_count;
     if (goes_back)
-        return take_gradient_sums(pass, index, &call, sums->data);
+        return take_gradient_sums(pass, index, &call, own);
     pt_saved values = {{pt_pass_at(pass, node->inputs[0])->value}};
-    return node->type->take_sums(&call, &values, NULL, NULL, sums->data);
+    return node->type->take_sums(&call, &values, NULL, NULL, own);
 }
 
 /* Keeps what backward will need of the inputs, and makes room for the aux data. */
@@ -212,7 +228,7 @@ static pt_status make_output(pt_pass *pass, int index, unsigned manner, const pt
         return PT_OK;
     }
     pt_tensor *addends = pt_pass_at(pass, index)->addends;
-    call.is_repeat = manner & PT_REPEATS;
+    call.is_repeat = (manner & PT_REPEATS) || pass->leader;
     for (int i = 0; i < 2; i++)
         call.addends[i] = addends[i].data;
     PT_TRY(node->type->forward(&call, inputs, output));
@@ -310,11 +326,20 @@ pt_status pt_pass_backward_input(pt_pass *pass, int node) {
     return PT_OK;
 }
 
+void pt_pass_claim_gradients(const pt_pass *pass, int node, pt_gradient gradients[PT_MAX_LAYER_PARAMETERS]) {
+    if (!pass->gradients)
+        pt_stage_claim_gradients(pass->stage, node, gradients);
+    for (int i = 0; pass->gradients && i < PT_MAX_LAYER_PARAMETERS; i++) {
+        gradients[i] = pass->gradients[i];
+        pass->gradients[i].accumulate = true;
+    }
+}
+
 pt_status pt_pass_backward_weight(pt_pass *pass, int node) {
     pt_layer_call call = pt_pass_call(pass, node);
     pt_pass_slot *slot = pt_pass_at(pass, node);
     pt_gradient gradients[PT_MAX_LAYER_PARAMETERS];
-    pt_stage_claim_gradients(pass->stage, node, gradients);
+    pt_pass_claim_gradients(pass, node, gradients);
     PT_TRY(call.node->type->backward_weight(&call, slot->inputs, &slot->output_gradient, gradients));
     release_inputs(slot->inputs);
     pt_tensor_release(&slot->output_gradient);

@@ -1,5 +1,5 @@
-/* One micro-batch on its way through a chunk of a stage, forward and back. It owns the values, what backward
- * needs of them, and their gradients, and releases each after its last reader. */
+/* One micro-batch, or one piece of it, on its way through a chunk of a stage, forward and back. It owns the
+ * values, what backward needs of them, and their gradients, and releases each after its last reader. */
 #pragma once
 
 #include "models/stage.h"
@@ -14,7 +14,7 @@ typedef struct {
     pt_tensor kept[PT_MAX_LAYER_INPUTS]; /* its inputs from before its segment, until that is recomputed */
 } pt_pass_slot;
 
-typedef struct {
+typedef struct pt_pass {
     const pt_stage *stage;
     pt_range values;     /* those that the chunk makes, reads or hands on lie among these */
     pt_pass_slot *slots; /* one for each of them */
@@ -24,6 +24,13 @@ typedef struct {
     bool training;
     pt_documents documents;
     int64_t first_position; /* where the model generates */
+    pt_tensor labels;
+    /* Where a batch is computed in pieces, those of one micro-batch go through each node together. */
+    int piece;                    /* of the batch; -1 for a replica's one pass without any */
+    pt_range summed_pieces;       /* of the micro-batch, on all replicas */
+    const struct pt_pass *leader; /* the first of this worker's, unless this is that */
+    pt_gradient
+        *gradients; /* where the node at hand writes its parameters', in place of the stage; or NULL */
 } pt_pass;
 
 pt_status pt_pass_open(pt_pass *pass, const pt_stage *stage, pt_range nodes);
@@ -39,6 +46,9 @@ PT_INLINE pt_pass_slot *pt_pass_at(const pt_pass *pass, int number) {
 pt_status pt_pass_take(const pt_pass *pass, int value, bool is_gradient, pt_tensor *tensor);
 
 pt_layer_call pt_pass_call(const pt_pass *pass, int node);
+
+/* Where the node's gradients are to be written now. */
+void pt_pass_claim_gradients(const pt_pass *pass, int node, pt_gradient gradients[PT_MAX_LAYER_PARAMETERS]);
 
 /* For a node that takes sums, before its forward and again before its backward_input. The caller then adds
  * the other replicas' to `*sums`. */

@@ -68,9 +68,9 @@ function(ptrain_test name)
 endfunction()
 
 foreach(path runtime/allocator runtime/files runtime/kernels runtime/sampling runtime/tables runtime/tracker models/gradients models/graph
-    parallel/programs parallel/schedules parallel/rank_mapping parallel/splitter launch/config launch/config_page launch/memory launch/ranking
+    parallel/programs parallel/schedules parallel/piece_tree parallel/rank_mapping parallel/splitter launch/config launch/config_page launch/memory launch/ranking
     runs/bench runs/disk runs/errors runs/hosts runs/jobs runs/layouts runs/models runs/outputs runs/peaks runs/pitfalls runs/plan runs/text
-    runs/auto runs/large_models runs/fusion runs/work runs/overflow runs/resume runs/signals parallel/balancer parallel/planner)
+    runs/auto runs/large_models runs/pieces runs/fusion runs/work runs/overflow runs/resume runs/signals parallel/balancer parallel/planner)
   test_program(${path})
   string(REPLACE "/" "." name ${path})
   get_filename_component(topic ${path} NAME)

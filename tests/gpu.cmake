@@ -14,7 +14,7 @@ endif()
 
 # These skip themselves, with the reason, where there is no GPU. scripts/lib/bundle/check runs most of them.
 set(on_gpu PTRAIN_TEST_DEVICE=cuda)
-foreach(topic kernels allocator tracker memory layouts jobs models pitfalls plan overflow resume auto bench fusion work)
+foreach(topic kernels allocator tracker memory layouts jobs models pitfalls plan overflow resume auto bench fusion work pieces)
   ptrain_test(gpu.${topic} ENVIRONMENT ${on_gpu} COMMAND test_${topic})
 endforeach()
 ptrain_test(gpu.transfers WORKERS 2 ENVIRONMENT ${on_gpu} COMMAND test_transfers)
@@ -52,7 +52,7 @@ target_link_options(ptrain-without-cuda PRIVATE
 
 foreach(path runtime/allocator runtime/kernels runtime/gpu_threads runtime/tracker parallel/transfers launch/any_layout launch/memory
     runs/bench runs/fusion runs/layouts runs/jobs runs/models runs/pitfalls runs/plan runs/overflow runs/resume runs/auto runs/gpu_layouts runs/gpu_choice runs/gpu_faults runs/gpu_models runs/gpu_habits
-    runs/gpu_sensors)
+    runs/gpu_sensors runs/pieces)
   test_program(${path} simulated)
 endforeach()
 
@@ -81,7 +81,7 @@ foreach(workers 3 4 6)
 endforeach()
 simulated_test(any_layout.one_gpu 1 WORKERS 4 COMMAND test_any_layout_simulated 10 200)
 foreach(topic allocator tracker gpu_threads bench fusion layouts jobs models pitfalls plan overflow resume auto gpu_layouts gpu_choice gpu_faults gpu_models gpu_habits
-    gpu_sensors)
+    gpu_sensors pieces)
   simulated_test(${topic} 4 COMMAND test_${topic}_simulated)
 endforeach()
 foreach(topic pytorch layers inference as_asked)

@@ -12,6 +12,8 @@ static pt_layout_options options_for(const pt_layout_options *wanted, pt_mode mo
                                  .loss = loss,
                                  .recompute = wanted->recompute,
                                  .bucket_bytes = wanted->bucket_bytes,
+                                 .pieces = wanted->pieces,
+                                 .slices = wanted->slices,
                                  .tensor = mode != PT_MODE_TENSOR && mesh.slices > 1 ? mesh.slices : 0};
     if (mode == PT_MODE_HYBRID)
         options.stages = mesh.stages;
@@ -92,7 +94,8 @@ static pt_status add_sliced(listing *listing, int workers) {
     const pt_layout_options *wanted = &job->config->layout;
     pt_graph sliced;
     pt_status status = pt_graph_slice(&sliced, &job->graph, (int)pt_max(workers, 2), 0);
-    bool is_worth = status == PT_OK && pt_graph_is_mostly_sliced(&sliced);
+    bool is_worth = status == PT_OK &&
+                    (wanted->pieces > 0 ? wanted->slices % workers == 0 : pt_graph_is_mostly_sliced(&sliced));
     pt_graph_destroy(&sliced);
     PT_TRY(status);
     pt_mesh all = {1, 1, workers}, own = pt_layout_mesh(wanted, workers);
@@ -135,9 +138,13 @@ static pt_status add_layouts(listing *listing, int workers, bool with_primary) {
     PT_TRY(add(listing, "data-balanced", PT_BALANCED, row, data));
     /* Keys that were set for another mode don't bind the planner, unless they are a limit or change the
      * result. */
-    pt_layout_options free_hand = {
-        PT_MODE_AUTO, .micro_batches = pt_graph_takes_sums(&job->graph) ? wanted->micro_batches : 0,
-        .micro_batch_size = wanted->micro_batch_size, .reduce = wanted->reduce};
+    pt_layout_options free_hand = {PT_MODE_AUTO,
+                                   .micro_batches =
+                                       pt_graph_takes_sums(&job->graph) ? wanted->micro_batches : 0,
+                                   .micro_batch_size = wanted->micro_batch_size,
+                                   .reduce = wanted->reduce,
+                                   .pieces = wanted->pieces,
+                                   .slices = wanted->slices};
     if (wanted->mode == PT_MODE_AUTO && workers == listing->session->world->size)
         free_hand = *wanted;
     free_hand.follows_speed = false;
@@ -159,7 +166,7 @@ static pt_status add_all(listing *listing, pt_bench_options options, int *main_c
     pt_mesh one = pt_mesh_of_replicas(1);
     PT_TRY(add(listing, "single", PT_CONTENDER, one,
                options_for(&job->config->layout, PT_MODE_DATA, one, PT_PARALLEL_LOSS)));
-    PT_TRY(add_layouts(listing, size, true));
+    PT_TRY(add_layouts(listing, size, job->config->layout.pieces == 0));
     *main_count = listing->variants->count;
     for (int workers = 2; workers <= size && options.scales; workers = pt_next_worker_count(workers, size)) {
         listing->batch_size = job->train.batch_size;

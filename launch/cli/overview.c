@@ -86,6 +86,10 @@ static pt_phrase layout_text(const pt_plan *plan) {
         pt_phrase_append(&phrase, " under %s", pt_schedule_names[layout->schedule]);
     if (layout->chunks > 1)
         pt_phrase_append(&phrase, " with %d chunks a stage", layout->chunks);
+    if (layout->pieces > 0)
+        pt_phrase_append(&phrase, ", a batch in %s", pt_text_counted(layout->pieces, "piece").text);
+    if (layout->slices > mesh.slices)
+        pt_phrase_append(&phrase, ", %d slices on a worker", pt_layout_own_slices(layout));
     if (pt_layout_has_primary(layout))
         pt_phrase_append(&phrase, ", the loss on the primary");
     if (layout->sharding != PT_SHARD_NONE)
@@ -130,12 +134,15 @@ static pt_phrase layers_text(const pt_graph *graph, const pt_portion *portion) {
 /* Under ZeRO 3, to within the padding of its shards. */
 static int64_t count_held(const pt_layout *layout, int rank) {
     pt_portion portion = pt_layout_portion_of(layout, rank);
-    pt_graph own = {0};
-    int slice = pt_mesh_slice(layout->mesh, rank);
-    bool has_own =
-        slice > 0 && pt_graph_slice(&own, layout->graph->whole, layout->mesh.slices, slice) == PT_OK;
-    int64_t count = pt_portion_count_parameters(&portion, has_own ? &own : layout->graph, false);
-    pt_graph_destroy(&own);
+    int slices = pt_layout_own_slices(layout), first = pt_mesh_slice(layout->mesh, rank) * slices;
+    int64_t count = 0;
+    for (int slice = first; slice < first + slices; slice++) {
+        pt_graph own = {0};
+        bool has_own =
+            slice > 0 && pt_graph_slice(&own, layout->graph->whole, layout->slices, slice) == PT_OK;
+        count += pt_portion_count_parameters(&portion, has_own ? &own : layout->graph, false);
+        pt_graph_destroy(&own);
+    }
     return pt_divide_up(count, layout->sharding == PT_SHARD_WEIGHTS ? portion.shard_count : 1);
 }
 

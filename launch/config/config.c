@@ -307,6 +307,12 @@ pt_status pt_config_review(const pt_config *config, bool makes_model, const pt_l
     if (config->layout.micro_batches > 0 && config->layout.micro_batch_size > 0)
         return PT_REFUSE("parallel.micro_batches and parallel.micro_batch_size both say how a batch is cut; "
                          "leave one out, as with the override parallel.micro_batches=");
+    if (config->layout.pieces == 0 && config->layout.slices > 1)
+        return PT_REFUSE("train.slices needs train.pieces, which isn't set; for "
+                         "tensor parallelism alone, set parallel.tensor");
+    if (config->layout.pieces > 0 && config->device.autotune)
+        return PT_REFUSE("train.pieces can't keep the bits under device.autotune, which chooses algorithms "
+                         "by timing; leave one of them out");
     if (config->rate.curve != PT_CONSTANT_RATE && config->rate.floor > config->rate.peak)
         return PT_REFUSE("train.min_lr (%g) is above train.lr (%g)", config->rate.floor, config->rate.peak);
     return PT_OK;

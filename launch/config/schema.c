@@ -102,6 +102,8 @@ const pt_key pt_keys[] = {
     {"train", "epochs",          PT_KEY_INTEGER,  AT(train.epochs), "1", .bounds = {1, 0x1p22}, STEERS},
     {"train", "steps",           PT_KEY_INTEGER,  AT(train.steps), COUNT(1), STEERS},
     {"train", "batch_size",      PT_KEY_INTEGER,  AT(train.batch_size), "128", COUNT(1)},
+    {"train", "pieces",          PT_KEY_INTEGER,  AT(layout.pieces), .bounds = {1, PT_MAX_PIECES}, STEERS},
+    {"train", "slices",          PT_KEY_INTEGER,  AT(layout.slices), "1", .bounds = {1, 256}, STEERS},
     {"train", "shuffle",         PT_KEY_BOOLEAN,  AT(train.shuffle), "true"},
     {"train", "seed",            PT_KEY_INTEGER,  AT(train.seed), "0", .bounds = {-0x1p63, 0x1p63}},
     {"train", "loss",            PT_KEY_CHOICE,   AT(loss.kind), "cross_entropy", .choices = pt_loss_names},

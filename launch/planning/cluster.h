@@ -19,6 +19,7 @@ typedef struct {
     pt_time_breakdown times;
     pt_memory_counters memory;
     int64_t peak_resident_bytes; /* of the whole process, data and libraries included */
+    uint64_t arithmetic;         /* a hash of what its bits depend on under train.pieces */
 } pt_worker_report;
 
 /* It must stay where it is. */
@@ -33,7 +34,8 @@ typedef struct {
 } pt_cluster;
 
 /* By the placement. It refuses a precision that the device lacks. */
-pt_status pt_cluster_open_device(pt_cluster *cluster, pt_precision precision, const pt_listener *listener);
+pt_status pt_cluster_open_device(pt_cluster *cluster, pt_precision precision, bool has_pieces,
+                                 const pt_listener *listener);
 const pt_device *pt_cluster_device(const pt_cluster *cluster); /* NULL unless it is open */
 /* Of a budget that is measured before the workers connect. NCCL then takes its buffers. */
 pt_memory_budget pt_cluster_leave_buffers(const pt_cluster *cluster, const pt_layout_options *options,

@@ -34,7 +34,8 @@ static pt_status assume_cpus(pt_dry_run *run) {
     if (run->job.config->device.transport == PT_TRANSPORT_NCCL)
         return PT_REFUSE(
             "device.transport is nccl, which needs GPUs; to plan for them, set device.type = cuda");
-    PT_TRY(pt_cluster_open_device(cluster, run->job.model.precision, NULL));
+    PT_TRY(
+        pt_cluster_open_device(cluster, run->job.model.precision, run->job.config->layout.pieces > 0, NULL));
     pt_memory_budget budget;
     PT_TRY(pt_placement_measure_budget(placement, &cluster->device, cluster->size, &budget));
     for (int rank = 0; rank < cluster->size; rank++) {
@@ -56,7 +57,8 @@ static void assume_transport(pt_dry_run *run, bool shares_gpus) {
 static pt_status open_first_gpu(pt_dry_run *run, int64_t free_bytes, int64_t *context) {
     pt_cluster *cluster = &run->cluster;
     pt_device *device = &cluster->device;
-    pt_status status = pt_cluster_open_device(cluster, run->job.model.precision, NULL);
+    pt_status status =
+        pt_cluster_open_device(cluster, run->job.model.precision, run->job.config->layout.pieces > 0, NULL);
     *context = 0;
     if (status == PT_FAILED || device->allocator.refused_bytes > 0) {
         pt_device_close(device);
@@ -139,7 +141,8 @@ static pt_status assume_profile(pt_dry_run *run, const pt_profile *profile, cons
             .request = {.threads = (int)(run->job.config->device.threads > 0 ? run->job.config->device.threads
                                                                              : first->threads)},
             .transport = &pt_mpi_transport};
-        PT_TRY(pt_cluster_open_device(cluster, run->job.model.precision, NULL));
+        PT_TRY(pt_cluster_open_device(cluster, run->job.model.precision, run->job.config->layout.pieces > 0,
+                                      NULL));
     } else {
         assume_transport(run, false);
     }

@@ -4,6 +4,7 @@
 #include "parallel/program/builder.h"
 #include "runtime/device/meta_device.h"
 
+#include <math.h>
 #include <xxhash.h>
 
 /* Among many workers, a search counts one for all that have as many rows, whichever micro-batches those fall
@@ -60,6 +61,7 @@ typedef struct {
     pt_executor executor;
     pt_layout layout;
     double *shares;
+    pt_tensor reserve;
 } meta_worker;
 
 static pt_status stream_a_file(pt_executor *executor) {
@@ -92,6 +94,28 @@ static pt_status assume_the_worst(meta_worker *worker, const pt_batch *batch, in
     return PT_OK;
 }
 
+/* Likewise in pieces: it has the most of each micro-batch, of either size, and holds all that sums of other
+ * shares could take. */
+static pt_status assume_the_worst_pieces(meta_worker *worker, pt_batch batch) {
+    pt_layout *layout = &worker->layout;
+    int replica = worker->executor.replica;
+    PT_NEW(worker->shares, layout->mesh.replicas);
+    int fewest = layout->pieces / layout->micro_batches; /* of a micro-batch */
+    worker->shares[replica] = fmin(layout->largest_shares[replica] + 1.0 / fewest, 1);
+    worker->shares[replica == 0] = 1 - worker->shares[replica];
+    layout->shares.weights = worker->shares;
+    PT_TRY(pt_tensor_take(
+        &worker->meta.device, PT_U8, PT_SHAPE(pt_piece_sums_most_bytes(&worker->executor.piece_sums)),
+        (pt_label){PT_FOR_GRADIENTS, "sums of pieces", "under other shares"}, &worker->reserve));
+    for (int extra = 0; extra < 2; extra++) {
+        batch.places.count =
+            (layout->batch_size + extra * (layout->pieces - 1)) / layout->pieces * layout->pieces;
+        PT_TRY(pt_executor_queue_training(&worker->executor, &batch, 0));
+        worker->meta.assumes_the_worst = true;
+    }
+    return PT_OK;
+}
+
 static pt_status open_meta_worker(meta_worker *worker, const pt_plan *plan, const pt_programs *programs) {
     pt_device *device = &worker->meta.device;
     pt_meta_target target = {pt_cluster_device(plan->cluster), plan->cluster->placement.platform,
@@ -108,6 +132,7 @@ static pt_status open_meta_worker(meta_worker *worker, const pt_plan *plan, cons
 }
 
 static void close_meta_worker(meta_worker *worker) {
+    pt_tensor_release(&worker->reserve);
     pt_executor_close(&worker->executor);
     pt_communicator_close(&worker->communicator);
     pt_device_close(&worker->meta.device);
@@ -125,7 +150,9 @@ static pt_status run_all_steps(meta_worker *worker, const pt_plan *plan, const p
     list_batches(&batches, plan, layout->batch_size);
     pt_batch whole = {&batches.train, .places = {0, layout->batch_size}};
     if (layout->largest_shares)
-        PT_TRY(assume_the_worst(worker, &whole, pt_layout_most_rows(layout, worker->executor.replica)));
+        PT_TRY(layout->pieces > 0
+                   ? assume_the_worst_pieces(worker, whole)
+                   : assume_the_worst(worker, &whole, pt_layout_most_rows(layout, worker->executor.replica)));
     for (const pt_batch *batch = batches.items; batch < batches.items + batches.count; batch++)
         PT_TRY(batch->sampler == &batches.train ? pt_executor_queue_training(&worker->executor, batch, 0)
                                                 : pt_executor_queue_inference(&worker->executor, batch));
@@ -163,8 +190,9 @@ pt_status pt_estimate_work(const pt_plan *plan, int rank, pt_meter *meter) {
 /* Equal for workers that take the same blocks in the same order; without `batches`, nearly so. */
 static uint64_t role_of(const pt_plan *plan, const pt_layout *layout, const batch_list *batches, int rank) {
     int replica = pt_mesh_replica(layout->mesh, rank), slice = pt_mesh_slice(layout->mesh, rank);
-    int64_t coordinate[] = {pt_mesh_stage(layout->mesh, rank), replica == 0, batches ? slice : slice == 0,
-                            plan->cluster->workers[rank].workspace_bytes,
+    int64_t coordinate[] = {pt_mesh_stage(layout->mesh, rank),
+                            batches && layout->pieces > 0 ? replica : replica == 0,
+                            batches ? slice : slice == 0, plan->cluster->workers[rank].workspace_bytes,
                             pt_layout_most_rows(layout, replica)};
     uint64_t role = XXH64(coordinate, sizeof coordinate, 0);
     for (int i = 0; batches && i < batches->count && !layout->largest_shares; i++)

@@ -189,6 +189,8 @@ static json_t *layout_document(const pt_plan *plan) {
                                  "micro_batches", layout->micro_batches, "schedule",
                                  pt_schedule_names[layout->schedule], "chunks", layout->chunks);
     json_object_set_new(document, "tensor", json_integer(layout->mesh.slices));
+    json_object_set_new(document, "pieces", layout->pieces > 0 ? json_integer(layout->pieces) : json_null());
+    json_object_set_new(document, "slices", json_integer(layout->slices));
     json_object_set_new(document, "split", split);
     json_object_set_new(document, "shares", shares);
     json_object_set_new(document, "loss", json_string(pt_loss_place_names[layout->loss]));

@@ -249,6 +249,7 @@ static pt_status commit(const pt_session *session, const char *run, const char *
         PT_TRY(keep_best(run, partial));
     manifest->identity = pt_identity_of(&session->job);
     manifest->data = session->content.content;
+    manifest->arithmetic = pt_session_arithmetic(session);
     pt_status status = pt_manifest_write(manifest, partial);
     json_decref(manifest->identity);
     PT_TRY(status);

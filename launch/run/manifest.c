@@ -102,6 +102,8 @@ static json_t *document_of(const pt_manifest *manifest) {
         json_object_set_new(document, "best_file", digest_document(manifest->outcome.best_digest));
     if (manifest->data.is_known)
         json_object_set_new(document, "data", data_document(&manifest->data));
+    if (manifest->arithmetic.text[0])
+        json_object_set_new(document, "arithmetic", json_string(manifest->arithmetic.text));
     json_object_set(document, "run", manifest->identity);
     json_object_set_new(document, "files", files);
     json_object_set_new(document, "checksum", checksum_of(document));
@@ -172,6 +174,8 @@ static pt_status read_document(pt_manifest *manifest, json_t *document, const ch
     manifest->data = read_data(json_object_get(document, "data"));
     manifest->outcome.best_digest = (pt_digest){json_integer_value(json_object_get(best, "bytes")),
                                                 number_of(json_object_get(best, "xxh3"))};
+    const char *arithmetic = json_string_value(json_object_get(document, "arithmetic"));
+    manifest->arithmetic = pt_phrase_of("%s", arithmetic ? arithmetic : "");
     manifest->identity = json_incref(json_object_get(document, "run"));
     return PT_OK;
 }

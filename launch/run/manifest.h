@@ -14,6 +14,7 @@ typedef struct {
     json_t *identity;
     pt_digest digests[PT_STATE_FILES];
     pt_content data;
+    pt_phrase arithmetic; /* what the bits depend on under train.pieces; else empty */
 } pt_manifest;
 
 pt_status pt_manifest_write(const pt_manifest *manifest, const char *folder);

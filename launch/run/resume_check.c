@@ -184,3 +184,12 @@ pt_status pt_resume_check_content(const pt_content *of_run, const pt_content *fo
             return refuse_change(word_other_content(pt_phrase_of("data.%s", pt_data_keys[i]).text));
     return PT_OK;
 }
+
+void pt_resume_check_arithmetic(const pt_phrase *of_run, const pt_session *session,
+                                const pt_listener *listener) {
+    pt_phrase now = pt_session_arithmetic(session);
+    if (of_run->text[0] && strcmp(of_run->text, now.text) != 0)
+        pt_notify(listener,
+                  "the bits will differ from those of an unbroken run: it had %s, and goes on with %s",
+                  of_run->text, now.text[0] ? now.text : "no train.pieces");
+}

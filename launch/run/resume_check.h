@@ -1,7 +1,7 @@
 /* What makes a run the one that it is: its model, its data and its batch, apart from where it is done. */
 #pragma once
 
-#include "launch/job/job.h"
+#include "launch/train/session.h"
 
 #include <jansson.h>
 
@@ -12,3 +12,7 @@ json_t *pt_identity_of(const pt_job *job);
 pt_status pt_resume_check_keys(json_t *of_run, const pt_config *config, const pt_listener *listener);
 pt_status pt_resume_check_data(json_t *of_run, const pt_job *job);
 pt_status pt_resume_check_content(const pt_content *of_run, const pt_content *found);
+
+/* Under train.pieces, tells of a change of what the bits depend on. */
+void pt_resume_check_arithmetic(const pt_phrase *of_run, const pt_session *session,
+                                const pt_listener *listener);

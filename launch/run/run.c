@@ -125,6 +125,7 @@ static pt_status prepare_folder(pt_run *run, pt_run_manner manner) {
 static void give_advice(const pt_run *run) {
     const pt_config *config = run->session.job.config;
     const pt_listener *once = is_first(run) ? &run->listener : NULL;
+    pt_resume_check_arithmetic(&run->manifest.arithmetic, &run->session, once);
     if (run->session.job.dataset.test.count == 0 && config->data.source != PT_SYNTHETIC)
         pt_notify(once, "there are no test data, so nothing will show how well the model does on new "
                         "samples; set data.validation = 0.1, or data.test");
@@ -174,8 +175,9 @@ static pt_status tell_of_shares(void *context, const pt_session *session) {
     for (int replica = 0; replica < session->plan.balancer.replicas; replica++)
         pt_phrase_append(&rows, "%s%.0f", replica > 0 ? "," : "", session->plan.balancer.rows[replica]);
     pt_notify(is_first(run) ? &run->listener : NULL,
-              "after step %s, the shares follow the replicas' speeds to %s",
-              pt_text_number(run->outcome.steps).text, rows.text);
+              "after step %s, the shares follow the replicas' speeds to %s%s",
+              pt_text_number(run->outcome.steps).text, rows.text,
+              session->plan.layout.pieces > 0 ? " pieces" : "");
     return PT_OK;
 }
 

@@ -21,6 +21,9 @@ pt_status pt_transfer_check_run(int index, pt_communicator *communicator);
 
 /* Trains a small model for some steps on all workers, and on one CPU worker, and compares the losses. */
 pt_status pt_layout_check(pt_world *world, const pt_device_options *device, pt_mode mode, double *difference);
+/* The same under train.pieces, where several layouts must agree in every bit. Unlike devices are PT_REFUSED.
+ */
+pt_status pt_pieces_check(pt_world *world, const pt_device_options *device);
 
 /* See reference/reference.h. */
 extern const pt_kernels pt_reference_kernels;

@@ -18,20 +18,41 @@ static bool has_matrix(const pt_label_form *form) {
     return form->kind != PT_REAL_LABELS && count_entries(form) <= MOST_IN_MATRIX;
 }
 
+/* In pieces, sums of errors are exact, and so the same whichever workers had which rows. Their digits follow
+ * the sums. */
+static bool has_digits(const pt_session *session) {
+    return session->plan.layout.pieces > 0 && session->job.dataset.form.kind == PT_REAL_LABELS;
+}
+
 pt_status pt_class_metrics_begin(pt_session *session) {
     const pt_label_form *form = &session->job.dataset.form;
     pt_reals *sums = &session->class_metrics;
     free(sums->items);
     sums->count = count_entries(form) * (2 + (has_matrix(form) ? count_entries(form) : 0));
-    PT_NEW(sums->items, sums->count);
+    PT_NEW(sums->items, sums->count * (has_digits(session) ? 1 + PT_DIGITS : 1));
     return PT_OK;
 }
 
 typedef struct {
     const pt_dataset *dataset;
     const pt_batch *batch;
-    double *sums;
+    double *sums, *digits; /* the latter may be NULL */
+    double scales[PT_DIGITS];
 } tally;
+
+/* Of a sum's digits: they go by the label's deviation, since they have a least place. */
+static double unit_of(const pt_dataset *dataset, int64_t index) {
+    const pt_scaling *scaling = &dataset->schema.labels;
+    double deviation = pt_scaling_undo(scaling, index / 2, 1) - pt_scaling_undo(scaling, index / 2, 0);
+    return deviation > 0 ? (index % 2 == SQUARED ? deviation * deviation : deviation) : 1;
+}
+
+static void add_error(const tally *tally, int64_t index, double error) {
+    tally->sums[index] += error;
+    double units = tally->digits ? error / unit_of(tally->dataset, index) : 0;
+    for (int place = 0; tally->digits && place < PT_DIGITS; place++)
+        tally->digits[index * PT_DIGITS + place] += pt_digit_of(units, place, tally->scales[place]);
+}
 
 static void add_class(const tally *tally, double label, const float *outputs) {
     const pt_label_form *form = &tally->dataset->form;
@@ -59,21 +80,30 @@ static pt_status add_rows(void *context, int owner, pt_range rows, const float *
             add_class(tally, pt_array_at(&labels, 0), outputs);
         for (int64_t i = 0; i < width && dataset->form.kind == PT_REAL_LABELS; i++) {
             double error = pt_scaling_undo(&dataset->schema.labels, i, outputs[i]) - pt_array_at(&labels, i);
-            tally->sums[2 * i + SQUARED] += error * error;
-            tally->sums[2 * i + ABSOLUTE] += fabs(error);
+            add_error(tally, 2 * i + SQUARED, error * error);
+            add_error(tally, 2 * i + ABSOLUTE, fabs(error));
         }
     }
     return PT_OK;
 }
 
 pt_status pt_class_metrics_add(pt_session *session, const pt_step_result *result) {
-    return pt_session_visit_outputs(
-        session, result, add_rows,
-        &(tally){&session->job.dataset, &result->batch, session->class_metrics.items});
+    const pt_reals *sums = &session->class_metrics;
+    tally tally = {&session->job.dataset, &result->batch, sums->items,
+                   has_digits(session) ? sums->items + sums->count : NULL};
+    for (int place = 0; place < PT_DIGITS; place++)
+        tally.scales[place] = pt_digit_scale(place);
+    return pt_session_visit_outputs(session, result, add_rows, &tally);
 }
 
 pt_status pt_class_metrics_end(pt_session *session) {
-    return pt_world_all_reduce(session->world, session->class_metrics.items, session->class_metrics.count);
+    const pt_reals *sums = &session->class_metrics;
+    PT_TRY(pt_world_all_reduce(session->world, sums->items,
+                               sums->count * (has_digits(session) ? 1 + PT_DIGITS : 1)));
+    for (int64_t i = 0; i < sums->count && has_digits(session); i++)
+        sums->items[i] =
+            unit_of(&session->job.dataset, i) * pt_digits_total(sums->items + sums->count + i * PT_DIGITS, 1);
+    return PT_OK;
 }
 
 static void errors_of(const pt_session *session, pt_range labels, double *rmse, double *mae) {

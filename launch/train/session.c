@@ -9,8 +9,10 @@
 #include "parallel/checkpoint/weights_file.h"
 #include "parallel/planner/planner.h"
 #include "runtime/base/linux.h"
+#include "runtime/cpu/cpu.h"
 
 #include <string.h>
+#include <xxhash.h>
 
 /* Each host has its own copy of the config and the data, and a stale one would hang the run or bend it. */
 static pt_status compare_with_first_worker(pt_session *session) {
@@ -130,8 +132,8 @@ pt_status pt_session_meet(pt_session *session, const pt_listener *listener) {
     const pt_listener *once = world->rank == 0 ? listener : NULL;
     session->cluster.size = world->size;
     PT_NEW(session->cluster.workers, world->size);
-    PT_TRY(
-        pt_world_agree(world, pt_cluster_open_device(&session->cluster, session->job.model.precision, once)));
+    PT_TRY(pt_world_agree(world, pt_cluster_open_device(&session->cluster, session->job.model.precision,
+                                                        session->job.config->layout.pieces > 0, once)));
     PT_TRY(pt_attention_path_choose(&session->job.graph, world, &session->cluster.device,
                                     session->job.config->device.attention, once));
     return measure_budgets(session);
@@ -197,7 +199,7 @@ static pt_status start(pt_session *session, const pt_layout_options *options, co
 }
 
 static pt_status draw_weights(pt_session *session) {
-    return pt_world_agree(session->world, pt_stage_draw_weights(&session->executor.stage));
+    return pt_world_agree(session->world, pt_executor_draw_weights(&session->executor));
 }
 
 pt_status pt_session_start(pt_session *session, const pt_layout_options *options,
@@ -322,12 +324,32 @@ void pt_session_close(pt_session *session) {
     *session = (pt_session){0};
 }
 
+pt_phrase pt_session_arithmetic(const pt_session *session) {
+    const pt_layout_options *options = &session->job.config->layout;
+    const pt_platform *platform = session->cluster.placement.platform;
+    const char *attention = pt_attention_path_name(&session->job.graph);
+    if (options->pieces == 0)
+        return (pt_phrase){""};
+    pt_phrase text =
+        pt_phrase_of("%s and %s on the %s, ptrain %s by %s, ", pt_text_counted(options->pieces, "piece").text,
+                     pt_text_counted(pt_max(options->slices, 1), "slice").text, session->cluster.device.model,
+                     PTRAIN_VERSION, __VERSION__);
+    if (platform)
+        pt_phrase_append(&text, "%s, %s attention", platform->describe_libraries().text,
+                         attention ? attention : "no");
+    else
+        pt_phrase_append(&text, "%s for %s", pt_cpu_library_version().text, pt_cpu_library_target());
+    return text;
+}
+
 pt_status pt_session_gather_reports(pt_session *session) {
+    pt_phrase arithmetic = pt_session_arithmetic(session);
     const pt_device *device = &session->cluster.device;
     pt_worker_report own = {.threads = device->request.threads,
                             .sharers = session->cluster.placement.sharers,
                             .budget = session->cluster.budget,
                             .host_budget = session->cluster.host_budget,
+                            .arithmetic = XXH64(arithmetic.text, strlen(arithmetic.text), 0),
                             .workspace_bytes =
                                 device->workspace.data ? pt_tensor_bytes(&device->workspace) : 0,
                             .times = session->executor.times,

@@ -69,3 +69,5 @@ pt_status pt_session_visit_outputs(const pt_session *session, const pt_step_resu
 
 /* Every worker calls it, to bring `workers` up to date. */
 pt_status pt_session_gather_reports(pt_session *session);
+/* All that the bits still depend on under train.pieces; empty without that. */
+pt_phrase pt_session_arithmetic(const pt_session *session);

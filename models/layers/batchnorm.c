@@ -44,6 +44,7 @@ static pt_batch_norm norm_of(const pt_layer_call *call, pt_kernel_task task) {
                            .channels = call->node->shape.size[0],
                            .count = call->summed_rows * pixels_of(call),
                            .sums = call->sums,
+                           .pieces = call->summed_pieces,
                            .epsilon = (float)call->node->options[EPSILON],
                            .momentum =
                                call->sums && !call->is_repeat ? (float)call->node->options[MOMENTUM] : 0,

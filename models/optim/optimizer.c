@@ -89,12 +89,15 @@ void pt_optimizer_close(pt_optimizer *optimizer) {
     pt_tensor_release(&optimizer->first_moments);
     pt_tensor_release(&optimizer->second_moments);
     pt_tensor_release(&optimizer->state);
+
     if (optimizer->stage)
         pt_mirror_close(&optimizer->segments, optimizer->stage->device);
 }
 
-double *pt_optimizer_squared_norm(const pt_optimizer *optimizer) {
-    return &((pt_update_state *)optimizer->state.data)->squared_norm;
+pt_tensor pt_optimizer_squared_norm(const pt_optimizer *optimizer) {
+    return optimizer->digits.data
+               ? optimizer->digits
+               : (pt_tensor){&((pt_update_state *)optimizer->state.data)->squared_norm, PT_SHAPE(1), PT_F64};
 }
 
 static pt_segment_table table_of(const pt_optimizer *optimizer, pt_range buckets) {
@@ -110,14 +113,17 @@ static pt_segment_table table_of(const pt_optimizer *optimizer, pt_range buckets
 
 static pt_update_start start_of(const pt_optimizer *optimizer) {
     const pt_optimizer_options *options = optimizer->options;
-    return (pt_update_start){options->clip_norm, options->betas[0], options->betas[1], optimizer->state.data};
+    return (pt_update_start){options->clip_norm,     options->betas[0],
+                             options->betas[1],      optimizer->state.data,
+                             optimizer->digits.data, (int)optimizer->digits.shape.size[0]};
 }
 
 pt_status pt_optimizer_measure(pt_optimizer *optimizer, bool begins_step) {
     const pt_stage *stage = optimizer->stage;
-    pt_squares squares = {table_of(optimizer, (pt_range){0, stage->flat.trained_count}),
-                          stage->gradients.data, pt_optimizer_squared_norm(optimizer),
-                          begins_step ? start_of(optimizer) : (pt_update_start){0}};
+    pt_squares squares = {
+        table_of(optimizer, (pt_range){0, stage->flat.trained_count}), stage->gradients.data,
+        (double *)pt_optimizer_squared_norm(optimizer).data + (ptrdiff_t)optimizer->own_digits * PT_DIGITS,
+        begins_step ? start_of(optimizer) : (pt_update_start){0}, optimizer->digits.data != NULL};
     return stage->device->kernels->sum_squares(stage->device, &squares);
 }
 

@@ -18,7 +18,12 @@ typedef struct {
     const pt_optimizer_options *options;
     pt_tensor first_moments, second_moments; /* as far as the rule has them */
     pt_tensor state;                         /* one pt_update_state */
-    pt_mirror segments;                      /* PT_BUCKET_SEGMENTS for each trained bucket's shard */
+
+    pt_mirror segments; /* PT_BUCKET_SEGMENTS for each trained bucket's shard */
+    /* Its owner may lend it these, for a norm that is an exact sum: a row for each optimizer that shares
+     * them. */
+    pt_tensor digits;
+    int own_digits;
 } pt_optimizer;
 
 #define PT_FIRST_LOSS_SCALE 65536.0F /* as in PyTorch */
@@ -32,10 +37,10 @@ void pt_optimizer_close(pt_optimizer *optimizer);
 /* On the device; NULL unless the activations are fp16, whose small gradients need it. */
 float *pt_optimizer_loss_scale(const pt_optimizer *optimizer);
 
-/* Finds the squared norm of this worker's shards, a double on the device. Where they are all that there is,
+/* Finds the squared norm of this worker's shards, in doubles on the device. Where they are all that there is,
  * it `begins_step` too; otherwise add the other workers' figures to it, and then begin the step. */
 pt_status pt_optimizer_measure(pt_optimizer *optimizer, bool begins_step);
-double *pt_optimizer_squared_norm(const pt_optimizer *optimizer);
+pt_tensor pt_optimizer_squared_norm(const pt_optimizer *optimizer);
 pt_status pt_optimizer_begin_step(pt_optimizer *optimizer);
 
 pt_update pt_optimizer_describe_update(const pt_optimizer *optimizer, pt_range buckets, double learning_rate);

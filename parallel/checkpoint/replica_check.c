@@ -83,7 +83,7 @@ static pt_status check_along(pt_executor *executor, pt_mesh_dim dim, const pt_li
 
 pt_status pt_replica_check(pt_executor *executor, const pt_listener *listener) {
     pt_mesh mesh = executor->spec.layout->mesh;
-    if (mesh.replicas > 1)
-        PT_TRY(check_along(executor, PT_MESH_DATA, listener));
+    PT_FOR_EACH_SLICE (own, mesh.replicas > 1 ? executor : NULL)
+        PT_TRY(check_along(own, PT_MESH_DATA, listener));
     return mesh.slices > 1 ? check_along(executor, PT_MESH_TENSOR, listener) : PT_OK;
 }

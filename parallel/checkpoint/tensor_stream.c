@@ -50,8 +50,9 @@ typedef struct {
     pt_streamed_tensor tensor;
     const pt_parameter *parameter;
     int slice, owner, bucket;
-    pt_range own;   /* of the slice's */
-    int64_t within; /* the first one's place in the bucket */
+    pt_range own;              /* of the slice's */
+    int64_t within;            /* the first one's place in the bucket */
+    const pt_executor *holder; /* on the owner */
 } piece;
 
 static pt_status move_floats(const pt_tensor_stream *stream, pt_direction direction, float *values,
@@ -64,7 +65,7 @@ static pt_status move_floats(const pt_tensor_stream *stream, pt_direction direct
 }
 
 static pt_status move_moments(const pt_tensor_stream *stream, pt_direction direction, const piece *piece) {
-    const pt_optimizer *optimizer = &stream->executor->optimizer;
+    const pt_optimizer *optimizer = &piece->holder->optimizer;
     const pt_flat_params *flat = &optimizer->stage->flat;
     float *all = piece->tensor.kind == PT_FIRST_MOMENT ? optimizer->first_moments.data
                                                        : optimizer->second_moments.data;
@@ -75,7 +76,7 @@ static pt_status move_moments(const pt_tensor_stream *stream, pt_direction direc
 
 /* Into every array that has the bucket. The one that needs another type comes last. */
 static pt_status store_weights(const pt_tensor_stream *stream, const piece *piece) {
-    const pt_executor *executor = stream->executor;
+    const pt_executor *executor = piece->holder;
     for (pt_weight_array array = 0; array < PT_WEIGHT_ARRAYS; array++) {
         if (executor->stage.flat.buckets[piece->bucket].arrays[array].count == 0)
             continue;
@@ -94,7 +95,7 @@ static pt_status store_weights(const pt_tensor_stream *stream, const piece *piec
 }
 
 static pt_status fetch_weights(const pt_tensor_stream *stream, const piece *piece) {
-    const pt_stage *stage = &stream->executor->stage;
+    const pt_stage *stage = &piece->holder->stage;
     bool is_offloaded = stage->flat.buckets[piece->bucket].arrays[PT_HOST_FLOATS].count > 0;
     pt_tensor masters = pt_stage_elements(stage, piece->bucket, is_offloaded ? PT_HOST_FLOATS : PT_FLOATS,
                                           (pt_range){piece->within, piece->own.count});
@@ -151,21 +152,24 @@ static pt_status collect_piece(const pt_tensor_stream *stream, const piece *piec
 static pt_status move_pieces(const pt_tensor_stream *stream, pt_streamed_tensor tensor, pt_range elements,
                              int hub, bool deals) {
     const pt_executor_spec *spec = &stream->executor->spec;
-    int stage = pt_layout_stage_of(spec->layout, tensor.node);
+    int stage = pt_layout_stage_of(spec->layout, tensor.node),
+        own_slices = pt_layout_own_slices(spec->layout);
     const pt_flat_params *flat = &spec->programs->inference.stages[stage].flat;
     const pt_node_place *place = &flat->places[tensor.node];
     piece piece = {tensor, &spec->graph->nodes[tensor.node].parameters[tensor.parameter],
                    .bucket = place->buckets[tensor.parameter]};
     int64_t shard = pt_flat_params_shard(flat, piece.bucket).count;
-    for (int slices = deals || piece.parameter->slicing.kind != PT_UNSLICED ? spec->layout->mesh.slices : 1;
+    for (int slices = deals || piece.parameter->slicing.kind != PT_UNSLICED ? spec->layout->slices : 1;
          piece.slice < slices; piece.slice++) {
+        piece.holder = piece.slice % own_slices == 0 ? stream->executor : piece.holder->next_slice;
         int64_t end =
             pt_parameter_count_before(piece.parameter, piece.slice, elements.first + elements.count);
         for (piece.own.first = pt_parameter_count_before(piece.parameter, piece.slice, elements.first);
              piece.own.first < end; piece.own.first += piece.own.count) {
             piece.within = place->offsets[tensor.parameter] + piece.own.first;
             piece.own.count = pt_min(end - piece.own.first, shard - piece.within % shard);
-            piece.owner = pt_mesh_rank(spec->layout->mesh, stage, (int)(piece.within / shard), piece.slice);
+            piece.owner = pt_mesh_rank(spec->layout->mesh, stage, (int)(piece.within / shard),
+                                       piece.slice / own_slices);
             PT_TRY((deals ? deal_piece : collect_piece)(stream, &piece, elements.first, hub));
         }
     }

@@ -157,8 +157,10 @@ static pt_status load(context *context, pt_executor *executor, const char *folde
     else if (update.loss_scale == 0)
         update.loss_scale = PT_FIRST_LOSS_SCALE;
     memcpy(context->stream.piece, &update, sizeof update);
-    return pt_tensor_stream_copy(&context->stream, PT_TO_DEVICE, executor->optimizer.state.data,
-                                 sizeof update / sizeof(float));
+    PT_FOR_EACH_SLICE (own, executor)
+        PT_TRY(pt_tensor_stream_copy(&context->stream, PT_TO_DEVICE, own->optimizer.state.data,
+                                     sizeof update / sizeof(float)));
+    return PT_OK;
 }
 
 pt_status pt_state_load(pt_executor *executor, const char *folder, pt_update_state update) {

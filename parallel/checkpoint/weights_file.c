@@ -55,7 +55,7 @@ static pt_status spread(pt_executor *executor, int bucket, pt_weight_array array
                : pt_communicator_run(executor->spec.communicator, &gather, 1, "the other replicas' weights");
 }
 
-static pt_status spread_dealt(pt_executor *executor) {
+static pt_status spread_slice(pt_executor *executor) {
     const pt_flat_params *flat = &executor->stage.flat;
     for (int bucket = 0; bucket < flat->bucket_count; bucket++) {
         PT_TRY(spread(executor, bucket, flat->buckets[bucket].source, flat->portion.shard_count == 1));
@@ -64,6 +64,12 @@ static pt_status spread_dealt(pt_executor *executor) {
         else
             PT_TRY(spread(executor, bucket, PT_FLOATS, true));
     }
+    return PT_OK;
+}
+
+static pt_status spread_dealt(pt_executor *executor) {
+    PT_FOR_EACH_SLICE (own, executor)
+        PT_TRY(spread_slice(own));
     return PT_OK;
 }
 
@@ -119,10 +125,13 @@ static pt_status open_sources(loading *loading, pt_executor *executor) {
 }
 
 static pt_status load_or_draw(loading *loading, pt_streamed_tensor tensor) {
-    const pt_executor *executor = loading->stream.executor;
+    pt_executor *executor = loading->stream.executor;
     int which = loading->suppliers[tensor.node][tensor.parameter];
-    if (which == SOURCES)
-        return pt_stage_draw_parameter(&executor->stage, tensor.node, tensor.parameter);
+    if (which == SOURCES) {
+        PT_FOR_EACH_SLICE (own, executor)
+            PT_TRY(pt_stage_draw_parameter(&own->stage, tensor.node, tensor.parameter));
+        return PT_OK;
+    }
     if (executor->world->rank != loading->hub)
         return deal_parameter(&loading->stream, tensor, NULL, loading->hub, NULL, NULL);
     const pt_safetensors *file = &loading->sources[which].all;

@@ -45,10 +45,11 @@ static pt_status look(void *context, const pt_pass *pass, pt_operation operation
     for (int i = 0;
          i < node->parameter_count && (operation == PT_BACKWARD_WEIGHT || operation == PT_LINEAR_LOSS); i++)
         if (!node->parameters[i].frozen)
-            PT_TRY(look_at(
-                context,
-                &(pt_tensor){pt_stage_gradient(pass->stage, index, i), node->parameters[i].shape, PT_F32},
-                LARGEST_GRADIENT, backward));
+            PT_TRY(look_at(context,
+                           &(pt_tensor){pass->gradients ? pass->gradients[i].data
+                                                        : pt_stage_gradient(pass->stage, index, i),
+                                        node->parameters[i].shape, PT_F32},
+                           LARGEST_GRADIENT, backward));
     return PT_OK;
 }
 

@@ -1,5 +1,6 @@
 /* The tensors that each transfer instruction moves. */
 #include "parallel/executor/interpreter.h"
+#include "parallel/executor/slice_ops.h"
 
 static pt_status hold_until_sent(pt_pending_op *op, pt_tensor *tensor) {
     PT_GROW(op->sent, op->sent_count);
@@ -8,17 +9,23 @@ static pt_status hold_until_sent(pt_pending_op *op, pt_tensor *tensor) {
 }
 
 static int peer_of(const pt_executor *executor, const pt_instruction *transfer) {
-    return pt_mesh_rank(executor->spec.layout->mesh, transfer->peer, executor->replica, executor->slice);
+    return pt_mesh_rank(executor->spec.layout->mesh, transfer->peer, executor->replica,
+                        pt_mesh_slice(executor->spec.layout->mesh, executor->world->rank));
+}
+
+/* For what pieces never meet. */
+static pt_pass *only_pass(const pt_executor *executor, const pt_instruction *instruction) {
+    return pt_executor_visit(executor, instruction)->passes;
 }
 
 /* A transfer for each value that crosses the cut, or for its gradient. */
-static pt_status post_border(const pt_executor *executor, pt_pending_op *op, int cut,
-                             pt_transfer *transfers) {
+static pt_status list_border(const pt_executor *executor, pt_pending_op *op, pt_pass *pass,
+                             pt_transfer *transfers, int *count) {
     const pt_graph *graph = executor->spec.graph;
     const pt_instruction *instruction = op->instruction;
-    pt_pass *pass = pt_executor_pass(executor, instruction);
     bool sends = instruction->operation == PT_SEND;
-    int peer = peer_of(executor, instruction), count = 0;
+    int peer = peer_of(executor, instruction),
+        cut = pt_instruction_cut(instruction, executor->spec.layout, executor->stage_index);
     for (int value = (int)pass->values.first; value <= cut; value++) {
         if (!pt_graph_crosses(graph, value, cut) ||
             (instruction->gradients && !graph->values[value].needs_gradient))
@@ -27,11 +34,23 @@ static pt_status post_border(const pt_executor *executor, pt_pending_op *op, int
             instruction->gradients ? &pt_pass_at(pass, value)->gradient : &pt_pass_at(pass, value)->value;
         if (!sends)
             PT_TRY(pt_pass_take(pass, value, instruction->gradients, tensor));
-        transfers[count++] = pt_transfer_of(sends ? PT_TRANSFER_SEND : PT_TRANSFER_RECEIVE, peer, tensor);
+        transfers[(*count)++] = pt_transfer_of(sends ? PT_TRANSFER_SEND : PT_TRANSFER_RECEIVE, peer, tensor);
         if (sends)
             PT_TRY(hold_until_sent(op, tensor));
     }
-    return pt_communicator_post(executor->spec.communicator, transfers, count, &op->group);
+    return PT_OK;
+}
+
+static pt_status post_piece_sums(pt_executor *executor, pt_pending_op *op) {
+    pt_piece_transfers list = {.sent = op->sent};
+    pt_status status = (op->instruction->tied ? pt_piece_sums_move_tied : pt_piece_sums_exchange)(
+        &executor->piece_sums, op->instruction, &list);
+    op->sent = list.sent;
+    op->sent_count = list.sent_count;
+    if (status == PT_OK)
+        status = pt_communicator_post(executor->spec.communicator, list.transfers, list.count, &op->group);
+    free(list.transfers);
+    return status;
 }
 
 /* The original's stage receives beside its own gradient, to add to it; a copy's stage, over its own. */
@@ -39,6 +58,8 @@ static pt_status post_tied(pt_executor *executor, pt_pending_op *op) {
     const pt_instruction *instruction = op->instruction;
     const pt_flat_params *flat = &executor->stage.flat;
     bool sends = instruction->operation == PT_SEND;
+    if (executor->spec.layout->pieces > 0 && sends == pt_flat_params_is_copy(flat, instruction->bucket))
+        return post_piece_sums(executor, op);
     pt_tensor moved = pt_tensor_rows(&executor->stage.bucket_gradients[instruction->bucket],
                                      pt_instruction_tied_elements(instruction, flat));
     if (!sends && !pt_flat_params_is_copy(flat, instruction->bucket)) {
@@ -54,16 +75,21 @@ static pt_status post_tied(pt_executor *executor, pt_pending_op *op) {
 static pt_status post_to_stage(pt_executor *executor, pt_pending_op *op) {
     if (op->instruction->tied)
         return post_tied(executor, op);
-    int cut = pt_instruction_cut(op->instruction, executor->spec.layout, executor->stage_index);
+    const pt_visit *visit = pt_executor_visit(executor, op->instruction);
     pt_transfer *transfers;
-    PT_NEW(transfers, pt_executor_pass(executor, op->instruction)->values.count);
-    pt_status status = post_border(executor, op, cut, transfers);
+    PT_NEW(transfers, visit->count * visit->passes->values.count);
+    int count = 0;
+    pt_status status = PT_OK;
+    for (int i = 0; i < visit->count && status == PT_OK; i++)
+        status = list_border(executor, op, &visit->passes[i], transfers, &count);
+    if (status == PT_OK)
+        status = pt_communicator_post(executor->spec.communicator, transfers, count, &op->group);
     free(transfers);
     return status;
 }
 
 static pt_status post_scatter(pt_executor *executor, pt_pending_op *op) {
-    pt_pass *pass = pt_executor_pass(executor, op->instruction);
+    pt_pass *pass = only_pass(executor, op->instruction);
     bool gradients = op->instruction->gradients;
     int value = gradients ? executor->spec.graph->node_count : 0;
     pt_tensor *whole = gradients ? &executor->whole_batch.gradient : &executor->whole_batch.value;
@@ -77,7 +103,7 @@ static pt_status post_scatter(pt_executor *executor, pt_pending_op *op) {
 static pt_status post_gather(pt_executor *executor, pt_pending_op *op) {
     const pt_graph *graph = executor->spec.graph;
     pt_tensor *whole = &executor->whole_batch.value;
-    pt_pass *pass = pt_executor_pass(executor, op->instruction);
+    pt_pass *pass = only_pass(executor, op->instruction);
     pt_tensor *part = &pt_pass_at(pass, graph->node_count)->value;
     if (pt_executor_is_primary(executor))
         PT_TRY_AT(pt_tensor_take(executor->device, graph->type,
@@ -103,10 +129,12 @@ static pt_status post_bn_stats(pt_executor *executor, pt_pending_op *op) {
 
 static pt_status post_norm(pt_executor *executor, pt_pending_op *op) {
     return post_collective(executor, op, PT_TRANSFER_ALL_REDUCE,
-                           (pt_tensor){pt_optimizer_squared_norm(&executor->optimizer), PT_SHAPE(1), PT_F64});
+                           pt_optimizer_squared_norm(&executor->optimizer));
 }
 
 static pt_status post_reduce_grads(pt_executor *executor, pt_pending_op *op) {
+    if (executor->spec.layout->pieces > 0)
+        return post_piece_sums(executor, op);
     pt_device *device = executor->device;
     pt_tensor gradients = executor->stage.bucket_gradients[op->instruction->bucket];
     if (executor->spec.layout->reduce == PT_REDUCE_BF16) {
@@ -163,7 +191,7 @@ static pt_status make_room_for_replicas(const pt_executor *executor, int64_t mos
 
 /* The embedding's backward then finds all replicas' tokens and gradients in place of its own. */
 static pt_status post_tokens(pt_executor *executor, pt_pending_op *op) {
-    const pt_pass *pass = pt_executor_pass(executor, op->instruction);
+    const pt_pass *pass = only_pass(executor, op->instruction);
     pt_tensor *both[] = {pt_pass_at(pass, 0)->inputs, &pt_pass_at(pass, 0)->output_gradient};
     pt_transfer transfers[2];
     for (int i = 0; i < 2; i++) {
@@ -174,55 +202,8 @@ static pt_status post_tokens(pt_executor *executor, pt_pending_op *op) {
     return pt_communicator_post(executor->spec.communicator, transfers, 2, &op->group);
 }
 
-static pt_status post_exchange(pt_executor *executor, pt_pending_op *op) {
-    const pt_instruction *instruction = op->instruction;
-    pt_tensor whole;
-    PT_TRY(pt_pass_prepare_exchange(pt_executor_pass(executor, instruction), instruction->first_node,
-                                    instruction->gradients, &whole));
-    return post_collective(
-        executor, op,
-        instruction->operation == PT_ALL_GATHER ? PT_TRANSFER_ALL_GATHER : PT_TRANSFER_REDUCE_SCATTER, whole);
-}
-
-static pt_status post_summaries(pt_executor *executor, pt_pending_op *op) {
-    return post_collective(executor, op, PT_TRANSFER_ALL_GATHER, executor->sums);
-}
-
-/* Each slice's classes stand among zeros, since slices may differ in size. */
-static pt_status post_outputs(pt_executor *executor, pt_pending_op *op) {
-    const pt_graph *graph = executor->spec.graph;
-    pt_pass *pass = pt_executor_pass(executor, op->instruction);
-    pt_layer_call head = pt_pass_call(pass, graph->node_count - 1);
-    pt_tensor *outputs = &pt_pass_at(pass, graph->node_count)->value, whole;
-    PT_TRY(pt_tensor_take(executor->device, graph->type,
-                          pt_shape_of_batch(pass->rows.count, pt_graph_output(graph->whole)),
-                          (pt_label){PT_FOR_ACTIVATIONS, head.node->name, "all slices' outputs"}, &whole));
-    pt_status status = pt_take_features_layer.backward_input(&head, NULL, outputs, &whole);
-    pt_tensor_release(outputs);
-    *outputs = whole;
-    return status == PT_OK ? post_collective(executor, op, PT_TRANSFER_ALL_REDUCE, whole) : status;
-}
-
-/* A copy of a tied weight gets its sum from the original. */
-static pt_status post_replicated(pt_executor *executor, pt_pending_op *op) {
-    const pt_flat_params *flat = &executor->stage.flat;
-    pt_transfer *transfers;
-    PT_NEW(transfers, flat->trained_count);
-    for (int bucket = 0; bucket < flat->trained_count; bucket++) {
-        pt_range elements = pt_flat_params_replicated(flat, bucket);
-        if (elements.count > 0 && !pt_flat_params_is_copy(flat, bucket))
-            transfers[bucket] = (pt_transfer){PT_TRANSFER_ALL_REDUCE,
-                                              0,
-                                              PT_MESH_TENSOR,
-                                              pt_stage_shard_gradients(&executor->stage, bucket) +
-                                                  (elements.first - pt_flat_params_shard(flat, bucket).first),
-                                              elements.count,
-                                              PT_F32};
-    }
-    pt_status status =
-        pt_communicator_post(executor->spec.communicator, transfers, flat->trained_count, &op->group);
-    free(transfers);
-    return status;
+static pt_status post_among_slices(pt_executor *executor, pt_pending_op *op) {
+    return pt_slice_op_post(executor, op);
 }
 
 #define ROW(name, on, check, post, time, awaited) [PT_##name] = {post_##post, awaited},
@@ -232,9 +213,18 @@ static const struct {
     const char *awaited;
 } instructions[] = {PT_FOR_EACH_TRANSFER_INSTRUCTION(ROW)};
 
+/* The norm's digits, like all that is among slices, are the whole worker's. */
+static pt_executor *next_to_post(const pt_executor *executor, const pt_instruction *transfer) {
+    return transfer->dim == PT_MESH_TENSOR || transfer->operation == PT_REDUCE_NORM ? NULL
+                                                                                    : executor->next_slice;
+}
+
 pt_status pt_executor_post(pt_executor *executor, const pt_instruction *instruction) {
-    executor->pending_ops[instruction->group].instruction = instruction;
-    return instructions[instruction->operation].post(executor, &executor->pending_ops[instruction->group]);
+    for (pt_executor *own = executor; own; own = next_to_post(own, instruction)) {
+        own->pending_ops[instruction->group].instruction = instruction;
+        PT_TRY(instructions[instruction->operation].post(own, &own->pending_ops[instruction->group]));
+    }
+    return PT_OK;
 }
 
 const char *pt_transfer_awaited_thing(const pt_instruction *transfer) {
@@ -254,15 +244,23 @@ static pt_activity activity_while_awaiting(const pt_executor *executor, const pt
     return is_among_equals ? PT_COMMUNICATING : PT_IDLING;
 }
 
-pt_status pt_executor_wait(pt_executor *executor, int group, pt_step_buffers *buffers) {
-    pt_pending_op *op = &executor->pending_ops[group];
-    PT_TRY(pt_step_timer_switch(&buffers->timer, executor->spec.communicator,
-                                activity_while_awaiting(executor, op->instruction)));
+static pt_status finish(pt_executor *executor, pt_pending_op *op) {
     PT_TRY(pt_communicator_wait(executor->spec.communicator, op->group,
                                 pt_transfer_awaited_thing(op->instruction)));
     while (op->sent_count > 0)
         pt_tensor_release(&op->sent[--op->sent_count]);
+    if (op->operands)
+        return pt_slice_op_finish(executor, op);
     if (op->instruction->tied)
         executor->tied_addend = pt_tensor_move(&op->buffer);
     return op->buffer.data ? widen_gradients(executor, op) : PT_OK;
+}
+
+pt_status pt_executor_wait(pt_executor *executor, int group, pt_step_buffers *buffers) {
+    const pt_instruction *transfer = executor->pending_ops[group].instruction;
+    PT_TRY(pt_step_timer_switch(&buffers->timer, executor->spec.communicator,
+                                activity_while_awaiting(executor, transfer)));
+    for (pt_executor *own = executor; own; own = next_to_post(own, transfer))
+        PT_TRY(finish(own, &own->pending_ops[group]));
+    return PT_OK;
 }

@@ -21,6 +21,7 @@ typedef struct {
 
 /* Its stage's weights are still to be drawn or loaded. */
 pt_status pt_executor_open(pt_executor *executor, const pt_executor_spec *spec);
+pt_status pt_executor_draw_weights(pt_executor *executor);
 void pt_executor_close(pt_executor *executor);
 
 /* Every worker makes these calls in the same order. A step may be queued unless the executor is full. */

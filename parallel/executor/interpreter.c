@@ -2,10 +2,6 @@
 
 #include "models/fused_linear_loss.h"
 
-pt_pass *pt_executor_pass(const pt_executor *executor, const pt_instruction *instruction) {
-    return &executor->passes[instruction->micro_batch * executor->spec.layout->chunks + instruction->chunk];
-}
-
 bool pt_executor_is_primary(const pt_executor *executor) {
     return pt_layout_has_primary(executor->spec.layout) && executor->replica == 0;
 }
@@ -14,6 +10,10 @@ bool pt_executor_shares_loss(const pt_executor *executor, bool training) {
     const pt_step_program *step =
         training ? &executor->spec.programs->training : &executor->spec.programs->inference;
     return pt_graph_slices_classes(step->graph) && pt_step_program_head(step) < step->graph->node_count;
+}
+
+bool pt_executor_counts_loss(const pt_executor *executor, bool training) {
+    return executor->slice == 0 || pt_executor_shares_loss(executor, training);
 }
 
 /* MPI moves data only while it is called, so this follows every layer. */
@@ -36,10 +36,36 @@ static pt_loss_input loss_input_of(const call *call) {
     int holders = pt_executor_shares_loss(call->executor, call->buffers->training)
                       ? 1
                       : call->executor->spec.graph->slices;
-    return (pt_loss_input){call->executor->labels[call->instruction->micro_batch].data,
-                           holders * call->buffers->label_totals.weight,
+    pt_step_totals *tally = call->buffers->tally.tensor.data;
+    const pt_layout *layout = call->executor->spec.layout;
+    bool has_piece = layout->pieces > 0 && call->pass->piece >= 0 &&
+                     pt_executor_counts_loss(call->executor, call->buffers->training);
+    return (pt_loss_input){call->pass->labels.data, holders * call->buffers->label_totals.weight,
                            pt_optimizer_loss_scale(&call->executor->optimizer),
-                           &((pt_step_totals *)call->buffers->tally.tensor.data)->totals};
+                           has_piece
+                               ? &tally->by_piece[call->pass->piece * layout->slices + call->executor->slice]
+                               : &tally->totals};
+}
+
+/* Kernels and libraries choose their path by alignment, which for a piece mustn't depend on those before it.
+ */
+static pt_status align_piece(const call *call, const char *name, pt_tensor *borrowed) {
+    pt_device *device = call->executor->device;
+    const void *from = borrowed->data;
+    if (call->executor->spec.layout->pieces == 0)
+        return PT_OK;
+    PT_TRY(pt_tensor_take(device, borrowed->type, borrowed->shape, (pt_label){PT_FOR_BATCHES, name, "piece"},
+                          borrowed));
+    return device->backend->copy(device, PT_STREAM_COMPUTE, PT_WITHIN_DEVICE, borrowed->data, from,
+                                 pt_tensor_bytes(borrowed));
+}
+
+static void share_load(const call *call, int part) {
+    ptrdiff_t index = call->pass - pt_executor_visit(call->executor, call->instruction)->passes;
+    const pt_pass *loaded = &pt_executor_visit(call->executor->first_slice, call->instruction)->passes[index];
+    call->pass->labels = pt_tensor_share(&loaded->labels);
+    if (part == 0)
+        pt_pass_at(call->pass, 0)->value = pt_tensor_share(&pt_pass_at(loaded, 0)->value);
 }
 
 static pt_status run_load(const call *call) {
@@ -47,10 +73,14 @@ static pt_status run_load(const call *call) {
     const pt_layout *layout = executor->spec.layout;
     int micro_batch = call->instruction->micro_batch,
         part = pt_layout_part(layout, executor->stage_index, call->instruction->chunk);
-    pt_tensor *labels = executor->spec.purpose == PT_TO_PREDICT ? NULL : &executor->labels[micro_batch];
+    pt_tensor *labels = executor->spec.purpose == PT_TO_PREDICT ? NULL : &call->pass->labels;
+    if (executor != executor->first_slice) {
+        share_load(call, part);
+        return PT_OK;
+    }
     if (pt_layout_has_primary(layout) && executor->replica > 0)
         return PT_OK;
-    if (part == 0 && micro_batch == 0) {
+    if (part == 0 && micro_batch == 0 && !call->pass->leader) {
         PT_TRY(pt_step_timer_switch(&call->buffers->timer, executor->spec.communicator, PT_AWAITING_DATA));
         PT_TRY(pt_prefetcher_fill(&executor->prefetcher, call->buffers));
         PT_TRY(pt_step_timer_switch(&call->buffers->timer, executor->spec.communicator, PT_COMPUTING));
@@ -58,9 +88,10 @@ static pt_status run_load(const call *call) {
     if (pt_executor_is_primary(executor))
         return pt_step_buffers_load(call->buffers, (pt_range){0, call->buffers->batch.places.count},
                                     &executor->whole_batch.value, labels);
-    return pt_step_buffers_load(call->buffers, call->pass->rows,
-                                part == 0 ? &pt_pass_at(call->pass, 0)->value : NULL,
-                                part == pt_layout_part_count(layout) - 1 ? labels : NULL);
+    pt_tensor *inputs = part == 0 ? &pt_pass_at(call->pass, 0)->value : NULL;
+    PT_TRY(pt_step_buffers_load(call->buffers, call->pass->rows, inputs,
+                                part == pt_layout_part_count(layout) - 1 ? labels : NULL));
+    return inputs ? align_piece(call, "inputs", inputs) : PT_OK;
 }
 
 static pt_status run_keep_inputs(const call *call) {
@@ -69,8 +100,9 @@ static pt_status run_keep_inputs(const call *call) {
 }
 
 static unsigned next_follows(const call *call) {
-    return call->node + 1 == call->instruction->end_node || call->executor->inspector.look ? 0
-                                                                                           : PT_NEXT_FOLLOWS;
+    return call->node + 1 == call->instruction->end_node || call->executor->first_slice->inspector.look
+               ? 0
+               : PT_NEXT_FOLLOWS;
 }
 
 /* A model that generates needs the scores after its last token only, so its head skips the others. */
@@ -104,7 +136,7 @@ static pt_status run_logits(const call *call) {
     pt_executor *executor = call->executor;
     pt_loss_input input = loss_input_of(call);
     return pt_linear_loss_summarise(call->pass, &executor->loss, &input, call->instruction->loss_chunk,
-                                    executor->spec.layout->loss_chunks, &executor->sums);
+                                    executor->spec.layout->loss_chunks);
 }
 
 static pt_status run_linear_loss(const call *call) {
@@ -130,12 +162,16 @@ static pt_status run_outputs(const call *call) {
         PT_TRY_AT(pt_tensor_take(executor->device, slot->value.type, slot->value.shape,
                                  (pt_label){PT_FOR_ACTIVATIONS, "the loss's gradient"}, &slot->gradient),
                   "the loss");
+    if (call->pass->labels.data && call->pass->labels.type == PT_F32)
+        PT_TRY(align_piece(call, "labels", &call->pass->labels));
     pt_loss_input input = loss_input_of(call);
-    if (call->instruction->operation == PT_STORE ||
-        (!call->pass->training && executor->spec.graph->shows_outputs))
+    bool stores = call->instruction->operation == PT_STORE ||
+                  (!call->pass->training && executor->spec.graph->shows_outputs);
+    if (stores && executor == executor->first_slice)
         PT_TRY(pt_step_buffers_store(call->buffers, &slot->value));
     if (call->instruction->operation == PT_LOSS)
         PT_TRY(pt_loss_run(&executor->loss, &slot->value, &slot->gradient, &input));
+    pt_tensor_release(&call->pass->labels);
     pt_tensor_release(&slot->value);
     return PT_OK;
 }
@@ -152,28 +188,36 @@ static pt_status run_weight_grad(const call *call) {
 static pt_status run_hand_over(const call *call) {
     const pt_executor_spec *spec = &call->executor->spec;
     int cut = pt_instruction_cut(call->instruction, spec->layout, call->executor->stage_index);
+    const pt_visit *visit = pt_executor_visit(call->executor, call->instruction);
+    pt_pass *heir = &visit[call->instruction->gradients ? -1 : 1].passes[call->pass - visit->passes];
     for (int value = (int)call->pass->values.first; value <= cut; value++) {
         if (!pt_graph_crosses(spec->graph, value, cut))
             continue;
         pt_pass_slot *own = pt_pass_at(call->pass, value);
         if (call->instruction->gradients)
-            pt_pass_at(call->pass - 1, value)->gradient = pt_tensor_move(&own->gradient);
+            pt_pass_at(heir, value)->gradient = pt_tensor_move(&own->gradient);
         else
-            pt_pass_at(call->pass + 1, value)->value = pt_tensor_move(&own->value);
+            pt_pass_at(heir, value)->value = pt_tensor_move(&own->value);
     }
     return PT_OK;
 }
 
 static pt_status run_open_bucket(const call *call) {
+    if (call->executor->spec.layout->pieces > 0)
+        return pt_piece_sums_open_bucket(&call->executor->piece_sums, call->instruction);
     return pt_stage_open_bucket(&call->executor->stage, call->instruction->bucket);
 }
 
 static pt_status run_close_bucket(const call *call) {
+    if (call->executor->spec.layout->pieces > 0)
+        return pt_piece_sums_close_bucket(&call->executor->piece_sums, call->instruction);
     return pt_stage_close_bucket(&call->executor->stage, call->instruction->bucket,
                                  call->instruction->micro_batch > 0);
 }
 
 static pt_status run_add_tied(const call *call) {
+    if (call->executor->spec.layout->pieces > 0)
+        return pt_piece_sums_add_tied(&call->executor->piece_sums, call->instruction->bucket);
     pt_device *device = call->executor->device;
     pt_tensor *addend = &call->executor->tied_addend;
     float *sum = call->executor->stage.bucket_gradients[call->instruction->bucket].data;
@@ -226,35 +270,57 @@ static pt_status run_cast_params(const call *call) {
     return pt_stage_cast_weights(&call->executor->stage, call->instruction->bucket);
 }
 
-#define ROW(name, on, phase, runs, check, run, time) [PT_##name] = {run_##run, runs},
+#define ROW(name, on, phase, runs, check, run, time) [PT_##name] = {run_##run, on, runs},
 
 static const struct {
     pt_status (*run)(const call *call);
+    enum { STEP, PASS, BUCKET } on;
     enum { ONCE, EACH_NODE } runs;
 } instructions[] = {PT_FOR_EACH_COMPUTE_INSTRUCTION(ROW)};
 
+static pt_status run_node(const call *call) {
+    pt_executor *executor = call->executor;
+    pt_operation operation = call->instruction->operation;
+    int micro_batch = call->instruction->micro_batch;
+    bool sums_pieces = executor->spec.layout->pieces > 0 && call->pass->training &&
+                       (operation == PT_BACKWARD_WEIGHT || operation == PT_LINEAR_LOSS);
+    if (sums_pieces)
+        PT_TRY(pt_piece_sums_begin_piece(&executor->piece_sums, micro_batch, call->pass, call->node));
+    pt_device_begin_range(executor->device, executor->spec.graph->nodes[call->node].name);
+    pt_status status = instructions[operation].run(call);
+    pt_device_end_range(executor->device);
+    PT_TRY(status);
+    const pt_inspector *inspector = &executor->first_slice->inspector;
+    if (inspector->look)
+        PT_TRY(inspector->look(inspector->context, call->pass, operation, call->node));
+    return sums_pieces ? pt_piece_sums_end_piece(&executor->piece_sums, micro_batch, call->pass, call->node)
+                       : PT_OK;
+}
+
+static pt_status compute(pt_executor *executor, const pt_instruction *instruction, pt_step_buffers *buffers) {
+    pt_operation operation = instruction->operation;
+    const pt_visit *visit = pt_executor_visit(executor, instruction);
+    const pt_pass *end = visit->passes + (instructions[operation].on == PASS ? visit->count : 1);
+    call call = {executor, instruction, buffers, visit->passes, instruction->first_node};
+    for (; instructions[operation].runs == ONCE && call.pass < end; call.pass++)
+        PT_TRY(instructions[operation].run(&call));
+    for (; instructions[operation].runs == EACH_NODE && call.node < instruction->end_node; call.node++)
+        for (call.pass = visit->passes; call.pass < end; call.pass++) {
+            PT_TRY_AT(run_node(&call), "layer %s", executor->spec.graph->nodes[call.node].name);
+            PT_TRY(tend_transfers(executor));
+        }
+    return PT_OK;
+}
+
 static pt_status run_instruction(pt_executor *executor, const pt_instruction *instruction,
                                  pt_step_buffers *buffers) {
-    pt_operation operation = instruction->operation;
-    if (operation == PT_WAIT)
+    if (instruction->operation == PT_WAIT)
         return pt_executor_wait(executor, instruction->group, buffers);
     if (pt_instruction_is_transfer(instruction))
         return pt_executor_post(executor, instruction);
     PT_TRY(pt_step_timer_switch(&buffers->timer, executor->spec.communicator, PT_COMPUTING));
-    call call = {executor, instruction, buffers, pt_executor_pass(executor, instruction),
-                 instruction->first_node};
-    if (instructions[operation].runs == ONCE)
-        return instructions[operation].run(&call);
-    for (; call.node < instruction->end_node; call.node++) {
-        const char *name = executor->spec.graph->nodes[call.node].name;
-        pt_device_begin_range(executor->device, name);
-        pt_status status = instructions[operation].run(&call);
-        pt_device_end_range(executor->device);
-        PT_TRY_AT(status, "layer %s", name);
-        if (executor->inspector.look)
-            PT_TRY(executor->inspector.look(executor->inspector.context, call.pass, operation, call.node));
-        PT_TRY(tend_transfers(executor));
-    }
+    PT_FOR_EACH_SLICE (own, executor)
+        PT_TRY(compute(own, instruction, buffers));
     return PT_OK;
 }
 

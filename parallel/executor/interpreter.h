@@ -6,10 +6,10 @@
 
 /* Queues one program's instructions for the step in `buffers`. */
 pt_status pt_executor_interpret(pt_executor *executor, const pt_program *program, pt_step_buffers *buffers);
-pt_pass *pt_executor_pass(const pt_executor *executor, const pt_instruction *instruction);
 bool pt_executor_is_primary(const pt_executor *executor);
 /* Whether the slices each take a part of the loss, rather than all of it. */
 bool pt_executor_shares_loss(const pt_executor *executor, bool training);
+bool pt_executor_counts_loss(const pt_executor *executor, bool training); /* or only repeats it */
 
 pt_status pt_executor_post(pt_executor *executor, const pt_instruction *instruction);
 pt_status pt_executor_wait(pt_executor *executor, int group, pt_step_buffers *buffers);

@@ -4,6 +4,7 @@
 #include "models/loss.h"
 #include "models/optim/offload.h"
 #include "models/pass.h"
+#include "parallel/executor/piece_sums.h"
 #include "parallel/executor/prefetch.h"
 #include "parallel/executor/step_record.h"
 #include "parallel/executor/trace_buffer.h"
@@ -30,7 +31,9 @@ typedef struct {
     const pt_instruction *instruction;
     pt_tensor *sent; /* kept alive until then */
     int sent_count;
-    pt_tensor buffer; /* of its own, in which gradients arrive */
+    pt_tensor buffer;    /* of its own, in which gradients or other slices' parts arrive */
+    pt_tensor *operands; /* of a collective among slices: by pass or bucket, then by this worker's slice */
+    int operand_count;
 } pt_pending_op;
 
 /* Is told as a step is queued. A phase of the kind PT_PHASE_NONE stands for the whole step. */
@@ -45,24 +48,34 @@ typedef struct {
     void *context;
 } pt_inspector;
 
+/* A micro-batch in one chunk: one pass, or one for each of this replica's pieces. */
+typedef struct {
+    pt_pass *passes;
+    int count, opened;
+} pt_visit;
+
 enum { PT_MAX_STEPS_IN_FLIGHT = 2 };
 
-/* It must stay where it is. */
-typedef struct {
+/* It must stay where it is. Where a worker computes several slices, the first's executor has one for each of
+ * the others, and takes them through every instruction with it. Those have no steps, records or settings of
+ * their own. */
+typedef struct pt_executor {
     pt_executor_spec spec;
     pt_world *world;
     pt_device *device;
-    int stage_index, replica, slice;
+    int stage_index, replica, slice;              /* the last is the graph's */
+    struct pt_executor *first_slice, *next_slice; /* of this worker */
+    pt_tensor norm_digits;
     pt_graph sliced;
     pt_offload offload;
     pt_stage stage;
     pt_optimizer optimizer;
     pt_loss loss;
-    pt_pass *passes; /* by micro-batch, then chunk */
-    int pass_count;
-    pt_tensor *labels;        /* by micro-batch */
+    pt_visit *visits; /* by micro-batch, then chunk */
+    int visit_count;
+    pt_piece_sums piece_sums;
     pt_pass_slot whole_batch; /* the primary's inputs, then its outputs and their gradient */
-    pt_tensor sums; /* of a node, or a head's summaries, between their taking and their collective */
+    pt_tensor sums;           /* of a node, between their taking and their collective */
     pt_tensor tied_addend;
     pt_pending_op *pending_ops; /* by group */
     int op_count;
@@ -81,3 +94,10 @@ typedef struct {
     pt_sensors *sensors;
     const pt_fault *fault; /* once any worker has one, collecting a step fails on all */
 } pt_executor;
+
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): `own` is declared */
+#define PT_FOR_EACH_SLICE(own, executor) for (pt_executor *own = (executor); own; (own) = (own)->next_slice)
+
+PT_INLINE pt_visit *pt_executor_visit(const pt_executor *executor, const pt_instruction *instruction) {
+    return &executor->visits[instruction->micro_batch * executor->spec.layout->chunks + instruction->chunk];
+}

@@ -6,15 +6,14 @@ static int64_t most_rows_loaded(const pt_layout *layout, int replica) {
     return pt_layout_most_rows(layout, replica);
 }
 
-/* On a GPU each micro-batch's inputs start on so many bytes, as cuDNN demands. */
+/* On a GPU each pass's inputs start on so many bytes, as cuDNN demands. */
 enum { INPUT_ALIGNMENT = 16 };
 
-static pt_status open_inputs(pt_step_buffers *buffers, const pt_dataset *dataset, int64_t rows,
-                             int micro_batches) {
+static pt_status open_inputs(pt_step_buffers *buffers, const pt_dataset *dataset, int64_t rows, int passes) {
     pt_type type = dataset->has_tokens ? PT_I64 : PT_F32;
     int64_t row_bytes = pt_shape_count(dataset->shape) * pt_type_size(type);
     if (!buffers->device->backend->has_host_memory && row_bytes % INPUT_ALIGNMENT != 0)
-        rows += pt_divide_up((micro_batches - 1) * (int64_t)INPUT_ALIGNMENT, row_bytes);
+        rows += pt_divide_up((passes - 1) * (int64_t)INPUT_ALIGNMENT, row_bytes);
     return pt_mirror_open(&buffers->inputs, buffers->device, type, pt_shape_of_batch(rows, dataset->shape),
                           (pt_label){PT_FOR_BATCHES, "inputs"});
 }
@@ -35,7 +34,7 @@ pt_status pt_step_buffers_open(pt_step_buffers *buffers, pt_device *device, cons
     int stage = pt_mesh_stage(layout->mesh, rank);
     int64_t rows = most_rows_loaded(layout, pt_mesh_replica(layout->mesh, rank));
     if (stage == 0)
-        PT_TRY(open_inputs(buffers, dataset, rows, layout->micro_batches));
+        PT_TRY(open_inputs(buffers, dataset, rows, layout->micro_batches + layout->pieces));
     if (pt_dataset_is_packed(dataset))
         PT_TRY(
             open_documents(buffers, graph,
@@ -49,8 +48,10 @@ pt_status pt_step_buffers_open(pt_step_buffers *buffers, pt_device *device, cons
         PT_TRY(pt_mirror_open(
             &buffers->labels, device, dataset->form.kind == PT_CLASS_LABELS ? PT_I64 : PT_F32,
             PT_SHAPE(rows, pt_label_form_count(&dataset->form)), (pt_label){PT_FOR_BATCHES, "labels"}));
-    PT_TRY(pt_mirror_open(&buffers->tally, device, PT_U8, PT_SHAPE(1, sizeof(pt_step_totals)),
-                          (pt_label){PT_FOR_BATCHES, "loss totals"}));
+    PT_TRY(pt_mirror_open(
+        &buffers->tally, device, PT_U8,
+        PT_SHAPE(1, sizeof(pt_step_totals) + sizeof(pt_loss_totals) * layout->pieces * layout->slices),
+        (pt_label){PT_FOR_BATCHES, "loss totals"}));
     PT_TRY(device->backend->create_event(device, false, &buffers->uploaded));
     return device->backend->create_event(device, false, &buffers->finished);
 }

@@ -10,6 +10,7 @@
 typedef struct {
     pt_loss_totals totals;
     pt_update_state update;
+    pt_loss_totals by_piece[]; /* and then by slice, in place of the totals */
 } pt_step_totals;
 
 typedef struct {

@@ -8,6 +8,8 @@
 /* Large enough to use a link's bandwidth, and small enough that most of the exchange overlaps backward. */
 #define BUCKET_BYTES (8 * PT_MIB)
 
+enum { MOST_PEERS = 8 };
+
 pt_mesh pt_layout_mesh(const pt_layout_options *options, int workers) {
     int slices = options->mode == PT_MODE_TENSOR ? workers : (int)pt_max(options->tensor, 1),
         groups = (int)pt_max(workers / slices, 1);
@@ -66,14 +68,14 @@ bool pt_layout_suits(const pt_layout_options *options, int workers) {
 
 static pt_status slice_graph(pt_layout *layout, const pt_listener *listener) {
     const pt_graph *whole = layout->graph;
-    if (layout->mesh.slices == 1)
+    if (layout->slices == 1)
         return PT_OK;
     PT_NEW(layout->sliced, 1);
     layout->graph = layout->sliced;
-    PT_TRY(pt_graph_slice(layout->sliced, whole, layout->mesh.slices, 0));
+    PT_TRY(pt_graph_slice(layout->sliced, whole, layout->slices, 0));
     if (!pt_graph_is_mostly_sliced(layout->graph))
         pt_notify(listener,
-                  "under parallel.tensor every worker repeats %.0f%% of this model's work: only linear "
+                  "every slice repeats %.0f%% of this model's work: only linear "
                   "layers, attention and embeddings are split, and only where each slice gets some features, "
                   "key heads or blocks of NF4",
                   100 * pt_graph_replicated_share(layout->graph));
@@ -106,6 +108,11 @@ static int64_t count_rows_of_a_sample(const pt_graph *graph) {
     return heaviest ? pt_shape_count(heaviest->shape) / heaviest->parameters[PT_WEIGHT].shape.size[0] : 1;
 }
 
+/* Those beyond the batch's samples would always be empty, and so add nothing but unequal shares. */
+static int64_t count_pieces(const pt_layout_options *options, int64_t batch_size) {
+    return pt_min(options->pieces, batch_size);
+}
+
 /* The fewest in which no replica's share, even at its largest, is over micro_batch_size. */
 static int count_by_size(const pt_layout_options *options, int replicas, int64_t batch_size) {
     double total = 0, largest = 1.0 / replicas;
@@ -115,8 +122,11 @@ static int count_by_size(const pt_layout_options *options, int replicas, int64_t
     for (int replica = 0; replica < replicas; replica++)
         largest = fmax(fmax(largest, total > 0 ? shares->items[replica] / total : 0),
                        options->largest_shares ? options->largest_shares[replica] : 0);
-    int64_t samples = (int64_t)fmin((double)options->micro_batch_size / largest + 1e-6, (double)batch_size);
-    return (int)pt_min(pt_divide_up(batch_size, samples), PT_MAX_MICRO_BATCHES + 1);
+    int64_t units = options->pieces > 0 ? count_pieces(options, batch_size)
+                                        : batch_size, /* pieces, or else samples */
+        most = pt_max(options->micro_batch_size / pt_divide_up(batch_size, units), 1);
+    int64_t together = (int64_t)fmin((double)most / largest + 1e-6, (double)units);
+    return (int)pt_min(pt_divide_up(units, together), PT_MAX_MICRO_BATCHES + 1);
 }
 
 /* More micro-batches shrink a pipeline's bubble, but matrix products slow down on few rows. */
@@ -125,14 +135,17 @@ int pt_layout_count_micro_batches(const pt_layout_options *options, const pt_gra
     enum { EFFICIENT_ROWS = 64, MOST_FOR_EACH_STAGE = 4 };
     int64_t rows = pt_divide_up(batch_size, mesh.replicas);
     if (options->micro_batches > 0)
-        return (int)options->micro_batches;
+        return (int)(options->pieces > 0 ? pt_min(options->micro_batches, count_pieces(options, batch_size))
+                                         : options->micro_batches);
     int fewest = options->micro_batch_size > 0 ? count_by_size(options, mesh.replicas, batch_size) : 1;
     if (mesh.stages == 1 ||
         pt_graph_takes_sums(graph)) /* where the count changes the result, it isn't ours to choose */
         return fewest;
     int64_t efficient = rows / pt_divide_up(EFFICIENT_ROWS, count_rows_of_a_sample(graph));
     int64_t suited = pt_min(pt_max(efficient, mesh.stages), (int64_t)MOST_FOR_EACH_STAGE * mesh.stages);
-    return (int)pt_max(pt_min(suited, rows), fewest);
+    return (int)pt_max(
+        pt_min(suited, options->pieces > 0 ? count_pieces(options, batch_size) / mesh.replicas : rows),
+        fewest);
 }
 
 static pt_status check_primary(const pt_layout_options *options) {
@@ -148,6 +161,44 @@ static pt_status check_primary(const pt_layout_options *options) {
         "parallel.loss = primary is the classic DataParallel, which gathers a whole batch from whole "
         "replicas: it needs %s",
         conflict);
+}
+
+static pt_status check_pieces(const pt_layout_options *options, pt_mesh mesh, int64_t batch_size) {
+    if (options->pieces == 0)
+        return PT_OK;
+    if (pt_max(options->slices, 1) % mesh.slices != 0)
+        return PT_REFUSE(
+            "train.pieces keeps the bits under tensor parallelism only if parallel.tensor (%d) divides "
+            "train.slices (%d); set that to the most workers that may ever share a layer",
+            mesh.slices, (int)pt_max(options->slices, 1));
+    const char *conflict =
+        options->loss == PT_PRIMARY_LOSS    ? "parallel.loss = primary, which takes the loss of a whole batch"
+        : options->reduce != PT_REDUCE_FP32 ? "parallel.reduce = bf16, which rounds each replica's sum"
+                                            : NULL;
+    if (conflict)
+        return PT_REFUSE("train.pieces can't keep the bits under %s; leave one of them out", conflict);
+    int64_t rows = pt_divide_up(batch_size, options->pieces);
+    return options->micro_batch_size == 0 || options->micro_batch_size >= rows
+               ? PT_OK
+               : PT_REFUSE("parallel.micro_batch_size is %lld, but a micro-batch has whole pieces, of up to "
+                           "%s; raise it, or train.pieces",
+                           (long long)options->micro_batch_size, pt_text_counted(rows, "sample").text);
+}
+
+static void tell_of_pieces(const pt_layout *layout, const pt_layout_options *options,
+                           const pt_listener *listener) {
+    int idle = 0;
+    for (int replica = 0; replica < layout->mesh.replicas; replica++)
+        idle += pt_layout_replica_pieces(layout, replica) == 0 &&
+                (!layout->shares.weights || layout->shares.weights[replica] > 0);
+    if (idle > 0)
+        pt_notify(listener, "a batch has %s, so %d of the %d replicas %s idle: each takes whole pieces",
+                  pt_text_counted(layout->pieces, "piece").text, idle, layout->mesh.replicas,
+                  idle == 1 ? "stays" : "stay");
+    if (options->micro_batches > layout->micro_batches)
+        pt_notify(listener,
+                  "a micro-batch has whole pieces, so there are %d, not parallel.micro_batches = %d",
+                  layout->micro_batches, (int)options->micro_batches);
 }
 
 static pt_status check_micro_batch_size(const pt_layout *layout, const pt_layout_options *options,
@@ -216,14 +267,16 @@ static pt_status choose_cuts(pt_layout *layout, const pt_words *split, const pt_
     return pt_split_by_time(graph, parts, NULL, NULL, layout->cuts);
 }
 
-/* A host would gain nothing by updating what another replica's updates too. */
+/* A host would gain nothing by updating what another replica's updates too, and the pieces' sum ends in
+ * shards. */
 static void choose_sharding(pt_layout *layout, const pt_layout_options *options,
                             const pt_listener *listener) {
     layout->offloads = options->offload != PT_OFFLOAD_NONE;
     layout->reduce = layout->mesh.replicas > 1 ? options->reduce : PT_REDUCE_FP32;
     if (layout->mesh.replicas > 1)
-        layout->sharding =
-            layout->offloads && options->sharding == PT_SHARD_NONE ? PT_SHARD_OPTIMIZER : options->sharding;
+        layout->sharding = (layout->offloads || layout->pieces > 0) && options->sharding == PT_SHARD_NONE
+                               ? PT_SHARD_OPTIMIZER
+                               : options->sharding;
     else if (options->sharding != PT_SHARD_NONE)
         pt_notify(listener, "parallel.shard has no effect with one replica");
     if (layout->reduce != options->reduce)
@@ -236,7 +289,7 @@ static int count_loss_chunks(const pt_layout *layout, const pt_layout_options *o
     double logits =
         (double)pt_divide_up(layout->batch_size, (int64_t)layout->mesh.replicas * layout->micro_batches) *
         pt_graph_value_count(graph, graph->node_count);
-    return pt_graph_slices_classes(graph)
+    return pt_graph_slices_classes(graph) && layout->pieces == 0 /* which are chunks already */
                ? (int)fmin(ceil(logits /
                                 (double)(options->chunk_logits > 0 ? options->chunk_logits : USUAL_LOGITS)),
                            MOST_CHUNKS)
@@ -249,9 +302,9 @@ static bool should_gather_embedding(const pt_layout *layout) {
     const pt_parameter *table = &graph->nodes[0].parameters[PT_WEIGHT];
     double rows =
         (double)pt_round_up(pt_divide_up(layout->batch_size, layout->micro_batches), layout->mesh.replicas);
-    return layout->mesh.stages == 1 && layout->mesh.replicas > 1 && !layout->shares.weights &&
-           !layout->largest_shares && graph->nodes[0].type == &pt_embedding_layer &&
-           graph->nodes[0].tie == 0 && !table->frozen &&
+    return layout->mesh.stages == 1 && layout->mesh.replicas > 1 && layout->pieces == 0 &&
+           !layout->shares.weights && !layout->largest_shares &&
+           graph->nodes[0].type == &pt_embedding_layer && graph->nodes[0].tie == 0 && !table->frozen &&
            rows * pt_graph_value_count(graph, 1) * (double)pt_type_size(graph->type) <
                (layout->sharding == PT_SHARD_NONE ? 2.0 : 1.0) * sizeof(float) *
                    (double)pt_shape_count(table->shape);
@@ -260,12 +313,13 @@ static bool should_gather_embedding(const pt_layout *layout) {
 bool pt_layout_resize(pt_layout *layout, const pt_layout_options *options, int64_t batch_size) {
     pt_layout before = *layout;
     layout->batch_size = batch_size;
+    layout->pieces = (int)count_pieces(options, batch_size);
     layout->micro_batches =
         pt_layout_count_micro_batches(options, pt_graph_whole(layout->graph), layout->mesh, batch_size);
     layout->loss_chunks = count_loss_chunks(layout, options);
     layout->gathers_embedding = should_gather_embedding(layout);
-    return layout->micro_batches == before.micro_batches && layout->loss_chunks == before.loss_chunks &&
-           layout->gathers_embedding == before.gathers_embedding;
+    return layout->pieces == before.pieces && layout->micro_batches == before.micro_batches &&
+           layout->loss_chunks == before.loss_chunks && layout->gathers_embedding == before.gathers_embedding;
 }
 
 pt_status pt_layout_plan(pt_layout *layout, const pt_layout_options *options, const pt_graph *graph,
@@ -273,10 +327,14 @@ pt_status pt_layout_plan(pt_layout *layout, const pt_layout_options *options, co
     *layout = (pt_layout){.graph = graph,
                           .mode = options->mode,
                           .largest_shares = options->largest_shares,
+                          .pieces = (int)options->pieces,
+                          .most_peers = options->most_peers > 0 ? options->most_peers : MOST_PEERS,
                           .loss = options->loss,
                           .recompute = options->recompute};
     PT_TRY(check_primary(options));
     PT_TRY(choose_mesh(options, workers, listener, &layout->mesh));
+    PT_TRY(check_pieces(options, layout->mesh, batch_size));
+    layout->slices = layout->pieces > 0 ? (int)pt_max(options->slices, 1) : layout->mesh.slices;
     PT_TRY(slice_graph(layout, listener));
     PT_TRY(choose_shares(layout, &options->shares, listener));
     choose_sharding(layout, options, listener);
@@ -284,10 +342,11 @@ pt_status pt_layout_plan(pt_layout *layout, const pt_layout_options *options, co
         options->bucket_bytes > 0 ? options->bucket_bytes : choose_bucket_bytes(layout, layout->graph);
     pt_layout_resize(layout, options, batch_size);
     PT_TRY(check_micro_batch_size(layout, options, graph));
+    if (layout->pieces > 0)
+        tell_of_pieces(layout, options, listener);
     if (pt_graph_takes_sums(graph) && options->micro_batches == 0 && layout->mesh.stages > 1)
-        pt_notify(listener,
-                  "batch norm keeps the batch in one piece, so the stages can't overlap and take turns. "
-                  "parallel.micro_batches would let them, with statistics over each micro-batch");
+        pt_notify(listener, "batch norm keeps the batch whole, so the stages can't overlap and take turns. "
+                            "parallel.micro_batches would let them, with statistics over each micro-batch");
     choose_schedule(layout, options, listener);
     return choose_cuts(layout, &options->split, layout->graph, listener);
 }
@@ -299,6 +358,10 @@ void pt_layout_destroy(pt_layout *layout) {
     free(layout->cuts);
     free(layout->rank_tables);
     *layout = (pt_layout){0};
+}
+
+int pt_layout_own_slices(const pt_layout *layout) {
+    return layout->slices / layout->mesh.slices;
 }
 
 int pt_layout_part_count(const pt_layout *layout) {
@@ -348,30 +411,6 @@ pt_portion pt_layout_portion(const pt_layout *layout, int stage, int replica) {
 
 pt_portion pt_layout_portion_of(const pt_layout *layout, int rank) {
     return pt_layout_portion(layout, pt_mesh_stage(layout->mesh, rank), pt_mesh_replica(layout->mesh, rank));
-}
-
-pt_range pt_layout_rows(const pt_layout *layout, int64_t batch_rows, int micro_batch, int replica) {
-    pt_range piece = pt_range_piece(batch_rows, layout->micro_batches, micro_batch);
-    pt_range share =
-        pt_share_of_piece(layout->shares, piece, (micro_batch + 0.5) / layout->micro_batches, replica);
-    return (pt_range){piece.first + share.first, share.count};
-}
-
-int64_t pt_layout_replica_rows(const pt_layout *layout, int64_t batch_rows, int replica) {
-    int64_t rows = 0;
-    for (int micro_batch = 0; micro_batch < layout->micro_batches; micro_batch++)
-        rows += pt_layout_rows(layout, batch_rows, micro_batch, replica).count;
-    return rows;
-}
-
-/* Rounding uneven shares can give a replica one row more of each micro-batch. */
-int64_t pt_layout_most_rows(const pt_layout *layout, int replica) {
-    if (layout->largest_shares)
-        return pt_min((int64_t)ceil(layout->largest_shares[replica] * (double)layout->batch_size) +
-                          layout->micro_batches,
-                      layout->batch_size);
-    return pt_layout_replica_rows(layout, layout->batch_size, replica) +
-           (layout->shares.weights ? layout->micro_batches : 0);
 }
 
 bool pt_layout_has_primary(const pt_layout *layout) {

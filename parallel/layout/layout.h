@@ -12,7 +12,7 @@ typedef enum { PT_PARALLEL_LOSS, PT_PRIMARY_LOSS } pt_loss_place;
 typedef enum { PT_OFFLOAD_NONE, PT_OFFLOAD_OPTIMIZER } pt_offloading;
 typedef enum { PT_REDUCE_FP32, PT_REDUCE_BF16 } pt_reduce_type;
 
-enum { PT_MAX_MICRO_BATCHES = 4096 };
+enum { PT_MAX_MICRO_BATCHES = 4096, PT_MAX_PIECES = 1024 };
 
 /* A zero or an empty list leaves the choice to ptrain. */
 typedef struct {
@@ -30,6 +30,9 @@ typedef struct {
     pt_offloading offload;
     pt_reduce_type reduce;
     int64_t chunk_logits; /* of a head that is sliced by its classes */
+    int64_t pieces;       /* of every batch; see pieces.h */
+    int64_t slices;       /* of every layer that can be sliced, where there are pieces */
+    int most_peers;       /* in a round of the pieces' sum */
     /* For the planner, which must have settled PT_MODE_AUTO before a layout is made. */
     bool times_split, follows_speed; /* split = auto, and shares = auto */
     struct {
@@ -50,6 +53,8 @@ typedef struct {
     int chunks;
     int *cuts; /* of the parts; see splitter.h */
     int micro_batches;
+    int slices;             /* of the graph: the mesh's, or in pieces a multiple of that */
+    int pieces, most_peers; /* the first is 0 where a batch isn't computed in pieces */
     pt_schedule schedule;
     pt_loss_place loss;
     pt_sharding sharding;
@@ -82,6 +87,7 @@ pt_status pt_layout_map_ranks(pt_layout *layout, const uint64_t *hosts);
 int pt_layout_chunks(const pt_layout_options *options, int stages); /* that each stage would hold */
 int pt_layout_count_micro_batches(const pt_layout_options *options, const pt_graph *graph, pt_mesh mesh,
                                   int64_t batch_size);
+int pt_layout_own_slices(const pt_layout *layout); /* that one worker computes */
 int pt_layout_part_count(const pt_layout *layout);
 int pt_layout_part(const pt_layout *layout, int stage, int chunk);
 int pt_layout_stage_of_part(const pt_layout *layout, int part);
@@ -94,5 +100,12 @@ pt_portion pt_layout_portion_of(const pt_layout *layout, int rank);
 pt_range pt_layout_rows(const pt_layout *layout, int64_t batch_rows, int micro_batch, int replica);
 int64_t pt_layout_replica_rows(const pt_layout *layout, int64_t batch_rows, int replica);
 int64_t pt_layout_most_rows(const pt_layout *layout, int replica); /* of any batch of the run */
+/* The pieces of a micro-batch that some neighbouring replicas take. */
+pt_range pt_layout_pieces(const pt_layout *layout, int micro_batch, pt_range replicas);
+pt_range pt_layout_rows_of_pieces(const pt_layout *layout, int64_t batch_rows, pt_range pieces);
+/* In a step, and at most where the shares move. */
+int64_t pt_layout_replica_pieces(const pt_layout *layout, int replica);
+int64_t pt_layout_most_pieces(const pt_layout *layout, int replica);
+
 /* Whether one replica takes the loss for others. */
 bool pt_layout_has_primary(const pt_layout *layout);

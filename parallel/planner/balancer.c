@@ -12,15 +12,17 @@ pt_status pt_balancer_open(pt_balancer *balancer, pt_layout *layout) {
     int replicas = layout->mesh.replicas;
     double *lists;
     PT_NEW(lists, LISTS * replicas);
-    *balancer = (pt_balancer){replicas, layout->batch_size, lists};
+    *balancer = (pt_balancer){replicas, layout->pieces > 0 ? layout->pieces : layout->batch_size, lists};
     balancer->most_rows = balancer->rows + replicas;
     balancer->seconds = balancer->most_rows + replicas;
     balancer->earlier = balancer->seconds + replicas;
     balancer->proposed = balancer->earlier + replicas;
     for (int replica = 0; replica < replicas; replica++) {
-        balancer->rows[replica] = (double)pt_layout_replica_rows(layout, layout->batch_size, replica);
+        balancer->rows[replica] =
+            (double)(layout->pieces > 0 ? pt_layout_replica_pieces(layout, replica)
+                                        : pt_layout_replica_rows(layout, layout->batch_size, replica));
         balancer->most_rows[replica] = fmax(
-            floor(layout->largest_shares[replica] * (double)layout->batch_size), balancer->rows[replica]);
+            floor(layout->largest_shares[replica] * (double)balancer->batch_size), balancer->rows[replica]);
     }
     layout->shares.weights = balancer->rows;
     return PT_OK;

@@ -33,7 +33,7 @@ typedef struct {
     bool is_uneven;                       /* so a replica may get nearly all of a batch */
     int64_t repairs_budget;
     double *slowness; /* by rank */
-    pt_graph *sliced; /* by the number of slices, once it is needed */
+    pt_graph *sliced; /* by the workers that share a layer, once it is needed */
     entry *entries;
     int count, simulated;
     int64_t spent;
@@ -63,9 +63,12 @@ static int mesh_number(const search *search, const pt_layout_options *options) {
     return mesh.slices * search->costs->worker_count + mesh.stages;
 }
 
-static pt_status find_graph(search *search, int slices, const pt_graph **graph) {
-    *graph = slices == 1 ? search->costs->graph : &search->sliced[slices];
-    return (*graph)->nodes ? PT_OK : pt_graph_slice(&search->sliced[slices], search->costs->graph, slices, 0);
+static pt_status find_graph(search *search, int workers, const pt_graph **graph) {
+    const pt_layout_options *given = search->planner->given;
+    int slices = given->pieces > 0 ? (int)pt_max(given->slices, 1) : workers;
+    *graph = slices == 1 ? search->costs->graph : &search->sliced[workers];
+    return (*graph)->nodes ? PT_OK
+                           : pt_graph_slice(&search->sliced[workers], search->costs->graph, slices, 0);
 }
 
 static void charge(search *search, const pt_layout_options *options) {
@@ -127,7 +130,9 @@ static int64_t most_micro_batches(const search *search, int replicas) {
     if (search->planner->given->micro_batches > 0 || search->planner->given->micro_batch_size > 0 ||
         pt_graph_takes_sums(graph))
         return search->planner->given->micro_batches;
-    return pt_min(pt_divide_up(search->planner->planning.batch_size, search->is_uneven ? 1 : replicas),
+    int64_t pieces = search->planner->given->pieces,
+            units = pieces > 0 ? pieces : search->planner->planning.batch_size;
+    return pt_min(pt_divide_up(units, search->is_uneven ? 1 : replicas),
                   pt_min(pt_max(MOST_VISITS / graph->node_count, 1), PT_MAX_MICRO_BATCHES));
 }
 
@@ -184,7 +189,9 @@ static pt_status is_worth_slicing(search *search, int slices, bool *is_worth) {
     const pt_graph *graph = NULL;
     if (*is_worth)
         PT_TRY(find_graph(search, slices, &graph));
-    *is_worth = graph && given->loss == PT_PARALLEL_LOSS && pt_graph_is_mostly_sliced(graph);
+    *is_worth =
+        graph && given->loss == PT_PARALLEL_LOSS &&
+        (given->pieces > 0 ? pt_max(given->slices, 1) % slices == 0 : pt_graph_is_mostly_sliced(graph));
     return PT_OK;
 }
 
@@ -208,7 +215,8 @@ static pt_status add_all(search *search) {
 }
 
 static bool may_offload(const search *search) {
-    return search->planner->planning.can_offload && !search->planner->given->is_set.offload && search->trains;
+    return search->planner->planning.can_offload && !search->planner->given->is_set.offload &&
+           search->planner->given->pieces == 0 && search->trains;
 }
 
 /* Recomputing and offloading are never faster, so they start from the time of the one that didn't fit. */

@@ -1,5 +1,6 @@
 #include "parallel/planner/time_estimate.h"
 
+#include "parallel/layout/pieces.h"
 #include "parallel/program/simulate.h"
 
 #include <math.h>
@@ -28,7 +29,9 @@ double pt_shares_total(pt_shares shares) {
 }
 
 double pt_layout_mean_rows(const pt_layout *layout, int replica, double total_weight) {
-    double rows = layout->shares.weights
+    double rows = layout->pieces > 0 ? (double)layout->batch_size *
+                                           (double)pt_layout_replica_pieces(layout, replica) / layout->pieces
+                  : layout->shares.weights
                       ? (double)layout->batch_size * layout->shares.weights[replica] / total_weight
                       : (double)pt_range_piece(layout->batch_size, layout->mesh.replicas, replica).count;
     return rows / layout->micro_batches;
@@ -56,19 +59,19 @@ static void find_pace(const predictor *predictor, int stage, pt_load *loads) {
         int rank = pt_mesh_member(mesh, stage, member), replica = pt_mesh_replica(mesh, rank),
             slice = pt_mesh_slice(mesh, rank);
         const pt_worker_speed *worker = &costs->workers[rank];
+        double slowness = worker->slowness * pt_layout_own_slices(layout);
         double own_rows = pt_layout_mean_rows(layout, replica, total_weight);
         seconds = own_rows == rows ? seconds : stage_seconds(predictor, stage, own_rows);
         rows = own_rows;
         if (loads) {
             loads[rank] = pace->load;
-            loads[rank].compute_seconds -=
-                layout->micro_batches * (pace->layer_seconds - seconds * worker->slowness);
-        } else if (member == 0 || seconds * worker->slowness > pace->layer_seconds) {
+            loads[rank].compute_seconds -= layout->micro_batches * (pace->layer_seconds - seconds * slowness);
+        } else if (member == 0 || seconds * slowness > pace->layer_seconds) {
             pace->rows = rows;
-            pace->slowness = worker->slowness;
-            pace->layer_seconds = seconds * worker->slowness;
+            pace->slowness = slowness;
+            pace->layer_seconds = seconds * slowness;
         }
-        pace->worst_slowness = fmax(pace->worst_slowness, worker->slowness);
+        pace->worst_slowness = fmax(pace->worst_slowness, slowness);
         if (worker->host != costs->workers[pt_mesh_rank(mesh, stage, 0, slice)].host)
             pace->along_row = costs->between_hosts;
         if (worker->host != costs->workers[pt_mesh_rank(mesh, stage, replica, 0)].host)
@@ -163,7 +166,23 @@ static passage in_a_ring(const item *item, double ways, double bytes) {
                      ways * (members - 1) / members * bytes / link.sum_bandwidth};
 }
 
+static passage time_round(const item *item) {
+    const pt_layout *layout = item->layout;
+    pt_round round = pt_layout_round(layout, item->instruction->round);
+    int subtrees = 0;
+    for (int member = 0; member < round.size; member++)
+        subtrees += pt_layout_count_subtrees(
+            layout, pt_layout_pieces(layout, item->instruction->micro_batch,
+                                     (pt_range){member * round.stride, round.stride}));
+    double arriving = round.size > 1 ? subtrees * (1 - 1.0 / round.size) : subtrees;
+    pt_link link = item->pace->along_row;
+    return (passage){link.latency, arriving * sizeof(float) * bucket_count(item) /
+                                       (round.stride * round.size) / link.bandwidth};
+}
+
 static passage time_bucket(const item *item) {
+    if (item->layout->pieces > 0)
+        return time_round(item);
     return in_a_ring(item, item->layout->sharding == PT_SHARD_NONE ? 2 : 1,
                      bucket_count(item) *
                          (double)pt_type_size(item->layout->reduce == PT_REDUCE_BF16 ? PT_BF16 : PT_F32));
@@ -234,7 +253,12 @@ static double time_input_grad(const item *item) {
 }
 
 static double time_weight_grad(const item *item) {
-    return on_nodes(item, PT_WORK_BACKWARD_WEIGHT);
+    const pt_layout *layout = item->layout;
+    double further_pieces = fmax(item->pace->rows * layout->pieces / (double)layout->batch_size - 1, 0);
+    pt_range node = {item->instruction->first_node, further_pieces > 0};
+    return on_nodes(item, PT_WORK_BACKWARD_WEIGHT) +
+           on_bytes(item, 4 * sizeof(float) * further_pieces *
+                              (double)pt_graph_count_parameters(item->graph, node, true));
 }
 
 static double time_loss(const item *item) {

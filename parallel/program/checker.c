@@ -15,7 +15,8 @@ typedef struct {
 } visit;
 
 typedef struct {
-    int filled, summed, closed;   /* micro-batches */
+    int filled, summed, closed;   /* micro-batches, or in pieces a tied one's uses */
+    int rounds;                   /* of its sum, so far */
     int uses_left, copies;        /* of a tied one: visits of backward, and other stages that have it */
     int arrived, added, returned; /* of those stages' gradients; a copy counts its send as an arrival */
     bool is_open, is_reducing, has_tokens, is_updated, is_shared, is_rounded;
@@ -80,6 +81,8 @@ static bool fill_tied_bucket(inspection *check, int node) {
         return true;
     bucket_state *bucket = &check->buckets[pt_flat_params_tied_bucket(&check->program->flat, node)];
     bucket->uses_left--;
+    if (check->layout->pieces > 0)
+        return bucket->is_open && bucket->filled++ == bucket->closed;
     return !bucket->is_reducing && bucket->has_tokens == (bucket->summed > 0);
 }
 
@@ -92,7 +95,7 @@ static bool fill_bucket(inspection *check, const pt_instruction *instruction) {
     bucket_state *bucket = &check->buckets[index];
     bool is_in_turn = bucket->filled == instruction->micro_batch;
     bucket->filled += instruction->first_node == flat->buckets[index].first_node;
-    return has_filled_tie && is_in_turn && bucket->is_open == pt_flat_params_is_transient(flat, index);
+    return has_filled_tie && is_in_turn && bucket->is_open == pt_step_program_opens(check->step, flat, index);
 }
 
 /* Over the micro-batches, the replicas and the copies. */
@@ -100,8 +103,8 @@ static bool is_summed(const inspection *check, int index) {
     const pt_flat_params *flat = &check->program->flat;
     const bucket_state *bucket = &check->buckets[index];
     int all = check->layout->micro_batches;
-    if (pt_flat_params_is_transient(flat, index))
-        return bucket->closed == all;
+    if (pt_step_program_opens(check->step, flat, index))
+        return flat->buckets[index].tie < 0 ? bucket->closed == all : bucket->added == 1;
     bool is_filled = flat->buckets[index].tie < 0 ? bucket->filled == all
                                                   : bucket->uses_left == 0 && bucket->added == bucket->copies;
     return is_filled && (check->layout->mesh.replicas == 1 || bucket->summed == all);
@@ -109,7 +112,7 @@ static bool is_summed(const inspection *check, int index) {
 
 /* And over the slices. */
 static bool is_final(const inspection *check, int index) {
-    return is_summed(check, index) && check->has_replicated_sums == (check->layout->mesh.slices > 1);
+    return is_summed(check, index) && check->has_replicated_sums == (check->layout->slices > 1);
 }
 
 static bool is_complete(const inspection *check, int index) {
@@ -123,7 +126,7 @@ static bool is_complete(const inspection *check, int index) {
 static bool check_tied(const inspection *check, const pt_instruction *transfer) {
     bool sends = transfer->operation == PT_SEND;
     if (pt_flat_params_is_copy(&check->program->flat, transfer->bucket))
-        return sends ? check->bucket->uses_left == 0 : check->bucket->arrived == 1;
+        return sends ? check->bucket->uses_left == 0 && !check->bucket->is_open : check->bucket->arrived == 1;
     return !sends || is_final(check, transfer->bucket);
 }
 
@@ -195,8 +198,10 @@ static bool finish_group(inspection *check, int group) {
                 : &bucket->returned);
     else if (operation == PT_RECEIVE || operation == PT_SCATTER)
         *(transfer->gradients ? &visit->has_gradients : &visit->has_values) = true;
-    if (operation == PT_REDUCE_GRADS)
-        bucket->summed = transfer->micro_batch + 1;
+    if (operation == PT_REDUCE_GRADS && ++bucket->rounds == pt_step_program_rounds(check->step)) {
+        bucket->summed = check->layout->pieces > 0 ? bucket->filled : transfer->micro_batch + 1;
+        bucket->rounds = 0;
+    }
     if (operation == PT_GATHER_TOKENS)
         check->buckets[pt_flat_params_tied_bucket(&check->program->flat, 0)].has_tokens = true;
     bucket->is_reducing &= operation != PT_REDUCE_GRADS;
@@ -347,9 +352,11 @@ static bool check_reduce_grads(inspection *check, const pt_instruction *instruct
     const bucket_state *bucket = check->bucket;
     int tie = check->program->flat.buckets[instruction->bucket].tie;
     bool is_filled = tie < 0 ? bucket->filled == instruction->micro_batch + 1
-                             : bucket->uses_left == (tie == 0 && check->layout->gathers_embedding) &&
-                                   bucket->added == bucket->copies;
-    return allow(is_filled, &check->bucket->is_reducing);
+                     : check->layout->pieces > 0
+                         ? bucket->filled == bucket->closed + 1
+                         : bucket->uses_left == (tie == 0 && check->layout->gathers_embedding) &&
+                               bucket->added == bucket->copies;
+    return allow(is_filled && instruction->round == bucket->rounds, &check->bucket->is_reducing);
 }
 
 static bool check_gather_tokens(inspection *check, const pt_instruction *instruction) {
@@ -365,11 +372,15 @@ static bool check_replicated(inspection *check, const pt_instruction *instructio
 
 static bool check_close_bucket(inspection *check, const pt_instruction *instruction) {
     check->bucket->is_open = false;
-    return ++check->bucket->closed == check->bucket->summed;
+    return ++check->bucket->closed ==
+           (check->layout->mesh.replicas > 1 ? check->bucket->summed : check->bucket->filled);
 }
 
 static bool check_add_tied(inspection *check, const pt_instruction *instruction) {
-    return check->bucket->uses_left == 0 && ++check->bucket->added == check->bucket->arrived;
+    bucket_state *bucket = check->bucket;
+    bucket->added++;
+    return bucket->uses_left == 0 && !bucket->is_open &&
+           bucket->arrived == (check->layout->pieces > 0 ? bucket->copies : bucket->added);
 }
 
 static bool check_norm(inspection *check, const pt_instruction *instruction) {

@@ -20,20 +20,56 @@ void pt_gradient_sync_close(pt_gradient_sync *sync) {
     free(sync->arrivals);
 }
 
-static pt_status close_oldest_bucket(pt_gradient_sync *sync) {
-    pt_instruction closing = sync->closings[0];
-    memmove(sync->closings, sync->closings + 1, (size_t)--sync->closing_count * sizeof closing);
+/* The first round of its sum is under way, and has the most bytes by far. */
+static pt_status close_bucket(pt_gradient_sync *sync, pt_instruction closing) {
     PT_TRY(pt_program_wait(sync->program, &sync->groups[closing.bucket]));
+    pt_instruction later = closing;
+    later.operation = PT_REDUCE_GRADS;
+    for (later.round = 1; later.round < pt_step_program_rounds(sync->step); later.round++)
+        PT_TRY(pt_program_post_and_wait(sync->program, later));
     return pt_program_emit(sync->program, closing);
 }
 
+static pt_status close_oldest_bucket(pt_gradient_sync *sync) {
+    pt_instruction closing = sync->closings[0];
+    memmove(sync->closings, sync->closings + 1, (size_t)--sync->closing_count * sizeof closing);
+    return close_bucket(sync, closing);
+}
+
+static bool awaits_closing(const pt_gradient_sync *sync, int bucket) {
+    for (int i = 0; i < sync->closing_count; i++)
+        if (sync->closings[i].bucket == bucket)
+            return true;
+    return false;
+}
+
 static pt_status open_bucket(pt_gradient_sync *sync, pt_task task, int bucket) {
-    while (sync->closing_count == PT_MAX_OPEN_BUCKETS || sync->groups[bucket] != PT_NO_GROUP)
+    while (sync->closing_count == PT_MAX_OPEN_BUCKETS || awaits_closing(sync, bucket))
+        PT_TRY(close_oldest_bucket(sync));
+    return pt_program_emit(sync->program,
+                           (pt_instruction){PT_OPEN_BUCKET, task.micro_batch, .bucket = bucket});
+}
+
+/* The buckets of norms may have been open all the while. */
+static pt_status close_later(pt_gradient_sync *sync, pt_task task, int bucket) {
+    if (sync->closing_count == PT_MAX_OPEN_BUCKETS)
         PT_TRY(close_oldest_bucket(sync));
     sync->closings[sync->closing_count++] =
         (pt_instruction){PT_CLOSE_BUCKET, task.micro_batch, .bucket = bucket};
-    return pt_program_emit(sync->program,
-                           (pt_instruction){PT_OPEN_BUCKET, task.micro_batch, .bucket = bucket});
+    return PT_OK;
+}
+
+/* In pieces, each user of a tied weight has a sum of its own, since the users may be on any stages. */
+static pt_instruction on_tied_use(pt_operation operation, pt_task task, int node, int bucket) {
+    return (pt_instruction){operation, task.micro_batch, .first_node = node, .end_node = node + 1,
+                            .bucket = bucket};
+}
+
+static pt_status sum_tied_use(pt_gradient_sync *sync, pt_task task, int node, int bucket) {
+    if (sync->step->layout->mesh.replicas > 1)
+        PT_TRY(pt_program_post(sync->program, on_tied_use(PT_REDUCE_GRADS, task, node, bucket),
+                               &sync->groups[bucket]));
+    return close_bucket(sync, on_tied_use(PT_CLOSE_BUCKET, task, node, bucket));
 }
 
 static pt_status reduce(pt_gradient_sync *sync, int micro_batch, int bucket) {
@@ -59,7 +95,10 @@ pt_status pt_gradient_sync_before(pt_gradient_sync *sync, pt_task task, int node
                                         (pt_instruction){PT_GATHER_TOKENS, task.micro_batch, task.chunk}));
         return pt_program_wait(sync->program, &sync->groups[tied]);
     }
-    return bucket >= 0 && pt_flat_params_is_transient(flat, bucket) && node == flat->buckets[bucket].last_node
+    if (tied >= 0 && sync->step->layout->pieces > 0)
+        PT_TRY(pt_program_emit(sync->program, on_tied_use(PT_OPEN_BUCKET, task, node, tied)));
+    return bucket >= 0 && pt_step_program_opens(sync->step, flat, bucket) &&
+                   node == flat->buckets[bucket].last_node
                ? open_bucket(sync, task, bucket)
                : PT_OK;
 }
@@ -72,12 +111,18 @@ pt_status pt_gradient_sync_after(pt_gradient_sync *sync, pt_task task, int node)
     int bucket = flat->places[node].bucket, tied = pt_flat_params_tied_bucket(&sync->program->flat, node);
     /* The embedding's last use adds gathered rows to the finished sum, so that needn't wait for it. */
     int later_uses = tied >= 0 && flat->buckets[tied].tie == 0 && layout->gathers_embedding ? 1 : 0;
-    if (tied >= 0 && --sync->uses_left[tied] == later_uses && layout->mesh.stages == 1)
+    if (tied >= 0)
+        sync->uses_left[tied]--;
+    if (tied >= 0 && layout->pieces > 0)
+        PT_TRY(sum_tied_use(sync, task, node, tied));
+    else if (tied >= 0 && sync->uses_left[tied] == later_uses && layout->mesh.stages == 1)
         PT_TRY(reduce(sync, task.micro_batch, tied));
-    bool is_due =
-        bucket >= 0 && node == flat->buckets[bucket].first_node &&
-        (pt_flat_params_is_transient(flat, bucket) || task.micro_batch == layout->micro_batches - 1);
-    return is_due ? reduce(sync, task.micro_batch, bucket) : PT_OK;
+    if (bucket < 0 || node != flat->buckets[bucket].first_node)
+        return PT_OK;
+    if (!pt_step_program_opens(sync->step, flat, bucket))
+        return task.micro_batch == layout->micro_batches - 1 ? reduce(sync, task.micro_batch, bucket) : PT_OK;
+    PT_TRY(reduce(sync, task.micro_batch, bucket));
+    return close_later(sync, task, bucket);
 }
 
 int pt_gradient_sync_finished_copy(const pt_gradient_sync *sync) {
@@ -109,11 +154,17 @@ static pt_status sum_ties(pt_gradient_sync *sync) {
     for (pt_instruction *arrival = sync->arrivals; arrival < sync->arrivals + sync->arrival_count;
          arrival++) {
         PT_TRY(pt_program_wait(sync->program, &arrival->group));
-        PT_TRY(pt_program_emit(sync->program, (pt_instruction){PT_ADD_TIED, .bucket = arrival->bucket}));
+        if (layout->pieces == 0)
+            PT_TRY(pt_program_emit(sync->program, (pt_instruction){PT_ADD_TIED, .bucket = arrival->bucket}));
     }
-    for (int bucket = 0; bucket < flat->trained_count && layout->mesh.stages > 1; bucket++)
-        if (flat->buckets[bucket].tie >= 0 && !pt_flat_params_is_copy(flat, bucket))
+    for (int bucket = 0; bucket < flat->trained_count; bucket++) {
+        if (flat->buckets[bucket].tie < 0 || pt_flat_params_is_copy(flat, bucket))
+            continue;
+        if (layout->pieces > 0) /* all users' sums at once, in the model's order */
+            PT_TRY(pt_program_emit(sync->program, (pt_instruction){PT_ADD_TIED, .bucket = bucket}));
+        else if (layout->mesh.stages > 1)
             PT_TRY(reduce(sync, layout->micro_batches - 1, bucket));
+    }
     return PT_OK;
 }
 
@@ -177,7 +228,7 @@ pt_status pt_gradient_sync_end(pt_gradient_sync *sync) {
         PT_TRY(close_oldest_bucket(sync));
     for (int bucket = 0; bucket < program->flat.trained_count; bucket++)
         PT_TRY(pt_program_wait(program, &sync->groups[bucket]));
-    if (layout->mesh.slices > 1)
+    if (layout->slices > 1)
         PT_TRY(
             pt_program_post_and_wait(program, (pt_instruction){PT_REDUCE_REPLICATED, .dim = PT_MESH_TENSOR}));
     PT_TRY(return_ties(sync));

@@ -19,7 +19,7 @@
     X(BACKWARD_INPUT,  PASS,   BACKWARD, EACH_NODE, input_grad,   input_grad,   input_grad) \
     X(BACKWARD_WEIGHT, PASS,   BACKWARD, EACH_NODE, weight_grad,  weight_grad,  weight_grad) \
     X(HAND_OVER,       PASS,   NONE,     ONCE,      hand_over,    hand_over,    nothing)  /* to its other chunk */ \
-    X(OPEN_BUCKET,     BUCKET, NONE,     ONCE,      open_bucket,  open_bucket,  nothing)  /* under ZeRO 2 and 3 */ \
+    X(OPEN_BUCKET,     BUCKET, NONE,     ONCE,      open_bucket,  open_bucket,  nothing)  /* ZeRO 2 and 3, or pieces */ \
     X(CLOSE_BUCKET,    BUCKET, NONE,     ONCE,      close_bucket, close_bucket, addition) \
     X(ADD_TIED,        BUCKET, NONE,     ONCE,      add_tied,     add_tied,     addition) /* a copy's gradient */ \
     X(MEASURE_NORM,    STEP,   UPDATE,   ONCE,      norm,         norm,         norm)     /* alone, it begins the update */ \
@@ -44,11 +44,11 @@
     X(ALL_GATHER_PARAMS, BUCKET, all_gather,      all_gather,   weights,      "the other replicas' weights") \
     X(UNSHARD,           BUCKET, unshard,         unshard,      weights,      "the other replicas' weights") \
     X(GATHER_TOKENS,     PASS,   gather_tokens,   tokens,       tokens,       "the other replicas' embedding gradients") \
-    X(ALL_GATHER,        PASS,   exchange,        exchange,     exchange,     "the other slices' rows") \
-    X(REDUCE_SCATTER,    PASS,   exchange,        exchange,     exchange,     "the other slices' partial sums") \
-    X(GATHER_SUMMARIES,  PASS,   summaries,       summaries,    latency,      "the other slices' summaries of logits") \
-    X(GATHER_OUTPUTS,    PASS,   outputs,         outputs,      outputs,      "the other slices' outputs") \
-    X(REDUCE_REPLICATED, STEP,   replicated,      replicated,   replicated,   "the other slices' gradients")
+    X(ALL_GATHER,        PASS,   exchange,        among_slices, exchange,     "the other slices' rows") \
+    X(REDUCE_SCATTER,    PASS,   exchange,        among_slices, exchange,     "the other slices' partial sums") \
+    X(GATHER_SUMMARIES,  PASS,   summaries,       among_slices, latency,      "the other slices' summaries of logits") \
+    X(GATHER_OUTPUTS,    PASS,   outputs,         among_slices, outputs,      "the other slices' outputs") \
+    X(REDUCE_REPLICATED, STEP,   replicated,      among_slices, replicated,   "the other slices' gradients")
 
 #define PT_OPERATION(name, ...) PT_##name,
 typedef enum {

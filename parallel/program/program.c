@@ -1,5 +1,7 @@
 #include "parallel/program/program.h"
 
+#include "parallel/layout/pieces.h"
+
 pt_status pt_program_emit(pt_program *program, pt_instruction instruction) {
     PT_GROW(program->instructions, program->count);
     program->instructions[program->count++] = instruction;
@@ -32,15 +34,23 @@ pt_status pt_groups_new(int **groups, int count) {
 
 bool pt_layout_reduces_norm_over(const pt_layout *layout, pt_mesh_dim dim) {
     return dim == PT_MESH_DATA ? layout->sharding != PT_SHARD_NONE
-                               : pt_mesh_group(layout->mesh, 0, dim).size > 1;
+                               : (dim == PT_MESH_TENSOR ? layout->slices : layout->mesh.stages) > 1;
 }
 
 bool pt_layout_reduces_norm(const pt_layout *layout) {
-    return layout->sharding != PT_SHARD_NONE || pt_mesh_size(layout->mesh) > layout->mesh.replicas;
+    return layout->sharding != PT_SHARD_NONE || layout->slices * layout->mesh.stages > 1;
 }
 
 bool pt_step_program_trains(const pt_step_program *step) {
     return step->kind == PT_TRAIN;
+}
+
+bool pt_step_program_opens(const pt_step_program *step, const pt_flat_params *flat, int bucket) {
+    return step->layout->pieces > 0 || pt_flat_params_is_transient(flat, bucket);
+}
+
+int pt_step_program_rounds(const pt_step_program *step) {
+    return step->layout->pieces > 0 ? pt_layout_count_rounds(step->layout) : step->layout->mesh.replicas > 1;
 }
 
 int pt_step_program_head(const pt_step_program *step) {
@@ -69,14 +79,29 @@ void pt_programs_destroy(pt_programs *programs) {
     pt_step_program_destroy(&programs->inference);
 }
 
+static void mark_round(const pt_layout *layout, pt_round round, int rank, bool *peers) {
+    int replica = pt_mesh_replica(layout->mesh, rank);
+    for (int member = 0; member < pt_max(round.size, 2); member++) {
+        int other = round.size > 1
+                        ? pt_round_member(round, replica, member)
+                        : (member == 0 ? pt_layout_shard_owner : pt_layout_shard_holder)(layout, replica);
+        peers[pt_mesh_rank(layout->mesh, pt_mesh_stage(layout->mesh, rank), other,
+                           pt_mesh_slice(layout->mesh, rank))] |= other != replica;
+    }
+}
+
 static void mark_peers(const pt_step_program *step, int rank, bool *peers) {
     pt_mesh mesh = step->layout->mesh;
     int stage = pt_mesh_stage(mesh, rank), replica = pt_mesh_replica(mesh, rank);
+    for (int slice = 0; slice < mesh.slices && step->layout->pieces > 0; slice++)
+        peers[pt_mesh_rank(mesh, stage, replica, slice)] |= slice != pt_mesh_slice(mesh, rank);
     const pt_program *program = &step->stages[stage];
     for (const pt_instruction *next = program->instructions; next < program->instructions + program->count;
          next++) {
         if (next->operation == PT_SEND || next->operation == PT_RECEIVE)
             peers[pt_mesh_rank(mesh, next->peer, replica, pt_mesh_slice(mesh, rank))] = true;
+        if (next->operation == PT_REDUCE_GRADS && step->layout->pieces > 0)
+            mark_round(step->layout, pt_layout_round(step->layout, next->round), rank, peers);
         if (next->operation == PT_SCATTER || next->operation == PT_GATHER)
             for (int other = 0; other < mesh.replicas; other++)
                 peers[pt_mesh_rank(mesh, stage, other, 0)] |= (replica == 0) != (other == 0);
@@ -149,6 +174,8 @@ pt_phrase pt_instruction_text(const pt_instruction *instruction, const pt_step_p
                          step->layout->chunks > 1 ? pt_phrase_of(" chunk=%d", instruction->chunk).text : "");
     if (step->layout->loss_chunks > 1 && (operation == PT_LOGITS || operation == PT_LINEAR_LOSS))
         pt_phrase_append(&text, " loss_chunk=%d", instruction->loss_chunk);
+    if (operation == PT_REDUCE_GRADS && pt_step_program_rounds(step) > 1)
+        pt_phrase_append(&text, " round=%d", instruction->round);
     if (operation == PT_SEND || operation == PT_RECEIVE)
         pt_phrase_append(&text, " stage=%d", instruction->peer);
     if (instruction->end_node > instruction->first_node)

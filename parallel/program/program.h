@@ -20,6 +20,7 @@ typedef struct {
     int group;                      /* that a transfer posts, or a wait names */
     int segment_first, segment_end; /* of which a recompute is part */
     int loss_chunk;
+    int round; /* of the sum of pieces over the replicas */
 } pt_instruction;
 
 typedef struct {
@@ -73,6 +74,10 @@ bool pt_layout_reduces_norm_over(const pt_layout *layout, pt_mesh_dim dim);
 bool pt_layout_reduces_norm(const pt_layout *layout);
 
 bool pt_step_program_trains(const pt_step_program *step);
+/* Whether a bucket is opened, reduced and closed for each micro-batch. A tied one is so for each of its
+ * users. */
+bool pt_step_program_opens(const pt_step_program *step, const pt_flat_params *flat, int bucket);
+int pt_step_program_rounds(const pt_step_program *step); /* of a PT_REDUCE_GRADS */
 /* The node that PT_LINEAR_LOSS runs, or the node count if the step has no such instruction. */
 int pt_step_program_head(const pt_step_program *step);
 /* Whether `stage` keeps a copy of the weight of node `tie`, of which another stage has the original. */

@@ -10,3 +10,4 @@ int pt_cpu_most_threads(void); /* that OpenMP would give the calling thread */
 pt_phrase pt_cpu_model(void);
 pt_phrase pt_cpu_instruction_sets(void); /* those that matter to the kernels: "AVX2, FMA" */
 pt_phrase pt_cpu_library_version(void);  /* "oneDNN 2.6.3" */
+const char *pt_cpu_library_target(void); /* the instructions that it uses here */

@@ -19,6 +19,7 @@ typedef struct {
     operation main, repacking;
 } plan;
 
+/* A device has one for each thread, of which only fixed tiles use any but the first. */
 typedef struct {
     dnnl_engine_t engine;
     dnnl_stream_t stream;
@@ -304,11 +305,13 @@ bool pt_dnn_takes(const pt_device *device, pt_type type) {
 }
 
 pt_status pt_dnn_open(pt_device *device) {
-    library *library;
-    PT_NEW(library, 1);
-    device->state = library;
-    TRY_DNNL(dnnl_engine_create(&library->engine, dnnl_cpu, 0));
-    TRY_DNNL(dnnl_stream_create(&library->stream, library->engine, dnnl_stream_default_flags));
+    library *libraries;
+    PT_NEW(libraries, device->request.threads);
+    device->state = libraries;
+    for (library *next = libraries; next < libraries + device->request.threads; next++) {
+        TRY_DNNL(dnnl_engine_create(&next->engine, dnnl_cpu, 0));
+        TRY_DNNL(dnnl_stream_create(&next->stream, next->engine, dnnl_stream_default_flags));
+    }
     device->multiplies_natively[PT_PRECISION_FP32] = true;
     device->multiplies_natively[PT_PRECISION_BF16] =
         (dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core_bf16) == dnnl_cpu_isa_avx512_core_bf16;
@@ -322,10 +325,7 @@ static void destroy_operation(operation *operation) {
     dnnl_primitive_desc_destroy(operation->description);
 }
 
-void pt_dnn_close(pt_device *device) {
-    library *library = device->state;
-    if (!library)
-        return;
+static void close_library(library *library) {
     for (int i = 0; i < library->plan_count; i++) {
         destroy_operation(&library->plans[i].main);
         destroy_operation(&library->plans[i].repacking);
@@ -335,10 +335,24 @@ void pt_dnn_close(pt_device *device) {
     if (library->engine)
         dnnl_engine_destroy(library->engine);
     free(library->plans);
-    free(library);
+}
+
+void pt_dnn_close(pt_device *device) {
+    library *libraries = device->state;
+    for (int thread = 0; libraries && thread < device->request.threads; thread++)
+        close_library(&libraries[thread]);
+    free(libraries);
+}
+
+void *pt_dnn_state_of_thread(const pt_device *device, int thread) {
+    return (library *)device->state + thread;
 }
 
 pt_phrase pt_cpu_library_version(void) {
     const dnnl_version_t *version = dnnl_version();
     return pt_phrase_of("oneDNN %d.%d.%d", version->major, version->minor, version->patch);
+}
+
+const char *pt_cpu_library_target(void) {
+    return dnnl_cpu_isa2str(dnnl_get_effective_cpu_isa());
 }

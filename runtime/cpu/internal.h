@@ -19,6 +19,7 @@ enum { PT_CPU_GRAIN = 8192 };
 
 pt_status pt_dnn_open(pt_device *device);
 void pt_dnn_close(pt_device *device);
+void *pt_dnn_state_of_thread(const pt_device *device, int thread);
 
 #define PT_DECLARE_CPU_KERNEL(name) pt_##name##_kernel pt_cpu_##name;
 PT_FOR_EACH_KERNEL(PT_DECLARE_CPU_KERNEL)

@@ -55,6 +55,7 @@ typedef struct {
     bool allows_tf32;  /* in products of PT_F32 */
     bool autotunes;    /* algorithms may be chosen by timing them */
     pt_deadline deadline;
+    bool fixes_tiles; /* so that results have the same bits on any number of threads */
 } pt_device_request;
 
 typedef struct {

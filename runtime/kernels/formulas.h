@@ -115,12 +115,20 @@ PT_INLINE pt_range pt_pooling_outputs(const pt_pooling *pooling, int64_t place, 
     return range;
 }
 
+/* One of a channel's four sums, over the pieces in their order. */
+PT_INLINE double pt_batch_norm_sum(const pt_batch_norm *norm, int64_t which, int64_t channel) {
+    int64_t pieces = pt_max(norm->pieces, 1);
+    double sum = 0.0;
+    for (int64_t piece = 0; piece < pieces; piece++)
+        sum += norm->sums[((which / 2 * pieces + piece) * 2 + which % 2) * norm->channels + channel];
+    return sum;
+}
+
 PT_INLINE void pt_batch_norm_channel(const pt_batch_norm *norm, int64_t channel) {
-    int64_t channels = norm->channels;
     double count = (double)pt_max(norm->count, 1);
-    double mean = norm->sums ? norm->sums[channel] / count : norm->running_mean[channel];
-    double variance =
-        norm->sums ? norm->sums[channels + channel] / count - mean * mean : norm->running_variance[channel];
+    double mean = norm->sums ? pt_batch_norm_sum(norm, 0, channel) / count : norm->running_mean[channel];
+    double variance = norm->sums ? pt_batch_norm_sum(norm, 1, channel) / count - mean * mean
+                                 : norm->running_variance[channel];
     variance = variance < 0.0 ? 0.0 : variance;
     double inverse = 1.0 / sqrt(variance + norm->epsilon), slope = norm->weight[channel] * inverse;
     if (norm->task == PT_PASS_FORWARD) {
@@ -136,8 +144,8 @@ PT_INLINE void pt_batch_norm_channel(const pt_batch_norm *norm, int64_t channel)
         return;
     }
     /* The sums of the output's gradient, and of its product with the normalised input. */
-    double plain = norm->sums ? norm->sums[2 * channels + channel] : 0.0;
-    double product = norm->sums ? (norm->sums[3 * channels + channel] - mean * plain) * inverse : 0.0;
+    double plain = norm->sums ? pt_batch_norm_sum(norm, 2, channel) : 0.0;
+    double product = norm->sums ? (pt_batch_norm_sum(norm, 3, channel) - mean * plain) * inverse : 0.0;
     if (norm->task == PT_PASS_BACKWARD_DATA) {
         pt_channel_map map = {(float)mean, (float)(-slope * inverse * product / count), (float)slope,
                               (float)(-slope * plain / count)};
@@ -225,6 +233,8 @@ PT_INLINE void pt_adapt_loss_scale(pt_update_state *state) {
 
 PT_INLINE void pt_begin_update(const pt_update_start *start) {
     pt_update_state *state = start->state;
+    if (start->digits)
+        state->squared_norm = pt_digits_total(start->digits, start->parts);
     double norm = sqrt(state->squared_norm),
            unscale = state->loss_scale > 0.0F ? 1.0 / state->loss_scale : 1.0;
     state->norm = (float)(norm * unscale);

@@ -1,6 +1,7 @@
 /* Losses and updates. */
 #pragma once
 
+#include "runtime/base/math/exact_sums.h"
 #include "runtime/kernels/elements.h"
 
 /* Loss kernels add to these. */
@@ -9,6 +10,12 @@ typedef struct {
     double correct;        /* labels predicted rightly */
     double absolute_error; /* under mse */
 } pt_loss_totals;
+
+PT_INLINE void pt_loss_totals_add(pt_loss_totals *totals, const pt_loss_totals *more) {
+    totals->loss += more->loss;
+    totals->correct += more->correct;
+    totals->absolute_error += more->absolute_error;
+}
 
 enum { PT_IGNORED_LABEL = -100 };
 
@@ -80,9 +87,11 @@ typedef struct {
     double clip_norm; /* 0 clips nothing */
     double beta1, beta2;
     pt_update_state *state;
+    const double *digits; /* (parts, PT_DIGITS) of the squared norm, which they then replace; or NULL */
+    int parts;
 } pt_update_start;
 
-enum { PT_SEGMENT_ALIGNMENT = 8 };
+enum { PT_SEGMENT_ALIGNMENT = 8, PT_SQUARES_BLOCK = 64 };
 
 /* A run of parameters that are updated alike. Elements are numbered through all segments, and that number is
  * their index among the moments. All four counts are multiples of PT_SEGMENT_ALIGNMENT. */
@@ -110,6 +119,9 @@ typedef struct {
     double *sum;
     pt_update_start
         start; /* with a state, whose squared norm is the sum, the kernel goes on as begin_update */
+    /* `sum` gets the PT_DIGITS of an exact sum of blocks' sums, so it doesn't matter where between blocks the
+     * gradients are divided. Segments are then whole blocks. */
+    bool is_exact;
 } pt_squares;
 
 typedef enum { PT_ADAMW, PT_ADAM, PT_SGD } pt_update_rule;

@@ -45,7 +45,8 @@ typedef struct {
     pt_kernel_task task;
     int64_t channels;
     int64_t count; /* of the values in each sum */
-    /* (4, channels): of x and x², and for backward of dy and dy · x. NULL uses the running statistics. */
+    /* (2, pieces, 2, channels): of x and x², and for backward of dy and dy · x. NULL uses the running
+     * statistics. */
     const double *sums;
     float epsilon;
     float momentum; /* of the running statistics in forward; 0 leaves them */
@@ -54,6 +55,7 @@ typedef struct {
     pt_channel_map *maps; /* for the output or the input's gradient */
     double share;         /* of the parameters' gradients that this device is to count */
     pt_gradient weight_gradient, bias_gradient;
+    int64_t pieces; /* 0 means 1 */
 } pt_batch_norm;
 
 typedef struct {

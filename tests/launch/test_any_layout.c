@@ -1,13 +1,14 @@
 /* Runs under mpirun: seeded draws of a model, data and a layout, each against one CPU worker.
+ * Every third has train.pieces, and must have the very bits of one worker of its own kind.
  *
- * usage: test_any_layout [CASES [FIRST_SEED]] */
+ * usage: test_any_layout [CASES [FIRST_SEED [pieces]]], where the last word gives them to all */
 #include "launch/planning/memory_estimate.h"
 #include "launch/train/trainer.h"
 #include "parallel/checkpoint/replica_check.h"
 #include "parallel/checkpoint/train_state.h"
+#include "parallel/checkpoint/weights_file.h"
 #include "tests/support/devices.h"
 
-#include "parallel/checkpoint/weights_file.h"
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -18,6 +19,7 @@ enum { MOST_LAYERS = 32, MOST_FIGURES = 256, MOST_NODES = 512, MOST_WORKERS = 16
 typedef struct {
     uint64_t random;
     int workers;
+    bool has_pieces;
     pt_words settings;
 } dealer;
 
@@ -206,12 +208,12 @@ static int draw_layout(dealer *dealer) {
                              stages, pt_schedule_names[schedule], chunks));
     set(dealer, pt_phrase_of("parallel.tensor=%d", slices));
     set_one_of(dealer, "parallel.recompute=false | parallel.recompute=true");
-    if (stages == 1 && slices == 1 && below(dealer, 3) == 0) {
+    if (stages == 1 && slices == 1 && !dealer->has_pieces && below(dealer, 3) == 0) {
         set(dealer, (pt_phrase){"parallel.loss=primary"});
     } else {
         set_one_of(dealer, "parallel.shard=none | parallel.shard=optimizer | parallel.shard=gradients | "
                            "parallel.shard=weights | parallel.shard=weights");
-        if (below(dealer, 4) == 0)
+        if (below(dealer, 4) == 0 && (!dealer->has_pieces || tested_device_options().type == PT_DEVICE_CPU))
             set(dealer, (pt_phrase){"parallel.offload=optimizer"});
         if (below(dealer, 4))
             set(dealer, pt_phrase_of("parallel.micro_batches=%d", 1 + below(dealer, 2 * stages + 2)));
@@ -258,6 +260,8 @@ static pt_status note_step(void *context, const pt_train_metrics *step) {
 static pt_status note_test(void *context, const pt_test_metrics *test) {
     run *run = context;
     run->figures[run->count++] = test->loss;
+    if (run->session.plan.layout.pieces > 0)
+        run->figures[run->count++] = isnan(test->accuracy) ? test->rmse + test->mae : test->accuracy;
     return PT_OK;
 }
 
@@ -314,7 +318,9 @@ static pt_status compare_copies(pt_session *session) {
             int first = i == PT_WEIGHT && graph->nodes[node].tie >= 0 ? graph->nodes[node].tie : node;
             int holder = pt_mesh_rank(layout->mesh, pt_layout_stage_of(layout, first),
                                       layout->sharding == PT_SHARD_WEIGHTS ? session->executor.replica : 0,
-                                      parameter->slicing.kind == PT_UNSLICED ? 0 : session->executor.slice);
+                                      parameter->slicing.kind == PT_UNSLICED
+                                          ? 0
+                                          : pt_mesh_slice(layout->mesh, session->world->rank));
             if (own[node][i] != all[holder][first][i])
                 return PT_FAIL("its copy of %s has other bits than worker %d's", parameter->name, holder);
         }
@@ -448,6 +454,50 @@ static pt_status check_micro_batch_size(const pt_layout *layout, int64_t size) {
     return PT_OK;
 }
 
+static pt_status compare_bits(run *found, run *expected) {
+    for (int i = 0; i < MOST_FIGURES; i++)
+        if (found->figures[i] != expected->figures[i] &&
+            !(isnan(found->figures[i]) && isnan(expected->figures[i])))
+            return PT_FAIL("figure %d is %a, not %a", i, found->figures[i], expected->figures[i]);
+    pt_digest ours[PT_STATE_FILES], theirs[PT_STATE_FILES];
+    PT_TRY(pt_state_save(&found->session.executor, scratch_folder.text, ours));
+    if (found->session.world->rank > 0)
+        return PT_OK;
+    PT_TRY(pt_state_save(&expected->session.executor, scratch_folder.text, theirs));
+    return memcmp(ours, theirs, sizeof ours) == 0 ? PT_OK : PT_FAIL("its checkpoint has other bits");
+}
+
+static pt_status try_pieces(pt_world *world, dealer *dealer, pt_config config) {
+    static const pt_precision precisions[] = {PT_PRECISION_FP32, PT_PRECISION_FP32, PT_PRECISION_BF16,
+                                              PT_PRECISION_FP16};
+    pt_layout_options *layout = &config.layout;
+    layout->pieces = 1 + below(dealer, below(dealer, 2) ? 8 : 20);
+    layout->slices = layout->tensor * (below(dealer, 2) ? 1 : 1 + below(dealer, 3));
+    layout->most_peers = 2 * below(dealer, 2);
+    layout->micro_batch_size *= pt_divide_up(config.train.batch_size, layout->pieces);
+    config.model.precision = precisions[below(dealer, PT_LENGTH(precisions))];
+    pt_config plain = config;
+    config.device.threads = 1 + (below(dealer, 8) + world->rank) % 8;
+    run found = {0}, expected = {0};
+    PT_TRY(train(&found, world, &config));
+    PT_TRY(compare_with_plan(&found.session));
+    PT_TRY(check_micro_batch_size(&found.session.plan.layout, layout->micro_batch_size));
+    plain.layout = (pt_layout_options){
+        .pieces = layout->pieces,
+        .slices = layout->slices,
+        .micro_batches = pt_graph_takes_sums(&found.session.job.graph) ? layout->micro_batches : 0};
+    pt_world alone = pt_world_alone(world);
+    if (world->rank == 0)
+        PT_TRY(train(&expected, &alone, &plain));
+    PT_TRY(pt_world_broadcast(world, expected.figures, sizeof expected.figures, 0));
+    PT_TRY(compare_bits(&found, &expected));
+    PT_TRY(pass_state(&expected.session, &found.session, world->rank == 0));
+    PT_TRY(compare_copies(&found.session));
+    pt_session_close(&found.session);
+    pt_session_close(&expected.session);
+    return PT_OK;
+}
+
 static pt_status try_case(pt_world *world, dealer *dealer) {
     bool has_tied_head = draw_model(dealer, draw_layout(dealer));
     draw_training(dealer, has_tied_head);
@@ -469,6 +519,11 @@ static pt_status try_case(pt_world *world, dealer *dealer) {
     if (!has_batch_norm && config.layout.micro_batches == 0 && config.layout.loss == PT_PARALLEL_LOSS)
         config.layout.micro_batch_size = (int64_t)2 * below(dealer, 4);
 
+    if (dealer->has_pieces) {
+        PT_TRY(try_pieces(world, dealer, config));
+        pt_config_destroy(&config);
+        return PT_OK;
+    }
     run found = {0}, expected = {0};
     pt_world alone = pt_world_alone(world);
     PT_TRY(train(&found, world, &config));
@@ -504,7 +559,9 @@ int main(int count, char **arguments) {
                      access("/dev/shm", W_OK) == 0 ? "/dev/shm" : P_tmpdir); /* where syncing is free */
     assert_non_null(mkdtemp(scratch_folder.text));
     for (long seed = first; seed < first + cases; seed++) {
-        dealer dealer = {.random = (uint64_t)(seed * 64 + world.size) << 32, .workers = world.size};
+        dealer dealer = {.random = (uint64_t)(seed * 64 + world.size) << 32,
+                         .workers = world.size,
+                         .has_pieces = count > 3 || seed % 3 == 0};
         if (try_case(&world, &dealer) != PT_OK) {
             printf("seed %ld, worker %d of %d: %s\n", seed, world.rank, world.size, pt_error_message());
             for (int i = 0; i < dealer.settings.count; i++)

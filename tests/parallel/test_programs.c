@@ -15,6 +15,8 @@ static void the_checker_accepts_every_program(void **state) {
                 options.reduce = (pt_reduce_type)draw(&random, 2);
                 options.recompute = draw(&random, 2);
                 int replicas = 1 + draw(&random, 2);
+                if (options.tensor == 1 && options.reduce == PT_REDUCE_FP32 && micro_batches % 2 == 0)
+                    options.pieces = micro_batches + stages;
                 pt_step_kind kind = PT_TRAIN;
                 plan *plan = make_plan(options, replicas, kind,
                                        stages > 1 && draw(&random, 5) == 0 ? "l0.*,l1.*,l2.*" : NULL);
@@ -102,6 +104,9 @@ static void remove_each_instruction_in_turn(pt_layout_options options, int repli
 
 static void the_checker_misses_any_instruction_that_is_left_out(void **state) {
     remove_each_instruction_in_turn((pt_layout_options){.stages = 1, .loss = PT_PRIMARY_LOSS}, 2);
+    for (int replicas = 1; replicas <= 4; replicas *= 2)
+        remove_each_instruction_in_turn(
+            (pt_layout_options){.stages = 2, .micro_batches = 2, .pieces = 8, .most_peers = 2}, replicas);
     for (pt_schedule schedule = PT_SCHEDULE_1F1B; schedule < PT_SCHEDULE_COUNT; schedule++)
         for (pt_sharding sharding = PT_SHARD_NONE; sharding <= PT_SHARD_WEIGHTS; sharding++)
             remove_each_instruction_in_turn(

@@ -149,6 +149,13 @@ static pt_status examine(doctor *doctor) {
         record(doctor, pt_phrase_of("training in %s mode", pt_mode_names[mode]).text, status,
                pt_phrase_of("losses within %.1g of one CPU worker's", difference).text);
     }
+    if (doctor->failures == 0) {
+        pt_status status = pt_pieces_check(world, &doctor->options);
+        bool is_moot = status == PT_REFUSED && strstr(pt_error_message(), "unlike devices");
+        world->failed_together &= !is_moot;
+        record(doctor, "training in pieces", is_moot ? PT_OK : status,
+               is_moot ? "not tried, since the devices are unlike" : "the same bits under other layouts");
+    }
     return opened != PT_OK ? opened : doctor->failures > 0 ? PT_FAILED : PT_OK;
 }
 

@@ -1,4 +1,5 @@
 #include "runtime/cpu/dnn.h"
+#include "runtime/cpu/fixed_tiles.h"
 
 #include <string.h>
 
@@ -108,10 +109,70 @@ static pt_status convolve_widened(pt_device *device, const pt_convolution *convo
                            (char *)device->scratch.data + widened_bytes(convolution));
 }
 
+/* Fixed tiles are some samples each. All but the first put their part of the weights' gradient in the
+ * scratch, after what the tiles themselves use, and those are added in order. */
+typedef struct {
+    const pt_convolution *whole;
+    int64_t samples; /* of a tile */
+    int64_t part_bytes;
+    char *parts;
+} tiling;
+
+static pt_convolution tile_of(const tiling *tiling, int64_t tile) {
+    pt_convolution one = pt_convolution_slice(tiling->whole, tile * tiling->samples, tiling->samples);
+    if (one.task == PT_PASS_BACKWARD_WEIGHTS && tile > 0) {
+        one.accumulate = false;
+        one.weights = tiling->parts ? tiling->parts + (tile - 1) * tiling->part_bytes : one.weights;
+    }
+    return one;
+}
+
+static pt_status size_tile(pt_device *lone, const void *tiling, int64_t tile, int64_t *bytes) {
+    pt_convolution one = tile_of(tiling, tile);
+    return pt_cpu_convolve_scratch(lone, &one, bytes);
+}
+
+static pt_status convolve_tile(pt_device *lone, const void *tiling, int64_t tile) {
+    pt_convolution one = tile_of(tiling, tile);
+    return pt_cpu_convolve(lone, &one);
+}
+
+/* A tile has pixels enough to be worth repacking the weights for. */
+static pt_fixed_tiles tiles_of(const pt_convolution *call, tiling *plan) {
+    enum { FEWEST_PIXELS = 1024, MOST_TILES = 16 };
+    const pt_window *window = &call->window;
+    *plan = (tiling){call, pt_max(pt_divide_up(FEWEST_PIXELS, window->out_height * window->out_width),
+                                  pt_divide_up(window->samples, MOST_TILES))};
+    if (call->task == PT_PASS_BACKWARD_WEIGHTS)
+        plan->part_bytes = pt_round_up(pt_convolution_weights(call) * (int64_t)sizeof(float), PT_ALIGNMENT);
+    int64_t last = (window->samples - 1) / plan->samples;
+    return (pt_fixed_tiles){plan, last + 1, size_tile, convolve_tile, {0, pt_min(1, last), last, last}};
+}
+
+static pt_status convolve_in_tiles(pt_device *device, const pt_convolution *call) {
+    tiling plan;
+    pt_fixed_tiles tiles = tiles_of(call, &plan);
+    int64_t bytes;
+    PT_TRY(pt_fixed_tiles_scratch(device, &tiles, &bytes));
+    plan.parts = plan.part_bytes > 0 && tiles.count > 1 ? (char *)device->scratch.data + bytes : NULL;
+    PT_TRY(pt_fixed_tiles_run(device, &tiles));
+    for (int64_t tile = 1; tile < tiles.count && plan.parts; tile++)
+        PT_TRY(pt_cpu_add(device, PT_F32, pt_convolution_weights(call), call->weights,
+                          tile_of(&plan, tile).weights, call->weights));
+    return PT_OK;
+}
+
 pt_status pt_cpu_convolve_scratch(pt_device *device, const pt_convolution *call, int64_t *bytes) {
     int64_t samples = call->window.samples;
     if (samples == 0)
         return PT_OK;
+    if (device->request.fixes_tiles) {
+        tiling plan;
+        pt_fixed_tiles tiles = tiles_of(call, &plan);
+        PT_TRY(pt_fixed_tiles_scratch(device, &tiles, bytes));
+        *bytes += (tiles.count - 1) * plan.part_bytes;
+        return PT_OK;
+    }
     bool is_widened = !pt_dnn_takes(device, call->type);
     int64_t most = is_widened ? most_widened(call) : samples, last = (samples - 1) / most * most;
     const int64_t firsts[] = {0, pt_min(most, last), last}; /* every other slice is like the second */
@@ -129,6 +190,8 @@ pt_status pt_cpu_convolve_scratch(pt_device *device, const pt_convolution *call,
 }
 
 pt_status pt_cpu_convolve(pt_device *device, const pt_convolution *convolution) {
+    if (convolution->window.samples > 0 && device->request.fixes_tiles)
+        return convolve_in_tiles(device, convolution);
     if (convolution->window.samples > 0)
         return pt_dnn_takes(device, convolution->type)
                    ? convolve_as_it_is(device, convolution, device->scratch.data)

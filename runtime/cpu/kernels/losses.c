@@ -2,22 +2,35 @@
 #include "runtime/cpu/tiles.h"
 #include "runtime/cpu/vector_math.h"
 
-typedef struct {
+enum { MOST_SPANS = 256 };
+
+/* Its rows are cut into spans without regard to the threads, and the spans' totals are added in order. */
+typedef struct loss_job {
+    pt_loss_totals (*work)(const struct loss_job *job, pt_range range, int part);
     const void *loss;
     pt_row_buffers buffers;
-    pt_loss_totals *partial_totals;
+    int64_t count, span;
+    pt_loss_totals *by_span;
 } loss_job;
 
-static void run_loss(pt_device *device, int64_t count, int64_t grain, pt_cpu_work *work, loss_job job,
-                     pt_loss_totals *totals) {
-    pt_loss_totals partial_totals[PT_CPU_MAX_THREADS];
-    job.partial_totals = partial_totals;
-    int parts = pt_cpu_parallel(device, count, grain, work, &job);
-    for (int part = 0; part < parts; part++) {
-        totals->loss += partial_totals[part].loss;
-        totals->correct += partial_totals[part].correct;
-        totals->absolute_error += partial_totals[part].absolute_error;
+static void spans_work(const void *job, pt_range spans, int part) {
+    const loss_job *shared = job;
+    for (int64_t span = spans.first; span < spans.first + spans.count; span++) {
+        int64_t first = span * shared->span;
+        shared->by_span[span] =
+            shared->work(shared, (pt_range){first, pt_min(shared->span, shared->count - first)}, part);
     }
+}
+
+static void run_loss(pt_device *device, int64_t count, int64_t grain, loss_job job, pt_loss_totals *totals) {
+    pt_loss_totals by_span[MOST_SPANS];
+    job.count = count;
+    job.span = grain * pt_max(pt_divide_up(count, grain * MOST_SPANS), 1);
+    job.by_span = by_span;
+    int64_t spans = pt_divide_up(count, job.span);
+    pt_cpu_parallel(device, spans, 1, spans_work, &job);
+    for (int64_t span = 0; span < spans; span++)
+        pt_loss_totals_add(totals, &by_span[span]);
 }
 
 /* Among equal logits the first wins, as in torch.argmax. */
@@ -92,8 +105,7 @@ PT_INLINE void cross_entropy_row(const pt_cross_entropy *loss, int64_t row, cons
         gradient[label] -= scale * target.at_label;
 }
 
-PT_VECTORISED static void cross_entropy_work(const void *job, pt_range rows, int part) {
-    const loss_job *shared = job;
+PT_VECTORISED static pt_loss_totals cross_entropy_work(const loss_job *shared, pt_range rows, int part) {
     pt_loss_totals totals = {0};
     const pt_cross_entropy *loss = shared->loss;
     float *buffer = pt_cpu_row_buffer(&shared->buffers, part, 0);
@@ -109,7 +121,7 @@ PT_VECTORISED static void cross_entropy_work(const void *job, pt_range rows, int
         memset(pt_element(loss->type, loss->gradient, elements.first + loss->classes), 0,
                (size_t)((loss->stride - loss->classes) * pt_type_size(loss->type)));
     }
-    shared->partial_totals[part] = totals;
+    return totals;
 }
 
 static pt_row_buffers cross_entropy_buffers(const pt_device *device, const pt_cross_entropy *call) {
@@ -122,9 +134,9 @@ pt_status pt_cpu_cross_entropy_scratch(pt_device *device, const pt_cross_entropy
 }
 
 pt_status pt_cpu_cross_entropy(pt_device *device, const pt_cross_entropy *loss) {
-    loss_job job = {loss};
+    loss_job job = {cross_entropy_work, loss};
     job.buffers = cross_entropy_buffers(device, loss);
-    run_loss(device, loss->rows, pt_cpu_row_grain(loss->classes), cross_entropy_work, job, loss->totals);
+    run_loss(device, loss->rows, pt_cpu_row_grain(loss->classes), job, loss->totals);
     return PT_OK;
 }
 
@@ -150,14 +162,12 @@ PT_INLINE pt_loss_totals pointwise_loop(bool binary, const pt_pointwise_loss *lo
     return (pt_loss_totals){pt_lanes_total(losses), pt_lanes_total(correct), pt_lanes_total(errors)};
 }
 
-PT_VECTORISED static void pointwise_work(const void *job, pt_range range, int part) {
-    const loss_job *shared = job;
+PT_VECTORISED static pt_loss_totals pointwise_work(const loss_job *shared, pt_range range, int part) {
     const pt_pointwise_loss *loss = shared->loss;
-    shared->partial_totals[part] =
-        loss->binary ? pointwise_loop(true, loss, range) : pointwise_loop(false, loss, range);
+    return loss->binary ? pointwise_loop(true, loss, range) : pointwise_loop(false, loss, range);
 }
 
 pt_status pt_cpu_pointwise_loss(pt_device *device, const pt_pointwise_loss *loss) {
-    run_loss(device, loss->count, PT_CPU_GRAIN, pointwise_work, (loss_job){loss}, loss->totals);
+    run_loss(device, loss->count, PT_CPU_GRAIN, (loss_job){pointwise_work, loss}, loss->totals);
     return PT_OK;
 }

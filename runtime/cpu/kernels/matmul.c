@@ -1,5 +1,6 @@
 /* Matrix products through oneDNN. */
 #include "runtime/cpu/dnn.h"
+#include "runtime/cpu/fixed_tiles.h"
 #include "runtime/cpu/threads.h"
 
 #include <stdatomic.h>
@@ -244,8 +245,50 @@ static pt_status add_primitive_scratch(pt_device *device, pt_matmul product, int
     return pt_dnn_scratch(device, &request, bytes);
 }
 
+/* Of c. Each tile reads its rows of a and its columns of b anew, which is cheap beside so large a product. */
+enum { TILE_ROWS = 256, TILE_COLUMNS = 512 };
+
+static pt_matmul tile_of(const pt_matmul *product, int64_t tile) {
+    int64_t across = pt_divide_up(product->columns, TILE_COLUMNS),
+            down = pt_divide_up(product->rows, TILE_ROWS);
+    int64_t left = tile % across * TILE_COLUMNS, top = tile / across % down * TILE_ROWS,
+            batch = tile / across / down;
+    pt_matmul one = *product;
+    one.batches = 1;
+    one.rows = pt_min(TILE_ROWS, product->rows - top);
+    one.columns = pt_min(TILE_COLUMNS, product->columns - left);
+    one.a = pt_element(one.type, one.a,
+                       batch * one.a_strides.batch + top * (one.transpose_a ? 1 : one.a_strides.row));
+    one.b = pt_element(one.type, one.b,
+                       batch * one.b_strides.batch + left * (one.transpose_b ? one.b_strides.row : 1));
+    one.c = pt_element(one.c_type, one.c, batch * one.c_strides.batch + top * one.c_strides.row + left);
+    one.bias = one.bias ? pt_element(one.type, one.bias, left) : NULL;
+    return one;
+}
+
+static pt_status size_tile(pt_device *lone, const void *product, int64_t tile, int64_t *bytes) {
+    pt_matmul one = tile_of(product, tile);
+    return pt_cpu_matmul_scratch(lone, &one, bytes);
+}
+
+static pt_status multiply_tile(pt_device *lone, const void *product, int64_t tile) {
+    pt_matmul one = tile_of(product, tile);
+    return pt_cpu_matmul(lone, &one);
+}
+
+static pt_fixed_tiles tiles_of(const pt_matmul *product) {
+    int64_t across = pt_divide_up(product->columns, TILE_COLUMNS),
+            each = across * pt_divide_up(product->rows, TILE_ROWS);
+    return (pt_fixed_tiles){
+        product, each * product->batches, size_tile, multiply_tile, {0, across - 1, each - across, each - 1}};
+}
+
 pt_status pt_cpu_matmul_scratch(pt_device *device, const pt_matmul *call, int64_t *bytes) {
     pt_matmul product = pt_matmul_spelled_out(call);
+    if (device->request.fixes_tiles) {
+        pt_fixed_tiles tiles = tiles_of(&product);
+        return pt_fixed_tiles_scratch(device, &tiles, bytes);
+    }
     pt_matmul_kernel *method = method_for(device, &product);
     if (method == pt_cpu_multiply_row && product.type != PT_F32)
         *bytes = product.depth * (int64_t)sizeof(float);
@@ -285,6 +328,10 @@ static void batches_work(const void *job, pt_range batches, int part) {
 pt_status pt_cpu_matmul(pt_device *device, const pt_matmul *product) {
     atomic_bool has_failed = false;
     batches_job job = {device, pt_matmul_spelled_out(product), .has_failed = &has_failed};
+    if (device->request.fixes_tiles) {
+        pt_fixed_tiles tiles = tiles_of(&job.product);
+        return pt_fixed_tiles_run(device, &tiles);
+    }
     job.method = method_for(device, &job.product);
     if (product->rows == 0 || product->columns == 0)
         return PT_OK;

@@ -3,6 +3,8 @@
 #include "runtime/cpu/tiles.h"
 #include "runtime/cpu/vector_math.h"
 
+#include <string.h>
+
 /* Takes from the front of `rest` what lies in one segment. `*index` starts at 0. */
 PT_INLINE pt_range take_segment(const pt_segment_table *table, pt_range *rest, int *index,
                                 pt_update_segment *segment) {
@@ -15,8 +17,24 @@ PT_INLINE pt_range take_segment(const pt_segment_table *table, pt_range *rest, i
 
 typedef struct {
     const pt_squares *squares;
-    double *partial_sums;
+    double (*partial_sums)[PT_DIGITS];
 } squares_job;
+
+_Static_assert((int)PT_DIGITS == (int)PT_LANES, "an exact sum has a digit in each lane");
+
+PT_INLINE void add_blocks(const float *values, int64_t count, double *restrict digits) {
+    double scales[PT_DIGITS];
+    for (int place = 0; place < PT_DIGITS; place++)
+        scales[place] = pt_digit_scale(place);
+    for (const float *block = values; block < values + count; block += PT_SQUARES_BLOCK) {
+        double lanes[PT_LANES] = {0};
+        PT_FOR_LANES(PT_SQUARES_BLOCK, i, lane, lanes[lane] += (double)block[i] * block[i]);
+        double sum = pt_lanes_total(lanes);
+#pragma omp simd
+        for (int place = 0; place < PT_DIGITS; place++)
+            digits[place] += pt_digit_of(sum, place, scales[place]);
+    }
+}
 
 PT_VECTORISED static void squares_work(const void *job, pt_range rest, int part) {
     const pt_squares *squares = ((const squares_job *)job)->squares;
@@ -26,19 +44,27 @@ PT_VECTORISED static void squares_work(const void *job, pt_range rest, int part)
     for (int index = 0; rest.count > 0;) {
         pt_range elements = take_segment(&squares->table, &rest, &index, &segment);
         const float *values = squares->gradients + (elements.first + segment.gradient_shift);
-        if (!segment.is_duplicate)
+        if (segment.is_duplicate)
+            continue;
+        if (squares->is_exact)
+            add_blocks(values, elements.count, lanes);
+        else
             PT_FOR_LANES(elements.count, i, lane, lanes[lane] += (double)values[i] * values[i]);
     }
-    ((const squares_job *)job)->partial_sums[part] = pt_lanes_total(lanes);
+    memcpy(((const squares_job *)job)->partial_sums[part], lanes, sizeof lanes);
 }
 
 pt_status pt_cpu_sum_squares(pt_device *device, const pt_squares *squares) {
-    double partial_sums[PT_CPU_MAX_THREADS];
+    double partial_sums[PT_CPU_MAX_THREADS][PT_LANES], *lanes = partial_sums[0];
     int parts = pt_cpu_parallel(device, squares->table.elements.count, PT_CPU_GRAIN, squares_work,
                                 &(squares_job){squares, partial_sums});
-    *squares->sum = 0.0;
-    for (int part = 0; part < parts; part++)
-        *squares->sum += partial_sums[part];
+    for (int part = 1; part < parts; part++)
+        for (int lane = 0; lane < PT_LANES; lane++)
+            lanes[lane] += partial_sums[part][lane];
+    if (squares->is_exact)
+        memcpy(squares->sum, lanes, sizeof partial_sums[0]);
+    else
+        *squares->sum = pt_lanes_total(lanes);
     return squares->start.state ? pt_cpu_begin_update(device, &squares->start) : PT_OK;
 }
 

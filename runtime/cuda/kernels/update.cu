@@ -36,6 +36,34 @@ __global__ void HALF_OCCUPANCY(BLOCK) sum_squares(pt_squares squares, grid_memor
         pt_begin_update(&squares.start);
 }
 
+/* A warp takes a block of gradients at a time, and its first lanes a digit each. */
+__global__ void HALF_OCCUPANCY(BLOCK) sum_squares_exactly(pt_squares squares, grid_memory memory) {
+    constexpr int SIZE = PT_SQUARES_BLOCK / WARP;
+    int own_place = lane_index() % PT_DIGITS;
+    double scale = pt_digit_scale(own_place), digit = 0;
+    for_each_pack<SIZE>(squares.table, [&](int64_t element, const pt_update_segment &segment, int) {
+        if (segment.is_duplicate)
+            return;
+        const float *gradients = squares.gradients + element + segment.gradient_shift;
+        double sum = 0;
+#pragma unroll
+        for (float value : widen(*reinterpret_cast<const pack<float, SIZE> *>(gradients)).at)
+            sum += static_cast<double>(value) * value;
+        digit += pt_digit_of(reduce<WARP>(sum, plus()), own_place, scale);
+    });
+    double digits[PT_DIGITS];
+#pragma unroll
+    for (int place = 0; place < PT_DIGITS; place++)
+        digits[place] = place == lane_index() ? digit : 0;
+    if (!sum_over_grid<BLOCK>(digits, memory))
+        return;
+#pragma unroll
+    for (int place = 0; place < PT_DIGITS; place++)
+        squares.sum[place] = digits[place];
+    if (squares.start.state)
+        pt_begin_update(&squares.start);
+}
+
 __global__ void __launch_bounds__(WARP) begin_update(pt_update_start start) {
     if (threadIdx.x == 0)
         pt_begin_update(&start);
@@ -82,6 +110,9 @@ __global__ void HALF_OCCUPANCY(BLOCK) apply_update(pt_update update) {
 
 pt_status pt_cuda_sum_squares(pt_device *device, const pt_squares *squares) {
     pt_range elements = squares->table.elements;
+    if (squares->is_exact)
+        return launch<sum_squares_exactly>(device, pt_max(elements.count / PT_SQUARES_BLOCK * WARP, 1),
+                                           *squares, grid_memory_of(device));
     auto run = [&](auto size) {
         constexpr int SIZE = decltype(size)::value;
         return launch<sum_squares<SIZE>>(device, pt_max(elements.count / SIZE, 1), *squares,
