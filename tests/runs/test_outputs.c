@@ -59,7 +59,8 @@ static void the_summary_describes_the_layout(void **state) {
     assert_string_equal(
         summary_json("run", "layout").text,
         "{\"mode\":\"hybrid\",\"replicas\":2,\"stages\":2,\"micro_batches\":2,\"schedule\":\"1f1b\","
-        "\"chunks\":1,\"tensor\":1,\"split\":[\"fc2\"],\"shares\":[6,2],\"loss\":\"parallel\",\"shard\":"
+        "\"chunks\":1,\"tensor\":1,\"pieces\":null,\"slices\":1,\"split\":[\"fc2\"],\"shares\":[6,2],"
+        "\"loss\":\"parallel\",\"shard\":"
         "\"none\","
         "\"offload\":\"none\",\"reduce\":\"fp32\","
         "\"recompute\":false,\"transport\":\"mpi\",\"attention\":null}");
