@@ -159,11 +159,11 @@ endfunction()
 
 # These need nothing that the quick ones don't, but take too long for that.
 relabel("" launch.stragglers runs.auto runs.bench runs.disk runs.hosts runs.large_models runs.peaks runs.signals simulated.fusion
-  simulated.gpu_faults simulated.gpu_habits simulated.gpu_layouts simulated.gpu_threads simulated.library.workers simulated.pieces)
+  simulated.gpu_faults simulated.gpu_habits simulated.gpu_layouts simulated.gpu_threads simulated.pieces)
 # These repeat on the simulated GPU what runs on the CPU, or on it in another form. scripts/test --all has them.
 relabel(exhaustive simulated.any_layout.nccl.5 simulated.any_layout.nccl.6 simulated.any_layout.staged.6 simulated.as_asked simulated.auto
   simulated.bench simulated.inference simulated.jobs simulated.kernels.large_gpu_without_lt simulated.layouts
-  simulated.library.workers.one_gpu simulated.plan simulated.pytorch)
+  simulated.plan simulated.pytorch)
 
 # Gives the tests a further label, and the target LABEL_tests their programs.
 function(sanitize label)

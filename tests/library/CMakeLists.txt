@@ -78,3 +78,6 @@ endif()
 # Threads that spin for each other are slow where tests share the cores.
 get_directory_property(names TESTS)
 set_property(TEST ${names} APPEND PROPERTY ENVIRONMENT OMP_NUM_THREADS=1)
+if(TEST simulated.library.workers) # too long to be quick
+  set_property(TEST simulated.library.workers simulated.library.workers.one_gpu PROPERTY LABELS "")
+endif()
