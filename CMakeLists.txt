@@ -33,7 +33,7 @@ function(ptrain_part name)
 endfunction()
 
 ptrain_sources(core_sources runtime/*.c models/*.c parallel/*.c launch/*.c library/*.c)
-list(FILTER core_sources EXCLUDE REGEX "^(runtime/cuda|parallel/comm/nccl|launch/cli)/")
+list(FILTER core_sources EXCLUDE REGEX "^(runtime/cuda|parallel/comm/nccl|launch/cli|launch/parquet)/")
 ptrain_part(ptrain_core ${core_sources} runtime/cuda/footprint.c runtime/cuda/nvml.c runtime/cuda/platform.c)
 if(PTRAIN_SANITIZE)
   target_sources(ptrain_dependencies INTERFACE
@@ -45,7 +45,7 @@ target_compile_definitions(ptrain_program PRIVATE PTRAIN_MPIRUN="${PTRAIN_MPIRUN
 ptrain_part(ptrain_no_cuda runtime/cuda/absent.c parallel/comm/nccl/absent.c)
 
 if(PTRAIN_HAS_CUDA)
-  ptrain_part(ptrain_cuda runtime/cuda/backend.c runtime/cuda/blas.c runtime/cuda/discovery.c)
+  ptrain_part(ptrain_cuda runtime/cuda/backend.c runtime/cuda/blas.c runtime/cuda/discovery.c runtime/cuda/graphs.c)
   target_include_directories(ptrain_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   target_compile_definitions(ptrain_cuda PRIVATE PTRAIN_CUDA_TARGETS="${PTRAIN_CUDA_TARGETS}")
   if(PTRAIN_NCCL_INCLUDE_DIR)
@@ -94,9 +94,18 @@ target_link_options(ptrain_shared PRIVATE ${gpu_search_paths} LINKER:--version-s
 add_executable(ptrain $<TARGET_OBJECTS:ptrain_program>)
 target_link_libraries(ptrain PRIVATE libptrain)
 
+add_executable(ptrain-parquet launch/parquet/main.c runtime/base/shared_library.c runtime/base/status.c runtime/base/text.c)
+target_link_libraries(ptrain-parquet PRIVATE ptrain_options m ${CMAKE_DL_LIBS})
+add_dependencies(ptrain ptrain-parquet)
+
 add_executable(make_samples configs/make_samples.c)
 target_link_libraries(make_samples PRIVATE libptrain)
 add_custom_command(TARGET make_samples POST_BUILD COMMAND make_samples ${PROJECT_BINARY_DIR}/samples)
+
+if(SKBUILD)
+  include(packaging/wheel.cmake)
+  return()
+endif()
 
 add_subdirectory(examples)
 add_subdirectory(packaging)

@@ -85,6 +85,57 @@ static pt_status write_picture(const char *path, int pattern) {
                                                                      : PT_FAIL("can't write %s", path);
 }
 
+static pt_status write_png(const char *folder, int number, int side, png_uint_32 format,
+                           const unsigned char *pixels) {
+    pt_path path = pt_path_in(folder, pt_phrase_of("%03d.png", number).text);
+    png_image image = {.version = PNG_IMAGE_VERSION, (png_uint_32)side, (png_uint_32)side, format};
+    PT_TRY(pt_folder_create(folder));
+    return png_image_write_to_file(&image, path.text, 0, pixels, 0, NULL)
+               ? PT_OK
+               : PT_FAIL("can't write %s", path.text);
+}
+
+/* A circle and a square of any light colours on a dark, noisy ground; and a mask that numbers them 1 and 2.
+ */
+static pt_status write_shapes(const char *folder, int number) {
+    enum { SIDE = 48, CIRCLE = 1, SQUARE };
+    unsigned char pixels[SIDE * SIDE][3], mask[SIDE * SIDE] = {0};
+    double colours[SQUARE + 1][3];
+    for (int shape = 0; shape <= SQUARE; shape++) {
+        double x = draw(10, SIDE - 10), y = draw(10, SIDE - 10), radius = draw(6, 10);
+        for (int channel = 0; channel < 3; channel++)
+            colours[shape][channel] = shape > 0 ? draw(100, 225) : draw(0, 70);
+        for (int row = 0; row < SIDE && shape > 0; row++)
+            for (int column = 0; column < SIDE; column++)
+                if ((shape == CIRCLE ? hypot : fmax)(fabs(column - x), fabs(row - y)) < radius)
+                    mask[row * SIDE + column] = (unsigned char)shape;
+    }
+    for (int i = 0; i < 3 * SIDE * SIDE; i++)
+        pixels[i / 3][i % 3] = (unsigned char)(colours[mask[i / 3]][i % 3] + draw(0, 30));
+    PT_TRY(write_png(pt_path_in(folder, "shapes").text, number, SIDE, PNG_FORMAT_RGB, *pixels));
+    return write_png(pt_path_in(folder, "shape_masks").text, number, SIDE, PNG_FORMAT_GRAY, mask);
+}
+
+static pt_status write_reviews(const char *path) {
+    static const char *const things[] = {"soup",    "room",   "film",   "service",
+                                         "battery", "garden", "ending", "view"},
+                             *const verdicts[][4] = {{"was a real delight", "made my week",
+                                                      "is the best I know", "is lovely, truly"},
+                                                     {"arrives on Tuesday", "is on the second floor",
+                                                      "was there", "comes in a box"},
+                                                     {"was a waste of money", "let me down",
+                                                      "is awful, sadly", "fell apart"}},
+                             *const moods[] = {"pleased", "neutral", "annoyed"};
+    FILE *file = fopen(path, "we");
+    if (!file)
+        return PT_FAIL("can't write %s", path);
+    fputs("id,review,mood\n", file);
+    for (int i = 0; i < 96; i++)
+        fprintf(file, "%d,\"The %s %s.\",%s\n", i + 1, things[i / 12], verdicts[i % 3][i / 3 % 4],
+                moods[i % 3]);
+    return fclose(file) == 0 ? PT_OK : PT_FAIL("can't write %s", path);
+}
+
 /* Questions of a few kinds, which a sailor answers in one sentence between a greeting and a farewell. */
 static void write_chat(FILE *file) {
     static const char *const things[][3] = {{"banana", "yellow", "fruit"},     {"cherry", "red", "fruit"},
@@ -123,7 +174,7 @@ static pt_status write_chats(const char *path, int count) {
 }
 
 static pt_status make_samples(const char *folder) {
-    enum { FLATS = 1000, PICTURES_A_CLASS = 20, NEW_ONES = 6, CHATS = 200 };
+    enum { FLATS = 1000, PICTURES_A_CLASS = 20, NEW_ONES = 6, CHATS = 200, SHAPES = 200 };
     PT_TRY(pt_folder_create(pt_path_in(folder, "new_patterns").text));
     PT_TRY(write_flats(pt_path_in(folder, "flats.csv").text, (pt_range){1, FLATS}, false));
     PT_TRY(write_flats(pt_path_in(folder, "new_flats.csv").text, (pt_range){FLATS + 1, NEW_ONES}, true));
@@ -137,7 +188,10 @@ static pt_status make_samples(const char *folder) {
     for (int i = 0; i < NEW_ONES; i++)
         PT_TRY(write_picture(pt_path_in(folder, pt_phrase_of("new_patterns/%d.png", i + 1).text).text,
                              i % PATTERNS));
-    return write_chats(pt_path_in(folder, "chats.jsonl").text, CHATS);
+    PT_TRY(write_chats(pt_path_in(folder, "chats.jsonl").text, CHATS));
+    for (int i = 0; i < SHAPES; i++)
+        PT_TRY(write_shapes(folder, i));
+    return write_reviews(pt_path_in(folder, "reviews.csv").text);
 }
 
 int main(int count, char **arguments) {

@@ -127,6 +127,16 @@ ptrain_status ptrain_tensor_convert(const ptrain_tensor *tensor, ptrain_type typ
 ptrain_status ptrain_tensor_read(const ptrain_tensor *tensor, ptrain_type type, void *elements,
                                  int64_t count);
 
+/* DLPack, for PyTorch, NumPy, JAX and the like; include <dlpack/dlpack.h> to look inside. The first copies
+ * the elements, whatever their strides, and calls the deleter if it succeeds. On a GPU, whatever writes them
+ * must have ended. */
+struct DLManagedTensor;
+ptrain_status ptrain_tensor_from_dlpack(ptrain_context *context, struct DLManagedTensor *managed,
+                                        ptrain_tensor **tensor);
+/* Shares the elements, which are ready on return and must not be changed. They last until the deleter is
+ * called, which counts as a call in the tensor's context. */
+ptrain_status ptrain_tensor_to_dlpack(const ptrain_tensor *tensor, struct DLManagedTensor **managed);
+
 /* The product of two matrices of one floating-point type, on one device. */
 ptrain_status ptrain_tensor_multiply(const ptrain_tensor *a, const ptrain_tensor *b, ptrain_tensor **product);
 ptrain_status ptrain_tensor_norm(const ptrain_tensor *tensor, double *norm); /* Euclidean, of all elements */
@@ -157,6 +167,15 @@ ptrain_status ptrain_config_add_layer(ptrain_config *config, const char *name, c
  * layout the result is that of one worker, provided that each row is treated by itself. If a callback fails
  * on any worker, the call that was running fails on all of them, with its message. */
 
+/* An input beyond a layer's first. */
+typedef struct {
+    int rank; /* of one sample, as are the next two */
+    const int64_t *sizes;
+    int64_t count;
+    const float *values;
+    float *gradient; /* for backward_input to write */
+} ptrain_layer_input;
+
 typedef struct {
     void *user;
     const char *name;      /* the layer's, in the config */
@@ -170,6 +189,11 @@ typedef struct {
     int64_t rows;
     int64_t first_row, step; /* randomness that follows from these is the same under every layout */
     int is_training;
+    const ptrain_layer_input *other_inputs; /* as the definition names them; `describe` has their shapes */
+    /* For a layer that runs on the device. */
+    ptrain_type type; /* of its inputs, its output and their gradients; parameters and theirs are fp32 */
+    int gpu;          /* CUDA's number for it, or -1 for the CPU */
+    void *stream;     /* the cudaStream_t on which to queue all work, without waiting */
 } ptrain_layer_call;
 
 typedef struct ptrain_layer_form ptrain_layer_form;
@@ -195,6 +219,10 @@ typedef struct {
     /* Adds these rows' part to each parameter's gradient. Only a layer with parameters needs it. */
     ptrain_status (*backward_parameters)(const ptrain_layer_call *call, const float *input,
                                          const float *output_gradient, float *const *gradients);
+    const char *other_inputs; /* up to 3 options that name layers: "gate" asks for gate=NAME */
+    /* If set, nothing is copied: every array is the device's own, in the call's type, and the gradient of
+     * what needs none is NULL. */
+    int runs_on_device;
 } ptrain_layer;
 
 /* train.loss says what labels are: under cross_entropy, an int64_t class for each vector along the output's
@@ -338,6 +366,25 @@ ptrain_status ptrain_run_step_on(ptrain_run *run, const ptrain_tensor *inputs, c
                                  double learning_rate);
 ptrain_status ptrain_run_evaluate(ptrain_run *run);               /* on the test data */
 ptrain_status ptrain_run_save(ptrain_run *run, const char *path); /* the weights, which worker 0 writes */
+
+/* These two use the weights as they are now, through a file in TMPDIR and a second copy on the devices, which
+ * is given back on return. The inputs are any number of rows, in fp32 or int64 tokens, and are scaled as in
+ * training. Every worker passes all of them, and gets all outputs, in fp32 on the inputs' device. */
+ptrain_status ptrain_run_predict(ptrain_run *run, const ptrain_tensor *inputs, ptrain_tensor **outputs);
+
+typedef struct {
+    size_t size;
+    const char *prompt;
+    int is_chat;        /* the prompt is a user's message */
+    int64_t tokens;     /* at most; 0 stands for 100 */
+    double temperature; /* 0 takes the likeliest token */
+    int64_t top_k;      /* 0 keeps all, as it does in the next */
+    double top_p;
+    void (*write)(void *user, const char *text); /* gets the text as it comes, on worker 0 */
+    void *user;
+} ptrain_generation;
+
+ptrain_status ptrain_run_generate(ptrain_run *run, const ptrain_generation *generation);
 
 /* ---- Memory ---- */
 

@@ -84,6 +84,7 @@ pt_status pt_handle_type(ptrain_type given, pt_type *type);
 pt_status pt_handle_shape(int rank, const int64_t *sizes, pt_shape *shape);
 pt_status pt_handle_sample_shape(int rank, const int64_t *sizes, pt_shape *shape);
 pt_status pt_handle_check_rate(double learning_rate);
+ptrain_type pt_handle_public_type(pt_type type);
 const char *pt_handle_type_name(pt_type type); /* "fp32" */
 
 pt_status pt_handle_take(ptrain_device *device, pt_type type, pt_shape shape, pt_tensor *elements);

@@ -122,19 +122,28 @@ static pt_status arrange(const ptrain_model *model, pt_range nodes, ptrain_devic
 
 pt_tensor pt_model_array_of(const pt_model_part *part, const pt_model_entry *entry, pt_model_array array) {
     const pt_stage *stage = &part->stage;
-    const pt_node_place *place = &stage->flat.places[entry->node];
-    const pt_tensor *flat[] = {&stage->weights[PT_FLOATS], &stage->gradients, &part->optimizer.first_moments,
-                               &part->optimizer.second_moments};
-    if (!flat[array]->data || (array != PT_VALUES && entry->parameter->frozen))
+    const pt_optimizer *optimizer = &part->optimizer;
+    int64_t count = pt_shape_count(entry->parameter->shape);
+    if (array == PT_VALUES)
+        return pt_elements_at(pt_stage_weight(stage, entry->node, entry->index), PT_F32, count);
+    if (array == PT_GRADIENT)
+        return entry->parameter->frozen
+                   ? (pt_tensor){0}
+                   : pt_elements_at(pt_stage_gradient(stage, entry->node, entry->index), PT_F32, count);
+    pt_state_kind kind = array == PT_FIRST_MOMENTS ? PT_FIRST_MOMENT : PT_SECOND_MOMENT;
+    if (!optimizer->state.data || !pt_optimizer_keeps(optimizer->options, entry->parameter, kind))
         return (pt_tensor){0};
-    /* Without shards, all four have one order. */
-    int64_t first = stage->flat.buckets[place->buckets[entry->index]].arrays[PT_FLOATS].first +
-                    place->offsets[entry->index];
-    return pt_tensor_rows(flat[array], (pt_range){first, pt_shape_count(entry->parameter->shape)});
+    return pt_elements_at(pt_optimizer_find(optimizer, entry->node, entry->index, kind,
+                                            stage->flat.places[entry->node].offsets[entry->index],
+                                            &(bool){false}),
+                          PT_F32, count);
 }
 
 /* The program gives the gradients, so there is no loss scale, even in fp16. */
 pt_status pt_model_open_optimizers(const ptrain_model *model, const pt_arrangement *arrangement) {
+    if (model->snapshot.config.optimizer.ema_decay > 0)
+        return PT_REFUSE(
+            "train.ema_decay is for a run, which scores and saves the average; a model by itself keeps none");
     for (pt_model_part *part = arrangement->parts; part < arrangement->parts + arrangement->part_count;
          part++) {
         pt_optimizer *optimizer = &part->optimizer;

@@ -4,6 +4,7 @@
 
 #include "runtime/data/text/tokens.h"
 
+#include "models/optim/newton_schulz.h"
 #include <math.h>
 
 static void turn_to(ptrain_model *model, pt_pass *pass, int node) {
@@ -191,10 +192,25 @@ static pt_status measure_gradients(const pt_arrangement *arrangement, double *sq
                                    : PT_FAIL("the gradients aren't finite, so the weights stay as they are");
 }
 
+static pt_status orthogonalise(pt_model_part *part) {
+    const pt_stage *stage = &part->stage;
+    PT_TRY(pt_optimizer_find_directions(&part->optimizer));
+    for (int node = 0; node < stage->graph->node_count; node++) {
+        const pt_parameter *matrix = &stage->graph->nodes[node].parameters[PT_WEIGHT];
+        if (matrix->is_orthogonalised &&
+            pt_portion_keeps(&stage->flat.portion, stage->graph, node, PT_WEIGHT))
+            PT_TRY(pt_newton_schulz(stage->device, stage->graph->type, matrix->name, matrix->shape,
+                                    pt_stage_gradient(stage, node, PT_WEIGHT)));
+    }
+    return PT_OK;
+}
+
 static pt_status update_part(pt_model_part *part, double squared_norm, double learning_rate) {
     pt_tensor norm = squared_norm_of(part);
     PT_TRY(pt_copy_to_device(&part->device->copier, part->stage.device, PT_F64, &squared_norm, &norm));
     PT_TRY(pt_optimizer_begin_step(&part->optimizer));
+    if (part->stage.graph->orthogonalises)
+        PT_TRY(orthogonalise(part));
     return pt_optimizer_update(&part->optimizer, (pt_range){0, part->stage.flat.trained_count},
                                learning_rate);
 }

@@ -19,7 +19,7 @@ pt_status pt_handle_type(ptrain_type given, pt_type *type) {
     return PT_OK;
 }
 
-static ptrain_type public_type(pt_type type) {
+ptrain_type pt_handle_public_type(pt_type type) {
     int index = 0;
     while (index + 1 < PT_LENGTH(types) && types[index].type != type)
         index++;
@@ -27,7 +27,7 @@ static ptrain_type public_type(pt_type type) {
 }
 
 const char *pt_handle_type_name(pt_type type) {
-    return types[public_type(type)].name;
+    return types[pt_handle_public_type(type)].name;
 }
 
 pt_status pt_handle_shape(int rank, const int64_t *sizes, pt_shape *shape) {
@@ -92,7 +92,7 @@ ptrain_device *ptrain_tensor_device(const ptrain_tensor *tensor) {
 }
 
 ptrain_type ptrain_tensor_type(const ptrain_tensor *tensor) {
-    return tensor ? public_type(tensor->elements.type) : PTRAIN_FP32;
+    return tensor ? pt_handle_public_type(tensor->elements.type) : PTRAIN_FP32;
 }
 
 int ptrain_tensor_rank(const ptrain_tensor *tensor) {

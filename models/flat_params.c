@@ -110,7 +110,7 @@ static pt_status add_bucket(pt_flat_params *flat, const pt_graph *graph, pt_buck
             }
     bucket.count = pt_round_up(bucket.count, (int64_t)ALIGNED_COUNT * shards);
     bucket.gradient_offset = flat->gradient_count;
-    bucket.moment_offset = flat->moment_count;
+
     choose_arrays(flat, &bucket);
     PT_GROW(flat->buckets, flat->bucket_count);
     flat->buckets[flat->bucket_count++] = bucket;

@@ -57,7 +57,7 @@ typedef struct {
     int tie;
     pt_range arrays[PT_WEIGHT_ARRAYS]; /* the elements of each that are this bucket's */
     pt_weight_array source;            /* what layers' operands come from, and so what replicas share */
-    int64_t gradient_offset, moment_offset;
+    int64_t gradient_offset;
 } pt_bucket;
 
 typedef struct {

@@ -57,6 +57,17 @@ static void fuse_gate(pt_graph *graph, pt_node *mul) {
     }
 }
 
+/* Where a maximum is above 0, so is the input that it came from. So the pool's choices hold the ReLU's mask,
+ * and the larger tensor needn't be kept, or read again. */
+static void fuse_pool(pt_graph *graph, pt_node *pool) {
+    int value = pool->inputs[0];
+    pt_node *relu = &graph->nodes[pt_max(value - 1, 0)];
+    if (value == 0 || relu->type != &pt_relu_layer || !relu->already_done || count_readers(graph, value) > 1)
+        return;
+    pool->masks_as_relu = true;
+    absorb(relu, relu->inputs[0]);
+}
+
 void pt_graph_fuse(pt_graph *graph) {
     for (int index = 1; index < graph->node_count; index++) {
         pt_node *node = &graph->nodes[index], *before = node - 1;
@@ -69,6 +80,8 @@ void pt_graph_fuse(pt_graph *graph) {
         else if (node->type == &pt_relu_layer && is_only_reader && maker->type->can_apply_relu &&
                  !(maker->adds_residual && maker->type->accumulates))
             fuse_relu(node, maker);
+        else if (node->type == &pt_maxpool2d_layer)
+            fuse_pool(graph, node);
         else if (node->type == &pt_mul_layer)
             fuse_gate(graph, node);
         else if (node->type->can_take_over_adds && node->inputs[0] == index && before->type == &pt_add_layer)

@@ -178,8 +178,9 @@ int64_t pt_graph_count_parameters(const pt_graph *graph, pt_range nodes, bool tr
 
 const pt_node *pt_graph_last_computation(const pt_graph *graph) {
     const pt_node *node = &graph->nodes[graph->node_count - 1];
-    while (node->inputs[0] > 0 && (node->type == &pt_flatten_layer || node->type == &pt_dropout_layer ||
-                                   node->type == &pt_from_channels_last_layer))
+    while (node->inputs[0] > 0 &&
+           (node->type == &pt_flatten_layer || node->type == &pt_reshape_layer ||
+            node->type == &pt_dropout_layer || node->type == &pt_from_channels_last_layer))
         node = &graph->nodes[node->inputs[0] - 1];
     return node;
 }

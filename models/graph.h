@@ -32,15 +32,32 @@ typedef struct {
     int64_t rope_context;
 } pt_llama_details;
 
+enum { PT_MOST_RESNET_STAGES = 8 };
+
+/* Likewise, of transformers' classifiers. */
+typedef struct {
+    const char *activation; /* as a layer */
+    /* Of a transformer. */
+    double norm_epsilon;
+    double attention_dropout, head_dropout; /* below 0: as the rest */
+    int64_t token_types, padding, patch;    /* the second is a token, or -1 */
+    bool has_qkv_bias;
+    /* Of a ResNet. */
+    int64_t stem, stage_count, widths[PT_MOST_RESNET_STAGES], depths[PT_MOST_RESNET_STAGES];
+    bool is_bottleneck, strides_in_first_stage, strides_before_bottleneck;
+} pt_classifier_details;
+
 typedef struct {
     const pt_preset *type;                        /* or NULL */
     int choice;                                   /* as the config has it */
     int64_t layers, width, heads, context, vocab; /* of language models */
-    int64_t kv_heads, hidden;                     /* of Llama; 0 for the usual ones */
-    double rope_theta;
+    int64_t kv_heads, hidden;                     /* 0 for the usual ones */
+    double attention_dropout;                     /* GPT-2's */
+    double rope_theta, init_std;                  /* the latter 0 for the usual */
     bool tie;
     pt_llama_details details;
-    double dropout;  /* of GPT-2 and VGG */
+    pt_classifier_details classifier;
+    double dropout;
     int64_t classes; /* of classifiers */
 } pt_preset_options;
 
@@ -59,6 +76,8 @@ typedef struct {
     int layer_count;
     pt_preset_options preset;  /* in place of the layers */
     pt_words freeze, no_decay; /* globs over parameter names */
+    pt_words lr_scale;         /* each such a glob, a colon and a factor */
+    bool uses_muon;
     pt_lora_options lora;
     pt_precision precision;
     bool is_for_inference;          /* so all of it is frozen */
@@ -82,7 +101,8 @@ typedef struct pt_graph {
     pt_value *values; /* one more than nodes */
     int node_count, layer_count;
     pt_type type;                 /* of the activations */
-    const pt_preset *preset;      /* or NULL */
+    const pt_preset *preset;      /* whose names it has, or NULL */
+    bool orthogonalises;          /* some parameter, under Muon */
     bool has_adapters;            /* see lora.h */
     bool has_pixel_classes;       /* so its output is (H, W, C), for the loss to take the classes last */
     int slice, slices;            /* see tensor_parallel/slicer.h; 0 and 1 in a whole graph */
@@ -101,6 +121,7 @@ typedef struct pt_graph {
 /* Whether the model starts with an embedding, so that its input is PT_I64 rather than PT_F32. */
 bool pt_model_reads_tokens(const pt_model_options *options);
 
+bool pt_model_pools_tokens(const pt_model_options *options); /* into one vector, to classify a text */
 int64_t pt_model_positions(const pt_model_options *options); /* that it has weights for, or 0 */
 
 pt_status pt_graph_build(pt_graph *graph, const pt_model_options *options, pt_shape input);

@@ -28,6 +28,19 @@ static void list_shapes(const pt_graph *graph, const pt_node *node, pt_shape inp
         inputs[i] = graph->values[node->inputs[i]].shape;
 }
 
+static void draw_normally(pt_node *node) {
+    for (pt_parameter *parameter = node->parameters; parameter < node->parameters + node->parameter_count;
+         parameter++) {
+        bool is_matrix = parameter->shape.rank > 1;
+        parameter->distribution = is_matrix && node->std > 0 ? PT_NORMAL : PT_CONSTANT;
+        parameter->scale = is_matrix ? (float)node->std : 0;
+    }
+}
+
+static bool has_matrix(const pt_node *node) {
+    return node->parameter_count > 0 && node->parameters[PT_WEIGHT].shape.rank > 1;
+}
+
 pt_status pt_graph_append(pt_graph *graph, const pt_node *atomic) {
     PT_GROW(graph->nodes, graph->node_count);
     PT_GROW(graph->values, graph->node_count + 1);
@@ -43,6 +56,8 @@ pt_status pt_graph_append(pt_graph *graph, const pt_node *atomic) {
     PT_TRY(node->type->describe(node, inputs));
     for (int i = 0; i < node->parameter_count; i++)
         PT_TRY(pt_shape_check(node->parameters[i].shape));
+    if (node->has_std && has_matrix(node))
+        draw_normally(node);
     if (node->tie >= 0)
         PT_TRY(check_tie(graph, node));
     bool is_channels_last =
@@ -63,9 +78,9 @@ static pt_status adapt(pt_graph *graph, const pt_node *reader, const pt_layer_ty
 
 static pt_status bring_into_order(pt_graph *graph, const pt_node *reader, bool channels_last, int *value) {
     const pt_value *given = &graph->values[*value];
-    const int64_t *size = given->shape.size;
-    if (given->is_channels_last == channels_last || given->shape.rank != 3 || size[0] == 1 ||
-        size[1] * size[2] == 1)
+    int64_t channels = given->shape.size[0];
+    if (given->is_channels_last == channels_last || given->shape.rank > 3 || channels == 1 ||
+        channels == pt_shape_count(given->shape))
         return PT_OK;
     return adapt(graph, reader, channels_last ? &pt_to_channels_last_layer : &pt_from_channels_last_layer,
                  value);
@@ -74,7 +89,7 @@ static pt_status bring_into_order(pt_graph *graph, const pt_node *reader, bool c
 static pt_status adapt_inputs(pt_graph *graph, pt_node *node) {
     pt_order order = node->type->order;
     bool channels_last =
-        order == PT_AS_IT_COMES ? graph->values[node->inputs[0]].is_channels_last : order == PT_CHANNELS_LAST;
+        order == PT_AS_IT_COMES ? graph->values[node->inputs[0]].is_channels_last : order != PT_AS_SHAPED;
     for (int *value = node->inputs; value < node->inputs + node->input_count; value++) {
         pt_type type = graph->values[*value].type;
         if (node->type->reads_tokens != (type == PT_I64))
@@ -105,8 +120,12 @@ static pt_status add_layer(pt_graph *graph, const pt_layer_spec *spec) {
     layer.kind = layer.type->name;
     PT_TRY(adapt_inputs(graph, &layer));
     graph->layer_count++;
-    if (!layer.type->expand)
-        return pt_graph_append(graph, &layer);
+    if (!layer.type->expand) {
+        PT_TRY(pt_graph_append(graph, &layer));
+        return !layer.has_std || (has_matrix(&graph->nodes[graph->node_count - 1]) && layer.tie < 0)
+                   ? PT_OK
+                   : PT_REFUSE("std is for a layer with a matrix or filters of its own");
+    }
     pt_shape inputs[PT_MAX_LAYER_INPUTS];
     list_shapes(graph, &layer, inputs);
     return layer.type->expand(&(pt_builder){graph, &layer}, &layer, inputs);
@@ -119,7 +138,8 @@ static bool ends_in_an_image(const pt_graph *graph) {
         value = graph->nodes[value - 1].inputs[0];
     return pt_graph_output(graph).rank == 3 &&
            (value == 0 || graph->nodes[value - 1].type->order == PT_CHANNELS_LAST ||
-            graph->nodes[value - 1].type == &pt_from_channels_last_layer);
+            graph->nodes[value - 1].type == &pt_from_channels_last_layer ||
+            graph->nodes[value - 1].type == &pt_reshape_layer);
 }
 
 static pt_status adapt_output(pt_graph *graph, bool takes_channels_as_classes) {
@@ -155,8 +175,7 @@ static pt_status add_preset(pt_graph *graph, const pt_preset_options *preset, pt
     pt_status status = pt_preset_expand(preset, &specs, &count);
     if (status == PT_OK)
         status = add_layers(graph, specs, count, input, false);
-    for (int node = 0; node < graph->node_count && status == PT_OK; node++)
-        preset->type->dress(preset, &graph->nodes[node]);
+
     pt_layer_specs_destroy(specs, count);
     return status;
 }
@@ -181,6 +200,48 @@ static pt_status check_patterns(const pt_graph *graph, const pt_words *patterns)
     return PT_OK;
 }
 
+static pt_status parse_rate_factor(const char *word, pt_phrase *pattern, double *factor) {
+    const char *colon = strrchr(word, ':');
+    if (!colon || colon == word)
+        return PT_REFUSE("'%s' isn't a pattern with its factor, as *.bias:2 is", word);
+    *pattern = pt_phrase_of("%.*s", (int)(colon - word), word);
+    pt_text_trim(pattern->text);
+    return PT_AT(pt_parse_real(colon + 1 + strspn(colon + 1, " \t"), (pt_bounds){0, 1e30}, factor), "'%s'",
+                 word);
+}
+
+/* The first match holds, so that goes last. */
+static pt_status mark_rate_factors(pt_graph *graph, const pt_words *scales) {
+    for (int i = scales->count - 1; i >= 0; i--) {
+        pt_phrase pattern;
+        double factor;
+        PT_TRY(parse_rate_factor(scales->items[i], &pattern, &factor));
+        pt_words patterns = {(char *[]){pattern.text}, 1};
+        PT_TRY(check_patterns(graph, &patterns));
+        for (pt_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+            for (int j = 0; j < node->parameter_count; j++)
+                if (pt_words_match(&patterns, node->parameters[j].name))
+                    node->parameters[j].rate_factor = (float)factor;
+    }
+    return PT_OK;
+}
+
+/* Muon is for the hidden linear layers, and not for a matrix that one of those shares with any other. */
+static void mark_hidden_matrices(pt_graph *graph) {
+    pt_node *end = graph->nodes + graph->node_count, *output = end - 1;
+    while (output > graph->nodes && !has_matrix(output))
+        output--;
+    for (pt_node *node = graph->nodes; node < end; node++) {
+        bool is_hidden = !node->parameters[PT_WEIGHT].frozen;
+        for (const pt_node *user = node->tie < 0 ? node : graph->nodes;
+             user < (node->tie < 0 ? node + 1 : end); user++)
+            if (user->tie == node->tie)
+                is_hidden &= user->type == &pt_linear_layer && strcmp(user->name, output->name) != 0;
+        node->parameters[PT_WEIGHT].is_orthogonalised = is_hidden;
+        graph->orthogonalises |= is_hidden;
+    }
+}
+
 static pt_status mark_parameters(pt_graph *graph, const pt_model_options *options) {
     for (int node = 0; node < graph->node_count; node++)
         if (pt_graph_borrows_weight(graph, node))
@@ -195,7 +256,12 @@ static pt_status mark_parameters(pt_graph *graph, const pt_model_options *option
                 options->is_for_inference || pt_words_match(&options->freeze, parameter->name);
             parameter->decays = !pt_words_match(&options->no_decay, parameter->name);
         }
-        if (node->sum_count > 0 && !pt_node_is_trainable(node)) { /* it only scales and shifts */
+        if (node->sums_when_frozen && graph->has_adapters)
+            return PT_REFUSE("%s: statistics=batch can't go with [lora], whose files hold only what trains",
+                             node->name);
+        bool still_sums = node->sums_when_frozen && !options->is_for_inference;
+        if (node->sum_count > 0 && !pt_node_is_trainable(node) &&
+            !still_sums) { /* it only scales and shifts */
             node->sum_count = 0;
             node->saves = 0;
         }
@@ -217,6 +283,14 @@ bool pt_model_reads_tokens(const pt_model_options *options) {
     return first && first->count > 0 && strcasecmp(first->items[0], pt_embedding_layer.name) == 0;
 }
 
+bool pt_model_pools_tokens(const pt_model_options *options) {
+    bool pools = options->preset.type && options->preset.type->classifier;
+    for (const pt_layer_spec *layer = options->layers; layer < options->layers + options->layer_count;
+         layer++)
+        pools |= layer->words.count > 0 && strcasecmp(layer->words.items[0], "pool") == 0;
+    return pools && pt_model_reads_tokens(options);
+}
+
 int64_t pt_model_positions(const pt_model_options *options) {
     if (options->preset.type)
         return options->preset.type->reads_tokens ? options->preset.context : 0;
@@ -231,7 +305,9 @@ pt_status pt_graph_build(pt_graph *graph, const pt_model_options *options, pt_sh
     const pt_preset_options *preset = &options->preset;
     pt_value first = {.shape = input, .type = pt_model_reads_tokens(options) ? PT_I64 : PT_F32};
     graph->type = pt_precision_type(options->precision);
-    graph->preset = preset->type;
+    graph->preset = preset->type               ? preset->type
+                    : options->layer_count > 0 ? pt_preset_named_like(options->layers[0].name)
+                                               : NULL;
     graph->slices = 1;
 
     if (preset->type && options->layer_count > 0)
@@ -241,6 +317,10 @@ pt_status pt_graph_build(pt_graph *graph, const pt_model_options *options, pt_sh
                                      options->takes_channels_as_classes));
     PT_TRY(pt_lora_apply(graph, &options->lora));
     PT_TRY(mark_parameters(graph, options));
+    if (!options->is_for_inference)
+        PT_TRY_AT(mark_rate_factors(graph, &options->lr_scale), "train.lr_scale");
+    if (options->uses_muon)
+        mark_hidden_matrices(graph);
     pt_graph_fuse(graph);
     pt_graph_trace_gradients(graph, false);
     return PT_OK;

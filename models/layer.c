@@ -4,8 +4,11 @@
 
 void pt_node_add_parameter(pt_node *node, const char *suffix, pt_shape shape, pt_distribution distribution,
                            double scale) {
-    pt_parameter parameter = {
-        .shape = shape, .distribution = distribution, .scale = (float)scale, .decays = true};
+    pt_parameter parameter = {.shape = shape,
+                              .distribution = distribution,
+                              .scale = (float)scale,
+                              .rate_factor = 1,
+                              .decays = true};
     snprintf(parameter.name, sizeof parameter.name, "%s.%s%s", node->name, node->part, suffix);
     node->parameters[node->parameter_count++] = parameter;
 }
@@ -62,6 +65,12 @@ bool pt_node_keeps_input(const pt_node *node, int input) {
            !(node->adds_residual && input == node->input_count - 1);
 }
 
+pt_status pt_layer_call_take(const pt_layer_call *call, pt_type type, pt_shape shape, const char *purpose,
+                             pt_tensor *tensor) {
+    return pt_tensor_take(call->device, type, shape, (pt_label){PT_FOR_WORKSPACE, call->node->name, purpose},
+                          tensor);
+}
+
 pt_range pt_layer_call_own_rows(const pt_layer_call *call) {
     pt_shape shape = call->node->shape;
     return pt_slice_rows(call->rows.count * (pt_shape_count(shape) / pt_shape_last(shape)), call->slices,
@@ -81,15 +90,20 @@ pt_section pt_layer_call_section(const pt_layer_call *call) {
 }
 
 pt_status pt_node_slide(pt_node *node, pt_shape input, int64_t channels, pt_window square) {
-    if (input.rank != 3)
-        return PT_REFUSE(
-            "%s takes images of the shape (C, H, W), not %s%s", node->type->name, pt_shape_text(input).text,
-            node->inputs[0] == node->continues ? "; data.shape gives the samples one, as in 1,28,28" : "");
-    node->shape = PT_SHAPE(channels, 0, 0);
-    for (int axis = 1; axis < 3; axis++) {
-        int64_t room = input.size[axis] + 2 * square.padding - square.kernel;
+    if (input.rank != 3 - square.is_line)
+        return PT_REFUSE("%s takes %s, not %s%s", node->type->name,
+                         square.is_line ? "sequences of the shape (C, T)" : "images of the shape (C, H, W)",
+                         pt_shape_text(input).text,
+                         node->inputs[0] != node->continues ? ""
+                         : square.is_line ? "; data.shape gives the samples one, as in 1,500"
+                                          : "; data.shape gives the samples one, as in 1,28,28");
+    node->shape = input;
+    node->shape.size[0] = channels;
+    int64_t reach = (square.kernel - 1) * (square.gap + 1) + 1;
+    for (int axis = 1; axis < input.rank; axis++) {
+        int64_t room = input.size[axis] + 2 * square.padding - reach;
         if (room < 0)
-            return PT_REFUSE("its kernel of %d is larger than its input of the shape %s", (int)square.kernel,
+            return PT_REFUSE("its kernel of %d is larger than its input of the shape %s", (int)reach,
                              pt_shape_text(input).text);
         node->shape.size[axis] = room / square.stride + 1;
     }
@@ -97,9 +111,12 @@ pt_status pt_node_slide(pt_node *node, pt_shape input, int64_t channels, pt_wind
 }
 
 pt_window pt_layer_call_window(const pt_layer_call *call, pt_window square) {
-    const int64_t *in = call->node->input_shape.size, *out = call->node->shape.size;
-    bool is_image = call->node->shape.rank == 3;
-    return (pt_window){
-        call->rows.count,      in[0],         in[1],         in[2],         is_image ? out[1] : 1,
-        is_image ? out[2] : 1, square.kernel, square.stride, square.padding};
+    pt_shape in = call->node->input_shape, out = call->node->shape;
+    square.samples = call->rows.count;
+    square.channels = in.size[0];
+    square.height = in.rank == 3 ? in.size[1] : 1;
+    square.width = pt_shape_last(in);
+    square.out_height = out.rank == 3 ? out.size[1] : 1;
+    square.out_width = out.rank > 1 ? pt_shape_last(out) : 1;
+    return square;
 }

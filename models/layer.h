@@ -5,16 +5,19 @@
 #include "models/tensor_parallel/slicing.h"
 #include "runtime/device/device.h"
 
-enum { PT_MAX_LAYER_OPTIONS = 16, PT_MAX_LAYER_INPUTS = 4, PT_MAX_LAYER_PARAMETERS = 4, PT_NAME_SIZE = 128 };
+enum { PT_MAX_LAYER_OPTIONS = 18, PT_MAX_LAYER_INPUTS = 4, PT_MAX_LAYER_PARAMETERS = 4, PT_NAME_SIZE = 128 };
 
 typedef enum {
     PT_OPTION_INTEGER,
     PT_OPTION_REAL,
     PT_OPTION_BOOLEAN,
     PT_OPTION_CHOICE,
+    PT_OPTION_SIZES, /* with commas, as a type's only option: it fills the node's, up to a 0; one may be -1 */
     PT_OPTION_LAYER, /* names a further input */
     PT_OPTION_TIE,   /* names the layer whose weight this one shares */
 } pt_option_kind;
+
+#define PT_UNSET "unset" /* as a fallback: -1, where 0 is a value like any other */
 
 typedef struct {
     const char *name;
@@ -28,9 +31,12 @@ typedef struct {
 typedef struct {
     char name[PT_NAME_SIZE + 48]; /* "fc1.weight" */
     pt_shape shape;
+    pt_shape file_shape;          /* if it has any sizes: files add or leave out some of 1 */
     pt_distribution distribution; /* of its initial values */
     float scale;
+    float rate_factor;
     bool frozen, decays;
+    bool is_orthogonalised;     /* by Muon */
     bool is_statistic;          /* forward keeps it up to date, and it isn't counted as a parameter */
     bool is_transposed_in_file; /* as GPT-2's matrices are */
     bool is_operand;            /* its layer reads it only in the activations' type */
@@ -70,8 +76,8 @@ typedef struct {
 /* What it needs to find the weights'. */
 typedef enum { PT_FROM_INPUT_AND_GRADIENT, PT_FROM_GRADIENT, PT_FROM_SUMS } pt_weight_source;
 
-/* How a layer reads a value of the shape (C, H, W), and writes one. */
-typedef enum { PT_AS_SHAPED, PT_CHANNELS_LAST, PT_AS_IT_COMES } pt_order;
+/* How a layer reads a value of the shape (C, H, W) or (C, T), and writes one. */
+typedef enum { PT_AS_SHAPED, PT_CHANNELS_LAST, PT_AS_IT_COMES, PT_ONLY_READS_CHANNELS_LAST } pt_order;
 
 typedef struct pt_layer_type pt_layer_type;
 typedef struct pt_builder pt_builder;
@@ -85,6 +91,8 @@ typedef struct {
     bool continues;                       /* the layer of the node before it */
     double options[PT_MAX_LAYER_OPTIONS]; /* in the order of the type's; a choice is its index */
     int inputs[PT_MAX_LAYER_INPUTS], input_count;
+    bool has_std; /* its matrix starts normal, with this deviation, and its bias at 0 */
+    double std;
     int tie; /* the first of the nodes that share their first parameter with this one; -1 if none does */
 
     /* The type's describe function states these. Shapes, aux data and cost are for one sample. */
@@ -92,8 +100,10 @@ typedef struct {
     pt_parameter parameters[PT_MAX_LAYER_PARAMETERS];
     int parameter_count;
     unsigned saves;
-    int64_t aux_bytes;   /* of its own, which forward leaves for both halves of backward */
-    int64_t sum_count;   /* of the sums over a whole micro-batch that it takes in training, each way */
+    int64_t aux_bytes; /* of its own, which forward leaves for both halves of backward */
+    int64_t sum_count; /* of the sums over a whole micro-batch that it takes in training, each way */
+    bool sums_when_frozen;
+    bool masks_as_relu;  /* a max pool that does the backward of the ReLU before it */
     int64_t cache_width; /* of what it keeps of each earlier token, where a model generates */
     double flops;        /* of forward's matrix products and convolutions */
     double cost;         /* of all of forward, in floating-point operations or their equal in time */
@@ -114,10 +124,11 @@ typedef struct {
     double share;       /* of that node's work */
 } pt_node;
 
-/* For each token of a micro-batch of packed samples; otherwise NULL. */
+/* Of a micro-batch. The first two are for each token of packed samples; otherwise they are NULL. */
 typedef struct {
     const int32_t *starts;    /* the place in its sample at which its document starts */
     const int64_t *positions; /* within that document */
+    const int32_t *lengths;   /* for each sample that is classified, after which it is padding; or NULL */
 } pt_documents;
 
 /* One micro-batch's visit to one node. Tensors are (rows, the value's shape). */
@@ -192,6 +203,9 @@ bool pt_node_is_trainable(const pt_node *node);
 /* Whether the gradients of its weights need this input. */
 bool pt_node_keeps_input(const pt_node *node, int input);
 
+/* Scratch memory for one call, which the caller releases. */
+pt_status pt_layer_call_take(const pt_layer_call *call, pt_type type, pt_shape shape, const char *purpose,
+                             pt_tensor *tensor);
 /* This worker's rows of a micro-batch of the node's output, if that is spread by rows. */
 pt_range pt_layer_call_own_rows(const pt_layer_call *call);
 pt_section
@@ -199,7 +213,7 @@ pt_layer_call_section(const pt_layer_call *call); /* of the whole batch's output
 
 /* States the shape that a square window leaves of an image, and refuses what it can't slide over. */
 pt_status pt_node_slide(pt_node *node, pt_shape input, int64_t channels, pt_window square);
-/* `square` has the kernel, stride and padding. */
+/* `square` has the kernel, stride, padding and gap, and may be a line. */
 pt_window pt_layer_call_window(const pt_layer_call *call, pt_window square);
 
 pt_status pt_layer_type_find(const char *name, const pt_layer_type **type);
@@ -207,8 +221,9 @@ int pt_layer_type_count(void);
 const pt_layer_type *pt_layer_type_at(int index);
 
 /* Those that the graph knows. */
-extern const pt_layer_type pt_linear_layer, pt_relu_layer, pt_add_layer, pt_embedding_layer, pt_conv2d_layer,
-    pt_flatten_layer, pt_dropout_layer, pt_positions_layer, pt_silu_layer, pt_mul_layer, pt_rmsnorm_layer;
+extern const pt_layer_type pt_linear_layer, pt_relu_layer, pt_maxpool2d_layer, pt_add_layer,
+    pt_embedding_layer, pt_reshape_layer, pt_flatten_layer, pt_dropout_layer, pt_positions_layer,
+    pt_silu_layer, pt_mul_layer, pt_rmsnorm_layer;
 /* Its own: four that it puts before a node or a loss that needs them, what is left of a node that another
  * has absorbed, and LoRA's factor. */
 extern const pt_layer_type pt_rounding_layer, pt_to_channels_last_layer, pt_from_channels_last_layer,
@@ -223,6 +238,6 @@ bool pt_node_exchanges(const pt_node *node);
  * written. */
 bool pt_node_exchanges_first(const pt_node *node, bool goes_back);
 
-enum { PT_LINEAR_OUT, PT_LINEAR_HAS_BIAS }; /* its options */
-enum { PT_NORM_EPSILON, PT_NORM_WIDTH };    /* the latter only as a part: of each group in a row */
-enum { PT_WEIGHT, PT_BIAS };                /* the first parameters of every type */
+enum { PT_LINEAR_OUT, PT_LINEAR_HAS_BIAS, PT_LINEAR_TRANSPOSED }; /* its options */
+enum { PT_NORM_EPSILON, PT_NORM_WIDTH }; /* the latter only as a part: of each group in a row */
+enum { PT_WEIGHT, PT_BIAS };             /* the first parameters of every type */

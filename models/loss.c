@@ -52,7 +52,7 @@ void pt_loss_close(pt_loss *loss) {
     pt_mirror_close(&loss->class_weights, loss->device);
 }
 
-static float gradient_scale_of(const pt_loss_input *input) {
+float pt_loss_gradient_scale(const pt_loss_input *input) {
     return input->batch_weight > 0 ? (float)(1.0 / input->batch_weight) : 0.0F;
 }
 
@@ -62,7 +62,8 @@ pt_status pt_loss_run_cross_entropy(const pt_loss *loss, pt_cross_entropy matric
     matrices.class_weights = loss->class_weights.tensor.data;
     matrices.weight_sum = (float)loss->weight_sum;
     matrices.smoothing = (float)loss->options->label_smoothing;
-    matrices.gradient_scale = gradient_scale_of(input);
+    matrices.z_loss = input->is_training ? (float)loss->options->z_loss : 0;
+    matrices.gradient_scale = pt_loss_gradient_scale(input);
     matrices.loss_scale = input->scale;
     matrices.totals = input->totals;
     return loss->device->kernels->cross_entropy(loss->device, &matrices);
@@ -84,7 +85,7 @@ pt_status pt_loss_run(const pt_loss *loss, const pt_tensor *outputs, pt_tensor *
                                    .count = count,
                                    .outputs = outputs->data,
                                    .targets = input->labels,
-                                   .gradient_scale = gradient_scale_of(input),
+                                   .gradient_scale = pt_loss_gradient_scale(input),
                                    .loss_scale = input->scale,
                                    .gradient = gradient->data,
                                    .totals = input->totals};

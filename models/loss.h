@@ -13,6 +13,7 @@ typedef struct {
     double batch_weight;
     const float *scale;     /* of the gradient, or NULL */
     pt_loss_totals *totals; /* added to */
+    bool is_training;       /* else there is no z-loss */
 } pt_loss_input;
 
 /* A program's own, in place of the kind's, which then only says what the labels are. */
@@ -24,7 +25,7 @@ typedef struct {
 
 typedef struct {
     pt_loss_kind kind;
-    double label_smoothing;
+    double label_smoothing, z_loss;
     pt_reals class_weights;
     int64_t chunk_rows; /* of a chunked head; 0 suits them to the device */
     pt_custom_loss own;
@@ -50,3 +51,4 @@ pt_status pt_loss_run(const pt_loss *loss, const pt_tensor *outputs, pt_tensor *
 /* `matrices` has the logits, their gradient and any slice of the classes. */
 pt_status pt_loss_run_cross_entropy(const pt_loss *loss, pt_cross_entropy matrices,
                                     const pt_loss_input *input);
+float pt_loss_gradient_scale(const pt_loss_input *input); /* before the loss scale */

@@ -97,8 +97,7 @@ pt_status pt_pass_prepare_exchange(pt_pass *pass, int index, bool goes_back, pt_
         return PT_OK;
     pt_tensor copy;
     PT_TRY(pt_pass_take(pass, value, goes_back, &copy));
-    pt_status status = device->backend->copy(device, PT_STREAM_COMPUTE, PT_WITHIN_DEVICE, copy.data,
-                                             held->data, pt_tensor_bytes(held));
+    pt_status status = pt_tensor_copy(device, copy.data, held);
     pt_tensor_release(held);
     *held = copy;
     whole->data = copy.data;

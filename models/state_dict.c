@@ -20,7 +20,9 @@ static bool is_ignored(const pt_graph *graph, const char *name) {
 
 pt_shape pt_parameter_file_shape(const pt_parameter *parameter) {
     pt_shape shape = pt_parameter_whole_shape(parameter);
-    return parameter->is_transposed_in_file ? PT_SHAPE(shape.size[1], shape.size[0]) : shape;
+    return parameter->file_shape.rank > 0     ? parameter->file_shape
+           : parameter->is_transposed_in_file ? PT_SHAPE(shape.size[1], shape.size[0])
+                                              : shape;
 }
 
 bool pt_parameter_is_reordered(const pt_parameter *parameter) {
@@ -28,13 +30,16 @@ bool pt_parameter_is_reordered(const pt_parameter *parameter) {
 }
 
 /* Either difference is a transposition: of the whole matrix, or of each filter's channels and taps. */
+pt_transposition pt_parameter_transposition(const pt_parameter *parameter) {
+    pt_shape shape = pt_parameter_whole_shape(parameter);
+    return (pt_transposition){
+        parameter->is_transposed_in_file ? shape.size[0] : shape.size[2] * shape.size[3], shape.size[1]};
+}
+
 void pt_parameter_reorder(const pt_parameter *parameter, bool to_file, const float *from, pt_range elements,
                           float *to) {
-    pt_shape shape = pt_parameter_whole_shape(parameter);
-    const int64_t *size = shape.size;
-    int64_t file_rows = size[1],
-            file_columns = parameter->is_transposed_in_file ? size[0] : size[2] * size[3];
-    int64_t rows = to_file ? file_rows : file_columns, columns = to_file ? file_columns : file_rows;
+    pt_transposition kept = pt_parameter_transposition(parameter);
+    int64_t rows = to_file ? kept.columns : kept.rows, columns = to_file ? kept.rows : kept.columns;
     int64_t column = elements.first % columns, row = elements.first / columns % rows;
     from += elements.first - row * columns - column;
     for (int64_t i = 0; i < elements.count; i++) {
@@ -92,8 +97,14 @@ bool pt_file_supplies(const pt_safetensors *file, const pt_skipping *skipping,
 }
 
 static const pt_array *find(const pt_safetensors *file, const char *name) {
-    return pt_safetensors_find(
+    const pt_array *found = pt_safetensors_find(
         file, pt_file_holds_adapters(file) ? pt_phrase_of(PT_PEFT_PREFIX "%.300s", name).text : name);
+    const char *norm = found ? NULL : strstr(name, "LayerNorm.");
+    if (!norm)
+        return found;
+    return pt_safetensors_find(file, pt_phrase_of("%.*sLayerNorm.%s", (int)(norm - name), name,
+                                                  strstr(norm, "weight") ? "gamma" : "beta")
+                                         .text); /* as the first BERTs have them */
 }
 
 static const char *without_prefix(const pt_graph *graph, const char *name) {

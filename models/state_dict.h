@@ -10,6 +10,11 @@
 pt_shape pt_parameter_file_shape(const pt_parameter *parameter);
 /* Whether its elements lie in another order in a file. */
 bool pt_parameter_is_reordered(const pt_parameter *parameter);
+/* Memory has such a one as a stack of these matrices, and a file has each of them transposed. */
+typedef struct {
+    int64_t rows, columns;
+} pt_transposition;
+pt_transposition pt_parameter_transposition(const pt_parameter *parameter);
 /* Copies some of its elements, counted in the order that they go to, from all of them in the other order. */
 void pt_parameter_reorder(const pt_parameter *parameter, bool to_file, const float *from, pt_range elements,
                           float *to);

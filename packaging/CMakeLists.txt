@@ -13,7 +13,7 @@ add_dependencies(installable ptrain ptrain_shared make_samples)
 
 # Libraries from outside the system's folders, such as a cluster's Open MPI, are found where the build found them.
 set_target_properties(ptrain ptrain_shared libptrain PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-install(TARGETS ptrain)
+install(TARGETS ptrain ptrain-parquet)
 if(BUILD_SHARED_LIBS)
   file(RELATIVE_PATH libraries_from_program ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
   set_property(TARGET ptrain APPEND PROPERTY INSTALL_RPATH $ORIGIN/${libraries_from_program})
@@ -23,14 +23,7 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/ptrain.1 DESTINATION ${CMAKE_INSTALL_M
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/ptrain.bash RENAME ptrain
   DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 
-# These lie as they do in the checkout, since configs name their data and pages their links by relative paths.
-set(shipped share/ptrain) # where launch/config/install_paths.c looks
-install(FILES ../README.md ../CHANGELOG.md DESTINATION ${shipped})
-install(FILES ../include/ptrain.h DESTINATION ${shipped}/include)
-install(FILES ../tests/simulator/README.md DESTINATION ${shipped}/tests/simulator)
-install(DIRECTORY ../configs ../docs ../examples DESTINATION ${shipped}
-  REGEX "/(samples|make_samples\\.c|CMakeLists\\.txt)$" EXCLUDE)
-install(DIRECTORY ${PROJECT_BINARY_DIR}/samples DESTINATION ${shipped}/configs)
+include(shipped.cmake)
 
 install(TARGETS ptrain_shared EXPORT ptrain INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES ../include/ptrain.h TYPE INCLUDE)

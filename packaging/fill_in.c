@@ -72,7 +72,8 @@ static void man_layer(FILE *output, const pt_layer_type *type) {
          option < type->options + PT_MAX_LAYER_OPTIONS && option->name; option++) {
         if (option->fallback)
             fprintf(output, " [%s=%s]", option->name,
-                    *option->fallback ? roff(option->fallback).text : "...");
+                    *option->fallback && strcmp(option->fallback, PT_UNSET) != 0 ? roff(option->fallback).text
+                                                                                 : "...");
         else
             fprintf(output, " \\fI%s\\fR", option->name);
     }

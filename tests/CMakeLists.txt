@@ -70,7 +70,7 @@ endfunction()
 foreach(path runtime/allocator runtime/files runtime/kernels runtime/sampling runtime/tables runtime/tracker models/gradients models/graph
     parallel/programs parallel/schedules parallel/piece_tree parallel/rank_mapping parallel/splitter launch/config launch/config_page launch/memory launch/ranking
     runs/bench runs/disk runs/errors runs/hosts runs/jobs runs/layouts runs/models runs/outputs runs/peaks runs/pitfalls runs/plan runs/text
-    runs/auto runs/large_models runs/pieces runs/fusion runs/work runs/overflow runs/resume runs/signals parallel/balancer parallel/planner)
+    runs/auto runs/large_models runs/pieces runs/fusion runs/work runs/overflow runs/resume runs/signals parallel/balancer parallel/contention parallel/planner)
   test_program(${path})
   string(REPLACE "/" "." name ${path})
   get_filename_component(topic ${path} NAME)
@@ -97,8 +97,11 @@ foreach(topic predicted_time stragglers)
   ptrain_test(launch.${topic} WORKERS 4 COMMAND test_${topic})
 endforeach()
 test_program(launch/any_layout)
+target_sources(test_any_layout PRIVATE launch/draws.c)
 foreach(workers RANGE 1 6)
-  ptrain_test(launch.any_layout.${workers} WORKERS ${workers} ENVIRONMENT PTRAIN_SYNCHRONOUS_SENDS=1 COMMAND test_any_layout 60)
+  math(EXPR synchronous "${workers} % 2") # the others send through shared windows
+  ptrain_test(launch.any_layout.${workers} WORKERS ${workers} ENVIRONMENT PTRAIN_SYNCHRONOUS_SENDS=${synchronous}
+    COMMAND test_any_layout 60)
 endforeach()
 
 add_executable(draw_schedules parallel/draw_schedules.c)
@@ -119,14 +122,22 @@ ptrain_test(packaging.git SLOW ENVIRONMENT ${same_tools} COMMAND ${CMAKE_CURRENT
 
 ptrain_test(project.clean_shell SLOW COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/clean_shell.sh ${PTRAIN_PYTHON})
 foreach(topic pytorch layers presets pretrained inference download terminal report held_out inputs tables as_asked
-    keeping launching releases llama lora records chat sharding)
+    keeping launching elastic releases llama lora records chat sharding muon campaign classifiers masks parquet package modules tracking)
   ptrain_test(python.${topic} SLOW COMMAND ${PTRAIN_PYTHON} -m pytest -q -rs ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${topic}.py)
 endforeach()
+ptrain_test(python.mlflow_server SLOW ENVIRONMENT PTRAIN_MLFLOW=${PROJECT_SOURCE_DIR}/.tools/mlflow/bin/mlflow
+  COMMAND ${PTRAIN_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/python/test_tracking.py -k real)
+ptrain_test(packaging.wheel SLOW COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/packaging/wheel.sh ${PTRAIN_PYTHON})
 add_library(call_faults MODULE support/call_faults.c)
 target_compile_definitions(call_faults PRIVATE _GNU_SOURCE)
 target_compile_options(call_faults PRIVATE -U_FORTIFY_SOURCE)
 target_link_libraries(call_faults PRIVATE ${CMAKE_DL_LIBS})
 set_property(TEST python.keeping APPEND PROPERTY ENVIRONMENT PTRAIN_CALL_FAULTS=$<TARGET_FILE:call_faults>)
+add_library(held_send MODULE support/held_send.c)
+target_link_libraries(held_send PRIVATE ptrain_options ptrain_dependencies)
+set_property(TEST python.elastic APPEND PROPERTY ENVIRONMENT PTRAIN_HELD_SEND=$<TARGET_FILE:held_send>)
+ptrain_test(python.failures SLOW COMMAND ${PTRAIN_PYTHON} ${PROJECT_SOURCE_DIR}/bench/failures.py 10 --build ${PROJECT_BINARY_DIR}
+  --kinds kill stall host disk)
 set_tests_properties(python.pretrained python.chat PROPERTIES SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in")
 
 foreach(topic catalog cifar)
@@ -159,11 +170,13 @@ endfunction()
 
 # These need nothing that the quick ones don't, but take too long for that.
 relabel("" launch.stragglers runs.auto runs.bench runs.disk runs.hosts runs.large_models runs.peaks runs.signals simulated.fusion
-  simulated.gpu_faults simulated.gpu_habits simulated.gpu_layouts simulated.gpu_threads simulated.pieces)
+  simulated.gpu_faults simulated.gpu_graphs simulated.gpu_habits simulated.gpu_layouts simulated.gpu_threads simulated.pieces)
 # These repeat on the simulated GPU what runs on the CPU, or on it in another form. scripts/test --all has them.
 relabel(exhaustive simulated.any_layout.nccl.5 simulated.any_layout.nccl.6 simulated.any_layout.staged.6 simulated.as_asked simulated.auto
-  simulated.bench simulated.inference simulated.jobs simulated.kernels.large_gpu_without_lt simulated.layouts
-  simulated.plan simulated.pytorch)
+  simulated.bench simulated.classifiers simulated.inference simulated.jobs simulated.kernels.large_gpu_without_lt simulated.layouts
+  simulated.masks simulated.modules simulated.plan simulated.pytorch)
+# These install and build for minutes.
+relabel(exhaustive packaging.wheel python.mlflow_server)
 
 # Gives the tests a further label, and the target LABEL_tests their programs.
 function(sanitize label)

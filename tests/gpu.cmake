@@ -12,15 +12,17 @@ if(NOT PTRAIN_HAS_CUDA)
   return()
 endif()
 
+test_program(runs/gpu_graphs)
+
 # These skip themselves, with the reason, where there is no GPU. scripts/lib/bundle/check runs most of them.
 set(on_gpu PTRAIN_TEST_DEVICE=cuda)
-foreach(topic kernels allocator tracker memory layouts jobs models pitfalls plan overflow resume auto bench fusion work pieces)
+foreach(topic kernels allocator tracker memory layouts jobs models pitfalls plan overflow resume auto bench fusion work pieces gpu_graphs)
   ptrain_test(gpu.${topic} ENVIRONMENT ${on_gpu} COMMAND test_${topic})
 endforeach()
 ptrain_test(gpu.transfers WORKERS 2 ENVIRONMENT ${on_gpu} COMMAND test_transfers)
 ptrain_test(gpu.any_layout WORKERS 4 ENVIRONMENT ${on_gpu} COMMAND test_any_layout)
 
-foreach(topic pytorch layers inference presets as_asked llama lora chat sharding)
+foreach(topic pytorch layers inference presets as_asked llama lora chat sharding classifiers masks)
   ptrain_test(gpu.python.${topic} SLOW ENVIRONMENT ${on_gpu} COMMAND sh -c "\"$PTRAIN_PROGRAM\" devices | grep -q cuda:0 || exit 77 && exec \"$@\""
     sh ${PTRAIN_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${topic}.py)
 endforeach()
@@ -52,9 +54,11 @@ target_link_options(ptrain-without-cuda PRIVATE
 
 foreach(path runtime/allocator runtime/kernels runtime/gpu_threads runtime/tracker parallel/transfers launch/any_layout launch/memory
     runs/bench runs/fusion runs/layouts runs/jobs runs/models runs/pitfalls runs/plan runs/overflow runs/resume runs/auto runs/gpu_layouts runs/gpu_choice runs/gpu_faults runs/gpu_models runs/gpu_habits
-    runs/gpu_sensors runs/pieces)
+    runs/gpu_graphs runs/gpu_sensors runs/pieces)
   test_program(${path} simulated)
 endforeach()
+
+target_sources(test_any_layout_simulated PRIVATE launch/draws.c)
 
 function(simulated_test name gpus)
   cmake_parse_arguments(test "" "" "ENVIRONMENT" ${ARGN})
@@ -81,13 +85,15 @@ foreach(workers 3 4 6)
 endforeach()
 simulated_test(any_layout.one_gpu 1 WORKERS 4 COMMAND test_any_layout_simulated 10 200)
 foreach(topic allocator tracker gpu_threads bench fusion layouts jobs models pitfalls plan overflow resume auto gpu_layouts gpu_choice gpu_faults gpu_models gpu_habits
-    gpu_sensors pieces)
+    gpu_graphs gpu_sensors pieces)
   simulated_test(${topic} 4 COMMAND test_${topic}_simulated)
 endforeach()
-foreach(topic pytorch layers inference as_asked)
+foreach(topic pytorch layers inference as_asked classifiers masks modules)
   simulated_test(${topic} 4 SLOW COMMAND ${PTRAIN_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${topic}.py)
 endforeach()
 simulated_test(llama 4 SLOW COMMAND ${PTRAIN_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/python/test_llama.py
   ${CMAKE_CURRENT_SOURCE_DIR}/python/test_lora.py ${CMAKE_CURRENT_SOURCE_DIR}/python/test_sharding.py
   -k "qwen or gpt2 and not turn or bf16 or byte")
 simulated_test(trace 2 SLOW COMMAND ${PTRAIN_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/python/test_report.py -k trace)
+simulated_test(elastic 4 SLOW COMMAND ${PTRAIN_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/python/test_elastic.py -k gpu
+  ENVIRONMENT PTRAIN_HELD_SEND=$<TARGET_FILE:held_send>)

@@ -22,6 +22,12 @@ static pt_phrase on_sharing(const pt_bench *bench) {
                         bench->sharing.text);
 }
 
+static pt_phrase on_contention(const pt_bench *bench) {
+    pt_phrase busy = bench->busy;
+    return busy.text[0] ? pt_phrase_of("The %s, so a quiet one may rank the layouts otherwise.", busy.text)
+                        : busy;
+}
+
 /* "'a', 'b' and 'c'" */
 static pt_phrase list_names(pt_variants variants, bool (*is_listed)(const pt_variant *, pt_variants),
                             int *count) {
@@ -209,10 +215,10 @@ static pt_phrase on_links(const pt_bench *bench) {
 }
 
 pt_status pt_bench_judge(const pt_bench *bench, pt_words *verdict) {
-    const pt_phrase findings[] = {on_sharing(bench),   on_speed(bench),        on_scaling(bench),
-                                  on_certainty(bench), on_accumulating(bench), on_straggler(bench),
-                                  on_balance(bench),   on_the_primary(bench),  on_memory(bench),
-                                  on_links(bench)};
+    const pt_phrase findings[] = {on_sharing(bench),   on_contention(bench), on_speed(bench),
+                                  on_scaling(bench),   on_certainty(bench),  on_accumulating(bench),
+                                  on_straggler(bench), on_balance(bench),    on_the_primary(bench),
+                                  on_memory(bench),    on_links(bench)};
     for (int i = 0; i < PT_LENGTH(findings); i++)
         if (findings[i].text[0])
             PT_TRY(pt_words_append(verdict, findings[i].text));

@@ -9,6 +9,7 @@
 #include "runtime/base/clock.h"
 #include "runtime/cpu/cpu.h"
 
+#include "parallel/placement/contention.h"
 #include <math.h>
 #include <string.h>
 
@@ -186,7 +187,9 @@ pt_status pt_bench_run(pt_bench *bench, pt_world *world, const pt_config *config
     bench->main.items = bench->variants.items;
     PT_TRY(pt_world_agree(world, world->rank == 0 ? find_folder(bench) : PT_OK));
     PT_TRY(learn_of_sharing(bench));
+    pt_core_use start = pt_core_use_now(world);
     PT_TRY(run_rounds(bench, once));
+    PT_TRY(pt_contention_measure(world, &start, &bench->busy));
     PT_TRY(fetch_figures(world, bench->main.items));
     PT_TRY(pt_world_agree(world, world->rank == 0 ? check_any_ran(bench->main) : PT_OK));
     if (!options.scales)

@@ -12,6 +12,7 @@ typedef struct {
     pt_network network; /* if it scales */
     int rounds;
     pt_phrase sharing;         /* how workers share cores or GPUs, or nothing */
+    pt_phrase busy;            /* that the machine was, or nothing */
     pt_worker_report *workers; /* as they met, before any layout */
     double cpu_flops;          /* of the cores that worker 0 may use, where the workers are GPUs */
     int cpu_threads;

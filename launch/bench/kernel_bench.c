@@ -2,6 +2,7 @@
 
 #include "launch/bench/turn.h"
 #include "launch/planning/data_sheets.h"
+#include "parallel/placement/contention.h"
 #include "parallel/planner/probes.h"
 
 enum { WARM_STEPS = 2, MOST_STEPS = 10 };
@@ -33,12 +34,17 @@ pt_status pt_kernel_bench_run(pt_kernel_bench *bench, pt_world *world, const pt_
     PT_TRY(pt_session_prepare(session, world, config, listener));
     session->suggests = true;
     PT_TRY(pt_session_start(session, &config->layout, listener));
+    pt_core_use start = pt_core_use_now(world);
     PT_TRY(pt_world_agree(world, find_roofline(bench)));
     bench->steps = (int)pt_min(session->job.total_steps, MOST_STEPS);
     PT_TRY(pt_time_steps_alone(session, WARM_STEPS, &bench->outcome));
     PT_TRY(pt_time_steps_alone(session, bench->steps, &bench->outcome));
     pt_meter_attach(&bench->meter, &session->cluster.device);
     PT_TRY(pt_time_steps_alone(session, bench->steps, &(pt_outcome){0}));
+    pt_phrase busy;
+    PT_TRY(pt_contention_measure(world, &start, &busy));
+    if (busy.text[0] && world->rank == 0)
+        pt_notify(listener, "the %s, so the times and the measured rates may be far off", busy.text);
     return pt_meter_detach(&bench->meter, &session->cluster.device);
 }
 

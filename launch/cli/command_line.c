@@ -24,7 +24,7 @@ const usage command_usages[] = {
     [COMMAND_BENCH]    = {"bench", "CONFIG", "compare the layouts' speed and each device's load"},
     [COMMAND_DOCTOR]   = {"doctor", "[device.key=value]", "test kernels, transfers and training here"},
     [COMMAND_DEVICES]  = {"devices", "", "list the GPUs and the CPU"},
-    [COMMAND_REPORT]   = {"report", "RUN_DIR", "write report.html again, also for a run under way"},
+    [COMMAND_REPORT]   = {"report", "RUN_DIR...", "write report.html again, or one page that compares several runs"},
     [COMMAND_HELP]     = {"help", ""},
     [COMMAND_VERSION]  = {"version", ""},
     {NULL},
@@ -35,12 +35,14 @@ const usage command_usages[] = {
 #define IN(kind, field) kind, offsetof(command_line, field)
 
 const usage option_usages[] = {
-    {"-n", "N", "start N workers", ~(FOR(TOKENIZE) | FOR(EXPORT) | FOR(FETCH) | FOR(DEVICES) | FOR(REPORT)), IN(OPTION_INTEGER, workers), {1, 65536}},
+    {"-n", "N", "start N workers; -n MIN:MAX goes on without those that are lost", ~(FOR(TOKENIZE) | FOR(EXPORT) | FOR(FETCH) | FOR(DEVICES) | FOR(REPORT)), IN(OPTION_WORKERS, workers), {1, 65536}},
+    {"--hostfile", "FILE", "with -n: start them on these hosts, each a line such as 'node1 slots=4'",
+     FOR(TRAIN) | FOR(EVAL) | FOR(PREDICT) | FOR(BENCH) | FOR(DOCTOR), IN(OPTION_PATH, hostfile)},
     {"--restarts", "K", "with -n: resume up to K times after a worker dies", FOR(TRAIN), IN(OPTION_INTEGER, restarts), {0, INT32_MAX}},
     {"--input", "DATA", "with predict: an array, a table, a text, an image or a folder of them; with tokenize: records or a text",
      FOR(PREDICT) | FOR(TOKENIZE), IN(OPTION_PATH, input)},
-    {"--output", "FILE", "with predict: a .npy for raw outputs, or a .csv or .jsonl for answers; with export: a new folder",
-     FOR(PREDICT) | FOR(EXPORT), IN(OPTION_PATH, output)},
+    {"--output", "FILE", "with predict: a .npy for raw outputs, a .csv or .jsonl for answers, or a folder for masks; with export: a new folder; with report: the page that compares (comparison.html)",
+     FOR(PREDICT) | FOR(EXPORT) | FOR(REPORT), IN(OPTION_PATH, output)},
     {"--machine", "FILE", "with plan: for h100, a100, rtx4090, or the profile that bench saves", FOR(PLAN), IN(OPTION_PATH, machine)},
     {"--prompt", "TEXT", "with generate: the text to go on from", FOR(GENERATE), IN(OPTION_TEXT, prompt)},
     {"--chat", "", "with generate: the prompt is a user's message; print the answer", FOR(GENERATE), IN(OPTION_FLAG, chat)},
@@ -55,9 +57,11 @@ const usage option_usages[] = {
     {"--weights", "FILE", "a safetensors file or a model folder, in place of train.init", USING_WEIGHTS, IN(OPTION_PATH, weights)},
     {"--overwrite", "", "replace the run in output.dir", FOR(TRAIN), IN(OPTION_FLAG, overwrite)},
     {"--resume", "", "continue the run in output.dir, or start it if there is none", FOR(TRAIN), IN(OPTION_FLAG, resume)},
+    {"--folder-file", "FILE", "write the path of the run's folder there, for a script", FOR(TRAIN), IN(OPTION_PATH, folder_file)},
     {"--memory", "", "print each worker's memory at its peak, tensor by tensor", FOR(TRAIN) | FOR(EVAL) | FOR(PREDICT) | FOR(PLAN),
      IN(OPTION_FLAG, memory)},
     {"--layers", "", "with plan: print the model as a [layers] section to edit", FOR(PLAN), IN(OPTION_FLAG, layers)},
+    {"--shape", "", "with plan: print the shape of a sample, which needs no model", FOR(PLAN), IN(OPTION_FLAG, shape)},
     {"--program", "", "with plan: print each stage's step program", FOR(PLAN), IN(OPTION_FLAG, program)},
     {"--kernels", "", "with bench: rank the kernels of a step by time, against their rooflines", FOR(BENCH), IN(OPTION_FLAG, kernels)},
     {"--layouts", "A,B", "with bench: only these, such as data,model,hybrid", FOR(BENCH), IN(OPTION_TEXT, layouts)},
@@ -107,6 +111,18 @@ void command_line_print_help(FILE *stream) {
             pt_install_path("configs/").text, pt_install_path("docs/config.md").text);
 }
 
+static pt_status store_workers(const usage *option, const char *value, command_line *line) {
+    const char *colon = strchr(value, ':');
+    line->fewest_workers = 0;
+    if (colon)
+        PT_TRY(pt_parse_integer(pt_phrase_of("%.*s", (int)(colon - value), value).text, option->bounds,
+                                &line->fewest_workers));
+    PT_TRY(pt_parse_integer(colon ? colon + 1 : value, option->bounds, &line->workers));
+    return line->fewest_workers <= line->workers
+               ? PT_OK
+               : PT_REFUSE("it takes MIN:MAX, and %s has the larger first", value);
+}
+
 static pt_status store(const usage *option, const char *value, command_line *line) {
     void *field = (char *)line + option->offset;
     if (option->kind != OPTION_FLAG && (!value || (!*value && option->kind != OPTION_TEXT)))
@@ -116,6 +132,8 @@ static pt_status store(const usage *option, const char *value, command_line *lin
                                                        : "a number");
     if (option->kind == OPTION_FLAG)
         *(bool *)field = true;
+    else if (option->kind == OPTION_WORKERS)
+        PT_TRY_AT(store_workers(option, value, line), "%s", option->name);
     else if (option->kind == OPTION_TEXTS)
         PT_TRY(pt_words_append(field, value));
     else if (option->kind == OPTION_PATH || option->kind == OPTION_TEXT)
@@ -147,6 +165,8 @@ static pt_status take_word(command_line *line, const char *word, bool is_first) 
     int index;
     if (is_first && find_command(word, &index) == PT_OK) {
         line->command = (command)index;
+    } else if (line->command == COMMAND_REPORT && (pt_file_exists(word) || !strchr(word, '='))) {
+        return pt_words_append(&line->runs, word);
     } else if (strchr(word, '=') && (line->config || !pt_file_exists(word))) {
         line->overrides[line->override_count++] = word;
     } else if (!line->config) {
@@ -244,13 +264,23 @@ static pt_status check_command(const command_line *line) {
                          line->json     ? "--json"
                          : line->memory ? "--memory"
                                         : "--program");
+    if (line->shape && (line->layers || line->program || line->memory))
+        return PT_REFUSE("--shape can't be combined with --layers, --program or --memory");
     if (line->kernels && (line->layouts || line->scaling))
         return PT_REFUSE("--kernels times the config's own layout, and can't be combined with %s",
                          line->scaling ? "--scaling" : "--layouts");
+    if (line->fewest_workers > 0 && command != COMMAND_TRAIN && command != COMMAND_PLAN)
+        return PT_REFUSE("-n MIN:MAX is for training; ptrain %s takes one number",
+                         command_usages[command].name);
+    if (line->hostfile && line->workers == 0)
+        return PT_REFUSE("--hostfile needs -n, for the number of workers on all hosts");
     if (line->resume && line->overwrite)
         return PT_REFUSE("--resume continues a run, and --overwrite replaces it; choose one");
-    if (command == COMMAND_REPORT && (!line->config || line->override_count > 0))
-        return PT_REFUSE("ptrain report takes a run's folder alone, as in 'ptrain report runs/NAME'");
+    if (command == COMMAND_REPORT && (line->runs.count == 0 || line->override_count > 0))
+        return PT_REFUSE("ptrain report takes a run's folder alone, as in 'ptrain report runs/NAME', or "
+                         "several to compare");
+    if (command == COMMAND_REPORT && line->runs.count == 1 && line->output)
+        return PT_REFUSE("--output is for a comparison of several runs; one run's page is in its folder");
     if (command == COMMAND_GENERATE && !line->prompt)
         return PT_REFUSE("ptrain generate needs --prompt TEXT, which may be empty");
     if (command == COMMAND_PREDICT && (!line->input || !line->output))
@@ -306,6 +336,7 @@ pt_status command_line_quote(const command_line *line, char **text) {
 
 void command_line_destroy(command_line *line) {
     pt_words_destroy(&line->stops);
+    pt_words_destroy(&line->runs);
     free(line->overrides);
     free(line->weights_override);
     free(line->config_of_run);

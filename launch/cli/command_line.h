@@ -28,7 +28,15 @@ typedef struct {
     const char *meaning; /* NULL for another spelling of one that has it */
                          /* Of an option: */
     unsigned commands;   /* a bit for each that takes it */
-    enum { OPTION_FLAG, OPTION_INTEGER, OPTION_REAL, OPTION_TEXT, OPTION_TEXTS, OPTION_PATH } kind;
+    enum {
+        OPTION_FLAG,
+        OPTION_INTEGER,
+        OPTION_WORKERS,
+        OPTION_REAL,
+        OPTION_TEXT,
+        OPTION_TEXTS,
+        OPTION_PATH
+    } kind;
     size_t offset; /* in command_line */
     pt_bounds bounds;
 } usage;
@@ -38,17 +46,19 @@ extern const usage command_usages[], option_usages[]; /* up to the first without
 /* Strings are borrowed from the arguments. */
 typedef struct {
     command command;
-    const char *config, *input, *output, *machine, *weights, *prompt, *layouts, *dtype, *shard_size;
-    pt_words stops;
+    const char *config, *input, *output, *machine, *weights, *prompt, *layouts, *dtype, *shard_size,
+        *hostfile, *folder_file;
+    pt_words stops, runs;
     char *const *arguments; /* up to a NULL */
     const char **overrides;
     int override_count;
     char *weights_override; /* --weights, as the last override */
     char *config_of_run;    /* where `config` comes from the weights' folder */
     int64_t workers;        /* 0 if -n isn't given */
+    int64_t fewest_workers; /* of -n MIN:MAX, or 0 */
     int64_t restarts, tokens, top_k;
     double temperature, top_p;
-    bool chat, json, overwrite, resume, memory, layers, program, kernels, scaling, help, version;
+    bool chat, json, overwrite, resume, memory, layers, shape, program, kernels, scaling, help, version;
 } command_line;
 
 pt_status command_line_parse(command_line *line, int count, char **arguments);

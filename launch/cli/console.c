@@ -1,6 +1,6 @@
 #include "launch/cli/console.h"
 
-#include "launch/cli/launcher.h"
+#include "launch/cli/launcher/link.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/linux.h"
 
@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #define ERASE_LINE "\r\033[K"
+enum { LOG_SECONDS = 10 }; /* between lines of progress */
 
 static bool parent_is_mpirun(void) {
     char path[PATH_MAX];
@@ -27,7 +28,7 @@ static bool parent_is_mpirun(void) {
 /* Under mpirun standard error is a pipe, and what the user watches is mpirun's own, or that of ptrain's
  * launcher. If that is a terminal, this writes to it directly. */
 static FILE *open_mpirun_terminal(void) {
-    pt_phrase path = pt_linux_process_link(launcher_process() > 0 ? launcher_process() : getppid(), "fd/2");
+    pt_phrase path = pt_linux_process_link(link_launcher() > 0 ? link_launcher() : getppid(), "fd/2");
     struct stat own, theirs;
     if (!parent_is_mpirun() || fstat(STDERR_FILENO, &own) != 0 || !S_ISFIFO(own.st_mode) ||
         stat(path.text, &theirs) != 0 || !S_ISCHR(theirs.st_mode))
@@ -46,7 +47,7 @@ void console_open(console *console) {
     console->is_terminal = isatty(fileno(console->stream)) && (!kind || strcmp(kind, "dumb") != 0);
 }
 
-void console_end_training(console *console) {
+void console_erase_bar(console *console) {
     if (console->shows_bar)
         fputs(ERASE_LINE, console->stream);
     console->shows_bar = false;
@@ -54,7 +55,7 @@ void console_end_training(console *console) {
 }
 
 void console_close(console *console) {
-    console_end_training(console);
+    console_erase_bar(console);
     if (console->stream != stderr)
         fclose(console->stream);
 }
@@ -77,15 +78,10 @@ static void hear(void *context, const char *line) {
     console_say(context, "ptrain: %s", line);
 }
 
-pt_listener console_listener(console *console) {
-    return (pt_listener){hear, console};
-}
-
 void console_begin_training(console *console, const pt_session *session, int64_t first_step) {
     console->first_step = first_step;
     console->total_steps = session->job.total_steps;
-    console->total_epochs =
-        pt_divide_up(session->job.total_steps, pt_sampler_steps_per_epoch(&session->job.train));
+    console->total_epochs = pt_sampler_batch(&session->job.train, session->job.total_steps - 1).epoch + 1;
     console->start = console->last_shown = pt_clock_wall();
 }
 
@@ -118,6 +114,22 @@ static void draw_bar(console *console, double done, const char *place, const cha
     console->shows_bar = true;
 }
 
+static void advance(void *context, const char *task, double done) {
+    console *console = context;
+    if (done >= 1) {
+        console_erase_bar(console);
+    } else if (console->is_terminal) {
+        draw_bar(console, done, "", task);
+    } else if (pt_clock_wall() - console->last_shown >= LOG_SECONDS) {
+        console_say(console, "ptrain: %s: %d%%", task, (int)(100 * done));
+        console->last_shown = pt_clock_wall();
+    }
+}
+
+pt_listener console_listener(console *console) {
+    return (pt_listener){hear, console, advance};
+}
+
 static void show_progress(console *console, const pt_train_metrics *step) {
     double now = pt_clock_wall(), done = (double)step->step / (double)console->total_steps;
     pt_phrase place = place_text(console, step->step, step->epoch);
@@ -144,7 +156,7 @@ static void show_progress(console *console, const pt_train_metrics *step) {
 }
 
 void console_show_step(console *console, const pt_train_metrics *step) {
-    const double interval = console->is_terminal ? 0.1 : 10.0;
+    const double interval = console->is_terminal ? 0.1 : LOG_SECONDS;
     if (isfinite(step->loss)) {
         console->losses++;
         console->loss_sum += step->loss;
@@ -168,12 +180,15 @@ pt_phrase console_describe_test(const pt_test_metrics *test) {
     pt_phrase phrase = pt_phrase_of("test loss %.4f", test->loss);
     if (!isnan(test->accuracy))
         pt_phrase_append(&phrase, "  accuracy %.4f", test->accuracy);
+    if (test->has_iou)
+        pt_phrase_append(&phrase, "  mean IoU %.4f", test->mean_iou);
     if (!isnan(test->rmse))
         pt_phrase_append(&phrase, "  rmse %.5g  mae %.5g", test->rmse, test->mae);
     return phrase;
 }
 
 void console_show_test(console *console, const pt_test_metrics *test) {
-    console_say(console, "%s  %s", place_text(console, test->step, test->epoch).text,
-                console_describe_test(test).text);
+    console_say(console, "%s  %s%s", place_text(console, test->step, test->epoch).text,
+                console_describe_test(test).text,
+                test->has_average ? pt_phrase_of("  ema loss %.4f", test->ema_loss).text : "");
 }

@@ -25,7 +25,7 @@ void console_show_step(console *console, const pt_train_metrics *step);
 /* The last line has the loss that the run reports: that of its last logged steps. */
 void console_show_logged(console *console, const pt_train_metrics *steps);
 void console_show_test(console *console, const pt_test_metrics *test);
-void console_end_training(console *console);
+void console_erase_bar(console *console);
 
 pt_phrase console_describe_test(const pt_test_metrics *test);
 pt_phrase console_describe_duration(double seconds); /* "1:05" */

@@ -1,23 +1,26 @@
 #include "launch/cli/commands/commands.h"
-#include "launch/cli/launcher.h"
+#include "launch/cli/launcher/launcher.h"
 #include "launch/cli/signals.h"
 #include "launch/report/json_output.h"
 #include "launch/report/report.h"
-#include "launch/run/checkpoints.h"
 #include "launch/run/model_source.h"
+#include "launch/run/saving/checkpoints.h"
 #include "runtime/cpu/cpu.h"
 
+#include "launch/cli/launcher/link.h"
+#include "launch/report/comparison.h"
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 void abort_if_alone(const invocation *invocation, pt_status status) {
     pt_world *world = invocation->world;
     if (status == PT_OK || world->failed_together || (world->size == 1 && !world->has_stalled))
         return;
-    if (world->size > 1)
-        pt_error_prefix("worker %d on %s", world->rank, world->host);
-    console_say(invocation->console, "ptrain: error: %s", pt_error_message());
-    pt_world_abort(world, launcher_may_restart() ? EXIT_WORKER_LOST : (int)status);
+    pt_phrase who =
+        world->size > 1 ? pt_phrase_of("worker %d on %s: ", world->rank, world->host) : (pt_phrase){""};
+    console_say(invocation->console, "ptrain: error: %s%s", who.text, pt_error_message());
+    pt_world_abort(world, link_tell_of_failure(world, status));
 }
 
 pt_status show_memory_if_asked(const invocation *invocation, pt_memory_log *log) {
@@ -25,12 +28,22 @@ pt_status show_memory_if_asked(const invocation *invocation, pt_memory_log *log)
                                     : PT_OK;
 }
 
-static pt_status write_report(const command_line *line) {
-    pt_path path = pt_path_in(line->config, PT_REPORT_NAME);
+static pt_status write_page(const command_line *line, pt_path *path) {
+    const char *folder = line->runs.items[0];
+    if (line->runs.count > 1) {
+        snprintf(path->text, sizeof path->text, "%s", line->output ? line->output : "comparison.html");
+        return pt_comparison_write(&line->runs, path->text);
+    }
     int64_t newest = 0;
-    if (pt_is_folder(line->config))
-        PT_TRY(pt_checkpoints_newest(line->config, &newest));
-    PT_TRY(pt_report_write(line->config, newest));
+    *path = pt_path_in(folder, PT_REPORT_NAME);
+    if (pt_is_folder(folder))
+        PT_TRY(pt_checkpoints_newest(folder, &newest));
+    return pt_report_write(folder, newest);
+}
+
+static pt_status write_report(const command_line *line) {
+    pt_path path;
+    PT_TRY(write_page(line, &path));
     if (line->json)
         return pt_document_write(json_pack("{s:o?}", "report", json_string(path.text)), stdout, false);
     puts(path.text);
@@ -76,11 +89,20 @@ static const struct {
     [COMMAND_VERSION] = {command_version},
 };
 
+static bool needs_launcher(const command_line *line) {
+    return line->command != COMMAND_PLAN &&
+           (line->restarts > 0 || line->fewest_workers > 0 || line->hostfile);
+}
+
 static pt_status check_worker_count(const command_line *line, const pt_world *world) {
-    if (line->restarts > 0 && !launcher_may_restart())
-        return PT_REFUSE("--restarts is for ptrain's own launcher, as in 'ptrain -n 4'; under mpirun or "
-                         "srun, run the command again with --resume");
-    if (line->workers == 0 || line->workers == world->size ||
+    if (needs_launcher(line) && !getenv(LINK_LAUNCHER_VARIABLE) && !line->hostfile)
+        return PT_REFUSE("%s is for ptrain's own launcher, as in 'ptrain -n %s'; under mpirun or srun, run "
+                         "the command again with --resume",
+                         line->fewest_workers > 0 ? "-n MIN:MAX" : "--restarts",
+                         line->fewest_workers > 0 ? "2:4" : "4");
+    if (line->hostfile && !getenv(LINK_LAUNCHER_VARIABLE))
+        return PT_REFUSE("--hostfile goes with ptrain -n; under mpirun, give it to mpirun");
+    if (line->workers == 0 || line->workers == world->size || line->fewest_workers > 0 ||
         commands[line->command].fewest_default_workers == 0)
         return PT_OK;
     return PT_REFUSE("-n asks for %s, but the launcher has started %d; under mpirun or srun, leave -n out",
@@ -92,14 +114,14 @@ static pt_status work(const invocation *invocation, pt_config *config, pt_status
     pt_world *world = invocation->world;
     PT_TRY(pt_world_open(world));
     if (world->rank == 0)
-        launcher_tell_of_start();
-    if (launcher_may_restart())
+        link_tell(LINK_MET, 0, "");
+    if (link_may_restart())
         world->lost_status = EXIT_WORKER_LOST;
     PT_TRY(pt_world_agree(world, status == PT_OK ? check_worker_count(invocation->line, world) : status));
     const command_line *line = invocation->line;
     pt_listener listener = console_listener(invocation->console);
-    if (line->config_of_run && !pt_layout_suits(&config->layout, world->size))
-        PT_TRY(pt_config_forget_mesh(config)); /* it was for those that trained */
+    if (line->config_of_run) /* its layout was for those that trained */
+        PT_TRY(pt_config_fit_mesh(config, pt_layout_suits(&config->layout, world->size)));
     if (commands[line->command].reads_config && line->command != COMMAND_DOCTOR)
         PT_TRY(pt_model_source_settle(config, world,
                                       line->command == COMMAND_FETCH      ? PT_TO_FETCH_AHEAD
@@ -111,6 +133,7 @@ static pt_status work(const invocation *invocation, pt_config *config, pt_status
 }
 
 static pt_status read_request(command_line *line, pt_config *config, int count, char **arguments) {
+    PT_TRY(link_open(config));
     PT_TRY(command_line_parse(line, count, arguments));
     if (line->command == COMMAND_TRAIN)
         signals_prepare_to_train();
@@ -134,6 +157,7 @@ int main(int count, char **arguments) {
     pt_config config = {0};
     pt_world world = {0};
     console console = {0};
+    signals_follow_caller();
     pt_descriptors_fill_standard();
     console_open(&console);
     signals_explain_lost_files();
@@ -141,9 +165,15 @@ int main(int count, char **arguments) {
     invocation invocation = {&line, &config, &world, &console, &exit_status};
 
     pt_status status = read_request(&line, &config, count, arguments);
+    pt_status linked = link_join(&config);
+    status = status == PT_OK ? linked : status;
     int workers = status == PT_OK ? workers_to_start(&line, &config) : 1;
-    if (workers > 1 || (status == PT_OK && line.restarts > 0 && !pt_world_is_launched())) {
+    if (workers > 1 || (status == PT_OK && needs_launcher(&line) && !pt_world_is_launched())) {
         status = launcher_run(workers, &line, &config, arguments, &exit_status);
+    } else if (link_is_probe()) {
+        if (status == PT_OK && pt_placement_probe(&config.device) == PT_OK)
+            link_tell(LINK_ANSWERS, 0, "");
+        status = PT_OK; /* or mpirun would end the others */
     } else {
         status = work(&invocation, &config, status);
         abort_if_alone(&invocation, status);
@@ -155,6 +185,7 @@ int main(int count, char **arguments) {
 
     console_close(&console);
     pt_world_close(&world);
+    link_close();
     pt_config_destroy(&config);
     command_line_destroy(&line);
     return status != PT_OK ? (int)status : exit_status;

@@ -2,7 +2,7 @@
 
 #include "launch/config/schema.h"
 #include "launch/report/json_output.h"
-#include "launch/run/checkpoints.h"
+#include "launch/run/saving/checkpoints.h"
 #include "launch/train/class_metrics.h"
 #include "models/tensor_parallel/slicer.h"
 
@@ -33,9 +33,10 @@ static pt_phrase data_text(const pt_plan *plan) {
     const pt_dataset *dataset = &plan->job->dataset;
     return pt_phrase_of(
         "%s: %s%s of shape %s, %s to test%s",
-        options->source != PT_OWN_FILES ? pt_dataset_names[options->source]
-        : options->train                ? base_name(options->train).text
-                                        : "none named, so assumed",
+        options->source != PT_OWN_FILES      ? pt_dataset_names[options->source]
+        : dataset->train_set.files.count > 1 ? pt_text_counted(dataset->train_set.files.count, "file").text
+        : options->train                     ? base_name(options->train).text
+                                             : "none named, so assumed",
         dataset->train_records.count > 0
             ? pt_phrase_of("%s in ", pt_text_counted(dataset->train_records.count, "record").text).text
             : "",
@@ -230,7 +231,8 @@ bool overview_has_names(const pt_session *session) {
     const pt_schema *schema = &session->job.dataset.schema;
     int place = 0;
     pt_schema_next_label(schema, &place);
-    return schema->classes.count > 0 || pt_schema_next_label(schema, &place);
+    return schema->classes.count > 0 || pt_schema_next_label(schema, &place) ||
+           pt_label_form_is_mask(&session->job.dataset.form);
 }
 
 void overview_print_class_metrics(FILE *stream, const pt_session *session) {

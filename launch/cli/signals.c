@@ -2,7 +2,10 @@
 
 #include <unistd.h>
 
+#include "launch/run/run.h"
+#include "runtime/base/linux.h"
 #include <stddef.h>
+#include <stdlib.h>
 
 volatile sig_atomic_t signals_stop;
 
@@ -27,7 +30,9 @@ bool signals_heed_hangups(void) {
     return sigaction(SIGHUP, NULL, &action) == 0 && action.sa_handler != SIG_IGN;
 }
 
-void signals_catch_stops(void) {
+void signals_catch_stops(bool is_elastic) {
+    if (is_elastic)
+        handle(PT_SIGNAL_TO_RESTART, 0);
     if (signals_heed_hangups())
         handle(SIGHUP, 0);
     handle(SIGTERM, 0);
@@ -45,4 +50,14 @@ static void explain_lost_file(int number) {
 
 void signals_explain_lost_files(void) {
     sigaction(SIGBUS, &(struct sigaction){.sa_handler = explain_lost_file}, NULL);
+}
+
+void signals_follow_caller(void) {
+    const char *caller = getenv("PTRAIN_CALLER");
+    if (!caller)
+        return;
+    pt_linux_end_with_parent();
+    if (getppid() != strtol(caller, NULL, 10)) /* it has ended already */
+        raise(SIGTERM);
+    unsetenv("PTRAIN_CALLER");
 }

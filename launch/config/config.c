@@ -3,6 +3,8 @@
 #include "launch/config/schema.h"
 #include "runtime/io/net/hub.h"
 
+#include "runtime/io/path_list.h"
+#include "runtime/io/unicode.h"
 #include <libgen.h>
 #include <string.h>
 #include <strings.h>
@@ -68,7 +70,8 @@ static pt_status set_key(const source *source, const pt_key *key, const pt_ini_e
     }
     bool is_path = key->kind == PT_KEY_PATH && !(key->names_model && pt_hub_is_name(entry->value)) &&
                    !(key->alias && strcasecmp(entry->value, key->alias) == 0);
-    PT_TRY(is_path ? pt_path_resolve(source->folder, entry->value, &setting->text)
+    PT_TRY(is_path ? (key->takes_list ? pt_path_list_resolve : pt_path_resolve)(source->folder, entry->value,
+                                                                                &setting->text)
                    : pt_text_set(&setting->text, "%s", entry->value));
     return pt_key_store(key, config, setting->text);
 }
@@ -134,6 +137,7 @@ static pt_status settle_preset(pt_config *config) {
     if (!pt_config_text(config, "model", "dropout"))
         preset->dropout = preset->type->dropout;
     preset->details = preset->type->details;
+    preset->classifier = preset->type->classifier_details;
     pt_words pairs = {0};
     pt_status status = preset->type->sizes ? pt_words_split(&pairs, preset->type->sizes, " =") : PT_OK;
     if (status == PT_OK)
@@ -147,6 +151,14 @@ pt_status pt_config_set_preset(pt_config *config, const char *name) {
     return settle_preset(config);
 }
 
+static pt_status settle_optimizer(pt_config *config) {
+    config->model.uses_muon = config->optimizer.rule == PT_MUON;
+    if (!config->model.uses_muon)
+        return PT_OK;
+    PT_TRY(pt_config_choose(config, "train", "nesterov", "true"));
+    return pt_config_choose(config, "train", "momentum", "0.95");
+}
+
 /* `scratch` is a heap string for the functions that write into their argument. */
 static pt_status load(pt_config *config, const char *const *overrides, int override_count, char **scratch) {
     PT_NEW(config->settings, pt_key_count);
@@ -154,7 +166,9 @@ static pt_status load(pt_config *config, const char *const *overrides, int overr
         PT_TRY(pt_key_store(key, config, key->fallback));
     if (config->path) {
         PT_TRY(pt_text_set(scratch, "%s", config->path));
-        PT_TRY(pt_ini_read(config->path, take_entry, &(source){config, dirname(*scratch)}));
+        if (!config->text)
+            PT_TRY_AT(pt_text_file_read(config->path, &config->text), "%s", config->path);
+        PT_TRY(pt_ini_parse(config->path, config->text, take_entry, &(source){config, dirname(*scratch)}));
     }
     for (int i = 0; i < override_count; i++) {
         PT_TRY(pt_text_set(scratch, "%s", overrides[i]));
@@ -163,6 +177,7 @@ static pt_status load(pt_config *config, const char *const *overrides, int overr
     if (!pt_config_text(config, "data", "dataset"))
         config->data.source = PT_OWN_FILES;
     note_what_is_left_to_the_planner(config);
+    PT_TRY(settle_optimizer(config));
     return settle_preset(config);
 }
 
@@ -190,15 +205,20 @@ pt_status pt_config_choose(pt_config *config, const char *section, const char *n
     return pt_config_set(config, section, name, value);
 }
 
-pt_status pt_config_forget_mesh(pt_config *config) {
+pt_status pt_config_fit_mesh(pt_config *config, bool suits_workers) {
     static const char *const names[] = {"mode", "stages", "tensor", "split", "shares", "schedule", "chunks"};
+    bool is_overridden = false;
     for (int i = 0; i < PT_LENGTH(names); i++) {
         const pt_key *key;
         PT_TRY(pt_key_find("parallel", names[i], &key));
-        if (config->settings[key - pt_keys].line > 0)
+        const pt_setting *setting = &config->settings[key - pt_keys];
+        is_overridden |= setting->text && setting->line == 0;
+        if (!suits_workers && setting->line > 0)
             PT_TRY(pt_config_set(config, "parallel", names[i], ""));
     }
     note_what_is_left_to_the_planner(config);
+    /* Whether there is a layer for every stage shows only once the model is built. */
+    config->layout.yields = config->layout.mode == PT_MODE_MODEL && !is_overridden;
     return PT_OK;
 }
 
@@ -206,6 +226,7 @@ void pt_model_documents_destroy(pt_model_documents *documents) {
     json_decref(documents->model);
     json_decref(documents->generation);
     json_decref(documents->adapter);
+    json_decref(documents->processor);
     *documents = (pt_model_documents){0};
 }
 
@@ -220,6 +241,7 @@ void pt_config_destroy(pt_config *config) {
     free(config->train.resumed_folder);
     free(config->settings);
     free(config->path);
+    free(config->text);
     *config = (pt_config){0};
 }
 
@@ -275,19 +297,23 @@ static pt_status review_lora(const pt_config *config) {
 pt_status pt_config_review(const pt_config *config, bool makes_model, const pt_listener *listener) {
     const pt_optimizer_options *optimizer = &config->optimizer;
     const pt_loss_options *loss = &config->loss;
-    bool is_sgd = optimizer->rule == PT_SGD;
+    bool is_sgd = optimizer->rule == PT_SGD, is_adam = !is_sgd && optimizer->rule != PT_MUON;
     const struct {
         bool is_idle;
         const char *key, *reason;
         bool asks_for_another_model;
     } keys[] = {
-        {!is_sgd && optimizer->momentum > 0, "momentum", "it is for optimizer = sgd"},
-        {!is_sgd && optimizer->nesterov, "nesterov", "it is for optimizer = sgd"},
+        {is_adam && optimizer->momentum > 0, "momentum", "it is for optimizer = sgd or muon"},
+        {is_adam && optimizer->nesterov, "nesterov", "it is for optimizer = sgd or muon"},
         {is_sgd && (optimizer->betas[0] != 0.9 || optimizer->betas[1] != 0.999), "betas",
          "it is for optimizer = adam or adamw"},
         {is_sgd && optimizer->epsilon != 1e-8, "eps", "it is for optimizer = adam or adamw"},
         {loss->kind != PT_CROSS_ENTROPY && loss->label_smoothing > 0, "label_smoothing",
          "it is for loss = cross_entropy", true},
+        {(loss->kind != PT_CROSS_ENTROPY || loss->own.run) && loss->z_loss > 0, "z_loss",
+         "it is for loss = cross_entropy", true},
+        {config->rate.curve != PT_WSD_RATE && config->rate.decay_steps > 0, "decay_steps",
+         "it is for lr_schedule = wsd", true},
         {loss->kind == PT_MSE && loss->class_weights.count > 0, "class_weights",
          "it is for loss = cross_entropy or bce", true},
         {config->rate.curve == PT_CONSTANT_RATE && config->rate.floor > 0, "min_lr",

@@ -11,8 +11,8 @@ pt_status pt_config_set(pt_config *config, const char *section, const char *name
 pt_status pt_config_set_preset(pt_config *config, const char *name);
 /* The same, as a default: a key that is set stays so. */
 pt_status pt_config_choose(pt_config *config, const char *section, const char *name, const char *value);
-/* Drops the file's keys that are for a certain number of workers. Overrides stay. */
-pt_status pt_config_forget_mesh(pt_config *config);
+/* Drops the file's keys that are for another number of workers. Overrides stay. */
+pt_status pt_config_fit_mesh(pt_config *config, bool suits_workers);
 void pt_config_destroy(pt_config *config);
 /* What the user wrote for a key, or NULL. */
 const char *pt_config_text(const pt_config *config, const char *section, const char *name);

@@ -3,6 +3,7 @@
 #include "runtime/io/unicode.h"
 
 #include <ctype.h>
+#include <jansson.h>
 #include <string.h>
 
 pt_status pt_ini_check_text(const char *text) {
@@ -98,13 +99,30 @@ static pt_status parse_lines(char *text, const char *path, pt_ini_handler *handl
     return PT_OK;
 }
 
+pt_status pt_ini_parse(const char *path, const char *text, pt_ini_handler *handle, void *context) {
+    char *copy = NULL;
+    PT_TRY(pt_text_set(&copy, "%s", text));
+    pt_status status = parse_lines(copy, path, handle, context);
+    free(copy);
+    return status;
+}
+
 pt_status pt_ini_read(const char *path, pt_ini_handler *handle, void *context) {
     char *text = NULL;
-    pt_status status = pt_text_file_read(path, &text);
+    pt_status status = PT_AT(pt_text_file_read(path, &text), "%s", path);
     if (status == PT_OK)
         status = parse_lines(text, path, handle, context);
-    else
-        pt_error_prefix("%s", path);
     free(text);
     return status;
+}
+
+static pt_status add_key(void *keys, const pt_ini_entry *entry) {
+    if (entry->key)
+        json_object_set_new(keys, pt_phrase_of("%s.%s", entry->section, entry->key).text,
+                            json_string(entry->value));
+    return PT_OK;
+}
+
+pt_status pt_ini_read_flat(const char *path, json_t *keys) {
+    return pt_ini_read(path, add_key, keys);
 }

@@ -11,8 +11,10 @@
 typedef struct {
     int64_t epochs, steps; /* steps wins, unless it is 0 */
     int64_t batch_size, seed;
-    int64_t patience; /* in evaluations; 0: endless */
-    bool shuffle;
+    int64_t patience;   /* in evaluations; 0: endless */
+    double max_seconds; /* 0: no limit */
+    bool shuffle, drops_last, allows_rate_jump;
+    char *resume_from;
     char *init;
     char *base; /* of the adapters: what lora.base names, or else what `init` is or names */
     pt_words init_skip;
@@ -24,7 +26,10 @@ typedef struct {
     int64_t log_every, eval_every; /* 0: at each epoch's end */
     int64_t checkpoint_every;      /* 0: by the clock */
     int64_t keep_checkpoints;
-    bool trace, memory_log;
+    int64_t keep_every, sample_every, eval_samples; /* 0: none, and all */
+    char *sample_prompt, *mlflow;
+    double snapshot_every; /* seconds; 0: none, if the key is set */
+    bool async_save, trace, memory_log;
 } pt_output_options;
 
 /* What the user wrote for one key. */
@@ -40,6 +45,7 @@ typedef struct {
     json_t *model;      /* config.json */
     json_t *generation; /* generation_config.json */
     json_t *adapter;    /* adapter_config.json */
+    json_t *processor;  /* preprocessor_config.json, of a run */
 } pt_model_documents;
 
 void pt_model_documents_destroy(pt_model_documents *documents);
@@ -56,6 +62,8 @@ typedef struct {
     pt_output_options output;
     pt_model_documents origin; /* no key: what came with train.init */
     char *path;
+    char
+        *text; /* of that file, as it was read. Whoever loads the config may set it, in place of the file's */
     pt_setting *settings; /* one for each key */
 } pt_config;
 
@@ -63,6 +71,7 @@ typedef struct {
 extern const char *const pt_dataset_names[];
 extern const char *const pt_loss_names[];
 extern const char *const pt_optimizer_names[];
+extern const char *const pt_rate_curve_names[];
 extern const char *const pt_mode_names[];
 extern const char *const pt_schedule_names[];
 extern const char *const pt_loss_place_names[];

@@ -17,7 +17,7 @@ const char *const pt_section_names[] = {"data",     "model",  "layers", "lora", 
 
 const char *const pt_dataset_names[] = {"fashion-mnist", "mnist", "cifar10", "synthetic", NULL};
 const char *const pt_loss_names[] = {"cross_entropy", "mse", "bce", NULL};
-const char *const pt_optimizer_names[] = {"adamw", "adam", "sgd", NULL};
+const char *const pt_optimizer_names[] = {"adamw", "adam", "sgd", "muon", NULL};
 const char *const pt_mode_names[] = {"data", "model", "hybrid", "tensor", "auto", NULL};
 const char *const pt_schedule_names[] = {PT_FOR_EACH_SCHEDULE(SECOND) NULL};
 const char *const pt_loss_place_names[] = {"parallel", "primary", NULL};
@@ -28,12 +28,12 @@ const char *const pt_quantisation_names[] = {"none", "nf4", NULL};
 const char *const pt_precision_names[] = {"fp32", "tf32", "bf16", "fp16", NULL};
 const char *const pt_preset_names[] = {PT_FOR_EACH_PRESET(SECOND) NULL};
 static const char *const missing_rules[] = {"refuse", "mean", NULL};
-static const char *const header_choices[] = {"auto", "true", "false", NULL};
+static const char *const auto_or_boolean[] = {"auto", "true", "false", NULL};
 static const char *const decimal_marks[] = {"auto", "point", "comma", NULL};
 static const char *const case_rules[] = {"auto", "ignore", "match", NULL};
 static const char *const token_types[] = {"auto", "uint16", "uint32", "int64", NULL};
 static const char *const backgrounds[] = {"white", "black", NULL};
-static const char *const rate_curves[] = {"constant", "cosine", "linear", NULL};
+const char *const pt_rate_curve_names[] = {"constant", "cosine", "linear", "wsd", NULL};
 const char *const pt_device_type_names[] = {"auto", "cpu", PT_FOR_EACH_PLATFORM(NAME) NULL};
 static const char *const attention_paths[] = {"auto", "fused", "plain", NULL};
 static const char *const transports[] = {"auto", "nccl", "mpi", NULL};
@@ -45,38 +45,40 @@ static const char *const transports[] = {"auto", "nccl", "mpi", NULL};
 #define POSITIVE      .bounds = {0, FLT_MAX, .excludes_lowest = true}
 #define BELOW_ONE     .bounds = {0, 1, .excludes_highest = true}
 #define STEERS        .on_resume = PT_NAMES_CHANGE /* only the updates to come */
+#define BRANCHES      .on_resume = PT_BRANCHES_ON_CHANGE
 #define ONLY_STARTS   .on_resume = PT_IGNORES_CHANGE
 
 const pt_key pt_keys[] = {
-    {"data", "dataset",          PT_KEY_CHOICE,   AT(data.source), .choices = pt_dataset_names},
-    {"data", "train",            PT_KEY_PATH,     AT(data.train)},
-    {"data", "train_labels",     PT_KEY_PATH,     AT(data.train_labels)},
-    {"data", "test",             PT_KEY_PATH,     AT(data.test)},
-    {"data", "test_labels",      PT_KEY_PATH,     AT(data.test_labels)},
-    {"data", "validation",       PT_KEY_REAL,     AT(data.validation), "0", BELOW_ONE},
-    {"data", "shape",            PT_KEY_SHAPE,    AT(data.shape), COUNT(1)},
+    {"data", "dataset",          PT_KEY_CHOICE,   AT(data.source), .choices = pt_dataset_names, BRANCHES},
+    {"data", "train",            PT_KEY_PATH,     AT(data.train), .takes_list = true, BRANCHES},
+    {"data", "train_labels",     PT_KEY_PATH,     AT(data.train_labels), .takes_list = true, BRANCHES},
+    {"data", "test",             PT_KEY_PATH,     AT(data.test), .takes_list = true, BRANCHES},
+    {"data", "test_labels",      PT_KEY_PATH,     AT(data.test_labels), .takes_list = true, BRANCHES},
+    {"data", "validation",       PT_KEY_REAL,     AT(data.validation), "0", BELOW_ONE, BRANCHES},
+    {"data", "probabilities",    PT_KEY_REALS,    AT(data.probabilities), NOT_NEGATIVE, BRANCHES},
+    {"data", "shape",            PT_KEY_SHAPE,    AT(data.shape), COUNT(1), BRANCHES},
     {"data", "classes",          PT_KEY_INTEGER,  AT(data.classes), COUNT(1)},
-    {"data", "samples",          PT_KEY_INTEGER,  AT(data.samples), COUNT(1)},
-    {"data", "context",          PT_KEY_INTEGER,  AT(data.context), .bounds = {1, INT32_MAX}},
+    {"data", "samples",          PT_KEY_INTEGER,  AT(data.samples), COUNT(1), BRANCHES},
+    {"data", "context",          PT_KEY_INTEGER,  AT(data.context), .bounds = {1, INT32_MAX}, BRANCHES},
     {"data", "tokenizer",        PT_KEY_PATH,     AT(data.tokenizer), .names_model = true,
                                                   .alias = PT_BYTE_TOKENS, .alias_of = PT_BYTE_TOKENS},
-    {"data", "chat_template",    PT_KEY_PATH,     AT(data.chat_template)},
-    {"data", "text",             PT_KEY_TEXT,     AT(data.text)},
-    {"data", "pack",             PT_KEY_BOOLEAN,  AT(data.packs), "false"},
-    {"data", "truncate",         PT_KEY_BOOLEAN,  AT(data.truncates), "false"},
-    {"data", "token_type",       PT_KEY_CHOICE,   AT(data.token_type), "auto", .choices = token_types},
-    {"data", "encoding",         PT_KEY_TEXT,     AT(data.encoding)},
+    {"data", "chat_template",    PT_KEY_PATH,     AT(data.chat_template), BRANCHES},
+    {"data", "text",             PT_KEY_TEXT,     AT(data.text), BRANCHES},
+    {"data", "pack",             PT_KEY_BOOLEAN,  AT(data.packs), "false", BRANCHES},
+    {"data", "truncate",         PT_KEY_BOOLEAN,  AT(data.truncates), "false", BRANCHES},
+    {"data", "token_type",       PT_KEY_CHOICE,   AT(data.token_type), "auto", .choices = token_types, BRANCHES},
+    {"data", "encoding",         PT_KEY_TEXT,     AT(data.encoding), BRANCHES},
     {"data", "label",            PT_KEY_WORDS,    AT(data.label)},
     {"data", "ignore",           PT_KEY_WORDS,    AT(data.ignore)},
     {"data", "keep",             PT_KEY_WORDS,    AT(data.keep)},
     {"data", "categorical",      PT_KEY_WORDS,    AT(data.categorical)},
     {"data", "case",             PT_KEY_CHOICE,   AT(data.case_rule), "auto", .choices = case_rules},
-    {"data", "missing",          PT_KEY_CHOICE,   AT(data.missing), "refuse", .choices = missing_rules},
-    {"data", "header",           PT_KEY_CHOICE,   AT(data.header), "auto", .choices = header_choices},
+    {"data", "missing",          PT_KEY_CHOICE,   AT(data.missing), "refuse", .choices = missing_rules, BRANCHES},
+    {"data", "header",           PT_KEY_CHOICE,   AT(data.header), "auto", .choices = auto_or_boolean, BRANCHES},
     {"data", "decimal",          PT_KEY_CHOICE,   AT(data.decimal), "auto", .choices = decimal_marks},
     {"data", "background",       PT_KEY_CHOICE,   AT(data.background), "white", .choices = backgrounds},
     {"data", "normalize",        PT_KEY_WORDS,    AT(data.normalize), .check = pt_normalization_check},
-    {"data", "augment",          PT_KEY_WORDS,    AT(data.augment), .check = pt_augmentation_check},
+    {"data", "augment",          PT_KEY_WORDS,    AT(data.augment), .check = pt_augmentation_check, BRANCHES},
 
     {"model", "preset",          PT_KEY_CHOICE,   AT(model.preset.choice), .choices = pt_preset_names},
     {"model", "layers",          PT_KEY_INTEGER,  AT(model.preset.layers), "12", .bounds = {1, 1024}},
@@ -89,6 +91,8 @@ const pt_key pt_keys[] = {
     {"model", "context",         PT_KEY_INTEGER,  AT(model.preset.context), "1024", .bounds = {1, INT32_MAX}},
     {"model", "vocab",           PT_KEY_INTEGER,  AT(model.preset.vocab), "50257", .bounds = {1, INT32_MAX}},
     {"model", "dropout",         PT_KEY_REAL,     AT(model.preset.dropout), .bounds = {0, 1}},
+    {"model", "attention_dropout", PT_KEY_REAL,   AT(model.preset.attention_dropout), BELOW_ONE},
+    {"model", "init_std",        PT_KEY_REAL,     AT(model.preset.init_std), POSITIVE, ONLY_STARTS},
     {"model", "classes",         PT_KEY_INTEGER,  AT(model.preset.classes), .bounds = {1, INT32_MAX}},
 
     {"lora", "rank",             PT_KEY_INTEGER,  AT(model.lora.rank), .bounds = {1, 0x1p16}},
@@ -101,30 +105,38 @@ const pt_key pt_keys[] = {
 
     {"train", "epochs",          PT_KEY_INTEGER,  AT(train.epochs), "1", .bounds = {1, 0x1p22}, STEERS},
     {"train", "steps",           PT_KEY_INTEGER,  AT(train.steps), COUNT(1), STEERS},
-    {"train", "batch_size",      PT_KEY_INTEGER,  AT(train.batch_size), "128", COUNT(1)},
+    {"train", "batch_size",      PT_KEY_INTEGER,  AT(train.batch_size), "128", COUNT(1), BRANCHES},
     {"train", "pieces",          PT_KEY_INTEGER,  AT(layout.pieces), .bounds = {1, PT_MAX_PIECES}, STEERS},
     {"train", "slices",          PT_KEY_INTEGER,  AT(layout.slices), "1", .bounds = {1, 256}, STEERS},
-    {"train", "shuffle",         PT_KEY_BOOLEAN,  AT(train.shuffle), "true"},
-    {"train", "seed",            PT_KEY_INTEGER,  AT(train.seed), "0", .bounds = {-0x1p63, 0x1p63}},
+    {"train", "shuffle",         PT_KEY_BOOLEAN,  AT(train.shuffle), "true", BRANCHES},
+    {"train", "drop_last",       PT_KEY_BOOLEAN,  AT(train.drops_last), "false", BRANCHES},
+    {"train", "seed",            PT_KEY_INTEGER,  AT(train.seed), "0", .bounds = {-0x1p63, 0x1p63}, BRANCHES},
     {"train", "loss",            PT_KEY_CHOICE,   AT(loss.kind), "cross_entropy", .choices = pt_loss_names},
     {"train", "label_smoothing", PT_KEY_REAL,     AT(loss.label_smoothing), "0", .bounds = {0, 1}, STEERS},
+    {"train", "z_loss",          PT_KEY_REAL,     AT(loss.z_loss), "0", NOT_NEGATIVE, STEERS},
     {"train", "class_weights",   PT_KEY_REALS,    AT(loss.class_weights), NOT_NEGATIVE, STEERS},
     {"train", "optimizer",       PT_KEY_CHOICE,   AT(optimizer.rule), "adamw", .choices = pt_optimizer_names},
     {"train", "lr",              PT_KEY_REAL,     AT(rate.peak), "1e-3", NOT_NEGATIVE, STEERS},
+    {"train", "lr_scale",        PT_KEY_WORDS,    AT(model.lr_scale), STEERS},
     {"train", "momentum",        PT_KEY_REAL,     AT(optimizer.momentum), "0", NOT_NEGATIVE},
     {"train", "nesterov",        PT_KEY_BOOLEAN,  AT(optimizer.nesterov), "false", STEERS},
     {"train", "betas",           PT_KEY_PAIR,     AT(optimizer.betas), "0.9, 0.999", BELOW_ONE, STEERS},
     {"train", "eps",             PT_KEY_REAL,     AT(optimizer.epsilon), "1e-8", .bounds = {1e-30, FLT_MAX}, STEERS},
     {"train", "weight_decay",    PT_KEY_REAL,     AT(optimizer.weight_decay), "0", NOT_NEGATIVE, STEERS},
     {"train", "no_decay",        PT_KEY_WORDS,    AT(model.no_decay), STEERS},
-    {"train", "lr_schedule",     PT_KEY_CHOICE,   AT(rate.curve), "constant", .choices = rate_curves, STEERS},
+    {"train", "lr_schedule",     PT_KEY_CHOICE,   AT(rate.curve), "constant", .choices = pt_rate_curve_names, STEERS},
     {"train", "warmup_steps",    PT_KEY_INTEGER,  AT(rate.warmup_steps), "0", COUNT(0), STEERS},
+    {"train", "decay_steps",     PT_KEY_INTEGER,  AT(rate.decay_steps), COUNT(1), STEERS},
     {"train", "min_lr",          PT_KEY_REAL,     AT(rate.floor), "0", NOT_NEGATIVE, STEERS},
+    {"train", "lr_jump",         PT_KEY_BOOLEAN,  AT(train.allows_rate_jump), ONLY_STARTS},
+    {"train", "ema_decay",       PT_KEY_REAL,     AT(optimizer.ema_decay), BELOW_ONE, STEERS},
     {"train", "patience",        PT_KEY_INTEGER,  AT(train.patience), COUNT(1), STEERS},
+    {"train", "max_time",        PT_KEY_DURATION, AT(train.max_seconds), ONLY_STARTS},
     {"train", "clip_norm",       PT_KEY_REAL,     AT(optimizer.clip_norm), NOT_NEGATIVE, STEERS},
     {"train", "precision",       PT_KEY_CHOICE,   AT(model.precision), "fp32", .choices = pt_precision_names, STEERS},
     {"train", "init",            PT_KEY_PATH,     AT(train.init), .names_model = true, ONLY_STARTS},
     {"train", "init_skip",       PT_KEY_WORDS,    AT(train.init_skip), ONLY_STARTS},
+    {"train", "resume_from",     PT_KEY_PATH,     AT(train.resume_from), ONLY_STARTS},
     {"train", "freeze",          PT_KEY_WORDS,    AT(model.freeze)},
 
     {"parallel", "mode",         PT_KEY_CHOICE,   AT(layout.mode), "data", .choices = pt_mode_names,
@@ -150,6 +162,7 @@ const pt_key pt_keys[] = {
     {"device", "threads",        PT_KEY_INTEGER,  AT(device.threads), .bounds = {1, 1024}},
     {"device", "memory_limit",   PT_KEY_SIZES,    AT(device.memory_limits)},
     {"device", "autotune",       PT_KEY_BOOLEAN,  AT(device.autotune), "false"},
+    {"device", "graphs",         PT_KEY_CHOICE,   AT(device.graphs), "auto", .choices = auto_or_boolean},
     {"device", "timeout",        PT_KEY_REAL,     AT(device.timeout), "600", POSITIVE},
     {"device", "transport",      PT_KEY_CHOICE,   AT(device.transport), "auto", .choices = transports},
     {"device", "attention",      PT_KEY_CHOICE,   AT(device.attention), "auto", .choices = attention_paths},
@@ -157,8 +170,15 @@ const pt_key pt_keys[] = {
     {"output", "dir",            PT_KEY_TEXT,     AT(output.dir)},
     {"output", "log_every",      PT_KEY_INTEGER,  AT(output.log_every), "50", COUNT(1)},
     {"output", "eval_every",     PT_KEY_INTEGER,  AT(output.eval_every), COUNT(1)},
+    {"output", "eval_samples",   PT_KEY_INTEGER,  AT(output.eval_samples), COUNT(1)},
+    {"output", "sample_every",   PT_KEY_INTEGER,  AT(output.sample_every), COUNT(1)},
+    {"output", "sample_prompt",  PT_KEY_TEXT,     AT(output.sample_prompt)},
     {"output", "checkpoint_every", PT_KEY_INTEGER, AT(output.checkpoint_every), COUNT(1)},
-    {"output", "keep_checkpoints", PT_KEY_INTEGER, AT(output.keep_checkpoints), "2", COUNT(1)},
+    {"output", "keep_checkpoints", PT_KEY_INTEGER, AT(output.keep_checkpoints), "2", COUNT(0)},
+    {"output", "keep_every",     PT_KEY_INTEGER,  AT(output.keep_every), COUNT(1)},
+    {"output", "snapshot_every", PT_KEY_REAL,     AT(output.snapshot_every), NOT_NEGATIVE},
+    {"output", "async_save",     PT_KEY_BOOLEAN,  AT(output.async_save), "true"},
+    {"output", "mlflow",         PT_KEY_TEXT,     AT(output.mlflow)},
     {"output", "trace",          PT_KEY_BOOLEAN,  AT(output.trace), "false"},
     {"output", "memory_log",     PT_KEY_BOOLEAN,  AT(output.memory_log), "false"},
 };
@@ -267,7 +287,7 @@ static void clear(const pt_key *key, void *field) {
                                    [PT_KEY_WORDS] = sizeof(pt_words),    [PT_KEY_REALS] = sizeof(pt_reals),
                                    [PT_KEY_INTEGERS] = sizeof(pt_reals), [PT_KEY_SIZES] = sizeof(pt_reals),
                                    [PT_KEY_SIZE] = sizeof(int64_t),      [PT_KEY_PAIR] = 2 * sizeof(double),
-                                   [PT_KEY_SHAPE] = sizeof(pt_shape)};
+                                   [PT_KEY_SHAPE] = sizeof(pt_shape),    [PT_KEY_DURATION] = sizeof(double)};
     if (key->kind == PT_KEY_TEXT || key->kind == PT_KEY_PATH)
         free(*(char **)field);
     if (key->kind == PT_KEY_WORDS)
@@ -291,11 +311,13 @@ pt_status pt_key_store(const pt_key *key, pt_config *config, const char *text) {
         return pt_parse_real(text, key->bounds, field);
     case PT_KEY_SIZE:
         return pt_parse_size(text, field);
+    case PT_KEY_DURATION:
+        return pt_parse_duration(text, field);
     case PT_KEY_BOOLEAN:
         return pt_parse_boolean(text, field);
     case PT_KEY_CHOICE: {
         bool is_true; /* in any of its spellings */
-        if (key->choices == header_choices && pt_parse_boolean(text, &is_true) == PT_OK)
+        if (key->choices == auto_or_boolean && pt_parse_boolean(text, &is_true) == PT_OK)
             text = is_true ? "true" : "false";
         return pt_parse_choice(text, key->choices, field);
     }

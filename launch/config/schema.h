@@ -7,6 +7,7 @@ typedef enum {
     PT_KEY_INTEGER,  /* int64_t */
     PT_KEY_REAL,     /* double */
     PT_KEY_SIZE,     /* int64_t, of bytes */
+    PT_KEY_DURATION, /* double, of seconds */
     PT_KEY_BOOLEAN,  /* bool */
     PT_KEY_CHOICE,   /* an enum */
     PT_KEY_TEXT,     /* char * */
@@ -19,8 +20,9 @@ typedef enum {
     PT_KEY_SHAPE,    /* pt_shape */
 } pt_key_kind;
 
-/* What --resume makes of a key's change. Any key of [parallel], [device] and [output] is free. */
-typedef enum { PT_REFUSES_CHANGE, PT_NAMES_CHANGE, PT_IGNORES_CHANGE } pt_resume_rule;
+/* What --resume makes of a key's change. Any key of [parallel], [device] and [output] is free. A branch may
+ * change what a resume may, and those that say so. */
+typedef enum { PT_REFUSES_CHANGE, PT_BRANCHES_ON_CHANGE, PT_NAMES_CHANGE, PT_IGNORES_CHANGE } pt_resume_rule;
 
 typedef struct {
     const char *section, *name;
@@ -31,6 +33,7 @@ typedef struct {
     const char *const *choices;
     const char *alias, *alias_of;              /* another spelling of one choice */
     bool takes_auto;                           /* which leaves the list empty */
+    bool takes_list;                           /* of paths or globs */
     bool names_model;                          /* so it may be hf:OWNER/NAME */
     pt_status (*check)(const pt_words *words); /* or NULL */
     pt_resume_rule on_resume;

@@ -175,8 +175,10 @@ json_t *pt_adapter_config_describe(const pt_config *config, const pt_graph *grap
     }
     json_t *document = json_pack(
         "{s:s, s:s?, s:I, s:o, s:f, s:o, s:o, s:b, s:s, s:b}", "peft_type", "LORA", "task_type",
-        graph->preset && graph->preset->family ? "CAUSAL_LM" : NULL, "r", (json_int_t)lora->rank,
-        "lora_alpha",
+        !graph->preset || !graph->preset->reads_tokens ? NULL
+        : graph->preset->classifier                    ? "SEQ_CLS"
+                                                       : "CAUSAL_LM",
+        "r", (json_int_t)lora->rank, "lora_alpha",
         lora->alpha == floor(lora->alpha) && lora->alpha < INT32_MAX ? json_integer((json_int_t)lora->alpha)
                                                                      : json_real(lora->alpha),
         "lora_dropout", lora->dropout, "target_modules", list_targets(graph), "modules_to_save",

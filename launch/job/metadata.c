@@ -3,6 +3,8 @@
 #include "launch/job/adapter_config.h"
 #include "launch/job/model_config.h"
 
+#include "launch/job/classifier_config.h"
+#include "models/presets/presets.h"
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -99,9 +101,17 @@ static void settle_token_ids(const pt_config *config, json_t *end_tokens, pt_mod
 }
 
 pt_model_documents pt_metadata_describe(const pt_pretrained *pretrained, const pt_config *config,
-                                        const pt_graph *graph, bool has_records) {
+                                        const pt_graph *graph, bool has_records, const pt_schema *schema) {
     pt_model_documents documents = {pt_model_config_describe(config),
                                     .adapter = pt_adapter_config_describe(config, graph)};
+    if (documents.model && graph->preset->classifier) {
+        if (schema) {
+            pt_classifier_config_describe_data(config, schema, pt_shape_last(pt_graph_output(graph)),
+                                               documents.model);
+            documents.processor = pt_image_processor_describe(schema);
+        }
+        return documents;
+    }
     json_t *end_tokens = pt_metadata_end_tokens(pretrained, config);
     if (has_records)
         add_token(end_tokens, pt_metadata_end_token(pretrained, config));

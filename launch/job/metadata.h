@@ -16,7 +16,7 @@ json_t *pt_metadata_end_tokens(const pt_pretrained *pretrained, const pt_config 
 
 /* The files that are to go with the weights of a graph. */
 pt_model_documents pt_metadata_describe(const pt_pretrained *pretrained, const pt_config *config,
-                                        const pt_graph *graph, bool has_records);
+                                        const pt_graph *graph, bool has_records, const pt_schema *schema);
 /* Replaces `*metadata` with those for this run's weights. */
 pt_status pt_metadata_write(const pt_pretrained *pretrained, const pt_config *config,
                             const pt_model_documents *documents, const pt_schema *schema, char **metadata);

@@ -4,6 +4,7 @@
 #include "launch/config/schema.h"
 #include "models/presets/presets.h"
 
+#include "launch/job/classifier_config.h"
 #include "runtime/io/formats/json.h"
 #include <float.h>
 #include <math.h>
@@ -37,13 +38,33 @@ static const size llama_sizes[] = {
     {NULL},
 };
 
+static const size bert_sizes[] = {
+    {"context",  "max_position_embeddings", .is_needed = true, .shapes_tensors = true},
+    {"vocab",    "vocab_size",              .is_needed = true, .shapes_tensors = true},
+    {"heads",    "num_attention_heads",     .is_needed = true},
+    {"layers",   "num_hidden_layers",       .is_needed = true, .shapes_tensors = true},
+    {"width",    "hidden_size",             .is_needed = true, .shapes_tensors = true},
+    {"hidden",   "intermediate_size",       .is_needed = true, .shapes_tensors = true},
+    {NULL},
+};
+enum { VIT_SIZES = 2, NO_SIZES = PT_LENGTH(bert_sizes) - 1 }; /* from which on they are BERT's */
+static const size distilbert_sizes[] = {
+    {"context",  "max_position_embeddings", .is_needed = true, .shapes_tensors = true},
+    {"vocab",    "vocab_size",              .is_needed = true, .shapes_tensors = true},
+    {"heads",    "n_heads",                 .is_needed = true},
+    {"layers",   "n_layers",                .is_needed = true, .shapes_tensors = true},
+    {"width",    "dim",                     .is_needed = true, .shapes_tensors = true},
+    {"hidden",   "hidden_dim",              .is_needed = true, .shapes_tensors = true},
+    {NULL},
+};
+
 typedef struct {
     const char *type, *preset, *architecture;
     const size *sizes;
     int64_t positions; /* where the file doesn't say */
 } family;
 
-enum { GPT2, LLAMA, MISTRAL, QWEN2, QWEN3 };
+enum { GPT2, LLAMA, MISTRAL, QWEN2, QWEN3, BERT, DISTILBERT, VIT, RESNET };
 
 static const family families[] = {
     [GPT2]    = {"gpt2",    "gpt2",  "GPT2LMHeadModel",    gpt2_sizes},
@@ -51,30 +72,16 @@ static const family families[] = {
     [MISTRAL] = {"mistral", "llama", "MistralForCausalLM", llama_sizes, 131072},
     [QWEN2]   = {"qwen2",   "llama", "Qwen2ForCausalLM",   llama_sizes, 32768},
     [QWEN3]   = {"qwen3",   "llama", "Qwen3ForCausalLM",   llama_sizes, 32768},
+
+    [BERT]       = {"bert",       "bert",       "BertForSequenceClassification",       bert_sizes},
+    [DISTILBERT] = {"distilbert", "distilbert", "DistilBertForSequenceClassification", distilbert_sizes},
+    [VIT]        = {"vit",        "vit",        "ViTForImageClassification",           bert_sizes + VIT_SIZES},
+    [RESNET]     = {"resnet",     "resnet",     "ResNetForImageClassification",        bert_sizes + NO_SIZES},
 };
 /* clang-format on */
 
 static bool is_true(const json_t *object, const char *key) {
     return json_is_true(pt_json_field(object, key));
-}
-
-/* Leaves `*number` as it is where the key is absent. */
-static pt_status read_number(const json_t *object, const char *key, double lowest, double *number) {
-    const json_t *value = pt_json_field(object, key);
-    if (value &&
-        (!json_is_number(value) || json_number_value(value) < lowest || json_number_value(value) > FLT_MAX))
-        return PT_REFUSE("its %s isn't a number from %g up", key, lowest);
-    *number = value ? json_number_value(value) : *number;
-    return PT_OK;
-}
-
-static pt_status read_count(const json_t *object, const char *key, int64_t lowest, int64_t *count) {
-    double number = (double)*count;
-    PT_TRY(read_number(object, key, (double)lowest, &number));
-    if (number != floor(number) || number > INT32_MAX)
-        return PT_REFUSE("its %s isn't a whole number below 2^31", key);
-    *count = (int64_t)number;
-    return PT_OK;
 }
 
 static const family *family_named(const char *type) {
@@ -90,7 +97,7 @@ static double value_of(const pt_config *config, const char *name) {
         return NAN;
     const void *field = (const char *)config + key->offset;
     const pt_preset_options *preset = &config->model.preset;
-    return field == &preset->hidden                              ? (double)pt_llama_hidden(preset)
+    return field == &preset->hidden                              ? (double)pt_preset_hidden(preset)
            : field == &preset->kv_heads && preset->kv_heads == 0 ? (double)preset->heads
            : key->kind == PT_KEY_BOOLEAN                         ? *(const bool *)field
            : key->kind == PT_KEY_REAL                            ? *(const double *)field
@@ -119,7 +126,7 @@ static pt_status adopt_size(pt_config *config, size size, double wanted) {
 static pt_status check_gpt2(const json_t *document) {
     const char *activation = pt_json_text_or(document, "activation_function", "gelu_new");
     double epsilon = 1e-5;
-    PT_TRY(read_number(document, "layer_norm_epsilon", 0, &epsilon));
+    PT_TRY(pt_json_read_number(document, "layer_norm_epsilon", 0, &epsilon));
     if (strcmp(activation, "gelu_new") != 0 && strcmp(activation, "gelu_pytorch_tanh") != 0)
         return PT_REFUSE("its activation_function is %s, and the preset has only gelu_new", activation);
     if ((float)epsilon != 1e-5F)
@@ -146,17 +153,17 @@ static pt_status adopt_rope(const json_t *document, pt_config *config) {
         return PT_REFUSE("its rope_parameters differ from layer to layer, which ptrain doesn't compute");
     double theta = 10000, part = 1;
     for (const json_t *const *object = (const json_t *[]){document, rope, NULL}; *object; object++) {
-        PT_TRY(read_number(*object, "rope_theta", 1, &theta));
-        PT_TRY(read_number(*object, "partial_rotary_factor", 0, &part));
+        PT_TRY(pt_json_read_number(*object, "rope_theta", 1, &theta));
+        PT_TRY(pt_json_read_number(*object, "partial_rotary_factor", 0, &part));
     }
     if (part != 1)
         return PT_REFUSE("its partial_rotary_factor is %g, and ptrain rotates whole heads", part);
     if (is_scaled)
-        PT_TRY(read_number(rope, "factor", 1, &details->rope_factor));
+        PT_TRY(pt_json_read_number(rope, "factor", 1, &details->rope_factor));
     if (is_llama_3) {
-        PT_TRY(read_number(rope, "low_freq_factor", 0, &details->rope_low));
-        PT_TRY(read_number(rope, "high_freq_factor", 0, &details->rope_high));
-        PT_TRY(read_count(rope, "original_max_position_embeddings", 1, &details->rope_context));
+        PT_TRY(pt_json_read_number(rope, "low_freq_factor", 0, &details->rope_low));
+        PT_TRY(pt_json_read_number(rope, "high_freq_factor", 0, &details->rope_high));
+        PT_TRY(pt_json_read_count(rope, "original_max_position_embeddings", 1, &details->rope_context));
     }
     if ((is_scaled && details->rope_factor == 0) ||
         (is_llama_3 && (details->rope_context == 0 || details->rope_high <= details->rope_low)))
@@ -171,9 +178,9 @@ static pt_status adopt_window(const json_t *document, const family *family, pt_p
         return PT_OK;
     int64_t first = is_mistral ? 0 : 28;
     details->window = json_object_get(document, "sliding_window") ? 0 : 4096;
-    PT_TRY(read_count(document, "sliding_window", 1, &details->window));
+    PT_TRY(pt_json_read_count(document, "sliding_window", 1, &details->window));
     if (!is_mistral)
-        PT_TRY(read_count(document, "max_window_layers", 0, &first));
+        PT_TRY(pt_json_read_count(document, "max_window_layers", 0, &first));
     const json_t *types = pt_json_field(document, "layer_types");
     for (int block = 0; block < preset->layers; block++) {
         const char *type = json_string_value(json_array_get(types, (size_t)block));
@@ -203,11 +210,11 @@ static pt_status adopt_llama(const json_t *document, const family *family, pt_co
     details->padding += details->padding < 0 ? preset->vocab : 0;
     details->has_padding = json_is_integer(pt_json_field(document, "pad_token_id")) &&
                            details->padding >= 0 && details->padding < preset->vocab;
-    PT_TRY(read_count(document, "head_dim", 1, &details->head_size));
-    PT_TRY(read_number(document, "rms_norm_eps", FLT_MIN, &details->norm_epsilon));
-    PT_TRY(read_number(document, "attention_dropout", 0, &details->attention_dropout));
+    PT_TRY(pt_json_read_count(document, "head_dim", 1, &details->head_size));
+    PT_TRY(pt_json_read_number(document, "rms_norm_eps", FLT_MIN, &details->norm_epsilon));
+    PT_TRY(pt_json_read_number(document, "attention_dropout", 0, &details->attention_dropout));
     int64_t positions = family->positions;
-    PT_TRY(read_count(document, "max_position_embeddings", 1, &positions));
+    PT_TRY(pt_json_read_count(document, "max_position_embeddings", 1, &positions));
     if (!pt_config_text(config, "model", "context")) /* no weight depends on it */
         PT_TRY(adopt_size(config, (size){"context", "max_position_embeddings"}, (double)positions));
     PT_TRY(adopt_size(config, (size){"tie", "tie_word_embeddings", .shapes_tensors = true},
@@ -231,10 +238,11 @@ static pt_status refuse_type(const json_t *document, const pt_config *config) {
         return PT_REFUSE("it describes a %s, and model.preset is %s; leave [model] out, as with the override "
                          "model.preset=",
                          type, pt_config_text(config, "model", "preset"));
-    return PT_REFUSE(
-        "%s; ptrain reads the model_types gpt2, llama, mistral, qwen2 and qwen3, and under model.preset, "
-        "ResNets and VGGs with torchvision's names, such as hf:timm/resnet18.a1_in1k",
-        type ? pt_phrase_of("it describes a transformers %.40s", type).text : "it has no model_type");
+    return PT_REFUSE("%s; ptrain reads the model_types gpt2, llama, mistral, qwen2, qwen3, bert, distilbert, "
+                     "vit and resnet, and under model.preset, "
+                     "ResNets and VGGs with torchvision's names, such as hf:timm/resnet18.a1_in1k",
+                     type ? pt_phrase_of("it describes a transformers %.40s", type).text
+                          : "it has no model_type");
 }
 
 pt_status pt_model_config_adopt(const json_t *document, pt_config *config) {
@@ -247,20 +255,25 @@ pt_status pt_model_config_adopt(const json_t *document, pt_config *config) {
         return PT_REFUSE("it has a quantization_config, and ptrain reads no quantised weights; name the "
                          "model that they were made from");
     const char *architecture = json_string_value(json_array_get(pt_json_field(document, "architectures"), 0));
-    if (architecture && strstr(architecture, "For") && !strstr(architecture, "ForCausalLM") &&
-        config->train.init_skip.count == 0)
+    const char *task = architecture ? strstr(architecture, "For") : NULL;
+    if (task && config->train.init_skip.count == 0 &&
+        !(family >= &families[BERT] ? strcmp(task, strstr(family->architecture, "For")) == 0 ||
+                                          pt_word_is_among(task, "ForMaskedLM ForPreTraining")
+                                    : strstr(task, "ForCausalLM") != NULL))
         return PT_REFUSE("it describes a %.60s, and ptrain has only the %s", architecture,
                          family->architecture);
     if (!config->model.preset.type)
         PT_TRY(pt_config_set_preset(config, family->preset));
     for (const size *size = family->sizes; size->ours; size++) {
         int64_t count = 0;
-        PT_TRY(read_count(document, size->theirs, 1, &count));
+        PT_TRY(pt_json_read_count(document, size->theirs, 1, &count));
         if (count == 0 && size->is_needed)
             return PT_REFUSE("it has no %s", size->theirs);
         if (count > 0)
             PT_TRY(adopt_size(config, *size, (double)count));
     }
+    if (family >= &families[BERT])
+        return pt_classifier_config_adopt(document, config);
     return family == &families[GPT2] ? check_gpt2(document) : adopt_llama(document, family, config);
 }
 
@@ -293,11 +306,14 @@ json_t *pt_model_config_describe(const pt_config *config) {
     json_object_set_new(document, "architectures", json_pack("[s]", family->architecture));
     for (const size *size = family->sizes; size->ours; size++)
         json_object_set_new(document, size->theirs, json_integer((json_int_t)value_of(config, size->ours)));
-    if (family != &families[GPT2])
+    if (family >= &families[BERT])
+        pt_classifier_config_describe(config, document);
+    else if (family != &families[GPT2])
         json_object_update_new(document, describe_llama(config, origin));
-    else if (!origin || pt_config_text(config, "model", "dropout"))
-        json_object_update_new(document, json_pack("{s:f, s:f, s:f}", "embd_pdrop", preset->dropout,
-                                                   "resid_pdrop", preset->dropout, "attn_pdrop", 0.0));
+    else if (!origin || pt_config_text(config, "model", "dropout") || preset->attention_dropout > 0)
+        json_object_update_new(document,
+                               json_pack("{s:f, s:f, s:f}", "embd_pdrop", preset->dropout, "resid_pdrop",
+                                         preset->dropout, "attn_pdrop", preset->attention_dropout));
     pt_model_config_set_type(document, PT_F32);
     return document;
 }

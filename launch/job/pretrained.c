@@ -7,6 +7,8 @@
 #include "runtime/io/formats/weights_source.h"
 
 #include "launch/config/schema.h"
+#include "launch/job/classifier_config.h"
+#include "models/presets/presets.h"
 #include <inttypes.h>
 #include <string.h>
 #include <time.h>
@@ -73,31 +75,53 @@ pt_status pt_pretrained_read_documents(const char *weights, pt_model_documents *
     return status;
 }
 
-/* Beside a file of another name, a config.json may be anybody's. */
-static pt_status read_preprocessing(const char *weights, char **text) {
+const pt_preset *pt_pretrained_classifier(const pt_config *config) {
+    const pt_preset *preset = pt_preset_behind(&config->model);
+    return preset && preset->head[0] ? preset : NULL;
+}
+
+/* Beside a file of another name, such a file may be anybody's. */
+static pt_status read_as_text(const char *weights, const char *name, char **text) {
     json_t *document = NULL;
     if (pt_is_folder(weights) || pt_path_has_suffix(weights, "/model.safetensors"))
-        PT_TRY(pt_file_read_json(pt_path_in(folder_of(weights).text, "config.json").text, &document));
-    json_t *nested = json_object_get(document, "pretrained_cfg");
-    *text = json_dumps(nested ? nested : document,
-                       JSON_COMPACT | JSON_REAL_PRECISION(17)); /* older ones have it at the top */
+        PT_TRY(pt_file_read_json(pt_path_in(folder_of(weights).text, name).text, &document));
+    *text = json_dumps(document, JSON_COMPACT | JSON_REAL_PRECISION(17));
     json_decref(document);
     return PT_OK;
 }
 
-static pt_status adopt_preprocessing(pt_pretrained *pretrained, json_t *document) {
-    const json_t *means = json_object_get(document, "mean"), *deviations = json_object_get(document, "std");
-    json_int_t size[3];
-    if (json_unpack(document, "{s:[III]}", "input_size", &size[0], &size[1], &size[2]) == 0 && size[1] > 0 &&
-        size[2] > 0)
-        pretrained->photo_shape = PT_SHAPE(size[0], size[1], size[2]);
-    for (size_t i = 0; i < json_array_size(means); i++) {
-        double deviation = json_number_value(json_array_get(deviations, i));
-        if (!json_is_number(json_array_get(means, i)) || deviation <= 0)
-            return PT_REFUSE("its config.json hasn't a mean and a std above 0 for each channel");
-        pt_phrase pair = pt_phrase_of("%.17g/%.17g", json_number_value(json_array_get(means, i)), deviation);
-        PT_TRY(pt_words_append(&pretrained->photo_scaling, pair.text));
-    }
+static pt_status count_rows(const char *weights, const pt_preset *preset, const char *name, int64_t *rows) {
+    pt_weights_source source = {0};
+    pt_status status = pt_weights_source_open(&source, weights);
+    const pt_array *weight =
+        status == PT_OK ? pt_graph_find_in_file(&(pt_graph){.preset = preset}, &source.all, name) : NULL;
+    *rows = weight && weight->shape.rank == 2 ? weight->shape.size[0] : 0;
+    pt_weights_source_close(&source);
+    return status;
+}
+
+static pt_status measure_head(pt_pretrained *pretrained, const pt_config *config, const char *weights) {
+    const pt_preset *preset = pt_pretrained_classifier(config);
+    weights = config->train.base ? config->train.base : weights;
+    for (int i = 0; preset && i < PT_LENGTH(preset->head) && preset->head[i] && pt_weights_are_at(weights);
+         i++)
+        PT_TRY(count_rows(weights, preset, pt_phrase_of("%s.weight", preset->head[i]).text,
+                          &pretrained->head_rows[i]));
+    return PT_OK;
+}
+
+/* A config.json may name classes though its weights have no head, or another. */
+static pt_status read_classes(pt_pretrained *pretrained, const pt_config *config, const char *of_layers) {
+    const pt_preset *preset = pt_pretrained_classifier(config);
+    if (!preset || config->loss.kind != PT_CROSS_ENTROPY ||
+        pt_words_match(&config->train.init_skip, preset->classifier))
+        return PT_OK;
+    json_t *model = of_layers ? json_loads(of_layers, 0, NULL) : json_incref(config->origin.model);
+    pt_status status = pt_classifier_config_read_classes(model, &pretrained->classes);
+    json_decref(model);
+    PT_TRY(status);
+    if (pretrained->classes.count != pretrained->head_rows[preset->head[1] ? 1 : 0])
+        pt_words_destroy(&pretrained->classes);
     return PT_OK;
 }
 
@@ -137,7 +161,7 @@ static pt_status open_tokenizer(pt_pretrained *pretrained, const pt_config *conf
     pt_path folder = folder_of(path);
     if (named && (!pt_file_exists(named) || !pt_bpe_is_in(folder.text)))
         return PT_REFUSE("data.tokenizer is neither bytes, nor hf:OWNER/NAME, nor a folder with "
-                         "tokenizer.json or with vocab.json and merges.txt: %s",
+                         "tokenizer.json, with vocab.json and merges.txt or with vocab.txt: %s",
                          named);
     pt_status status = pt_bpe_is_in(folder.text) ? pt_bpe_open(folder.text, &pretrained->bpe) : PT_REFUSED;
     if (status == PT_OK)
@@ -152,7 +176,7 @@ static pt_status open_tokenizer(pt_pretrained *pretrained, const pt_config *conf
     return pt_text_set(&pretrained->unusable_folder, "%s", folder.text);
 }
 
-enum { METADATA, PREPROCESSING, TEXTS };
+enum { METADATA, PREPROCESSING, CONFIG_OF_LAYERS, TEXTS };
 
 static pt_status read_texts(const char *weights, const pt_config *config, char *texts[TEXTS]) {
     PT_TRY(read_metadata(weights, &texts[METADATA]));
@@ -160,14 +184,25 @@ static pt_status read_texts(const char *weights, const pt_config *config, char *
         weights = config->train.base;
         PT_TRY(read_metadata(weights, &texts[METADATA]));
     }
+    bool is_classifier = pt_pretrained_classifier(config);
+    if (is_classifier && config->model.layer_count > 0)
+        PT_TRY(read_as_text(weights, "config.json", &texts[CONFIG_OF_LAYERS]));
     return texts[METADATA] || pt_model_reads_tokens(&config->model)
                ? PT_OK
-               : read_preprocessing(weights, &texts[PREPROCESSING]);
+               : read_as_text(weights, is_classifier ? PT_PROCESSOR_NAME : "config.json",
+                              &texts[PREPROCESSING]);
 }
 
-static pt_status parse_texts(pt_pretrained *pretrained, char *const texts[TEXTS]) {
+static pt_status parse_texts(pt_pretrained *pretrained, const pt_config *config, char *const texts[TEXTS]) {
     json_t *preprocessing = texts[PREPROCESSING] ? json_loads(texts[PREPROCESSING], 0, NULL) : NULL;
-    pt_status status = adopt_preprocessing(pretrained, preprocessing);
+    bool takes_images = pt_pretrained_classifier(config) && !pt_model_reads_tokens(&config->model) &&
+                        (!texts[METADATA] || !*texts[METADATA]);
+    pt_status status =
+        takes_images
+            ? PT_AT(pt_image_processor_read(preprocessing, config->origin.model,
+                                            pt_pretrained_classifier(config), &pretrained->processor),
+                    "its " PT_PROCESSOR_NAME)
+            : pt_image_processor_read_timm(preprocessing, &pretrained->processor);
     json_decref(preprocessing);
     if (!texts[METADATA] || !*texts[METADATA])
         return status;
@@ -202,12 +237,17 @@ static pt_status agree_on_time(pt_pretrained *pretrained, bool is_as_begun, pt_w
 static pt_status open_with(pt_pretrained *pretrained, const pt_config *config, const char *weights,
                            pt_purpose purpose, pt_world *world, char *texts[TEXTS]) {
     pt_status status = weights && world->rank == 0 ? read_texts(weights, config, texts) : PT_OK;
+    if (status == PT_OK && weights && world->rank == 0)
+        status = measure_head(pretrained, config, weights);
     if (status != PT_OK && weights == config->train.init)
         pt_error_prefix("train.init");
     PT_TRY(pt_world_agree(world, status));
     for (int i = 0; i < TEXTS; i++)
         PT_TRY(pt_world_broadcast_text(world, &texts[i]));
-    status = parse_texts(pretrained, texts);
+    PT_TRY(pt_world_broadcast(world, pretrained->head_rows, sizeof pretrained->head_rows, 0));
+    status = parse_texts(pretrained, config, texts);
+    if (status == PT_OK)
+        status = read_classes(pretrained, config, texts[CONFIG_OF_LAYERS]);
     if (status != PT_OK)
         pt_error_prefix("%s", weights ? weights : "the weights");
     PT_TRY(pt_world_agree(world, status == PT_OK ? open_tokenizer(pretrained, config) : status));
@@ -234,7 +274,8 @@ pt_status pt_pretrained_open(pt_pretrained *pretrained, const pt_config *config,
 
 void pt_pretrained_close(pt_pretrained *pretrained) {
     json_decref(pretrained->metadata);
-    pt_words_destroy(&pretrained->photo_scaling);
+    pt_words_destroy(&pretrained->processor.scaling);
+    pt_words_destroy(&pretrained->classes);
     free(pretrained->tokenizer_folder);
     free(pretrained->unusable_folder);
     free(pretrained->unusable_cause);
@@ -243,19 +284,10 @@ void pt_pretrained_close(pt_pretrained *pretrained) {
     *pretrained = (pt_pretrained){0};
 }
 
-static pt_status count_rows(const char *weights, const char *name, int64_t *rows) {
-    pt_weights_source source = {0};
-    pt_status status = pt_weights_source_open(&source, weights);
-    const pt_array *weight =
-        status == PT_OK ? pt_graph_find_in_file(&(pt_graph){0}, &source.all, name) : NULL;
-    *rows = weight && weight->shape.rank == 2 ? weight->shape.size[0] : 0;
-    pt_weights_source_close(&source);
-    return status;
-}
-
 pt_status pt_pretrained_count_classes(const pt_config *config, const char *classifier, int64_t *classes) {
-    PT_TRY(count_rows(config->train.init, classifier, classes));
-    return *classes == 0 && config->train.base ? count_rows(config->train.base, classifier, classes) : PT_OK;
+    PT_TRY(count_rows(config->train.init, NULL, classifier, classes));
+    return *classes == 0 && config->train.base ? count_rows(config->train.base, NULL, classifier, classes)
+                                               : PT_OK;
 }
 
 static bool loads_embedding(const pt_config *config, const pt_graph *graph) {
@@ -290,7 +322,7 @@ pt_status pt_pretrained_check(const pt_pretrained *pretrained, const pt_config *
     const pt_sample_set *set = &dataset->train_set;
     const char *trained = trained_tokenizer(pretrained);
     bool is_resumed = dataset->options->is_resumed, is_loaded = is_resumed || loads_embedding(config, graph),
-         has_bytes = set->kind == PT_RECORD_ROWS ||
+         has_bytes = set->kind == PT_RECORD_ROWS || set->kind == PT_PASSAGE_ROWS ||
                      (set->kind == PT_TEXT_ROWS && set->inputs.type == PT_U8 && !pt_tokens_are_in(set->path));
     const char *weights = is_resumed ? "the checkpoint" : config->train.init;
     int64_t vocabulary = pt_graph_vocabulary(graph);
@@ -305,7 +337,10 @@ pt_status pt_pretrained_check(const pt_pretrained *pretrained, const pt_config *
     if (!dataset->has_tokens || (!has_bytes && !config->data.tokenizer))
         return PT_OK;
     if (is_resumed && trained && strcmp(trained, PT_BYTE_TOKENS) != 0)
-        return PT_REFUSE("the run's tokenizer is no longer in its folder; set data.tokenizer to a copy");
+        return PT_REFUSE(
+            config->data.tokenizer
+                ? "the run has a tokenizer, so it can't go on with bytes"
+                : "the run's tokenizer is no longer in its folder; set data.tokenizer to a copy");
     if (is_loaded && !is_resumed)
         PT_TRY(check_bytes(pretrained, config, vocabulary));
     if (vocabulary > 2 * (UINT8_MAX + 1) && !pt_pretrained_reads_bytes(pretrained, config))

@@ -3,14 +3,16 @@
 #pragma once
 
 #include "launch/config/config.h"
+#include "launch/job/image_processor.h"
 #include "parallel/program/program.h"
 #include "runtime/data/text/chat.h"
 
 typedef struct {
     bool is_open;
-    json_t *metadata;     /* or NULL */
-    pt_shape photo_shape; /* as timm's config.json has them, if it does */
-    pt_words photo_scaling;
+    json_t *metadata; /* or NULL */
+    pt_image_processor processor;
+    int64_t head_rows[2];   /* of each module of a preset's head, or 0 where the weights lack it */
+    pt_words classes;       /* that the head's rows stand for, if they have names */
     char *tokenizer_folder; /* with `bpe`, or neither */
     pt_bpe *bpe;
     char *unusable_folder,
@@ -40,3 +42,5 @@ pt_status pt_pretrained_check(const pt_pretrained *pretrained, const pt_config *
 /* Refuses another base than the adapters had, unless lora.base names it for a new use of them. */
 pt_status pt_pretrained_check_base(pt_pretrained *pretrained, const pt_config *config, uint64_t hash,
                                    const pt_listener *listener);
+/* The preset of transformers' classifier that the model is, or whose layers it has; or NULL. */
+const pt_preset *pt_pretrained_classifier(const pt_config *config);

@@ -6,6 +6,10 @@
 #include "runtime/data/builder.h"
 #include "runtime/data/labels.h"
 
+#include "launch/job/head.h"
+#include "runtime/data/shards.h"
+#include "runtime/io/path_list.h"
+#include <math.h>
 #include <string.h>
 
 /* Evaluation needs no training files where the weights know their encoding, and prediction has only its
@@ -14,7 +18,7 @@ static void choose_files(const pt_job *job, pt_data_options *data) {
     bool predicts = job->purpose == PT_TO_PREDICT;
     data->lacks_training_data =
         predicts || (job->purpose == PT_TO_EVALUATE && data->source == PT_OWN_FILES && data->test &&
-                     (data->inherited || !data->train || !pt_file_exists(data->train)));
+                     (data->inherited || !data->train || !pt_path_list_exists(data->train)));
     if (!data->lacks_training_data)
         return;
     data->shape = job->window > 0        ? PT_SHAPE(1)
@@ -35,7 +39,7 @@ static bool skips_end(const pt_config *config, bool is_last) {
     for (int i = 0; i < model->layer_count; i++) {
         const pt_layer_spec *layer = &model->layers[is_last ? model->layer_count - 1 - i : i];
         const char *type = layer->words.count > 0 ? layer->words.items[0] : "";
-        if (strcasecmp(type, "linear") == 0 || strcasecmp(type, "conv2d") == 0)
+        if (strcasecmp(type, "linear") == 0 || strncasecmp(type, "conv", 4) == 0)
             return pt_words_match(&config->train.init_skip, pt_phrase_of("%s.weight", layer->name).text);
     }
     const char *classifier = model->preset.type && is_last ? model->preset.type->classifier : NULL;
@@ -50,6 +54,8 @@ static int64_t choose_text_context(const pt_job *job) {
     const pt_preset_options *preset = &config->model.preset;
     if (!preset->type || !preset->type->reads_tokens)
         return 0;
+    if (preset->type->classifier)
+        return config->data.train ? 0 : preset->context;
     if (preset->type == &pt_gpt2_preset || !config->train.init)
         return preset->context;
     const json_t *trained = json_object_get(job->data.inherited, "shape");
@@ -71,12 +77,22 @@ static void assume_data(const pt_preset_options *preset, pt_data_options *data) 
     data->classes = data->classes > 0 || preset->classes > 0 ? data->classes : IMAGENET_CLASSES;
 }
 
-static void choose_data(pt_job *job, const pt_listener *once) {
+/* Of an embedding's line. */
+static int32_t padding_of(const pt_words *words) {
+    static const char option[] = "padding_idx=";
+    for (int i = 0; i < words->count; i++)
+        if (strncasecmp(words->items[i], option, strlen(option)) == 0)
+            return (int32_t)strtol(words->items[i] + strlen(option), NULL, 10);
+    return -1;
+}
+
+static void choose_data(pt_job *job, const pt_listener *listener, const pt_listener *once) {
     const pt_config *config = job->config;
     static char *imagenet[] = {"imagenet"};
     const pt_pretrained *pretrained = &job->pretrained;
     const pt_preset_options *preset = &config->model.preset;
-    bool is_for_photos = preset->type && preset->type->classifier;
+    bool is_for_photos = preset->type && preset->type->classifier && !preset->type->reads_tokens;
+    const pt_image_processor *processor = &pretrained->processor;
     pt_data_options *data = &job->data;
     *data = config->data;
     data->label_kind = pt_loss_label_form(&config->loss, PT_SHAPE(1)).kind;
@@ -85,19 +101,31 @@ static void choose_data(pt_job *job, const pt_listener *once) {
     data->takes_any_bytes = config->data.tokenizer && strcmp(config->data.tokenizer, PT_BYTE_TOKENS) == 0;
     data->has_init = config->train.init != NULL;
     data->photo_shape =
-        pretrained->photo_shape.rank > 0 || !is_for_photos ? pretrained->photo_shape : PT_SHAPE(3, 224, 224);
-    data->photo_scaling = pretrained->photo_scaling.count > 0
-                              ? pretrained->photo_scaling
+        processor->shape.rank > 0 || !is_for_photos ? processor->shape : PT_SHAPE(3, 224, 224);
+    data->photo_scaling = processor->scaling.count > 0
+                              ? processor->scaling
                               : (pt_words){imagenet, is_for_photos && data->has_init};
+    data->framing = processor->framing;
+    data->classifies_text = pt_model_pools_tokens(&config->model);
+    data->needs_texts = data->classifies_text && pt_preset_behind(&config->model);
+
+    data->padding_token = !data->needs_texts ? -1
+                          : preset->type     ? preset->classifier.padding
+                                             : padding_of(&config->model.layers[0].words);
+    data->known_classes = pretrained->classes;
     data->inherited = json_object_get(job->pretrained.metadata, "data");
     data->is_trained = job->purpose != PT_TO_TRAIN;
     data->is_resumed = job->is_resumed && data->inherited;
+    data->is_branch = job->is_branch;
     data->has_new_stem = !pt_data_are_settled(data) && skips_end(config, false);
-    data->has_new_head = !pt_data_are_settled(data) && skips_end(config, true);
+    data->has_new_head =
+        !pt_data_are_settled(data) &&
+        (skips_end(config, true) || (pt_pretrained_classifier(config) && !config->origin.adapter));
     data->only_shapes = job->is_dry_run;
     data->worker = job->rank;
     data->workers = job->workers;
     data->once = once;
+    data->listener = listener;
     data->chat = &pretrained->chat;
     data->end_token = pt_metadata_end_token(pretrained, config);
     data->positions = pt_model_positions(&config->model);
@@ -112,13 +140,15 @@ static pt_status count_classes(pt_job *job, const char *classifier) {
     int64_t *classes = &job->model.preset.classes;
     if (job->purpose != PT_TO_TRAIN)
         PT_TRY(pt_pretrained_count_classes(job->config, classifier, classes));
+    if (*classes == 0 && job->purpose != PT_TO_TRAIN && job->config->model.preset.type->head[0])
+        return PT_REFUSE("these weights have no classifier yet; fine-tune them first, as train.init");
     if (*classes == 0)
         *classes = pt_labels_count_outputs(&job->dataset);
     return *classes > 0 ? PT_OK
                         : PT_REFUSE("the data don't say how many classes there are: set model.classes");
 }
 
-static pt_status build_graph(pt_job *job) {
+static pt_status build_graph(pt_job *job, const pt_listener *once) {
     const pt_config *config = job->config;
     pt_graph *graph = &job->graph;
     job->model = config->model;
@@ -131,6 +161,7 @@ static pt_status build_graph(pt_job *job) {
     const pt_preset_options *preset = &config->model.preset;
     if (preset->type && preset->classes == 0 && preset->type->classifier)
         PT_TRY(count_classes(job, preset->type->classifier));
+    PT_TRY(pt_job_choose_head(job, once));
     PT_TRY(pt_job_build_graph(job, &job->model, graph));
     if (job->purpose != PT_TO_TRAIN || graph->values[graph->node_count].needs_gradient)
         return PT_OK;
@@ -144,7 +175,7 @@ static int64_t longest_context(const pt_job *job) {
     const pt_config *config = job->config;
     const pt_dataset *dataset = &job->dataset;
     int64_t own = dataset->has_tokens && dataset->shape.rank == 1 ? dataset->shape.size[0] : 0;
-    bool has_loaded = config->train.init != NULL;
+    bool has_loaded = config->train.init || job->is_branch;
     for (const pt_node *node = job->graph.nodes; node < job->graph.nodes + job->graph.node_count; node++)
         has_loaded &= node->type != &pt_positions_layer ||
                       !pt_words_match(&config->train.init_skip, node->parameters[PT_WEIGHT].name);
@@ -158,19 +189,19 @@ static int64_t longest_context(const pt_job *job) {
 static pt_status fit_together(pt_job *job, const pt_listener *listener, const pt_listener *once) {
     const pt_config *config = job->config;
     pt_dataset *dataset = &job->dataset;
-    choose_data(job, once);
+    choose_data(job, listener, once);
     if (pt_data_are_settled(&job->data))
         PT_TRY(pt_metadata_check_own_code(&job->pretrained, config, job->purpose != PT_TO_PREDICT));
     PT_TRY(pt_dataset_open(dataset, &job->data, (uint64_t)config->train.seed, listener));
-    PT_TRY(build_graph(job));
+    PT_TRY(build_graph(job, once));
     PT_TRY(pt_pretrained_check(&job->pretrained, config, &job->graph, dataset));
-    if (!pt_data_are_settled(&job->data))
+    if (!pt_data_are_settled(&job->data) || job->is_branch)
         dataset->schema.longest_context = longest_context(job);
     PT_TRY(pt_dataset_fit(dataset, pt_job_label_form(job, &job->graph), pt_graph_vocabulary(&job->graph)));
-    job->data.once = NULL;
+    job->data.once = job->data.listener = NULL;
     if (job->purpose == PT_TO_TRAIN) {
         job->documents = pt_metadata_describe(&job->pretrained, config, &job->graph,
-                                              dataset->train_set.kind == PT_RECORD_ROWS);
+                                              dataset->train_set.kind == PT_RECORD_ROWS, &dataset->schema);
         PT_TRY(
             pt_metadata_write(&job->pretrained, config, &job->documents, &dataset->schema, &job->metadata));
     }
@@ -196,7 +227,7 @@ pt_status pt_job_read_text(pt_job *job, const pt_listener *listener) {
     PT_TRY(pt_pretrained_open(&job->pretrained, job->config, NULL, job->purpose, NULL));
     if (job->pretrained.unusable_cause)
         return PT_REFUSE("%s", job->pretrained.unusable_cause);
-    choose_data(job, listener);
+    choose_data(job, listener, listener);
     pt_data_options *data = &job->data;
     data->has_tokens = true;
     data->inherited = NULL;
@@ -207,10 +238,33 @@ pt_status pt_job_read_text(pt_job *job, const pt_listener *listener) {
     return pt_dataset_open(&job->dataset, data, 0, listener);
 }
 
+pt_status pt_job_read_data(pt_job *job, const pt_listener *listener) {
+    PT_TRY(pt_pretrained_open(&job->pretrained, job->config, NULL, job->purpose, NULL));
+    choose_data(job, listener, NULL);
+    return pt_dataset_open(&job->dataset, &job->data, 0, listener);
+}
+
+/* Several sources each keep their share. */
+static void limit_test(pt_job *job, int64_t most) {
+    pt_samples *tested = &job->tested, *sources = job->dataset.source_samples[1];
+    int64_t all = tested->count, before = 0, kept = 0;
+    if (most >= all)
+        return;
+    for (int i = 0; i < tested->source_count && tested->sources == sources; i++) {
+        before += sources[i].count;
+        sources[i].count = llround((double)most * (double)before / (double)all) - kept;
+        kept += sources[i].count;
+    }
+    tested->count = most;
+    if (tested->sources == sources)
+        job->dataset.test.count = most;
+}
+
 pt_status pt_job_read(pt_job *job, const pt_listener *listener, const pt_listener *once) {
     const pt_config *config = job->config;
     pt_dataset *dataset = &job->dataset;
-    PT_TRY(pt_config_review(config, job->purpose == PT_TO_TRAIN && !job->is_resumed, once));
+    PT_TRY(
+        pt_config_review(config, job->purpose == PT_TO_TRAIN && (!job->is_resumed || job->is_branch), once));
     if (job->purpose != PT_TO_TRAIN && !config->train.init)
         return PT_REFUSE("name the trained weights, as in --weights runs/NAME/model.safetensors");
     if (job->purpose != PT_TO_TRAIN && job->rank == 0 && !pt_file_exists(config->train.init))
@@ -222,6 +276,8 @@ pt_status pt_job_read(pt_job *job, const pt_listener *listener, const pt_listene
                                               &dataset->test_set.inputs, &dataset->test_set.labels};
     for (int i = 0; i < PT_DATA_ARRAYS && job->data.source != PT_SYNTHETIC && !job->is_dry_run; i++)
         job->data_prints[i] = pt_array_fingerprint(arrays[i]);
+    for (int i = 0; i < 2; i++)
+        pt_shards_note_read(i == 0 ? &dataset->train_set : &dataset->test_set, 0);
     if (job->purpose == PT_TO_TRAIN && config->train.patience > 0 && dataset->test.count == 0)
         return PT_REFUSE("train.patience goes by the test loss, and there are no test data: set data.test, "
                          "or data.validation");
@@ -233,12 +289,26 @@ pt_status pt_job_read(pt_job *job, const pt_listener *listener, const pt_listene
              PT_TO_PREDICT) /* a language model's outputs are vast, and no row's depend on its batch */
         batch_size = pt_min(batch_size,
                             pt_divide_up(16 * PT_MIB, pt_shape_count(dataset->form.output)) * job->workers);
-    job->train = (pt_sampler){dataset, &dataset->train, batch_size, config->train.shuffle, true};
-    job->test =
-        (pt_sampler){dataset, job->data.lacks_training_data ? &dataset->train : &dataset->test, batch_size};
-    job->total_steps = config->train.steps > 0
-                           ? config->train.steps
-                           : config->train.epochs * pt_sampler_steps_per_epoch(&job->train);
+    bool mixes =
+        dataset->train.sources && config->data.probabilities.count > 0 && job->purpose == PT_TO_TRAIN;
+    job->train = (pt_sampler){dataset,
+                              &dataset->train,
+                              batch_size,
+                              config->train.shuffle,
+                              true,
+                              .drops_last = config->train.drops_last && !mixes,
+                              mixes ? config->data.probabilities.items : NULL};
+    job->tested = job->data.lacks_training_data ? dataset->train : dataset->test;
+    if (config->output.eval_samples > 0 && job->purpose != PT_TO_PREDICT)
+        limit_test(job, config->output.eval_samples);
+    job->test = (pt_sampler){dataset, &job->tested, batch_size};
+    pt_job_go_on_from(job, &(pt_data_position){0});
+    if (job->purpose == PT_TO_TRAIN && !job->is_branch &&
+        config->rate.decay_steps > pt_max(job->total_steps - config->rate.warmup_steps, 0))
+        return PT_REFUSE(
+            "train.decay_steps is %s, but only %s follow the warm-up",
+            pt_text_number(config->rate.decay_steps).text,
+            pt_text_counted(pt_max(job->total_steps - config->rate.warmup_steps, 0), "step").text);
     if (job->purpose == PT_TO_EVALUATE && job->test.samples->count == 0)
         return PT_REFUSE("there are no test data to evaluate on: set data.test, or data.validation");
     return PT_OK;

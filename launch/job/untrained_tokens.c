@@ -3,6 +3,7 @@
 #include "models/state_dict.h"
 #include "runtime/io/formats/weights_source.h"
 
+#include "runtime/data/shards.h"
 #include <math.h>
 #include <stdlib.h>
 
@@ -57,11 +58,13 @@ static pt_status check(search *search, const char *weights) {
         return PT_OK; /* loading will say so */
     PT_NEW(search->row, weight->shape.size[1]);
     PT_NEW(search->is_learned, pt_bpe_size(bpe));
-    const pt_records *records = &search->job->dataset.train_set.records;
-    for (int64_t row = 0; row < records->count; row++)
-        for (const int32_t *token = records->items[row]->tokens;
-             token < records->items[row]->tokens + records->items[row]->count; token++)
+    const pt_sample_set *set = &search->job->dataset.train_set;
+    pt_record_pass pass = {0};
+    for (int64_t row = 0; row < set->records.count; row++) {
+        const pt_record *record = pt_shards_pass_to(set, row, &pass);
+        for (const int32_t *token = record->tokens; token < record->tokens + record->count; token++)
             search->is_learned[*token & ~PT_LEARNED] |= (*token & PT_LEARNED) != 0;
+    }
     for (int32_t index = 0, token, size; (token = pt_bpe_added_token_at(bpe, index)) >= 0; index++) {
         if (!search->is_learned[token] || token >= weight->shape.size[0] || !is_untrained(search, token))
             continue;

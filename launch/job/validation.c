@@ -13,7 +13,8 @@ static pt_status review_keys(const pt_job *job, const pt_listener *once) {
     const pt_sample_set *set = &dataset->train_set;
     const pt_data_options *data = &job->config->data;
     bool has_table = set->kind == PT_TABLE_ROWS || set->lines, has_records = set->kind == PT_RECORD_ROWS,
-         has_text = set->kind == PT_TEXT_ROWS || has_records;
+         has_passages = set->kind == PT_PASSAGE_ROWS,
+         has_text = set->kind == PT_TEXT_ROWS || has_records || has_passages;
     bool has_context = dataset->has_tokens && pt_shape_equal(dataset->shape, PT_SHAPE(data->context));
     const struct {
         bool is_idle;
@@ -27,7 +28,7 @@ static pt_status review_keys(const pt_job *job, const pt_listener *once) {
          "a .bin file of tokens"},
         {!has_records && data->chat_template && !job->pretrained.bpe, "chat_template",
          "a model with a tokenizer"},
-        {!has_records && data->text, "text", "records in JSONL", true},
+        {!has_records && !has_passages && data->text, "text", "records in JSONL, or texts to classify", true},
         {!has_records && data->packs, "pack", "records in JSONL"},
         {!has_records && data->truncates, "truncate", "records in JSONL"},
         {!has_table && !has_text && data->encoding, "encoding", "a table or a text"},
@@ -43,7 +44,8 @@ static pt_status review_keys(const pt_job *job, const pt_listener *once) {
         {set->kind != PT_PHOTO_ROWS && data->background != PT_ON_WHITE, "background", "a folder of images"},
     };
     for (int i = 0; i < PT_LENGTH(keys); i++) {
-        if (keys[i].is_idle && keys[i].asks_for_another_model && data->train && !job->is_resumed)
+        if (keys[i].is_idle && keys[i].asks_for_another_model && data->train &&
+            (!job->is_resumed || job->is_branch))
             return PT_REFUSE("data.%s has no effect: it is for %s; remove it", keys[i].key, keys[i].use);
         if (keys[i].is_idle)
             pt_notify(once, "data.%s has no effect: it is for %s", keys[i].key, keys[i].use);
@@ -157,11 +159,26 @@ static pt_status check_sequences(const pt_job *job) {
             "a sample has %s, and the model %s; lower data.context, or raise model.context to train more",
             pt_text_counted(dataset->shape.size[0], "token").text,
             pt_text_counted(positions, "position").text);
-    if (dataset->train_set.kind != PT_RECORD_ROWS)
+    if (dataset->train_set.kind != PT_RECORD_ROWS && !pt_dataset_is_padded(dataset))
         return PT_OK;
     if (pt_graph_takes_sums(&job->graph))
-        return PT_REFUSE("batch norm would count the padding of records; use layernorm or rmsnorm");
+        return PT_REFUSE("batch norm would count the padding of texts; use layernorm or rmsnorm");
+    if (pt_dataset_is_padded(dataset))
+        return PT_OK;
     return PT_AT(pt_graph_check_causal(&job->graph), "records teach the next token");
+}
+
+static pt_status check_samples_of_text(const pt_job *job) {
+    const pt_dataset *dataset = &job->dataset;
+    const pt_output_options *output = &job->config->output;
+    if (output->sample_every == 0)
+        return output->sample_prompt ? PT_REFUSE("output.sample_prompt needs output.sample_every") : PT_OK;
+    if (!pt_job_writes_text(job) || pt_graph_check_causal(&job->graph) != PT_OK)
+        return PT_REFUSE("output.sample_every is for a causal language model");
+    return dataset->schema.tokenizer || job->is_dry_run
+               ? PT_OK
+               : PT_REFUSE("output.sample_every can't turn these tokens into text; set data.tokenizer to its "
+                           "folder, to hf:OWNER/NAME or to bytes");
 }
 
 pt_status pt_job_validate(const pt_job *job, const pt_listener *once) {
@@ -174,7 +191,8 @@ pt_status pt_job_validate(const pt_job *job, const pt_listener *once) {
         return check_labels(job, job->data.lacks_training_data ? &dataset->train : &dataset->test,
                             "test data");
     PT_TRY(review_keys(job, once));
-    if (job->is_resumed)
+    PT_TRY(check_samples_of_text(job));
+    if (job->is_resumed && !job->is_branch)
         return PT_OK;
     PT_TRY(check_logits(job));
     PT_TRY(check_labels(job, &dataset->train, "training data"));

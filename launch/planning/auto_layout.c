@@ -120,8 +120,9 @@ static pt_status consult_planner(pt_plan *plan, const pt_layout_options *given) 
     PT_NEW(budgets, plan->cluster->size);
     for (int rank = 0; rank < plan->cluster->size; rank++)
         budgets[rank] = plan->cluster->workers[rank].budget.bytes;
+    const pt_optimizer_options *optimizer = &plan->job->config->optimizer;
     pt_planner planner = {{&plan->cluster->costs, plan->job->train.batch_size, kind,
-                           pt_optimizer_moment_count(&plan->job->config->optimizer), budgets,
+                           pt_optimizer_moment_count(optimizer) + (optimizer->ema_decay > 0), budgets,
                            pt_cluster_can_offload(plan->cluster)},
                           given,
                           find_oom_rank,
@@ -224,5 +225,40 @@ pt_status pt_plan_broadcast(pt_plan *plan, pt_world *world) {
     PT_NEW(cuts, firsts.split.count);
     pt_status status = broadcast_lists(plan, world, &firsts, cuts);
     free(cuts);
+    return status;
+}
+
+pt_layout_options pt_layout_options_yield(const pt_layout_options *given, pt_yielding yielding,
+                                          const pt_graph *graph) {
+    pt_layout_options options = *given;
+    if (yielding >= PT_YIELD_LISTS) {
+        options.split.count = options.shares.count = 0;
+        options.is_set.shares = false;
+    }
+    if (yielding >= PT_YIELD_MESH) {
+        options.mode = PT_MODE_AUTO;
+        options.stages = options.tensor = 0;
+    }
+    if (yielding == PT_YIELD_ALL) {
+        options.is_set.schedule = options.is_set.sharding = options.is_set.recompute =
+            options.is_set.offload = false;
+        options.loss = PT_PARALLEL_LOSS;
+        options.chunks = options.micro_batch_size = 0;
+        options.micro_batches *= pt_graph_takes_sums(graph); /* there they change the result */
+    }
+    return options;
+}
+
+pt_status pt_plan_tell_of_change(const pt_plan *plan, const pt_layout_options *given,
+                                 const pt_listener *listener) {
+    char *before = NULL, *now = NULL;
+    pt_status status = pt_layout_options_text(given, false, &before);
+    if (status == PT_OK)
+        status = pt_layout_options_text(&plan->chosen.options, false, &now);
+    if (status == PT_OK)
+        pt_notify(listener, "for %s, the layout changes from %s to %s",
+                  pt_text_counted(plan->cluster->size, "worker").text, before, now);
+    free(before);
+    free(now);
     return status;
 }

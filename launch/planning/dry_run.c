@@ -289,6 +289,12 @@ static pt_status lay_out(pt_dry_run *run, const pt_config *config, int workers, 
     PT_TRY(pt_job_read(&run->job, listener, listener));
     if (config->train.init && !pt_file_exists(config->train.init))
         pt_notify(listener, "train.init: there is no %s yet", config->train.init);
+    if (config->train.resume_from)
+        pt_notify(listener,
+                  pt_file_exists(config->train.resume_from)
+                      ? "train.resume_from: steps and times are those of a run from step 0, not from %s"
+                      : "train.resume_from: there is no %s yet",
+                  config->train.resume_from);
     PT_TRY(assume_workers(run, profile, listener));
     PT_TRY(pt_attention_path_foresee(&run->job.graph, pt_cluster_device(cluster), config->device.attention,
                                      listener));

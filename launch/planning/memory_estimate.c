@@ -191,7 +191,8 @@ pt_status pt_estimate_work(const pt_plan *plan, int rank, pt_meter *meter) {
 static uint64_t role_of(const pt_plan *plan, const pt_layout *layout, const batch_list *batches, int rank) {
     int replica = pt_mesh_replica(layout->mesh, rank), slice = pt_mesh_slice(layout->mesh, rank);
     int64_t coordinate[] = {pt_mesh_stage(layout->mesh, rank),
-                            batches && layout->pieces > 0 ? replica : replica == 0,
+                            batches && (layout->pieces > 0 || layout->graph->orthogonalises) ? replica
+                                                                                             : replica == 0,
                             batches ? slice : slice == 0, plan->cluster->workers[rank].workspace_bytes,
                             pt_layout_most_rows(layout, replica)};
     uint64_t role = XXH64(coordinate, sizeof coordinate, 0);

@@ -26,3 +26,5 @@ void pt_plan_destroy(pt_plan *plan);
 /* `programs` may be for another layout than the plan's. */
 pt_executor_spec pt_plan_executor_spec(const pt_plan *plan, pt_communicator *communicator,
                                        const pt_programs *programs);
+/* Completes "no step is a CUDA graph ..."; or NULL. */
+const char *pt_plan_obstacle_to_graphs(const pt_plan *plan);

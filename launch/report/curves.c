@@ -15,7 +15,7 @@ enum {
     MOST_DOTS = 60
 };
 
-enum { TRAIN_LOSS, TEST_LOSS, ACCURACY, RMSE, MAE, THROUGHPUT, LEARNING_RATE, RESUMES, SERIES };
+enum { TRAIN_LOSS, TEST_LOSS, ACCURACY, MEAN_IOU, RMSE, MAE, THROUGHPUT, LEARNING_RATE, RESUMES, SERIES };
 
 typedef struct {
     double step, value;
@@ -25,11 +25,24 @@ typedef struct {
     const char *event, *key;
     point *points;
     int count;
+    const char *class; /* which gives it its colour */
 } series;
 
 typedef struct {
     double low, high, tick;
 } axis;
+
+static const struct {
+    const char *event, *key, *title;
+} kinds[SERIES] = {{"train", "loss", "Train loss"},
+                   {"eval", "loss", "Test loss"},
+                   {"eval", "accuracy", "Accuracy"},
+                   {"eval", "mean_iou", "Mean IoU"},
+                   {"eval", "rmse", "RMSE"},
+                   {"eval", "mae", "MAE"},
+                   {"train", "samples_per_second", "Throughput, in samples a second"},
+                   {"train", "lr", "Learning rate"},
+                   {"train", "resumed_after"}};
 
 static pt_status take_line(void *context, char *line) {
     series *all = context;
@@ -97,7 +110,7 @@ static void draw_axes(FILE *page, axis steps, axis values) {
 }
 
 static void draw_series(FILE *page, const series *series, axis steps, axis values) {
-    fprintf(page, "<g class=%s><polyline points='", strcmp(series->event, "train") == 0 ? "train" : "test");
+    fprintf(page, "<g class=%s><polyline points='", series->class);
     for (const point *next = series->points; next < series->points + series->count; next++)
         fprintf(page, "%.1f,%.1f ", x_of(steps, next->step), y_of(values, next->value));
     fputs("'/>\n", page);
@@ -109,8 +122,9 @@ static void draw_series(FILE *page, const series *series, axis steps, axis value
     fputs("</g>\n", page);
 }
 
-static void draw_chart(FILE *page, const char *title, const series *all, int kind, int count) {
-    const series *first = &all[kind], *resumes = &all[RESUMES];
+/* `first` is followed by the others on the chart, and is of that kind. */
+static void draw_chart(FILE *page, const char *title, int kind, const series *first, int count,
+                       const series *resumes) {
     double low = kind >= THROUGHPUT ? 0 : INFINITY, high = -INFINITY, last_step = 1;
     for (const series *next = first; next < first + count; next++)
         for (int i = 0; i < next->count; i++) {
@@ -126,36 +140,79 @@ static void draw_chart(FILE *page, const char *title, const series *all, int kin
             "<figure><figcaption><b>%s</b></figcaption><svg role=img aria-label='%s' viewBox='0 0 %d %d'>\n",
             title, title, WIDTH, HEIGHT);
     draw_axes(page, steps, values);
-    for (const point *resume = resumes->points; resume < resumes->points + resumes->count; resume++)
-        pt_page_resume_mark(page, x_of(steps, resume->value), TOP, HEIGHT - BOTTOM, resume->value);
+    for (int i = 0; resumes && i < resumes->count; i++)
+        pt_page_resume_mark(page, x_of(steps, resumes->points[i].value), TOP, HEIGHT - BOTTOM,
+                            resumes->points[i].value);
     for (int i = 0; i < count; i++)
         draw_series(page, &first[i], steps, values);
     fputs("</svg></figure>\n", page);
 }
 
-pt_status pt_page_curves(FILE *page, const char *metrics_path) {
-    series all[SERIES] = {{"train", "loss"}, {"eval", "loss"},          {"eval", "accuracy"},
-                          {"eval", "rmse"},  {"eval", "mae"},           {"train", "samples_per_second"},
-                          {"train", "lr"},   {"train", "resumed_after"}};
-    pt_status status = pt_page_read_lines(metrics_path, take_line, all);
+/* A line of the metrics tells of a resume, but a later restart may have cut that line away. */
+static pt_status add_restarts(series *resumes, const json_t *restarts) {
+    for (size_t i = 0; i < json_array_size(restarts); i++) {
+        double step = (double)pt_json_count(json_array_get(restarts, i), "step");
+        int known = 0;
+        while (known < resumes->count && resumes->points[known].value != step)
+            known++;
+        if (known < resumes->count)
+            continue;
+        PT_GROW(resumes->points, resumes->count);
+        resumes->points[resumes->count++] = (point){step, step};
+    }
+    return PT_OK;
+}
+
+static pt_status read_series(const char *metrics_path, series all[SERIES]) {
+    for (int i = 0; i < SERIES; i++)
+        all[i] = (series){kinds[i].event, kinds[i].key,
+                          .class = strcmp(kinds[i].event, "train") == 0 ? "train" : "test"};
+    PT_TRY(pt_page_read_lines(metrics_path, take_line, all));
     for (int i = 0; i < RESUMES; i++)
         thin_out(&all[i], i == THROUGHPUT);
+    return PT_OK;
+}
+
+pt_status pt_page_curves(FILE *page, const char *metrics_path, const json_t *restarts) {
+    series all[SERIES];
+    pt_status status = read_series(metrics_path, all);
+    if (status == PT_OK)
+        status = add_restarts(&all[RESUMES], restarts);
     fputs("<section id=curves><h2>Learning, by step</h2>\n", page);
     if (all[TRAIN_LOSS].count + all[TEST_LOSS].count == 0)
         fputs("<p>Nothing has been logged yet.</p>\n", page);
     else
         pt_page_legend(page, NULL, (const char *[]){"train", all[TEST_LOSS].count > 0 ? "test" : NULL, NULL});
     if (all[RESUMES].count > 0)
-        fputs("<p>A dashed line marks where the run was resumed.</p>\n", page);
+        fputs("<p>A dashed line marks where the run was resumed or restarted.</p>\n", page);
     fputs("<div class=charts>\n", page);
-    draw_chart(page, "Loss", all, TRAIN_LOSS, 2);
-    draw_chart(page, "Accuracy", all, ACCURACY, 1);
-    draw_chart(page, "RMSE", all, RMSE, 1);
-    draw_chart(page, "MAE", all, MAE, 1);
-    draw_chart(page, "Throughput, in samples a second", all, THROUGHPUT, 1);
-    draw_chart(page, "Learning rate", all, LEARNING_RATE, 1);
+    draw_chart(page, "Loss", TRAIN_LOSS, all, 2, &all[RESUMES]);
+    for (int kind = ACCURACY; kind < RESUMES; kind++)
+        draw_chart(page, kinds[kind].title, kind, &all[kind], 1, &all[RESUMES]);
     fputs("</div></section>\n", page);
     for (int i = 0; i < SERIES; i++)
         free(all[i].points);
+    return status;
+}
+
+pt_status pt_page_compared_curves(FILE *page, const pt_words *folders) {
+    series by_kind[SERIES][PT_MOST_COMPARED] = {0}, all[SERIES];
+    pt_phrase classes[PT_MOST_COMPARED];
+    pt_status status = PT_OK;
+    for (int run = 0; run < folders->count && status == PT_OK; run++) {
+        status = read_series(pt_path_in(folders->items[run], "metrics.jsonl").text, all);
+        classes[run] = pt_phrase_of("run%d", run);
+        for (int kind = 0; kind < SERIES; kind++) {
+            by_kind[kind][run] = all[kind];
+            by_kind[kind][run].class = classes[run].text;
+        }
+    }
+    fputs("<div class=charts>\n", page);
+    for (int kind = 0; kind < RESUMES && status == PT_OK; kind++)
+        draw_chart(page, kinds[kind].title, kind, by_kind[kind], folders->count, NULL);
+    fputs("</div>\n", page);
+    for (int kind = 0; kind < SERIES; kind++)
+        for (int run = 0; run < folders->count; run++)
+            free(by_kind[kind][run].points);
     return status;
 }

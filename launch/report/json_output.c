@@ -6,6 +6,7 @@
 #include "models/state_dict.h"
 #include "runtime/memory/memory_report.h"
 
+#include "launch/planning/snapshot_policy.h"
 #include <math.h>
 
 json_t *pt_document_number(double value) {
@@ -87,13 +88,27 @@ static void add_test_fields(json_t *object, const char *prefix, const pt_test_me
         json_object_set_new(object, pt_phrase_of("%saccuracy", prefix).text,
                             pt_document_number(test->accuracy));
     }
+    if (test->has_iou)
+        json_object_set_new(object, pt_phrase_of("%smean_iou", prefix).text,
+                            pt_document_number(test->mean_iou));
     json_object_set_new(object, pt_phrase_of("%ssamples", prefix).text, json_integer(test->samples));
+}
+
+static void add_average_fields(json_t *object, const char *prefix, const pt_test_metrics *test,
+                               pt_loss_kind loss) {
+    if (!test->has_average)
+        return;
+    add_test_fields(
+        object, prefix,
+        &(pt_test_metrics){.loss = test->ema_loss, test->ema_accuracy, test->ema_rmse, test->ema_mae}, loss);
+    json_object_del(object, pt_phrase_of("%ssamples", prefix).text);
 }
 
 json_t *pt_document_test_line(const pt_test_metrics *metrics, pt_loss_kind loss) {
     json_t *line = json_pack("{s:s, s:I, s:I}", "event", "eval", "step", (json_int_t)metrics->step, "epoch",
                              (json_int_t)metrics->epoch);
     add_test_fields(line, "", metrics, loss);
+    add_average_fields(line, "ema_", metrics, loss);
     return line;
 }
 
@@ -227,6 +242,7 @@ static json_t *worker_document(const pt_plan *plan, const pt_outcome *outcome, i
                         pt_memory_kinds_document(worker->memory.peak_by_kind));
     if (plan->layout.offloads)
         json_object_set_new(document, "offloaded_bytes", json_integer(worker->memory.offloaded));
+    json_object_set_new(document, "snapshot_bytes", json_integer(pt_plan_snapshot_bytes(plan, rank)));
     json_object_set_new(document, "room_bytes",
                         worker->budget.bytes < INT64_MAX ? json_integer(worker->budget.bytes) : json_null());
     if (!plan->job->is_dry_run)
@@ -254,6 +270,21 @@ static json_t *straggler_document(const pt_plan *plan, const pt_outcome *outcome
                      pt_straggler_sentence(straggler, workers, outcome->seconds).text);
 }
 
+static json_t *sources_document(const pt_job *job, int64_t steps) {
+    const pt_samples *all = job->train.samples;
+    pt_data_position position = pt_sampler_position(&job->train, steps);
+    json_t *sources = json_array();
+    for (int i = 0; i < all->source_count; i++) {
+        int own = job->train.probabilities ? i : 0;
+        json_array_append_new(
+            sources,
+            json_pack("{s:o?, s:I, s:f}", "path", json_string(job->dataset.train_set.sources[i].path),
+                      "samples", (json_int_t)all->sources[i].count, "epochs",
+                      (double)position.sources[own].draws / (double)position.sources[own].samples));
+    }
+    return sources;
+}
+
 static json_t *run_document(const pt_plan *plan, const pt_outcome *outcome, bool has_results) {
     json_t *summary = json_pack("{s:i, s:I}", "format", 1, "steps", (json_int_t)outcome->steps);
     json_object_set_new(summary, "step_ms", pt_document_number(1e3 * outcome->step_seconds));
@@ -272,6 +303,9 @@ static json_t *run_document(const pt_plan *plan, const pt_outcome *outcome, bool
         json_object_set_new(summary, "resumed_steps", json_integer(outcome->resumed_steps));
         json_object_set_new(summary, "train_loss", pt_document_number(outcome->train_loss));
         add_test_fields(summary, "test_", &outcome->test, plan->job->config->loss.kind);
+        add_average_fields(summary, "ema_test_", &outcome->test, plan->job->config->loss.kind);
+        if (pt_job_writes_text(plan->job))
+            json_object_set_new(summary, "test_perplexity", pt_document_number(exp(outcome->test.loss)));
     }
     if (has_results && outcome->best.step > 0) {
         json_object_set_new(summary, "best_step", json_integer(outcome->best.step));
@@ -287,6 +321,8 @@ static json_t *run_document(const pt_plan *plan, const pt_outcome *outcome, bool
         json_object_set_new(summary, "loss_scale", pt_document_number(outcome->update.loss_scale));
         json_object_set_new(summary, "skipped_steps", json_integer(outcome->update.skipped_steps));
     }
+    if (plan->job->train.samples->sources)
+        json_object_set_new(summary, "sources", sources_document(plan->job, outcome->steps));
     pt_range all = {0, plan->job->graph.node_count};
     json_object_set_new(summary, "parameters",
                         json_integer(pt_graph_count_parameters(&plan->job->graph, all, false)));
@@ -310,6 +346,10 @@ json_t *pt_document_summary(const pt_plan *plan, const pt_outcome *outcome) {
     return run_document(plan, outcome, true);
 }
 
+json_t *pt_document_stop(int64_t steps) {
+    return json_pack("{s:i, s:I, s:b}", "format", 1, "steps", (json_int_t)steps, "stopped", true);
+}
+
 json_t *pt_document_work(const pt_plan *plan, const pt_outcome *outcome) {
     return run_document(plan, outcome, false);
 }
@@ -329,6 +369,9 @@ json_t *pt_document_dry_run(const pt_dry_run *run) {
                         run->knows_budgets && run->job.config->layout.micro_batch_size == 0
                             ? json_integer(run->largest_batch)
                             : json_null());
+    json_object_set_new(
+        document, "snapshot_seconds",
+        json_real(pt_plan_snapshot_period(&run->plan, pt_snapshot_policy_of(run->job.config, true))));
     if (run->oom_advice)
         json_object_set_new(document, "shortage", json_string(run->oom_advice));
     if (run->enough_workers > 0)

@@ -12,6 +12,7 @@ json_t *pt_document_test(const pt_test_metrics *metrics, pt_loss_kind loss);
 
 json_t *pt_document_layers(const pt_graph *graph);
 json_t *pt_document_summary(const pt_plan *plan, const pt_outcome *outcome);
+json_t *pt_document_stop(int64_t steps); /* in its place, for a run that will go on */
 
 /* The summary without its losses. */
 json_t *pt_document_work(const pt_plan *plan, const pt_outcome *outcome);

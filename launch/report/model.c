@@ -3,6 +3,7 @@
 
 #include "runtime/io/formats/safetensors.h"
 
+#include "runtime/base/linux.h"
 #include <math.h>
 #include <openssl/evp.h>
 #include <png.h>
@@ -55,7 +56,7 @@ static pt_status write_picture(FILE *page, const unsigned char *pixels, int widt
 }
 
 /* Evenly spread elements of a matrix whose rows are the tensor's first dimension. */
-static pt_status draw_map(FILE *page, const pt_named_array *tensor) {
+static pt_status draw_map(FILE *page, const pt_file *file, const pt_named_array *tensor) {
     const pt_array *array = &tensor->array;
     int64_t rows = array->shape.size[0], columns = pt_shape_count(array->shape) / rows;
     int height = (int)pt_min(rows, SIDE), width = (int)pt_min(columns, SIDE);
@@ -63,6 +64,8 @@ static pt_status draw_map(FILE *page, const pt_named_array *tensor) {
     for (int i = 0; i < height * width; i++) {
         values[i] = pt_array_at(array, i / width * rows / height * columns + i % width * columns / width);
         squares += values[i] * values[i];
+        if (file->mapped && (i + 1) % width == 0) /* a fault maps far more than its page */
+            pt_linux_evict_pages(file->bytes, file->size);
     }
     double reach = fmax(3 * sqrt(squares / (height * width)), 1e-30);
     unsigned char pixels[SIDE * SIDE];
@@ -95,7 +98,7 @@ static pt_status draw_maps(FILE *page, const pt_safetensors *weights) {
     for (int i = 0, seen = 0, drawn = 0; i < weights->count; i++)
         if (is_matrix(&weights->tensors[i].array) &&
             (int64_t)seen++ * (shown - 1) >= (int64_t)drawn * (matrices - 1)) {
-            PT_TRY(draw_map(page, &weights->tensors[i]));
+            PT_TRY(draw_map(page, &weights->file, &weights->tensors[i]));
             drawn++;
         }
     fputs("</div></section>\n", page);

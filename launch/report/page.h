@@ -33,8 +33,11 @@ pt_phrase pt_page_percent(double share); /* "12%", or a dash */
 /* Hands on each line of a metrics file, which `take` may cut short. A file that isn't there has none. */
 pt_status pt_page_read_lines(const char *path, pt_status (*take)(void *context, char *line), void *context);
 
-pt_status pt_page_curves(FILE *page, const char *metrics_path);
-pt_status pt_page_load_maps(FILE *page, const char *metrics_path); /* workers against time */
+pt_status pt_page_curves(FILE *page, const char *metrics_path, const json_t *restarts);
+enum { PT_MOST_COMPARED = 20 };
+pt_status pt_page_compared_curves(FILE *page, const pt_words *folders); /* in the classes run0, run1, ... */
+pt_phrase pt_page_layout(const json_t *run);                            /* "2 stages of 2 replicas" */
+pt_status pt_page_load_maps(FILE *page, const char *metrics_path);      /* workers against time */
 void pt_page_gpus(FILE *page, const json_t *workers);
 void pt_page_results(FILE *page, const json_t *run);
 /* These take a run, or a layout of a benchmark. */

@@ -6,3 +6,5 @@
 
 /* It shows the weights of that step's checkpoint, unless the run has finished. */
 pt_status pt_report_write(const char *folder, int64_t saved_step);
+pt_status pt_report_read_details(const char *folder,
+                                 struct json_t **details); /* drop them even if it fails */

@@ -28,6 +28,7 @@ typedef struct {
     pt_model_documents documents;
     char *metadata;
     float *values, *a, *b; /* of the tensor that is being written */
+    pt_schema schema;      /* if the weights have one */
     pt_atomic_file atomic;
     json_t *shards; /* by tensor */
     bool has_begun; /* so all that is in the folder is its own */
@@ -36,12 +37,14 @@ typedef struct {
 static pt_status build_graphs(exporter *exporter) {
     const pt_config *config = exporter->config;
     pt_model_options model = config->model;
-    pt_schema schema = {0};
     const json_t *data = json_object_get(exporter->pretrained.metadata, "data");
-    pt_status status = data ? pt_schema_read(&schema, data) : PT_OK;
-    pt_shape shape = data ? schema.shape : config->data.shape.rank > 0 ? config->data.shape : PT_SHAPE(1);
-    pt_schema_destroy(&schema);
-    PT_TRY(status);
+    if (data)
+        PT_TRY(pt_schema_read(&exporter->schema, data));
+    pt_shape expected = exporter->pretrained.processor.shape;
+    pt_shape shape = data                          ? exporter->schema.shape
+                     : config->data.shape.rank > 0 ? config->data.shape
+                     : expected.rank > 0           ? expected
+                                                   : PT_SHAPE(1);
     if (model.preset.type && model.preset.type->classifier && model.preset.classes == 0)
         PT_TRY(pt_pretrained_count_classes(config, model.preset.type->classifier, &model.preset.classes));
     if (config->origin.adapter)
@@ -205,7 +208,8 @@ static pt_status write_weights(exporter *exporter, int *count) {
 
 static void describe(exporter *exporter) {
     exporter->documents =
-        pt_metadata_describe(&exporter->pretrained, exporter->config, &exporter->merged, false);
+        pt_metadata_describe(&exporter->pretrained, exporter->config, &exporter->merged, false,
+                             exporter->schema.shape.rank > 0 ? &exporter->schema : NULL);
     pt_model_config_set_type(exporter->documents.model, exporter->options->type);
     json_t *metadata = exporter->pretrained.metadata;
     json_object_del(metadata, "adapter");
@@ -269,6 +273,7 @@ pt_status pt_export(const pt_config *config, const pt_export_options *options, c
     free(exporter.b);
     free(exporter.metadata);
     pt_model_documents_destroy(&exporter.documents);
+    pt_schema_destroy(&exporter.schema);
     pt_saved_tensors_destroy(&exporter.tensors);
     for (int which = BASE; which < SOURCES; which++)
         pt_weights_source_close(&exporter.sources[which]);

@@ -61,6 +61,8 @@ static holder_state look_for_holder(const pt_folder_lock *lock, const pt_phrase 
                 : (json_int_t)pt_linux_process_start(process) == start && inode == inode_of(lock->descriptor)
                     ? RUNNING
                     : GONE;
+    if (lock->launcher != 0 && json_integer_value(json_object_get(holder, "launcher")) == lock->launcher)
+        state = GONE;
     json_decref(holder);
     return state;
 }
@@ -104,6 +106,8 @@ static pt_status sign(pt_folder_lock *lock) {
     json_t *holder = json_pack("{s:o?, s:i, s:I, s:s, s:I}", "host", json_string(host), "pid", (int)getpid(),
                                "start", (json_int_t)pt_linux_process_start(getpid()), "system",
                                pt_linux_system_id().text, "inode", inode_of(lock->descriptor));
+    if (lock->launcher != 0)
+        json_object_set_new(holder, "launcher", json_integer(lock->launcher));
     pt_phrase line = {""};
     json_dumpb(holder, line.text, sizeof line.text - 32, JSON_COMPACT);
     json_decref(holder);
@@ -123,8 +127,8 @@ static pt_status sign(pt_folder_lock *lock) {
                       : PT_FAIL("can't start a thread to keep %s locked: %s", lock->folder, strerror(error));
 }
 
-pt_status pt_folder_lock_take(pt_folder_lock *lock, const char *folder) {
-    *lock = (pt_folder_lock){.descriptor = -1, .wake = {-1, -1}};
+pt_status pt_folder_lock_take(pt_folder_lock *lock, const char *folder, int64_t launcher) {
+    *lock = (pt_folder_lock){.descriptor = -1, .launcher = launcher, .wake = {-1, -1}};
     PT_TRY(pt_text_set(&lock->folder, "%s", folder));
     lock->descriptor = open(path_of(lock).text, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
     if (lock->descriptor < 0 || access(folder, W_OK) != 0)
@@ -149,6 +153,12 @@ pt_status pt_folder_lock_check(const pt_folder_lock *lock) {
     return strncmp(content.text, lock->holder.text, strlen(lock->holder.text)) == 0
                ? PT_OK
                : PT_FAIL("another run has taken %s over, so this one leaves it alone", lock->folder);
+}
+
+bool pt_folder_lock_is_held_by(const char *folder, const pt_phrase *holder) {
+    pt_phrase content;
+    return read_start(pt_path_in(folder, ".lock").text, &content) == PT_OK &&
+           strncmp(content.text, holder->text, strlen(holder->text)) == 0;
 }
 
 void pt_folder_lock_release(pt_folder_lock *lock) {

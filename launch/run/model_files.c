@@ -3,6 +3,7 @@
 #include "launch/job/adapter_config.h"
 #include "runtime/io/atomic_file.h"
 
+#include "launch/job/image_processor.h"
 #include <string.h>
 
 pt_status pt_model_files_write_one(const char *folder, const char *name, const json_t *content) {
@@ -30,7 +31,7 @@ bool pt_model_files_has_name(const char *name) {
         if (strcmp(name, names[i]) == 0)
             return true;
     return strcmp(name, "config.json") == 0 || strcmp(name, "generation_config.json") == 0 ||
-           strcmp(name, PT_ADAPTER_CONFIG_NAME) == 0;
+           strcmp(name, PT_ADAPTER_CONFIG_NAME) == 0 || strcmp(name, PT_PROCESSOR_NAME) == 0;
 }
 
 pt_status pt_model_files_write(const pt_model_files *files, const char *folder) {
@@ -42,6 +43,7 @@ pt_status pt_model_files_write(const pt_model_files *files, const char *folder) 
     const pt_model_documents *documents = &files->documents;
     PT_TRY(pt_model_files_write_one(folder, "chat_template.jinja", files->chat_template));
     PT_TRY(pt_model_files_write_one(folder, "generation_config.json", documents->generation));
+    PT_TRY(pt_model_files_write_one(folder, PT_PROCESSOR_NAME, documents->processor));
     if (!documents->adapter) /* beside a config.json, transformers would look for the base in this folder */
         return pt_model_files_write_one(folder, "config.json", documents->model);
     json_t *for_peft = json_copy(documents->adapter);

@@ -6,7 +6,7 @@
 /* clang-format off */
 #define PT_FOR_EACH_TOKENIZER_FILE(X) \
     X("tokenizer.json") X("tokenizer_config.json") X("tokenizer.model") X("vocab.json") X("merges.txt") \
-    X("added_tokens.json") X("special_tokens_map.json") X("chat_template.jinja")
+    X("vocab.txt") X("added_tokens.json") X("special_tokens_map.json") X("chat_template.jinja")
 /* clang-format on */
 
 /* All of it is borrowed, and may be NULL. */

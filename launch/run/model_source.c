@@ -3,7 +3,7 @@
 #include "launch/config/schema.h"
 #include "launch/job/adapter_config.h"
 #include "launch/job/model_config.h"
-#include "launch/run/checkpoints.h"
+#include "launch/run/saving/checkpoints.h"
 #include "runtime/io/formats/weights_source.h"
 #include "runtime/io/net/hub.h"
 
@@ -176,10 +176,25 @@ static pt_status obtain_base(lookup *lookup) {
     return learn_from(lookup, lookup->config->train.base, BASE);
 }
 
+/* A preset's layers have it in the first: "embedding VOCAB WIDTH" or "conv2d WIDTH". GPT-2's keep the usual
+ * defaults, as its keys do. */
+static int64_t width_of(const pt_model_options *model) {
+    if (model->layer_count == 0 || strcmp(pt_preset_behind(model)->family, "resnet") == 0)
+        return model->preset.width;
+    const pt_words *words = &model->layers[0].words;
+    int place = pt_model_reads_tokens(model) ? 2 : 1;
+    return place < words->count && pt_preset_behind(model) != &pt_gpt2_preset
+               ? strtoll(words->items[place], NULL, 10)
+               : 0;
+}
+
 /* The best rate falls as a model widens, and is some twenty times higher for adapters than for whole weights.
  */
 static pt_status choose_defaults(pt_config *config) {
-    double rate = 0.024 / sqrt((double)config->model.preset.width) / (config->model.lora.rank > 0 ? 1 : 20);
+    int64_t width = width_of(&config->model);
+    if (width <= 0)
+        return PT_OK;
+    double rate = 0.024 / sqrt((double)width) / (config->model.lora.rank > 0 ? 1 : 20);
     PT_TRY(pt_config_choose(config, "train", "batch_size", "8"));
     return config->optimizer.rule == PT_SGD
                ? PT_OK
@@ -199,7 +214,7 @@ static pt_status adopt_model(const lookup *lookup, bool had_gpt2) {
         (lookup->need != PT_TO_TOKENIZE || pt_model_config_suits(config->origin.model, config)))
         PT_TRY_AT(pt_model_config_adopt(config->origin.model, config), "the config.json of %s",
                   train->base ? train->base : train->init);
-    const pt_preset *preset = config->model.preset.type;
+    const pt_preset *preset = pt_preset_behind(&config->model);
     bool fine_tunes = train->init && preset && preset->family && (!had_gpt2 || config->model.lora.rank > 0);
     return fine_tunes ? choose_defaults(config) : PT_OK;
 }

@@ -2,7 +2,9 @@
 
 #include "launch/config/schema.h"
 
+#include "runtime/io/formats/json.h"
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -119,7 +121,8 @@ static bool is_at_default(const pt_config *config, const pt_key *key) {
 
 static pt_status refuse_change(pt_phrase change) {
     return PT_REFUSE("%s. A run goes on only with its own model, data and batch: its config.ini has "
-                     "them. To start another from its weights, use --weights and another output.dir",
+                     "them. In another output.dir, train.resume_from branches with other data or another "
+                     "batch, and --weights starts from its weights alone",
                      change.text);
 }
 
@@ -138,8 +141,14 @@ static pt_status compare_value(const char *name, json_t *of_run, json_t *asked, 
                            ? word_other_content(name)
                            : pt_phrase_of("%s was %.200s, and is now %.200s", name,
                                           before ? before : "not set", now ? now : "not set");
-    if (!key || key->on_resume == PT_REFUSES_CHANGE)
-        return refuse_change(change);
+    bool is_free = key && (key->on_resume == PT_NAMES_CHANGE ||
+                           (job->is_branch && key->on_resume == PT_BRANCHES_ON_CHANGE));
+    if (!is_free)
+        return job->is_branch
+                   ? PT_REFUSE("%s. A branch has its parent's model, encoding, loss and optimizer;  "
+                               "--weights starts from the weights alone",
+                               change.text)
+                   : refuse_change(change);
     pt_notify(listener, "%s", change.text);
     return PT_OK;
 }
@@ -170,8 +179,9 @@ static pt_status compare(json_t *of_run, bool of_data, const pt_job *job, const 
     return status;
 }
 
-pt_status pt_resume_check_keys(json_t *of_run, const pt_config *config, const pt_listener *listener) {
-    return compare(of_run, false, &(pt_job){.config = config}, listener);
+pt_status pt_resume_check_keys(json_t *of_run, const pt_config *config, bool is_branch,
+                               const pt_listener *listener) {
+    return compare(of_run, false, &(pt_job){.config = config, .is_branch = is_branch}, listener);
 }
 
 pt_status pt_resume_check_data(json_t *of_run, const pt_job *job) {
@@ -192,4 +202,72 @@ void pt_resume_check_arithmetic(const pt_phrase *of_run, const pt_session *sessi
         pt_notify(listener,
                   "the bits will differ from those of an unbroken run: it had %s, and goes on with %s",
                   of_run->text, now.text[0] ? now.text : "no train.pieces");
+}
+
+static double number_in(const json_t *identity, const char *name) {
+    return strtod(pt_json_text(identity, name), NULL);
+}
+
+/* Older checkpoints leave these to be worked out, for the same data. */
+static pt_sampler sampler_of(const pt_manifest *manifest, const pt_job *job) {
+    const pt_dataset *dataset = &job->dataset;
+    int64_t batch_size = (int64_t)fmax(number_in(manifest->identity, "train.batch_size"), 1);
+    return (pt_sampler){dataset, &dataset->train,
+                        pt_min(batch_size, pt_max(dataset->train.count, dataset->test.count))};
+}
+
+static int64_t total_steps_of(const pt_manifest *manifest, const pt_job *job) {
+    pt_sampler sampler = sampler_of(manifest, job);
+    int64_t steps = manifest->total_steps > 0 ? manifest->total_steps
+                                              : (int64_t)number_in(manifest->identity, "train.steps");
+    return steps > 0 ? steps
+                     : pt_sampler_steps_for(&sampler, (int64_t)number_in(manifest->identity, "train.epochs"));
+}
+
+pt_data_position pt_resume_position(const pt_manifest *manifest, const pt_job *job) {
+    if (!job->is_branch)
+        return manifest->origin;
+    if (manifest->position.source_count > 0)
+        return manifest->position;
+    pt_sampler sampler = sampler_of(manifest, job);
+    pt_data_position position = pt_sampler_position(&sampler, manifest->outcome.steps);
+    const char *print = pt_json_text(manifest->identity, "data.train");
+    position.source_count = 1;
+    position.sources[0].print = *print == '#' ? strtoull(print + 1, NULL, 16) : 0;
+    position.sources[0].samples = job->dataset.train.count;
+    return position;
+}
+
+static bool are_near(double a, double b, double unit) {
+    return fabs(a - b) <= fmax(0.1 * fmax(a, b), 0.01 * unit);
+}
+
+/* Another train.lr is asked for in so many words, so the schedules are also compared apart from that. */
+pt_status pt_resume_check_rate(const pt_manifest *manifest, const pt_job *job) {
+    const json_t *identity = manifest->identity;
+    const pt_rate_options *now = &job->config->rate;
+    int64_t step = manifest->outcome.steps;
+    if (job->config->train.allows_rate_jump || step >= job->total_steps)
+        return PT_OK;
+    int curve;
+    PT_TRY(pt_parse_choice(pt_json_text(identity, "train.lr_schedule"), pt_rate_curve_names, &curve));
+    pt_rate_options then = {(pt_rate_curve)curve, number_in(identity, "train.lr"),
+                            number_in(identity, "train.min_lr"),
+                            (int64_t)number_in(identity, "train.warmup_steps"),
+                            (int64_t)number_in(identity, "train.decay_steps")};
+    double before = pt_learning_rate(&then, step, pt_max(total_steps_of(manifest, job), step)),
+           after = pt_learning_rate(now, step, job->total_steps);
+    if (are_near(before, after, 0) || then.peak == 0 || now->peak == 0 ||
+        are_near(before / then.peak, after / now->peak, 1))
+        return PT_OK;
+    pt_phrase way = pt_phrase_of("To fall from there to the end, set train.lr=%.6g train.lr_schedule=wsd "
+                                 "train.decay_steps=%lld train.warmup_steps=0%s",
+                                 before, (long long)(job->total_steps - step),
+                                 now->floor > 0.1 * before ? " train.min_lr=0" : "");
+    return PT_REFUSE("after step %s the learning rate would jump from %.3g to %.3g. %s; or accept the jump "
+                     "with train.lr_jump=true",
+                     pt_text_number(step).text, before, after,
+                     before > 0.01 * then.peak
+                         ? way.text
+                         : "Branch with train.resume_from from a checkpoint before the rate had fallen");
 }

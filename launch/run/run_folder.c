@@ -1,8 +1,8 @@
 #include "launch/run/run_folder.h"
 
 #include "launch/job/adapter_config.h"
-#include "launch/report/tensorboard.h"
-#include "launch/run/checkpoints.h"
+#include "launch/report/tracking/tensorboard.h"
+#include "launch/run/saving/checkpoints.h"
 #include "runtime/io/bytes.h"
 #include "runtime/io/formats/weights_source.h"
 
@@ -16,7 +16,7 @@
 
 #define METRICS_NAME "metrics.jsonl"
 
-enum { ALWAYS, WITH_MODEL, WITH_GENERATION, WITH_TOKENIZER };
+enum { ALWAYS, WITH_MODEL, WITH_GENERATION, WITH_PROCESSOR, WITH_TOKENIZER };
 
 #define TOKENIZER_FILE(name) {name, WITH_TOKENIZER},
 
@@ -27,8 +27,10 @@ static const struct {
 } files[] = {
     {METRICS_NAME}, {"summary.json"}, {PT_WEIGHTS_NAME}, {PT_ADAPTER_NAME}, {PT_BEST_NAME}, {"config.ini"},
     {"memory.txt"}, {"memory.json"}, {"trace.json"}, {PT_REPORT_NAME}, {PT_DETAILS_NAME},
+    {PT_EMA_NAME}, {PT_SAMPLES_NAME}, {PT_SAMPLED_WEIGHTS_NAME}, {PT_MLFLOW_NAME},
+    {PT_MODULE_NAME},
     {PT_ADAPTER_CONFIG_NAME}, {"config.json", WITH_MODEL}, {"generation_config.json", WITH_GENERATION},
-    PT_FOR_EACH_TOKENIZER_FILE(TOKENIZER_FILE)
+    {PT_PROCESSOR_NAME, WITH_PROCESSOR}, PT_FOR_EACH_TOKENIZER_FILE(TOKENIZER_FILE)
 };
 /* clang-format on */
 
@@ -38,6 +40,7 @@ static bool is_own(const pt_run_folder *folder, int file) {
     const bool writes[] = {[ALWAYS] = true,
                            [WITH_MODEL] = model->documents.model,
                            [WITH_GENERATION] = model->documents.generation,
+                           [WITH_PROCESSOR] = model->documents.processor,
                            [WITH_TOKENIZER] = model->tokenizer_folder};
     return writes[files[file].when];
 }
@@ -86,7 +89,7 @@ pt_status pt_run_folder_claim(pt_run_folder *folder, const pt_config *config) {
     } else {
         PT_TRY(pt_run_folder_create_new(config->path, "", &folder->path));
     }
-    PT_TRY(pt_folder_lock_take(&folder->lock, folder->path));
+    PT_TRY(pt_folder_lock_take(&folder->lock, folder->path, folder->launcher));
     return move_benchmark_aside(folder);
 }
 
@@ -116,6 +119,14 @@ static bool holds(const pt_run_folder *folder, const char *weights) {
             pt_is_same_file(pt_path_in(folder->path, files[i].name).text, weights))
             return true;
     return pt_is_same_file(folder->path, weights) || is_a_checkpoint(folder, weights);
+}
+
+pt_status pt_run_folder_check_parent(const pt_run_folder *folder, const char *checkpoint) {
+    return is_a_checkpoint(folder, checkpoint) || pt_is_same_file(folder->path, checkpoint)
+               ? PT_REFUSE("%s holds the checkpoint of train.resume_from, which a branch leaves untouched; "
+                           "choose another output.dir",
+                           folder->path)
+               : PT_OK;
 }
 
 pt_status pt_run_folder_take_model(pt_run_folder *folder, const pt_job *job) {
@@ -195,17 +206,17 @@ static pt_status was_cut_short(const pt_run_folder *folder, bool *was) {
 
 pt_status pt_run_folder_check_unsaved(const pt_run_folder *folder, const pt_config *config,
                                       const pt_listener *listener) {
-    bool is_ours, may_lose_best = false;
+    bool is_ours, is_unfinished = false;
     PT_TRY(is_signed(folder, &is_ours));
-    if (is_ours && pt_run_folder_has(folder, PT_BEST_NAME))
-        PT_TRY(was_cut_short(folder, &may_lose_best));
+    if (is_ours)
+        PT_TRY(was_cut_short(folder, &is_unfinished));
     for (int i = 0; i < PT_LENGTH(files); i++) {
         const char *name = files[i].name;
         bool is_best = strcmp(name, PT_BEST_NAME) == 0, is_model = is_final(name);
         if (!is_own(folder, i) || !pt_run_folder_has(folder, name) ||
             (is_model && is_input(folder, config, name)))
             continue;
-        if (is_model || strcmp(name, "summary.json") == 0 || (is_best && is_ours && !may_lose_best))
+        if (is_model || (!is_unfinished && (strcmp(name, "summary.json") == 0 || (is_best && is_ours))))
             return PT_REFUSE(
                 "%s holds a run's results, but no checkpoint to resume from; start from its weights "
                 "with --weights and another output.dir, or begin again with --overwrite",
@@ -229,7 +240,7 @@ pt_status pt_run_folder_clear(const pt_run_folder *folder, const pt_config *conf
         return PT_REFUSE("--overwrite would remove %s, which this run starts from; copy it elsewhere, or "
                          "choose another output.dir",
                          config->train.init);
-    PT_TRY(pt_checkpoints_prune(folder->path, 0));
+    PT_TRY(pt_checkpoints_clear(folder->path));
     for (int i = 0; i < PT_LENGTH(files); i++)
         if (is_own(folder, i) &&
             !is_input(folder, config, files[i].name)) /* which stays until its successor is whole */
@@ -281,10 +292,12 @@ static pt_status write_config(const pt_run_folder *folder, const pt_config *conf
 }
 
 static bool has_led_to(const json_t *event, const pt_outcome *outcome) {
-    int64_t step = json_integer_value(json_object_get(event, "step"));
+    int64_t step = json_integer_value(json_object_get(event, "step")),
+            undone_test = outcome->is_test_due      ? outcome->steps
+                          : outcome->has_extra_test ? outcome->test.step
+                                                    : -1;
     const char *kind = json_string_value(json_object_get(event, "event"));
-    return event && step <= outcome->steps &&
-           !(outcome->has_extra_test && step == outcome->test.step && kind && strcmp(kind, "eval") == 0);
+    return event && step <= outcome->steps && !(step == undone_test && kind && strcmp(kind, "eval") == 0);
 }
 
 /* Later steps are about to be done again, and a killed run's last line may be torn. */
@@ -325,15 +338,20 @@ pt_status pt_run_folder_begin(pt_run_folder *folder, const pt_config *config, co
     PT_TRY(pt_checkpoints_tidy(folder->path, step));
     if (step > 0)
         PT_TRY(spare_checkpoints(folder, config));
-    PT_TRY(remove_file(folder, "summary.json")); /* which only a finished run has */
-    pt_atomic_file files[2] = {0};
+    PT_TRY(remove_file(folder, "summary.json")); /* which only a run that has ended has */
+    PT_TRY(remove_file(folder, PT_SAMPLED_WEIGHTS_NAME));
+    PT_TRY(remove_file(folder, PT_MODULE_NAME));
+
+    pt_atomic_file files[3] = {0};
     pt_status status = write_config(folder, config, &files[0]); /* first: it marks the rest as ours */
     if (status == PT_OK)
         status = cut_metrics(metrics.text, outcome, &files[1]);
+    if (status == PT_OK && pt_run_folder_has(folder, PT_SAMPLES_NAME))
+        status = cut_metrics(pt_path_in(folder->path, PT_SAMPLES_NAME).text, outcome, &files[2]);
     if (status == PT_OK)
         status = pt_model_files_write(&folder->model, folder->path);
-    pt_atomic_file_close(&files[0]);
-    pt_atomic_file_close(&files[1]);
+    for (int i = 0; i < PT_LENGTH(files); i++)
+        pt_atomic_file_close(&files[i]);
     PT_TRY(status == PT_OK ? PT_OK : PT_REFUSED);
     PT_TRY(pt_tensorboard_open(&folder->events, folder->path, host, step));
     folder->metrics = fopen(metrics.text, "ae");

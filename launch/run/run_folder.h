@@ -8,6 +8,7 @@
 
 typedef struct {
     char *path;
+    int64_t launcher; /* for the lock; its owner may set it */
     pt_folder_lock lock;
     FILE *metrics, *events;
     pt_model_files model;
@@ -26,6 +27,8 @@ void pt_run_folder_close(pt_run_folder *folder);
 
 bool pt_run_folder_has(const pt_run_folder *folder, const char *name);
 pt_status pt_run_folder_check_empty(const pt_run_folder *folder);
+pt_status pt_run_folder_check_parent(const pt_run_folder *folder,
+                                     const char *checkpoint); /* that isn't in it */
 /* Learns which files go with the job's weights. Refuses to be the folder of its adapters' base. */
 pt_status pt_run_folder_take_model(pt_run_folder *folder, const pt_job *job);
 /* Refuses a folder without a checkpoint unless all that it holds is the start of a run that never had one. */

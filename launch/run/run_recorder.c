@@ -21,13 +21,28 @@ static pt_status save_details(const pt_run_recorder *recorder) {
     return pt_run_folder_write(recorder->folder, PT_DETAILS_NAME, json_incref(recorder->details));
 }
 
+pt_status pt_run_recorder_amend(pt_run_recorder *recorder) {
+    json_object_set_new(recorder->details, "saved_step", json_integer(recorder->saved_step));
+    return save_details(recorder);
+}
+
+json_t *pt_run_recorder_summary(const pt_run_recorder *recorder, const pt_outcome *outcome) {
+    json_t *summary = pt_document_summary(&recorder->session->plan, outcome);
+    json_object_set_new(
+        summary, "goodput",
+        pt_document_number(outcome->kept_seconds / pt_outcome_as_of_now(outcome).wall_seconds));
+    json_object_set(summary, "restarts", recorder->restarts);
+    json_object_set_new(summary, "parent", pt_parent_document(recorder->parent));
+    return summary;
+}
+
 static pt_status write_files(pt_run_recorder *recorder, pt_outcome outcome, const char *state,
                              bool with_report) {
     const pt_session *session = recorder->session;
     if (!pt_outcome_is_final(&outcome, &session->job) && !outcome.stop_signal)
         outcome.step_seconds = outcome.seconds / (double)(outcome.steps - outcome.resumed_steps);
     json_decref(recorder->details);
-    json_t *details = recorder->details = pt_document_summary(&session->plan, &outcome);
+    json_t *details = recorder->details = pt_run_recorder_summary(recorder, &outcome);
     json_object_set_new(details, "name", pt_run_recorder_title(session->job.config, ""));
     json_object_set_new(details, "state", json_string(state));
     json_object_set_new(details, "saved_step", json_integer(recorder->saved_step));
@@ -37,10 +52,7 @@ static pt_status write_files(pt_run_recorder *recorder, pt_outcome outcome, cons
     json_object_set_new(details, "test_step", json_integer(outcome.test.step));
     json_object_update(details, recorder->timelines);
     PT_TRY(save_details(recorder));
-    if (!with_report)
-        return PT_OK;
-    recorder->last_report = pt_clock_wall();
-    return pt_report_write(recorder->folder->path, recorder->saved_step);
+    return with_report ? pt_report_write(recorder->folder->path, recorder->saved_step) : PT_OK;
 }
 
 static pt_status update(pt_run_recorder *recorder, const pt_outcome *outcome, const char *state,
@@ -53,10 +65,14 @@ static pt_status update(pt_run_recorder *recorder, const pt_outcome *outcome, co
 }
 
 pt_status pt_run_recorder_open(pt_run_recorder *recorder, pt_session *session, const pt_run_folder *folder,
-                               const pt_outcome *outcome) {
-    *recorder =
-        (pt_run_recorder){session, folder, outcome->steps, .next_update = outcome->steps + FIRST_INTERVAL,
-                          .last_report = pt_clock_wall()};
+                               json_t *restarts, const pt_parent *parent, const pt_outcome *outcome) {
+    *recorder = (pt_run_recorder){session,
+                                  folder,
+                                  session->job.is_branch ? 0 : outcome->steps,
+                                  restarts,
+                                  parent,
+                                  .next_update = outcome->steps + FIRST_INTERVAL,
+                                  .last_report = pt_clock_wall()};
     PT_TRY(pt_trace_buffer_open(&recorder->trace, session->world, session->job.config->output.trace));
     session->executor.trace = &recorder->trace;
     return update(recorder, outcome, "Under way", false);
@@ -71,13 +87,13 @@ pt_status pt_run_recorder_follow(pt_run_recorder *recorder, const pt_outcome *ou
     return PT_OK;
 }
 
-pt_status pt_run_recorder_pause(pt_run_recorder *recorder, const pt_outcome *outcome) {
-    pt_world *world = recorder->session->world;
-    bool is_due = pt_clock_wall() - recorder->last_report > REPORT_SECONDS;
-    PT_TRY(pt_world_broadcast(world, &is_due, sizeof is_due, 0));
-    bool is_first = recorder->saved_step == 0;
-    recorder->saved_step = outcome->steps;
-    return is_due || is_first ? update(recorder, outcome, "Under way", is_due) : PT_OK;
+pt_status pt_run_recorder_pause(pt_run_recorder *recorder, const pt_outcome *outcome, bool *wants_report) {
+    *wants_report = pt_clock_wall() - recorder->last_report > REPORT_SECONDS;
+    PT_TRY(pt_world_broadcast(recorder->session->world, wants_report, sizeof *wants_report, 0));
+    if (!*wants_report)
+        return PT_OK;
+    recorder->last_report = pt_clock_wall();
+    return update(recorder, outcome, "Under way", false);
 }
 
 pt_status pt_run_recorder_end(pt_run_recorder *recorder, const pt_outcome *outcome,

@@ -6,12 +6,12 @@
 
 enum { MOST_IN_MATRIX = 128, MOST_LISTED_LABELS = 128 };
 
-/* The sums are a pair for each class or label, and then the confusion matrix by true class. */
-enum { SAMPLES, CORRECT };
+/* The sums are a few for each class or label, and then the confusion matrix by true class. */
+enum { SAMPLES, CORRECT, GUESSES, SUMS };
 enum { SQUARED, ABSOLUTE };
 
 static int count_entries(const pt_label_form *form) {
-    return form->kind == PT_PROBABILITY_LABELS ? 2 : (int)form->output.size[0];
+    return (int)pt_label_form_classes(form);
 }
 
 static bool has_matrix(const pt_label_form *form) {
@@ -28,7 +28,7 @@ pt_status pt_class_metrics_begin(pt_session *session) {
     const pt_label_form *form = &session->job.dataset.form;
     pt_reals *sums = &session->class_metrics;
     free(sums->items);
-    sums->count = count_entries(form) * (2 + (has_matrix(form) ? count_entries(form) : 0));
+    sums->count = count_entries(form) * (SUMS + (has_matrix(form) ? count_entries(form) : 0));
     PT_NEW(sums->items, sums->count * (has_digits(session) ? 1 + PT_DIGITS : 1));
     return PT_OK;
 }
@@ -43,8 +43,8 @@ typedef struct {
 /* Of a sum's digits: they go by the label's deviation, since they have a least place. */
 static double unit_of(const pt_dataset *dataset, int64_t index) {
     const pt_scaling *scaling = &dataset->schema.labels;
-    double deviation = pt_scaling_undo(scaling, index / 2, 1) - pt_scaling_undo(scaling, index / 2, 0);
-    return deviation > 0 ? (index % 2 == SQUARED ? deviation * deviation : deviation) : 1;
+    double deviation = pt_scaling_undo(scaling, index / SUMS, 1) - pt_scaling_undo(scaling, index / SUMS, 0);
+    return deviation > 0 ? (index % SUMS == SQUARED ? deviation * deviation : deviation) : 1;
 }
 
 static void add_error(const tally *tally, int64_t index, double error) {
@@ -54,34 +54,31 @@ static void add_error(const tally *tally, int64_t index, double error) {
         tally->digits[index * PT_DIGITS + place] += pt_digit_of(units, place, tally->scales[place]);
 }
 
-static void add_class(const tally *tally, double label, const float *outputs) {
+static void add_class(const tally *tally, double label, int64_t guess) {
     const pt_label_form *form = &tally->dataset->form;
     if (label == PT_IGNORED_LABEL)
         return;
-    bool is_binary = form->kind == PT_PROBABILITY_LABELS;
-    int64_t count = count_entries(form), truth = is_binary ? label > 0.5 : (int64_t)label,
-            guess = is_binary && outputs[0] > 0;
-    for (int i = 1; i < count && !is_binary; i++)
-        guess = outputs[i] > outputs[guess] ? i : guess;
-    tally->sums[2 * truth + SAMPLES]++;
-    tally->sums[2 * truth + CORRECT] += guess == truth;
+    int64_t truth = form->kind == PT_PROBABILITY_LABELS ? label > 0.5 : (int64_t)label;
+    tally->sums[SUMS * truth + SAMPLES]++;
+    tally->sums[SUMS * truth + CORRECT] += guess == truth;
+    tally->sums[SUMS * guess + GUESSES]++;
     if (has_matrix(form))
-        tally->sums[(2 + truth) * count + guess]++;
+        tally->sums[(SUMS + truth) * count_entries(form) + guess]++;
 }
 
 static pt_status add_rows(void *context, int owner, pt_range rows, const float *outputs) {
     const tally *tally = context;
     const pt_dataset *dataset = tally->dataset;
     const pt_sample_set *set = tally->batch->sampler->samples->set;
-    int64_t width = dataset->form.output.size[0];
+    int64_t width = pt_shape_count(dataset->form.output);
     for (int64_t index = 0; outputs && index < rows.count; index++, outputs += width) {
         pt_array labels = pt_sample_labels(dataset, set, pt_batch_row(tally->batch, rows.first + index));
-        if (dataset->form.kind != PT_REAL_LABELS)
-            add_class(tally, pt_array_at(&labels, 0), outputs);
+        for (int64_t i = 0; i < labels.shape.size[0] && dataset->form.kind != PT_REAL_LABELS; i++)
+            add_class(tally, pt_array_at(&labels, i), pt_label_form_guess(&dataset->form, outputs, i));
         for (int64_t i = 0; i < width && dataset->form.kind == PT_REAL_LABELS; i++) {
             double error = pt_scaling_undo(&dataset->schema.labels, i, outputs[i]) - pt_array_at(&labels, i);
-            add_error(tally, 2 * i + SQUARED, error * error);
-            add_error(tally, 2 * i + ABSOLUTE, fabs(error));
+            add_error(tally, SUMS * i + SQUARED, error * error);
+            add_error(tally, SUMS * i + ABSOLUTE, fabs(error));
         }
     }
     return PT_OK;
@@ -109,8 +106,8 @@ pt_status pt_class_metrics_end(pt_session *session) {
 static void errors_of(const pt_session *session, pt_range labels, double *rmse, double *mae) {
     double squared = 0, absolute = 0, count = (double)(labels.count * session->job.test.samples->count);
     for (int64_t i = labels.first; i < labels.first + labels.count; i++) {
-        squared += session->class_metrics.items[2 * i + SQUARED];
-        absolute += session->class_metrics.items[2 * i + ABSOLUTE];
+        squared += session->class_metrics.items[SUMS * i + SQUARED];
+        absolute += session->class_metrics.items[SUMS * i + ABSOLUTE];
     }
     *rmse = sqrt(squared / count);
     *mae = absolute / count;
@@ -118,6 +115,21 @@ static void errors_of(const pt_session *session, pt_range labels, double *rmse, 
 
 void pt_class_metrics_errors(const pt_session *session, double *rmse, double *mae) {
     errors_of(session, (pt_range){0, count_entries(&session->job.dataset.form)}, rmse, mae);
+}
+
+/* NaN for a class that neither the labels nor the guesses have. */
+static double iou_of(const double *sums) {
+    return sums[CORRECT] / (sums[SAMPLES] + sums[GUESSES] - sums[CORRECT]);
+}
+
+double pt_class_metrics_mean_iou(const pt_session *session) {
+    double total = 0, classes = 0;
+    for (int64_t i = 0; i < count_entries(&session->job.dataset.form); i++) {
+        double iou = iou_of(session->class_metrics.items + SUMS * i);
+        total += isnan(iou) ? 0 : iou;
+        classes += !isnan(iou);
+    }
+    return total / classes;
 }
 
 static json_t *describe_labels(const pt_session *session, int count) {
@@ -137,12 +149,13 @@ static json_t *describe_classes(const pt_session *session, int count) {
     const pt_words *names = &session->job.dataset.schema.classes;
     json_t *classes = json_array();
     for (int64_t i = 0; i < count; i++) {
-        const double *sums = session->class_metrics.items + 2 * i;
-        json_array_append_new(classes,
-                              json_pack("{s:s, s:I, s:o?}", "name",
-                                        i < names->count ? names->items[i] : pt_phrase_of("%d", (int)i).text,
-                                        "samples", (json_int_t)sums[SAMPLES], "accuracy",
-                                        json_real(sums[CORRECT] / sums[SAMPLES])));
+        const double *sums = session->class_metrics.items + SUMS * i;
+        json_array_append_new(
+            classes,
+            json_pack("{s:s, s:I, s:o?, s:o*}", "name",
+                      i < names->count ? names->items[i] : pt_phrase_of("%d", (int)i).text, "samples",
+                      (json_int_t)sums[SAMPLES], "accuracy", json_real(sums[CORRECT] / sums[SAMPLES]), "iou",
+                      pt_label_form_is_mask(&session->job.dataset.form) ? json_real(iou_of(sums)) : NULL));
     }
     return classes;
 }
@@ -169,5 +182,5 @@ void pt_class_metrics_describe(const pt_session *session, json_t *document) {
         json_object_set_new(document, "labels", describe_labels(session, count));
     if (has_matrix(form))
         json_object_set_new(document, "confusion",
-                            describe_matrix(session->class_metrics.items + 2 * (int64_t)count, count));
+                            describe_matrix(session->class_metrics.items + SUMS * (int64_t)count, count));
 }

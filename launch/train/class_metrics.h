@@ -10,5 +10,6 @@ pt_status pt_class_metrics_add(pt_session *session, const pt_step_result *result
 pt_status pt_class_metrics_end(pt_session *session);
 
 void pt_class_metrics_errors(const pt_session *session, double *rmse, double *mae); /* over all labels */
+double pt_class_metrics_mean_iou(const pt_session *session); /* over the classes that occur */
 /* Adds "classes" and "confusion", or "labels", if there are class metrics. */
 void pt_class_metrics_describe(const pt_session *session, json_t *document);

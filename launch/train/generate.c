@@ -204,7 +204,8 @@ static pt_status write_token(pt_generation *generation, int32_t token) {
 }
 
 pt_status pt_generation_run(pt_generation *generation) {
-    while (generation->end == PT_AT_LENGTH &&
+    const atomic_bool *is_cancelled = generation->options->is_cancelled;
+    while (generation->end == PT_AT_LENGTH && !(is_cancelled && *is_cancelled) &&
            generation->tokens.count < generation->prompt_count + generation->options->tokens) {
         int32_t token = 0;
         PT_TRY(choose(generation, &token));

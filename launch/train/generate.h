@@ -5,6 +5,7 @@
 #include "launch/train/sampling.h"
 #include "launch/train/session.h"
 #include "launch/train/text_stream.h"
+#include <stdatomic.h>
 
 typedef struct {
     const char *prompt;
@@ -15,6 +16,7 @@ typedef struct {
     /* Worker 0's is given what the model writes as it comes. */
     void (*write)(void *context, const char *text);
     void *context;
+    const atomic_bool *is_cancelled; /* for a lone worker; or NULL */
 } pt_generation_options;
 
 typedef enum { PT_AT_LENGTH, PT_AT_END_TOKEN, PT_AT_STOP_TEXT } pt_generation_end;

@@ -8,3 +8,5 @@ pt_status pt_predictions_check_path(const char *path, const char *input, const p
 
 /* Every worker calls it, in a session that was opened to predict. Worker 0 writes the file. */
 pt_status pt_predict(pt_session *session, const char *path);
+/* One sample's outputs in PyTorch's order, and in the labels' own units. */
+void pt_predictions_show(const pt_dataset *dataset, const float *outputs, int64_t count, float *shown);

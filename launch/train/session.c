@@ -11,6 +11,8 @@
 #include "runtime/base/linux.h"
 #include "runtime/cpu/cpu.h"
 
+#include "launch/planning/memory_estimate.h"
+#include "parallel/placement/contention.h"
 #include <string.h>
 #include <xxhash.h>
 
@@ -51,8 +53,8 @@ pt_status pt_session_prepare(pt_session *session, pt_world *world, const pt_conf
 }
 
 pt_status pt_session_prepare_to_resume(pt_session *session, pt_world *world, const pt_config *config,
-                                       const char *checkpoint, const pt_listener *listener) {
-    *session = (pt_session){world, {config, .is_resumed = true}};
+                                       const char *checkpoint, bool is_branch, const pt_listener *listener) {
+    *session = (pt_session){world, {config, .is_resumed = true, .is_branch = is_branch}};
     PT_TRY(pt_pretrained_open(&session->job.pretrained, config, checkpoint, PT_TO_TRAIN, world));
     return prepare(session, listener);
 }
@@ -61,10 +63,13 @@ void pt_session_begin_hashing(pt_session *session, const pt_content *earlier) {
     const pt_dataset *dataset = &session->job.dataset;
     if (session->world->rank == 0 && session->job.data.train && !session->content.dataset)
         pt_content_begin(&session->content, dataset, earlier,
-                         !session->job.is_resumed || !dataset->schema.trained_rows.exists);
+                         !session->job.is_resumed || session->job.is_branch ||
+                             !dataset->schema.trained_rows.exists);
 }
 
 static pt_status record_rows(pt_session *session) {
+    if (session->metadata)
+        return PT_OK;
     pt_content_reader *reader = &session->content;
     pt_schema schema = session->job.dataset.schema;
     if (reader->dataset)
@@ -79,6 +84,11 @@ static pt_status record_rows(pt_session *session) {
                              &session->metadata));
     session->executor.spec.metadata = session->metadata;
     return PT_OK;
+}
+
+bool pt_session_try_metadata(pt_session *session) {
+    return session->world->rank > 0 || session->metadata ||
+           (pt_content_await(&session->content, 0) && record_rows(session) == PT_OK);
 }
 
 /* The others hear from worker 0 again and again, so that they don't take it for stalled. */
@@ -161,21 +171,51 @@ pt_status pt_session_explain(pt_session *session, pt_status status) {
 }
 
 /* Worker 0 decides for all, since their measurements may differ. */
-static pt_status make_plan(pt_session *session, const pt_layout_options *options, const pt_listener *once) {
+static pt_status choose_layout(pt_session *session, const pt_layout_options *options,
+                               const pt_listener *once) {
     pt_world *world = session->world;
     pt_plan *plan = &session->plan;
     *plan = (pt_plan){&session->job, &session->cluster};
     if (pt_planner_is_needed(options) && !session->cluster.costs.workers) {
         pt_notify(once, "auto: measuring the layers and the links");
+        pt_core_use start = pt_core_use_now(world);
+        pt_phrase busy;
         PT_TRY(pt_session_profile(session));
+        PT_TRY(pt_contention_measure(world, &start, &busy));
+        if (busy.text[0])
+            pt_notify(once, "auto: the %s, so the choice may not be the fastest", busy.text);
     }
     bool is_open = pt_planner_is_needed(options) || options->follows_speed;
     PT_TRY(pt_world_agree(world, world->rank == 0 || !is_open ? pt_plan_choose(plan, options, once) : PT_OK));
     for (int i = 0; i < plan->reasons.count; i++)
         pt_notify(once, "auto: %s", plan->reasons.items[i]);
-    if (is_open)
-        PT_TRY(pt_plan_broadcast(plan, world));
-    return pt_world_agree(world, pt_plan_arrange(plan, once));
+    return is_open ? pt_plan_broadcast(plan, world) : PT_OK;
+}
+
+/* The keys were written for another number of workers, and yield as far as they must. */
+static pt_status choose_yielding_layout(pt_session *session, const pt_layout_options *given,
+                                        const pt_listener *once) {
+    pt_world *world = session->world;
+    for (pt_yielding yielding = PT_YIELD_NOTHING;; yielding++) {
+        pt_layout_options options = pt_layout_options_yield(given, yielding, &session->job.graph);
+        pt_status status = choose_layout(session, &options, NULL);
+        bool all_know = world->failed_together || world->size == 1;
+        if (status != PT_OK && (!all_know || yielding == PT_YIELD_ALL))
+            return status;
+        world->failed_together = false;
+        pt_proposal proposal = pt_proposal_of(&session->plan);
+        bool fits =
+            status == PT_OK && world->rank == 0 && pt_proposal_fits(&session->plan, &proposal, &(int){0});
+        PT_TRY(pt_world_broadcast(world, &fits, sizeof fits, 0));
+        if (fits || yielding == PT_YIELD_ALL)
+            return yielding == PT_YIELD_NOTHING ? PT_OK : pt_plan_tell_of_change(&session->plan, given, once);
+        pt_plan_destroy(&session->plan);
+    }
+}
+
+static pt_status make_plan(pt_session *session, const pt_layout_options *options, const pt_listener *once) {
+    PT_TRY((options->yields ? choose_yielding_layout : choose_layout)(session, options, once));
+    return pt_world_agree(session->world, pt_plan_arrange(&session->plan, once));
 }
 
 static pt_status start(pt_session *session, const pt_layout_options *options, const pt_listener *listener) {
@@ -228,8 +268,8 @@ static pt_status load_weights(pt_session *session, const pt_listener *once) {
     pt_initial_weights initial = {
         has_adapters ? train->base : train->init,
         job->config->origin.adapter && !job->is_resumed ? train->init : NULL,
-        {.in_model = trains ? train->init_skip : (pt_words){0}, /* trained weights are wanted whole */
-         .in_file = train->init_skip,
+        {.in_model = trains ? job->skipped : (pt_words){0}, /* trained weights are wanted whole */
+         .in_file = job->skipped,
          .has_adapter_file = job->config->origin.adapter || job->is_resumed}};
     uint64_t hash = 0;
     PT_TRY(train->init
@@ -247,6 +287,9 @@ pt_status pt_session_launch(pt_session *session, const pt_listener *listener) {
     PT_TRY(start(session, &session->job.config->layout, listener));
     PT_TRY(pt_world_agree(session->world, pt_job_check_batch(&session->job, session->job.train.batch_size,
                                                              session->plan.layout.micro_batches, once)));
+    const char *obstacle = pt_plan_obstacle_to_graphs(&session->plan);
+    if (obstacle && session->job.config->device.graphs == PT_GRAPHS_ON && session->job.purpose == PT_TO_TRAIN)
+        pt_notify(once, "device.graphs has no effect %s", obstacle);
     PT_TRY(load_weights(session, once));
     if (session->job.purpose == PT_TO_TRAIN)
         pt_session_begin_hashing(session, NULL);
@@ -284,6 +327,7 @@ pt_status pt_session_infer(pt_session *session,
         pt_step_result result;
         PT_TRY(pt_executor_collect(executor, &result));
         PT_TRY(take(context, &result));
+        steps = result.flags.to_stop ? step : steps;
     }
     return PT_OK;
 }

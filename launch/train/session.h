@@ -35,7 +35,7 @@ pt_status pt_session_prepare(pt_session *session, pt_world *world, const pt_conf
                              const pt_listener *listener);
 /* The same, to go on from a checkpoint, which worker 0 alone need see. */
 pt_status pt_session_prepare_to_resume(pt_session *session, pt_world *world, const pt_config *config,
-                                       const char *checkpoint, const pt_listener *listener);
+                                       const char *checkpoint, bool is_branch, const pt_listener *listener);
 pt_status pt_session_start(pt_session *session, const pt_layout_options *options,
                            const pt_listener *listener);
 void pt_session_stop(pt_session *session);
@@ -47,6 +47,8 @@ pt_status pt_session_launch(pt_session *session, const pt_listener *listener);
 void pt_session_begin_hashing(pt_session *session, const pt_content *earlier);
 /* Every worker calls it before weights are saved: it puts those hashes into the metadata. */
 pt_status pt_session_complete_metadata(pt_session *session);
+/* The same for one worker by itself, if that takes no waiting. Returns whether it is done. */
+bool pt_session_try_metadata(pt_session *session);
 
 /* The first part of starting: every worker opens its device, and learns of the others'. */
 pt_status pt_session_meet(pt_session *session, const pt_listener *listener);
@@ -55,7 +57,8 @@ pt_status pt_session_profile(pt_session *session);
 /* If this worker's device has run out of memory, adds advice to the error's message. Returns `status`. */
 pt_status pt_session_explain(pt_session *session, pt_status status);
 
-/* Runs the model on each batch of `test`, and hands on the results in their order. */
+/* Runs the model on each batch of `test`, and hands on the results in their order. Any worker's flag to stop
+ * ends it early. */
 pt_status pt_session_infer(pt_session *session,
                            pt_status (*take)(void *context, const pt_step_result *result), void *context);
 

@@ -6,10 +6,9 @@
 #include "runtime/base/linux.h"
 #include "runtime/base/math/statistics.h"
 
+#include "parallel/checkpoint/weights_file.h"
 #include <math.h>
 #include <string.h>
-
-#define CHECKPOINT_SECONDS 300.0
 
 enum { WARM_UP_STEPS = 2 };
 
@@ -17,14 +16,25 @@ static double mean_loss(double total, double weight) {
     return weight > 0 ? total / weight : 0;
 }
 
+static void raise_flags(pt_executor *executor, const pt_observer *observer, bool wants_checkpoint) {
+    executor->flags = (pt_control_flags){.to_stop = observer->stop_signal && *observer->stop_signal != 0,
+                                         .to_save = wants_checkpoint};
+    if (observer->flag)
+        observer->flag(observer->context, &executor->flags);
+}
+
 typedef struct {
     pt_session *session;
+    const pt_observer *observer;
     pt_loss_totals totals;
     pt_label_totals label_totals;
+    int64_t samples;
 } evaluation;
 
 static pt_status add_result(void *context, const pt_step_result *result) {
     evaluation *sum = context;
+    raise_flags(&sum->session->executor, sum->observer, false);
+    sum->samples += result->batch.places.count;
     sum->totals.loss += result->totals.loss;
     sum->totals.correct += result->totals.correct;
     sum->totals.absolute_error += result->totals.absolute_error;
@@ -33,8 +43,10 @@ static pt_status add_result(void *context, const pt_step_result *result) {
     return sum->session->job.graph.shows_outputs ? pt_class_metrics_add(sum->session, result) : PT_OK;
 }
 
-static pt_status score(pt_session *session, pt_test_metrics *test) {
-    evaluation sum = {session};
+/* One that a stop cuts short has no samples. */
+static pt_status score(pt_session *session, const pt_observer *observer, pt_test_metrics *test) {
+    evaluation sum = {session, observer};
+    raise_flags(&session->executor, observer, false);
     bool has_class_metrics = session->job.graph.shows_outputs,
          is_regression = session->job.config->loss.kind == PT_MSE;
     if (has_class_metrics)
@@ -42,6 +54,9 @@ static pt_status score(pt_session *session, pt_test_metrics *test) {
     PT_TRY(pt_session_infer(session, add_result, &sum));
     if (has_class_metrics)
         PT_TRY(pt_class_metrics_end(session));
+    test->samples = 0;
+    if (sum.samples < session->job.test.samples->count)
+        return PT_OK;
     if (sum.label_totals.weight == 0)
         return pt_world_agree(
             session->world,
@@ -55,13 +70,15 @@ static pt_status score(pt_session *session, pt_test_metrics *test) {
     test->accuracy = is_regression ? NAN : sum.totals.correct / labels;
     test->rmse = is_regression && !session->job.config->loss.own.run ? unit * sqrt(test->loss) : NAN;
     test->mae = is_regression ? unit * sum.totals.absolute_error / labels : NAN;
+    test->has_iou = has_class_metrics && pt_label_form_is_mask(&session->job.dataset.form);
+    test->mean_iou = test->has_iou ? pt_class_metrics_mean_iou(session) : 0;
     if (is_regression && has_class_metrics)
         pt_class_metrics_errors(session, &test->rmse, &test->mae);
     return PT_OK;
 }
 
 pt_status pt_evaluate(pt_session *session, pt_test_metrics *test) {
-    PT_TRY(score(session, test));
+    PT_TRY(score(session, &(pt_observer){0}, test));
     return isfinite(test->loss)
                ? PT_OK
                : pt_world_agree(
@@ -80,7 +97,7 @@ typedef struct {
     pt_control_flags flags;
     int64_t overflows; /* steps in a row whose loss wasn't finite, as fp16 allows */
     pt_step_result last;
-    bool wants_new_shares;
+    bool wants_new_shares, wants_snapshot;
     double *replica_seconds;
 } trainer;
 
@@ -96,6 +113,7 @@ static pt_train_metrics metrics_of(pt_tally tally, const pt_step_result *last) {
 
 /* Every worker has the same loss, so all come here together. */
 static pt_status stop_diverged(const trainer *trainer, pt_phrase finding) {
+    trainer->outcome->has_diverged = true;
     return pt_world_agree(trainer->session->world,
                           PT_FAIL("%s; lower train.lr, set train.clip_norm, or scale the data down%s",
                                   finding.text,
@@ -191,12 +209,12 @@ static pt_status collect_step(trainer *trainer) {
     pt_executor *executor = &trainer->session->executor;
     const pt_observer *observer = trainer->observer;
     pt_outcome *outcome = trainer->outcome;
-    executor->flags =
-        (pt_control_flags){.to_stop = observer->stop_signal && *observer->stop_signal != 0,
-                           .to_save = trainer->session->job.config->output.checkpoint_every == 0 &&
-                                      executor->step_start - trainer->last_pause > CHECKPOINT_SECONDS};
+    raise_flags(executor, observer,
+                trainer->session->job.config->output.checkpoint_every == 0 &&
+                    executor->step_start - trainer->last_pause > PT_CHECKPOINT_SECONDS);
     pt_step_result result;
     PT_TRY(pt_executor_collect(executor, &result));
+    trainer->wants_snapshot |= observer->snapshot && !result.flags.defers_snapshot;
     trainer->flags.to_stop |= result.flags.to_stop;
     trainer->flags.to_save |= result.flags.to_save || result.flags.to_stop;
     bool is_finite = isfinite(result.totals.loss); /* under fp16, a skipped step's needn't be */
@@ -209,6 +227,7 @@ static pt_status collect_step(trainer *trainer) {
     PT_TRY(pt_load_monitor_add(&trainer->load, trainer->session, &result));
     outcome->steps++;
     outcome->seconds += result.seconds;
+    outcome->kept_seconds += result.seconds;
     outcome->samples += result.batch.places.count;
     outcome->update = result.update;
     return log_step(trainer,
@@ -233,12 +252,31 @@ static pt_status judge_test(trainer *trainer) {
                : PT_OK;
 }
 
+static pt_status score_average(trainer *trainer, pt_test_metrics *test) {
+    pt_session *session = trainer->session;
+    pt_test_metrics own = *test;
+    PT_TRY(pt_weights_swap_average(&session->executor));
+    PT_TRY(score(session, trainer->observer, &own));
+    *test = (pt_test_metrics){own.step, own.epoch,    own.samples, .has_average = true,
+                              own.loss, own.accuracy, own.rmse,    own.mae};
+    return pt_weights_swap_average(&session->executor);
+}
+
+/* A stop leaves it due. The average goes first, so that the figures by class are the weights' own. */
 static pt_status test_after(trainer *trainer, const pt_batch *batch, bool is_extra) {
-    pt_test_metrics *test = &trainer->outcome->test;
-    *test = (pt_test_metrics){batch->step + 1, batch->epoch + 1, 0, NAN, NAN, NAN, NAN};
-    PT_TRY(score(trainer->session, test));
+    pt_test_metrics found = {batch->step + 1, batch->epoch + 1}, *test = &trainer->outcome->test;
+    if (trainer->session->job.config->optimizer.ema_decay > 0)
+        PT_TRY(score_average(trainer, &found));
+    if (!found.has_average || found.samples > 0)
+        PT_TRY(score(trainer->session, trainer->observer, &found));
+    if (found.samples == 0) {
+        trainer->flags.to_stop = trainer->flags.to_save = true;
+        return PT_OK;
+    }
+    *test = found;
     if (!isfinite(test->loss))
         return stop_diverged(trainer, word_loss("test", test->loss, test->step));
+    trainer->outcome->is_test_due = false;
     trainer->outcome->has_extra_test = is_extra;
     if (!is_extra)
         PT_TRY(judge_test(trainer));
@@ -250,7 +288,9 @@ static pt_status learn_stop_signal(trainer *trainer) {
     int *signal = &trainer->outcome->stop_signal;
     if (*signal == 0 && trainer->observer->stop_signal)
         *signal = *trainer->observer->stop_signal;
-    return pt_world_share_first(trainer->session->world, *signal != 0, signal, sizeof *signal);
+    PT_TRY(pt_world_share_first(trainer->session->world, *signal != 0, signal, sizeof *signal));
+    *signal = *signal != 0 ? *signal : PT_OUT_OF_TIME;
+    return PT_OK;
 }
 
 static pt_status take_pause(trainer *trainer) {
@@ -273,42 +313,87 @@ static pt_status take_pause(trainer *trainer) {
     outcome->straggler = pt_load_monitor_straggler(&trainer->load, trainer->session);
     if (trainer->observer->paused)
         PT_TRY(trainer->observer->paused(trainer->observer->context, outcome));
-    trainer->flags.to_save = false;
+    trainer->flags.to_save = trainer->wants_snapshot = false;
     trainer->last_pause = pt_clock_wall();
     pt_executor_restart_clock(&trainer->session->executor);
     return PT_OK;
 }
 
+static pt_status take_snapshot(trainer *trainer) {
+    trainer->wants_snapshot = false;
+    if (trainer->overflows > 0)
+        return PT_OK;
+    PT_TRY(trainer->observer->snapshot(trainer->observer->context, trainer->outcome));
+    pt_executor_restart_clock(&trainer->session->executor);
+    return PT_OK;
+}
+
+static pt_status settle(const trainer *trainer) {
+    const pt_observer *observer = trainer->observer;
+    return observer->settled && pt_executor_is_empty(&trainer->session->executor) && trainer->overflows == 0
+               ? observer->settled(observer->context, trainer->outcome)
+               : PT_OK;
+}
+
+static bool falls_on(int64_t steps, int64_t every) {
+    return every > 0 && steps % every == 0;
+}
+
+/* Collects what must be, and does all that is due before the next step. */
+static pt_status follow_step(trainer *trainer, const pt_batch *batch) {
+    const pt_job *job = &trainer->session->job;
+    const pt_output_options *output = &job->config->output;
+    const pt_observer *observer = trainer->observer;
+    pt_executor *executor = &trainer->session->executor;
+    int64_t steps = batch->step + 1;
+    bool is_last = steps == job->total_steps,
+         is_regular = output->eval_every > 0 ? falls_on(steps, output->eval_every) : batch->ends_epoch,
+         tests = job->dataset.test.count > 0 && (is_last || is_regular),
+         samples = observer->sample && falls_on(steps, output->sample_every);
+    trainer->flags.to_save |=
+        is_last || falls_on(steps, output->checkpoint_every) || falls_on(steps, output->keep_every);
+    while (tests || samples || trainer->flags.to_save || trainer->wants_snapshot || trainer->wants_new_shares
+               ? !pt_executor_is_empty(executor)
+               : pt_executor_is_full(executor))
+        PT_TRY(collect_step(trainer));
+    trainer->outcome->is_test_due = tests;
+    PT_TRY(settle(trainer));
+    if (trainer->wants_new_shares)
+        PT_TRY(change_shares(trainer));
+    if (tests) {
+        PT_TRY(test_after(trainer, batch, !is_regular));
+        PT_TRY(settle(trainer));
+    }
+    if (samples && !trainer->flags.to_stop) {
+        PT_TRY(observer->sample(observer->context, trainer->outcome));
+        pt_executor_restart_clock(executor);
+    }
+    return trainer->flags.to_save    ? take_pause(trainer)
+           : trainer->wants_snapshot ? take_snapshot(trainer)
+                                     : PT_OK;
+}
+
 static pt_status run_steps(trainer *trainer) {
     pt_session *session = trainer->session;
-    const pt_config *config = session->job.config;
-    pt_executor *executor = &session->executor;
-    int64_t test_every = config->output.eval_every > 0 ? config->output.eval_every
-                                                       : pt_sampler_steps_per_epoch(&session->job.train);
-    int64_t save_every = config->output.checkpoint_every;
+    const pt_job *job = &session->job;
+    const pt_outcome *outcome = trainer->outcome;
     PT_TRY(pt_load_monitor_open(&trainer->load, session, WARM_UP_STEPS));
     trainer->last_pause = pt_clock_wall();
-    pt_executor_restart_clock(executor);
-    for (int64_t step = trainer->outcome->steps;
-         !pt_outcome_is_final(trainer->outcome, &session->job) && !trainer->outcome->stop_signal; step++) {
-        pt_batch batch = pt_sampler_batch(&session->job.train, step);
-        double rate = pt_learning_rate(&config->rate, step, session->job.total_steps);
-        PT_TRY(pt_session_explain(session, pt_executor_queue_training(executor, &batch, rate)));
-        bool is_last = step + 1 == session->job.total_steps;
-        bool tests = session->job.dataset.test.count > 0 && (is_last || (step + 1) % test_every == 0);
-        trainer->flags.to_save |= is_last || (save_every > 0 && (step + 1) % save_every == 0);
-        while (tests || trainer->flags.to_save || trainer->wants_new_shares ? !pt_executor_is_empty(executor)
-                                                                            : pt_executor_is_full(executor))
-            PT_TRY(collect_step(trainer));
-        if (trainer->wants_new_shares)
-            PT_TRY(change_shares(trainer));
-        if (tests)
-            PT_TRY(test_after(trainer, &batch, (step + 1) % test_every != 0));
-        if (trainer->flags.to_save)
-            PT_TRY(take_pause(trainer));
+    pt_executor_restart_clock(&session->executor);
+    if (outcome->is_test_due) {
+        trainer->last.batch = pt_sampler_batch(&job->train, outcome->steps - 1);
+        trainer->last.learning_rate =
+            pt_learning_rate(&job->config->rate, outcome->steps - 1, job->total_steps);
+        trainer->last.update = outcome->update;
+        PT_TRY(follow_step(trainer, &trainer->last.batch));
     }
-    const pt_outcome *outcome = trainer->outcome;
-    if (outcome->has_extra_test && outcome->test.step == outcome->steps)
+    for (int64_t step = outcome->steps; !pt_outcome_is_final(outcome, job) && !outcome->stop_signal; step++) {
+        pt_batch batch = pt_sampler_batch(&job->train, step);
+        double rate = pt_learning_rate(&job->config->rate, step, job->total_steps);
+        PT_TRY(pt_session_explain(session, pt_executor_queue_training(&session->executor, &batch, rate)));
+        PT_TRY(follow_step(trainer, &batch));
+    }
+    if (outcome->has_extra_test && outcome->test.step == outcome->steps && !outcome->stop_signal)
         PT_TRY(judge_test(trainer));
     return pt_session_gather_reports(session);
 }
@@ -317,9 +402,16 @@ pt_outcome pt_outcome_at_start(void) {
     return (pt_outcome){.train_loss = NAN, .test = {.loss = NAN, .accuracy = NAN, .rmse = NAN, .mae = NAN}};
 }
 
+pt_outcome pt_outcome_as_of_now(const pt_outcome *outcome) {
+    pt_outcome now = *outcome;
+    now.wall_date = pt_clock_date();
+    now.wall_seconds += fmax(now.wall_date - outcome->wall_date, 0);
+    return now;
+}
+
 bool pt_outcome_is_final(const pt_outcome *outcome, const pt_job *job) {
     int64_t patience = job->config->train.patience;
-    return outcome->steps >= job->total_steps ||
+    return (outcome->steps >= job->total_steps && !outcome->is_test_due) ||
            (patience > 0 && outcome->evaluations_since_best >= patience);
 }
 

@@ -6,6 +6,9 @@
 
 #include <signal.h>
 
+#define PT_CHECKPOINT_SECONDS 300.0
+#define PT_OUT_OF_TIME SIGALRM /* stands for the signal, where an observer has flagged the stop */
+
 /* Steps and epochs count from 1. */
 typedef struct {
     int64_t step, epoch;
@@ -22,6 +25,10 @@ typedef struct {
     int64_t step, epoch, samples;
     double loss;
     double accuracy, rmse, mae; /* NaN where the loss has no such thing */
+    int32_t has_average;
+    double ema_loss, ema_accuracy, ema_rmse, ema_mae; /* the same of the weights' average */
+    int32_t has_iou;                                  /* as masks do */
+    double mean_iou;
 } pt_test_metrics;
 
 /* Steps added up. */
@@ -40,17 +47,21 @@ typedef struct {
     double step_seconds_p95; /* once it has ended */
     pt_straggler straggler;  /* as of the last checkpoint */
     double start_seconds;    /* from the process's start to the first of them */
-    double train_loss;       /* as last logged */
+    /* Over all starts: the time in the steps that were kept, and on the wall clock up to a pt_clock_date. */
+    double kept_seconds, wall_seconds, wall_date;
+    double train_loss; /* as last logged */
     pt_tally unlogged;
     pt_test_metrics test; /* of no samples, if there are no test data */
     /* That evaluation came only because the run ended there. A longer run has none such, so it is judged
      * after the checkpoint is saved, and never counts toward patience. */
     int32_t has_extra_test;
+    int32_t is_test_due;  /* after the last step, and not yet done */
     pt_test_metrics best; /* the evaluation with the lowest loss; of step 0 before the first */
     int64_t evaluations_since_best;
     pt_digest best_digest; /* of its weights' file, on worker 0 */
     pt_update_state update;
     int stop_signal; /* that ended the run early, or 0 */
+    bool has_diverged;
 } pt_outcome;
 
 /* Any of them may be NULL. */
@@ -64,10 +75,18 @@ typedef struct {
     /* Once any worker's is not 0, all pause at the next step, and stop. */
     const volatile sig_atomic_t *stop_signal;
     pt_status (*rebalanced)(void *context, const pt_session *session); /* its shares have changed */
+    /* These are set on every worker or on none. The first may raise flags, before each step is collected. */
+    void (*flag)(void *context, pt_control_flags *flags);
+    /* The executor is empty for these: when no worker defers a snapshot, and whenever the outcome could be
+     * saved. */
+    pt_status (*snapshot)(void *context, const pt_outcome *outcome);
+    pt_status (*settled)(void *context, const pt_outcome *outcome);
+    pt_status (*sample)(void *context, const pt_outcome *outcome); /* likewise, when one of text is due */
 } pt_observer;
 
 pt_outcome pt_outcome_at_start(void);
-/* Whether it has taken its last step, or run out of patience. */
+pt_outcome pt_outcome_as_of_now(const pt_outcome *outcome); /* with its wall clock */
+/* Whether it has taken its last step and been evaluated, or run out of patience. */
 bool pt_outcome_is_final(const pt_outcome *outcome, const pt_job *job);
 
 /* Every worker calls these, and all get the same metrics. The second goes on from `*outcome`. */

@@ -1,5 +1,6 @@
-/* A program's own layer, as a type like any other. Each call brings its tensors to the host as fp32, unless
- * they are there already, and takes nothing from the device's allocator, so plans stay exact. */
+/* A program's own layer, as a type like any other. Unless it runs on the device, each call brings its tensors
+ * to the host as fp32, if they aren't there already. None takes anything from the device's allocator, so
+ * plans stay exact. */
 #include "library/config_snapshot.h"
 
 #include <float.h>
@@ -66,6 +67,10 @@ ptrain_status ptrain_layer_add_parameter(ptrain_layer_form *form, const char *na
 static pt_status describe(pt_node *node, const pt_shape *inputs) {
     const ptrain_layer *callbacks = &layer_of(node)->callbacks;
     ptrain_layer_call call = call_about(node);
+    ptrain_layer_input others[PT_MAX_LAYER_INPUTS - 1] = {0};
+    for (int i = 1; i < node->input_count; i++)
+        others[i - 1] = (ptrain_layer_input){inputs[i].rank, inputs[i].size, pt_shape_count(inputs[i])};
+    call.other_inputs = others;
     ptrain_layer_form form = {node};
     node->shape = inputs[0];
     if (callbacks->describe)
@@ -73,7 +78,7 @@ static pt_status describe(pt_node *node, const pt_shape *inputs) {
     PT_TRY(pt_fault_raise(&form.fault));
     if (node->parameter_count > 0 && !callbacks->backward_parameters)
         return PT_REFUSE("%s has parameters, so it needs backward_parameters", node->type->name);
-    node->saves = PT_SAVES_INPUT(0);
+    node->saves = PT_SAVES_INPUT(node->input_count) - 1;
     /* A guess: each element is touched once. `split = auto` measures it. */
     double elements = (double)(call.input_count + pt_shape_count(node->shape));
     for (int i = 0; i < node->parameter_count; i++)
@@ -82,19 +87,27 @@ static pt_status describe(pt_node *node, const pt_shape *inputs) {
     return PT_OK;
 }
 
-/* One call of the program's, with all that it reads and writes on the host. */
+/* One call of the program's, with all that it reads and writes. */
 typedef struct {
     const pt_layer_call *call;
     const pt_custom_layer *layer;
     ptrain_layer_call told;
     const float *parameters[PT_MAX_LAYER_PARAMETERS];
-    pt_view views[2 + 2 * PT_MAX_LAYER_PARAMETERS];
+    ptrain_layer_input others[PT_MAX_LAYER_INPUTS - 1];
+    pt_view views[1 + 2 * PT_MAX_LAYER_INPUTS + 2 * PT_MAX_LAYER_PARAMETERS];
     int view_count, first_result;
 } visit;
 
 static pt_status add_view(visit *visit, pt_tensor tensor, pt_view_start start, float **values) {
+    pt_device *device = visit->call->device;
+    if (visit->layer->callbacks.runs_on_device) {
+        *values = tensor.data;
+        return start == PT_VIEW_ZEROS && tensor.data
+                   ? device->backend->zero(device, tensor.data, pt_tensor_bytes(&tensor))
+                   : PT_OK;
+    }
     pt_view *view = &visit->views[visit->view_count++];
-    PT_TRY(pt_view_open(view, visit->layer->snapshot->copier, visit->call->device, tensor, PT_F32, start));
+    PT_TRY(pt_view_open(view, visit->layer->snapshot->copier, device, tensor, PT_F32, start));
     *values = view->data;
     return PT_OK;
 }
@@ -111,19 +124,38 @@ static pt_status bring_operands(visit *visit, const pt_tensor *input, const pt_t
                         &values));
         visit->parameters[i] = values;
     }
+    for (int i = 1; i < visit->call->node->input_count; i++) {
+        float *values;
+        const pt_shape *shape = &input[i].shape;
+        PT_TRY(add_view(visit, input[i], PT_VIEW_CONTENT, &values));
+        visit->others[i - 1] = (ptrain_layer_input){shape->rank - 1, shape->size + 1,
+                                                    pt_shape_count(pt_shape_of_sample(*shape)), values};
+    }
     PT_TRY(add_view(visit, *input, PT_VIEW_CONTENT, &operands[0]));
     return output_gradient ? add_view(visit, *output_gradient, PT_VIEW_CONTENT, &operands[1]) : PT_OK;
 }
 
-/* A frozen parameter's gradient has no place on the device, so its view is only room to write in. */
-static pt_status open_results(visit *visit, const pt_tensor *result, const pt_gradient *gradients,
-                              float **results) {
+/* What is asked of the layer. */
+typedef struct {
+    pt_kernel_task task;
+    const pt_tensor *input, *output_gradient, *result;
+    const pt_gradient *gradients;
+} request;
+
+/* The gradient of what needs none has no place on the device, so its view is only room to write in. */
+static pt_status open_results(visit *visit, const request *request, float **results) {
+    const pt_node *node = visit->call->node;
     visit->first_result = visit->view_count;
-    if (result)
-        return add_view(visit, *result, PT_VIEW_ZEROS, results);
-    for (int i = 0; i < visit->call->node->parameter_count; i++)
-        PT_TRY(add_view(visit, shaped_as_parameter(visit, i, gradients[i].data),
-                        gradients[i].accumulate ? PT_VIEW_CONTENT : PT_VIEW_ZEROS, &results[i]));
+    if (request->task == PT_PASS_FORWARD)
+        return add_view(visit, *request->result, PT_VIEW_ZEROS, results);
+    for (int i = 0; i < node->input_count && request->result; i++)
+        PT_TRY(add_view(visit,
+                        pt_elements_at(request->result[i].data, request->input[i].type,
+                                       pt_tensor_count(&request->input[i])),
+                        PT_VIEW_ZEROS, i == 0 ? results : &visit->others[i - 1].gradient));
+    for (int i = 0; i < node->parameter_count && request->gradients; i++)
+        PT_TRY(add_view(visit, shaped_as_parameter(visit, i, request->gradients[i].data),
+                        request->gradients[i].accumulate ? PT_VIEW_CONTENT : PT_VIEW_ZEROS, &results[i]));
     return PT_OK;
 }
 
@@ -140,18 +172,11 @@ static pt_status call_program(const visit *visit, pt_kernel_task task, float **o
     }
 }
 
-/* What is asked of the layer. */
-typedef struct {
-    pt_kernel_task task;
-    const pt_tensor *input, *output_gradient, *result;
-    const pt_gradient *gradients;
-} request;
-
 static pt_status serve(visit *visit, const request *request) {
     const pt_config_snapshot *snapshot = visit->layer->snapshot;
     float *operands[2] = {0}, *results[PT_MAX_LAYER_PARAMETERS] = {0};
     PT_TRY(bring_operands(visit, request->input, request->output_gradient, operands));
-    PT_TRY(open_results(visit, request->result, request->gradients, results));
+    PT_TRY(open_results(visit, request, results));
     if (visit->told.rows > 0 && !pt_config_snapshot_has_fault(snapshot))
         PT_TRY(pt_config_snapshot_defer(snapshot, call_program(visit, request->task, operands, results),
                                         "layer", visit->told.name));
@@ -170,6 +195,15 @@ static pt_status run(const pt_layer_call *call, request request) {
     visit.told.first_row = call->rows.first;
     visit.told.step = (int64_t)call->step;
     visit.told.is_training = call->is_training;
+    visit.told.other_inputs = visit.others;
+    visit.told.gpu = -1;
+    const pt_backend *backend = call->device->backend;
+    if (visit.layer->callbacks.runs_on_device)
+        visit.told.type = pt_handle_public_type(call->type);
+    if (visit.layer->callbacks.runs_on_device && backend->lend_stream) {
+        visit.told.gpu = call->device->request.index;
+        PT_TRY(backend->lend_stream(call->device, PT_STREAM_COMPUTE, &visit.told.stream));
+    }
     pt_status status = serve(&visit, &request);
     for (int i = 0; i < visit.view_count; i++)
         pt_view_close(&visit.views[i]);
@@ -208,6 +242,18 @@ static pt_status read_options(pt_layer_type *type, char **words, int count) {
     return PT_OK;
 }
 
+static pt_status read_inputs(pt_layer_type *type, int first, char **words, int count) {
+    if (count >= PT_MAX_LAYER_INPUTS || first + count > PT_MAX_LAYER_OPTIONS)
+        return PT_REFUSE("a layer has at most %d inputs, which count among its %d options",
+                         PT_MAX_LAYER_INPUTS, PT_MAX_LAYER_OPTIONS);
+    for (int i = 0; i < count; i++) {
+        if (strchr(words[i], '=') || pt_word_is_among(words[i], "from std"))
+            return PT_REFUSE("'%s' can't be an input's name", words[i]);
+        type->options[first + i] = (pt_layer_option){words[i], PT_OPTION_LAYER};
+    }
+    return PT_OK;
+}
+
 pt_status pt_custom_layer_define(pt_custom_layer *layer, const ptrain_layer *callbacks) {
     *layer = (pt_custom_layer){.type = {.describe = describe,
                                         .forward = forward,
@@ -222,10 +268,19 @@ pt_status pt_custom_layer_define(pt_custom_layer *layer, const ptrain_layer *cal
     pt_words *texts = &layer->texts;
     PT_TRY(pt_words_append(texts, name));
     PT_TRY(pt_words_append(texts, options));
+    PT_TRY(pt_words_append(texts, callbacks->other_inputs ? callbacks->other_inputs : ""));
+    int first_option = texts->count;
     PT_TRY(pt_words_split(texts, options, " \t"));
+    int first_input = texts->count;
     layer->type.name = layer->callbacks.type = texts->items[0];
     layer->callbacks.options = texts->items[1];
-    return PT_AT(read_options(&layer->type, texts->items + 2, texts->count - 2), "the layer type %s", name);
+    layer->callbacks.other_inputs = texts->items[2];
+    PT_TRY(pt_words_split(texts, layer->callbacks.other_inputs, " \t"));
+    PT_TRY_AT(read_options(&layer->type, texts->items + first_option, first_input - first_option),
+              "the layer type %s", name);
+    return PT_AT(read_inputs(&layer->type, first_input - first_option, texts->items + first_input,
+                             texts->count - first_input),
+                 "the layer type %s", name);
 }
 
 void pt_custom_layer_destroy(pt_custom_layer *layer) {

@@ -1,4 +1,4 @@
-/* Two tables of learned rows: one looked up by token, and one added by position. */
+/* Tables of learned rows: looked up by token, added by position, and added by the type of token. */
 #include "models/layer.h"
 
 enum { ROWS, WIDTH, PADDING };
@@ -82,8 +82,7 @@ static pt_tensor packed_positions(const pt_layer_call *call) {
 /* Each document of a packed sample counts its own. */
 static pt_status add_packed_positions(const pt_layer_call *call, const pt_tensor *input, pt_tensor *output) {
     pt_tensor positions = packed_positions(call), rows;
-    PT_TRY(pt_tensor_take(call->device, call->type, output->shape,
-                          (pt_label){PT_FOR_WORKSPACE, call->node->name, "rows"}, &rows));
+    PT_TRY(pt_layer_call_take(call, call->type, output->shape, "rows", &rows));
     pt_status status = embed(call, &positions, &rows);
     if (status == PT_OK)
         status = call->device->kernels->add(call->device, call->type, pt_tensor_count(output), input->data,
@@ -123,4 +122,38 @@ const pt_layer_type pt_positions_layer = {
     .describe = describe_positions,
     .forward = add_positions,
     .backward_weight = sum_positions,
+};
+
+static pt_status describe_types(pt_node *node, const pt_shape *inputs) {
+    node->shape = inputs[0];
+    pt_node_add_parameter(node, "weight", PT_SHAPE((int64_t)node->options[ROWS], pt_shape_last(inputs[0])),
+                          PT_NORMAL, 1);
+    node->cost = PT_ELEMENT_COST * (double)pt_shape_count(node->shape);
+    return PT_OK;
+}
+
+static pt_status add_first_type(const pt_layer_call *call, const pt_tensor *inputs, pt_tensor *output) {
+    int64_t width = pt_shape_last(call->node->shape);
+    return call->device->kernels->add_row(call->device, call->type, pt_tensor_count(output) / width, width,
+                                          inputs[0].data, call->parameters[PT_WEIGHT], output->data);
+}
+
+static pt_status sum_first_type(const pt_layer_call *call, const pt_tensor *input,
+                                const pt_tensor *output_gradient, const pt_gradient *gradients) {
+    int64_t width = pt_shape_last(call->node->shape);
+    PT_TRY(clear_unless_accumulating(call, gradients[PT_WEIGHT]));
+    return call->device->kernels->sum_columns(
+        call->device, call->type, pt_tensor_count(output_gradient) / width, width, width,
+        output_gradient->data, (pt_gradient){gradients[PT_WEIGHT].data, true});
+}
+
+/* BERT's. A sample is one text, so every token has the first type. */
+const pt_layer_type pt_token_types_layer = {
+    .name = "token_types",
+    .options = {[ROWS] = {"types", PT_OPTION_INTEGER, .bounds = {1, INT32_MAX}}},
+    .weight_source = PT_FROM_GRADIENT,
+    .elementwise = true,
+    .describe = describe_types,
+    .forward = add_first_type,
+    .backward_weight = sum_first_type,
 };

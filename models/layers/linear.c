@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-enum { TIE = PT_LINEAR_HAS_BIAS + 1 };
+enum { TIE = PT_LINEAR_TRANSPOSED + 1 };
 
 static pt_status describe(pt_node *node, const pt_shape *inputs) {
     int64_t in = pt_shape_last(inputs[0]), out = (int64_t)node->options[PT_LINEAR_OUT];
@@ -14,6 +14,7 @@ static pt_status describe(pt_node *node, const pt_shape *inputs) {
     if (node->options[PT_LINEAR_HAS_BIAS] != 0)
         pt_node_add_parameter(node, "bias", PT_SHAPE(out), PT_UNIFORM, 1 / sqrt((double)in));
     node->parameters[PT_WEIGHT].is_operand = node->parameters[PT_BIAS].is_operand = true;
+    node->parameters[PT_WEIGHT].is_transposed_in_file = node->options[PT_LINEAR_TRANSPOSED] != 0;
     node->cost = node->flops = 2.0 * (double)in * (double)pt_shape_count(node->shape);
     return PT_OK;
 }
@@ -107,6 +108,7 @@ const pt_layer_type pt_linear_layer = {
     .name = "linear",
     .options = {[PT_LINEAR_OUT] = {"out", PT_OPTION_INTEGER, .bounds = {1, INT32_MAX}},
                 [PT_LINEAR_HAS_BIAS] = {"bias", PT_OPTION_BOOLEAN, "true"},
+                [PT_LINEAR_TRANSPOSED] = {"transposed", PT_OPTION_BOOLEAN, "false"},
                 [TIE] = {"tie", PT_OPTION_TIE, ""}},
     .can_apply_relu = true,
     .accumulates = true,

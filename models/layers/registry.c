@@ -1,17 +1,43 @@
 #include "models/layer.h"
 
-extern const pt_layer_type pt_tanh_layer, pt_sigmoid_layer, pt_gelu_layer, pt_maxpool2d_layer,
-    pt_avgpool2d_layer, pt_global_avgpool_layer, pt_adaptive_avgpool2d_layer, pt_batchnorm_layer,
-    pt_layernorm_layer, pt_attention_layer;
+extern const pt_layer_type pt_tanh_layer, pt_sigmoid_layer, pt_gelu_layer, pt_avgpool2d_layer,
+    pt_global_avgpool_layer, pt_adaptive_avgpool2d_layer, pt_batchnorm_layer, pt_layernorm_layer,
+    pt_attention_layer, pt_conv2d_layer, pt_conv1d_layer, pt_conv_transpose2d_layer, pt_upsample_layer,
+    pt_groupnorm_layer, pt_concat_layer, pt_transpose_layer, pt_pool_layer, pt_class_token_layer,
+    pt_token_types_layer;
 
 static const pt_layer_type *const types[] = {
-    &pt_linear_layer,    &pt_relu_layer,           &pt_silu_layer,
-    &pt_tanh_layer,      &pt_sigmoid_layer,        &pt_gelu_layer,
-    &pt_dropout_layer,   &pt_flatten_layer,        &pt_add_layer,
-    &pt_mul_layer,       &pt_conv2d_layer,         &pt_maxpool2d_layer,
-    &pt_avgpool2d_layer, &pt_global_avgpool_layer, &pt_adaptive_avgpool2d_layer,
-    &pt_batchnorm_layer, &pt_layernorm_layer,      &pt_rmsnorm_layer,
-    &pt_embedding_layer, &pt_positions_layer,      &pt_attention_layer,
+    &pt_linear_layer,
+    &pt_relu_layer,
+    &pt_silu_layer,
+    &pt_tanh_layer,
+    &pt_sigmoid_layer,
+    &pt_gelu_layer,
+    &pt_dropout_layer,
+    &pt_flatten_layer,
+    &pt_add_layer,
+    &pt_mul_layer,
+    &pt_conv2d_layer,
+    &pt_maxpool2d_layer,
+    &pt_avgpool2d_layer,
+    &pt_global_avgpool_layer,
+    &pt_adaptive_avgpool2d_layer,
+    &pt_batchnorm_layer,
+    &pt_layernorm_layer,
+    &pt_rmsnorm_layer,
+    &pt_embedding_layer,
+    &pt_positions_layer,
+    &pt_attention_layer,
+    &pt_conv1d_layer,
+    &pt_conv_transpose2d_layer,
+    &pt_upsample_layer,
+    &pt_groupnorm_layer,
+    &pt_concat_layer,
+    &pt_reshape_layer,
+    &pt_transpose_layer,
+    &pt_pool_layer,
+    &pt_class_token_layer,
+    &pt_token_types_layer,
 };
 
 int pt_layer_type_count(void) {

@@ -1,7 +1,5 @@
 #include "models/optim/offload.h"
 
-#include <string.h>
-
 enum { LARGEST_PIECE = 2 << 20 };
 
 /* The pinned memory has the update's state, and then each slot's gradients and new weights. */
@@ -75,22 +73,42 @@ pt_status pt_offload_begin(pt_offload *offload, const pt_optimizer *optimizer) {
     return download(offload, optimizer->stage, 0, 0);
 }
 
+/* Those of one table's segments that lie in a piece of gradients, which starts at this index of the stage's.
+ */
+static pt_status update_segments(const pt_offload *offload, const pt_update_table *table, int bucket,
+                                 pt_range piece, pt_update update) {
+    int64_t first = table->starts[bucket];
+    for (int i = table->firsts[bucket]; i < table->firsts[bucket + 1]; first = table->segments[i++].end) {
+        pt_update_segment segment = table->segments[i];
+        update.table = (pt_segment_table){
+            pt_range_overlap((pt_range){first, segment.end - first},
+                             (pt_range){piece.first - segment.gradient_shift, piece.count}),
+            &segment};
+        segment.gradient_shift -= piece.first;
+        PT_TRY(offload->host->kernels->update(offload->host, &update));
+    }
+    return PT_OK;
+}
+
 /* Leaves the new weights in the slot, in the type that the device has them in. */
 static pt_status update_piece(const pt_offload *offload, const pt_optimizer *optimizer, int bucket,
                               pt_range piece, int slot, pt_type type, double learning_rate) {
-    pt_update update = pt_optimizer_describe_update(optimizer, (pt_range){bucket, 1}, learning_rate);
-    pt_update_segment segments[PT_BUCKET_SEGMENTS];
-    memcpy(segments, pt_mirror_host_row(&optimizer->segments, bucket), sizeof segments);
-    piece.first += update.table.elements.first;
-    for (int i = 0; i < PT_BUCKET_SEGMENTS; i++)
-        segments[i].gradient_shift = -piece.first;
-    update.table = (pt_segment_table){piece, segments};
-    update.gradients = buffer_of(offload, slot, false);
-    update.copy = NULL;
-    update.state = offload->pinned;
-    PT_TRY(offload->host->kernels->update(offload->host, &update));
+    const pt_stage *stage = optimizer->stage;
+    pt_range tables = pt_optimizer_updated_tables(optimizer),
+             gradients = {pt_stage_shard_gradients(stage, bucket) - (float *)stage->gradients.data +
+                              piece.first,
+                          piece.count};
+    for (int table = (int)tables.first; table < tables.first + tables.count; table++) {
+        pt_update update =
+            pt_optimizer_describe_update(optimizer, table, (pt_range){bucket, 1}, learning_rate);
+        update.gradients = buffer_of(offload, slot, false);
+        update.copy = NULL;
+        update.state = offload->pinned;
+        PT_TRY(update_segments(offload, &optimizer->tables[table], bucket, gradients, update));
+    }
+    piece.first += pt_flat_params_shard(&stage->flat, bucket).first;
     return offload->host->kernels->convert(offload->host, piece.count, PT_F32,
-                                           update.weights + piece.first + segments[0].weight_shift, type,
+                                           pt_stage_elements(stage, bucket, PT_HOST_FLOATS, piece).data, type,
                                            buffer_of(offload, slot, true));
 }
 

@@ -1,18 +1,14 @@
 /* transformers' LlamaForCausalLM, and with their details, its Mistral, Qwen2 and Qwen3. */
 #include "models/presets/presets.h"
 
-int64_t pt_llama_hidden(const pt_preset_options *preset) {
-    return preset->hidden > 0 ? preset->hidden : pt_round_up(8 * preset->width / 3, 64);
-}
-
 static const char *truth(bool value) {
     return value ? "true" : "false";
 }
 
 static pt_phrase attention_of(const pt_preset_options *preset, double epsilon, int block) {
     const pt_llama_details *details = &preset->details;
-    pt_phrase text = pt_phrase_of("attention %d split=true bias=%s rope=%.15g", (int)preset->heads,
-                                  truth(details->has_qkv_bias), preset->rope_theta);
+    pt_phrase text = pt_phrase_of("attention %d split=true bias=%s rope=%.15g std=%.9g", (int)preset->heads,
+                                  truth(details->has_qkv_bias), preset->rope_theta, pt_preset_std(preset));
     if (details->has_out_bias != details->has_qkv_bias)
         pt_phrase_append(&text, " out_bias=%s", truth(details->has_out_bias));
     if (details->rope_factor > 0)
@@ -35,11 +31,12 @@ static pt_phrase attention_of(const pt_preset_options *preset, double epsilon, i
 }
 
 static void write_layers(pt_preset_writer *writer, const pt_preset_options *preset) {
-    int width = (int)preset->width, hidden = (int)pt_llama_hidden(preset);
+    int width = (int)preset->width, hidden = (int)pt_preset_hidden(preset);
     double epsilon = preset->details.norm_epsilon;
-    const char *bias = truth(preset->details.has_mlp_bias);
+    pt_phrase std = pt_phrase_of("std=%.9g", pt_preset_std(preset)),
+              form = pt_phrase_of("bias=%s %.40s", truth(preset->details.has_mlp_bias), std.text);
     const char *stream = pt_preset_add(
-        writer, "model.embed_tokens", "embedding %d %d%s", (int)preset->vocab, width,
+        writer, "model.embed_tokens", "embedding %d %d %s%s", (int)preset->vocab, width, std.text,
         preset->details.has_padding ? pt_phrase_of(" padding_idx=%d", (int)preset->details.padding).text
                                     : "");
     for (int block = 0; block < preset->layers; block++) {
@@ -48,29 +45,22 @@ static void write_layers(pt_preset_writer *writer, const pt_preset_options *pres
         pt_preset_add(writer, "self_attn", "%s", attention_of(preset, epsilon, block).text);
         stream = pt_preset_add(writer, "attn_add", "add with=%s", stream);
         const char *normed = pt_preset_add(writer, "post_attention_layernorm", "rmsnorm eps=%.15g", epsilon);
-        pt_preset_add(writer, "mlp.gate_proj", "linear %d bias=%s", hidden, bias);
+        pt_preset_add(writer, "mlp.gate_proj", "linear %d %s", hidden, form.text);
         const char *gate = pt_preset_add(writer, "mlp.act_fn", "silu");
-        pt_preset_add(writer, "mlp.up_proj", "linear %d bias=%s from=%s", hidden, bias, normed);
+        pt_preset_add(writer, "mlp.up_proj", "linear %d %s from=%s", hidden, form.text, normed);
         pt_preset_add(writer, "mlp.mul", "mul with=%s", gate);
-        pt_preset_add(writer, "mlp.down_proj", "linear %d bias=%s", width, bias);
+        pt_preset_add(writer, "mlp.down_proj", "linear %d %s", width, form.text);
         stream = pt_preset_add(writer, "mlp_add", "add with=%s", stream);
     }
     writer->scope = (pt_phrase){""};
     pt_preset_add(writer, "model.norm", "rmsnorm eps=%.15g", epsilon);
-    pt_preset_add(writer, "lm_head", "linear %d bias=false%s", (int)preset->vocab,
-                  preset->tie ? " tie=model.embed_tokens" : "");
-}
-
-static void dress(const pt_preset_options *preset, pt_node *node) {
-    if (node->parameters[PT_WEIGHT].shape.rank < 2)
-        return;
-    pt_parameter_draw(&node->parameters[PT_WEIGHT], PT_NORMAL, 0.02);
-    pt_parameter_draw(&node->parameters[PT_BIAS], PT_CONSTANT, 0);
+    pt_preset_add(writer, "lm_head", "linear %d bias=false %s", (int)preset->vocab,
+                  preset->tie ? "tie=model.embed_tokens" : std.text);
 }
 
 #define LLAMA                                                                                                \
-    write_layers, dress, " layers width heads kv_heads hidden context vocab rope_theta tie ",                \
-        .reads_tokens = true, .optional_prefix = "model.", .ignored = {"*.rotary_emb.inv_freq"},             \
+    write_layers, " layers width heads kv_heads hidden context vocab rope_theta tie init_std ",              \
+        .reads_tokens = true, .optional_prefix = "model.", .ignored = {"*.rotary_emb.*inv_freq"},            \
         .family = "llama"
 #define LLAMA_3(own_sizes)                                                                                   \
     LLAMA, .sizes = own_sizes " kv_heads=8 vocab=128256 context=8192 rope_theta=500000",                     \

@@ -1,15 +1,13 @@
 /* torchvision's VGG-19. */
 #include "models/presets/presets.h"
 
-#include <math.h>
-
 /* torchvision numbers these layers by their place. */
 static void write_layers(pt_preset_writer *writer, const pt_preset_options *preset) {
     int place = 0;
     for (int level = 0; level < 5; level++) {
         for (int i = 0; i < (level < 2 ? 2 : 4); i++) {
-            pt_preset_add(writer, pt_phrase_of("features.%d", place++).text, "conv2d %d padding=1",
-                          64 << pt_min(level, 3));
+            pt_preset_add(writer, pt_phrase_of("features.%d", place++).text, "conv2d %d padding=1 %s",
+                          64 << pt_min(level, 3), pt_convolution_std(64 << pt_min(level, 3), 3).text);
             pt_preset_add(writer, pt_phrase_of("features.%d", place++).text, "relu");
         }
         pt_preset_add(writer, pt_phrase_of("features.%d", place++).text, "maxpool2d 2");
@@ -17,20 +15,11 @@ static void write_layers(pt_preset_writer *writer, const pt_preset_options *pres
     pt_preset_add(writer, "avgpool", "adaptive_avgpool2d 7");
     pt_preset_add(writer, "flatten", "flatten");
     for (place = 0; place < 6;) {
-        pt_preset_add(writer, pt_phrase_of("classifier.%d", place++).text, "linear 4096");
+        pt_preset_add(writer, pt_phrase_of("classifier.%d", place++).text, "linear 4096 std=0.01");
         pt_preset_add(writer, pt_phrase_of("classifier.%d", place++).text, "relu");
         pt_preset_add(writer, pt_phrase_of("classifier.%d", place++).text, "dropout %.17g", preset->dropout);
     }
-    pt_preset_add(writer, "classifier.6", "linear %d", (int)preset->classes);
+    pt_preset_add(writer, "classifier.6", "linear %d std=0.01", (int)preset->classes);
 }
 
-static void dress(const pt_preset_options *preset, pt_node *node) {
-    const int64_t *size = node->parameters[PT_WEIGHT].shape.size;
-    double fan_out = (double)(size[0] * size[2] * size[3]);
-    pt_parameter_draw(&node->parameters[PT_WEIGHT], PT_NORMAL,
-                      node->type == &pt_conv2d_layer ? sqrt(2 / fan_out) : 0.01);
-    pt_parameter_draw(&node->parameters[PT_BIAS], PT_CONSTANT, 0);
-}
-
-const pt_preset pt_vgg19_preset = {write_layers, dress, " classes dropout ", "classifier.6.weight",
-                                   .dropout = 0.5};
+const pt_preset pt_vgg19_preset = {write_layers, " classes dropout ", "classifier.6.weight", .dropout = 0.5};

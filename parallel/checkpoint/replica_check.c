@@ -13,16 +13,20 @@ typedef struct {
     double signed_sum, squared_norm;
 } signature;
 
-static pt_status sign_range(const pt_tensor_stream *stream, int bucket, pt_range range, signature *own) {
+static pt_status sign_range(const pt_tensor_stream *stream, int bucket, pt_range range, bool with_sums,
+                            signature *own) {
     const uint64_t scrambler = 0x9E3779B97F4A7C15;
     const pt_stage *stage = &stream->executor->stage;
     PT_FOR_EACH_CHUNK (elements, stream, range.count) {
-        pt_range piece = {range.first + elements.first, elements.count};
-        PT_TRY(pt_tensor_stream_copy(stream, PT_TO_HOST,
-                                     pt_stage_elements(stage, bucket, PT_FLOATS, piece).data, piece.count));
-        own->hash = XXH3_64bits_withSeed(stream->piece, (size_t)piece.count * sizeof(float), own->hash);
-        for (int64_t i = 0; i < piece.count; i++) {
-            double weight = stream->piece[i];
+        float *weights =
+            pt_stage_elements(stage, bucket, PT_FLOATS, (pt_range){range.first + elements.first, 0}).data;
+        if (!stage->device->backend->has_host_memory) {
+            PT_TRY(pt_tensor_stream_copy(stream, PT_TO_HOST, weights, elements.count));
+            weights = stream->piece;
+        }
+        own->hash = XXH3_64bits_withSeed(weights, (size_t)elements.count * sizeof(float), own->hash);
+        for (int64_t i = 0; i < elements.count && with_sums; i++) {
+            double weight = weights[i];
             own->signed_sum += (own->count++ * scrambler) >> 63 ? weight : -weight;
             own->squared_norm += weight * weight;
         }
@@ -31,24 +35,26 @@ static pt_status sign_range(const pt_tensor_stream *stream, int bucket, pt_range
 }
 
 /* A shard has one holder, and so nothing to drift from. */
-static pt_status sign(pt_tensor_stream *stream, pt_executor *executor, pt_mesh_dim dim, signature *own) {
+static pt_status sign(pt_tensor_stream *stream, pt_executor *executor, pt_mesh_dim dim, bool with_sums,
+                      signature *own) {
     const pt_flat_params *flat = &executor->stage.flat;
     PT_TRY(pt_tensor_stream_open(stream, executor));
     for (int bucket = 0; bucket < flat->bucket_count; bucket++)
         if (pt_flat_params_has_whole(flat, bucket, PT_FLOATS))
-            PT_TRY(sign_range(stream, bucket, pt_weights_shared_along(flat, bucket, dim), own));
+            PT_TRY(sign_range(stream, bucket, pt_weights_shared_along(flat, bucket, dim), with_sums, own));
     return PT_OK;
+}
+
+static int first_of(pt_mesh mesh, pt_mesh_dim dim, int rank) {
+    return pt_process_group_rank(pt_mesh_group(mesh, rank, dim), 0);
 }
 
 static pt_status compare(pt_executor *executor, pt_mesh_dim dim, const signature *all,
                          const pt_listener *listener) {
     pt_world *world = executor->world;
-    pt_mesh mesh = executor->spec.layout->mesh;
     int rounder = -1;
     for (int rank = 0; rank < world->size; rank++) {
-        int first = pt_mesh_rank(mesh, pt_mesh_stage(mesh, rank),
-                                 dim == PT_MESH_DATA ? 0 : pt_mesh_replica(mesh, rank),
-                                 dim == PT_MESH_DATA ? pt_mesh_slice(mesh, rank) : 0);
+        int first = first_of(executor->spec.layout->mesh, dim, rank);
         if (all[rank].hash == all[first].hash)
             continue;
         rounder = rank;
@@ -67,15 +73,26 @@ static pt_status compare(pt_executor *executor, pt_mesh_dim dim, const signature
     return pt_weights_replicate(executor, dim);
 }
 
-static pt_status check_along(pt_executor *executor, pt_mesh_dim dim, const pt_listener *listener) {
+static pt_status gather_signatures(pt_executor *executor, pt_mesh_dim dim, bool with_sums, signature *all) {
     pt_tensor_stream stream;
-    signature own = {0}, *all;
-    pt_status status = sign(&stream, executor, dim, &own);
+    signature own = {0};
+    pt_status status = sign(&stream, executor, dim, with_sums, &own);
     pt_tensor_stream_close(&stream);
     PT_TRY(status);
+    return pt_world_all_gather(executor->world, &own, sizeof own, all);
+}
+
+/* Training waits for this, and the sums take many times as long as the hashes. */
+static pt_status check_along(pt_executor *executor, pt_mesh_dim dim, const pt_listener *listener) {
+    signature *all;
     PT_NEW(all, executor->world->size);
-    status = pt_world_all_gather(executor->world, &own, sizeof own, all);
-    if (status == PT_OK)
+    pt_status status = gather_signatures(executor, dim, false, all);
+    bool differs = false;
+    for (int rank = 0; rank < executor->world->size && status == PT_OK; rank++)
+        differs |= all[rank].hash != all[first_of(executor->spec.layout->mesh, dim, rank)].hash;
+    if (differs)
+        status = gather_signatures(executor, dim, true, all);
+    if (differs && status == PT_OK)
         status = compare(executor, dim, all, listener);
     free(all);
     return status;

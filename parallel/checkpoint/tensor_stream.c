@@ -64,14 +64,11 @@ static pt_status move_floats(const pt_tensor_stream *stream, pt_direction direct
     return PT_OK;
 }
 
-static pt_status move_moments(const pt_tensor_stream *stream, pt_direction direction, const piece *piece) {
-    const pt_optimizer *optimizer = &piece->holder->optimizer;
-    const pt_flat_params *flat = &optimizer->stage->flat;
-    float *all = piece->tensor.kind == PT_FIRST_MOMENT ? optimizer->first_moments.data
-                                                       : optimizer->second_moments.data;
-    int64_t first = flat->buckets[piece->bucket].moment_offset + piece->within -
-                    pt_flat_params_shard(flat, piece->bucket).first;
-    return move_floats(stream, direction, all + first, piece->own.count, flat->portion.offloads);
+static pt_status move_piece(const pt_tensor_stream *stream, pt_direction direction, const piece *piece) {
+    bool is_offloaded;
+    float *values = pt_optimizer_find(&piece->holder->optimizer, piece->tensor.node, piece->tensor.parameter,
+                                      piece->tensor.kind, piece->within, &is_offloaded);
+    return move_floats(stream, direction, values, piece->own.count, is_offloaded);
 }
 
 /* Into every array that has the bucket. The one that needs another type comes last. */
@@ -92,14 +89,6 @@ static pt_status store_weights(const pt_tensor_stream *stream, const piece *piec
                                     stream->piece, pt_tensor_bytes(&target)));
     }
     return PT_OK;
-}
-
-static pt_status fetch_weights(const pt_tensor_stream *stream, const piece *piece) {
-    const pt_stage *stage = &piece->holder->stage;
-    bool is_offloaded = stage->flat.buckets[piece->bucket].arrays[PT_HOST_FLOATS].count > 0;
-    pt_tensor masters = pt_stage_elements(stage, piece->bucket, is_offloaded ? PT_HOST_FLOATS : PT_FLOATS,
-                                          (pt_range){piece->within, piece->own.count});
-    return move_floats(stream, PT_TO_HOST, masters.data, piece->own.count, is_offloaded);
 }
 
 /* On the hub, between the piece and its places in the chunk, which starts with the whole tensor's element
@@ -134,14 +123,13 @@ static pt_status deal_piece(const pt_tensor_stream *stream, const piece *piece, 
     if (rank != piece->owner)
         return PT_OK;
     return piece->tensor.kind == PT_WEIGHT_VALUES ? store_weights(stream, piece)
-                                                  : move_moments(stream, PT_TO_DEVICE, piece);
+                                                  : move_piece(stream, PT_TO_DEVICE, piece);
 }
 
 static pt_status collect_piece(const pt_tensor_stream *stream, const piece *piece, int64_t first, int hub) {
     int rank = stream->executor->world->rank;
     if (rank == piece->owner)
-        PT_TRY(piece->tensor.kind == PT_WEIGHT_VALUES ? fetch_weights(stream, piece)
-                                                      : move_moments(stream, PT_TO_HOST, piece));
+        PT_TRY(move_piece(stream, PT_TO_HOST, piece));
     PT_TRY(pass(stream, piece->owner, hub, piece->own.count));
     if (rank == hub)
         arrange(stream, piece, first, true);
@@ -186,6 +174,39 @@ pt_status pt_tensor_stream_collect(const pt_tensor_stream *stream, pt_streamed_t
     return move_pieces(stream, tensor, elements, 0, false);
 }
 
+static pt_status swap_piece(const pt_tensor_stream *stream, const piece *piece, float *average) {
+    const pt_stage *stage = &piece->holder->stage;
+    bool is_offloaded = stage->flat.portion.offloads;
+    int64_t count = piece->own.count;
+    float *masters = pt_stage_elements(stage, piece->bucket, is_offloaded ? PT_HOST_FLOATS : PT_FLOATS,
+                                       (pt_range){piece->within, 0})
+                         .data;
+    PT_TRY(move_floats(stream, PT_TO_HOST, average, count, is_offloaded));
+    memcpy(stream->chunk, stream->piece, (size_t)count * sizeof(float));
+    PT_TRY(move_floats(stream, PT_TO_HOST, masters, count, is_offloaded));
+    PT_TRY(move_floats(stream, PT_TO_DEVICE, average, count, is_offloaded));
+    memcpy(stream->piece, stream->chunk, (size_t)count * sizeof(float));
+    return store_weights(stream, piece);
+}
+
+pt_status pt_tensor_stream_swap_average(const pt_tensor_stream *stream) {
+    PT_FOR_EACH_SLICE (own, stream->executor) {
+        float *average = own->optimizer.average.data;
+        for (int bucket = 0; bucket < own->stage.flat.trained_count; bucket++) {
+            pt_range shard = pt_flat_params_shard(&own->stage.flat, bucket);
+            PT_FOR_EACH_CHUNK (elements, stream, shard.count)
+                PT_TRY(swap_piece(stream,
+                                  &(piece){.bucket = bucket,
+                                           .own = elements,
+                                           .within = shard.first + elements.first,
+                                           .holder = own},
+                                  average + elements.first));
+            average += shard.count;
+        }
+    }
+    return PT_OK;
+}
+
 static pt_status begin_file(pt_atomic_file *atomic, const char *path, const pt_named_array *tensors,
                             int count, const char *metadata) {
     PT_TRY(pt_atomic_file_open(atomic, path));
@@ -207,12 +228,15 @@ void pt_tensor_stream_write(pt_tensor_stream *stream, const char *name, int64_t 
     fwrite(stream->chunk, sizeof(float), (size_t)count, stream->atomic.stream);
 }
 
+pt_status pt_fail_to_save_infinite(const char *name) {
+    return PT_FAIL("an update has made %s infinite, so it isn't saved; lower train.lr", name);
+}
+
 pt_status pt_tensor_stream_end_file(pt_tensor_stream *stream, pt_digest *digest) {
     pt_world *world = stream->executor->world;
     pt_status status = PT_OK;
     if (stream->unsound)
-        status =
-            PT_FAIL("an update has made %s infinite, so it isn't saved; lower train.lr", stream->unsound);
+        status = pt_fail_to_save_infinite(stream->unsound);
     else if (world->rank == 0)
         status = pt_atomic_file_commit(&stream->atomic);
     *digest = stream->atomic.digest;

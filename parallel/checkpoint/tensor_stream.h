@@ -19,7 +19,7 @@ typedef struct {
 /* A parameter, or its state in the optimizer. */
 typedef struct {
     int node, parameter;
-    enum { PT_WEIGHT_VALUES, PT_FIRST_MOMENT, PT_SECOND_MOMENT } kind;
+    pt_state_kind kind;
 } pt_streamed_tensor;
 
 pt_status pt_tensor_stream_open(pt_tensor_stream *stream, pt_executor *executor);
@@ -37,12 +37,16 @@ pt_status pt_tensor_stream_deal(const pt_tensor_stream *stream, pt_streamed_tens
 pt_status pt_tensor_stream_collect(const pt_tensor_stream *stream, pt_streamed_tensor tensor,
                                    pt_range elements);
 
+/* Exchanges this worker's shards of the trained weights with their average. */
+pt_status pt_tensor_stream_swap_average(const pt_tensor_stream *stream);
+
 /* Worker 0 writes a safetensors file from its chunks. Every worker calls these; the first and
  * the last give all the same status. The list and the digest matter on worker 0 alone. */
 pt_status pt_tensor_stream_begin_file(pt_tensor_stream *stream, const char *path,
                                       const pt_named_array *tensors, int count, const char *metadata);
 void pt_tensor_stream_write(pt_tensor_stream *stream, const char *name, int64_t count);
 pt_status pt_tensor_stream_end_file(pt_tensor_stream *stream, pt_digest *digest);
+pt_status pt_fail_to_save_infinite(const char *name);
 
 PT_INLINE pt_range pt_tensor_stream_next(const pt_tensor_stream *stream, int64_t first, int64_t total) {
     return (pt_range){first, pt_min(stream->capacity, total - first)};

@@ -19,13 +19,11 @@ typedef struct {
 static pt_status list_moments(const pt_executor_spec *spec, moments *list) {
     for (int node = 0; node < spec->graph->node_count; node++)
         for (int i = 0; i < spec->graph->nodes[node].parameter_count; i++)
-            for (int which = 0; which < pt_optimizer_moment_count(spec->optimizer) &&
-                                !spec->graph->nodes[node].parameters[i].frozen;
-                 which++) {
-                PT_GROW(list->items, list->count);
-                list->items[list->count++] =
-                    (moment){node, i, which == 0 ? PT_FIRST_MOMENT : PT_SECOND_MOMENT};
-            }
+            for (pt_state_kind kind = PT_FIRST_MOMENT; kind < PT_STATE_KINDS; kind++)
+                if (pt_optimizer_keeps(spec->optimizer, &spec->graph->nodes[node].parameters[i], kind)) {
+                    PT_GROW(list->items, list->count);
+                    list->items[list->count++] = (moment){node, i, kind};
+                }
     return PT_OK;
 }
 
@@ -38,8 +36,10 @@ static bool is_borrowed(const pt_executor_spec *spec, moment moment) {
 }
 
 static pt_phrase name_of(const pt_executor_spec *spec, moment moment) {
-    return pt_phrase_of("%s.%s_moment", parameter_of(spec, moment)->name,
-                        moment.kind == PT_SECOND_MOMENT ? "second" : "first");
+    static const char *const suffixes[] = {[PT_FIRST_MOMENT] = "first_moment",
+                                           [PT_SECOND_MOMENT] = "second_moment",
+                                           [PT_AVERAGE_VALUES] = "average"};
+    return pt_phrase_of("%s.%s", parameter_of(spec, moment)->name, suffixes[moment.kind]);
 }
 
 /* A convolution's are channels-last, as they are in memory. */
@@ -48,54 +48,78 @@ static pt_shape shape_of(const pt_executor_spec *spec, moment moment) {
     return shape.rank == 4 ? PT_SHAPE(shape.size[0], shape.size[2], shape.size[3], shape.size[1]) : shape;
 }
 
+static pt_status add_tensor(pt_state_tensors *tensors, pt_streamed_tensor tensor, const char *name,
+                            pt_shape shape) {
+    int index = tensors->names.count;
+    PT_GROW(tensors->items, index);
+    PT_GROW(tensors->headers, index);
+    PT_TRY(pt_words_append(&tensors->names, name));
+    tensors->items[index] = tensor;
+    tensors->headers[index] = (pt_named_array){tensors->names.items[index], {.type = PT_F32, .shape = shape}};
+    return PT_OK;
+}
+
+pt_status pt_state_tensors_list(const pt_executor_spec *spec, int file, pt_state_tensors *tensors) {
+    pt_saved_tensors weights = {0};
+    moments moments = {0};
+    pt_status status =
+        file == PT_WEIGHTS_FILE ? pt_saved_tensors_list(spec->graph, &weights) : list_moments(spec, &moments);
+    for (int i = 0; i < weights.names.count && status == PT_OK; i++)
+        status = add_tensor(tensors, (pt_streamed_tensor){weights.items[i].node, weights.items[i].index},
+                            weights.names.items[i], weights.headers[i].array.shape);
+    for (int i = 0; i < moments.count && status == PT_OK; i++)
+        if (!is_borrowed(spec, moments.items[i]))
+            status = add_tensor(tensors, moments.items[i], name_of(spec, moments.items[i]).text,
+                                shape_of(spec, moments.items[i]));
+    pt_saved_tensors_destroy(&weights);
+    free(moments.items);
+    return status;
+}
+
+void pt_state_tensors_destroy(pt_state_tensors *tensors) {
+    free(tensors->items);
+    free(tensors->headers);
+    pt_words_destroy(&tensors->names);
+    *tensors = (pt_state_tensors){0};
+}
+
 /* What saving and loading hold for a while. */
 typedef struct {
     pt_tensor_stream stream;
     moments moments;
-    pt_words names;
-    pt_named_array *listed;
+    pt_state_tensors listed; /* of the optimizer's file */
     pt_safetensors files[PT_STATE_FILES];
+    bool lacks_average; /* which then starts from the weights */
 } context;
 
 static pt_status open_context(context *context, pt_executor *executor) {
     PT_TRY(pt_tensor_stream_open(&context->stream, executor));
     PT_TRY(list_moments(&executor->spec, &context->moments));
-    PT_NEW(context->listed, context->moments.count);
-    for (const moment *next = context->moments.items; next < context->moments.items + context->moments.count;
-         next++) {
-        if (is_borrowed(&executor->spec, *next))
-            continue;
-        PT_TRY(pt_words_append(&context->names, name_of(&executor->spec, *next).text));
-        int index = context->names.count - 1;
-        context->listed[index] = (pt_named_array){
-            context->names.items[index], {.type = PT_F32, .shape = shape_of(&executor->spec, *next)}};
-    }
-    return PT_OK;
+    return pt_state_tensors_list(&executor->spec, PT_OPTIMIZER_FILE, &context->listed);
 }
 
 static void close_context(context *context) {
     for (int file = 0; file < PT_STATE_FILES; file++)
         pt_safetensors_close(&context->files[file]);
-    free(context->listed);
-    pt_words_destroy(&context->names);
+    pt_state_tensors_destroy(&context->listed);
     free(context->moments.items);
     pt_tensor_stream_close(&context->stream);
 }
 
 static pt_status save(context *context, pt_executor *executor, const char *folder, pt_digest *digests) {
     pt_tensor_stream *stream = &context->stream;
+    const pt_state_tensors *listed = &context->listed;
     PT_TRY(pt_world_agree(executor->world, open_context(context, executor)));
-    PT_TRY(pt_weights_write(stream, pt_path_in(folder, pt_state_file_names[PT_WEIGHTS_FILE]).text,
+    PT_TRY(pt_weights_write(stream, PT_WEIGHT_VALUES,
+                            pt_path_in(folder, pt_state_file_names[PT_WEIGHTS_FILE]).text,
                             &digests[PT_WEIGHTS_FILE]));
     PT_TRY(pt_tensor_stream_begin_file(stream,
                                        pt_path_in(folder, pt_state_file_names[PT_OPTIMIZER_FILE]).text,
-                                       context->listed, context->names.count, NULL));
-    for (const moment *next = context->moments.items; next < context->moments.items + context->moments.count;
-         next++) {
-        const pt_parameter *parameter = parameter_of(&executor->spec, *next);
-        PT_FOR_EACH_CHUNK (elements, stream,
-                           is_borrowed(&executor->spec, *next) ? 0 : pt_parameter_whole_count(parameter)) {
-            PT_TRY(pt_tensor_stream_collect(stream, *next, elements));
+                                       listed->headers, listed->names.count, NULL));
+    for (int i = 0; i < listed->names.count; i++) {
+        const pt_parameter *parameter = parameter_of(&executor->spec, listed->items[i]);
+        PT_FOR_EACH_CHUNK (elements, stream, pt_parameter_whole_count(parameter)) {
+            PT_TRY(pt_tensor_stream_collect(stream, listed->items[i], elements));
             pt_tensor_stream_write(stream, parameter->name, elements.count);
         }
     }
@@ -116,10 +140,12 @@ static pt_status open_files(context *context, const char *folder) {
     PT_TRY_AT(pt_graph_check_file(context->stream.executor->spec.graph, &context->files[PT_WEIGHTS_FILE],
                                   &(pt_skipping){0}),
               "%s", folder);
-    for (const pt_named_array *wanted = context->listed; wanted < context->listed + context->names.count;
-         wanted++) {
+    for (int i = 0; i < context->listed.names.count; i++) {
+        const pt_named_array *wanted = &context->listed.headers[i];
         const pt_array *found = pt_safetensors_find(&context->files[PT_OPTIMIZER_FILE], wanted->name);
-        if (!found || !pt_shape_equal(found->shape, wanted->array.shape))
+        if (!found && context->listed.items[i].kind == PT_AVERAGE_VALUES)
+            context->lacks_average = true;
+        else if (!found || !pt_shape_equal(found->shape, wanted->array.shape))
             return PT_REFUSE("%s has no %s of the shape %s", folder, wanted->name,
                              pt_shape_text(wanted->array.shape).text);
     }
@@ -131,6 +157,8 @@ static pt_status deal_moments(context *context) {
     pt_executor *executor = stream->executor;
     for (const moment *next = context->moments.items; next < context->moments.items + context->moments.count;
          next++) {
+        if (next->kind == PT_AVERAGE_VALUES && context->lacks_average)
+            continue;
         const pt_array *array =
             pt_safetensors_find(&context->files[PT_OPTIMIZER_FILE], name_of(&executor->spec, *next).text);
         PT_FOR_EACH_CHUNK (elements, stream, pt_parameter_whole_count(parameter_of(&executor->spec, *next))) {
@@ -139,10 +167,11 @@ static pt_status deal_moments(context *context) {
             PT_TRY(pt_tensor_stream_deal(stream, *next, elements, 0));
         }
     }
-    pt_tensor *both[] = {&executor->optimizer.first_moments, &executor->optimizer.second_moments};
-    for (int i = 0; i < 2 && executor->spec.layout->sharding == PT_SHARD_NONE; i++)
-        if (both[i]->data)
-            PT_TRY(pt_replicate(executor->spec.communicator, PT_MESH_DATA, both[i]));
+    pt_optimizer *optimizer = &executor->optimizer;
+    pt_tensor *all[] = {&optimizer->first_moments, &optimizer->second_moments, &optimizer->average};
+    for (int i = 0; i < PT_LENGTH(all) && executor->spec.layout->sharding == PT_SHARD_NONE; i++)
+        if (all[i]->data)
+            PT_TRY(pt_replicate(executor->spec.communicator, PT_MESH_DATA, all[i]));
     return PT_OK;
 }
 
@@ -151,6 +180,9 @@ static pt_status load(context *context, pt_executor *executor, const char *folde
     PT_TRY(pt_world_agree(world, open_context(context, executor)));
     PT_TRY(pt_world_agree(world, world->rank == 0 ? open_files(context, folder) : PT_OK));
     PT_TRY(pt_weights_deal(&context->stream, &context->files[PT_WEIGHTS_FILE]));
+    PT_TRY(pt_world_broadcast(world, &context->lacks_average, sizeof context->lacks_average, 0));
+    PT_FOR_EACH_SLICE (own, executor)
+        PT_TRY(pt_optimizer_average(&own->optimizer, (pt_range){0, own->stage.flat.trained_count}, true));
     PT_TRY(deal_moments(context));
     if (!pt_optimizer_loss_scale(&executor->optimizer))
         update.loss_scale = 0;
@@ -177,9 +209,10 @@ int64_t pt_state_file_bytes(const pt_executor_spec *spec, int file) {
         for (int i = pt_graph_borrows_weight(spec->graph, node); i < spec->graph->nodes[node].parameter_count;
              i++) {
             const pt_parameter *parameter = &spec->graph->nodes[node].parameters[i];
-            int copies = file == PT_WEIGHTS_FILE ? !parameter->is_of_base
-                         : parameter->frozen     ? 0
-                                                 : pt_optimizer_moment_count(spec->optimizer);
+            int copies = file == PT_WEIGHTS_FILE && !parameter->is_of_base;
+            for (pt_state_kind kind = PT_FIRST_MOMENT; kind < PT_STATE_KINDS && file != PT_WEIGHTS_FILE;
+                 kind++)
+                copies += pt_optimizer_keeps(spec->optimizer, parameter, kind);
             count += copies * pt_parameter_whole_count(parameter);
         }
     return count * (int64_t)sizeof(float);

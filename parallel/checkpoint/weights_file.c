@@ -144,11 +144,41 @@ static pt_status load_or_draw(loading *loading, pt_streamed_tensor tensor) {
     return PT_OK;
 }
 
+/* Each stage reads its own copy of a tied weight, and only equal copies stay equal. */
+static pt_status compare_ties(const loading *loading, const pt_executor *executor, uint64_t *all) {
+    const pt_graph *graph = executor->spec.graph;
+    pt_world *world = executor->world;
+    for (int node = 0; node < graph->node_count; node++) {
+        int which = loading->suppliers[node][PT_WEIGHT];
+        const char *name = graph->nodes[node].parameters[PT_WEIGHT].name;
+        if (graph->nodes[node].tie != node || which == SOURCES)
+            continue;
+        const pt_array *array = world->rank == loading->hub
+                                    ? pt_graph_find_in_file(graph, &loading->sources[which].all, name)
+                                    : NULL;
+        pt_array start = array ? pt_array_contiguous(array, 0, pt_min(pt_shape_count(array->shape), PT_MIB))
+                               : (pt_array){0};
+        uint64_t own = pt_array_fingerprint(&start);
+        PT_TRY(pt_world_all_gather(world, &own, sizeof own, all));
+        PT_TRY(pt_world_agree(world, own == 0 || own == all[0]
+                                         ? PT_OK
+                                         : PT_REFUSE("its %s differs from worker 0's; give all workers the "
+                                                     "same weights, as by seeding a module alike",
+                                                     name)));
+    }
+    return PT_OK;
+}
+
 static pt_status load_stage(loading *loading, pt_executor *executor) {
     const pt_graph *graph = executor->spec.graph;
     PT_TRY(pt_world_agree(executor->world, open_sources(loading, executor)));
     PT_TRY(pt_world_broadcast(executor->world, loading->suppliers,
                               graph->node_count * (int)sizeof *loading->suppliers, 0));
+    uint64_t *prints;
+    PT_NEW(prints, executor->world->size);
+    pt_status status = compare_ties(loading, executor, prints);
+    free(prints);
+    PT_TRY(status);
     for (int node = 0; node < graph->node_count; node++)
         for (int i = 0; i < graph->nodes[node].parameter_count; i++)
             if (pt_portion_keeps(&executor->stage.flat.portion, graph, node, i))
@@ -199,7 +229,8 @@ static pt_status collect_chunk(const pt_tensor_stream *stream, pt_streamed_tenso
     return PT_OK;
 }
 
-static pt_status write_tensors(pt_tensor_stream *stream, const char *path, pt_saved_tensors *tensors) {
+static pt_status write_tensors(pt_tensor_stream *stream, pt_state_kind kind, const char *path,
+                               pt_saved_tensors *tensors) {
     const pt_executor *executor = stream->executor;
     PT_TRY(pt_saved_tensors_list(executor->spec.graph, tensors));
     PT_TRY(pt_tensor_stream_begin_file(stream, path, tensors->headers, tensors->names.count,
@@ -207,24 +238,25 @@ static pt_status write_tensors(pt_tensor_stream *stream, const char *path, pt_sa
     for (const pt_saved_tensor *tensor = tensors->items; tensor < tensors->items + tensors->names.count;
          tensor++)
         PT_FOR_EACH_CHUNK (elements, stream, pt_parameter_whole_count(tensor->parameter)) {
-            PT_TRY(collect_chunk(stream, (pt_streamed_tensor){tensor->node, tensor->index}, elements));
+            PT_TRY(collect_chunk(stream, (pt_streamed_tensor){tensor->node, tensor->index, kind}, elements));
             pt_tensor_stream_write(stream, tensor->parameter->name, elements.count);
         }
     return PT_OK;
 }
 
-pt_status pt_weights_write(pt_tensor_stream *stream, const char *path, pt_digest *digest) {
+pt_status pt_weights_write(pt_tensor_stream *stream, pt_state_kind kind, const char *path,
+                           pt_digest *digest) {
     pt_saved_tensors tensors = {0};
-    pt_status status = write_tensors(stream, path, &tensors);
+    pt_status status = write_tensors(stream, kind, path, &tensors);
     pt_saved_tensors_destroy(&tensors);
     return status == PT_OK ? pt_tensor_stream_end_file(stream, digest) : status;
 }
 
-pt_status pt_weights_save(pt_executor *executor, const char *path, pt_digest *digest) {
+pt_status pt_weights_save(pt_executor *executor, pt_state_kind kind, const char *path, pt_digest *digest) {
     pt_tensor_stream stream;
     pt_status status = pt_world_agree(executor->world, pt_tensor_stream_open(&stream, executor));
     if (status == PT_OK)
-        status = pt_weights_write(&stream, path, digest);
+        status = pt_weights_write(&stream, kind, path, digest);
     pt_tensor_stream_close(&stream);
     return status;
 }
@@ -243,5 +275,17 @@ pt_status pt_weights_deal(const pt_tensor_stream *stream, const pt_safetensors *
                     0, "the checkpoint", &fault));
         }
     PT_TRY(pt_world_agree(executor->world, pt_fault_raise(&fault)));
+    return spread_dealt(executor);
+}
+
+pt_status pt_weights_swap_average(pt_executor *executor) {
+    pt_tensor_stream stream;
+    if (executor->before_update)
+        executor->before_update(executor->update_context);
+    pt_status status = pt_tensor_stream_open(&stream, executor);
+    if (status == PT_OK)
+        status = pt_tensor_stream_swap_average(&stream);
+    pt_tensor_stream_close(&stream);
+    PT_TRY(pt_world_agree(executor->world, status));
     return spread_dealt(executor);
 }

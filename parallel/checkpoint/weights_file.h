@@ -14,11 +14,14 @@ typedef struct {
 /* Each stage's first worker reads its layers and hands them out; what the files don't supply is drawn.
  * `*base_hash` is that of the weights that LoRA freezes. */
 pt_status pt_weights_load(pt_executor *executor, const pt_initial_weights *initial, uint64_t *base_hash);
-/* Worker 0 writes the file; `path` matters there alone. */
-pt_status pt_weights_save(pt_executor *executor, const char *path, pt_digest *digest);
-pt_status pt_weights_write(pt_tensor_stream *stream, const char *path, pt_digest *digest);
+/* Worker 0 writes the file; `path` matters there alone. `kind` is their values, or their average. */
+pt_status pt_weights_save(pt_executor *executor, pt_state_kind kind, const char *path, pt_digest *digest);
+pt_status pt_weights_write(pt_tensor_stream *stream, pt_state_kind kind, const char *path, pt_digest *digest);
 /* Worker 0 hands out a file that only it has open, and has checked. */
 pt_status pt_weights_deal(const pt_tensor_stream *stream, const pt_safetensors *file);
+
+/* Puts the average in the weights' place, and a second call the weights back, bit for bit. */
+pt_status pt_weights_swap_average(pt_executor *executor);
 
 /* From each stage's first replica, or slice, to the others: all that they share and hold whole in fp32. */
 pt_status pt_weights_replicate(pt_executor *executor, pt_mesh_dim dim);

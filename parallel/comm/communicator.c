@@ -33,6 +33,7 @@ pt_status pt_communicator_open(pt_communicator *communicator, const pt_transport
 pt_status pt_communicator_open_muted(pt_communicator *communicator, pt_world *world, pt_device *device,
                                      pt_mesh mesh, pt_transfer_needs needs) {
     *communicator = (pt_communicator){.world = world, .device = device, .mesh = mesh};
+    needs.is_muted = true;
     if (device->backend->has_host_memory) /* the others take nothing from the allocator */
         PT_TRY(pt_communicator_open(communicator, &pt_mpi_transport, world, device, mesh, needs));
     communicator->is_muted = true;

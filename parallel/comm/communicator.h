@@ -41,6 +41,7 @@ typedef struct {
     int64_t count;
     pt_type type; /* for a sum, a real one of 16 bits or more */
     bool is_urgent;
+    bool is_of_pieces; /* a send or receive within a round of train.pieces' sums, which both sides tend */
 } pt_transfer;
 
 pt_transfer pt_transfer_of(pt_transfer_kind kind, int peer, const pt_tensor *tensor);
@@ -50,6 +51,7 @@ bool pt_transfer_is_collective(const pt_transfer *transfer);
 typedef struct {
     const bool *peers;     /* by rank, those that it will send to or receive from; or NULL */
     bool has_urgent_queue; /* the same on all workers; without one, urgent transfers join the bulk */
+    bool is_muted;         /* so it calls on no other worker */
 } pt_transfer_needs;
 
 typedef struct pt_communicator pt_communicator;

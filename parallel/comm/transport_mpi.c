@@ -6,6 +6,7 @@
 typedef struct {
     pt_host_collectives exchanges[PT_QUEUES];
     pt_tensor scratches[PT_QUEUES];
+    pt_mailboxes mailboxes;
 } mpi_state;
 
 typedef struct {
@@ -17,6 +18,8 @@ static pt_status open_transport(pt_communicator *communicator) {
     mpi_state *state;
     PT_NEW(state, 1);
     communicator->state = state;
+    if (!communicator->needs.is_muted)
+        PT_TRY(pt_mailboxes_open(&state->mailboxes, communicator->world));
     for (pt_queue queue = 0; queue < PT_QUEUES; queue++) {
         if (pt_communicator_has_queue(communicator, queue))
             PT_TRY(pt_tensor_take(communicator->device, PT_U8,
@@ -24,7 +27,7 @@ static pt_status open_transport(pt_communicator *communicator) {
                                   (pt_label){PT_FOR_COMMUNICATION, "MPI", "sums", PT_LASTING},
                                   &state->scratches[queue]));
         state->exchanges[queue] = (pt_host_collectives){communicator->world, communicator->mesh, queue,
-                                                        state->scratches[queue].data};
+                                                        state->scratches[queue].data, &state->mailboxes};
     }
     return PT_OK;
 }
@@ -33,6 +36,7 @@ static void close_transport(pt_communicator *communicator) {
     mpi_state *state = communicator->state;
     for (pt_queue queue = 0; queue < PT_QUEUES; queue++)
         pt_tensor_release(&state->scratches[queue]);
+    pt_mailboxes_close(&state->mailboxes);
     free(state);
 }
 

@@ -23,11 +23,11 @@ static void rest(pt_world *world, double now, double waited) {
 
 /* Workers stall together. Later ranks hold out a little longer, so that one of them tells the user. */
 static double deadline_of(const pt_world *world) {
-    return world->timeout + 3.0 * (double)pt_min(world->rank, 3);
+    return world->timeout + 0.5 * (double)pt_min(world->rank, 3);
 }
 
 pt_deadline pt_world_watchdog_deadline(const pt_world *world) {
-    const double after_all_waits = 12;
+    const double after_all_waits = 4;
     pt_deadline deadline = {world->timeout, world->lost_status};
     if (world->size > 1) {
         deadline.seconds += after_all_waits + (double)pt_min(world->rank, 3);
@@ -41,7 +41,7 @@ static pt_status give_up(pt_world *world, const char *what) {
     char findings[PT_MESSAGE_SIZE - 512] = "";
     pt_watchdog_query_ranks(world, what, findings, sizeof findings - 1);
     return PT_FAIL("no progress in %g s: %s. If a step really takes that long, raise device.timeout%s%s",
-                   deadline_of(world), findings, world->stall_advice ? ". " : "",
+                   world->timeout, findings, world->stall_advice ? ". " : "",
                    world->stall_advice ? world->stall_advice : "");
 }
 

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#define ANSWER_SECONDS 2.0
+#define ANSWER_SECONDS 1.5
 
 enum { MOST_NAMED = 3, PAUSE_MICROSECONDS = 1000 };
 
@@ -95,8 +95,11 @@ static pt_phrase name_culprits(const pt_world *world, const message *answers) {
 void pt_watchdog_query_ranks(pt_world *world, const char *what, char *findings, size_t size) {
     message *answers = calloc((size_t)world->size, sizeof *answers);
     FILE *stream = fmemopen(findings, size, "w");
+    world->stalled_rank = -1;
     if (answers && stream) {
         collect_answers(world, what, answers);
+        for (int rank = world->size - 1; rank >= 0; rank--)
+            world->stalled_rank = answers[rank].state == WAITING ? world->stalled_rank : rank;
         fputs(name_culprits(world, answers).text, stream);
         for (int rank = 0, named = 0; rank < world->size && named < MOST_NAMED; rank++)
             if (answers[rank].state == WAITING)

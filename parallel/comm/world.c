@@ -2,11 +2,13 @@
 
 #include "runtime/base/linux.h"
 
+#include <dlfcn.h>
 #include <mpi.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #define DEFAULT_TIMEOUT 600.0
@@ -44,6 +46,13 @@ bool pt_world_is_launched(void) {
     return has_process_manager() || tasks > 1 || (tasks == 1 && number_in("SLURM_TASK_PID") == getpid());
 }
 
+pt_phrase pt_world_library_folder(void) {
+    Dl_info found;
+    const char *file = dladdr(dlsym(RTLD_DEFAULT, "PMPI_Init"), &found) ? found.dli_fname : "",
+               *slash = strrchr(file, '/');
+    return pt_phrase_of("%.*s", slash ? (int)(slash - file) : 0, file);
+}
+
 pt_phrase pt_world_library_version(void) {
     char text[MPI_MAX_LIBRARY_VERSION_STRING] = "";
     MPI_Get_library_version(text, &(int){0});
@@ -58,6 +67,7 @@ static void choose_settings(void) {
         setenv("OMPI_MCA_pml", "ob1", 0);
         setenv("OMPI_MCA_btl", "self,vader", 0);
     }
+    setenv("OMPI_MCA_osc", "sm", 0); /* the one kind of window that we ask for */
     if (!pt_linux_shares_memory()) {
         setenv("OMPI_MCA_btl_vader_single_copy_mechanism", "none", 0);
         setenv("OMPI_MCA_smsc", "^cma", 0);
@@ -193,6 +203,50 @@ void pt_world_abort(pt_world *world, int exit_status) {
         MPI_Abort(MPI_COMM_WORLD, exit_status);
     }
     _exit(exit_status);
+}
+
+/* Open MPI leaves the others waiting if its first worker finds no room for the file. */
+static bool has_room_to_share(MPI_Comm local, int64_t bytes) {
+    struct statvfs facts;
+    const char *moved = getenv("OMPI_MCA_osc_sm_backing_directory"), *folder = moved ? moved : "/dev/shm";
+    int has_room = access(folder, W_OK) == 0 && statvfs(folder, &facts) == 0 &&
+                   (double)facts.f_bavail * (double)facts.f_frsize > 2 * (double)bytes;
+    return MPI_Allreduce(MPI_IN_PLACE, &has_room, 1, MPI_INT, MPI_MIN, local) == MPI_SUCCESS && has_room;
+}
+
+static pt_status allocate_window(pt_world *world, MPI_Comm local, int64_t bytes, pt_shared_window *window) {
+    MPI_Win handle;
+    void *own;
+    if (world->local_size == 1 || !has_room_to_share(local, bytes * world->local_size) ||
+        MPI_Win_allocate_shared(bytes, 1, MPI_INFO_NULL, local, &own, &handle) != MPI_SUCCESS)
+        return PT_OK;
+    *window = (pt_shared_window){.index = world->local_rank, .count = world->local_size, .host = world->rank};
+    PT_TRY(check(MPI_Win_shared_query(handle, 0, &(MPI_Aint){0}, &(int){0}, &window->parts)));
+    memset(own, 0, (size_t)bytes);
+    return check(MPI_Allreduce(MPI_IN_PLACE, &window->host, 1, MPI_INT, MPI_MIN, local));
+}
+
+/* Freeing a window waits for all workers, and a program may close its worlds in any order. So there is one,
+ * which lasts until MPI ends. */
+pt_status pt_world_share_memory(pt_world *world, int64_t bytes, pt_shared_window *shared) {
+    static pt_shared_window window;
+    static bool was_asked;
+    int all = 0;
+    if (world->size > 1 && !was_asked)
+        MPI_Comm_size(MPI_COMM_WORLD, &all);
+    if (all == world->size) {
+        MPI_Comm local;
+        double forbids = world->mpi->synchronous_sends;
+        was_asked = true;
+        PT_TRY(pt_world_all_reduce(world, &forbids, 1)); /* within the deadline: the next calls have none */
+        PT_TRY(check(
+            MPI_Comm_split_type(world->mpi->all, MPI_COMM_TYPE_SHARED, world->rank, MPI_INFO_NULL, &local)));
+        pt_status status = forbids > 0 ? PT_OK : allocate_window(world, local, bytes, &window);
+        MPI_Comm_free(&local);
+        PT_TRY(status);
+    }
+    *shared = window;
+    return PT_OK;
 }
 
 static MPI_Request *native(pt_request *request) {

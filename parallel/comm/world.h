@@ -26,6 +26,7 @@ typedef struct {
     bool shares_cores;        /* a waiting worker must give its core away */
     bool failed_together;     /* every worker has the last error, so they can end in good order */
     bool has_stalled;         /* a wait ran out of time, so no orderly end can be hoped for */
+    int stalled_rank;         /* then the first that is found to be at fault, or -1 */
     double slept_seconds;     /* of its own accord, in its waits */
     const char *stall_advice; /* the transport's, for a wait that runs out of time; or NULL */
     pt_progress *progress;
@@ -39,6 +40,7 @@ typedef struct {
 /* Whether mpirun or srun started this process. */
 bool pt_world_is_launched(void);
 pt_phrase pt_world_library_version(void);
+pt_phrase pt_world_library_folder(void); /* from which it was loaded */
 
 pt_status pt_world_open(pt_world *world);
 void pt_world_close(pt_world *world);
@@ -53,6 +55,17 @@ _Noreturn void pt_world_abort(pt_world *world, int exit_status);
 pt_status pt_world_split(pt_world *world, int colour, pt_world *part);
 /* A world of this worker alone, which needs no closing. */
 pt_world pt_world_alone(const pt_world *world);
+
+/* Memory that the workers of a host share: a part for each, one after the other. */
+typedef struct {
+    char *parts; /* NULL if there is none to be had */
+    int index, count;
+    int host; /* the same for those who share it */
+} pt_shared_window;
+
+/* Every worker calls it, always with the same size of a part. The parts start as zeros, and keep their
+ * content from call to call. */
+pt_status pt_world_share_memory(pt_world *world, int64_t bytes, pt_shared_window *shared);
 
 /* The one loop in which a worker waits. `what` completes "waiting for ...". */
 typedef pt_status pt_condition(void *context, bool *met);

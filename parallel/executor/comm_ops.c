@@ -1,5 +1,6 @@
 /* The tensors that each transfer instruction moves. */
 #include "parallel/executor/interpreter.h"
+#include "parallel/executor/matrix_ops.h"
 #include "parallel/executor/slice_ops.h"
 
 static pt_status hold_until_sent(pt_pending_op *op, pt_tensor *tensor) {
@@ -47,6 +48,8 @@ static pt_status post_piece_sums(pt_executor *executor, pt_pending_op *op) {
         &executor->piece_sums, op->instruction, &list);
     op->sent = list.sent;
     op->sent_count = list.sent_count;
+    for (int i = 0; i < list.count; i++)
+        list.transfers[i].is_of_pieces = !op->instruction->tied;
     if (status == PT_OK)
         status = pt_communicator_post(executor->spec.communicator, list.transfers, list.count, &op->group);
     free(list.transfers);
@@ -181,9 +184,7 @@ static pt_status make_room_for_replicas(const pt_executor *executor, int64_t mos
         pt_shape_of_batch(executor->spec.layout->mesh.replicas * most_rows, pt_shape_of_sample(rows->shape)),
         (pt_label){PT_FOR_COMMUNICATION, "all replicas' tokens"}, &all));
     pt_status status =
-        device->backend->copy(device, PT_STREAM_COMPUTE, PT_WITHIN_DEVICE,
-                              pt_tensor_rows(&all, (pt_range){executor->replica * most_rows, 0}).data,
-                              rows->data, pt_tensor_bytes(rows));
+        pt_tensor_copy(device, pt_tensor_rows(&all, (pt_range){executor->replica * most_rows, 0}).data, rows);
     pt_tensor_release(rows);
     *rows = all;
     return status;
@@ -206,6 +207,10 @@ static pt_status post_among_slices(pt_executor *executor, pt_pending_op *op) {
     return pt_slice_op_post(executor, op);
 }
 
+static pt_status post_matrices(pt_executor *executor, pt_pending_op *op) {
+    return pt_matrix_op_post(executor, op);
+}
+
 #define ROW(name, on, check, post, time, awaited) [PT_##name] = {post_##post, awaited},
 
 static const struct {
@@ -213,10 +218,12 @@ static const struct {
     const char *awaited;
 } instructions[] = {PT_FOR_EACH_TRANSFER_INSTRUCTION(ROW)};
 
-/* The norm's digits, like all that is among slices, are the whole worker's. */
+/* The norm's digits and Muon's matrices, like all that is among slices, are the whole worker's. */
 static pt_executor *next_to_post(const pt_executor *executor, const pt_instruction *transfer) {
-    return transfer->dim == PT_MESH_TENSOR || transfer->operation == PT_REDUCE_NORM ? NULL
-                                                                                    : executor->next_slice;
+    return transfer->dim == PT_MESH_TENSOR || transfer->operation == PT_REDUCE_NORM ||
+                   transfer->operation == PT_GATHER_MATRICES || transfer->operation == PT_SCATTER_MATRICES
+               ? NULL
+               : executor->next_slice;
 }
 
 pt_status pt_executor_post(pt_executor *executor, const pt_instruction *instruction) {
@@ -249,6 +256,8 @@ static pt_status finish(pt_executor *executor, pt_pending_op *op) {
                                 pt_transfer_awaited_thing(op->instruction)));
     while (op->sent_count > 0)
         pt_tensor_release(&op->sent[--op->sent_count]);
+    if (op->instruction->operation == PT_SCATTER_MATRICES)
+        pt_matrix_op_release(executor);
     if (op->operands)
         return pt_slice_op_finish(executor, op);
     if (op->instruction->tied)

@@ -5,6 +5,7 @@
 #include "runtime/base/clock.h"
 #include "runtime/cpu/cpu.h"
 
+#include "parallel/executor/matrix_ops.h"
 #include <math.h>
 
 static pt_status open_stage(pt_executor *executor, pt_portion portion) {
@@ -98,6 +99,8 @@ void pt_executor_close(pt_executor *executor) {
         free(visit->passes);
     }
     pt_piece_sums_close(&executor->piece_sums);
+    pt_matrix_op_release(executor);
+    free(executor->matrices);
     for (int i = 0; i < executor->op_count; i++) {
         free(executor->pending_ops[i].sent);
         free(executor->pending_ops[i].operands);
@@ -168,6 +171,7 @@ static pt_status queue(pt_executor *executor, const pt_batch *batch, bool traini
     if (spec->purpose != PT_TO_PREDICT && !device->backend->is_meta)
         buffers->label_totals = pt_batch_count_labels(batch, pt_loss_class_weights(spec->loss));
     buffers->training = training;
+    buffers->is_uploaded = false;
     buffers->timer.count = 0;
     buffers->learning_rate = learning_rate;
     buffers->loaded_inputs = buffers->loaded_labels = buffers->loaded_documents = buffers->stored_outputs = 0;
@@ -180,10 +184,10 @@ static pt_status queue(pt_executor *executor, const pt_batch *batch, bool traini
     }
 
     pt_step_totals *tally = buffers->tally.tensor.data;
-    PT_TRY(device->backend->zero(device, tally, pt_tensor_bytes(&buffers->tally.tensor)));
+
     const pt_program *program =
         &(training ? &spec->programs->training : &spec->programs->inference)->stages[executor->stage_index];
-    PT_TRY(pt_executor_interpret(executor, program, buffers));
+    PT_TRY(pt_executor_queue_program(executor, program, buffers));
     PT_TRY(pt_step_timer_switch(&buffers->timer, spec->communicator, PT_IDLING));
     if (training)
         PT_TRY(device->backend->copy(device, PT_STREAM_COMPUTE, PT_WITHIN_DEVICE, &tally->update,
@@ -285,6 +289,7 @@ pt_status pt_executor_collect(pt_executor *executor, pt_step_result *result) {
         pt_loss_totals_add(&result->totals, &record->totals);
         result->flags.to_stop |= record->flags.to_stop;
         result->flags.to_save |= record->flags.to_save;
+        result->flags.defers_snapshot |= record->flags.defers_snapshot;
         has_fault |= record->has_fault;
     }
     return has_fault ? pt_world_agree(executor->world, pt_fault_raise(executor->fault)) : PT_OK;

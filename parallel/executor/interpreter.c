@@ -1,6 +1,7 @@
 #include "parallel/executor/interpreter.h"
 
 #include "models/fused_linear_loss.h"
+#include "parallel/executor/matrix_ops.h"
 
 bool pt_executor_is_primary(const pt_executor *executor) {
     return pt_layout_has_primary(executor->spec.layout) && executor->replica == 0;
@@ -32,32 +33,34 @@ typedef struct {
 } call;
 
 /* The gradient of a value that all slices hold is the sum of theirs. */
+double pt_executor_batch_weight(const pt_executor *executor, const pt_step_buffers *buffers) {
+    int holders = pt_executor_shares_loss(executor, buffers->training) ? 1 : executor->spec.graph->slices;
+    return holders * buffers->label_totals.weight;
+}
+
 static pt_loss_input loss_input_of(const call *call) {
-    int holders = pt_executor_shares_loss(call->executor, call->buffers->training)
-                      ? 1
-                      : call->executor->spec.graph->slices;
     pt_step_totals *tally = call->buffers->tally.tensor.data;
     const pt_layout *layout = call->executor->spec.layout;
     bool has_piece = layout->pieces > 0 && call->pass->piece >= 0 &&
                      pt_executor_counts_loss(call->executor, call->buffers->training);
-    return (pt_loss_input){call->pass->labels.data, holders * call->buffers->label_totals.weight,
+    return (pt_loss_input){call->pass->labels.data, pt_executor_batch_weight(call->executor, call->buffers),
                            pt_optimizer_loss_scale(&call->executor->optimizer),
                            has_piece
                                ? &tally->by_piece[call->pass->piece * layout->slices + call->executor->slice]
-                               : &tally->totals};
+                               : &tally->totals,
+                           call->buffers->training};
 }
 
 /* Kernels and libraries choose their path by alignment, which for a piece mustn't depend on those before it.
  */
 static pt_status align_piece(const call *call, const char *name, pt_tensor *borrowed) {
     pt_device *device = call->executor->device;
-    const void *from = borrowed->data;
+    pt_tensor from = *borrowed;
     if (call->executor->spec.layout->pieces == 0)
         return PT_OK;
     PT_TRY(pt_tensor_take(device, borrowed->type, borrowed->shape, (pt_label){PT_FOR_BATCHES, name, "piece"},
                           borrowed));
-    return device->backend->copy(device, PT_STREAM_COMPUTE, PT_WITHIN_DEVICE, borrowed->data, from,
-                                 pt_tensor_bytes(borrowed));
+    return pt_tensor_copy(device, borrowed->data, &from);
 }
 
 static void share_load(const call *call, int part) {
@@ -68,30 +71,51 @@ static void share_load(const call *call, int part) {
         pt_pass_at(call->pass, 0)->value = pt_tensor_share(&pt_pass_at(loaded, 0)->value);
 }
 
-static pt_status run_load(const call *call) {
+/* What a LOAD takes of the batch for one pass. The tensors stay absent where it takes nothing. */
+static pt_status load_rows(const call *call, pt_tensor *inputs, pt_tensor *labels) {
     pt_executor *executor = call->executor;
     const pt_layout *layout = executor->spec.layout;
-    int micro_batch = call->instruction->micro_batch,
-        part = pt_layout_part(layout, executor->stage_index, call->instruction->chunk);
-    pt_tensor *labels = executor->spec.purpose == PT_TO_PREDICT ? NULL : &call->pass->labels;
-    if (executor != executor->first_slice) {
-        share_load(call, part);
-        return PT_OK;
-    }
+    int part = pt_layout_part(layout, executor->stage_index, call->instruction->chunk);
+    labels = executor->spec.purpose == PT_TO_PREDICT ? NULL : labels;
     if (pt_layout_has_primary(layout) && executor->replica > 0)
         return PT_OK;
-    if (part == 0 && micro_batch == 0 && !call->pass->leader) {
+    if (part == 0 && call->instruction->micro_batch == 0 && !call->pass->leader &&
+        !call->buffers->is_uploaded) {
         PT_TRY(pt_step_timer_switch(&call->buffers->timer, executor->spec.communicator, PT_AWAITING_DATA));
         PT_TRY(pt_prefetcher_fill(&executor->prefetcher, call->buffers));
         PT_TRY(pt_step_timer_switch(&call->buffers->timer, executor->spec.communicator, PT_COMPUTING));
     }
     if (pt_executor_is_primary(executor))
-        return pt_step_buffers_load(call->buffers, (pt_range){0, call->buffers->batch.places.count},
-                                    &executor->whole_batch.value, labels);
+        return pt_step_buffers_load(call->buffers, (pt_range){0, call->buffers->batch.places.count}, inputs,
+                                    labels);
+    return pt_step_buffers_load(call->buffers, call->pass->rows, part == 0 ? inputs : NULL,
+                                part == pt_layout_part_count(layout) - 1 ? labels : NULL);
+}
+
+static pt_status run_load(const call *call) {
+    pt_executor *executor = call->executor;
+    int part = pt_layout_part(executor->spec.layout, executor->stage_index, call->instruction->chunk);
+    if (executor != executor->first_slice) {
+        share_load(call, part);
+        return PT_OK;
+    }
+    if (pt_layout_has_primary(executor->spec.layout))
+        return load_rows(call, &executor->whole_batch.value, &call->pass->labels);
     pt_tensor *inputs = part == 0 ? &pt_pass_at(call->pass, 0)->value : NULL;
-    PT_TRY(pt_step_buffers_load(call->buffers, call->pass->rows, inputs,
-                                part == pt_layout_part_count(layout) - 1 ? labels : NULL));
+    PT_TRY(load_rows(call, inputs, &call->pass->labels));
     return inputs ? align_piece(call, "inputs", inputs) : PT_OK;
+}
+
+pt_status pt_executor_upload(pt_executor *executor, const pt_program *program, pt_step_buffers *buffers) {
+    for (const pt_instruction *next = program->instructions; next < program->instructions + program->count;
+         next++) {
+        const pt_visit *visit = next->operation == PT_LOAD ? pt_executor_visit(executor, next) : NULL;
+        for (int i = 0; visit && i < visit->count; i++)
+            PT_TRY(load_rows(&(call){executor, next, buffers, &visit->passes[i]}, &(pt_tensor){0},
+                             &(pt_tensor){0}));
+    }
+    buffers->is_uploaded = true;
+    return PT_OK;
 }
 
 static pt_status run_keep_inputs(const call *call) {
@@ -235,13 +259,38 @@ static pt_status run_begin_update(const call *call) {
     return pt_optimizer_begin_step(&call->executor->optimizer);
 }
 
-static pt_status run_update(const call *call) {
+static void announce_update(const call *call) {
+    const pt_executor *executor = call->executor->first_slice;
+    if (executor->before_update)
+        executor->before_update(executor->update_context);
+}
+
+static pt_status run_momentum(const call *call) {
+    announce_update(call);
+    return pt_optimizer_find_directions(&call->executor->optimizer);
+}
+
+static pt_status run_orthogonalise(const call *call) {
+    return call->executor == call->executor->first_slice
+               ? pt_matrix_op_orthogonalise(call->executor, call->instruction->round)
+               : PT_OK;
+}
+
+static pt_status end_update(const call *call) {
     pt_range buckets = {call->instruction->bucket, call->instruction->bucket_count};
-    PT_TRY(pt_optimizer_update(&call->executor->optimizer, buckets, call->buffers->learning_rate));
+    PT_TRY(pt_optimizer_average(&call->executor->optimizer, buckets, call->buffers->batch.step == 0));
     return tend_transfers(call->executor);
 }
 
+static pt_status run_update(const call *call) {
+    announce_update(call);
+    pt_range buckets = {call->instruction->bucket, call->instruction->bucket_count};
+    PT_TRY(pt_optimizer_update(&call->executor->optimizer, buckets, call->buffers->learning_rate));
+    return end_update(call);
+}
+
 static pt_status run_offload(const call *call) {
+    announce_update(call);
     return pt_offload_begin(&call->executor->offload, &call->executor->optimizer);
 }
 
@@ -254,7 +303,7 @@ static pt_status run_host_update(const call *call) {
     pt_executor *executor = call->executor;
     PT_TRY(pt_offload_update(&executor->offload, &executor->optimizer, call->instruction->bucket,
                              call->buffers->learning_rate, (pt_host_waiter){await_gradients, executor}));
-    return tend_transfers(executor);
+    return end_update(call);
 }
 
 static pt_status run_dequantise(const call *call) {

@@ -165,16 +165,11 @@ static pt_status join(const pt_piece_sums *sums, pt_subtrees *list, float *root)
     return PT_OK;
 }
 
-static pt_status copy_to(pt_device *device, void *to, const pt_tensor *from) {
-    return device->backend->copy(device, PT_STREAM_COMPUTE, PT_WITHIN_DEVICE, to, from->data,
-                                 pt_tensor_bytes(from));
-}
-
 /* So that the bucket can be filled again, or freed. */
 static pt_status detach(const pt_piece_sums *sums, pt_subtree *subtree, int node) {
     pt_tensor shard;
     PT_TRY(pt_tensor_take(sums->stage->device, PT_F32, subtree->values.shape, label_of(sums, node), &shard));
-    pt_status status = copy_to(sums->stage->device, shard.data, &subtree->values);
+    pt_status status = pt_tensor_copy(sums->stage->device, shard.data, &subtree->values);
     pt_tensor_release(&subtree->values);
     *subtree = (pt_subtree){subtree->pieces, shard, true};
     return status;
@@ -195,7 +190,7 @@ pt_status pt_piece_sums_close_bucket(pt_piece_sums *sums, const pt_instruction *
     PT_TRY(join(sums, closed, root));
     if (root && closed->items &&
         (is_transient || closed->items->values.block)) /* one replica had all pieces */
-        PT_TRY(copy_to(stage->device, root, &closed->items->values));
+        PT_TRY(pt_tensor_copy(stage->device, root, &closed->items->values));
     if (root)
         clear(closed);
     for (int i = 0; i < closed->count; i++)
@@ -218,7 +213,7 @@ pt_status pt_piece_sums_add_tied(pt_piece_sums *sums, int bucket) {
         if (!closed->items)
             return PT_FAIL("the sum of layer %s's tied gradient is missing", graph->nodes[node].name);
         const pt_tensor *values = &closed->items->values;
-        PT_TRY(node == tie ? copy_to(device, total, values)
+        PT_TRY(node == tie ? pt_tensor_copy(device, total, values)
                            : device->kernels->add(device, PT_F32, pt_tensor_count(values), total,
                                                   values->data, total));
         clear(closed);

@@ -99,11 +99,6 @@ static pt_tensor terms_of(const collective *call, int member, int slice) {
     return terms;
 }
 
-static pt_status copy(pt_device *device, pt_tensor to, pt_tensor from) {
-    return device->backend->copy(device, PT_STREAM_COMPUTE, PT_WITHIN_DEVICE, to.data, from.data,
-                                 pt_tensor_bytes(&from));
-}
-
 /* A step of the ring at a time, as for the pieces' sums. */
 static void list_exchange(const collective *call, pt_transfer *transfers, int *count) {
     pt_process_group members = call->members;
@@ -125,8 +120,9 @@ static pt_status join_operands(const collective *call) {
     for (int slice = 1; slice < call->slices; slice++) {
         pt_tensor other = part_of(call, slice, call->members.own);
         pt_range own = pt_range_piece(pt_tensor_count(&other), call->slices, slice);
+        pt_tensor brought = pt_tensor_rows(&other, own);
         PT_TRY(call->kind == PT_TRANSFER_ALL_GATHER
-                   ? copy(call->device, pt_tensor_rows(&first, own), pt_tensor_rows(&other, own))
+                   ? pt_tensor_copy(call->device, pt_tensor_rows(&first, own).data, &brought)
                    : call->device->kernels->add(call->device, first.type, pt_tensor_count(&first), first.data,
                                                 other.data, first.data));
     }
@@ -202,7 +198,7 @@ static pt_status add_in_order(const collective *call, const pt_tensor *floats) {
 
 static pt_status finish(const collective *call) {
     for (int slice = 1; slice < call->slices && !call->adds_in_order; slice++)
-        PT_TRY(copy(call->device, call->operands[slice], call->operands[0]));
+        PT_TRY(pt_tensor_copy(call->device, call->operands[slice].data, call->operands));
     if (!call->adds_in_order)
         return PT_OK;
     pt_tensor own = part_of(call, 0, call->members.own), floats;

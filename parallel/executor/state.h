@@ -10,6 +10,9 @@
 #include "parallel/executor/trace_buffer.h"
 #include "runtime/base/fault.h"
 
+/* Whether steady steps are replayed as CUDA graphs. Under the last, a capture that fails is an error. */
+typedef enum { PT_NO_GRAPHS, PT_GRAPHS_IF_THEY_WORK, PT_GRAPHS } pt_graph_choice;
+
 /* All of it outlives the executor. */
 typedef struct {
     pt_communicator *communicator;
@@ -22,7 +25,8 @@ typedef struct {
     uint64_t seed;
     pt_purpose purpose;
     int loader_threads, host_threads; /* the latter for an offloaded optimizer */
-    const char *metadata;             /* to be saved with the weights, or NULL */
+    pt_graph_choice graphs;
+    const char *metadata; /* to be saved with the weights, or NULL */
 } pt_executor_spec;
 
 /* A group of transfers between its post and its wait. */
@@ -77,6 +81,8 @@ typedef struct pt_executor {
     pt_pass_slot whole_batch; /* the primary's inputs, then its outputs and their gradient */
     pt_tensor sums;           /* of a node, between their taking and their collective */
     pt_tensor tied_addend;
+    pt_tensor *matrices; /* Muon's, by the program's list: those that it owns, during their round */
+    int matrix_count;
     pt_pending_op *pending_ops; /* by group */
     int op_count;
     pt_step_buffers steps[PT_MAX_STEPS_IN_FLIGHT];
@@ -89,10 +95,13 @@ typedef struct pt_executor {
     /* Its owner may set these. */
     pt_phase_watcher watcher;
     pt_inspector inspector;
+    void (*before_update)(void *context); /* is queued, and may be called several times a step */
+    void *update_context;
     pt_control_flags flags;
     pt_trace_buffer *trace;
     pt_sensors *sensors;
-    const pt_fault *fault; /* once any worker has one, collecting a step fails on all */
+    pt_phrase graph_failure; /* why steps aren't replayed as graphs after all, or nothing */
+    const pt_fault *fault;   /* once any worker has one, collecting a step fails on all */
 } pt_executor;
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): `own` is declared */

@@ -40,6 +40,10 @@ pt_status pt_step_buffers_open(pt_step_buffers *buffers, pt_device *device, cons
             open_documents(buffers, graph,
                            pt_shape_of_batch(pt_layout_most_rows(layout, pt_mesh_replica(layout->mesh, rank)),
                                              dataset->shape)));
+    if (pt_dataset_is_padded(dataset))
+        PT_TRY(pt_mirror_open(&buffers->lengths, device, PT_I32,
+                              PT_SHAPE(pt_layout_most_rows(layout, pt_mesh_replica(layout->mesh, rank))),
+                              (pt_label){PT_FOR_BATCHES, "lengths"}));
     if (stage == pt_layout_output_stage(layout) && (purpose == PT_TO_PREDICT || graph->shows_outputs))
         PT_TRY(pt_mirror_open(&buffers->outputs, device, PT_F32,
                               pt_shape_of_batch(graph->cached_positions > 0 ? 1 : rows, dataset->form.output),
@@ -56,12 +60,21 @@ pt_status pt_step_buffers_open(pt_step_buffers *buffers, pt_device *device, cons
     return device->backend->create_event(device, false, &buffers->finished);
 }
 
+void pt_step_buffers_drop_graph(pt_step_buffers *buffers) {
+    if (buffers->graph.captured && !buffers->device->is_lost)
+        buffers->device->backend->destroy_captured(buffers->device, buffers->graph.captured);
+    free(buffers->graph.entries);
+    buffers->graph = (pt_step_graph){0};
+}
+
 void pt_step_buffers_close(pt_step_buffers *buffers) {
+    pt_step_buffers_drop_graph(buffers);
     pt_mirror_close(&buffers->inputs, buffers->device);
     pt_mirror_close(&buffers->labels, buffers->device);
     pt_mirror_close(&buffers->outputs, buffers->device);
     pt_mirror_close(&buffers->document_starts, buffers->device);
     pt_mirror_close(&buffers->positions, buffers->device);
+    pt_mirror_close(&buffers->lengths, buffers->device);
     pt_mirror_close(&buffers->tally, buffers->device);
     pt_device_destroy_event(buffers->device, &buffers->uploaded);
     pt_device_destroy_event(buffers->device, &buffers->finished);
@@ -78,6 +91,8 @@ static pt_status load_inputs(pt_step_buffers *buffers, int64_t rows, pt_tensor *
     int64_t start = place.first > 0 ? pt_round_up(buffers->end_of_inputs, INPUT_ALIGNMENT) : 0;
     buffers->end_of_inputs = start + pt_tensor_bytes(inputs);
     inputs->data = pt_element(PT_U8, buffers->inputs.tensor.data, start);
+    if (buffers->is_uploaded)
+        return PT_OK;
     return device->backend->copy(device, PT_STREAM_COPY, PT_TO_DEVICE, inputs->data,
                                  pt_mirror_host_row(&buffers->inputs, place.first), pt_tensor_bytes(inputs));
 }
@@ -96,12 +111,14 @@ pt_status pt_step_buffers_load(pt_step_buffers *buffers, pt_range rows, pt_tenso
     if (labels) {
         pt_range place = {buffers->loaded_labels, rows.count};
         buffers->loaded_labels += rows.count;
+        *labels = pt_tensor_rows(&buffers->labels.tensor, place);
+        if (buffers->is_uploaded)
+            return PT_OK;
         if (!device->backend->is_meta)
             pt_batch_read_labels(&buffers->batch, rows, pt_mirror_host_row(&buffers->labels, place.first));
         PT_TRY(pt_mirror_copy(&buffers->labels, device, PT_STREAM_COPY, PT_TO_DEVICE, place));
-        *labels = pt_tensor_rows(&buffers->labels.tensor, place);
     }
-    return await_uploads(buffers);
+    return buffers->is_uploaded ? PT_OK : await_uploads(buffers);
 }
 
 static void read_documents(const pt_step_buffers *buffers, pt_range rows, int64_t first_row) {
@@ -115,11 +132,22 @@ static void read_documents(const pt_step_buffers *buffers, pt_range rows, int64_
         positions[i] = i % length - starts[i];
 }
 
+static pt_status load_lengths(pt_step_buffers *buffers, pt_range rows, pt_range place,
+                              pt_documents *documents) {
+    if (!buffers->device->backend->is_meta)
+        pt_batch_read_lengths(&buffers->batch, rows, pt_mirror_host_row(&buffers->lengths, place.first));
+    PT_TRY(pt_mirror_copy(&buffers->lengths, buffers->device, PT_STREAM_COPY, PT_TO_DEVICE, place));
+    documents->lengths = pt_tensor_rows(&buffers->lengths.tensor, place).data;
+    return await_uploads(buffers);
+}
+
 pt_status pt_step_buffers_load_documents(pt_step_buffers *buffers, pt_range rows, pt_documents *documents) {
-    if (!buffers->document_starts.tensor.data)
+    if (!buffers->document_starts.tensor.data && !buffers->lengths.tensor.data)
         return PT_OK;
     pt_range place = {buffers->loaded_documents, rows.count};
     buffers->loaded_documents += rows.count;
+    if (buffers->lengths.tensor.data)
+        return load_lengths(buffers, rows, place, documents);
     if (!buffers->device->backend->is_meta)
         read_documents(buffers, rows, place.first);
     PT_TRY(pt_mirror_copy(&buffers->document_starts, buffers->device, PT_STREAM_COPY, PT_TO_DEVICE, place));

@@ -8,6 +8,7 @@
 /* Clocks and signals differ between workers, so these travel with each step's loss. */
 typedef struct {
     bool to_stop, to_save;
+    bool defers_snapshot;
 } pt_control_flags;
 
 typedef struct {

@@ -21,7 +21,8 @@ pt_status pt_step_timer_switch(pt_step_timer *timer, const pt_communicator *comm
     pt_step_timer_entry *entry = &timer->entries[timer->count++];
     *entry = (pt_step_timer_entry){entry->event, timer->place, activity, pt_clock_wall(),
                                    communicator->host_seconds};
-    return device->backend->record_event(device, entry->event, PT_STREAM_COMPUTE);
+    return device->captured_scalars ? device->backend->record_in_replays(device, entry->event)
+                                    : device->backend->record_event(device, entry->event, PT_STREAM_COMPUTE);
 }
 
 /* On a CPU, communication is its own copying and reducing, and the rest of a wait is idle. Its events count

@@ -267,14 +267,15 @@ static pt_status choose_cuts(pt_layout *layout, const pt_words *split, const pt_
     return pt_split_by_time(graph, parts, NULL, NULL, layout->cuts);
 }
 
-/* A host would gain nothing by updating what another replica's updates too, and the pieces' sum ends in
- * shards. */
+/* A host, or Muon, would gain nothing by updating what another replica updates too, and the pieces' sum ends
+ * in shards. */
 static void choose_sharding(pt_layout *layout, const pt_layout_options *options,
                             const pt_listener *listener) {
     layout->offloads = options->offload != PT_OFFLOAD_NONE;
     layout->reduce = layout->mesh.replicas > 1 ? options->reduce : PT_REDUCE_FP32;
     if (layout->mesh.replicas > 1)
-        layout->sharding = (layout->offloads || layout->pieces > 0) && options->sharding == PT_SHARD_NONE
+        layout->sharding = (layout->offloads || layout->pieces > 0 || layout->graph->orthogonalises) &&
+                                   options->sharding == PT_SHARD_NONE
                                ? PT_SHARD_OPTIMIZER
                                : options->sharding;
     else if (options->sharding != PT_SHARD_NONE)

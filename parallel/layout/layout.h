@@ -35,6 +35,7 @@ typedef struct {
     int most_peers;       /* in a round of the pieces' sum */
     /* For the planner, which must have settled PT_MODE_AUTO before a layout is made. */
     bool times_split, follows_speed; /* split = auto, and shares = auto */
+    bool yields;                     /* the keys were written for another number of workers */
     struct {
         bool schedule, sharding, recompute, shares, offload;
     } is_set; /* where a zero is a choice too */

@@ -50,8 +50,16 @@ static pt_status choose_by_id(const meeting *meeting, int *index) {
                              count == 1 ? "only GPU 0" : pt_phrase_of("only GPUs 0 to %d", count - 1).text,
                              visible ? pt_phrase_of(", numbered within CUDA_VISIBLE_DEVICES=%s", visible).text
                                      : "");
-    *index = (int)ids->items[meeting->world->local_rank % ids->count];
+    const pt_slot *slot = &meeting->options->slot;
+    *index = (int)ids->items[(slot->count > 0 ? slot->local : meeting->world->local_rank) % ids->count];
     return PT_OK;
+}
+
+int pt_gpu_find(const pt_gpu_list *list, const char *uuid) {
+    for (int index = 0; index < list->count; index++)
+        if (strcmp(list->gpus[index].uuid, uuid) == 0)
+            return index;
+    return -1;
 }
 
 int pt_gpu_choose(const int64_t *free_bytes, int count, int rivals, int place) {
@@ -169,8 +177,12 @@ static pt_status hold_meeting(meeting *meeting, const pt_listener *listener, pt_
     claim *own = &meeting->own;
     describe_view(meeting);
     PT_TRY(exchange_claims(meeting));
-    own->index = choose_by_rank(meeting);
-    PT_TRY(pt_world_agree(world, options->ids.count > 0 ? choose_by_id(meeting, &own->index) : PT_OK));
+    const pt_slot *slot = &options->slot;
+    own->index = slot->gpu[0]                ? pt_gpu_find(meeting->list, slot->gpu)
+                 : world->size < slot->count ? slot->local % meeting->list->count
+                                             : choose_by_rank(meeting);
+    PT_TRY(pt_world_agree(world, options->ids.count > 0 && !slot->gpu[0] ? choose_by_id(meeting, &own->index)
+                                                                         : PT_OK));
     placement->request.index = own->index;
     placement->gpu = own->gpu = meeting->list->gpus[own->index];
     const pt_transport *nccl = NULL;

@@ -12,3 +12,4 @@ pt_status pt_gpu_assign(pt_placement *placement, pt_world *world, const pt_gpu_l
 /* The GPU for one of `rivals` workers. They divide the GPUs in their order; if there are more than they need,
  * they take those with the most free memory. */
 int pt_gpu_choose(const int64_t *free_bytes, int count, int rivals, int place);
+int pt_gpu_find(const pt_gpu_list *list, const char *uuid); /* its index, or -1 */

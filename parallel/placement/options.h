@@ -9,15 +9,24 @@ typedef enum { PT_TRANSPORT_AUTO, PT_TRANSPORT_NCCL, PT_TRANSPORT_MPI } pt_trans
 
 typedef enum { PT_ATTENTION_AUTO, PT_ATTENTION_FUSED, PT_ATTENTION_PLAIN } pt_attention_choice;
 
+/* A worker's place among those of an elastic run, which stays as others leave. */
+typedef struct {
+    int count;              /* of the slots, in use or not; 0 where the run isn't elastic */
+    int number, local;      /* its rank and its local rank, were they all in use */
+    char gpu[PT_UUID_SIZE]; /* that it has had, or nothing: when one is lost, the others' indices may shift */
+} pt_slot;
+
 typedef struct {
     pt_device_type type;
     pt_reals ids;           /* GPUs by local rank; whole numbers */
     int64_t threads;        /* 0: the worker's share of the cores */
     pt_reals memory_limits; /* bytes: one for all, or by rank, or by local rank */
     bool autotune;
+    enum { PT_GRAPHS_AUTO, PT_GRAPHS_ON, PT_GRAPHS_OFF } graphs;
     double timeout;
     pt_transport_choice transport;
     pt_attention_choice attention;
+    pt_slot slot; /* no key */
 } pt_device_options;
 
 typedef struct {

@@ -3,6 +3,7 @@
 #include "parallel/placement/gpu_assignment.h"
 #include "runtime/cpu/cpu.h"
 
+#include "runtime/device/device.h"
 #include <math.h>
 #include <string.h>
 
@@ -16,6 +17,8 @@ int pt_placement_threads(const pt_device_options *options, double cores) {
 static pt_status check_gpus(const pt_gpu_list *list, const pt_device_options *options,
                             bool others_have_gpus) {
     const char *reason = list->absence.text;
+    if (options->slot.gpu[0] && pt_gpu_find(list, options->slot.gpu) < 0)
+        return PT_FAIL("%s is gone", options->slot.gpu);
     if (list->count > 0)
         return PT_OK;
     if (options->type >= PT_DEVICE_FIRST_GPU)
@@ -108,6 +111,12 @@ int pt_placement_default_workers(const pt_device_options *options, int fewest) {
 
 pt_status pt_placement_memory_limit(const pt_device_options *options, const pt_world *world, int64_t *limit) {
     const pt_reals *limits = &options->memory_limits;
+    const pt_slot *slot = &options->slot;
+    if (limits->count > 1 && world->size < slot->count) {
+        *limit =
+            (int64_t)limits->items[limits->count == slot->count ? slot->number : slot->local % limits->count];
+        return PT_OK;
+    }
     if (limits->count > 1 && limits->count != world->size && limits->count != world->local_size)
         return PT_REFUSE("device.memory_limit lists %d sizes for %s; give one size, or one for each worker",
                          limits->count, pt_text_counted(world->size, "worker").text);
@@ -134,4 +143,17 @@ pt_status pt_placement_measure_budget(const pt_placement *placement, pt_device *
     budget->is_limit = limit > 0 && (device->backend->is_cpu || limit <= held + usage.free_bytes);
     budget->bytes = budget->is_limit ? limit : pt_max(held + share, 1);
     return PT_OK;
+}
+
+pt_status pt_placement_probe(const pt_device_options *options) {
+    pt_world world = {.size = 1, .local_size = 1, .lost_status = PT_FAILED};
+    pt_device_options own = {options->type, options->ids, .timeout = options->timeout, .slot = options->slot};
+    pt_placement placement;
+    pt_device device = {0};
+    PT_TRY(pt_placement_choose(&placement, &world, &own, NULL));
+    pt_status status = pt_device_open(&device, placement.backend, placement.request);
+    if (status == PT_OK)
+        status = pt_host_await_compute(&world, &device, "its first kernel");
+    pt_device_close(&device);
+    return status;
 }

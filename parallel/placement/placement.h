@@ -12,6 +12,9 @@ pt_status pt_placement_choose(pt_placement *placement, pt_world *world, const pt
 pt_status pt_placement_connect(pt_placement *placement, pt_communicator *communicator, pt_world *world,
                                pt_device *device, pt_mesh mesh, pt_transfer_needs needs);
 
+/* Whether the slot's device opens, and runs a kernel. It needs no other worker. */
+pt_status pt_placement_probe(const pt_device_options *options);
+
 /* How many workers to start on this host when the user names no number: one for each GPU, and at least
  * `fewest` wherever workers may share a device. */
 int pt_placement_default_workers(const pt_device_options *options, int fewest);

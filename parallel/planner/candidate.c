@@ -183,12 +183,14 @@ static double replicas_bytes(const pt_layout *layout) {
     return (layout->mesh.replicas - 1.0) / layout->mesh.replicas * (passes * gradient * trained + gathered);
 }
 
-/* Forward's, which nothing hides. */
-static double exchange_seconds(const pt_cost_model *costs, const pt_graph *graph, int node, double rows) {
+/* Forward's, which nothing hides. A worker's own slices exchange nothing. */
+static double exchange_seconds(const pt_cost_model *costs, const pt_layout *layout, int node, double rows) {
+    const pt_graph *graph = layout->graph;
+    int workers = layout->mesh.slices;
     double bytes = rows * (double)(pt_shape_count(graph->nodes[node].shape) * pt_type_size(graph->type));
-    return pt_node_exchanges(&graph->nodes[node])
+    return workers > 1 && pt_node_exchanges(&graph->nodes[node])
                ? costs->within_host.latency +
-                     bytes * (graph->slices - 1) / graph->slices / costs->within_host.sum_bandwidth
+                     bytes * (workers - 1) / workers / costs->within_host.sum_bandwidth
                : 0;
 }
 
@@ -209,7 +211,7 @@ double pt_candidate_bound(const pt_candidate *candidate, const pt_planning *plan
     int neighbours = 0;
     for (int node = 0; node < graph->node_count; node++) {
         double seconds = micro_batch_seconds(costs, &layout, node, rows) +
-                         1.5 * exchange_seconds(costs, graph, node, rows); /* half of backward's may hide */
+                         1.5 * exchange_seconds(costs, &layout, node, rows); /* half of backward's may hide */
         work += seconds;
         layer = seconds + (graph->nodes[node].continues ? layer : 0);
         longest_layer = fmax(longest_layer, layer);

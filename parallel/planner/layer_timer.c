@@ -34,6 +34,8 @@ static uint64_t signature_of(const pt_graph *graph, int index) {
                        node->adds_residual,
                        node->applies_relu,
                        node->applies_silu,
+                       node->masks_as_relu,
+                       node->undoes_relu,
                        node->already_done,
                        pt_node_is_trainable(node),
                        pt_graph_passes_gradient(graph, index),

@@ -220,6 +220,22 @@ static passage time_replicated(const item *item) {
     return in_a_ring(item, 2, sizeof(float) * elements);
 }
 
+static const pt_matrix_owners *owners_of(const item *item) {
+    return &item->predictor->step->stages[item->stage].owners;
+}
+
+static passage time_matrices(const item *item) {
+    double members = pt_mesh_stage_size(item->layout->mesh), elements = 0;
+    const pt_matrix_owners *owners = owners_of(item);
+    for (const pt_owned_matrix *matrix = owners->items; matrix < owners->items + owners->count; matrix++)
+        if (matrix->round == item->instruction->round)
+            elements += (double)pt_parameter_whole_count(item->graph->nodes[matrix->node].parameters);
+    pt_link link = item->layout->mesh.replicas > 1 ? item->pace->along_row : item->pace->among_slices;
+    return members == 1 ? (passage){0}
+                        : (passage){link.latency, sizeof(float) * elements * (members - 1) / members /
+                                                      members / link.bandwidth};
+}
+
 static double on_nodes(const item *item, pt_work work) {
     double seconds = 0;
     for (int node = item->instruction->first_node; node < item->instruction->end_node; node++)
@@ -241,7 +257,8 @@ static double time_nothing(const item *item) {
 
 static double time_load(const item *item) {
     bool copies = item->costs->is_cpu && item->stage == 0 && item->instruction->chunk == 0;
-    return copies ? on_bytes(item, 2 * loaded_rows(item) * bytes_of(item->graph->values)) : 0;
+    const double passes = 6; /* shuffled rows are copied at about a third of the memory's bandwidth */
+    return copies ? on_bytes(item, passes * loaded_rows(item) * bytes_of(item->graph->values)) : 0;
 }
 
 static double time_forward(const item *item) {
@@ -282,6 +299,15 @@ static double time_addition(const item *item) {
 
 static double time_norm(const item *item) {
     return item->pace->worst_slowness * item->costs->norm_seconds * (double)item->flat->moment_count;
+}
+
+static double time_momentum(const item *item) {
+    return item->pace->worst_slowness * item->costs->update_seconds * (double)item->flat->moment_count;
+}
+
+static double time_orthogonalise(const item *item) {
+    return item->pace->worst_slowness / pt_layout_own_slices(item->layout) *
+           pt_matrix_owners_most_flops(owners_of(item), item->instruction->round) / item->costs->speeds.flops;
 }
 
 static double time_update(const item *item) {
@@ -334,6 +360,19 @@ static double overhead_of(void *predictor, int stage, const pt_instruction *tran
     return seconds;
 }
 
+/* A layer that is timed alone finds its weights in a CPU's cache, and adds to no earlier gradient. */
+#define CACHED_PARAMETERS (4 * PT_MIB)
+
+static double fetch_seconds(const predictor *predictor, int node, pt_work work) {
+    const pt_graph *graph = predictor->step->graph;
+    if (!pt_work_is_needed(graph, node, work) || graph->nodes[node].flops == 0)
+        return 0;
+    int passes = work == PT_WORK_BACKWARD_WEIGHT && predictor->step->layout->micro_batches > 1 ? 2 : 1;
+    return (double)(passes * pt_type_size(graph->type) *
+                    pt_graph_count_parameters(graph, (pt_range){node, 1}, false)) /
+           predictor->costs->speeds.bandwidth;
+}
+
 static pt_status predict(predictor *predictor, pt_timeline *timeline, double *seconds, pt_load *loads) {
     const pt_cost_model *costs = predictor->costs;
     const pt_layout *layout = predictor->step->layout;
@@ -344,10 +383,14 @@ static pt_status predict(predictor *predictor, pt_timeline *timeline, double *se
         find_pace(predictor, stage, NULL);
     for (int part = 0; part < pt_layout_part_count(layout); part++) {
         const pace *pace = &predictor->paces[pt_layout_stage_of_part(layout, part)];
+        pt_portion portion = pt_layout_portion(layout, pt_layout_stage_of_part(layout, part), 0);
+        bool is_cold =
+            costs->is_cpu && pt_portion_count_parameters(&portion, layout->graph, false) > CACHED_PARAMETERS;
         for (int node = layout->cuts[part]; node < layout->cuts[part + 1]; node++)
             for (pt_work work = 0; work < PT_WORK_KINDS; work++)
                 predictor->seconds[node][work] =
-                    pace->slowness * pt_cost_model_seconds(costs, layout->graph, node, work, pace->rows);
+                    pace->slowness * (pt_cost_model_seconds(costs, layout->graph, node, work, pace->rows) +
+                                      (is_cold ? fetch_seconds(predictor, node, work) : 0));
     }
     PT_TRY(pt_simulate(
         timeline, predictor->step,

@@ -36,6 +36,7 @@ typedef struct {
     bool has_replicated_sums, is_measured, has_begun_update;
     int offloaded; /* buckets whose gradients have started down */
     int norm_sums;
+    int matrix_steps; /* the momentum, and three for each round */
     /* Those of the instruction at hand. */
     visit *visit;
     bucket_state *bucket;
@@ -214,6 +215,7 @@ static bool finish_group(inspection *check, int group) {
     visit->is_gathered |= operation == PT_GATHER || operation == PT_GATHER_OUTPUTS;
     check->has_replicated_sums |= operation == PT_REDUCE_REPLICATED;
     check->norm_sums += operation == PT_REDUCE_NORM;
+    check->matrix_steps += operation == PT_GATHER_MATRICES || operation == PT_SCATTER_MATRICES;
     return true;
 }
 
@@ -397,15 +399,33 @@ static bool check_begin_update(inspection *check, const pt_instruction *instruct
     return allow(is_reduced && !check->has_begun_update, &check->has_begun_update);
 }
 
+static bool check_momentum(inspection *check, const pt_instruction *instruction) {
+    return check->has_begun_update && check->matrix_steps++ == 0;
+}
+
+static bool check_matrices(inspection *check, const pt_instruction *instruction) {
+    int step = instruction->operation == PT_GATHER_MATRICES ? 1
+               : instruction->operation == PT_ORTHOGONALISE ? 2
+                                                            : 3;
+    bool is_in_turn = check->matrix_steps == 3 * instruction->round + step;
+    check->matrix_steps += instruction->operation == PT_ORTHOGONALISE;
+    return is_in_turn;
+}
+
+static bool has_directions(const inspection *check) {
+    int rounds = check->program->owners.rounds;
+    return check->has_begun_update && check->matrix_steps == 3 * rounds + (rounds > 0);
+}
+
 static bool check_update(inspection *check, const pt_instruction *instruction) {
     for (int i = instruction->bucket; i < instruction->bucket + instruction->bucket_count; i++)
         if (!allow(is_complete(check, i) && !check->buckets[i].is_updated, &check->buckets[i].is_updated))
             return false;
-    return check->has_begun_update;
+    return has_directions(check);
 }
 
 static bool check_offload(inspection *check, const pt_instruction *instruction) {
-    return check->has_begun_update && check->offloaded++ == 0;
+    return has_directions(check) && check->offloaded++ == 0;
 }
 
 static bool check_host_update(inspection *check, const pt_instruction *instruction) {

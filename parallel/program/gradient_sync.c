@@ -198,6 +198,19 @@ static pt_status measure_norm(pt_gradient_sync *sync) {
                                           : PT_OK;
 }
 
+static pt_status orthogonalise(pt_gradient_sync *sync) {
+    pt_program *program = sync->program;
+    PT_TRY(pt_matrix_owners_choose(&program->owners, sync->step->layout, &program->flat));
+    if (program->owners.count > 0)
+        PT_TRY(pt_program_emit(program, (pt_instruction){PT_MOMENTUM}));
+    for (int round = 0; round < program->owners.rounds; round++) {
+        PT_TRY(pt_program_post_and_wait(program, (pt_instruction){PT_GATHER_MATRICES, .round = round}));
+        PT_TRY(pt_program_emit(program, (pt_instruction){PT_ORTHOGONALISE, .round = round}));
+        PT_TRY(pt_program_post_and_wait(program, (pt_instruction){PT_SCATTER_MATRICES, .round = round}));
+    }
+    return PT_OK;
+}
+
 /* Each bucket is on its way while the next is updated. */
 static pt_status update_in_turn(pt_gradient_sync *sync) {
     const pt_layout *layout = sync->step->layout;
@@ -233,6 +246,7 @@ pt_status pt_gradient_sync_end(pt_gradient_sync *sync) {
             pt_program_post_and_wait(program, (pt_instruction){PT_REDUCE_REPLICATED, .dim = PT_MESH_TENSOR}));
     PT_TRY(return_ties(sync));
     PT_TRY(measure_norm(sync));
+    PT_TRY(orthogonalise(sync));
     if (layout->sharding != PT_SHARD_NONE || layout->offloads)
         return update_in_turn(sync);
     return pt_program_emit(program, (pt_instruction){PT_UPDATE, .bucket_count = program->flat.trained_count});

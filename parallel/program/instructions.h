@@ -24,6 +24,8 @@
     X(ADD_TIED,        BUCKET, NONE,     ONCE,      add_tied,     add_tied,     addition) /* a copy's gradient */ \
     X(MEASURE_NORM,    STEP,   UPDATE,   ONCE,      norm,         norm,         norm)     /* alone, it begins the update */ \
     X(BEGIN_UPDATE,    STEP,   UPDATE,   ONCE,      begin_update, begin_update, nothing) \
+    X(MOMENTUM,        STEP,   UPDATE,   ONCE,      momentum,     momentum,     momentum) /* Muon's directions */ \
+    X(ORTHOGONALISE,   STEP,   UPDATE,   ONCE,      matrices,     orthogonalise, orthogonalise) /* a round of them */ \
     X(UPDATE,          BUCKET, UPDATE,   ONCE,      update,       update,       update)   /* all buckets, or a shard */ \
     X(OFFLOAD,         STEP,   UPDATE,   ONCE,      offload,      offload,      nothing)  /* gradients start down */ \
     X(HOST_UPDATE,     BUCKET, UPDATE,   ONCE,      host_update,  host_update,  host_update) \
@@ -41,6 +43,8 @@
     X(REDUCE_GRADS,      BUCKET, reduce_grads,    reduce_grads, bucket,       "the other replicas' gradients") \
     X(REDUCE_BN_STATS,   PASS,   reduce_bn_stats, bn_stats,     latency,      "the other replicas' batch-norm sums") \
     X(REDUCE_NORM,       STEP,   reduce_norm,     norm,         latency,      "the other workers' gradient norms") \
+    X(GATHER_MATRICES,   STEP,   matrices,        matrices,     matrices,     "the other workers' parts of matrices") \
+    X(SCATTER_MATRICES,  STEP,   matrices,        matrices,     matrices,     "the other workers' orthogonalised matrices") \
     X(ALL_GATHER_PARAMS, BUCKET, all_gather,      all_gather,   weights,      "the other replicas' weights") \
     X(UNSHARD,           BUCKET, unshard,         unshard,      weights,      "the other replicas' weights") \
     X(GATHER_TOKENS,     PASS,   gather_tokens,   tokens,       tokens,       "the other replicas' embedding gradients") \

@@ -68,6 +68,7 @@ bool pt_step_program_copies_tie(const pt_step_program *step, int stage, int tie)
 void pt_step_program_destroy(pt_step_program *step) {
     for (int stage = 0; stage < step->stage_count; stage++) {
         free(step->stages[stage].instructions);
+        free(step->stages[stage].owners.items);
         pt_flat_params_destroy(&step->stages[stage].flat);
     }
     free(step->stages);
@@ -96,6 +97,7 @@ static void mark_peers(const pt_step_program *step, int rank, bool *peers) {
     for (int slice = 0; slice < mesh.slices && step->layout->pieces > 0; slice++)
         peers[pt_mesh_rank(mesh, stage, replica, slice)] |= slice != pt_mesh_slice(mesh, rank);
     const pt_program *program = &step->stages[stage];
+    pt_matrix_owners_mark_peers(&program->owners, step->layout, &program->flat, rank, peers);
     for (const pt_instruction *next = program->instructions; next < program->instructions + program->count;
          next++) {
         if (next->operation == PT_SEND || next->operation == PT_RECEIVE)
@@ -174,7 +176,7 @@ pt_phrase pt_instruction_text(const pt_instruction *instruction, const pt_step_p
                          step->layout->chunks > 1 ? pt_phrase_of(" chunk=%d", instruction->chunk).text : "");
     if (step->layout->loss_chunks > 1 && (operation == PT_LOGITS || operation == PT_LINEAR_LOSS))
         pt_phrase_append(&text, " loss_chunk=%d", instruction->loss_chunk);
-    if (operation == PT_REDUCE_GRADS && pt_step_program_rounds(step) > 1)
+    if ((operation == PT_REDUCE_GRADS && pt_step_program_rounds(step) > 1) || operation == PT_ORTHOGONALISE)
         pt_phrase_append(&text, " round=%d", instruction->round);
     if (operation == PT_SEND || operation == PT_RECEIVE)
         pt_phrase_append(&text, " stage=%d", instruction->peer);

@@ -4,6 +4,7 @@
 
 #include "parallel/layout/layout.h"
 #include "parallel/program/instructions.h"
+#include "parallel/program/matrix_owners.h"
 
 typedef struct {
     pt_operation operation;
@@ -20,13 +21,14 @@ typedef struct {
     int group;                      /* that a transfer posts, or a wait names */
     int segment_first, segment_end; /* of which a recompute is part */
     int loss_chunk;
-    int round; /* of the sum of pieces over the replicas */
+    int round; /* of the sum of pieces over the replicas, or of Muon's matrices */
 } pt_instruction;
 
 typedef struct {
     pt_instruction *instructions;
     int count, group_count;
     pt_flat_params flat; /* for its buckets */
+    pt_matrix_owners owners;
 } pt_program;
 
 /* For writing one. A group is PT_NO_GROUP where there is none to wait for, as after its wait. */

@@ -21,3 +21,7 @@ double pt_clock_thread(void) {
 double pt_clock_queued(void) {
     return pt_linux_run_queue_seconds();
 }
+
+double pt_clock_date(void) {
+    return read_clock(CLOCK_REALTIME);
+}

@@ -131,6 +131,22 @@ void pt_linux_affinity(bool cores[PT_MAX_CORES]) {
         cores[core] = !is_known || CPU_ISSET(core, &mask);
 }
 
+void pt_linux_core_times(const bool cores[PT_MAX_CORES], double *busy, double *total) {
+    enum { IDLE = 3, WAITING_FOR_DISK, COLUMNS = 8 };
+    FILE *file = fopen("/proc/stat", "re");
+    *busy = *total = 0;
+    for (char line[256], *rest; file && fgets(line, sizeof line, file) && strncmp(line, "cpu", 3) == 0;) {
+        long core = strtol(line + 3, &rest, 10);
+        for (int i = 0; i < COLUMNS && line[3] != ' ' && core < PT_MAX_CORES && cores[core]; i++) {
+            double seconds = strtod(rest, &rest) / (double)sysconf(_SC_CLK_TCK);
+            *total += seconds;
+            *busy += i == IDLE || i == WAITING_FOR_DISK ? 0 : seconds;
+        }
+    }
+    if (file)
+        fclose(file);
+}
+
 static void keep_within_quota(void *cores, const char *group, bool is_unified) {
     pt_phrase line =
         text_in(pt_phrase_of("%s/%s", group, is_unified ? "cpu.max" : "cpu.cfs_quota_us").text, NULL, "");
@@ -218,7 +234,15 @@ bool pt_linux_lock_byte(int descriptor, short type, int byte, bool waits) {
     return true;
 }
 
-void pt_linux_evict_pages(const void *start, int64_t bytes) {
+static void advise(const void *start, int64_t bytes, int advice) {
     size_t before = (uintptr_t)start % (size_t)sysconf(_SC_PAGESIZE);
-    madvise((char *)start - before, before + (size_t)bytes, MADV_DONTNEED);
+    madvise((char *)start - before, before + (size_t)bytes, advice);
+}
+
+void pt_linux_evict_pages(const void *start, int64_t bytes) {
+    advise(start, bytes, MADV_DONTNEED);
+}
+
+void pt_linux_prefetch_pages(const void *start, int64_t bytes) {
+    advise(start, bytes, MADV_WILLNEED);
 }

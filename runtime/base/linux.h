@@ -14,6 +14,8 @@ void pt_linux_advise_pages(void *data, int64_t bytes, bool are_wanted); /* as hu
 
 char *pt_linux_cpu_field(const char *name); /* of /proc/cpuinfo, on the heap; or NULL */
 void pt_linux_affinity(bool cores[PT_MAX_CORES]);
+/* Seconds since the boot, summed over those cores; time that a hypervisor has taken counts as busy. */
+void pt_linux_core_times(const bool cores[PT_MAX_CORES], double *busy, double *total);
 double pt_linux_run_queue_seconds(void); /* that this thread has waited for a core; or NaN */
 double pt_linux_core_quota(void);        /* infinite without one */
 
@@ -36,3 +38,5 @@ bool pt_linux_lock_byte(int descriptor, short type, int byte, bool waits);
 
 /* Takes part of a mapped file out of this process's resident memory. It may be read again. */
 void pt_linux_evict_pages(const void *start, int64_t bytes);
+/* Starts to read just that part, where a fault would wait, and read megabytes around it. */
+void pt_linux_prefetch_pages(const void *start, int64_t bytes);

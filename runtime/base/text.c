@@ -242,3 +242,41 @@ pt_status pt_parse_choice(const char *text, const char *const *choices, int *ind
     }
     return PT_REFUSE("'%s' is not one of %s%s", text, list.text, pt_spelling_hint(&spelling).text);
 }
+
+static double seconds_by_units(const char *text) {
+    static const char *const units[] = {"d day days", "h hr hour hours", "m min mins minute minutes",
+                                        "s sec second seconds"};
+    static const double lengths[] = {86400, 3600, 60, 1};
+    double seconds = 0, number;
+    char unit[9];
+    for (int used, next = 0; *text; text += used) {
+        if (sscanf(text, "%lf %8[a-zA-Z] %n", &number, unit, &used) != 2 ||
+            !(number >= 0)) /* NOLINT(cert-err34-c) */
+            return 0;
+        for (char *letter = unit; *letter; letter++)
+            *letter = (char)tolower((unsigned char)*letter);
+        while (next < PT_LENGTH(units) && !pt_word_is_among(unit, units[next]))
+            next++;
+        if (next == PT_LENGTH(units))
+            return 0;
+        seconds += number * lengths[next++];
+    }
+    return seconds;
+}
+
+/* A bare number, or one with a single colon, is minutes to Slurm and something else to others. */
+pt_status pt_parse_duration(const char *text, double *seconds) {
+    int days = 0, hours, minutes, rest, used = 0;
+    const char *dash = strchr(text, '-');
+    /* NOLINTBEGIN(cert-err34-c): the widths bound them */
+    bool is_clock =
+        strspn(text, "0123456789:-") == strlen(text) && dash == strrchr(text, '-') &&
+        (!dash || (dash > text && sscanf(text, "%4d-%n", &days, &used) == 1 && text + used == dash + 1)) &&
+        sscanf(dash ? dash + 1 : text, "%6d:%2d:%2d%n", &hours, &minutes, &rest, &used) == 3 &&
+        !(dash ? dash + 1 : text)[used];
+    /* NOLINTEND(cert-err34-c) */
+    *seconds = is_clock ? ((days * 24.0 + hours) * 60 + minutes) * 60 + rest : seconds_by_units(text);
+    return *seconds > 0 && isfinite(*seconds)
+               ? PT_OK
+               : PT_REFUSE("'%s' is not a length of time, such as 3h50m, 90s or 03:50:00", text);
+}

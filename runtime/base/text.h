@@ -60,7 +60,8 @@ typedef struct {
 
 pt_status pt_parse_real(const char *text, pt_bounds bounds, double *value);
 pt_status pt_parse_integer(const char *text, pt_bounds bounds, int64_t *value);
-pt_status pt_parse_size(const char *text, int64_t *bytes); /* "512MiB", "4 GB" */
+pt_status pt_parse_size(const char *text, int64_t *bytes);      /* "512MiB", "4 GB" */
+pt_status pt_parse_duration(const char *text, double *seconds); /* "3h50m", "90s", Slurm's "1-03:50:00" */
 pt_status pt_parse_boolean(const char *text, bool *value);
 /* `choices` ends with NULL; letter case doesn't matter. */
 pt_status pt_parse_choice(const char *text, const char *const *choices, int *index);

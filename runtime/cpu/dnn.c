@@ -55,8 +55,8 @@ static dnnl_status_t describe_convolution(dnnl_primitive_desc_t *description, dn
                                           draft *draft, pt_kernel_task task,
                                           const pt_convolution *convolution) {
     const pt_window *window = &convolution->window;
-    dnnl_dims_t strides = {window->stride, window->stride}, gaps = {0},
-                padding = {window->padding, window->padding};
+    dnnl_dims_t strides = {window->stride, window->stride}, gaps = {window->gap, window->gap},
+                padding = {pt_window_top_padding(window), window->padding};
     dnnl_memory_desc_t source = draft->layouts[PT_DNN_SOURCE],
                        destination = draft->layouts[PT_DNN_DESTINATION];
     if (task == PT_PASS_FORWARD)
@@ -95,23 +95,25 @@ static dnnl_status_t describe_convolution(dnnl_primitive_desc_t *description, dn
                                           draft *draft, pt_kernel_task task,
                                           const pt_convolution *convolution) {
     const pt_window *window = &convolution->window;
-    dnnl_dims_t strides = {window->stride, window->stride}, padding = {window->padding, window->padding};
+    dnnl_dims_t strides = {window->stride, window->stride}, gaps = {window->gap, window->gap},
+                padding = {pt_window_top_padding(window), window->padding};
     dnnl_memory_desc_t *source = &draft->layouts[PT_DNN_SOURCE],
                        *destination = &draft->layouts[PT_DNN_DESTINATION];
     dnnl_convolution_desc_t form;
     dnnl_status_t result;
     if (task == PT_PASS_FORWARD)
-        result = dnnl_convolution_forward_desc_init(
+        result = dnnl_dilated_convolution_forward_desc_init(
             &form, dnnl_forward_training, dnnl_convolution_direct, source, &draft->any_weights,
-            convolution->bias ? &draft->layouts[PT_DNN_BIAS] : NULL, destination, strides, padding, padding);
+            convolution->bias ? &draft->layouts[PT_DNN_BIAS] : NULL, destination, strides, gaps, padding,
+            padding);
     else if (task == PT_PASS_BACKWARD_DATA)
-        result = dnnl_convolution_backward_data_desc_init(&form, dnnl_convolution_direct, source,
-                                                          &draft->any_weights, destination, strides, padding,
-                                                          padding);
+        result = dnnl_dilated_convolution_backward_data_desc_init(&form, dnnl_convolution_direct, source,
+                                                                  &draft->any_weights, destination, strides,
+                                                                  gaps, padding, padding);
     else
-        result = dnnl_convolution_backward_weights_desc_init(&form, dnnl_convolution_direct, source,
-                                                             &draft->any_weights, NULL, destination, strides,
-                                                             padding, padding);
+        result = dnnl_dilated_convolution_backward_weights_desc_init(&form, dnnl_convolution_direct, source,
+                                                                     &draft->any_weights, NULL, destination,
+                                                                     strides, gaps, padding, padding);
     return result != dnnl_success
                ? result
                : dnnl_primitive_desc_create(description, &form, draft->attributes[0], engine, draft->forward);

@@ -10,9 +10,7 @@
         PT_TRY(pt_cuda_check((device), PT_WATCHED(device, "CUDA", call), (doing)));                          \
     } while (0)
 
-pt_status pt_cuda_check(const pt_device *device, cudaError_t error, const char *doing) {
-    if (error == cudaSuccess)
-        return PT_OK;
+static pt_status explain(const pt_device *device, cudaError_t error, const char *doing) {
     cudaGetLastError(); /* or cuBLAS would report it again */
     if (error == cudaErrorNoKernelImageForDevice || error == cudaErrorUnsupportedPtxVersion)
         return PT_REFUSE(
@@ -31,6 +29,10 @@ pt_status pt_cuda_check(const pt_device *device, cudaError_t error, const char *
             device->name, cudaGetErrorString(error), cudaGetErrorName(error));
     return PT_FAIL("%s failed at %s: %s (%s)", device->name, doing, cudaGetErrorString(error),
                    cudaGetErrorName(error));
+}
+
+pt_status pt_cuda_check(const pt_device *device, cudaError_t error, const char *doing) {
+    return error == cudaSuccess ? PT_OK : pt_cuda_defer_if_capturing(device, explain(device, error, doing));
 }
 
 pt_status pt_cuda_enter(const pt_device *device) {
@@ -192,6 +194,8 @@ pt_status pt_gpu_native_stream(pt_device *device, pt_stream stream, void **nativ
 }
 
 pt_status pt_gpu_check_health(pt_device *device) {
+    if (device->captured_scalars) /* a query would invalidate the capture */
+        return PT_OK;
     PT_TRY(pt_cuda_enter(device));
     cudaError_t answer = cudaStreamQuery(stream_of(device, PT_STREAM_COMMUNICATION));
     return answer == cudaErrorNotReady ? PT_OK : pt_cuda_check(device, answer, "its queued work");
@@ -214,12 +218,18 @@ const pt_backend *pt_cuda_backend(void) {
         .unpin = unpin,
         .copy = copy,
         .zero = zero,
+        .lend_stream = pt_gpu_native_stream,
         .create_event = create_event,
         .destroy_event = destroy_event,
         .record_event = record_event,
         .await_event = await_event,
         .query_event = query_event,
         .time_events = time_events,
+        .begin_capture = pt_cuda_begin_capture,
+        .end_capture = pt_cuda_end_capture,
+        .replay = pt_cuda_replay,
+        .destroy_captured = pt_cuda_destroy_captured,
+        .record_in_replays = pt_cuda_record_in_replays,
         .begin_range = begin_range,
         .end_range = end_range,
     };

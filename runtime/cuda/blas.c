@@ -62,8 +62,8 @@ static pt_status check(pt_device *device, cublasStatus_t result, const char *fun
     if (result == CUBLAS_STATUS_SUCCESS)
         return PT_OK;
     PT_TRY(pt_gpu_check_health(device)); /* an earlier kernel's fault says more than cuBLAS can */
-    return PT_FAIL("%s failed on %s: %s", function, device->name,
-                   blas_of(device)->api.cublasGetStatusString(result));
+    return pt_cuda_defer_if_capturing(device, PT_FAIL("%s failed on %s: %s", function, device->name,
+                                                      blas_of(device)->api.cublasGetStatusString(result)));
 }
 
 static pt_status load(library *api) {

@@ -61,8 +61,8 @@ static pt_status check(pt_device *device, cudnnStatus_t result, const char *func
     if (result == CUDNN_STATUS_SUCCESS)
         return PT_OK;
     PT_TRY(pt_gpu_check_health(device)); /* an earlier kernel's fault says more than cuDNN can */
-    return PT_FAIL("%s failed on %s: %s", function, device->name,
-                   cudnn_of(device)->api.cudnnGetErrorString(result));
+    return pt_cuda_defer_if_capturing(device, PT_FAIL("%s failed on %s: %s", function, device->name,
+                                                      cudnn_of(device)->api.cudnnGetErrorString(result)));
 }
 
 static pt_status load(library *api) {
@@ -126,7 +126,7 @@ static pt_status describe(pt_device *device, const pt_convolution *convolution, 
                            : convolution->type == PT_BF16 ? CUDNN_DATA_BFLOAT16
                                                           : CUDNN_DATA_HALF;
     int samples = (int)window->samples, kernel = (int)window->kernel, stride = (int)window->stride,
-        padding = (int)window->padding;
+        spread = (int)window->gap + 1;
     TRY_CUDNN(device, cudnnCreateTensorDescriptor, &plan->input);
     TRY_CUDNN(device, cudnnCreateTensorDescriptor, &plan->output);
     TRY_CUDNN(device, cudnnCreateFilterDescriptor, &plan->filter);
@@ -136,9 +136,11 @@ static pt_status describe(pt_device *device, const pt_convolution *convolution, 
     TRY_CUDNN(device, cudnnSetTensor4dDescriptor, plan->output, CUDNN_TENSOR_NHWC, type, samples,
               (int)convolution->out_channels, (int)window->out_height, (int)window->out_width);
     TRY_CUDNN(device, cudnnSetFilter4dDescriptor, plan->filter, type, CUDNN_TENSOR_NHWC,
-              (int)convolution->out_channels, (int)(window->channels / convolution->groups), kernel, kernel);
-    TRY_CUDNN(device, cudnnSetConvolution2dDescriptor, plan->form, padding, padding, stride, stride, 1, 1,
-              CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT);
+              (int)convolution->out_channels, (int)(window->channels / convolution->groups),
+              (int)pt_window_rows(window), kernel);
+    TRY_CUDNN(device, cudnnSetConvolution2dDescriptor, plan->form, (int)pt_window_top_padding(window),
+              (int)window->padding, stride, stride, spread, spread, CUDNN_CROSS_CORRELATION,
+              CUDNN_DATA_FLOAT);
     TRY_CUDNN(device, cudnnSetConvolutionGroupCount, plan->form, (int)convolution->groups);
     return PT_OK;
 }
@@ -306,7 +308,7 @@ static pt_status convolve_slice(pt_device *device, const pt_convolution *ours, p
     theirs.window.channels = channels;
     bool finds_weights = ours->task == PT_PASS_BACKWARD_WEIGHTS, is_padded = channels != window->channels;
     int64_t pixels = window->samples * window->height * window->width,
-            taps = ours->out_channels * window->kernel * window->kernel;
+            taps = ours->out_channels * pt_window_taps(window);
     int64_t our_width = window->channels / ours->groups, their_width = channels / ours->groups;
     if (is_padded)
         theirs.input = scratch;

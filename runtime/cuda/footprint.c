@@ -42,7 +42,7 @@ pt_cudnn_fitting pt_cudnn_fit(const pt_convolution *convolution) {
         fitting.input_bytes =
             pt_round_up(pt_min(window->samples, fitting.most_samples) * inputs * size, PT_ALIGNMENT);
     if (is_padded || (is_short && convolution->task == PT_PASS_BACKWARD_WEIGHTS))
-        fitting.weight_bytes = pt_round_up(convolution->out_channels * window->kernel * window->kernel *
+        fitting.weight_bytes = pt_round_up(convolution->out_channels * pt_window_taps(window) *
                                                (fitting.channels / convolution->groups) * size,
                                            PT_ALIGNMENT);
     return fitting;

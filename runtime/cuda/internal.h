@@ -14,7 +14,16 @@ typedef struct {
     unsigned *tickets;              /* after those */
     struct pt_blas *blas;
     struct pt_cudnn *cudnn; /* NULL until a model needs it */
+    bool capture_has_failed;
+    pt_phrase capture_error; /* the first */
 } pt_cuda;
+
+pt_status pt_cuda_defer_if_capturing(const pt_device *device, pt_status status);
+pt_status pt_cuda_begin_capture(pt_device *device);
+pt_captured *pt_cuda_end_capture(pt_device *device);
+pt_status pt_cuda_replay(pt_device *device, pt_captured *captured);
+void pt_cuda_destroy_captured(pt_device *device, pt_captured *captured);
+pt_status pt_cuda_record_in_replays(pt_device *device, pt_event *event);
 
 pt_status pt_cuda_enter(const pt_device *device);
 pt_status pt_cuda_check(const pt_device *device, cudaError_t error, const char *doing);

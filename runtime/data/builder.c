@@ -9,6 +9,7 @@
 #include "runtime/data/table/table.h"
 #include "runtime/data/text/windows.h"
 
+#include "runtime/data/text/passages.h"
 #include <math.h>
 
 static pt_shape without_ones(pt_shape shape) {
@@ -38,6 +39,10 @@ static pt_status inherit_schema(pt_dataset *dataset) {
     dataset->rescales_labels = options->has_new_head && dataset->schema.labels.means.count > 0;
     if (options->has_new_head)
         pt_schema_forget_labels(&dataset->schema);
+    if (!options->inherited)
+        dataset->schema.framing = options->framing;
+    if (!options->inherited && options->is_trained && options->known_classes.count > 0)
+        PT_TRY(pt_labels_take_known_classes(dataset));
     dataset->learns_classes =
         dataset->schema.classes.count == 0 && !(options->inherited && pt_data_are_settled(options));
     pt_schema *schema = &dataset->schema;
@@ -173,7 +178,9 @@ static pt_status load_test_data(pt_dataset *dataset) {
     if ((train->kind == PT_RECORD_ROWS) != (test->kind == PT_RECORD_ROWS))
         return PT_REFUSE("only one of %s and %s has records; give both as JSONL", options->train,
                          options->test);
-    if (test->kind == PT_RECORD_ROWS)
+    if ((train->kind == PT_PASSAGE_ROWS) != (test->kind == PT_PASSAGE_ROWS))
+        return PT_REFUSE("only one of %s and %s has texts to classify", options->train, options->test);
+    if (test->kind == PT_RECORD_ROWS || test->kind == PT_PASSAGE_ROWS)
         return PT_OK;
     pt_shape found = shape_of_rows(dataset, test), own = shape_of_rows(dataset, train);
     if (!is_a_view_of(found, own.rank <= 1 ? dataset->shape : own))
@@ -182,26 +189,48 @@ static pt_status load_test_data(pt_dataset *dataset) {
     return check_range(dataset, test);
 }
 
+static pt_status check_probabilities(const pt_dataset *dataset) {
+    const pt_reals *shares = &dataset->options->probabilities;
+    const pt_sample_set *set = &dataset->train_set;
+    int sources = (int)pt_max(set->source_paths.count, 1);
+    double total = 0;
+    for (int i = 0; i < shares->count; i++)
+        total += shares->items[i];
+    if (shares->count == 0 || dataset->options->is_trained)
+        return PT_OK;
+    if (shares->count != sources)
+        return PT_REFUSE("data.probabilities lists %d, but data.train has %s", shares->count,
+                         pt_text_counted(sources, "source").text);
+    if (sources > 1 && !set->sources)
+        return PT_REFUSE("data.probabilities mixes texts, tokens, records or arrays, and these are tables");
+    return total > 0 ? PT_OK : PT_REFUSE("data.probabilities are all 0");
+}
+
 pt_status pt_dataset_open(pt_dataset *dataset, const pt_data_options *options, uint64_t seed,
                           const pt_listener *listener) {
     *dataset = (pt_dataset){.options = options, .seed = seed, .has_tokens = options->has_tokens};
     PT_TRY(inherit_schema(dataset));
     PT_TRY(load_training_data(dataset, listener));
+    if (dataset->learns_classes && options->known_classes.count > 0 && options->source == PT_OWN_FILES)
+        PT_TRY(pt_labels_take_known_classes(dataset));
     dataset->learns_classes = false;
+    PT_TRY(check_probabilities(dataset));
     PT_TRY(pt_holdout_divide(dataset));
     if (dataset->learns_columns)
         PT_TRY_AT(pt_table_learn(dataset), "%s", options->train);
     bool has_records = dataset->train_set.kind == PT_RECORD_ROWS;
-    if (!has_records)
+    if (!has_records && dataset->train_set.kind != PT_PASSAGE_ROWS)
         PT_TRY(settle_shape(dataset));
     PT_TRY(check_inputs(dataset));
     if (options->source == PT_OWN_FILES && (options->test || options->test_labels))
         PT_TRY(load_test_data(dataset));
+    if (dataset->train_set.kind == PT_PASSAGE_ROWS)
+        PT_TRY(pt_passages_choose_shape(dataset));
     if (has_records) {
         PT_TRY(pt_windows_choose_context(dataset));
         PT_TRY(pt_windows_make(dataset));
     }
-    if (!pt_data_are_settled(options))
+    if (!pt_data_are_settled(options) || options->is_branch)
         dataset->schema.text_tokens = dataset->train_set.tokens;
     if (!options->is_trained)
         PT_TRY_AT(pt_augmentation_choose(dataset), "data.augment");
@@ -215,7 +244,7 @@ static pt_status check_records(const pt_dataset *dataset, int64_t vocabulary) {
                          "cross_entropy; its output has the shape %s",
                          pt_shape_text(dataset->form.output).text);
     for (int which = 0; which < 2 && !dataset->options->only_shapes; which++)
-        PT_TRY(pt_windows_check(&dataset->window_sets[which], vocabulary));
+        PT_TRY(pt_windows_check(which == 0 ? &dataset->train_set : &dataset->test_set, vocabulary));
     return PT_OK;
 }
 
@@ -226,11 +255,13 @@ pt_status pt_dataset_fit(pt_dataset *dataset, pt_label_form form, int64_t vocabu
     if (form.kind == PT_CLASS_LABELS && classes > outputs)
         return PT_REFUSE("data.classes is %s, but the model's last layer has only %s",
                          pt_text_number(classes).text, pt_text_counted(outputs, "output").text);
+    dataset->classes = classes;
+    dataset->vocabulary = vocabulary;
     bool has_records = dataset->train_set.kind == PT_RECORD_ROWS;
     if (has_records)
         PT_TRY(check_records(dataset, pt_min(classes, vocabulary)));
     else if (options->source != PT_SYNTHETIC)
-        PT_TRY(pt_labels_check(dataset, classes, vocabulary));
+        PT_TRY(pt_labels_check(dataset));
     else if (!options->only_shapes)
         PT_TRY(pt_synthetic_generate(dataset, dataset->train.count + dataset->test.count,
                                      pt_min(classes, vocabulary)));

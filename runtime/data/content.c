@@ -4,21 +4,26 @@
 #include "runtime/base/thread.h"
 #include "runtime/io/atomic_file.h"
 
+#include "runtime/data/shards.h"
 #include <stdlib.h>
 #include <unistd.h>
 #include <xxhash.h>
 
 /* As floats, so that a file which is saved again in another type has the same rows. */
-static uint64_t hash_values(const pt_array *array, int64_t row, uint64_t hash) {
+static uint64_t hash_values(const pt_array *array, int64_t row, int64_t shift, uint64_t hash) {
     enum { TILE = 1024 };
     int64_t size = array->data ? pt_array_row_size(array) : 0;
     float values[TILE];
     for (int64_t first = 0; first < size; first += TILE) {
         int64_t count = pt_min(TILE, size - first);
-        pt_array_read(array, (pt_range){row * size + first, count}, values);
+        pt_array_read(array, (pt_range){row * size + shift + first, count}, values);
         hash = XXH3_64bits_withSeed(values, (size_t)count * sizeof(float), hash);
     }
     return hash;
+}
+
+uint64_t pt_content_hash_window(const pt_sample_set *text, int64_t row, int64_t shift) {
+    return hash_values(&text->labels, row, shift, hash_values(&text->inputs, row, shift, 0));
 }
 
 static pt_status hash_photo(const char *path, uint64_t *hash) {
@@ -31,36 +36,60 @@ static pt_status hash_photo(const char *path, uint64_t *hash) {
 pt_status pt_content_hash_row(const pt_dataset *dataset, int64_t row, const uint64_t *photo_hashes,
                               uint64_t *hash) {
     const pt_sample_set *set = &dataset->train_set;
+    pt_shards_note_read(set, row);
     if (set->kind != PT_PHOTO_ROWS)
-        *hash = hash_values(&set->inputs, row, 0);
+        *hash = hash_values(&set->inputs, row, 0, 0);
     else if (photo_hashes)
         *hash = photo_hashes[row];
     else
         PT_TRY(hash_photo(set->photos.items[row], hash));
     if (dataset->schema.classes.count == 0) /* a new class would renumber the others */
-        *hash = hash_values(&set->labels, row, *hash);
+        *hash = hash_values(&set->labels, row, 0, *hash);
     return PT_OK;
 }
 
-static uint64_t hash_array(const pt_content_reader *reader, const pt_array *array) {
-    int64_t bytes = array->data ? pt_shape_count(array->shape) * pt_type_size(array->type) : 0;
+static uint64_t hash_array(const pt_content_reader *reader, const pt_sample_set *set, const pt_array *array) {
+    int64_t count = array->data ? pt_shape_count(array->shape) : 0;
     uint64_t hash = 0;
-    for (int64_t first = 0; first < bytes && !reader->is_cancelled; first += 4 * PT_MIB)
-        hash = XXH3_64bits_withSeed(array->data + first, (size_t)pt_min(4 * PT_MIB, bytes - first), hash);
+    for (int64_t first = 0, turn = 0; first < count && !reader->is_cancelled; turn++) {
+        pt_array run =
+            pt_array_contiguous(array, first, pt_min(4 * PT_MIB / pt_type_size(array->type), count - first));
+        hash = XXH3_64bits_withSeed(run.data, (size_t)pt_array_bytes(&run), hash);
+        first += run.shape.size[0];
+        if ((set->has_large_inputs || set->has_large_labels) && turn % 4 == 0)
+            pt_shards_evict(set);
+    }
     return hash;
+}
+
+/* In the file's order, where the samples' own would seek for every row. */
+static pt_status hash_marked(pt_content_reader *reader, const uint8_t *marks, int64_t rows,
+                             const uint64_t *photo_hashes) {
+    for (int64_t row = 0; row < rows && !reader->is_cancelled; row++) {
+        uint64_t hash;
+        if (!(marks[row / 8] >> row % 8 & 1))
+            continue;
+        PT_TRY(pt_content_hash_row(reader->dataset, row, photo_hashes, &hash));
+        PT_TRY(pt_row_record_add(&reader->rows, hash));
+    }
+    pt_row_record_settle(&reader->rows);
+    return PT_OK;
 }
 
 static pt_status record_rows(pt_content_reader *reader, const uint64_t *photo_hashes) {
     const pt_samples *train =
         reader->dataset->train_records.set ? &reader->dataset->train_records : &reader->dataset->train;
-    pt_row_record_destroy(&reader->rows);
+    int64_t rows = pt_max(train->set->inputs.shape.size[0], train->count);
+    uint8_t *marks;
+    PT_NEW(marks, rows / 8 + 1);
     for (int64_t place = 0; place < train->count && !reader->is_cancelled; place++) {
-        uint64_t hash;
-        PT_TRY(pt_content_hash_row(reader->dataset, pt_samples_row(train, place), photo_hashes, &hash));
-        PT_TRY(pt_row_record_add(&reader->rows, hash));
+        int64_t row = pt_samples_row(train, place);
+        marks[row / 8] |= 1 << row % 8;
     }
-    pt_row_record_settle(&reader->rows);
-    return PT_OK;
+    pt_row_record_destroy(&reader->rows);
+    pt_status status = hash_marked(reader, marks, rows, photo_hashes);
+    free(marks);
+    return status;
 }
 
 static pt_status read_set(pt_content_reader *reader, const pt_sample_set *set, uint64_t *photo_hashes,
@@ -71,9 +100,9 @@ static pt_status read_set(pt_content_reader *reader, const pt_sample_set *set, u
     if (hashes[0] == 0)
         hashes[0] = set->kind == PT_PHOTO_ROWS
                         ? XXH3_64bits(photo_hashes, (size_t)set->photos.count * sizeof(uint64_t))
-                        : hash_array(reader, &set->inputs);
+                        : hash_array(reader, set, &set->inputs);
     if (hashes[1] == 0 && set->kind != PT_TEXT_ROWS) /* whose labels are its inputs */
-        hashes[1] = hash_array(reader, &set->labels);
+        hashes[1] = hash_array(reader, set, &set->labels);
     return records_rows ? record_rows(reader, photo_hashes) : PT_OK;
 }
 
@@ -132,19 +161,32 @@ pt_status pt_content_finish(pt_content_reader *reader) {
     return reader->status;
 }
 
+/* The first file of a set's inputs or labels that is mapped and has another stamp by now, or NULL. */
+static const char *find_changed(const pt_sample_set *set, bool of_labels, uint64_t *stamps) {
+    const pt_file *file = of_labels ? &set->labels.storage : &set->inputs.storage;
+    const char *path = of_labels ? set->labels_path : set->path, *changed = NULL;
+    if (file->mapped && !file->spill) {
+        uint64_t stamp = pt_path_stamp(path, &(int64_t){0});
+        *stamps += stamp;
+        changed = stamp != file->stamp ? path : NULL;
+    }
+    for (int i = 0; i < set->shard_count; i++) {
+        const char *own = find_changed(&set->shards[i], of_labels, stamps);
+        changed = changed ? changed : own;
+    }
+    return changed;
+}
+
 pt_status pt_content_verify(pt_content_reader *reader) {
     for (int i = 0; i < PT_DATA_ARRAYS && reader->content.is_known; i++) {
         const pt_sample_set *set = i < 2 ? &reader->dataset->train_set : &reader->dataset->test_set;
-        const pt_array *array = i % 2 ? &set->labels : &set->inputs;
-        const char *path = i % 2 ? set->labels_path : set->path;
-        if (!array->storage.mapped || array->storage.spill || reader->content.hashes[i] == 0)
-            continue;
-        uint64_t stamp = pt_path_stamp(path, &(int64_t){0});
-        if (stamp != array->storage.stamp && stamp != reader->path_stamps[i] &&
-            hash_array(reader, array) != reader->content.hashes[i])
+        uint64_t stamps = 0;
+        const char *changed = reader->content.hashes[i] != 0 ? find_changed(set, i % 2, &stamps) : NULL;
+        if (changed && stamps != reader->path_stamps[i] &&
+            hash_array(reader, set, i % 2 ? &set->labels : &set->inputs) != reader->content.hashes[i])
             return PT_FAIL("%s was changed during the run, so nothing more is saved; put it back as it was",
-                           path);
-        reader->path_stamps[i] = stamp;
+                           changed);
+        reader->path_stamps[i] = stamps;
     }
     return PT_OK;
 }

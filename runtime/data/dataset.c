@@ -7,20 +7,49 @@ int64_t pt_label_form_count(const pt_label_form *form) {
     return form->kind == PT_CLASS_LABELS ? outputs / pt_shape_last(form->output) : outputs;
 }
 
+bool pt_label_form_is_mask(const pt_label_form *form) {
+    return form->has_pixel_classes ||
+           (form->kind == PT_PROBABILITY_LABELS && form->output.rank == 3 && form->output.size[0] == 1);
+}
+
+int64_t pt_label_form_classes(const pt_label_form *form) {
+    return form->kind == PT_PROBABILITY_LABELS ? 2 : pt_shape_last(form->output);
+}
+
+int64_t pt_label_form_guess(const pt_label_form *form, const float *outputs, int64_t label) {
+    if (form->kind == PT_PROBABILITY_LABELS)
+        return outputs[label] > 0;
+    int64_t classes = pt_shape_last(form->output), guess = 0;
+    for (int64_t i = 1; i < classes; i++)
+        guess = outputs[label * classes + i] > outputs[label * classes + guess] ? i : guess;
+    return guess;
+}
+
 pt_shape pt_label_form_shown(const pt_label_form *form) {
     const int64_t *size = form->output.size;
     return form->has_pixel_classes ? PT_SHAPE(size[2], size[0], size[1]) : form->output;
 }
 
 int64_t pt_samples_row(const pt_samples *samples, int64_t place) {
+    if (samples->sources) {
+        for (samples = samples->sources; place >= samples->count; samples++)
+            place -= samples->count;
+    }
     place += samples->first;
-    return samples->rows              ? samples->rows[place]
-           : samples->order.count > 0 ? pt_permutation_at(&samples->order, place)
-                                      : place;
+    return samples->rows ? samples->rows[place]
+                         : samples->first_row +
+                               (samples->order.count > 0 ? pt_permutation_at(&samples->order, place) : place);
 }
 
 bool pt_dataset_is_packed(const pt_dataset *dataset) {
     return dataset->train_set.kind == PT_RECORD_ROWS && dataset->options->packs;
+}
+
+bool pt_dataset_is_padded(const pt_dataset *dataset) {
+    const pt_data_options *options = dataset->options;
+    return dataset->train_set.kind == PT_PASSAGE_ROWS ||
+           (options->needs_texts && options->padding_token >= 0 && options->source == PT_OWN_FILES &&
+            dataset->train_set.kind == PT_ARRAY_ROWS);
 }
 
 pt_case_rule pt_dataset_case_rule(const pt_dataset *dataset) {
@@ -33,8 +62,11 @@ static int64_t resident_bytes(const pt_file *file) {
 }
 
 static int64_t resident_bytes_of_set(const pt_sample_set *set) {
-    return resident_bytes(&set->inputs.storage) + resident_bytes(&set->labels.storage) +
-           resident_bytes(&set->records.storage);
+    int64_t bytes = resident_bytes(&set->inputs.storage) + resident_bytes(&set->labels.storage) +
+                    resident_bytes(&set->records.storage);
+    for (int i = 0; i < set->shard_count; i++)
+        bytes += resident_bytes_of_set(&set->shards[i]);
+    return bytes;
 }
 
 int64_t pt_dataset_resident_bytes(const pt_dataset *dataset) {
@@ -52,6 +84,15 @@ static void close_set(pt_sample_set *set) {
     pt_words_destroy(&set->headings);
     pt_words_destroy(&set->tags);
     pt_words_destroy(&set->photos);
+    for (int i = 0; i < set->shard_count; i++)
+        close_set(&set->shards[i]);
+    free(set->shards);
+    free(set->sources);
+    free(set->tables.items);
+    free(set->label_tables.items);
+    pt_words_destroy(&set->source_paths);
+    pt_words_destroy(&set->files);
+    pt_words_destroy(&set->label_files);
     *set = (pt_sample_set){0};
 }
 

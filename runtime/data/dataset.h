@@ -29,6 +29,7 @@ typedef struct {
 typedef struct {
     pt_data_source source;
     char *train, *train_labels, *test, *test_labels;
+    pt_reals probabilities; /* of the sources that `train` lists */
     double validation;
     pt_shape shape;
     int64_t classes, samples;
@@ -56,6 +57,11 @@ typedef struct {
     int64_t positions;        /* that the model has, or 0 */
     int64_t text_context;     /* for a text, where no key gives one */
     pt_shape photo_shape;     /* where nothing else gives one */
+    pt_framing framing;       /* that weights without a schema expect */
+    bool classifies_text;     /* the model pools a sequence, */
+    bool needs_texts;         /* and is a preset, so that no table holds its tokens */
+    int64_t padding_token;    /* with which that preset's arrays of tokens are filled up, or -1 */
+    pt_words known_classes;   /* of a pretrained classifier, in the order of its outputs */
     bool has_init;            /* weights are loaded */
     pt_words photo_scaling;   /* that those expect, as data.normalize has it, where nothing else gives one */
     const json_t *inherited;  /* the schema of the weights that are loaded */
@@ -63,12 +69,14 @@ typedef struct {
     bool has_new_head;        /* the last one is, and so are other labels */
     bool is_trained;          /* they are used as they are */
     bool is_resumed;          /* they are a checkpoint's, of this very run */
+    bool is_branch;           /* or of its parent, which may have had other rows */
     bool lacks_training_data; /* `train` names the data to evaluate or to predict */
     bool lacks_labels;
-    bool takes_any_bytes;    /* as a text's tokens, since data.tokenizer says so */
-    bool only_shapes;        /* for a plan: no sample is made up, checked or read */
-    int worker, workers;     /* among whom the checking of images is shared */
-    const pt_listener *once; /* hears what holds for every worker */
+    bool takes_any_bytes;        /* as a text's tokens, since data.tokenizer says so */
+    bool only_shapes;            /* for a plan: no sample is made up, checked or read */
+    int worker, workers;         /* among whom the checking of images is shared */
+    const pt_listener *once;     /* hears what holds for every worker, */
+    const pt_listener *listener; /* and this how far this one has come in preparing a file */
 } pt_data_options;
 
 /* Whether the inherited schema is final, and nothing is learned from the data. */
@@ -86,14 +94,15 @@ typedef struct {
 } pt_label_form;
 
 /* What a row of `inputs` is: the sample itself, or a window of one long text; a number or a category's index
- * for each input column; a stamp of an image's file; a record's hash; or nothing but a shape, for a supplier
- * or for records to fill. */
+ * for each input column; a stamp of an image's file; the hash of a record, or of a passage, which is a text
+ * to classify; or nothing but a shape, for a supplier or for records to fill. */
 typedef enum {
     PT_ARRAY_ROWS,
     PT_TEXT_ROWS,
     PT_TABLE_ROWS,
     PT_PHOTO_ROWS,
     PT_RECORD_ROWS,
+    PT_PASSAGE_ROWS,
     PT_SUPPLIED_ROWS,
     PT_WINDOW_ROWS
 } pt_row_kind;
@@ -103,7 +112,8 @@ typedef enum { PT_TEXT_RECORD, PT_COMPLETION_RECORD, PT_CHAT_RECORD } pt_record_
 typedef struct {
     int32_t count, line;
     pt_record_kind kind;
-    int32_t tokens[]; /* with PT_LEARNED */
+    int32_t note_bytes; /* after its tokens, where a passage has its id and its labels */
+    int32_t tokens[];   /* with PT_LEARNED */
 } pt_record;
 
 typedef struct {
@@ -124,8 +134,26 @@ typedef struct {
     int64_t *firsts; /* each window's first piece, and then the count */
 } pt_windows;
 
-/* The content of data.train or data.test, with its labels. */
+/* Where the rows of tables that were joined came from: each file's first line there, and in the file. */
 typedef struct {
+    struct pt_joined_table {
+        const char *path;
+        int64_t line, own_line;
+    } * items;
+    int count;
+} pt_joined_tables;
+
+enum { PT_MOST_SOURCES = 64 };
+
+/* One entry of a list in data.train. */
+typedef struct {
+    const char *path;
+    pt_range rows;
+    uint64_t print; /* of its inputs */
+} pt_set_source;
+
+/* The content of data.train or data.test, with its labels. */
+typedef struct pt_sample_set {
     pt_row_kind kind;
     const char *path, *labels_path; /* for messages */
     pt_array inputs, labels;
@@ -139,15 +167,27 @@ typedef struct {
     bool had_channels_last;
     pt_records records;
     pt_windows windows;
+    bool has_large_inputs, has_large_labels; /* which are checked only as they are read */
+
+    /* Where it is in several files: see shards.h. */
+    pt_words source_paths, files, label_files;
+    struct pt_sample_set *shards; /* of the inputs, and then of labels apart */
+    int shard_count;
+    pt_joined_tables tables, label_tables;
+    pt_set_source *sources; /* NULL unless there are several */
+    int source_count;
 } pt_sample_set;
 
 /* Rows of a set: all of them, or some of a shuffled order. */
-typedef struct {
+typedef struct pt_samples {
     const pt_sample_set *set;
     int64_t count;
-    int64_t first;        /* place in `order` */
-    pt_permutation order; /* with a count of 0, the set's own */
-    const int64_t *rows;  /* or NULL; in place of `order` */
+    int64_t first;                    /* place in `order` */
+    pt_permutation order;             /* with a count of 0, the set's own */
+    const int64_t *rows;              /* or NULL; in place of `order` */
+    int64_t first_row;                /* from which `order` counts */
+    const struct pt_samples *sources; /* or NULL; in place of all that, those of each source in turn */
+    int source_count;
 } pt_samples;
 
 typedef struct {
@@ -168,23 +208,30 @@ struct pt_dataset {
     const char *input_change; /* how the inputs differ from those that the weights were trained on; or NULL */
     pt_augmentation augmentation;
     pt_label_form form;
-    bool ignores_labels;    /* some class label is PT_IGNORED_LABEL */
-    pt_samples train, test; /* `test` may be empty */
+    int64_t classes, vocabulary; /* that labels and tokens stay below */
+    bool ignores_labels;         /* some class label is PT_IGNORED_LABEL, or may be */
+    pt_samples train, test;      /* `test` may be empty */
     pt_sample_set train_set, test_set;
-    pt_samples train_records;     /* where those are records, */
-    pt_sample_set window_sets[2]; /* and `train` and `test` the windows that hold them */
-    int64_t *redrawn_rows;        /* for both, where the seed alone doesn't divide them */
-    int64_t *supplied_labels;     /* room for one sample's, to count them */
+    pt_samples train_records;                      /* where those are records, */
+    pt_sample_set window_sets[2];                  /* and `train` and `test` the windows that hold them */
+    pt_samples source_samples[3][PT_MOST_SOURCES]; /* for `train`, `test`, and the windows that train */
+    int64_t *redrawn_rows;                         /* for both, where the seed alone doesn't divide them */
+    int64_t *supplied_labels;                      /* room for one sample's, to count them */
 };
 
 void pt_dataset_close(pt_dataset *dataset);
 int64_t pt_dataset_resident_bytes(const pt_dataset *dataset); /* in the host's memory now */
 
 bool pt_dataset_is_packed(const pt_dataset *dataset);
+bool pt_dataset_is_padded(const pt_dataset *dataset); /* for a classifier, which must pass over that */
 
 /* In the spelling that data.case, or else the weights, ask for. */
 pt_case_rule pt_dataset_case_rule(const pt_dataset *dataset);
 
 int64_t pt_samples_row(const pt_samples *samples, int64_t place); /* of their set */
 int64_t pt_label_form_count(const pt_label_form *form);           /* labels for each sample */
-pt_shape pt_label_form_shown(const pt_label_form *form);          /* its output, as users know it */
+bool pt_label_form_is_mask(const pt_label_form *form);            /* it has a class for each pixel */
+int64_t pt_label_form_classes(const pt_label_form *form);         /* 2 under bce */
+int64_t pt_label_form_guess(const pt_label_form *form, const float *outputs,
+                            int64_t label);              /* of a sample's */
+pt_shape pt_label_form_shown(const pt_label_form *form); /* its output, as users know it */

@@ -15,8 +15,8 @@ const char *pt_format_1_encoding(const pt_dataset *dataset, const pt_file *file)
     const char *text = (const char *)file->bytes;
     if (file->size >= 2 && !text[0] != !text[1])
         return text[0] ? "UTF-16LE" : "UTF-16BE";
-    int64_t valid = pt_unicode_valid_bytes(text, file->size);
-    return valid < file->size && pt_unicode_is_ascii(text, valid) ? PT_WHOLE_WINDOWS_1252 : NULL;
+    pt_text_survey survey = pt_unicode_survey(file);
+    return survey.valid < file->size && survey.is_ascii ? PT_WHOLE_WINDOWS_1252 : NULL;
 }
 
 pt_status pt_format_1_narrow(pt_array *cells) {

@@ -3,8 +3,53 @@
 #include "runtime/data/text/tokens.h"
 #include "runtime/kernels/kernels.h"
 
+#include "runtime/data/shards.h"
+#include "runtime/data/table/joining.h"
 #include <ctype.h>
 #include <math.h>
+
+static pt_range start_of(const pt_array *array, bool is_large) {
+    return (pt_range){0, !array->data ? 0 : is_large ? PT_MIB : pt_shape_count(array->shape)};
+}
+
+static pt_range row_of(const pt_array *array, bool is_large, int64_t row) {
+    return (pt_range){row * pt_array_row_size(array), is_large ? pt_array_row_size(array) : 0};
+}
+
+static pt_status check_finite(const pt_sample_set *set, const pt_array *array, pt_range elements) {
+    enum { TILE = 4096 };
+    float values[TILE];
+    int64_t end = pt_type_is_real(array->type) ? elements.first + elements.count : 0;
+    for (int64_t first = elements.first; first < end; first += TILE) {
+        pt_array_read(array, (pt_range){first, pt_min(TILE, end - first)}, values);
+        int64_t found = pt_floats_find_unsound(values, pt_min(TILE, end - first)), index = first + found;
+        if (found < 0)
+            continue;
+        const char *path = pt_shards_locate(set, array, &index);
+        return PT_REFUSE(
+            "%s: row %s holds %g at element %s (both counted from 0), which is no finite 32-bit number", path,
+            pt_text_number(index / pt_array_row_size(array)).text, pt_array_at(array, first + found),
+            pt_text_number(index % pt_array_row_size(array)).text);
+    }
+    return PT_OK;
+}
+
+/* A table's empty cells are NaN. */
+pt_status pt_set_check_finite(const pt_sample_set *set) {
+    if (set->kind == PT_ARRAY_ROWS)
+        PT_TRY(check_finite(set, &set->inputs, start_of(&set->inputs, set->has_large_inputs)));
+    return set->lines ? PT_OK
+                      : check_finite(set, &set->labels, start_of(&set->labels, set->has_large_labels));
+}
+
+static pt_status check_tokens(const pt_sample_set *set, const pt_array *tokens, pt_range elements,
+                              int64_t count, const char *limit) {
+    int64_t found = pt_tokens_find_unsound(tokens, elements, count), index = found;
+    if (found < 0)
+        return PT_OK;
+    const char *path = pt_shards_locate(set, tokens, &index);
+    return PT_AT(pt_refuse_token(index, pt_array_at(tokens, found), count, limit), "%s", path);
+}
 
 int64_t pt_labels_count_outputs(const pt_dataset *dataset) {
     const pt_array *both[] = {&dataset->train_set.labels, &dataset->test_set.labels};
@@ -20,7 +65,7 @@ int64_t pt_labels_count_outputs(const pt_dataset *dataset) {
 }
 
 static bool starts_at_one(const pt_array *labels, int64_t classes) {
-    for (int64_t i = 0; i < pt_shape_count(labels->shape); i++)
+    for (int64_t i = 0; i < pt_min(pt_shape_count(labels->shape), 16 * PT_MIB); i++)
         if (pt_array_at(labels, i) < 1 || pt_array_at(labels, i) > (double)classes)
             return false;
     return true;
@@ -35,7 +80,7 @@ static pt_status check_label(const pt_array *labels, int64_t index, pt_label_kin
     if (label != floor(label))
         return PT_REFUSE("the label %g is not a class number; for a regression, set train.loss = mse", label);
     if (label < 0 || label >= (double)classes)
-        return PT_REFUSE("the label %.0f is out of range: there are %s, numbered from 0%s", label,
+        return PT_REFUSE("the label %.0f is out of range for %s, numbered from 0%s", label,
                          pt_text_counted(classes, "class").text,
                          classes == 1 ? " (for one yes-or-no output, set train.loss = bce)"
                          : starts_at_one(labels, classes) ? ", and these labels seem to start at 1"
@@ -53,49 +98,74 @@ static pt_status check_count(const pt_dataset *dataset, const pt_sample_set *set
             ? "; cross_entropy takes class numbers, not one-hot rows"
         : form->kind == PT_CLASS_LABELS && form->output.rank > 1 && !dataset->has_tokens && found == 1
             ? "; is a flatten layer missing?"
-            : "";
+        : set->kind == PT_PASSAGE_ROWS && form->output.rank > 1 ? "; a pool layer makes one vector of a text"
+                                                                : "";
     return PT_REFUSE("it has %s for each sample, but the model's output of shape %s needs %s%s",
                      pt_text_counted(found, "label").text, pt_shape_text(pt_label_form_shown(form)).text,
                      pt_text_number(wanted).text, hint);
 }
 
-static pt_status check_label_at(const pt_dataset *dataset, const pt_sample_set *set, int64_t index,
-                                int64_t classes) {
-    if (check_label(&set->labels, index, dataset->form.kind, classes) == PT_OK)
+static pt_status check_label_at(const pt_dataset *dataset, const pt_sample_set *set, int64_t index) {
+    if (check_label(&set->labels, index, dataset->form.kind, dataset->classes) == PT_OK)
         return PT_OK;
-    int64_t row = index / pt_array_row_size(&set->labels);
+    if (set->kind == PT_PHOTO_ROWS && set->label_files.count > 0)
+        return PT_AT(PT_REFUSED, "the mask of %s",
+                     set->photos.items[index / pt_array_row_size(&set->labels)]);
     if (!set->lines) {
-        pt_error_prefix("row %s (counted from 0)", pt_text_number(row).text);
-        return PT_REFUSED;
+        const char *path = pt_shards_locate(set, &set->labels, &index);
+        return PT_AT(PT_REFUSED, "%s: row %s (counted from 0)", path,
+                     pt_text_number(index / pt_array_row_size(&set->labels)).text);
     }
-    return PT_REFUSE("line %s: %s%s", pt_text_number(set->lines[row]).text, pt_error_message(),
-                     pt_array_at(&set->labels, index) == floor(pt_array_at(&set->labels, index))
-                         ? "; to take the labels as names, list their column in data.categorical"
-                         : "");
+    return pt_tables_locate(
+        set->label_files.count > 0 ? &set->label_tables : &set->tables,
+        PT_REFUSE("%s: line %s: %s%s", set->labels_path,
+                  pt_text_number(set->lines[index / pt_array_row_size(&set->labels)]).text,
+                  pt_error_message(),
+                  pt_array_at(&set->labels, index) == floor(pt_array_at(&set->labels, index))
+                      ? "; to take the labels as names, list their column in data.categorical"
+                      : ""));
 }
 
-static pt_status check_labels(pt_dataset *dataset, const pt_sample_set *set, int64_t classes) {
+static pt_status check_some_labels(const pt_dataset *dataset, const pt_sample_set *set, pt_range elements,
+                                   bool *ignores) {
+    if (set->kind == PT_TEXT_ROWS && dataset->form.kind == PT_CLASS_LABELS)
+        return check_tokens(set, &set->labels, elements, dataset->classes, "the model's output");
+    for (int64_t i = elements.first;
+         i < elements.first + elements.count && dataset->form.kind != PT_REAL_LABELS; i++) {
+        PT_TRY(check_label_at(dataset, set, i));
+        *ignores |= pt_array_at(&set->labels, i) == PT_IGNORED_LABEL;
+    }
+    return PT_OK;
+}
+
+pt_status pt_row_check(const pt_dataset *dataset, const pt_sample_set *set, int64_t row) {
+    if (!set->has_large_inputs && !set->has_large_labels)
+        return PT_OK;
+    pt_range inputs = row_of(&set->inputs, set->has_large_inputs, row),
+             labels = row_of(&set->labels, set->has_large_labels, row);
+    PT_TRY(dataset->has_tokens
+               ? check_tokens(set, &set->inputs, inputs, dataset->vocabulary, "the model's vocabulary")
+               : check_finite(set, &set->inputs, inputs));
+    PT_TRY(check_finite(set, &set->labels, labels));
+    return check_some_labels(dataset, set, labels, &(bool){false});
+}
+
+static pt_status check_labels(pt_dataset *dataset, const pt_sample_set *set) {
     const pt_array *labels = &set->labels;
     pt_label_kind kind = dataset->form.kind;
-    PT_TRY(check_count(dataset, set));
+    int64_t classes = dataset->classes, count = pt_shape_count(labels->shape);
+    PT_TRY_AT(check_count(dataset, set), "%s", set->labels_path);
     const pt_words *names = &dataset->schema.classes;
     if (names->count > 0 && isdigit((unsigned char)*names->items[names->count - 1]) && !set->lines &&
-        set->kind != PT_PHOTO_ROWS)
-        return PT_REFUSE("the classes have names such as '%s', so its numbers could mean those or their "
+        set->kind != PT_PHOTO_ROWS && !dataset->schema.are_classes_numbered)
+        return PT_REFUSE("%s: the classes have names such as '%s', so its numbers could mean those or their "
                          "places; give the labels as a table",
-                         names->items[names->count - 1]);
+                         set->labels_path, names->items[names->count - 1]);
     if (dataset->options->only_shapes || kind == PT_REAL_LABELS)
         return PT_OK;
-    if (set->kind == PT_TEXT_ROWS && kind == PT_CLASS_LABELS) {
-        PT_TRY_AT(pt_tokens_check(labels, classes, "the model's output"), "from its second token on");
-        return PT_OK;
-    }
-    int64_t count = pt_shape_count(labels->shape), ignored = 0;
-    for (int64_t i = 0; i < count; i++) {
-        PT_TRY(check_label_at(dataset, set, i, classes));
-        ignored += pt_array_at(labels, i) == PT_IGNORED_LABEL;
-    }
-    dataset->ignores_labels |= ignored > 0;
+    dataset->ignores_labels |= set->has_large_labels && set->kind != PT_TEXT_ROWS && kind == PT_CLASS_LABELS;
+    PT_TRY(
+        check_some_labels(dataset, set, start_of(labels, set->has_large_labels), &dataset->ignores_labels));
     if (set != &dataset->train_set || dataset->options->is_trained || kind != PT_CLASS_LABELS)
         return PT_OK;
     if (count >= 10 * classes && names->count == 0 && !dataset->has_tokens && starts_at_one(labels, classes))
@@ -131,16 +201,72 @@ static pt_status check_names(const pt_dataset *dataset, int64_t outputs) {
     return PT_OK;
 }
 
-pt_status pt_labels_check(pt_dataset *dataset, int64_t classes, int64_t vocabulary) {
-    PT_TRY_AT(check_names(dataset, classes), "%s", dataset->train_set.labels_path);
+static pt_status check_passages(const pt_sample_set *set, int64_t vocabulary) {
+    pt_record_pass pass = {0};
+    for (int64_t row = 0; row < set->records.count; row++) {
+        const pt_record *passage = pt_shards_pass_to(set, row, &pass);
+        for (int32_t i = 0; i < passage->count; i++)
+            if (passage->tokens[i] >= vocabulary)
+                return PT_REFUSE("%s: line %s: it has the token %s, and the model has only %s",
+                                 pt_shards_find(set, passage)->path, pt_text_number(passage->line).text,
+                                 pt_text_number(passage->tokens[i]).text, pt_text_number(vocabulary).text);
+    }
+    return PT_OK;
+}
+
+pt_status pt_labels_check(pt_dataset *dataset) {
+    PT_TRY_AT(check_names(dataset, dataset->classes), "%s", dataset->train_set.labels_path);
     for (int is_test = 0; is_test < 2; is_test++) {
         const pt_sample_set *set = is_test ? &dataset->test_set : &dataset->train_set;
-        PT_TRY_AT(pt_tokens_check_width(set, vocabulary), "%s", set->path);
-        if (set->inputs.data && dataset->has_tokens && !dataset->options->only_shapes)
-            PT_TRY_AT(pt_tokens_check(&set->inputs, vocabulary, "the model's vocabulary"), "%s", set->path);
+        PT_TRY_AT(pt_tokens_check_width(set, dataset->vocabulary), "%s", set->path);
+        if (set->kind == PT_PASSAGE_ROWS)
+            PT_TRY(check_passages(set, dataset->vocabulary));
+        else if (dataset->has_tokens && !dataset->options->only_shapes)
+            PT_TRY(check_tokens(set, &set->inputs, start_of(&set->inputs, set->has_large_inputs),
+                                dataset->vocabulary, "the model's vocabulary"));
         if (set->labels.data)
-            PT_TRY_AT(check_labels(dataset, set, classes), "%s", set->labels_path);
+            PT_TRY(check_labels(dataset, set));
     }
+    return PT_OK;
+}
+
+/* Where each of the data's classes stands among the known ones. */
+static pt_status find_among(const pt_dataset *dataset, int *places, bool *has_all) {
+    const pt_words *own = &dataset->schema.classes;
+    pt_words known = dataset->options->known_classes;
+    pt_lexicon lexicon;
+    pt_status status = pt_lexicon_open(&lexicon, &known, dataset->schema.case_rule, false);
+    *has_all = true;
+    for (int i = 0; i < own->count && status == PT_OK; i++)
+        *has_all &= pt_lexicon_find(&lexicon, own->items[i], &places[i]) == PT_OK && places[i] >= 0;
+    pt_lexicon_close(&lexicon);
+    return status;
+}
+
+pt_status pt_labels_take_known_classes(pt_dataset *dataset) {
+    const pt_words *known = &dataset->options->known_classes;
+    pt_words *own = &dataset->schema.classes;
+    pt_array *labels = &dataset->train_set.labels;
+    bool is_named = own->count > 0,
+         fits = !is_named && (!labels->data || pt_labels_count_outputs(dataset) == known->count);
+    int *places;
+    PT_NEW(places, own->count);
+    pt_status status = is_named && (labels->type == PT_I32 || labels->type == PT_F64)
+                           ? find_among(dataset, places, &fits)
+                           : PT_OK;
+    void *numbers = (void *)labels->data; /* on the heap, where a reader of names has put them */
+    for (int64_t row = 0; fits && is_named && row < pt_shape_count(labels->shape); row++)
+        if (labels->type == PT_I32)
+            ((int32_t *)numbers)[row] = places[((int32_t *)numbers)[row]];
+        else
+            ((double *)numbers)[row] = places[(int)((double *)numbers)[row]];
+    free(places);
+    if (!fits || status != PT_OK)
+        return status;
+    pt_words_destroy(own);
+    dataset->schema.are_classes_numbered = true;
+    for (int i = 0; i < known->count; i++)
+        PT_TRY(pt_words_append(own, known->items[i]));
     return PT_OK;
 }
 

@@ -61,6 +61,11 @@ pt_status pt_row_record_merge(pt_row_record *record, const pt_row_record *earlie
     return PT_OK;
 }
 
+bool pt_row_record_has(const pt_row_record *record, uint64_t hash) {
+    int64_t first = count_below(record, hash);
+    return first < record->count && record->hashes[first] == hash;
+}
+
 bool pt_row_record_take(const pt_row_record *record, uint64_t hash, int32_t *asked) {
     int64_t first = count_below(record, hash), next = first < record->count ? first + asked[first] : first;
     bool has_one = next < record->count && record->hashes[next] == hash;

@@ -6,11 +6,17 @@
 #include "runtime/data/text/windows.h"
 #include "runtime/kernels/kernels.h"
 
+#include "runtime/data/labels.h"
+#include "runtime/data/shards.h"
+#include "runtime/data/text/passages.h"
 #include <math.h>
 
 static void read_integers(const pt_array *array, pt_range elements, int64_t *values) {
-    for (int64_t i = 0; i < elements.count; i++)
-        values[i] = (int64_t)pt_array_at(array, elements.first + i);
+    for (int64_t done = 0; done < elements.count;) {
+        pt_array run = pt_array_contiguous(array, elements.first + done, elements.count - done);
+        for (int64_t i = 0; i < run.shape.size[0]; i++)
+            values[done++] = (int64_t)pt_array_at(&run, i);
+    }
 }
 
 PT_VECTORISED static void scale_bytes(const unsigned char *bytes, int64_t count, float *values) {
@@ -18,27 +24,37 @@ PT_VECTORISED static void scale_bytes(const unsigned char *bytes, int64_t count,
         values[i] = (float)bytes[i] / 255.0F;
 }
 
-/* A random part of the image, or else its centre once it is scaled to cover the sample, as torchvision's
- * Resize and CenterCrop have it. */
-static pt_status cut_out(const pt_image *image, pt_shape shape, const pt_random *random, int64_t row,
-                         float *values) {
+static pt_resizing cover(const pt_image *image, pt_framing framing, pt_box *wanted) {
+    double scale = fmax(framing.scale, 1);
+    int64_t height = (int64_t)(wanted->height * scale + 1e-6),
+            width = (int64_t)(wanted->width * scale + 1e-6);
+    pt_resizing size = {(int)pt_min(pt_max(height, width * image->height / image->width), INT32_MAX),
+                        (int)pt_min(pt_max(width, height * image->width / image->height), INT32_MAX),
+                        framing.is_bicubic};
+    double (*whole)(double) = framing.scale > 0 ? floor : rint;
+    wanted->top = (int)whole((double)(size.height - wanted->height) / 2);
+    wanted->left = (int)whole((double)(size.width - wanted->width) / 2);
+    return size;
+}
+
+/* A random part of the image, or else what the schema's framing takes. */
+static pt_status cut_out(const pt_dataset *dataset, const pt_image *image, const pt_random *random,
+                         int64_t row, float *values) {
+    pt_shape shape = dataset->shape;
+    pt_framing framing = dataset->schema.framing;
     pt_box from = {0, 0, image->height, image->width},
            wanted = {0, 0, (int)shape.size[shape.rank - 2], (int)pt_shape_last(shape)};
-    int64_t height = wanted.height, width = wanted.width;
-    if (random) {
+    pt_resizing size = random || framing.stretches
+                           ? (pt_resizing){wanted.height, wanted.width, framing.is_bicubic}
+                           : cover(image, framing, &wanted);
+    if (random)
         from = pt_augment_choose_box(*random, row, image->height, image->width);
-    } else {
-        height = pt_min(pt_max(height, (int64_t)wanted.width * image->height / image->width), INT32_MAX);
-        width = pt_min(pt_max(width, (int64_t)wanted.height * image->width / image->height), INT32_MAX);
-        wanted.top = (int)lrint((double)(height - wanted.height) / 2);
-        wanted.left = (int)lrint((double)(width - wanted.width) / 2);
-    }
     if (image->is_deep)
-        return pt_image_resample_deep(image, from, (int)height, (int)width, wanted, values);
+        return pt_image_resample_deep(image, from, size, wanted, values);
     int64_t count = (int64_t)image->channels * wanted.height * wanted.width;
     unsigned char *planes;
     PT_NEW(planes, count);
-    pt_status status = pt_image_resample(image, from, (int)height, (int)width, wanted, planes);
+    pt_status status = pt_image_resample(image, from, size, wanted, planes);
     scale_bytes(planes, count, values);
     free(planes);
     return status;
@@ -49,7 +65,7 @@ static pt_status read_photo(const pt_dataset *dataset, const char *path, const p
     pt_image image = {0};
     pt_status status = pt_photo_open(dataset, path, &image);
     if (status == PT_OK)
-        status = cut_out(&image, dataset->shape, random, row, values);
+        status = cut_out(dataset, &image, random, row, values);
     pt_image_destroy(&image);
     return status;
 }
@@ -66,11 +82,11 @@ static pt_status read_values(const pt_dataset *dataset, const pt_sample_set *set
     else if (array->type != PT_U8)
         pt_array_read(array, (pt_range){row * count, count}, values);
     else if (!box_random)
-        scale_bytes(array->data + row * count, count, values);
+        scale_bytes(pt_array_contiguous(array, row * count, count).data, count, values);
     for (int64_t first = 0; first < count && box_random;) {
         pt_image plane = {(int)shape.size[shape.rank - 2], (int)pt_shape_last(shape), 1,
-                          (unsigned char *)array->data + row * count + first};
-        PT_TRY(cut_out(&plane, shape, box_random, row, values + first));
+                          (unsigned char *)pt_array_contiguous(array, row * count, count).data + first};
+        PT_TRY(cut_out(dataset, &plane, box_random, row, values + first));
         first += (int64_t)plane.height * plane.width;
     }
     return PT_OK;
@@ -100,6 +116,12 @@ pt_status pt_sample_read_input(const pt_dataset *dataset, const pt_sample_set *s
                                const pt_random *random, void *input) {
     int64_t count = pt_shape_count(dataset->shape);
     const pt_supplier *supplier = dataset->options->supplier;
+    pt_shards_note_read(set->kind != PT_WINDOW_ROWS ? set
+                        : set == dataset->window_sets || dataset->test_set.records.count == 0
+                            ? &dataset->train_set
+                            : &dataset->test_set,
+                        row);
+    PT_TRY(pt_row_check(dataset, set, row));
     bool moves = random && (dataset->augmentation.flips || dataset->augmentation.padding > 0);
     if (!dataset->has_tokens && !moves && dataset->schema.inputs.means.count > 0 &&
         set->kind != PT_PHOTO_ROWS && pt_sample_is_wide(dataset, &set->inputs)) {
@@ -111,6 +133,8 @@ pt_status pt_sample_read_input(const pt_dataset *dataset, const pt_sample_set *s
                              random ? (int64_t)random->step : -1, input);
     else if (set->kind == PT_WINDOW_ROWS)
         pt_window_read_tokens(set, row, input);
+    else if (set->kind == PT_PASSAGE_ROWS)
+        pt_passage_read_tokens(dataset, set->records.items[row], input);
     else if (dataset->has_tokens)
         read_integers(&set->inputs, (pt_range){row * count, count}, input);
     else
@@ -124,12 +148,21 @@ pt_status pt_sample_read_input(const pt_dataset *dataset, const pt_sample_set *s
     return PT_OK;
 }
 
+int32_t pt_sample_length(const pt_dataset *dataset, const pt_sample_set *set, int64_t row) {
+    int64_t width = pt_shape_count(dataset->shape), length = width;
+    if (set->kind == PT_PASSAGE_ROWS)
+        return set->records.items[row]->count;
+    while (length > 1 &&
+           pt_array_at(&set->inputs, row * width + length - 1) == (double)dataset->options->padding_token)
+        length--;
+    return (int32_t)length;
+}
+
 pt_array pt_sample_labels(const pt_dataset *dataset, const pt_sample_set *set, int64_t row) {
     const pt_supplier *supplier = dataset->options->supplier;
     pt_shape shape = PT_SHAPE(pt_label_form_count(&dataset->form));
     if (set->kind != PT_SUPPLIED_ROWS && set->kind != PT_WINDOW_ROWS)
-        return (pt_array){pt_element(set->labels.type, set->labels.data, row * shape.size[0]),
-                          set->labels.type, shape};
+        return pt_array_view(&set->labels, row * shape.size[0], shape);
     if (set->kind == PT_WINDOW_ROWS)
         pt_window_read_labels(set, row, dataset->supplied_labels);
     else

@@ -27,3 +27,6 @@ double pt_label_view_at(const pt_label_view *view, int64_t index);
 
 /* Whether a float loses digits of such an array's values. */
 bool pt_sample_is_wide(const pt_dataset *dataset, const pt_array *array);
+
+/* Where the data set is padded: the tokens before a sample's padding. */
+int32_t pt_sample_length(const pt_dataset *dataset, const pt_sample_set *set, int64_t row);

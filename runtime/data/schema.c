@@ -8,6 +8,8 @@ static const char *const label_names[] = {"classes", "reals", "probabilities", N
 static const char *const case_names[] = {"auto", "ignore", "match", "bytes", NULL};
 static const char *const background_names[] = {"white", "black", "none", NULL};
 
+static const char *const mask_names[] = {"none", "ignored", "one", NULL};
+
 static json_t *words_document(const pt_words *words) {
     json_t *list = words->count > 0 ? json_array() : NULL;
     for (int i = 0; i < words->count; i++)
@@ -61,6 +63,10 @@ json_t *pt_schema_document(const pt_schema *schema) {
                                      "text_tokens", (json_int_t)schema->text_tokens, "longest_context",
                                      (json_int_t)schema->longest_context, "trained_rows",
                                      pt_row_record_document(&schema->trained_rows)));
+    json_object_update_new(document,
+                           json_pack("{s:b, s:b, s:f, s:s}", "stretches", schema->framing.stretches,
+                                     "bicubic", schema->framing.is_bicubic, "crop_scale",
+                                     schema->framing.scale, "white_in_masks", mask_names[schema->mask_rule]));
     return document;
 }
 
@@ -127,11 +133,19 @@ static pt_status read_scaling(const json_t *document, pt_scaling *scaling) {
 
 /* What weights of format 1 don't say. */
 static pt_status read_additions(pt_schema *schema, const json_t *document) {
-    int case_rule = PT_MATCH_BYTES, background = PT_AS_IN_FORMAT_1;
+    int case_rule = PT_MATCH_BYTES, background = PT_AS_IN_FORMAT_1, mask_rule = PT_NO_MASKS;
     if (!schema->is_format_1) {
         PT_TRY(read_choice(document, "case", case_names, &case_rule));
         PT_TRY(read_choice(document, "background", background_names, &background));
     }
+    if (json_object_get(document, "white_in_masks"))
+        PT_TRY(read_choice(document, "white_in_masks", mask_names, &mask_rule));
+    schema->mask_rule = (pt_mask_rule)mask_rule;
+    schema->framing = (pt_framing){json_is_true(json_object_get(document, "stretches")),
+                                   json_is_true(json_object_get(document, "bicubic")),
+                                   json_number_value(json_object_get(document, "crop_scale"))};
+    PT_TRY(check(schema->framing.scale == 0 ||
+                 (schema->framing.scale >= 1 && schema->framing.scale <= PT_LARGEST_CROP_SCALE)));
     schema->case_rule = (pt_case_rule)case_rule;
     schema->background = (pt_background)background;
     schema->are_classes_numbered = json_is_true(json_object_get(document, "numbered_classes"));
@@ -195,6 +209,7 @@ void pt_schema_forget_labels(pt_schema *schema) {
     pt_columns_destroy(&schema->label_columns);
     pt_words_destroy(&schema->classes);
     schema->are_classes_numbered = false;
+    schema->mask_rule = PT_NO_MASKS;
     pt_scaling_destroy(&schema->labels);
 }
 

@@ -5,7 +5,7 @@
 #include "runtime/base/shape.h"
 #include "runtime/data/lexicon.h"
 #include "runtime/data/row_record.h"
-#include "runtime/io/formats/image.h"
+#include "runtime/io/images/image.h"
 
 #include <jansson.h>
 
@@ -35,6 +35,17 @@ typedef struct {
     int64_t run;
 } pt_scaling;
 
+/* How an image of any size becomes a sample. By default it is scaled to cover that, and cut at its centre. */
+typedef struct {
+    bool stretches, is_bicubic;
+    double scale; /* above 0, it is scaled to cover so many times the sample, and cut as transformers does */
+} pt_framing;
+
+enum { PT_LARGEST_CROP_SCALE = 4 };
+
+/* What 255 is in a mask. */
+typedef enum { PT_NO_MASKS, PT_WHITE_IS_IGNORED, PT_WHITE_IS_ONE } pt_mask_rule;
+
 typedef struct {
     /* Weights of format 1 get their inputs as they always did: see format_1.h. */
     bool is_format_1;
@@ -46,6 +57,8 @@ typedef struct {
     pt_row_record trained_rows;
     pt_case_rule case_rule;
     pt_background background;
+    pt_framing framing;
+    pt_mask_rule mask_rule;
     pt_columns columns, label_columns; /* the latter, where the labels have a table of their own */
     pt_words classes;                  /* sorted; none where they are only numbers */
     bool are_classes_numbered;         /* in their data set's own order, so labels may be names or numbers */

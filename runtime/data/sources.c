@@ -3,12 +3,18 @@
 #include "runtime/data/builtin/cifar.h"
 #include "runtime/data/format_1.h"
 #include "runtime/data/image/photos.h"
+#include "runtime/data/table/reading.h"
 #include "runtime/data/table/table.h"
 #include "runtime/data/text/records.h"
 #include "runtime/data/text/tokens.h"
-#include "runtime/io/gzip.h"
 #include "runtime/io/unicode.h"
 
+#include "runtime/data/image/masks.h"
+#include "runtime/data/labels.h"
+#include "runtime/data/shards.h"
+#include "runtime/data/table/joining.h"
+#include "runtime/data/text/passages.h"
+#include "runtime/io/formats/json_lines.h"
 #include <math.h>
 
 typedef struct {
@@ -16,27 +22,10 @@ typedef struct {
     pt_sample_set *set;
     const char *key;
     bool is_folder, is_test, has_own_labels; /* in a file of their own */
+    bool is_later_shard;
     pt_file file, labels;
     pt_row_ids ids; /* of a table whose labels are apart */
 } source;
-
-static pt_status check_finite(const pt_array *array) {
-    enum { TILE = 4096 };
-    float values[TILE];
-    int64_t count = pt_type_is_real(array->type) ? pt_shape_count(array->shape) : 0;
-    for (int64_t first = 0; first < count; first += TILE) {
-        int64_t length = pt_min(TILE, count - first);
-        pt_array_read(array, (pt_range){first, length}, values);
-        for (int64_t i = 0; i < length; i++)
-            if (!isfinite(values[i]))
-                return PT_REFUSE(
-                    "row %s holds %g at element %s (both counted from 0), which is no finite 32-bit number",
-                    pt_text_number((first + i) / pt_array_row_size(array)).text,
-                    pt_array_at(array, first + i),
-                    pt_text_number((first + i) % pt_array_row_size(array)).text);
-    }
-    return PT_OK;
-}
 
 static pt_status load_array(source *source, pt_array *array) {
     array->storage = source->file;
@@ -44,7 +33,7 @@ static pt_status load_array(source *source, pt_array *array) {
     PT_TRY(pt_array_interpret(array));
     if (array->shape.rank == 0 || pt_shape_count(array->shape) == 0)
         return PT_REFUSE("it holds no samples: its shape is %s", pt_shape_text(array->shape).text);
-    return source->dataset->options->only_shapes ? PT_OK : check_finite(array);
+    return PT_OK;
 }
 
 static bool is_named_as_table(const char *path) {
@@ -105,7 +94,7 @@ static pt_status load_input_array(source *source) {
     if (!set->had_channels_last)
         return PT_OK;
     const pt_data_options *options = source->dataset->options;
-    if (options->shape.rank == 0 && !options->inherited && !source->is_test)
+    if (options->shape.rank == 0 && !options->inherited && !source->is_test && !source->is_later_shard)
         pt_notify(options->once,
                   "%s: samples of shape %s are taken as images with their channels last; data.shape gives "
                   "the channels, height and width if they aren't",
@@ -114,13 +103,13 @@ static pt_status load_input_array(source *source) {
 }
 
 /* Labels that are images lie as the inputs did. */
-static pt_status load_label_array(source *source) {
-    pt_sample_set *set = source->set;
-    PT_TRY(load_array(source, &set->labels));
-    const int64_t *size = set->labels.shape.size, *of_inputs = set->inputs.shape.size;
-    return set->had_channels_last && set->labels.shape.rank == 4 && size[1] == of_inputs[2] &&
+static pt_status load_label_array(source *source, pt_array *labels) {
+    const pt_sample_set *set = source->set;
+    PT_TRY(load_array(source, labels));
+    const int64_t *size = labels->shape.size, *of_inputs = set->inputs.shape.size;
+    return set->had_channels_last && labels->shape.rank == 4 && size[1] == of_inputs[2] &&
                    size[2] == of_inputs[3]
-               ? pt_array_put_channels_first(&set->labels)
+               ? pt_array_put_channels_first(labels)
                : PT_OK;
 }
 
@@ -131,9 +120,9 @@ static pt_status load_sequence(source *source) {
     if (pt_tokens_are_in(set->path) || !pt_array_recognise(&source->file))
         return pt_tokens_read(source->dataset, &source->file, set);
     PT_TRY(load_array(source, &set->inputs));
-    return set->inputs.shape.rank == 1 && pt_max(options->context, options->text_context) > 0
-               ? pt_tokens_cut(options, set)
-               : PT_OK;
+    if (set->inputs.shape.rank == 1 && pt_max(options->context, options->text_context) > 0)
+        set->kind = PT_TEXT_ROWS;
+    return PT_OK;
 }
 
 /* Its records have no header, and may happen to start like IDX. */
@@ -163,11 +152,21 @@ static pt_status load_photos(source *source) {
     return pt_photos_list(source->dataset, source->set);
 }
 
+static bool is_passages(const source *source) {
+    return !source->has_own_labels && !pt_format_1_is_resumed(source->dataset) &&
+           !pt_tokens_are_in(source->set->path) && is_text(source, source->set->path) &&
+           pt_passages_recognise(source->dataset->options, source->set->path, &source->file);
+}
+
+static pt_status load_passages(source *source) {
+    return pt_passages_read(source->dataset, &source->file, source->set);
+}
+
 /* A run of format 1 took such a file for a text, and goes on so. */
 static bool is_records(const source *source) {
     const pt_dataset *dataset = source->dataset;
     return !source->has_own_labels && !pt_format_1_is_resumed(dataset) &&
-           !pt_tokens_are_in(source->set->path) && pt_records_recognise(source->set->path, &source->file);
+           !pt_tokens_are_in(source->set->path) && pt_json_lines_recognise(source->set->path, &source->file);
 }
 
 static pt_status load_records(source *source) {
@@ -194,17 +193,84 @@ static const struct {
     bool (*recognises)(const source *source);
     pt_status (*load)(source *source);
     bool names_its_files; /* in its messages */
-} formats[] = {{is_cifar, load_cifar, true}, {is_photos, load_photos}, {is_records, load_records},
-               {is_sequence, load_sequence}, {is_table, load_table},   {NULL, load_input_array}};
+} formats[] = {{is_cifar, load_cifar, true}, {is_photos, load_photos},     {is_passages, load_passages},
+               {is_records, load_records},   {is_sequence, load_sequence}, {is_table, load_table},
+               {NULL, load_input_array}};
 
-static pt_status load_inputs(source *source) {
+static int format_of(const source *source) {
     int format = 0;
     while (formats[format].recognises && !formats[format].recognises(source))
         format++;
+    return format;
+}
+
+static pt_status open_inputs(source *source) {
+    const char *path = source->set->path;
+    source->is_folder = pt_is_folder(path);
+    pt_file_close(&source->file);
+    return source->is_folder
+               ? PT_OK
+               : PT_AT(pt_data_file_read(source->dataset->options, path, false, &source->file), "%s", path);
+}
+
+static pt_status load_file(source *source) {
+    int format = format_of(source);
     pt_status status = formats[format].load(source);
     if (status != PT_OK && !formats[format].names_its_files)
         pt_error_prefix("%s", source->set->path);
     return status;
+}
+
+static pt_status load_table_shards(source *source) {
+    pt_sample_set *set = source->set;
+    pt_file_close(&source->file);
+    PT_TRY(pt_tables_join(source->dataset->options, &set->files, &set->tables, &source->file));
+    return PT_AT(pt_tables_locate(&set->tables, load_table(source)), "%s", set->path);
+}
+
+static pt_status load_shards(source *source, pt_sample_set *set, const int *ends) {
+    for (int i = 0; i < set->files.count; i++) {
+        source->set = &set->shards[set->shard_count++];
+        source->set->path = set->files.items[i];
+        source->is_later_shard = i > 0;
+        PT_TRY(open_inputs(source));
+        int format = format_of(source);
+        if (i == 0 && formats[format].load == load_table) {
+            source->set = set;
+            return load_table_shards(source);
+        }
+        if (formats[format].load == load_photos || formats[format].load == load_table)
+            return PT_REFUSE("%s is %s, which can't be a shard of %s", source->set->path,
+                             formats[format].load == load_table ? "a table" : "an image or a folder",
+                             set->path);
+        PT_TRY(load_file(source));
+    }
+    source->set = set;
+    return pt_shards_join_inputs(source->dataset->options, set, ends);
+}
+
+static pt_status load_inputs(source *source, const int *ends) {
+    pt_sample_set *set = source->set;
+    if (set->files.count > 1)
+        return load_shards(source, set, ends);
+    set->path = set->files.items[0];
+    PT_TRY(open_inputs(source));
+    PT_TRY(load_file(source));
+    return set->kind == PT_TEXT_ROWS ? PT_AT(pt_tokens_cut(source->dataset->options, set), "%s", set->path)
+                                     : PT_OK;
+}
+
+static pt_status load_label_shards(source *source) {
+    pt_sample_set *set = source->set;
+    for (int i = 0; i < set->label_files.count; i++) {
+        pt_sample_set *shard = &set->shards[set->shard_count++];
+        shard->labels_path = set->label_files.items[i];
+        pt_file_close(&source->file);
+        PT_TRY_AT(pt_data_file_read(source->dataset->options, shard->labels_path, true, &source->file), "%s",
+                  shard->labels_path);
+        PT_TRY_AT(load_label_array(source, &shard->labels), "%s", shard->labels_path);
+    }
+    return pt_shards_join_labels(set);
 }
 
 static pt_status load_labels(source *source) {
@@ -212,23 +278,42 @@ static pt_status load_labels(source *source) {
     pt_file_close(&source->file);
     source->file = source->labels;
     source->labels = (pt_file){0};
-    return is_text(source, set->labels_path)
-               ? pt_table_read(source->dataset, &source->file, PT_ONLY_LABELS, &source->ids, set)
-               : load_label_array(source);
+    if (!is_text(source, set->label_files.items[0]))
+        return set->label_files.count > 1
+                   ? load_label_shards(source)
+                   : PT_AT(load_label_array(source, &set->labels), "%s", set->labels_path);
+    if (set->label_files.count > 1) {
+        pt_file_close(&source->file);
+        PT_TRY(
+            pt_tables_join(source->dataset->options, &set->label_files, &set->label_tables, &source->file));
+    }
+    return PT_AT(pt_tables_locate(&set->label_tables, pt_table_read(source->dataset, &source->file,
+                                                                    PT_ONLY_LABELS, &source->ids, set)),
+                 "%s", set->labels_path);
 }
 
 static pt_status load(source *source) {
     pt_sample_set *set = source->set;
     const char *key = source->key;
+    int ends[PT_MOST_SOURCES];
     if (!set->path)
         return PT_REFUSE("data.%s and data.%s_labels go together: set data.%s too", key, key, key);
-    if (source->has_own_labels)
-        PT_TRY_AT(pt_gzip_read(set->labels_path, &source->labels), "%s", set->labels_path);
+    PT_TRY(pt_shards_list(source->dataset->options, set, source->is_test, ends));
+    if (set->files.count > 1 || set->label_files.count > 1)
+        PT_NEW(set->shards, set->files.count + set->source_paths.count + set->label_files.count);
+    if (source->has_own_labels && !pt_is_folder(set->label_files.items[0]))
+        PT_TRY_AT(
+            pt_data_file_read(source->dataset->options, set->label_files.items[0], true, &source->labels),
+            "%s", set->label_files.items[0]);
     PT_TRY(pt_row_ids_peek(&source->ids, &source->labels));
-    source->is_folder = pt_is_folder(set->path);
-    if (!source->is_folder)
-        PT_TRY_AT(pt_gzip_read(set->path, &source->file), "%s", set->path);
-    PT_TRY(load_inputs(source));
+    PT_TRY(load_inputs(source, ends));
+    if (set->kind == PT_PASSAGE_ROWS)
+        return pt_passages_read_labels(source->dataset, set);
+    if (set->kind == PT_PHOTO_ROWS && source->has_own_labels)
+        return pt_masks_read(source->dataset, set);
+    if (source->has_own_labels && pt_is_folder(set->label_files.items[0]))
+        return PT_REFUSE("%s is a folder, which holds masks for a folder of images, or else shards",
+                         set->labels_path);
     if (source->dataset->options->lacks_labels || set->kind == PT_RECORD_ROWS) {
         pt_array_close(&set->labels);
         return PT_OK;
@@ -239,7 +324,7 @@ static pt_status load(source *source) {
                    : PT_REFUSE("data.%s and data.%s_labels go together: set data.%s_labels too", key, key,
                                key);
     if (source->has_own_labels)
-        PT_TRY_AT(load_labels(source), "%s", set->labels_path);
+        PT_TRY(load_labels(source));
     if (set->inputs.shape.size[0] != set->labels.shape.size[0])
         return PT_REFUSE("%s has %s, but %s has labels for %s", set->path,
                          pt_text_counted(set->inputs.shape.size[0], "sample").text, set->labels_path,
@@ -262,5 +347,10 @@ pt_status pt_source_load(pt_dataset *dataset, bool is_test) {
     pt_file_close(&source.file);
     pt_file_close(&source.labels);
     pt_row_ids_destroy(&source.ids);
-    return status;
+    PT_TRY(status);
+    pt_sample_set *set = source.set;
+    bool is_array = set->kind == PT_ARRAY_ROWS || set->kind == PT_TEXT_ROWS;
+    set->has_large_inputs = is_array && pt_array_bytes(&set->inputs) > PT_LARGE_DATA;
+    set->has_large_labels = is_array && !set->lines && pt_array_bytes(&set->labels) > PT_LARGE_DATA;
+    return options->only_shapes ? PT_OK : pt_set_check_finite(set);
 }

@@ -39,6 +39,8 @@ typedef enum { PT_TO_DEVICE, PT_TO_HOST, PT_WITHIN_DEVICE } pt_direction;
 
 /* A point in a stream. One that was never recorded counts as reached. */
 typedef struct pt_event pt_event;
+/* Work that was captured, and can be queued again with one call. */
+typedef struct pt_captured pt_captured;
 
 typedef enum {
     PT_PRECISION_FP32,
@@ -84,6 +86,10 @@ typedef struct {
                       int64_t bytes);
     pt_status (*zero)(pt_device *device, void *data, int64_t bytes); /* on the compute stream */
 
+    /* For code that queues work itself: makes the device this thread's, and gives the vendor's handle.
+     * Optional. */
+    pt_status (*lend_stream)(pt_device *device, pt_stream stream, void **handle);
+
     pt_status (*create_event)(pt_device *device, bool timed, pt_event **event);
     void (*destroy_event)(pt_device *device, pt_event *event);
     pt_status (*record_event)(pt_device *device, pt_event *event, pt_stream stream);
@@ -91,6 +97,16 @@ typedef struct {
     pt_status (*query_event)(pt_device *device, pt_event *event, bool *reached);
     /* Both events are timed, and reached. */
     pt_status (*time_events)(pt_device *device, pt_event *from, pt_event *to, double *seconds);
+
+    /* From the first call to the second, work on the compute stream, and on those that follow its events, is
+     * recorded and not run. The second gives NULL, and its reason as the error, if that has failed. Optional.
+     */
+    pt_status (*begin_capture)(pt_device *device);
+    pt_captured *(*end_capture)(pt_device *device);
+    pt_status (*replay)(pt_device *device, pt_captured *captured);
+    void (*destroy_captured)(pt_device *device, pt_captured *captured);
+    /* As record_event, in a capture: each replay records the event, which can then be queried and timed. */
+    pt_status (*record_in_replays)(pt_device *device, pt_event *event);
 
     /* Names the work queued in between, for the vendor's profiler. Optional. */
     void (*begin_range)(const char *name);
@@ -108,8 +124,9 @@ struct pt_device {
     bool multiplies_natively[PT_PRECISION_COUNT];
     bool can_fuse_attention;
     pt_allocator allocator;
-    pt_tensor workspace;    /* that the back end keeps while it is open */
-    pt_tensor scratch;      /* of the kernel being queued */
-    pt_watchdog *watchdog;  /* of a back end whose calls may block */
-    struct pt_meter *meter; /* while one is attached */
+    pt_tensor workspace;                     /* that the back end keeps while it is open */
+    pt_tensor scratch;                       /* of the kernel being queued */
+    pt_watchdog *watchdog;                   /* of a back end whose calls may block */
+    const pt_step_scalars *captured_scalars; /* set while it captures, and on the device */
+    struct pt_meter *meter;                  /* while one is attached */
 };

@@ -125,7 +125,8 @@ pt_kernel_work pt_layer_norm_work(const pt_layer_norm *call) {
 }
 
 pt_kernel_work pt_update_work(const pt_update *call) {
-    double passes =
-        3 + 2 * ((call->first_moments != NULL) + (call->second_moments != NULL)) + (call->copy ? 0.5 : 0);
+    double passes = 2 + (call->rule != PT_MUON) +
+                    2 * ((call->first_moments != NULL) + (call->second_moments != NULL)) +
+                    (call->copy ? 0.5 : 0);
     return pt_streaming_work("update", PT_F32, call->table.elements.count, passes);
 }

@@ -219,6 +219,12 @@ static pt_status update(pt_device *device, const pt_update *call) {
     RUN(pt_update_work(call), update, call);
 }
 
+static pt_status combine(pt_device *device, const pt_combination *call) {
+    int64_t bytes =
+        pt_type_size(PT_F32) + (call->b ? pt_type_size(call->type) : 0) + pt_type_size(call->result_type);
+    RUN(pt_streaming_work("combine", PT_U8, call->count, (double)bytes), combine, call);
+}
+
 #define KERNEL(name) .name = (name),
 
 void pt_meter_attach(pt_meter *meter, pt_device *device) {

@@ -34,6 +34,11 @@ pt_tensor pt_tensor_rows(const pt_tensor *tensor, pt_range rows) {
                        .type = tensor->type};
 }
 
+pt_status pt_tensor_copy(pt_device *device, void *to, const pt_tensor *from) {
+    return device->backend->copy(device, PT_STREAM_COMPUTE, PT_WITHIN_DEVICE, to, from->data,
+                                 pt_tensor_bytes(from));
+}
+
 void pt_tensor_release(pt_tensor *tensor) {
     if (tensor->block)
         pt_block_release(tensor->block);

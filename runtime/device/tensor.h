@@ -14,6 +14,8 @@ pt_tensor pt_tensor_share(const pt_tensor *tensor);
 pt_tensor pt_tensor_move(pt_tensor *tensor);
 /* Borrows part of the first dimension. */
 pt_tensor pt_tensor_rows(const pt_tensor *tensor, pt_range rows);
+/* Queues a copy of its elements to other memory of the same device. */
+pt_status pt_tensor_copy(pt_device *device, void *to, const pt_tensor *from);
 void pt_tensor_release(pt_tensor *tensor);
 
 /* Whether nothing else can see these elements, so that they may be overwritten. */

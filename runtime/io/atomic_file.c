@@ -10,6 +10,7 @@
 #include <xxhash.h>
 
 #define BUFFER_BYTES (64 * PT_KIB)
+#define EVICTED_BYTES (2 * PT_MIB)
 
 /* The stream's own error flag wouldn't keep the reason. */
 static ssize_t write_through(void *cookie, const char *bytes, size_t size) {
@@ -155,7 +156,7 @@ static pt_status status_of(int error) {
                              : PT_REFUSE("%s", strerror(error));
 }
 
-pt_status pt_digest_of_file(const char *path, pt_digest *digest) {
+static pt_status digest_file(const char *path, bool evicts, pt_digest *digest) {
     FILE *file = fopen(path, "re");
     if (!file)
         return status_of(errno);
@@ -165,14 +166,26 @@ pt_status pt_digest_of_file(const char *path, pt_digest *digest) {
     if (hash) {
         char buffer[BUFFER_BYTES];
         XXH3_64bits_reset(hash);
-        for (size_t size; (size = fread(buffer, 1, sizeof buffer, file)) > 0; digest->bytes += (int64_t)size)
+        for (size_t size; (size = fread(buffer, 1, sizeof buffer, file)) > 0;
+             digest->bytes += (int64_t)size) {
             XXH3_64bits_update(hash, buffer, size);
+            if (evicts && digest->bytes % EVICTED_BYTES == 0)
+                posix_fadvise(fileno(file), 0, pt_max(digest->bytes, 1), POSIX_FADV_DONTNEED);
+        }
         digest->checksum = XXH3_64bits_digest(hash);
         error = ferror(file) ? errno : 0;
     }
     XXH3_freeState(hash);
     fclose(file);
     return status_of(error);
+}
+
+pt_status pt_digest_of_file(const char *path, pt_digest *digest) {
+    return digest_file(path, false, digest);
+}
+
+pt_status pt_digest_of_cold_file(const char *path, pt_digest *digest) {
+    return digest_file(path, true, digest);
 }
 
 static pt_status copy(FILE *from, const char *to, pt_atomic_file *atomic) {

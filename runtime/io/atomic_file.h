@@ -33,3 +33,5 @@ pt_status pt_file_retire(const char *path);
 bool pt_atomic_file_is_leftover(const char *name, const char *of);
 /* PT_FAILED if the file is lost, and PT_REFUSED for an error that may pass, as one of I/O or of rights. */
 pt_status pt_digest_of_file(const char *path, pt_digest *digest);
+pt_status pt_digest_of_cold_file(const char *path,
+                                 pt_digest *digest); /* which it leaves out of the page cache */

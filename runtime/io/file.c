@@ -1,5 +1,6 @@
 #include "runtime/io/file.h"
 
+#include "runtime/base/linux.h"
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -248,4 +249,21 @@ pt_path pt_path_in(const char *folder, const char *name) {
     pt_path path;
     snprintf(path.text, sizeof path.text, "%s/%s", folder, name);
     return path;
+}
+
+void pt_file_pass(const pt_file *file, const void *place, int64_t *evicted) {
+    int64_t done = ((const unsigned char *)place - file->bytes) / (8 * PT_MIB) * (8 * PT_MIB);
+    if (!file->mapped || done <= *evicted)
+        return;
+    pt_linux_evict_pages(file->bytes + *evicted, done - *evicted);
+    *evicted = done;
+}
+
+bool pt_file_has_byte(const pt_file *file, char byte) {
+    for (int64_t done = 0, evicted = 0; done < file->size; done += PT_MIB) {
+        if (memchr(file->bytes + done, byte, (size_t)pt_min(file->size - done, PT_MIB)))
+            return true;
+        pt_file_pass(file, file->bytes + done, &evicted);
+    }
+    return false;
 }

@@ -15,6 +15,7 @@ typedef struct {
     uint64_t stamp;         /* differs for another file, or once this one changes; 0 for a pipe */
     struct pt_spill *spill; /* where it is a temporary file, */
     void (*release)(struct pt_spill *spill); /* which this lets go of */
+    bool has_known_header;                   /* it is a table that was made from Parquet */
 } pt_file;
 
 /* Messages leave naming the file to the caller. */
@@ -22,6 +23,9 @@ pt_status pt_file_read(const char *path, pt_file *file);
 pt_status pt_file_read_up_to(const char *path, int64_t most_bytes, pt_file *file); /* or refuses it */
 pt_status pt_file_read_start(const char *path, int64_t bytes, pt_file *file);      /* nothing of a pipe */
 void pt_file_close(pt_file *file);
+/* For one who reads it once through, and has come so far: what was read leaves this process's memory. */
+void pt_file_pass(const pt_file *file, const void *place, int64_t *evicted);
+bool pt_file_has_byte(const pt_file *file, char byte); /* in such a pass */
 
 /* `*document` is NULL where there is no such file. */
 pt_status pt_file_read_json(const char *path, struct json_t **document);

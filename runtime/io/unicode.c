@@ -58,12 +58,13 @@ typedef struct {
 static pt_status convert(iconv_t converter, const conversion *conversion, FILE *stream) {
     char *from = (char *)conversion->file.bytes + pt_unicode_mark_bytes(&conversion->file), piece[64 << 10];
     size_t left = (size_t)((const char *)conversion->file.bytes + conversion->file.size - from);
-    for (int64_t line = 1; left > 0 && !ferror(stream);) {
+    for (int64_t line = 1, evicted = 0; left > 0 && !ferror(stream);) {
         char *to = piece;
         bool is_stuck =
             iconv(converter, &from, &left, &to, &(size_t){sizeof piece}) == (size_t)-1 && errno != E2BIG;
         fwrite(piece, 1, (size_t)(to - piece), stream);
         line += count_line_feeds(piece, to - piece);
+        pt_file_pass(&conversion->file, from, &evicted);
         if (is_stuck && strcmp(conversion->encoding, PT_WHOLE_WINDOWS_1252) != 0)
             return PT_REFUSE("line %s isn't %s", pt_text_number(line).text, conversion->encoding);
         if (is_stuck) {
@@ -88,29 +89,42 @@ static pt_status convert_file(pt_file *file, const char *encoding) {
     return pt_spill_replace(file, encoding, write_converted, &(conversion){*file, encoding});
 }
 
-static pt_status check_text(const pt_file *file, int64_t valid) {
-    const char *text = (const char *)file->bytes,
-               *zero = valid > 0 ? memchr(text, '\0', (size_t)valid) : NULL;
-    if (!zero && valid == file->size)
+pt_text_survey pt_unicode_survey(const pt_file *file) {
+    pt_text_survey survey = {.first_zero = -1, .is_ascii = true};
+    int64_t evicted = 0;
+    for (int64_t valid = 1; survey.valid < file->size && valid > 0; survey.valid += valid) {
+        const char *piece = (const char *)file->bytes + survey.valid;
+        valid = pt_unicode_valid_bytes(piece, pt_min(file->size - survey.valid, PT_MIB));
+        const char *zero = survey.first_zero < 0 ? memchr(piece, '\0', (size_t)valid) : NULL;
+        survey.first_zero = zero ? zero - (const char *)file->bytes : survey.first_zero;
+        survey.is_ascii &= pt_unicode_is_ascii(piece, valid);
+        pt_file_pass(file, piece, &evicted);
+    }
+    return survey;
+}
+
+static pt_status check_text(const pt_file *file, pt_text_survey survey) {
+    bool has_zero = survey.first_zero >= 0;
+    if (!has_zero && survey.valid == file->size)
         return PT_OK;
-    return PT_REFUSE("line %s isn't UTF-8%s",
-                     pt_text_number(1 + count_line_feeds(text, zero ? zero - text : valid)).text,
-                     zero ? " text: it has zero bytes, as UTF-16 has" : "");
+    int64_t line =
+        1 + count_line_feeds((const char *)file->bytes, has_zero ? survey.first_zero : survey.valid);
+    return PT_REFUSE("line %s isn't UTF-8%s", pt_text_number(line).text,
+                     has_zero ? " text: it has zero bytes, as UTF-16 has" : "");
 }
 
 /* One encoding is named for all of a run's files, and some may have been saved as UTF-8 since. ISO 2022 looks
  * like ASCII, but for its escapes. */
 pt_status pt_unicode_decode(pt_file *file, const char *encoding) {
     mark mark = mark_of(file);
-    int64_t valid = pt_unicode_valid_bytes((const char *)file->bytes, file->size);
-    bool is_utf8 =
-        mark.count == 3 ||
-        (mark.count == 0 &&
-         (!encoding || (check_text(file, valid) == PT_OK && !memchr(file->bytes, '\x1B', (size_t)valid))));
+    pt_text_survey survey = pt_unicode_survey(file);
+    bool is_utf8 = mark.count == 3 ||
+                   (mark.count == 0 &&
+                    (!encoding || (check_text(file, survey) == PT_OK && !pt_file_has_byte(file, '\x1B'))));
     if (is_utf8)
-        return check_text(file, valid);
+        return check_text(file, survey);
     PT_TRY(convert_file(file, mark.count > 0 ? mark.encoding : encoding));
-    return check_text(file, file->size);
+    return check_text(file, pt_unicode_survey(file));
 }
 
 static void replace_no_break_spaces(char *text) {

@@ -17,6 +17,13 @@ pt_status pt_unicode_decode(pt_file *file, const char *encoding);
  * come with text pasted from the web, become plain ones. */
 pt_status pt_text_file_read(const char *path, char **text);
 
+/* Of a file's start, as far as that is UTF-8. */
+typedef struct {
+    int64_t valid, first_zero; /* bytes; the latter is -1 without one */
+    bool is_ascii;
+} pt_text_survey;
+
+pt_text_survey pt_unicode_survey(const pt_file *file);
 int64_t pt_unicode_valid_bytes(const char *text, int64_t size); /* before the first fault in its UTF-8 */
 bool pt_unicode_is_utf8(const char *text);
 bool pt_unicode_is_ascii(const char *text, int64_t size);

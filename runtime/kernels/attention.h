@@ -18,6 +18,7 @@ typedef struct {
     float dropout; /* of the probabilities */
     pt_random random;
     int64_t first_sample, first_head; /* of the whole batch and layer, so that any cut of them drops alike */
+    const pt_step_scalars *scalars;   /* a back end's own, while it captures */
 } pt_attention_mask;
 
 /* The positions in the same document as one, before the padding. */
@@ -69,7 +70,7 @@ PT_INLINE pt_range pt_attention_queries_of(const pt_attention_mask *mask, int64_
  * has the bit for 8. One thread of a tensor core holds those four scores, transposed or not. */
 PT_INLINE pt_random_block pt_attention_draw(const pt_attention_mask *mask, int64_t sample, int64_t head,
                                             int64_t query, int64_t key) {
-    pt_random random = mask->random;
+    pt_random random = {mask->random.key, mask->scalars ? mask->scalars->step : mask->random.step};
     random.key += ((uint64_t)(mask->first_sample + sample) << 16) + (uint64_t)(mask->first_head + head);
     return pt_philox(random, (uint64_t)query << 32 | (uint64_t)key);
 }

@@ -4,6 +4,7 @@
 #include "runtime/base/math/nf4.h"
 #include "runtime/base/math/philox.h"
 #include "runtime/base/shape.h"
+#include "runtime/kernels/step_scalars.h"
 
 typedef struct pt_device pt_device;
 
@@ -61,6 +62,7 @@ typedef struct {
     pt_random random;
     pt_section section;
     float probability;
+    const pt_step_scalars *scalars; /* a back end's own, while it captures */
 } pt_dropout;
 
 PT_INLINE float pt_dropout_scale(float probability) {

@@ -181,6 +181,10 @@ PT_INLINE pt_soft_target pt_soft_target_of(const pt_cross_entropy *loss, int64_t
     return target;
 }
 
+PT_INLINE float pt_z_weight(const pt_cross_entropy *loss, int64_t label) {
+    return loss->z_loss * (loss->class_weights ? loss->class_weights[label] : 1.0F);
+}
+
 /* Of a whole row, from its slices'. `*leads` says whether the first of its largest logits is in this one. */
 PT_INLINE pt_logit_summary pt_summary_of_row(const pt_cross_entropy *loss, int64_t row, bool *leads) {
     const pt_logit_summary *summaries = loss->slice.summaries + row;
@@ -258,6 +262,18 @@ PT_INLINE float pt_sgd(const pt_update *update, const pt_update_segment *segment
     gradient += segment->weight_decay * weight;
     *velocity = pt_flush_tiny(update->momentum * *velocity + gradient);
     return weight - rate * (update->nesterov ? gradient + update->momentum * *velocity : *velocity);
+}
+
+/* Returns the direction, as torch.optim.Muon finds it. */
+PT_INLINE float pt_muon_direction(const pt_update *update, float gradient, float *momentum) {
+    *momentum = pt_flush_tiny(*momentum + update->first_rate * (gradient - *momentum));
+    return update->nesterov ? gradient + update->momentum * (*momentum - gradient) : *momentum;
+}
+
+PT_INLINE float pt_combination_factor(const pt_combination *call) {
+    const double least_norm = 1e-7;
+    return call->digits ? (float)(call->a_factor / fmax(sqrt(pt_digits_total(call->digits, 1)), least_norm))
+                        : call->a_factor;
 }
 
 /* Returns the new weight. Adam decays through the gradient, AdamW beside it. */

@@ -17,7 +17,7 @@
 /* Each has its type, pt_NAME_kernel, in one of the headers above. */
 /* clang-format off */
 #define PT_FOR_EACH_KERNEL(X) \
-    X(convert) X(copy_rows) X(transpose) X(fill) X(dequantise) X(add) X(add_row) X(scale) X(multiply) \
+    X(convert) X(copy_rows) X(transpose) X(fill) X(dequantise) X(add) X(add_row) X(scale) X(combine) X(multiply) \
     X(activate) X(activate_backward) X(dropout) X(embed) X(embed_backward) \
     X(matmul) X(sum_columns) X(attend) X(softmax) X(rotate) \
     X(convolve) X(pool) X(pool_backward) \

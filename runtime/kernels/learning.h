@@ -42,11 +42,13 @@ typedef struct {
     const float *class_weights; /* (classes), or NULL for ones */
     float weight_sum;           /* of all classes */
     float smoothing;
+    float z_loss; /* so much of each row's squared log-sum-exp is added, weighted as its label is */
     float gradient_scale;
     const float *loss_scale; /* a further factor of the gradient, or NULL */
     void *gradient;          /* it may be the logits, or NULL */
     pt_loss_totals *totals;
     pt_class_slice slice;
+    const pt_step_scalars *scalars; /* a back end's own, while it captures */
 } pt_cross_entropy;
 
 typedef struct {
@@ -59,7 +61,8 @@ typedef struct {
     const float *loss_scale;
     void *gradient; /* or NULL */
     pt_loss_totals *totals;
-    float class_weights[2]; /* of the targets 0 and 1, where it is binary */
+    float class_weights[2];         /* of the targets 0 and 1, where it is binary */
+    const pt_step_scalars *scalars; /* a back end's own, while it captures */
 } pt_pointwise_loss;
 
 /* What all of a step's updates share. It stays on the device, so the host never waits for a norm. */
@@ -124,7 +127,9 @@ typedef struct {
     bool is_exact;
 } pt_squares;
 
-typedef enum { PT_ADAMW, PT_ADAM, PT_SGD } pt_update_rule;
+/* Of Muon the kernel does only the first part: its `weights` are gradients, which go into the momentum, and
+ * become the direction that is to be orthogonalised. */
+typedef enum { PT_ADAMW, PT_ADAM, PT_SGD, PT_MUON } pt_update_rule;
 
 typedef struct {
     pt_update_rule rule;
@@ -132,15 +137,29 @@ typedef struct {
     float *weights;
     const float *gradients;
     float *first_moments;  /* NULL for SGD without momentum */
-    float *second_moments; /* NULL for SGD */
+    float *second_moments; /* NULL for SGD and Muon */
     pt_type copy_type;
     void *copy; /* of the weights in 16 bits, which is kept up to date; or NULL */
     const pt_update_state *state;
     float learning_rate, epsilon;
     float momentum;
     bool nesterov;
-    float first_rate, second_rate; /* 1 - beta, which a float holds more exactly than beta */
+    float first_rate, second_rate;  /* 1 - beta, which a float holds more exactly than beta */
+    bool is_scaled;                 /* the gradients have had the state's scale already */
+    const pt_step_scalars *scalars; /* a back end's own, while it captures */
 } pt_update;
+
+/* result = a_factor · a + b_factor · b */
+typedef struct {
+    pt_type type, result_type; /* the first is b's, and the second the same or PT_F32 */
+    int64_t count;
+    float a_factor;
+    const float *a;
+    float b_factor;
+    const void *b; /* or NULL */
+    void *result;
+    const double *digits; /* (PT_DIGITS) of a squared norm, by whose root `a` is divided; or NULL */
+} pt_combination;
 
 typedef pt_status pt_cross_entropy_kernel(pt_device *device, const pt_cross_entropy *loss);
 typedef pt_status pt_pointwise_loss_kernel(pt_device *device, const pt_pointwise_loss *loss);
@@ -148,3 +167,4 @@ typedef pt_status pt_sum_squares_kernel(pt_device *device, const pt_squares *squ
 /* Counts a step, and derives the rest of the state from its squared norm. */
 typedef pt_status pt_begin_update_kernel(pt_device *device, const pt_update_start *start);
 typedef pt_status pt_update_kernel(pt_device *device, const pt_update *update);
+typedef pt_status pt_combine_kernel(pt_device *device, const pt_combination *combination);

@@ -1,4 +1,5 @@
 #include "runtime/memory/allocator.h"
+#include <xxhash.h>
 
 /* Small blocks keep to segments of their own, so that they never cut up the gaps that large ones need. */
 typedef enum { POOL_SMALL, POOL_LARGE, POOL_LASTING } pool;
@@ -196,6 +197,15 @@ const pt_holding *pt_block_holding(const pt_block *block) {
 void pt_block_rename(pt_block *block, const char *name) {
     block->holding->label.name = name;
     block->holding->label.role = NULL;
+}
+
+uint64_t pt_allocator_signature(const pt_device *device) {
+    uint64_t hash = 0;
+    for (const pt_block *block = device->allocator.blocks; block; block = block->next) {
+        int64_t facts[] = {block->segment, block->bytes, block->owners > 0};
+        hash = XXH3_64bits_withSeed(facts, sizeof facts, hash);
+    }
+    return hash;
 }
 
 void pt_allocator_reset_peaks(pt_device *device) {

@@ -26,3 +26,5 @@ void pt_allocator_empty_cache(pt_device *device);
 void pt_allocator_reset_peaks(pt_device *device);
 /* Returns every segment, in use or not. */
 void pt_allocator_destroy(pt_device *device);
+/* Equal whenever the same requests would get the same addresses. */
+uint64_t pt_allocator_signature(const pt_device *device);

@@ -80,3 +80,19 @@ install_python_tools() {
     "$prefix/bin/pip" install -q torch "${libraries[@]}"
     echo "${libraries[*]}" >"$prefix/.ptrain-pip"
 }
+
+# The benchmark's second rival.
+install_jax() {
+    "$tools/jax/bin/python" -c 'import jax' 2>/dev/null && return
+    say "installing JAX from PyPI into .tools/jax"
+    "$tools/python/bin/python" -m venv "$tools/jax"
+    "$tools/jax/bin/pip" install -q jax
+}
+
+# A tracking server for one test, apart since it pins much.
+install_mlflow() {
+    [[ -x $tools/mlflow/bin/mlflow ]] && return
+    say "installing MLflow from PyPI into .tools/mlflow"
+    "$tools/python/bin/python" -m venv "$tools/mlflow"
+    "$tools/mlflow/bin/pip" install -q mlflow
+}

@@ -13,7 +13,7 @@ add_link_options(-fsanitize=fuzzer,address,undefined)
 add_library(readers STATIC ${sources} input.c)
 target_include_directories(readers PUBLIC ${root})
 target_compile_definitions(readers PUBLIC _GNU_SOURCE PTRAIN_VERSION="0")
-target_link_libraries(readers PUBLIC jansson z xxhash curl crypto jpeg png pcre2-8 utf8proc m)
+target_link_libraries(readers PUBLIC jansson z xxhash curl crypto jpeg turbojpeg png webp tiff pcre2-8 utf8proc m)
 
 file(GLOB targets CONFIGURE_DEPENDS fuzz_*.c)
 foreach(source ${targets})

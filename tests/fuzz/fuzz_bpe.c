@@ -1,6 +1,6 @@
 /* Any bytes, as a tokenizer's files and a text. Zero bytes part them, in this order: tokenizer.json, the
- * text, vocab.json, merges.txt, added_tokens.json and tokenizer_config.json. With the first empty, the last
- * four count.
+ * text, vocab.json, merges.txt, added_tokens.json, tokenizer_config.json and vocab.txt. With the first empty,
+ * the last five count.
  */
 #include "runtime/data/text/bpe_vocabulary.h"
 #include "tests/fuzz/input.h"
@@ -17,8 +17,8 @@ static pt_status check_tokens(void *bpe, const int32_t *tokens, int64_t count) {
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     pt_bpe_files files = {0};
     pt_file text = {0};
-    pt_file *parts[] = {&files.tokenizer,    &text,          &files.vocabulary, &files.merges,
-                        &files.added_tokens, &files.settings};
+    pt_file *parts[] = {&files.tokenizer,    &text,           &files.vocabulary, &files.merges,
+                        &files.added_tokens, &files.settings, &files.word_pieces};
     size_t start = 0;
     for (int i = 0; i < PT_LENGTH(parts) && start < size; i++) {
         size_t length = strnlen((const char *)bytes + start, size - start);

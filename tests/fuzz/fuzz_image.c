@@ -30,9 +30,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     bool is_sound =
         pt_image_decode(&file, size % 2 ? 1 : 3, size % 3 ? 0 : SIDE, PT_ON_WHITE, &image) == PT_OK;
     pt_box all = {0, 0, image.height, image.width}, wanted = {0, 0, SIDE, SIDE};
-    if (is_sound && (image.is_deep ? pt_image_resample_deep(&image, all, SIDE, SIDE, wanted, values)
-                                   : pt_image_resample(&image, all, SIDE, SIDE, wanted, planes)) != PT_OK)
+    if (is_sound &&
+        (image.is_deep
+             ? pt_image_resample_deep(&image, all, (pt_resizing){SIDE, SIDE, size % 5 == 0}, wanted, values)
+             : pt_image_resample(&image, all, (pt_resizing){SIDE, SIDE, size % 5 == 0}, wanted, planes)) !=
+            PT_OK)
         abort();
+    pt_image_destroy(&image);
+    pt_image_decode_mask(&file, &image);
     pt_image_destroy(&image);
     return 0;
 }

@@ -124,9 +124,9 @@ static void every_layer_is_there_with_its_options(void **state) {
         for (const pt_layer_option *option = type->options;
              option < type->options + PT_MAX_LAYER_OPTIONS && option->name; option++)
             if (option->fallback)
-                assert_contains(row->text, pt_phrase_of("`%s=%s%s", option->name, option->fallback,
-                                                        *option->fallback ? "`" : "")
-                                               .text);
+                assert_contains(row->text, *option->fallback && strcmp(option->fallback, PT_UNSET) != 0
+                                               ? pt_phrase_of("`%s=%s`", option->name, option->fallback).text
+                                               : pt_phrase_of("`%s=", option->name).text);
     }
 }
 

@@ -5,7 +5,7 @@ target_link_libraries(library_fixtures PUBLIC test_support)
 # library_tests(PREFIX SUFFIX VARIABLE=value...) runs the programs test_*SUFFIX as PREFIX.*.
 function(library_tests prefix suffix)
   set(results ${CMAKE_CURRENT_BINARY_DIR}/${prefix}-results)
-  foreach(topic tensors by_hand)
+  foreach(topic tensors by_hand inputs)
     ptrain_test(${prefix}.${topic} ENVIRONMENT ${ARGN} COMMAND test_${topic}${suffix})
   endforeach()
   ptrain_test(${prefix}.one_worker ENVIRONMENT ${ARGN} COMMAND test_workers${suffix} write ${results})
@@ -13,12 +13,12 @@ function(library_tests prefix suffix)
     COMMAND test_workers${suffix} compare ${results})
   set_tests_properties(${prefix}.one_worker PROPERTIES FIXTURES_SETUP ${prefix})
   set_tests_properties(${prefix}.workers PROPERTIES FIXTURES_REQUIRED ${prefix})
-  set_tests_properties(${prefix}.tensors ${prefix}.by_hand ${prefix}.one_worker ${prefix}.workers
+  set_tests_properties(${prefix}.tensors ${prefix}.by_hand ${prefix}.inputs ${prefix}.one_worker ${prefix}.workers
     PROPERTIES FAIL_REGULAR_EXPRESSION "simulator: ")
 endfunction()
 
 function(library_programs suffix library)
-  foreach(topic tensors by_hand workers)
+  foreach(topic tensors by_hand inputs workers)
     add_executable(test_${topic}${suffix} test_${topic}.c)
     target_link_libraries(test_${topic}${suffix} PRIVATE library_fixtures ${library})
   endforeach()

@@ -1,6 +1,8 @@
 /* Devices, tensors and memory, through the public header. */
 #include "tests/library/fixtures.h"
 
+#include <dlpack/dlpack.h>
+
 static void devices_are_listed_and_found(void **state) {
     ptrain_device *device;
     for (int i = 0; i < ptrain_device_count(context); i++) {
@@ -179,6 +181,41 @@ static void memory_is_counted_reported_and_tracked(void **state) {
     free(text);
 }
 
+static void count_deletion(DLManagedTensor *managed) {
+    ++*(int *)managed->manager_ctx;
+}
+
+static void dlpack_lends_and_copies_any_strides(void **state) {
+    ptrain_tensor *tensor, *copy, *expected;
+    DLManagedTensor *lent;
+    int64_t before = counter_of(tested, PTRAIN_ALLOCATED);
+    assert_ok(ptrain_tensor_from_host(tested, PTRAIN_FP32, PTRAIN_SHAPE(2, 3), (float[]){1, 2, 3, 4, 5, 6},
+                                      &tensor));
+    assert_ok(ptrain_tensor_to_dlpack(tensor, &lent));
+    ptrain_tensor_free(tensor);
+    assert_int_equal(counter_of(tested, PTRAIN_ALLOCATED), before + 256);
+
+    int deletions = 0;
+    DLManagedTensor turned = {lent->dl_tensor, &deletions, count_deletion};
+    turned.dl_tensor.shape = (int64_t[]){3, 2};
+    turned.dl_tensor.strides = (int64_t[]){-1, 3};
+    turned.dl_tensor.byte_offset = 2 * sizeof(float);
+    assert_ok(ptrain_tensor_from_dlpack(context, &turned, &copy));
+    assert_ptr_equal(ptrain_tensor_device(copy), tested);
+    assert_ok(ptrain_tensor_from_host(tested, PTRAIN_FP32, PTRAIN_SHAPE(3, 2), (float[]){3, 6, 2, 5, 1, 4},
+                                      &expected));
+    assert_same_values(copy, expected, 0);
+    turned.dl_tensor.dtype.bits = 64;
+    assert_refused(ptrain_tensor_from_dlpack(context, &turned, &copy), "of 64 bits");
+    assert_int_equal(deletions, 1);
+
+    assert_ok(ptrain_tensor_from_dlpack(context, lent, &copy));
+    assert_ok(ptrain_tensor_from_host(tested, PTRAIN_FP32, PTRAIN_SHAPE(2, 3), (float[]){1, 2, 3, 4, 5, 6},
+                                      &expected));
+    assert_same_values(copy, expected, 0);
+    assert_int_equal(counter_of(tested, PTRAIN_ALLOCATED), before);
+}
+
 int main(void) {
     require_tested_device();
     const struct CMUnitTest tests[] = {
@@ -189,6 +226,7 @@ int main(void) {
         cmocka_unit_test(random_tensors_follow_their_arguments),
         cmocka_unit_test(products_and_norms_are_right),
         cmocka_unit_test(misuse_is_refused),
+        cmocka_unit_test(dlpack_lends_and_copies_any_strides),
         cmocka_unit_test(a_tensor_may_outlive_its_context),
         cmocka_unit_test(memory_is_counted_reported_and_tracked),
     };

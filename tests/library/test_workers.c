@@ -5,6 +5,7 @@
 #include "runtime/io/file.h"
 
 #include <mpi.h>
+#include <unistd.h>
 
 #define LAYERS "a=linear 8; b=wave 7 gain=2; c=tanh; d=wave 8; e=dropout 0.1; f=linear 8; g=wave 5; h=wave 4"
 #define SETTINGS "train.steps=6; train.batch_size=12; train.eps=1e-3; train.lr=0.02; train.clip_norm=1"
@@ -283,6 +284,52 @@ static void tensors_move_between_workers(void **state) {
     assert_refused(ptrain_scatter(context, NULL, tested, &sum), "is NULL");
 }
 
+static void a_run_predicts_as_its_weights_do_by_hand(void **state) {
+    pt_path saved =
+        pt_path_in(results_folder, pt_phrase_of("predicting-%d.safetensors", (int)getppid()).text);
+    for (int layout = 0; layout < PT_LENGTH(layouts); layout += 2) {
+        ptrain_run *run = open_run(config_of(0, layouts[layout]), PTRAIN_NO_FOLDER);
+        ptrain_tensor *inputs = random_tensor(tested, 1, PTRAIN_SHAPE(29, FEATURES)), *found, *expected;
+        assert_ok(ptrain_run_step(run, 0.1));
+        assert_ok(ptrain_run_predict(run, inputs, &found));
+        assert_ok(ptrain_run_save(run, saved.text));
+        ptrain_config *config = config_of(0, "");
+        ptrain_model *model;
+        assert_ok(ptrain_model_open(context, config, PTRAIN_SHAPE(FEATURES), &model));
+        assert_ok(ptrain_model_load(model, saved.text));
+        assert_ok(ptrain_model_forward(model, inputs, PTRAIN_EVALUATE, &expected));
+        assert_same_values(found, expected, 1e-5);
+        assert_refused(ptrain_run_predict(run, is_last_worker() ? NULL : inputs, &found), "is NULL");
+        assert_ok(ptrain_run_step(run, 0.1));
+        ptrain_model_free(model);
+        ptrain_config_free(config);
+        ptrain_tensor_free(inputs);
+        ptrain_run_free(run);
+    }
+    if (ptrain_worker(context) == 0)
+        unlink(saved.text);
+}
+
+static void collect(void *phrase, const char *text) {
+    pt_phrase_append(phrase, "%s", text);
+}
+
+static void a_run_writes_what_it_has_learned(void **state) {
+    write_text("cycle.txt", "abcabcabcabcabcabcabcabcabcabcabcabcabc");
+    ptrain_run *run =
+        open_run(make_config("tok=embedding 256 8; a=linear 8; b=linear 8; head=linear 256",
+                             "data.train=cycle.txt; data.context=4; train.steps=25; train.lr=0.05"),
+                 PTRAIN_NO_FOLDER);
+    pt_phrase text = {""};
+    assert_ok(ptrain_run_train(run, NULL, NULL));
+    ptrain_generation generation = {sizeof generation, "ab", .tokens = 5, .write = collect, &text};
+    assert_ok(ptrain_run_generate(run, &generation));
+    assert_string_equal(text.text, ptrain_worker(context) == 0 ? "cabca" : "");
+    generation.top_p = 2;
+    assert_refused(ptrain_run_generate(run, &generation), "top_p");
+    ptrain_run_free(run);
+}
+
 /* A receive of the program's own, from anyone, is open throughout, and must get no message of the library's.
  */
 int main(int count, char **arguments) {
@@ -302,6 +349,8 @@ int main(int count, char **arguments) {
         cmocka_unit_test(given_batches_are_checked_and_shared_out),
         cmocka_unit_test(a_failure_on_one_worker_reaches_all),
         cmocka_unit_test(tensors_move_between_workers),
+        cmocka_unit_test(a_run_predicts_as_its_weights_do_by_hand),
+        cmocka_unit_test(a_run_writes_what_it_has_learned),
     };
     int rank, received = -1;
     MPI_Request request;

@@ -29,7 +29,7 @@ try_installed() {
 
     for config in "$checkout"/configs/*.ini; do
         file=$(sed -n 's/^train *= \([^ ]*\).*/\1/p' "$shipped/configs/${config##*/}")
-        [[ $(realpath -e "$shipped/configs/$file") == "$prefix"/* ]] || fail "${config##*/} reads $file, which isn't installed"
+        [[ $(realpath -e "$(compgen -G "$shipped/configs/$file" | sed -n 1p)") == "$prefix"/* ]] || fail "${config##*/} reads $file, which isn't installed"
     done
     for page in "$shipped"/README.md "$shipped"/docs/*.md; do
         while read -r file; do

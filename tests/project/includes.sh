@@ -6,7 +6,7 @@ cd "${1:-$(dirname "$0")/../..}"
 
 # From the top. Folders on one line may include each other's modules; one that isn't listed goes with its parent.
 layers=(
-    launch/cli
+    "launch/cli launch/parquet"
     library
     launch/bench
     launch/run
@@ -91,7 +91,7 @@ forbid "MPI outside its wrapper" '#include <mpi\.h>' parallel/comm/world.c "${pr
 forbid "NCCL outside its wrapper" '#include <nccl\.h>' parallel/comm/nccl/ "${product[@]}"
 forbid "a Linux-only call outside its file" \
     '"/(proc|sys)/|<(sys/(prctl|signalfd|epoll|syscall)|linux/.*|link)\.h>|_affinity_np|sched_[gs]etaff|F_OFD_|MADV_|CLOCK_BOOTTIME' \
-    runtime/base/linux.c "${product[@]}"
+    'runtime/base/linux.c|launch/parquet/' "${product[@]}"
 forbid "a conditional for a back end" '^\s*#\s*if.*(CUDA|NCCL|DNNL)' 'runtime/(cpu|cuda)/|parallel/comm/nccl/' "${product[@]}"
-forbid "the library prints or exits" '\b(printf|puts|exit)\(|\b(stdout|stderr)\b' launch/cli/ "${product[@]}"
+forbid "the library prints or exits" '\b(printf|puts|exit)\(|\b(stdout|stderr)\b' 'launch/(cli|parquet)/' "${product[@]}"
 exit "$faults"

@@ -3,10 +3,20 @@
 import json
 import random
 import struct
+import unicodedata
 from array import array
 
 import pytest
-from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
+from tokenizers import (
+    AddedToken,
+    BertWordPieceTokenizer,
+    Regex,
+    Tokenizer,
+    models,
+    normalizers,
+    pre_tokenizers,
+    trainers,
+)
 
 import published
 from decoders import Refused, serving
@@ -214,7 +224,7 @@ def test_refused_tokenizers(ask, tmp_path):
         ask("open", tmp_path)
     good = train().to_str()
     for part, change, message in [
-        ("model", {"type": "WordPiece"}, "model is WordPiece"),
+        ("model", {"type": "Unigram"}, "model is Unigram"),
         ("model", {"end_of_word_suffix": "</w>"}, "sets end_of_word_suffix"),
         ("model", {"dropout": 0.1}, "sets dropout"),
         ("model", {"merges": ["a b c"]}, "merge 1: the vocabulary lacks 'b c'"),
@@ -276,3 +286,30 @@ def test_smollm2(ask):
     assert ask("open", source)[:2] == (49152, 2)
     tokenizer = Tokenizer.from_file(f"{source}/tokenizer.json")
     compare(ask, tokenizer, [PROSE, *random_texts(500, ["<|im_start|>", "<|im_end|>"])], False)
+
+
+@pytest.mark.parametrize("lowers", [False, True])
+def test_word_pieces(ask, tmp_path, lowers):
+    tokenizer = BertWordPieceTokenizer(lowercase=lowers)
+    tokenizer.train_from_iterator([PROSE, PROSE.upper(), *random_texts(50)], 600, 1, show_progress=False)
+    tokenizer.save_model(str(tmp_path))
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"do_lower_case": lowers}))
+    # Later characters' categories depend on each library's version of Unicode.
+    old = "".join(
+        chr(point)
+        for point in range(0x3400)
+        if unicodedata.ucd_3_2_0.category(chr(point)) == unicodedata.category(chr(point)) != "Cn"
+    )
+    texts = [
+        PROSE,
+        PROSE.upper(),
+        "a" * 100,
+        "a" * 101,
+        "[CLS]a[MASK] [mask]",
+        "İstanbul ΟΔΟΣ",
+        *(f"a{old[i : i + 3]}a" for i in range(0, len(old), 3)),
+    ]
+    for _ in "vocab.txt", "tokenizer.json":
+        ask("open", tmp_path)
+        compare(ask, tokenizer, [" ".join(texts)], spells_back=False)
+        tokenizer.save(str(tmp_path / "tokenizer.json"))

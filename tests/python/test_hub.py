@@ -392,10 +392,12 @@ def test_fetch_fails_without_the_tokenizer(ptrain, hub, cache, tmp_path):
 
 def test_a_foreign_model_is_refused_before_its_weights(ptrain, hub, tmp_path):
     variables = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": "cache", "HF_HUB_OFFLINE": "0"}
-    hub.files["config.json"] = b'{"model_type": "resnet"}'
+    hub.files["config.json"] = b'{"model_type": "convnext"}'
     for model in "", "[model]\npreset = resnet18\n":
         (tmp_path / "a.ini").write_text(f"[train]\ninit = hf:{NAME}\n{model}")
-        assert "it describes a transformers resnet" in ptrain("fetch", "a.ini", status=2, **variables).stderr
+        assert (
+            "it describes a transformers convnext" in ptrain("fetch", "a.ini", status=2, **variables).stderr
+        )
     (tmp_path / "a.ini").write_text(f"[data]\ntokenizer = hf:{NAME}\n")
     ptrain("fetch", "a.ini", **variables)
     assert list(tmp_path.glob("cache/*/snapshots/*/tokenizer.json"))

@@ -197,13 +197,58 @@ def test_damaged(ask):
     refuse(ask, jpeg.replace(b"\xff\xc0", b"\xff\xc3"), "lossless")
 
 
+@pytest.mark.parametrize(
+    ("kind", "modes", "options"),
+    [
+        ("WebP", ["RGB"], {}),
+        ("WebP", ["L", "RGB"], {"lossless": True, "exif": exif_of(6, "<")}),
+        ("BMP", ["L", "P", "RGB", "RGBA"], {}),
+        ("TIFF", ["1", "L", "P", "RGB"], {}),
+        ("TIFF", ["L", "RGB"], {"compression": "tiff_lzw", "tiffinfo": {274: 6}}),
+        ("TIFF", ["RGB"], {"tiffinfo": {274: 3}, "compression": "packbits"}),
+    ],
+)
+def test_webp_bmp_and_tiff(ask, kind, modes, options):
+    for mode in modes:
+        content = saved(picture("RGB").convert(mode), kind, **options)
+        compare(ask, content)
+        refuse(ask, content[: len(content) // 2], "cut off", ["decode"])
+
+
+def test_transparency_and_depth_are_as_in_a_png(ask):
+    expected = decode(ask, saved(picture("RGBA"), "PNG")).astype(int)
+    np.testing.assert_array_equal(
+        decode(ask, saved(picture("RGBA"), "WebP", lossless=True, exact=True)), expected
+    )
+    np.testing.assert_allclose(decode(ask, saved(picture("RGBA"), "TIFF")), expected, atol=1)
+    grey = picture("RGBA").convert("LA")
+    np.testing.assert_array_equal(decode(ask, saved(grey, "TIFF")), decode(ask, saved(grey, "PNG")))
+    refuse(ask, saved(picture("RGBA").convert("PA"), "TIFF"), "a palette and an alpha band")
+    refuse(ask, saved(picture(), "TIFF", big_tiff=True, tiffinfo={274: 3}), "stored turned")
+    deep = np.random.default_rng(0).integers(4096, size=(9, 7), dtype=np.uint16)
+    np.testing.assert_array_equal(decode(ask, saved(Image.fromarray(deep), "TIFF"), 1)[..., 0], deep)
+
+
+def test_a_bmp_from_the_top_down(ask):
+    content = saved(picture(), "BMP")
+    compare(ask, content[:22] + struct.pack("<i", -37) + content[26:])
+
+
+def test_what_is_no_single_picture_is_refused(ask):
+    frames = {"save_all": True, "append_images": [picture().rotate(180)]}
+    refuse(ask, saved(picture(), "WebP", **frames), "animated")
+    refuse(ask, saved(picture(), "TIFF", **frames), "several pages")
+    refuse(ask, saved(picture("F"), "TIFF"), "floating-point")
+    refuse(ask, saved(picture("1"), "BMP"), "1 bits a pixel")
+
+
 def test_other_formats(ask):
-    for kind in ["GIF", "WebP", "BMP", "TIFF"]:
-        refuse(ask, saved(picture(), kind), f"this is a {kind} image; convert it")
+    refuse(ask, saved(picture(), "GIF"), "this is a GIF image; convert it")
     refuse(ask, b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", "HEIC")
     refuse(ask, b"\n<!DOCTYPE html><title>404</title>", "HTML")
     refuse(ask, b"", "empty")
-    refuse(ask, b"words", "not a JPEG or PNG")
+    refuse(ask, b"words", "not a JPEG, PNG")
+    refuse(ask, b"BMI,age\n" * 20, "not a JPEG, PNG")
 
 
 def test_limits(ask):

@@ -62,11 +62,11 @@ def test_a_folders_images_are_known_by_content_and_none_is_left_out(ptrain):
     Path("d/tea/notes.txt").write_text("BMW")
     write_config("train = d; shape = 3,4,4", "f = flatten; o = linear 2")
     assert "4 samples of shape (3, 4, 4), none to test; 2 classes" in ptrain("a.ini").stderr
-    Image.new("RGB", (4, 4)).save("d/tea/2", "WEBP")
-    Image.new("RGB", (4, 4)).save("d/Tea/3.bmp")
+    Image.new("RGB", (4, 4)).save("d/tea/2", "GIF")
+    Image.new("RGB", (4, 4)).save("d/Tea/3.gif")
     for workers in "1", "3":
         refusal = ptrain("a.ini", "--overwrite", "-n", workers, status=2).stderr
-        assert "Tea/3.bmp: this is a BMP image" in refusal and "2 of its 6 images can't be read" in refusal
+        assert "Tea/3.gif: this is a GIF image" in refusal and "2 of its 6 images can't be read" in refusal
 
 
 def test_tokens_have_the_width_that_something_says(ptrain):

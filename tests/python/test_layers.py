@@ -82,6 +82,39 @@ down = linear 32
 sum2 = mul with=sum1
 out = linear 24
 """
+U_NET = """
+[layers]
+down1 = conv2d 8 padding=2 dilation=2
+norm1 = groupnorm 4
+act1 = relu
+pool = maxpool2d 2
+down2 = conv2d 6 padding=1
+up1 = conv_transpose2d 5
+up2 = upsample 2 from=down2
+both = concat with=up1
+skip = concat with=act1
+norm2 = groupnorm 1 eps=1e-3
+odd = conv_transpose2d 4 kernel=3 padding=1 output_padding=1 bias=false
+patches = transpose
+mean = pool mean
+"""
+SIGNALS = """
+[layers]
+conv1 = conv1d 6 kernel=4 stride=2 padding=3 dilation=2
+norm1 = batchnorm
+act = gelu
+conv2 = conv1d 4 padding=1 groups=2
+norm2 = groupnorm 2
+both = concat with=act dim=0
+longer = concat with=both
+turned = transpose
+start = pool first
+end = pool last from=turned
+ends = concat with=start
+square = reshape 2,-1,5
+out = conv2d 3 kernel=2
+flat = flatten
+"""
 LAYOUTS = [
     ["-n", "1"],
     ["-n", "4", "parallel.mode=hybrid", "parallel.recompute=true", "parallel.shard=gradients"],
@@ -92,6 +125,10 @@ def make_case(folder, family):
     torch.manual_seed(0)
     if family == "images":
         section, inputs, labels = IMAGES, torch.randn(9, 3, 14, 11) + 1, torch.randint(5, (9,))
+    elif family == "u-net":
+        section, inputs, labels = U_NET, torch.randn(6, 3, 8, 6), torch.randint(4, (6,))
+    elif family == "signals":
+        section, inputs, labels = SIGNALS, torch.randn(7, 3, 21), torch.randint(12, (7,))
     elif family == "residual block":
         section, inputs, labels = RESIDUAL_BLOCK, torch.randn(16, 3, 8, 8), torch.randint(8, (16,))
     elif family in ("transformer block", "gated block"):
@@ -109,7 +146,17 @@ def make_case(folder, family):
 
 
 @pytest.mark.parametrize(
-    "family", ["images", "sequences", "many words", "residual block", "transformer block", "gated block"]
+    "family",
+    [
+        "images",
+        "sequences",
+        "many words",
+        "residual block",
+        "transformer block",
+        "gated block",
+        "u-net",
+        "signals",
+    ],
 )
 def test_losses_and_gradients_match(ptrain, tmp_path, family):
     model, inputs, labels = make_case(tmp_path, family)
@@ -124,7 +171,7 @@ def test_losses_and_gradients_match(ptrain, tmp_path, family):
 # Each tolerance is some tens of roundings in that type. ReLU and max pooling may flip at one, which moves a
 # gradient by much more, so the images have their own.
 @pytest.mark.parametrize(("precision", "rounding"), [("bf16", 2**-9), ("fp16", 2**-12), ("tf32", 2**-11)])
-@pytest.mark.parametrize(("family", "roundings"), [("images", 100), ("sequences", 20)])
+@pytest.mark.parametrize(("family", "roundings"), [("images", 100), ("sequences", 20), ("u-net", 100)])
 def test_lower_precisions_stay_near(ptrain, tmp_path, family, roundings, precision, rounding):
     model, inputs, labels = make_case(tmp_path, family)
     before = tensors_of(model)

@@ -161,3 +161,66 @@ def test_photos_get_torchvisions_probabilities(ptrain, tmp_path):
     assert [row["prediction"] for row in rows] == [
         ["chequers", "rings", "stripes"][i] for i in expected.argmax(1)
     ]
+
+
+def test_distilbert_on_sst_2(ptrain, tmp_path):
+    folder = published.fetch(
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+        ["*config.json", "model.safetensors", "vocab.txt"],
+    )
+    texts = ["A naïve, joyless mess.", 'It\'s "wonderful" - 10/10!', "so " * 600]
+    with open(tmp_path / "texts.csv", "w", newline="") as file:
+        csv.writer(file).writerows([["text"], *zip(texts)])
+    expected = transformers.pipeline("text-classification", folder)(texts, truncation=True)
+    ptrain("predict", folder, "--input", "texts.csv", "--output", "out.jsonl", DEVICE)
+    answers = [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
+    assert [each["prediction"] for each in answers] == [each["label"] for each in expected]
+    assert [each["probability"] for each in answers] == pytest.approx(
+        [each["score"] for each in expected], abs=1e-5
+    )
+
+
+def test_bert_gets_a_head_and_loads_back(ptrain, tmp_path):
+    folder = published.fetch(
+        "google-bert/bert-base-uncased", ["config.json", "model.safetensors", "tokenizer*"]
+    )
+    lean = [
+        "data.samples=8",
+        "data.validation=0",
+        "train.optimizer=sgd",
+        "train.freeze=bert.*",
+        "output.keep_checkpoints=0",
+    ]
+    ptrain(
+        CONFIGS / "reviews.ini",
+        f"data.train={SAMPLES}/reviews.csv",
+        f"train.init={folder}",
+        "output.dir=run",
+        *lean,
+        DEVICE,
+    )
+    texts = ["The soup was lovely.", "No."]
+    (tmp_path / "texts.jsonl").write_text("".join(json.dumps({"review": text}) + "\n" for text in texts))
+    ptrain("predict", "run", "--input", "texts.jsonl", "--output", "out.npy", DEVICE)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path / "run")
+    model.bert = transformers.BertModel.from_pretrained(folder)
+    inputs = transformers.AutoTokenizer.from_pretrained(tmp_path / "run")(
+        texts, padding=True, return_tensors="pt"
+    )
+    np.testing.assert_allclose(
+        np.load(tmp_path / "out.npy"), model(**inputs).logits.detach(), rtol=0, atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("name", ["google/vit-base-patch16-224", "microsoft/resnet-50"])
+def test_images_are_prepared_as_their_processor_says(ptrain, tmp_path, name):
+    folder = published.fetch(name, ["*config.json", "model.safetensors"])
+    images = [Image.open(SAMPLES / f"new_patterns/{number}.png") for number in (1, 2)]
+    for number, image in enumerate(images):
+        image.save(tmp_path / f"{number}.webp", lossless=True)
+    inputs = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil")(
+        images, return_tensors="pt"
+    )
+    expected = transformers.AutoModelForImageClassification.from_pretrained(folder)(**inputs).logits.detach()
+    ptrain("predict", folder, "--input", ".", "--output", "out.npy", DEVICE)
+    np.testing.assert_allclose(np.load(tmp_path / "out.npy"), expected, rtol=0, atol=1e-3)

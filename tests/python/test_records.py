@@ -250,12 +250,9 @@ def test_refused_records(ptrain):
         assert f"a.jsonl: line 3: {message}" in ptrain("a.ini", status=2).stderr
     Path("a.jsonl").write_bytes(b'{"text": "caf\xe9"}\n')
     assert "data.encoding" in ptrain("a.ini", status=2).stderr
-    Path("a.parquet").write_bytes(b"PAR1" + b"a" * 999 + b"PAR1")
-    assert "this is a Parquet file" in ptrain("a.ini", "data.train=a.parquet", status=2).stderr
-    assert (
-        "this is a Parquet file"
-        in ptrain("tokenize", "a.ini", "--input", "a.parquet", "data.tokenizer=bytes", status=2).stderr
-    )
+    Path("a.parquet").write_bytes(b"PAR1" + bytes(999) + b"PAR1")
+    for command in ["data.train=a.parquet"], ["tokenize", "--input", "a.parquet", "data.tokenizer=bytes"]:
+        assert "Parquet" in ptrain(*command[:-1], "a.ini", command[-1], status=2).stderr
     Path("torn.jl").write_text('{"text": "a"}\n{"text": "b\n{"text": "c"}\n')
     assert "torn.jl: line 2: it isn't JSON" in ptrain("a.ini", "data.train=torn.jl", status=2).stderr
     assert "named as hf:OWNER/NAME" in ptrain("a.ini", "train.init=owner/name", status=2).stderr
@@ -279,11 +276,11 @@ def test_an_answer_ends_once(ptrain):
 
 def test_records_are_never_bytes_to_a_pretrained_model(ptrain):
     make_model()
-    edit_json("base/tokenizer.json", normalizer={"type": "Lowercase"})
+    edit_json("base/tokenizer.json", normalizer={"type": "Precompiled"})
     for records in RECORDS[:1], RECORDS[2:4]:
         write_job(records=records)
         for command in "a.ini", "tokenize a.ini", "generate base --prompt a":
-            assert "its normalizer Lowercase" in ptrain(*command.split(), status=2).stderr
+            assert "its normalizer Precompiled" in ptrain(*command.split(), status=2).stderr
     ptrain("export", "base", "--output", "copy")
     assert Path("copy/tokenizer.json").read_text() == Path("base/tokenizer.json").read_text()
     Path("base/tokenizer.json").unlink()

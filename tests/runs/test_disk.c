@@ -18,13 +18,14 @@ static void a_fault_at_any_write_sync_or_rename_loses_nothing(void **state) {
     const char *settings = "output.eval_every=1 train.steps=2";
     train("first", 1, "a.ini %s train.steps=1", settings);
     train("whole", 1, "a.ini %s", settings);
-    for (int kills = 0; kills < 2; kills++) {
+    for (int round = 0; round < 3; round++) {
+        bool kills = round == 1, is_async = round < 2;
         int writes = 0, syncs = 0, renames = 0;
         for (int ordinal = 1;; ordinal++) {
             shell("rm -rf run; cp -r first run");
             outcome result =
                 on_faulty_disk(pt_phrase_of("DISK_FAULT=%s:%d", kills ? "kill" : "error", ordinal).text,
-                               pt_phrase_of("%s --resume", settings).text);
+                               pt_phrase_of("%s output.async_save=%d --resume", settings, is_async).text);
             if (!strstr(result.errors, "struck"))
                 break;
             writes += count_occurrences(result.errors, "struck write");
@@ -37,9 +38,9 @@ static void a_fault_at_any_write_sync_or_rename_loses_nothing(void **state) {
             assert_contains(result.errors, "resuming after step");
             assert_null(strstr(result.errors, "damaged"));
             assert_runs_identical("run", "whole");
-            assert_string_equal(shell("find run -name '*.partial' -o -name '*.removed'").output, "");
+            assert_string_equal(shell("find run -name '*.partial*' -o -name '*.removed'").output, "");
         }
-        assert_true(writes >= 3 && syncs >= 7 && renames >= 5);
+        assert_true(writes >= 3 && syncs >= (is_async ? 5 : 7) && renames >= (is_async ? 4 : 5));
     }
 }
 

@@ -89,6 +89,14 @@ static void a_run_opens_on_other_workers_than_trained_it(void **state) {
     assert_int_equal(shell("ptrain eval run --json >eval.json").status, 0);
     assert_near(document_number("eval.json", "test_loss"), summary_number("run", "test_loss"), 1e-5);
     assert_run_refused(shell("ptrain eval run parallel.tensor=2"), "can't be divided into groups of 2");
+
+    write_text("short.ini",
+               "[data]\ndataset = synthetic\nshape = 8\nclasses = 3\nsamples = 60\nvalidation = 0.2\n"
+               "[layers]\na = linear 8\nb = linear 3\n[train]\nsteps = 4\nbatch_size = 8\n");
+    train("short", 2, "short.ini parallel.mode=model");
+    assert_int_equal(shell("ptrain eval short -n 3 --json >eval.json").status, 0);
+    assert_near(document_number("eval.json", "test_loss"), summary_number("short", "test_loss"), 1e-5);
+    assert_run_refused(shell("ptrain eval short -n 3 parallel.mode=model"), "3 stages are more than");
 }
 
 static void slices_blame_the_layer_that_one_worker_does(void **state) {

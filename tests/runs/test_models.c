@@ -66,7 +66,7 @@ static void mistakes_in_a_model_are_named(void **state) {
         {"data.shape=2,2,2 layers.a='conv2d 4'", "its kernel of 3 is larger than its input"},
         {"data.shape=3,4,4 layers.a='conv2d 4 groups=2'", "groups must divide"},
         {"data.shape=3,4,4 layers.a='maxpool2d 2 padding=2'", "half of the kernel"},
-        {"data.shape=3,4 layers.a=batchnorm", "(C) or (C, H, W)"},
+        {"data.shape=3,4,2,2 layers.a=batchnorm", "(C, H, W)"},
         {"data.shape=3,4 layers.a='attention 3'", "3 heads don't divide a width of 4"},
         {"layers.a='embedding 9 4' layers.b='positions 5'", "it has 5 positions, but a sample has 6 tokens"},
         {"layers.b='embedding 9 4'", "it must be the first layer"},

@@ -32,7 +32,8 @@ static pt_status resample(const request *request) {
     size_t size = (size_t)request->image.channels * (size_t)wanted.height * (size_t)wanted.width;
     unsigned char *planes;
     PT_NEW(planes, size);
-    pt_status status = pt_image_resample(&request->image, from, numbers[6], numbers[7], wanted, planes);
+    pt_status status =
+        pt_image_resample(&request->image, from, (pt_resizing){numbers[6], numbers[7]}, wanted, planes);
     fwrite(planes, 1, size, request->answer);
     free(planes);
     return status;

@@ -135,7 +135,7 @@ static void what_is_broken_or_ambiguous_is_named(void **state) {
         {"a,b,label\n1,1e39,0\n", "1e39 is too large"},
         {"a,b,label\n1,2,0\n3,4,\n", "line 3, column 'label': the label is empty"},
         {"a,b,label\n1,2,0\n3,4,l\n", "the label 'l' is not a number, unlike that of line 2"},
-        {"a,b,label\n1,2,1\n3,4,2\n", "line 3: the label 2 is out of range: there are 2 classes, numbered "
+        {"a,b,label\n1,2,1\n3,4,2\n", "line 3: the label 2 is out of range for 2 classes, numbered "
                                       "from 0, and these labels seem to start at 1"},
         {"a,b,label\n1,2,x\n3,4,y\n5,6,z\n",
          "the labels name 3 classes (x, y, z), but the model has 2 outputs"},

@@ -31,7 +31,8 @@ add_custom_target(simulated_libraries)
 
 simulated_library(cudart ${CUDAToolkit_VERSION_MAJOR}
     cudart/allocation.c cudart/copies.c cudart/devices.c cudart/errors.c cudart/events.c cudart/launch.c
-    cudart/streams.c
+    cudart/captures.c cudart/graphs.c cudart/streams.c
+    graph/capture.c graph/graph.c graph/replay.c graph/rules.c
     device/clock.c device/identity.c
     device/blocks.c device/contexts.c device/fibers.c device/memory.c device/process.c device/queue.c
     device/settings.c device/shared_memory.c device/traps.c)
@@ -58,7 +59,7 @@ set_target_properties(simulated_nvml PROPERTIES OUTPUT_NAME nvidia-ml)
 
 if(PTRAIN_NCCL_INCLUDE_DIR)
     simulated_library(nccl 2
-        nccl/batch.c nccl/calls.c nccl/communicator.c nccl/connections.c nccl/deadlock.c
+        nccl/batch.c nccl/calls.c nccl/captured.c nccl/communicator.c nccl/connections.c nccl/deadlock.c
         nccl/environment.c nccl/group.c nccl/launch.c nccl/lifetime.c nccl/meeting.c nccl/operation.c nccl/reduction.c)
     target_include_directories(simulated_nccl SYSTEM PUBLIC ${PTRAIN_NCCL_INCLUDE_DIR})
 endif()

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# usage: two_hosts.sh MPIRUN_ARGUMENT...
-# Runs mpirun on the host alpha, which reaches the host beta over TCP. Both are namespaces made here, joined to
+# usage: two_hosts.sh MPIRUN_ARGUMENT... | two_hosts.sh --run COMMAND...
+# Runs mpirun, or the command, on the host alpha, which reaches the host beta over TCP. Both are namespaces made here, joined to
 # each other and to nothing else. Beta has an empty ./out of its own. Exits with 77 where they can't be made.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
@@ -24,7 +24,7 @@ printf '127.0.0.1 localhost\n192.0.2.1 alpha\n192.0.2.2 beta\n' >hosts
 mount --bind hosts /etc/hosts
 hostname alpha
 
-exec 3< <(exec unshare --net --uts --mount sh -c 'hostname beta && mount -t tmpfs none out && echo ready && exec sleep 600')
+exec 3< <(exec unshare --net --uts --mount sh -c 'hostname beta && mount -t tmpfs none out && echo ready && exec sleep 7200')
 beta=$!
 trap 'kill "$beta"' EXIT
 read -r -u 3 _
@@ -43,5 +43,9 @@ sh -c "$(connect 192.0.2.1)"
 ./on_beta beta "$(connect 192.0.2.2)"
 
 export OMPI_MCA_plm_rsh_agent=$PWD/on_beta PRTE_MCA_plm_ssh_agent=$PWD/on_beta # Open MPI 4, then 5
+if [[ $1 == --run ]]; then
+    "${@:2}"
+    exit
+fi
 timeout -k 5 300 "$PTRAIN_MPIRUN" --allow-run-as-root --oversubscribe --bind-to none "$@"
 ./on_beta beta "ls -A out; cat /proc/net/dev" >seen_on_beta

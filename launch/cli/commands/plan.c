@@ -9,6 +9,7 @@
 #include "models/state_dict.h"
 #include "runtime/memory/memory_report.h"
 
+#include "launch/planning/snapshot_policy.h"
 #include <ctype.h>
 #include <math.h>
 #include <string.h>
@@ -209,6 +210,24 @@ static void print_verdict(const pt_dry_run *run) {
                is_all ? ", which is all of the data" : "");
 }
 
+static void print_saving(const pt_plan *plan) {
+    int64_t most = 0;
+    for (int rank = 0; rank < plan->cluster->size; rank++)
+        most = pt_max(most, pt_plan_snapshot_bytes(plan, rank));
+    double period = pt_plan_snapshot_period(plan, pt_snapshot_policy_of(plan->job->config, true));
+    pt_phrase text =
+        most > 0 ? pt_phrase_of("To save in the background, a worker keeps a copy of up to %s on its host.",
+                                pt_text_bytes(most).text)
+                 : (pt_phrase){"Training waits while a checkpoint is written."};
+    if (period > 0)
+        pt_phrase_append(&text, " %s come about every %s s.",
+                         plan->job->config->output.snapshot_every > 0
+                             ? "Snapshots"
+                             : "Under -n MIN:MAX or --restarts, snapshots",
+                         pt_text_rate(period).text);
+    overview_print_wrapped(text.text);
+}
+
 static void print_caveats(const pt_dry_run *run) {
     if (run->is_estimate && !run->is_for_profile)
         overview_print_wrapped("No GPU here can be asked, so the libraries' workspace is an estimate.");
@@ -259,6 +278,7 @@ static pt_status print_plan(const pt_dry_run *run, const command_line *line) {
         return pt_document_write(pt_document_dry_run(run), stdout, false);
     print_verdict(run);
     print_time(run);
+    print_saving(&run->plan);
     print_caveats(run);
     putchar('\n');
     overview_print_plan(&(console){.stream = stdout}, &run->plan, NULL);
@@ -274,10 +294,7 @@ static pt_status print_as_layers(const pt_config *config, const pt_listener *lis
     pt_job_close(&job);
     PT_TRY(status);
     if (model.preset.type) {
-        printf("; In place of [model]. As ordinary layers these draw PyTorch's default initial weights%s.\n",
-               model.preset.type == &pt_gpt2_preset
-                   ? ",\n; and name and shape their tensors as ptrain's layers do, not as Hugging Face does"
-                   : "");
+        puts("; In place of [model]. These start as the preset does, and load its weights.");
         PT_TRY(pt_preset_expand(&model.preset, &model.layers, &model.layer_count));
     }
     puts("[layers]");
@@ -287,6 +304,22 @@ static pt_status print_as_layers(const pt_config *config, const pt_listener *lis
     return PT_OK;
 }
 
+static pt_status print_shape(const pt_config *config, bool as_json, const pt_listener *listener) {
+    pt_job job = {config, .workers = 1, .is_dry_run = true};
+    pt_status status = pt_job_read_data(&job, listener);
+    pt_shape shape = job.dataset.shape;
+    pt_job_close(&job);
+    PT_TRY(status);
+    if (!as_json) {
+        puts(pt_shape_text(shape).text);
+        return PT_OK;
+    }
+    json_t *sizes = json_array();
+    for (int axis = 0; axis < shape.rank; axis++)
+        json_array_append_new(sizes, json_integer(shape.size[axis]));
+    return pt_document_write(json_pack("{s:o}", "shape", sizes), stdout, false);
+}
+
 pt_status command_plan(const invocation *invocation) {
     const command_line *line = invocation->line;
     pt_world *world = invocation->world;
@@ -294,6 +327,8 @@ pt_status command_plan(const invocation *invocation) {
     pt_status status = PT_OK;
     if (world->rank == 0 && line->layers) {
         status = print_as_layers(invocation->config, &listener);
+    } else if (world->rank == 0 && line->shape) {
+        status = print_shape(invocation->config, line->json, &listener);
     } else if (world->rank == 0) {
         pt_dry_run run;
         status = pt_dry_run_make(&run, invocation->config,

@@ -74,9 +74,9 @@ static pt_status tokenize(pt_job *job, const pt_listener *listener) {
         return PT_REFUSE("%s: no tokenizer that ptrain reads lies beside these weights; set data.tokenizer",
                          config->train.init);
     pt_row_kind kind = job->dataset.train_set.kind;
-    if (kind != PT_RECORD_ROWS && kind != PT_TEXT_ROWS)
+    if (kind != PT_RECORD_ROWS && kind != PT_PASSAGE_ROWS && kind != PT_TEXT_ROWS)
         return PT_REFUSE("%s holds neither records nor a text", job->data.train);
-    return kind == PT_RECORD_ROWS ? print_records(&job->dataset) : print_windows(&job->dataset);
+    return kind != PT_TEXT_ROWS ? print_records(&job->dataset) : print_windows(&job->dataset);
 }
 
 pt_status command_tokenize(const invocation *invocation) {

@@ -21,6 +21,7 @@ pt_status pt_check_cross_entropy(pt_trial *trial) {
                              .gradient_scale = 0.5F};
     int refinement = pt_trial_choose(trial, 3);
     loss.smoothing = refinement > 0 ? 0.1F : 0.0F;
+    loss.z_loss = refinement != 1 && trial->misaligned ? 1e-3F : 0.0F;
     trial->description =
         pt_phrase_of("%d rows of %d classes, smoothing %g", (int)size[0], (int)size[1], loss.smoothing);
     PT_TRY(pt_take_with_extremes(trial, loss.rows * loss.stride, &loss.logits));
@@ -58,7 +59,7 @@ pt_status pt_check_sliced_cross_entropy(pt_trial *trial) {
                              .weight_sum = (float)(SLICES * classes),
                              .gradient_scale = 0.5F,
                              .slice = {NULL, true, 1, SLICES, classes, SLICES * classes}};
-    loss.smoothing = pt_trial_choose(trial, 2) ? 0.1F : 0.0F;
+    loss.smoothing = loss.z_loss = pt_trial_choose(trial, 2) ? 0.1F : 0.0F;
     trial->description =
         pt_phrase_of("a third of %d classes, smoothing %g", (int)(SLICES * classes), loss.smoothing);
     PT_TRY(pt_take_values(trial, ROWS * loss.stride, 2, &loss.logits));
@@ -172,11 +173,8 @@ pt_status pt_check_update(pt_trial *trial) {
         float momentum;
         bool nesterov;
         double clip_norm;
-    } rules[] = {{PT_ADAMW, 0, false, 0},
-                 {PT_ADAM, 0, false, 1},
-                 {PT_SGD, 0, false, 100},
-                 {PT_SGD, 0.9F, false, 0},
-                 {PT_SGD, 0.8F, true, 2}};
+    } rules[] = {{PT_ADAMW, 0, false, 0},  {PT_ADAM, 0, false, 1},  {PT_SGD, 0, false, 100},
+                 {PT_SGD, 0.9F, false, 1}, {PT_SGD, 0.8F, true, 2}, {PT_MUON, 0.9F, true, 2}};
     int64_t count = pt_choose_count(trial);
     int choice = pt_trial_choose(trial, PT_LENGTH(rules));
     pt_phrase_append(&trial->description, ", rule %d", choice);
@@ -188,10 +186,11 @@ pt_status pt_check_update(pt_trial *trial) {
                         .momentum = rules[choice].momentum,
                         .nesterov = rules[choice].nesterov,
                         .first_rate = 0.1F,
-                        .second_rate = 0.01F};
+                        .second_rate = 0.01F,
+                        .is_scaled = choice == 3 && trial->misaligned};
     PT_TRY(take_table(trial, count, &update.table));
     count += ROOM_FOR_SHIFTS;
-    if (trial->type != PT_F32)
+    if (trial->type != PT_F32 && update.rule != PT_MUON)
         PT_TRY(pt_take_values(trial, count, NAN, &update.copy));
     PT_TRY(pt_take_floats(trial, count, 1, &update.weights));
     PT_TRY(pt_take_floats(trial, count, 1, &update.gradients));
@@ -210,4 +209,23 @@ pt_status pt_check_update(pt_trial *trial) {
         PT_TRY(trial->kernels->update(trial->device, &update));
     }
     return PT_OK;
+}
+
+pt_status pt_check_combine(pt_trial *trial) {
+    pt_combination call = {.count = pt_choose_count(trial), .a_factor = 0.7F, .b_factor = -1.5F};
+    call.type = pt_trial_choose_type(trial);
+    PT_TRY(pt_take_floats(trial, call.count, 1, &call.a));
+    if (pt_trial_choose(trial, 2))
+        PT_TRY(pt_take_values(trial, call.count, 1, &call.b));
+    else
+        PT_TRY(pt_trial_take(trial, PT_F64, PT_DIGITS, 0, 0, &call.digits));
+    if (call.digits)
+        ((double *)pt_trial_host(trial))[6] = 900;
+    bool is_in_place = pt_trial_choose(trial, 2);
+    call.result_type = is_in_place ? PT_F32 : call.type;
+    call.result = (void *)call.a;
+    if (!is_in_place)
+        PT_TRY(pt_take_values(trial, call.count, NAN, &call.result));
+    PT_TRY(pt_trial_upload(trial));
+    return trial->kernels->combine(trial->device, &call);
 }

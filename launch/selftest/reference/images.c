@@ -22,15 +22,17 @@ static int64_t input_index(const pt_window *w, place at) {
 /* Every product of an input and a weight belongs to one output, so one loop serves all three tasks. */
 static void add_products(const pt_convolution *c, double *sums) {
     const pt_window *w = &c->window;
-    int64_t depth = w->channels / c->groups, taps = w->kernel * w->kernel * depth;
+    int64_t depth = w->channels / c->groups, taps = pt_window_taps(w) * depth;
     for (int64_t output = 0; output < w->samples * pt_convolution_outputs(c); output++) {
         place at = output_place(w, c->out_channels, output);
         for (int64_t tap = 0; tap < taps; tap++) {
             int64_t weight = at.channel * taps + tap;
-            int64_t input =
-                input_index(w, (place){at.sample, at.row * w->stride - w->padding + tap / depth / w->kernel,
-                                       at.column * w->stride - w->padding + tap / depth % w->kernel,
-                                       at.channel / (c->out_channels / c->groups) * depth + tap % depth});
+            int64_t input = input_index(
+                w, (place){at.sample,
+                           at.row * w->stride - pt_window_top_padding(w) +
+                               tap / depth / w->kernel * (w->gap + 1),
+                           at.column * w->stride - w->padding + tap / depth % w->kernel * (w->gap + 1),
+                           at.channel / (c->out_channels / c->groups) * depth + tap % depth});
             if (input >= 0 && c->task == PT_PASS_FORWARD)
                 sums[output] += (double)FLOATS(c->input)[input] * FLOATS(c->weights)[weight];
             if (input >= 0 && c->task == PT_PASS_BACKWARD_DATA)
@@ -73,6 +75,13 @@ static void pool(const pt_pooling *p, bool is_forward, float *inputs, float *out
         place at = output_place(w, w->channels, output);
         pt_range rows = span_of(p, at.row, w->height, w->out_height),
                  columns = span_of(p, at.column, w->width, w->out_width);
+        if (p->kind >= PT_FIRST_PLACE) {
+            int64_t length = p->lengths ? p->lengths[at.sample] : w->width;
+            rows = (pt_range){0, 1};
+            columns = p->kind == PT_MEAN_OF_PLACES
+                          ? (pt_range){0, length}
+                          : (pt_range){p->kind == PT_FIRST_PLACE ? 0 : length - 1, 1};
+        }
         int64_t area = rows.count * columns.count;
         double pooled = p->kind == PT_MAXIMUM ? -INFINITY : 0;
         for (int64_t i = 0; i < area; i++) {
@@ -88,7 +97,7 @@ static void pool(const pt_pooling *p, bool is_forward, float *inputs, float *out
             } else if (inputs[input] > pooled) {
                 pooled = inputs[input];
                 if (p->choices)
-                    p->choices[output] = (uint16_t)i;
+                    p->choices[output] = (uint16_t)(p->undoes_relu && pooled <= 0 ? PT_NO_CHOICE : i);
             }
         }
         if (is_forward)

@@ -52,12 +52,18 @@ pt_status pt_reference_cross_entropy(pt_device *device, const pt_cross_entropy *
         if (slice->summarises)
             continue;
         loss->totals->correct += whole.best == label;
+        double z = whole.largest + log(whole.sum),
+               z_weight = label == PT_IGNORED_LABEL
+                              ? 0
+                              : loss->z_loss * (loss->class_weights ? loss->class_weights[label] : 1);
         for (int64_t i = 0; i < loss->classes; i++) {
             double below = logits[i] - whole.largest, target = target_of(loss, label, slice->first_class + i);
             loss->totals->loss +=
-                (slice->first_class + i == label) * whole.targets * log(whole.sum) - target * below;
+                (slice->first_class + i == label) * (whole.targets * log(whole.sum) + z_weight * z * z) -
+                target * below;
             if (gradient)
-                gradient[i] = (float)(scale * (whole.targets * exp(below) / whole.sum - target));
+                gradient[i] =
+                    (float)(scale * ((whole.targets + 2 * z_weight * z) * exp(below) / whole.sum - target));
         }
         for (int64_t i = loss->classes; i < loss->stride && gradient; i++)
             gradient[i] = 0;
@@ -136,8 +142,19 @@ pt_status pt_reference_update(pt_device *device, const pt_update *u) {
         int64_t place = i + segment.weight_shift;
         double weight = u->weights[place], decay = segment.weight_decay,
                rate = (double)u->learning_rate * segment.rate_factor;
-        double step = (double)u->state->gradient_scale * u->gradients[i + segment.gradient_shift] +
-                      (u->rule == PT_ADAMW ? 0 : decay * weight);
+        if (u->rule == PT_MUON) {
+            double gradient = u->state->gradient_scale * weight;
+            u->first_moments[i] =
+                (float)((1.0 - u->first_rate) * u->first_moments[i] + u->first_rate * gradient);
+            u->weights[place] =
+                u->nesterov
+                    ? (float)((1.0 - u->momentum) * gradient + (double)u->momentum * u->first_moments[i])
+                    : u->first_moments[i];
+            continue;
+        }
+        double step =
+            (u->is_scaled ? 1.0 : u->state->gradient_scale) * u->gradients[i + segment.gradient_shift] +
+            (u->rule == PT_ADAMW ? 0 : decay * weight);
         if (u->rule != PT_SGD) {
             u->first_moments[i] = (float)((1.0 - u->first_rate) * u->first_moments[i] + u->first_rate * step);
             u->second_moments[i] =
@@ -152,5 +169,16 @@ pt_status pt_reference_update(pt_device *device, const pt_update *u) {
         if (u->copy)
             ((float *)u->copy)[i + segment.copy_shift] = u->weights[place];
     }
+    return PT_OK;
+}
+
+pt_status pt_reference_combine(pt_device *device, const pt_combination *c) {
+    double squared_norm = c->digits ? 0 : 1;
+    for (int place = 0; place < PT_DIGITS && c->digits; place++)
+        squared_norm += ldexp(c->digits[place], PT_LEAST_DIGIT_EXPONENT + PT_DIGIT_BITS * place);
+    for (int64_t i = 0; i < c->count; i++)
+        FLOATS(c->result)
+    [i] = (float)((double)c->a_factor * c->a[i] / fmax(sqrt(squared_norm), 1e-7) +
+                  (c->b ? (double)c->b_factor * FLOATS(c->b)[i] : 0));
     return PT_OK;
 }

@@ -5,21 +5,46 @@
 #include <stdio.h>
 
 enum { AS_THE_OTHERS, WITH_BIAS, WITHOUT_BIAS };
+enum { OWN_NAMES, GPT2_NAMES, BERT_NAMES, DISTILBERT_NAMES, VIT_NAMES };
 
-static pt_status add_projection(pt_builder *builder, const char *name, double width, bool has_bias,
-                                int *value) {
-    pt_node linear = {&pt_linear_layer, .options = {[PT_LINEAR_OUT] = width, [PT_LINEAR_HAS_BIAS] = has_bias},
-                      .inputs = {*value}, .input_count = 1};
+/* What a library calls the projections: one for all three, or each by itself; and the output's. */
+typedef struct {
+    const char *joint, *queries, *keys, *values, *output;
+} naming;
+
+static naming naming_of(const double *options) {
+    static const naming theirs[] = {
+        [OWN_NAMES] = {"qkv", .output = "proj"},
+        [GPT2_NAMES] = {"c_attn", .output = "c_proj"},
+        [BERT_NAMES] = {NULL, "self.query", "self.key", "self.value", "output.dense"},
+        [DISTILBERT_NAMES] = {NULL, "q_lin", "k_lin", "v_lin", "out_lin"},
+        [VIT_NAMES] = {NULL, "attention.query", "attention.key", "attention.value", "output.dense"}};
+    return options[PT_ATTENTION_NAMES] == OWN_NAMES && options[PT_ATTENTION_SPLIT] != 0
+               ? (naming){NULL, "q_proj", "k_proj", "v_proj", "o_proj"}
+               : theirs[(int)options[PT_ATTENTION_NAMES]];
+}
+
+static pt_node projection_of(const pt_node *core, const char *name, double width, bool has_bias, int input) {
+    pt_node linear = {&pt_linear_layer,
+                      .options = {[PT_LINEAR_OUT] = width,
+                                  [PT_LINEAR_HAS_BIAS] = has_bias,
+                                  [PT_LINEAR_TRANSPOSED] = core->options[PT_ATTENTION_NAMES] == GPT2_NAMES},
+                      .inputs = {input},
+                      .input_count = 1,
+                      .has_std = core->has_std,
+                      .std = core->std};
     snprintf(linear.part, sizeof linear.part, "%s.", name);
-    return pt_builder_add(builder, linear, value);
+    return linear;
 }
 
 /* Projects the layer's input to so many heads. `norm` is NULL for values, which aren't turned either. */
 static pt_status add_heads(pt_builder *builder, const pt_node *core, const char *name, double heads,
                            const char *norm, int *value) {
     const double *options = core->options;
-    PT_TRY(add_projection(builder, name, heads * options[PT_ATTENTION_HEAD_SIZE],
-                          options[PT_ATTENTION_BIAS] != 0, value));
+    PT_TRY(pt_builder_add(builder,
+                          projection_of(core, name, heads * options[PT_ATTENTION_HEAD_SIZE],
+                                        options[PT_ATTENTION_BIAS] != 0, *value),
+                          value));
     if (norm && options[PT_ATTENTION_QK_NORM] > 0) {
         pt_node rms = {&pt_rmsnorm_layer,
                        .options = {[PT_NORM_EPSILON] = options[PT_ATTENTION_QK_NORM],
@@ -69,6 +94,8 @@ static pt_status settle(double *options, pt_shape input) {
         return PT_REFUSE("a window needs causal=true");
     if (options[PT_ATTENTION_QK_NORM] > 0 && options[PT_ATTENTION_SPLIT] == 0)
         return PT_REFUSE("qk_norm needs split=true");
+    if (options[PT_ATTENTION_NAMES] == GPT2_NAMES && options[PT_ATTENTION_SPLIT] != 0)
+        return PT_REFUSE("names=gpt2 has one projection for queries, keys and values, so it can't be split");
     return check_rope(options);
 }
 
@@ -78,26 +105,32 @@ static pt_status expand(pt_builder *builder, const pt_node *layer, const pt_shap
     core.type = &pt_attention_core;
     PT_TRY(settle(core.options, inputs[0]));
     double heads = options[PT_ATTENTION_HEADS], kv_heads = options[PT_ATTENTION_KV_HEADS];
-    bool is_split = options[PT_ATTENTION_SPLIT] != 0;
-    if (is_split) {
+    naming names = naming_of(options);
+    if (!names.joint) {
         core.inputs[1] = core.inputs[2] = core.inputs[0];
         core.input_count = 3;
-        PT_TRY(add_heads(builder, &core, "q_proj", heads, "q_norm", &core.inputs[0]));
-        PT_TRY(add_heads(builder, &core, "k_proj", kv_heads, "k_norm", &core.inputs[1]));
-        PT_TRY(add_heads(builder, &core, "v_proj", kv_heads, NULL, &core.inputs[2]));
+        PT_TRY(add_heads(builder, &core, names.queries, heads, "q_norm", &core.inputs[0]));
+        PT_TRY(add_heads(builder, &core, names.keys, kv_heads, "k_norm", &core.inputs[1]));
+        PT_TRY(add_heads(builder, &core, names.values, kv_heads, NULL, &core.inputs[2]));
     } else {
-        PT_TRY(add_heads(builder, &core, "qkv", heads + 2 * kv_heads, "", &core.inputs[0]));
+        PT_TRY(add_heads(builder, &core, names.joint, heads + 2 * kv_heads, "", &core.inputs[0]));
     }
     int value;
     PT_TRY(pt_builder_add(builder, core, &value));
     bool has_bias = options[PT_ATTENTION_OUT_BIAS] == AS_THE_OTHERS
                         ? options[PT_ATTENTION_BIAS] != 0
                         : options[PT_ATTENTION_OUT_BIAS] == WITH_BIAS;
-    return add_projection(builder, is_split ? "o_proj" : "proj", (double)pt_shape_last(inputs[0]), has_bias,
-                          &value);
+    pt_node output = projection_of(&core, names.output, (double)pt_shape_last(inputs[0]), has_bias, value);
+    if (options[PT_ATTENTION_OUT_STD] >= 0) {
+        output.has_std = true;
+        output.std = options[PT_ATTENTION_OUT_STD];
+    }
+    return pt_builder_add(builder, output, &value);
 }
 
-static const char *const out_biases[] = {"same", "true", "false", NULL};
+static const char *const out_biases[] = {"same", "true", "false", NULL}, *const namings[] = {
+                                                                             "ptrain",     "gpt2", "bert",
+                                                                             "distilbert", "vit",  NULL};
 
 const pt_layer_type pt_attention_layer = {
     .name = "attention",
@@ -115,6 +148,8 @@ const pt_layer_type pt_attention_layer = {
                 [PT_ATTENTION_ROPE_FACTOR] = {"rope_factor", PT_OPTION_REAL, "1", {1, 1e30}},
                 [PT_ATTENTION_ROPE_CONTEXT] = {"rope_context", PT_OPTION_INTEGER, "", {1, INT32_MAX}},
                 [PT_ATTENTION_ROPE_LOW] = {"rope_low", PT_OPTION_REAL, "1", {0, 1e30}},
-                [PT_ATTENTION_ROPE_HIGH] = {"rope_high", PT_OPTION_REAL, "4", {0, 1e30}}},
+                [PT_ATTENTION_ROPE_HIGH] = {"rope_high", PT_OPTION_REAL, "4", {0, 1e30}},
+                [PT_ATTENTION_OUT_STD] = {"out_std", PT_OPTION_REAL, PT_UNSET, {0, 1e30}},
+                [PT_ATTENTION_NAMES] = {"names", PT_OPTION_CHOICE, "ptrain", .choices = namings}},
     .expand = expand,
 };

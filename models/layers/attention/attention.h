@@ -20,6 +20,8 @@ enum {
     PT_ATTENTION_ROPE_CONTEXT,
     PT_ATTENTION_ROPE_LOW,
     PT_ATTENTION_ROPE_HIGH,
+    PT_ATTENTION_OUT_STD,
+    PT_ATTENTION_NAMES,
 };
 
 /* Both have their layer's options, with the head size and the key heads filled in. The core reads queries,

@@ -52,6 +52,7 @@ static pt_attention attention_of(const pt_layer_call *call, const pt_tensor *inp
     attention.task = output_gradient ? PT_PASS_BACKWARD_DATA : PT_PASS_FORWARD;
     attention.type = call->type;
     attention.samples = call->rows.count;
+    attention.mask.key_counts = call->documents.lengths;
     attention.mask.document_starts = call->documents.starts;
     attention.mask.dropout = call->is_training ? attention.mask.dropout : 0;
     attention.mask.random = pt_random_for(call->seed, "dropout", call->node->name, call->step);
@@ -111,9 +112,8 @@ static pt_status backward_input(const pt_layer_call *call, const pt_saved *saved
         if (input_gradients[i].data)
             gradients[i] = pt_tensor_share(&input_gradients[i]);
         else
-            status = pt_tensor_take(call->device, call->type, saved->inputs[i].shape,
-                                    (pt_label){PT_FOR_WORKSPACE, call->node->name, "unused gradient"},
-                                    &gradients[i]);
+            status = pt_layer_call_take(call, call->type, saved->inputs[i].shape, "unused gradient",
+                                        &gradients[i]);
     if (status == PT_OK) {
         pt_attention attention =
             attention_of(call, saved->inputs, &saved->output, gradients, output_gradient);

@@ -13,15 +13,16 @@ static pt_dnn_tensor image_of(pt_type type, int64_t samples, int64_t channels, i
 }
 
 static pt_dnn_tensor weights_of(const pt_convolution *convolution) {
-    int64_t groups = convolution->groups, kernel = convolution->window.kernel;
+    int64_t groups = convolution->groups, kernel = convolution->window.kernel,
+            rows = pt_window_rows(&convolution->window);
     int64_t outputs = convolution->out_channels / groups, inputs = convolution->window.channels / groups,
-            filter = kernel * kernel * inputs;
+            filter = rows * kernel * inputs;
     pt_type type = convolution->task == PT_PASS_BACKWARD_WEIGHTS ? PT_F32 : convolution->type;
     if (groups == 1)
-        return image_of(type, outputs, inputs, kernel, kernel);
+        return image_of(type, outputs, inputs, rows, kernel);
     return (pt_dnn_tensor){type,
                            5,
-                           {groups, outputs, inputs, kernel, kernel},
+                           {groups, outputs, inputs, rows, kernel},
                            {outputs * filter, filter, 1, kernel * inputs, inputs}};
 }
 
@@ -42,6 +43,8 @@ static pt_dnn_request request_of(const pt_device *device, const pt_convolution *
 }
 
 static pt_status convolve_as_it_is(pt_device *device, const pt_convolution *convolution, void *scratch) {
+    if (pt_thin_convolution_suits(convolution))
+        return pt_convolve_thin(device, convolution);
     if (pt_unfolding_suits(convolution))
         return pt_convolve_unfolded(device, convolution, scratch);
     pt_dnn_request request = request_of(device, convolution);
@@ -182,7 +185,7 @@ pt_status pt_cpu_convolve_scratch(pt_device *device, const pt_convolution *call,
         pt_dnn_request request = request_of(device, &slice);
         if (pt_unfolding_suits(&slice))
             *bytes = pt_max(*bytes, pt_unfolding_scratch_bytes(device, &slice));
-        else
+        else if (!pt_thin_convolution_suits(&slice))
             PT_TRY(pt_dnn_scratch(device, &request, bytes));
     }
     *bytes += is_widened ? widened_bytes(call) : 0;

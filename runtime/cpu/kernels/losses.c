@@ -89,12 +89,14 @@ PT_INLINE void cross_entropy_row(const pt_cross_entropy *loss, int64_t row, cons
     else if (!slice->summaries)
         PT_FOR_LANES(classes, i, lane, lanes[lane] += pt_exp(logits[i] - largest));
     double sum = slice->summaries ? whole.sum : pt_lanes_total(lanes);
-    totals->loss += below_largest + (has_label ? target.total * log(sum) : 0);
+    double log_sum = log(sum), z = largest + log_sum, z_weight = pt_z_weight(loss, loss->labels[row]);
+    totals->loss += below_largest + (has_label ? target.total * log_sum + z_weight * z * z : 0);
     if (!gradient)
         return;
 
     float scale = pt_gradient_factor(loss->gradient_scale, loss->loss_scale),
-          softmax_scale = (float)(scale * target.total / sum), spread = scale * target.spread;
+          softmax_scale = (float)((scale * target.total + 2 * scale * z_weight * z) / sum),
+          spread = scale * target.spread;
     if (weights)
         for (int64_t i = 0; i < classes; i++)
             gradient[i] = gradient[i] * softmax_scale - spread * weights[i];

@@ -2,6 +2,7 @@
 #include "runtime/cpu/lanes.h"
 #include "runtime/cpu/tiles.h"
 #include "runtime/cpu/vector_math.h"
+#include <string.h>
 
 typedef struct {
     pt_pooling pooling;
@@ -55,13 +56,14 @@ PT_INLINE void pool_pixel(const pooling_job *job, pixel out, pt_range channels) 
         }
     if (pooling->choices)
         for (int64_t i = 0; i < channels.count; i++)
-            pooling->choices[outputs.first + i] = (uint16_t)choices[i];
+            pooling->choices[outputs.first + i] =
+                (uint16_t)(pooling->undoes_relu && !(pooled[i] > 0) ? PT_NO_CHOICE : choices[i]);
     pt_cpu_commit(pooling->type, job->to, outputs, pooled);
 }
 
 /* The usual case, with what it has found so far in registers: floats, a whole window and whole lanes. */
 PT_INLINE void find_maxima(const pt_window *window, const float *restrict corner, int64_t ahead,
-                           float *restrict pooled, uint16_t *restrict choices) {
+                           bool undoes_relu, float *restrict pooled, uint16_t *restrict choices) {
     for (int64_t first = 0; first < window->channels; first += PT_LANES) {
         float largest[PT_LANES];
         int32_t chosen[PT_LANES], choice = 0;
@@ -84,8 +86,12 @@ PT_INLINE void find_maxima(const pt_window *window, const float *restrict corner
 #pragma omp simd
         for (int lane = 0; lane < PT_LANES; lane++)
             pooled[first + lane] = largest[lane];
-        for (int lane = 0; lane < PT_LANES && choices; lane++)
-            choices[first + lane] = (uint16_t)chosen[lane];
+        if (!choices)
+            continue;
+#pragma omp simd
+        for (int lane = 0; lane < PT_LANES; lane++)
+            choices[first + lane] =
+                (uint16_t)((undoes_relu & !(largest[lane] > 0)) ? PT_NO_CHOICE : chosen[lane]);
     }
 }
 
@@ -108,7 +114,8 @@ PT_VECTORISED static void pool_work(const void *job, pt_range rows, int part) {
                 corner.row + window->kernel <= window->height &&
                 corner.column + window->kernel <= window->width)
                 find_maxima(window, (const float *)pool->from + elements_at(window, false, corner, all).first,
-                            row + 1 < rows.first + rows.count ? below : 0, (float *)pool->to + first,
+                            row + 1 < rows.first + rows.count ? below : 0, pool->pooling.undoes_relu,
+                            (float *)pool->to + first,
                             pool->pooling.choices ? pool->pooling.choices + first : NULL);
             else
                 PT_FOR_TILES (channels, all)
@@ -116,10 +123,55 @@ PT_VECTORISED static void pool_work(const void *job, pt_range rows, int part) {
         }
 }
 
+static void pool_sequences_work(const void *context, pt_range samples, int part) {
+    const pooling_job *job = context;
+    const pt_window *window = &job->pooling.window;
+    pt_type type = job->pooling.type;
+    for (int64_t sample = samples.first; sample < samples.first + samples.count; sample++)
+        for (int64_t first = 0; first < window->channels; first += PT_TILE) {
+            pt_range channels = {first, pt_min(PT_TILE, window->channels - first)},
+                     places = pt_pooled_places(&job->pooling, sample),
+                     outputs = elements_at(window, true, (pixel){sample}, channels);
+            float buffers[2][PT_TILE], *sums = pt_cpu_result_tile(type, job->to, outputs, buffers[0]);
+            memset(sums, 0, (size_t)channels.count * sizeof(float));
+            for (int64_t place = places.first; place < places.first + places.count; place++) {
+                const float *values =
+                    pt_cpu_read(type, job->from,
+                                elements_at(window, false, (pixel){sample, 0, place}, channels), buffers[1]);
+                for (int64_t i = 0; i < channels.count; i++)
+                    sums[i] += values[i];
+            }
+            for (int64_t i = 0; i < channels.count; i++)
+                sums[i] /= (float)places.count;
+            pt_cpu_commit(type, job->to, outputs, sums);
+        }
+}
+
+static void spread_sequences_work(const void *context, pt_range all_places, int part) {
+    const pooling_job *job = context;
+    const pt_window *window = &job->pooling.window;
+    pt_type type = job->pooling.type;
+    for (int64_t index = all_places.first; index < all_places.first + all_places.count; index++)
+        for (int64_t first = 0; first < window->channels; first += PT_TILE) {
+            pixel in = {index / window->width, 0, index % window->width};
+            pt_range channels = {first, pt_min(PT_TILE, window->channels - first)},
+                     places = pt_pooled_places(&job->pooling, in.sample),
+                     inputs = elements_at(window, false, in, channels);
+            float buffers[2][PT_TILE], *shares = pt_cpu_result_tile(type, job->to, inputs, buffers[0]);
+            const float *gradient = pt_cpu_read(
+                type, job->from, elements_at(window, true, (pixel){in.sample}, channels), buffers[1]);
+            bool is_pooled = in.column >= places.first && in.column < places.first + places.count;
+            for (int64_t i = 0; i < channels.count; i++)
+                shares[i] = is_pooled ? gradient[i] / (float)places.count : 0.0F;
+            pt_cpu_commit(type, job->to, inputs, shares);
+        }
+}
+
 pt_status pt_cpu_pool(pt_device *device, const pt_pooling *pooling, const void *input, void *output) {
     const pt_window *window = &pooling->window;
     pt_cpu_parallel(device, window->samples * window->out_height,
-                    pt_cpu_row_grain(window->width * window->channels), pool_work,
+                    pt_cpu_row_grain(window->width * window->channels),
+                    pooling->kind >= PT_FIRST_PLACE ? pool_sequences_work : pool_work,
                     &(pooling_job){*pooling, input, output});
     return PT_OK;
 }
@@ -195,6 +247,12 @@ PT_VECTORISED static void pool_backward_work(const void *job, pt_range rows, int
 pt_status pt_cpu_pool_backward(pt_device *device, const pt_pooling *pooling, const void *output_gradient,
                                void *input_gradient) {
     const pt_window *window = &pooling->window;
+    if (pooling->kind >= PT_FIRST_PLACE) {
+        pt_cpu_parallel(device, window->samples * window->width, pt_cpu_row_grain(window->channels),
+                        spread_sequences_work, &(pooling_job){*pooling, output_gradient, input_gradient});
+        return PT_OK;
+    }
+
     pt_cpu_parallel(device, window->samples * window->height,
                     pt_cpu_row_grain(window->width * window->channels), pool_backward_work,
                     &(pooling_job){*pooling, output_gradient, input_gradient});

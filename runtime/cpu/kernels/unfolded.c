@@ -27,6 +27,7 @@ static int64_t pixels_of(const pt_window *window) {
 bool pt_unfolding_suits(const pt_convolution *convolution) {
     enum { FEWEST_TAPS = 32, FEWEST_OUTPUTS = 8 };
     return !pt_dnn_has_avx512() && convolution->type == PT_F32 && convolution->groups == 1 &&
+           convolution->window.gap == 0 && !convolution->window.is_line &&
            taps_of(convolution) >= FEWEST_TAPS && convolution->out_channels >= FEWEST_OUTPUTS;
 }
 

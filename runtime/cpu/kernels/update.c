@@ -77,9 +77,15 @@ pt_status pt_cpu_begin_update(pt_device *device, const pt_update_start *start) {
 PT_INLINE void update_loop(pt_update update, pt_update_state state, pt_update_segment segment,
                            pt_range elements) {
     float *restrict weights = update.weights + (elements.first + segment.weight_shift);
-    const float *restrict gradients = update.gradients + (elements.first + segment.gradient_shift);
     float *restrict firsts = update.first_moments, *restrict seconds = update.second_moments;
-    float scale = state.gradient_scale;
+    float scale = update.is_scaled ? 1 : state.gradient_scale;
+    if (update.rule == PT_MUON) {
+        for (int64_t i = 0; i < elements.count; i++)
+            weights[i] = pt_muon_direction(&update, scale * weights[i], &firsts[elements.first + i]);
+        return;
+    }
+    const float *restrict gradients = update.gradients + (elements.first + segment.gradient_shift);
+
     if (update.rule != PT_SGD) {
         for (int64_t i = 0; i < elements.count; i++)
             weights[i] = pt_adam(&update, &state, &segment, weights[i], scale * gradients[i],
@@ -112,5 +118,30 @@ PT_VECTORISED static void update_work(const void *job, pt_range rest, int part) 
 pt_status pt_cpu_update(pt_device *device, const pt_update *update) {
     if (!update->state->skips)
         pt_cpu_parallel(device, update->table.elements.count, PT_CPU_GRAIN, update_work, update);
+    return PT_OK;
+}
+
+PT_VECTORISED static void combine_work(const void *job, pt_range range, int part) {
+    pt_combination call = *(const pt_combination *)job;
+    float buffer[PT_TILE], factor = pt_combination_factor(&call);
+    PT_FOR_TILES (tile, range) {
+        const float *a = call.a + tile.first,
+                    *b = call.b ? pt_cpu_read(call.type, call.b, tile, buffer) : NULL;
+        float *result = pt_cpu_result_tile(call.result_type, call.result, tile, buffer);
+        if (b) {
+#pragma omp simd
+            for (int64_t i = 0; i < tile.count; i++)
+                result[i] = factor * a[i] + call.b_factor * b[i];
+        } else {
+#pragma omp simd
+            for (int64_t i = 0; i < tile.count; i++)
+                result[i] = factor * a[i];
+        }
+        pt_cpu_commit(call.result_type, call.result, tile, result);
+    }
+}
+
+pt_status pt_cpu_combine(pt_device *device, const pt_combination *call) {
+    pt_cpu_parallel(device, call->count, PT_CPU_GRAIN, combine_work, call);
     return PT_OK;
 }

@@ -378,6 +378,8 @@ bool pt_cuda_can_fuse_attention(int capability) {
 pt_status pt_cuda_attend(pt_device *device, const pt_attention *attention) {
     if (!attention->is_fused)
         return pt_attend_plainly(device, attention);
-    return attention->type == PT_BF16 ? attend_with_type<__nv_bfloat16>(device, *attention)
-                                      : attend_with_type<__half>(device, *attention);
+    pt_attention call = *attention;
+    call.mask = with_scalars(device, call.mask);
+    return call.type == PT_BF16 ? attend_with_type<__nv_bfloat16>(device, call)
+                                : attend_with_type<__half>(device, call);
 }

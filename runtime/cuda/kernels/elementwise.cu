@@ -131,11 +131,13 @@ struct dropping {
     __device__ floats<COUNT> operator()(int64_t first, floats<COUNT> values) const {
         float scale = pt_dropout_scale(dropout.probability);
         uint64_t place = pt_section_place(dropout.section, first);
+        pt_random random = {dropout.random.key,
+                            dropout.scalars ? dropout.scalars->step : dropout.random.step};
         pt_random_block block = {};
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
             if (i % 4 == 0)
-                block = pt_philox(dropout.random, (place + i) / 4);
+                block = pt_philox(random, (place + i) / 4);
             uint32_t word = word_of(block, COUNT == 1 ? static_cast<int>(place % 4) : i % 4);
             values.at[i] = pt_drop(values.at[i], word, dropout.probability, scale);
         }
@@ -237,7 +239,8 @@ pt_status pt_cuda_multiply(pt_device *device, const pt_multiplication *call) {
 
 pt_status pt_cuda_dropout(pt_device *device, const pt_dropout *dropout, pt_type type, int64_t count,
                           const void *input, void *output) {
-    return launch_map(device, type, count, dropout->section, dropping{*dropout}, input, output);
+    return launch_map(device, type, count, dropout->section, dropping{with_scalars(device, *dropout)}, input,
+                      output);
 }
 
 pt_status pt_cuda_fill(pt_device *device, const pt_fill *fill, int64_t count, void *values) {

@@ -38,8 +38,8 @@ __device__ __forceinline__ bool is_first_largest(const Part &logits, int label, 
     return reduce<TEAM>(earlier, plus()) == 0;
 }
 
-/* `row` and `gradients` point at the thread's first pack. Only the general kernel smooths, and takes a slice
- * of the classes. */
+/* `row` and `gradients` point at the thread's first pack. Only the general kernel smooths, has a z-loss, and
+ * takes a slice of the classes. */
 template <typename Pack, int TEAM, bool IS_GENERAL>
 __device__ __forceinline__ void cross_entropy_row(const pt_cross_entropy &loss, int64_t index,
                                                   const Pack *row, Pack *gradients, double &total,
@@ -83,13 +83,18 @@ __device__ __forceinline__ void cross_entropy_row(const pt_cross_entropy &loss, 
     bool is_right = has_label && leads && labels_logit == largest &&
                     is_first_largest<Pack, TEAM>(logits, own_label, largest);
     pt_soft_target target = pt_soft_target_of(&loss, loss.labels[index]);
+    float z = IS_GENERAL ? largest + logf(sum) : 0.0F,
+          z_slope = IS_GENERAL ? pt_z_weight(&loss, loss.labels[index]) * z : 0.0F;
     if (member == 0 && has_label) {
-        total += static_cast<double>(target.at_label) * (largest - labels_logit) + target.total * logf(sum);
+        total += static_cast<double>(target.at_label) * (largest - labels_logit) + target.total * logf(sum) +
+                 z_slope * z;
         correct += is_right;
     }
     if (!gradients && !IS_GENERAL)
         return;
-    float scale = pt_gradient_factor(loss.gradient_scale, loss.loss_scale), share = target.total / sum;
+    float scale = pt_gradient_factor(loss.scalars ? loss.scalars->gradient_scale : loss.gradient_scale,
+                                     loss.loss_scale),
+          share = (target.total + 2 * z_slope) / sum;
     logits.walk([&](int offset, Pack loaded) {
         floats<SIZE> values = widen(loaded);
         float spread_loss = 0.0F;
@@ -136,7 +141,8 @@ __global__ void HALF_OCCUPANCY(BLOCK_OF_TEAM<TEAM>) cross_entropy(pt_cross_entro
 
 template <typename Pack>
 __global__ void HALF_OCCUPANCY(BLOCK) pointwise_loss(pt_pointwise_loss loss, grid_memory memory) {
-    float scale = pt_gradient_factor(loss.gradient_scale, loss.loss_scale);
+    float scale = pt_gradient_factor(loss.scalars ? loss.scalars->gradient_scale : loss.gradient_scale,
+                                     loss.loss_scale);
     double sums[3] = {};
     FOR_EACH_ELEMENT (index, loss.count / Pack::SIZE) {
         floats<Pack::SIZE> values = widen(static_cast<const Pack *>(loss.outputs)[index]),
@@ -162,26 +168,27 @@ __global__ void HALF_OCCUPANCY(BLOCK) pointwise_loss(pt_pointwise_loss loss, gri
 } // namespace
 
 pt_status pt_cuda_cross_entropy(pt_device *device, const pt_cross_entropy *loss) {
+    pt_cross_entropy call = with_scalars(device, *loss);
     return with_pack(loss->type, {loss->stride}, {loss->logits, loss->gradient}, [&](auto sample) {
         using Pack = decltype(sample);
         return with_team<Pack, HELD>(loss->stride, [&](auto team) {
             constexpr int TEAM = decltype(team)::value;
             constexpr int THREADS = BLOCK_OF_TEAM<TEAM>;
             grid_memory memory = grid_memory_of(device);
-            return loss->smoothing > 0.0F || loss->slice.summaries
-                       ? launch<cross_entropy<Pack, TEAM, true>, THREADS>(device, loss->rows * TEAM, *loss,
+            return loss->smoothing > 0.0F || loss->z_loss > 0.0F || loss->slice.summaries
+                       ? launch<cross_entropy<Pack, TEAM, true>, THREADS>(device, loss->rows * TEAM, call,
                                                                           memory)
-                       : launch<cross_entropy<Pack, TEAM, false>, THREADS>(device, loss->rows * TEAM, *loss,
+                       : launch<cross_entropy<Pack, TEAM, false>, THREADS>(device, loss->rows * TEAM, call,
                                                                            memory);
         });
     });
 }
 
 pt_status pt_cuda_pointwise_loss(pt_device *device, const pt_pointwise_loss *loss) {
-    return with_pack(loss->type, {loss->count}, {loss->outputs, loss->targets, loss->gradient},
-                     [&](auto sample) {
-                         using Pack = decltype(sample);
-                         return launch<pointwise_loss<Pack>>(device, loss->count / Pack::SIZE, *loss,
-                                                             grid_memory_of(device));
-                     });
+    return with_pack(
+        loss->type, {loss->count}, {loss->outputs, loss->targets, loss->gradient}, [&](auto sample) {
+            using Pack = decltype(sample);
+            return launch<pointwise_loss<Pack>>(device, loss->count / Pack::SIZE, with_scalars(device, *loss),
+                                                grid_memory_of(device));
+        });
 }

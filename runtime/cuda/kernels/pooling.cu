@@ -63,7 +63,9 @@ __global__ void HALF_OCCUPANCY(BLOCK)
             choice_pack<SIZE> stored = {};
 #pragma unroll
             for (int i = 0; i < SIZE; i++)
-                stored.words[i / 2] |= choices[i] << 16 * (i % 2);
+                stored.words[i / 2] |=
+                    (pooling.undoes_relu && !(pooled.at[i] > 0.0F) ? PT_NO_CHOICE : choices[i])
+                    << 16 * (i % 2);
             reinterpret_cast<choice_pack<SIZE> *>(pooling.choices)[line * across + place] = stored;
         }
     });
@@ -123,12 +125,59 @@ pt_status launch_pooling(pt_device *device, const pt_pooling &pooling, const voi
                           static_cast<const Pack *>(from), static_cast<Pack *>(to));
 }
 
+template <typename Pack>
+__global__ void __launch_bounds__(BLOCK) pool_sequences(pt_pooling pooling, const Pack *input, Pack *output) {
+    int64_t across = pooling.window.channels / Pack::SIZE;
+    for (int64_t i = thread_index(); i < pooling.window.samples * across; i += thread_count()) {
+        pt_range places = pt_pooled_places(&pooling, i / across);
+        const Pack *first = input + (i / across * pooling.window.width + places.first) * across + i % across;
+        auto sums = widen(*first);
+        for (int64_t place = 1; place < places.count; place++) {
+            auto values = widen(first[place * across]);
+#pragma unroll
+            for (int j = 0; j < Pack::SIZE; j++)
+                sums.at[j] += values.at[j];
+        }
+#pragma unroll
+        for (int j = 0; j < Pack::SIZE; j++)
+            sums.at[j] /= static_cast<float>(places.count);
+        output[i] = narrow<Pack>(sums);
+    }
+}
+
+template <typename Pack>
+__global__ void __launch_bounds__(BLOCK)
+    spread_sequences(pt_pooling pooling, const Pack *output_gradient, Pack *input_gradient) {
+    int64_t across = pooling.window.channels / Pack::SIZE, length = pooling.window.width;
+    for (int64_t i = thread_index(); i < pooling.window.samples * length * across; i += thread_count()) {
+        int64_t sample = i / across / length, place = i / across % length;
+        pt_range places = pt_pooled_places(&pooling, sample);
+        bool is_pooled = place >= places.first && place < places.first + places.count;
+        auto shares = widen(output_gradient[sample * across + i % across]);
+#pragma unroll
+        for (int j = 0; j < Pack::SIZE; j++)
+            shares.at[j] = is_pooled ? shares.at[j] / static_cast<float>(places.count) : 0.0F;
+        input_gradient[i] = narrow<Pack>(shares);
+    }
+}
+
+template <bool GOES_BACK, typename Pack>
+pt_status launch_over_sequences(pt_device *device, const pt_pooling &pooling, const void *from, void *to) {
+    const pt_window &window = pooling.window;
+    constexpr auto KERNEL = GOES_BACK ? &spread_sequences<Pack> : &pool_sequences<Pack>;
+    return launch<KERNEL>(device,
+                          window.samples * (GOES_BACK ? window.width : 1) * window.channels / Pack::SIZE,
+                          pooling, static_cast<const Pack *>(from), static_cast<Pack *>(to));
+}
+
 template <bool GOES_BACK>
 pt_status run_pooling(pt_device *device, const pt_pooling &pooling, const void *from, void *to) {
     if (pt_max(pooling.window.height, pooling.window.width) > INT32_MAX / 2)
         return PT_REFUSE("an image's side is too long for pooling on a GPU");
     return with_pack(pooling.type, {pooling.window.channels}, {from, to, pooling.choices}, [&](auto sample) {
-        return pooling.kind == PT_MAXIMUM
+        return pooling.kind >= PT_FIRST_PLACE
+                   ? launch_over_sequences<GOES_BACK, decltype(sample)>(device, pooling, from, to)
+               : pooling.kind == PT_MAXIMUM
                    ? launch_pooling<GOES_BACK, decltype(sample), true>(device, pooling, from, to)
                    : launch_pooling<GOES_BACK, decltype(sample), false>(device, pooling, from, to);
     });

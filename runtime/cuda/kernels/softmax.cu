@@ -39,5 +39,7 @@ __global__ void HALF_OCCUPANCY(BLOCK) softmax_rows(pt_softmax softmax) {
 } // namespace
 
 pt_status pt_cuda_softmax(pt_device *device, const pt_softmax *softmax) {
-    return launch<softmax_rows>(device, softmax->batches * softmax->rows * WARP, *softmax);
+    pt_softmax call = *softmax;
+    call.mask = with_scalars(device, call.mask);
+    return launch<softmax_rows>(device, softmax->batches * softmax->rows * WARP, call);
 }

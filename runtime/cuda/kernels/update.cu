@@ -77,6 +77,8 @@ __global__ void HALF_OCCUPANCY(BLOCK) apply_update(pt_update update) {
     pt_update_state state = *update.state;
     if (state.skips)
         return;
+    if (update.scalars)
+        update.learning_rate = update.scalars->learning_rate;
     for_each_pack<SIZE>(update.table, [&](int64_t element, const pt_update_segment &segment, int number) {
         auto *weight = reinterpret_cast<Floats *>(update.weights + element + segment.weight_shift);
         auto *first = reinterpret_cast<Floats *>(update.first_moments),
@@ -89,7 +91,7 @@ __global__ void HALF_OCCUPANCY(BLOCK) apply_update(pt_update update) {
                      seconds = widen(IS_SGD ? Floats() : second[index]);
 #pragma unroll
         for (int i = 0; i < SIZE; i++) {
-            float gradient = state.gradient_scale * gradients.at[i];
+            float gradient = (IS_SGD && update.is_scaled ? 1.0F : state.gradient_scale) * gradients.at[i];
             weights.at[i] = IS_SGD ? pt_sgd(&update, &segment, weights.at[i], gradient, &firsts.at[i])
                                    : pt_adam(&update, &state, &segment, weights.at[i], gradient,
                                              &firsts.at[i], &seconds.at[i]);
@@ -104,6 +106,37 @@ __global__ void HALF_OCCUPANCY(BLOCK) apply_update(pt_update update) {
                 update.copy)[(element + pt_segment_at(&update.table, number).copy_shift) / SIZE] =
                 narrow<Pack>(weights);
     });
+}
+
+template <typename Floats>
+__global__ void HALF_OCCUPANCY(BLOCK) find_directions(pt_update update) {
+    constexpr int SIZE = Floats::SIZE;
+    float scale = update.state->gradient_scale;
+    if (update.state->skips)
+        return;
+    for_each_pack<SIZE>(update.table, [&](int64_t element, const pt_update_segment &segment, int) {
+        auto *gradient = reinterpret_cast<Floats *>(update.weights + element + segment.weight_shift),
+             *momentum = reinterpret_cast<Floats *>(update.first_moments + element);
+        floats<SIZE> gradients = widen(*gradient), momenta = widen(*momentum);
+#pragma unroll
+        for (int i = 0; i < SIZE; i++)
+            gradients.at[i] = pt_muon_direction(&update, scale * gradients.at[i], &momenta.at[i]);
+        *gradient = narrow<Floats>(gradients);
+        *momentum = narrow<Floats>(momenta);
+    });
+}
+
+template <typename Pack, typename Result>
+__global__ void HALF_OCCUPANCY(BLOCK) add_multiples(pt_combination call) {
+    float factor = pt_combination_factor(&call);
+    FOR_EACH_ELEMENT (index, call.count / Pack::SIZE) {
+        floats<Pack::SIZE> a = widen(reinterpret_cast<const float_pack<Pack> *>(call.a)[index]),
+                           b = widen(call.b ? static_cast<const Pack *>(call.b)[index] : Pack());
+#pragma unroll
+        for (int i = 0; i < Pack::SIZE; i++)
+            a.at[i] = factor * a.at[i] + call.b_factor * b.at[i];
+        static_cast<Result *>(call.result)[index] = narrow<Result>(a);
+    }
 }
 
 } // namespace
@@ -135,7 +168,20 @@ pt_status pt_cuda_update(pt_device *device, const pt_update *update) {
         [&](auto sample) {
             using Pack = decltype(sample);
             int64_t packs = elements.count / Pack::SIZE;
-            return update->rule == PT_SGD ? launch<apply_update<Pack, true>>(device, packs, *update)
-                                          : launch<apply_update<Pack, false>>(device, packs, *update);
+            if (update->rule == PT_MUON)
+                return launch<find_directions<float_pack<Pack>>>(device, packs, *update);
+            pt_update call = with_scalars(device, *update);
+            return update->rule == PT_SGD ? launch<apply_update<Pack, true>>(device, packs, call)
+                                          : launch<apply_update<Pack, false>>(device, packs, call);
         });
+}
+
+pt_status pt_cuda_combine(pt_device *device, const pt_combination *call) {
+    return with_pack(call->type, {call->count}, {call->a, call->b, call->result}, [&](auto sample) {
+        using Pack = decltype(sample);
+        int64_t packs = call->count / Pack::SIZE;
+        return call->result_type == PT_F32
+                   ? launch<add_multiples<Pack, float_pack<Pack>>>(device, packs, *call)
+                   : launch<add_multiples<Pack, Pack>>(device, packs, *call);
+    });
 }

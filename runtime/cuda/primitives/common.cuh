@@ -206,3 +206,9 @@ __device__ __forceinline__ bool sum_over_grid(double (&sums)[COUNT], grid_memory
     }
     return threadIdx.x == 0;
 }
+
+template <typename Call>
+static Call with_scalars(const pt_device *device, Call call) {
+    call.scalars = device->captured_scalars;
+    return call;
+}

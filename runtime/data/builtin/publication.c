@@ -34,13 +34,13 @@ static pt_status add_with_subfolders(search *search, const char *path) {
 }
 
 static pt_status list_folders(search *search) {
-    const char *own = pt_setting("PTRAIN_DATA", NULL), *name = search->publication->name;
+    const char *own = pt_variable("PTRAIN_DATA", NULL), *name = search->publication->name;
     if (own) {
         PT_TRY(add_with_subfolders(search, pt_path_in(own, name).text));
         PT_TRY(add_with_subfolders(search, own));
     }
     pt_words *system = &search->system_folders;
-    PT_TRY(pt_words_split(system, pt_setting("XDG_DATA_DIRS", "/usr/local/share:/usr/share"), ":"));
+    PT_TRY(pt_words_split(system, pt_variable("XDG_DATA_DIRS", "/usr/local/share:/usr/share"), ":"));
     for (int i = 0; i < system->count; i++)
         PT_TRY(add_with_subfolders(
             search, pt_path_in(system->items[i], pt_phrase_of("datasets/%s", name).text).text));
@@ -168,7 +168,7 @@ static pt_status refuse_with_remedies(const search *search, const char *reasons)
 
 static pt_status download(search *search) {
     const pt_publication *publication = search->publication;
-    const char *mirror = pt_setting("PTRAIN_MIRROR", NULL);
+    const char *mirror = pt_variable("PTRAIN_MIRROR", NULL);
     pt_phrase name = name_at_source(publication, search->index), reasons = {""};
     for (int i = 0; i < (mirror ? 1 : PT_LENGTH(publication->sources)) && publication->sources[i]; i++) {
         pt_path url = mirror ? pt_path_in(pt_path_in(mirror, publication->name).text, name.text)

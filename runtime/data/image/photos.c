@@ -50,30 +50,31 @@ static bool has_any_suffix(const char *path, const char *const *suffixes) {
 
 /* Whatever is meant as an image counts, so that one which can't be read is refused and not left out. */
 static pt_status is_image(const listing *listing, const char *path, bool *is_one) {
-    static const char *const read[] = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", NULL};
-    static const char *const unread[] = {".webp", ".bmp",  ".gif", ".tif", ".tiff", ".heic",
+    static const char *const of_format_1[] = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", NULL};
+    static const char *const others[] = {".webp", ".bmp",  ".gif", ".tif", ".tiff", ".heic",
                                          ".heif", ".avif", ".jxl", ".jp2", ".ppm",  ".pgm",
                                          ".pbm",  ".pnm",  ".tga", ".dcm", ".exr",  NULL};
-    *is_one = has_any_suffix(path, read);
+    *is_one = has_any_suffix(path, of_format_1);
     if (*is_one || pt_format_1_is_resumed(listing->dataset))
         return PT_OK;
     pt_file start = {0};
     pt_status status = pt_file_read_start(path, 4 * PT_KIB, &start);
-    *is_one = status == PT_OK && (has_any_suffix(path, unread) || pt_image_recognise(&start) ||
+    *is_one = status == PT_OK && (has_any_suffix(path, others) || pt_image_recognise(&start) ||
                                   pt_image_is_of_other_format(&start));
     pt_file_close(&start);
     return PT_AT(status, "%s", path);
 }
 
-static const char *within(const pt_sample_set *set, const char *path) {
+const char *pt_photo_name(const pt_sample_set *set, const char *path) {
     return strcmp(path, set->path) != 0 ? path + strlen(set->path) + 1
            : strrchr(path, '/')         ? strrchr(path, '/') + 1
                                         : path;
 }
 
 static pt_status note_stray(listing *listing, const char *path) {
-    return listing->strays++ == 0 ? pt_text_set(&listing->first_stray, "%s", within(listing->set, path))
-                                  : PT_OK;
+    return listing->strays++ == 0
+               ? pt_text_set(&listing->first_stray, "%s", pt_photo_name(listing->set, path))
+               : PT_OK;
 }
 
 static pt_status add_all(listing *listing, const char *path, int32_t label, int depth) {
@@ -92,7 +93,7 @@ static pt_status add_all(listing *listing, const char *path, int32_t label, int 
     }
     if (depth > DEEPEST_FOLDER)
         return PT_REFUSE("%s lies more than %d folders deep; does a link lead round in a circle?",
-                         within(listing->set, path), DEEPEST_FOLDER);
+                         pt_photo_name(listing->set, path), DEEPEST_FOLDER);
     pt_words names = {0};
     pt_status status = list_sorted(path, &names);
     for (int i = 0; i < names.count && status == PT_OK; i++)
@@ -119,7 +120,7 @@ static pt_status add_class(listing *listing, const char *name) {
     PT_TRY(add_all(listing, pt_path_in(listing->set->path, name).text,
                    label == PT_UNKNOWN_NAME ? (int32_t)number : label, 1));
     if (listing->set->photos.count == before && dataset->learns_classes)
-        return PT_REFUSE("its class folder %s has no JPEG or PNG file; remove it", name);
+        return PT_REFUSE("its class folder %s has no image; move it elsewhere", name);
     return PT_OK;
 }
 
@@ -155,13 +156,14 @@ static pt_status add_classes(listing *listing, const pt_words *names) {
 static pt_status find_photos(listing *listing) {
     const pt_data_options *options = listing->dataset->options;
     if (options->has_tokens)
-        return PT_REFUSE("the model starts with an embedding, so it reads a file of text or tokens, not a "
-                         "folder or an image");
-    if (options->lacks_labels)
+        return PT_REFUSE(
+            "the model starts with an embedding, so it reads text or tokens, and this is an image, or a "
+            "folder with no shards of a known suffix; a glob names any files, as in FOLDER/*/*.dat");
+    if (options->lacks_labels || listing->set->label_files.count > 0)
         return add_all(listing, listing->set->path, 0, 0);
     if (!pt_is_folder(listing->set->path) || options->label_kind == PT_REAL_LABELS)
-        return PT_REFUSE(
-            "images get their labels from a folder of class folders, under cross_entropy or bce");
+        return PT_REFUSE("images get their labels from a folder of class folders, under cross_entropy or "
+                         "bce, or from a folder of masks in data.train_labels");
     pt_words names = {0};
     pt_status status = list_sorted(listing->set->path, &names);
     if (status == PT_OK)
@@ -211,8 +213,8 @@ static pt_status refuse_unreadable(const pt_dataset *dataset, const pt_sample_se
             snprintf(cause, sizeof cause, "%s", pt_error_message());
         }
     }
-    return PT_REFUSE("%s: %s. %s of its %s can't be read", within(set, set->photos.items[first]), cause,
-                     pt_text_number(count).text, pt_text_counted(set->photos.count, "image").text);
+    return PT_REFUSE("%s: %s. %s of its %s can't be read", pt_photo_name(set, set->photos.items[first]),
+                     cause, pt_text_number(count).text, pt_text_counted(set->photos.count, "image").text);
 }
 
 /* Decoding shows every fault, but would hold up a large data set, where only headers and ends are read. */
@@ -224,7 +226,7 @@ static pt_status check_own_part(const pt_dataset *dataset, const pt_sample_set *
         pt_status status = check_photo(dataset, set->photos.items[i], decodes);
         if (status == PT_REFUSED)
             return refuse_unreadable(dataset, set, i, decodes);
-        PT_TRY_AT(status, "%s", within(set, set->photos.items[i]));
+        PT_TRY_AT(status, "%s", pt_photo_name(set, set->photos.items[i]));
     }
     return PT_OK;
 }
@@ -239,7 +241,7 @@ static pt_status describe(listing *listing) {
 
     int64_t bytes = 0;
     for (int i = 0; i < count; i++) {
-        const char *name = within(set, set->photos.items[i]);
+        const char *name = pt_photo_name(set, set->photos.items[i]);
         int64_t size;
         uint64_t stamp = pt_path_stamp(set->photos.items[i], &size);
         if (stamp == 0 && errno != ENOENT)
@@ -262,13 +264,13 @@ static pt_status list(listing *listing) {
 
     PT_TRY(find_photos(listing));
     if (set->photos.count == 0)
-        return PT_REFUSE("it holds no JPEG or PNG file%s%s",
-                         listing->strays > 0 ? ", only others such as " : "",
+        return PT_REFUSE("it holds no image%s%s", listing->strays > 0 ? ", only others such as " : "",
                          listing->strays > 0 ? listing->first_stray : "");
     if (listing->strays > 0)
-        pt_notify(listing->dataset->options->once, "%s: %s left out, such as %s: only images%s are samples",
-                  set->path, pt_text_counted(listing->strays, "file").text, listing->first_stray,
-                  listing->dataset->options->lacks_labels ? "" : " in class folders");
+        pt_notify(
+            listing->dataset->options->once, "%s: %s left out, such as %s: only images%s are samples",
+            set->path, pt_text_counted(listing->strays, "file").text, listing->first_stray,
+            listing->dataset->options->lacks_labels || set->label_files.count > 0 ? "" : " in class folders");
     PT_TRY(choose_shape(listing->dataset));
     return describe(listing);
 }

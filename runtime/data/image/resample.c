@@ -13,9 +13,9 @@ enum { WEIGHT_BITS = 22, LANES = 16, TILE = LANES * LANES, MOST_CHANNELS = 3, BL
 /* How the wanted lines along one axis are mixed from the source's. */
 typedef struct {
     int64_t count, most_taps;
-    pt_range used;     /* all the source's lines that matter */
-    pt_range *taps;    /* for each wanted line, counted from the first that is used */
-    uint32_t *weights; /* most_taps for each */
+    pt_range used;    /* all the source's lines that matter */
+    pt_range *taps;   /* for each wanted line, counted from the first that is used */
+    int32_t *weights; /* most_taps for each */
 } filter;
 
 typedef struct {
@@ -26,31 +26,34 @@ typedef struct {
     unsigned char *narrowed; /* (channels, used rows, wanted columns) */
 } workspace;
 
-static double triangle(int64_t line, double centre, double reach) {
-    double distance = fabs(((double)line - centre + 0.5) * (1.0 / reach));
-    return distance < 1.0 ? 1.0 - distance : 0.0;
+/* A triangle, or Keys' cubic with a = -0.5. */
+static double weigh(bool is_bicubic, int64_t line, double centre, double stretch) {
+    double x = fabs(((double)line - centre + 0.5) * (1.0 / stretch));
+    if (!is_bicubic)
+        return x < 1.0 ? 1.0 - x : 0.0;
+    return x < 1.0 ? (1.5 * x - 2.5) * x * x + 1 : x < 2.0 ? -0.5 * (((x - 5) * x + 8) * x - 4) : 0.0;
 }
 
-static pt_range weigh_taps(double centre, double reach, int64_t size, uint32_t *weights) {
+static pt_range weigh_taps(bool is_bicubic, double centre, double stretch, int64_t size, int32_t *weights) {
+    double reach = stretch * (1 + is_bicubic), total = 0.0;
     int64_t first = pt_max((int64_t)floor(centre - reach + 0.5), 0);
     int64_t end = pt_min((int64_t)floor(centre + reach + 0.5), size);
-    double total = 0.0;
     for (int64_t line = first; line < end; line++)
-        total += triangle(line, centre, reach);
+        total += weigh(is_bicubic, line, centre, stretch);
     for (int64_t line = first; line < end; line++)
-        *weights++ = (uint32_t)floor(triangle(line, centre, reach) / total * (1 << WEIGHT_BITS) + 0.5);
+        *weights++ = (int32_t)lround(weigh(is_bicubic, line, centre, stretch) / total * (1 << WEIGHT_BITS));
     return (pt_range){first, end - first};
 }
 
-static pt_status make_filter(pt_range from, int size, pt_range wanted, filter *filter) {
-    double scale = (double)from.count / size, reach = fmax(scale, 1.0);
+static pt_status make_filter(pt_range from, int size, bool is_bicubic, pt_range wanted, filter *filter) {
+    double scale = (double)from.count / size, stretch = fmax(scale, 1.0);
     filter->count = wanted.count;
-    filter->most_taps = 2 * (int64_t)ceil(reach) + 1;
+    filter->most_taps = 2 * (int64_t)ceil(stretch * (1 + is_bicubic)) + 1;
     PT_NEW(filter->taps, filter->count);
     PT_NEW(filter->weights, filter->count * filter->most_taps);
     for (int64_t i = 0; i < wanted.count; i++)
-        filter->taps[i] = weigh_taps(((double)(wanted.first + i) + 0.5) * scale, reach, from.count,
-                                     filter->weights + i * filter->most_taps);
+        filter->taps[i] = weigh_taps(is_bicubic, ((double)(wanted.first + i) + 0.5) * scale, stretch,
+                                     from.count, filter->weights + i * filter->most_taps);
     int64_t first = filter->taps[0].first;
     for (int64_t i = 0; i < wanted.count; i++)
         filter->taps[i].first -= first;
@@ -62,9 +65,9 @@ static pt_status make_filter(pt_range from, int size, pt_range wanted, filter *f
 /* `count` bytes of the wanted line `index`. It is a constant, so that the sums stay in registers. */
 PT_INLINE void mix(const filter *filter, int64_t index, const unsigned char *lines, int64_t pitch, int count,
                    unsigned char *restrict result) {
-    const uint32_t *weights = filter->weights + index * filter->most_taps;
+    const int32_t *weights = filter->weights + index * filter->most_taps;
     pt_range taps = filter->taps[index];
-    uint32_t sums[BLOCK];
+    int32_t sums[BLOCK];
     for (int i = 0; i < count; i++)
         sums[i] = 1 << (WEIGHT_BITS - 1);
     for (int64_t tap = 0; tap < taps.count; tap++) {
@@ -75,7 +78,9 @@ PT_INLINE void mix(const filter *filter, int64_t index, const unsigned char *lin
     }
 #pragma omp simd
     for (int i = 0; i < count; i++)
-        result[i] = (unsigned char)(sums[i] >> WEIGHT_BITS < 255 ? sums[i] >> WEIGHT_BITS : 255);
+        result[i] = (unsigned char)(sums[i] < 0                    ? 0
+                                    : sums[i] >> WEIGHT_BITS < 255 ? sums[i] >> WEIGHT_BITS
+                                                                   : 255);
 }
 
 PT_INLINE void riffle(const unsigned char *restrict from, unsigned char *restrict to) {
@@ -160,15 +165,15 @@ PT_VECTORISED static void copy_planes(const pt_image *image, pt_box part, unsign
     }
 }
 
-static pt_status make_filters(pt_box from, int height, int width, pt_box wanted, workspace *work) {
-    PT_TRY(make_filter((pt_range){from.left, from.width}, width, (pt_range){wanted.left, wanted.width},
-                       &work->across));
-    return make_filter((pt_range){from.top, from.height}, height, (pt_range){wanted.top, wanted.height},
-                       &work->down);
+static pt_status make_filters(pt_box from, pt_resizing size, pt_box wanted, workspace *work) {
+    PT_TRY(make_filter((pt_range){from.left, from.width}, size.width, size.is_bicubic,
+                       (pt_range){wanted.left, wanted.width}, &work->across));
+    return make_filter((pt_range){from.top, from.height}, size.height, size.is_bicubic,
+                       (pt_range){wanted.top, wanted.height}, &work->down);
 }
 
-static pt_status prepare(int channels, pt_box from, int height, int width, pt_box wanted, workspace *work) {
-    PT_TRY(make_filters(from, height, width, wanted, work));
+static pt_status prepare(int channels, pt_box from, pt_resizing size, pt_box wanted, workspace *work) {
+    PT_TRY(make_filters(from, size, wanted, work));
     work->pitch = pt_round_up(wanted.width, BLOCK);
     work->plane = pt_round_up(work->down.used.count, LANES) * work->pitch;
     PT_NEW(work->strip, pt_round_up(work->across.used.count * channels, LANES) * LANES);
@@ -195,18 +200,18 @@ static pt_status check_box(pt_box box, int height, int width) {
     return PT_OK;
 }
 
-pt_status pt_image_resample(const pt_image *image, pt_box from, int height, int width, pt_box wanted,
+pt_status pt_image_resample(const pt_image *image, pt_box from, pt_resizing size, pt_box wanted,
                             unsigned char *planes) {
     PT_TRY(check_box(from, image->height, image->width));
-    PT_TRY(check_box(wanted, height, width));
-    if (height == from.height && width == from.width) {
+    PT_TRY(check_box(wanted, size.height, size.width));
+    if (size.height == from.height && size.width == from.width) {
         copy_planes(image,
                     (pt_box){from.top + wanted.top, from.left + wanted.left, wanted.height, wanted.width},
                     planes);
         return PT_OK;
     }
     workspace work = {0};
-    pt_status status = prepare(image->channels, from, height, width, wanted, &work);
+    pt_status status = prepare(image->channels, from, size, wanted, &work);
     if (status == PT_OK) {
         scale_across(image, &work);
         scale_down(image->channels, &work, planes);
@@ -217,30 +222,30 @@ pt_status pt_image_resample(const pt_image *image, pt_box from, int height, int 
 
 static double mix_deep(const pt_image *image, const workspace *work, int channel, int64_t y, int64_t x) {
     pt_range rows = work->down.taps[y], columns = work->across.taps[x];
-    const uint32_t *down = work->down.weights + y * work->down.most_taps,
-                   *across = work->across.weights + x * work->across.most_taps;
+    const int32_t *down = work->down.weights + y * work->down.most_taps,
+                  *across = work->across.weights + x * work->across.most_taps;
     double sum = 0, total = 0;
     for (int64_t row = 0; row < rows.count; row++) {
         int64_t first = (work->down.used.first + rows.first + row) * image->width + work->across.used.first +
                         columns.first;
-        uint64_t line = 0, weight = 0;
+        int64_t line = 0, weight = 0;
         for (int64_t column = 0; column < columns.count; column++) {
-            line += (uint64_t)across[column] *
-                    pt_image_value(image, (first + column) * image->channels + channel);
+            line +=
+                (int64_t)across[column] * pt_image_value(image, (first + column) * image->channels + channel);
             weight += across[column];
         }
         sum += (double)line * down[row];
         total += (double)weight * down[row];
     }
-    return sum / total;
+    return fmin(fmax(sum / total, 0), UINT16_MAX);
 }
 
-pt_status pt_image_resample_deep(const pt_image *image, pt_box from, int height, int width, pt_box wanted,
+pt_status pt_image_resample_deep(const pt_image *image, pt_box from, pt_resizing size, pt_box wanted,
                                  float *planes) {
     PT_TRY(check_box(from, image->height, image->width));
-    PT_TRY(check_box(wanted, height, width));
+    PT_TRY(check_box(wanted, size.height, size.width));
     workspace work = {0};
-    pt_status status = make_filters(from, height, width, wanted, &work);
+    pt_status status = make_filters(from, size, wanted, &work);
     for (int channel = 0; channel < image->channels && status == PT_OK; channel++)
         for (int64_t y = 0; y < wanted.height; y++)
             for (int64_t x = 0; x < wanted.width; x++)

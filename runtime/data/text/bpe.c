@@ -96,8 +96,8 @@ static pt_status read_tokenizer(pt_bpe *bpe, const json_t *tokenizer) {
         pt_bpe_vocabulary_init(vocabulary, tokenizer, bpe->settings, &bpe->normalizer, &bpe->pre_tokenizer));
     PT_TRY(read_post_processor(bpe, json_object_get(tokenizer, "post_processor")));
     /* Such a tokenizer takes a whole text for one word. Where no merge could tell, real words are faster. */
-    if (!vocabulary->is_byte_level && !vocabulary->has_inner_spaces && !vocabulary->ignores_merges &&
-        id_of(bpe, PT_BPE_SPACE) >= 0)
+    if (!vocabulary->is_byte_level && !vocabulary->word_piece.prefix && !vocabulary->has_inner_spaces &&
+        !vocabulary->ignores_merges && id_of(bpe, PT_BPE_SPACE) >= 0)
         PT_TRY(pt_bpe_steps_add_word_starts(&bpe->pre_tokenizer));
     bpe->end_of_text = id_of(bpe, json_string_value(json_object_get(bpe->settings, "eos_token")));
     if (bpe->end_of_text < 0)
@@ -219,6 +219,7 @@ typedef struct {
     /* Where there are marks, the context is a list. */
     const char *text;
     int64_t *marks, *end_of_marks;
+    const pt_file *file; /* that holds the text, if it may be large */
 } encoding;
 
 static pt_status flush(encoding *encoding) {
@@ -310,7 +311,10 @@ static pt_status encode_around_added(encoding *encoding, bool is_late, pt_bpe_pi
     pt_bpe *bpe = encoding->bpe;
     const char *text = piece.bytes;
     int64_t done = 0;
-    for (int64_t next = 0; next < piece.size;) {
+    for (int64_t next = 0, evicted = 0; next < piece.size;) {
+        if (encoding->file && next % PT_MIB == 0 &&
+            (uintptr_t)text - (uintptr_t)encoding->file->bytes < (uintptr_t)encoding->file->size)
+            pt_file_pass(encoding->file, text + next, &evicted);
         const pt_bpe_added_token *added = bpe->starts_added[is_late][(unsigned char)text[next]]
                                               ? added_at(bpe, is_late, text + next, piece.size - next)
                                               : NULL;
@@ -378,7 +382,10 @@ static pt_status refuse_byte(const char *text, int64_t offset) {
 }
 
 static pt_status encode(encoding *encoding, pt_bpe_piece_sink *encode_between, int64_t size) {
-    int64_t valid = size > 0 ? pt_unicode_valid_bytes(encoding->text, size) : 0;
+    const pt_file *file = encoding->file;
+    int64_t valid = file       ? pt_unicode_survey(file).valid - (file->size - size)
+                    : size > 0 ? pt_unicode_valid_bytes(encoding->text, size)
+                               : 0;
     if (valid < size)
         return refuse_byte(encoding->text, valid);
     encoding->bpe->count = 0;
@@ -388,6 +395,12 @@ static pt_status encode(encoding *encoding, pt_bpe_piece_sink *encode_between, i
 
 pt_status pt_bpe_encode(pt_bpe *bpe, const char *text, int64_t size, pt_token_sink *take, void *context) {
     return encode(&(encoding){bpe, take, context, text}, encode_plain, size);
+}
+
+pt_status pt_bpe_encode_file(pt_bpe *bpe, const pt_file *file, pt_token_sink *take, void *context) {
+    int start = pt_unicode_mark_bytes(file) == 3 ? 3 : 0;
+    return encode(&(encoding){bpe, take, context, (const char *)file->bytes + start, .file = file},
+                  encode_plain, file->size - start);
 }
 
 pt_status pt_bpe_encode_marked(pt_bpe *bpe, const char *text, int64_t size, int64_t *marks,

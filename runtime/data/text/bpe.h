@@ -1,8 +1,9 @@
-/* A BPE tokenizer from a Hugging Face folder: byte-level as GPT-2's, or with byte fallback as
- * SentencePiece's. It gives the ids that their tokenizers library gives. */
+/* A tokenizer from a Hugging Face folder: BPE, byte-level as GPT-2's or with byte fallback as
+ * SentencePiece's; or BERT's WordPiece. It gives the ids that their tokenizers library gives. */
 #pragma once
 
 #include "runtime/data/text/bpe_files.h"
+#include "runtime/io/file.h"
 
 typedef struct pt_bpe pt_bpe;
 
@@ -44,6 +45,9 @@ int64_t pt_token_list_drop_repeat(pt_token_list *list, int64_t count);
 /* Adds no special tokens. It hands the ids over in pieces, so that gigabytes work. A pt_bpe remembers words,
  * so only one thread at a time may encode with it. Messages leave naming the text to the caller. */
 pt_status pt_bpe_encode(pt_bpe *bpe, const char *text, int64_t size, pt_token_sink *take, void *context);
+/* The same for what follows a file's byte-order mark. Its searches leave no pages resident. */
+pt_status pt_bpe_encode_file(pt_bpe *bpe, const pt_file *file, pt_token_sink *take, void *context);
+
 /* Appends to a list, and turns each of some rising offsets in the text into the place in the list at which
  * its tokens first differ from those of the text before that offset. */
 pt_status pt_bpe_encode_marked(pt_bpe *bpe, const char *text, int64_t size, int64_t *marks,

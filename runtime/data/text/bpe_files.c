@@ -3,6 +3,7 @@
 #include "runtime/io/bytes.h"
 
 #include "runtime/io/formats/json.h"
+#include "runtime/io/unicode.h"
 #include <string.h>
 #include <xxhash.h>
 
@@ -13,9 +14,22 @@ static bool has_file(const char *folder, const char *name) {
     return pt_file_exists(pt_path_in(folder, name).text);
 }
 
+static bool has_bpe_parts(const char *folder) {
+    return has_file(folder, "vocab.json") && has_file(folder, "merges.txt");
+}
+
+/* Other programs keep other things under this name. */
+static bool has_word_pieces(const char *folder) {
+    pt_file file = {0};
+    bool has = has_file(folder, "vocab.txt") &&
+               pt_file_read(pt_path_in(folder, "vocab.txt").text, &file) == PT_OK && file.size > 0 &&
+               memmem(file.bytes, (size_t)file.size, "[CLS]", 5);
+    pt_file_close(&file);
+    return has;
+}
+
 bool pt_bpe_is_in(const char *folder) {
-    return has_file(folder, "tokenizer.json") ||
-           (has_file(folder, "vocab.json") && has_file(folder, "merges.txt"));
+    return has_file(folder, "tokenizer.json") || has_bpe_parts(folder) || has_word_pieces(folder);
 }
 
 static pt_status read_if_there(const char *folder, const char *name, pt_file *file) {
@@ -29,21 +43,24 @@ static pt_status read_if_there(const char *folder, const char *name, pt_file *fi
 
 pt_status pt_bpe_files_read(const char *folder, pt_bpe_files *files) {
     if (!pt_bpe_is_in(folder))
-        return PT_REFUSE("it has no tokenizer: that takes tokenizer.json, or vocab.json and merges.txt");
+        return PT_REFUSE("it has no tokenizer: that takes tokenizer.json, or vocab.json and merges.txt, or "
+                         "BERT's vocab.txt");
     PT_TRY(read_if_there(folder, "tokenizer_config.json", &files->settings));
     PT_TRY(read_if_there(folder, "special_tokens_map.json", &files->special_tokens));
     PT_TRY(read_if_there(folder, "chat_template.jinja", &files->chat_template));
     if (has_file(folder, "tokenizer.json"))
         return read_if_there(folder, "tokenizer.json", &files->tokenizer);
-    PT_TRY(read_if_there(folder, "vocab.json", &files->vocabulary));
+    PT_TRY(has_bpe_parts(folder) ? read_if_there(folder, "vocab.json", &files->vocabulary)
+                                 : read_if_there(folder, "vocab.txt", &files->word_pieces));
     PT_TRY(read_if_there(folder, "merges.txt", &files->merges));
     return read_if_there(folder, "added_tokens.json", &files->added_tokens);
 }
 
 #define ALL_OF(files)                                                                                        \
     {                                                                                                        \
-        &(files)->tokenizer, &(files)->vocabulary, &(files)->merges, &(files)->added_tokens,                 \
-            &(files)->settings, &(files)->special_tokens, &(files)->chat_template, NULL                      \
+        &(files)->tokenizer, &(files)->word_pieces, &(files)->vocabulary, &(files)->merges,                  \
+            &(files)->added_tokens, &(files)->settings, &(files)->special_tokens, &(files)->chat_template,   \
+            NULL                                                                                             \
     }
 
 void pt_bpe_files_close(pt_bpe_files *files) {
@@ -166,12 +183,61 @@ static pt_status join_parts(const pt_bpe_files *files, parts *parts, json_t **to
     return list_all_added(parts);
 }
 
+static pt_status list_word_pieces(const pt_file *file, json_t *vocabulary) {
+    for (int64_t start = pt_unicode_mark_bytes(file), id = 0; start < file->size; id++) {
+        const char *text = (const char *)file->bytes + start,
+                   *end = memchr(text, '\n', (size_t)(file->size - start));
+        int64_t length = end ? end - text : file->size - start;
+        size_t kept = (size_t)length - (length > 0 && text[length - 1] == '\r');
+        if (memchr(text, 0, kept) || json_object_setn_new(vocabulary, text, kept, json_integer(id)) != 0)
+            return PT_REFUSE("vocab.txt is damaged: line %s isn't UTF-8", pt_text_number(id + 1).text);
+        start += length + 1;
+    }
+    return PT_OK;
+}
+
+/* Its settings may name another token for each purpose. */
+static const char *special_token(const parts *parts, const char *purpose, const char *usual, json_t **id) {
+    const char *text = pt_json_text_or(parts->settings, pt_phrase_of("%s_token", purpose).text, usual);
+    *id = json_object_get(parts->vocabulary, text);
+    json_object_set(parts->added_tokens, text, *id);
+    return text;
+}
+
+static pt_status join_word_pieces(const pt_bpe_files *files, parts *parts, json_t **tokenizer) {
+    json_t *settings = parts->settings, *start, *end, *other;
+    const char *class = pt_json_text_or(settings, "tokenizer_class", "BertTokenizer");
+    if (!strstr(class, "BertTokenizer") || json_is_false(json_object_get(settings, "do_basic_tokenize")) ||
+        json_array_size(json_object_get(settings, "never_split")) > 0)
+        return PT_REFUSE("its %.60s isn't BERT's plain one; save it with a tokenizer.json", class);
+    PT_TRY(parse_object(&files->added_tokens, "added_tokens.json", 0, &parts->added_tokens));
+    parts->added_tokens = parts->added_tokens ? parts->added_tokens : json_object();
+    parts->vocabulary = json_object();
+    parts->added = json_array();
+    PT_TRY(list_word_pieces(&files->word_pieces, parts->vocabulary));
+    special_token(parts, "pad", "[PAD]", &other);
+    special_token(parts, "mask", "[MASK]", &other);
+    const char *unknown = special_token(parts, "unk", "[UNK]", &other),
+               *first = special_token(parts, "cls", "[CLS]", &start),
+               *last = special_token(parts, "sep", "[SEP]", &end);
+    *tokenizer = json_pack(
+        "{s:{s:s, s:O, s:s}, s:O, s:{s:s, s:O*, s:O*, s:O*}, s:{s:s}, s:{s:s, s:[sO?], s:[sO?]}}", "model",
+        "type", "WordPiece", "vocab", parts->vocabulary, "unk_token", unknown, "added_tokens", parts->added,
+        "normalizer", "type", "BertNormalizer", "lowercase", json_object_get(settings, "do_lower_case"),
+        "strip_accents", json_object_get(settings, "strip_accents"), "handle_chinese_chars",
+        json_object_get(settings, "tokenize_chinese_chars"), "pre_tokenizer", "type", "BertPreTokenizer",
+        "post_processor", "type", "BertProcessing", "cls", first, start, "sep", last, end);
+    PT_TRY_ALLOCATION(*tokenizer);
+    return list_all_added(parts);
+}
+
 pt_status pt_bpe_files_parse(const pt_bpe_files *files, json_t **tokenizer, json_t **settings) {
     PT_TRY(parse_settings(files, settings));
     if (files->tokenizer.size > 0)
         return parse_object(&files->tokenizer, "tokenizer.json", 0, tokenizer);
     parts parts = {.settings = *settings};
-    pt_status status = join_parts(files, &parts, tokenizer);
+    pt_status status =
+        (files->word_pieces.size > 0 ? join_word_pieces : join_parts)(files, &parts, tokenizer);
     json_decref(parts.vocabulary);
     json_decref(parts.added_tokens);
 

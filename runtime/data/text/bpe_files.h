@@ -1,16 +1,16 @@
-/* Brings both forms of a tokenizer's files into one. */
+/* Brings all forms of a tokenizer's files into one. */
 #pragma once
 
 #include "runtime/io/file.h"
 
 #include <jansson.h>
 
-/* Either the first, or the next two; with any of the rest. One that is absent has no bytes. */
+/* The first, or the next two, or the last; with any of the rest. One that is absent has no bytes. */
 typedef struct {
-    pt_file tokenizer, vocabulary, merges, added_tokens, settings, special_tokens, chat_template;
+    pt_file tokenizer, vocabulary, merges, added_tokens, settings, special_tokens, chat_template, word_pieces;
 } pt_bpe_files;
 
-bool pt_bpe_is_in(const char *folder); /* it has tokenizer.json, or vocab.json and merges.txt */
+bool pt_bpe_is_in(const char *folder); /* tokenizer.json, vocab.json and merges.txt, or vocab.txt */
 pt_status pt_bpe_files_read(const char *folder, pt_bpe_files *files);
 void pt_bpe_files_close(pt_bpe_files *files);
 uint64_t pt_bpe_files_hash(const pt_bpe_files *files);

@@ -118,8 +118,39 @@ static pt_status list_symbols(pt_bpe_merger *merger, const char *word, int64_t s
     return PT_OK;
 }
 
+/* WordPiece takes the longest token that fits, again and again. Returns false if none does. */
+static bool take_pieces(pt_bpe_merger *merger, const char *word, int64_t size) {
+    const pt_bpe_vocabulary *vocabulary = merger->vocabulary;
+    int64_t characters = 0;
+    for (int64_t i = 0; i < size; i++)
+        characters += (word[i] & 0xC0) != 0x80;
+    if (characters > vocabulary->word_piece.longest_word)
+        return false;
+    char name[PT_BPE_LONGEST_TOKEN];
+    merger->count = 0;
+    for (int64_t done = 0, length; done < size; done += length) {
+        int64_t start = done > 0 ? stpcpy(name, vocabulary->word_piece.prefix) - name : 0;
+        memcpy(name + start, word + done, (size_t)(size - done));
+        const json_t *id = NULL;
+        for (length = size - done;
+             length > 0 && !(id = json_object_getn(vocabulary->ids, name, (size_t)(start + length)));)
+            length--;
+        if (!id)
+            return false;
+        merger->tokens[merger->count++] = (int32_t)json_integer_value(id);
+    }
+    return true;
+}
+
 pt_status pt_bpe_merger_run(pt_bpe_merger *merger, const char *word, int64_t size) {
     PT_TRY(make_room(merger, size));
+    if (merger->vocabulary->word_piece.prefix) {
+        if (!take_pieces(merger, word, size)) {
+            merger->count = 1;
+            merger->tokens[0] = merger->vocabulary->word_piece.unknown;
+        }
+        return PT_OK;
+    }
     merger->count = 1;
     if (merger->vocabulary->ignores_merges &&
         (merger->tokens[0] = pt_bpe_vocabulary_find(merger->vocabulary, word, size)) >= 0)

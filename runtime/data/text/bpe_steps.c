@@ -9,12 +9,13 @@
 
 enum { MOST_STEPS = 32 };
 
-typedef enum { NORMALIZE, REPLACE, PREPEND, PREPEND_IF_MISSING, PREPEND_TO_FIRST, SPLIT } step_kind;
+enum { CLEANS = 1, SPACES_CHINESE = 2, STRIPS_ACCENTS = 4, LOWERS = 8 }; /* how a step maps characters */
+typedef enum { NORMALIZE, MAP, REPLACE, PREPEND, PREPEND_IF_MISSING, PREPEND_TO_FIRST, SPLIT } step_kind;
 typedef enum { ISOLATED, REMOVED, MERGED_WITH_PREVIOUS, MERGED_WITH_NEXT, CONTIGUOUS } behaviour;
 
 struct pt_bpe_step {
     step_kind kind;
-    int manner; /* utf8proc's options, or a behaviour */
+    int manner; /* utf8proc's options, how it maps, or a behaviour */
     bool inverts;
     pt_bpe_pattern pattern;
     char *text;
@@ -43,6 +44,21 @@ static pt_status add_with_pattern(pt_bpe_steps *steps, pt_bpe_step step, const j
                         pt_json_text(pattern, is_literal ? "String" : "Regex"), is_literal);
 }
 
+static pt_status add_bert_normalizer(pt_bpe_steps *steps, const json_t *normalizer) {
+    bool lowers = !json_is_false(json_object_get(normalizer, "lowercase"));
+    const json_t *accents = pt_json_field(normalizer, "strip_accents");
+    bool strips = accents ? json_is_true(accents) : lowers;
+    PT_TRY(add(steps,
+               (pt_bpe_step){MAP, (json_is_false(json_object_get(normalizer, "clean_text")) ? 0 : CLEANS) |
+                                      (json_is_false(json_object_get(normalizer, "handle_chinese_chars"))
+                                           ? 0
+                                           : SPACES_CHINESE)},
+               ""));
+    if (strips)
+        PT_TRY(add(steps, (pt_bpe_step){NORMALIZE, UTF8PROC_DECOMPOSE}, ""));
+    return add(steps, (pt_bpe_step){MAP, (strips ? STRIPS_ACCENTS : 0) | (lowers ? LOWERS : 0)}, "");
+}
+
 pt_status pt_bpe_steps_add_normalizer(pt_bpe_steps *steps, const json_t *normalizer) {
     const char *type = pt_json_text(normalizer, "type");
     const json_t *parts = json_object_get(normalizer, "normalizers");
@@ -56,6 +72,10 @@ pt_status pt_bpe_steps_add_normalizer(pt_bpe_steps *steps, const json_t *normali
                                                                : UTF8PROC_DECOMPOSE) |
                                                 (strchr(type, 'K') ? UTF8PROC_COMPAT : 0)},
                    "");
+    if (strcmp(type, "BertNormalizer") == 0)
+        return add_bert_normalizer(steps, normalizer);
+    if (strcmp(type, "Lowercase") == 0)
+        return add(steps, (pt_bpe_step){MAP, LOWERS}, "");
     if (strcmp(type, "Prepend") == 0)
         return add(steps, (pt_bpe_step){PREPEND}, pt_json_text(normalizer, "prepend"));
     if (strcmp(type, "Replace") == 0)
@@ -102,6 +122,11 @@ pt_status pt_bpe_steps_add_pre_tokenizer(pt_bpe_steps *steps, const json_t *pre_
         return add_byte_level(steps, pre_tokenizer);
     if (strcmp(type, "Metaspace") == 0)
         return add_metaspace(steps, pre_tokenizer);
+    if (pt_word_is_among(type, "BertPreTokenizer WhitespaceSplit")) {
+        PT_TRY(add_matching(steps, (pt_bpe_step){SPLIT, REMOVED}, "", "\\s+", false));
+        return *type == 'B' ? add_matching(steps, (pt_bpe_step){SPLIT}, "", "[\\p{P}$+<=>^`|~]", false)
+                            : PT_OK;
+    }
     pt_bpe_step split = {
         SPLIT, json_is_true(json_object_get(pre_tokenizer, "individual_digits")) ? ISOLATED : CONTIGUOUS,
         json_is_true(json_object_get(pre_tokenizer, "invert"))};
@@ -191,6 +216,46 @@ static pt_status normalize(const run *run, pt_bpe_step *step, pt_bpe_piece piece
     return PT_OK;
 }
 
+static bool is_chinese(int32_t point) {
+    static const int32_t ranges[][2] = {{0x3400, 0x4DBF},   {0x4E00, 0x9FFF},   {0xF900, 0xFAFF},
+                                        {0x20000, 0x2A6DF}, {0x2A700, 0x2B81F}, {0x2B920, 0x2CEAF},
+                                        {0x2F800, 0x2FA1F}};
+    for (int i = 0; i < PT_LENGTH(ranges) && point >= ranges[i][0]; i++)
+        if (point <= ranges[i][1])
+            return true;
+    return false;
+}
+
+static pt_status map_character(const run *run, pt_bpe_step *step, int32_t point) {
+    enum { DOTTED_I = 0x130, REPLACEMENT = 0xFFFD };
+    utf8proc_category_t category = utf8proc_category(point);
+    bool is_space = point == '\t' || point == '\n' || point == '\r' ||
+                    (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP),
+         is_control = category >= UTF8PROC_CATEGORY_CC || point == REPLACEMENT;
+    if (step->manner & CLEANS && (is_space || is_control))
+        return put(run, step, " ", is_space);
+    if (step->manner & STRIPS_ACCENTS && category == UTF8PROC_CATEGORY_MN && !is_too_new(point))
+        return PT_OK;
+    if (step->manner & LOWERS && point == DOTTED_I)
+        return put(run, step, "i\xCC\x87", 3);
+    char bytes[8] = " ";
+    int64_t margin = step->manner & SPACES_CHINESE && is_chinese(point),
+            size = utf8proc_encode_char(step->manner & LOWERS ? utf8proc_tolower(point) : point,
+                                        (utf8proc_uint8_t *)bytes + margin);
+    bytes[margin + size] = ' ';
+    return put(run, step, bytes, size + 2 * margin);
+}
+
+static pt_status map(const run *run, pt_bpe_step *step, pt_bpe_piece piece) {
+    for (int64_t done = 0; done < piece.size;) {
+        int32_t point = 0;
+        done += pt_max(
+            utf8proc_iterate((const utf8proc_uint8_t *)piece.bytes + done, piece.size - done, &point), 1);
+        PT_TRY(map_character(run, step, point));
+    }
+    return PT_OK;
+}
+
 static pt_status replace(const run *run, pt_bpe_step *step, pt_bpe_piece piece) {
     pt_range found;
     for (int64_t done = 0, size = (int64_t)strlen(step->text); done < piece.size;
@@ -249,6 +314,7 @@ static pt_status run_from(const run *run, int index, pt_bpe_piece piece) {
         return split(run, index, piece);
     step->size = 0;
     PT_TRY((step->kind == NORMALIZE ? normalize
+            : step->kind == MAP     ? map
             : step->kind == REPLACE ? replace
                                     : prepend)(run, step, piece));
     return run_from(run, index + 1, (pt_bpe_piece){step->output, step->size, piece.is_first});

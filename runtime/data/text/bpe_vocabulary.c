@@ -1,5 +1,6 @@
 #include "runtime/data/text/bpe_vocabulary.h"
 
+#include "runtime/io/formats/json.h"
 #include <ctype.h>
 #include <string.h>
 #include <xxhash.h>
@@ -134,8 +135,9 @@ static pt_status check_model(const pt_bpe_vocabulary *vocabulary, const json_t *
     const char *type =
         json_string_value(json_object_get(model, "type")); /* which the oldest files don't give */
     if (type && strcmp(type, "BPE") != 0)
-        return PT_REFUSE("its model is %.40s, and ptrain computes only BPE; tokenize the text beforehand",
-                         type);
+        return PT_REFUSE(
+            "its model is %.40s, and ptrain computes only BPE and WordPiece; tokenize the text beforehand",
+            type);
     for (int i = 0; i < PT_LENGTH(extras); i++)
         if (is_set(model, extras[i]))
             return PT_REFUSE("its model sets %s, which ptrain doesn't compute; tokenize the text beforehand",
@@ -155,9 +157,36 @@ static void drop_unseen_bytes(pt_bpe_vocabulary *vocabulary) {
             vocabulary->byte_ids[byte] = PT_BPE_DROPPED;
 }
 
+/* A piece that starts a word decodes with a space before it. */
+static pt_status read_word_pieces(pt_bpe_vocabulary *vocabulary, const json_t *model) {
+    enum { USUAL_WORD = 100, LONGEST_PREFIX = 16 };
+    const char *prefix = pt_json_text_or(model, "continuing_subword_prefix", "##"), *name;
+    json_int_t longest = json_integer_value(json_object_get(model, "max_input_chars_per_word"));
+    if (strlen(prefix) > LONGEST_PREFIX || longest > PT_LONGEST_WORD_IN_PIECES || vocabulary->is_byte_level)
+        return PT_REFUSE(
+            "its WordPiece has a longer prefix or longer words than ptrain takes, or works on bytes");
+    PT_TRY(pt_text_set(&vocabulary->word_piece.prefix, "%s", prefix));
+    vocabulary->word_piece.longest_word = longest > 0 ? longest : USUAL_WORD;
+    json_t *id;
+    json_object_foreach (vocabulary->ids, name, id) {
+        PT_TRY(make_room_for(vocabulary, name, id));
+        bool goes_on = strncmp(name, prefix, strlen(prefix)) == 0;
+        pt_bpe_token *token = &vocabulary->tokens[json_integer_value(id)];
+        PT_TRY(
+            pt_text_set(&token->bytes, "%s%s", goes_on ? "" : " ", goes_on ? name + strlen(prefix) : name));
+        token->size = (int)strlen(token->bytes);
+    }
+    return find_id(vocabulary->ids, pt_json_text_or(model, "unk_token", "[UNK]"),
+                   &vocabulary->word_piece.unknown);
+}
+
 static pt_status read_model(pt_bpe_vocabulary *vocabulary, const json_t *model) {
     json_t *ids = vocabulary->ids = json_incref(json_object_get(model, "vocab")),
            *merges = json_object_get(model, "merges"), *id;
+    if (strcmp(pt_json_text_or(model, "type",
+                               json_object_get(model, "max_input_chars_per_word") ? "WordPiece" : ""),
+               "WordPiece") == 0)
+        return read_word_pieces(vocabulary, model);
     PT_TRY(check_model(vocabulary, model));
     if (json_object_size(ids) == 0 || !json_is_array(merges))
         return PT_REFUSE("its tokenizer lacks a vocabulary or a list of merges");
@@ -250,6 +279,7 @@ void pt_bpe_vocabulary_destroy(pt_bpe_vocabulary *vocabulary) {
     json_decref(vocabulary->ids);
     free(vocabulary->tokens);
     free(vocabulary->merges);
+    free(vocabulary->word_piece.prefix);
     free(vocabulary->added);
     *vocabulary = (pt_bpe_vocabulary){0};
 }

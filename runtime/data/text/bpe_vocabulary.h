@@ -3,7 +3,12 @@
 
 #include "runtime/data/text/bpe_steps.h"
 
-enum { PT_BPE_LONGEST_TOKEN = 4096, PT_BPE_UNKNOWN = -1, PT_BPE_DROPPED = -2 };
+enum {
+    PT_BPE_LONGEST_TOKEN = 4096,
+    PT_LONGEST_WORD_IN_PIECES = 1000,
+    PT_BPE_UNKNOWN = -1,
+    PT_BPE_DROPPED = -2
+};
 
 typedef struct {
     char *bytes; /* that it decodes to; NULL where no token has the id */
@@ -33,6 +38,11 @@ typedef struct {
     bool is_byte_level;    /* else its symbols are characters, with bytes to fall back on */
     bool ignores_merges;   /* for a word that is a token */
     bool has_inner_spaces; /* so that a token may reach across the start of a word */
+    struct {
+        char *prefix; /* of the pieces that go on with a word; NULL for BPE */
+        int32_t unknown;
+        int64_t longest_word; /* in characters */
+    } word_piece;
     uint64_t fingerprint;
 } pt_bpe_vocabulary;
 

@@ -5,77 +5,9 @@
 #include "runtime/io/spill.h"
 #include "runtime/io/unicode.h"
 
-#include "runtime/io/formats/json.h"
+#include "runtime/io/formats/json_lines.h"
 #include <string.h>
 #include <xxhash.h>
-
-#define LONGEST_LINE (256 * PT_MIB)
-
-/* Gives the next line that isn't blank, or false. */
-typedef struct {
-    const char *next, *end, *text;
-    int64_t size, number;
-} lines;
-
-static lines lines_of(const pt_file *file) {
-    const char *bytes = (const char *)file->bytes;
-    return (lines){bytes + pt_unicode_mark_bytes(file), bytes + file->size};
-}
-
-static bool next_line(lines *lines) {
-    while (lines->next < lines->end) {
-        const char *stop = memchr(lines->next, '\n', (size_t)(lines->end - lines->next));
-        stop = stop ? stop : lines->end;
-        if (stop - lines->next >= 3 &&
-            memcmp(lines->next, "\xEF\xBB\xBF", 3) == 0) /* where files were joined */
-            lines->next += 3;
-        for (lines->text = lines->next; lines->text < stop && *lines->text && strchr(" \t\r", *lines->text);)
-            lines->text++;
-        lines->size = stop - lines->text;
-        lines->next = stop + (stop < lines->end);
-        lines->number++;
-        if (lines->size > 0)
-            return true;
-    }
-    return false;
-}
-
-/* An id too large for an integer does no harm as a real, unless it is in a tool call. */
-static json_t *parse_line(const lines *lines, json_error_t *error) {
-    const size_t flags = JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES | JSON_DECODE_ANY,
-                 size = (size_t)lines->size;
-    json_t *value = json_loadb(lines->text, size, flags, error);
-    return value || json_error_code(error) != json_error_numeric_overflow ||
-                   memmem(lines->text, size, "\"tool", 5)
-               ? value
-               : json_loadb(lines->text, size, flags | JSON_DECODE_INT_AS_REAL, error);
-}
-
-/* The line's first two characters but spaces, in any width of Unicode. */
-static void peek(const lines *lines, char start[3]) {
-    for (int64_t i = 0, count = 0; i < lines->size && count < 2; i++)
-        if (!strchr(" \t\r", lines->text[i]))
-            start[count++] = lines->text[i];
-}
-
-bool pt_records_recognise(const char *path, const pt_file *file) {
-    enum { MOST_LINES = 9 };
-    static const char *const suffixes[] = {".jsonl", ".ndjson", ".json", ".jsonlines"}, *const wrappers[] = {
-                                                                                            "", ".gz",
-                                                                                            ".txt"};
-    for (int i = 0; i < PT_LENGTH(suffixes); i++)
-        for (int j = 0; j < PT_LENGTH(wrappers); j++)
-            if (pt_path_has_suffix(path, pt_phrase_of("%s%s", suffixes[i], wrappers[j]).text))
-                return true;
-    int objects = 0, count = 0;
-    for (lines lines = lines_of(file); count < MOST_LINES && next_line(&lines);) {
-        char start[3] = "";
-        peek(&lines, start);
-        count += start[0] != '\0';
-        objects += pt_word_is_among(start, "{\" {'");
-    }
-    return 2 * objects > count;
-}
 
 /* One thread's part of the work. */
 typedef struct {
@@ -83,8 +15,8 @@ typedef struct {
     pt_chat chat; /* the options', with a tokenizer of its own */
     pt_token_list tokens;
     pt_record_kind kind;
-    lines lines;  /* that it has been given, */
-    char *output; /* and their records */
+    pt_json_lines lines; /* that it has been given, */
+    char *output;        /* and their records */
     size_t output_size;
     pt_fault fault;
     pthread_t thread;
@@ -148,11 +80,7 @@ static pt_status encode_completion(reader *reader, json_t *record, json_t *promp
 }
 
 static pt_status refuse_fields(json_t *record, const char *wanted) {
-    pt_phrase fields = {""};
-    for (void *entry = json_object_iter(record); entry && strlen(fields.text) < 200;
-         entry = json_object_iter_next(record, entry))
-        pt_phrase_append(&fields, "%s%.40s%s", fields.text[0] ? ", " : "", json_object_iter_key(entry),
-                         json_is_null(json_object_iter_value(entry)) ? " (null)" : "");
+    pt_phrase fields = pt_json_list_fields(record);
     bool has_null = strstr(fields.text, " (null)");
     if (wanted)
         return PT_REFUSE("it has no field '%.40s', which data.text names, but only: %s", wanted, fields.text);
@@ -167,9 +95,6 @@ static pt_status refuse_fields(json_t *record, const char *wanted) {
 
 static pt_status encode_record(reader *reader, json_t *record) {
     const char *named = reader->options->text;
-    if (!json_is_object(record))
-        return PT_REFUSE("a line of JSONL is one object, in { }%s",
-                         json_is_array(record) ? "; jq -c '.[]' makes such lines of a list" : "");
     json_t *messages = pt_json_field(record, "messages"), *prompt = pt_json_field(record, "prompt"),
            *completion = pt_json_field(record, "completion"),
            *text = pt_json_field(record, named ? named : "text");
@@ -186,32 +111,12 @@ static pt_status encode_record(reader *reader, json_t *record) {
                : PT_REFUSE("its %s isn't a string", named ? named : "text");
 }
 
-static const char *advise_on(const lines *lines, const json_error_t *error) {
-    char start[3] = "";
-    peek(lines, start);
-    const char *line_end = memchr(lines->text, '\r', (size_t)lines->size);
-    if (strcmp(start, "{'") == 0)
-        return ". This is how Python prints a dict; write it with json.dumps";
-    if (json_error_code(error) == json_error_end_of_input_expected)
-        return line_end && line_end + 1 < lines->text + lines->size
-                   ? ". Its lines end in carriage returns alone; save it with line feeds"
-                   : ". A line holds one record, and nothing after it, not even a comma";
-    if (lines->number > 1 || json_error_code(error) != json_error_premature_end_of_input)
-        return "";
-    return *start == '[' ? ". JSONL has one whole record on each line: jq -c '.[]' makes that of a list"
-                         : ". JSONL has one whole record on each line: jq -c . makes that of indented ones";
-}
-
-static pt_status write_record(reader *reader, const lines *lines, FILE *stream) {
-    if (lines->size > LONGEST_LINE || lines->number > INT32_MAX)
-        return PT_REFUSE("a line has at most %s, and a file at most 2^31 lines",
-                         pt_text_bytes(LONGEST_LINE).text);
-    json_error_t error;
-    json_t *record = parse_line(lines, &error);
-    if (!record)
-        return PT_REFUSE("it isn't JSON: %s%s", error.text, advise_on(lines, &error));
+static pt_status write_record(reader *reader, const pt_json_lines *lines, FILE *stream) {
+    json_t *record;
     reader->tokens.count = 0;
-    pt_status status = encode_record(reader, record);
+    pt_status status = pt_json_lines_parse(lines, &record);
+    if (status == PT_OK)
+        status = encode_record(reader, record);
     json_decref(record);
     PT_TRY(status);
     if (reader->tokens.count == 0)
@@ -227,7 +132,7 @@ static void *read_lines(void *context) {
     reader *reader = context;
     FILE *stream = open_memstream(&reader->output, &reader->output_size);
     pt_status status = PT_OK;
-    while (stream && status == PT_OK && next_line(&reader->lines))
+    while (stream && status == PT_OK && pt_json_lines_next(&reader->lines))
         status = PT_AT(write_record(reader, &reader->lines, stream), "line %s",
                        pt_text_number(reader->lines.number).text);
     bool is_whole = stream && !ferror(stream);
@@ -237,9 +142,9 @@ static void *read_lines(void *context) {
 }
 
 /* Splits off the next megabyte or so. */
-static lines take_lines(lines *rest) {
-    lines some = *rest;
-    while (rest->next - some.next < PT_MIB && next_line(rest))
+static pt_json_lines take_lines(pt_json_lines *rest) {
+    pt_json_lines some = *rest;
+    while (rest->next - some.next < PT_MIB && pt_json_lines_next(rest))
         continue;
     some.end = rest->next;
     return some;
@@ -268,7 +173,9 @@ static pt_status write_records(void *context, FILE *stream) {
             PT_TRY(pt_bpe_fork(team->options->bpe, &next->chat.bpe));
     }
     reader *first = team->readers, *end = first + count;
-    for (lines rest = lines_of(team->file); rest.next < rest.end && !ferror(stream);) {
+    pt_task_progress progress = {team->options->listener, "tokenizing"};
+    int64_t evicted = 0;
+    for (pt_json_lines rest = pt_json_lines_of(team->file); rest.next < rest.end && !ferror(stream);) {
         for (reader *next = first; next < end; next++) {
             next->lines = take_lines(&rest);
             next->has_thread = next + 1 < end && pt_thread_start(&next->thread, read_lines, next) == 0;
@@ -285,6 +192,8 @@ static pt_status write_records(void *context, FILE *stream) {
         }
         for (reader *next = first; next < end; next++)
             PT_TRY(pt_fault_raise(&next->fault));
+        pt_file_pass(team->file, rest.next, &evicted);
+        pt_task_progress_tell(&progress, 1 - (double)(rest.end - rest.next) / (double)team->file->size);
     }
     return PT_OK;
 }
@@ -300,21 +209,26 @@ static uint64_t stamp_of(const pt_data_options *options) {
 }
 
 /* A hash stands as four numbers that a float holds, since that is how rows are compared. */
-static pt_status list_records(pt_sample_set *set) {
+pt_status pt_records_list(pt_sample_set *set) {
     pt_records *records = &set->records;
     const unsigned char *end = records->storage.bytes + records->storage.size;
+    int64_t evicted = 0;
     for (const unsigned char *next = records->storage.bytes; next < end; records->count++) {
         PT_GROW(records->items, records->count); /* NOLINT(bugprone-sizeof-expression): pointers */
         const pt_record *record = records->items[records->count] = (const pt_record *)next;
-        next = (const unsigned char *)(record->tokens + record->count);
+        next = (const unsigned char *)(record->tokens + record->count) + record->note_bytes;
+        pt_file_pass(&records->storage, record, &evicted);
     }
     if (records->count == 0)
         return PT_REFUSE("it has no records");
     void *hashes;
     PT_TRY(pt_array_create(PT_U16, PT_SHAPE(records->count, 4), &set->inputs, &hashes));
-    for (int64_t row = 0; row < records->count; row++)
+    evicted = 0;
+    for (int64_t row = 0; row < records->count; row++) {
         ((uint64_t *)hashes)[row] =
             XXH3_64bits(records->items[row]->tokens, (size_t)records->items[row]->count * sizeof(int32_t));
+        pt_file_pass(&records->storage, records->items[row], &evicted);
+    }
     return PT_OK;
 }
 
@@ -335,7 +249,7 @@ pt_status pt_records_read(const pt_dataset *dataset, pt_file *file, pt_sample_se
     free(team.readers);
     PT_TRY(status);
     set->kind = PT_RECORD_ROWS;
-    return list_records(set);
+    return pt_records_list(set);
 }
 
 pt_status pt_record_fit(const pt_record *record, int64_t context, bool truncates, int64_t *count) {

@@ -97,7 +97,9 @@ static pt_status interpret_binary(const pt_dataset *dataset, pt_sample_set *set)
 /* As Python reads a text: every line ends in one line feed. */
 static pt_status write_plain_lines(void *context, FILE *stream) {
     const pt_file *file = context;
+    int64_t evicted = 0;
     for (const unsigned char *next = file->bytes, *end = next + file->size; next < end;) {
+        pt_file_pass(file, next, &evicted);
         const unsigned char *stop = memchr(next, '\r', (size_t)(end - next));
         fwrite(next, 1, (size_t)((stop ? stop : end) - next), stream);
         next = stop ? stop + 1 : end;
@@ -111,28 +113,39 @@ typedef struct {
     pt_bpe *bpe;
     const pt_array *text;
     pt_type type;
+    pt_task_progress progress;
     FILE *stream;
+    int64_t done, evicted; /* of the text, the former as its tokens decode */
 } encoding;
 
 static pt_status write_tokens(void *context, const int32_t *tokens, int64_t count) {
-    const encoding *encoding = context;
-    for (int64_t i = 0; i < count; i++) /* the low bytes come first */
+    encoding *encoding = context;
+    const pt_array *text = encoding->text;
+    for (int64_t i = 0; i < count; i++) { /* the low bytes come first */
+        int size;
         fwrite_unlocked(&tokens[i], (size_t)pt_type_size(encoding->type), 1, encoding->stream);
+        pt_bpe_token_bytes(encoding->bpe, tokens[i], &size);
+        encoding->done = pt_min(encoding->done + size, text->shape.size[0] - 1);
+    }
+    pt_file_pass(&text->storage, text->data + encoding->done, &encoding->evicted);
+    pt_task_progress_tell(&encoding->progress, (double)encoding->done / (double)text->shape.size[0]);
     return PT_OK;
 }
 
 static pt_status write_encoded(void *context, FILE *stream) {
     encoding *encoding = context;
     encoding->stream = stream;
-    return pt_bpe_encode(encoding->bpe, (const char *)encoding->text->data, encoding->text->shape.size[0],
-                         write_tokens, encoding);
+    return pt_bpe_encode_file(encoding->bpe, &encoding->text->storage, write_tokens, encoding);
 }
 
-static pt_status encode(pt_bpe *bpe, pt_array *tokens) {
+static pt_status encode(const pt_data_options *options, pt_array *tokens) {
+    pt_bpe *bpe = options->bpe;
     pt_array text = *tokens;
-    encoding encoding = {bpe, &text, pt_bpe_size(bpe) > UINT16_MAX + 1 ? PT_U32 : PT_U16};
+    encoding encoding = {
+        bpe, &text, pt_bpe_size(bpe) > UINT16_MAX + 1 ? PT_U32 : PT_U16, {options->listener, "tokenizing"}};
     pt_status status = pt_spill(pt_spill_key(text.storage.stamp, "tokenize", pt_bpe_stamp(bpe)),
                                 write_encoded, &encoding, &tokens->storage);
+    pt_task_progress_tell(&encoding.progress, 1);
     pt_array_close(&text);
     *tokens = (pt_array){tokens->storage.bytes, encoding.type,
                          PT_SHAPE(tokens->storage.size / pt_type_size(encoding.type)), tokens->storage};
@@ -142,14 +155,14 @@ static pt_status encode(pt_bpe *bpe, pt_array *tokens) {
 /* A text that was cut to a size may end within a character, which does its bytes no harm. */
 static pt_status decode_text(const pt_dataset *dataset, pt_file *file) {
     const pt_data_options *options = dataset->options;
-    const char *text = (const char *)file->bytes;
+
     bool is_named =
         options->encoding || (pt_unicode_mark_bytes(file) > 0 && pt_unicode_mark_bytes(file) != 3);
     if (!is_named && !options->bpe) {
         if (options->takes_any_bytes || dataset->schema.is_format_1)
             return PT_OK;
-        int64_t valid = pt_unicode_valid_bytes(text, file->size);
-        if (file->size - valid < 4 && !pt_unicode_is_ascii(text, valid) && !memchr(text, '\0', (size_t)valid))
+        pt_text_survey survey = pt_unicode_survey(file);
+        if (file->size - survey.valid < 4 && !survey.is_ascii && survey.first_zero < 0)
             return PT_OK;
     }
     if (!is_named && dataset->schema.is_format_1 && options->is_resumed)
@@ -164,21 +177,18 @@ static pt_status decode_text(const pt_dataset *dataset, pt_file *file) {
 }
 
 static pt_status interpret_text(const pt_dataset *dataset, pt_array *tokens) {
-    pt_bpe *bpe = dataset->options->bpe;
     pt_file *file = &tokens->storage;
     const char *kind = pt_array_foreign_kind(file);
-    bool is_parquet = kind && pt_bytes_match(file, 0, "PAR1", 4) &&
-                      pt_bytes_match(file, file->size - 4, "PAR1", 4); /* in which people keep texts */
-    if (kind && (is_parquet || !dataset->options->takes_any_bytes) && !pt_format_1_is_resumed(dataset))
+    if (kind && !dataset->options->takes_any_bytes && !pt_format_1_is_resumed(dataset))
         return PT_REFUSE("this is %.*s; save its texts as JSONL, or as plain text", (int)strcspn(kind, ";"),
                          kind);
     PT_TRY(decode_text(dataset, file));
     bool is_binary = memchr(file->bytes, '\0', (size_t)pt_min(file->size, PT_MIB)) != NULL;
-    if (!is_binary && memchr(file->bytes, '\r', (size_t)file->size))
+    if (!is_binary && pt_file_has_byte(file, '\r'))
         PT_TRY(pt_spill_replace(file, "plain lines", write_plain_lines, NULL));
     int start = pt_unicode_mark_bytes(file);
     *tokens = (pt_array){file->bytes + start, PT_U8, PT_SHAPE(file->size - start), *file};
-    return bpe ? encode(bpe, tokens) : PT_OK;
+    return dataset->options->bpe ? encode(dataset->options, tokens) : PT_OK;
 }
 
 pt_status pt_tokens_read(const pt_dataset *dataset, pt_file *file, pt_sample_set *set) {
@@ -187,19 +197,18 @@ pt_status pt_tokens_read(const pt_dataset *dataset, pt_file *file, pt_sample_set
     *file = (pt_file){0};
     if (tokens->storage.size > 0 && pt_npy_recognise(&tokens->storage))
         return PT_REFUSE("this is a .npy file; end its name in .npy");
-    PT_TRY(pt_tokens_are_in(set->path) ? interpret_binary(dataset, set) : interpret_text(dataset, tokens));
-    return pt_tokens_cut(dataset->options, set);
+    set->kind = PT_TEXT_ROWS;
+    return pt_tokens_are_in(set->path) ? interpret_binary(dataset, set) : interpret_text(dataset, tokens);
 }
 
 /* With zeros, on which no earlier output of a causal model depends. */
 static pt_status fill_last_window(pt_array *tokens, int64_t context) {
-    int64_t count = tokens->shape.size[0], size = pt_type_size(tokens->type),
-            whole = pt_round_up(count, context);
+    int64_t count = tokens->shape.size[0], whole = pt_round_up(count, context);
     pt_array filled;
     void *data;
-    PT_TRY(pt_array_create(tokens->type, PT_SHAPE(whole), &filled, &data));
-    memcpy(data, tokens->data, (size_t)(count * size));
-    memset((char *)data + count * size, 0, (size_t)((whole - count) * size));
+    PT_TRY(pt_array_create(PT_F64, PT_SHAPE(whole), &filled, &data));
+    for (int64_t i = 0; i < whole; i++)
+        ((double *)data)[i] = i < count ? pt_array_at(tokens, i) : 0;
     pt_array_close(tokens);
     *tokens = filled;
     return PT_OK;
@@ -218,10 +227,9 @@ pt_status pt_tokens_cut(const pt_data_options *options, pt_sample_set *set) {
     if (count < context + shift)
         return PT_REFUSE("it has %s, and one sample needs %s; lower data.context",
                          pt_text_counted(count, "token").text, pt_text_number(context + shift).text);
-    set->kind = PT_TEXT_ROWS;
     inputs->shape = PT_SHAPE((count - shift) / context, context);
     if (!options->lacks_labels)
-        set->labels = (pt_array){inputs->data + pt_type_size(inputs->type), inputs->type, inputs->shape};
+        set->labels = pt_array_view(inputs, 1, inputs->shape);
     return PT_OK;
 }
 
@@ -233,9 +241,9 @@ pt_status pt_tokens_check_width(const pt_sample_set *set, int64_t vocabulary) {
                : PT_OK;
 }
 
-/* The first element that may be out of range, or the count of all. It is quick: a corpus has billions. */
+/* The first element of a run that is no token, or the count of all. */
 static int64_t skip_sound(const pt_array *tokens, int64_t count) {
-    int64_t total = pt_shape_count(tokens->shape), index = 0;
+    int64_t total = tokens->shape.size[0], index = 0;
     if ((tokens->type == PT_U8 && count > UINT8_MAX) || (tokens->type == PT_U16 && count > UINT16_MAX))
         return total;
     for (uint16_t token; index < total && tokens->type == PT_U16; index++) {
@@ -243,18 +251,34 @@ static int64_t skip_sound(const pt_array *tokens, int64_t count) {
         if (token >= count)
             break;
     }
+    for (; index < total; index++) {
+        double token = pt_array_at(tokens, index);
+        if (token != floor(token) || token < 0 || token >= (double)count)
+            break;
+    }
     return index;
 }
 
-pt_status pt_tokens_check(const pt_array *tokens, int64_t count, const char *limit) {
-    for (int64_t i = skip_sound(tokens, count), total = pt_shape_count(tokens->shape); i < total; i++) {
-        double token = pt_array_at(tokens, i);
-        if (token != floor(token) || token < 0)
-            return PT_REFUSE("element %s (counted from 0) is %g, and a token is a whole number from 0",
-                             pt_text_number(i).text, token);
-        if (token >= (double)count)
-            return PT_REFUSE("element %s (counted from 0) is the token %.0f, but %s has only %s",
-                             pt_text_number(i).text, token, limit, pt_text_number(count).text);
+int64_t pt_tokens_find_unsound(const pt_array *tokens, pt_range elements, int64_t count) {
+    for (int64_t done = 0; done < elements.count;) {
+        pt_array run = pt_array_contiguous(tokens, elements.first + done, elements.count - done);
+        int64_t sound = skip_sound(&run, count);
+        if (sound < run.shape.size[0])
+            return elements.first + done + sound;
+        done += sound;
     }
-    return PT_OK;
+    return -1;
+}
+
+pt_status pt_refuse_token(int64_t index, double token, int64_t count, const char *limit) {
+    if (token != floor(token) || token < 0)
+        return PT_REFUSE("element %s (counted from 0) is %g, and a token is a whole number from 0",
+                         pt_text_number(index).text, token);
+    return PT_REFUSE("element %s (counted from 0) is the token %.0f, but %s has only %s",
+                     pt_text_number(index).text, token, limit, pt_text_number(count).text);
+}
+
+pt_status pt_tokens_check(const pt_array *tokens, int64_t count, const char *limit) {
+    int64_t index = pt_tokens_find_unsound(tokens, (pt_range){0, pt_shape_count(tokens->shape)}, count);
+    return index < 0 ? PT_OK : pt_refuse_token(index, pt_array_at(tokens, index), count, limit);
 }

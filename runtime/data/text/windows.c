@@ -3,15 +3,18 @@
 #include "runtime/data/text/records.h"
 #include "runtime/kernels/learning.h"
 
+#include "runtime/data/shards.h"
 #include <string.h>
 
 pt_status pt_windows_choose_context(pt_dataset *dataset) {
     const pt_data_options *options = dataset->options;
-    const pt_records *both[] = {&dataset->train_set.records, &dataset->test_set.records};
     int64_t longest = 2;
-    for (int which = 0; which < 2; which++)
-        for (int64_t row = 0; row < both[which]->count; row++)
-            longest = pt_max(longest, both[which]->items[row]->count);
+    for (int is_test = 0; is_test < 2; is_test++) {
+        const pt_sample_set *set = is_test ? &dataset->test_set : &dataset->train_set;
+        pt_record_pass pass = {0};
+        for (int64_t row = 0; row < set->records.count; row++)
+            longest = pt_max(longest, pt_shards_pass_to(set, row, &pass)->count);
+    }
     int64_t context = options->context > 0     ? options->context
                       : options->positions > 0 ? pt_min(longest, options->positions)
                                                : longest;
@@ -39,19 +42,21 @@ static pt_status add_pieces(pt_windows *windows, const pt_record *record, int64_
 static pt_status cut_records(const pt_dataset *dataset, const pt_samples *records, pt_windows *windows) {
     const pt_data_options *options = dataset->options;
     int64_t context = dataset->shape.size[0], cut = 0, emptied = 0;
+    pt_record_pass pass = {0};
     for (int64_t place = 0, count; place < records->count; place++) {
-        const pt_record *record = records->set->records.items[pt_samples_row(records, place)];
-        PT_TRY(pt_record_fit(record, context, options->truncates, &count));
+        const pt_record *record = pt_shards_pass_to(records->set, pt_samples_row(records, place), &pass);
+        PT_TRY_AT(pt_record_fit(record, context, options->truncates, &count), "%s",
+                  pt_shards_find(records->set, record)->path);
         bool learns = pt_record_learns(record, count);
         cut += count < record->count;
         emptied += !learns;
         PT_TRY(add_pieces(windows, record, learns ? count : 0, context));
     }
     if (!windows->pieces)
-        return cut > 0
-                   ? PT_REFUSE("a context of %s leaves nothing to learn in any record; raise data.context",
-                               pt_text_number(context).text)
-                   : PT_REFUSE("no record has anything to learn");
+        return cut > 0 ? PT_REFUSE(
+                             "%s: a context of %s leaves nothing to learn in any record; raise data.context",
+                             records->set->path, pt_text_number(context).text)
+                       : PT_REFUSE("%s: no record has anything to learn", records->set->path);
     if (cut > 0)
         pt_notify(options->once, "%s: %s cut to the context of %s", records->set->path,
                   pt_text_counted(cut, "record").text, pt_text_number(context).text);
@@ -102,22 +107,45 @@ static pt_status pack(pt_windows *windows, int64_t context, bins *bins) {
     return PT_OK;
 }
 
-static pt_status make_windows(const pt_dataset *dataset, pt_samples *samples, pt_sample_set *set) {
-    pt_windows *windows = &set->windows;
-    *set = (pt_sample_set){PT_WINDOW_ROWS, samples->set->path, samples->set->path};
-    PT_TRY(cut_records(dataset, samples, windows));
+static pt_status add_windows(const pt_dataset *dataset, const pt_samples *records, pt_windows *own,
+                             pt_windows *all, int64_t *count) {
+    PT_TRY(cut_records(dataset, records, own));
     bins bins = {0};
-    pt_status status = dataset->options->packs ? pack(windows, dataset->shape.size[0], &bins) : PT_OK;
+    pt_status status = dataset->options->packs ? pack(own, dataset->shape.size[0], &bins) : PT_OK;
     free(bins.tops);
     free(bins.below);
     free(bins.has_any);
     PT_TRY(status);
-    int64_t count = windows->pieces[windows->piece_count - 1].window + 1;
+    for (int64_t i = 0; i < own->piece_count; i++) {
+        PT_GROW(all->pieces, all->piece_count);
+        all->pieces[all->piece_count] = own->pieces[i];
+        all->pieces[all->piece_count++].window += *count;
+    }
+    *count = all->pieces[all->piece_count - 1].window + 1;
+    return PT_OK;
+}
+
+/* With `sources`, each of the records' has windows of its own. */
+static pt_status make_windows(const pt_dataset *dataset, pt_samples *samples, pt_sample_set *set,
+                              pt_samples *sources) {
+    pt_windows *windows = &set->windows;
+    *set = (pt_sample_set){PT_WINDOW_ROWS, samples->set->path, samples->set->path};
+    int64_t count = 0;
+    for (int i = 0; i < (sources ? samples->source_count : 1); i++) {
+        pt_windows own = {0};
+        int64_t first = count;
+        pt_status status =
+            add_windows(dataset, sources ? &samples->sources[i] : samples, &own, windows, &count);
+        free(own.pieces);
+        PT_TRY(status);
+        if (sources)
+            sources[i] = (pt_samples){set, count - first, .first_row = first};
+    }
     PT_NEW(windows->firsts, count + 1);
     for (int64_t i = 0; i < windows->piece_count; i++)
         windows->firsts[windows->pieces[i].window + 1] = i + 1;
     set->inputs.shape = pt_shape_of_batch(count, dataset->shape);
-    *samples = (pt_samples){set, count};
+    *samples = (pt_samples){set, count, .sources = sources, sources ? samples->source_count : 0};
     return PT_OK;
 }
 
@@ -125,10 +153,9 @@ pt_status pt_windows_make(pt_dataset *dataset) {
     dataset->train_records = dataset->train;
     dataset->ignores_labels = true;
     pt_samples *both[] = {&dataset->train, &dataset->test};
-    for (int which = 0; which < 2 && both[which]->count > 0; which++) {
-        const char *path = both[which]->set->path;
-        PT_TRY_AT(make_windows(dataset, both[which], &dataset->window_sets[which]), "%s", path);
-    }
+    for (int which = 0; which < 2 && both[which]->count > 0; which++)
+        PT_TRY(make_windows(dataset, both[which], &dataset->window_sets[which],
+                            which == 0 && both[which]->sources ? dataset->source_samples[2] : NULL));
     return PT_OK;
 }
 
@@ -136,15 +163,16 @@ static int32_t id_at(const pt_record_piece *piece, int64_t place) {
     return piece->record->tokens[piece->first + place] & ~PT_LEARNED;
 }
 
-pt_status pt_windows_check(const pt_sample_set *set, int64_t vocabulary) {
-    const pt_windows *windows = &set->windows;
-    for (const pt_record_piece *piece = windows->pieces; piece < windows->pieces + windows->piece_count;
-         piece++)
-        for (int64_t i = 0; i < piece->count; i++)
-            if (id_at(piece, i) >= vocabulary)
+pt_status pt_windows_check(const pt_sample_set *records, int64_t vocabulary) {
+    pt_record_pass pass = {0};
+    for (int64_t row = 0; row < records->records.count; row++) {
+        const pt_record *record = pt_shards_pass_to(records, row, &pass);
+        for (const int32_t *token = record->tokens; token < record->tokens + record->count; token++)
+            if ((*token & ~PT_LEARNED) >= vocabulary)
                 return PT_REFUSE("%s: line %s has the token %d, but the model's vocabulary has only %s",
-                                 set->path, pt_text_number(piece->record->line).text, id_at(piece, i),
-                                 pt_text_number(vocabulary).text);
+                                 pt_shards_find(records, record)->path, pt_text_number(record->line).text,
+                                 *token & ~PT_LEARNED, pt_text_number(vocabulary).text);
+    }
     return PT_OK;
 }
 

@@ -8,7 +8,7 @@ pt_status pt_windows_choose_context(pt_dataset *dataset);
 /* Makes `train` and `test`, which were records until now, the windows that hold those. */
 pt_status pt_windows_make(pt_dataset *dataset);
 /* Refuses a token that the model hasn't. */
-pt_status pt_windows_check(const pt_sample_set *set, int64_t vocabulary);
+pt_status pt_windows_check(const pt_sample_set *records, int64_t vocabulary);
 
 /* Each of these fills a whole context. A place's label is the next token, if that is learned. */
 void pt_window_read_tokens(const pt_sample_set *set, int64_t row, int64_t *tokens);

@@ -157,6 +157,50 @@ void pt_array_close(pt_array *array) {
     *array = (pt_array){0};
 }
 
+pt_array pt_array_view(const pt_array *array, int64_t first, pt_shape shape) {
+    return array->runs ? (pt_array){array->data,         array->type,      shape,
+                                    .runs = array->runs, array->run_count, array->first + first}
+                       : (pt_array){array->data + first * pt_type_size(array->type), array->type, shape};
+}
+
+pt_array pt_array_contiguous(const pt_array *array, int64_t first, int64_t most) {
+    if (!array->runs)
+        return pt_array_view(array, first, PT_SHAPE(most));
+    first += array->first;
+    int low = 0;
+    for (int high = array->run_count - 1; low < high;) {
+        int middle = (low + high) / 2;
+        if (array->runs[middle].end <= first)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    const pt_array_run *run = &array->runs[low];
+    return (pt_array){run->data + (first - (low > 0 ? run[-1].end : 0)) * pt_type_size(run->type), run->type,
+                      PT_SHAPE(pt_min(most, run->end - first))};
+}
+
+/* Its storage is the list of its runs. */
+pt_status pt_array_append(pt_array *joined, const pt_array *more) {
+    if (!joined->runs)
+        *joined = (pt_array){more->data, more->type, pt_shape_of_batch(0, pt_shape_of_sample(more->shape))};
+    int64_t before = pt_shape_count(joined->shape), count = pt_shape_count(more->shape);
+    for (int64_t done = 0; done < count;) {
+        pt_array next = pt_array_contiguous(more, done, count - done);
+        pt_array_run *runs = (pt_array_run *)joined->runs;
+        PT_GROW(runs, joined->run_count);
+        PT_TRY_ALLOCATION(runs);
+        done += next.shape.size[0];
+        runs[joined->run_count++] = (pt_array_run){next.data, next.type, before + done};
+        joined->runs = runs;
+        joined->storage.bytes = (const unsigned char *)runs;
+    }
+    joined->shape.size[0] += more->shape.size[0];
+    joined->storage.stamp =
+        XXH3_64bits_withSeed(&more->storage.stamp, sizeof more->storage.stamp, joined->storage.stamp);
+    return pt_shape_check(joined->shape);
+}
+
 static float from_half(uint16_t bits) {
     int exponent = bits >> 10 & 0x1F, fraction = bits & 0x3FF;
     float size = exponent == 0x1F ? (fraction ? NAN : INFINITY)
@@ -177,6 +221,8 @@ static double from_quarter(int bits, int fraction_bits, bool is_fnuz) {
 }
 
 double pt_array_at(const pt_array *array, int64_t index) {
+    if (array->runs)
+        return pt_array_at((pt_array[]){pt_array_contiguous(array, index, 1)}, 0);
     union {
         float f32;
         double f64;
@@ -223,7 +269,19 @@ double pt_array_at(const pt_array *array, int64_t index) {
     }
 }
 
+static void read_runs(const pt_array *array, pt_range elements, float *values) {
+    for (int64_t done = 0; done < elements.count;) {
+        pt_array run = pt_array_contiguous(array, elements.first + done, elements.count - done);
+        pt_array_read(&run, (pt_range){0, run.shape.size[0]}, values + done);
+        done += run.shape.size[0];
+    }
+}
+
 void pt_array_read(const pt_array *array, pt_range elements, float *values) {
+    if (array->runs) {
+        read_runs(array, elements, values);
+        return;
+    }
     const unsigned char *from = array->data + elements.first * pt_type_size(array->type);
     if (array->type == PT_F32) {
         memcpy(values, from, (size_t)elements.count * sizeof(float));
@@ -248,16 +306,33 @@ void pt_array_read(const pt_array *array, pt_range elements, float *values) {
     }
 }
 
+enum { PRINTED_PARTS = 1024, LARGEST_PRINTED_PART = 256 << 10 };
+
+static pt_array printed_part(const pt_array *array, int index) {
+    int64_t count = pt_shape_count(array->shape);
+    pt_range part =
+        pt_range_piece(array->runs ? count : count * pt_type_size(array->type), PRINTED_PARTS, index);
+    pt_array run = array->runs ? pt_array_contiguous(array, part.first, part.count)
+                               : (pt_array){array->data + part.first, PT_U8, PT_SHAPE(part.count)};
+    return (pt_array){run.data, PT_U8, PT_SHAPE(pt_min(pt_array_bytes(&run), LARGEST_PRINTED_PART))};
+}
+
 uint64_t pt_array_fingerprint(const pt_array *array) {
-    enum { PARTS = 1024, LARGEST_PART = 256 << 10 };
     if (!array->data)
         return 0;
     int64_t bytes = pt_shape_count(array->shape) * pt_type_size(array->type);
     const char *type = pt_type_name(array->type);
     uint64_t hash = XXH3_64bits_withSeed(type, strlen(type), (uint64_t)bytes);
-    for (int index = 0; index < PARTS; index++) {
-        pt_range part = pt_range_piece(bytes, PARTS, index);
-        hash = XXH3_64bits_withSeed(array->data + part.first, (size_t)pt_min(part.count, LARGEST_PART), hash);
+    bool is_sampled = bytes > (int64_t)PRINTED_PARTS * LARGEST_PRINTED_PART;
+    for (int index = 0; index < PRINTED_PARTS && is_sampled; index++) {
+        pt_array part = printed_part(array, index);
+        pt_linux_prefetch_pages(part.data, pt_array_bytes(&part));
+    }
+    for (int index = 0; index < PRINTED_PARTS; index++) {
+        pt_array part = printed_part(array, index);
+        hash = XXH3_64bits_withSeed(part.data, (size_t)pt_array_bytes(&part), hash);
+        if (is_sampled && array->storage.mapped && index % 16 == 15)
+            pt_linux_evict_pages(array->storage.bytes, array->storage.size);
     }
     return hash;
 }

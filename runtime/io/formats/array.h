@@ -4,13 +4,29 @@
 #include "runtime/base/shape.h"
 #include "runtime/io/file.h"
 
+/* Elements that lie together, of an array that is in several files. */
+typedef struct {
+    const unsigned char *data;
+    pt_type type;
+    int64_t end; /* counted through all runs */
+} pt_array_run;
+
 /* Row-major, in this machine's byte order, and not necessarily aligned. */
 typedef struct {
     const unsigned char *data;
     pt_type type;
     pt_shape shape;
-    pt_file storage; /* empty where the array borrows its data */
+    pt_file storage;          /* empty where the array borrows its data */
+    const pt_array_run *runs; /* or NULL. With them, `data` and `type` are only the first one's */
+    int run_count;
+    int64_t first; /* of their elements */
 } pt_array;
+
+/* These borrow its elements from `first` on: in some shape, and as many as lie together, up to `most`. */
+pt_array pt_array_view(const pt_array *array, int64_t first, pt_shape shape);
+pt_array pt_array_contiguous(const pt_array *array, int64_t first, int64_t most);
+/* Borrows the rows of `more` after those of `joined`, which is absent or was made by this. */
+pt_status pt_array_append(pt_array *joined, const pt_array *more);
 
 /* The format is known by the file's content. */
 bool pt_array_recognise(const pt_file *file);
@@ -50,6 +66,6 @@ typedef struct {
 
 bool pt_npy_recognise(const pt_file *file);
 pt_status pt_npy_read_header(const pt_file *file, pt_array_header *header);
-void pt_npy_write_header(FILE *stream, pt_shape shape); /* of floats, which the caller then writes */
+void pt_npy_write_header(FILE *stream, pt_type type, pt_shape shape); /* of PT_F32 or PT_I64, which follow */
 bool pt_idx_recognise(const pt_file *file);
 pt_status pt_idx_read_header(const pt_file *file, pt_array_header *header);

@@ -96,9 +96,10 @@ pt_status pt_npy_read_header(const pt_file *file, pt_array_header *header) {
     return status;
 }
 
-void pt_npy_write_header(FILE *stream, pt_shape shape) {
+void pt_npy_write_header(FILE *stream, pt_type type, pt_shape shape) {
     enum { PREAMBLE = 10, ALIGNMENT = 64 };
-    pt_phrase text = {"{'descr': '<f4', 'fortran_order': False, 'shape': ("};
+    pt_phrase text =
+        pt_phrase_of("{'descr': '<%s', 'fortran_order': False, 'shape': (", type == PT_I64 ? "i8" : "f4");
     for (int axis = 0; axis < shape.rank; axis++)
         pt_phrase_append(&text, "%lld,", (long long)shape.size[axis]);
     pt_phrase_append(&text, ")}");

@@ -291,6 +291,9 @@ pt_status pt_sheet_open(pt_sheet *sheet, pt_file *file, const pt_sheet_hints *hi
     *sheet = (pt_sheet){*file};
     *file = (pt_file){0};
     sheet->rows = rows_of(&sheet->file);
+    pt_sheet_hints settled = *hints;
+    settled.header = PT_WITH_HEADER;
+    hints = sheet->file.has_known_header ? &settled : hints;
     sample sample;
     PT_TRY(choose_delimiter(&sheet->rows, hints, &sample));
     PT_TRY(rule_out_one_column(&sheet->rows, hints, &sample));

@@ -66,7 +66,9 @@ static pt_status add_folder(pt_weights_source *source, const char *folder, char 
                          folder,
                          has(folder, "pytorch_model.bin")
                              ? "; load its pytorch_model.bin in PyTorch, and save it with safetensors"
-                             : "");
+                         : has(folder, "checkpoints") ? ": its run hasn't ended. --resume ends it, and "
+                                                        "--weights takes one of its checkpoints/step-N"
+                                                      : "");
     PT_TRY(pt_text_set(path, "%s/" PT_WEIGHTS_INDEX_NAME, folder));
     json_t *index;
     PT_TRY(pt_file_read_json(*path, &index));

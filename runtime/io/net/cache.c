@@ -18,14 +18,14 @@ typedef struct {
     char message[PT_MESSAGE_SIZE];
 } failure_note;
 
-const char *pt_setting(const char *variable, const char *fallback) {
+const char *pt_variable(const char *variable, const char *fallback) {
     const char *value = getenv(variable);
     return value && *value ? value : fallback;
 }
 
 pt_path pt_cache_folder(const char *name) {
-    pt_path usual = pt_path_in(pt_setting("HOME", "."), ".cache");
-    return pt_path_in(pt_setting("XDG_CACHE_HOME", usual.text), name);
+    pt_path usual = pt_path_in(pt_variable("HOME", "."), ".cache");
+    return pt_path_in(pt_variable("XDG_CACHE_HOME", usual.text), name);
 }
 
 static failure_note read_note(const pt_cache_lock *lock) {

@@ -4,7 +4,7 @@
 #include "runtime/io/file.h"
 
 /* The environment's value, unless that is absent or empty. */
-const char *pt_setting(const char *variable, const char *fallback);
+const char *pt_variable(const char *variable, const char *fallback);
 pt_path pt_cache_folder(const char *name); /* in XDG_CACHE_HOME, or in ~/.cache */
 
 /* A turn at a cache. The system ends it when its process dies. */

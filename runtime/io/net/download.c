@@ -6,6 +6,7 @@
 #define CURL_DISABLE_DEPRECATION /* the newer way to name protocols needs 7.85 */
 #include <curl/curl.h>
 #include <inttypes.h>
+#include <jansson.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -85,9 +86,9 @@ static size_t take_body(char *bytes, size_t one, size_t size, void *context) {
 /* libcurl reads none of the variables by which its own program and Python's clients find certificates. */
 static void choose_certificates(CURL *curl) {
     const char *bundle =
-        pt_setting("REQUESTS_CA_BUNDLE", pt_setting("SSL_CERT_FILE", pt_setting("CURL_CA_BUNDLE", NULL)));
-    if (pt_setting("SSL_CERT_DIR", NULL))
-        curl_easy_setopt(curl, CURLOPT_CAPATH, pt_setting("SSL_CERT_DIR", NULL));
+        pt_variable("REQUESTS_CA_BUNDLE", pt_variable("SSL_CERT_FILE", pt_variable("CURL_CA_BUNDLE", NULL)));
+    if (pt_variable("SSL_CERT_DIR", NULL))
+        curl_easy_setopt(curl, CURLOPT_CAPATH, pt_variable("SSL_CERT_DIR", NULL));
     if (bundle)
         curl_easy_setopt(curl, pt_is_folder(bundle) ? CURLOPT_CAPATH : CURLOPT_CAINFO, bundle);
 }
@@ -208,4 +209,63 @@ pt_status pt_download_headers(const pt_http_request *request, const char *enough
         status = ask(&transfer);
     close_transfer(&transfer);
     return status;
+}
+
+pt_phrase pt_url_escape(const char *text) {
+    char *escaped = curl_easy_escape(NULL, text, 0);
+    pt_phrase phrase = pt_phrase_of("%s", escaped ? escaped : "");
+    curl_free(escaped);
+    return phrase;
+}
+
+/* Unlike curl_easy_perform, this can leave a connection, or a name's lookup, at once. */
+static CURLcode perform_until(CURL *curl, const atomic_bool *is_cancelled) {
+    enum { POLLING_MILLISECONDS = 10 };
+    CURLM *all = curl_multi_init();
+    curl_multi_add_handle(all, curl);
+    for (int running = 1; !*is_cancelled && curl_multi_perform(all, &running) == CURLM_OK && running;)
+        curl_multi_poll(all, NULL, 0, POLLING_MILLISECONDS, NULL);
+    const CURLMsg *end = curl_multi_info_read(all, &(int){0});
+    CURLcode result = end ? end->data.result : CURLE_OPERATION_TIMEDOUT;
+    curl_multi_remove_handle(all, curl);
+    curl_multi_cleanup(all);
+    return result;
+}
+
+static pt_status ask_api(transfer *transfer, const pt_api_call *call, const char *body, FILE *answer) {
+    PT_TRY(open_transfer(transfer));
+    CURL *curl = transfer->curl;
+    transfer->authorization = curl_slist_append(transfer->authorization, "Content-Type: application/json");
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, transfer->authorization);
+    curl_easy_setopt(curl, CURLOPT_NOBODY, 0L);
+    curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 0L);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, NULL);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, answer);
+    curl_easy_setopt(curl, CURLOPT_USERNAME, call->user);
+    curl_easy_setopt(curl, CURLOPT_PASSWORD, call->password);
+    if (body)
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body);
+    CURLcode result = perform_until(curl, call->is_cancelled);
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &transfer->answer->status);
+    return result == CURLE_OK
+               ? PT_OK
+               : PT_REFUSE("%s", transfer->detail[0] ? transfer->detail : curl_easy_strerror(result));
+}
+
+pt_status pt_api_ask(const pt_api_call *call, const json_t *body, long *status, json_t **answer) {
+    enum { LONGEST_ANSWER = 1 << 20 };
+    char *sent = body ? json_dumps(body, JSON_COMPACT) : NULL, *received = calloc(LONGEST_ANSWER + 1, 1);
+    FILE *stream = received && (sent || !body) ? fmemopen(received, LONGEST_ANSWER, "w") : NULL;
+    pt_answer headers = {0};
+    transfer transfer = {.request = &call->request, .answer = &headers};
+    pt_status outcome = stream ? ask_api(&transfer, call, sent, stream) : PT_FAIL("out of host memory");
+    close_transfer(&transfer);
+    if (stream)
+        fclose(stream);
+    *status = headers.status;
+    *answer = outcome == PT_OK ? json_loads(received, 0, NULL) : NULL;
+    pt_answer_destroy(&headers);
+    free(sent);
+    free(received);
+    return outcome;
 }

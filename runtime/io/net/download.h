@@ -4,6 +4,7 @@
 
 #include "runtime/base/notice.h"
 #include "runtime/io/atomic_file.h"
+#include <stdatomic.h>
 
 typedef struct {
     const char *url;
@@ -29,3 +30,15 @@ typedef struct {
 pt_status pt_download_headers(const pt_http_request *request, const char *enough, pt_answer *answer);
 const char *pt_answer_header(const pt_answer *answer, const char *name); /* the latest, or "" */
 void pt_answer_destroy(pt_answer *answer);
+
+/* One request to a JSON API: a POST, or without a body a GET. It follows no redirect, and gives up when
+ * `is_cancelled` is set. Any status counts as an answer; `*answer` is NULL unless that is JSON. */
+typedef struct {
+    pt_http_request request;
+    const char *user, *password; /* for basic authentication; or NULL */
+    const atomic_bool *is_cancelled;
+} pt_api_call;
+
+pt_status pt_api_ask(const pt_api_call *call, const struct json_t *body, long *status,
+                     struct json_t **answer);
+pt_phrase pt_url_escape(const char *text); /* for a query */

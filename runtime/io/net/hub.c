@@ -9,6 +9,7 @@
 
 #define PREFIX "hf:"
 #define CONFIG "config.json"
+#define PROCESSOR "preprocessor_config.json"
 #define WEIGHTS PT_WEIGHTS_NAME
 #define INDEX PT_WEIGHTS_INDEX_NAME
 
@@ -76,13 +77,21 @@ static bool has_weights(fetch *fetch) {
     return true;
 }
 
-static bool has_vocabulary(const pt_hub_model *model) {
-    static const char key[] = "\"vocab_size\"";
+static bool config_has(const pt_hub_model *model, const char *key) {
     pt_file config = {0};
     bool has_one = pt_file_read(pt_path_in(pt_hub_snapshot(model).text, CONFIG).text, &config) == PT_OK &&
                    config.size > 0 && memmem(config.bytes, (size_t)config.size, key, strlen(key));
     pt_file_close(&config);
     return has_one;
+}
+
+static bool has_vocabulary(const pt_hub_model *model) {
+    return config_has(model, "\"vocab_size\"");
+}
+
+/* transformers' models of images do, and timm's don't. */
+static bool has_processor(const pt_hub_model *model) {
+    return config_has(model, "\"model_type\"") && !has_vocabulary(model);
 }
 
 static bool may_miss_any(const pt_hub_model *model, const char *const *files, int count) {
@@ -93,7 +102,7 @@ static bool may_miss_any(const pt_hub_model *model, const char *const *files, in
 }
 
 static bool has_tokenizer(const pt_hub_model *model) {
-    return pt_hub_has(model, "tokenizer.json") ||
+    return pt_hub_has(model, "tokenizer.json") || pt_hub_has(model, "vocab.txt") ||
            (pt_hub_has(model, "vocab.json") && pt_hub_has(model, "merges.txt"));
 }
 
@@ -104,8 +113,10 @@ static bool may_miss_tokenizer(const pt_hub_model *model) {
 }
 
 static bool may_miss_extras(const pt_hub_model *model) {
-    return has_vocabulary(model) && !pt_hub_offline_variable() &&
-           may_miss_any(model, extra_files, PT_LENGTH(extra_files));
+    return !pt_hub_offline_variable() &&
+           (has_vocabulary(model)
+                ? may_miss_any(model, extra_files, PT_LENGTH(extra_files))
+                : has_processor(model) && may_miss_any(model, (const char *const[]){PROCESSOR}, 1));
 }
 
 /* The blob may be there from another commit, or from the client whose lock we waited for. */
@@ -167,7 +178,10 @@ static pt_status obtain_tokenizer(fetch *fetch) {
         PT_TRY(obtain(fetch, extra_files[i]));
     for (int i = 0; i < PT_LENGTH(tokenizer_files); i++)
         PT_TRY(obtain(fetch, tokenizer_files[i]));
-    return PT_OK;
+    if (has_processor(&fetch->model))
+        return obtain(fetch, PROCESSOR);
+    return has_tokenizer(&fetch->model) || !has_vocabulary(&fetch->model) ? PT_OK
+                                                                          : obtain(fetch, "vocab.txt");
 }
 
 static pt_status open_model(pt_hub_model *model, const char *name) {

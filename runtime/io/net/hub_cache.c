@@ -30,8 +30,8 @@ pt_path pt_hub_expand(const char *text) {
 
 pt_path pt_hub_home(void) {
     pt_path home = pt_cache_folder("huggingface");
-    if (pt_setting("HF_HOME", NULL))
-        snprintf(home.text, sizeof home.text, "%s", pt_setting("HF_HOME", ""));
+    if (pt_variable("HF_HOME", NULL))
+        snprintf(home.text, sizeof home.text, "%s", pt_variable("HF_HOME", ""));
     return home;
 }
 
@@ -70,7 +70,7 @@ static pt_status parse_name(pt_hub_model *model, const char *text) {
 static pt_status place(pt_hub_model *model) {
     pt_path usual = pt_path_in(pt_hub_home().text, "hub");
     char *root = NULL;
-    PT_TRY(pt_path_resolve(NULL, pt_hub_expand(pt_setting("HF_HUB_CACHE", usual.text)).text, &root));
+    PT_TRY(pt_path_resolve(NULL, pt_hub_expand(pt_variable("HF_HUB_CACHE", usual.text)).text, &root));
     const char *name = model->name.text, *slash = strchr(name, '/');
     pt_phrase folder = slash ? pt_phrase_of("models--%.*s--%s", (int)(slash - name), name, slash + 1)
                              : pt_phrase_of("models--%s", name);

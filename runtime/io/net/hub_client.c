@@ -14,7 +14,7 @@ static bool is_on(const char *value) {
 }
 
 static long seconds_in(const char *variable, long usual) {
-    long seconds = strtol(pt_setting(variable, "0"), NULL, 10);
+    long seconds = strtol(pt_variable(variable, "0"), NULL, 10);
     return seconds > 0 ? pt_min(seconds, MOST_SECONDS) : usual;
 }
 
@@ -46,24 +46,24 @@ static pt_status read_token(pt_hub_client *client, const char *path) {
 }
 
 static pt_status find_token(pt_hub_client *client) {
-    if (is_on(pt_setting("HF_HUB_DISABLE_IMPLICIT_TOKEN", "0")))
+    if (is_on(pt_variable("HF_HUB_DISABLE_IMPLICIT_TOKEN", "0")))
         return PT_OK;
-    const char *token = pt_setting("HF_TOKEN", NULL);
+    const char *token = pt_variable("HF_TOKEN", NULL);
     if (token) {
         PT_TRY_AT(set_token(client, token, (int64_t)strlen(token)), "HF_TOKEN");
         return PT_OK;
     }
     pt_path usual = pt_path_in(pt_hub_home().text, "token");
     char *path = NULL;
-    PT_TRY(pt_path_resolve(NULL, pt_hub_expand(pt_setting("HF_TOKEN_PATH", usual.text)).text, &path));
+    PT_TRY(pt_path_resolve(NULL, pt_hub_expand(pt_variable("HF_TOKEN_PATH", usual.text)).text, &path));
     pt_status status = read_token(client, path);
     free(path);
     return status;
 }
 
 const char *pt_hub_offline_variable(void) {
-    const char *variable = pt_setting("HF_HUB_OFFLINE", NULL) ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE";
-    return is_on(pt_setting(variable, "0")) ? variable : NULL;
+    const char *variable = pt_variable("HF_HUB_OFFLINE", NULL) ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE";
+    return is_on(pt_variable(variable, "0")) ? variable : NULL;
 }
 
 pt_status pt_hub_client_open(pt_hub_client *client, const pt_hub_model *model, const pt_listener *listener) {
@@ -72,7 +72,7 @@ pt_status pt_hub_client_open(pt_hub_client *client, const pt_hub_model *model, c
         pt_error_set("the cache lacks some of its files, and %s forbids downloading them", offline);
         return refuse_with_remedy(model);
     }
-    PT_TRY(pt_text_set(&client->endpoint, "%s", pt_setting("HF_ENDPOINT", "https://huggingface.co")));
+    PT_TRY(pt_text_set(&client->endpoint, "%s", pt_variable("HF_ENDPOINT", "https://huggingface.co")));
     for (size_t length = strlen(client->endpoint); length > 0 && client->endpoint[length - 1] == '/';
          length--)
         client->endpoint[length - 1] = '\0';

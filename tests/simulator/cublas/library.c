@@ -2,6 +2,7 @@
 
 #include "device/contexts.h"
 #include "device/memory.h"
+#include "graph/rules.h"
 
 #include <stdlib.h>
 
@@ -9,7 +10,7 @@ static struct handle *handles;
 
 void *handle_create(size_t bytes) {
     int gpu;
-    if (simulated_context(&gpu))
+    if (simulated_context(&gpu) || simulated_check_unsafe("making a cuBLAS handle"))
         return NULL;
     struct handle *handle = simulated_allocate(bytes);
     *handle = (struct handle){handles, gpu};
@@ -43,6 +44,8 @@ cublasStatus_t handle_destroy(const char *call, void *handle) {
     struct handle **link = find(call, handle);
     if (!link)
         return CUBLAS_STATUS_NOT_INITIALIZED;
+    if (simulated_check_unsafe(call))
+        return CUBLAS_STATUS_EXECUTION_FAILED;
     cublasStatus_t status = simulated_sticky_error() ? CUBLAS_STATUS_SUCCESS : handle_check(call, handle);
     *link = (*link)->next;
     free(handle);

@@ -1,8 +1,8 @@
 /* The rules that cuBLAS and cuBLASLt share for a product. */
 #include "cublas/product.h"
 #include "device/memory.h"
-#include "device/queue.h"
 #include "device/short_floats.h"
+#include "graph/capture.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -128,6 +128,24 @@ static enum progress run_product(void *payload) {
     return WORK_DONE;
 }
 
+static void issue_product(cudaStream_t stream, void *payload) {
+    simulated_enqueue(stream, run_product, payload);
+}
+
+static cudaError_t submit(const char *call, cudaStream_t stream, const struct product *product) {
+    bool multiplies = product->alpha != 0 && product->a.columns > 0;
+    const void *addresses[] = {multiplies ? product->a.data : NULL,
+                               multiplies ? product->b.data : NULL,
+                               product->beta != 0 ? product->c.data : NULL,
+                               product->d.data,
+                               product->bias.data,
+                               product->scribbled_bytes ? product->workspace : NULL};
+    struct product *queued = simulated_allocate(sizeof *queued);
+    *queued = *product;
+    return simulated_submit(call, stream, (struct task){issue_product, queued, sizeof *queued, NULL},
+                            addresses, sizeof addresses / sizeof *addresses);
+}
+
 static float read_scale(const struct product *product, const void *scale) {
     return computes_in_half(product->compute) ? half_to_float(*(const uint16_t *)scale)
                                               : *(const float *)scale;
@@ -165,10 +183,7 @@ cublasStatus_t product_start(const char *call, struct product *product, const vo
     if (!has_bfloat_and_tf32() && (product->compute == CUBLAS_COMPUTE_32F_FAST_TF32 ||
                                    product->compute == CUBLAS_COMPUTE_32F_FAST_16BF))
         product->compute = CUBLAS_COMPUTE_32F;
-    if (!simulated_stick(check_memory(call, product))) {
-        struct product *queued = simulated_allocate(sizeof *queued);
-        *queued = *product;
-        simulated_enqueue(stream, run_product, queued);
-    }
+    if (simulated_stick(check_memory(call, product)) || submit(call, stream, product))
+        return CUBLAS_STATUS_EXECUTION_FAILED;
     return simulated_sticky_error() ? CUBLAS_STATUS_EXECUTION_FAILED : CUBLAS_STATUS_SUCCESS;
 }

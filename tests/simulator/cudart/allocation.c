@@ -2,6 +2,7 @@
 #include "cudart/errors.h"
 #include "device/memory.h"
 #include "device/queue.h"
+#include "graph/rules.h"
 
 cudaError_t cudaMemGetInfo(size_t *free, size_t *total) {
     ENTER();
@@ -28,6 +29,7 @@ cudaError_t cudaMalloc(void **devPtr, size_t size) {
     simulated_count(COUNT_ALLOCATIONS);
     int gpu;
     TRY(simulated_context(&gpu));
+    TRY(simulated_check_unsafe(__func__));
     if (simulated_fault_strikes(FAULT_MALLOC, gpu) || simulated_fault_strikes(FAULT_FULL, gpu) ||
         size > simulated_memory_free(gpu))
         return remember(cudaErrorMemoryAllocation);
@@ -42,6 +44,7 @@ cudaError_t cudaHostAlloc(void **pHost, size_t size, unsigned int flags) {
             "the flags are not valid");
     int gpu;
     TRY(simulated_context(&gpu));
+    TRY(simulated_check_unsafe(__func__));
     return remember(allocate(pHost, NO_GPU, size));
 }
 
@@ -52,6 +55,7 @@ cudaError_t cudaMallocHost(void **ptr, size_t size) {
 static cudaError_t release(const char *call, void *pointer, bool pinned) {
     int gpu;
     TRY(simulated_context(&gpu));
+    TRY(simulated_check_unsafe(call));
     if (!pointer)
         return cudaSuccess;
     struct allocation *allocation = memory_find(pointer);

@@ -1,7 +1,8 @@
 /* Copies and fills. Each waits as little as the documented synchronisation behaviour allows. */
 #include "cudart/errors.h"
 #include "device/memory.h"
-#include "device/queue.h"
+#include "graph/capture.h"
+#include "graph/rules.h"
 
 #include <string.h>
 
@@ -94,13 +95,32 @@ static struct point enqueue_copy(cudaStream_t stream, const struct copy *copy, b
     return simulated_enqueue(stream, run_copy, queued);
 }
 
+static void issue_copy(cudaStream_t stream, void *payload) {
+    simulated_enqueue(stream, run_copy, payload);
+}
+
+/* Even pageable memory is not staged: each launch uses whatever then lies at the address. */
+static cudaError_t capture_copy(const char *call, cudaStream_t stream, const struct copy *copy) {
+    struct copy *node = simulated_allocate(sizeof *node);
+    *node = *copy;
+    return simulated_submit(call, stream, (struct task){issue_copy, node, sizeof *node, NULL},
+                            (const void *[]){copy->target, copy->source}, 2);
+}
+
+static cudaError_t check_captures(const char *call, cudaStream_t stream, bool asynchronous) {
+    return asynchronous ? simulated_check_work(call, stream) : simulated_check_stream_query(call, stream);
+}
+
 static cudaError_t start_copy(const char *call, struct copy *copy, enum cudaMemcpyKind kind,
                               cudaStream_t stream, bool asynchronous) {
     TRY(simulated_context(&copy->gpu));
     TRY(simulated_stream_on(call, copy->gpu, &stream));
+    TRY(check_captures(call, stream, asynchronous));
     if (!copy->width || !copy->height)
         return cudaSuccess;
     TRY(check_copy(call, copy, kind));
+    if (stream->capture)
+        return capture_copy(call, stream, copy);
     enum place from = place_of(copy->source), to = place_of(copy->target);
     bool host_only = from != DEVICE && to != DEVICE, pageable = from == PAGEABLE || to == PAGEABLE;
     bool may_block = asynchronous ? pageable || host_only : from != DEVICE || to != DEVICE;
@@ -152,9 +172,14 @@ static enum progress run_fill(void *payload) {
     return WORK_DONE;
 }
 
+static void issue_fill(cudaStream_t stream, void *payload) {
+    simulated_enqueue(stream, run_fill, payload);
+}
+
 static cudaError_t start_fill(const char *call, struct fill fill, cudaStream_t stream, bool asynchronous) {
     TRY(simulated_context(&fill.gpu));
     TRY(simulated_stream_on(call, fill.gpu, &stream));
+    TRY(check_captures(call, stream, asynchronous));
     if (!fill.bytes)
         return cudaSuccess;
     const char *reason = simulated_unreachable(fill.gpu, fill.target, fill.bytes);
@@ -162,11 +187,12 @@ static cudaError_t start_fill(const char *call, struct fill fill, cudaStream_t s
         return REFUSE(cudaErrorInvalidValue, "%s: the target %s", call, reason);
     struct fill *queued = simulated_allocate(sizeof *queued);
     *queued = fill;
-    struct point end = simulated_enqueue(stream, run_fill, queued);
+    TRY(simulated_submit(call, stream, (struct task){issue_fill, queued, sizeof fill, NULL},
+                         (const void *[]){fill.target}, 1));
     if (asynchronous || place_of(fill.target) == DEVICE)
         return simulated_sticky_error();
     simulated_count(COUNT_SYNCHRONIZATIONS);
-    return simulated_wait(end);
+    return simulated_wait((struct point){stream, stream->queued});
 }
 
 cudaError_t cudaMemset(void *devPtr, int value, size_t count) {

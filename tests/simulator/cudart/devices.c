@@ -4,6 +4,7 @@
 #include "device/identity.h"
 #include "device/multiprocessor.h"
 #include "device/queue.h"
+#include "graph/rules.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -71,6 +72,7 @@ cudaError_t cudaDeviceSynchronize(void) {
     ENTER();
     int gpu;
     TRY(simulated_context(&gpu));
+    TRY(check_device_query(__func__, gpu));
     simulated_count(COUNT_SYNCHRONIZATIONS);
     return remember(queue_drain(gpu));
 }

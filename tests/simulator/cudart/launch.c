@@ -3,7 +3,7 @@
 #include "cudart/functions.h"
 #include "device/blocks.h"
 #include "device/memory.h"
-#include "device/queue.h"
+#include "graph/capture.h"
 
 #include <limits.h>
 #include <string.h>
@@ -25,6 +25,17 @@ static enum progress run_launch(void *payload) {
     simulated_memory_open(launch->grid.gpu);
     blocks_run(&launch->grid);
     return WORK_DONE;
+}
+
+static void issue_launch(cudaStream_t stream, void *payload) {
+    static uint64_t issued;
+    struct launch *launch = payload;
+    launch->fails = simulated_fault_strikes(FAULT_KERNEL, stream->gpu);
+    launch->stalls = simulated_fault_strikes(FAULT_STALL, stream->gpu);
+    launch->grid.arguments = launch->arguments;
+    launch->grid.seed = mix(simulated_settings()->seed, ++issued);
+    simulated_count_many(COUNT_REPLAYED_KERNELS, stream->in_graph);
+    simulated_enqueue(stream, run_launch, launch);
 }
 
 static bool fits(dim3 size, unsigned width, unsigned height, unsigned depth) {
@@ -75,19 +86,19 @@ cudaError_t simulated_launch(const cudaLaunchConfig_t *config, const struct simu
     TRY(check_limits(config, kernel, gpu));
     TRY(check_pointers(kernel, gpu));
 
-    struct launch *launch = simulated_allocate(sizeof *launch + kernel->argument_bytes);
+    size_t bytes = sizeof(struct launch) + kernel->argument_bytes;
+    struct launch *launch = simulated_allocate(bytes);
     memcpy(launch->arguments, kernel->arguments, kernel->argument_bytes);
-    launch->fails = simulated_fault_strikes(FAULT_KERNEL, gpu);
-    launch->stalls = simulated_fault_strikes(FAULT_STALL, gpu);
     launch->grid = (struct grid){.name = kernel->name,
                                  .run_thread = kernel->run_thread,
-                                 .arguments = launch->arguments,
                                  .size = config->gridDim,
                                  .block_size = config->blockDim,
                                  .dynamic_shared_bytes = config->dynamicSmemBytes,
-                                 .seed = mix(simulated_settings()->seed, simulated_count(COUNT_LAUNCHES)),
                                  .gpu = gpu,
                                  .capability = simulated_settings()->capability};
-    simulated_enqueue(stream, run_launch, launch);
+    simulated_count(COUNT_LAUNCHES);
+    simulated_count_many(COUNT_CAPTURED_KERNELS, stream->capture != NULL);
+    TRY(simulated_submit(kernel->name, stream, (struct task){issue_launch, launch, bytes, NULL},
+                         kernel->pointers, kernel->pointer_count));
     return remember(simulated_sticky_error());
 }

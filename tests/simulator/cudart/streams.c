@@ -1,6 +1,9 @@
 /* The runtime's stream calls. Priorities are kept and ignored: they promise no order. */
+#include "cudart/streams.h"
+
 #include "cudart/errors.h"
-#include "device/queue.h"
+#include "graph/capture.h"
+#include "graph/rules.h"
 
 enum { LEAST_PRIORITY = 0, GREATEST_PRIORITY = -5 };
 
@@ -38,8 +41,7 @@ static bool is_built_in(cudaStream_t stream) {
     return !stream || stream == cudaStreamLegacy || stream == cudaStreamPerThread;
 }
 
-/* A stream can be asked about from any device, and without making a context on the current one. */
-static cudaError_t find(const char *call, cudaStream_t *stream) {
+cudaError_t stream_of_any_device(const char *call, cudaStream_t *stream) {
     int gpu = NO_GPU;
     TRY(is_built_in(*stream) ? simulated_context(&gpu) : simulated_sticky_error());
     return stream_find(call, gpu, stream);
@@ -48,7 +50,7 @@ static cudaError_t find(const char *call, cudaStream_t *stream) {
 cudaError_t cudaStreamGetFlags(cudaStream_t hStream, unsigned int *flags) {
     ENTER();
     REQUIRE(flags, "the result is NULL");
-    TRY(find(__func__, &hStream));
+    TRY(stream_of_any_device(__func__, &hStream));
     *flags = hStream->flags;
     return cudaSuccess;
 }
@@ -56,14 +58,15 @@ cudaError_t cudaStreamGetFlags(cudaStream_t hStream, unsigned int *flags) {
 cudaError_t cudaStreamGetPriority(cudaStream_t hStream, int *priority) {
     ENTER();
     REQUIRE(priority, "the result is NULL");
-    TRY(find(__func__, &hStream));
+    TRY(stream_of_any_device(__func__, &hStream));
     *priority = hStream->priority;
     return cudaSuccess;
 }
 
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
     ENTER();
-    TRY(find(__func__, &stream));
+    TRY(stream_of_any_device(__func__, &stream));
+    TRY(simulated_check_stream_query(__func__, stream));
     bool finished = simulated_poll(simulated_stream_end(stream));
     TRY(simulated_sticky_error());
     return finished ? cudaSuccess : cudaErrorNotReady;
@@ -71,7 +74,8 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     ENTER();
-    TRY(find(__func__, &stream));
+    TRY(stream_of_any_device(__func__, &stream));
+    TRY(simulated_check_stream_query(__func__, stream));
     simulated_count(COUNT_SYNCHRONIZATIONS);
     return remember(simulated_wait(simulated_stream_end(stream)));
 }
@@ -82,7 +86,11 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
     if (is_built_in(stream))
         return remember(
             REFUSE(cudaErrorInvalidResourceHandle, "%s: a default stream cannot be destroyed", __func__));
-    TRY(find(__func__, &stream));
+    TRY(stream_of_any_device(__func__, &stream));
+    if (stream->capture && stream == stream->capture->streams[0])
+        return remember(capture_invalidate(stream->capture,
+                                           REFUSE(cudaErrorStreamCaptureUnsupported,
+                                                  "%s: the stream's capture must be ended first", __func__)));
     stream->destroyed = true;
     return cudaSuccess;
 }

@@ -1,7 +1,7 @@
 /* The rules that hold for every pass and algorithm. */
 #include "cudnn/convolution.h"
 #include "device/memory.h"
-#include "device/queue.h"
+#include "graph/capture.h"
 
 #include <string.h>
 
@@ -132,6 +132,15 @@ static enum progress run_convolution(void *payload) {
     return WORK_DONE;
 }
 
+static void issue_convolution(cudaStream_t stream, void *payload) {
+    static uint64_t replays;
+    struct convolution *convolution = payload;
+    /* A graph freezes the algorithm, but not the order in which its atomic additions land. */
+    if (stream->in_graph && convolution->races)
+        convolution->order = mix(convolution->order, ++replays);
+    simulated_enqueue(stream, run_convolution, convolution);
+}
+
 cudnnStatus_t convolution_start(const struct request *request, struct convolution *convolution,
                                 const struct buffers *buffers) {
     const char *call = request->call;
@@ -152,6 +161,10 @@ cudnnStatus_t convolution_start(const struct request *request, struct convolutio
         return CUDNN_STATUS_EXECUTION_FAILED;
     struct convolution *queued = simulated_allocate(sizeof *queued);
     *queued = *convolution;
-    simulated_enqueue(stream, run_convolution, queued);
+    const void *addresses[] = {buffers->x, buffers->w, buffers->y,
+                               convolution->used_workspace_bytes ? buffers->workspace : NULL};
+    if (simulated_submit(call, stream, (struct task){issue_convolution, queued, sizeof *queued, NULL},
+                         addresses, sizeof addresses / sizeof *addresses))
+        return CUDNN_STATUS_EXECUTION_FAILED;
     return simulated_sticky_error() ? CUDNN_STATUS_EXECUTION_FAILED : CUDNN_STATUS_SUCCESS;
 }

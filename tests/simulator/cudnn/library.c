@@ -2,6 +2,7 @@
 
 #include "device/contexts.h"
 #include "device/queue.h"
+#include "graph/rules.h"
 
 #include <stdlib.h>
 
@@ -92,7 +93,7 @@ cudnnStatus_t cudnnCreate(cudnnHandle_t *handle) {
     REQUIRE(handle, "the result is NULL");
     *handle = NULL;
     int gpu;
-    if (simulated_settings()->no_cudnn || simulated_context(&gpu))
+    if (simulated_settings()->no_cudnn || simulated_context(&gpu) || simulated_check_unsafe(call))
         return CUDNN_STATUS_NOT_INITIALIZED;
     *handle = object_create(KIND_HANDLE, sizeof **handle);
     (*handle)->gpu = gpu;
@@ -102,6 +103,8 @@ cudnnStatus_t cudnnCreate(cudnnHandle_t *handle) {
 cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) {
     ENTER();
     TRY(object_check(__func__, KIND_HANDLE, handle));
+    if (simulated_check_unsafe(__func__))
+        return CUDNN_STATUS_EXECUTION_FAILED;
     cudnnStatus_t status = simulated_sticky_error() ? CUDNN_STATUS_SUCCESS : handle_check(__func__, handle);
     TRY(object_destroy(__func__, KIND_HANDLE, handle));
     return status;

@@ -2,7 +2,7 @@
 
 #include "cudnn/algorithms.h"
 #include "device/memory.h"
-#include "device/queue.h"
+#include "graph/rules.h"
 
 #include <string.h>
 
@@ -85,6 +85,10 @@ cudnnStatus_t rank_by_search(const struct request *request, const struct buffers
                              struct results results) {
     struct convolution convolution;
     TRY(begin(request, results, &convolution));
+    cudaStream_t stream = request->handle->stream;
+    if (simulated_stream_on(request->call, convolution.gpu, &stream) ||
+        simulated_check_stream_query(request->call, stream))
+        return CUDNN_STATUS_EXECUTION_FAILED;
     uint64_t draw = draw_for_call(&convolution, simulated_count(COUNT_CONVOLUTION_SEARCHES));
     size_t room = simulated_memory_free(convolution.gpu);
     if (buffers) {
@@ -98,10 +102,8 @@ cudnnStatus_t rank_by_search(const struct request *request, const struct buffers
             return CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED;
         room -= bytes;
     }
-    cudaStream_t stream = request->handle->stream;
     simulated_count(COUNT_SYNCHRONIZATIONS);
-    if (simulated_stream_on(request->call, convolution.gpu, &stream) ||
-        simulated_wait(simulated_stream_end(stream)))
+    if (simulated_wait(simulated_stream_end(stream)))
         return CUDNN_STATUS_EXECUTION_FAILED;
     struct ranking ranking = timed(shuffled(&convolution, draw), room);
     return give(&ranking, results);

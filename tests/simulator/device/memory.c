@@ -14,6 +14,7 @@ enum {
 static struct allocation *live;
 static struct allocation *quarantine[QUARANTINED];
 static unsigned freed_count;
+static uint64_t allocated_count;
 static uint64_t held[MAX_GPUS];
 static int open_gpu = NO_GPU;
 
@@ -109,7 +110,8 @@ struct allocation *memory_allocate(int gpu, size_t bytes) {
                                       .bytes = bytes,
                                       .pages = pages,
                                       .page_bytes = page_bytes,
-                                      .gpu = gpu};
+                                      .gpu = gpu,
+                                      .serial = ++allocated_count};
     live = allocation;
     if (gpu != NO_GPU)
         held[gpu] += padded;

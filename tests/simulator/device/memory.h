@@ -13,7 +13,8 @@ struct allocation {
     size_t bytes;
     char *pages; /* what is mapped between the guards */
     size_t page_bytes;
-    int gpu; /* NO_GPU for pinned memory */
+    int gpu;         /* NO_GPU for pinned memory */
+    uint64_t serial; /* never given to another */
     bool freed;
 };
 

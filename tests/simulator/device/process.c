@@ -96,10 +96,12 @@ void simulated_count_many(enum counter counter, uint64_t count) {
 
 __attribute__((destructor)) static void write_log(void) {
     static const char *const names[COUNTERS] = {
-        "launches",         "lt_matmuls",           "gemms",
-        "convolutions",     "convolution_searches", "unaligned_short_products",
-        "nccl_calls",       "nccl_bytes",           "allocations",
-        "synchronizations", "broken_rules"};
+        "launches",           "lt_matmuls",           "gemms",
+        "convolutions",       "convolution_searches", "unaligned_short_products",
+        "nccl_calls",         "nccl_bytes",           "allocations",
+        "synchronizations",   "broken_rules",         "graph_instantiations",
+        "graph_launches",     "captured_kernels",     "replayed_kernels",
+        "replayed_nccl_bytes"};
     const char *folder = getenv("SIMULATED_LOG");
     if (!folder || !*folder)
         return;

@@ -33,6 +33,10 @@ static cudaStream_t default_stream(int gpu) {
     return default_streams[gpu];
 }
 
+bool stream_is_legacy(cudaStream_t stream) {
+    return stream == default_streams[stream->gpu];
+}
+
 cudaError_t stream_find(const char *call, int gpu, cudaStream_t *stream) {
     static _Thread_local cudaStream_t of_thread[MAX_GPUS];
     if (!*stream || *stream == cudaStreamLegacy) {
@@ -144,10 +148,14 @@ struct point simulated_stream_end(cudaStream_t stream) {
     return (struct point){stream, stream->queued};
 }
 
-static struct point enqueue(cudaStream_t stream, struct work work) {
+void stream_check_unpromised(cudaStream_t stream) {
     if (stream->promised_launches)
         simulated_stick(REFUSE(cudaErrorLaunchFailure, "a stream was used while an NCCL call on it was still "
                                                        "ncclInProgress; poll ncclCommGetAsyncError first"));
+}
+
+static struct point enqueue(cudaStream_t stream, struct work work) {
+    stream_check_unpromised(stream);
     simulated_stream_end(stream);
     append(stream, work);
     return (struct point){stream, stream->queued};
@@ -159,6 +167,8 @@ bool simulated_queue_has_room(int gpu) {
 }
 
 static struct point enqueue_when_room(cudaStream_t stream, struct work work) {
+    if (stream->in_graph)
+        return enqueue(stream, work);
     unsigned fruitless = 0;
     while (!simulated_queue_has_room(stream->gpu)) {
         if (run_round((struct point){0}, ROUND_WHILE_FULL))

@@ -19,7 +19,10 @@ struct CUstream_st {
     bool destroyed;
     int promised_launches; /* NCCL calls that returned ncclInProgress and are not queued yet */
     uint64_t seen_by_default_stream, seen_of_default_stream;
-    unsigned luck; /* the scheduler's preference in this round; 0 once its work has blocked */
+    struct capture *capture; /* that takes its work instead of the queue, or NULL */
+    int lane;                /* in that capture */
+    bool in_graph;           /* a lane of an executable graph, whose work takes no room */
+    unsigned luck;           /* the scheduler's preference in this round; 0 once its work has blocked */
 };
 
 /* The moment at which a stream has finished `count` pieces of work. With no stream, it is long past. */
@@ -33,6 +36,9 @@ cudaStream_t stream_create(int gpu, unsigned flags, int priority);
 cudaError_t stream_find(const char *call, int gpu, cudaStream_t *stream);
 /* The same, for a call that queues work, which needs a stream of `gpu`. */
 cudaError_t simulated_stream_on(const char *call, int gpu, cudaStream_t *stream);
+bool stream_is_legacy(cudaStream_t stream);
+/* Sets a sticky error if an NCCL call is yet to reach the stream. */
+void stream_check_unpromised(cudaStream_t stream);
 
 bool simulated_queue_has_room(int gpu);
 /* Takes the payload, and frees it once `run` has returned WORK_DONE. Until then `run` is called again.

@@ -8,7 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
-static struct settings settings = {.broken_mma_gpu = NO_GPU, .throttled_gpu = NO_GPU};
+static struct settings settings = {
+    .broken_mma_gpu = NO_GPU, .graph_failure_gpu = NO_GPU, .throttled_gpu = NO_GPU};
 
 static _Noreturn void refuse(const char *name) {
     fprintf(stderr, "simulator: %s has a value that is not understood\n", name);
@@ -102,6 +103,21 @@ static void read_fault(void) {
     settings.fault_gpu = (int)gpu;
 }
 
+static void read_graph_failure(void) {
+    const char *name = "SIMULATED_GRAPH_FAILURE";
+    const char *text = variable(name);
+    if (!text)
+        return;
+    settings.graph_failure =
+        take_word(name, &text, (const char *[]){"none", "begin", "midway", "end", "instantiate", NULL});
+    if (!*text)
+        return;
+    uint64_t gpu = take_number(name, &text, '\0');
+    if (gpu >= (uint64_t)settings.gpus)
+        refuse(name);
+    settings.graph_failure_gpu = (int)gpu;
+}
+
 static void read_throttle(void) {
     const char *name = "SIMULATED_THROTTLE";
     const char *text = variable(name);
@@ -148,6 +164,7 @@ static void read_settings(void) {
     read_used_memory();
     read_nccl_memory();
     read_fault();
+    read_graph_failure();
     read_throttle();
 }
 

@@ -10,6 +10,13 @@ enum { MAX_GPUS = 16, NO_GPU = -1 };
 
 enum driver_state { DRIVER_GOOD, DRIVER_NONE, DRIVER_OLD, DRIVER_MISMATCH };
 enum fault_kind { FAULT_NONE, FAULT_MALLOC, FAULT_KERNEL, FAULT_COLLECTIVE, FAULT_STALL, FAULT_FULL };
+enum graph_failure {
+    GRAPHS_WORK,
+    GRAPHS_FAIL_TO_BEGIN,
+    GRAPHS_FAIL_MIDWAY,
+    GRAPHS_FAIL_TO_END,
+    GRAPHS_FAIL_TO_INSTANTIATE
+};
 enum heuristic_mood { HEURISTIC_SOMETIMES, HEURISTIC_ALWAYS, HEURISTIC_NEVER };
 enum throttle_reason { THROTTLE_POWER, THROTTLE_THERMAL, THROTTLE_HARDWARE, THROTTLE_BRAKE };
 
@@ -40,7 +47,9 @@ struct settings {
     enum fault_kind fault;
     int fault_gpu;
     uint64_t fault_ordinal;
-    int throttled_gpu; /* or NO_GPU */
+    enum graph_failure graph_failure;
+    int graph_failure_gpu; /* NO_GPU for all */
+    int throttled_gpu;     /* or NO_GPU */
     enum throttle_reason throttle;
     unsigned throttle_percent;
     uint64_t operation_ns; /* 0 for the host's clock */

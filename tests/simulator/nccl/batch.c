@@ -13,7 +13,7 @@ struct batch {
 
 static bool queues_have_room(const struct operation *operations) {
     for (const struct operation *operation = operations; operation; operation = operation->next)
-        if (!simulated_queue_has_room(operation->communicator->gpu))
+        if (!operation->capture && !simulated_queue_has_room(operation->communicator->gpu))
             return false;
     return true;
 }
@@ -42,10 +42,9 @@ static ncclResult_t queue_when_connected(ncclComm_t communicator) {
     if (state == ncclInProgress || (!state && (batch->hangs || !queues_have_room(batch->operations))))
         return ncclInProgress;
     struct operation *operations = dissolve(batch, state);
-    if (state)
-        operations_free(operations);
-    else
-        launch_enqueue(operations);
+    if (!state)
+        return launch_submit(operations);
+    operations_free(operations);
     return state;
 }
 
@@ -61,10 +60,8 @@ ncclResult_t batch_submit(struct operation *operations) {
     first->batches_submitted++;
     bool hangs = meets_the_hang_of_2_26(first);
     ncclResult_t state = connections_begin(operations);
-    if (!state && !hangs && (first->blocking || (simulated_choose(4) && queues_have_room(operations)))) {
-        launch_enqueue(operations);
-        return ncclSuccess;
-    }
+    if (!state && !hangs && (first->blocking || (simulated_choose(4) && queues_have_room(operations))))
+        return launch_submit(operations);
     struct batch *batch = simulated_allocate(sizeof *batch);
     *batch = (struct batch){operations, state == ncclInProgress ? ncclSuccess : state, hangs};
     for (const struct operation *operation = operations; operation; operation = operation->next) {

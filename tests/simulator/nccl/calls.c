@@ -1,5 +1,7 @@
 /* The entry points that communicate, and the checks of their arguments. */
 #include "device/memory.h"
+#include "graph/rules.h"
+#include "nccl/captured.h"
 #include "nccl/group.h"
 #include "nccl/reduction.h"
 
@@ -39,8 +41,10 @@ static ncclResult_t check(struct operation *operation) {
         return REFUSE(ncclInvalidArgument, "%s: the root or peer is not a rank of the communicator", call);
     if (signature->count > SIZE_MAX / sizeof(double) / MAX_RANKS)
         return REFUSE(ncclInvalidArgument, "%s: the count is too large", call);
-    if (simulated_sticky_error() || simulated_stream_on(call, communicator->gpu, &operation->stream))
+    if (simulated_sticky_error() || simulated_stream_on(call, communicator->gpu, &operation->stream) ||
+        simulated_check_work(call, operation->stream))
         return ncclUnhandledCudaError;
+    operation->capture = captured_by(operation->stream);
 
     size_t in_place_offset = measure(operation);
     TRY(check_buffer(operation, "send", operation->input, operation->input_bytes));

@@ -6,6 +6,8 @@
 #include "device/queue.h"
 #include "nccl/meeting.h"
 
+#include <pthread.h>
+
 #define TRY(step)                                                                                            \
     do {                                                                                                     \
         ncclResult_t failure = (step);                                                                       \
@@ -43,6 +45,8 @@ struct ncclComm {
     struct split split;
     struct batch *batch; /* that the task is waiting to queue */
     struct point last_launch;
+    uint64_t captured_operations; /* in graphs that still exist */
+    pthread_t capturing_thread;
 };
 
 /* All that were ever made, newest first. */

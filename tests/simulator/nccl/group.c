@@ -1,6 +1,7 @@
 #include "nccl/group.h"
 
 #include "nccl/batch.h"
+#include "nccl/captured.h"
 
 /* nccl.h declares these two without a prototype. */
 ncclResult_t ncclGroupStart(void); // NOLINT(readability-redundant-declaration)
@@ -41,7 +42,7 @@ static ncclResult_t check(const struct group *group) {
             return REFUSE(ncclInvalidUsage, "%s: a send to self needs its receive in the same group",
                           operation->call);
     }
-    return ncclSuccess;
+    return captured_check_group(group->first);
 }
 
 static ncclResult_t close_if_outermost(void) {
@@ -74,7 +75,8 @@ ncclResult_t group_add(const struct operation *operation, ncclResult_t checked) 
     if (operation->signature.count || operation->signature.kind == KIND_PAIR) {
         struct operation *copy = simulated_allocate(sizeof *copy);
         *copy = *operation;
-        copy->fails = simulated_fault_strikes(FAULT_COLLECTIVE, operation->communicator->gpu);
+        copy->fails =
+            !copy->capture && simulated_fault_strikes(FAULT_COLLECTIVE, operation->communicator->gpu);
         *(open_group.first ? &open_group.last->next : &open_group.first) = copy;
         open_group.last = copy;
     }

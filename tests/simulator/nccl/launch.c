@@ -1,5 +1,6 @@
 #include "nccl/launch.h"
 
+#include "nccl/captured.h"
 #include "nccl/deadlock.h"
 #include "nccl/environment.h"
 
@@ -127,7 +128,9 @@ static enum progress run(void *payload) {
 }
 
 /* The launch joins all its streams, and follows the earlier launches of its communicators. */
-static void enqueue_on_one_gpu(struct launch *launch) {
+void launch_enqueue_on_one_gpu(struct operation *operations) {
+    struct launch *launch = simulated_allocate(sizeof *launch);
+    *launch = (struct launch){.gpu = operations->communicator->gpu, .operations = operations};
     cudaStream_t stream = launch->operations->stream;
     for (const struct operation *operation = launch->operations; operation; operation = operation->next) {
         simulated_enqueue_wait(stream, operation->communicator->last_launch);
@@ -145,22 +148,32 @@ static void enqueue_on_one_gpu(struct launch *launch) {
     }
 }
 
-void launch_enqueue(struct operation *operations) {
-    while (operations) {
-        struct launch *launch = simulated_allocate(sizeof *launch);
-        launch->gpu = operations->communicator->gpu;
-        struct operation **tail = &launch->operations;
-        for (struct operation **link = &operations; *link;) {
-            struct operation *operation = *link;
-            if (operation->communicator->gpu != launch->gpu) {
-                link = &operation->next;
-                continue;
-            }
+/* Moves the operations that share the first one's GPU to a list of their own. */
+static struct operation *take_one_gpu(struct operation **operations) {
+    struct operation *taken = *operations, *last = taken;
+    *operations = taken->next;
+    for (struct operation **link = operations; *link;) {
+        struct operation *operation = *link;
+        if (operation->communicator->gpu == taken->communicator->gpu) {
             *link = operation->next;
-            operation->next = NULL;
-            *tail = operation;
-            tail = &operation->next;
+            last->next = operation;
+            last = operation;
+        } else {
+            link = &operation->next;
         }
-        enqueue_on_one_gpu(launch);
     }
+    last->next = NULL;
+    return taken;
+}
+
+ncclResult_t launch_submit(struct operation *operations) {
+    ncclResult_t result = ncclSuccess;
+    while (operations) {
+        struct operation *taken = take_one_gpu(&operations);
+        if (!taken->capture)
+            launch_enqueue_on_one_gpu(taken);
+        else if (captured_add(taken))
+            result = ncclUnhandledCudaError;
+    }
+    return result;
 }

@@ -6,7 +6,9 @@
 
 #include "nccl/operation.h"
 
-/* Takes the list. */
-void launch_enqueue(struct operation *operations);
+/* Takes the list, and queues or captures it. Only a capture can fail. */
+ncclResult_t launch_submit(struct operation *operations);
+/* Takes the list and queues it. */
+void launch_enqueue_on_one_gpu(struct operation *operations);
 
 #endif

@@ -1,6 +1,7 @@
 /* The entry points that make, split, ask about and end communicators. */
 #include "device/contexts.h"
 #include "nccl/batch.h"
+#include "nccl/captured.h"
 #include "nccl/environment.h"
 #include "nccl/group.h"
 
@@ -192,7 +193,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
         simulated_report("%s: a communicator that has failed must be aborted, or the call may hang",
                          __func__);
     end(comm);
-    return result;
+    return result ? result : captured_await_release(__func__, comm);
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
@@ -202,7 +203,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
         return ncclSuccess;
     TRY(communicator_check_live(__func__, comm));
     end(comm);
-    return ncclSuccess;
+    return captured_await_release(__func__, comm);
 }
 
 /* Not counted, as the count would depend on timing. */

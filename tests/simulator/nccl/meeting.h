@@ -28,6 +28,7 @@ struct channel {
     _Atomic uint64_t chunks_written, chunks_taken;
     _Atomic uint64_t sends_started, receives_started;
     struct signature signature;
+    bool captured;
 };
 
 struct address {

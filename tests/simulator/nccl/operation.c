@@ -87,6 +87,17 @@ static bool agrees(const struct operation *operation, int peer, const struct sig
     return false;
 }
 
+static bool agrees_on_capture(const struct operation *operation, int peer, bool theirs) {
+    if ((operation->capture != 0) == theirs)
+        return true;
+    int rank = operation->communicator->rank;
+    simulated_report(
+        "%s: rank %d runs the call from a graph and rank %d does not; all or none must capture it",
+        operation->call, theirs ? peer : rank, theirs ? rank : peer);
+    communicator_misuse(operation->communicator);
+    return false;
+}
+
 /* Takes one step, if the other end allows it. Even an empty transfer has one chunk, for its signature. */
 static bool step(const struct operation *operation, struct transfer *transfer) {
     char *chunk;
@@ -96,7 +107,8 @@ static bool step(const struct operation *operation, struct transfer *transfer) {
         return false;
     size_t left = transfer->bytes - transfer->moved, bytes = left < CHUNK_BYTES ? left : CHUNK_BYTES;
     if (!transfer->sends) {
-        if (!agrees(operation, transfer->peer, &channel->signature))
+        if (!agrees(operation, transfer->peer, &channel->signature) ||
+            !agrees_on_capture(operation, transfer->peer, channel->captured))
             return false;
         memcpy(transfer->data + transfer->moved, chunk, bytes);
         channel->chunks_taken++;
@@ -105,6 +117,7 @@ static bool step(const struct operation *operation, struct transfer *transfer) {
         transfer->done = true;
     } else {
         channel->signature = operation->signature;
+        channel->captured = operation->capture != 0;
         memcpy(chunk, transfer->data + transfer->moved, bytes);
         channel->chunks_written++;
         transfer->all_written = bytes == left;

@@ -17,6 +17,7 @@ struct operation {
     const char *call;
     ncclComm_t communicator;
     cudaStream_t stream;
+    uint64_t capture; /* the one that the stream was in at the call, or 0 */
     struct signature signature;
     int peer; /* for a send, which has an input, or a receive, which has an output */
     bool sends, fails;

@@ -210,7 +210,7 @@ static void exclusive_mode_admits_one_process(void) {
 }
 
 static void the_log_names_contexts_and_counts(void) {
-    char folder[] = "log-XXXXXX", path[64], text[256] = "";
+    char folder[] = "log-XXXXXX", path[64], text[512] = "";
     assert_non_null(mkdtemp(folder));
     pid_t child = fork();
     if (child == 0) {
@@ -226,7 +226,9 @@ static void the_log_names_contexts_and_counts(void) {
     OK(fclose(file) | unlink(path) | rmdir(folder));
     assert_string_equal(text, "contexts 2\nlaunches 0\nlt_matmuls 0\ngemms 0\nconvolutions 0\n"
                               "convolution_searches 0\nunaligned_short_products 0\nnccl_calls 0\n"
-                              "nccl_bytes 0\nallocations 0\nsynchronizations 1\nbroken_rules 0\n");
+                              "nccl_bytes 0\nallocations 0\nsynchronizations 1\nbroken_rules 0\n"
+                              "graph_instantiations 0\ngraph_launches 0\ncaptured_kernels 0\n"
+                              "replayed_kernels 0\nreplayed_nccl_bytes 0\n");
 }
 
 static void dlopen_finds_the_simulated_libraries(void) {

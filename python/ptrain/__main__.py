@@ -1,0 +1,3 @@
+from ptrain._program import main
+
+main()
