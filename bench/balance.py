@@ -15,7 +15,6 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 PROGRAM = os.environ.get("PTRAIN_PROGRAM", str(ROOT / "build/ptrain"))
 CORES = [str(core) for core in sorted(os.sched_getaffinity(0))[:2]]
-LAYOUTS = ["single", "data-primary", "data", "model", "data-balanced", "auto"]
 
 
 def run_pinned(folder: Path, *arguments: str) -> Any:
@@ -29,19 +28,23 @@ def run_pinned(folder: Path, *arguments: str) -> Any:
 def judge_planner(scratch: Path, workload: str, runs: int) -> bool:
     config = str(ROOT / f"bench/workloads/{workload}.ini")
     results = [
-        {layout["name"]: layout for layout in run_pinned(scratch, "bench", config)["layouts"]}
+        {
+            layout["name"]: layout
+            for layout in run_pinned(scratch, "bench", config)["layouts"]
+            if layout.get("step_ms")
+        }
         for _ in range(runs)
     ]
-    errors = [
-        statistics.median(run[name]["predicted_step_ms"] / run[name]["step_ms"] for run in results)
-        for name in LAYOUTS
-    ]
+    errors = {
+        name: statistics.median(run[name]["predicted_step_ms"] / run[name]["step_ms"] for run in results)
+        for name in results[0]
+    }
     behind = max(
-        statistics.median(run["auto"]["step_ms"] / run[name]["step_ms"] for run in results)
-        for name in LAYOUTS
+        statistics.median(run["auto"]["step_ms"] / run[name]["step_ms"] for run in results) for name in errors
     )
-    print(f"| {workload} | {' | '.join(f'{error:.2f}' for error in errors)} | {behind:.2f} |", flush=True)
-    return all(abs(error - 1) <= 0.2 for error in errors) and behind <= 1.1
+    figures = ", ".join(f"{name} {error:.2f}" for name, error in errors.items())
+    print(f"| {workload} | {figures} | {behind:.2f} |", flush=True)
+    return all(abs(error - 1) <= 0.15 for error in errors.values()) and behind <= 1.05
 
 
 def read_losses(folder: Path) -> list[float]:
@@ -57,6 +60,7 @@ def judge_shares(scratch: Path) -> bool:
         equal, auto = (
             run_pinned(scratch / how, *config, f"parallel.shares={how}") for how in ["equal", "auto"]
         )
+        verdict = run_pinned(scratch, "bench", str(ROOT / "bench/workloads/mlp.ini"))
     finally:
         for process in busy:
             process.kill()
@@ -68,11 +72,13 @@ def judge_shares(scratch: Path) -> bool:
         f"{ratio:.2f} times as fast a step, {equal['train_seconds'] / auto['train_seconds']:.2f} over the "
         f"whole run, with losses within {difference:.0e}."
     )
-    return ratio >= 1.5 and difference <= 1e-4
+    says_so = "machine is busy" in json.dumps(verdict)
+    print(f"bench {'says' if says_so else 'fails to say'} that the machine is busy.")
+    return ratio >= 1.5 and difference <= 1e-4 and says_so
 
 
 def main(scratch: Path, runs: int) -> int:
-    print(f"| workload | {' | '.join(LAYOUTS)} | auto over the best |\n|---|{'--:|' * (len(LAYOUTS) + 1)}")
+    print("| workload | predicted over measured | auto over the best |\n|---|---|--:|")
     verdicts = [judge_planner(scratch, workload, runs) for workload in ["mlp", "wide", "cnn", "gpt"] if runs]
     return 0 if all([*verdicts, judge_shares(scratch)]) else 1
 

@@ -14,15 +14,14 @@ class Layout:
     setting: str = "parallel.mode=data"
     threads: int = 1
     has_rival: bool = True
-    least_lead: float = 1.1
 
 
 ONE = Layout("1 worker", 1)
 REPLICAS = Layout("2 replicas", 2)
 STAGES = Layout("2 stages", 2, "parallel.mode=model")
 SHORT = Layout("2 replicas, bf16", 2, "train.precision=bf16")
-SHARDS = Layout("2 shards", 2, "parallel.shard=weights", least_lead=1.2)
-SLICES = Layout("2 slices", 2, "parallel.mode=tensor", least_lead=1.2)
+SHARDS = Layout("2 shards", 2, "parallel.shard=weights")
+SLICES = Layout("2 slices", 2, "parallel.mode=tensor")
 THREADS = Layout("2 threads", 1, threads=2, has_rival=False)
 CROWD = Layout("4 replicas", 4, has_rival=False)
 
@@ -43,7 +42,10 @@ class Cell:
     theirs: list[float] = field(default_factory=list)
     peaks: list[float] = field(default_factory=list)  # GFLOP/s of a core, likewise
     starts: list[float] = field(default_factory=list)  # seconds until the first step, likewise
+    jitted: list[float] = field(default_factory=list)  # JAX's milliseconds, likewise
+    ceilings: list[float] = field(default_factory=list)  # the step that no layout of two workers could beat
     manner: Manner | None = None
+    bubble: float = 0  # the share of a pipeline's step in which even a perfect one idles
     batch_size: int = 0
     our_bytes: int = 0  # resident, of the largest worker
     their_bytes: int = 0

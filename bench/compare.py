@@ -1,4 +1,4 @@
-"""Runs the workloads on ptrain and on PyTorch in turns, one thread a worker, and prints tables of the two."""
+"""Runs the workloads on ptrain, PyTorch and JAX in turns, one thread a worker, and prints tables of them."""
 
 import argparse
 import json
@@ -7,36 +7,59 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from cells import CROWD, LARGE, MEGAFLOPS, ONE, REPLICAS, SHARDS, SHORT, SLICES, STAGES, THREADS, Cell, Manner
-from results import LEAST_SCALING, MISSED, chart_of, rival_lines, target_lines
+from results import LEAST_SCALING, MISSED, chart_of, rival_lines, scaling_lines, target_lines
 from running import BENCH, output_of, pytorch_command, write_layers
+
+JAX = BENCH.parent / ".tools/jax/bin/python"
+
+
+def on_core(index: int) -> list[str]:
+    return ["taskset", "-c", str(sorted(os.sched_getaffinity(0))[index])]
 
 
 class Bench:
     def __init__(self, program: Path, device: str, folder: Path) -> None:
         self.program, self.device, self.folder = program, device, folder
-        self.device_model = ""
+        self.device_model = self.jax_version = ""
         flags = ["-O3", "-march=native", "-ffp-contract=fast"]
         output_of(os.environ.get("CC", "cc"), *flags, BENCH / "peak.c", "-o", folder / "peak")
 
-    def run_ptrain(self, cell: Cell) -> dict[str, Any]:
+    def train(self, cell: Cell, prefix: list[str], *keys: str) -> dict[str, Any]:
         layout, config = cell.layout, BENCH / "workloads" / f"{cell.workload}.ini"
-        settings = [
-            layout.setting,
-            f"device.type={self.device}",
-            f"device.threads={layout.threads}",
-            f"output.dir={self.folder}/run",
-        ]
-        summary: dict[str, Any] = json.loads(
-            output_of(self.program, "-n", str(layout.workers), config, *settings, "--overwrite", "--json")
-        )
-        write_layers(self.program, config, [], self.folder)
+        settings = [layout.setting, f"device.type={self.device}", f"device.threads={layout.threads}", *keys]
+        command = [self.program, "-n", str(layout.workers), config, *settings, "--overwrite", "--json"]
+        summary: dict[str, Any] = json.loads(output_of(*prefix, *map(str, command)))
         return summary
+
+    def run_ptrain(self, cell: Cell) -> dict[str, Any]:
+        is_held = cell.layout == ONE and self.device == "cpu"  # or its loader would use the second core
+        summary = self.train(cell, on_core(0) * is_held, f"output.dir={self.folder}/run")
+        write_layers(self.program, BENCH / "workloads" / f"{cell.workload}.ini", [], self.folder)
+        return summary
+
+    def run_halves(self, cell: Cell) -> float:
+        """Two runs at once that needn't talk, each with a core and half of the batch."""
+
+        def run(core: int) -> float:
+            keys = [f"train.batch_size={cell.batch_size // 2}", f"output.dir={self.folder}/half-{core}"]
+            return float(self.train(Cell(cell.workload, ONE), on_core(core), *keys)["step_ms"])
+
+        with ThreadPoolExecutor() as pool:
+            return max(pool.map(run, range(2)))
+
+    def run_jax(self, steps: int) -> float:
+        """XLA takes a thread for each core that it may use."""
+        command = [JAX, BENCH / "jax_worker.py", self.folder / "layers.ini", steps]
+        report = json.loads(output_of(*on_core(0), *map(str, command)))
+        self.jax_version = report["version"]
+        return float(report["step_ms"])
 
     def run_pytorch(self, workers: int, manner: Manner, steps: int) -> list[dict[str, Any]]:
         """Under the layout of ptrain's last run. Returns each worker's report."""
@@ -91,6 +114,12 @@ class Bench:
         if cell.layout.has_rival and not cell.manner:
             cell.manner = self.choose_manner(cell, summary)
             summary = self.run_ptrain(cell)  # so that the two turns follow each other
+        cell.batch_size = sum(summary["layout"]["shares"])
+        if self.device == "cpu" and cell.layout in (REPLICAS, STAGES):
+            cell.ceilings.append(self.run_halves(cell))
+            cell.bubble = 1 / (summary["layout"]["micro_batches"] + 1) if cell.layout == STAGES else 0
+        if self.device == "cpu" and cell.layout == ONE and JAX.exists():
+            cell.jitted.append(self.run_jax(summary["steps"]))
         cell.peaks.append(statistics.median(map(float, output_of(self.folder / "peak").split())))
         if cell.manner:
             cell.theirs.append(
@@ -98,7 +127,6 @@ class Bench:
             )
         cell.ours.append(summary["step_ms"])
         cell.starts.append(summary["start_seconds"])
-        cell.batch_size = sum(summary["layout"]["shares"])
         cell.our_bytes = max(worker["peak_resident_bytes"] for worker in summary["workers"])
         self.device_model = summary["workers"][0]["device_model"]
 
@@ -149,7 +177,9 @@ def main() -> None:
         else ""
     )
     title = f"{bench.device_model}{peak}, PyTorch {version('torch')}, medians of {arguments.rounds} rounds"
-    lines = [title, "", *rival_lines(rivalled, on_cpu), "", *(target_lines(cells) if on_cpu else [])]
+    lines = [title, "", *rival_lines(rivalled, on_cpu)]
+    if on_cpu:
+        lines += ["", f"JAX {bench.jax_version}", "", *target_lines(cells), "", *scaling_lines(cells)]
     print("\n".join(lines))
     if arguments.chart:
         arguments.chart.write_text(chart_of(rivalled, f"Speed over PyTorch's. {title}"))

@@ -103,7 +103,7 @@ def training_lines(bench: Bench, precisions: list[str], count: int) -> Iterator[
                 f"{name}, {precision}",
                 *(f"{median_of(side, 'step_ms'):.0f}" for side in (ours, theirs)),
             ]
-            cells += [judged(f"{speed:.2f}", "1.1", speed >= 1.1), f"{held / MEBIBYTE:.0f}"]
+            cells += [judged(f"{speed:.2f}", "1.3", speed >= 1.3), f"{held / MEBIBYTE:.0f}"]
             yield f"| {' | '.join(cells)} | {judged(f'{memory:.2f}', '1', memory < 1)} |"
 
 

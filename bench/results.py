@@ -3,17 +3,22 @@
 import statistics
 from collections.abc import Iterator
 from html import escape
+from pathlib import Path
 
-from cells import CROWD, ONE, REPLICAS, SHORT, STAGES, THREADS, Cell, Layout, ratio, share_of_peak
+from cells import CROWD, MEGAFLOPS, ONE, REPLICAS, SHORT, STAGES, THREADS, Cell, Layout, ratio, share_of_peak
 
 MEBIBYTE = 1 << 20
-LEAST_SHARE = {"mlp": 0.70, "wide": 0.78, "cnn": 0.65, "gpt": 0.70}
-LEAST_SCALING = {
-    REPLICAS: {"mlp": 1.6, "wide": 1.8, "cnn": 1.8, "gpt": 1.8},
-    STAGES: {"wide": 1.45, "gpt": 1.6},
-    THREADS: dict.fromkeys(LEAST_SHARE, 1.7),
-    CROWD: {"cnn": 0.85, "gpt": 0.85},
+HAS_AVX512 = "avx512f" in Path("/proc/cpuinfo").read_text()
+LEAST_SHARE = dict(
+    zip(MEGAFLOPS, (0.8, 0.85, 0.68, 0.75) if HAS_AVX512 else (0.85, 0.92, 0.82, 0.85), strict=True)
+)
+LEAST_LEAD, LEAST_MEAN_LEAD, LEAST_OVER_JAX = 1.25, 2.1 if HAS_AVX512 else 1.85, 1.2
+AMPLE_SHARE = 0.9  # of the peak, at which no lead is asked for
+LEAST_OF_CEILING = {
+    REPLICAS: dict.fromkeys(MEGAFLOPS, 0.92) | {"mlp": 0.85},
+    STAGES: dict.fromkeys(MEGAFLOPS, 0.9),
 }
+LEAST_SCALING = {THREADS: dict.fromkeys(MEGAFLOPS, 1.7), CROWD: {"cnn": 0.85, "gpt": 0.85}}
 MOST_MEMORY = {"mlp": 0.5, "wide": 1.0, "cnn": 0.5, "gpt": 1.0}
 MISSED = "**"  # a missed target stands in bold
 
@@ -30,7 +35,8 @@ def rival_lines(cells: list[Cell], on_cpu: bool) -> Iterator[str]:
     yield "|---|---|--:|--:|---|--:|--:|--:|"
     for cell in cells:
         assert cell.manner
-        speed, least = ratio(cell.theirs, cell.ours), cell.layout.least_lead
+        speed = ratio(cell.theirs, cell.ours)
+        is_at_peak = on_cpu and cell.layout != SHORT and share_of_peak(cell, cell.ours) >= AMPLE_SHARE
         manner = "compiled" if cell.manner.is_compiled else "eager"
         manner += f", {cell.manner.micro_batches} micro-batches" if cell.layout == STAGES else ""
         shares = [
@@ -38,10 +44,16 @@ def rival_lines(cells: list[Cell], on_cpu: bool) -> Iterator[str]:
             for times in (cell.ours, cell.theirs)
         ]
         times = f"{statistics.median(cell.ours):.2f} | {statistics.median(cell.theirs):.2f}"
-        figures = [times, manner, judged(f"{speed:.2f}", f"{least}", speed >= least), *shares]
+        figures = [
+            times,
+            manner,
+            judged(f"{speed:.2f}", f"{LEAST_LEAD}", speed >= LEAST_LEAD or is_at_peak),
+            *shares,
+        ]
         yield f"| {cell.workload} | {cell.layout.name} | {' | '.join(figures)} |"
     mean = statistics.geometric_mean(ratio(cell.theirs, cell.ours) for cell in cells)
-    yield f"| all | geometric mean | | | | {judged(f'{mean:.2f}', '1.6', mean >= 1.6)} | | |"
+    verdict = judged(f"{mean:.2f}", f"{LEAST_MEAN_LEAD}", mean >= LEAST_MEAN_LEAD)
+    yield f"| all | geometric mean | | | | {verdict} | | |"
 
 
 def scaling_of(cells: dict[Layout, Cell], layout: Layout) -> str:
@@ -52,22 +64,46 @@ def scaling_of(cells: dict[Layout, Cell], layout: Layout) -> str:
     return judged(f"{gain:.2f}", f"{least}", gain >= least) if least else f"{gain:.2f}"
 
 
-def target_lines(all_cells: list[Cell]) -> Iterator[str]:
+def by_workload(cells: list[Cell]) -> Iterator[tuple[str, dict[Layout, Cell]]]:
+    for workload in dict.fromkeys(cell.workload for cell in cells):
+        yield workload, {cell.layout: cell for cell in cells if cell.workload == workload}
+
+
+def scaling_lines(all_cells: list[Cell]) -> Iterator[str]:
     yield (
-        "| workload | share of a core's peak | 2 replicas over 1 worker | 2 stages | 2 threads "
-        "| 4 replicas over 2 | seconds to the first step | resident MiB, of PyTorch's |"
+        "| workload | ceiling of two cores' speed-up | 2 replicas | of the ceiling | 2 stages "
+        "| of what their bubble allows | 2 threads | 4 replicas over 2 |"
     )
     yield "|---|" + "--:|" * 7
-    for workload in dict.fromkeys(cell.workload for cell in all_cells):
-        cells = {cell.layout: cell for cell in all_cells if cell.workload == workload}
-        rivalled = [cell for cell in cells.values() if cell.theirs]
-        share, least = share_of_peak(cells[ONE], cells[ONE].ours), LEAST_SHARE[workload]
+    for workload, cells in by_workload(all_cells):
+        figures = [f"{ratio(cells[ONE].ours, cells[REPLICAS].ceilings):.2f}"]
+        for layout, targets in LEAST_OF_CEILING.items():
+            cell, least = cells[layout], targets[workload]
+            share = ratio(cell.ceilings, cell.ours) / (1 - cell.bubble)
+            figures += [
+                f"{ratio(cells[ONE].ours, cell.ours):.2f}",
+                judged(f"{share:.0%}", f"{least:.0%}", share >= least),
+            ]
+        figures += [scaling_of(cells, layout) for layout in LEAST_SCALING]
+        yield f"| {workload} | {' | '.join(figures)} |"
+
+
+def target_lines(all_cells: list[Cell]) -> Iterator[str]:
+    yield (
+        "| workload | share of a core's peak | speed over JAX's | seconds to the first step "
+        "| resident MiB, of PyTorch's |"
+    )
+    yield "|---|" + "--:|" * 4
+    for workload, cells in by_workload(all_cells):
+        rivalled, one = [cell for cell in cells.values() if cell.theirs], cells[ONE]
+        share, least = share_of_peak(one, one.ours), LEAST_SHARE[workload]
+        lead = ratio(one.jitted, one.ours) if one.jitted else None
         start = max(statistics.median(cell.starts) for cell in rivalled)
         fullest = max(rivalled, key=lambda cell: cell.our_bytes / cell.their_bytes)
         memory, most = fullest.our_bytes / fullest.their_bytes, MOST_MEMORY[workload]
         figures = [
             judged(f"{share:.0%}", f"{least:.0%}", share >= least),
-            *(scaling_of(cells, layout) for layout in LEAST_SCALING),
+            judged(f"{lead:.2f}", f"{LEAST_OVER_JAX}", lead >= LEAST_OVER_JAX) if lead else "",
             judged(f"{start:.2f}", "0.3", start <= 0.3),
             f"{fullest.our_bytes / MEBIBYTE:.0f}, {judged(f'{memory:.2f}', f'{most:g}', memory <= most)}",
         ]

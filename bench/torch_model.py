@@ -68,6 +68,15 @@ class Join(nn.Module):
         return self.operation(first, second)
 
 
+class Function(nn.Module):
+    def __init__(self, operation: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.operation = operation
+
+    def forward(self, value: Tensor) -> Tensor:
+        return self.operation(value)
+
+
 def make_module(kind: str, arguments: list[str], options: dict[str, str], example: Tensor) -> nn.Module:
     def first() -> int:
         return int(arguments[0])
@@ -76,19 +85,35 @@ def make_module(kind: str, arguments: list[str], options: dict[str, str], exampl
         return int(options.get(name, default))
 
     has_bias, epsilon = options.get("bias") != "false", float(options.get("eps", 1e-5))
-    batch_norm = nn.BatchNorm1d if example.dim() == 2 else nn.BatchNorm2d
+    batch_norm = nn.BatchNorm1d if example.dim() < 4 else nn.BatchNorm2d
+    dim = number("dim", 0) + 1 if "dim" in options or example.dim() == 4 else -1
+    pools: dict[str, Callable[[Tensor], Tensor]] = {
+        "first": lambda value: value[:, 0],
+        "last": lambda value: value[:, -1],
+        "mean": lambda value: value.mean(1),
+    }
+
+    def convolution(module: type[nn.Conv1d | nn.Conv2d]) -> nn.Module:
+        sizes = number("kernel", 3), number("stride", 1), number("padding", 0), number("dilation", 1)
+        return module(example.shape[1], first(), *sizes, number("groups", 1), has_bias)
+
+    def transposed() -> nn.Module:
+        sizes = number("kernel", 2), number("stride", 2), number("padding", 0), number("output_padding", 0)
+        return nn.ConvTranspose2d(example.shape[1], first(), *sizes, bias=has_bias)
+
     makers: dict[str, Callable[[], nn.Module]] = {
         "linear": lambda: nn.Linear(example.shape[-1], first(), has_bias),
-        "conv2d": lambda: nn.Conv2d(
-            example.shape[1],
-            first(),
-            number("kernel", 3),
-            number("stride", 1),
-            number("padding", 0),
-            1,
-            number("groups", 1),
-            has_bias,
+        "conv1d": lambda: convolution(nn.Conv1d),
+        "conv2d": lambda: convolution(nn.Conv2d),
+        "conv_transpose2d": transposed,
+        "upsample": lambda: nn.Upsample(scale_factor=first()),
+        "groupnorm": lambda: nn.GroupNorm(first(), example.shape[1], epsilon),
+        "concat": lambda: Join(lambda one, other: torch.cat([one, other], dim)),
+        "reshape": lambda: Function(
+            lambda value: value.flatten(1).unflatten(1, [*map(int, arguments[0].split(","))])
         ),
+        "transpose": lambda: Function(lambda value: value.flatten(2).transpose(1, 2)),
+        "pool": lambda: Function(pools[arguments[0]]),
         "maxpool2d": lambda: nn.MaxPool2d(first(), number("stride", first()), number("padding", 0)),
         "avgpool2d": lambda: nn.AvgPool2d(first(), number("stride", first()), number("padding", 0)),
         "adaptive_avgpool2d": lambda: nn.AdaptiveAvgPool2d(first()),
