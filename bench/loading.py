@@ -1,4 +1,4 @@
-"""Measures how fast data load, and how long a step waits for its batch."""
+"""Measures how fast data load, the memory that they take, and how long a step waits for its batch."""
 
 import argparse
 import json
@@ -65,7 +65,8 @@ def write_table(path: Path, rows: int) -> list[str]:
         for row in range(1000)
     ]
     header = "id,kind," + ",".join(f"x{column}" for column in range(20)) + ",label\n"
-    path.write_text(header + "".join(lines) * (rows // 1000))
+    with path.open("w") as table:
+        table.writelines([header, *["".join(lines)] * (rows // 1000)])
     return [f"data.train={path}", "data.ignore=id", "data.categorical=kind"]
 
 
@@ -96,6 +97,49 @@ def measure_tokenizer(bench: Bench) -> None:
         times.append(bench.seconds(TINY_GPT, "data.train=a.txt", "data.tokenizer=hf:distilbert/distilgpt2"))
     speed = 20 / (times[1] - times[0])
     bench.report("tokenizing", f"{speed:.1f} MB/s", "at least 5", speed >= 5)
+
+
+def write_texts(path: Path, rows: int) -> list[str]:
+    """Of 100 bytes each. Any other suffix than .jsonl makes them one text."""
+    line = "{}" if path.suffix != ".jsonl" else '{{"text": "{}", "label": "c{}"}}'
+    lines = "".join(line.format(f"{row:10}" * 10, row % 10) + "\n" for row in range(1000))
+    with path.open("w") as texts:
+        texts.writelines([lines] * (rows // 1000))
+    return [f"data.train={path}", "data.tokenizer=bytes", "data.context=128"]
+
+
+def measure_memory(bench: Bench) -> None:
+    """The table and the array are larger than those that stay mapped."""
+    steps, embedding = "[train]\nsteps = 200\nbatch_size = 32\n", "[layers]\ne = embedding 256 8\n"
+    for what, name, write, rows, layers in (
+        ("text", "a.txt", write_texts, 300_000, embedding + "out = linear 256\n"),
+        ("records", "a.jsonl", write_texts, 300_000, embedding + "out = linear 256\n"),
+        (
+            "texts to classify",
+            "a.jsonl",
+            write_texts,
+            300_000,
+            embedding + "p = pool mean\nout = linear 10\n",
+        ),
+        ("table", "a.csv", write_table, 1_700_000, "[layers]\nout = linear 10\n"),
+        ("array", "a", write_array, 400_000, "[layers]\nout = linear 10\n"),
+    ):
+        (bench.folder / "a.ini").write_text(layers + steps)
+        small, large = (
+            bench.train("a.ini", "device.threads=1", *write(bench.folder / name, count))["workers"][0][
+                "peak_resident_bytes"
+            ]
+            for count in (rows, 10 * rows)
+        )
+        for path in bench.folder.glob("a.*"):
+            path.unlink()
+        figure = f"{small / 1e6:.0f} and {large / 1e6:.0f} MB"
+        bench.report(
+            f"{what}: peak resident, then at ten times the size",
+            figure,
+            "at most 1.2 times",
+            large <= 1.2 * small,
+        )
 
 
 def write_photos(folder: Path) -> None:
@@ -135,6 +179,7 @@ def main() -> None:
         bench.report("CSV: loading", f"{speed:.0f} MB/s", "at least 100", speed >= 100)
         measure_growth(bench, "npy", write_array)
         measure_tokenizer(bench)
+        measure_memory(bench)
         for workers in ("1", "2"):
             measure_wait(bench, "mlp.ini", "-n", workers, "train.epochs=2")
             measure_wait(bench, "cnn.ini", "-n", workers, "train.steps=200")

@@ -122,7 +122,7 @@ ptrain_test(packaging.git SLOW ENVIRONMENT ${same_tools} COMMAND ${CMAKE_CURRENT
 
 ptrain_test(project.clean_shell SLOW COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/clean_shell.sh ${PTRAIN_PYTHON})
 foreach(topic pytorch layers presets pretrained inference download terminal report held_out inputs tables as_asked
-    keeping launching elastic releases llama lora records chat sharding muon campaign classifiers masks parquet package modules tracking)
+    keeping launching elastic releases llama lora records chat sharding muon campaign classifiers masks parquet package modules tracking large_data)
   ptrain_test(python.${topic} SLOW COMMAND ${PTRAIN_PYTHON} -m pytest -q -rs ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${topic}.py)
 endforeach()
 ptrain_test(python.mlflow_server SLOW ENVIRONMENT PTRAIN_MLFLOW=${PROJECT_SOURCE_DIR}/.tools/mlflow/bin/mlflow

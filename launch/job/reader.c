@@ -7,7 +7,7 @@
 #include "runtime/data/labels.h"
 
 #include "launch/job/head.h"
-#include "runtime/data/shards.h"
+#include "runtime/data/storage/paging.h"
 #include "runtime/io/path_list.h"
 #include <math.h>
 #include <string.h>
@@ -272,12 +272,10 @@ pt_status pt_job_read(pt_job *job, const pt_listener *listener, const pt_listene
     PT_TRY(check_model_is_named(config));
     PT_TRY(pt_pretrained_open(&job->pretrained, config, NULL, job->purpose, NULL));
     PT_TRY(fit_together(job, listener, once));
-    const pt_array *arrays[PT_DATA_ARRAYS] = {&dataset->train_set.inputs, &dataset->train_set.labels,
-                                              &dataset->test_set.inputs, &dataset->test_set.labels};
-    for (int i = 0; i < PT_DATA_ARRAYS && job->data.source != PT_SYNTHETIC && !job->is_dry_run; i++)
-        job->data_prints[i] = pt_array_fingerprint(arrays[i]);
-    for (int i = 0; i < 2; i++)
-        pt_shards_note_read(i == 0 ? &dataset->train_set : &dataset->test_set, 0);
+    for (int i = 0; i < PT_DATA_ARRAYS && job->data.source != PT_SYNTHETIC && !job->is_dry_run; i++) {
+        const pt_sample_set *set = i < 2 ? &dataset->train_set : &dataset->test_set;
+        job->data_prints[i] = pt_paging_fingerprint(set, i % 2 ? &set->labels : &set->inputs);
+    }
     if (job->purpose == PT_TO_TRAIN && config->train.patience > 0 && dataset->test.count == 0)
         return PT_REFUSE("train.patience goes by the test loss, and there are no test data: set data.test, "
                          "or data.validation");

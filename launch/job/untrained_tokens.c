@@ -3,7 +3,7 @@
 #include "models/state_dict.h"
 #include "runtime/io/formats/weights_source.h"
 
-#include "runtime/data/shards.h"
+#include "runtime/data/storage/record_index.h"
 #include <math.h>
 #include <stdlib.h>
 
@@ -59,9 +59,8 @@ static pt_status check(search *search, const char *weights) {
     PT_NEW(search->row, weight->shape.size[1]);
     PT_NEW(search->is_learned, pt_bpe_size(bpe));
     const pt_sample_set *set = &search->job->dataset.train_set;
-    pt_record_pass pass = {0};
     for (int64_t row = 0; row < set->records.count; row++) {
-        const pt_record *record = pt_shards_pass_to(set, row, &pass);
+        const pt_record *record = pt_set_pass_to(set, row);
         for (const int32_t *token = record->tokens; token < record->tokens + record->count; token++)
             search->is_learned[*token & ~PT_LEARNED] |= (*token & PT_LEARNED) != 0;
     }

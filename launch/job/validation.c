@@ -12,8 +12,8 @@ static pt_status review_keys(const pt_job *job, const pt_listener *once) {
     const pt_dataset *dataset = &job->dataset;
     const pt_sample_set *set = &dataset->train_set;
     const pt_data_options *data = &job->config->data;
-    bool has_table = set->kind == PT_TABLE_ROWS || set->lines, has_records = set->kind == PT_RECORD_ROWS,
-         has_passages = set->kind == PT_PASSAGE_ROWS,
+    bool has_table = set->kind == PT_TABLE_ROWS || pt_set_has_lines(set),
+         has_records = set->kind == PT_RECORD_ROWS, has_passages = set->kind == PT_PASSAGE_ROWS,
          has_text = set->kind == PT_TEXT_ROWS || has_records || has_passages;
     bool has_context = dataset->has_tokens && pt_shape_equal(dataset->shape, PT_SHAPE(data->context));
     const struct {

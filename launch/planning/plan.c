@@ -16,14 +16,14 @@ static int count_loader_threads(const pt_plan *plan) {
     if (plan->job->data.supplier)
         return plan->job->data.supplier->threads;
     /* One thread copies about so many floats in the shortest step that a GPU takes over them. */
-    const int64_t floats_a_thread = 4 * PT_MIB;
-    int64_t floats =
-        plan->job->train.batch_size / plan->cluster->size * pt_shape_count(plan->job->dataset.shape);
+    const int64_t floats_a_thread = 4 * PT_MIB, floats_a_call = 4 * PT_KIB; /* which a paged row takes */
+    const pt_sample_set *set = &plan->job->dataset.train_set;
+    int64_t floats = plan->job->train.batch_size / plan->cluster->size *
+                     (pt_shape_count(plan->job->dataset.shape) + set->is_paged * floats_a_call);
     bool has_idle_cores = plan->cluster->placement.backend && !plan->cluster->placement.backend->is_cpu;
     /* A thread that has no core to itself only adds two switches to a copy. */
-    const pt_sample_set *set = &plan->job->dataset.train_set;
     if (!has_idle_cores && plan->cluster->placement.cores <= plan->cluster->placement.request.threads &&
-        set->kind != PT_PHOTO_ROWS && !set->has_large_inputs)
+        set->kind != PT_PHOTO_ROWS && !set->is_paged)
         return 0;
     int64_t wanted = plan->job->dataset.train_set.kind == PT_PHOTO_ROWS ? MOST_LOADER_THREADS
                      : has_idle_cores ? pt_min(1 + floats / floats_a_thread, MOST_LOADER_THREADS)

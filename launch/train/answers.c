@@ -1,5 +1,6 @@
 #include "launch/train/answers.h"
 
+#include "runtime/data/storage/record_index.h"
 #include <math.h>
 #include <stdlib.h>
 
@@ -117,7 +118,8 @@ pt_status pt_answers_write(pt_answers *answers, int64_t row, const float *output
     answers->column = 0;
     for (int i = 0; i < set->headings.count; i++) {
         PT_TRY(begin_cell(answers));
-        PT_TRY(write_text(answers, set->tags.items[row * set->headings.count + i]));
+        PT_TRY(write_text(answers, set->kind == PT_PHOTO_ROWS ? set->tags.items[row]
+                                                              : pt_record_note(pt_set_pass_to(set, row), i)));
     }
     for (int64_t i = 0, classes = pt_shape_last(form->output); i < labels; i++)
         PT_TRY(form->kind == PT_CLASS_LABELS         ? write_class(answers, outputs + i * classes, classes)

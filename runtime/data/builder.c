@@ -265,10 +265,9 @@ pt_status pt_dataset_fit(pt_dataset *dataset, pt_label_form form, int64_t vocabu
     else if (!options->only_shapes)
         PT_TRY(pt_synthetic_generate(dataset, dataset->train.count + dataset->test.count,
                                      pt_min(classes, vocabulary)));
-    if (options->supplier || has_records) {
+    if (options->supplier || has_records)
         dataset->ignores_labels = form.kind == PT_CLASS_LABELS; /* for all that is known */
-        PT_NEW(dataset->supplied_labels, pt_label_form_count(&form));
-    }
+    PT_TRY_ALLOCATION(dataset->label_room = calloc((size_t)pt_label_form_count(&form), sizeof(double)));
     PT_TRY_AT(pt_augmentation_fit_labels(dataset), "data.augment");
     PT_TRY(pt_normalization_choose(dataset));
     dataset->schema.shape = dataset->shape;

@@ -2,28 +2,33 @@
 
 #include "runtime/base/clock.h"
 #include "runtime/base/thread.h"
+#include "runtime/data/storage/paging.h"
 #include "runtime/io/atomic_file.h"
 
-#include "runtime/data/shards.h"
 #include <stdlib.h>
 #include <unistd.h>
 #include <xxhash.h>
 
-/* As floats, so that a file which is saved again in another type has the same rows. */
-static uint64_t hash_values(const pt_array *array, int64_t row, int64_t shift, uint64_t hash) {
+/* As floats, so that a file which is saved again in another type has the same rows. Rows that come in their
+ * order go through a scan. */
+static uint64_t hash_values(const pt_sample_set *set, const pt_array *array, pt_scan *scan, int64_t row,
+                            int64_t shift, uint64_t hash) {
     enum { TILE = 1024 };
     int64_t size = array->data ? pt_array_row_size(array) : 0;
     float values[TILE];
+    double room[TILE];
     for (int64_t first = 0; first < size; first += TILE) {
-        int64_t count = pt_min(TILE, size - first);
-        pt_array_read(array, (pt_range){row * size + shift + first, count}, values);
-        hash = XXH3_64bits_withSeed(values, (size_t)count * sizeof(float), hash);
+        pt_range elements = {row * size + shift + first, pt_min(TILE, size - first)};
+        pt_array tile = scan ? pt_scan_view(scan, elements) : pt_paging_fetch(set, array, elements, room);
+        pt_array_read(&tile, (pt_range){0, elements.count}, values);
+        hash = XXH3_64bits_withSeed(values, (size_t)elements.count * sizeof(float), hash);
     }
     return hash;
 }
 
 uint64_t pt_content_hash_window(const pt_sample_set *text, int64_t row, int64_t shift) {
-    return hash_values(&text->labels, row, shift, hash_values(&text->inputs, row, shift, 0));
+    return hash_values(text, &text->labels, NULL, row, shift,
+                       hash_values(text, &text->inputs, NULL, row, shift, 0));
 }
 
 static pt_status hash_photo(const char *path, uint64_t *hash) {
@@ -33,43 +38,53 @@ static pt_status hash_photo(const char *path, uint64_t *hash) {
     return PT_OK;
 }
 
-pt_status pt_content_hash_row(const pt_dataset *dataset, int64_t row, const uint64_t *photo_hashes,
-                              uint64_t *hash) {
+/* `photo_hashes` are the set's files', and `scans` are of its inputs and labels. Either may be NULL. */
+static pt_status hash_row(const pt_dataset *dataset, int64_t row, const uint64_t *photo_hashes,
+                          pt_scan *scans, uint64_t *hash) {
     const pt_sample_set *set = &dataset->train_set;
-    pt_shards_note_read(set, row);
     if (set->kind != PT_PHOTO_ROWS)
-        *hash = hash_values(&set->inputs, row, 0, 0);
+        *hash = hash_values(set, &set->inputs, scans, row, 0, 0);
     else if (photo_hashes)
         *hash = photo_hashes[row];
     else
         PT_TRY(hash_photo(set->photos.items[row], hash));
     if (dataset->schema.classes.count == 0) /* a new class would renumber the others */
-        *hash = hash_values(&set->labels, row, 0, *hash);
+        *hash = hash_values(set, &set->labels, scans ? scans + 1 : NULL, row, 0, *hash);
     return PT_OK;
 }
 
-static uint64_t hash_array(const pt_content_reader *reader, const pt_sample_set *set, const pt_array *array) {
-    int64_t count = array->data ? pt_shape_count(array->shape) : 0;
-    uint64_t hash = 0;
-    for (int64_t first = 0, turn = 0; first < count && !reader->is_cancelled; turn++) {
-        pt_array run =
-            pt_array_contiguous(array, first, pt_min(4 * PT_MIB / pt_type_size(array->type), count - first));
-        hash = XXH3_64bits_withSeed(run.data, (size_t)pt_array_bytes(&run), hash);
+pt_status pt_content_hash_row(const pt_dataset *dataset, int64_t row, uint64_t *hash) {
+    return hash_row(dataset, row, NULL, NULL, hash);
+}
+
+static pt_status hash_array(const pt_content_reader *reader, const pt_sample_set *set, const pt_array *array,
+                            uint64_t *hash) {
+    int64_t count = array->data ? pt_shape_count(array->shape) : 0,
+            most = 4 * PT_MIB / pt_type_size(array->type);
+    double *room;
+    PT_NEW(room, set->is_paged ? most : 0);
+    *hash = 0;
+    for (int64_t first = 0; first < count && !reader->is_cancelled;) {
+        pt_array run = pt_array_contiguous(array, first, pt_min(most, count - first));
+        const void *bytes =
+            set->is_paged ? pt_paging_fetch_bytes(set, run.data, pt_array_bytes(&run), room) : run.data;
+        *hash = XXH3_64bits_withSeed(bytes, (size_t)pt_array_bytes(&run), *hash);
         first += run.shape.size[0];
-        if ((set->has_large_inputs || set->has_large_labels) && turn % 4 == 0)
-            pt_shards_evict(set);
     }
-    return hash;
+    free(room);
+    return PT_OK;
 }
 
 /* In the file's order, where the samples' own would seek for every row. */
 static pt_status hash_marked(pt_content_reader *reader, const uint8_t *marks, int64_t rows,
                              const uint64_t *photo_hashes) {
+    const pt_sample_set *set = &reader->dataset->train_set;
+    pt_scan scans[] = {{set, &set->inputs}, {set, &set->labels}};
     for (int64_t row = 0; row < rows && !reader->is_cancelled; row++) {
         uint64_t hash;
-        if (!(marks[row / 8] >> row % 8 & 1))
+        if (!pt_row_is_marked(marks, row))
             continue;
-        PT_TRY(pt_content_hash_row(reader->dataset, row, photo_hashes, &hash));
+        PT_TRY(hash_row(reader->dataset, row, photo_hashes, scans, &hash));
         PT_TRY(pt_row_record_add(&reader->rows, hash));
     }
     pt_row_record_settle(&reader->rows);
@@ -79,15 +94,11 @@ static pt_status hash_marked(pt_content_reader *reader, const uint8_t *marks, in
 static pt_status record_rows(pt_content_reader *reader, const uint64_t *photo_hashes) {
     const pt_samples *train =
         reader->dataset->train_records.set ? &reader->dataset->train_records : &reader->dataset->train;
-    int64_t rows = pt_max(train->set->inputs.shape.size[0], train->count);
     uint8_t *marks;
-    PT_NEW(marks, rows / 8 + 1);
-    for (int64_t place = 0; place < train->count && !reader->is_cancelled; place++) {
-        int64_t row = pt_samples_row(train, place);
-        marks[row / 8] |= 1 << row % 8;
-    }
+    PT_TRY(pt_samples_mark(train, &marks));
     pt_row_record_destroy(&reader->rows);
-    pt_status status = hash_marked(reader, marks, rows, photo_hashes);
+    pt_status status =
+        hash_marked(reader, marks, pt_max(train->set->inputs.shape.size[0], train->count), photo_hashes);
     free(marks);
     return status;
 }
@@ -97,12 +108,12 @@ static pt_status read_set(pt_content_reader *reader, const pt_sample_set *set, u
     bool records_rows = reader->records_rows && set == &reader->dataset->train_set;
     for (int i = 0; i < set->photos.count && (records_rows || hashes[0] == 0) && !reader->is_cancelled; i++)
         PT_TRY(hash_photo(set->photos.items[i], &photo_hashes[i]));
-    if (hashes[0] == 0)
-        hashes[0] = set->kind == PT_PHOTO_ROWS
-                        ? XXH3_64bits(photo_hashes, (size_t)set->photos.count * sizeof(uint64_t))
-                        : hash_array(reader, set, &set->inputs);
+    if (hashes[0] == 0 && set->kind == PT_PHOTO_ROWS)
+        hashes[0] = XXH3_64bits(photo_hashes, (size_t)set->photos.count * sizeof(uint64_t));
+    else if (hashes[0] == 0)
+        PT_TRY(hash_array(reader, set, &set->inputs, &hashes[0]));
     if (hashes[1] == 0 && set->kind != PT_TEXT_ROWS) /* whose labels are its inputs */
-        hashes[1] = hash_array(reader, set, &set->labels);
+        PT_TRY(hash_array(reader, set, &set->labels, &hashes[1]));
     return records_rows ? record_rows(reader, photo_hashes) : PT_OK;
 }
 
@@ -182,8 +193,10 @@ pt_status pt_content_verify(pt_content_reader *reader) {
         const pt_sample_set *set = i < 2 ? &reader->dataset->train_set : &reader->dataset->test_set;
         uint64_t stamps = 0;
         const char *changed = reader->content.hashes[i] != 0 ? find_changed(set, i % 2, &stamps) : NULL;
-        if (changed && stamps != reader->path_stamps[i] &&
-            hash_array(reader, set, i % 2 ? &set->labels : &set->inputs) != reader->content.hashes[i])
+        uint64_t hash = reader->content.hashes[i];
+        if (changed && stamps != reader->path_stamps[i])
+            PT_TRY(hash_array(reader, set, i % 2 ? &set->labels : &set->inputs, &hash));
+        if (hash != reader->content.hashes[i])
             return PT_FAIL("%s was changed during the run, so nothing more is saved; put it back as it was",
                            changed);
         reader->path_stamps[i] = stamps;

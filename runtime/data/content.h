@@ -38,9 +38,7 @@ pt_status pt_content_finish(pt_content_reader *reader);
 pt_status pt_content_verify(pt_content_reader *reader);
 void pt_content_close(pt_content_reader *reader);
 
-/* Of its inputs and labels. `photo_hashes` are its files', or NULL. */
-pt_status pt_content_hash_row(const pt_dataset *dataset, int64_t row, const uint64_t *photo_hashes,
-                              uint64_t *hash);
+pt_status pt_content_hash_row(const pt_dataset *dataset, int64_t row, uint64_t *hash); /* inputs and labels */
 
 /* As pt_content_hash_row, for the window that starts so many tokens later. It mustn't be the last. */
 uint64_t pt_content_hash_window(const pt_sample_set *text, int64_t row, int64_t shift);

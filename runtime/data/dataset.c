@@ -2,6 +2,8 @@
 
 #include "runtime/base/linux.h"
 
+#include <xxhash.h>
+
 int64_t pt_label_form_count(const pt_label_form *form) {
     int64_t outputs = pt_shape_count(form->output);
     return form->kind == PT_CLASS_LABELS ? outputs / pt_shape_last(form->output) : outputs;
@@ -41,6 +43,35 @@ int64_t pt_samples_row(const pt_samples *samples, int64_t place) {
                                (samples->order.count > 0 ? pt_permutation_at(&samples->order, place) : place);
 }
 
+pt_status pt_samples_mark(const pt_samples *samples, uint8_t **marks) {
+    PT_NEW(*marks, pt_max(samples->set->inputs.shape.size[0], samples->count) / 8 + 1);
+    for (int64_t place = 0; place < samples->count; place++) {
+        int64_t row = pt_samples_row(samples, place);
+        (*marks)[row / 8] |= 1 << row % 8;
+    }
+    return PT_OK;
+}
+
+uint64_t pt_samples_stamp(const pt_samples *samples, uint64_t seed) {
+    int64_t facts[] = {samples->count, samples->first, samples->first_row, samples->order.count};
+    seed = XXH3_64bits_withSeed(facts, sizeof facts, seed);
+    return samples->rows
+               ? XXH3_64bits_withSeed(samples->rows + samples->first,
+                                      (size_t)samples->count * sizeof(int64_t), seed)
+               : XXH3_64bits_withSeed(samples->order.round_keys, sizeof samples->order.round_keys, seed);
+}
+
+int64_t pt_set_count_record_bytes(const pt_sample_set *set) {
+    int64_t bytes = set->records.storage.size;
+    for (int i = 0; i < set->shard_count; i++)
+        bytes += set->shards[i].records.storage.size;
+    return bytes;
+}
+
+bool pt_set_has_lines(const pt_sample_set *set) {
+    return set->lines.data || (set->kind == PT_PASSAGE_ROWS && set->labels.data);
+}
+
 bool pt_dataset_is_packed(const pt_dataset *dataset) {
     return dataset->train_set.kind == PT_RECORD_ROWS && dataset->options->packs;
 }
@@ -63,7 +94,7 @@ static int64_t resident_bytes(const pt_file *file) {
 
 static int64_t resident_bytes_of_set(const pt_sample_set *set) {
     int64_t bytes = resident_bytes(&set->inputs.storage) + resident_bytes(&set->labels.storage) +
-                    resident_bytes(&set->records.storage);
+                    resident_bytes(&set->records.storage) + resident_bytes(&set->records.index);
     for (int i = 0; i < set->shard_count; i++)
         bytes += resident_bytes_of_set(&set->shards[i]);
     return bytes;
@@ -76,11 +107,11 @@ int64_t pt_dataset_resident_bytes(const pt_dataset *dataset) {
 static void close_set(pt_sample_set *set) {
     pt_array_close(&set->inputs);
     pt_array_close(&set->labels);
-    free(set->lines);
+    pt_array_close(&set->lines);
     pt_file_close(&set->records.storage);
-    free(set->records.items);
-    free(set->windows.pieces);
-    free(set->windows.firsts);
+    pt_file_close(&set->records.index);
+    pt_file_close(&set->windows.pieces);
+    pt_file_close(&set->windows.firsts);
     pt_words_destroy(&set->headings);
     pt_words_destroy(&set->tags);
     pt_words_destroy(&set->photos);
@@ -103,6 +134,6 @@ void pt_dataset_close(pt_dataset *dataset) {
     close_set(&dataset->window_sets[1]);
     pt_schema_destroy(&dataset->schema);
     free(dataset->redrawn_rows);
-    free(dataset->supplied_labels);
-    dataset->redrawn_rows = dataset->supplied_labels = NULL;
+    free(dataset->label_room);
+    dataset->redrawn_rows = dataset->label_room = NULL;
 }

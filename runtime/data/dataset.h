@@ -112,26 +112,21 @@ typedef enum { PT_TEXT_RECORD, PT_COMPLETION_RECORD, PT_CHAT_RECORD } pt_record_
 typedef struct {
     int32_t count, line;
     pt_record_kind kind;
-    int32_t note_bytes; /* after its tokens, where a passage has its id and its labels */
+    int32_t note_bytes; /* after its tokens, for a passage's id and labels, or a table's ids */
     int32_t tokens[];   /* with PT_LEARNED */
 } pt_record;
 
+/* See storage/record_index.h. A set in shards has only the count. */
 typedef struct {
-    pt_file storage;
-    const pt_record **items;
+    pt_file storage, index;
     int64_t count;
+    int64_t first; /* a shard's first row in its set */
 } pt_records;
 
 typedef struct {
-    const pt_record *record;
-    int32_t first, count; /* of its tokens */
-    int64_t window;
-} pt_record_piece;
-
-typedef struct {
-    pt_record_piece *pieces; /* window by window */
-    int64_t piece_count;
-    int64_t *firsts; /* each window's first piece, and then the count */
+    const struct pt_sample_set *source; /* of the records */
+    pt_file pieces;                     /* of them, window by window */
+    pt_file firsts;                     /* each window's first piece, and then the count */
 } pt_windows;
 
 /* Where the rows of tables that were joined came from: each file's first line there, and in the file. */
@@ -139,6 +134,7 @@ typedef struct {
     struct pt_joined_table {
         const char *path;
         int64_t line, own_line;
+        bool has_known_header;
     } * items;
     int count;
 } pt_joined_tables;
@@ -157,8 +153,9 @@ typedef struct pt_sample_set {
     pt_row_kind kind;
     const char *path, *labels_path; /* for messages */
     pt_array inputs, labels;
-    int64_t *lines; /* on which each row's labels stand, if that is in a table */
-    /* What tells the rows apart in a table of predictions: some headings, and as many cells for each row. */
+    pt_array lines; /* on which each row's labels stand, if that is in a table */
+    /* What tells the rows apart in a table of predictions: some headings, and as many cells for each row.
+     * Those are the photos' `tags`, or else the notes of `records`. */
     pt_words headings, tags;
     pt_words photos;         /* their paths */
     uint64_t photo_stamp;    /* of all their files */
@@ -168,6 +165,7 @@ typedef struct pt_sample_set {
     pt_records records;
     pt_windows windows;
     bool has_large_inputs, has_large_labels; /* which are checked only as they are read */
+    bool is_paged;                           /* see storage/paging.h */
 
     /* Where it is in several files: see shards.h. */
     pt_words source_paths, files, label_files;
@@ -216,7 +214,7 @@ struct pt_dataset {
     pt_sample_set window_sets[2];                  /* and `train` and `test` the windows that hold them */
     pt_samples source_samples[3][PT_MOST_SOURCES]; /* for `train`, `test`, and the windows that train */
     int64_t *redrawn_rows;                         /* for both, where the seed alone doesn't divide them */
-    int64_t *supplied_labels;                      /* room for one sample's, to count them */
+    void *label_room;                              /* for one sample's, of 8 bytes each */
 };
 
 void pt_dataset_close(pt_dataset *dataset);
@@ -229,9 +227,22 @@ bool pt_dataset_is_padded(const pt_dataset *dataset); /* for a classifier, which
 pt_case_rule pt_dataset_case_rule(const pt_dataset *dataset);
 
 int64_t pt_samples_row(const pt_samples *samples, int64_t place); /* of their set */
-int64_t pt_label_form_count(const pt_label_form *form);           /* labels for each sample */
-bool pt_label_form_is_mask(const pt_label_form *form);            /* it has a class for each pixel */
-int64_t pt_label_form_classes(const pt_label_form *form);         /* 2 under bce */
+/* On the heap: a bit for each row of their set, for those who read them in the file's order. */
+pt_status pt_samples_mark(const pt_samples *samples, uint8_t **marks);
+
+PT_INLINE bool pt_row_is_marked(const uint8_t *marks, int64_t row) {
+    return marks[row / 8] >> row % 8 & 1;
+}
+
+uint64_t pt_samples_stamp(const pt_samples *samples,
+                          uint64_t seed); /* of which rows they are, in one source */
+
+int64_t pt_set_count_record_bytes(const pt_sample_set *set);
+bool pt_set_has_lines(const pt_sample_set *set); /* its labels were read from text */
+
+int64_t pt_label_form_count(const pt_label_form *form);   /* labels for each sample */
+bool pt_label_form_is_mask(const pt_label_form *form);    /* it has a class for each pixel */
+int64_t pt_label_form_classes(const pt_label_form *form); /* 2 under bce */
 int64_t pt_label_form_guess(const pt_label_form *form, const float *outputs,
                             int64_t label);              /* of a sample's */
 pt_shape pt_label_form_shown(const pt_label_form *form); /* its output, as users know it */

@@ -1,5 +1,6 @@
 #include "runtime/data/format_1.h"
 
+#include "runtime/data/storage/paging.h"
 #include "runtime/io/unicode.h"
 
 #include <math.h>
@@ -19,16 +20,6 @@ const char *pt_format_1_encoding(const pt_dataset *dataset, const pt_file *file)
     return survey.valid < file->size && survey.is_ascii ? PT_WHOLE_WINDOWS_1252 : NULL;
 }
 
-pt_status pt_format_1_narrow(pt_array *cells) {
-    pt_array narrow;
-    void *values;
-    PT_TRY(pt_array_create(PT_F32, cells->shape, &narrow, &values));
-    pt_array_read(cells, (pt_range){0, pt_shape_count(cells->shape)}, values);
-    pt_array_close(cells);
-    *cells = narrow;
-    return PT_OK;
-}
-
 pt_sameness pt_format_1_compare_table(const pt_dataset *dataset) {
     const pt_schema *schema = &dataset->schema;
     const pt_samples *all = &dataset->train;
@@ -42,8 +33,11 @@ pt_sameness pt_format_1_compare_table(const pt_dataset *dataset) {
         schema->validation > 0 ? pt_max(llround(schema->validation * (double)all->count), 1) : 0;
     double sum = 0, mean = column->means.items[0];
     for (int64_t i = 0; i < all->count - held_out; i++) {
-        double value =
-            pt_array_at(&all->set->inputs, pt_samples_row(all, i) * all->set->inputs.shape.size[1] + place);
+        const pt_array *inputs = &all->set->inputs;
+        pt_range element = {pt_samples_row(all, i) * inputs->shape.size[1] + place, 1};
+        double room;
+        pt_array cell = pt_paging_fetch(all->set, inputs, element, &room);
+        double value = pt_array_at(&cell, 0);
         sum += isnan(value) ? 0 : value;
         present += !isnan(value);
     }

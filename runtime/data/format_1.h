@@ -9,8 +9,6 @@
 bool pt_format_1_is_resumed(const pt_dataset *dataset);
 /* The encoding that such weights' tables were read in, where that wasn't UTF-8; else NULL. */
 const char *pt_format_1_encoding(const pt_dataset *dataset, const pt_file *file);
-/* Rounds a table's cells. */
-pt_status pt_format_1_narrow(pt_array *cells);
 
 typedef enum { PT_UNKNOWN_ROWS, PT_SAME_ROWS, PT_OTHER_ROWS } pt_sameness;
 

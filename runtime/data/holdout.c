@@ -15,7 +15,7 @@ enum { DEFAULT_SYNTHETIC_SAMPLES = 4096 };
 static pt_status mark_seen(const pt_dataset *dataset, const pt_samples *all, int32_t *asked, bool *is_seen) {
     for (int64_t place = 0; place < all->count; place++) {
         uint64_t hash;
-        PT_TRY(pt_content_hash_row(dataset, pt_samples_row(all, place), NULL, &hash));
+        PT_TRY(pt_content_hash_row(dataset, pt_samples_row(all, place), &hash));
         is_seen[place] = pt_row_record_take(&dataset->schema.trained_rows, hash, asked);
     }
     return PT_OK;
@@ -53,7 +53,7 @@ static pt_status find_any_seen(const pt_dataset *dataset, const pt_samples *all,
                                int32_t *asked, bool *has_any) {
     for (int64_t place = all->count - held_out; place < all->count && !*has_any; place++) {
         uint64_t hash;
-        PT_TRY(pt_content_hash_row(dataset, pt_samples_row(all, place), NULL, &hash));
+        PT_TRY(pt_content_hash_row(dataset, pt_samples_row(all, place), &hash));
         *has_any = pt_row_record_take(&dataset->schema.trained_rows, hash, asked);
     }
     memset(asked, 0, (size_t)dataset->schema.trained_rows.count * sizeof *asked);
@@ -93,10 +93,7 @@ static pt_status compare_shares(const pt_dataset *dataset, bool is_same_data) {
 
 /* Where a few rows stand again and again, one that is equal to a trained row needn't be that row. */
 static bool tells_rows_apart(const pt_row_record *record) {
-    int64_t distinct = 0;
-    for (int64_t i = 0; i < record->count; i++)
-        distinct += i == 0 || record->hashes[i] != record->hashes[i - 1];
-    return record->exists && 4 * distinct >= record->count;
+    return record->exists && 4 * pt_row_record_count_distinct(record) >= record->count;
 }
 
 /* Text put before the tail that is held out shifts its windows. A few of them recur in any text, so it takes

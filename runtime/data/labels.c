@@ -1,12 +1,17 @@
 #include "runtime/data/labels.h"
 
+#include "runtime/data/shards.h"
+#include "runtime/data/storage/cells.h"
+#include "runtime/data/storage/paging.h"
+#include "runtime/data/storage/record_index.h"
+#include "runtime/data/table/joining.h"
 #include "runtime/data/text/tokens.h"
 #include "runtime/kernels/kernels.h"
 
-#include "runtime/data/shards.h"
-#include "runtime/data/table/joining.h"
 #include <ctype.h>
 #include <math.h>
+
+enum { TILE = 4096 };
 
 static pt_range start_of(const pt_array *array, bool is_large) {
     return (pt_range){0, !array->data ? 0 : is_large ? PT_MIB : pt_shape_count(array->shape)};
@@ -17,12 +22,13 @@ static pt_range row_of(const pt_array *array, bool is_large, int64_t row) {
 }
 
 static pt_status check_finite(const pt_sample_set *set, const pt_array *array, pt_range elements) {
-    enum { TILE = 4096 };
     float values[TILE];
+    double room[TILE];
     int64_t end = pt_type_is_real(array->type) ? elements.first + elements.count : 0;
     for (int64_t first = elements.first; first < end; first += TILE) {
-        pt_array_read(array, (pt_range){first, pt_min(TILE, end - first)}, values);
-        int64_t found = pt_floats_find_unsound(values, pt_min(TILE, end - first)), index = first + found;
+        pt_array tile = pt_paging_fetch(set, array, (pt_range){first, pt_min(TILE, end - first)}, room);
+        pt_array_read(&tile, (pt_range){0, tile.shape.size[0]}, values);
+        int64_t found = pt_floats_find_unsound(values, tile.shape.size[0]), index = first + found;
         if (found < 0)
             continue;
         const char *path = pt_shards_locate(set, array, &index);
@@ -38,41 +44,50 @@ static pt_status check_finite(const pt_sample_set *set, const pt_array *array, p
 pt_status pt_set_check_finite(const pt_sample_set *set) {
     if (set->kind == PT_ARRAY_ROWS)
         PT_TRY(check_finite(set, &set->inputs, start_of(&set->inputs, set->has_large_inputs)));
-    return set->lines ? PT_OK
-                      : check_finite(set, &set->labels, start_of(&set->labels, set->has_large_labels));
+    return pt_set_has_lines(set)
+               ? PT_OK
+               : check_finite(set, &set->labels, start_of(&set->labels, set->has_large_labels));
 }
 
 static pt_status check_tokens(const pt_sample_set *set, const pt_array *tokens, pt_range elements,
                               int64_t count, const char *limit) {
-    int64_t found = pt_tokens_find_unsound(tokens, elements, count), index = found;
-    if (found < 0)
-        return PT_OK;
-    const char *path = pt_shards_locate(set, tokens, &index);
-    return PT_AT(pt_refuse_token(index, pt_array_at(tokens, found), count, limit), "%s", path);
+    double room[TILE];
+    for (int64_t first = elements.first, end = first + elements.count; first < end; first += TILE) {
+        pt_array tile = pt_paging_fetch(set, tokens, (pt_range){first, pt_min(TILE, end - first)}, room);
+        int64_t found = pt_tokens_find_unsound(&tile, (pt_range){0, tile.shape.size[0]}, count),
+                index = first + found;
+        if (found < 0)
+            continue;
+        const char *path = pt_shards_locate(set, tokens, &index);
+        return PT_AT(pt_refuse_token(index, pt_array_at(&tile, found), count, limit), "%s", path);
+    }
+    return PT_OK;
 }
 
 int64_t pt_labels_count_outputs(const pt_dataset *dataset) {
-    const pt_array *both[] = {&dataset->train_set.labels, &dataset->test_set.labels};
-    if (dataset->options->classes > 0 || !both[0]->data)
+    const pt_sample_set *both[] = {&dataset->train_set, &dataset->test_set};
+    if (dataset->options->classes > 0 || !both[0]->labels.data)
         return dataset->options->classes;
     if (dataset->options->label_kind != PT_CLASS_LABELS)
-        return pt_array_row_size(both[0]);
+        return pt_array_row_size(&both[0]->labels);
     double largest = dataset->schema.classes.count - 1;
-    for (int which = 0; which < 2 && both[which]->data; which++)
-        for (int64_t i = 0, count = pt_shape_count(both[which]->shape); i < count; i++)
-            largest = fmax(largest, pt_array_at(both[which], i));
+    for (int which = 0; which < 2 && both[which]->labels.data; which++) {
+        pt_scan scan = {both[which], &both[which]->labels};
+        for (int64_t i = 0, count = pt_shape_count(scan.array->shape); i < count; i++)
+            largest = fmax(largest, pt_scan_at(&scan, i));
+    }
     return (int64_t)fmin(largest + 1, INT32_MAX);
 }
 
-static bool starts_at_one(const pt_array *labels, int64_t classes) {
-    for (int64_t i = 0; i < pt_min(pt_shape_count(labels->shape), 16 * PT_MIB); i++)
-        if (pt_array_at(labels, i) < 1 || pt_array_at(labels, i) > (double)classes)
+static bool starts_at_one(const pt_sample_set *set, int64_t classes) {
+    pt_scan scan = {set, &set->labels};
+    for (int64_t i = 0, count = pt_min(pt_shape_count(set->labels.shape), 16 * PT_MIB); i < count; i++)
+        if (pt_scan_at(&scan, i) < 1 || pt_scan_at(&scan, i) > (double)classes)
             return false;
     return true;
 }
 
-static pt_status check_label(const pt_array *labels, int64_t index, pt_label_kind kind, int64_t classes) {
-    double label = pt_array_at(labels, index);
+static pt_status check_label(const pt_sample_set *set, double label, pt_label_kind kind, int64_t classes) {
     if (kind == PT_PROBABILITY_LABELS && (label < 0 || label > 1))
         return PT_REFUSE("the label %g is out of range: bce takes labels from 0 to 1", label);
     if (kind != PT_CLASS_LABELS || label == PT_IGNORED_LABEL)
@@ -82,9 +97,9 @@ static pt_status check_label(const pt_array *labels, int64_t index, pt_label_kin
     if (label < 0 || label >= (double)classes)
         return PT_REFUSE("the label %.0f is out of range for %s, numbered from 0%s", label,
                          pt_text_counted(classes, "class").text,
-                         classes == 1 ? " (for one yes-or-no output, set train.loss = bce)"
-                         : starts_at_one(labels, classes) ? ", and these labels seem to start at 1"
-                                                          : "");
+                         classes == 1                  ? " (for one yes-or-no output, set train.loss = bce)"
+                         : starts_at_one(set, classes) ? ", and these labels seem to start at 1"
+                                                       : "");
     return PT_OK;
 }
 
@@ -105,22 +120,26 @@ static pt_status check_count(const pt_dataset *dataset, const pt_sample_set *set
                      pt_text_number(wanted).text, hint);
 }
 
-static pt_status check_label_at(const pt_dataset *dataset, const pt_sample_set *set, int64_t index) {
-    if (check_label(&set->labels, index, dataset->form.kind, dataset->classes) == PT_OK)
-        return PT_OK;
+static int64_t line_of(const pt_sample_set *set, int64_t row) {
+    return set->lines.data ? (int64_t)pt_array_at(&set->lines, row) : pt_set_pass_to(set, row)->line;
+}
+
+/* Adds its place to the last error. */
+static pt_status locate_label(const pt_sample_set *set, int64_t index) {
     if (set->kind == PT_PHOTO_ROWS && set->label_files.count > 0)
         return PT_AT(PT_REFUSED, "the mask of %s",
                      set->photos.items[index / pt_array_row_size(&set->labels)]);
-    if (!set->lines) {
+    if (!pt_set_has_lines(set)) {
         const char *path = pt_shards_locate(set, &set->labels, &index);
         return PT_AT(PT_REFUSED, "%s: row %s (counted from 0)", path,
                      pt_text_number(index / pt_array_row_size(&set->labels)).text);
     }
+    int64_t row = index / pt_array_row_size(&set->labels);
+    const char *path =
+        set->lines.data ? set->labels_path : pt_paging_find_shard(set, pt_set_pass_to(set, row))->path;
     return pt_tables_locate(
         set->label_files.count > 0 ? &set->label_tables : &set->tables,
-        PT_REFUSE("%s: line %s: %s%s", set->labels_path,
-                  pt_text_number(set->lines[index / pt_array_row_size(&set->labels)]).text,
-                  pt_error_message(),
+        PT_REFUSE("%s: line %s: %s%s", path, pt_text_number(line_of(set, row)).text, pt_error_message(),
                   pt_array_at(&set->labels, index) == floor(pt_array_at(&set->labels, index))
                       ? "; to take the labels as names, list their column in data.categorical"
                       : ""));
@@ -130,10 +149,17 @@ static pt_status check_some_labels(const pt_dataset *dataset, const pt_sample_se
                                    bool *ignores) {
     if (set->kind == PT_TEXT_ROWS && dataset->form.kind == PT_CLASS_LABELS)
         return check_tokens(set, &set->labels, elements, dataset->classes, "the model's output");
-    for (int64_t i = elements.first;
-         i < elements.first + elements.count && dataset->form.kind != PT_REAL_LABELS; i++) {
-        PT_TRY(check_label_at(dataset, set, i));
-        *ignores |= pt_array_at(&set->labels, i) == PT_IGNORED_LABEL;
+    double room[TILE];
+    int64_t end = dataset->form.kind != PT_REAL_LABELS ? elements.first + elements.count : 0;
+    for (int64_t first = elements.first; first < end; first += TILE) {
+        pt_array tile =
+            pt_paging_fetch(set, &set->labels, (pt_range){first, pt_min(TILE, end - first)}, room);
+        for (int64_t i = 0; i < tile.shape.size[0]; i++) {
+            double label = pt_array_at(&tile, i);
+            if (check_label(set, label, dataset->form.kind, dataset->classes) != PT_OK)
+                return locate_label(set, first + i);
+            *ignores |= label == PT_IGNORED_LABEL;
+        }
     }
     return PT_OK;
 }
@@ -156,8 +182,8 @@ static pt_status check_labels(pt_dataset *dataset, const pt_sample_set *set) {
     int64_t classes = dataset->classes, count = pt_shape_count(labels->shape);
     PT_TRY_AT(check_count(dataset, set), "%s", set->labels_path);
     const pt_words *names = &dataset->schema.classes;
-    if (names->count > 0 && isdigit((unsigned char)*names->items[names->count - 1]) && !set->lines &&
-        set->kind != PT_PHOTO_ROWS && !dataset->schema.are_classes_numbered)
+    if (names->count > 0 && isdigit((unsigned char)*names->items[names->count - 1]) &&
+        !pt_set_has_lines(set) && set->kind != PT_PHOTO_ROWS && !dataset->schema.are_classes_numbered)
         return PT_REFUSE("%s: the classes have names such as '%s', so its numbers could mean those or their "
                          "places; give the labels as a table",
                          set->labels_path, names->items[names->count - 1]);
@@ -168,7 +194,7 @@ static pt_status check_labels(pt_dataset *dataset, const pt_sample_set *set) {
         check_some_labels(dataset, set, start_of(labels, set->has_large_labels), &dataset->ignores_labels));
     if (set != &dataset->train_set || dataset->options->is_trained || kind != PT_CLASS_LABELS)
         return PT_OK;
-    if (count >= 10 * classes && names->count == 0 && !dataset->has_tokens && starts_at_one(labels, classes))
+    if (count >= 10 * classes && names->count == 0 && !dataset->has_tokens && starts_at_one(set, classes))
         pt_notify(dataset->options->once,
                   "no label of %s is 0: they seem to start at 1, and classes are numbered from 0",
                   set->labels_path);
@@ -202,13 +228,12 @@ static pt_status check_names(const pt_dataset *dataset, int64_t outputs) {
 }
 
 static pt_status check_passages(const pt_sample_set *set, int64_t vocabulary) {
-    pt_record_pass pass = {0};
     for (int64_t row = 0; row < set->records.count; row++) {
-        const pt_record *passage = pt_shards_pass_to(set, row, &pass);
+        const pt_record *passage = pt_set_pass_to(set, row);
         for (int32_t i = 0; i < passage->count; i++)
             if (passage->tokens[i] >= vocabulary)
                 return PT_REFUSE("%s: line %s: it has the token %s, and the model has only %s",
-                                 pt_shards_find(set, passage)->path, pt_text_number(passage->line).text,
+                                 pt_paging_find_shard(set, passage)->path, pt_text_number(passage->line).text,
                                  pt_text_number(passage->tokens[i]).text, pt_text_number(vocabulary).text);
     }
     return PT_OK;
@@ -254,12 +279,12 @@ pt_status pt_labels_take_known_classes(pt_dataset *dataset) {
     pt_status status = is_named && (labels->type == PT_I32 || labels->type == PT_F64)
                            ? find_among(dataset, places, &fits)
                            : PT_OK;
-    void *numbers = (void *)labels->data; /* on the heap, where a reader of names has put them */
-    for (int64_t row = 0; fits && is_named && row < pt_shape_count(labels->shape); row++)
-        if (labels->type == PT_I32)
-            ((int32_t *)numbers)[row] = places[((int32_t *)numbers)[row]];
-        else
-            ((double *)numbers)[row] = places[(int)((double *)numbers)[row]];
+    if (fits && is_named && labels->type == PT_F64 && status == PT_OK)
+        status = pt_cells_renumber(labels, &(pt_renumbering){places, own->count});
+    int32_t *of_photos =
+        fits && is_named && labels->type == PT_I32 ? (void *)labels->data : NULL; /* on the heap */
+    for (int64_t row = 0; of_photos && row < pt_shape_count(labels->shape); row++)
+        of_photos[row] = places[of_photos[row]];
     free(places);
     if (!fits || status != PT_OK)
         return status;

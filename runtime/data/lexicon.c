@@ -3,9 +3,9 @@
 #include "runtime/io/unicode.h"
 
 #include <jansson.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 static int look_up(const json_t *index, const char *text) {
     const json_t *found = json_object_get(index, text);
@@ -115,6 +115,14 @@ pt_status pt_lexicon_settle(pt_lexicon *lexicon) {
     return PT_OK;
 }
 
+uint64_t pt_lexicon_stamp(const pt_lexicon *lexicon, uint64_t seed) {
+    int facts[] = {lexicon->rule, lexicon->grows, lexicon->names ? lexicon->names->count : 0};
+    uint64_t stamp = XXH3_64bits_withSeed(facts, sizeof facts, seed);
+    for (int i = 0; lexicon->names && i < lexicon->names->count; i++)
+        stamp = XXH3_64bits_withSeed(lexicon->names->items[i], strlen(lexicon->names->items[i]), stamp);
+    return stamp;
+}
+
 void pt_lexicon_close(pt_lexicon *lexicon) {
     for (int i = 0; i < lexicon->spelling_count; i++)
         free(lexicon->spellings[i].text);
@@ -155,16 +163,12 @@ static void renumber(pt_words *names, double *counts, entry *entries, int *new_n
     }
 }
 
-pt_status pt_names_sort(pt_words *names, double *counts, double *numbers, int64_t rows, int64_t stride) {
-    entry *entries = calloc((size_t)names->count + 1, sizeof *entries);
-    int *new_numbers = calloc((size_t)names->count + 1, sizeof *new_numbers);
-    bool has_room = entries && new_numbers;
-    if (has_room)
-        renumber(names, counts, entries, new_numbers);
-    for (int64_t i = 0; i < rows * stride && has_room; i += stride)
-        if (!isnan(numbers[i]))
-            numbers[i] = new_numbers[(int)numbers[i]];
+pt_status pt_names_sort(pt_words *names, double *counts, pt_renumbering *renumbering) {
+    entry *entries;
+    renumbering->count = names->count;
+    PT_NEW(renumbering->numbers, names->count);
+    PT_NEW(entries, names->count);
+    renumber(names, counts, entries, renumbering->numbers);
     free(entries);
-    free(new_numbers);
-    return has_room ? PT_OK : PT_FAIL("out of host memory");
+    return PT_OK;
 }

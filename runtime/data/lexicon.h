@@ -32,6 +32,14 @@ pt_status pt_lexicon_find(pt_lexicon *lexicon, const char *name, int *number);
 pt_status pt_lexicon_settle(pt_lexicon *lexicon);
 void pt_lexicon_close(pt_lexicon *lexicon);
 
-/* Sorts names that are numbered as they came, and those numbers, which lie `stride` apart, to suit. A name
- * with a count of 0 is dropped; `counts` may be NULL, or else is sorted along. */
-pt_status pt_names_sort(pt_words *names, double *counts, double *numbers, int64_t rows, int64_t stride);
+uint64_t pt_lexicon_stamp(const pt_lexicon *lexicon, uint64_t seed); /* of all that decides its numbers */
+
+/* A new number for each old one. Without numbers, nothing changes. */
+typedef struct {
+    int *numbers;
+    int count;
+} pt_renumbering;
+
+/* Sorts names that are numbered as they came. A name with a count of 0 is dropped; `counts` may be NULL, or
+ * else is sorted along. Free the new numbers. */
+pt_status pt_names_sort(pt_words *names, double *counts, pt_renumbering *renumbering);

@@ -1,6 +1,7 @@
 #include "runtime/data/normalize.h"
 
 #include "runtime/data/sample.h"
+#include "runtime/data/storage/paging.h"
 
 #include <float.h>
 #include <math.h>
@@ -9,7 +10,7 @@
 typedef enum { NONE, STANDARD, IMAGENET, LISTED } rule;
 
 /* Statistics come from evenly spread rows where there are more than these. */
-enum { MOST_PHOTOS = 1024, MOST_ELEMENTS = 1 << 28, MOST_CHECKED = 1 << 22 };
+enum { MOST_PHOTOS = 1024, MOST_PAGED_ROWS = 1 << 20, MOST_ELEMENTS = 1 << 28, MOST_CHECKED = 1 << 22 };
 
 static pt_status add_pair(pt_scaling *scaling, double mean, double deviation) {
     PT_GROW(scaling->means.items, scaling->means.count);
@@ -94,6 +95,7 @@ static pt_status add_rows(const moments *moments, pt_scaling *scaling, double *d
     const pt_samples *train = &moments->dataset->train;
     bool decodes = train->set->kind == PT_PHOTO_ROWS && !moments->is_of_labels;
     int64_t rows = pt_min(train->count, decodes ? MOST_PHOTOS : pt_divide_up(MOST_ELEMENTS, moments->size));
+    rows = train->set->is_paged ? pt_min(rows, MOST_PAGED_ROWS) : rows;
     memset(moments->sums, 0, (size_t)moments->channels * sizeof *moments->sums);
     for (int64_t i = 0; i < rows; i++)
         PT_TRY(add_row(moments, pt_samples_row(train, pt_range_piece(train->count, rows, i).first), i == 0));
@@ -253,29 +255,47 @@ static pt_status choose(pt_dataset *dataset, pt_scaling *listed) {
     return standardize(dataset);
 }
 
-/* Refuses a column of doubles that isn't centred, and whose values a float can hardly tell apart. */
-static pt_status check_digits(const pt_array *cells, const char *path, const pt_columns *columns,
-                              bool are_labels) {
-    const pt_column *column = columns->items;
-    for (int64_t place = 0; cells->type == PT_F64 && cells->shape.rank == 2 && place < cells->shape.size[1];
-         place++) {
-        double lowest = INFINITY, highest = -INFINITY, error = 0;
-        for (int64_t row = 0; row < pt_min(cells->shape.size[0], MOST_CHECKED / cells->shape.size[1]);
-             row++) {
-            double value = pt_array_at(cells, row * cells->shape.size[1] + place);
-            lowest = fmin(lowest, value);
-            highest = fmax(highest, value);
-            error = fmax(error, fabs(value - (float)value));
+typedef struct {
+    double lowest, highest, error; /* the largest that rounding to a float makes */
+} column_span;
+
+static void measure_spans(pt_scan *scan, int64_t rows, int64_t width, column_span *spans) {
+    for (column_span *span = spans; span < spans + width; span++)
+        *span = (column_span){INFINITY, -INFINITY};
+    for (int64_t row = 0, index = 0; row < rows; row++)
+        for (column_span *span = spans; span < spans + width; span++) {
+            double value = pt_scan_at(scan, index++);
+            *span = (column_span){fmin(span->lowest, value), fmax(span->highest, value),
+                                  fmax(span->error, fabs(value - (float)value))};
         }
+}
+
+/* Refuses a column of doubles that isn't centred, and whose values a float can hardly tell apart. */
+static pt_status check_digits(const pt_sample_set *set, const pt_columns *columns, bool are_labels) {
+    const pt_array *cells = are_labels ? &set->labels : &set->inputs;
+    int64_t width = cells->shape.size[1];
+    if (cells->type != PT_F64 || cells->shape.rank != 2 || width > MOST_CHECKED)
+        return PT_OK;
+    column_span *spans;
+    PT_NEW(spans, width);
+    measure_spans(&(pt_scan){set, cells}, pt_min(cells->shape.size[0], MOST_CHECKED / width), width, spans);
+    const pt_column *column = columns->items;
+    pt_status status = PT_OK;
+    for (int64_t place = 0; place < width && status == PT_OK; place++) {
+        column_span span = spans[place];
         while (column && (are_labels ? column->role != PT_LABELS : !pt_column_is_input(column)))
             column++;
-        if (highest > lowest && error > (highest - lowest) / 1000 && error > 1e-4)
-            return PT_REFUSE("%s: column '%s' lies between %.15g and %.15g, which 32 bits can't tell well "
-                             "apart; set data.normalize = standard, or count it from a nearer start",
-                             path, column ? column->name : pt_text_number(place + 1).text, lowest, highest);
+        if (span.highest > span.lowest && span.error > (span.highest - span.lowest) / 1000 &&
+            span.error > 1e-4)
+            status =
+                PT_REFUSE("%s: column '%s' lies between %.15g and %.15g, which 32 bits can't tell well "
+                          "apart; set data.normalize = standard, or count it from a nearer start",
+                          are_labels ? set->labels_path : set->path,
+                          column ? column->name : pt_text_number(place + 1).text, span.lowest, span.highest);
         column = column ? column + 1 : NULL;
     }
-    return PT_OK;
+    free(spans);
+    return status;
 }
 
 static pt_status check_unscaled(const pt_dataset *dataset) {
@@ -286,11 +306,10 @@ static pt_status check_unscaled(const pt_dataset *dataset) {
     if (pt_data_are_settled(dataset->options) || dataset->options->only_shapes || schema->is_format_1)
         return PT_OK;
     if (schema->inputs.means.count == 0)
-        PT_TRY(check_digits(&set->inputs, set->path, set->kind == PT_TABLE_ROWS ? &schema->columns : &none,
-                            false));
+        PT_TRY(check_digits(set, set->kind == PT_TABLE_ROWS ? &schema->columns : &none, false));
     return schema->labels.means.count > 0
                ? PT_OK
-               : check_digits(&set->labels, set->labels_path, set->lines ? of_labels : &none, true);
+               : check_digits(set, pt_set_has_lines(set) ? of_labels : &none, true);
 }
 
 pt_status pt_normalization_choose(pt_dataset *dataset) {

@@ -61,6 +61,13 @@ pt_status pt_row_record_merge(pt_row_record *record, const pt_row_record *earlie
     return PT_OK;
 }
 
+int64_t pt_row_record_count_distinct(const pt_row_record *record) {
+    int64_t distinct = 0;
+    for (int64_t i = 0; i < record->count; i++)
+        distinct += i == 0 || record->hashes[i] != record->hashes[i - 1];
+    return distinct;
+}
+
 bool pt_row_record_has(const pt_row_record *record, uint64_t hash) {
     int64_t first = count_below(record, hash);
     return first < record->count && record->hashes[first] == hash;

@@ -19,6 +19,7 @@ pt_status pt_row_record_add(pt_row_record *record, uint64_t hash);
 void pt_row_record_settle(pt_row_record *record);
 /* Adds what an earlier run's has beyond this one's. Both are settled, and stay so. */
 pt_status pt_row_record_merge(pt_row_record *record, const pt_row_record *earlier);
+int64_t pt_row_record_count_distinct(const pt_row_record *record);
 bool pt_row_record_has(const pt_row_record *record, uint64_t hash);
 /* Whether it has one more of this row than were asked for so far. `asked` has a count for each hash. */
 bool pt_row_record_take(const pt_row_record *record, uint64_t hash, int32_t *asked);

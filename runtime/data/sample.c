@@ -2,18 +2,19 @@
 
 #include "runtime/base/vectorised.h"
 #include "runtime/data/image/photos.h"
+#include "runtime/data/labels.h"
+#include "runtime/data/storage/paging.h"
+#include "runtime/data/storage/record_index.h"
 #include "runtime/data/table/table.h"
+#include "runtime/data/text/passages.h"
 #include "runtime/data/text/windows.h"
 #include "runtime/kernels/kernels.h"
 
-#include "runtime/data/labels.h"
-#include "runtime/data/shards.h"
-#include "runtime/data/text/passages.h"
 #include <math.h>
 
-static void read_integers(const pt_array *array, pt_range elements, int64_t *values) {
-    for (int64_t done = 0; done < elements.count;) {
-        pt_array run = pt_array_contiguous(array, elements.first + done, elements.count - done);
+static void read_integers(const pt_array *array, int64_t *values) {
+    for (int64_t done = 0; done < array->shape.size[0];) {
+        pt_array run = pt_array_contiguous(array, done, array->shape.size[0] - done);
         for (int64_t i = 0; i < run.shape.size[0]; i++)
             values[done++] = (int64_t)pt_array_at(&run, i);
     }
@@ -71,21 +72,20 @@ static pt_status read_photo(const pt_dataset *dataset, const char *path, const p
 }
 
 static pt_status read_values(const pt_dataset *dataset, const pt_sample_set *set, int64_t row,
-                             const pt_random *box_random, float *values) {
-    const pt_array *array = &set->inputs;
+                             const pt_array *array, const pt_random *box_random, float *values) {
     pt_shape shape = dataset->shape;
     int64_t count = pt_shape_count(shape);
     if (set->kind == PT_PHOTO_ROWS)
         return read_photo(dataset, set->photos.items[row], box_random, row, values);
     if (set->kind == PT_TABLE_ROWS)
-        pt_table_expand(&dataset->schema, array, row, &(pt_scaling){0}, values);
+        pt_table_expand(&dataset->schema, array, &(pt_scaling){0}, values);
     else if (array->type != PT_U8)
-        pt_array_read(array, (pt_range){row * count, count}, values);
+        pt_array_read(array, (pt_range){0, count}, values);
     else if (!box_random)
-        scale_bytes(pt_array_contiguous(array, row * count, count).data, count, values);
+        scale_bytes(pt_array_contiguous(array, 0, count).data, count, values);
     for (int64_t first = 0; first < count && box_random;) {
         pt_image plane = {(int)shape.size[shape.rank - 2], (int)pt_shape_last(shape), 1,
-                          (unsigned char *)pt_array_contiguous(array, row * count, count).data + first};
+                          (unsigned char *)pt_array_contiguous(array, 0, count).data + first};
         PT_TRY(cut_out(dataset, &plane, box_random, row, values + first));
         first += (int64_t)plane.height * plane.width;
     }
@@ -97,35 +97,31 @@ bool pt_sample_is_wide(const pt_dataset *dataset, const pt_array *array) {
            !dataset->schema.is_format_1;
 }
 
-static void read_wide(const pt_dataset *dataset, const pt_sample_set *set, int64_t row, float *values) {
+static void read_wide(const pt_dataset *dataset, const pt_sample_set *set, const pt_array *row,
+                      float *values) {
     const pt_schema *schema = &dataset->schema;
     if (set->kind == PT_TABLE_ROWS) {
-        pt_table_expand(schema, &set->inputs, row, &schema->inputs, values);
+        pt_table_expand(schema, row, &schema->inputs, values);
         return;
     }
     pt_scaler scaler = {&schema->inputs};
     for (int64_t i = 0, count = pt_shape_count(dataset->shape); i < count; i++)
-        values[i] = pt_scaler_next(&scaler, pt_array_at(&set->inputs, row * count + i));
+        values[i] = pt_scaler_next(&scaler, pt_array_at(row, i));
 }
 
 static int64_t supplied_index(const pt_dataset *dataset, const pt_sample_set *set, int64_t row) {
     return set == &dataset->test_set ? dataset->options->supplier->train_count + row : row;
 }
 
-pt_status pt_sample_read_input(const pt_dataset *dataset, const pt_sample_set *set, int64_t row,
-                               const pt_random *random, void *input) {
+/* `stored` is the row of the set's inputs. */
+static pt_status read_input(const pt_dataset *dataset, const pt_sample_set *set, int64_t row,
+                            const pt_array *stored, const pt_random *random, void *input) {
     int64_t count = pt_shape_count(dataset->shape);
     const pt_supplier *supplier = dataset->options->supplier;
-    pt_shards_note_read(set->kind != PT_WINDOW_ROWS ? set
-                        : set == dataset->window_sets || dataset->test_set.records.count == 0
-                            ? &dataset->train_set
-                            : &dataset->test_set,
-                        row);
-    PT_TRY(pt_row_check(dataset, set, row));
     bool moves = random && (dataset->augmentation.flips || dataset->augmentation.padding > 0);
     if (!dataset->has_tokens && !moves && dataset->schema.inputs.means.count > 0 &&
         set->kind != PT_PHOTO_ROWS && pt_sample_is_wide(dataset, &set->inputs)) {
-        read_wide(dataset, set, row, input);
+        read_wide(dataset, set, stored, input);
         return PT_OK;
     }
     if (set->kind == PT_SUPPLIED_ROWS)
@@ -134,12 +130,12 @@ pt_status pt_sample_read_input(const pt_dataset *dataset, const pt_sample_set *s
     else if (set->kind == PT_WINDOW_ROWS)
         pt_window_read_tokens(set, row, input);
     else if (set->kind == PT_PASSAGE_ROWS)
-        pt_passage_read_tokens(dataset, set->records.items[row], input);
+        pt_passage_read_tokens(dataset, set, row, input);
     else if (dataset->has_tokens)
-        read_integers(&set->inputs, (pt_range){row * count, count}, input);
+        read_integers(stored, input);
     else
-        PT_TRY(
-            read_values(dataset, set, row, dataset->augmentation.crops_and_resizes ? random : NULL, input));
+        PT_TRY(read_values(dataset, set, row, stored, dataset->augmentation.crops_and_resizes ? random : NULL,
+                           input));
     if (dataset->has_tokens)
         return PT_OK;
     if (random)
@@ -148,13 +144,29 @@ pt_status pt_sample_read_input(const pt_dataset *dataset, const pt_sample_set *s
     return PT_OK;
 }
 
+pt_status pt_sample_read_input(const pt_dataset *dataset, const pt_sample_set *set, int64_t row,
+                               const pt_random *random, void *input) {
+    PT_TRY(pt_row_check(dataset, set, row));
+    bool is_stored = set->kind == PT_ARRAY_ROWS || set->kind == PT_TEXT_ROWS || set->kind == PT_TABLE_ROWS;
+    int64_t size = is_stored ? pt_array_row_size(&set->inputs) : 0;
+    double *room = NULL;
+    if (is_stored && set->is_paged)
+        PT_TRY_ALLOCATION(room = malloc((size_t)size * sizeof *room));
+    pt_array stored =
+        is_stored ? pt_paging_fetch(set, &set->inputs, (pt_range){row * size, size}, room) : (pt_array){0};
+    pt_status status = read_input(dataset, set, row, &stored, random, input);
+    free(room);
+    return status;
+}
+
 int32_t pt_sample_length(const pt_dataset *dataset, const pt_sample_set *set, int64_t row) {
-    int64_t width = pt_shape_count(dataset->shape), length = width;
     if (set->kind == PT_PASSAGE_ROWS)
-        return set->records.items[row]->count;
-    while (length > 1 &&
-           pt_array_at(&set->inputs, row * width + length - 1) == (double)dataset->options->padding_token)
-        length--;
+        return pt_set_find_record(set, row).count;
+    pt_scan scan = {set, &set->inputs};
+    int64_t width = pt_shape_count(dataset->shape), length = 1;
+    for (int64_t i = 1; i < width; i++)
+        length =
+            pt_scan_at(&scan, row * width + i) != (double)dataset->options->padding_token ? i + 1 : length;
     return (int32_t)length;
 }
 
@@ -162,13 +174,14 @@ pt_array pt_sample_labels(const pt_dataset *dataset, const pt_sample_set *set, i
     const pt_supplier *supplier = dataset->options->supplier;
     pt_shape shape = PT_SHAPE(pt_label_form_count(&dataset->form));
     if (set->kind != PT_SUPPLIED_ROWS && set->kind != PT_WINDOW_ROWS)
-        return pt_array_view(&set->labels, row * shape.size[0], shape);
+        return pt_paging_fetch(set, &set->labels, (pt_range){row * shape.size[0], shape.size[0]},
+                               dataset->label_room);
     if (set->kind == PT_WINDOW_ROWS)
-        pt_window_read_labels(set, row, dataset->supplied_labels);
+        pt_window_read_labels(set, row, dataset->label_room);
     else
         supplier->read_labels(supplier->context, dataset, supplied_index(dataset, set, row),
-                              dataset->supplied_labels);
-    return (pt_array){(unsigned char *)dataset->supplied_labels,
+                              dataset->label_room);
+    return (pt_array){(unsigned char *)dataset->label_room,
                       dataset->form.kind == PT_CLASS_LABELS ? PT_I64 : PT_F32, shape};
 }
 

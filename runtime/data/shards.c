@@ -1,7 +1,7 @@
 #include "runtime/data/shards.h"
 
-#include "runtime/base/linux.h"
 #include "runtime/data/builtin/cifar.h"
+#include "runtime/data/storage/paging.h"
 #include "runtime/data/text/tokens.h"
 #include "runtime/io/path_list.h"
 
@@ -89,7 +89,7 @@ pt_status pt_shards_list(const pt_data_options *options, pt_sample_set *set, boo
     pt_status status = list(options, set, is_test, ends, &others, &label_paths);
     pt_words_destroy(&others);
     pt_words_destroy(&label_paths);
-    struct rlimit limit; /* each shard that is unpacked keeps a descriptor */
+    struct rlimit limit; /* a shard keeps a descriptor or two */
     if (set->files.count > FEW && getrlimit(RLIMIT_NOFILE, &limit) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
     return status;
@@ -107,7 +107,7 @@ static pt_status check_alike(const pt_array *array, const char *path, const pt_a
                            pt_type_name(array->type), first_path, pt_type_name(first->type));
 }
 
-static pt_status add_shard(const pt_data_options *options, pt_sample_set *set, const pt_sample_set *shard,
+static pt_status add_shard(const pt_data_options *options, pt_sample_set *set, pt_sample_set *shard,
                            pt_sample_set *source) {
     const pt_sample_set *first = set->shards;
     if (shard->kind != first->kind || !shard->labels.data != !first->labels.data)
@@ -115,10 +115,8 @@ static pt_status add_shard(const pt_data_options *options, pt_sample_set *set, c
                          shard->path);
     PT_TRY(check_alike(&shard->inputs, shard->path, &first->inputs, first->path, options->has_tokens));
     set->has_untyped_tokens |= shard->has_untyped_tokens;
-    for (int64_t i = 0; i < shard->records.count; i++) {
-        PT_GROW(set->records.items, set->records.count); /* NOLINT(bugprone-sizeof-expression): pointers */
-        set->records.items[set->records.count++] = shard->records.items[i];
-    }
+    shard->records.first = set->records.count;
+    set->records.count += shard->records.count;
     if (shard->labels.data)
         PT_TRY(pt_array_append(&source->labels, &shard->labels));
     return pt_array_append(&source->inputs, &shard->inputs);
@@ -139,7 +137,7 @@ static pt_status join_source(const pt_data_options *options, pt_sample_set *set,
         set->sources[set->source_count++] = (pt_set_source){
             source->path,
             {set->inputs.shape.size[0], source->inputs.shape.size[0]},
-            options->only_shapes || options->lacks_labels ? 0 : pt_array_fingerprint(&printed)};
+            options->only_shapes || options->lacks_labels ? 0 : pt_paging_fingerprint(set, &printed)};
     if (source->labels.data)
         PT_TRY(pt_array_append(&set->labels, &source->labels));
     return pt_array_append(&set->inputs, &source->inputs);
@@ -174,58 +172,13 @@ pt_status pt_shards_join_labels(pt_sample_set *set) {
     return PT_OK;
 }
 
-static bool holds(const pt_file *file, const void *address) {
-    return (uintptr_t)address - (uintptr_t)file->bytes < (uintptr_t)file->size;
-}
-
-const pt_sample_set *pt_shards_find(const pt_sample_set *set, const void *address) {
-    for (const pt_sample_set *shard = set->shards; shard && shard < set->shards + set->shard_count; shard++)
-        if (holds(&shard->inputs.storage, address) || holds(&shard->labels.storage, address) ||
-            holds(&shard->records.storage, address))
-            return shard;
-    return set;
-}
-
 const char *pt_shards_locate(const pt_sample_set *set, const pt_array *array, int64_t *index) {
     const unsigned char *address = pt_array_contiguous(array, *index, 1).data;
-    const pt_sample_set *shard = pt_shards_find(set, address);
-    bool is_label = holds(&shard->labels.storage, address);
+    const pt_sample_set *shard = pt_paging_find_shard(set, address);
+    bool is_label = pt_file_holds(&shard->labels.storage, address);
     const pt_array *own = is_label ? &shard->labels : &shard->inputs;
-    if (!is_label && !holds(&shard->inputs.storage, address))
+    if (!is_label && !pt_file_holds(&shard->inputs.storage, address))
         return set->path;
     *index = (address - own->data) / pt_type_size(own->type);
     return is_label && shard->labels_path ? shard->labels_path : shard->path;
-}
-
-static void evict_file(const pt_file *file) {
-    if (file->mapped)
-        pt_linux_evict_pages(file->bytes, file->size);
-}
-
-void pt_shards_evict(const pt_sample_set *set) {
-    evict_file(&set->inputs.storage);
-    evict_file(&set->labels.storage);
-    evict_file(&set->records.storage);
-    for (int i = 0; i < set->shard_count; i++)
-        pt_shards_evict(&set->shards[i]);
-}
-
-/* A page that is read maps its neighbours too. */
-void pt_shards_note_read(const pt_sample_set *set, int64_t row) {
-    if (!set->has_large_inputs && !set->has_large_labels && set->records.count == 0)
-        return;
-    int64_t mapped = pt_array_row_size(&set->inputs) * pt_type_size(set->inputs.type) + 64 * PT_KIB;
-    if (row % pt_max(32 * PT_MIB / mapped, 1) == 0)
-        pt_shards_evict(set);
-}
-
-const pt_record *pt_shards_pass_to(const pt_sample_set *set, int64_t row, pt_record_pass *pass) {
-    const pt_record *record = set->records.items[row];
-    if (!pass->storage || !holds(pass->storage, record)) {
-        if (pass->storage)
-            evict_file(pass->storage);
-        *pass = (pt_record_pass){&pt_shards_find(set, record)->records.storage};
-    }
-    pt_file_pass(pass->storage, record, &pass->evicted);
-    return record;
 }

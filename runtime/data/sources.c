@@ -12,6 +12,7 @@
 #include "runtime/data/image/masks.h"
 #include "runtime/data/labels.h"
 #include "runtime/data/shards.h"
+#include "runtime/data/storage/paging.h"
 #include "runtime/data/table/joining.h"
 #include "runtime/data/text/passages.h"
 #include "runtime/io/formats/json_lines.h"
@@ -351,6 +352,7 @@ pt_status pt_source_load(pt_dataset *dataset, bool is_test) {
     pt_sample_set *set = source.set;
     bool is_array = set->kind == PT_ARRAY_ROWS || set->kind == PT_TEXT_ROWS;
     set->has_large_inputs = is_array && pt_array_bytes(&set->inputs) > PT_LARGE_DATA;
-    set->has_large_labels = is_array && !set->lines && pt_array_bytes(&set->labels) > PT_LARGE_DATA;
+    set->has_large_labels = is_array && !set->lines.data && pt_array_bytes(&set->labels) > PT_LARGE_DATA;
+    pt_paging_choose(set);
     return options->only_shapes ? PT_OK : pt_set_check_finite(set);
 }

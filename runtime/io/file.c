@@ -55,7 +55,12 @@ static pt_status read_descriptor(int descriptor, int64_t most_bytes, pt_file *fi
     void *bytes = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
     if (bytes == MAP_FAILED)
         return PT_REFUSE("can't map it into memory: %s", strerror(errno));
-    *file = (pt_file){.bytes = bytes, .size = facts.st_size, .mapped = true, .stamp = stamp_of(&facts)};
+    *file = (pt_file){.bytes = bytes,
+                      .size = facts.st_size,
+                      .mapped = true,
+                      .stamp = stamp_of(&facts),
+                      .has_descriptor = facts.st_size > 256 * PT_KIB,
+                      descriptor};
     return PT_OK;
 }
 
@@ -64,7 +69,8 @@ pt_status pt_file_read_up_to(const char *path, int64_t most_bytes, pt_file *file
     if (descriptor < 0)
         return PT_REFUSE("%s", errno == ENOENT ? "no such file" : strerror(errno));
     pt_status status = read_descriptor(descriptor, most_bytes, file);
-    close(descriptor);
+    if (!file->has_descriptor)
+        close(descriptor);
     PT_TRY(status);
     return file->size <= most_bytes ? PT_OK
                                     : PT_REFUSE("it is too large: the limit for such a file is %s",
@@ -90,11 +96,13 @@ pt_status pt_file_read_start(const char *path, int64_t bytes, pt_file *file) {
 
 void pt_file_close(pt_file *file) {
     if (file->mapped)
-        munmap((void *)file->bytes, (size_t)file->size);
+        munmap((void *)file->bytes, (size_t)(file->size + file->note_bytes));
     else
         free((void *)file->bytes);
     if (file->spill)
         file->release(file->spill);
+    else if (file->has_descriptor)
+        close(file->descriptor);
     *file = (pt_file){0};
 }
 
@@ -251,8 +259,23 @@ pt_path pt_path_in(const char *folder, const char *name) {
     return path;
 }
 
+bool pt_file_holds(const pt_file *file, const void *address) {
+    return (uintptr_t)address - (uintptr_t)file->bytes < (uintptr_t)file->size;
+}
+
+/* What can't be read is taken from the mapping, which then fails as it does for any reader. */
+void pt_file_read_part(const pt_file *file, int64_t offset, int64_t bytes, void *to) {
+    int64_t done = file->has_descriptor ? pt_max(pread(file->descriptor, to, (size_t)bytes, offset), 0) : 0;
+    memcpy((char *)to + done, file->bytes + offset + done, (size_t)(bytes - done));
+}
+
+void pt_file_evict(const pt_file *file) {
+    if (file->mapped)
+        pt_linux_evict_pages(file->bytes, file->size);
+}
+
 void pt_file_pass(const pt_file *file, const void *place, int64_t *evicted) {
-    int64_t done = ((const unsigned char *)place - file->bytes) / (8 * PT_MIB) * (8 * PT_MIB);
+    int64_t done = ((const unsigned char *)place - file->bytes) / (4 * PT_MIB) * (4 * PT_MIB);
     if (!file->mapped || done <= *evicted)
         return;
     pt_linux_evict_pages(file->bytes + *evicted, done - *evicted);

@@ -16,6 +16,9 @@ typedef struct {
     struct pt_spill *spill; /* where it is a temporary file, */
     void (*release)(struct pt_spill *spill); /* which this lets go of */
     bool has_known_header;                   /* it is a table that was made from Parquet */
+    bool has_descriptor;
+    int descriptor;
+    int64_t note_bytes; /* after its `size`: see pt_spill_take_notes */
 } pt_file;
 
 /* Messages leave naming the file to the caller. */
@@ -23,6 +26,10 @@ pt_status pt_file_read(const char *path, pt_file *file);
 pt_status pt_file_read_up_to(const char *path, int64_t most_bytes, pt_file *file); /* or refuses it */
 pt_status pt_file_read_start(const char *path, int64_t bytes, pt_file *file);      /* nothing of a pipe */
 void pt_file_close(pt_file *file);
+bool pt_file_holds(const pt_file *file, const void *address);
+/* Reads a part without touching the mapping, unless the file is small. */
+void pt_file_read_part(const pt_file *file, int64_t offset, int64_t bytes, void *to);
+void pt_file_evict(const pt_file *file); /* from this process's memory. It may be read again. */
 /* For one who reads it once through, and has come so far: what was read leaves this process's memory. */
 void pt_file_pass(const pt_file *file, const void *place, int64_t *evicted);
 bool pt_file_has_byte(const pt_file *file, char byte); /* in such a pass */

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -20,6 +21,8 @@ struct pt_spill {
     int descriptor;
     pt_path path;
 };
+
+static atomic_int open_spills;
 
 static void remove_if_unused(const char *path) {
     int descriptor = open(path, O_RDWR | O_CLOEXEC);
@@ -44,7 +47,8 @@ static bool prepare_folder(pt_path *folder) {
     if (!S_ISDIR(facts.st_mode) || facts.st_uid != geteuid() || (facts.st_mode & (S_IWGRP | S_IWOTH)))
         return false;
     pt_words names = {0};
-    pt_folder_list(folder->text, &names);
+    if (open_spills == 0) /* or each of a thousand shards would look at all the others */
+        pt_folder_list(folder->text, &names);
     for (int i = 0; i < names.count; i++)
         remove_if_unused(pt_path_in(folder->text, names.items[i]).text);
     pt_words_destroy(&names);
@@ -74,6 +78,8 @@ static pt_status write_unless_whole(const struct pt_spill *spill, pt_spill_write
     FILE *stream = fopen(spill->path.text, "we");
     if (!stream)
         return refuse(&spill->path);
+    char buffer[64 << 10];
+    setvbuf(stream, buffer, _IOFBF, sizeof buffer);
     pt_status status = write(context, stream);
     bool has_failed = ferror(stream);
     has_failed |= fclose(stream) != 0;
@@ -96,7 +102,8 @@ static pt_status map(struct pt_spill *spill, pt_spill_writer *write, void *conte
                       : NULL;
     if (bytes == MAP_FAILED)
         return refuse(&spill->path);
-    *file = (pt_file){bytes, facts.st_size, bytes != NULL, file->stamp, spill, file->release};
+    *file = (pt_file){bytes, facts.st_size, bytes != NULL,          file->stamp,
+                      spill, file->release, .has_descriptor = true, spill->descriptor};
     return PT_OK;
 }
 
@@ -123,6 +130,7 @@ static void release(struct pt_spill *spill) {
         close(spill->descriptor);
     remove_if_unused(spill->path.text);
     free(spill);
+    open_spills--;
 }
 
 pt_status pt_spill(uint64_t key, pt_spill_writer *write, void *context, pt_file *file) {
@@ -133,8 +141,16 @@ pt_status pt_spill(uint64_t key, pt_spill_writer *write, void *context, pt_file 
     if (!prepare_folder(&folder))
         return refuse(&folder);
     PT_NEW(file->spill, 1);
+    open_spills++;
     file->spill->path = pt_path_in(folder.text, pt_phrase_of("%016" PRIx64, key).text);
     return map(file->spill, write, context, file);
+}
+
+pt_status pt_spill_unless_small(uint64_t key, int64_t bytes, pt_spill_writer *write, void *context,
+                                pt_file *file) {
+    pt_status status = pt_spill(bytes > PT_MIB ? key : 0, write, context, file);
+    file->stamp = key;
+    return status;
 }
 
 pt_status pt_spill_replace(pt_file *file, const char *recipe, pt_spill_writer *write, void *context) {
@@ -143,4 +159,17 @@ pt_status pt_spill_replace(pt_file *file, const char *recipe, pt_spill_writer *w
                                 context ? context : &old, file);
     pt_file_close(&old);
     return status;
+}
+
+void pt_spill_write_notes(FILE *stream, const void *notes, int64_t bytes) {
+    fwrite(notes, 1, (size_t)bytes, stream);
+    fwrite(&bytes, sizeof bytes, 1, stream);
+}
+
+const void *pt_spill_take_notes(pt_file *file) {
+    int64_t bytes;
+    memcpy(&bytes, file->bytes + file->size - sizeof bytes, sizeof bytes);
+    file->note_bytes = bytes + (int64_t)sizeof bytes;
+    file->size -= file->note_bytes;
+    return file->bytes + file->size;
 }

@@ -12,5 +12,13 @@ uint64_t pt_spill_key(uint64_t stamp, const char *recipe, uint64_t other_stamp);
 /* The first to ask for a key writes, and the others wait. With a key of 0, as for a pipe or a small file, the
  * data go to the heap. Close the file even if it fails. */
 pt_status pt_spill(uint64_t key, pt_spill_writer *write, void *context, pt_file *file);
+/* For what is made of about so many `bytes`. If those are few, each worker keeps its own on the heap. */
+pt_status pt_spill_unless_small(uint64_t key, int64_t bytes, pt_spill_writer *write, void *context,
+                                pt_file *file);
 /* Replaces a file with what `write` makes of it. Without a context, that gets the old file. */
 pt_status pt_spill_replace(pt_file *file, const char *recipe, pt_spill_writer *write, void *context);
+
+/* A writer may end with notes of what it found, for the workers that only map its file. Taking them cuts them
+ * off the file. They aren't aligned. */
+void pt_spill_write_notes(FILE *stream, const void *notes, int64_t bytes);
+const void *pt_spill_take_notes(pt_file *file);

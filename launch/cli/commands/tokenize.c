@@ -1,6 +1,8 @@
 /* ptrain tokenize. */
 #include "launch/cli/commands/commands.h"
 #include "launch/job/reader.h"
+#include "runtime/data/storage/paging.h"
+#include "runtime/data/storage/record_index.h"
 #include "runtime/data/text/records.h"
 
 #include <stdlib.h>
@@ -39,11 +41,11 @@ static void print_line(const int32_t *tokens, int64_t count) {
 }
 
 static pt_status print_records(const pt_dataset *dataset) {
-    const pt_records *records = &dataset->train_set.records;
-    for (int64_t row = 0, count; row < records->count && !ferror(stdout); row++) {
-        PT_TRY(
-            pt_record_fit(records->items[row], dataset->shape.size[0], dataset->options->truncates, &count));
-        print_line(records->items[row]->tokens, count);
+    const pt_sample_set *set = &dataset->train_set;
+    for (int64_t row = 0, count; row < set->records.count && !ferror(stdout); row++) {
+        const pt_record *record = pt_set_pass_to(set, row);
+        PT_TRY(pt_record_fit(record, dataset->shape.size[0], dataset->options->truncates, &count));
+        print_line(record->tokens, count);
     }
     return PT_OK;
 }
@@ -54,10 +56,11 @@ static pt_status print_windows(const pt_dataset *dataset) {
     int64_t context = pt_shape_count(dataset->shape);
     int32_t *tokens;
     PT_NEW(tokens, context + 1);
+    pt_scan inputs = {set, &set->inputs}, labels = {set, &set->labels};
     for (int64_t row = 0; row < dataset->train.count && !ferror(stdout); row++) {
-        tokens[0] = (int32_t)pt_array_at(&set->inputs, row * context);
+        tokens[0] = (int32_t)pt_scan_at(&inputs, row * context);
         for (int64_t i = 0; i < context; i++)
-            tokens[i + 1] = (int32_t)pt_array_at(&set->labels, row * context + i) | PT_LEARNED;
+            tokens[i + 1] = (int32_t)pt_scan_at(&labels, row * context + i) | PT_LEARNED;
         print_line(tokens, context + 1);
     }
     free(tokens);

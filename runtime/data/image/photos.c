@@ -144,7 +144,12 @@ static pt_status add_classes(listing *listing, const pt_words *names) {
     }
     if (dataset->learns_classes) {
         PT_TRY(pt_lexicon_settle(&listing->classes));
-        PT_TRY(pt_names_sort(classes, NULL, listing->labels, listing->set->photos.count, 1));
+        pt_renumbering sorted = {0};
+        pt_status status = pt_names_sort(classes, NULL, &sorted);
+        for (int i = 0; i < listing->set->photos.count && status == PT_OK; i++)
+            listing->labels[i] = sorted.numbers[(int)listing->labels[i]];
+        free(sorted.numbers);
+        PT_TRY(status);
         folders = classes->count;
     }
     if (folders < 1 + listing->dataset->learns_classes)

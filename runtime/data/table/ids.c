@@ -1,5 +1,7 @@
 #include "runtime/data/table/ids.h"
 
+#include "runtime/data/storage/cells.h"
+#include "runtime/data/storage/record_index.h"
 #include "runtime/io/unicode.h"
 
 #include <ctype.h>
@@ -19,8 +21,7 @@ bool pt_id_is_name(const char *name) {
            (name[length - 2] == 'I' && (!isupper(before) || name[length - 1] == 'd'));
 }
 
-/* pandas writes 1 as 1.0 in a column that has gaps. */
-static pt_cell without_point(pt_cell cell) {
+pt_cell pt_id_without_point(pt_cell cell) {
     bool has_one = cell.length > 2 && memcmp(cell.text + cell.length - 2, ".0", 2) == 0;
     return has_one && pt_cell_is_numeral(cell) ? (pt_cell){cell.text, cell.length - 2} : cell;
 }
@@ -31,35 +32,30 @@ static bool is_whole(pt_cell cell) {
            (pt_numeral_read(cell, ',', &value) && value == floor(value));
 }
 
-static int compare_hashes(const void *a, const void *b) {
-    return memcmp(a, b, sizeof(uint64_t));
-}
-
 /* By their text, since long ids have more digits than a double. Reading the table will name a broken row. */
-static pt_status hash_column(pt_csv *rows, int place, uint64_t **hashes, int64_t *count, bool *are_whole) {
-    while (*are_whole && pt_csv_read_row(rows) == PT_OK && rows->count > 0) {
+static pt_status hash_column(const pt_file *file, pt_csv *rows, int place, pt_row_record *hashes,
+                             bool *are_whole) {
+    for (int64_t evicted = 0; *are_whole && pt_csv_read_row(rows) == PT_OK && rows->count > 0;) {
+        pt_file_pass(file, rows->place.next, &evicted);
         if (place >= rows->count || pt_cell_is_missing(rows->cells[place]))
             continue;
-        pt_cell cell = without_point(rows->cells[place]);
+        pt_cell cell = pt_id_without_point(rows->cells[place]);
         *are_whole = is_whole(cell);
-        PT_GROW(*hashes, *count);
-        (*hashes)[(*count)++] = XXH3_64bits(cell.text, (size_t)cell.length);
+        PT_TRY(pt_row_record_add(hashes, XXH3_64bits(cell.text, (size_t)cell.length)));
     }
     return PT_OK;
 }
 
 pt_status pt_id_measure(const pt_sheet *sheet, int place, double *distinct) {
     pt_csv rows = {sheet->rows.place, sheet->rows.end, sheet->rows.delimiter};
-    uint64_t *hashes = NULL;
-    int64_t count = 0, repeats = 0;
+    pt_row_record hashes = {0};
     bool are_whole = true;
-    pt_status status = hash_column(&rows, place, &hashes, &count, &are_whole);
-    if (count > 0)
-        qsort(hashes, (size_t)count, sizeof *hashes, compare_hashes);
-    for (int64_t i = 1; i < count; i++)
-        repeats += hashes[i] == hashes[i - 1];
-    *distinct = are_whole && count > 0 ? (double)(count - repeats) / (double)count : 0;
-    free(hashes);
+    pt_status status = hash_column(&sheet->file, &rows, place, &hashes, &are_whole);
+    pt_row_record_settle(&hashes);
+    *distinct = are_whole && hashes.count > 0
+                    ? (double)pt_row_record_count_distinct(&hashes) / (double)hashes.count
+                    : 0;
+    pt_row_record_destroy(&hashes);
     pt_csv_close(&rows);
     return status;
 }
@@ -85,17 +81,9 @@ pt_status pt_row_ids_add_column(pt_row_ids *ids, const char *name, int place) {
     return pt_words_append(&ids->names, name);
 }
 
-pt_status pt_row_ids_add_row(pt_row_ids *ids, const pt_csv *row) {
-    for (int i = 0; i < ids->names.count; i++) {
-        pt_cell cell = without_point(pt_csv_cell(row, ids->places[i]));
-        PT_TRY(pt_words_add(&ids->cells, cell.text, (size_t)cell.length));
-    }
-    return PT_OK;
-}
-
 void pt_row_ids_destroy(pt_row_ids *ids) {
     pt_words_destroy(&ids->names);
-    pt_words_destroy(&ids->cells);
+    pt_records_close(&ids->cells);
     pt_words_destroy(&ids->wanted);
     free(ids->places);
     *ids = (pt_row_ids){0};
@@ -125,12 +113,11 @@ static void list_shared(join *join, bool wants_ids) {
 }
 
 static int64_t count_rows(const join *join, int table) {
-    return join->tables[table]->cells.count / join->tables[table]->names.count;
+    return join->tables[table]->cells.count;
 }
 
 static const char *cell_of(const join *join, int table, int64_t row, int column) {
-    return join->tables[table]
-        ->cells.items[row * join->tables[table]->names.count + join->columns[column][table]];
+    return pt_record_note(pt_records_pass_to(&join->tables[table]->cells, row), join->columns[column][table]);
 }
 
 static pt_status make_key(join *join, int table, int64_t row) {
@@ -208,22 +195,9 @@ static pt_status find_sources(join *join) {
 }
 
 static pt_status rearrange(const join *join) {
-    pt_sample_set *set = join->set;
-    int64_t rows = count_rows(join, OF_INPUTS), width = set->labels.shape.size[1];
-    pt_array joined;
-    void *labels;
-    PT_TRY(pt_array_create(PT_F64, PT_SHAPE(rows, width), &joined, &labels));
-    for (int64_t row = 0; row < rows; row++) {
-        memcpy((double *)labels + row * width,
-               pt_element(PT_F64, set->labels.data, join->sources[row] * width),
-               (size_t)width * sizeof(double));
-        join->sources[row] = set->lines[join->sources[row]];
-    }
-    pt_array_close(&set->labels);
-    set->labels = joined;
-    free(set->lines);
-    set->lines = join->sources;
-    return PT_OK;
+    pt_cell_recipe recipe = {.rows = join->sources, count_rows(join, OF_INPUTS)};
+    PT_TRY(pt_cells_replace(&join->set->labels, recipe));
+    return pt_cells_replace(&join->set->lines, recipe);
 }
 
 static pt_status pair_rows(join *join) {
@@ -244,7 +218,7 @@ static pt_status pair_rows(join *join) {
         "line %s has '%.60s' in %s, where that row of %s has '%.60s'. Rows are paired %s: to join them on "
         "this "
         "column, give it a name that ends in id, the same in both files, and else remove it from one",
-        pt_text_number(join->set->lines[source_of(join, row)]).text,
+        pt_text_number((int64_t)pt_array_at(&join->set->lines, source_of(join, row))).text,
         cell_of(join, OF_LABELS, source_of(join, row), column),
         *name ? pt_phrase_of("column '%.60s'", name).text : "its unnamed column", join->set->path,
         cell_of(join, OF_INPUTS, row, column), has_ids ? "by their ids" : "in their order");
@@ -253,8 +227,7 @@ static pt_status pair_rows(join *join) {
 pt_status pt_row_ids_join(const pt_row_ids *of_inputs, const pt_row_ids *of_labels, pt_sample_set *set) {
     join join = {{of_inputs, of_labels}, set, .label_rows = json_object()};
     pt_status status = pair_rows(&join);
-    if (join.sources != set->lines)
-        free(join.sources);
+    free(join.sources);
     json_decref(join.label_rows);
     free(join.key);
     return status;

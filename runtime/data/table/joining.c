@@ -1,6 +1,7 @@
 #include "runtime/data/table/joining.h"
 
 #include "runtime/data/table/reading.h"
+#include "runtime/io/spill.h"
 #include "runtime/io/unicode.h"
 
 #include <ctype.h>
@@ -8,17 +9,26 @@
 
 typedef struct {
     const pt_data_options *options;
+    const pt_words *paths;
     pt_sheet first, next;
     pt_joined_tables *origins;
     FILE *stream;
     int64_t line; /* that is written next */
 } joining;
 
-static int64_t count_lines(const char *text, const char *end) {
-    int64_t count = 0;
-    for (; text < end; text++)
-        count += *text == '\n' || (*text == '\r' && (text + 1 == end || text[1] != '\n'));
-    return count;
+static void copy_lines(joining *joining, const pt_file *file, const char *text) {
+    const char *end = (const char *)file->bytes + file->size;
+    bool lacks_end = text < end && end[-1] != '\n' && end[-1] != '\r';
+    for (int64_t evicted = 0; text < end && !ferror(joining->stream);) {
+        const char *stop = text + pt_min(end - text, 64 * PT_KIB);
+        fwrite(text, 1, (size_t)(stop - text), joining->stream);
+        for (; text < stop; text++)
+            joining->line += *text == '\n' || (*text == '\r' && (text + 1 == end || text[1] != '\n'));
+        pt_file_pass(file, text, &evicted);
+    }
+    fputs(lacks_end ? "\n" : "", joining->stream);
+    joining->line += lacks_end;
+    pt_file_evict(file);
 }
 
 static pt_status compare_columns(const pt_sheet *sheet, const pt_sheet *first, const char *first_path) {
@@ -63,34 +73,56 @@ static pt_status add_shard(joining *joining, const char *path) {
         start = (pt_csv_place){(const char *)sheet->file.bytes + pt_unicode_mark_bytes(&sheet->file), 1};
     else
         PT_TRY(compare_columns(sheet, &joining->first, origins->items[0].path));
-    origins->items[origins->count++] = (struct pt_joined_table){path, joining->line, start.line};
-    const char *end = (const char *)sheet->file.bytes + sheet->file.size;
-    bool lacks_end = start.next < end && end[-1] != '\n' && end[-1] != '\r';
-    fwrite(start.next, 1, (size_t)(end - start.next), joining->stream);
-    fputs(lacks_end ? "\n" : "", joining->stream);
-    joining->line += count_lines(start.next, end) + lacks_end;
+    origins->items[origins->count++] =
+        (struct pt_joined_table){path, joining->line, start.line, sheet->file.has_known_header};
+    copy_lines(joining, &sheet->file, start.next);
     return PT_OK;
+}
+
+/* Its notes are the origins, whose paths mean nothing to another process. */
+static pt_status write_joined(void *context, FILE *stream) {
+    joining *joining = context;
+    const pt_words *paths = joining->paths;
+    joining->stream = stream;
+    fputs("\xEF\xBB\xBF", stream); /* whatever data.encoding says of the shards */
+    pt_status status = PT_OK;
+    for (int i = 0; i < paths->count && status == PT_OK; i++) {
+        status = PT_AT(add_shard(joining, paths->items[i]), "%s", paths->items[i]);
+        pt_sheet_close(&joining->next);
+    }
+    pt_sheet_close(&joining->first);
+    pt_spill_write_notes(stream, joining->origins->items,
+                         paths->count * (int64_t)sizeof *joining->origins->items);
+    return status;
+}
+
+static uint64_t key_of(const pt_data_options *options, const pt_words *paths, int64_t *bytes) {
+    uint64_t key =
+        pt_spill_key(1 + options->header, options->encoding ? options->encoding : "", options->decimal);
+    for (int i = 0; i < options->label.count; i++)
+        key = pt_spill_key(key, options->label.items[i], 0);
+    for (int i = 0; i < options->ignore.count; i++)
+        key = pt_spill_key(key, options->ignore.items[i], 1);
+    for (int64_t i = 0, size; i < paths->count; i++) {
+        key = pt_spill_key(key, "shard", pt_path_stamp(paths->items[i], &size));
+        *bytes += size;
+    }
+    return key;
 }
 
 pt_status pt_tables_join(const pt_data_options *options, const pt_words *paths, pt_joined_tables *origins,
                          pt_file *joined) {
     PT_NEW(origins->items, paths->count);
-    char *bytes = NULL;
-    size_t size = 0;
-    joining joining = {options, .origins = origins, open_memstream(&bytes, &size), 1};
-    PT_TRY_ALLOCATION(joining.stream);
-    fputs("\xEF\xBB\xBF", joining.stream); /* whatever data.encoding says of the shards */
-    pt_status status = PT_OK;
-    for (int i = 0; i < paths->count && status == PT_OK; i++) {
-        status = PT_AT(add_shard(&joining, paths->items[i]), "%s", paths->items[i]);
-        pt_sheet_close(&joining.next);
-    }
-    bool has_known_header = joining.first.file.has_known_header;
-    pt_sheet_close(&joining.first);
-    bool has_failed = ferror(joining.stream);
-    has_failed |= fclose(joining.stream) != 0;
-    *joined = (pt_file){(const unsigned char *)bytes, (int64_t)size, .has_known_header = has_known_header};
-    return has_failed ? PT_REFUSE("out of host memory") : status;
+    int64_t bytes = 0;
+    uint64_t key = key_of(options, paths, &bytes);
+    PT_TRY(pt_spill_unless_small(key, bytes, write_joined,
+                                 &(joining){options, paths, .origins = origins, .line = 1}, joined));
+    origins->count = paths->count;
+    memcpy(origins->items, pt_spill_take_notes(joined), (size_t)paths->count * sizeof *origins->items);
+    for (int i = 0; i < paths->count; i++)
+        origins->items[i].path = paths->items[i];
+    joined->has_known_header = origins->items[0].has_known_header;
+    return PT_OK;
 }
 
 pt_status pt_tables_locate(const pt_joined_tables *origins, pt_status status) {

@@ -1,286 +1,14 @@
-/* From a table's cells to its rows. */
+/* Matches a table's columns with the schema's, and makes a set of its rows. */
 #include "runtime/data/table/table.h"
 
 #include "runtime/data/format_1.h"
-#include "runtime/data/labels.h"
+#include "runtime/data/storage/cells.h"
+#include "runtime/data/table/rows.h"
 #include "runtime/io/unicode.h"
 
-#include <float.h>
-#include <math.h>
 #include <string.h>
 
-/* A column's categories, and the cells that are none of them. */
-typedef struct {
-    pt_lexicon lexicon;
-    int64_t unknown_cells, first_unknown_line;
-    char *first_unknown;
-} categories;
-
-typedef struct {
-    pt_dataset *dataset;
-    const pt_data_options *options;
-    pt_table_part part;
-    pt_sample_set *set;
-    pt_sheet sheet;
-    pt_columns *columns;
-    int *places;            /* of each column in the sheet */
-    categories *categories; /* likewise */
-    pt_lexicon classes;
-    pt_row_ids ids, *paired; /* its own, and those that pass from the inputs to the labels */
-    int *tag_places;
-    bool has_named_labels, must_name_labels;
-    int64_t first_label_line; /* whose label decided between names and numbers */
-    char mark;                /* of decimals; 0 until a cell shows it */
-    int64_t mark_line;
-    int input_count, label_count;
-    int64_t rows, capacity;
-    double *inputs, *labels;
-} reader;
-
-static pt_status look_up(pt_lexicon *lexicon, pt_cell cell, double *number) {
-    enum { LONGEST = 1024 };
-    if (cell.length > LONGEST)
-        return PT_REFUSE(
-            "'%s' is too long for a name, which has up to %d bytes; data.ignore leaves a column out",
-            pt_cell_text(cell).text, LONGEST);
-    char name[LONGEST + 1];
-    memcpy(name, cell.text, (size_t)cell.length);
-    name[cell.length] = '\0';
-    size_t digits = strspn(name, "-0123456789"); /* pandas writes 1 as 1.0 in a column that has gaps */
-    if (digits > 0 && strcmp(name + digits, ".0") == 0)
-        name[digits] = '\0';
-    int found;
-    PT_TRY(pt_lexicon_find(lexicon, name, &found));
-    *number = found;
-    return PT_OK;
-}
-
-static pt_status read_category(const reader *reader, categories *categories, pt_cell cell, double *number) {
-    PT_TRY(look_up(&categories->lexicon, cell, number));
-    if (*number != PT_UNKNOWN_NAME || categories->unknown_cells++ > 0)
-        return PT_OK;
-    categories->first_unknown_line = reader->sheet.rows.line;
-    return pt_text_set(&categories->first_unknown, "%s", pt_cell_text(cell).text);
-}
-
-/* The mark under which alone the cell is a number, or 0. */
-static char mark_shown_by(pt_cell cell) {
-    double value;
-    bool takes_point = pt_numeral_read(cell, '.', &value), takes_comma = pt_numeral_read(cell, ',', &value);
-    return (char)(takes_point == takes_comma ? 0 : takes_point ? '.' : ',');
-}
-
-static void look_for_mark(reader *reader, const pt_csv *row) {
-    for (int i = 0; i < reader->columns->count && !reader->mark; i++) {
-        pt_column_role role = reader->columns->items[i].role;
-        if ((role == PT_NUMBERS || (role == PT_LABELS && !reader->has_named_labels)) &&
-            reader->places[i] >= 0 && reader->places[i] < row->count)
-            reader->mark = mark_shown_by(row->cells[reader->places[i]]);
-    }
-    reader->mark_line = row->line;
-}
-
-/* 1,234 may be more than a thousand or less than two, so the rest of the file is asked. */
-static pt_status settle_mark(reader *reader, pt_cell cell) {
-    const pt_csv *rows = &reader->sheet.rows;
-    look_for_mark(reader, rows);
-    pt_csv ahead = {rows->place, rows->end, rows->delimiter};
-    while (!reader->mark && pt_csv_read_row(&ahead) == PT_OK && ahead.count > 0)
-        look_for_mark(reader, &ahead);
-    pt_csv_close(&ahead);
-    if (reader->mark)
-        return PT_OK;
-    reader->mark = '.';
-    reader->mark_line = rows->line;
-    bool expects_commas =
-        rows->delimiter == ';' || (rows->delimiter != ',' && reader->columns->has_decimal_commas);
-    if (!expects_commas && !memchr(cell.text, ',', (size_t)cell.length))
-        return PT_OK;
-    return PT_REFUSE("'%s' has either decimals or thousands, and no other cell tells which; set data.decimal "
-                     "to point or comma",
-                     pt_cell_text(cell).text);
-}
-
-/* A cell that is no number at all gives NaN. */
-static pt_status read_number(reader *reader, pt_cell cell, double *number) {
-    double value = NAN;
-    pt_numeral_kind kind = pt_numeral_read(cell, (char)(reader->mark ? reader->mark : '.'), &value);
-    if (!reader->mark && kind != PT_WHOLE_NUMERAL && pt_cell_is_numeral(cell)) {
-        PT_TRY(settle_mark(reader, cell));
-        kind = pt_numeral_read(cell, reader->mark, &value);
-    }
-    if (kind == PT_NO_NUMERAL && pt_cell_is_numeral(cell))
-        return PT_REFUSE("'%s' has a decimal %s, but %s a decimal %s", pt_cell_text(cell).text,
-                         reader->mark == '.' ? "comma" : "point",
-                         reader->mark_line > 0
-                             ? pt_phrase_of("line %s has", pt_text_number(reader->mark_line).text).text
-                             : "data.decimal asks for",
-                         reader->mark == '.' ? "point" : "comma");
-    if (fabs(value) > FLT_MAX)
-        return PT_REFUSE("%s is too large for a 32-bit number", pt_cell_text(cell).text);
-    if (kind == PT_NO_NUMERAL)
-        pt_cell_read_boolean(cell, &value);
-    *number = value;
-    return PT_OK;
-}
-
-static pt_status read_input(reader *reader, int index, pt_cell cell, double *value) {
-    bool is_number = reader->columns->items[index].role == PT_NUMBERS;
-    *value = NAN;
-    if (is_number)
-        PT_TRY(read_number(reader, cell, value));
-    else if (cell.length > 0)
-        PT_TRY(read_category(reader, &reader->categories[index], cell, value));
-    if (!isnan(*value))
-        return PT_OK;
-    if (!pt_cell_is_missing(cell) && pt_cell_advice(cell))
-        return PT_REFUSE("'%s' is not a number but %s", pt_cell_text(cell).text, pt_cell_advice(cell));
-    if (!pt_cell_is_missing(cell))
-        return PT_REFUSE("'%s' is not a number%s", pt_cell_text(cell).text,
-                         reader->dataset->learns_columns ? "; list the column in data.categorical to encode "
-                                                           "its values, or in data.ignore to leave it out"
-                                                         : ", and the training data have numbers there");
-    if (reader->options->missing == PT_FILL_WITH_MEAN)
-        return PT_OK;
-    return PT_REFUSE("%s; data.missing = mean would fill it in",
-                     cell.length == 0
-                         ? "the cell is empty"
-                         : pt_phrase_of("'%s' stands for a missing value", pt_cell_text(cell).text).text);
-}
-
-static pt_status read_label(reader *reader, pt_cell cell, double *value) {
-    if (reader->must_name_labels ? cell.length == 0 : pt_cell_is_missing(cell))
-        return PT_REFUSE(
-            "the label is %s; fill it in or remove the row%s",
-            cell.length == 0
-                ? "empty"
-                : pt_phrase_of("'%s', which stands for a missing value", pt_cell_text(cell).text).text,
-            cell.length > 0 && reader->classes.grows
-                ? ", or if that is a class, list the column in data.categorical"
-                : "");
-    if (reader->first_label_line == 0) {
-        reader->first_label_line = reader->sheet.rows.line;
-        reader->has_named_labels = reader->must_name_labels ||
-                                   ((reader->classes.grows || reader->dataset->schema.are_classes_numbered) &&
-                                    !pt_cell_is_numeral(cell));
-    }
-    if (!reader->has_named_labels)
-        PT_TRY(read_number(reader, cell, value));
-    if (reader->has_named_labels ? !reader->must_name_labels && pt_cell_is_numeral(cell) : isnan(*value)) {
-        if (!reader->has_named_labels && pt_cell_advice(cell))
-            return PT_REFUSE("the label '%s' is not a number but %s", pt_cell_text(cell).text,
-                             pt_cell_advice(cell));
-        if (!reader->classes.grows)
-            return PT_REFUSE("the label '%s' is not a number%s", pt_cell_text(cell).text,
-                             reader->options->label_kind == PT_REAL_LABELS
-                                 ? ", which mse needs"
-                                 : ", and those of the training data are");
-        return PT_REFUSE("the label '%s' is %sa number, unlike that of line %s; to take all as names, list "
-                         "the column in data.categorical",
-                         pt_cell_text(cell).text, reader->has_named_labels ? "" : "not ",
-                         pt_text_number(reader->first_label_line).text);
-    }
-    if (!reader->has_named_labels)
-        return PT_OK;
-    PT_TRY(look_up(&reader->classes, cell, value));
-    return *value != PT_UNKNOWN_NAME ? PT_OK : pt_refuse_class(reader->dataset, pt_cell_text(cell).text);
-}
-
-static pt_status resize(void *array, int64_t bytes) {
-    void *resized = realloc(*(void **)array, (size_t)pt_max(bytes, 1));
-    if (!resized)
-        return PT_REFUSE(
-            "out of host memory for %s of its cells; an array in a .npy file needn't fit in memory",
-            pt_text_bytes(bytes).text);
-    *(void **)array = resized;
-    return PT_OK;
-}
-
-static pt_status make_room(reader *reader, int64_t rows) {
-    reader->capacity = rows;
-    PT_TRY(resize(&reader->inputs, rows * reader->input_count * (int64_t)sizeof(double)));
-    PT_TRY(resize(&reader->labels, rows * reader->label_count * (int64_t)sizeof(double)));
-    return reader->label_count > 0 ? resize(&reader->set->lines, rows * (int64_t)sizeof(int64_t)) : PT_OK;
-}
-
-static pt_status read_row(reader *reader) {
-    const pt_csv *row = &reader->sheet.rows;
-    if (reader->rows == reader->capacity)
-        PT_TRY(make_room(reader, 2 * reader->rows + 1));
-    double *input = reader->inputs + reader->rows * reader->input_count,
-           *label = reader->labels + reader->rows * reader->label_count;
-    for (int i = 0; i < reader->columns->count; i++) {
-        const pt_column *column = &reader->columns->items[i];
-        int place = reader->places[i];
-        bool is_label = column->role == PT_LABELS;
-        if (is_label ? reader->label_count > 0 : column->role != PT_IGNORED && reader->input_count > 0)
-            PT_TRY_AT(is_label ? read_label(reader, pt_csv_cell(row, place), label++)
-                               : read_input(reader, i, pt_csv_cell(row, place), input++),
-                      "line %s, %s", pt_text_number(row->line).text,
-                      pt_column_title(&reader->sheet, place).text);
-    }
-    for (int i = 0; reader->tag_places && i < reader->set->headings.count; i++) {
-        pt_cell tag = pt_csv_cell(row, reader->tag_places[i]);
-        PT_TRY(pt_words_add(&reader->set->tags, tag.text, (size_t)tag.length));
-    }
-    PT_TRY(pt_row_ids_add_row(&reader->ids, row));
-    if (reader->label_count > 0)
-        reader->set->lines[reader->rows] = row->line;
-    reader->rows++;
-    return PT_OK;
-}
-
-static bool is_of_totals(const pt_csv *row) {
-    static const char *const words[] = {"total", "totals", "total:", "grand total", "sum"};
-    for (size_t i = 0; i < sizeof words / sizeof(char *); i++)
-        if (pt_cell_is(row->cells[0], words[i]))
-            return true;
-    return false;
-}
-
-/* Where the last cell that isn't empty ends. */
-static const char *end_of_content(const pt_csv *rows) {
-    const char *end = rows->end;
-    while (end > rows->place.next && (strchr(" \t\r\n\"", end[-1]) || end[-1] == rows->delimiter))
-        end--;
-    return end;
-}
-
-/* Without its label beside it, an empty row holds a sample's place. Spreadsheets leave such rows at the end,
- * though, and an empty line is a row only in a table of one column. */
-static bool is_a_sample(const reader *reader, bool is_at_end) {
-    const pt_csv *row = &reader->sheet.rows;
-    return !row->is_blank || (row->is_bare ? reader->sheet.names.count == 1 && !is_at_end
-                                           : !is_at_end || reader->options->missing == PT_FILL_WITH_MEAN);
-}
-
-static pt_status read_rows(reader *reader) {
-    const pt_csv *row = &reader->sheet.rows;
-    int64_t totals = 0, last_line = 0;
-    bool starts_with_names = false;
-    for (int i = 0; i < reader->columns->count; i++)
-        starts_with_names |= reader->places[i] == 0 && reader->columns->items[i].role == PT_IGNORED;
-    const char *end = end_of_content(row);
-    reader->sheet.rows.gives_blank_rows =
-        reader->label_count == 0 && !pt_format_1_is_resumed(reader->dataset);
-    for (;;) {
-        bool is_at_end = row->place.next >= end;
-        PT_TRY(pt_sheet_read_row(&reader->sheet));
-        if (row->count == 0)
-            break;
-        if (!is_a_sample(reader, is_at_end))
-            continue;
-        last_line = starts_with_names && is_of_totals(row) ? row->line : 0;
-        totals += last_line > 0;
-        PT_TRY(read_row(reader));
-    }
-    if (reader->rows == 0)
-        return PT_REFUSE("it has a header and no rows");
-    if (totals == 1 && last_line > 0 && reader->rows > 1)
-        return PT_REFUSE("line %s seems to hold totals, not a sample; remove it",
-                         pt_text_number(last_line).text);
-    return make_room(reader, reader->rows);
-}
+typedef pt_table_reader reader;
 
 static pt_status decode(const reader *reader, pt_file *file) {
     const char *encoding = reader->options->encoding;
@@ -445,7 +173,7 @@ static pt_status bind_columns(reader *reader) {
         has_classes && (reader->must_name_labels ||
                         (dataset->schema.classes.count > 0 && !dataset->schema.are_classes_numbered));
     PT_TRY(choose_ids(reader));
-    PT_TRY(pt_lexicon_open(&reader->classes, &dataset->schema.classes, dataset->schema.case_rule,
+    PT_TRY(pt_lexicon_open(&reader->classes.lexicon, &dataset->schema.classes, dataset->schema.case_rule,
                            has_classes && dataset->learns_classes));
     const pt_column **users;
     PT_NEW(users, reader->sheet.names.count);
@@ -457,7 +185,7 @@ static pt_status bind_columns(reader *reader) {
 static void warn_of_names(const reader *reader) {
     const pt_listener *once = reader->options->once;
     for (int i = 0; i < reader->columns->count && !reader->options->is_resumed; i++) {
-        const categories *column = &reader->categories[i];
+        const pt_table_categories *column = &reader->categories[i];
         if (column->unknown_cells > 0)
             pt_notify(once, "%s: line %s, %s: training never saw the category '%s', so it counts as none%s",
                       reader->set->path, pt_text_number(column->first_unknown_line).text,
@@ -469,22 +197,36 @@ static void warn_of_names(const reader *reader) {
     }
 }
 
-static void hand_over(double **cells, int64_t rows, int64_t width, pt_array *array) {
-    if (width == 0)
-        return;
-    const unsigned char *bytes = (const unsigned char *)*cells;
-    *array =
-        (pt_array){bytes, PT_F64, PT_SHAPE(rows, width), {bytes, rows * width * (int64_t)sizeof(double)}};
-    *cells = NULL;
+static pt_status take_labels(reader *reader, const pt_array *cells, pt_renumbering *sorted) {
+    pt_sample_set *set = reader->set;
+    pt_range labels = {reader->input_count, reader->label_count}, line = {labels.first + labels.count, 1};
+    PT_TRY(pt_cells_derive(cells, (pt_cell_recipe){labels}, &set->labels));
+    PT_TRY(pt_cells_derive(cells, (pt_cell_recipe){line}, &set->lines));
+    if (!reader->has_named_labels || !reader->classes.lexicon.grows)
+        return PT_OK;
+    PT_TRY(pt_names_sort(reader->classes.lexicon.names, NULL, sorted));
+    return pt_cells_renumber(&set->labels, sorted);
 }
 
-static pt_status settle_names(reader *reader) {
-    for (int i = 0; i < reader->columns->count; i++)
-        PT_TRY(pt_lexicon_settle(&reader->categories[i].lexicon));
-    if (!reader->has_named_labels || !reader->classes.grows)
-        return PT_OK;
-    PT_TRY(pt_lexicon_settle(&reader->classes));
-    return pt_names_sort(reader->classes.names, NULL, reader->labels, reader->rows * reader->label_count, 1);
+static pt_status read_rows(reader *reader, pt_array *cells) {
+    pt_sample_set *set = reader->set;
+    pt_row_ids *ids = &reader->ids;
+    PT_TRY(pt_table_read_cells(reader, cells));
+    PT_TRY(pt_table_read_texts(reader, ids->places, ids->names.count, pt_id_without_point, &ids->cells));
+    PT_TRY(pt_table_read_texts(reader, reader->tag_places, reader->tag_places ? set->headings.count : 0, NULL,
+                               &set->records));
+    warn_of_names(reader);
+    pt_sheet_close(&reader->sheet); /* which may be in the cache too */
+    if (reader->input_count > 0) {
+        set->kind = PT_TABLE_ROWS;
+        PT_TRY(pt_cells_derive(
+            cells, (pt_cell_recipe){{0, reader->input_count}, .narrows = reader->dataset->schema.is_format_1},
+            &set->inputs));
+    }
+    pt_renumbering sorted = {0};
+    pt_status status = reader->label_count > 0 ? take_labels(reader, cells, &sorted) : PT_OK;
+    free(sorted.numbers);
+    return status;
 }
 
 static pt_status read_table(reader *reader, pt_file *file, pt_columns *own) {
@@ -493,15 +235,12 @@ static pt_status read_table(reader *reader, pt_file *file, pt_columns *own) {
     PT_TRY(open_sheet(reader, file));
     PT_TRY(choose_columns(reader, own));
     PT_TRY(bind_columns(reader));
-    PT_TRY(read_rows(reader));
-    PT_TRY(settle_names(reader));
-    warn_of_names(reader);
+    pt_array cells = {0};
+    pt_status status = read_rows(reader, &cells);
+    pt_array_close(&cells);
+    PT_TRY(status);
     if (set == &dataset->train_set && !pt_data_are_settled(reader->options))
         reader->columns->has_decimal_commas = reader->mark == ',';
-    if (reader->input_count > 0)
-        set->kind = PT_TABLE_ROWS;
-    hand_over(&reader->inputs, reader->rows, reader->input_count, &set->inputs);
-    hand_over(&reader->labels, reader->rows, reader->label_count, &set->labels);
     if (reader->part == PT_ONLY_LABELS) {
         PT_TRY(pt_row_ids_join(reader->paired, &reader->ids, set));
     } else {
@@ -509,9 +248,9 @@ static pt_status read_table(reader *reader, pt_file *file, pt_columns *own) {
         *reader->paired = reader->ids;
         reader->ids = (pt_row_ids){0};
     }
-    if (dataset->schema.is_format_1 && reader->input_count > 0)
-        PT_TRY(pt_format_1_narrow(&set->inputs));
-    return dataset->schema.is_format_1 && reader->label_count > 0 ? pt_format_1_narrow(&set->labels) : PT_OK;
+    return dataset->schema.is_format_1 && reader->label_count > 0
+               ? pt_cells_replace(&set->labels, (pt_cell_recipe){.narrows = true})
+               : PT_OK;
 }
 
 pt_status pt_table_read(pt_dataset *dataset, pt_file *file, pt_table_part part, pt_row_ids *ids,
@@ -534,13 +273,12 @@ pt_status pt_table_read(pt_dataset *dataset, pt_file *file, pt_table_part part, 
         pt_lexicon_close(&reader.categories[i].lexicon);
         free(reader.categories[i].first_unknown);
     }
-    pt_lexicon_close(&reader.classes);
+    pt_lexicon_close(&reader.classes.lexicon);
+    free(reader.classes.first_unknown);
     pt_row_ids_destroy(&reader.ids);
     free(reader.categories);
     free(reader.places);
     free(reader.tag_places);
-    free(reader.inputs);
-    free(reader.labels);
     pt_sheet_close(&reader.sheet);
     return status;
 }

@@ -14,5 +14,4 @@ pt_status pt_table_read(pt_dataset *dataset, pt_file *file, pt_table_part part, 
 pt_status pt_table_learn(pt_dataset *dataset);
 
 int64_t pt_table_width(const pt_columns *columns); /* of the model's input */
-void pt_table_expand(const pt_schema *schema, const pt_array *cells, int64_t row, const pt_scaling *scaling,
-                     float *input);
+void pt_table_expand(const pt_schema *schema, const pt_array *row, const pt_scaling *scaling, float *input);

@@ -1,8 +1,8 @@
 #include "runtime/data/text/passages.h"
 
 #include "runtime/data/labels.h"
-#include "runtime/data/shards.h"
-#include "runtime/data/text/records.h"
+#include "runtime/data/storage/paging.h"
+#include "runtime/data/storage/record_index.h"
 #include "runtime/io/formats/json_lines.h"
 #include "runtime/io/spill.h"
 #include "runtime/io/unicode.h"
@@ -91,13 +91,8 @@ static pt_status write_passage(reader *reader, int64_t line, const pt_file *file
             return PT_REFUSE("its %s is too long for a name, or holds a zero byte", reader->names.items[i]);
     }
     PT_TRY(encode(reader, cells[TEXT]));
-    pt_record head = {(int32_t)reader->tokens.count, (int32_t)line,
-                      .note_bytes = (int32_t)pt_round_up(bytes, sizeof(int32_t))};
-    fwrite_unlocked(&head, sizeof head, 1, reader->stream);
-    fwrite_unlocked(reader->tokens.items, sizeof(int32_t), (size_t)head.count, reader->stream);
-    for (int i = ID; i < reader->names.count; i++)
-        fprintf(reader->stream, "%.*s%c", (int)cells[i].length, cells[i].text, 0);
-    fwrite_unlocked("\0\0\0", 1, (size_t)(head.note_bytes - bytes), reader->stream);
+    pt_record_write(reader->stream, (pt_record){(int32_t)reader->tokens.count, (int32_t)line},
+                    reader->tokens.items, cells + ID, reader->names.count - ID);
     pt_file_pass(file, place, &reader->evicted);
     pt_task_progress_tell(&reader->progress,
                           (double)(place - (const char *)file->bytes) / (double)file->size);
@@ -250,12 +245,8 @@ pt_status pt_passages_read(const pt_dataset *dataset, pt_file *file, pt_sample_s
     return status;
 }
 
-static const char *id_of(const pt_record *passage) {
-    return (const char *)(passage->tokens + passage->count);
-}
-
-static const char *next_in_note(const char *field) {
-    return field + strlen(field) + 1;
+static const char *first_label_of(const pt_record *passage) {
+    return pt_record_note(passage, FIRST_LABEL - ID);
 }
 
 static bool read_number(const pt_data_options *options, const char *text, double *number) {
@@ -265,15 +256,13 @@ static bool read_number(const pt_data_options *options, const char *text, double
 }
 
 static bool has_names(const pt_dataset *dataset, const pt_sample_set *set) {
-    pt_record_pass pass = {0};
     const pt_data_options *options = dataset->options;
     if (options->label_kind == PT_REAL_LABELS || options->label.count > 1)
         return false;
     bool has_any =
         dataset->learns_classes ? options->categorical.count > 0 : dataset->schema.classes.count > 0;
     for (int64_t row = 0; row < set->records.count && !has_any && dataset->learns_classes; row++)
-        has_any =
-            !read_number(options, next_in_note(id_of(pt_shards_pass_to(set, row, &pass))), &(double){0});
+        has_any = !read_number(options, first_label_of(pt_set_pass_to(set, row)), &(double){0});
     return has_any;
 }
 
@@ -289,47 +278,73 @@ static pt_status read_label(const pt_dataset *dataset, pt_lexicon *classes, cons
     return classes ? pt_refuse_class(dataset, text) : PT_REFUSE("its label '%.60s' is not a number", text);
 }
 
-static pt_status fill_labels(pt_dataset *dataset, pt_sample_set *set, pt_lexicon *classes) {
-    int64_t rows = set->records.count, width = count_labels(dataset->options);
-    void *storage;
-    PT_TRY(pt_array_create(PT_F64, PT_SHAPE(rows, width), &set->labels, &storage));
-    PT_NEW(set->lines, rows);
-    double *labels = storage;
-    pt_record_pass pass = {0};
-    for (int64_t row = 0; row < rows; row++) {
-        const pt_record *passage = pt_shards_pass_to(set, row, &pass);
-        const char *field = id_of(passage);
-        set->lines[row] = passage->line;
-        for (int64_t i = 0; i < width; i++)
-            PT_TRY_AT(read_label(dataset, classes, field = next_in_note(field), &labels[row * width + i]),
-                      "%s: line %s", pt_shards_find(set, passage)->path, pt_text_number(passage->line).text);
+typedef struct {
+    const pt_dataset *dataset;
+    const pt_sample_set *set;
+    pt_lexicon classes; /* without names where the labels are numbers */
+} labelling;
+
+/* Without a stream, it only shows them to the lexicon. */
+static pt_status write_labels(void *context, FILE *stream) {
+    labelling *labelling = context;
+    const pt_sample_set *set = labelling->set;
+    for (int64_t row = 0; row < set->records.count; row++) {
+        const pt_record *passage = pt_set_pass_to(set, row);
+        const char *field = first_label_of(passage);
+        for (int i = 0; i < count_labels(labelling->dataset->options); i++, field += strlen(field) + 1) {
+            double label;
+            PT_TRY_AT(read_label(labelling->dataset, labelling->classes.names ? &labelling->classes : NULL,
+                                 field, &label),
+                      "%s: line %s", pt_paging_find_shard(set, passage)->path,
+                      pt_text_number(passage->line).text);
+            if (stream)
+                fwrite_unlocked(&label, sizeof label, 1, stream);
+        }
     }
-    if (!classes || !dataset->learns_classes)
-        return PT_OK;
-    PT_TRY(pt_lexicon_settle(classes));
-    return pt_names_sort(&dataset->schema.classes, NULL, labels, rows, 1);
+    return PT_OK;
 }
 
-static pt_status list_ids(pt_sample_set *set) {
-    bool has_any = false;
+static pt_status learn_classes(labelling *labelling, pt_schema *schema) {
+    PT_TRY(pt_lexicon_open(&labelling->classes, &schema->classes, schema->case_rule, true));
+    PT_TRY(write_labels(labelling, NULL));
+    PT_TRY(pt_lexicon_settle(&labelling->classes));
+    pt_lexicon_close(&labelling->classes);
+    pt_renumbering sorted = {0};
+    pt_status status = pt_names_sort(&schema->classes, NULL, &sorted);
+    free(sorted.numbers);
+    return status;
+}
+
+static pt_status fill_labels(labelling *labelling, pt_dataset *dataset, pt_sample_set *set) {
+    pt_schema *schema = &dataset->schema;
+    bool is_named = has_names(dataset, set);
+    if (is_named && dataset->learns_classes)
+        PT_TRY(learn_classes(labelling, schema));
+    if (is_named)
+        PT_TRY(pt_lexicon_open(&labelling->classes, &schema->classes, schema->case_rule, false));
+    uint64_t stamp =
+        pt_lexicon_stamp(&labelling->classes, 2 * dataset->options->decimal + schema->are_classes_numbered);
+    pt_array *labels = &set->labels;
+    *labels = (pt_array){NULL, PT_F64, PT_SHAPE(set->records.count, count_labels(dataset->options))};
+    PT_TRY(pt_spill_unless_small(pt_spill_key(set->inputs.storage.stamp, "labels", stamp),
+                                 pt_array_bytes(labels), write_labels, labelling, &labels->storage));
+    labels->data = labels->storage.bytes;
+    return PT_OK;
+}
+
+static bool has_ids(const pt_sample_set *set) {
     for (int64_t row = 0; row < set->records.count; row++)
-        has_any |= *id_of(set->records.items[row]) != '\0';
-    for (int64_t row = 0; row < set->records.count && has_any; row++)
-        PT_TRY(pt_words_append(&set->tags, id_of(set->records.items[row])));
-    return has_any ? pt_words_append(&set->headings, "id") : PT_OK;
+        if (*pt_record_note(pt_set_pass_to(set, row), 0))
+            return true;
+    return false;
 }
 
 pt_status pt_passages_read_labels(pt_dataset *dataset, pt_sample_set *set) {
     if (dataset->options->lacks_labels)
-        return list_ids(set);
-    if (!has_names(dataset, set))
-        return fill_labels(dataset, set, NULL);
-    pt_lexicon classes;
-    pt_status status = pt_lexicon_open(&classes, &dataset->schema.classes, dataset->schema.case_rule,
-                                       dataset->learns_classes);
-    if (status == PT_OK)
-        status = fill_labels(dataset, set, &classes);
-    pt_lexicon_close(&classes);
+        return has_ids(set) ? pt_words_append(&set->headings, "id") : PT_OK;
+    labelling labelling = {dataset, set};
+    pt_status status = fill_labels(&labelling, dataset, set);
+    pt_lexicon_close(&labelling.classes);
     return status;
 }
 
@@ -342,15 +357,17 @@ pt_status pt_passages_choose_shape(pt_dataset *dataset) {
                          : 1;
     for (int is_test = 0; is_test < 2; is_test++) {
         const pt_sample_set *set = is_test ? &dataset->test_set : &dataset->train_set;
-        pt_record_pass pass = {0};
         for (int64_t row = 0; row < set->records.count; row++)
-            length = pt_max(length, pt_shards_pass_to(set, row, &pass)->count);
+            length = pt_max(length, pt_set_pass_to(set, row)->count);
     }
     dataset->shape = PT_SHAPE(length);
     return PT_OK;
 }
 
-void pt_passage_read_tokens(const pt_dataset *dataset, const pt_record *passage, int64_t *tokens) {
-    for (int64_t i = 0; i < dataset->shape.size[0]; i++)
-        tokens[i] = i < passage->count ? passage->tokens[i] : pt_max(dataset->options->padding_token, 0);
+void pt_passage_read_tokens(const pt_dataset *dataset, const pt_sample_set *set, int64_t row,
+                            int64_t *tokens) {
+    pt_token_span span = pt_set_find_record(set, row);
+    pt_set_read_span(set, span, tokens);
+    for (int64_t i = span.count; i < dataset->shape.size[0]; i++)
+        tokens[i] = pt_max(dataset->options->padding_token, 0);
 }

@@ -9,4 +9,5 @@ pt_status pt_passages_read(const pt_dataset *dataset, pt_file *file, pt_sample_s
 /* Once all of a set's files are read: its labels, or for a prediction, its ids. */
 pt_status pt_passages_read_labels(pt_dataset *dataset, pt_sample_set *set);
 pt_status pt_passages_choose_shape(pt_dataset *dataset);
-void pt_passage_read_tokens(const pt_dataset *dataset, const pt_record *passage, int64_t *tokens);
+void pt_passage_read_tokens(const pt_dataset *dataset, const pt_sample_set *set, int64_t row,
+                            int64_t *tokens);

@@ -2,10 +2,11 @@
 
 #include "runtime/base/fault.h"
 #include "runtime/base/thread.h"
+#include "runtime/data/storage/record_index.h"
+#include "runtime/io/formats/json_lines.h"
 #include "runtime/io/spill.h"
 #include "runtime/io/unicode.h"
 
-#include "runtime/io/formats/json_lines.h"
 #include <string.h>
 #include <xxhash.h>
 
@@ -123,8 +124,7 @@ static pt_status write_record(reader *reader, const pt_json_lines *lines, FILE *
         return PT_REFUSE("it has no tokens");
     reader->tokens.items[0] &= ~PT_LEARNED; /* nothing comes before it */
     pt_record head = {(int32_t)reader->tokens.count, (int32_t)lines->number, reader->kind};
-    fwrite_unlocked(&head, sizeof head, 1, stream);
-    fwrite_unlocked(reader->tokens.items, sizeof(int32_t), (size_t)reader->tokens.count, stream);
+    pt_record_write(stream, head, reader->tokens.items, NULL, 0);
     return PT_OK;
 }
 
@@ -206,30 +206,6 @@ static uint64_t stamp_of(const pt_data_options *options) {
                         chat->tells_date ? (uint64_t)timegm(&(struct tm[]){chat->now}[0]) : 0,
                         options->text ? XXH3_64bits(options->text, strlen(options->text)) : 0};
     return XXH3_64bits(facts, sizeof facts);
-}
-
-/* A hash stands as four numbers that a float holds, since that is how rows are compared. */
-pt_status pt_records_list(pt_sample_set *set) {
-    pt_records *records = &set->records;
-    const unsigned char *end = records->storage.bytes + records->storage.size;
-    int64_t evicted = 0;
-    for (const unsigned char *next = records->storage.bytes; next < end; records->count++) {
-        PT_GROW(records->items, records->count); /* NOLINT(bugprone-sizeof-expression): pointers */
-        const pt_record *record = records->items[records->count] = (const pt_record *)next;
-        next = (const unsigned char *)(record->tokens + record->count) + record->note_bytes;
-        pt_file_pass(&records->storage, record, &evicted);
-    }
-    if (records->count == 0)
-        return PT_REFUSE("it has no records");
-    void *hashes;
-    PT_TRY(pt_array_create(PT_U16, PT_SHAPE(records->count, 4), &set->inputs, &hashes));
-    evicted = 0;
-    for (int64_t row = 0; row < records->count; row++) {
-        ((uint64_t *)hashes)[row] =
-            XXH3_64bits(records->items[row]->tokens, (size_t)records->items[row]->count * sizeof(int32_t));
-        pt_file_pass(&records->storage, records->items[row], &evicted);
-    }
-    return PT_OK;
 }
 
 pt_status pt_records_read(const pt_dataset *dataset, pt_file *file, pt_sample_set *set) {

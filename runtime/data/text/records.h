@@ -9,4 +9,3 @@ pt_status pt_records_read(const pt_dataset *dataset, pt_file *file, pt_sample_se
 /* How much of it is trained on, under a context and data.truncate. */
 pt_status pt_record_fit(const pt_record *record, int64_t context, bool truncates, int64_t *count);
 bool pt_record_learns(const pt_record *record, int64_t count); /* anything in so many of its tokens */
-pt_status pt_records_list(pt_sample_set *set);                 /* from their storage, with their hashes */

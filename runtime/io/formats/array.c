@@ -182,6 +182,7 @@ pt_array pt_array_contiguous(const pt_array *array, int64_t first, int64_t most)
 
 /* Its storage is the list of its runs. */
 pt_status pt_array_append(pt_array *joined, const pt_array *more) {
+    bool has_stamps = more->storage.stamp != 0 && (!joined->runs || joined->storage.stamp != 0);
     if (!joined->runs)
         *joined = (pt_array){more->data, more->type, pt_shape_of_batch(0, pt_shape_of_sample(more->shape))};
     int64_t before = pt_shape_count(joined->shape), count = pt_shape_count(more->shape);
@@ -197,7 +198,9 @@ pt_status pt_array_append(pt_array *joined, const pt_array *more) {
     }
     joined->shape.size[0] += more->shape.size[0];
     joined->storage.stamp =
-        XXH3_64bits_withSeed(&more->storage.stamp, sizeof more->storage.stamp, joined->storage.stamp);
+        has_stamps
+            ? XXH3_64bits_withSeed(&more->storage.stamp, sizeof more->storage.stamp, joined->storage.stamp)
+            : 0;
     return pt_shape_check(joined->shape);
 }
 
@@ -306,7 +309,7 @@ void pt_array_read(const pt_array *array, pt_range elements, float *values) {
     }
 }
 
-enum { PRINTED_PARTS = 1024, LARGEST_PRINTED_PART = 256 << 10 };
+enum { PRINTED_PARTS = 1024 };
 
 static pt_array printed_part(const pt_array *array, int index) {
     int64_t count = pt_shape_count(array->shape);
@@ -314,27 +317,31 @@ static pt_array printed_part(const pt_array *array, int index) {
         pt_range_piece(array->runs ? count : count * pt_type_size(array->type), PRINTED_PARTS, index);
     pt_array run = array->runs ? pt_array_contiguous(array, part.first, part.count)
                                : (pt_array){array->data + part.first, PT_U8, PT_SHAPE(part.count)};
-    return (pt_array){run.data, PT_U8, PT_SHAPE(pt_min(pt_array_bytes(&run), LARGEST_PRINTED_PART))};
+    return (pt_array){run.data, PT_U8, PT_SHAPE(pt_min(pt_array_bytes(&run), PT_LARGEST_PRINTED_PART))};
 }
 
-uint64_t pt_array_fingerprint(const pt_array *array) {
+uint64_t pt_array_fingerprint_through(const pt_array *array, pt_byte_fetcher *fetch, const void *context,
+                                      void *room) {
     if (!array->data)
         return 0;
     int64_t bytes = pt_shape_count(array->shape) * pt_type_size(array->type);
     const char *type = pt_type_name(array->type);
     uint64_t hash = XXH3_64bits_withSeed(type, strlen(type), (uint64_t)bytes);
-    bool is_sampled = bytes > (int64_t)PRINTED_PARTS * LARGEST_PRINTED_PART;
+    bool is_sampled = bytes > (int64_t)PRINTED_PARTS * PT_LARGEST_PRINTED_PART;
     for (int index = 0; index < PRINTED_PARTS && is_sampled; index++) {
         pt_array part = printed_part(array, index);
         pt_linux_prefetch_pages(part.data, pt_array_bytes(&part));
     }
     for (int index = 0; index < PRINTED_PARTS; index++) {
         pt_array part = printed_part(array, index);
-        hash = XXH3_64bits_withSeed(part.data, (size_t)pt_array_bytes(&part), hash);
-        if (is_sampled && array->storage.mapped && index % 16 == 15)
-            pt_linux_evict_pages(array->storage.bytes, array->storage.size);
+        const void *data = fetch ? fetch(context, part.data, pt_array_bytes(&part), room) : part.data;
+        hash = XXH3_64bits_withSeed(data, (size_t)pt_array_bytes(&part), hash);
     }
     return hash;
+}
+
+uint64_t pt_array_fingerprint(const pt_array *array) {
+    return pt_array_fingerprint_through(array, NULL, NULL, NULL);
 }
 
 PT_VECTORISED static void narrow_in_place(pt_type type, int64_t count, float *values) {

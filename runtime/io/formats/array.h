@@ -42,6 +42,13 @@ void pt_array_close(pt_array *array);
  * absent. */
 uint64_t pt_array_fingerprint(const pt_array *array);
 
+enum { PT_LARGEST_PRINTED_PART = 256 << 10 };
+
+/* Gives the bytes at an address, or their copy in `room`, which holds a printed part. */
+typedef const void *pt_byte_fetcher(const void *context, const void *address, int64_t bytes, void *room);
+uint64_t pt_array_fingerprint_through(const pt_array *array, pt_byte_fetcher *fetch, const void *context,
+                                      void *room);
+
 PT_INLINE int64_t pt_array_bytes(const pt_array *array) {
     return pt_shape_count(array->shape) * pt_type_size(array->type);
 }
