@@ -94,14 +94,17 @@ static int64_t resident_bytes(const pt_file *file) {
 
 static int64_t resident_bytes_of_set(const pt_sample_set *set) {
     int64_t bytes = resident_bytes(&set->inputs.storage) + resident_bytes(&set->labels.storage) +
-                    resident_bytes(&set->records.storage) + resident_bytes(&set->records.index);
+                    resident_bytes(&set->records.storage) + resident_bytes(&set->records.index) +
+                    resident_bytes(&set->lines.storage) + resident_bytes(&set->windows.pieces) +
+                    resident_bytes(&set->windows.firsts);
     for (int i = 0; i < set->shard_count; i++)
         bytes += resident_bytes_of_set(&set->shards[i]);
     return bytes;
 }
 
 int64_t pt_dataset_resident_bytes(const pt_dataset *dataset) {
-    return resident_bytes_of_set(&dataset->train_set) + resident_bytes_of_set(&dataset->test_set);
+    return resident_bytes_of_set(&dataset->train_set) + resident_bytes_of_set(&dataset->test_set) +
+           resident_bytes_of_set(&dataset->window_sets[0]) + resident_bytes_of_set(&dataset->window_sets[1]);
 }
 
 static void close_set(pt_sample_set *set) {
@@ -118,6 +121,7 @@ static void close_set(pt_sample_set *set) {
     for (int i = 0; i < set->shard_count; i++)
         close_set(&set->shards[i]);
     free(set->shards);
+    free(set->mapped_files);
     free(set->sources);
     free(set->tables.items);
     free(set->label_tables.items);

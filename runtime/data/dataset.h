@@ -171,6 +171,8 @@ typedef struct pt_sample_set {
     pt_words source_paths, files, label_files;
     struct pt_sample_set *shards; /* of the inputs, and then of labels apart */
     int shard_count;
+    const pt_file **mapped_files; /* of the shards, by their addresses; or NULL */
+    int mapped_file_count;
     pt_joined_tables tables, label_tables;
     pt_set_source *sources; /* NULL unless there are several */
     int source_count;

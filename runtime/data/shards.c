@@ -84,7 +84,7 @@ static pt_status list(const pt_data_options *options, pt_sample_set *set, bool i
 
 pt_status pt_shards_list(const pt_data_options *options, pt_sample_set *set, bool is_test,
                          int ends[PT_MOST_SOURCES]) {
-    enum { FEW = 128 };
+    enum { FEW = 16 };
     pt_words others = {0}, label_paths = {0};
     pt_status status = list(options, set, is_test, ends, &others, &label_paths);
     pt_words_destroy(&others);

@@ -245,6 +245,7 @@ static pt_status load_shards(source *source, pt_sample_set *set, const int *ends
                              formats[format].load == load_table ? "a table" : "an image or a folder",
                              set->path);
         PT_TRY(load_file(source));
+        pt_file_evict(&source->set->inputs.storage);
     }
     source->set = set;
     return pt_shards_join_inputs(source->dataset->options, set, ends);
@@ -270,6 +271,7 @@ static pt_status load_label_shards(source *source) {
         PT_TRY_AT(pt_data_file_read(source->dataset->options, shard->labels_path, true, &source->file), "%s",
                   shard->labels_path);
         PT_TRY_AT(load_label_array(source, &shard->labels), "%s", shard->labels_path);
+        pt_file_evict(&shard->labels.storage);
     }
     return pt_shards_join_labels(set);
 }
@@ -353,6 +355,6 @@ pt_status pt_source_load(pt_dataset *dataset, bool is_test) {
     bool is_array = set->kind == PT_ARRAY_ROWS || set->kind == PT_TEXT_ROWS;
     set->has_large_inputs = is_array && pt_array_bytes(&set->inputs) > PT_LARGE_DATA;
     set->has_large_labels = is_array && !set->lines.data && pt_array_bytes(&set->labels) > PT_LARGE_DATA;
-    pt_paging_choose(set);
+    PT_TRY(pt_paging_choose(set));
     return options->only_shapes ? PT_OK : pt_set_check_finite(set);
 }

@@ -59,7 +59,7 @@ static pt_status read_descriptor(int descriptor, int64_t most_bytes, pt_file *fi
                       .size = facts.st_size,
                       .mapped = true,
                       .stamp = stamp_of(&facts),
-                      .has_descriptor = facts.st_size > 256 * PT_KIB,
+                      .has_descriptor = descriptor < sysconf(_SC_OPEN_MAX) / 2,
                       descriptor};
     return PT_OK;
 }
@@ -267,6 +267,8 @@ bool pt_file_holds(const pt_file *file, const void *address) {
 void pt_file_read_part(const pt_file *file, int64_t offset, int64_t bytes, void *to) {
     int64_t done = file->has_descriptor ? pt_max(pread(file->descriptor, to, (size_t)bytes, offset), 0) : 0;
     memcpy((char *)to + done, file->bytes + offset + done, (size_t)(bytes - done));
+    if (done < bytes)
+        pt_file_evict(file);
 }
 
 void pt_file_evict(const pt_file *file) {

@@ -27,7 +27,8 @@ pt_status pt_file_read_up_to(const char *path, int64_t most_bytes, pt_file *file
 pt_status pt_file_read_start(const char *path, int64_t bytes, pt_file *file);      /* nothing of a pipe */
 void pt_file_close(pt_file *file);
 bool pt_file_holds(const pt_file *file, const void *address);
-/* Reads a part without touching the mapping, unless the file is small. */
+/* Leaves none of its pages resident. That is faster by a descriptor, which a file keeps while there are
+ * plenty. */
 void pt_file_read_part(const pt_file *file, int64_t offset, int64_t bytes, void *to);
 void pt_file_evict(const pt_file *file); /* from this process's memory. It may be read again. */
 /* For one who reads it once through, and has come so far: what was read leaves this process's memory. */

@@ -67,8 +67,9 @@ static bool join(struct pt_spill *spill) {
 }
 
 static pt_status refuse(const pt_path *path) {
-    return PT_REFUSE("can't keep the unpacked data in %s: %s; set TMPDIR to a folder with room", path->text,
-                     strerror(errno));
+    return PT_REFUSE("can't keep the unpacked data in %s: %s; %s", path->text, strerror(errno),
+                     errno == EMFILE ? "raise ulimit -n, or join some shards"
+                                     : "set TMPDIR to a folder with room");
 }
 
 static pt_status write_unless_whole(const struct pt_spill *spill, pt_spill_writer *write, void *context) {
@@ -146,17 +147,17 @@ pt_status pt_spill(uint64_t key, pt_spill_writer *write, void *context, pt_file 
     return map(file->spill, write, context, file);
 }
 
-pt_status pt_spill_unless_small(uint64_t key, int64_t bytes, pt_spill_writer *write, void *context,
-                                pt_file *file) {
-    pt_status status = pt_spill(bytes > PT_MIB ? key : 0, write, context, file);
+/* On the heap too it has its stamp, by which what is made of it and of larger files is shared. */
+pt_status pt_spill_if(bool is_large, uint64_t key, pt_spill_writer *write, void *context, pt_file *file) {
+    pt_status status = pt_spill(is_large ? key : 0, write, context, file);
     file->stamp = key;
     return status;
 }
 
 pt_status pt_spill_replace(pt_file *file, const char *recipe, pt_spill_writer *write, void *context) {
     pt_file old = *file;
-    pt_status status = pt_spill(old.size > 16 * PT_KIB ? pt_spill_key(old.stamp, recipe, 0) : 0, write,
-                                context ? context : &old, file);
+    pt_status status = pt_spill_if(old.size > PT_TINY_FILE, pt_spill_key(old.stamp, recipe, 0), write,
+                                   context ? context : &old, file);
     pt_file_close(&old);
     return status;
 }

@@ -1,6 +1,10 @@
 """Data that go through the host's cache, and are too large to stay mapped, give what small ones do."""
 
+import gzip
 import json
+import os
+import resource
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +14,7 @@ from helping import answer, assert_same_weights, summary, write_config, write_ta
 
 pytestmark = pytest.mark.usefixtures("folder")
 FIRST_ROWS = "shuffle = false; steps = 3; batch_size = 12"
-GPT = "model.preset=gpt2 model.layers=1 model.width=8 model.heads=1 model.context=64".split()
+GPT = "model.preset=gpt2 model.layers=1 model.width=8 model.heads=1 model.context=64 model.vocab=256".split()
 WORDS = np.random.default_rng(0).choice(["red", "green", "blue", "on", "a", "lighthouse"], (997, 12))
 TEXTS = [" ".join(words[: 1 + row % 12]) for row, words in enumerate(WORDS)]
 
@@ -74,18 +78,34 @@ def test_an_array_in_large_pages_stays_out_of_memory(ptrain):
     assert peak() < 120e6
 
 
+def test_more_shards_than_descriptors_stay_out_of_memory(ptrain):
+    tokens = np.random.default_rng(0).integers(11, 200, size=300 * 200_000, dtype="u2")  # without a line feed
+    for part, some in enumerate(np.split(tokens, 300)):
+        np.save(f"part{part:03}.npy", some)
+    np.save("all.npy", tokens)
+    write_config("train = all.npy", "", "steps = 30")
+    ptrain("a.ini", *GPT)
+    command = [os.environ["PTRAIN_PROGRAM"], "a.ini", *GPT, "data.train=part*.npy", "output.dir=parts"]
+    subprocess.run(
+        command, check=True, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))
+    )
+    assert_same_weights("run", "parts")
+    assert max(peak(), peak("parts")) < 110e6
+
+
 @pytest.mark.parametrize("has_labels", [False, True], ids=["records", "passages"])
 def test_many_records_stay_out_of_memory(ptrain, has_labels):
     records = [{"text": text, "label": "bca"[row % 3]} for row, text in enumerate(TEXTS)]
     write_lines("small.jsonl", records)
-    for part in range(3):
+    for part in range(2):
         Path(f"part{part}.jsonl").write_text(Path("small.jsonl").read_text() * 250)
+    Path("part2.jsonl").write_bytes(gzip.compress(Path("small.jsonl").read_bytes()))
     layers = "e = embedding 256 4; " + ("p = pool mean; o = linear 3" if has_labels else "o = linear 256")
     write_config("train = small.jsonl; tokenizer = bytes; context = 64", layers, FIRST_ROWS)
     ptrain("a.ini")
     ptrain("-n", "1", "a.ini", "data.train=part?.jsonl", "output.dir=large")
     assert_same_weights("run", "large")
-    assert peak("large") < peak() + 40e6
+    assert peak("large") < peak() + 30e6
 
 
 def test_records_of_several_packings_are_each_scored_once(ptrain):

@@ -60,9 +60,9 @@ pt_status pt_cells_derive(const pt_array *cells, pt_cell_recipe recipe, pt_array
     recipe.row_count = recipe.rows ? recipe.row_count : cells->shape.size[0];
     *result =
         (pt_array){NULL, recipe.narrows ? PT_F32 : PT_F64, PT_SHAPE(recipe.row_count, recipe.columns.count)};
-    pt_status status = pt_spill_unless_small(pt_spill_key(cells->storage.stamp, "cells", stamp_of(&recipe)),
-                                             pt_array_bytes(result), write_cells,
-                                             &(derivation){cells, recipe}, &result->storage);
+    pt_status status = pt_spill_if(pt_array_bytes(result) > PT_SMALL_FILE,
+                                   pt_spill_key(cells->storage.stamp, "cells", stamp_of(&recipe)),
+                                   write_cells, &(derivation){cells, recipe}, &result->storage);
     result->data = result->storage.bytes;
     return status;
 }

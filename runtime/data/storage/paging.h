@@ -7,7 +7,7 @@
 /* Of an array or a table. A smaller one stays mapped, where a row is read without a system call. */
 #define PT_LARGE_DATA (256 * PT_MIB)
 
-void pt_paging_choose(pt_sample_set *set); /* whether it is paged, once it is loaded */
+pt_status pt_paging_choose(pt_sample_set *set); /* whether it is paged, once it is loaded */
 
 /* The shard in which an element or a record lies, or else the set itself. */
 const pt_sample_set *pt_paging_find_shard(const pt_sample_set *set, const void *address);

@@ -48,8 +48,8 @@ static pt_status write_index(void *context, FILE *stream) {
 
 pt_status pt_records_index(pt_records *records) {
     pt_file *storage = &records->storage;
-    PT_TRY(pt_spill_unless_small(pt_spill_key(storage->stamp, "index", 0), storage->size, write_index,
-                                 storage, &records->index));
+    PT_TRY(pt_spill_if(storage->size > PT_TINY_FILE, pt_spill_key(storage->stamp, "index", 0), write_index,
+                       storage, &records->index));
     records->count = records->index.size / 2 / (int64_t)sizeof(int64_t);
     return PT_OK;
 }

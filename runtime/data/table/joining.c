@@ -115,8 +115,8 @@ pt_status pt_tables_join(const pt_data_options *options, const pt_words *paths, 
     PT_NEW(origins->items, paths->count);
     int64_t bytes = 0;
     uint64_t key = key_of(options, paths, &bytes);
-    PT_TRY(pt_spill_unless_small(key, bytes, write_joined,
-                                 &(joining){options, paths, .origins = origins, .line = 1}, joined));
+    PT_TRY(pt_spill_if(bytes > PT_TINY_FILE, key, write_joined,
+                       &(joining){options, paths, .origins = origins, .line = 1}, joined));
     origins->count = paths->count;
     memcpy(origins->items, pt_spill_take_notes(joined), (size_t)paths->count * sizeof *origins->items);
     for (int i = 0; i < paths->count; i++)

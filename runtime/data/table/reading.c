@@ -8,7 +8,7 @@ pt_status pt_data_file_read(const pt_data_options *options, const char *path, bo
     PT_TRY(pt_gzip_read(path, file));
     if (!pt_parquet_recognise(file))
         return PT_OK;
-    if (file->spill || pt_path_has_suffix(path, ".gz"))
+    if (file->spill || (file->stamp != 0 && !file->mapped) || pt_path_has_suffix(path, ".gz"))
         return PT_REFUSE("Parquet is packed already; gunzip it");
     if (options->encoding)
         return PT_REFUSE("Parquet is always UTF-8; remove data.encoding");

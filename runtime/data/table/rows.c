@@ -336,8 +336,8 @@ static pt_status write_cells(void *reader, FILE *stream) {
 
 pt_status pt_table_read_cells(pt_table_reader *reader, pt_array *cells) {
     const pt_file *file = &reader->sheet.file;
-    PT_TRY(pt_spill_unless_small(pt_spill_key(file->stamp, "table", stamp_of(reader)), file->size,
-                                 write_cells, reader, &cells->storage));
+    PT_TRY(pt_spill_if(file->size > PT_SMALL_FILE, pt_spill_key(file->stamp, "table", stamp_of(reader)),
+                       write_cells, reader, &cells->storage));
     PT_TRY(take_findings(reader, pt_spill_take_notes(&cells->storage)));
     cells->data = cells->storage.bytes;
     cells->type = PT_F64;
@@ -383,8 +383,7 @@ pt_status pt_table_read_texts(pt_table_reader *reader, const int *places, int co
     if (count == 0)
         return PT_OK;
     uint64_t stamp = XXH3_64bits_withSeed(places, (size_t)count * sizeof *places, stamp_of(reader));
-    PT_TRY(pt_spill_unless_small(pt_spill_key(file->stamp, spell ? "ids" : "texts", stamp), file->size,
-                                 write_texts, &(text_columns){reader, places, count, spell},
-                                 &texts->storage));
+    PT_TRY(pt_spill_if(file->size > PT_SMALL_FILE, pt_spill_key(file->stamp, spell ? "ids" : "texts", stamp),
+                       write_texts, &(text_columns){reader, places, count, spell}, &texts->storage));
     return pt_records_index(texts);
 }

@@ -326,8 +326,9 @@ static pt_status fill_labels(labelling *labelling, pt_dataset *dataset, pt_sampl
         pt_lexicon_stamp(&labelling->classes, 2 * dataset->options->decimal + schema->are_classes_numbered);
     pt_array *labels = &set->labels;
     *labels = (pt_array){NULL, PT_F64, PT_SHAPE(set->records.count, count_labels(dataset->options))};
-    PT_TRY(pt_spill_unless_small(pt_spill_key(set->inputs.storage.stamp, "labels", stamp),
-                                 pt_array_bytes(labels), write_labels, labelling, &labels->storage));
+    PT_TRY(pt_spill_if(pt_array_bytes(labels) > PT_SMALL_FILE,
+                       pt_spill_key(set->inputs.storage.stamp, "labels", stamp), write_labels, labelling,
+                       &labels->storage));
     labels->data = labels->storage.bytes;
     return PT_OK;
 }

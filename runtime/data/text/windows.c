@@ -183,9 +183,9 @@ static uint64_t stamp_of(const packer *packer) {
 
 static pt_status write_windows(packer packer, pt_windows *windows) {
     const pt_sample_set *records = windows->source;
-    pt_status status =
-        pt_spill_unless_small(pt_spill_key(records->inputs.storage.stamp, "pieces", stamp_of(&packer)),
-                              pt_set_count_record_bytes(records), write_pieces, &packer, &windows->pieces);
+    pt_status status = pt_spill_if(pt_set_count_record_bytes(records) > PT_SMALL_FILE,
+                                   pt_spill_key(records->inputs.storage.stamp, "pieces", stamp_of(&packer)),
+                                   write_pieces, &packer, &windows->pieces);
     free(packer.pieces);
     free(packer.tops);
     free(packer.below);
@@ -215,8 +215,8 @@ static pt_status make_windows(const pt_dataset *dataset, pt_samples *samples, pt
                          &set->windows));
     tally tallies[PT_MOST_SOURCES];
     memcpy(tallies, pt_spill_take_notes(pieces), sizeof tallies);
-    PT_TRY(pt_spill_unless_small(pt_spill_key(pieces->stamp, "firsts", 0), pieces->size, write_firsts, pieces,
-                                 &set->windows.firsts));
+    PT_TRY(pt_spill_if(pieces->size > PT_SMALL_FILE, pt_spill_key(pieces->stamp, "firsts", 0), write_firsts,
+                       pieces, &set->windows.firsts));
     int64_t count = 0;
     for (int i = 0; i < source_count; count += tallies[i++].windows) {
         tell_of(dataset, records->path, tallies[i]);

@@ -57,7 +57,8 @@ bool pt_json_lines_recognise(const char *path, const pt_file *file) {
             if (pt_path_has_suffix(path, pt_phrase_of("%s%s", suffixes[i], wrappers[j]).text))
                 return true;
     int objects = 0, count = 0;
-    for (pt_json_lines lines = pt_json_lines_of(file); count < MOST_LINES && pt_json_lines_next(&lines);) {
+    pt_file head = {file->bytes, pt_min(file->size, 4 * PT_MIB)};
+    for (pt_json_lines lines = pt_json_lines_of(&head); count < MOST_LINES && pt_json_lines_next(&lines);) {
         char start[3] = "";
         peek(&lines, start);
         count += start[0] != '\0';
