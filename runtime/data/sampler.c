@@ -125,25 +125,57 @@ static pt_random augmentation_of(const pt_batch *batch) {
     return pt_random_for(batch->sampler->dataset->seed, "augment", "", (uint64_t)batch->epoch);
 }
 
+enum { MOST_ROWS_AHEAD = 8, MOST_BYTES_AHEAD = 8 << 10, CACHE_LINE = 64 };
+
+/* No processor foresees shuffled rows, so each is asked for while those before it are read. */
+typedef struct {
+    const pt_batch *batch;
+    pt_range part;
+    const pt_array *array;
+    int64_t row_size, row_bytes, distance, found; /* the last two in rows */
+    int64_t rows[MOST_ROWS_AHEAD];
+} lookahead;
+
+static lookahead lookahead_of(const pt_batch *batch, pt_range part, const pt_array *array) {
+    int64_t size = array->data && !batch->sampler->samples->set->is_paged ? pt_array_row_size(array) : 0,
+            bytes = pt_min(size * pt_type_size(array->type), MOST_BYTES_AHEAD / 2);
+    return (lookahead){batch, part,  array,
+                       size,  bytes, pt_min(MOST_BYTES_AHEAD / pt_max(bytes, 1) + 1, MOST_ROWS_AHEAD)};
+}
+
+static int64_t take_row(lookahead *ahead, int64_t index) {
+    for (; ahead->found < pt_min(index + ahead->distance, ahead->part.count); ahead->found++) {
+        int64_t row = ahead->rows[ahead->found % MOST_ROWS_AHEAD] =
+            pt_batch_row(ahead->batch, ahead->part.first + ahead->found);
+        const unsigned char *start =
+            ahead->row_bytes > 0 ? pt_array_contiguous(ahead->array, row * ahead->row_size, 1).data : NULL;
+        for (int64_t byte = 0; byte < ahead->row_bytes; byte += CACHE_LINE)
+            __builtin_prefetch(start + byte, 0, 2);
+    }
+    return ahead->rows[index % MOST_ROWS_AHEAD];
+}
+
 pt_status pt_batch_read_inputs(const pt_batch *batch, pt_range part, void *inputs) {
     const pt_sampler *sampler = batch->sampler;
     const pt_dataset *dataset = sampler->dataset;
     pt_random random = augmentation_of(batch);
+    const pt_sample_set *set = sampler->samples->set;
+    int64_t size = pt_shape_count(dataset->shape);
+    lookahead rows = lookahead_of(batch, part, &set->inputs);
     for (int64_t i = 0; i < part.count; i++)
-        PT_TRY(pt_sample_read_input(
-            dataset, sampler->samples->set, pt_batch_row(batch, part.first + i),
-            sampler->augments ? &random : NULL,
-            pt_element(dataset->has_tokens ? PT_I64 : PT_F32, inputs, i * pt_shape_count(dataset->shape))));
+        PT_TRY(pt_sample_read_input(dataset, set, take_row(&rows, i), sampler->augments ? &random : NULL,
+                                    pt_element(dataset->has_tokens ? PT_I64 : PT_F32, inputs, i * size)));
     return PT_OK;
 }
 
 void pt_batch_read_labels(const pt_batch *batch, pt_range part, void *labels) {
     const pt_dataset *dataset = batch->sampler->dataset;
+    const pt_sample_set *set = batch->sampler->samples->set;
     pt_random random = augmentation_of(batch);
+    lookahead rows = lookahead_of(batch, part, &set->labels);
     for (int64_t i = 0, width = pt_label_form_count(&dataset->form); i < part.count; i++)
         pt_sample_read_labels(
-            dataset, batch->sampler->samples->set, pt_batch_row(batch, part.first + i),
-            batch->sampler->augments ? &random : NULL,
+            dataset, set, take_row(&rows, i), batch->sampler->augments ? &random : NULL,
             pt_element(dataset->form.kind == PT_CLASS_LABELS ? PT_I64 : PT_F32, labels, i * width));
 }
 

@@ -137,7 +137,10 @@ pt_status pt_array_put_channels_first(pt_array *array) {
 }
 
 int64_t pt_array_row_size(const pt_array *array) {
-    return pt_shape_count(pt_shape_of_sample(array->shape));
+    int64_t size = 1;
+    for (int axis = 1; axis < array->shape.rank; axis++)
+        size *= array->shape.size[axis];
+    return size;
 }
 
 pt_status pt_array_create(pt_type type, pt_shape shape, pt_array *array, void **data) {
