@@ -8,6 +8,7 @@
 
 #define BUDGET_SECONDS 2.5
 #define LONG_RUN_SECONDS 0.02
+#define CORE_CACHE_BYTES (2 * PT_MIB)
 #define TELLING_RISE 1.4
 #define USUAL_HITCHES 1.2 /* which leave a median step as it is */
 
@@ -24,6 +25,7 @@ typedef struct {
     pt_loss loss;
     pt_pass pass;
     pt_tensor labels, totals;
+    pt_tensor sweep; /* that is written before each run, or absent */
 } timer;
 
 static uint64_t signature_of(const pt_graph *graph, int index) {
@@ -103,6 +105,10 @@ static pt_status prepare_work(timer *timer, pt_work work) {
 static pt_status run_work(timer *timer, pt_work work, double *seconds) {
     pt_pass *pass = &timer->pass;
     int node = timer->node;
+    pt_device *device = timer->watch->device;
+    float *sweep = timer->sweep.data;
+    if (sweep)
+        PT_TRY(device->kernels->add(device, PT_F32, pt_tensor_count(&timer->sweep), sweep, sweep, sweep));
     PT_TRY(prepare_work(timer, work));
     PT_TRY(pt_stopwatch_start(timer->watch));
     if (timer->costs->graph->nodes[node].sum_count > 0 && work != PT_WORK_BACKWARD_WEIGHT)
@@ -238,13 +244,27 @@ static pt_status time_kinds(timer *timer, uint64_t *signatures, int *firsts) {
     return PT_OK;
 }
 
+/* In a step, the other layers and the update push a layer's weights and code out of a core's own cache. */
+static pt_status take_sweep(timer *timer) {
+    const pt_graph *graph = timer->costs->graph;
+    pt_device *device = timer->watch->device;
+    int64_t state = 4 * pt_graph_count_parameters(graph, (pt_range){0, graph->node_count}, false),
+            floats = pt_min(state, CORE_CACHE_BYTES / (int64_t)sizeof(float) * device->request.threads);
+    return timer->costs->is_cpu && 16 * floats * (int64_t)sizeof(float) <= timer->most_bytes && floats > 0
+               ? pt_tensor_zeros(device, PT_F32, PT_SHAPE(floats),
+                                 (pt_label){PT_FOR_WORKSPACE, "probe", .lifetime = PT_LASTING}, &timer->sweep)
+               : PT_OK;
+}
+
 pt_status pt_time_layers(pt_cost_model *costs, const pt_stopwatch *watch, const pt_loss_options *loss,
                          int64_t most_bytes, double *pace) {
     timer timer = {costs, watch, loss, most_bytes};
     uint64_t *signatures = calloc((size_t)costs->graph->node_count + 1, sizeof *signatures);
     int *firsts = calloc((size_t)costs->graph->node_count + 1, sizeof *firsts);
-    pt_status status =
-        signatures && firsts ? time_kinds(&timer, signatures, firsts) : PT_FAIL("out of host memory");
+    pt_status status = signatures && firsts ? take_sweep(&timer) : PT_FAIL("out of host memory");
+    if (status == PT_OK)
+        status = time_kinds(&timer, signatures, firsts);
+    pt_tensor_release(&timer.sweep);
     free(signatures);
     free(firsts);
     *pace = timer.taken > USUAL_HITCHES * timer.listed ? timer.taken / timer.listed : 1;
