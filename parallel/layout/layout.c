@@ -99,13 +99,19 @@ static pt_status choose_shares(pt_layout *layout, const pt_reals *weights, const
     return layout->shares.weights ? PT_OK : PT_REFUSE("parallel.shares are all 0");
 }
 
-/* A sample is one row of a plain layer's product, but many of a convolution's or a transformer's. */
-static int64_t count_rows_of_a_sample(const pt_graph *graph) {
+/* That make the heaviest product efficient. Each micro-batch reads its weights and their gradient again, which
+ * costs more where those don't stay in a cache. A sample is one row of a plain layer's product, but many of a
+ * convolution's or a transformer's. */
+static int64_t count_efficient_samples(const pt_graph *graph) {
+    enum { ROWS = 64, CACHED_WEIGHTS = 1 << 20 };
     const pt_node *heaviest = NULL;
     for (const pt_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
         if (node->parameter_count > 0 && node->flops > (heaviest ? heaviest->flops : 0))
             heaviest = node;
-    return heaviest ? pt_shape_count(heaviest->shape) / heaviest->parameters[PT_WEIGHT].shape.size[0] : 1;
+    if (!heaviest)
+        return ROWS;
+    pt_shape weights = heaviest->parameters[PT_WEIGHT].shape;
+    return pt_divide_up(pt_shape_count(weights) > CACHED_WEIGHTS ? 2 * ROWS : ROWS, pt_shape_count(heaviest->shape) / weights.size[0]);
 }
 
 /* Those beyond the batch's samples would always be empty, and so add nothing but unequal shares. */
@@ -132,7 +138,7 @@ static int count_by_size(const pt_layout_options *options, int replicas, int64_t
 /* More micro-batches shrink a pipeline's bubble, but matrix products slow down on few rows. */
 int pt_layout_count_micro_batches(const pt_layout_options *options, const pt_graph *graph, pt_mesh mesh,
                                   int64_t batch_size) {
-    enum { EFFICIENT_ROWS = 64, MOST_FOR_EACH_STAGE = 4 };
+    enum { MOST_FOR_EACH_STAGE = 4 };
     int64_t rows = pt_divide_up(batch_size, mesh.replicas);
     if (options->micro_batches > 0)
         return (int)(options->pieces > 0 ? pt_min(options->micro_batches, count_pieces(options, batch_size))
@@ -141,7 +147,7 @@ int pt_layout_count_micro_batches(const pt_layout_options *options, const pt_gra
     if (mesh.stages == 1 ||
         pt_graph_takes_sums(graph)) /* where the count changes the result, it isn't ours to choose */
         return fewest;
-    int64_t efficient = rows / pt_divide_up(EFFICIENT_ROWS, count_rows_of_a_sample(graph));
+    int64_t efficient = rows / count_efficient_samples(graph);
     int64_t suited = pt_min(pt_max(efficient, mesh.stages), (int64_t)MOST_FOR_EACH_STAGE * mesh.stages);
     return (int)pt_max(
         pt_min(suited, options->pieces > 0 ? count_pieces(options, batch_size) / mesh.replicas : rows),
