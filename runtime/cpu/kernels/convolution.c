@@ -42,16 +42,121 @@ static pt_dnn_request request_of(const pt_device *device, const pt_convolution *
         .threads = device->request.threads};
 }
 
-static pt_status convolve_as_it_is(pt_device *device, const pt_convolution *convolution, void *scratch) {
-    if (pt_thin_convolution_suits(convolution))
-        return pt_convolve_thin(device, convolution);
-    if (pt_unfolding_suits(convolution))
-        return pt_convolve_unfolded(device, convolution, scratch);
-    pt_dnn_request request = request_of(device, convolution);
-    return pt_dnn_run(
-        device, &request,
-        (const void *[]){convolution->input, convolution->weights, convolution->output, convolution->bias},
-        scratch);
+static pt_status run_request(pt_device *device, const pt_dnn_request *request, void *scratch) {
+    const pt_convolution *call = request->convolution;
+    return pt_dnn_run(device, request, (const void *[]){call->input, call->weights, call->output, call->bias},
+                      scratch);
+}
+
+/* Without a stride, the input's gradient is a convolution of the output's with the mirrored filters, and with
+ * AVX-512 oneDNN 2's forward kernels take as little as 0.6 of the time of its backward ones. */
+static bool suits_mirroring(const pt_convolution *call) {
+    const pt_window *window = &call->window;
+    return call->task == PT_PASS_BACKWARD_DATA && window->stride == 1 && call->groups == 1 &&
+           window->padding <= (window->kernel - 1) * (window->gap + 1) && pt_dnn_has_avx512();
+}
+
+/* It comes first in the scratch. */
+static int64_t mirror_bytes(const pt_convolution *call) {
+    return pt_window_taps(&call->window) > 1
+               ? pt_round_up(pt_convolution_weights(call) * pt_type_size(call->type), PT_ALIGNMENT)
+               : 0;
+}
+
+/* It points at `forward`. The filters' two kinds of channels change places only by their strides. */
+static pt_dnn_request mirrored_request(const pt_device *device, const pt_convolution *call,
+                                       pt_convolution *forward) {
+    const pt_window *window = &call->window;
+    *forward = (pt_convolution){PT_PASS_FORWARD,
+                                call->type,
+                                {window->samples, call->out_channels, window->out_height, window->out_width,
+                                 window->height, window->width, window->kernel, 1,
+                                 (window->kernel - 1) * (window->gap + 1) - window->padding, window->gap,
+                                 window->is_line},
+                                window->channels,
+                                1,
+                                call->output,
+                                call->weights,
+                                call->input};
+    pt_dnn_request request = request_of(device, forward);
+    pt_dnn_tensor ours = weights_of(call);
+    memcpy(request.operands[PT_DNN_WEIGHTS].strides,
+           (dnnl_dim_t[]){ours.strides[1], ours.strides[0], ours.strides[2], ours.strides[3]},
+           4 * sizeof(dnnl_dim_t));
+    request.key = pt_convolution_key(call);
+    return request;
+}
+
+static void mirror_work(const void *job, pt_range filters, int part) {
+    const pt_convolution *from = job, *to = from + 1;
+    int64_t taps = pt_window_taps(&from->window), bytes = from->window.channels * pt_type_size(from->type);
+    for (int64_t filter = filters.first; filter < filters.first + filters.count; filter++)
+        for (int64_t tap = 0; tap < taps; tap++)
+            memcpy((char *)to->weights + (filter * taps + tap) * bytes,
+                   (const char *)from->weights + ((filter + 1) * taps - 1 - tap) * bytes, (size_t)bytes);
+}
+
+static pt_status convolve_mirrored(pt_device *device, const pt_convolution *call, void *scratch) {
+    pt_convolution both[] = {*call, {0}};
+    pt_dnn_request request = mirrored_request(device, call, &both[1]);
+    if (mirror_bytes(call) > 0) {
+        both[1].weights = scratch;
+        pt_cpu_parallel(device, call->out_channels,
+                        pt_cpu_row_grain(pt_convolution_weights(call) / call->out_channels), mirror_work,
+                        both);
+    }
+    return run_request(device, &request, (char *)scratch + mirror_bytes(call));
+}
+
+/* The gradient of filters of one pixel is that of a linear layer's weights, for which oneDNN is faster. */
+static bool is_a_product(const pt_convolution *call) {
+    const pt_window *window = &call->window;
+    return call->task == PT_PASS_BACKWARD_WEIGHTS && call->type == PT_F32 && call->groups == 1 &&
+           window->kernel == 1 && window->stride == 1 && window->padding == 0;
+}
+
+static pt_matmul product_of(const pt_convolution *call) {
+    const pt_window *window = &call->window;
+    return (pt_matmul){call->out_channels,
+                       window->channels,
+                       window->samples * window->height * window->width,
+                       call->output,
+                       call->input,
+                       call->weights,
+                       .transpose_a = true,
+                       .accumulate = call->accumulate};
+}
+
+static pt_status convolve_as_it_is(pt_device *device, const pt_convolution *call, void *scratch) {
+    if (pt_thin_convolution_suits(call))
+        return pt_convolve_thin(device, call);
+    if (pt_unfolding_suits(call))
+        return pt_convolve_unfolded(device, call, scratch);
+    if (suits_mirroring(call))
+        return convolve_mirrored(device, call, scratch);
+    if (is_a_product(call)) {
+        pt_device own = *device;
+        own.scratch.data = scratch;
+        return pt_cpu_matmul(&own, (pt_matmul[]){product_of(call)});
+    }
+    return run_request(device, (pt_dnn_request[]){request_of(device, call)}, scratch);
+}
+
+static pt_status size_as_it_is(pt_device *device, const pt_convolution *call, int64_t *bytes) {
+    if (pt_thin_convolution_suits(call))
+        return PT_OK;
+    if (pt_unfolding_suits(call)) {
+        *bytes = pt_unfolding_scratch_bytes(device, call);
+        return PT_OK;
+    }
+    if (suits_mirroring(call)) {
+        PT_TRY(pt_dnn_scratch(
+            device, (pt_dnn_request[]){mirrored_request(device, call, &(pt_convolution){0})}, bytes));
+        *bytes += mirror_bytes(call);
+        return PT_OK;
+    }
+    return is_a_product(call) ? pt_cpu_matmul_scratch(device, (pt_matmul[]){product_of(call)}, bytes)
+                              : pt_dnn_scratch(device, (pt_dnn_request[]){request_of(device, call)}, bytes);
 }
 
 /* `wide` has room for the floats of `most` samples, and holds the weights and the bias. */
@@ -182,11 +287,9 @@ pt_status pt_cpu_convolve_scratch(pt_device *device, const pt_convolution *call,
     for (int i = 0; i < PT_LENGTH(firsts); i++) {
         pt_convolution slice = pt_convolution_slice(call, firsts[i], most);
         slice.type = is_widened ? PT_F32 : slice.type;
-        pt_dnn_request request = request_of(device, &slice);
-        if (pt_unfolding_suits(&slice))
-            *bytes = pt_max(*bytes, pt_unfolding_scratch_bytes(device, &slice));
-        else if (!pt_thin_convolution_suits(&slice))
-            PT_TRY(pt_dnn_scratch(device, &request, bytes));
+        int64_t own = 0;
+        PT_TRY(size_as_it_is(device, &slice, &own));
+        *bytes = pt_max(*bytes, own);
     }
     *bytes += is_widened ? widened_bytes(call) : 0;
     return PT_OK;
