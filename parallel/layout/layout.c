@@ -99,9 +99,9 @@ static pt_status choose_shares(pt_layout *layout, const pt_reals *weights, const
     return layout->shares.weights ? PT_OK : PT_REFUSE("parallel.shares are all 0");
 }
 
-/* That make the heaviest product efficient. Each micro-batch reads its weights and their gradient again, which
- * costs more where those don't stay in a cache. A sample is one row of a plain layer's product, but many of a
- * convolution's or a transformer's. */
+/* That make the heaviest product efficient. Each micro-batch reads its weights and their gradient again,
+ * which costs more where those don't stay in a cache. A sample is one row of a plain layer's product, but
+ * many of a convolution's or a transformer's. */
 static int64_t count_efficient_samples(const pt_graph *graph) {
     enum { ROWS = 64, CACHED_WEIGHTS = 1 << 20 };
     const pt_node *heaviest = NULL;
@@ -111,7 +111,8 @@ static int64_t count_efficient_samples(const pt_graph *graph) {
     if (!heaviest)
         return ROWS;
     pt_shape weights = heaviest->parameters[PT_WEIGHT].shape;
-    return pt_divide_up(pt_shape_count(weights) > CACHED_WEIGHTS ? 2 * ROWS : ROWS, pt_shape_count(heaviest->shape) / weights.size[0]);
+    return pt_divide_up(pt_shape_count(weights) > CACHED_WEIGHTS ? 2 * ROWS : ROWS,
+                        pt_shape_count(heaviest->shape) / weights.size[0]);
 }
 
 /* Those beyond the batch's samples would always be empty, and so add nothing but unequal shares. */

@@ -23,4 +23,4 @@ expect "no place among the layers: launch/new/thing.c" 'mkdir launch/new && echo
 expect "an include points up" 'echo "#include \"launch/job/job.h\"" >>models/graph.c'
 expect "modules include each other" 'echo "#include \"models/pass.h\"" >>models/graph.c'
 expect "more than 15 modules: parallel/layout" 'echo | tee parallel/layout/{a..p}.c'
-expect "a Linux-only call" 'echo "#include <sys/prctl.h>" >>launch/run/run.c'
+expect "a Linux-only call" 'echo "#include <sys/prctl.h>" >>launch/run/run_training.c'

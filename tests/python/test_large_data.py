@@ -14,7 +14,14 @@ from helping import answer, assert_same_weights, summary, write_config, write_ta
 
 pytestmark = pytest.mark.usefixtures("folder")
 FIRST_ROWS = "shuffle = false; steps = 3; batch_size = 12"
-GPT = "model.preset=gpt2 model.layers=1 model.width=8 model.heads=1 model.context=64 model.vocab=256".split()
+GPT = [
+    "model.preset=gpt2",
+    "model.layers=1",
+    "model.width=8",
+    "model.heads=1",
+    "model.context=64",
+    "model.vocab=256",
+]
 WORDS = np.random.default_rng(0).choice(["red", "green", "blue", "on", "a", "lighthouse"], (997, 12))
 TEXTS = [" ".join(words[: 1 + row % 12]) for row, words in enumerate(WORDS)]
 
