@@ -57,5 +57,6 @@ def ratio(slower: list[float], faster: list[float]) -> float:
 
 
 def share_of_peak(cell: Cell, times: list[float]) -> float:
+    """Of the best round's peak: a busy host can only lower that, which would flatter the share."""
     cores = min(cell.layout.workers * cell.layout.threads, 2)
-    return ratio([MEGAFLOPS[cell.workload] * cell.batch_size / time for time in times], cell.peaks) / cores
+    return MEGAFLOPS[cell.workload] * cell.batch_size / statistics.median(times) / max(cell.peaks) / cores

@@ -172,7 +172,7 @@ def main() -> None:
 
     rivalled = [cell for cell in cells if cell.theirs]
     peak = (
-        f" at {statistics.median(peak for cell in cells for peak in cell.peaks):.0f} GFLOP/s a core"
+        f" at {statistics.median(max(cell.peaks) for cell in cells):.0f} GFLOP/s a core"
         if on_cpu
         else ""
     )
