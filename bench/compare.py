@@ -171,11 +171,7 @@ def main() -> None:
                 )
 
     rivalled = [cell for cell in cells if cell.theirs]
-    peak = (
-        f" at {statistics.median(max(cell.peaks) for cell in cells):.0f} GFLOP/s a core"
-        if on_cpu
-        else ""
-    )
+    peak = f" at {statistics.median(max(cell.peaks) for cell in cells):.0f} GFLOP/s a core" if on_cpu else ""
     title = f"{bench.device_model}{peak}, PyTorch {version('torch')}, medians of {arguments.rounds} rounds"
     lines = [title, "", *rival_lines(rivalled, on_cpu)]
     if on_cpu:
