@@ -3,7 +3,6 @@
 
 #include "runtime/io/formats/safetensors.h"
 
-#include "runtime/base/linux.h"
 #include <math.h>
 #include <openssl/evp.h>
 #include <png.h>
@@ -64,8 +63,8 @@ static pt_status draw_map(FILE *page, const pt_file *file, const pt_named_array 
     for (int i = 0; i < height * width; i++) {
         values[i] = pt_array_at(array, i / width * rows / height * columns + i % width * columns / width);
         squares += values[i] * values[i];
-        if (file->mapped && (i + 1) % width == 0) /* a fault maps far more than its page */
-            pt_linux_evict_pages(file->bytes, file->size);
+        if ((i + 1) % width == 0) /* a fault maps far more than its page */
+            pt_file_evict(file);
     }
     double reach = fmax(3 * sqrt(squares / (height * width)), 1e-30);
     unsigned char pixels[SIDE * SIDE];

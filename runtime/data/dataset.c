@@ -107,12 +107,17 @@ int64_t pt_dataset_resident_bytes(const pt_dataset *dataset) {
            resident_bytes_of_set(&dataset->window_sets[0]) + resident_bytes_of_set(&dataset->window_sets[1]);
 }
 
+void pt_records_close(pt_records *records) {
+    pt_file_close(&records->storage);
+    pt_file_close(&records->index);
+    *records = (pt_records){0};
+}
+
 static void close_set(pt_sample_set *set) {
     pt_array_close(&set->inputs);
     pt_array_close(&set->labels);
     pt_array_close(&set->lines);
-    pt_file_close(&set->records.storage);
-    pt_file_close(&set->records.index);
+    pt_records_close(&set->records);
     pt_file_close(&set->windows.pieces);
     pt_file_close(&set->windows.firsts);
     pt_words_destroy(&set->headings);

@@ -123,6 +123,8 @@ typedef struct {
     int64_t first; /* a shard's first row in its set */
 } pt_records;
 
+void pt_records_close(pt_records *records);
+
 typedef struct {
     const struct pt_sample_set *source; /* of the records */
     pt_file pieces;                     /* of them, window by window */

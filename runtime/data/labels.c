@@ -54,8 +54,7 @@ static pt_status check_tokens(const pt_sample_set *set, const pt_array *tokens, 
     double room[TILE];
     for (int64_t first = elements.first, end = first + elements.count; first < end; first += TILE) {
         pt_array tile = pt_paging_fetch(set, tokens, (pt_range){first, pt_min(TILE, end - first)}, room);
-        int64_t found = pt_tokens_find_unsound(&tile, (pt_range){0, tile.shape.size[0]}, count),
-                index = first + found;
+        int64_t found = pt_tokens_find_unsound(&tile, count), index = first + found;
         if (found < 0)
             continue;
         const char *path = pt_shards_locate(set, tokens, &index);
@@ -120,27 +119,23 @@ static pt_status check_count(const pt_dataset *dataset, const pt_sample_set *set
                      pt_text_number(wanted).text, hint);
 }
 
-static int64_t line_of(const pt_sample_set *set, int64_t row) {
-    return set->lines.data ? (int64_t)pt_array_at(&set->lines, row) : pt_set_pass_to(set, row)->line;
-}
-
 /* Adds its place to the last error. */
 static pt_status locate_label(const pt_sample_set *set, int64_t index) {
+    int64_t width = pt_array_row_size(&set->labels), row = index / width;
     if (set->kind == PT_PHOTO_ROWS && set->label_files.count > 0)
-        return PT_AT(PT_REFUSED, "the mask of %s",
-                     set->photos.items[index / pt_array_row_size(&set->labels)]);
+        return PT_AT(PT_REFUSED, "the mask of %s", set->photos.items[row]);
     if (!pt_set_has_lines(set)) {
         const char *path = pt_shards_locate(set, &set->labels, &index);
-        return PT_AT(PT_REFUSED, "%s: row %s (counted from 0)", path,
-                     pt_text_number(index / pt_array_row_size(&set->labels)).text);
+        return PT_AT(PT_REFUSED, "%s: row %s (counted from 0)", path, pt_text_number(index / width).text);
     }
-    int64_t row = index / pt_array_row_size(&set->labels);
-    const char *path =
-        set->lines.data ? set->labels_path : pt_paging_find_shard(set, pt_set_pass_to(set, row))->path;
+    const pt_record *passage = set->lines.data ? NULL : pt_set_pass_to(set, row);
+    const char *path = passage ? pt_paging_find_shard(set, passage)->path : set->labels_path;
+    int64_t line = passage ? passage->line : (int64_t)pt_array_at(&set->lines, row);
+    double label = pt_array_at(&set->labels, index);
     return pt_tables_locate(
         set->label_files.count > 0 ? &set->label_tables : &set->tables,
-        PT_REFUSE("%s: line %s: %s%s", path, pt_text_number(line_of(set, row)).text, pt_error_message(),
-                  pt_array_at(&set->labels, index) == floor(pt_array_at(&set->labels, index))
+        PT_REFUSE("%s: line %s: %s%s", path, pt_text_number(line).text, pt_error_message(),
+                  label == floor(label)
                       ? "; to take the labels as names, list their column in data.categorical"
                       : ""));
 }

@@ -63,12 +63,6 @@ pt_status pt_records_list(pt_sample_set *set) {
     return records->count > 0 ? PT_OK : PT_REFUSE("it has no records");
 }
 
-void pt_records_close(pt_records *records) {
-    pt_file_close(&records->storage);
-    pt_file_close(&records->index);
-    *records = (pt_records){0};
-}
-
 static int64_t offset_of(const pt_records *records, int64_t row) {
     return ((const int64_t *)(const void *)records->index.bytes)[records->count + row];
 }

@@ -9,7 +9,6 @@ const char *pt_record_note(const pt_record *record, int cell);
 
 pt_status pt_records_index(pt_records *records); /* from their storage */
 pt_status pt_records_list(pt_sample_set *set);   /* likewise, and its inputs become their hashes */
-void pt_records_close(pt_records *records);
 
 /* For one who reads them in their order: those that were passed leave this process's memory. */
 const pt_record *pt_records_pass_to(const pt_records *records, int64_t row);

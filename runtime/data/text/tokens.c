@@ -259,12 +259,12 @@ static int64_t skip_sound(const pt_array *tokens, int64_t count) {
     return index;
 }
 
-int64_t pt_tokens_find_unsound(const pt_array *tokens, pt_range elements, int64_t count) {
-    for (int64_t done = 0; done < elements.count;) {
-        pt_array run = pt_array_contiguous(tokens, elements.first + done, elements.count - done);
+int64_t pt_tokens_find_unsound(const pt_array *tokens, int64_t count) {
+    for (int64_t done = 0, total = pt_shape_count(tokens->shape); done < total;) {
+        pt_array run = pt_array_contiguous(tokens, done, total - done);
         int64_t sound = skip_sound(&run, count);
         if (sound < run.shape.size[0])
-            return elements.first + done + sound;
+            return done + sound;
         done += sound;
     }
     return -1;
@@ -279,6 +279,6 @@ pt_status pt_refuse_token(int64_t index, double token, int64_t count, const char
 }
 
 pt_status pt_tokens_check(const pt_array *tokens, int64_t count, const char *limit) {
-    int64_t index = pt_tokens_find_unsound(tokens, (pt_range){0, pt_shape_count(tokens->shape)}, count);
+    int64_t index = pt_tokens_find_unsound(tokens, count);
     return index < 0 ? PT_OK : pt_refuse_token(index, pt_array_at(tokens, index), count, limit);
 }

@@ -12,7 +12,6 @@ pt_status pt_tokens_cut(const pt_data_options *options, pt_sample_set *set);
 
 /* Refuses any element that isn't a whole number below `count`. `limit` completes "but ... has only". */
 pt_status pt_tokens_check(const pt_array *tokens, int64_t count, const char *limit);
-int64_t pt_tokens_find_unsound(const pt_array *tokens, pt_range elements,
-                               int64_t count); /* the first such, or -1 */
+int64_t pt_tokens_find_unsound(const pt_array *tokens, int64_t count); /* the first such, or -1 */
 pt_status pt_refuse_token(int64_t index, double token, int64_t count, const char *limit);
 pt_status pt_tokens_check_width(const pt_sample_set *set, int64_t vocabulary);
