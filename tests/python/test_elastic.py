@@ -192,8 +192,9 @@ def test_workers_that_mpirun_kills_at_a_signal_leave_a_checkpoint_from_cpus_or_g
 def test_a_run_may_keep_no_checkpoint(ptrain):
     ptrain("a.ini", "output.keep_checkpoints=0", "output.snapshot_every=1e-9")
     assert not os.path.exists("run/checkpoints") and os.path.exists("run/model.safetensors")
-    job = start(PROGRAM, "a.ini", "train.steps=1e9", "output.keep_checkpoints=0", "--overwrite")
-    wait_for(job, lambda: not os.path.exists("run/summary.json") and os.path.exists("run/best.safetensors"))
+    os.rename("run", "finished")
+    job = start(PROGRAM, "a.ini", "train.steps=1e9", "output.keep_checkpoints=0")
+    wait_for(job, Path("run/best.safetensors").exists)
     job.terminate()
     job.communicate()
     assert_goes_on_as_if_unbroken(ptrain, "output.keep_checkpoints=0")
