@@ -87,19 +87,15 @@ static pt_model_part *part_on(pt_arrangement *arrangement, ptrain_device *device
     return part;
 }
 
-/* Attention is fused if every GPU that has some of the model can do that. A CPU takes its own path
- * regardless. */
+/* Attention is fused if every device that has some of the model can do that. */
 static pt_status choose_attention(ptrain_model *model, const pt_arrangement *arrangement) {
     ptrain_context *context = model->context;
     pt_graph graph = model->graph;
     pt_world alone = pt_world_alone(&context->world);
     graph.fuses_attention = true;
-    for (int i = 0; i < arrangement->part_count && graph.fuses_attention; i++) {
-        pt_device *device = arrangement->parts[i].device->open;
-        if (!device->backend->has_host_memory)
-            PT_TRY(pt_attention_path_choose(&graph, &alone, device, model->snapshot.config.device.attention,
-                                            &context->listener));
-    }
+    for (int i = 0; i < arrangement->part_count && graph.fuses_attention; i++)
+        PT_TRY(pt_attention_path_choose(&graph, &alone, arrangement->parts[i].device->open,
+                                        model->snapshot.config.device.attention, &context->listener));
     model->graph.fuses_attention = graph.fuses_attention;
     return PT_OK;
 }

@@ -18,9 +18,10 @@ typedef struct {
 
 static obstacle find_obstacle(const pt_graph *graph, const pt_device *device) {
     if (device && device->backend->is_cpu)
-        return (obstacle){{"the fused kernels are for GPUs"}, true};
+        return device->can_fuse_attention ? (obstacle){0}
+                                          : (obstacle){{"on a CPU the fused kernels need AVX2"}, true};
     if (graph->type == PT_F32)
-        return (obstacle){{"the fused kernels need a train.precision of bf16 or fp16"}, true};
+        return (obstacle){{"on a GPU the fused kernels need a train.precision of bf16 or fp16"}, true};
     if (device && !device->can_fuse_attention)
         return (obstacle){pt_phrase_of("the fused kernels need a GPU of compute capability 8.0 or later, and "
                                        "a build for it; this is the %s",
@@ -103,7 +104,7 @@ pt_status pt_attention_path_choose(pt_graph *graph, pt_world *world, pt_device *
     if (!has_a_choice(graph, choice, listener))
         return PT_OK;
     obstacle found = find_obstacle(graph, device);
-    if (!found.text.text[0])
+    if (!found.text.text[0] && !device->backend->is_cpu)
         PT_TRY(check_device(graph, world, device, &found));
     PT_TRY(pt_world_share_first(world, found.text.text[0], &found, sizeof found));
     return pt_world_agree(world, settle(graph, choice, found, listener));

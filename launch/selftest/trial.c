@@ -158,6 +158,7 @@ pt_status pt_trial_run_all(pt_trial_function *function, pt_world *world, pt_devi
         trial.misaligned = pt_trial_choose(&trial, 2);
         trial.has_bf16_products = device->backend->is_cpu || device->multiplies_natively[PT_PRECISION_BF16];
         trial.has_fused_attention = device->can_fuse_attention;
+        trial.is_cpu = device->backend->is_cpu;
         pt_trial reference = trial;
         reference.is_reference = true;
         reference.device = &host;

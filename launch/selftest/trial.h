@@ -19,7 +19,7 @@ typedef struct {
     pt_device *device;
     const pt_kernels *kernels;
     bool is_reference;
-    bool has_bf16_products, has_fused_attention; /* of the device under test */
+    bool has_bf16_products, has_fused_attention, is_cpu; /* of the device under test */
     const void *context;
     pt_type type;     /* of the activations */
     int choices;      /* what is left of the trial's number */

@@ -1,6 +1,7 @@
 #include "runtime/base/clock.h"
 #include "runtime/base/linux.h"
 #include "runtime/cpu/internal.h"
+#include "runtime/cpu/microkernel/microkernel.h"
 #include "runtime/cpu/threads.h"
 
 #include <stdio.h>
@@ -32,6 +33,7 @@ static pt_status open_device(pt_device *device) {
     device->request.threads = (int)pt_min(pt_max(device->request.threads, 1), pt_cpu_most_threads());
     snprintf(device->name, sizeof device->name, "cpu");
     snprintf(device->model, sizeof device->model, "%.255s", pt_cpu_model().text);
+    device->can_fuse_attention = pt_microkernel_find() != NULL;
     pt_threads_leave_signals_to_caller(device->request.threads);
     return pt_dnn_open(device);
 }

@@ -48,14 +48,5 @@ PT_INLINE int64_t pt_cpu_spaced(int64_t width) {
     return (pt_divide_up(width, PT_CACHE_LINE_FLOATS) | 1) * PT_CACHE_LINE_FLOATS;
 }
 
-/* Convolutions of floats as matrix products, for where oneDNN's own are slower; see unfolded.c. */
-bool pt_unfolding_suits(const pt_convolution *convolution);
-int64_t pt_unfolding_scratch_bytes(const pt_device *device, const pt_convolution *convolution);
-pt_status pt_convolve_unfolded(pt_device *device, const pt_convolution *convolution, void *scratch);
-
-/* For a first layer, without scratch. */
-bool pt_thin_convolution_suits(const pt_convolution *call);
-pt_status pt_convolve_thin(pt_device *device, const pt_convolution *call);
-
 /* Whether products of this type go to oneDNN as they are, rather than widened. */
 bool pt_dnn_takes(const pt_device *device, pt_type type);

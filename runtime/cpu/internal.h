@@ -32,3 +32,8 @@ pt_status pt_cpu_sum_normalised(pt_device *device, const pt_layer_norm *norm);
 /* One row by the transpose of b, with no default strides. 16 bits need a row of floats as scratch. */
 pt_matmul_kernel pt_cpu_multiply_row;
 pt_attend_kernel pt_cpu_decode; /* where pt_attention_is_decoding */
+pt_attend_kernel pt_cpu_attend_fused;
+int64_t pt_fused_attention_scratch_bytes(const pt_device *device, const pt_attention *call);
+/* On the calling thread. The rows of each side are so many floats apart. */
+void pt_transpose_floats(int64_t rows, int64_t columns, const float *input, int64_t input_row, float *output,
+                         int64_t output_row);

@@ -43,8 +43,7 @@ IDLE(use_event, pt_event *event, pt_stream stream)
 /* clang-format on */
 
 static pt_status attend(pt_device *device, const pt_attention *call) {
-    bool is_whole = device->backend->is_cpu ? pt_attention_is_decoding(call) : call->is_fused;
-    return is_whole ? PT_OK : pt_attend_plainly(device, call);
+    return pt_attention_is_plain(device, call) ? pt_attend_plainly(device, call) : PT_OK;
 }
 
 static pt_status settle(pt_meta_device *meta, int64_t *bytes) {
@@ -71,8 +70,10 @@ static pt_status size_convolution(pt_device *device, const pt_convolution *call,
 }
 
 static pt_status size_attention(pt_device *device, const pt_attention *call, int64_t *bytes) {
-    if (device->backend->is_cpu || !call->is_fused) /* the tiles take their own */
+    if (pt_attention_is_plain(device, call))
         return PT_OK;
+    if (device->backend->is_cpu)
+        return ask_about_attend(device, call, bytes);
     PT_TRY(((pt_meta_device *)device->state)->target.platform->attention_scratch(device, call, bytes));
     return settle(device->state, bytes);
 }

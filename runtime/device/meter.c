@@ -1,5 +1,7 @@
 #include "runtime/device/meter.h"
 
+#include "runtime/device/plain_attention.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -148,7 +150,7 @@ static pt_status sum_columns(pt_device *device, pt_type type, int64_t rows, int6
 }
 
 static pt_status attend(pt_device *device, const pt_attention *call) {
-    if (!call->is_fused || device->backend->is_cpu) /* its kernels come by one at a time */
+    if (pt_attention_is_plain(device, call)) /* its kernels come by one at a time */
         return device->meter->inner.attend(device, call);
     RUN(pt_fused_attention_work(call), attend, call);
 }

@@ -202,3 +202,12 @@ pt_status pt_attend_plainly(pt_device *device, const pt_attention *attention) {
         pt_tensor_release(&tile.scratch[i]);
     return status;
 }
+
+/* A CPU's fused kernel needs a key head for each thread. Under fixed tiles their number mustn't matter. */
+bool pt_attention_is_plain(const pt_device *device, const pt_attention *attention) {
+    if (!device->backend->is_cpu)
+        return !attention->is_fused;
+    bool fills_threads =
+        device->request.fixes_tiles || attention->samples * attention->kv_heads >= device->request.threads;
+    return !pt_attention_is_decoding(attention) && !(attention->is_fused && fills_threads);
+}

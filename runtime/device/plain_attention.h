@@ -5,3 +5,5 @@
 #include "runtime/device/device.h"
 
 pt_attend_kernel pt_attend_plainly;
+/* Whether the device takes that path. Its tiles then take their own scratch. */
+bool pt_attention_is_plain(const pt_device *device, const pt_attention *attention);

@@ -93,7 +93,7 @@ typedef struct {
     pt_attention_mask mask;
     pt_heads q, k, v, output;
 
-    /* A GPU then keeps the scores out of memory. It needs `can_fuse_attention`, sizes that
+    /* The scores then stay out of memory. It needs `can_fuse_attention`, and on a GPU sizes that
      * pt_attention_can_fuse accepts, and rows that start on 16 bytes. */
     bool is_fused;
     /* (samples, heads, pt_attention_padded_queries), from forward to backward; NULL where none follows. */

@@ -111,17 +111,23 @@ static const form forms[] = {
     {1, 2, 1, 40, 1, 70, true, .window = 9},
 };
 
-pt_status pt_check_attend(pt_trial *trial) {
+static pt_status check_any_rows(pt_trial *trial, bool is_fused) {
     int choice = 2 * pt_trial_choose(trial, PT_LENGTH(forms) / 2) + trial->misaligned; /* each form one way */
     pt_type type = pt_trial_choose_product_type(trial);
     trial->roundings = ROUNDINGS;
-    return run_attention(trial, &forms[choice], type, false, false);
+    return run_attention(trial, &forms[choice], type, is_fused, false);
 }
 
-/* It takes only aligned rows, so that choice is of the type. */
+pt_status pt_check_attend(pt_trial *trial) {
+    return check_any_rows(trial, false);
+}
+
+/* A GPU's takes only aligned rows, so that choice is of the type. */
 pt_status pt_check_fused_attention(pt_trial *trial) {
     if (!trial->has_fused_attention)
-        return PT_REFUSE("it needs a GPU of compute capability 8.0 or later");
+        return PT_REFUSE("it needs a GPU of compute capability 8.0 or later, or a CPU with AVX2");
+    if (trial->is_cpu)
+        return check_any_rows(trial, !trial->is_reference);
     const form *form = &CHOOSE(trial, forms);
     trial->type = trial->misaligned ? PT_BF16 : PT_F16;
     trial->misaligned = false;

@@ -33,6 +33,7 @@ pt_status pt_check_convolve(pt_trial *trial) {
         {.window = WINDOW(2, 5, 1, 9, 3, 1, 0, .is_line = true), 6, 1},
         {.window = WINDOW(3, 20, 3, 4, 1, 1, 0), 9, 1},
         {.window = WINDOW(2, 4, 3, 4, 1, 1, 1), 5, 1},
+        {.window = WINDOW(3, 16, 7, 7, 3, 1, 1), 16, 1},
         {.window = WINDOW(2, 6, 1, 12, 4, 1, 3, .gap = 2, .is_line = true), 4, 2}};
     pt_convolution convolution = CHOOSE(trial, forms);
     convolution.window = slide(trial, convolution.window);

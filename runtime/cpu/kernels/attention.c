@@ -1,4 +1,4 @@
-/* Attention runs in tiles that stay in the cache, with this softmax between their products. */
+/* Chooses attention's path, and has the softmax that the plain one puts between its products. */
 #include "runtime/cpu/lanes.h"
 #include "runtime/cpu/tiles.h"
 #include "runtime/cpu/vector_math.h"
@@ -88,9 +88,13 @@ pt_status pt_cpu_softmax(pt_device *device, const pt_softmax *softmax) {
 }
 
 pt_status pt_cpu_attend_scratch(pt_device *device, const pt_attention *call, int64_t *bytes) {
-    return PT_OK; /* the tiles take their own */
+    if (!pt_attention_is_plain(device, call) && !pt_attention_is_decoding(call))
+        *bytes = pt_fused_attention_scratch_bytes(device, call);
+    return PT_OK;
 }
 
 pt_status pt_cpu_attend(pt_device *device, const pt_attention *attention) {
-    return (pt_attention_is_decoding(attention) ? pt_cpu_decode : pt_attend_plainly)(device, attention);
+    if (pt_attention_is_plain(device, attention))
+        return pt_attend_plainly(device, attention);
+    return (pt_attention_is_decoding(attention) ? pt_cpu_decode : pt_cpu_attend_fused)(device, attention);
 }

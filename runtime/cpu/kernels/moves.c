@@ -124,7 +124,8 @@ static void transpose_shorts(const uint16_t *input, uint16_t *output, int64_t ro
 }
 
 /* Squares of four by four floats, turned in registers, and then the edges. */
-static void transpose_floats(const float *input, float *output, int64_t rows, int64_t columns) {
+void pt_transpose_floats(int64_t rows, int64_t columns, const float *input, int64_t input_row, float *output,
+                         int64_t output_row) {
     typedef float four __attribute__((vector_size(4 * sizeof(float)), aligned(sizeof(float)), may_alias));
     enum { BAND = 16 };
     int64_t even_rows = rows / 4 * 4, even_columns = columns / 4 * 4;
@@ -133,14 +134,14 @@ static void transpose_floats(const float *input, float *output, int64_t rows, in
             for (int64_t row = top; row < pt_min(top + BAND, even_rows); row += 4) {
                 four lines[4];
                 for (int i = 0; i < 4; i++)
-                    lines[i] = *(const four *)(input + (row + i) * columns + column);
+                    lines[i] = *(const four *)(input + (row + i) * input_row + column);
                 for (int i = 0; i < 4; i++)
-                    *(four *)(output + (column + i) * rows + row) =
+                    *(four *)(output + (column + i) * output_row + row) =
                         (four){lines[0][i], lines[1][i], lines[2][i], lines[3][i]};
             }
     for (int64_t row = 0; row < rows; row++)
         for (int64_t column = row < even_rows ? even_columns : 0; column < columns; column++)
-            output[column * rows + row] = input[row * columns + column];
+            output[column * output_row + row] = input[row * input_row + column];
 }
 
 static void transpose_work(const void *job, pt_range batches, int part) {
@@ -150,7 +151,7 @@ static void transpose_work(const void *job, pt_range batches, int part) {
         void *input = pt_element(turn.type, turn.input, first),
              *output = pt_element(turn.type, turn.output, first);
         if (turn.type == PT_F32)
-            transpose_floats((const float *)input, (float *)output, turn.rows, turn.columns);
+            pt_transpose_floats(turn.rows, turn.columns, input, turn.columns, output, turn.rows);
         else
             transpose_shorts((const uint16_t *)input, (uint16_t *)output, turn.rows, turn.columns);
     }

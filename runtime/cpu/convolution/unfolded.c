@@ -1,7 +1,7 @@
 /* A convolution as matrix products. The inputs under each window are unfolded into one row, as many at a time
  * as stay in the cache. Without AVX-512, oneDNN's direct kernels for channels-last images run at about half
  * the speed of its sgemm. */
-#include "runtime/cpu/dnn.h"
+#include "runtime/cpu/convolution/methods.h"
 #include "runtime/cpu/threads.h"
 
 #include <stdatomic.h>

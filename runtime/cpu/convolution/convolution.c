@@ -1,4 +1,4 @@
-#include "runtime/cpu/dnn.h"
+#include "runtime/cpu/convolution/methods.h"
 #include "runtime/cpu/fixed_tiles.h"
 
 #include <string.h>
@@ -130,6 +130,8 @@ static pt_matmul product_of(const pt_convolution *call) {
 static pt_status convolve_as_it_is(pt_device *device, const pt_convolution *call, void *scratch) {
     if (pt_thin_convolution_suits(call))
         return pt_convolve_thin(device, call);
+    if (pt_winograd_suits(call))
+        return pt_convolve_winograd(device, call, scratch);
     if (pt_unfolding_suits(call))
         return pt_convolve_unfolded(device, call, scratch);
     if (suits_mirroring(call))
@@ -145,6 +147,10 @@ static pt_status convolve_as_it_is(pt_device *device, const pt_convolution *call
 static pt_status size_as_it_is(pt_device *device, const pt_convolution *call, int64_t *bytes) {
     if (pt_thin_convolution_suits(call))
         return PT_OK;
+    if (pt_winograd_suits(call)) {
+        *bytes = pt_winograd_scratch_bytes(device, call);
+        return PT_OK;
+    }
     if (pt_unfolding_suits(call)) {
         *bytes = pt_unfolding_scratch_bytes(device, call);
         return PT_OK;

@@ -1,6 +1,6 @@
 /* The forward convolution of images with very few channels, as a first layer has. It is bound by writing its
  * output, and oneDNN's kernels, which run along the input's channels, take several times as long. */
-#include "runtime/cpu/dnn.h"
+#include "runtime/cpu/convolution/methods.h"
 #include "runtime/cpu/lanes.h"
 
 #include <math.h>

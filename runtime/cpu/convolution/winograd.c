@@ -1,0 +1,316 @@
+/* 3 × 3 convolutions by Winograd's F(2 × 2, 3 × 3), after Lavin and Gray, "Fast Algorithms for Convolutional
+ * Neural Networks". A tile of 2 × 2 outputs takes 16 multiplications for each pair of channels, in place of
+ * 36:
+ *
+ *     outputs = Aᵀ [(G filter Gᵀ) ⊙ (Bᵀ inputs B)] A
+ *
+ * Summed over channels, each of the 16 points is a matrix product. Larger tiles would save more, but only
+ * this one rounds no worse than a direct convolution. Tiles go through in blocks that stay in L2. */
+#include "runtime/cpu/convolution/methods.h"
+#include "runtime/cpu/lanes.h"
+#include "runtime/cpu/microkernel/microkernel.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { POINTS = 16, TAPS = 9, PANEL = 4 * PT_LANES /* channels */ };
+
+/* Takes a square x to M x Mᵀ. */
+typedef struct {
+    int from, to; /* the squares' sides */
+    float matrix[4][4];
+} transform;
+
+static const transform b_transposed = {4, 4, {{1, 0, -1, 0}, {0, 1, 1, 0}, {0, -1, 1, 0}, {0, 1, 0, -1}}},
+                       g = {3, 4, {{1, 0, 0}, {0.5F, 0.5F, 0.5F}, {0.5F, -0.5F, 0.5F}, {0, 0, 1}}},
+                       g_transposed = {4, 3, {{1, 0.5F, 0.5F, 0}, {0, 0.5F, -0.5F, 0}, {0, 0.5F, 0.5F, 1}}},
+                       a = {2, 4, {{1, 0}, {1, 1}, {1, -1}, {0, -1}}},
+                       a_transposed = {4, 2, {{1, 1, 1, 0}, {0, 1, -1, -1}}};
+
+/* For each of its places, row by row, where a panel of channels lies. */
+typedef struct {
+    float *at[POINTS];
+} square;
+
+/* The matrix is a constant, so only its additions are left of this. */
+PT_INLINE float combine(const transform *how, int row, const float *values) {
+    float sum = -0.0F;
+    PT_UNROLL
+    for (int i = 0; i < how->from; i++)
+        if (how->matrix[row][i] != 0)
+            sum += how->matrix[row][i] * values[i];
+    return sum;
+}
+
+PT_INLINE void transform_channel(const transform *how, const square *from, const square *to, int64_t channel,
+                                 float bias, float least) {
+    float half[4][4], column[4];
+    PT_UNROLL
+    for (int x = 0; x < how->from; x++) {
+        PT_UNROLL
+        for (int y = 0; y < how->from; y++)
+            column[y] = from->at[y * how->from + x][channel];
+        PT_UNROLL
+        for (int y = 0; y < how->to; y++)
+            half[y][x] = combine(how, y, column);
+    }
+    PT_UNROLL
+    for (int place = 0; place < how->to * how->to; place++) {
+        float value = combine(how, place % how->to, half[place / how->to]) + bias;
+        to->at[place][channel] = value < least ? least : value;
+    }
+}
+
+PT_INLINE void apply(const transform *how, square from, square to, int64_t channels) {
+    for (int64_t first = 0; first < channels; first += PT_LANES)
+#pragma omp simd
+        for (int lane = 0; lane < PT_LANES; lane++)
+            transform_channel(how, &from, &to, first + lane, -0.0F, -INFINITY);
+}
+
+PT_INLINE square square_of(int places, float *first, int64_t stride) {
+    square square;
+    PT_UNROLL
+    for (int place = 0; place < places; place++)
+        square.at[place] = first + place * stride;
+    return square;
+}
+
+typedef struct {
+    float *data;
+    int64_t height, width, channels, padding;
+} images;
+
+/* The inputs' gradient is a forward pass from the outputs' gradient, with the filters turned round. */
+typedef struct {
+    const pt_convolution *call;
+    pt_microkernel *multiply;
+    images from, to;
+    int64_t down, across, tiles; /* the first two of one image */
+    int64_t block;               /* tiles */
+    int64_t shares;              /* of the tiles, each with a weights' gradient of its own */
+    /* Floats from one point's matrix to the next's. */
+    int64_t filter_plane, from_plane, to_plane;
+    /* In the scratch: what the threads share, and then a room for each. */
+    float *shared;
+    int64_t shared_floats, room_floats;
+} winograd;
+
+static int64_t panels_of(const images *images) {
+    return pt_divide_up(images->channels, PANEL);
+}
+
+static pt_range panel_at(const images *images, int64_t panel) {
+    return (pt_range){panel * PANEL, pt_min(PANEL, images->channels - panel * PANEL)};
+}
+
+static winograd winograd_of(const pt_device *device, const pt_convolution *call, void *scratch) {
+    enum { BLOCK_TILES = 48, ITEMS_A_THREAD = 4 };
+    const pt_window *window = &call->window;
+    images inputs = {call->input, window->height, window->width, window->channels, window->padding},
+           outputs = {call->output, window->out_height, window->out_width, call->out_channels,
+                      2 - window->padding};
+    bool is_turned = call->task == PT_PASS_BACKWARD_DATA, learns = call->task == PT_PASS_BACKWARD_WEIGHTS;
+    winograd plan = {call, pt_microkernel_find(), is_turned ? outputs : inputs, is_turned ? inputs : outputs};
+    plan.to.padding = 0;
+    plan.down = pt_divide_up(plan.to.height, 2);
+    plan.across = pt_divide_up(plan.to.width, 2);
+    plan.tiles = window->samples * plan.down * plan.across;
+    plan.block = BLOCK_TILES;
+    int64_t threads = device->request.threads, width = panel_at(&plan.to, 0).count,
+            depth = learns ? panel_at(&plan.from, 0).count : plan.from.channels;
+    plan.shares =
+        threads == 1 ? 1 : pt_divide_up(ITEMS_A_THREAD * threads, panels_of(&inputs) * panels_of(&outputs));
+    plan.filter_plane = pt_cpu_spaced(depth * width);
+    plan.from_plane = pt_cpu_spaced(plan.block * depth);
+    plan.to_plane = pt_cpu_spaced(plan.block * width);
+    plan.shared = scratch;
+    plan.shared_floats = learns ? (plan.shares - 1) * pt_convolution_weights(call)
+                                : panels_of(&plan.to) * POINTS * plan.filter_plane;
+    plan.room_floats = POINTS * (plan.from_plane + plan.to_plane + learns * plan.filter_plane);
+    return plan;
+}
+
+typedef struct {
+    int64_t sample, row, column;
+} tile;
+
+PT_INLINE tile tile_at(const winograd *plan, int64_t index) {
+    return (tile){index / plan->across / plan->down, index / plan->across % plan->down, index % plan->across};
+}
+
+PT_INLINE tile tile_after(const winograd *plan, tile last) {
+    return last.column + 1 < plan->across ? (tile){last.sample, last.row, last.column + 1}
+           : last.row + 1 < plan->down    ? (tile){last.sample, last.row + 1, 0}
+                                          : (tile){last.sample + 1, 0, 0};
+}
+
+/* Places beyond the image's edge get `outside`. */
+PT_INLINE square pixels_of(const images *images, tile tile, int side, int64_t channel, float *outside) {
+    square square;
+    PT_UNROLL
+    for (int place = 0; place < side * side; place++) {
+        int64_t y = 2 * tile.row - images->padding + place / side,
+                x = 2 * tile.column - images->padding + place % side;
+        square.at[place] =
+            (uint64_t)y < (uint64_t)images->height && (uint64_t)x < (uint64_t)images->width
+                ? images->data + ((tile.sample * images->height + y) * images->width + x) * images->channels +
+                      channel
+                : outside;
+    }
+    return square;
+}
+
+/* To a matrix for each point, with a row for each tile. */
+PT_INLINE void read_tiles(const transform *how, const winograd *plan, const images *images, pt_range tiles,
+                          pt_range channels, float *points, int64_t plane) {
+    _Alignas(64) float zeros[PANEL] = {0};
+    tile tile = tile_at(plan, tiles.first);
+    for (int64_t row = 0; row < tiles.count; row++, tile = tile_after(plan, tile))
+        for (int64_t done = 0; done < channels.count; done += PANEL)
+            apply(how, pixels_of(images, tile, how->from, channels.first + done, zeros),
+                  square_of(POINTS, points + row * channels.count + done, plane),
+                  pt_min(PANEL, channels.count - done));
+}
+
+PT_INLINE void write_tiles(const winograd *plan, pt_range tiles, pt_range channels, float *points) {
+    _Alignas(64) float unwanted[PANEL], bias[PANEL] = {0};
+    if (plan->call->bias)
+        memcpy(bias, (const float *)plan->call->bias + channels.first,
+               (size_t)channels.count * sizeof(float));
+    float least = plan->call->relu ? 0 : -INFINITY;
+    tile tile = tile_at(plan, tiles.first);
+    for (int64_t row = 0; row < tiles.count; row++, tile = tile_after(plan, tile)) {
+        square from = square_of(POINTS, points + row * channels.count, plan->to_plane),
+               to = pixels_of(&plan->to, tile, 2, channels.first, unwanted);
+        for (int64_t first = 0; first < channels.count; first += PT_LANES)
+#pragma omp simd
+            for (int lane = 0; lane < PT_LANES; lane++)
+                transform_channel(&a_transposed, &from, &to, first + lane, bias[first + lane], least);
+    }
+}
+
+/* To a matrix for each panel of the channels that are written and each point, with a row for each that is
+ * read. */
+PT_VECTORISED static void transform_filters_work(const void *job, pt_range rows, int part) {
+    const winograd *plan = job;
+    const float *weights = plan->call->weights;
+    int64_t inputs = plan->call->window.channels;
+    _Alignas(64) float taps[TAPS][PANEL];
+    for (int64_t panel = 0; panel < panels_of(&plan->to); panel++)
+        for (int64_t row = rows.first; row < rows.first + rows.count; row++) {
+            pt_range channels = panel_at(&plan->to, panel);
+            for (int tap = 0; tap < TAPS; tap++)
+                if (plan->call->task == PT_PASS_BACKWARD_DATA)
+                    memcpy(taps[TAPS - 1 - tap], weights + (row * TAPS + tap) * inputs + channels.first,
+                           (size_t)channels.count * sizeof(float));
+                else
+                    for (int64_t i = 0; i < channels.count; i++)
+                        taps[tap][i] = weights[((channels.first + i) * TAPS + tap) * inputs + row];
+            apply(&g, square_of(TAPS, taps[0], PANEL),
+                  square_of(POINTS, plan->shared + panel * POINTS * plan->filter_plane + row * channels.count,
+                            plan->filter_plane),
+                  channels.count);
+        }
+}
+
+static float *room_of(const winograd *plan, int thread) {
+    return plan->shared + plan->shared_floats + thread * plan->room_floats;
+}
+
+PT_VECTORISED static void convolve_tiles_work(const void *job, pt_range tiles, int part) {
+    const winograd plan = *(const winograd *)job;
+    float *from = room_of(&plan, part), *to = from + POINTS * plan.from_plane;
+    int64_t depth = plan.from.channels;
+    for (int64_t done = 0; done < tiles.count; done += plan.block) {
+        pt_range block = {tiles.first + done, pt_min(plan.block, tiles.count - done)};
+        read_tiles(&b_transposed, &plan, &plan.from, block, (pt_range){0, depth}, from, plan.from_plane);
+        for (int64_t panel = 0; panel < panels_of(&plan.to); panel++) {
+            pt_range channels = panel_at(&plan.to, panel);
+            for (int point = 0; point < POINTS; point++)
+                plan.multiply(
+                    &(pt_small_product){block.count, channels.count, depth, from + point * plan.from_plane,
+                                        depth, 1, plan.shared + (panel * POINTS + point) * plan.filter_plane,
+                                        channels.count, to + point * plan.to_plane, channels.count});
+            write_tiles(&plan, block, channels, to);
+        }
+    }
+}
+
+static float *gradient_of(const winograd *plan, int64_t share) {
+    return share == 0 ? plan->call->weights : plan->shared + (share - 1) * pt_convolution_weights(plan->call);
+}
+
+PT_INLINE void write_filters(const winograd *plan, int64_t share, pt_range outputs, pt_range inputs,
+                             float *sums) {
+    _Alignas(64) float taps[TAPS][PANEL];
+    bool accumulate = share == 0 && plan->call->accumulate;
+    for (int64_t row = 0; row < outputs.count; row++) {
+        apply(&g_transposed, square_of(POINTS, sums + row * inputs.count, plan->filter_plane),
+              square_of(TAPS, taps[0], PANEL), inputs.count);
+        for (int tap = 0; tap < TAPS; tap++) {
+            float *to = gradient_of(plan, share) +
+                        ((outputs.first + row) * TAPS + tap) * plan->from.channels + inputs.first;
+            for (int64_t i = 0; i < inputs.count; i++)
+                to[i] = accumulate ? to[i] + taps[tap][i] : taps[tap][i];
+        }
+    }
+}
+
+/* The filters' gradient is Gᵀ [(A gradient Aᵀ) ⊙ (Bᵀ inputs B)] G, summed over the tiles. An item is a panel
+ * of inputs, one of outputs, and a share of the tiles. */
+PT_VECTORISED static void filter_gradient_work(const void *job, pt_range items, int part) {
+    const winograd plan = *(const winograd *)job;
+    float *from = room_of(&plan, part), *to = from + POINTS * plan.from_plane,
+          *sums = to + POINTS * plan.to_plane;
+    for (int64_t item = items.first; item < items.first + items.count; item++) {
+        int64_t panels = item / panels_of(&plan.from), share = panels / panels_of(&plan.to);
+        pt_range inputs = panel_at(&plan.from, item % panels_of(&plan.from)),
+                 outputs = panel_at(&plan.to, panels % panels_of(&plan.to)),
+                 tiles = pt_range_piece(plan.tiles, plan.shares, share);
+        memset(sums, 0, (size_t)(POINTS * plan.filter_plane) * sizeof(float));
+        for (int64_t done = 0; done < tiles.count; done += plan.block) {
+            pt_range block = {tiles.first + done, pt_min(plan.block, tiles.count - done)};
+            read_tiles(&b_transposed, &plan, &plan.from, block, inputs, from, plan.from_plane);
+            read_tiles(&a, &plan, &plan.to, block, outputs, to, plan.to_plane);
+            for (int point = 0; point < POINTS; point++)
+                plan.multiply(&(pt_small_product){outputs.count, inputs.count, block.count,
+                                                  to + point * plan.to_plane, 1, outputs.count,
+                                                  from + point * plan.from_plane, inputs.count,
+                                                  sums + point * plan.filter_plane, inputs.count, true});
+        }
+        write_filters(&plan, share, outputs, inputs, sums);
+    }
+}
+
+/* There must be tiles enough to repay transforming the filters, and not mostly beyond the edge. */
+bool pt_winograd_suits(const pt_convolution *call) {
+    enum { SHORTEST_SIDE = 4, FEWEST_PIXELS = 128 };
+    const pt_window *window = &call->window;
+    return call->type == PT_F32 && window->kernel == 3 && window->stride == 1 && window->gap == 0 &&
+           !window->is_line && window->padding <= 2 && call->groups == 1 &&
+           window->channels % PT_LANES == 0 && call->out_channels % PT_LANES == 0 &&
+           pt_min(window->out_height, window->out_width) >= SHORTEST_SIDE &&
+           window->samples * window->out_height * window->out_width >= FEWEST_PIXELS && pt_microkernel_find();
+}
+
+int64_t pt_winograd_scratch_bytes(const pt_device *device, const pt_convolution *call) {
+    winograd plan = winograd_of(device, call, NULL);
+    return (plan.shared_floats + device->request.threads * plan.room_floats) * (int64_t)sizeof(float);
+}
+
+pt_status pt_convolve_winograd(pt_device *device, const pt_convolution *call, void *scratch) {
+    winograd plan = winograd_of(device, call, scratch);
+    if (call->task != PT_PASS_BACKWARD_WEIGHTS) {
+        pt_cpu_parallel(device, plan.from.channels, pt_cpu_row_grain(POINTS * plan.to.channels),
+                        transform_filters_work, &plan);
+        pt_cpu_parallel(device, plan.tiles, 12, convolve_tiles_work, &plan);
+        return PT_OK;
+    }
+    pt_cpu_parallel(device, plan.shares * panels_of(&plan.from) * panels_of(&plan.to), 1,
+                    filter_gradient_work, &plan);
+    for (int64_t share = 1; share < plan.shares; share++)
+        PT_TRY(pt_cpu_add(device, PT_F32, pt_convolution_weights(call), call->weights,
+                          gradient_of(&plan, share), call->weights));
+    return PT_OK;
+}

@@ -1,0 +1,247 @@
+/* Attention with a block of queries at a time, from its scores to its outputs or gradients, so that the
+ * scores never leave the cache. A thread takes whole key heads, so no bit depends on how many threads there
+ * are.
+ *
+ * Scores have a row for each key and a lane for each query, so the softmax needs no sum across a vector. */
+#include "runtime/cpu/lanes.h"
+#include "runtime/cpu/microkernel/microkernel.h"
+#include "runtime/cpu/tiles.h"
+#include "runtime/cpu/vector_math.h"
+
+enum { BLOCK = 2 * PT_LANES }; /* queries */
+
+/* A thread's floats. A head's rows are copied here, since in the layer's tensors they lie so far apart that
+ * they fight over a few cache sets. They are filled with zeros up to whole lanes. */
+enum { KEYS, VALUES, SCORES, QUERIES, TURNED, RESULTS, FORWARD_ROOMS };
+enum { KEY_SUMS = FORWARD_ROOMS, VALUE_SUMS, SCORE_GRADIENT, OUTPUT_GRADIENT, ROOMS };
+
+typedef struct {
+    const pt_attention *call;
+    pt_microkernel *multiply;
+    int64_t width; /* of a copied row */
+    float *rooms[ROOMS];
+    int64_t sample, head;
+    pt_range queries, keys;             /* the latter are those that any of the former sees */
+    int32_t firsts[BLOCK], ends[BLOCK]; /* of each query's keys, among those */
+} block;
+
+static int64_t width_of(const pt_attention *call) {
+    return pt_round_up(call->head_size, PT_LANES);
+}
+
+/* Of the rooms before one. */
+static int64_t floats_before(const pt_attention *call, int end) {
+    int64_t floats = 0, keys = call->mask.keys;
+    for (int room = 0; room < end && (room < FORWARD_ROOMS || call->task != PT_PASS_FORWARD); room++)
+        floats += room == SCORES || room == SCORE_GRADIENT ? keys * BLOCK
+                  : room == KEYS || room == VALUES || room == KEY_SUMS || room == VALUE_SUMS
+                      ? keys * width_of(call)
+                      : BLOCK * width_of(call);
+    return floats;
+}
+
+PT_INLINE pt_range row_of(const block *block, const pt_heads *heads, int64_t head, int64_t position) {
+    int64_t size = block->call->head_size;
+    return (pt_range){block->sample * heads->strides.batch + position * heads->strides.row + head * size,
+                      size};
+}
+
+PT_INLINE void copy_floats(const float *restrict from, int64_t count, float *restrict to) {
+    PT_FOR_LANES(count, i, lane, to[i] = from[i]);
+}
+
+PT_INLINE void read_rows(const block *block, const pt_heads *heads, const void *tensor, int64_t head,
+                         pt_range positions, float *to) {
+    for (int64_t row = 0; row < positions.count; row++, to += block->width) {
+        pt_range elements = row_of(block, heads, head, positions.first + row);
+        const float *from = pt_cpu_read(block->call->type, tensor, elements, to);
+        if (from != to)
+            copy_floats(from, elements.count, to);
+        for (int64_t i = elements.count; i < block->width; i++)
+            to[i] = 0;
+    }
+}
+
+PT_INLINE void write_rows(const block *block, const pt_heads *heads, void *tensor, int64_t head,
+                          pt_range positions, const float *from) {
+    for (int64_t row = 0; row < positions.count; row++, from += block->width) {
+        pt_range elements = row_of(block, heads, head, positions.first + row);
+        if (block->call->type == PT_F32)
+            copy_floats(from, elements.count, (float *)tensor + elements.first);
+        pt_cpu_commit(block->call->type, tensor, elements, from);
+    }
+}
+
+PT_INLINE void find_keys(block *block) {
+    pt_range seen[BLOCK] = {0};
+    int64_t first = block->call->mask.keys, end = 0;
+    for (int64_t lane = 0; lane < block->queries.count; lane++) {
+        seen[lane] = pt_attention_keys_of(&block->call->mask, block->sample, block->queries.first + lane);
+        if (seen[lane].count == 0)
+            continue;
+        first = pt_min(first, seen[lane].first);
+        end = pt_max(end, seen[lane].first + seen[lane].count);
+    }
+    block->keys = (pt_range){pt_min(first, end), pt_max(end - first, 0)};
+    for (int lane = 0; lane < BLOCK; lane++) {
+        block->firsts[lane] = (int32_t)(seen[lane].first - block->keys.first);
+        block->ends[lane] = block->firsts[lane] + (int32_t)seen[lane].count;
+    }
+}
+
+PT_INLINE float *seen_rows(const block *block, int room) {
+    return block->rooms[room] + block->keys.first * block->width;
+}
+
+/* scores (keys, queries) = by_key · by_queryᵀ */
+PT_INLINE void compare(const block *block, int by_key, int by_query, int scores) {
+    int64_t size = block->call->head_size;
+    float *turned = block->rooms[TURNED];
+    if (block->queries.count < BLOCK)
+        memset(turned, 0, (size_t)(size * BLOCK) * sizeof(float));
+    pt_transpose_floats(block->queries.count, size, block->rooms[by_query], block->width, turned, BLOCK);
+    block->multiply(&(pt_small_product){block->keys.count, BLOCK, size, seen_rows(block, by_key),
+                                        block->width, 1, turned, BLOCK, block->rooms[scores], BLOCK});
+}
+
+/* results (queries, head size) = scoresᵀ · by_key */
+PT_INLINE void mix_for_queries(const block *block, int scores, int by_key) {
+    block->multiply(&(pt_small_product){block->queries.count, block->width, block->keys.count,
+                                        block->rooms[scores], 1, BLOCK, seen_rows(block, by_key),
+                                        block->width, block->rooms[RESULTS], block->width});
+}
+
+/* sums (keys, head size) += scores · by_query */
+PT_INLINE void mix_for_keys(const block *block, int scores, int by_query, int sums) {
+    block->multiply(&(pt_small_product){block->keys.count, block->width, block->queries.count,
+                                        block->rooms[scores], BLOCK, 1, block->rooms[by_query], block->width,
+                                        seen_rows(block, sums), block->width, true});
+}
+
+#define FOR_EACH_LANE _Pragma("omp simd") for (int lane = 0; lane < PT_LANES; lane++)
+
+/* Turns the scores of the queries from one on into probabilities, after dropout. Going back, it also turns
+ * the gradient of those into that of the scores. */
+PT_INLINE void soften(const block *block, int64_t query, bool goes_back, bool drops) {
+    const pt_attention_mask mask = block->call->mask;
+    const float scale = block->call->scale;
+    const int32_t keys = (int32_t)block->keys.count, *firsts = block->firsts + query,
+                  *ends = block->ends + query;
+    float largest[PT_LANES], totals[PT_LANES] = {0}, means[PT_LANES] = {0};
+    FOR_EACH_LANE largest[lane] = -INFINITY;
+    for (int32_t key = 0; key < keys; key++) {
+        float *scores = block->rooms[SCORES] + (int64_t)key * BLOCK + query;
+        FOR_EACH_LANE {
+            float score = scores[lane];
+            bool wins = (key >= firsts[lane]) & (key < ends[lane]) & (score > largest[lane]);
+            largest[lane] = wins ? score : largest[lane];
+        }
+    }
+    for (int32_t key = 0; key < keys; key++) {
+        float *scores = block->rooms[SCORES] + (int64_t)key * BLOCK + query,
+              *gradients = block->rooms[SCORE_GRADIENT] + (int64_t)key * BLOCK + query;
+        FOR_EACH_LANE {
+            float share = pt_flush_tiny(pt_exp(scale * (scores[lane] - largest[lane])));
+            share = (key >= firsts[lane]) & (key < ends[lane]) ? share : 0;
+            totals[lane] += share;
+            pt_softmax_row row = {block->sample, block->head, block->queries.first + query + lane};
+            bool is_dropped = drops && pt_softmax_dropout_factor(&mask, row, block->keys.first + key) == 0;
+            scores[lane] = is_dropped ? -share : share; /* the sign spares a second draw */
+            if (goes_back)
+                means[lane] += (is_dropped ? 0 : share) * gradients[lane];
+        }
+    }
+    const float kept = drops ? pt_dropout_scale(mask.dropout) : 1;
+    FOR_EACH_LANE {
+        totals[lane] = totals[lane] == 0 ? 0 : 1 / totals[lane];
+        means[lane] *= totals[lane] * kept;
+    }
+    for (int32_t key = 0; key < keys; key++) {
+        float *scores = block->rooms[SCORES] + (int64_t)key * BLOCK + query,
+              *gradients = block->rooms[SCORE_GRADIENT] + (int64_t)key * BLOCK + query;
+        FOR_EACH_LANE {
+            float share = fabsf(scores[lane]) * totals[lane], factor = drops && scores[lane] < 0 ? 0 : kept;
+            scores[lane] = share * factor;
+            if (goes_back)
+                gradients[lane] = pt_flush_tiny(scale * share * (factor * gradients[lane] - means[lane]));
+        }
+    }
+}
+
+PT_INLINE void run_block(block *block, bool goes_back) {
+    const pt_attention *call = block->call;
+    find_keys(block);
+    read_rows(block, &call->q, call->q.data, block->head, block->queries, block->rooms[QUERIES]);
+    compare(block, KEYS, QUERIES, SCORES);
+    if (goes_back) {
+        read_rows(block, &call->output, call->output.gradient, block->head, block->queries,
+                  block->rooms[OUTPUT_GRADIENT]);
+        compare(block, VALUES, OUTPUT_GRADIENT, SCORE_GRADIENT);
+    }
+    for (int64_t query = 0; query < block->queries.count; query += PT_LANES)
+        if (call->mask.dropout > 0)
+            soften(block, query, goes_back, true);
+        else
+            soften(block, query, goes_back, false);
+    if (!goes_back) {
+        mix_for_queries(block, SCORES, VALUES);
+        write_rows(block, &call->output, call->output.data, block->head, block->queries,
+                   block->rooms[RESULTS]);
+        return;
+    }
+    mix_for_keys(block, SCORES, OUTPUT_GRADIENT, VALUE_SUMS);
+    mix_for_keys(block, SCORE_GRADIENT, QUERIES, KEY_SUMS);
+    mix_for_queries(block, SCORE_GRADIENT, KEYS);
+    write_rows(block, &call->q, call->q.gradient, block->head, block->queries, block->rooms[RESULTS]);
+}
+
+PT_INLINE void run_key_head(block *block, int64_t kv_head, bool goes_back) {
+    const pt_attention *call = block->call;
+    pt_range keys = {0, call->mask.keys};
+    read_rows(block, &call->k, call->k.data, kv_head, keys, block->rooms[KEYS]);
+    read_rows(block, &call->v, call->v.data, kv_head, keys, block->rooms[VALUES]);
+    for (int room = KEY_SUMS; room <= VALUE_SUMS && goes_back; room++)
+        memset(block->rooms[room], 0, (size_t)(keys.count * block->width) * sizeof(float));
+    int64_t group = call->heads / call->kv_heads;
+    for (block->head = kv_head * group; block->head < (kv_head + 1) * group; block->head++)
+        for (int64_t top = 0; top < call->mask.queries; top += BLOCK) {
+            block->queries = (pt_range){top, pt_min(BLOCK, call->mask.queries - top)};
+            run_block(block, goes_back);
+        }
+    if (!goes_back)
+        return;
+    write_rows(block, &call->k, call->k.gradient, kv_head, keys, block->rooms[KEY_SUMS]);
+    write_rows(block, &call->v, call->v.gradient, kv_head, keys, block->rooms[VALUE_SUMS]);
+}
+
+typedef struct {
+    const pt_attention *call;
+    float *scratch;
+} attention_job;
+
+PT_VECTORISED static void key_heads_work(const void *context, pt_range heads, int part) {
+    const attention_job *job = context;
+    const pt_attention *call = job->call;
+    block block = {call, pt_microkernel_find(), width_of(call)};
+    for (int room = 0; room < ROOMS; room++)
+        block.rooms[room] = job->scratch + part * floats_before(call, ROOMS) + floats_before(call, room);
+    for (int64_t index = heads.first; index < heads.first + heads.count; index++) {
+        block.sample = index / call->kv_heads;
+        if (call->task == PT_PASS_FORWARD)
+            run_key_head(&block, index % call->kv_heads, false);
+        else
+            run_key_head(&block, index % call->kv_heads, true);
+    }
+}
+
+int64_t pt_fused_attention_scratch_bytes(const pt_device *device, const pt_attention *call) {
+    return pt_min(call->samples * call->kv_heads, device->request.threads) * floats_before(call, ROOMS) *
+           (int64_t)sizeof(float);
+}
+
+pt_status pt_cpu_attend_fused(pt_device *device, const pt_attention *call) {
+    if (call->samples > 0)
+        pt_cpu_parallel(device, call->samples * call->kv_heads, 1, key_heads_work,
+                        &(attention_job){call, device->scratch.data});
+    return PT_OK;
+}
