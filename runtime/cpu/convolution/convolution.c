@@ -127,13 +127,19 @@ static pt_matmul product_of(const pt_convolution *call) {
                        .accumulate = call->accumulate};
 }
 
+static const pt_convolution_method *own_method_for(const pt_convolution *call) {
+    static const pt_convolution_method *const methods[] = {&pt_thin_convolution, &pt_winograd_convolution,
+                                                           &pt_unfolded_convolution};
+    for (int i = 0; i < PT_LENGTH(methods); i++)
+        if (methods[i]->suits(call))
+            return methods[i];
+    return NULL;
+}
+
 static pt_status convolve_as_it_is(pt_device *device, const pt_convolution *call, void *scratch) {
-    if (pt_thin_convolution_suits(call))
-        return pt_convolve_thin(device, call);
-    if (pt_winograd_suits(call))
-        return pt_convolve_winograd(device, call, scratch);
-    if (pt_unfolding_suits(call))
-        return pt_convolve_unfolded(device, call, scratch);
+    const pt_convolution_method *method = own_method_for(call);
+    if (method)
+        return method->run(device, call, scratch);
     if (suits_mirroring(call))
         return convolve_mirrored(device, call, scratch);
     if (is_a_product(call)) {
@@ -145,14 +151,9 @@ static pt_status convolve_as_it_is(pt_device *device, const pt_convolution *call
 }
 
 static pt_status size_as_it_is(pt_device *device, const pt_convolution *call, int64_t *bytes) {
-    if (pt_thin_convolution_suits(call))
-        return PT_OK;
-    if (pt_winograd_suits(call)) {
-        *bytes = pt_winograd_scratch_bytes(device, call);
-        return PT_OK;
-    }
-    if (pt_unfolding_suits(call)) {
-        *bytes = pt_unfolding_scratch_bytes(device, call);
+    const pt_convolution_method *method = own_method_for(call);
+    if (method) {
+        *bytes = method->scratch_bytes(device, call);
         return PT_OK;
     }
     if (suits_mirroring(call)) {

@@ -24,7 +24,7 @@ static int64_t pixels_of(const pt_window *window) {
     return window->out_height * window->out_width;
 }
 
-bool pt_unfolding_suits(const pt_convolution *convolution) {
+static bool suits(const pt_convolution *convolution) {
     enum { FEWEST_TAPS = 32, FEWEST_OUTPUTS = 8 };
     return !pt_dnn_has_avx512() && convolution->type == PT_F32 && convolution->groups == 1 &&
            convolution->window.gap == 0 && !convolution->window.is_line &&
@@ -41,7 +41,7 @@ static unfolding unfolding_of(const pt_convolution *convolution) {
                        pt_min(chunk, convolution->window.samples * pixels_of(&convolution->window))};
 }
 
-int64_t pt_unfolding_scratch_bytes(const pt_device *device, const pt_convolution *convolution) {
+static int64_t scratch_bytes(const pt_device *device, const pt_convolution *convolution) {
     unfolding plan = unfolding_of(convolution);
     return device->request.threads * plan.chunk * plan.stride * (int64_t)sizeof(float);
 }
@@ -146,7 +146,7 @@ static pt_status find_weight_gradient(pt_device *device, unfolding *plan, int64_
     return PT_OK;
 }
 
-pt_status pt_convolve_unfolded(pt_device *device, const pt_convolution *convolution, void *scratch) {
+static pt_status run(pt_device *device, const pt_convolution *convolution, void *scratch) {
     atomic_bool has_failed = false;
     unfolding plan = unfolding_of(convolution);
     plan.rows = scratch;
@@ -162,3 +162,5 @@ pt_status pt_convolve_unfolded(pt_device *device, const pt_convolution *convolut
     pt_threads_restore(before);
     return has_failed ? PT_FAIL("oneDNN's sgemm has failed") : PT_OK;
 }
+
+const pt_convolution_method pt_unfolded_convolution = {suits, scratch_bytes, run};

@@ -13,7 +13,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { POINTS = 16, TAPS = 9, PANEL = 4 * PT_LANES /* channels */ };
+enum { POINTS = 16, TAPS = 9, BLOCK_TILES = 48, PANEL = 4 * PT_LANES /* channels */ };
 
 /* Takes a square x to M x Mᵀ. */
 typedef struct {
@@ -87,7 +87,6 @@ typedef struct {
     pt_microkernel *multiply;
     images from, to;
     int64_t down, across, tiles; /* the first two of one image */
-    int64_t block;               /* tiles */
     int64_t shares;              /* of the tiles, each with a weights' gradient of its own */
     /* Floats from one point's matrix to the next's. */
     int64_t filter_plane, from_plane, to_plane;
@@ -105,7 +104,7 @@ static pt_range panel_at(const images *images, int64_t panel) {
 }
 
 static winograd winograd_of(const pt_device *device, const pt_convolution *call, void *scratch) {
-    enum { BLOCK_TILES = 48, ITEMS_A_THREAD = 4 };
+    enum { ITEMS_A_THREAD = 4 };
     const pt_window *window = &call->window;
     images inputs = {call->input, window->height, window->width, window->channels, window->padding},
            outputs = {call->output, window->out_height, window->out_width, call->out_channels,
@@ -116,14 +115,13 @@ static winograd winograd_of(const pt_device *device, const pt_convolution *call,
     plan.down = pt_divide_up(plan.to.height, 2);
     plan.across = pt_divide_up(plan.to.width, 2);
     plan.tiles = window->samples * plan.down * plan.across;
-    plan.block = BLOCK_TILES;
     int64_t threads = device->request.threads, width = panel_at(&plan.to, 0).count,
             depth = learns ? panel_at(&plan.from, 0).count : plan.from.channels;
     plan.shares =
         threads == 1 ? 1 : pt_divide_up(ITEMS_A_THREAD * threads, panels_of(&inputs) * panels_of(&outputs));
     plan.filter_plane = pt_cpu_spaced(depth * width);
-    plan.from_plane = pt_cpu_spaced(plan.block * depth);
-    plan.to_plane = pt_cpu_spaced(plan.block * width);
+    plan.from_plane = pt_cpu_spaced(BLOCK_TILES * depth);
+    plan.to_plane = pt_cpu_spaced(BLOCK_TILES * width);
     plan.shared = scratch;
     plan.shared_floats = learns ? (plan.shares - 1) * pt_convolution_weights(call)
                                 : panels_of(&plan.to) * POINTS * plan.filter_plane;
@@ -159,6 +157,26 @@ PT_INLINE square pixels_of(const images *images, tile tile, int side, int64_t ch
                 : outside;
     }
     return square;
+}
+
+/* A tile's inputs reach into the corners of the tiles in the next row. */
+PT_INLINE int64_t unread_after(const winograd *plan, pt_range block) {
+    return block.first + block.count + plan->across + 1;
+}
+
+/* Asks for the pixels of a block's tiles, a few before each point's product, which hides the wait. */
+PT_INLINE void prefetch_tiles(const winograd *plan, images images, int64_t first, pt_range channels,
+                              int point) {
+    enum { EACH = BLOCK_TILES / POINTS };
+    first += (int64_t)point * EACH;
+    images.padding = 0;
+    tile tile = tile_at(plan, first);
+    for (int i = 0; i < EACH && first + i < plan->tiles; i++, tile = tile_after(plan, tile)) {
+        square pixels = pixels_of(&images, tile, 2, channels.first, images.data);
+        for (int64_t channel = 0; channel < channels.count; channel += PT_CACHE_LINE_FLOATS)
+            for (int place = 0; place < 4; place++)
+                __builtin_prefetch(pixels.at[place] + channel, 0, 2);
+    }
 }
 
 /* To a matrix for each point, with a row for each tile. */
@@ -222,16 +240,20 @@ PT_VECTORISED static void convolve_tiles_work(const void *job, pt_range tiles, i
     const winograd plan = *(const winograd *)job;
     float *from = room_of(&plan, part), *to = from + POINTS * plan.from_plane;
     int64_t depth = plan.from.channels;
-    for (int64_t done = 0; done < tiles.count; done += plan.block) {
-        pt_range block = {tiles.first + done, pt_min(plan.block, tiles.count - done)};
+    for (int64_t done = 0; done < tiles.count; done += BLOCK_TILES) {
+        pt_range block = {tiles.first + done, pt_min(BLOCK_TILES, tiles.count - done)};
         read_tiles(&b_transposed, &plan, &plan.from, block, (pt_range){0, depth}, from, plan.from_plane);
         for (int64_t panel = 0; panel < panels_of(&plan.to); panel++) {
             pt_range channels = panel_at(&plan.to, panel);
-            for (int point = 0; point < POINTS; point++)
+            for (int point = 0; point < POINTS; point++) {
+                prefetch_tiles(&plan, plan.to, block.first, channels, point);
+                if (panel + 1 == panels_of(&plan.to))
+                    prefetch_tiles(&plan, plan.from, unread_after(&plan, block), (pt_range){0, depth}, point);
                 plan.multiply(
                     &(pt_small_product){block.count, channels.count, depth, from + point * plan.from_plane,
                                         depth, 1, plan.shared + (panel * POINTS + point) * plan.filter_plane,
                                         channels.count, to + point * plan.to_plane, channels.count});
+            }
             write_tiles(&plan, block, channels, to);
         }
     }
@@ -269,22 +291,25 @@ PT_VECTORISED static void filter_gradient_work(const void *job, pt_range items, 
                  outputs = panel_at(&plan.to, panels % panels_of(&plan.to)),
                  tiles = pt_range_piece(plan.tiles, plan.shares, share);
         memset(sums, 0, (size_t)(POINTS * plan.filter_plane) * sizeof(float));
-        for (int64_t done = 0; done < tiles.count; done += plan.block) {
-            pt_range block = {tiles.first + done, pt_min(plan.block, tiles.count - done)};
+        for (int64_t done = 0; done < tiles.count; done += BLOCK_TILES) {
+            pt_range block = {tiles.first + done, pt_min(BLOCK_TILES, tiles.count - done)};
             read_tiles(&b_transposed, &plan, &plan.from, block, inputs, from, plan.from_plane);
             read_tiles(&a, &plan, &plan.to, block, outputs, to, plan.to_plane);
-            for (int point = 0; point < POINTS; point++)
+            for (int point = 0; point < POINTS; point++) {
+                prefetch_tiles(&plan, plan.from, unread_after(&plan, block), inputs, point);
+                prefetch_tiles(&plan, plan.to, block.first + block.count, outputs, point);
                 plan.multiply(&(pt_small_product){outputs.count, inputs.count, block.count,
                                                   to + point * plan.to_plane, 1, outputs.count,
                                                   from + point * plan.from_plane, inputs.count,
                                                   sums + point * plan.filter_plane, inputs.count, true});
+            }
         }
         write_filters(&plan, share, outputs, inputs, sums);
     }
 }
 
 /* There must be tiles enough to repay transforming the filters, and not mostly beyond the edge. */
-bool pt_winograd_suits(const pt_convolution *call) {
+static bool suits(const pt_convolution *call) {
     enum { SHORTEST_SIDE = 4, FEWEST_PIXELS = 128 };
     const pt_window *window = &call->window;
     return call->type == PT_F32 && window->kernel == 3 && window->stride == 1 && window->gap == 0 &&
@@ -294,12 +319,12 @@ bool pt_winograd_suits(const pt_convolution *call) {
            window->samples * window->out_height * window->out_width >= FEWEST_PIXELS && pt_microkernel_find();
 }
 
-int64_t pt_winograd_scratch_bytes(const pt_device *device, const pt_convolution *call) {
+static int64_t scratch_bytes(const pt_device *device, const pt_convolution *call) {
     winograd plan = winograd_of(device, call, NULL);
     return (plan.shared_floats + device->request.threads * plan.room_floats) * (int64_t)sizeof(float);
 }
 
-pt_status pt_convolve_winograd(pt_device *device, const pt_convolution *call, void *scratch) {
+static pt_status run(pt_device *device, const pt_convolution *call, void *scratch) {
     winograd plan = winograd_of(device, call, scratch);
     if (call->task != PT_PASS_BACKWARD_WEIGHTS) {
         pt_cpu_parallel(device, plan.from.channels, pt_cpu_row_grain(POINTS * plan.to.channels),
@@ -314,3 +339,5 @@ pt_status pt_convolve_winograd(pt_device *device, const pt_convolution *call, vo
                           gradient_of(&plan, share), call->weights));
     return PT_OK;
 }
+
+const pt_convolution_method pt_winograd_convolution = {suits, scratch_bytes, run};

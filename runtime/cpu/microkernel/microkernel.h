@@ -14,7 +14,7 @@ typedef struct {
     int64_t b_row;
     float *c;
     int64_t c_row;
-    bool accumulate;
+    bool accumulate, relu;
 } pt_small_product;
 
 typedef void pt_microkernel(const pt_small_product *product);

@@ -1,8 +1,10 @@
 /* The microkernel at one vector width. Its includer defines MICROKERNEL, the function's name; TARGET, its
- * instructions; `vector` and the four operations on it; and MOST_VECTORS, of a row of sums. */
+ * instructions; `vector` and the five operations on it; and MOST_VECTORS, of a row of sums. */
 #pragma once
 
 #include "runtime/cpu/microkernel/microkernel.h"
+
+#include <math.h>
 
 enum { WIDTH = sizeof(vector) / sizeof(float), MOST_ROWS = 6 };
 
@@ -28,13 +30,14 @@ TARGET PT_INLINE void multiply_tile(const pt_small_product *product, int64_t top
     }
     float *c = product->c + top * c_row + left;
     const bool accumulate = product->accumulate;
+    const vector least = BROADCAST(product->relu ? 0 : -INFINITY);
     PT_UNROLL
     for (int row = 0; row < rows; row++, c += c_row) {
         PT_UNROLL
         for (int64_t i = 0; i < vectors; i++) {
             if (accumulate)
                 sums[row][i] += LOAD(c + i * WIDTH);
-            STORE(c + i * WIDTH, sums[row][i]);
+            STORE(c + i * WIDTH, MAXIMUM(least, sums[row][i])); /* in this order, a NaN stays */
         }
     }
 }
