@@ -35,6 +35,10 @@ pt_status pt_prefetcher_fill(pt_prefetcher *prefetcher, pt_step_buffers *buffers
         return PT_OK;
     double start = pt_clock_wall();
     begin(prefetcher, batch);
+    pt_device *device = buffers->device;
+    /* A program's own reader runs on no more threads than it has allowed. */
+    if (device->backend->lend_threads && !batch->sampler->dataset->options->supplier)
+        device->backend->lend_threads(device, pt_loader_help, &prefetcher->loader);
     PT_TRY(pt_loader_finish(&prefetcher->loader));
 
     pt_mirror_swap_hosts(&buffers->inputs, &prefetcher->spare);

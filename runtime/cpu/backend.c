@@ -29,6 +29,20 @@ int pt_cpu_parallel(const pt_device *device, int64_t count, int64_t grain, pt_cp
     return parts;
 }
 
+typedef struct {
+    void (*work)(void *context);
+    void *context;
+} lent_job;
+
+static void lent_work(const void *job, pt_range range, int part) {
+    const lent_job *lent = job;
+    lent->work(lent->context);
+}
+
+static void lend_threads(pt_device *device, void (*work)(void *context), void *context) {
+    pt_cpu_parallel(device, device->request.threads, 1, lent_work, &(lent_job){work, context});
+}
+
 static pt_status open_device(pt_device *device) {
     device->request.threads = (int)pt_min(pt_max(device->request.threads, 1), pt_cpu_most_threads());
     snprintf(device->name, sizeof device->name, "cpu");
@@ -132,6 +146,7 @@ const pt_backend pt_cpu_backend = {
     .unpin = unpin,
     .copy = copy,
     .zero = zero,
+    .lend_threads = lend_threads,
     .create_event = create_event,
     .destroy_event = destroy_event,
     .record_event = record_event,

@@ -101,10 +101,17 @@ bool pt_loader_has_begun(const pt_loader *loader, const pt_batch *batch, const p
            memcmp(loader->parts, parts, (size_t)loader->part_count * sizeof *parts) == 0;
 }
 
-pt_status pt_loader_finish(pt_loader *loader) {
+void pt_loader_help(void *context) {
+    pt_loader *loader = context;
     pthread_mutex_lock(&loader->lock);
     while (has_rows_left(loader))
         take_a_turn(loader);
+    pthread_mutex_unlock(&loader->lock);
+}
+
+pt_status pt_loader_finish(pt_loader *loader) {
+    pt_loader_help(loader);
+    pthread_mutex_lock(&loader->lock);
     come_to_rest(loader);
     pthread_mutex_unlock(&loader->lock);
     if (loader->status != PT_OK)

@@ -86,6 +86,8 @@ typedef struct {
                       int64_t bytes);
     pt_status (*zero)(pt_device *device, void *data, int64_t bytes); /* on the compute stream */
 
+    /* Has each of the threads that run its kernels call `work`, and waits for them. Optional. */
+    void (*lend_threads)(pt_device *device, void (*work)(void *context), void *context);
     /* For code that queues work itself: makes the device this thread's, and gives the vendor's handle.
      * Optional. */
     pt_status (*lend_stream)(pt_device *device, pt_stream stream, void **handle);
