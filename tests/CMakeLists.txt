@@ -67,7 +67,7 @@ function(ptrain_test name)
   endif()
 endfunction()
 
-foreach(path runtime/allocator runtime/files runtime/kernels runtime/sampling runtime/tables runtime/tracker models/gradients models/graph
+foreach(path runtime/allocator runtime/cpu_kernels runtime/files runtime/kernels runtime/sampling runtime/tables runtime/tracker models/gradients models/graph
     parallel/programs parallel/schedules parallel/piece_tree parallel/rank_mapping parallel/splitter launch/config launch/config_page launch/memory launch/ranking
     runs/bench runs/disk runs/errors runs/hosts runs/jobs runs/layouts runs/models runs/outputs runs/peaks runs/pitfalls runs/plan runs/text
     runs/auto runs/large_models runs/pieces runs/fusion runs/work runs/overflow runs/resume runs/signals parallel/balancer parallel/contention parallel/planner)
@@ -191,7 +191,7 @@ function(sanitize label)
 endfunction()
 
 # Between them, these reach nearly all the code; under the sanitizers every test takes five times as long.
-sanitize(sanitized runtime.allocator runtime.files runtime.kernels runtime.sampling runtime.tables models.gradients models.graph
+sanitize(sanitized runtime.allocator runtime.cpu_kernels runtime.files runtime.kernels runtime.sampling runtime.tables models.gradients models.graph
   parallel.schedules parallel.rank_mapping parallel.splitter parallel.transfers.3 launch.config launch.memory
   launch.any_layout.2 runtime.tracker parallel.balancer runs.models runs.overflow runs.resume runs.text)
 sanitize(sanitized_gpu simulated.kernels simulated.gpu_models simulated.any_layout.nccl.2 simulated.any_layout.one_gpu)

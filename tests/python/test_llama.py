@@ -172,7 +172,7 @@ def test_both_spellings_of_rope(ptrain):
 
 @pytest.mark.parametrize("family", ["mistral", "qwen2"])
 def test_sliding_windows_in_16_bits(ptrain, family):
-    """On a GPU this takes the fused path, and then the plain one."""
+    """This takes the fused path, and then the plain one."""
     model, _ = make_model(family)
     tokens = draw_tokens(12)
     expected = model(tokens).logits.detach()

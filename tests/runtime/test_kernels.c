@@ -38,7 +38,7 @@ static void sound_kernels_pass_attentions_self_check(void **state) {
     pt_world world;
     pt_device device;
     open_tested_device(&world, &device, 1);
-    bool can_fuse = device.can_fuse_attention;
+    bool can_fuse = device.can_fuse_attention && tests_a_gpu();
     for (int i = 0; i < 4 * PT_LENGTH(sizes) && can_fuse; i++)
         assert_ok(
             pt_attention_self_check(&world, &device, i % 2 ? PT_BF16 : PT_F16, sizes[i / 4], i / 2 % 2));

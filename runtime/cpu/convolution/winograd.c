@@ -208,28 +208,40 @@ PT_INLINE void write_tiles(const winograd *plan, pt_range tiles, pt_range channe
     }
 }
 
-/* To a matrix for each panel of the channels that are written and each point, with a row for each that is
- * read. */
+/* Of PT_LANES channels that are read, and a panel of those that are written. */
+typedef struct {
+    _Alignas(64) float taps[TAPS][PT_LANES][PANEL];
+} filters;
+
+PT_INLINE void read_filters(const pt_convolution *call, int64_t first, pt_range written, filters *filters) {
+    const float *weights = call->weights;
+    int64_t inputs = call->window.channels;
+    for (int tap = 0; tap < TAPS; tap++)
+        if (call->task == PT_PASS_FORWARD)
+            pt_transpose_floats(written.count, PT_LANES,
+                                weights + (written.first * TAPS + tap) * inputs + first, TAPS * inputs,
+                                filters->taps[tap][0], PANEL);
+        else
+            for (int row = 0; row < PT_LANES; row++)
+                memcpy(filters->taps[TAPS - 1 - tap][row],
+                       weights + ((first + row) * TAPS + tap) * inputs + written.first,
+                       (size_t)written.count * sizeof(float));
+}
+
+/* To a matrix for each panel and point, with a row for each channel that is read. */
 PT_VECTORISED static void transform_filters_work(const void *job, pt_range rows, int part) {
     const winograd *plan = job;
-    const float *weights = plan->call->weights;
-    int64_t inputs = plan->call->window.channels;
-    _Alignas(64) float taps[TAPS][PANEL];
-    for (int64_t panel = 0; panel < panels_of(&plan->to); panel++)
+    filters filters;
+    for (int64_t panel = 0; panel < panels_of(&plan->to); panel++) {
+        pt_range written = panel_at(&plan->to, panel);
+        float *points = plan->shared + panel * POINTS * plan->filter_plane;
         for (int64_t row = rows.first; row < rows.first + rows.count; row++) {
-            pt_range channels = panel_at(&plan->to, panel);
-            for (int tap = 0; tap < TAPS; tap++)
-                if (plan->call->task == PT_PASS_BACKWARD_DATA)
-                    memcpy(taps[TAPS - 1 - tap], weights + (row * TAPS + tap) * inputs + channels.first,
-                           (size_t)channels.count * sizeof(float));
-                else
-                    for (int64_t i = 0; i < channels.count; i++)
-                        taps[tap][i] = weights[((channels.first + i) * TAPS + tap) * inputs + row];
-            apply(&g, square_of(TAPS, taps[0], PANEL),
-                  square_of(POINTS, plan->shared + panel * POINTS * plan->filter_plane + row * channels.count,
-                            plan->filter_plane),
-                  channels.count);
+            if (row % PT_LANES == 0)
+                read_filters(plan->call, row, written, &filters);
+            apply(&g, square_of(TAPS, filters.taps[0][row % PT_LANES], (int64_t)PT_LANES * PANEL),
+                  square_of(POINTS, points + row * written.count, plan->filter_plane), written.count);
         }
+    }
 }
 
 static float *room_of(const winograd *plan, int thread) {
@@ -316,7 +328,9 @@ static bool suits(const pt_convolution *call) {
            !window->is_line && window->padding <= 2 && call->groups == 1 &&
            window->channels % PT_LANES == 0 && call->out_channels % PT_LANES == 0 &&
            pt_min(window->out_height, window->out_width) >= SHORTEST_SIDE &&
-           window->samples * window->out_height * window->out_width >= FEWEST_PIXELS && pt_microkernel_find();
+           window->samples * window->out_height * window->out_width >=
+               pt_max(FEWEST_PIXELS, pt_min(window->channels, call->out_channels)) &&
+           pt_microkernel_find();
 }
 
 static int64_t scratch_bytes(const pt_device *device, const pt_convolution *call) {
@@ -325,11 +339,11 @@ static int64_t scratch_bytes(const pt_device *device, const pt_convolution *call
 }
 
 static pt_status run(pt_device *device, const pt_convolution *call, void *scratch) {
+    enum { FEWEST_TO_SHARE = 6 }; /* tiles, which fill the microkernel's rows */
     winograd plan = winograd_of(device, call, scratch);
     if (call->task != PT_PASS_BACKWARD_WEIGHTS) {
-        pt_cpu_parallel(device, plan.from.channels, pt_cpu_row_grain(POINTS * plan.to.channels),
-                        transform_filters_work, &plan);
-        pt_cpu_parallel(device, plan.tiles, 12, convolve_tiles_work, &plan);
+        pt_cpu_parallel(device, plan.from.channels, PT_LANES, transform_filters_work, &plan);
+        pt_cpu_parallel(device, plan.tiles, FEWEST_TO_SHARE, convolve_tiles_work, &plan);
         return PT_OK;
     }
     pt_cpu_parallel(device, plan.shares * panels_of(&plan.from) * panels_of(&plan.to), 1,

@@ -14,7 +14,9 @@ typedef struct {
     int64_t b_row;
     float *c;
     int64_t c_row;
-    bool accumulate, relu;
+    bool accumulate;
+    const float *bias; /* (columns), or NULL */
+    bool relu;
 } pt_small_product;
 
 typedef void pt_microkernel(const pt_small_product *product);

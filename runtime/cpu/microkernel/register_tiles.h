@@ -14,7 +14,14 @@ TARGET PT_INLINE void multiply_tile(const pt_small_product *product, int64_t top
     const int64_t a_row = product->a_row, a_term = product->a_term, b_row = product->b_row,
                   c_row = product->c_row;
     const float *a = product->a + top * a_row, *b = product->b + left;
-    vector sums[MOST_ROWS][MOST_VECTORS] = {0};
+    vector sums[MOST_ROWS][MOST_VECTORS];
+    PT_UNROLL
+    for (int64_t i = 0; i < vectors; i++) {
+        vector bias = product->bias ? LOAD(product->bias + left + i * WIDTH) : BROADCAST(0);
+        PT_UNROLL
+        for (int row = 0; row < rows; row++)
+            sums[row][i] = bias;
+    }
     for (int64_t terms = product->depth; terms > 0; terms--, a += a_term, b += b_row) {
         vector columns[MOST_VECTORS];
         PT_UNROLL
