@@ -16,10 +16,19 @@ typedef struct {
     bool is_expected; /* so that `auto` needn't say it */
 } obstacle;
 
-static obstacle find_obstacle(const pt_graph *graph, const pt_device *device) {
+static obstacle find_cpu_obstacle(const pt_graph *graph, const pt_device *device,
+                                  pt_attention_choice choice) {
+    if (!device->can_fuse_attention)
+        return (obstacle){{"on a CPU the fused kernel needs AVX2"}, true};
+    if (choice == PT_ATTENTION_AUTO && graph->type == PT_BF16 &&
+        device->multiplies_natively[PT_PRECISION_BF16])
+        return (obstacle){{"the fused kernel multiplies floats, at half the speed"}, true};
+    return (obstacle){0};
+}
+
+static obstacle find_obstacle(const pt_graph *graph, const pt_device *device, pt_attention_choice choice) {
     if (device && device->backend->is_cpu)
-        return device->can_fuse_attention ? (obstacle){0}
-                                          : (obstacle){{"on a CPU the fused kernels need AVX2"}, true};
+        return find_cpu_obstacle(graph, device, choice);
     if (graph->type == PT_F32)
         return (obstacle){{"on a GPU the fused kernels need a train.precision of bf16 or fp16"}, true};
     if (device && !device->can_fuse_attention)
@@ -57,7 +66,7 @@ static bool has_a_choice(pt_graph *graph, pt_attention_choice choice, const pt_l
 pt_status pt_attention_path_foresee(pt_graph *graph, const pt_device *device, pt_attention_choice choice,
                                     const pt_listener *listener) {
     return has_a_choice(graph, choice, listener)
-               ? settle(graph, choice, find_obstacle(graph, device), listener)
+               ? settle(graph, choice, find_obstacle(graph, device, choice), listener)
                : PT_OK;
 }
 
@@ -103,7 +112,7 @@ pt_status pt_attention_path_choose(pt_graph *graph, pt_world *world, pt_device *
                                    pt_attention_choice choice, const pt_listener *listener) {
     if (!has_a_choice(graph, choice, listener))
         return PT_OK;
-    obstacle found = find_obstacle(graph, device);
+    obstacle found = find_obstacle(graph, device, choice);
     if (!found.text.text[0] && !device->backend->is_cpu)
         PT_TRY(check_device(graph, world, device, &found));
     PT_TRY(pt_world_share_first(world, found.text.text[0], &found, sizeof found));

@@ -77,7 +77,7 @@ static void attention_is_fused_where_it_can_be_and_says_where_not(void **state) 
     assert_attention("plain");
     assert_run_refused(shell("ptrain -n 2 gpt.ini device.attention=fused"), "bf16 or fp16");
     assert_run_refused(shell("ONEDNN_MAX_CPU_ISA=AVX ptrain gpt.ini device.attention=fused device.type=cpu"),
-                       "need AVX2");
+                       "needs AVX2");
     assert_run_refused(
         shell("SIMULATED_CAPABILITY=75 ptrain -n 1 gpt.ini device.attention=fused train.precision=fp16"),
         "capability 8.0");

@@ -59,6 +59,8 @@ static void threads_change_no_bit(void **state) {
         "70\n[train]\nloss = mse\nbatch_size = 600",
         "shape = 8,20,20\nsamples = 34\n[layers]\na = conv2d 24 padding=1\nn = batchnorm\nr = relu\nb = "
         "conv2d 16 stride=2\np = maxpool2d 2\nf = flatten\nc = linear 5\n[train]\nbatch_size = 34",
+        "shape = 3,21,20\nsamples = 22\n[layers]\na = conv2d 16 padding=1\nt = tanh\nb = conv2d 80\np = "
+        "global_avgpool\nc = linear 5\n[train]\nbatch_size = 22",
         "shape = 130\nsamples = 6\n[model]\npreset = gpt2\nlayers = 1\nwidth = 136\nheads = 4\nvocab = "
         "700\n[train]\nbatch_size = 6"};
     if (tested_device_options().type != PT_DEVICE_CPU)

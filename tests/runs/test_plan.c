@@ -44,6 +44,23 @@ static void the_plan_is_the_run(void **state) {
     assert_near(planned("layers/1/trainable_parameters"), 0, 0);
 }
 
+static void the_cpus_own_kernels_are_in_the_plan(void **state) {
+    if (tests_a_gpu())
+        skip();
+    write_text(
+        "images.ini",
+        "[data]\ndataset = synthetic\nshape = 3,12,12\nsamples = 10\n[layers]\na = conv2d 16 padding=1\nb = "
+        "conv2d 80\np = global_avgpool\nc = linear 5\n[train]\nsteps = 2\nbatch_size = 7\n");
+    assert_planned(2, "images.ini device.threads=3");
+    write_text(
+        "text.ini",
+        "[data]\ndataset = synthetic\nshape = 70\nsamples = 4\n[model]\npreset = gpt2\nlayers = 1\nwidth = "
+        "8\nheads = 2\nvocab = 9\nattention_dropout = 0.1\n[train]\nsteps = 2\nbatch_size = 3\n");
+    assert_planned(1, "text.ini device.threads=3"); /* the short last batch has too few heads to be fused */
+    assert_planned(1, "text.ini device.attention=plain");
+    assert_string_equal(summary_json("run", "layout/attention").text, "\"plain\"");
+}
+
 static void a_preset_is_printed_as_layers(void **state) {
     write_text("data.ini", "[data]\ndataset = synthetic\nshape = 3,32,32\nclasses = 1000\n");
     shell("{ cat data.ini; ptrain plan data.ini model.preset=resnet18 --layers; } >edited.ini");
@@ -171,6 +188,7 @@ int main(void) {
     require_tested_device();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_plan_is_the_run),
+        cmocka_unit_test(the_cpus_own_kernels_are_in_the_plan),
         cmocka_unit_test(a_preset_is_printed_as_layers),
         cmocka_unit_test(each_stages_program_is_printed),
         cmocka_unit_test(a_large_model_is_planned_without_its_memory),

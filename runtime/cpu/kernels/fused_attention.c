@@ -12,8 +12,20 @@ enum { BLOCK = 2 * PT_LANES }; /* queries */
 
 /* A thread's floats. A head's rows are copied here, since in the layer's tensors they lie so far apart that
  * they fight over a few cache sets. They are filled with zeros up to whole lanes. */
-enum { KEYS, VALUES, SCORES, QUERIES, TURNED, RESULTS, FORWARD_ROOMS };
-enum { KEY_SUMS = FORWARD_ROOMS, VALUE_SUMS, SCORE_GRADIENT, OUTPUT_GRADIENT, ROOMS };
+enum {
+    KEYS,
+    VALUES,
+    KEY_SUMS,
+    VALUE_SUMS,
+    SCORES,
+    SCORE_GRADIENT,
+    KEPT,
+    QUERIES,
+    OUTPUT_GRADIENT,
+    TURNED,
+    RESULTS,
+    ROOMS
+};
 
 typedef struct {
     const pt_attention *call;
@@ -29,14 +41,20 @@ static int64_t width_of(const pt_attention *call) {
     return pt_round_up(call->head_size, PT_LANES);
 }
 
-/* Of the rooms before one. */
+static int64_t room_floats(const pt_attention *call, int room) {
+    bool is_for_backward =
+        room == KEY_SUMS || room == VALUE_SUMS || room == SCORE_GRADIENT || room == OUTPUT_GRADIENT;
+    if ((is_for_backward && call->task == PT_PASS_FORWARD) || (room == KEPT && call->mask.dropout == 0))
+        return 0;
+    return room < SCORES    ? call->mask.keys * width_of(call)
+           : room < QUERIES ? call->mask.keys * BLOCK
+                            : BLOCK * width_of(call);
+}
+
 static int64_t floats_before(const pt_attention *call, int end) {
-    int64_t floats = 0, keys = call->mask.keys;
-    for (int room = 0; room < end && (room < FORWARD_ROOMS || call->task != PT_PASS_FORWARD); room++)
-        floats += room == SCORES || room == SCORE_GRADIENT ? keys * BLOCK
-                  : room == KEYS || room == VALUES || room == KEY_SUMS || room == VALUE_SUMS
-                      ? keys * width_of(call)
-                      : BLOCK * width_of(call);
+    int64_t floats = 0;
+    for (int room = 0; room < end; room++)
+        floats += room_floats(call, room);
     return floats;
 }
 
@@ -120,52 +138,70 @@ PT_INLINE void mix_for_keys(const block *block, int scores, int by_query, int su
 
 #define FOR_EACH_LANE _Pragma("omp simd") for (int lane = 0; lane < PT_LANES; lane++)
 
-/* Turns the scores of the queries from one on into probabilities, after dropout. Going back, it also turns
- * the gradient of those into that of the scores. */
+PT_INLINE void draw_for_lane(const pt_attention_mask *mask, const block *block, int64_t key, int lane,
+                             float (*factors)[PT_LANES]) {
+    pt_random_block drawn =
+        pt_attention_draw(mask, block->sample, block->head, block->queries.first + lane + (lane & 8), key);
+    PT_UNROLL
+    for (int word = 0; word < 4; word++)
+        factors[word][lane] =
+            pt_random_unit(drawn.word[word]) < mask->dropout ? 0 : pt_dropout_scale(mask->dropout);
+}
+
+/* What dropout multiplies each probability by. A draw serves two queries and two keys, each 8 apart. */
+PT_INLINE void draw_dropout(const block *block) {
+    pt_attention_mask mask = block->call->mask;
+    mask.scalars = NULL;
+    for (int64_t key = block->keys.first & ~15; key < block->keys.first + block->keys.count;
+         key += key % 8 == 7 ? 9 : 1) {
+        float factors[4][PT_LANES];
+        FOR_EACH_LANE draw_for_lane(&mask, block, key, lane, factors);
+        for (int64_t far = 0, row = key - block->keys.first; far < 2; far++, row += 8)
+            for (int64_t eighth = 0; eighth < BLOCK / 8 && row >= 0 && row < block->keys.count; eighth++)
+                memcpy(block->rooms[KEPT] + row * BLOCK + 8 * eighth,
+                       &factors[eighth % 2 * 2 + far][eighth / 2 * 8], 8 * sizeof(float));
+    }
+}
+
+/* Turns the scores of PT_LANES queries into probabilities, after dropout. Going back, it also turns the
+ * gradient of those into that of the scores. */
 PT_INLINE void soften(const block *block, int64_t query, bool goes_back, bool drops) {
-    const pt_attention_mask mask = block->call->mask;
-    const float scale = block->call->scale;
+    const float scale = block->call->scale, *kept = block->rooms[KEPT] + query;
     const int32_t keys = (int32_t)block->keys.count, *firsts = block->firsts + query,
                   *ends = block->ends + query;
+    float *scores = block->rooms[SCORES] + query, *gradients = block->rooms[SCORE_GRADIENT] + query;
     float largest[PT_LANES], totals[PT_LANES] = {0}, means[PT_LANES] = {0};
     FOR_EACH_LANE largest[lane] = -INFINITY;
-    for (int32_t key = 0; key < keys; key++) {
-        float *scores = block->rooms[SCORES] + (int64_t)key * BLOCK + query;
+    for (int32_t key = 0; key < keys; key++)
         FOR_EACH_LANE {
-            float score = scores[lane];
+            float score = scores[(int64_t)key * BLOCK + lane];
             bool wins = (key >= firsts[lane]) & (key < ends[lane]) & (score > largest[lane]);
             largest[lane] = wins ? score : largest[lane];
         }
-    }
-    for (int32_t key = 0; key < keys; key++) {
-        float *scores = block->rooms[SCORES] + (int64_t)key * BLOCK + query,
-              *gradients = block->rooms[SCORE_GRADIENT] + (int64_t)key * BLOCK + query;
+    for (int32_t key = 0; key < keys; key++)
         FOR_EACH_LANE {
-            float share = pt_flush_tiny(pt_exp(scale * (scores[lane] - largest[lane])));
-            share = (key >= firsts[lane]) & (key < ends[lane]) ? share : 0;
-            totals[lane] += share;
-            pt_softmax_row row = {block->sample, block->head, block->queries.first + query + lane};
-            bool is_dropped = drops && pt_softmax_dropout_factor(&mask, row, block->keys.first + key) == 0;
-            scores[lane] = is_dropped ? -share : share; /* the sign spares a second draw */
+            int64_t i = (int64_t)key * BLOCK + lane;
+            float share = pt_flush_tiny(pt_exp(scale * (scores[i] - largest[lane])));
+            scores[i] = (key >= firsts[lane]) & (key < ends[lane]) ? share : 0;
+            totals[lane] += scores[i];
+            if (goes_back && drops)
+                gradients[i] *= kept[i];
             if (goes_back)
-                means[lane] += (is_dropped ? 0 : share) * gradients[lane];
+                means[lane] += scores[i] * gradients[i];
         }
-    }
-    const float kept = drops ? pt_dropout_scale(mask.dropout) : 1;
+    float inverses[PT_LANES];
     FOR_EACH_LANE {
-        totals[lane] = totals[lane] == 0 ? 0 : 1 / totals[lane];
-        means[lane] *= totals[lane] * kept;
+        inverses[lane] = totals[lane] == 0 ? 0 : 1 / totals[lane];
+        means[lane] *= inverses[lane];
     }
-    for (int32_t key = 0; key < keys; key++) {
-        float *scores = block->rooms[SCORES] + (int64_t)key * BLOCK + query,
-              *gradients = block->rooms[SCORE_GRADIENT] + (int64_t)key * BLOCK + query;
+    for (int32_t key = 0; key < keys; key++)
         FOR_EACH_LANE {
-            float share = fabsf(scores[lane]) * totals[lane], factor = drops && scores[lane] < 0 ? 0 : kept;
-            scores[lane] = share * factor;
+            int64_t i = (int64_t)key * BLOCK + lane;
+            float share = scores[i] * inverses[lane];
+            scores[i] = drops ? share * kept[i] : share;
             if (goes_back)
-                gradients[lane] = pt_flush_tiny(scale * share * (factor * gradients[lane] - means[lane]));
+                gradients[i] = pt_flush_tiny(scale * share * (gradients[i] - means[lane]));
         }
-    }
 }
 
 PT_INLINE void run_block(block *block, bool goes_back) {
@@ -178,6 +214,8 @@ PT_INLINE void run_block(block *block, bool goes_back) {
                   block->rooms[OUTPUT_GRADIENT]);
         compare(block, VALUES, OUTPUT_GRADIENT, SCORE_GRADIENT);
     }
+    if (call->mask.dropout > 0)
+        draw_dropout(block);
     for (int64_t query = 0; query < block->queries.count; query += PT_LANES)
         if (call->mask.dropout > 0)
             soften(block, query, goes_back, true);
