@@ -49,6 +49,20 @@ static void a_batchs_own_weight_isnt_frozen(void **state) {
     assert_true(compare(1, "cnn.ini train.class_weights=1,2,3,4,5,6,7,8,9,10", "auto") > 0);
 }
 
+/* Each batch has other documents or other padding, and another number of labels that count. */
+static void a_batchs_own_masks_arent_frozen(void **state) {
+    FILE *records = fopen("a.jsonl", "w");
+    assert_non_null(records);
+    for (int i = 0; i < 80; i++)
+        fprintf(records, "{\"text\": \"%.*s\", \"label\": %d}\n", 2 + i * i % 5, "abcdefghij" + i % 4, i % 2);
+    fclose(records);
+    assert_true(compare(1, "gpt.ini data.train=a.jsonl data.pack=true train.precision=bf16", "auto") > 0);
+    write_text("texts.ini",
+               "[data]\ntrain = a.jsonl\n[layers]\ne = embedding 256 16\na = attention 2 causal=false\np = "
+               "pool mean\no = linear 2\n[train]\nsteps = 8\nbatch_size = 4\n");
+    assert_true(compare(1, "texts.ini", "auto") > 0);
+}
+
 static void several_workers_replay_if_asked(void **state) {
     static const char *const runs[] = {
         "a.ini train.epochs=4",
@@ -92,6 +106,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(one_worker_replays_by_default),
         cmocka_unit_test(a_batchs_own_weight_isnt_frozen),
+        cmocka_unit_test(a_batchs_own_masks_arent_frozen),
         cmocka_unit_test(several_workers_replay_if_asked),
         cmocka_unit_test(auto_keeps_to_one_worker_and_to_what_works),
         cmocka_unit_test(a_steady_step_is_one_launch),
