@@ -35,15 +35,23 @@ class Manner:
 
 
 @dataclass
+class Turn:
+    """One run of ptrain, and what was measured right beside it. Times are milliseconds a step."""
+
+    ours: float
+    peak: float  # GFLOP/s of a core
+    ceiling: float = 0  # that no layout of two workers could beat
+    jitted: float = 0  # JAX's
+
+
+@dataclass
 class Cell:
     workload: str
     layout: Layout
     ours: list[float] = field(default_factory=list)  # milliseconds a step, for each round
     theirs: list[float] = field(default_factory=list)
-    peaks: list[float] = field(default_factory=list)  # GFLOP/s of a core, likewise
     starts: list[float] = field(default_factory=list)  # seconds until the first step, likewise
-    jitted: list[float] = field(default_factory=list)  # JAX's milliseconds, likewise
-    ceilings: list[float] = field(default_factory=list)  # the step that no layout of two workers could beat
+    turns: list[Turn] = field(default_factory=list)  # one or more for each round
     manner: Manner | None = None
     bubble: float = 0  # the share of a pipeline's step in which even a perfect one idles
     batch_size: int = 0
@@ -56,7 +64,7 @@ def ratio(slower: list[float], faster: list[float]) -> float:
     return statistics.median(a / b for a, b in zip(slower, faster, strict=True))
 
 
-def share_of_peak(cell: Cell, times: list[float]) -> float:
-    """Of the best round's peak: a busy host can only lower that, which would flatter the share."""
+def share_of_peak(cell: Cell) -> float:
     cores = min(cell.layout.workers * cell.layout.threads, 2)
-    return MEGAFLOPS[cell.workload] * cell.batch_size / statistics.median(times) / max(cell.peaks) / cores
+    work = MEGAFLOPS[cell.workload] * cell.batch_size / cores
+    return statistics.median(work / turn.ours / turn.peak for turn in cell.turns)

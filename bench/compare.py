@@ -13,7 +13,21 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from cells import CROWD, LARGE, MEGAFLOPS, ONE, REPLICAS, SHARDS, SHORT, SLICES, STAGES, THREADS, Cell, Manner
+from cells import (
+    CROWD,
+    LARGE,
+    MEGAFLOPS,
+    ONE,
+    REPLICAS,
+    SHARDS,
+    SHORT,
+    SLICES,
+    STAGES,
+    THREADS,
+    Cell,
+    Manner,
+    Turn,
+)
 from results import LEAST_SCALING, MISSED, chart_of, rival_lines, scaling_lines, target_lines
 from running import BENCH, output_of, pytorch_command, write_layers
 
@@ -109,18 +123,30 @@ class Bench:
         eager = fastest_with(*map(Manner, (2, 4, 8) if cell.layout == STAGES else (1,)))
         return fastest_with(replace(eager, is_compiled=True))
 
-    def measure(self, cell: Cell) -> None:
+    def run_peak(self) -> float:
+        """The best of some tries: a busy host can only lower it, which would flatter the share."""
+        return max(map(float, output_of(*on_core(0), self.folder / "peak").split()))
+
+    def take_turn(self, cell: Cell) -> dict[str, Any]:
+        """A run of ptrain, with its yardsticks right beside it, since the machine's speed drifts."""
+        peak = self.run_peak()
         summary = self.run_ptrain(cell)
-        if cell.layout.has_rival and not cell.manner:
-            cell.manner = self.choose_manner(cell, summary)
-            summary = self.run_ptrain(cell)  # so that the two turns follow each other
+        turn = Turn(summary["step_ms"], max(peak, self.run_peak()))
         cell.batch_size = sum(summary["layout"]["shares"])
         if self.device == "cpu" and cell.layout in (REPLICAS, STAGES):
-            cell.ceilings.append(self.run_halves(cell))
+            turn.ceiling = self.run_halves(cell)
             cell.bubble = 1 / (summary["layout"]["micro_batches"] + 1) if cell.layout == STAGES else 0
         if self.device == "cpu" and cell.layout == ONE and JAX.exists():
-            cell.jitted.append(self.run_jax(summary["steps"]))
-        cell.peaks.append(statistics.median(map(float, output_of(self.folder / "peak").split())))
+            turn.jitted = self.run_jax(summary["steps"])
+        cell.turns.append(turn)
+        return summary
+
+    def measure(self, cell: Cell) -> None:
+        if cell.layout.has_rival and not cell.manner:
+            cell.manner = self.choose_manner(cell, self.run_ptrain(cell))
+        has_close_targets = self.device == "cpu" and cell.layout in (ONE, REPLICAS, STAGES)
+        for _ in range(3 if has_close_targets else 1):
+            summary = self.take_turn(cell)
         if cell.manner:
             cell.theirs.append(
                 self.run_pytorch(cell.layout.workers, cell.manner, summary["steps"])[0]["step_ms"]
@@ -171,7 +197,8 @@ def main() -> None:
                 )
 
     rivalled = [cell for cell in cells if cell.theirs]
-    peak = f" at {statistics.median(max(cell.peaks) for cell in cells):.0f} GFLOP/s a core" if on_cpu else ""
+    peaks = sorted(turn.peak for cell in cells for turn in cell.turns)
+    peak = f" at {statistics.median(peaks):.0f} GFLOP/s a core ({peaks[0]:.0f} to {peaks[-1]:.0f})" * on_cpu
     title = f"{bench.device_model}{peak}, PyTorch {version('torch')}, medians of {arguments.rounds} rounds"
     lines = [title, "", *rival_lines(rivalled, on_cpu)]
     if on_cpu:

@@ -36,18 +36,15 @@ def rival_lines(cells: list[Cell], on_cpu: bool) -> Iterator[str]:
     for cell in cells:
         assert cell.manner
         speed = ratio(cell.theirs, cell.ours)
-        is_at_peak = on_cpu and cell.layout != SHORT and share_of_peak(cell, cell.ours) >= AMPLE_SHARE
+        share = share_of_peak(cell) if on_cpu and cell.layout != SHORT else 0
         manner = "compiled" if cell.manner.is_compiled else "eager"
         manner += f", {cell.manner.micro_batches} micro-batches" if cell.layout == STAGES else ""
-        shares = [
-            f"{share_of_peak(cell, times):.0%}" if on_cpu and cell.layout != SHORT else ""
-            for times in (cell.ours, cell.theirs)
-        ]
+        shares = [f"{share:.0%}", f"{share / speed:.0%}"] if share else ["", ""]
         times = f"{statistics.median(cell.ours):.2f} | {statistics.median(cell.theirs):.2f}"
         figures = [
             times,
             manner,
-            judged(f"{speed:.2f}", f"{LEAST_LEAD}", speed >= LEAST_LEAD or is_at_peak),
+            judged(f"{speed:.2f}", f"{LEAST_LEAD}", speed >= LEAST_LEAD or share >= AMPLE_SHARE),
             *shares,
         ]
         yield f"| {cell.workload} | {cell.layout.name} | {' | '.join(figures)} |"
@@ -76,12 +73,16 @@ def scaling_lines(all_cells: list[Cell]) -> Iterator[str]:
     )
     yield "|---|" + "--:|" * 7
     for workload, cells in by_workload(all_cells):
-        figures = [f"{ratio(cells[ONE].ours, cells[REPLICAS].ceilings):.2f}"]
+        one, halves = (
+            [turn.ours for turn in cells[ONE].turns],
+            [turn.ceiling for turn in cells[REPLICAS].turns],
+        )
+        figures = [f"{ratio(one, halves):.2f}"]
         for layout, targets in LEAST_OF_CEILING.items():
             cell, least = cells[layout], targets[workload]
-            share = ratio(cell.ceilings, cell.ours) / (1 - cell.bubble)
+            share = statistics.median(turn.ceiling / turn.ours for turn in cell.turns) / (1 - cell.bubble)
             figures += [
-                f"{ratio(cells[ONE].ours, cell.ours):.2f}",
+                f"{ratio(one, [turn.ours for turn in cell.turns]):.2f}",
                 judged(f"{share:.0%}", f"{least:.0%}", share >= least),
             ]
         figures += [scaling_of(cells, layout) for layout in LEAST_SCALING]
@@ -96,8 +97,8 @@ def target_lines(all_cells: list[Cell]) -> Iterator[str]:
     yield "|---|" + "--:|" * 4
     for workload, cells in by_workload(all_cells):
         rivalled, one = [cell for cell in cells.values() if cell.theirs], cells[ONE]
-        share, least = share_of_peak(one, one.ours), LEAST_SHARE[workload]
-        lead = ratio(one.jitted, one.ours) if one.jitted else None
+        share, least = share_of_peak(one), LEAST_SHARE[workload]
+        lead = statistics.median(turn.jitted / turn.ours for turn in one.turns)
         start = max(statistics.median(cell.starts) for cell in rivalled)
         fullest = max(rivalled, key=lambda cell: cell.our_bytes / cell.their_bytes)
         memory, most = fullest.our_bytes / fullest.their_bytes, MOST_MEMORY[workload]
