@@ -87,15 +87,21 @@ static pt_model_part *part_on(pt_arrangement *arrangement, ptrain_device *device
     return part;
 }
 
-/* Attention is fused if every device that has some of the model can do that. */
+/* Attention is fused if every GPU that has some of the model can do that. Without a GPU, the CPU decides. */
 static pt_status choose_attention(ptrain_model *model, const pt_arrangement *arrangement) {
     ptrain_context *context = model->context;
     pt_graph graph = model->graph;
     pt_world alone = pt_world_alone(&context->world);
+    bool has_gpu = false;
+    for (int i = 0; i < arrangement->part_count; i++)
+        has_gpu |= !arrangement->parts[i].device->open->backend->is_cpu;
     graph.fuses_attention = true;
-    for (int i = 0; i < arrangement->part_count && graph.fuses_attention; i++)
-        PT_TRY(pt_attention_path_choose(&graph, &alone, arrangement->parts[i].device->open,
-                                        model->snapshot.config.device.attention, &context->listener));
+    for (int i = 0; i < arrangement->part_count && graph.fuses_attention; i++) {
+        pt_device *device = arrangement->parts[i].device->open;
+        if (!has_gpu || !device->backend->is_cpu)
+            PT_TRY(pt_attention_path_choose(&graph, &alone, device, model->snapshot.config.device.attention,
+                                            &context->listener));
+    }
     model->graph.fuses_attention = graph.fuses_attention;
     return PT_OK;
 }

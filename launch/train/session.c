@@ -379,10 +379,10 @@ pt_phrase pt_session_arithmetic(const pt_session *session) {
                      pt_text_counted(pt_max(options->slices, 1), "slice").text, session->cluster.device.model,
                      PTRAIN_VERSION, __VERSION__);
     if (platform)
-        pt_phrase_append(&text, "%s, %s attention", platform->describe_libraries().text,
-                         attention ? attention : "no");
+        pt_phrase_append(&text, "%s", platform->describe_libraries().text);
     else
         pt_phrase_append(&text, "%s for %s", pt_cpu_library_version().text, pt_cpu_library_target());
+    pt_phrase_append(&text, ", %s attention", attention ? attention : "no");
     return text;
 }
 

@@ -30,7 +30,8 @@ bool pt_work_is_needed(const pt_graph *graph, int node, pt_work work) {
 }
 
 /* The time to launch, to multiply, and to pass over the operands, one after the other. */
-double pt_work_estimate(const pt_graph *graph, pt_speeds speeds, int index, pt_work work, double rows) {
+double pt_work_estimate(const pt_graph *graph, bool is_cpu, pt_speeds speeds, int index, pt_work work,
+                        double rows) {
     double size = (double)pt_type_size(graph->type);
     if (!pt_work_is_needed(graph, index, work))
         return 0;
@@ -47,9 +48,10 @@ double pt_work_estimate(const pt_graph *graph, pt_speeds speeds, int index, pt_w
          i < node->parameter_count && (!node->type->reads_tokens || work == PT_WORK_BACKWARD_WEIGHT); i++)
         elements += (double)pt_shape_count(node->parameters[i].shape);
     double flops = node->flops > 0 ? node->cost * rows : 0;
-    if (graph->fuses_attention &&
-        pt_node_attends(node, &(pt_attention){0})) /* seven products back, to forward's two */
-        flops = node->flops * rows * (work == PT_WORK_FORWARD ? 1 : 3.5) / PT_ATTENTION_RATE;
+    if (graph->fuses_attention && pt_node_attends(node, &(pt_attention){0})) {
+        double products = work == PT_WORK_FORWARD ? 2 : is_cpu ? 5 : 7;
+        flops = node->flops / 2 * products * rows / (is_cpu ? PT_CPU_ATTENTION_RATE : PT_ATTENTION_RATE);
+    }
     double passes = node->flops > 0
                         ? 1
                         : node->cost / PT_ELEMENT_COST /
@@ -57,11 +59,12 @@ double pt_work_estimate(const pt_graph *graph, pt_speeds speeds, int index, pt_w
     return speeds.launch_seconds + flops / speeds.flops + passes * elements * size / speeds.bandwidth;
 }
 
-static double estimate_all(const pt_graph *graph, pt_speeds speeds, double rows) {
+static double estimate_all(const pt_cost_model *costs, pt_speeds speeds, double rows) {
+    const pt_graph *graph = costs->graph;
     double seconds = 0;
     for (int node = 0; node <= graph->node_count; node++)
         for (pt_work work = 0; work < PT_WORK_KINDS; work++)
-            seconds += pt_work_estimate(graph, speeds, node, work, rows);
+            seconds += pt_work_estimate(graph, costs->is_cpu, speeds, node, work, rows);
     return seconds;
 }
 
@@ -71,14 +74,14 @@ void pt_cost_model_estimate(pt_cost_model *costs, int moments) {
     for (int node = 0; node <= graph->node_count; node++)
         for (pt_work work = 0; work < PT_WORK_KINDS; work++)
             for (int point = 0; point < costs->point_count; point++)
-                costs->seconds[node][work][point] =
-                    pt_work_estimate(graph, costs->speeds, node, work, (double)costs->batch_sizes[point]);
+                costs->seconds[node][work][point] = pt_work_estimate(
+                    graph, costs->is_cpu, costs->speeds, node, work, (double)costs->batch_sizes[point]);
     costs->norm_seconds = sizeof(float) / costs->speeds.bandwidth;
     costs->update_seconds = (3 + 2 * moments) * costs->norm_seconds;
     double rows = (double)pt_divide_up(costs->batch_sizes[costs->point_count - 1], costs->worker_count),
-           usual = estimate_all(graph, costs->speeds, rows);
+           usual = estimate_all(costs, costs->speeds, rows);
     for (pt_worker_speed *worker = costs->workers; worker < costs->workers + costs->worker_count; worker++)
-        worker->slowness = estimate_all(graph, worker->speeds, rows) / usual;
+        worker->slowness = estimate_all(costs, worker->speeds, rows) / usual;
 }
 
 static double look_up(const pt_cost_model *costs, int node, pt_work work, double rows) {
@@ -100,7 +103,7 @@ double pt_cost_model_seconds(const pt_cost_model *costs, const pt_graph *graph, 
     bool is_loss = node == graph->node_count;
     int origin = is_loss ? graph->whole->node_count : graph->nodes[node].origin;
     if (origin < 0)
-        return pt_work_estimate(graph, costs->speeds, node, work, rows);
+        return pt_work_estimate(graph, costs->is_cpu, costs->speeds, node, work, rows);
     double share = !is_loss                         ? graph->nodes[node].share
                    : pt_graph_slices_classes(graph) ? 1.0 / graph->slices
                                                     : 1,

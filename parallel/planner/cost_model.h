@@ -17,7 +17,8 @@ typedef struct {
 typedef enum { PT_WORK_FORWARD, PT_WORK_BACKWARD_INPUT, PT_WORK_BACKWARD_WEIGHT, PT_WORK_KINDS } pt_work;
 
 #define PT_ATTENTION_RATE 0.371 /* that fused attention is taken to reach, of a large product's */
-#define PT_EQUAL_SPEEDS 1.1     /* closer ones may differ by noise alone */
+#define PT_CPU_ATTENTION_RATE 0.7
+#define PT_EQUAL_SPEEDS 1.1 /* closer ones may differ by noise alone */
 
 enum { PT_MAX_POINTS = 14 };
 
@@ -49,7 +50,8 @@ void pt_cost_model_close(pt_cost_model *costs);
 
 /* Fills in all times and each worker's slowness from the workers' speeds alone. */
 void pt_cost_model_estimate(pt_cost_model *costs, int moments);
-double pt_work_estimate(const pt_graph *graph, pt_speeds speeds, int index, pt_work work, double rows);
+double pt_work_estimate(const pt_graph *graph, bool is_cpu, pt_speeds speeds, int index, pt_work work,
+                        double rows);
 bool pt_work_is_needed(const pt_graph *graph, int node, pt_work work);
 
 /* On the table's device, of a node of its graph or of a slice of that. `rows` may be a mean, and so a

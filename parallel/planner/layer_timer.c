@@ -143,11 +143,12 @@ static void list(const timer *timer, pt_work work, int last, int point, double s
     bool rises = last >= 0 && seconds > TELLING_RISE * listed[last];
     for (int other = last + 1; other < costs->point_count; other++) {
         double other_rows = (double)costs->batch_sizes[other];
-        listed[other] =
-            seconds + (other <= point || rises
-                           ? slope * (other_rows - rows)
-                           : pt_work_estimate(costs->graph, costs->speeds, timer->node, work, other_rows) -
-                                 pt_work_estimate(costs->graph, costs->speeds, timer->node, work, rows));
+        listed[other] = seconds + (other <= point || rises
+                                       ? slope * (other_rows - rows)
+                                       : pt_work_estimate(costs->graph, costs->is_cpu, costs->speeds,
+                                                          timer->node, work, other_rows) -
+                                             pt_work_estimate(costs->graph, costs->is_cpu, costs->speeds,
+                                                              timer->node, work, rows));
     }
 }
 

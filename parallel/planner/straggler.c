@@ -28,7 +28,7 @@ static double estimate_node(const pt_graph *graph, bool is_cpu, int node, double
     pt_speeds usual = {.flops = is_cpu ? 8 : 200, .bandwidth = 1}; /* only their ratio matters */
     double estimate = 0;
     for (pt_work work = 0; work < PT_WORK_KINDS; work++)
-        estimate += pt_work_estimate(graph, usual, node, work, samples);
+        estimate += pt_work_estimate(graph, is_cpu, usual, node, work, samples);
     return estimate;
 }
 

@@ -46,19 +46,20 @@ pt_kernel_work pt_matmul_work(const pt_matmul *call) {
     return work;
 }
 
-/* Backward's two kernels each find the scores and their gradient again, so it has seven products to forward's
- * two. It counts as if there were one document, and no padding. */
-pt_kernel_work pt_fused_attention_work(const pt_attention *call) {
+/* Backward finds the scores again, and so has five products to forward's two. On a GPU it is two kernels,
+ * which both find the scores and their gradient. It counts as if there were one document, and no padding. */
+pt_kernel_work pt_fused_attention_work(const pt_attention *call, bool is_cpu) {
     bool goes_back = call->task != PT_PASS_FORWARD;
+    int kernels = 1 + (goes_back && !is_cpu);
     double queries = (double)call->mask.queries, keys = (double)call->mask.keys,
            seeing = queries < keys ? queries : keys;
     double scores = call->mask.causal ? seeing * (keys - (seeing - 1) / 2) : queries * keys;
     double each = (double)(call->samples * call->head_size), by_query = each * (double)call->heads * queries,
            by_key = each * (double)call->kv_heads * keys;
     return (pt_kernel_work){goes_back ? "attention backward" : "attention",
-                            2 * (goes_back ? 7 : 2) * each * (double)call->heads * scores,
-                            (goes_back ? 6 : 2) * (by_query + by_key) * size_of(call->type),
-                            call->samples > 0 ? 1 + goes_back : 0, .is_attention = true};
+                            2 * (goes_back ? 3 + 2 * kernels : 2) * each * (double)call->heads * scores,
+                            (goes_back ? 2 + 2 * kernels : 2) * (by_query + by_key) * size_of(call->type),
+                            call->samples > 0 ? kernels : 0, .is_attention = !is_cpu};
 }
 
 pt_kernel_work pt_softmax_work(const pt_softmax *call) {

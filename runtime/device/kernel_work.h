@@ -18,7 +18,7 @@ typedef struct {
 pt_kernel_work pt_streaming_work(const char *name, pt_type type, int64_t count, double passes);
 
 pt_kernel_work pt_matmul_work(const pt_matmul *call);
-pt_kernel_work pt_fused_attention_work(const pt_attention *call);
+pt_kernel_work pt_fused_attention_work(const pt_attention *call, bool is_cpu);
 pt_kernel_work pt_softmax_work(const pt_softmax *call);
 /* With the copies and the further kernels that cuDNN needs, unless it is `on_host`. */
 pt_kernel_work pt_convolution_work(const pt_convolution *call, bool on_host);

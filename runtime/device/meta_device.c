@@ -142,6 +142,7 @@ pt_status pt_meta_device_open(pt_meta_device *meta, pt_meta_target target) {
     pt_device *device = &meta->device;
     PT_TRY(pt_device_open(device, &meta->backend, meta->asked.request));
     device->state = meta;
+    device->can_fuse_attention = !target.real || target.real->can_fuse_attention;
     snprintf(device->name, sizeof device->name, "%s",
              target.real       ? target.real->name
              : target.platform ? target.platform->name

@@ -152,7 +152,7 @@ static pt_status sum_columns(pt_device *device, pt_type type, int64_t rows, int6
 static pt_status attend(pt_device *device, const pt_attention *call) {
     if (pt_attention_is_plain(device, call)) /* its kernels come by one at a time */
         return device->meter->inner.attend(device, call);
-    RUN(pt_fused_attention_work(call), attend, call);
+    RUN(pt_fused_attention_work(call, device->backend->is_cpu), attend, call);
 }
 
 static pt_status softmax(pt_device *device, const pt_softmax *call) {

@@ -203,11 +203,9 @@ pt_status pt_attend_plainly(pt_device *device, const pt_attention *attention) {
     return status;
 }
 
-/* A CPU's fused kernel needs a key head for each thread. Under fixed tiles their number mustn't matter. */
+/* A CPU that has some of a GPU's model may be asked to fuse where it can't. */
 bool pt_attention_is_plain(const pt_device *device, const pt_attention *attention) {
-    if (!device->backend->is_cpu)
-        return !attention->is_fused;
-    bool fills_threads =
-        device->request.fixes_tiles || attention->samples * attention->kv_heads >= device->request.threads;
-    return !pt_attention_is_decoding(attention) && !(attention->is_fused && fills_threads);
+    return device->backend->is_cpu
+               ? !pt_attention_is_decoding(attention) && !(attention->is_fused && device->can_fuse_attention)
+               : !attention->is_fused;
 }

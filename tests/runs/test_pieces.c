@@ -32,6 +32,11 @@ static void slices_give_one_file_on_any_group(void **state) {
                            "--resume && cmp run/model.safetensors one/model.safetensors")
                          .status,
                      0);
+    if (!tests_a_gpu() && strstr(summary_json("run", "layout/attention").text, "fused"))
+        assert_contains(
+            shell("ptrain -n 1 run/config.ini output.dir=run train.steps=5 device.attention=plain --resume")
+                .errors,
+            "the bits will differ");
     train_reference("whole", "gpt.ini");
     assert_runs_match("one", "whole", LAYOUT_TOLERANCE);
     assert_run_refused(shell("ptrain gpt.ini train.slices=4"), "train.pieces, which isn't set");

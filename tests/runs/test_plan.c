@@ -56,7 +56,7 @@ static void the_cpus_own_kernels_are_in_the_plan(void **state) {
         "text.ini",
         "[data]\ndataset = synthetic\nshape = 70\nsamples = 4\n[model]\npreset = gpt2\nlayers = 1\nwidth = "
         "8\nheads = 2\nvocab = 9\nattention_dropout = 0.1\n[train]\nsteps = 2\nbatch_size = 3\n");
-    assert_planned(1, "text.ini device.threads=3"); /* the short last batch has too few heads to be fused */
+    assert_planned(1, "text.ini device.threads=3"); /* the short last batch has fewer heads than threads */
     assert_planned(1, "text.ini device.attention=plain");
     assert_string_equal(summary_json("run", "layout/attention").text, "\"plain\"");
 }

@@ -1,4 +1,4 @@
-/* An attention layer's options, and the nodes of its own into which it expands. A GPU runs the core fused
+/* An attention layer's options, and the nodes of its own into which it expands. The core runs fused
  * where the graph's owner has checked that it can: `fuses_attention`. */
 #pragma once
 

@@ -22,9 +22,9 @@ typedef struct {
 } transform;
 
 static const transform b_transposed = {4, 4, {{1, 0, -1, 0}, {0, 1, 1, 0}, {0, -1, 1, 0}, {0, 1, 0, -1}}},
-                       g = {3, 4, {{1, 0, 0}, {0.5F, 0.5F, 0.5F}, {0.5F, -0.5F, 0.5F}, {0, 0, 1}}},
+                       matrix_g = {3, 4, {{1, 0, 0}, {0.5F, 0.5F, 0.5F}, {0.5F, -0.5F, 0.5F}, {0, 0, 1}}},
                        g_transposed = {4, 3, {{1, 0.5F, 0.5F, 0}, {0, 0.5F, -0.5F, 0}, {0, 0.5F, 0.5F, 1}}},
-                       a = {2, 4, {{1, 0}, {1, 1}, {1, -1}, {0, -1}}},
+                       matrix_a = {2, 4, {{1, 0}, {1, 1}, {1, -1}, {0, -1}}},
                        a_transposed = {4, 2, {{1, 1, 1, 0}, {0, 1, -1, -1}}};
 
 /* For each of its places, row by row, where a panel of channels lies. */
@@ -61,11 +61,15 @@ PT_INLINE void transform_channel(const transform *how, const square *from, const
     }
 }
 
+/* Shows the compiler that no loop needs a tail. */
+PT_INLINE int64_t whole_lanes(int64_t channels) {
+    return channels & -PT_LANES;
+}
+
 PT_INLINE void apply(const transform *how, square from, square to, int64_t channels) {
-    for (int64_t first = 0; first < channels; first += PT_LANES)
 #pragma omp simd
-        for (int lane = 0; lane < PT_LANES; lane++)
-            transform_channel(how, &from, &to, first + lane, -0.0F, -INFINITY);
+    for (int64_t i = 0; i < whole_lanes(channels); i++)
+        transform_channel(how, &from, &to, i, -0.0F, -INFINITY);
 }
 
 PT_INLINE square square_of(int places, float *first, int64_t stride) {
@@ -201,29 +205,26 @@ PT_INLINE void write_tiles(const winograd *plan, pt_range tiles, pt_range channe
     for (int64_t row = 0; row < tiles.count; row++, tile = tile_after(plan, tile)) {
         square from = square_of(POINTS, points + row * channels.count, plan->to_plane),
                to = pixels_of(&plan->to, tile, 2, channels.first, unwanted);
-        for (int64_t first = 0; first < channels.count; first += PT_LANES)
 #pragma omp simd
-            for (int lane = 0; lane < PT_LANES; lane++)
-                transform_channel(&a_transposed, &from, &to, first + lane, bias[first + lane], least);
+        for (int64_t i = 0; i < whole_lanes(channels.count); i++)
+            transform_channel(&a_transposed, &from, &to, i, bias[i], least);
     }
 }
 
-/* Of PT_LANES channels that are read, and a panel of those that are written. */
-typedef struct {
-    _Alignas(64) float taps[TAPS][PT_LANES][PANEL];
-} filters;
+enum { TAP_FLOATS = PT_LANES * PANEL };
 
-PT_INLINE void read_filters(const pt_convolution *call, int64_t first, pt_range written, filters *filters) {
+/* `filters` gets (taps, PT_LANES channels that are read, a panel of those that are written). */
+PT_INLINE void read_filters(const pt_convolution *call, int64_t first, pt_range written, float *filters) {
     const float *weights = call->weights;
     int64_t inputs = call->window.channels;
-    for (int tap = 0; tap < TAPS; tap++)
+    for (int64_t tap = 0; tap < TAPS; tap++)
         if (call->task == PT_PASS_FORWARD)
             pt_transpose_floats(written.count, PT_LANES,
                                 weights + (written.first * TAPS + tap) * inputs + first, TAPS * inputs,
-                                filters->taps[tap][0], PANEL);
+                                filters + tap * TAP_FLOATS, PANEL);
         else
-            for (int row = 0; row < PT_LANES; row++)
-                memcpy(filters->taps[TAPS - 1 - tap][row],
+            for (int64_t row = 0; row < PT_LANES; row++)
+                memcpy(filters + (TAPS - 1 - tap) * TAP_FLOATS + row * PANEL,
                        weights + ((first + row) * TAPS + tap) * inputs + written.first,
                        (size_t)written.count * sizeof(float));
 }
@@ -231,14 +232,14 @@ PT_INLINE void read_filters(const pt_convolution *call, int64_t first, pt_range 
 /* To a matrix for each panel and point, with a row for each channel that is read. */
 PT_VECTORISED static void transform_filters_work(const void *job, pt_range rows, int part) {
     const winograd *plan = job;
-    filters filters;
+    _Alignas(64) float filters[TAPS * TAP_FLOATS];
     for (int64_t panel = 0; panel < panels_of(&plan->to); panel++) {
         pt_range written = panel_at(&plan->to, panel);
         float *points = plan->shared + panel * POINTS * plan->filter_plane;
         for (int64_t row = rows.first; row < rows.first + rows.count; row++) {
             if (row % PT_LANES == 0)
-                read_filters(plan->call, row, written, &filters);
-            apply(&g, square_of(TAPS, filters.taps[0][row % PT_LANES], (int64_t)PT_LANES * PANEL),
+                read_filters(plan->call, row, written, filters);
+            apply(&matrix_g, square_of(TAPS, filters + row % PT_LANES * PANEL, TAP_FLOATS),
                   square_of(POINTS, points + row * written.count, plan->filter_plane), written.count);
         }
     }
@@ -277,16 +278,16 @@ static float *gradient_of(const winograd *plan, int64_t share) {
 
 PT_INLINE void write_filters(const winograd *plan, int64_t share, pt_range outputs, pt_range inputs,
                              float *sums) {
-    _Alignas(64) float taps[TAPS][PANEL];
+    _Alignas(64) float taps[TAPS * PANEL];
     bool accumulate = share == 0 && plan->call->accumulate;
     for (int64_t row = 0; row < outputs.count; row++) {
         apply(&g_transposed, square_of(POINTS, sums + row * inputs.count, plan->filter_plane),
-              square_of(TAPS, taps[0], PANEL), inputs.count);
-        for (int tap = 0; tap < TAPS; tap++) {
+              square_of(TAPS, taps, PANEL), inputs.count);
+        for (int64_t tap = 0; tap < TAPS; tap++) {
             float *to = gradient_of(plan, share) +
                         ((outputs.first + row) * TAPS + tap) * plan->from.channels + inputs.first;
             for (int64_t i = 0; i < inputs.count; i++)
-                to[i] = accumulate ? to[i] + taps[tap][i] : taps[tap][i];
+                to[i] = accumulate ? to[i] + taps[tap * PANEL + i] : taps[tap * PANEL + i];
         }
     }
 }
@@ -306,7 +307,7 @@ PT_VECTORISED static void filter_gradient_work(const void *job, pt_range items, 
         for (int64_t done = 0; done < tiles.count; done += BLOCK_TILES) {
             pt_range block = {tiles.first + done, pt_min(BLOCK_TILES, tiles.count - done)};
             read_tiles(&b_transposed, &plan, &plan.from, block, inputs, from, plan.from_plane);
-            read_tiles(&a, &plan, &plan.to, block, outputs, to, plan.to_plane);
+            read_tiles(&matrix_a, &plan, &plan.to, block, outputs, to, plan.to_plane);
             for (int point = 0; point < POINTS; point++) {
                 prefetch_tiles(&plan, plan.from, unread_after(&plan, block), inputs, point);
                 prefetch_tiles(&plan, plan.to, block.first + block.count, outputs, point);

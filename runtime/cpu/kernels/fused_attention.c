@@ -1,6 +1,5 @@
 /* Attention with a block of queries at a time, from its scores to its outputs or gradients, so that the
- * scores never leave the cache. A thread takes whole key heads, so no bit depends on how many threads there
- * are.
+ * scores never leave the cache.
  *
  * Scores have a row for each key and a lane for each query, so the softmax needs no sum across a vector. */
 #include "runtime/cpu/lanes.h"
@@ -12,27 +11,16 @@ enum { BLOCK = 2 * PT_LANES }; /* queries */
 
 /* A thread's floats. A head's rows are copied here, since in the layer's tensors they lie so far apart that
  * they fight over a few cache sets. They are filled with zeros up to whole lanes. */
-enum {
-    KEYS,
-    VALUES,
-    KEY_SUMS,
-    VALUE_SUMS,
-    SCORES,
-    SCORE_GRADIENT,
-    KEPT,
-    QUERIES,
-    OUTPUT_GRADIENT,
-    TURNED,
-    RESULTS,
-    ROOMS
-};
+enum { KEYS, VALUES, KEY_SUMS, VALUE_SUMS };                          /* (keys, width) */
+enum { SCORES = VALUE_SUMS + 1, SCORE_GRADIENT, KEPT };               /* (keys, BLOCK) */
+enum { QUERIES = KEPT + 1, OUTPUT_GRADIENT, TURNED, RESULTS, ROOMS }; /* (BLOCK, width), or its transpose */
 
 typedef struct {
     const pt_attention *call;
     pt_microkernel *multiply;
     int64_t width; /* of a copied row */
     float *rooms[ROOMS];
-    int64_t sample, head;
+    int64_t sample, kv_head, head;
     pt_range queries, keys;             /* the latter are those that any of the former sees */
     int32_t firsts[BLOCK], ends[BLOCK]; /* of each query's keys, among those */
 } block;
@@ -138,28 +126,39 @@ PT_INLINE void mix_for_keys(const block *block, int scores, int by_query, int su
 
 #define FOR_EACH_LANE _Pragma("omp simd") for (int lane = 0; lane < PT_LANES; lane++)
 
+/* A draw serves two queries and two keys, each so far apart. */
+enum { APART = 8 };
+
+/* Counts through the numbers that draws start at: 0 to 7, 16 to 23, and so on. */
+PT_INLINE int64_t start_of_draw(int64_t index) {
+    return index + (index & -APART);
+}
+
 PT_INLINE void draw_for_lane(const pt_attention_mask *mask, const block *block, int64_t key, int lane,
                              float (*factors)[PT_LANES]) {
     pt_random_block drawn =
-        pt_attention_draw(mask, block->sample, block->head, block->queries.first + lane + (lane & 8), key);
+        pt_attention_draw(mask, block->sample, block->head, block->queries.first + start_of_draw(lane), key);
     PT_UNROLL
     for (int word = 0; word < 4; word++)
         factors[word][lane] =
             pt_random_unit(drawn.word[word]) < mask->dropout ? 0 : pt_dropout_scale(mask->dropout);
 }
 
-/* What dropout multiplies each probability by. A draw serves two queries and two keys, each 8 apart. */
+/* What dropout multiplies each probability by. */
 PT_INLINE void draw_dropout(const block *block) {
     pt_attention_mask mask = block->call->mask;
-    mask.scalars = NULL;
-    for (int64_t key = block->keys.first & ~15; key < block->keys.first + block->keys.count;
-         key += key % 8 == 7 ? 9 : 1) {
+    mask.scalars = NULL; /* which lets the draws vectorise */
+    pt_range keys = block->keys;
+    for (int64_t draw = keys.first / APART / 2 * APART; start_of_draw(draw) < keys.first + keys.count;
+         draw++) {
         float factors[4][PT_LANES];
-        FOR_EACH_LANE draw_for_lane(&mask, block, key, lane, factors);
-        for (int64_t far = 0, row = key - block->keys.first; far < 2; far++, row += 8)
-            for (int64_t eighth = 0; eighth < BLOCK / 8 && row >= 0 && row < block->keys.count; eighth++)
-                memcpy(block->rooms[KEPT] + row * BLOCK + 8 * eighth,
-                       &factors[eighth % 2 * 2 + far][eighth / 2 * 8], 8 * sizeof(float));
+        FOR_EACH_LANE draw_for_lane(&mask, block, start_of_draw(draw), lane, factors);
+        for (int64_t word = 0; word < 4; word++) {
+            int64_t row = start_of_draw(draw) + word % 2 * APART - keys.first;
+            for (int64_t lane = 0; lane < PT_LANES && row >= 0 && row < keys.count; lane += APART)
+                memcpy(block->rooms[KEPT] + row * BLOCK + start_of_draw(lane) + word / 2 * APART,
+                       &factors[word][lane], APART * sizeof(float));
+        }
     }
 }
 
@@ -182,7 +181,7 @@ PT_INLINE void soften(const block *block, int64_t query, bool goes_back, bool dr
         FOR_EACH_LANE {
             int64_t i = (int64_t)key * BLOCK + lane;
             float share = pt_flush_tiny(pt_exp(scale * (scores[i] - largest[lane])));
-            scores[i] = (key >= firsts[lane]) & (key < ends[lane]) ? share : 0;
+            scores[i] = ((key >= firsts[lane]) & (key < ends[lane])) ? share : 0;
             totals[lane] += scores[i];
             if (goes_back && drops)
                 gradients[i] *= kept[i];
@@ -233,53 +232,92 @@ PT_INLINE void run_block(block *block, bool goes_back) {
     write_rows(block, &call->q, call->q.gradient, block->head, block->queries, block->rooms[RESULTS]);
 }
 
-PT_INLINE void run_key_head(block *block, int64_t kv_head, bool goes_back) {
-    const pt_attention *call = block->call;
-    pt_range keys = {0, call->mask.keys};
-    read_rows(block, &call->k, call->k.data, kv_head, keys, block->rooms[KEYS]);
-    read_rows(block, &call->v, call->v.data, kv_head, keys, block->rooms[VALUES]);
-    for (int room = KEY_SUMS; room <= VALUE_SUMS && goes_back; room++)
-        memset(block->rooms[room], 0, (size_t)(keys.count * block->width) * sizeof(float));
-    int64_t group = call->heads / call->kv_heads;
-    for (block->head = kv_head * group; block->head < (kv_head + 1) * group; block->head++)
-        for (int64_t top = 0; top < call->mask.queries; top += BLOCK) {
-            block->queries = (pt_range){top, pt_min(BLOCK, call->mask.queries - top)};
-            run_block(block, goes_back);
-        }
-    if (!goes_back)
-        return;
-    write_rows(block, &call->k, call->k.gradient, kv_head, keys, block->rooms[KEY_SUMS]);
-    write_rows(block, &call->v, call->v.gradient, kv_head, keys, block->rooms[VALUE_SUMS]);
-}
-
+/* Where the key heads are fewer than the threads, each is shared by several, which take its blocks in turns.
+ */
 typedef struct {
     const pt_attention *call;
+    int64_t shares;
     float *scratch;
 } attention_job;
 
-PT_VECTORISED static void key_heads_work(const void *context, pt_range heads, int part) {
-    const attention_job *job = context;
+PT_INLINE block begin_key_head(const attention_job *job, int64_t index, int64_t thread) {
     const pt_attention *call = job->call;
-    block block = {call, pt_microkernel_find(), width_of(call)};
+    block block = {call, pt_microkernel_find(), width_of(call), .sample = index / call->kv_heads,
+                   .kv_head = index % call->kv_heads};
     for (int room = 0; room < ROOMS; room++)
-        block.rooms[room] = job->scratch + part * floats_before(call, ROOMS) + floats_before(call, room);
-    for (int64_t index = heads.first; index < heads.first + heads.count; index++) {
-        block.sample = index / call->kv_heads;
-        if (call->task == PT_PASS_FORWARD)
-            run_key_head(&block, index % call->kv_heads, false);
-        else
-            run_key_head(&block, index % call->kv_heads, true);
+        block.rooms[room] = job->scratch + thread * floats_before(call, ROOMS) + floats_before(call, room);
+    return block;
+}
+
+PT_INLINE void run_share(block *block, int64_t share, int64_t shares, bool goes_back) {
+    const pt_attention *call = block->call;
+    pt_range keys = {0, call->mask.keys};
+    read_rows(block, &call->k, call->k.data, block->kv_head, keys, block->rooms[KEYS]);
+    read_rows(block, &call->v, call->v.data, block->kv_head, keys, block->rooms[VALUES]);
+    for (int room = KEY_SUMS; room <= VALUE_SUMS; room++)
+        memset(block->rooms[room], 0, (size_t)room_floats(call, room) * sizeof(float));
+    int64_t group = call->heads / call->kv_heads, blocks = pt_divide_up(call->mask.queries, BLOCK);
+    for (int64_t index = share; index < group * blocks; index += shares) {
+        int64_t top = index / group * BLOCK;
+        block->head = block->kv_head * group + index % group;
+        block->queries = (pt_range){top, pt_min(BLOCK, call->mask.queries - top)};
+        run_block(block, goes_back);
     }
 }
 
+/* The other shares' sums are in the next threads' rooms. */
+PT_INLINE void write_sums(const block *block, int64_t shares) {
+    const pt_attention *call = block->call;
+    int64_t stride = floats_before(call, ROOMS), count = room_floats(call, KEY_SUMS);
+    for (int room = KEY_SUMS; room <= VALUE_SUMS; room++) {
+        const pt_heads *heads = room == KEY_SUMS ? &call->k : &call->v;
+        float *sums = block->rooms[room];
+        for (int64_t share = 1; share < shares; share++)
+            PT_FOR_LANES(count, i, lane, sums[i] += sums[share * stride + i]);
+        write_rows(block, heads, heads->gradient, block->kv_head, (pt_range){0, call->mask.keys}, sums);
+    }
+}
+
+PT_VECTORISED static void key_heads_work(const void *context, pt_range items, int part) {
+    const attention_job *job = context;
+    for (int64_t item = items.first; item < items.first + items.count; item++) {
+        block block = begin_key_head(job, item / job->shares, part);
+        if (job->call->task == PT_PASS_FORWARD) {
+            run_share(&block, item % job->shares, job->shares, false);
+            continue;
+        }
+        run_share(&block, item % job->shares, job->shares, true);
+        if (job->shares == 1)
+            write_sums(&block, 1);
+    }
+}
+
+PT_VECTORISED static void shared_heads_work(const void *context, pt_range heads, int part) {
+    const attention_job *job = context;
+    for (int64_t index = heads.first; index < heads.first + heads.count; index++) {
+        block block = begin_key_head(job, index, index * job->shares);
+        write_sums(&block, job->shares);
+    }
+}
+
+/* Sharing changes the order of backward's sums, which fixed tiles forbid. */
+static int64_t count_shares(const pt_device *device, const pt_attention *call) {
+    int64_t blocks = call->heads / call->kv_heads * pt_divide_up(call->mask.queries, BLOCK);
+    if (call->samples == 0 || (device->request.fixes_tiles && call->task != PT_PASS_FORWARD))
+        return 1;
+    return pt_max(pt_min(device->request.threads / (call->samples * call->kv_heads), blocks), 1);
+}
+
 int64_t pt_fused_attention_scratch_bytes(const pt_device *device, const pt_attention *call) {
-    return pt_min(call->samples * call->kv_heads, device->request.threads) * floats_before(call, ROOMS) *
-           (int64_t)sizeof(float);
+    int64_t items = call->samples * call->kv_heads * count_shares(device, call);
+    return pt_min(items, device->request.threads) * floats_before(call, ROOMS) * (int64_t)sizeof(float);
 }
 
 pt_status pt_cpu_attend_fused(pt_device *device, const pt_attention *call) {
-    if (call->samples > 0)
-        pt_cpu_parallel(device, call->samples * call->kv_heads, 1, key_heads_work,
-                        &(attention_job){call, device->scratch.data});
+    attention_job job = {call, count_shares(device, call), device->scratch.data};
+    int64_t heads = call->samples * call->kv_heads;
+    pt_cpu_parallel(device, heads * job.shares, 1, key_heads_work, &job);
+    if (job.shares > 1 && call->task != PT_PASS_FORWARD)
+        pt_cpu_parallel(device, heads, 1, shared_heads_work, &job);
     return PT_OK;
 }
