@@ -32,5 +32,5 @@ void pt_loader_close(pt_loader *loader);
 /* Drops what it was doing, and begins to read these parts of the batch into `inputs`, one after another. */
 void pt_loader_begin(pt_loader *loader, const pt_batch *batch, const pt_range *parts, void *inputs);
 bool pt_loader_has_begun(const pt_loader *loader, const pt_batch *batch, const pt_range *parts);
-void pt_loader_help(void *loader);             /* on any thread, until all rows are taken */
+void pt_loader_help(void *context);            /* the loader; on any thread, until all rows are taken */
 pt_status pt_loader_finish(pt_loader *loader); /* after which it has no batch, and leaves `inputs` alone */

@@ -54,7 +54,7 @@ static void a_batchs_own_masks_arent_frozen(void **state) {
     FILE *records = fopen("a.jsonl", "w");
     assert_non_null(records);
     for (int i = 0; i < 80; i++)
-        fprintf(records, "{\"text\": \"%.*s\", \"label\": %d}\n", 2 + i * i % 5, "abcdefghij" + i % 4, i % 2);
+        fprintf(records, "{\"text\": \"%.*s\", \"label\": %d}\n", 2 + i * i % 5, &"abcdefghij"[i % 4], i % 2);
     fclose(records);
     assert_true(compare(1, "gpt.ini data.train=a.jsonl data.pack=true train.precision=bf16", "auto") > 0);
     write_text("texts.ini",

@@ -13,12 +13,12 @@
 #include <math.h>
 #include <string.h>
 
-enum { POINTS = 16, TAPS = 9, BLOCK_TILES = 48, PANEL = 4 * PT_LANES /* channels */ };
+enum { SIDE = 4, POINTS = SIDE * SIDE, TAPS = 9, BLOCK_TILES = 48, PANEL = 4 * PT_LANES /* channels */ };
 
 /* Takes a square x to M x Mᵀ. */
 typedef struct {
     int from, to; /* the squares' sides */
-    float matrix[4][4];
+    float matrix[SIDE][SIDE];
 } transform;
 
 static const transform b_transposed = {4, 4, {{1, 0, -1, 0}, {0, 1, 1, 0}, {0, -1, 1, 0}, {0, 1, 0, -1}}},
@@ -32,11 +32,12 @@ typedef struct {
     float *at[POINTS];
 } square;
 
-/* The matrix is a constant, so only its additions are left of this. */
+/* The matrix is a constant, so only its additions are left of this, and of the places beyond its size
+ * nothing. */
 PT_INLINE float combine(const transform *how, int row, const float *values) {
     float sum = -0.0F;
     PT_UNROLL
-    for (int i = 0; i < how->from; i++)
+    for (int i = 0; i < SIDE; i++)
         if (how->matrix[row][i] != 0)
             sum += how->matrix[row][i] * values[i];
     return sum;
@@ -44,20 +45,22 @@ PT_INLINE float combine(const transform *how, int row, const float *values) {
 
 PT_INLINE void transform_channel(const transform *how, const square *from, const square *to, int64_t channel,
                                  float bias, float least) {
-    float half[4][4], column[4];
+    float half[SIDE][SIDE], column[SIDE];
     PT_UNROLL
-    for (int x = 0; x < how->from; x++) {
+    for (int x = 0; x < SIDE; x++) {
         PT_UNROLL
-        for (int y = 0; y < how->from; y++)
-            column[y] = from->at[y * how->from + x][channel];
+        for (int y = 0; y < SIDE; y++)
+            column[y] = x < how->from && y < how->from ? from->at[y * how->from + x][channel] : 0;
         PT_UNROLL
-        for (int y = 0; y < how->to; y++)
+        for (int y = 0; y < SIDE; y++)
             half[y][x] = combine(how, y, column);
     }
     PT_UNROLL
-    for (int place = 0; place < how->to * how->to; place++) {
-        float value = combine(how, place % how->to, half[place / how->to]) + bias;
-        to->at[place][channel] = value < least ? least : value;
+    for (int place = 0; place < POINTS; place++) {
+        int y = place / SIDE, x = place % SIDE;
+        float value = combine(how, x, half[y]) + bias;
+        if (x < how->to && y < how->to)
+            to->at[y * how->to + x][channel] = value < least ? least : value;
     }
 }
 
