@@ -69,10 +69,38 @@ static int64_t column_grain(int64_t rows) {
     return pt_round_up(pt_cpu_row_grain(rows), PT_LANES);
 }
 
+/* A narrow matrix, such as an image's pixels, has too few columns to share out, so threads take bands of its
+ * rows. The bands depend on its size alone, and so do the bits. */
+enum { NARROW = 256, FEWEST_BAND_ROWS = 1024, MOST_BANDS = 64 };
+
+typedef struct {
+    columns_job whole; /* whose sums have a row for each band */
+    int64_t columns, bands;
+} bands_job;
+
+static void bands_work(const void *context, pt_range bands, int part) {
+    const bands_job *job = context;
+    for (int64_t index = bands.first; index < bands.first + bands.count; index++) {
+        columns_job band = job->whole;
+        pt_range rows = pt_range_piece(band.rows, job->bands, index);
+        band.rows = rows.count;
+        band.matrix = pt_element(band.type, band.matrix, rows.first * band.stride);
+        band.sums.data += index * job->columns;
+        columns_work(&band, (pt_range){0, job->columns}, part);
+    }
+}
+
 pt_status pt_cpu_sum_columns(pt_device *device, pt_type type, int64_t rows, int64_t columns, int64_t stride,
                              const void *matrix, pt_gradient sums) {
-    pt_cpu_parallel(device, columns, column_grain(rows), columns_work,
-                    &(columns_job){type, rows, stride, matrix, sums});
+    _Alignas(64) float of_bands[MOST_BANDS * NARROW];
+    columns_job job = {type, rows, stride, matrix, sums};
+    int64_t bands = pt_min(rows / FEWEST_BAND_ROWS, MOST_BANDS);
+    if (columns <= NARROW && bands > 1) {
+        pt_cpu_parallel(device, bands, 1, bands_work,
+                        &(bands_job){{type, rows, stride, matrix, {of_bands}}, columns, bands});
+        job = (columns_job){PT_F32, bands, columns, of_bands, sums};
+    }
+    pt_cpu_parallel(device, columns, column_grain(job.rows), columns_work, &job);
     return PT_OK;
 }
 
