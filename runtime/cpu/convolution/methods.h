@@ -3,6 +3,11 @@
 
 #include "runtime/cpu/dnn.h"
 
+/* Under one window, in all channels. */
+PT_INLINE int64_t pt_window_inputs(const pt_window *window) {
+    return window->channels * pt_window_taps(window);
+}
+
 typedef struct {
     bool (*suits)(const pt_convolution *call);
     int64_t (*scratch_bytes)(const pt_device *device, const pt_convolution *call);

@@ -11,14 +11,10 @@
 
 enum { MOST_CHANNELS = 4, MOST_TAPS = 32, STRIP_FLOATS = 4096 };
 
-static int64_t taps_of(const pt_window *window) {
-    return window->channels * pt_window_taps(window);
-}
-
 static bool suits(const pt_convolution *call) {
     const pt_window *window = &call->window;
     return call->task == PT_PASS_FORWARD && call->type == PT_F32 && call->groups == 1 && window->gap == 0 &&
-           !window->is_line && window->channels <= MOST_CHANNELS && taps_of(window) <= MOST_TAPS &&
+           !window->is_line && window->channels <= MOST_CHANNELS && pt_window_inputs(window) <= MOST_TAPS &&
            call->out_channels % PT_LANES == 0 && pt_microkernel_find();
 }
 
@@ -54,7 +50,7 @@ static void thin_work(const void *context, pt_range rows, int part) {
     const pt_window *window = &call->window;
     pt_microkernel *multiply = pt_microkernel_find();
     float strip[STRIP_FLOATS];
-    int64_t taps = taps_of(window), channels = call->out_channels,
+    int64_t taps = pt_window_inputs(window), channels = call->out_channels,
             step = window->stride * window->kernel * window->channels,
             most = (STRIP_FLOATS - taps) / step + 1;
     for (int64_t row = rows.first; row < rows.first + rows.count; row++)
@@ -80,8 +76,8 @@ static pt_status run(pt_device *device, const pt_convolution *call, void *scratc
     for (int64_t y = 0; y < kernel; y++)
         for (int64_t x = 0; x < kernel; x++)
             pt_transpose_floats(outputs, channels, (const float *)call->weights + (y * kernel + x) * channels,
-                                taps_of(window), (float *)scratch + (x * kernel + y) * channels * outputs,
-                                outputs);
+                                pt_window_inputs(window),
+                                (float *)scratch + (x * kernel + y) * channels * outputs, outputs);
     pt_cpu_parallel(device, window->samples * window->out_height,
                     pt_cpu_row_grain(window->out_width * outputs), thin_work, &(thin_job){call, scratch});
     return PT_OK;

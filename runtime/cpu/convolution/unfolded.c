@@ -16,10 +16,6 @@ typedef struct {
     atomic_bool *has_failed;
 } unfolding;
 
-static int64_t taps_of(const pt_convolution *convolution) {
-    return convolution->window.kernel * convolution->window.kernel * convolution->window.channels;
-}
-
 static int64_t pixels_of(const pt_window *window) {
     return window->out_height * window->out_width;
 }
@@ -28,13 +24,14 @@ static bool suits(const pt_convolution *convolution) {
     enum { FEWEST_TAPS = 32, FEWEST_OUTPUTS = 8 };
     return !pt_dnn_has_avx512() && convolution->type == PT_F32 && convolution->groups == 1 &&
            convolution->window.gap == 0 && !convolution->window.is_line &&
-           taps_of(convolution) >= FEWEST_TAPS && convolution->out_channels >= FEWEST_OUTPUTS;
+           pt_window_inputs(&convolution->window) >= FEWEST_TAPS &&
+           convolution->out_channels >= FEWEST_OUTPUTS;
 }
 
 /* A chunk has rows enough to be worth reading the weights for. */
 static unfolding unfolding_of(const pt_convolution *convolution) {
     enum { CACHED_FLOATS = 48 << 10, FEWEST_ROWS = 96, MOST_ROWS_FOR_WEIGHTS = 512 };
-    int64_t taps = taps_of(convolution), stride = pt_cpu_spaced(taps);
+    int64_t taps = pt_window_inputs(&convolution->window), stride = pt_cpu_spaced(taps);
     int64_t chunk = pt_max(CACHED_FLOATS / stride,
                            pt_min(pt_max(2 * convolution->out_channels, FEWEST_ROWS), MOST_ROWS_FOR_WEIGHTS));
     return (unfolding){convolution, taps, stride,
